@@ -1,0 +1,29 @@
+"""What the rest of the package asks of a source of columns."""
+
+from collections.abc import Hashable
+from typing import Protocol
+
+import numpy as np
+
+
+class Table(Protocol):
+    @property
+    def names(self) -> list[Hashable]:
+        """The columns, in order."""
+
+    def __len__(self) -> int: ...
+
+    def find(self, name: Hashable) -> Hashable:
+        """The entry of `names` that the user means by `name`, or a DataError."""
+
+    def numbers(self, name: Hashable) -> np.ndarray:
+        """A column in any numeric dtype, NaN where a cell is missing. Other content is a DataError."""
+
+    def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
+        """A column as (codes, levels): integer codes into its distinct values, and -1 where a cell is missing."""
+
+    def is_numeric(self, name: Hashable) -> bool:
+        """Whether a formula should take the column as a number rather than as a category."""
+
+    def locate(self, row: int) -> str:
+        """Where the user finds a row: "row 3", or "line 5" in a text file."""

@@ -1,0 +1,25 @@
+"""What thetahat raises and warns."""
+
+import difflib
+from collections.abc import Iterable
+
+LISTED_NAMES = 12
+
+
+class DataError(ValueError):
+    """The input cannot be used; the message says where and why."""
+
+
+class FitWarning(UserWarning):
+    """A fit has no usable estimate; the message says why and what to try."""
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> DataError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = [str(each) for each in known]
+    folded = {each.casefold(): each for each in names}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    if nearest:
+        return DataError(f"Unknown {kind} {name!r}. Did you mean {folded[nearest[0]]!r}?")
+    more = ", ..." if len(names) > LISTED_NAMES else ""
+    return DataError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names[:LISTED_NAMES])}{more}")
