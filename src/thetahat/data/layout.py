@@ -1,0 +1,141 @@
+"""Find the table in the first lines of a text file.
+
+DuckDB's sniffer is not asked: it takes rows that do not fit for titles, and 1,5 for two columns.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import mode
+from typing import NamedTuple
+
+from thetahat.data.spelling import is_number, mostly
+from thetahat.errors import DataError
+
+ONE_COLUMN = "\x1f"  # a separator that text does not contain
+COMMENT = re.compile(r"#[\s#]|sep=.$|\s*$")
+WORD_VALUE = re.compile(r"NA|N/A|n/a|#N/A|NaN|nan|null|NULL|(?i:true|false)")  # not Na, which is sodium
+YEAR = re.compile(r"(19|20)\d\d")
+
+
+class Row(NamedTuple):
+    start: int  # the number of lines above it
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    header: list[str]  # "" for a column without a name
+    skip: int  # lines above the data
+
+
+def split(lines: Iterable[str], separator: str, start: int = 0, strict: bool = False) -> Iterator[Row]:
+    """The rows that are not empty, with their cells stripped of padding."""
+    if separator == " ":
+        lines = (unaligned(line, separator) for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+    first = start
+    try:
+        for cells in reader:
+            end = first + reader.line_num
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield Row(start, end, stripped)
+            start = end
+    except csv.Error as error:
+        raise DataError(f"The row on line {start + 1} has a stray quotation mark or is not text ({error}).") from error
+
+
+def unaligned(text: str, separator: str) -> str:
+    """Text without the runs of spaces that DuckDB would misread: between columns, or before a quotation mark."""
+    if separator == " ":
+        return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
+    if '"' in text and '  "' in text:
+        return re.sub(f'(?m)(^|[{separator}]) +"', r'\1"', text)
+    return text
+
+
+def find_layout(lines: list[str], decimal: str | None) -> Layout:
+    top = next((index for index, line in enumerate(lines) if not COMMENT.match(line)), len(lines))
+    separator = _separator(lines[top:], decimal)
+    rows = list(split(lines[top:], separator, top))
+    if not rows:
+        return Layout(separator, [], top)
+    if header := _header(rows):
+        return Layout(separator, header.cells, header.end)
+    width = len(rows[0].cells)
+    for comment in split([line.removeprefix("# ") for line in lines[:top][-1:]], separator):
+        if comment.filled == width > 1:  # as numpy.savetxt writes a header
+            return Layout(separator, comment.cells, top)
+    return Layout(separator, [""] * width, top)
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
+    """Of the separators that split most rows, the one that leaves the most digits in readable numbers."""
+    scores: dict[str, tuple[int, int]] = {}
+    for separator in "\t;|, ":
+        if separator == " " and scores:
+            break
+        try:
+            rows = [row.cells for row in split(lines, separator)]
+        except DataError:
+            continue
+        digits = sum(len(cell) for cells in rows for cell in cells if is_number(cell))
+        splits = [len(cells) > 1 for cells in rows]
+        if mostly([*splits, True]) and any(splits) and (digits or separator != " "):
+            scores[separator] = digits, sum(splits)
+    best = max(scores, key=scores.__getitem__, default=ONE_COLUMN)
+    return ONE_COLUMN if best in ", " and _is_inside_numbers(best, lines, decimal) else best
+
+
+def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool:
+    """Whether lines such as 1,5 or 1 234 are one number each."""
+    texts = [line.strip() for line in lines if line.strip()]
+    first = next((index for index, text in enumerate(texts) if is_number(text)), len(texts))
+    if not mostly(map(is_number, texts[first:])) or any(is_number(text.split(mark)[0]) for text in texts[:first]):
+        return False
+    heading = texts[first - 1].rstrip(mark) if first else None
+    if decimal == "," or (heading and mark not in heading):
+        return True
+    if heading and mark == "," and ", " not in heading:
+        return False
+    if not all(mark in text for text in texts[first:] if is_number(text)):
+        return True
+    if decimal is None:
+        raise DataError(
+            f"A line such as {texts[first]!r} may be one number or several columns. "
+            "Use --decimal ',' for one number or --decimal '.' for columns."
+        )
+    return False
+
+
+def _header(rows: list[Row]) -> Row | None:
+    """The fullest row of words above the data. Titles are narrower than it, or set off by an empty line."""
+    width, filled = mode(len(row.cells) for row in rows), mode(row.filled for row in rows)
+    best, best_rank, block = None, (0, 0), 0
+    for index, row in enumerate(rows):
+        block += index > 0 and row.start > rows[index - 1].end
+        below = rows[index + 1].cells if index + 1 < len(rows) else []
+        values = [cell for cell in row.cells if is_number(cell) or WORD_VALUE.fullmatch(cell)]
+        only_titles_above = best is None or not any(best.cells[1:])
+        if not values or (only_titles_above and _names_columns(row.cells, values, below)):
+            if (rank := (min(row.filled, width), block)) > best_rank:
+                best, best_rank = row, rank
+        elif row.filled >= filled and not row.cells[0].endswith(":"):
+            return best
+    return max(rows, key=lambda row: min(row.filled, width)) if best else None
+
+
+def _names_columns(cells: list[str], values: list[str], below: list[str]) -> bool:
+    """Whether a row with numbers in it is a header all the same, as are "id,10,20" and "site,2020,2021"."""
+    words = [cell not in values and cell != "" for cell in cells]
+    if any(word and is_number(under) for word, under in zip(words, below, strict=False)):
+        return True
+    pandas_default = cells == ["", *map(str, range(len(cells) - 1))] and below[:1] == ["0"]
+    return pandas_default or (any(words) and len(set(values)) > 1 and all(map(YEAR.fullmatch, values)))
