@@ -1,0 +1,27 @@
+"""Estimate probability models from data: right, or saying why not."""
+
+from typing import Any
+
+from thetahat.errors import DataError, FitWarning
+from thetahat.families import catalog as _catalog
+from thetahat.families.distribution import Distribution
+from thetahat.families.family import Family
+from thetahat.fitting import fit
+from thetahat.kernels import math
+from thetahat.results import Fit, Fits
+
+__version__ = "0.1.0"
+__all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math"]
+__all__ += _catalog.NAMES
+
+
+def __getattr__(name: str) -> Any:
+    """The families, such as `th.gamma`."""
+    try:
+        return _catalog.named(name)
+    except DataError as error:
+        raise AttributeError(f"thetahat has no attribute {name!r}. {error}") from None
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,28 @@
+"""The `thetahat` command: flags to calls."""
+
+import os
+import re
+import sys
+import warnings
+
+from thetahat.errors import DataError, FitWarning
+
+BAD_INPUT = 2
+
+
+def main() -> None:
+    from thetahat.cli.commands import app
+
+    warnings.simplefilter("ignore", FitWarning)  # the printout and the exit code carry the verdict
+    try:
+        app(prog_name="thetahat")
+    except DataError as error:
+        print(f"error: {in_flags(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def in_flags(message: str) -> str:
+    """Advice for Python, reworded for the command line."""
+    return re.sub(r'\b(missing|cov|method|prior)="(\w+)"', r"--\1 \2", message).replace(" with y", " with --y")

@@ -1,0 +1,1 @@
+"""Families of distributions, and the distributions that they make."""

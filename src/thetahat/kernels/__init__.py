@@ -1,0 +1,1 @@
+"""From a formula to code that sums it, and its derivatives, over rows."""

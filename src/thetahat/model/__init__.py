@@ -1,0 +1,1 @@
+"""A family, its fixed values and the data, as one objective."""

@@ -1,0 +1,1 @@
+"""Plain tables and numbers as text and HTML."""

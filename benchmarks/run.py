@@ -1,0 +1,13 @@
+"""Prints the table of docs/speed.md. Usage: run.py [SECTION[:TEXT] ...], where TEXT picks rows by name."""
+
+import sys
+
+import fits
+from harness import run
+
+SECTIONS = {"plain": fits.plain, "groups": fits.groups, "censored": fits.censored, "families": fits.families}
+
+print("| Work | Peer | Peer's time | Ours | Ratio | Goal | |\n|---|---|--:|--:|--:|--:|---|")
+for argument in sys.argv[1:] or SECTIONS:
+    section, _, pattern = argument.partition(":")
+    run(SECTIONS[section](), pattern)

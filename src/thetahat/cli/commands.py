@@ -1,0 +1,120 @@
+"""The subcommands."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import typer
+
+import thetahat as th
+from thetahat.cli import flags, output
+from thetahat.data.files import open_file
+from thetahat.families import catalog
+from thetahat.families.vector import VectorFamily
+from thetahat.show.page import Grid
+
+NO_ESTIMATE = 3
+USABLE = ("converged", "boundary")
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def _main(version: bool = typer.Option(False, "--version", help="Prints the version.")) -> None:
+    """Estimate probability models from data.
+
+    Exit code 0: done. 2: bad input. 3: no estimate exists.
+    """
+    if version:
+        print(f"thetahat {th.__version__}")
+        raise typer.Exit
+
+
+@app.command()
+def fit(
+    file: flags.File,
+    family: flags.Family = "normal",
+    y: flags.Y = None,
+    by: flags.By = None,
+    weights: flags.Weights = None,
+    fixed: flags.Fixed = None,
+    start: flags.Start = None,
+    event: flags.Event = None,
+    upper: flags.Upper = None,
+    truncate: flags.Truncate = None,
+    trials: flags.Trials = None,
+    exposure: flags.Exposure = None,
+    missing: flags.Missing = "error",
+    debias: flags.Debias = False,
+    quantile: flags.Quantile = None,
+    as_json: flags.Json = False,
+    target: flags.Output = None,
+    encoding: flags.Encoding = "utf-8",
+    decimal: flags.Decimal = None,
+) -> None:
+    """Fit a family by maximum likelihood."""
+    levels = flags.numbers("quantile", quantile)
+    if target:
+        output.check_target(target, file)
+    table = open_file(file, encoding=encoding, decimal=decimal)
+    result = th.fit(
+        table,
+        family,
+        y=flags.columns(table, y),
+        by=flags.columns(table, by),
+        weights=weights,
+        fixed=flags.assignments("fixed", fixed),
+        start=flags.assignments("start", start),
+        event=event,
+        upper=upper,
+        truncate=flags.window(table, truncate),
+        trials=flags.number_or_column(table, trials),
+        exposure=flags.number_or_column(table, exposure),
+        missing=missing,
+        debias=debias,
+    )
+    usable = np.isin(result.status, USABLE)
+    quantiles = {p: result.quantile(p) for p in levels} if usable.any() else {}
+    if target:
+        output.write_table(result._columns(quantiles), target)
+    print(output.strict_json(_record(result, quantiles)) if as_json else result._page(quantiles).text())
+    if as_json and not usable.all():
+        print(result.message, file=sys.stderr)
+    if not usable.any():
+        raise typer.Exit(NO_ESTIMATE)
+
+
+def _record(result: Any, quantiles: dict[float, Any]) -> dict[str, Any]:
+    shared = {"family": result.family.name, "dropped": result.dropped}
+    if isinstance(result.family, VectorFamily):
+        shared["labels"] = result._sample.labels
+    own = {name: getattr(result, name) for name in ("status", "n", "params", "se", "loglik", "aic", "bic")}
+    own |= {"quantiles": quantiles} if quantiles else {}
+    if isinstance(result, th.Fit):
+        return own | {"message": result.message} | shared
+
+    def picked(values: Any, at: int) -> Any:
+        return {name: each[at] for name, each in values.items()} if isinstance(values, dict) else values[at]
+
+    groups = [
+        {"key": key, **{name: picked(values, at) for name, values in own.items()}, "message": fit.message}
+        for at, (key, fit) in enumerate(result.items())
+    ]
+    return {"groups": groups} | shared
+
+
+@app.command()
+def families() -> None:
+    """List the families, with their parameters and the values they take."""
+    rows = [
+        [kind if name == names[0] else "", repr(family := catalog.named(name)), _values(family)]
+        for kind, names in catalog.KINDS.items()
+        for name in names
+    ]
+    print(Grid(["kind", "family", "each value is"], rows, labels=3).text())
+
+
+def _values(family: Any) -> str:
+    if family.response == "labels":
+        return "a label"
+    return "an angle in radians" if family.support.circular else str(family.support)

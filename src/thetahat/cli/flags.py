@@ -1,0 +1,76 @@
+"""The flags, and how their text becomes arguments."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from thetahat.data.table import Table
+from thetahat.errors import DataError
+
+
+def _flag(name: str, metavar: str, text: str) -> Any:
+    return Option(f"--{name}", metavar=metavar, help=text, show_default=False)
+
+
+File = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, a list of numbers or Parquet; - for standard input.")]
+Family = Annotated[str, Option(metavar="NAME", help="See `thetahat families`.")]
+Y = Annotated[list[str] | None, _flag("y", "COLUMN", "The column to fit; several for a multivariate family.")]
+By = Annotated[list[str] | None, _flag("by", "COLUMN", "One fit for each group. May be repeated.")]
+Weights = Annotated[str | None, _flag("weights", "COLUMN", "How many times each row occurred.")]
+Fixed = Annotated[list[str] | None, _flag("fixed", "NAME=VALUE", "Holds a parameter. May be repeated.")]
+Start = Annotated[list[str] | None, _flag("start", "NAME=VALUE", "A value to search from. May be repeated.")]
+Event = Annotated[str | None, _flag("event", "COLUMN", "1: observed. 0: the true value is above y.")]
+Upper = Annotated[str | None, _flag("upper", "COLUMN", "The true value lies between y and this.")]
+Truncate = Annotated[
+    str | None, _flag("truncate", "LOW,HIGH", "Values outside were not recorded. Numbers or columns; one may be empty.")
+]
+Trials = Annotated[str | None, _flag("trials", "N|COLUMN", "The number of trials of a binomial.")]
+Exposure = Annotated[str | None, _flag("exposure", "COLUMN", "Multiplies the mean of a count.")]
+Missing = Annotated[str, Option(metavar="error|drop|use", help="What to do with missing values.")]
+Debias = Annotated[bool, Option("--debias", help="Removes the estimates' bias.")]
+Quantile = Annotated[list[str] | None, _flag("quantile", "P", "Also reports this quantile. May be repeated.")]
+Json = Annotated[bool, Option("--json", help="Prints JSON.")]
+Output = Annotated[Path | None, _flag("output", "FILE", "Writes the table of estimates to a .csv or .parquet file.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file, such as cp1252 or utf-16.")]
+Decimal = Annotated[str | None, _flag("decimal", ".|,", "The decimal mark, where the file leaves it open.")]
+
+
+def columns(table: Table, texts: Sequence[str] | None) -> list[str] | None:
+    """Commas separate names, unless the whole text is one."""
+    if not texts:
+        return None
+    return [name.strip() for text in texts for name in ([text] if text in table.names else text.split(","))]
+
+
+def number_or_column(table: Table, text: str | None) -> float | str | None:
+    if not text or text in table.names:
+        return text or None
+    try:
+        return float(text)
+    except ValueError:
+        return None if text.lower() == "none" else text
+
+
+def window(table: Table, text: str | None) -> tuple[Any, Any] | None:
+    if text is None:
+        return None
+    if text.count(",") != 1:
+        raise DataError(f"--truncate is {text!r}; it must be LOW,HIGH. Leave an open end empty, as in '10,'.")
+    low, high = (number_or_column(table, end.strip()) for end in text.split(","))
+    return low, high
+
+
+def numbers(flag: str, texts: Sequence[str] | None) -> list[float]:
+    try:
+        return [float(part) for text in texts or () for part in text.split(",")]
+    except ValueError as error:
+        raise DataError(f"--{flag} needs numbers: {error}") from None
+
+
+def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, float] | None:
+    pairs = [part.rpartition("=") for text in texts or () for part in text.split(",")]
+    if not all(name for name, _, _ in pairs):
+        raise DataError(f"--{flag} must be NAME=VALUE, such as shape=2.")
+    return {name.strip(): numbers(flag, [value])[0] for name, _, value in pairs} or None

@@ -1,0 +1,80 @@
+"""Sorts rows by what is known of their value. Every censored row and truncation window becomes low < X ≤ high."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.data.rows import Rows, is_constant
+from thetahat.families.domains import Range
+
+INCOMPLETE = {"event": None, "upper": None, "low": None, "high": None}
+
+
+class Part(NamedTuple):
+    """Rows that add the same formula to the log-likelihood."""
+
+    kind: str  # X is "exact"ly x, "above" x, "below" x or at it, or "between" x and the column "end"
+    rows: Rows
+    sign: int = 1  # −1 for truncation windows, whose probability divides
+
+
+def split(rows: Rows, support: Range) -> tuple[list[Part], Rows]:
+    """The parts of the likelihood, and a typical value for each row to start from."""
+    if rows.columns.keys().isdisjoint(INCOMPLETE):
+        return [Part("exact", rows)], rows
+    plain = rows.replacing(**INCOMPLETE)
+    low, high = rows.columns.get("low"), rows.columns.get("high")
+    if low is None and high is None and "event" in rows.columns:  # the common case, without copies
+        observed = rows["event"] != 0
+        hidden = ~observed if support.whole else ~observed & (rows["x"] > support.low)
+        typical = plain.where(observed | hidden)
+        return _filled([Part("exact", plain.where(observed)), Part("above", plain.where(hidden))]), typical or plain
+    first, last = _window(low, high, len(rows), support.whole)
+    parts, typical = [Part("exact", plain)], plain
+    if "event" in rows.columns or "upper" in rows.columns:
+        x = rows["x"].astype(float)
+        if "event" in rows.columns:
+            exact, above, end = rows["event"] != 0, x, np.full(len(x), np.inf)
+        else:
+            exact, above, end = rows["upper"] == x, np.ceil(x) - 1 if support.whole else x, rows["upper"].astype(float)
+        above, end = np.maximum(above, first), np.minimum(np.floor(end) if support.whole else end, last)
+        hidden = _by_kind(plain.replacing(x=above, end=end).where(~exact), support)
+        parts = [Part("exact", plain.where(exact)), *hidden]
+        has_low, has_high = _closed(above, end, support)
+        middle = np.where(has_low & has_high, above / 2 + end / 2, np.where(has_low, above, end))
+        typical = plain.replacing(x=np.where(exact, x, middle)).where(exact | has_low | has_high)
+    if low is not None or high is not None:
+        windows = plain.replacing(x=first, end=last)
+        if all(is_constant(column) for name, column in windows.columns.items() if name != "w"):
+            filled = rows.sizes > 0
+            windows = windows.take(rows.starts[:-1][filled], np.append(0, np.cumsum(filled))).replacing(
+                w=rows.n[filled]
+            )
+        parts += [Part(kind, window, -1) for kind, window, _ in _by_kind(windows, support)]
+    return _filled(parts), typical or plain
+
+
+def _window(low: np.ndarray | None, high: np.ndarray | None, length: int, whole: bool) -> list[np.ndarray]:
+    ends = []
+    for end, default, inward in ((low, -np.inf, lambda v: np.ceil(v) - 1), (high, np.inf, np.floor)):
+        values = np.array([default]) if end is None else (end[:1] if is_constant(end) else end).astype(float)
+        ends.append(np.broadcast_to(inward(values) if whole else values, length))
+    return ends
+
+
+def _closed(above: np.ndarray, end: np.ndarray, support: Range) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each end excludes any of the support."""
+    return above >= support.low if support.whole else above > support.low, end < support.high
+
+
+def _by_kind(rows: Rows, support: Range) -> list[Part]:
+    has_low, has_high = _closed(rows["x"], rows["end"], support)
+    return [
+        Part("above", rows.replacing(end=None).where(has_low & ~has_high)),
+        Part("below", rows.replacing(x=rows["end"], end=None).where(has_high & ~has_low)),
+        Part("between", rows.where(has_low & has_high)),
+    ]
+
+
+def _filled(parts: list[Part]) -> list[Part]:
+    return [part for part in parts if len(part.rows)]

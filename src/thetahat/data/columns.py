@@ -1,0 +1,90 @@
+"""Finds the columns that a call's arguments refer to, and checks their values."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.memory import Columns, as_column, as_table
+from thetahat.data.rows import CHUNK, constant, is_constant
+from thetahat.data.table import Table
+from thetahat.errors import DataError
+from thetahat.families.domains import Range
+
+
+@dataclass(slots=True)
+class Reference:
+    """A column of the data, or of a table made for an array that was passed in a name's place."""
+
+    table: Table
+    name: Hashable
+
+    def numbers(self) -> np.ndarray:
+        return self.table.numbers(self.name)
+
+    def error(self, row: int, value: Any, requirement: str) -> DataError:
+        place = f"Column {self.name!r}, {self.table.locate(row)}"
+        if value != value:
+            return DataError(f'{place}: the value is missing (nan). Pass missing="drop" to leave such rows out.')
+        return DataError(f"{place}: the value {_shown(value)} must be {requirement}.")
+
+    def refuse(self, bad: np.ndarray, values: np.ndarray, requirement: str, skipped: np.ndarray | None) -> None:
+        if skipped is not None:
+            bad = bad & ~skipped
+        if bad.any():
+            row = int(bad.argmax())
+            raise self.error(row, values[row], requirement)
+
+    def require(self, values: np.ndarray, allowed: Range, purpose: str, skipped: np.ndarray | None) -> None:
+        if not all_within(values, allowed):
+            self.refuse(~allowed.contains(values), values, f"{allowed}{purpose}", skipped)
+
+
+def all_within(values: np.ndarray, allowed: Range, extremes: tuple[Any, Any] | None = None) -> bool:
+    values = values[:1] if is_constant(values) else values
+    low, high = extremes or (values.min(), values.max())
+    if not (allowed.contains(float(low)) and allowed.contains(float(high))):
+        return False
+    if allowed.whole and values.dtype.kind == "f":
+        return all((np.floor(chunk) == chunk).all() for chunk in np.split(values, range(CHUNK, len(values), CHUNK)))
+    return True
+
+
+def refer(table: Table, argument: Any, role: str, may_be_number: bool = False) -> Reference:
+    if may_be_number and isinstance(argument, Real):
+        return Reference(Columns({role: constant(float(argument), len(table))}, len(table)), role)
+    if np.isscalar(argument):
+        return Reference(table, table.find(argument))
+    column = as_column(argument, role)
+    if len(column) != len(table):
+        raise DataError(f"{role} has {len(column)} values, but the data has {len(table)} rows")
+    return Reference(Columns({role: column}, len(table)), role)
+
+
+def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
+    """One column or several, each a name or an array."""
+    if np.isscalar(argument):
+        return [refer(table, argument, role)]
+    if _lists_columns(table, argument):
+        return [refer(table, each, f"{role}{i + 1}") for i, each in enumerate(argument)]
+    given = as_table(argument)
+    if len(given.names) > 1 and len(given) == len(table):
+        return [Reference(given, name) for name in given.names]
+    return [refer(table, argument, role)]
+
+
+def _lists_columns(table: Table, argument: Any) -> bool:
+    """Whether a sequence holds names or whole columns, rather than one value for each row."""
+    if not isinstance(argument, list | tuple | range) and type(argument).__name__ != "Index":
+        return False
+    if len(argument) == 0 or np.ndim(argument[0]):
+        return len(argument) > 0 and len(argument[0]) == len(table)
+    if len(argument) == len(table):
+        return isinstance(argument[0], str) and argument[0] in table.names and len(set(argument)) == len(argument)
+    return isinstance(argument[0], str | int) and len(argument) <= len(table.names) + 1
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.0f}" if abs(value) < 1e15 and value == int(value) else str(value)

@@ -1,0 +1,177 @@
+"""Columns of equal length, with each group's rows next to each other."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.data import sorting
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import jit, threads
+from thetahat.kernels.kernel import Kernel
+
+SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64
+THINNING, THINNEST = 32, 1024
+CHUNK = 32_768  # rows at a time, where NumPy would otherwise copy a whole column
+
+_count = jit.loop(sorting.count, "wi1 i1")
+_scatter = jit.loop(sorting.scatter, "wf1 wi1 i1 f1")
+
+
+class Rows:
+    """Group g has rows starts[g]:starts[g + 1], which may be none. Column "x" is the value and "w" the weight."""
+
+    def __init__(self, columns: dict[str, np.ndarray], starts: np.ndarray) -> None:
+        self.columns, self.starts = columns, starts
+        self.sizes = starts[1:] - starts[:-1]
+
+    @classmethod
+    def single(cls, columns: dict[str, np.ndarray], length: int) -> Rows:
+        return cls(columns, np.array([0, length]))
+
+    @classmethod
+    def grouped(cls, columns: dict[str, np.ndarray], codes: np.ndarray, groups: int) -> Rows:
+        """Sorts by code, keeping the order within a group. Each thread places its own stretch of the rows."""
+        codes, length = np.require(codes, np.int64, "C"), len(codes)
+        lanes = threads.count if length > 8 * max(groups, CHUNK) else 1
+        stretches = [slice(length * lane // lanes, length * (lane + 1) // lanes) for lane in range(lanes)]
+        count, scatter = (loop(length, 2e-7 * length) for loop in (_count, _scatter))
+        counts = np.zeros((lanes, groups), np.int64)
+        threads.share(lambda s: count(counts[s.start], codes[stretches[s.start]]), lanes, 2e-9 * length, most=1)
+        starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
+        if np.all(codes[1:CHUNK] >= codes[: CHUNK - 1][: length - 1]) and np.all(codes[1:] >= codes[:-1]):
+            return cls(columns, starts)
+
+        def placed(column: np.ndarray) -> np.ndarray:
+            out, cursors = np.empty(length), starts[:-1] + np.cumsum(counts, axis=0) - counts
+
+            def place(s: slice) -> None:
+                stretch = stretches[s.start]
+                scatter(out, cursors[s.start], codes[stretch], np.require(column[stretch], float, "CA"))
+
+            threads.share(place, lanes, 5e-9 * length, most=1)
+            return out
+
+        return cls({name: c if is_constant(c) else placed(c) for name, c in columns.items()}, starts)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    def replacing(self, **columns: np.ndarray | None) -> Rows:
+        """With columns added or replaced, or removed where None."""
+        return Rows({name: c for name, c in (self.columns | columns).items() if c is not None}, self.starts)
+
+    def take(self, index: np.ndarray, starts: np.ndarray) -> Rows:
+        picked = {
+            name: constant(c, len(index)) if is_constant(c) else c.take(index) for name, c in self.columns.items()
+        }
+        return Rows(picked, starts)
+
+    def where(self, keep: np.ndarray) -> Rows:
+        index = np.flatnonzero(keep)
+        return self if len(index) == len(self) else self.take(index, np.searchsorted(index, self.starts))
+
+    def sums(self, kernel: Kernel, constants: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """The kernel's sums for each row of constants, over the rows of its group."""
+        return kernel.sums([*self.columns.values()], constants, self.starts.take(groups), self.starts[1:].take(groups))
+
+    def reduce(self, ufunc: np.ufunc, column: np.ndarray, empty: float) -> np.ndarray:
+        """One float for each group."""
+        dtype = float if ufunc is np.add else None
+        if len(self.sizes) == 1:
+            return np.array([ufunc.reduce(column, dtype=dtype) if len(column) else empty], float)
+        out, filled = np.full(len(self.sizes), empty), self.sizes > 0
+        out[filled] = ufunc.reduceat(column, self.starts[:-1][filled], dtype=dtype)
+        return out
+
+    @cached_property
+    def n(self) -> np.ndarray:
+        """Each group's total weight."""
+        return self.reduce(np.add, self["w"], 0.0) if "w" in self.columns else self.sizes.astype(float)
+
+    @cached_property
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.reduce(np.minimum, self["x"], np.inf), self.reduce(np.maximum, self["x"], -np.inf)
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        """Rows picked evenly by weight. Counts out of known trials become shares."""
+        if "trials" in self.columns:
+            return self.replacing(x=self["x"] / np.maximum(self["trials"], 1.0), trials=None).sketch
+        if "exposure" in self.columns:
+            return self.replacing(x=self["x"] / self["exposure"], exposure=None).sketch
+        if "w" in self.columns:
+            stride = 1 + len(self) // CHUNK if len(self.sizes) == 1 else 1
+            weights = self["w"][::stride].astype(float)
+            shares = np.cumsum(weights / (weights.sum() if stride > 1 else np.repeat(self.n, self.sizes)))
+            before = np.cumsum(self.sizes > 0) - 1
+            index = stride * np.searchsorted(shares, before[:, None] + SKETCH_POSITIONS)
+        else:
+            index = self.starts[:-1, None] + (self.sizes[:, None] * SKETCH_POSITIONS).astype(np.intp)
+        values = self["x"][np.minimum(index, len(self) - 1)].astype(float, copy=False)
+        values.sort(axis=1)
+        return Sketch(values, *self.extremes)
+
+    def medians(self) -> np.ndarray:
+        """Exact and weighted: midway between the two middle values where the weight splits evenly."""
+        if len(self.sizes) == 1 and "w" not in self.columns:
+            return np.array([np.median(self["x"].astype(float), overwrite_input=True)])
+        group = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        order = np.lexsort((self["x"], group))
+        weights = self["w"][order] if "w" in self.columns else 1.0
+        shares = np.cumsum(weights / self.n[group])
+        halfway = np.append(0, shares)[self.starts[:-1]] + 0.5
+        slack = 1e-12 + 1e-15 * halfway * np.sqrt(self.sizes)
+        ends = (np.minimum(np.searchsorted(shares, halfway + side * slack), len(self) - 1) for side in (-1, 1))
+        return np.mean([self["x"][order[end]] for end in ends], axis=0, dtype=float)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self) > 4 * THINNEST and self.sizes.max() > 4 * THINNEST
+
+    def thinned(self) -> Rows:
+        """A weighted subsample, spread over each group, with its extremes, which decide what is possible."""
+        if not self.is_large:
+            return self
+        kept = np.minimum(self.sizes, np.maximum(self.sizes // THINNING, THINNEST))
+        starts, step = np.append(0, np.cumsum(kept)), self.sizes / np.maximum(kept, 1)
+        group = np.repeat(np.arange(len(kept)), kept)
+        jitter = np.random.default_rng(0).random(len(group))
+        index = self.starts[group] + ((np.arange(len(group)) - starts[group] + jitter) * step[group]).astype(np.intp)
+        weights = step[group]
+        for g in np.flatnonzero(kept < self.sizes):
+            x = self["x"][self.starts[g] : self.starts[g + 1]]
+            ends = slice(starts[g], starts[g] + 2)
+            index[ends], weights[ends] = self.starts[g] + np.array([x.argmin(), x.argmax()]), 1
+        rows = self.take(index, starts)
+        return rows.replacing(w=weights * rows.columns.get("w", 1))
+
+    def tallied(self) -> Rows:
+        """One group of small counts as a frequency table; anything else unchanged."""
+        varying = {name for name, column in self.columns.items() if not is_constant(column)}
+        if len(self.sizes) > 1 or len(self) < 256 or not varying <= {"x", "w"}:
+            return self
+        low, high = (int(end[0]) for end in self.extremes)
+        if high - low > min(len(self), CHUNK):
+            return self
+        table = np.zeros(high - low + 1)
+        for first in range(0, len(self), CHUNK):
+            chunk = slice(first, first + CHUNK)
+            weights = self["w"][chunk].astype(float) if "w" in self.columns else None
+            table += np.bincount(self["x"][chunk].astype(np.intp) - low, weights, len(table))
+        seen = np.flatnonzero(table)
+        rows = self.take(np.zeros(len(seen), np.intp), np.array([0, len(seen)]))
+        return rows.replacing(x=seen + float(low), w=table[seen])
+
+
+def constant(value: float | np.ndarray, length: int) -> np.ndarray:
+    """A column that takes no memory."""
+    return np.broadcast_to(np.ravel(value[:1] if isinstance(value, np.ndarray) else float(value)), length)
+
+
+def is_constant(column: np.ndarray) -> bool:
+    return column.strides == (0,) and len(column) > 0

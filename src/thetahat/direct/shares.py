@@ -1,0 +1,78 @@
+"""The categorical and the Dirichlet."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.data.rows import Rows
+from thetahat.direct.moments import moments
+from thetahat.families.catalog.dirichlet import log_normaliser
+from thetahat.model.base import Model, packed
+from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
+from thetahat.solve.verdict import estimate
+
+
+def categorical(rows: Rows, levels: int, fixed: Mapping[str, Any]) -> Estimates:
+    cells = np.repeat(np.arange(len(rows.n)) * levels, rows.sizes) + rows["x"].astype(np.intp)
+    counts, n = np.bincount(cells, rows.columns.get("w"), len(rows.n) * levels).reshape(-1, levels), rows.n[:, None]
+    p, free = 0 * n + fixed["p"] if fixed else counts / n, not fixed
+    result = Estimates(
+        np.zeros(len(n), int),
+        {"p": p},
+        {"p": free * np.sqrt(p * (1 - p) / n)},
+        lambda groups: free * (p / n)[groups, :, None] * (np.eye(levels) - p[groups, None]),
+        np.where(counts > 0, counts * np.log(p), 0).sum(axis=1),
+        free * (levels - 1),
+    )
+    result.fail(free & (p == 0).any(axis=1), BOUNDARY, "Some labels never occur, so their probability is 0.")
+    return result
+
+
+class _DirichletModel(Model):
+    """In the logarithms of alpha. The mean log shares are sufficient."""
+
+    def __init__(self, rows: Rows) -> None:
+        logs = {name: np.log(column, dtype=float) for name, column in rows.columns.items() if name[0] == "x"}
+        self.logs, self.size, self.n = moments(rows.replacing(**logs)), len(logs), rows.n
+        self.names, self.reach = [f"alpha[{i}]" for i in range(self.size)], np.full(self.size, 40.0)
+
+    def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        alpha, mean_log, special = np.exp(points), self.logs.mean[groups], scipy.special
+        total = alpha.sum(axis=1, keepdims=True)
+        gradient = alpha * (special.digamma(total) - special.digamma(alpha) + mean_log)
+        hessian = special.zeta(2, total)[..., None] * alpha[:, None] * alpha[..., None]
+        hessian += (gradient - alpha**2 * special.zeta(2, alpha))[..., None] * np.eye(self.size)
+        value = log_normaliser(alpha) + ((alpha - 1) * mean_log).sum(axis=1)
+        return self.n[groups, None] * packed(value, gradient, hessian)
+
+    def starts(self, groups: np.ndarray) -> np.ndarray:
+        geometric = np.exp(self.logs.mean[groups])
+        total = (self.size - 1) / 2 / np.maximum(1 - geometric.sum(axis=1, keepdims=True), 1e-12)
+        return np.log(0.1 + total * geometric)[None]
+
+    def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.exp(points), np.exp(points)[..., None] * np.eye(self.size)
+
+
+def dirichlet(rows: Rows, fixed: Mapping[str, Any]) -> Estimates:
+    model = _DirichletModel(rows)
+    if fixed:
+        alpha, groups = np.tile(fixed["alpha"], (len(rows.n), 1)), np.arange(len(rows.n))
+        loglik, no_error = model.sums(np.log(alpha), groups)[:, 0], 0 * alpha
+        return Estimates(
+            0 * groups,
+            {"alpha": alpha},
+            {"alpha": no_error},
+            lambda g: no_error[g, None] * alpha[g, :, None],
+            loglik,
+            0,
+        )
+    result = estimate(model)
+    params, se = ({"alpha": np.stack(list(each.values()), axis=1)} for each in (result.params, result.se))
+    constant = (rows.n > 0) & ~model.logs.scatter.any(axis=(1, 2))
+    result.fail(constant, NO_MAXIMUM, "All the rows are equal. The likelihood grows without bound as alpha rises.")
+    params["alpha"][constant], se["alpha"][constant], result.loglik[constant] = np.inf, np.nan, np.inf
+    return replace(result, params=params, se=se)

@@ -1,0 +1,59 @@
+"""Sends each vector family to its estimator."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.rows import Rows
+from thetahat.data.sample import Sample
+from thetahat.direct import elliptical, gaussian, shares
+from thetahat.direct.moments import moments, responses
+from thetahat.errors import DataError
+from thetahat.families.catalog.dirichlet import SUM_TOLERANCE
+from thetahat.families.vector import VectorFamily
+from thetahat.solve.estimates import Estimates
+
+
+def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], debias: bool, gaps: bool) -> Estimates:
+    rows, names = sample.rows, sample.labels
+    for name, value in fixed.items():
+        if np.shape(value) not in ((), (len(names),), (len(names),) * 2):
+            raise DataError(f"The fixed {name} has the shape {np.shape(value)}, but the data has {len(names)} of them.")
+    if family.name == "categorical":
+        return shares.categorical(rows, len(names), fixed)
+    if family.name == "multivariate_normal":
+        summary = moments(rows)
+        if np.isfinite(summary.scatter[rows.n > 0]).all():
+            return gaussian.multivariate_normal(summary, fixed, debias, names)
+    sample.check(family.name, gaps)
+    if family.name == "dirichlet":
+        _check_sums(sample)
+        return shares.dirichlet(rows, fixed)
+    if family.name == "multivariate_t":
+        solutions = [elliptical.student(group, fixed, names) for group in _each(rows)]
+    elif not gaps:
+        raise DataError("The data is too large for its covariance to be held in floating point. Change its units.")
+    elif debias:
+        raise DataError(
+            "debias has no exact divisor for rows with missing cells. Drop those rows, or leave debias out."
+        )
+    else:
+        solutions = [elliptical.normal_with_gaps(*elliptical.by_pattern(group), fixed, names) for group in _each(rows)]
+    return elliptical.gathered(solutions, list(family.params), fixed)
+
+
+def _each(rows: Rows) -> Iterator[Rows]:
+    """An empty group borrows a row, and is marked as empty afterwards."""
+    for begin, end in zip(rows.starts[:-1], rows.starts[1:], strict=True):
+        stretch = slice(begin, end) if end > begin else slice(1)
+        yield Rows.single({name: column[stretch] for name, column in rows.columns.items()}, max(end - begin, 1))
+
+
+def _check_sums(sample: Sample) -> None:
+    total = sum(response.numbers().astype(float) for response in sample.responses)
+    bad = (abs(total - 1) > SUM_TOLERANCE) & (True if sample.skipped is None else ~sample.skipped)
+    if len(responses(sample.rows)) < 2 or bad.any():
+        row = int(bad.argmax())
+        place = f"Columns {', '.join(map(repr, sample.labels))}, {sample.responses[0].table.locate(row)}"
+        raise DataError(f"{place}: the shares sum to {total[row]:.6g}; for dirichlet they must sum to 1.")

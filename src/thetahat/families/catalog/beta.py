@@ -1,0 +1,44 @@
+"""The beta distribution."""
+
+import numpy as np
+import scipy
+
+from thetahat.families.domains import FRACTION, POSITIVE, UNIT_INTERVAL
+from thetahat.families.family import Family, Form
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import beta_constant, beta_tails
+
+
+def logpdf(x: Expr, a: Expr, b: Expr) -> Expr:
+    distance = a * m.divergence(x / (a / (a + b))) + b * m.divergence((1 - x) / (b / (a + b)))
+    return beta_constant(a, b) - distance - m.log(x) - m.log1p(-x)
+
+
+def start(s: Sketch) -> tuple:
+    mean = np.clip(s.mean, 1e-3 * s.max + 1e-300, 1 - 1e-3 * (1 - s.min) - 1e-16)
+    precision = np.maximum(mean * (1 - mean) / s.sd**2 - 1, 0.1)
+    return mean * precision, (1 - mean) * precision
+
+
+BY_MEAN = Form(
+    {"mean": FRACTION, "precision": POSITIVE},
+    to_own=lambda mean, precision: (mean * precision, (1 - mean) * precision),
+    from_own=lambda a, b: (a / (a + b), a + b),
+)
+beta = Family(
+    "beta",
+    {"a": POSITIVE, "b": POSITIVE},
+    UNIT_INTERVAL,
+    logpdf,
+    tails=lambda x, a, b: beta_tails(a, b, m.log(x / (1 - x) * (b / a))),
+    start=start,
+    single_peak=True,
+    form=BY_MEAN,
+    quantile=lambda p, a, b: scipy.special.betaincinv(a, b, p),
+    mean=lambda a, b: a / (a + b),
+    variance=lambda a, b: a * b / ((a + b) ** 2 * (a + b + 1)),
+    sample=lambda rng, size, a, b: rng.beta(a, b, size),
+    scipy=lambda stats, a, b: stats.beta(a, b),
+)

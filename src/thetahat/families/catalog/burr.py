@@ -1,0 +1,50 @@
+"""Burr's type XII."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.families.catalog.loglogistic import tails as loglogistic_tails
+from thetahat.families.catalog.pareto import pareto
+from thetahat.families.catalog.weibull import weibull
+from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
+from thetahat.families.family import Family, Limit
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+
+
+def logpdf(x: Expr, c: Expr, d: Expr, scale: Expr) -> Expr:
+    lower, upper = loglogistic_tails(x, c, scale)
+    return lower + d * upper + (m.log(c) + m.log(d) - m.log(x))
+
+
+def _moment(order: int, c: Any, d: Any, scale: Any) -> Any:
+    return np.where(c * d > order, scale**order * d * scipy.special.beta(d - order / c, 1 + order / c), np.inf)
+
+
+def quantile(p: Any, c: Any, d: Any, scale: Any) -> Any:
+    hazard = -np.log1p(-p) / d
+    return scale * np.exp((hazard + np.log(-np.expm1(-hazard))) / c)
+
+
+def start(s: Sketch) -> list[tuple]:
+    c = 1.3 / s.log.sd
+    near_weibull, near_pareto = (c, 8, s.median * 11 ** (1 / c)), (30 * c, 0.025, s.min)
+    return [(1.4 * c, 1, s.median), near_weibull, near_pareto]
+
+
+burr = Family(
+    "burr",
+    {"c": POSITIVE, "d": POSITIVE, "scale": SCALE},
+    ABOVE_ZERO,
+    logpdf,
+    logsf=lambda x, c, d, scale: d * loglogistic_tails(x, c, scale)[1],
+    start=start,
+    limits=[Limit(weibull, c="shape", d=m.inf, scale=m.inf), Limit(pareto, c=m.inf, d=0, scale="scale")],
+    quantile=quantile,
+    mean=lambda *params: _moment(1, *params),
+    variance=lambda c, d, scale: np.where(c * d > 2, _moment(2, c, d, scale) - _moment(1, c, d, scale) ** 2, np.inf),
+    scipy=lambda stats, c, d, scale: stats.burr12(c, d, scale=scale),
+)

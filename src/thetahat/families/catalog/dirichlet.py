@@ -1,0 +1,58 @@
+"""The Dirichlet distribution of shares that sum to 1."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.families.distribution import generator, quiet
+from thetahat.families.domains import UNIT_INTERVAL
+from thetahat.families.vector import Multivariate, VectorFamily
+
+SUM_TOLERANCE = 1e-5  # allows shares saved in single precision or to six decimals
+
+
+def log_normaliser(alpha: np.ndarray) -> np.ndarray:
+    return scipy.special.gammaln(alpha.sum(axis=-1)) - scipy.special.gammaln(alpha).sum(axis=-1)
+
+
+class Dirichlet(Multivariate):
+    def __init__(self, params: dict[str, Any], columns: Any) -> None:
+        self._alpha = params["alpha"]
+        super().__init__("dirichlet", params, columns, self._alpha.shape[-1])
+
+    @quiet
+    def logpdf(self, x: Any) -> Any:
+        x = self._rows(x)
+        outside = (x < 0).any(axis=-1) | (abs(x.sum(axis=-1) - 1) > SUM_TOLERANCE)
+        return np.where(outside, -np.inf, log_normaliser(self._alpha) + scipy.special.xlogy(self._alpha - 1, x).sum(-1))
+
+    @quiet
+    def pvalue(self, x: Any) -> Any:
+        """The probability of a row of lower density in log-ratio coordinates, from 20,000 draws."""
+        alpha, x = np.broadcast_arrays(self._alpha, self._rows(x))
+        heights, tail = (alpha * np.log(x)).sum(axis=-1), np.full(x.shape[:-1], np.nan)
+        for own in np.unique(self._alpha.reshape(-1, self._width), axis=0):
+            drawn = np.sort(np.log(Dirichlet({"alpha": own}, None).sample(20_000)) @ own)
+            tail = np.where((alpha == own).all(axis=-1), (np.searchsorted(drawn, heights) + 1) / 20_001, tail)
+        return np.where(np.isnan(heights), np.nan, tail)
+
+    @quiet
+    def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
+        rng, size = generator(seed), (*np.atleast_1d(size).astype(int), *self._alpha.shape)
+        log_gamma = np.log(rng.standard_gamma(self._alpha + 1, size)) - rng.standard_exponential(size) / self._alpha
+        return scipy.special.softmax(log_gamma, axis=-1)
+
+    def mean(self) -> np.ndarray:
+        return self._alpha / self._alpha.sum(axis=-1, keepdims=True)
+
+    def variance(self) -> np.ndarray:
+        """The covariance matrix."""
+        mean = self.mean()[..., None]
+        return mean * (np.eye(self._width) - mean.mT) / (self._alpha.sum(axis=-1)[..., None, None] + 1)
+
+    def to_scipy(self) -> Any:
+        return scipy.stats.dirichlet(self._alpha)
+
+
+dirichlet = VectorFamily("dirichlet", {"alpha": "positive vector"}, UNIT_INTERVAL, Dirichlet)

@@ -1,0 +1,42 @@
+"""The gamma distribution."""
+
+import numpy as np
+import scipy
+
+from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
+from thetahat.families.family import Family, Form
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import gamma_constant, gamma_tails
+
+
+def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
+    return gamma_constant(shape) - shape * m.divergence(x / (shape * scale)) - m.log(x)
+
+
+def guess_shape(log_values: Sketch, power: float = 1) -> np.ndarray:
+    """The shape of a gamma X^power, from the variance of its logarithm, which is near 1/shape + 1/shape²."""
+    variance = (power * log_values.sd) ** 2
+    return (1 + np.sqrt(1 + 3 * variance)) / (2 * variance)
+
+
+gamma = Family(
+    "gamma",
+    {"shape": POSITIVE, "scale": SCALE},
+    ABOVE_ZERO,
+    logpdf,
+    tails=lambda x, shape, scale: gamma_tails(shape, m.log_ratio(x, shape * scale)),
+    start=lambda s: (guess_shape(s.log), s.mean / guess_shape(s.log)),
+    single_peak=True,
+    form=Form(
+        {"mean": SCALE, "shape": POSITIVE},
+        to_own=lambda mean, shape: (shape, mean / shape),
+        from_own=lambda shape, scale: (shape * scale, shape),
+    ),
+    quantile=lambda p, shape, scale: scale * scipy.special.gammaincinv(shape, p),
+    mean=lambda shape, scale: shape * scale,
+    variance=lambda shape, scale: shape * scale**2,
+    sample=lambda rng, size, shape, scale: rng.gamma(shape, scale, size),
+    scipy=lambda stats, shape, scale: stats.gamma(shape, scale=scale),
+)

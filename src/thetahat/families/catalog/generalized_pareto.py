@@ -1,0 +1,31 @@
+"""The generalised Pareto distribution of excesses over a threshold. A positive shape is a heavy tail."""
+
+import numpy as np
+
+from thetahat.families.catalog.gev import reduced, unreduced
+from thetahat.families.domains import FROM_ZERO, REAL, SCALE
+from thetahat.families.family import Family
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+
+
+def logsf(x: Expr, shape: Expr, scale: Expr) -> Expr:
+    return m.where(shape * (x / scale) > -1, -reduced(x / scale, shape), -m.inf)
+
+
+def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
+    return m.where(shape * (x / scale) > -1, -(1 + shape) * reduced(x / scale, shape) - m.log(scale), -m.inf)
+
+
+generalized_pareto = Family(
+    "generalized_pareto",
+    {"shape": REAL, "scale": SCALE},
+    FROM_ZERO,
+    logpdf,
+    logsf=logsf,
+    start=lambda s: [(0, s.mean), (1, s.median)],
+    quantile=lambda p, shape, scale: scale * unreduced(-np.log1p(-p), shape),
+    mean=lambda shape, scale: np.where(shape < 1, scale / (1 - shape), np.inf),
+    variance=lambda shape, scale: np.where(shape < 0.5, (scale / (1 - shape)) ** 2 / (1 - 2 * shape), np.inf),
+    scipy=lambda stats, shape, scale: stats.genpareto(shape, scale=scale),
+)

@@ -1,0 +1,20 @@
+"""The number of failures before the first success, from 0."""
+
+from thetahat.families.catalog.poisson import guess_mean
+from thetahat.families.domains import COUNTS, Domain, Range
+from thetahat.families.family import Family
+from thetahat.kernels import math as m
+
+geometric = Family(
+    "geometric",
+    {"p": Domain(Range(0, 1, closed=(1,)))},
+    COUNTS,
+    lambda x, p: m.log(p) + m.times(x, m.log1p(-p)),
+    logsf=lambda x, p: (x + 1) * m.log1p(-p),
+    start=lambda s: (1 / (1 + guess_mean(s)),),
+    single_peak=True,
+    mean=lambda p: (1 - p) / p,
+    variance=lambda p: (1 - p) / p**2,
+    sample=lambda rng, size, p: rng.geometric(p, size) - 1,
+    scipy=lambda stats, p: stats.geom(p, loc=-1),
+)

@@ -1,0 +1,71 @@
+"""The generalised extreme value distribution. A positive shape is a heavy tail."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.families.catalog.gumbel import start as gumbel_start
+from thetahat.families.domains import LOCATION, REAL, REAL_LINE, SCALE
+from thetahat.families.family import Family
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose, from_log_hazard
+
+
+def reduced(z: Expr, shape: Expr) -> Expr:
+    """log(1 + shape·z)/shape, which is standard Gumbel."""
+    return z * m.log1p_ratio(shape * z)
+
+
+def logpdf(x: Expr, shape: Expr, loc: Expr, scale: Expr) -> Expr:
+    z = (x - loc) / scale
+    y = reduced(z, shape)
+    return m.where(shape * z > -1, -((1 + shape) * y + m.exp(-y)) - m.log(scale), -m.inf)
+
+
+def tails(x: Expr, shape: Expr, loc: Expr, scale: Expr) -> Tails:
+    z = (x - loc) / scale
+    return choose(shape * z > -1, from_log_hazard(-reduced(z, shape))[::-1], choose(z < 0, BELOW_ALL, ABOVE_ALL))
+
+
+def start(s: Sketch) -> list[tuple]:
+    loc = s.quantile(0.37)
+    heavy = (0.5, loc, np.maximum(0.6 * s.spread, 0.7 * (loc - s.min)))
+    return [(0, *gumbel_start(s)), heavy]
+
+
+def _near_gumbel(moment: Callable[[Any], Any], shape: Any) -> Any:
+    """Interpolates across shape 0, where the formulas cancel."""
+    nodes = 0.01 * np.array([-3, -2, -1, 1, 2, 3])
+    return np.where(abs(shape) < 0.01, np.polyval(np.polyfit(nodes, moment(nodes), 5), shape), moment(shape))
+
+
+def mean(shape: Any, loc: Any, scale: Any) -> Any:
+    standard = _near_gumbel(lambda k: (scipy.special.gamma(1 - k) - 1) / k, shape)
+    return np.where(shape < 1, loc + scale * standard, np.inf)
+
+
+def variance(shape: Any, loc: Any, scale: Any) -> Any:
+    standard = _near_gumbel(lambda k: (scipy.special.gamma(1 - 2 * k) - scipy.special.gamma(1 - k) ** 2) / k**2, shape)
+    return np.where(shape < 0.5, scale**2 * standard, np.inf)
+
+
+def unreduced(y: Any, shape: Any) -> Any:
+    return np.where(shape == 0, y, np.expm1(shape * y) / shape)
+
+
+gev = Family(
+    "gev",
+    {"shape": REAL, "loc": LOCATION, "scale": SCALE},
+    REAL_LINE,
+    logpdf,
+    tails=tails,
+    start=start,
+    quantile=lambda p, shape, loc, scale: loc + scale * unreduced(-np.log(-np.log(p)), shape),
+    mean=mean,
+    variance=variance,
+    scipy=lambda stats, shape, loc, scale: stats.genextreme(-shape, loc, scale),
+)

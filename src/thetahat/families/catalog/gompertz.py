@@ -1,0 +1,40 @@
+"""The Gompertz: the hazard is rate·exp(shape·x)."""
+
+from typing import Any
+
+import numpy as np
+
+from thetahat.families.catalog.exponential import exponential
+from thetahat.families.domains import FROM_ZERO, POSITIVE
+from thetahat.families.family import Family, Limit
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+
+
+def logsf(x: Expr, shape: Expr, rate: Expr) -> Expr:
+    return -rate * x * m.expm1_ratio(m.minimum(shape * x, 1e100))
+
+
+def start(s: Sketch) -> tuple:
+    shape = 1 / np.maximum(s.sd, s.max / 200)
+    return shape, shape / s.average(np.expm1(shape[:, None] * s.values))
+
+
+def quantile(p: Any, shape: Any, rate: Any) -> Any:
+    hazard = -np.log1p(-p) / rate
+    return np.log1p(shape * hazard) / shape
+
+
+gompertz = Family(
+    "gompertz",
+    {"shape": POSITIVE, "rate": POSITIVE},
+    FROM_ZERO,
+    lambda x, shape, rate: m.log(rate) + shape * x + logsf(x, shape, rate),
+    logsf=logsf,
+    start=start,
+    single_peak=True,
+    limits=[Limit(exponential, shape=0, rate=lambda scale: 1 / scale)],
+    quantile=quantile,
+    scipy=lambda stats, shape, rate: stats.gompertz(rate / shape, scale=1 / shape),
+)

@@ -1,0 +1,29 @@
+"""The size of a Cauchy variable centred on 0."""
+
+import numpy as np
+
+from thetahat.families.catalog.cauchy import cauchy
+from thetahat.families.domains import FROM_ZERO, SCALE
+from thetahat.families.family import Family
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import Tails, from_smaller
+
+
+def tails(x: Expr, scale: Expr) -> Tails:
+    return from_smaller(x > scale, m.log(m.arctan(m.where(x > scale, scale / x, x / scale)) * (2 / m.pi)))
+
+
+half_cauchy = Family(
+    "half_cauchy",
+    {"scale": SCALE},
+    FROM_ZERO,
+    lambda x, scale: cauchy.logpdf(x, 0, scale) + m.LOG_2,
+    tails=tails,
+    start=lambda s: (s.median,),
+    single_peak=True,
+    quantile=lambda p, scale: scale * np.sin(np.pi / 2 * p) / np.sin(np.pi / 2 * (1 - p)),
+    mean=lambda scale: np.inf,
+    variance=lambda scale: np.inf,
+    scipy=lambda stats, scale: stats.halfcauchy(scale=scale),
+)

@@ -1,0 +1,38 @@
+"""The inverse Gaussian, or Wald distribution."""
+
+from thetahat.families.catalog.inverse_gamma import inverse_gamma
+from thetahat.families.domains import ABOVE_ZERO, SCALE
+from thetahat.families.family import Family, Limit
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import Tails, by_quadrature
+
+
+def logpdf(x: Expr, mean: Expr, shape: Expr) -> Expr:
+    distance = m.divergence(x / mean) + m.divergence(mean / x)  # (x − mean)²/(x·mean)
+    return (0.5 * m.log(shape) - m.LOG_SQRT_2PI) - 1.5 * m.log(x) - shape / mean / 2 * distance
+
+
+def tails(x: Expr, mean: Expr, shape: Expr) -> Tails:
+    ratio = shape / mean
+
+    def log_density(t: Expr) -> Expr:  # of log(X/mean)
+        return 0.5 * (m.log(ratio) - t + ratio * m.expm1(t) * m.expm1(-t)) - m.LOG_SQRT_2PI
+
+    return by_quadrature(log_density, m.log_ratio(x, mean))
+
+
+inverse_gaussian = Family(
+    "inverse_gaussian",
+    {"mean": SCALE, "shape": SCALE},
+    ABOVE_ZERO,
+    logpdf,
+    tails=tails,
+    start=lambda s: (s.mean, s.median / s.log.sd**2),
+    single_peak=True,
+    limits=[Limit(inverse_gamma, holding={"shape": 0.5}, mean=m.inf, shape=lambda shape, scale: 2 * scale)],
+    mean=lambda mean, shape: mean,
+    variance=lambda mean, shape: mean**2 * (mean / shape),
+    sample=lambda rng, size, mean, shape: rng.wald(mean, shape, size),
+    scipy=lambda stats, mean, shape: stats.invgauss(mean / shape, scale=shape),
+)

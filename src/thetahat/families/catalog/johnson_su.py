@@ -1,0 +1,48 @@
+"""Johnson's SU: a + b·arcsinh((x − loc)/scale) is standard normal."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.families.catalog.lognormal3 import lognormal3
+from thetahat.families.catalog.normal import normal
+from thetahat.families.domains import LOCATION, POSITIVE, REAL, REAL_LINE, SCALE
+from thetahat.families.family import Family, Limit
+from thetahat.families.transforms import reflected
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import normal_tails
+
+
+def logpdf(x: Expr, a: Expr, b: Expr, loc: Expr, scale: Expr) -> Expr:
+    z = (x - loc) / scale
+    w = a + b * m.arcsinh(z)
+    return -0.5 * (w * w + m.log1p(z * z)) + (m.log(b) - m.log(scale) - m.LOG_SQRT_2PI)
+
+
+def variance(a: Any, b: Any, loc: Any, scale: Any) -> Any:
+    return scale**2 / 2 * np.expm1(b**-2) * (np.exp(b**-2) * np.cosh(2 * a / b) + 1)
+
+
+def _lognormal_limit(family: Family, a: float) -> Limit:
+    return Limit(family, a=a, b=lambda meanlog, sdlog, loc: 1 / sdlog, loc="loc", scale=0)
+
+
+johnson_su = Family(
+    "johnson_su",
+    {"a": REAL, "b": POSITIVE, "loc": LOCATION, "scale": SCALE},
+    REAL_LINE,
+    logpdf,
+    tails=lambda x, a, b, loc, scale: normal_tails(a + b * m.arcsinh((x - loc) / scale)),
+    start=lambda s: [(0, 1, s.median, 0.9 * s.spread), (0, 3, s.mean, 2.8 * s.sd)],
+    limits=[
+        Limit(normal, a=m.nan, b=m.inf, loc=m.nan, scale=m.inf),
+        _lognormal_limit(lognormal3, -m.inf),
+        _lognormal_limit(reflected(lognormal3), m.inf),
+    ],
+    quantile=lambda p, a, b, loc, scale: loc + scale * np.sinh((scipy.special.ndtri(p) - a) / b),
+    mean=lambda a, b, loc, scale: loc - scale * np.exp(0.5 / b**2) * np.sinh(a / b),
+    variance=variance,
+    scipy=lambda stats, a, b, loc, scale: stats.johnsonsu(a, b, loc, scale),
+)

@@ -1,0 +1,28 @@
+"""The Laplace, or double exponential."""
+
+import numpy as np
+
+from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
+from thetahat.families.family import Family
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import from_smaller
+
+
+def logpdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
+    return -abs(x - loc) / scale - (m.log(scale) + m.LOG_2)
+
+
+laplace = Family(
+    "laplace",
+    {"loc": LOCATION.at("median"), "scale": SCALE},
+    REAL_LINE,
+    logpdf,
+    tails=lambda x, loc, scale: from_smaller(x - loc > 0, -abs(x - loc) / scale - m.LOG_2),
+    start=lambda s: (s.median, 0.7 * s.sd),
+    single_peak=True,
+    quantile=lambda p, loc, scale: loc + scale * np.where(p < 0.5, np.log(2 * p), -np.log(2 * (1 - p))),
+    mean=lambda loc, scale: loc,
+    variance=lambda loc, scale: 2 * scale**2,
+    scipy=lambda stats, loc, scale: stats.laplace(loc, scale),
+)

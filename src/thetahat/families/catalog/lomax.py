@@ -1,0 +1,29 @@
+"""The Lomax: a Pareto moved to start at 0."""
+
+from typing import Any
+
+import numpy as np
+
+from thetahat.families.catalog.exponential import exponential
+from thetahat.families.domains import FROM_ZERO, POSITIVE, SCALE
+from thetahat.families.family import Family, Limit
+from thetahat.kernels import math as m
+
+
+def variance(shape: Any, scale: Any) -> Any:
+    return np.where(shape > 2, (scale / (shape - 1)) ** 2 * shape / (shape - 2), np.inf)
+
+
+lomax = Family(
+    "lomax",
+    {"shape": POSITIVE, "scale": SCALE},
+    FROM_ZERO,
+    lambda x, shape, scale: m.log(shape / scale) - (shape + 1) * m.log1p(x / scale),
+    logsf=lambda x, shape, scale: -shape * m.log1p(x / scale),
+    start=lambda s: [(1, np.where(s.median > 0, s.median, s.mean)), (10, 9 * s.mean)],
+    limits=[Limit(exponential, shape=m.inf, scale=m.inf)],
+    quantile=lambda p, shape, scale: scale * np.expm1(-np.log1p(-p) / shape),
+    mean=lambda shape, scale: np.where(shape > 1, scale / (shape - 1), np.inf),
+    variance=variance,
+    scipy=lambda stats, shape, scale: stats.lomax(shape, scale=scale),
+)

@@ -1,0 +1,39 @@
+"""The negative binomial, with variance mean + mean²/size."""
+
+import numpy as np
+
+from thetahat.families.catalog.poisson import guess_mean, log_factorial_excess, poisson
+from thetahat.families.domains import COUNTS, POSITIVE
+from thetahat.families.family import Family, Limit
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import beta_tails
+
+
+def logpdf(x: Expr, mean: Expr, size: Expr) -> Expr:
+    failures = size * m.log_ratio(size + x, size + mean, x - mean)
+    successes = m.times(x, m.log_ratio((size + x) * mean, (size + mean) * x, size * (mean - x)))
+    ways = (m.stirling(size + x) - m.stirling(size)) - 0.5 * m.log1p(x / size) - log_factorial_excess(x)
+    return (failures + successes) + ways
+
+
+def start(s: Sketch) -> tuple:
+    mean = guess_mean(s)
+    return mean, mean / np.maximum(s.sd**2 / mean - 1, 0.1)
+
+
+negative_binomial = Family(
+    "negative_binomial",
+    {"mean": poisson.params["mean"], "size": POSITIVE},
+    COUNTS,
+    logpdf,
+    tails=lambda x, mean, size: beta_tails(x + 1, size, m.log_ratio(mean, x + 1))[::-1],
+    start=start,
+    single_peak=True,
+    limits=[Limit(poisson, mean="mean", size=m.inf)],
+    mean=lambda mean, size: mean,
+    variance=lambda mean, size: mean + mean**2 / size,
+    sample=lambda rng, shape, mean, size: rng.poisson(rng.gamma(size, mean / size, shape)),
+    scipy=lambda stats, mean, size: stats.nbinom(size, size / (size + mean)),
+)

@@ -1,0 +1,31 @@
+"""The Gaussian."""
+
+import scipy
+
+from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
+from thetahat.families.family import Family
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import normal_tails
+
+
+def logpdf(x: Expr, mean: Expr, sd: Expr) -> Expr:
+    z = (x - mean) / sd
+    return -0.5 * (z * z) - (m.log(sd) + m.LOG_SQRT_2PI)
+
+
+normal = Family(
+    "normal",
+    {"mean": LOCATION, "sd": SCALE},
+    REAL_LINE,
+    logpdf,
+    tails=lambda x, mean, sd: normal_tails((x - mean) / sd),
+    start=lambda s: (s.mean, s.sd),
+    single_peak=True,
+    aliases={"variance": ("sd", 2)},
+    quantile=lambda p, mean, sd: mean + sd * scipy.special.ndtri(p),
+    mean=lambda mean, sd: mean,
+    variance=lambda mean, sd: sd**2,
+    sample=lambda rng, size, mean, sd: rng.normal(mean, sd, size),
+    scipy=lambda stats, mean, sd: stats.norm(mean, sd),
+)

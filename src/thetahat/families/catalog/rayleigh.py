@@ -1,0 +1,27 @@
+"""The Rayleigh distribution."""
+
+import numpy as np
+
+from thetahat.families.domains import ABOVE_ZERO, SCALE
+from thetahat.families.family import Family
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+
+
+def logsf(x: Expr, scale: Expr) -> Expr:
+    return -0.5 * (x / scale) ** 2
+
+
+rayleigh = Family(
+    "rayleigh",
+    {"scale": SCALE},
+    ABOVE_ZERO,
+    lambda x, scale: logsf(x, scale) + m.log(x) - 2 * m.log(scale),
+    logsf=logsf,
+    start=lambda s: (0.8 * s.mean,),
+    single_peak=True,
+    quantile=lambda p, scale: scale * np.sqrt(-2 * np.log1p(-p)),
+    mean=lambda scale: scale * np.sqrt(np.pi / 2),
+    variance=lambda scale: (2 - np.pi / 2) * scale**2,
+    scipy=lambda stats, scale: stats.rayleigh(scale=scale),
+)

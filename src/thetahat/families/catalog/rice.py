@@ -1,0 +1,31 @@
+"""The Rice: the length of a point in the plane, `nu` from the origin, with normal noise of sd `scale`."""
+
+import numpy as np
+
+from thetahat.families.catalog.rayleigh import rayleigh
+from thetahat.families.domains import ABOVE_ZERO, FROM_ZERO, SCALE, Domain
+from thetahat.families.family import Family, Limit
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import Tails, by_quadrature
+
+
+def _log_kernel(z: Expr, centre: Expr) -> Expr:
+    return m.log_i0e(z * centre) - 0.5 * (z - centre) ** 2
+
+
+def tails(x: Expr, nu: Expr, scale: Expr) -> Tails:
+    return by_quadrature(lambda t: 2 * t + _log_kernel(m.exp(t), nu / scale), m.log(x / scale))
+
+
+rice = Family(
+    "rice",
+    {"nu": Domain(FROM_ZERO, "scale"), "scale": SCALE},
+    ABOVE_ZERO,
+    lambda x, nu, scale: _log_kernel(x / scale, nu / scale) + m.log(x) - 2 * m.log(scale),
+    tails=tails,
+    start=lambda s: [(s.mean, s.sd), (0.3 * s.mean, 0.78 * s.mean)],
+    limits=[Limit(rayleigh, nu=0, scale="scale")],
+    sample=lambda rng, size, nu, scale: np.hypot(rng.normal(nu, scale, size), rng.normal(0, scale, size)),
+    scipy=lambda stats, nu, scale: stats.rice(nu / scale, scale=scale),
+)

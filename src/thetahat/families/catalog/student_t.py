@@ -1,0 +1,43 @@
+"""Student's t with a location and a scale."""
+
+import numpy as np
+
+from thetahat.families.catalog.normal import normal
+from thetahat.families.domains import LOCATION, POSITIVE, REAL_LINE, SCALE
+from thetahat.families.family import Family, Limit
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import Tails, by_quadrature
+
+
+def _log_height(df: Expr) -> Expr:
+    return m.log_rising(df / 2, 0.5) - m.LOG_SQRT_2PI
+
+
+def logpdf(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
+    z = (x - loc) / scale
+    return (_log_height(df) - m.log(scale)) - (df + 1) / 2 * m.log1p(z * z * (1 / df))
+
+
+def tails(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tails:
+    def log_density(t: Expr) -> Expr:  # of arcsinh(z/√df), whose tails are exponential
+        grown = m.expm1(abs(t))
+        log_cosh = m.where(abs(t) < 20, m.log1p(grown * grown / (2 + 2 * grown)), abs(t) - m.LOG_2)
+        return _log_height(df) + 0.5 * m.log(df) - df * log_cosh
+
+    return by_quadrature(log_density, m.arcsinh((x - loc) / scale / m.sqrt(df)))
+
+
+student_t = Family(
+    "student_t",
+    {"df": POSITIVE, "loc": LOCATION, "scale": SCALE},
+    REAL_LINE,
+    logpdf,
+    tails=tails,
+    start=lambda s: [(2.5, s.median, 0.8 * s.spread), (12, s.mean, 0.9 * s.sd)],
+    limits=[Limit(normal, df=m.inf, loc="mean", scale="sd")],
+    mean=lambda df, loc, scale: np.where(df > 1, loc, np.nan),
+    variance=lambda df, loc, scale: np.where(df > 2, scale**2 * df / (df - 2), np.where(df > 1, np.inf, np.nan)),
+    sample=lambda rng, size, df, loc, scale: loc + scale * rng.standard_t(df, size),
+    scipy=lambda stats, df, loc, scale: stats.t(df, loc, scale),
+)

@@ -1,0 +1,27 @@
+"""The uniform distribution on an interval."""
+
+from thetahat.families.domains import LOCATION, REAL_LINE
+from thetahat.families.family import Family
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
+
+
+def tails(x: Expr, low: Expr, high: Expr) -> Tails:
+    inside = m.log((x - low) / (high - low)), m.log((high - x) / (high - low))
+    return choose(x <= low, BELOW_ALL, choose(x >= high, ABOVE_ALL, inside))
+
+
+uniform = Family(
+    "uniform",
+    {"low": LOCATION.at("min"), "high": LOCATION.at("max")},
+    REAL_LINE,
+    lambda x, low, high: m.where((x >= low) & (x <= high), -m.log(high - low), -m.inf),
+    tails=tails,
+    start=lambda s: (s.min, s.max),
+    single_peak=True,
+    quantile=lambda p, low, high: low + p * (high - low),
+    mean=lambda low, high: (low + high) / 2,
+    variance=lambda low, high: (high - low) ** 2 / 12,
+    scipy=lambda stats, low, high: stats.uniform(low, high - low),
+)

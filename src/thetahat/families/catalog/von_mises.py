@@ -1,0 +1,40 @@
+"""The von Mises distribution of an angle in radians. Tails and moments are those of loc − π < X ≤ loc + π."""
+
+import numpy as np
+
+from thetahat.families.domains import ANGLE, CIRCLE, NONNEGATIVE
+from thetahat.families.family import Family
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import Tails, from_smaller, log_integral
+
+
+def _log_density(angle: Expr, kappa: Expr) -> Expr:
+    return -2 * kappa * m.sin(angle / 2) ** 2 - (m.log_i0e(kappa) + 2 * m.LOG_SQRT_2PI)
+
+
+def tails(x: Expr, loc: Expr, kappa: Expr) -> Tails:
+    away = abs(x - loc)
+    tail = log_integral(lambda angle: _log_density(angle, kappa), away, 1, room=m.pi - away)
+    return from_smaller(x - loc > 0, m.where(away < m.pi, tail, -m.inf))
+
+
+def start(s: Sketch) -> tuple:
+    resultant = s.average(np.exp(1j * s.values))
+    length = np.clip(abs(resultant), 0.05, 1 - 1e-15)
+    return np.angle(resultant), length * (2 - length**2) / (1 - length**2)
+
+
+von_mises = Family(
+    "von_mises",
+    {"loc": ANGLE, "kappa": NONNEGATIVE},
+    CIRCLE,
+    lambda x, loc, kappa: _log_density(x - loc, kappa),
+    tails=tails,
+    start=start,
+    single_peak=True,
+    mean=lambda loc, kappa: loc,
+    sample=lambda rng, size, loc, kappa: loc + rng.vonmises(0, kappa, size),
+    scipy=lambda stats, loc, kappa: stats.vonmises(kappa, loc),
+)

@@ -1,0 +1,49 @@
+"""The Weibull distribution."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.families.catalog.gumbel import start as gumbel_start
+from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
+from thetahat.families.family import Family
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import from_log_hazard
+
+
+def log_hazard(x: Expr, shape: Expr, scale: Expr) -> Expr:
+    """The logarithm of the cumulative hazard."""
+    return shape * (m.log(x) - m.log(scale))
+
+
+def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
+    z = log_hazard(x, shape, scale)
+    return (z - m.exp(z)) + (m.log(shape) - m.log(x))
+
+
+def start(s: Sketch) -> tuple:
+    loc, scale = gumbel_start(-s.log)
+    return 1 / scale, np.exp(-loc)
+
+
+def variance(shape: Any, scale: Any) -> Any:
+    first, second = (scipy.special.gammaln(1 + power / shape) for power in (1, 2))
+    return scale**2 * np.exp(2 * first) * np.expm1(second - 2 * first)
+
+
+weibull = Family(
+    "weibull",
+    {"shape": POSITIVE, "scale": SCALE},
+    ABOVE_ZERO,
+    logpdf,
+    tails=lambda x, shape, scale: from_log_hazard(log_hazard(x, shape, scale)),
+    start=start,
+    single_peak=True,
+    quantile=lambda p, shape, scale: scale * (-np.log1p(-p)) ** (1 / shape),
+    mean=lambda shape, scale: scale * scipy.special.gamma(1 + 1 / shape),
+    variance=variance,
+    scipy=lambda stats, shape, scale: stats.weibull_min(shape, scale=scale),
+)

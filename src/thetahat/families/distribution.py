@@ -1,0 +1,206 @@
+"""What every distribution of one number can do, given its log density and its two log tails."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from thetahat.errors import DataError
+from thetahat.families import numerics
+
+DEFAULT_SEED = 0
+
+
+def quiet(method: Callable) -> Callable:
+    """No NumPy warning reaches the user, and a lone number comes back as a scalar."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with np.errstate(all="ignore"):
+            result = method(*args, **kwargs)
+        return result.item() if isinstance(result, np.ndarray | np.generic) and not result.ndim else result
+
+    return call
+
+
+def floats(values: Any) -> np.ndarray:
+    return np.asarray(values, dtype=float)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    return np.random.default_rng(DEFAULT_SEED if seed is None else seed)
+
+
+class Distribution(ABC):
+    """A distribution, or an array of them. Arguments broadcast against the parameters."""
+
+    params: dict[str, Any]
+    shape: tuple[int, ...]
+    discrete: bool
+
+    @abstractmethod
+    def _logpdf(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+    @abstractmethod
+    def _ends(self) -> tuple[Any, Any]:
+        """Bounds on the values that it takes."""
+
+    def _argument(self, x: Any) -> np.ndarray:
+        return floats(x)
+
+    def _quantile(self, p: np.ndarray) -> np.ndarray:
+        return self._inverse(np.log(np.minimum(p, 1 - p)), p > 0.5)
+
+    def _inverse(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
+        return numerics.invert(self._log_tails, log_tail, is_upper, self._ends(), self.shape, self.discrete)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+        return self._quantile(rng.random(size))
+
+    def _expect(self, f: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return numerics.expect(f, self._inverse, self.shape, self._logpdf if self.discrete else None)
+
+    def _mean(self) -> np.ndarray:
+        return self._expect(lambda x: x)
+
+    def _variance(self) -> np.ndarray:
+        mean = self._mean()
+        return np.where(np.isfinite(mean), self._expect(lambda x: (x - mean) ** 2), abs(mean))
+
+    @quiet
+    def logpdf(self, x: Any) -> Any:
+        """The log density, or for counts the log probability."""
+        return self._logpdf(self._argument(x))
+
+    @quiet
+    def pdf(self, x: Any) -> Any:
+        return np.exp(self._logpdf(self._argument(x)))
+
+    @quiet
+    def logcdf(self, x: Any) -> Any:
+        return self._log_tails(self._argument(x))[0]
+
+    @quiet
+    def logsf(self, x: Any) -> Any:
+        return self._log_tails(self._argument(x))[1]
+
+    @quiet
+    def cdf(self, x: Any) -> Any:
+        """P(X ≤ x)."""
+        return np.exp(self.logcdf(x))
+
+    @quiet
+    def sf(self, x: Any) -> Any:
+        """P(X > x), accurate however small."""
+        return np.exp(self.logsf(x))
+
+    @quiet
+    def pvalue(self, x: Any) -> Any:
+        """Twice the smaller tail, with x itself counted in both."""
+        x = floats(x)
+        lower, upper = self._log_tails(x)
+        if self.discrete:
+            upper = self._log_tails(np.ceil(x) - 1)[1]
+        return np.minimum(2 * np.exp(np.minimum(lower, upper)), 1.0)
+
+    @quiet
+    def quantile(self, p: Any) -> Any:
+        """The least x with P(X ≤ x) ≥ p."""
+        p = floats(p)
+        outside = p[~((p >= 0) & (p <= 1))]
+        if outside.size:
+            raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
+        return self._quantile(p)
+
+    @quiet
+    def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
+        """Draws, of shape `size` followed by the parameters' shape. Equal seeds, or none, give equal draws."""
+        return floats(self._sample(generator(seed), (*np.atleast_1d(size).astype(int), *self.shape)))
+
+    @quiet
+    def mean(self) -> Any:
+        return self._mean() + np.zeros(self.shape)
+
+    @quiet
+    def variance(self) -> Any:
+        return self._variance() + np.zeros(self.shape)
+
+    @quiet
+    def given(self, above: Any = None, below: Any = None) -> Any:
+        """The distribution of X given above < X < below. Counts exclude both ends."""
+        return Conditional(
+            self, floats(-np.inf if above is None else above), floats(np.inf if below is None else below)
+        )
+
+    def to_scipy(self) -> Any:
+        raise NotImplementedError(f"SciPy has no counterpart of {self!r}")
+
+
+class Conditional(Distribution):
+    """A distribution cut down to low < X ≤ high."""
+
+    def __init__(self, parent: Distribution, above: np.ndarray, below: np.ndarray) -> None:
+        self.parent, self.params, self.discrete = parent, parent.params, parent.discrete
+        self.shape = np.broadcast_shapes(parent.shape, above.shape, below.shape)
+        self._above, self._below = above, below
+        self._low, self._high = (np.floor(above), np.ceil(below) - 1) if self.discrete else (above, below)
+        self._at_low, self._at_high = parent._log_tails(self._low), parent._log_tails(self._high)
+        self._log_mass = numerics.log_between(self._at_low, self._at_high)
+        if np.any(np.isnan(above) | np.isnan(below) | (self._log_mass == -np.inf)):
+            raise DataError(f"{parent!r} has no probability above {above} and below {below}")
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        outside = ((x <= self._low) if self.discrete else (x < self._low)) | (x > self._high)
+        return np.where(outside, -np.inf, self.parent._logpdf(x) - self._log_mass)
+
+    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        at_x = self.parent._log_tails(np.clip(x, self._low, self._high))
+        lower, upper = numerics.log_between(self._at_low, at_x), numerics.log_between(at_x, self._at_high)
+        return np.minimum(lower - self._log_mass, 0), np.minimum(upper - self._log_mass, 0)
+
+    def _ends(self) -> tuple[Any, Any]:
+        low, high = self.parent._ends()
+        return np.maximum(low, self._low + self.discrete), np.minimum(high, self._high)
+
+    def _quantile(self, p: np.ndarray) -> np.ndarray:
+        if self.discrete or np.any(self._log_mass < -5):  # the parent's probabilities would lose digits
+            return super()._quantile(p)
+        in_parent = np.minimum(np.exp(self._at_low[0]) + p * np.exp(self._log_mass), 1)
+        return np.clip(self.parent._quantile(in_parent), self._low, self._high)
+
+    def __repr__(self) -> str:
+        ends = (("above", self._above), ("below", self._below))
+        return f"{self.parent!r}.given({', '.join(f'{name}={end}' for name, end in ends if np.isfinite(end).any())})"
+
+
+class Patchwork(Distribution):
+    """One distribution for each group, where groups differ in family: `choice` picks among `options`."""
+
+    def __init__(self, params: dict[str, Any], options: list[Distribution], choice: np.ndarray) -> None:
+        self.params, self._options, self._choice = params, options, choice
+        self.shape, self.discrete = choice.shape, options[0].discrete
+
+    def _picked(self, method: str, *args: Any) -> Any:
+        return self._pick([getattr(option, method)(*args) for option in self._options])
+
+    def _pick(self, results: Any) -> Any:
+        if isinstance(results[0], tuple):
+            return tuple(self._pick(parts) for parts in zip(*results, strict=True))
+        return np.choose(self._choice, results)
+
+    _logpdf = functools.partialmethod(_picked, "_logpdf")  # type: ignore[assignment]
+    _log_tails = functools.partialmethod(_picked, "_log_tails")  # type: ignore[assignment]
+    _ends = functools.partialmethod(_picked, "_ends")  # type: ignore[assignment]
+    _quantile = functools.partialmethod(_picked, "_quantile")  # type: ignore[assignment]
+    _mean = functools.partialmethod(_picked, "_mean")  # type: ignore[assignment]
+    _variance = functools.partialmethod(_picked, "_variance")  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"{self._options[0]!r}, with limits in place of some"

@@ -1,0 +1,160 @@
+"""What a family is: a formula for its log density, and whatever else is known about it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thetahat.errors import DataError, unknown
+from thetahat.families import domains
+from thetahat.families.domains import Domain, Range
+from thetahat.families.parametric import Parametric
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import Tails
+
+
+class Limit:
+    """A family that another tends to.
+
+    Each keyword gives a parameter's limit: a number, the name of the parameter that it becomes, or a function of the
+    limiting family's parameters. `holding` fixes parameters of the limiting family.
+    """
+
+    def __init__(self, family: Family, holding: Mapping[str, float] | None = None, **params: Any) -> None:
+        self.family, self.holding, self.params = family, dict(holding or {}), params
+
+    def values(self, names: Sequence[str], theirs: Mapping[str, Any]) -> tuple[list[Any], dict[int, str]]:
+        """The limits of the named parameters, and, by position, which of the limiting family's each one is."""
+        rules = [self.params[name] for name in names]
+        values = [theirs[r] if isinstance(r, str) else r(*theirs.values()) if callable(r) else r for r in rules]
+        return values, {at: rule for at, rule in enumerate(rules) if isinstance(rule, str)}
+
+    def describe(self, names: Sequence[str]) -> str:
+        ends = {name: end for name, end in self.params.items() if name in names and isinstance(end, int | float)}
+        moves = " and ".join(f"{name} → {end:g}" for name, end in ends.items() if end == end).replace("inf", "∞")
+        family = "" if self.holding.keys() <= ends.keys() and self.holding else f", the {self.family.name} distribution"
+        return f"The likelihood is highest in the limit {moves}{family}."
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """Other parameters for a family, less correlated than its own. Fits work in them, and formulas act on them."""
+
+    params: dict[str, Domain]
+    to_own: Callable[..., tuple]
+    from_own: Callable[..., tuple]
+
+
+@dataclass(eq=False, repr=False)
+class Family:
+    """A family of distributions of one number. Calling it with its parameters gives a `Distribution`.
+
+    Args:
+        name: What printouts call it.
+        params: Each parameter's domain: "real", "positive", "probability", or, for those in the data's units,
+            "location", "scale" or "threshold".
+        support: `(low, high)`, or "counts".
+        logpdf: `logpdf(x, *params)`, written with arithmetic and `th.math`.
+        logcdf, logsf: Likewise log P(X ≤ x) and log P(X > x). Either one allows censoring, truncation and quantiles.
+        tails: Both at once.
+        start: Guesses the parameters from a `Sketch`: a tuple, or a list of them if there can be several peaks.
+        single_peak: Whether complete data gives at most one peak, which spares the restarts.
+        quantile, mean, variance, sample, scipy: Shortcuts on NumPy arrays. Without them the tails are used.
+        known: Arguments after the parameters that the data supplies, such as "trials".
+    """
+
+    name: str
+    params: dict[str, Any]
+    support: Any
+    logpdf: Callable[..., Expr]
+    _: KW_ONLY
+    logcdf: Callable[..., Expr] | None = None
+    logsf: Callable[..., Expr] | None = None
+    tails: Callable[..., Tails] | None = None
+    start: Callable[[Sketch], Any] | None = None
+    single_peak: bool = False
+    limits: Sequence[Limit] = ()
+    form: Form | None = None
+    known: tuple[str, ...] = ()
+    aliases: dict[str, tuple[str, float]] = field(default_factory=dict)  # a name for a power of a parameter
+    quantile: Callable[..., Any] | None = None
+    mean: Callable[..., Any] | None = None
+    variance: Callable[..., Any] | None = None
+    sample: Callable[..., Any] | None = None
+    scipy: Callable[..., Any] | None = None
+
+    response = "number"
+
+    def __post_init__(self) -> None:
+        self.params = {name: _domain(domain) for name, domain in self.params.items()}
+        if not isinstance(self.support, Range):
+            self.support = _support(self.support)
+        if self.tails is None and (self.logcdf or self.logsf):
+            self.tails = self._both_tails
+
+    def _both_tails(self, *args: Expr) -> Tails:
+        lower, upper = (tail(*args) if tail else None for tail in (self.logcdf, self.logsf))
+        return m.log1mexp(upper) if lower is None else lower, m.log1mexp(lower) if upper is None else upper
+
+    def require_tails(self, purpose: str) -> Callable[..., Tails]:
+        if self.tails is None:
+            raise DataError(f"{purpose} needs the distribution function of {self.name}: give it `logcdf` or `logsf`")
+        return self.tails
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Parametric:
+        given = bind(self.name, [*self.params, *self.known], args, kwargs)
+        values = {name: self.checked(name, value) for name, value in given.items()}
+        try:
+            np.broadcast_shapes(*map(np.shape, values.values()))
+        except ValueError as error:
+            raise DataError(f"The parameters of {self.name} do not broadcast: {error}") from None
+        ordered = [name for name, domain in self.params.items() if domain.corner in ("min", "max")]
+        if len(ordered) == 2 and np.any(values[ordered[0]] >= values[ordered[1]]):
+            raise DataError(f"{self.name} needs {ordered[0]} below {ordered[1]}")
+        return Parametric(self, values)
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value of a parameter as floats, or a DataError."""
+        allowed = domains.COUNTS if name in self.known else self.params[name].range
+        try:
+            floats = np.asarray(value, dtype=float)
+            bad = floats[~allowed.contains(floats)].tolist()
+        except (TypeError, ValueError):
+            bad = [value]
+        if bad:
+            raise DataError(f"{name} of {self.name} is {bad[0]!r}; it must be {allowed}")
+        return floats if floats.ndim else float(floats)
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(self.params)})"
+
+
+def bind(family: str, names: list[str], args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Matches a call's arguments to a family's parameters."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    try:
+        return inspect.Signature([inspect.Parameter(name, kind) for name in names]).bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise TypeError(f"{family}({', '.join(names)}): {error}") from None
+
+
+def _domain(domain: Domain | str) -> Domain:
+    if isinstance(domain, Domain):
+        return domain
+    if domain not in domains.BY_NAME:
+        raise unknown("domain", domain, domains.BY_NAME)
+    return domains.BY_NAME[domain]
+
+
+def _support(support: Any) -> Range:
+    if support == "counts":
+        return domains.COUNTS
+    if isinstance(support, str) or len(support) != 2 or not support[0] < support[1]:
+        raise DataError(f'The support is {support!r}; it must be (low, high) or "counts"')
+    return Range(*map(float, support))

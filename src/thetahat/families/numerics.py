@@ -1,0 +1,82 @@
+"""Quantiles and moments of any distribution, from its log tails."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from thetahat.kernels import tails
+from thetahat.kernels.expr import symbol
+from thetahat.kernels.kernel import Kernel
+
+MOST_COUNTS = 2**22  # terms of a sum; beyond them counts are integrated like a density
+LARGEST = np.finfo(float).max
+
+
+@cache
+def _between() -> Kernel:
+    a, b, c, d = map(symbol, "abcd")
+    return Kernel([tails.log_between((a, b), (c, d))], "abcd", "")
+
+
+def log_between(low: tuple[np.ndarray, np.ndarray], high: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return np.asarray(_between()(*np.broadcast_arrays(*low, *high))[0])
+
+
+def _ordinal(bits: np.ndarray) -> np.ndarray:
+    """Between a float's bits and its rank among all floats, in either direction."""
+    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+
+
+def invert(
+    log_tails: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    log_tail: np.ndarray,
+    is_upper: np.ndarray,
+    ends: tuple[Any, Any],
+    shape: tuple[int, ...],
+    discrete: bool,
+) -> np.ndarray:
+    """The least x whose lower tail has grown, or upper tail has shrunk, to exp(log_tail).
+
+    Bisects on the ranks of floats, so 64 steps find it exactly whatever the units. A few values are cut into more
+    than two parts a step, since a call then costs more than a value.
+    """
+    shape = np.broadcast_shapes(shape, log_tail.shape)
+    first, last = (np.broadcast_to(np.asarray(end, float), shape) for end in ends)
+    shift = 1.0 if discrete else 0.0  # counts are searched from 1, to skip the floats between 0 and 1
+    low = _ordinal(np.maximum(first + shift, -LARGEST).view(np.int64)) - 1
+    high = _ordinal(np.asarray(last + shift).view(np.int64))
+    parts = 16 if low.size <= 16 else 2
+    cuts = np.arange(1, parts).reshape(-1, *[1] * len(shape))
+    slack = 1e-12 * discrete  # so that the quantile of a count's own cdf is that count
+    value = lambda rank: _ordinal(rank).view(float) - shift  # noqa: E731
+    while not np.all((high - 1 <= low) | (discrete & (np.floor(value(high)) - np.floor(value(low)) <= 1))):
+        probes = np.minimum(low + cuts * np.maximum(high // parts - low // parts, 1), high)
+        lower, upper = log_tails(value(probes))
+        reached = np.where(is_upper, ~(upper > log_tail + slack), ~(lower < log_tail - slack))
+        low, high = np.where(reached, low, probes).max(axis=0), np.where(reached, probes, high).min(axis=0)
+    x = np.floor(value(high)) if discrete else value(high)
+    return np.where(log_tail == -np.inf, np.where(is_upper, last, first), x)
+
+
+def expect(
+    f: Callable[[np.ndarray], np.ndarray],
+    inverse: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    shape: tuple[int, ...],
+    log_mass: Callable[[np.ndarray], np.ndarray] | None,
+) -> np.ndarray:
+    """E f(X): a sum for counts, else ∫ f(quantile(p)) dp by the tanh-sinh rule. Infinite if the ends do not fade."""
+    axis = (-1, *[1] * len(shape))
+    if log_mass is not None:
+        low, high = inverse(np.full(2, -50.0).reshape(axis), np.array([False, True]).reshape(axis))
+        if np.nanmax(high - low) * low.size < MOST_COUNTS:
+            x = low + np.arange(np.nanmax(high - low) + 1).reshape(axis)
+            return np.sum(f(x) * np.exp(log_mass(x)), axis=0)
+    step = 1 / 16
+    t = (step * np.arange(-80, 81)).reshape(axis)
+    log_tail = -np.logaddexp(0, np.pi * np.sinh(abs(t)))
+    terms = f(inverse(log_tail, t > 0)) * (step * np.pi * np.cosh(t) * np.exp(log_tail) * -np.expm1(log_tail))
+    ends = terms[[0, -1]]
+    diverging = ~(abs(ends) <= 1e-6 * abs(terms[1:-1]).max(axis=0)) | np.isinf(ends)
+    return terms.sum(axis=0) + np.where(diverging, ends * np.inf, 0).sum(axis=0)

@@ -1,0 +1,113 @@
+"""A family with values for its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy
+
+from thetahat.families.distribution import Distribution, floats, quiet
+from thetahat.families.domains import wrapped
+from thetahat.kernels import jit
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr, lift, symbol
+from thetahat.kernels.kernel import kernel_of
+from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, choose
+
+if TYPE_CHECKING:
+    from thetahat.families.family import Family
+
+
+class Parametric(Distribution):
+    def __init__(self, family: Family, values: dict[str, Any]) -> None:
+        self.family, self.discrete = family, family.support.whole
+        self.params = {name: values[name] for name in family.params}
+        self._values = {name: floats(values[name]) for name in (*family.params, *family.known)}
+        self.shape = np.broadcast_shapes(*(value.shape for value in self._values.values()))
+
+    def _evaluate(self, formula: Callable[..., tuple[Expr, ...]], x: np.ndarray) -> np.ndarray:
+        jit.next_job()
+        named = {f"parameter {name}": value for name, value in self._values.items()}
+        shape = np.broadcast_shapes(x.shape, self.shape)
+        columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
+        constants = {name: value for name, value in named.items() if not value.ndim}
+        outputs = tuple(map(lift, formula(symbol("x"), *map(symbol, named))))
+        flat = [np.broadcast_to(column, shape).ravel() for column in columns.values()]
+        values = kernel_of(outputs, tuple(columns), tuple(constants)).values(flat, floats(list(constants.values())))
+        values = values.reshape(len(outputs), *shape)
+        for value in (x, *named.values()):  # a branch of the formula may have swallowed a NaN
+            if np.isnan(value).any():
+                values = np.where(np.isnan(value), np.nan, values)
+        return values
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        support = self.family.support
+
+        def density(x: Expr, *params: Expr) -> tuple[Expr]:
+            inside = (x >= support.low) & (x <= support.high) & (abs(x) < m.inf)
+            if self.discrete:
+                inside &= m.floor(x) == x
+            return (m.where(inside, self.family.logpdf(x, *params), -m.inf),)
+
+        values = self._evaluate(density, x)[0]
+        for end, inward in ((support.low, 1), (support.high, -1)):
+            if np.isfinite(end) and end not in support.closed and np.any(x == end):
+                # The formula need not hold at an open end: the density there is its limit from inside.
+                gap = inward * max(np.spacing(abs(end)), 1e-200)
+                near, nearer = (self._evaluate(density, floats(end + gap * steps))[0] for steps in (4, 1))
+                limit = np.where(abs(nearer - near) < 1e-9, nearer, np.where(nearer > near, np.inf, -np.inf))
+                values = np.where(x == end, limit, values)
+        return values
+
+    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        formula, support = self.family.require_tails("This"), self.family.support
+
+        def tails(x: Expr, *params: Expr) -> tuple[Expr, Expr]:
+            below, point = (x < support.low, m.floor(x)) if self.discrete else (x <= support.low, x)
+            return choose(below, BELOW_ALL, choose(x >= support.high, ABOVE_ALL, formula(point, *params)))
+
+        return tuple(self._evaluate(tails, x))
+
+    def _ends(self) -> tuple[Any, Any]:
+        support = self.family.support
+        if support.circular:
+            return self._values["loc"] - np.pi, self._values["loc"] + np.pi
+        if self.family.quantile:
+            return tuple(self._quantile(floats(p)) for p in (0, 1))
+        return support.low, self._values.get("trials", support.high)
+
+    def _shortcut(self, name: str, *args: Any) -> np.ndarray:
+        shortcut = getattr(self.family, name)
+        return floats(shortcut(*args, *self._values.values())) if shortcut else getattr(super(), f"_{name}")(*args)
+
+    def _quantile(self, p: np.ndarray) -> np.ndarray:
+        return self._shortcut("quantile", p)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+        if any(np.isnan(value).any() for value in self._values.values()):  # NumPy's samplers refuse NaN
+            return super()._sample(rng, size)
+        return self._shortcut("sample", rng, size)
+
+    def _mean(self) -> np.ndarray:
+        return self._shortcut("mean")
+
+    def _variance(self) -> np.ndarray:
+        return self._shortcut("variance")
+
+    @quiet
+    def pvalue(self, x: Any) -> Any:
+        if self.family.support.circular:
+            x = self._values["loc"] + wrapped(floats(x) - self._values["loc"])
+        return super().pvalue(x)
+
+    @quiet
+    def to_scipy(self) -> Any:
+        """The same distribution, frozen, from `scipy.stats`."""
+        frozen = self.family.scipy and self.family.scipy(scipy.stats, *(v[()] for v in self._values.values()))
+        return frozen or super().to_scipy()
+
+    def __repr__(self) -> str:
+        shown = (np.array2string(v, precision=6, threshold=6) if v.ndim else f"{v:.6g}" for v in self._values.values())
+        return f"{self.family.name}({', '.join(map('{}={}'.format, self._values, shown))})"

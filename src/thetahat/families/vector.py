@@ -1,0 +1,186 @@
+"""Families whose parameters are vectors and matrices. They are fitted in matrix form, not from a traced formula."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.errors import DataError, unknown
+from thetahat.families.distribution import floats, generator, quiet
+from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Range
+from thetahat.families.family import bind
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr, symbol
+from thetahat.kernels.kernel import kernel_of
+
+
+@dataclass(eq=False, repr=False)
+class VectorFamily:
+    name: str
+    params: dict[str, str]  # each one's kind, as `checked` knows them
+    support: Range
+    make: Callable[[dict[str, Any], Any], Any]  # from parameters, and the names of the columns or levels
+    response: str = "vector"
+    known = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = bind(self.name, list(self.params), args, kwargs)
+        labels = next((list(value) for value in given.values() if isinstance(value, dict)), None)
+        values = {name: self.checked(name, value) for name, value in given.items()}
+        if len({np.shape(value)[-1] for name, value in values.items() if self.params[name] != "positive"}) > 1:
+            raise DataError(f"The parameters of {self.name} differ in their number of dimensions")
+        return self.make(values, labels)
+
+    def checked(self, name: str, value: Any) -> Any:
+        kind, value = self.params[name], floats(list(value.values()) if isinstance(value, dict) else value)
+        requirement, holds = _KINDS[kind]
+        if not holds(value):
+            raise DataError(f"{name} of {self.name} must be {requirement}")
+        return value if value.ndim else float(value)
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(self.params)})"
+
+
+def _is_covariance(matrix: np.ndarray) -> bool:
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not np.isfinite(matrix).all():
+        return False
+    try:
+        root = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    sd = np.linalg.norm(root, axis=-1)
+    return bool(np.all(abs(matrix - matrix.mT) <= 1e-10 * sd[..., None] * sd[..., None, :]))
+
+
+_KINDS: dict[str, tuple[str, Callable[[np.ndarray], Any]]] = {
+    "positive": (str(ABOVE_ZERO), lambda v: ABOVE_ZERO.contains(v).all()),
+    "vector": ("a vector of finite numbers", lambda v: v.ndim and REAL_LINE.contains(v).all()),
+    "positive vector": ("a vector of positive numbers", lambda v: v.ndim and ABOVE_ZERO.contains(v).all()),
+    "shares": ("probabilities that sum to 1", lambda v: v.ndim and (v >= 0).all() and np.allclose(v.sum(axis=-1), 1)),
+    "covariance": ("a symmetric, positive definite matrix", _is_covariance),
+}
+
+
+class Multivariate:
+    """A distribution of rows. They may be arrays, or tables with the columns that it was fitted to."""
+
+    def __init__(self, name: str, params: dict[str, Any], columns: Sequence[Hashable] | None, width: int) -> None:
+        self.name, self.params, self.columns, self._width = name, params, columns, width
+
+    def _rows(self, x: Any) -> np.ndarray:
+        names = x if isinstance(x, dict) else getattr(x, "column_names", getattr(x, "columns", None))
+        if names is not None:
+            wanted = self.columns if self.columns and isinstance(self.columns[0], str) else list(names)
+            for name in wanted:
+                if name not in names:
+                    raise unknown("column", name, names)
+            x = np.stack([floats(x[name]) for name in wanted], axis=-1)
+        x = floats(x)
+        if x.shape[-1:] != (self._width,):
+            raise DataError(f"The rows have the shape {x.shape}; each must have {self._width} values")
+        return x
+
+    def logpdf(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    @quiet
+    def pdf(self, x: Any) -> Any:
+        return np.exp(self.logpdf(x))
+
+    def _no_order(self, *args: Any, **kwargs: Any) -> Any:
+        raise DataError(f"Rows have no order, so {self.name} has no quantiles or one-sided tails. Use `pvalue`.")
+
+    quantile = sf = given = _no_order
+
+    def cdf(self, x: Any) -> Any:
+        """The probability that every value is at or below x's, by SciPy's numerical integration."""
+        frozen = self.to_scipy()
+        return frozen.cdf(self._rows(x)) if hasattr(frozen, "cdf") else self._no_order()
+
+    def to_scipy(self) -> Any:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={np.array2string(floats(v), precision=6, threshold=16)}" for name, v in self.params.items())
+        return f"{self.name}({', '.join(shown)})".replace("\n", "")
+
+
+def radial(distance: Expr, df: Expr, width: Any) -> Expr:
+    """The log density of a standard multivariate t, at a squared distance from its centre."""
+    return m.log_rising(df / 2, width / 2) - width * m.LOG_SQRT_2PI - (df + width) / 2 * m.log1p(distance / df)
+
+
+def restricted(scatter: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The matrix of the seen cells, with the identity in the others' rows and columns."""
+    return np.where(seen[..., None] & seen[..., None, :], scatter, np.eye(scatter.shape[-1]))
+
+
+class Elliptical(Multivariate):
+    """The multivariate t, and with an infinite `df` the normal. A row's missing cells are left out of its density."""
+
+    def __init__(self, name: str, params: dict[str, Any], columns: Any, loc: Any, scatter: Any, df: Any = np.inf):
+        super().__init__(name, params, columns, loc.shape[-1])
+        self._loc, self._scatter, self._df = loc, scatter, floats(df)
+        self.shape = np.broadcast_shapes(loc.shape[:-1], scatter.shape[:-2], self._df.shape)
+
+    def _root(self, seen: np.ndarray) -> np.ndarray:
+        usable = np.isfinite(self._scatter).all(axis=(-1, -2))  # groups without an estimate give NaN
+        root = np.linalg.cholesky(restricted(self._scatter, seen & usable[..., None]))
+        return np.where(usable[..., None, None], root, np.nan)
+
+    def _distance(self, x: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The squared Mahalanobis distance, the number of cells that it is over, and log |scatter|^½ for those."""
+        x = self._rows(x)
+        seen = ~np.isnan(x)
+        deviation = np.where(seen, x - self._loc, 0)
+        if self.shape or seen.all():
+            root = self._root(np.ones(self._width, bool) if seen.all() else seen)
+            white = np.einsum("...ij,...j->...i", np.linalg.inv(root), deviation, optimize=not self.shape)
+            log_size = np.log(root.diagonal(axis1=-1, axis2=-2)).sum(axis=-1)
+        else:
+            patterns, which = np.unique(seen.reshape(-1, self._width), axis=0, return_inverse=True)
+            root, which = self._root(patterns), which.reshape(seen.shape[:-1])
+            log_size, white = np.log(root.diagonal(axis1=-1, axis2=-2)).sum(axis=-1)[which], np.empty(seen.shape)
+            for pattern, inverse in enumerate(np.linalg.inv(root)):
+                white[which == pattern] = deviation[which == pattern] @ inverse.T
+        distance = np.where(np.isinf(x).any(axis=-1), np.inf, np.einsum("...i,...i->...", white, white))
+        return distance, seen.sum(axis=-1), log_size
+
+    @quiet
+    def logpdf(self, x: Any) -> Any:
+        distance, width, log_size = self._distance(x)
+        density = kernel_of((radial(*map(symbol, "dvp")),), tuple("dvp"), ())
+        return density(distance, np.minimum(self._df, 1e100), floats(width))[0] - log_size
+
+    @quiet
+    def pvalue(self, x: Any) -> Any:
+        """The probability of a row further from the centre, by Mahalanobis distance."""
+        distance, width, _ = self._distance(x)
+        normal, t = scipy.special.chdtrc(width, distance), scipy.special.fdtrc(width, self._df, distance / width)
+        return np.where(width == 0, np.nan, np.where(np.isinf(self._df), normal, t))
+
+    @quiet
+    def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
+        rng, size, df = generator(seed), (*np.atleast_1d(size).astype(int), *self.shape), np.fmin(self._df, 1e100)
+        white = rng.standard_normal((*size, self._width)) / np.sqrt(rng.chisquare(df, size) / df)[..., None]
+        root = self._root(np.ones(self._width, bool))
+        return self._loc + np.einsum("...ij,...j->...i", root, white, optimize=not self.shape)
+
+    def mean(self) -> np.ndarray:
+        return np.where(self._df[..., None] > 1, self._loc, np.nan)
+
+    @quiet
+    def variance(self) -> np.ndarray:
+        """The covariance matrix."""
+        factor = np.where(self._df > 2, 1 / (1 - 2 / self._df), np.where(self._df > 1, np.inf, np.nan))
+        return factor[..., None, None] * self._scatter
+
+    def to_scipy(self) -> Any:
+        if np.isinf(self._df).all():
+            return scipy.stats.multivariate_normal(self._loc, self._scatter)
+        return scipy.stats.multivariate_t(self._loc, self._scatter, float(self._df))

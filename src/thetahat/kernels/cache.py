@@ -1,0 +1,96 @@
+"""Compiles source with Numba, through a cache on disk.
+
+An entry is built in a private folder, sealed with a checksum and renamed into place. So parallel first runs cannot
+meet half an entry, and damaged machine code is never loaded.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import types
+from collections.abc import Callable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+
+SOURCE, SEAL = "kernel.py", "checksum"
+
+
+def folder_for(source: str, entry: str) -> Path:
+    root = os.environ.get("THETAHAT_CACHE") or platformdirs.user_cache_dir("thetahat")
+    return Path(root) / hashlib.sha256(f"{_versions()}{entry}{source}".encode()).hexdigest()[:32]
+
+
+def compiled(source: str, entry: str, arguments: str) -> Callable:
+    """The function `entry` of `source`, for arguments such as "wf2 i1 f0" (see `_signature`)."""
+    folder = folder_for(source, entry)
+    if _is_intact(folder):
+        return _build(source, entry, arguments, folder.name, folder)
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(dir=folder.parent, prefix="building-"))
+        try:
+            (scratch / SOURCE).write_text(source, encoding="utf-8")
+            function = _build(source, entry, arguments, folder.name, scratch)
+            (scratch / SEAL).write_bytes(_checksum(scratch))
+            if not folder.exists():
+                scratch.rename(folder)
+            return function
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError:  # read-only, full, or another process was first
+        return _build(source, entry, arguments, folder.name, None)
+
+
+@cache
+def _versions() -> str:
+    own = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("native.py", "arrays.py", "cache.py"))
+    return f"{sys.version}{metadata.version('numba')}{_processor()}{own}"
+
+
+def _processor() -> str:
+    """Machines that share a home folder each get their own entries."""
+    from llvmlite import binding
+
+    return binding.get_host_cpu_name() + binding.get_host_cpu_features().flatten()
+
+
+def _checksum(folder: Path) -> bytes:
+    files = [folder / SOURCE, *sorted(folder.glob("*/*.nb?"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return (folder / SEAL).read_bytes() == _checksum(folder)
+    except OSError:
+        return False
+
+
+def _build(source: str, entry: str, arguments: str, key: str, folder: Path | None) -> Callable:
+    import numba
+
+    module = sys.modules[f"thetahat_{key}"] = types.ModuleType(f"thetahat_{key}")
+    exec(compile(source, str(folder / SOURCE) if folder else "<kernel>", "exec"), vars(module))
+    function, options = getattr(module, entry), {"error_model": "numpy", "fastmath": {"contract"}}
+    for name, helper in list(vars(module).items()):
+        if isinstance(helper, types.FunctionType) and helper.__module__ == module.__name__:
+            setattr(module, name, numba.njit(inline="always", **options)(helper))
+    stored = folder is not None and os.access(folder, os.W_OK)  # Numba reads only a cache that it could write
+    return numba.njit(_signature(arguments), cache=stored, nogil=True, no_cfunc_wrapper=True, **options)(function)
+
+
+def _signature(arguments: str) -> tuple:
+    """Each word is a type (f: float64, i: int64) and a number of dimensions, after "w" if the array is written."""
+    from numba import types
+
+    def parse(word: str) -> object:
+        kind, dimensions = {"f": types.float64, "i": types.int64}[word[-2]], int(word[-1])
+        return types.Array(kind, dimensions, "C", readonly=word[0] != "w") if dimensions else kind
+
+    return tuple(map(parse, arguments.split()))

@@ -1,0 +1,138 @@
+"""A formula made runnable: summed over segments of rows, or evaluated row by row."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from thetahat.kernels import arrays, codegen, threads
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.jit import Compilable
+
+BLOCK = 16_384  # rows; sums are taken block by block and added in order, whatever the number of threads
+
+
+class Kernel:
+    """`columns` name the symbols that change from row to row, and `constants` those that do not."""
+
+    def __init__(
+        self, outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[str], absorbing: bool = False
+    ) -> None:
+        self.width = len(outputs)
+        statements = codegen.write(outputs, columns, constants, absorbing)
+        namespace = dict(vars(arrays))
+        exec(statements.for_numpy(), namespace)
+        self._on_arrays: Callable[..., tuple] = namespace["kernel"]
+        self._operations = statements.operations + self.width
+        self._call_seconds = 1e-6 * (statements.hoisted + statements.per_row).count("\n")
+        self._stride = 256 if "for j" in statements.per_row else 8192  # rows that NumPy takes at a time
+        arguments = "wf2 f2 i1 i1" + " f1" * len(columns)
+        self._summed = Compilable(partial(statements.for_numba, summed=True), "kernel", arguments)
+        self._mapped = Compilable(partial(statements.for_numba, summed=False), "kernel", arguments)
+
+    def __call__(self, *inputs: Any) -> tuple:
+        """On NumPy, for a few values: the columns, then the constants."""
+        return self._on_arrays(_unchanged, *inputs)
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """On NumPy, for a kernel without constants: a row of outputs for each row of columns."""
+        if len(points) == 1:
+            return np.array([self(*points[0])], float)
+        return self._stacked(list(points.T), slice(None), ()).T
+
+    def sums(self, columns: Sequence[np.ndarray], constants: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> Any:
+        """One row of sums for each row of `constants`, over the rows begins[i]:ends[i] of the columns."""
+        sizes = ends - begins
+        if len(columns[0]) <= BLOCK or sizes.max() <= BLOCK:
+            return self._segment_sums(columns, constants, begins, ends, int(np.add.reduce(sizes)))
+        blocks = np.maximum(-(-sizes // BLOCK), 1)
+        owner, firsts = np.repeat(np.arange(len(sizes)), blocks), np.cumsum(blocks) - blocks
+        starts = begins[owner] + BLOCK * (np.arange(len(owner)) - firsts[owner])
+        stops = np.minimum(starts + BLOCK, ends[owner])
+        return np.add.reduceat(self._segment_sums(columns, constants[owner], starts, stops, int(sizes.sum())), firsts)
+
+    def _segment_sums(
+        self, columns: Sequence[np.ndarray], constants: np.ndarray, begins: np.ndarray, ends: np.ndarray, rows: int
+    ) -> np.ndarray:
+        out, cells = np.empty((len(begins), self.width)), rows * self._operations
+        compiled = self._summed.choose(rows, self._call_seconds + 1.5e-9 * cells)
+        if compiled is None:
+            return self._numpy_sums(columns, constants, begins, ends)
+        seconds = 1e-10 * cells + 5e-4 * self._call_seconds * len(begins)
+        if all(map(_is_native, columns)):
+            threads.share(lambda s: compiled(out[s], constants[s], begins[s], ends[s], *columns), len(out), seconds)
+            return out
+
+        def converted(s: slice) -> None:
+            first, last = begins[s.start], ends[s.start]
+            compiled(out[s], constants[s], begins[s] - first, ends[s] - first, *_floats(columns, slice(first, last)))
+
+        threads.share(converted, len(out), seconds, most=1)
+        return out
+
+    def _numpy_sums(
+        self, columns: Sequence[np.ndarray], constants: np.ndarray, begins: np.ndarray, ends: np.ndarray
+    ) -> np.ndarray:
+        out, stride = np.zeros((len(begins), self.width)), self._stride
+        limits = np.cumsum(ends - begins)
+        if len(begins) == 1 or limits[-1] > stride // 4 * len(begins):
+            for total, own, begin, end in zip(out, constants, begins, ends, strict=True):
+                for first in range(begin, end, stride):
+                    total += self._stacked(columns, slice(first, min(first + stride, end)), own).sum(axis=1)
+            return out
+        for first in range(0, limits[-1], stride):
+            position = np.arange(first, min(first + stride, limits[-1]))
+            owner = np.searchsorted(limits, position, side="right")
+            owners, firsts, local = np.unique(owner, return_index=True, return_inverse=True)
+            spread = partial(_gathered, local)
+            values = self._stacked(columns, position + (ends - limits)[owner], constants[owners].T, spread)
+            out[owners] += np.add.reduceat(values, firsts, axis=1).T
+        return out
+
+    def values(self, columns: Sequence[np.ndarray], constants: np.ndarray) -> np.ndarray:
+        """Each output at each row: an array of (outputs, rows)."""
+        rows = len(columns[0])
+        out, cells = np.empty((self.width, rows)), rows * self._operations
+        compiled = self._mapped.choose(rows, self._call_seconds + 1.5e-9 * cells)
+        if compiled is None:
+            for first in range(0, rows, self._stride):
+                chunk = slice(first, first + self._stride)
+                out[:, chunk] = self._stacked(columns, chunk, constants)
+            return out
+        floats = _floats(columns, slice(None))
+
+        def work(s: slice) -> None:
+            compiled(out, constants[None], np.array([s.start]), np.array([s.stop]), *floats)
+
+        threads.share(work, rows, 1e-10 * cells)
+        return out
+
+    def _stacked(self, columns: Sequence[np.ndarray], rows: Any, constants: Any, spread: Any = None) -> np.ndarray:
+        floats = _floats(columns, rows)
+        stacked = np.empty((self.width, len(floats[0])))
+        for row, value in zip(stacked, self._on_arrays(spread or _unchanged, *floats, *constants), strict=True):
+            row[:] = value
+        return stacked
+
+
+@cache
+def kernel_of(outputs: tuple[Expr, ...], columns: tuple[str, ...], constants: tuple[str, ...]) -> Kernel:
+    return Kernel(outputs, columns, constants)
+
+
+def _unchanged(values: tuple) -> tuple:
+    return values
+
+
+def _gathered(index: np.ndarray, values: tuple) -> list[np.ndarray]:
+    return [value[index] for value in values]
+
+
+def _is_native(column: np.ndarray) -> bool:
+    return column.dtype == np.float64 and column.flags.c_contiguous and column.flags.aligned
+
+
+def _floats(columns: Sequence[np.ndarray], rows: Any) -> list[np.ndarray]:
+    parts = [column[rows] for column in columns]
+    return [part if _is_native(part) else part.astype(np.float64, order="C") for part in parts]

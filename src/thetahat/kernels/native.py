@@ -1,0 +1,129 @@
+"""What generated statements mean inside a Numba loop.
+
+Calls to the C library's exp and log would keep a loop from being vectorised, so they are written out here without
+branches. They are within 2 ulp, and right for infinities, NaN, zero and subnormals.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy import arctan, cos, floor, inf, nan, sin, sqrt  # noqa: F401
+
+from thetahat.kernels.arrays import GAUSS_NODES, GAUSS_WEIGHTS  # noqa: F401
+
+unsigned = np.uint64  # an index that cannot be negative needs no wraparound check
+inline = numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True)
+
+ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # short enough that its product with an exponent is exact
+LN2_LOW = 1.9082149292705877e-10
+EXP_SERIES = tuple(1 / math.factorial(i) for i in range(2, 14))
+ATANH_SERIES = tuple(2 / (2 * i + 1) for i in range(1, 11))
+SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+@intrinsic
+def where(typing: Any, condition: Any, then: Any, otherwise: Any) -> tuple[Any, Callable]:
+    signature = types.float64(types.boolean, types.float64, types.float64)
+    return signature, lambda context, builder, _, args: builder.select(*args)
+
+
+@intrinsic
+def accumulate(typing: Any, total: Any, value: Any) -> tuple[Any, Callable]:
+    """The one addition that the compiler may reorder, so that a sum can run in vector lanes."""
+    signature = types.float64(types.float64, types.float64)
+    return signature, lambda context, builder, _, args: builder.fadd(*args, flags=("reassoc",))
+
+
+@intrinsic
+def polynomial(typing: Any, x: Any, coefficients: Any) -> tuple[Any, Callable]:
+    def horner(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def in_square(powers: range) -> Any:
+            value = builder.extract_value(args[1], powers[-1])
+            for power in powers[-2::-1]:
+                value = multiply_add(value, square, builder.extract_value(args[1], power))
+            return value
+
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=("contract",)), c, flags=("contract",))
+
+        # Odd and even powers form two chains, which halves the wait for one result.
+        square, powers = builder.fmul(args[0], args[0]), range(len(coefficients))
+        return multiply_add(in_square(powers[1::2]), args[0], in_square(powers[::2]))
+
+    return types.float64(types.float64, coefficients), horner
+
+
+def _reinterpret(source: Any, target: Any) -> Any:
+    def cast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(target))
+
+    return intrinsic(lambda typing, value: (target(source), cast))
+
+
+_bits, _from_bits = _reinterpret(types.float64, types.int64), _reinterpret(types.int64, types.float64)
+
+
+@inline
+def terms(count: float) -> range:
+    return range(int(count))
+
+
+@inline
+def times(a: float, b: float) -> float:
+    return where((a == 0) | (b == 0), 0.0, a * b)
+
+
+@inline
+def _split_exp(x: float) -> tuple[float, float, float]:
+    """eˣ = (1 + fraction)·first·second. Two powers of 2 reach the subnormals and infinity, which one cannot."""
+    x = where(x > 710.0, 710.0, where(x < -746.0, -746.0, x))
+    shifted = x * (1 / math.log(2)) + ROUNDER
+    k = shifted - ROUNDER
+    r = (x - k * LN2_HIGH) - k * LN2_LOW
+    exponents = (_bits(shifted) + 2046) & 0xFFF
+    half = exponents >> 1
+    return r + r * r * polynomial(r, EXP_SERIES), _from_bits(half << 52), _from_bits((exponents - half) << 52)
+
+
+@inline
+def exp(x: float) -> float:
+    fraction, first, second = _split_exp(x)
+    return (first + first * fraction) * second
+
+
+@inline
+def expm1(x: float) -> float:
+    fraction, first, second = _split_exp(x)
+    power = first * second
+    return where(x > 40.0, (first + first * fraction) * second, power * fraction + (power - 1))
+
+
+@inline
+def _log_plus(x: float, correction: float) -> float:
+    subnormal = x < 2.0**-1022
+    bits = _bits(where(subnormal, x * 2.0**54, x)) - SQRT_HALF_BITS
+    exponent = ((bits + (1024 << 52)) >> 52) & 0xFFF
+    k = _from_bits(exponent + _bits(ROUNDER)) - where(subnormal, ROUNDER + 1024 + 54, ROUNDER + 1024)
+    f = _from_bits((bits & ((1 << 52) - 1)) + SQRT_HALF_BITS) - 1  # x = 2ᵏ·(1 + f), with 1 + f in [√½, √2)
+    s = f / (2 + f)
+    square, half_f2 = s * s, 0.5 * f * f
+    small = s * (half_f2 + square * polynomial(square, ATANH_SERIES)) + (k * LN2_LOW + correction)
+    value = k * LN2_HIGH + (f - (half_f2 - small))
+    return where(x > 0, where(x < inf, value, x), where(x == 0, -inf, nan))
+
+
+@inline
+def log(x: float) -> float:
+    return _log_plus(x, 0.0)
+
+
+@inline
+def log1p(x: float) -> float:
+    rounded = 1 + x
+    return _log_plus(rounded, (x - (rounded - 1)) / rounded)

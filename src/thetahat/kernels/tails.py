@@ -1,0 +1,133 @@
+"""Both log tails of a distribution, (log P(X ≤ x), log P(X > x)), each accurate however small.
+
+Where no closed form exists the tail is a quadrature written as a formula, so its derivatives in the shape
+parameters come from the same differentiation as all others, and its cost does not grow with the shape.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from thetahat.kernels import math as m
+from thetahat.kernels.calculus import derivative
+from thetahat.kernels.expr import INDEX, Expr, apply, lift, substitute, symbol
+
+Tails = tuple[Expr, Expr]
+NODES = 48
+NEGLIGIBLE = -38.0  # the fall in log density beyond which a tail adds nothing
+
+
+def from_log_hazard(log_hazard: Expr) -> Tails:
+    """From the logarithm of the cumulative hazard, −log P(X > x)."""
+    hazard = m.exp(log_hazard)
+    return m.where(log_hazard < -40, log_hazard, m.log1mexp(-hazard)), -hazard
+
+
+def from_smaller(is_upper: Expr, log_tail: Expr) -> Tails:
+    other = m.log1mexp(log_tail)
+    return m.where(is_upper, other, log_tail), m.where(is_upper, log_tail, other)
+
+
+def choose(condition: Expr, then: tuple[Any, Any], otherwise: tuple[Any, Any]) -> Tails:
+    return m.where(condition, then[0], otherwise[0]), m.where(condition, then[1], otherwise[1])
+
+
+BELOW_ALL, ABOVE_ALL = (-m.inf, 0.0), (0.0, -m.inf)
+
+
+def normal_tails(z: Expr) -> Tails:
+    return from_smaller(z > 0, m.log_ndtr(-abs(z)))
+
+
+def log_between(low: Tails, high: Tails) -> Expr:
+    """log P(low < X ≤ high), from whichever side does not cancel."""
+    from_above = low[0] > -m.LOG_2
+    whole, excluded = m.where(from_above, low[1], high[0]), m.where(from_above, high[1], low[0])
+    return m.where(excluded > -m.inf, whole + m.log1mexp(m.minimum(excluded - whole, 0)), whole)
+
+
+def total(term: Callable[[Expr], Expr], count: Any) -> Expr:
+    """Σ term(j) for j = 0, …, count − 1."""
+    count = lift(count)
+    return apply("total", term(INDEX) if count.op == "constant" else m.where(count > INDEX, term(INDEX), 0), count)
+
+
+def log_total(log_term: Callable[[Expr], Expr], count: Expr) -> Expr:
+    """log Σ exp(log_term(j)), scaled by the first term against underflow."""
+    scale = _frozen(m.maximum(log_term(lift(0)), -690))
+    return scale + m.log(total(lambda j: m.exp(log_term(j) - scale), count))
+
+
+def _frozen(value: Expr) -> Expr:
+    """Constant to differentiation: where the nodes lie does not change the integral."""
+    return apply("frozen", value)
+
+
+def log_integral(log_density: Callable[[Expr], Expr], t: Expr, sign: Any, width: Any = 1, room: Any = m.inf) -> Expr:
+    """log ∫ exp(log_density) from t in the direction `sign`, for at most `room`. The density must fall that way.
+
+    `width` is the size of the sharpest bend that the density has anywhere.
+    """
+    height, slope, curvature = _local_shape(log_density, t)
+
+    def fall(distance: Expr) -> Expr:
+        return log_density(t + sign * distance) - height
+
+    log_reach = -m.log(abs(slope) + m.sqrt(abs(curvature)) + 1e-12 / width) - 8
+    for count, stride in ((16, 1.6), (12, 1.6 / 12)):  # a coarse, then a fine search for the end of the tail
+
+        def matters(j: Expr, start: Expr = log_reach, stride: float = stride) -> Expr:
+            distance = m.exp(start + stride * (j + 1))
+            return m.where((fall(distance) > NEGLIGIBLE) & (distance < room), stride, 0)
+
+        log_reach = log_reach + total(matters, count)
+    reach = _frozen(m.minimum(m.exp(log_reach + stride), room))
+    knee = _frozen(m.minimum(2 * width, reach / 4))  # nodes are evenly spread below it, logarithmically above
+    span = m.log1p(reach / knee)
+
+    def node(j: Expr) -> Expr:
+        stretch = span * apply("lookup", j, tag="GAUSS_NODES")
+        distance = knee * m.expm1(stretch)
+        return apply("lookup", j, tag="GAUSS_WEIGHTS") * m.exp(m.minimum(fall(distance), 1) + stretch)
+
+    return m.where(height > -1e15, height + m.log(knee * span * total(node, NODES)), height)
+
+
+def _local_shape(log_density: Callable[[Expr], Expr], t: Expr) -> tuple[Expr, Expr, Expr]:
+    point = symbol("point")
+    slope = derivative(log_density(point), point)
+    return log_density(t), substitute(slope, point, t), substitute(derivative(slope, point), point, t)
+
+
+def by_quadrature(log_density: Callable[[Expr], Expr], t: Expr, width: Any = 1) -> Tails:
+    """The tails at t of a density on the real line that has one peak."""
+    is_upper = _local_shape(log_density, t)[1] < 0
+    tail = log_integral(log_density, t, m.where(is_upper, 1, -1), width)
+    return from_smaller(is_upper, m.where(abs(t) < m.inf, m.minimum(tail, 0), -m.inf))
+
+
+def gamma_constant(shape: Expr) -> Expr:
+    """The log density of log X at its peak, for X ~ gamma(shape)."""
+    return 0.5 * m.log(shape) - m.LOG_SQRT_2PI - m.stirling(shape)
+
+
+def gamma_tails(shape: Expr, log_over_mean: Expr) -> Tails:
+    """The regularised incomplete gamma functions, at shape·exp(log_over_mean)."""
+    return by_quadrature(lambda t: gamma_constant(shape) - shape * (m.expm1(t) - t), log_over_mean)
+
+
+def beta_constant(a: Expr, b: Expr) -> Expr:
+    """The log density of logit X at its peak, for X ~ beta(a, b)."""
+    return 0.5 * m.log(a / (a + b) * b) - m.LOG_SQRT_2PI + m.stirling(a + b) - m.stirling(a) - m.stirling(b)
+
+
+def beta_tails(a: Expr, b: Expr, log_odds_over_mean: Expr) -> Tails:
+    """The regularised incomplete beta functions, at the x whose odds are a/b·exp(log_odds_over_mean)."""
+    ordered = a < b  # mirrored so that the mean is at most ½, and log1p stays away from −1
+    small, size, constant = m.where(ordered, a, b), a + b, beta_constant(a, b)
+    mean = small / size
+
+    def log_density(t: Expr) -> Expr:
+        return constant + small * t - size * m.where(t < 300, m.log1p(mean * m.expm1(t)), t + m.log(mean))
+
+    tails = by_quadrature(log_density, m.where(ordered, log_odds_over_mean, -log_odds_over_mean))
+    return choose(ordered, tails, tails[::-1])

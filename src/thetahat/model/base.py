@@ -1,0 +1,77 @@
+"""What the solver asks of a model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+
+class Model(ABC):
+    """An objective for each group. A point has `size` free coordinates, then constants."""
+
+    names: list[str]  # of the reported parameters
+    size: int
+    n: np.ndarray  # each group's total weight
+    reach: np.ndarray  # how far each coordinate may go before its parameter counts as 0 or infinite
+    single_peak = True
+    corners: Sequence[int] = ()  # the parameters in which the objective is not smooth; they are the first constants
+
+    @abstractmethod
+    def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """At each point, over the rows of its group: the value, the gradient and the Hessian's lower triangle."""
+
+    @abstractmethod
+    def starts(self, groups: np.ndarray) -> np.ndarray:
+        """An array of (starts, groups, columns)."""
+
+    @abstractmethod
+    def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The reported parameters at each point, and their Jacobian in the free coordinates."""
+
+    def restarts(self, groups: np.ndarray) -> np.ndarray:
+        """More starts, for groups that the first leave in doubt."""
+        return self.starts(groups)[:0]
+
+    def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
+        """Where agreement among the first starts is too little evidence."""
+        return np.zeros(len(groups), bool)
+
+    def thinned(self) -> Model | None:
+        """Nearly the same objective from far fewer rows, if there are many."""
+        return None
+
+    def corner_units(self, groups: np.ndarray) -> np.ndarray | None:
+        """The scale on which to search for the corners, or None where they are already in place."""
+        return None
+
+    def corner_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        return np.empty((len(points), 0))
+
+    def limits(self) -> Iterator[tuple[Any, Model]]:
+        """Each `Limit` that can be reached, with its model of the same data."""
+        return iter(())
+
+    def causes(self, groups: np.ndarray) -> np.ndarray:
+        """For groups without a maximum, what in the data is to blame, where that is plain."""
+        return np.full(len(groups), "")
+
+
+@cache
+def _triangle(k: int) -> np.ndarray:
+    row, column = np.maximum.outer(*[np.arange(k)] * 2), np.minimum.outer(*[np.arange(k)] * 2)
+    return 1 + k + row * (row + 1) // 2 + column
+
+
+def information(sums: np.ndarray, k: int) -> np.ndarray:
+    """Minus the Hessian, as a full matrix."""
+    return -sums[..., _triangle(k)]
+
+
+def packed(value: np.ndarray, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """A row of sums for each problem."""
+    lower = np.tri(gradient.shape[-1], dtype=bool)
+    return np.concatenate([np.asarray(value)[..., None], gradient, hessian[..., lower]], axis=-1)

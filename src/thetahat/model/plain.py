@@ -1,0 +1,182 @@
+"""The log-likelihood of a family without covariates, for every group of a sample at once."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.censoring import Part
+from thetahat.data.rows import Rows
+from thetahat.data.sample import Sample
+from thetahat.families.domains import wrapped
+from thetahat.families.family import Family, Limit
+from thetahat.families.transforms import guesses
+from thetahat.kernels.calculus import derivative, jet
+from thetahat.kernels.expr import ZERO, Expr, substitute, symbol
+from thetahat.kernels.kernel import Kernel, kernel_of
+from thetahat.kernels.separate import separate
+from thetahat.model import terms
+from thetahat.model.base import Model
+from thetahat.model.coordinates import SIDES, Coordinates
+from thetahat.model.limits import limits_of
+
+ANCHOR = symbol("anchor")
+RESTARTS = 12
+FEW_ROWS = 50  # up to here a likelihood that can have several peaks often does
+
+_coordinates = cache(Coordinates)
+
+
+class PlainModel(Model):
+    def __init__(
+        self, family: Family, sample: Sample, fixed: Mapping[str, Any], hints: Mapping[str, float] | None = None
+    ) -> None:
+        self.family, self.sample, self.fixed, self.hints = family, sample, fixed, hints
+        self.single_peak = family.single_peak and all(part.sign > 0 for part in sample.parts)
+        self.names, self.n = list(family.params), sample.rows.n
+        corners = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
+        self.coordinates = _coordinates(family, (*corners, *fixed))
+        self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
+        self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
+        self._sketch = sample.typical.sketch
+        self._frames = {name: self._frame(name) for name in self.coordinates.framed}
+        constants = [*map(self._corner, corners.values()), *fixed.values(), *sum(self._frames.values(), ())]
+        self._blank = np.zeros((len(self.n), self.size + len(constants)))
+        for column, values in enumerate(constants, self.size):
+            self._blank[:, column] = values
+        self._terms = [self._term(part) for part in sample.parts]
+
+    def _frame(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        side = SIDES.get(self.coordinates.domains[name].role)
+        return self._sketch.median if side is None else self.sample.reach[side > 0], self._sketch.spread
+
+    def _corner(self, statistic: str) -> np.ndarray:
+        return self.sample.typical.medians() if statistic == "median" else self.sample.reach[statistic == "max"]
+
+    def _term(self, part: Part) -> tuple[Kernel, Part]:
+        """Shrinks the rows where it can: counts to a frequency table, others to sufficient statistics."""
+        if self.family.support.whole:
+            part = part._replace(rows=part.rows.tallied())
+        elif summary := _summary(self.coordinates, part.kind, tuple(part.rows.columns), part.sign):
+            rows = _summarised(part.rows, summary[0], self._sketch.median)
+            if rows is not None:
+                return summary[1], part._replace(rows=rows)
+        return _row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign), part
+
+    def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
+        for kernel, part in self._terms:
+            total += part.rows.sums(kernel, points, groups)
+        return total
+
+    def thinned(self) -> PlainModel | None:
+        if not any(part.rows.is_large for _, part in self._terms):
+            return None
+        thin = copy.copy(self)
+        thin._terms = []
+        for kernel, part in self._terms:
+            if part.rows.is_large:
+                part = part._replace(rows=part.rows.thinned())
+                kernel = _row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign)
+            thin._terms.append((kernel, part))
+        return thin
+
+    def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
+        return (self.sample.rows.sizes[groups] <= FEW_ROWS) | (self.n[groups] <= FEW_ROWS) | bool(self.fixed)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        guessed = guesses(self.family, self._sketch)
+        if self.hints:
+            guessed.append(tuple((dict(zip(self.names, guessed[0], strict=True)) | self.hints).values()))
+        starts = np.repeat(self._blank[None], len(guessed), axis=0)
+        for start, guess in zip(starts, guessed, strict=True):
+            for column, eta in enumerate(self.coordinates.working(guess, self._frames)):
+                start[:, column] = eta
+        free = starts[..., : self.size]
+        free[~np.isfinite(free)] = 0
+        return starts
+
+    def starts(self, groups: np.ndarray) -> np.ndarray:
+        return self._starts[:, groups]
+
+    def restarts(self, groups: np.ndarray) -> np.ndarray:
+        """Scattered about the first start, with locations on the data. The last are wide enough to hold any data."""
+        starts = np.repeat(self._starts[:1, groups], RESTARTS, axis=0)
+        for column, name in enumerate(self.coordinates.free):
+            domain = self.coordinates.domains[name]
+            shares = (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt((2, 3, 5, 7, 11, 13, 17, 19)[column % 8])) % 1
+            if domain.role == "location":
+                origin, unit = (values[groups] for values in self._frames[name])
+                starts[..., column] = [(self._sketch.quantile(p)[groups] - origin) / unit for p in shares]
+            else:
+                shifts = 2 * shares - 1 if domain.link == "identity" and domain.role == "shape" else 4.5 * shares - 3
+                if domain.role == "scale":
+                    shifts[-2:] = 3, 10
+                starts[..., column] += shifts[:, None]
+        return starts
+
+    def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, jacobian = self.coordinates.report(points)
+        for at, domain in enumerate(self.family.params.values()):
+            if domain.range.circular:
+                values[:, at] = wrapped(values[:, at])
+        return values, jacobian
+
+    def corner_units(self, groups: np.ndarray) -> np.ndarray | None:
+        return None if self.sample.is_complete or not self.corners else self._sketch.sd[groups]
+
+    def corner_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """From the slope of the likelihood at an end point, and from the scores' variance at a kink."""
+        coordinates, count = self.coordinates, len(self.corners)
+        total = np.zeros((len(points), 2 * count))
+        for kind, rows, sign in self.sample.parts:
+            value = terms.log_probability(self.family, kind, coordinates.params, tuple(rows.columns))
+            scores = [derivative(value, coordinates.params[at]) for at in self.corners]
+            outputs = terms.weighted([*scores, *(score * score for score in scores)], tuple(rows.columns), sign)
+            total += rows.sums(kernel_of(outputs, tuple(rows.columns), coordinates.columns), points, groups)
+        return np.maximum(total[:, :count] ** 2, total[:, count:]) ** -0.5
+
+    def limits(self) -> Iterator[tuple[Limit, PlainModel]]:
+        for limit, fixed in limits_of(self.family, self.fixed, self.coordinates.free):
+            yield limit, PlainModel(limit.family, self.sample, fixed)
+
+    def causes(self, groups: np.ndarray) -> np.ndarray:
+        return terms.causes(self.sample, groups)
+
+
+@cache
+def _row_kernel(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> Kernel:
+    value = terms.log_probability(coordinates.family, kind, coordinates.params, columns)
+    return kernel_of(terms.weighted(jet(value, coordinates.etas), columns, sign), columns, coordinates.columns)
+
+
+@cache
+def _summary(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> tuple[Kernel, Kernel] | None:
+    """A kernel that sums the sufficient statistics, and one that makes the objective from those sums."""
+    if not set(columns) <= {"x", "w"}:
+        return None
+    value = terms.log_probability(coordinates.family, kind, coordinates.params, columns)
+    expansion = separate(value, terms.X, ANCHOR)
+    if not expansion:
+        return None
+    sums = [symbol(f"sum {i}") for i in range(len(expansion))]
+    change: Expr = sum((c * total for c, total in zip(expansion.values(), sums, strict=True)), ZERO)
+    whole = sign * (symbol("n") * substitute(value, terms.X, ANCHOR) + change)
+    return (
+        kernel_of(terms.weighted(list(expansion), columns), columns, ("anchor",)),
+        kernel_of(tuple(jet(whole, coordinates.etas)), ("anchor", "n", *(s.tag for s in sums)), coordinates.columns),
+    )
+
+
+def _summarised(rows: Rows, statistics: Kernel, anchors: np.ndarray) -> Rows | None:
+    filled = np.flatnonzero(rows.sizes)
+    sums = rows.sums(statistics, anchors[filled, None], filled)
+    if not np.all(abs(sums) < 1e150) or np.any((sums != 0) & (abs(sums) < 1e-150)):  # squares left the floats
+        return None
+    columns = {"anchor": anchors[filled], "n": rows.n[filled]} | {f"sum {i}": s.copy() for i, s in enumerate(sums.T)}
+    return Rows(columns, np.append(0, np.cumsum(rows.sizes > 0)))

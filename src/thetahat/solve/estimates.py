@@ -1,0 +1,32 @@
+"""What a solve gives back: arrays with one entry for each group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+STATUSES = np.array(["converged", "boundary", "no_maximum", "not_identified", "not_converged"])
+CONVERGED, BOUNDARY, NO_MAXIMUM, NOT_IDENTIFIED, NOT_CONVERGED = range(5)
+NO_ROWS = "No rows are left: each has a missing value or a weight of 0."
+
+
+@dataclass(slots=True)
+class Estimates:
+    status: np.ndarray
+    params: dict[str, np.ndarray]
+    se: Mapping[str, np.ndarray]
+    cov: Callable[[Any], np.ndarray]  # of the groups that it is given, since it can be large
+    loglik: np.ndarray
+    free: int
+    messages: np.ndarray | None = None
+    points: np.ndarray | None = None  # in the model's coordinates
+    # The limit that each `boundary` group reached: the Limit, a mask of groups, and the limit's own estimates.
+    limits: list[tuple[Any, np.ndarray, Estimates]] = field(default_factory=list)
+
+    def fail(self, groups: np.ndarray, status: int, message: Any) -> None:
+        if self.messages is None:
+            self.messages = np.full(len(self.status), "", object)
+        self.status[groups], self.messages[groups] = status, message

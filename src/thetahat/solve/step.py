@@ -1,0 +1,178 @@
+"""One trust-region Newton step for each of many problems. Plain Python, which Numba compiles for large jobs.
+
+A row of sums is the value, the gradient, and the Hessian's lower triangle row by row. Tolerances are per unit of `n`,
+the problem's total weight, and steps are measured in working coordinates, where 1 is a large change.
+"""
+
+import math
+
+import numpy as np
+
+RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = range(6)
+RADIUS, PREDICTED, LENGTH, STEPS, IDLE, WALL, N = range(7)  # the columns of `memory`
+
+SETTLED = 2e-7  # a Newton step this short leaves an error of about its square
+NO_GAIN = 1e-13
+SINGULAR = 1e-13  # a pivot's share of its diagonal entry
+
+
+def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> bool:
+    """The Cholesky factor of damping − Hessian, if that is positive definite."""
+    for i in range(k):
+        first, row = 1 + k + i * (i + 1) // 2, lower[i]
+        for j in range(i + 1):
+            other, rest = lower[j], 0.0
+            for m in range(j):
+                rest += row[m] * other[m]
+            if j < i:
+                row[j] = (-sums[first + j] - rest) / other[j]
+            else:
+                diagonal = damping - sums[first + i]
+                if not diagonal - rest > SINGULAR * abs(diagonal):
+                    return False
+                row[i] = math.sqrt(diagonal - rest)
+    return True
+
+
+def forward(lower: np.ndarray, vector: np.ndarray) -> float:
+    """Solves lower·x = vector in place, and returns x·x."""
+    square = 0.0
+    for i in range(len(vector)):
+        rest = 0.0
+        for j in range(i):
+            rest += lower[i, j] * vector[j]
+        vector[i] = (vector[i] - rest) / lower[i, i]
+        square += vector[i] * vector[i]
+    return square
+
+
+def direction(sums: np.ndarray, lower: np.ndarray, step: np.ndarray) -> tuple[float, float]:
+    """Fills in the step for a factor, and returns its product with the gradient, and its length."""
+    k = len(step)
+    for i in range(k):
+        step[i] = sums[1 + i]
+    slope, square = forward(lower, step), 0.0
+    for i in range(k - 1, -1, -1):
+        step[i] /= lower[i, i]
+        square += step[i] * step[i]
+        for j in range(i):
+            step[j] -= lower[i, j] * step[i]
+    return slope, math.sqrt(square)
+
+
+def damped(sums: np.ndarray, radius: float, n: float, lower: np.ndarray, step: np.ndarray, spare: np.ndarray) -> float:
+    """Fills in a step of about `radius`, by Moré and Sorensen's search for the damping. Returns its predicted gain."""
+    k, steepness, size = len(step), 0.0, 0.0
+    for i in range(k):
+        steepness += abs(sums[1 + i])
+    for i in range(1 + k, len(sums)):
+        size += 2 * abs(sums[i])
+    low = 1e-13 * n
+    high = 2 * (low + steepness / radius + size)
+    damping = max(low, 0.3 * steepness / radius / math.sqrt(k))
+    for attempt in range(60):
+        last = attempt == 59 or high < 1.05 * low
+        damping = high if last else damping
+        guess = 0.0
+        if factor(sums, k, damping, lower):
+            slope, length = direction(sums, lower, step)
+            if last or 0.8 * radius < length < 1.1 * radius:
+                return 0.5 * (slope + damping * length * length)
+            if length < radius:
+                high = damping
+            else:
+                low = damping
+            for i in range(k):
+                spare[i] = step[i] / length
+            guess = damping + (length / radius - 1) / max(forward(lower, spare), 1e-300)
+        elif last:
+            break
+        else:
+            low = damping
+        damping = guess if low < guess < high else math.sqrt(low) * math.sqrt(high)
+    for i in range(k):
+        step[i] = 0.0
+    return 0.0
+
+
+def judge(new: np.ndarray, old: np.ndarray, step: np.ndarray, memory: np.ndarray) -> bool:
+    """Whether to take the step just tried. Adjusts the radius to how well its gain was predicted."""
+    finite = True
+    for value in new:
+        finite = finite and abs(value) < 1e300
+    if memory[STEPS] == 0:
+        return finite
+    gain, predicted = new[0] - old[0], memory[PREDICTED]
+    if max(abs(gain), predicted) < 1e-11 * (memory[N] + abs(old[0])):  # lost in rounding: ask the gradients
+        gain = 0.0
+        for i in range(len(step)):
+            gain += 0.5 * (new[1 + i] + old[1 + i]) * step[i]
+    if not finite:
+        memory[WALL] = memory[STEPS]
+    if not finite or gain < 0.25 * predicted:
+        memory[RADIUS] = 0.3 * memory[LENGTH]
+    elif gain > 0.7 * predicted:
+        memory[RADIUS] = max(memory[RADIUS], 2 * memory[LENGTH])
+    return finite and gain >= 1e-4 * predicted
+
+
+def advance(
+    active: np.ndarray,
+    new_sums: np.ndarray,
+    state: np.ndarray,
+    trials: np.ndarray,
+    points: np.ndarray,
+    sums: np.ndarray,
+    steps: np.ndarray,
+    memories: np.ndarray,
+    origins: np.ndarray,
+    reach: np.ndarray,
+    most_steps: int,
+) -> None:
+    """Takes in the sums at the trial points of the `active` problems, and gives each a new trial or a final state."""
+    k = len(reach)
+    lower, spare = np.zeros((k, k)), np.zeros(k)
+    for slot in range(len(active)):
+        p = active[slot]
+        point, trial, own, step, memory = points[p], trials[p], sums[p], steps[p], memories[p]
+        taken = judge(new_sums[slot], own, step, memory)
+        if taken:
+            for i in range(len(own)):
+                own[i] = new_sums[slot, i]
+            for i in range(k):
+                point[i] = trial[i]
+                if abs(point[i] - origins[p, i]) > reach[i]:
+                    state[p] = ESCAPED
+        elif memory[STEPS] == 0:
+            state[p] = INFEASIBLE
+        if state[p] != RUNNING:
+            continue
+        memory[STEPS] += 1
+        n, slope, length, scale, steepness = memory[N], math.inf, math.inf, 1.0, 0.0
+        if factor(own, k, 0.0, lower):
+            slope, length = direction(own, lower, step)
+        for i in range(k):
+            scale, steepness = max(scale, abs(point[i]) / 30), max(steepness, abs(own[1 + i]))
+        settled = length <= SETTLED * scale and slope <= NO_GAIN * n
+        if settled or memory[IDLE] >= 3 or memory[RADIUS] < 1e-15 * scale or memory[STEPS] > most_steps:
+            if settled or (length <= 1e-3 * scale and slope <= 1e-7 * n and memory[STEPS] <= most_steps):
+                state[p] = PEAK  # exactly, or as nearly as rounding allows
+                own[0] += 0.5 * slope
+                for i in range(k):
+                    point[i] += step[i]
+            else:
+                state[p] = FLAT if steepness * scale <= 1e-7 * n else STUCK
+            continue
+        predicted = 0.5 * slope
+        if not length <= 1.1 * memory[RADIUS]:
+            predicted, length = damped(own, memory[RADIUS], n, lower, step, spare), 0.0
+            for i in range(k):
+                length += step[i] * step[i]
+            length = math.sqrt(length)
+        if predicted > NO_GAIN * n:
+            memory[IDLE] = 0
+        elif length >= 0.5 * memory[LENGTH] or not taken:
+            memory[IDLE] += 1
+        memory[PREDICTED], memory[LENGTH] = predicted, length
+        for i in range(k):
+            trial[i] = point[i] + step[i]
