@@ -44,12 +44,7 @@ def split(rows: Rows, support: Range) -> tuple[list[Part], Rows]:
         middle = np.where(has_low & has_high, above / 2 + end / 2, np.where(has_low, above, end))
         typical = plain.replacing(x=np.where(exact, x, middle)).where(exact | has_low | has_high)
     if low is not None or high is not None:
-        windows = plain.replacing(x=first, end=last)
-        if all(is_constant(column) for name, column in windows.columns.items() if name != "w"):
-            filled = rows.sizes > 0
-            windows = windows.take(rows.starts[:-1][filled], np.append(0, np.cumsum(filled))).replacing(
-                w=rows.n[filled]
-            )
+        windows = plain.replacing(x=first, end=last).collapsed()
         parts += [Part(kind, window, -1) for kind, window, _ in _by_kind(windows, support)]
     return _filled(parts), typical or plain
 
@@ -77,4 +72,5 @@ def _by_kind(rows: Rows, support: Range) -> list[Part]:
 
 
 def _filled(parts: list[Part]) -> list[Part]:
-    return [part for part in parts if len(part.rows)]
+    filled = (part for part in parts if len(part.rows))
+    return [part if part.kind == "exact" else part._replace(rows=part.rows.collapsed()) for part in filled]

@@ -150,6 +150,18 @@ class Rows:
         rows = self.take(index, starts)
         return rows.replacing(w=weights * rows.columns.get("w", 1))
 
+    def collapsed(self) -> Rows:
+        """One row for each group, if within every group the rows are alike, as at the end of a timed test."""
+        varying = [column for name, column in self.columns.items() if name != "w" and not is_constant(column)]
+        if len(self) < 2 or (self.sizes[0] > 1 and any(column[0] != column[1] for column in varying)):
+            return self
+        if any(
+            (self.reduce(np.minimum, column, 0.0) < self.reduce(np.maximum, column, 0.0)).any() for column in varying
+        ):
+            return self
+        filled = self.sizes > 0
+        return self.take(self.starts[:-1][filled], np.append(0, np.cumsum(filled))).replacing(w=self.n[filled])
+
     def tallied(self) -> Rows:
         """One group of small counts as a frequency table; anything else unchanged."""
         varying = {name for name, column in self.columns.items() if not is_constant(column)}

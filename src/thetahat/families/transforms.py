@@ -32,7 +32,7 @@ def shifted(base: Family, name: str, loc: Domain = THRESHOLD, limits: Sequence[L
         return m.where(above >= 0 if base.support.closed else above > 0, base.logpdf(above, *params[:-1]), -m.inf)
 
     def start(s: Sketch) -> list[tuple]:
-        origins = (s.min - gap * s.spread for gap in (0.3, 0.02, 5))
+        origins = (s.min - gap for gap in (0.3 * s.spread, 0.02 * s.spread, 3 * s.sd, 30 * s.sd))
         return [(*guesses(base, s.above(origin))[0], origin) for origin in origins]
 
     def moved(shortcut: Any, by: int = 1) -> Callable:

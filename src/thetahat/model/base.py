@@ -18,6 +18,8 @@ class Model(ABC):
     n: np.ndarray  # each group's total weight
     reach: np.ndarray  # how far each coordinate may go before its parameter counts as 0 or infinite
     single_peak = True
+    is_bounded = False  # whether the likelihood is a probability, and so cannot be infinite
+    can_spike = False  # whether an end of the distribution can close in on an observation
     corners: Sequence[int] = ()  # the parameters in which the objective is not smooth; they are the first constants
 
     @abstractmethod

@@ -37,6 +37,8 @@ class PlainModel(Model):
     ) -> None:
         self.family, self.sample, self.fixed, self.hints = family, sample, fixed, hints
         self.single_peak = family.single_peak and all(part.sign > 0 for part in sample.parts)
+        self.is_bounded = terms.is_probability(sample)
+        self.can_spike = not (family.single_peak or self.is_bounded)
         self.names, self.n = list(family.params), sample.rows.n
         corners = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
         self.coordinates = _coordinates(family, (*corners, *fixed))

@@ -31,6 +31,10 @@ def weighted(outputs: Sequence[Expr], columns: Sequence[str], sign: int = 1) -> 
     return tuple(factor * output for output in outputs)
 
 
+def is_probability(sample: Sample) -> bool:
+    return sample.support.whole or all(part.kind != "exact" for part in sample.parts)
+
+
 def causes(sample: Sample, groups: np.ndarray) -> np.ndarray:
     """For groups without a maximum, what in the data is to blame, where that is plain."""
     kinds = ("exact", "above", "below", "between")

@@ -10,7 +10,7 @@ from thetahat.solve.newton import Runs
 from thetahat.solve.step import ESCAPED, FLAT, INFEASIBLE
 
 FAR = 6.0  # in working coordinates: a factor of 400, or that many spreads
-WEAK = 1e-9  # curvature per row
+WEAK, STIFF = 1e-9, 1e6  # curvature per row
 LISTED = 8
 
 DIVERGES, UNBOUNDED, EDGE, RIDGE, IMPOSSIBLE, LOST = range(6)
@@ -42,10 +42,12 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     onto_weak = (axes * weak[:, None]) @ axes.mT
     heading = np.where(is_flat[:, None], (onto_weak @ travel[..., None])[..., 0], travel * (abs(travel) > FAR))
     far, causes = abs(heading).max(axis=1, initial=0) > FAR / 2, model.causes(groups)
+    is_stiff = abs(runs.sums[:, 1 + k :]).max(axis=1, initial=0) > STIFF * model.n[groups]
+    on_edge = model.can_spike & (runs.walled | is_stiff)
     infeasible = runs.state == INFEASIBLE
     kind = np.select(
-        [infeasible & (causes != ""), infeasible, is_flat & far, is_flat, far | (runs.state == ESCAPED), runs.walled],
-        [UNBOUNDED, IMPOSSIBLE, DIVERGES, RIDGE, UNBOUNDED, EDGE],
+        [infeasible & (causes != ""), infeasible, is_flat & far, is_flat, far | (runs.state == ESCAPED), on_edge],
+        [UNBOUNDED, IMPOSSIBLE, DIVERGES, RIDGE, DIVERGES if model.is_bounded else UNBOUNDED, EDGE],
         LOST,
     )
 
@@ -57,10 +59,8 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     drifting = (abs(rows @ runs.steps[..., None])[..., 0] > 1e-6) | (causes == "")[:, None]
     is_free = abs(jacobian).max(axis=2, initial=0) > 0
     is_free[:, model.corners] = True
-    unknown = loose | (
-        is_free & ((kind == UNBOUNDED)[:, None] & drifting | np.isin(kind, (EDGE, IMPOSSIBLE, LOST))[:, None])
-    )
-    growing = (moves == np.sign(values)) & (abs(values) > 1)
+    unknown = loose | (is_free & (~is_flat[:, None] & drifting | np.isin(kind, (EDGE, IMPOSSIBLE, LOST))[:, None]))
+    growing = (moves == np.sign(values)) & (abs(jacobian @ heading[..., None])[..., 0] > 0.2 * abs(values))
     moves = np.where((abs(moves) == 1) & ~growing, 3 * moves, moves)
 
     inverse = np.where(weak, 0, 1 / curvature)
@@ -69,7 +69,7 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
         _messages(model.names, kind, moves.astype(int), causes),
         np.where(unknown, np.where(growing, moves * np.inf, np.nan), values),
         np.where(is_flat[:, None, None], (axes * inverse[:, None]) @ axes.mT, np.nan),
-        np.where(is_flat, runs.value, np.where(STATUS[kind] == NO_MAXIMUM, np.inf, np.nan)),
+        np.where(is_flat | (kind == DIVERGES), runs.value, np.where(STATUS[kind] == NO_MAXIMUM, np.inf, np.nan)),
     )
 
 

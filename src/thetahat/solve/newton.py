@@ -52,7 +52,7 @@ def climb(
     origins = np.ascontiguousarray(starts).reshape(shape[0] * shape[1], -1)
     count, points, trials = len(origins), origins.copy(), origins.copy()
     groups = np.concatenate([groups] * shape[0])
-    best, steps, memory = np.full((count, (k + 1) * (k + 2) // 2), -np.inf), np.zeros((count, k)), np.zeros((count, 7))
+    best, steps, memory = np.full((count, (k + 1) * (k + 2) // 2), -np.inf), np.zeros((count, k)), np.zeros((count, 8))
     memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = max(k, 2) ** 0.5, n[groups], -np.inf
     state = np.isnan(origins).any(axis=1) * np.int64(step.INFEASIBLE)
     active = (state == step.RUNNING).nonzero()[0]

@@ -37,7 +37,18 @@ def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]
     if not doubtful.all():
         yield groups[~doubtful], runs.pick(slice(None), ~doubtful)
     batch = groups[doubtful]
-    yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
+    starts = model.restarts(batch)
+    if model.can_spike and model.size > 1:
+        starts = np.concatenate([starts, _on_the_ridge(model, model.starts(batch), batch)])
+    yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, starts, batch))
+
+
+def _on_the_ridge(model: Model, starts: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The starts, climbed with their last coordinate held. From there a shallow peak beside a spike is not missed."""
+    k = model.size
+    kept = [*range(k), *range(k + 1, k + 1 + k * (k - 1) // 2)]
+    runs = climb(lambda *at: model.sums(*at).take(kept, axis=1), starts, groups, model.n, model.reach[:-1], 30)
+    return np.where((runs.state == PEAK)[..., None], runs.points, np.nan)
 
 
 def _climb(model: Model, starts: np.ndarray, groups: np.ndarray) -> Runs:
@@ -53,8 +64,8 @@ def _worth_following(rough: Runs, starts: np.ndarray, n: np.ndarray) -> np.ndarr
     same = is_peak[:, None] & (abs(value[:, None] - value) <= 100 * tolerance(n, value))
     repeated = (same & np.tri(len(value), k=-1, dtype=bool).T[..., None]).any(axis=0)
     points = np.where((is_peak & plausible & ~repeated)[..., None], rough.points, np.nan)
-    own = slice(len(starts))
-    points[own] = np.where((~is_peak & plausible)[own, :, None], starts, points[own])
+    own = slice(min(len(starts), len(points)))
+    points[own] = np.where((~is_peak & plausible)[own, :, None], starts[own], points[own])
     return points
 
 

@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = range(6)
-RADIUS, PREDICTED, LENGTH, STEPS, IDLE, WALL, N = range(7)  # the columns of `memory`
+RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, N = range(8)  # the columns of `memory`
 
 SETTLED = 2e-7  # a Newton step this short leaves an error of about its square
+PATIENT_AFTER = 4  # steps
 NO_GAIN = 1e-13
 SINGULAR = 1e-13  # a pivot's share of its diagonal entry
 
@@ -95,25 +96,18 @@ def damped(sums: np.ndarray, radius: float, n: float, lower: np.ndarray, step: n
     return 0.0
 
 
-def judge(new: np.ndarray, old: np.ndarray, step: np.ndarray, memory: np.ndarray) -> bool:
-    """Whether to take the step just tried. Adjusts the radius to how well its gain was predicted."""
-    finite = True
+def gain_of(new: np.ndarray, old: np.ndarray, step: np.ndarray, memory: np.ndarray) -> float:
+    """What the step just tried has gained: minus infinity if it left the region where the data is possible."""
     for value in new:
-        finite = finite and abs(value) < 1e300
-    if memory[STEPS] == 0:
-        return finite
-    gain, predicted = new[0] - old[0], memory[PREDICTED]
-    if max(abs(gain), predicted) < 1e-11 * (memory[N] + abs(old[0])):  # lost in rounding: ask the gradients
+        if not abs(value) < 1e300:
+            memory[WALL] = memory[STEPS]
+            return -math.inf
+    gain = new[0] - old[0]
+    if max(abs(gain), memory[PREDICTED]) < 1e-11 * (memory[N] + abs(new[0])):  # lost in rounding: ask the gradients
         gain = 0.0
         for i in range(len(step)):
             gain += 0.5 * (new[1 + i] + old[1 + i]) * step[i]
-    if not finite:
-        memory[WALL] = memory[STEPS]
-    if not finite or gain < 0.25 * predicted:
-        memory[RADIUS] = 0.3 * memory[LENGTH]
-    elif gain > 0.7 * predicted:
-        memory[RADIUS] = max(memory[RADIUS], 2 * memory[LENGTH])
-    return finite and gain >= 1e-4 * predicted
+    return gain
 
 
 def advance(
@@ -131,11 +125,26 @@ def advance(
 ) -> None:
     """Takes in the sums at the trial points of the `active` problems, and gives each a new trial or a final state."""
     k = len(reach)
-    lower, spare = np.zeros((k, k)), np.zeros(k)
+    lower, spare, detour = np.zeros((k, k)), np.zeros(k), np.zeros(k)
     for slot in range(len(active)):
         p = active[slot]
         point, trial, own, step, memory = points[p], trials[p], sums[p], steps[p], memories[p]
-        taken = judge(new_sums[slot], own, step, memory)
+        gain, predicted = gain_of(new_sums[slot], own, step, memory), memory[PREDICTED]
+        if -math.inf < gain < 0.7 * predicted and memory[DETOURS] < 3 and memory[STEPS] > PATIENT_AFTER:
+            # A straight step leaves a curved ridge. Climb back onto it before judging the step.
+            memory[DETOURS] += 1
+            room = memory[LENGTH] * 0.2 ** memory[DETOURS]
+            if gain + damped(new_sums[slot], room, memory[N], lower, detour, spare) > 0.7 * predicted:
+                for i in range(k):
+                    step[i] += detour[i]
+                    trial[i] += detour[i]
+                continue
+        memory[DETOURS] = 0
+        if gain < 0.25 * predicted:
+            memory[RADIUS] = 0.3 * memory[LENGTH]
+        elif gain > 0.7 * predicted:
+            memory[RADIUS] = max(memory[RADIUS], 2 * memory[LENGTH])
+        taken = gain >= 1e-4 * predicted
         if taken:
             for i in range(len(own)):
                 own[i] = new_sums[slot, i]

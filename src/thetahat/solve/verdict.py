@@ -9,7 +9,7 @@ from thetahat.solve import failures
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NO_ROWS, NOT_CONVERGED, Estimates
 from thetahat.solve.newton import Runs
 from thetahat.solve.search import search, tolerance
-from thetahat.solve.step import FLAT, INFEASIBLE, PEAK
+from thetahat.solve.step import ESCAPED, FLAT, INFEASIBLE, PEAK
 
 NEAR_A_LIMIT = 1e-3  # log-likelihood per row
 
@@ -45,7 +45,9 @@ class _Board:
             self._converged(groups, best)
             return
         peak, n = peaks.max(axis=0), self.model.n[groups]
-        plateaus = np.where(runs.state == FLAT, runs.value, -np.inf)
+        plateaus = np.where(
+            (runs.state == FLAT) | ((runs.state == ESCAPED) & self.model.is_bounded), runs.value, -np.inf
+        )
         to_beat = np.maximum(peak, plateaus.max(axis=0))
         slack = tolerance(n, to_beat)
         converged = (peak > -np.inf) & (peak >= to_beat - slack)

@@ -20,7 +20,7 @@ def logpdf(x: Expr, mean: Expr, size: Expr) -> Expr:
 
 def start(s: Sketch) -> tuple:
     mean = guess_mean(s)
-    return mean, mean / np.maximum(s.sd**2 / mean - 1, 0.1)
+    return mean, np.maximum(mean / np.maximum(s.sd**2 / mean - 1, 0.1), 0.05)
 
 
 negative_binomial = Family(
