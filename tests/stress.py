@@ -86,9 +86,12 @@ def is_interior(loss, at, family):
     """By differences: the Hessian is definite, and Newton's step is short. At a corner no smoothness is asked."""
     if any(domain.corner for domain in family.params.values()):
         return True
-    k, h = len(at), 1e-4
-    axes = h * np.eye(k)
-    gradient = np.array([loss(at + a) - loss(at - a) for a in axes]) / (2 * h)
+    return all(_is_peak(loss, at, h) for h in (1e-4, 1e-5))
+
+
+def _is_peak(loss, at, h):
+    axes = h * np.eye(len(at))
+    gradient = np.array([loss(at + a / 10) - loss(at - a / 10) for a in axes]) / (h / 5)
     corners = ((1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1))
     hessian = np.array([[sum(s * loss(at + i * a + j * b) for i, j, s in corners) for a in axes] for b in axes])
     hessian /= 4 * h * h

@@ -23,8 +23,8 @@ class Rows:
     """Group g has rows starts[g]:starts[g + 1], which may be none. Column "x" is the value and "w" the weight."""
 
     def __init__(self, columns: dict[str, np.ndarray], starts: np.ndarray) -> None:
-        self.columns, self.starts = columns, starts
-        self.sizes = starts[1:] - starts[:-1]
+        self.columns, self.starts, self.ends = columns, starts, starts[1:]
+        self.sizes = self.ends - starts[:-1]
 
     @classmethod
     def single(cls, columns: dict[str, np.ndarray], length: int) -> Rows:
@@ -77,7 +77,7 @@ class Rows:
 
     def sums(self, kernel: Kernel, constants: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """The kernel's sums for each row of constants, over the rows of its group."""
-        return kernel.sums([*self.columns.values()], constants, self.starts.take(groups), self.starts[1:].take(groups))
+        return kernel.sums([*self.columns.values()], constants, self.starts.take(groups), self.ends.take(groups))
 
     def reduce(self, ufunc: np.ufunc, column: np.ndarray, empty: float) -> np.ndarray:
         """One float for each group."""

@@ -49,6 +49,8 @@ class Selection:
         return not (self.event is None and self.upper is None and self.truncate is None)
 
     def references(self, table: Table) -> dict[str, Reference]:
+        if self.weights is self.trials is self.exposure is None and not self.is_incomplete:
+            return {}
         given = {"w": self.weights, "event": self.event, "upper": self.upper}
         numeric = {"trials": self.trials, "exposure": self.exposure}
         if self.truncate is not None:
@@ -84,7 +86,9 @@ class Sample:
         """Refuses values outside the support. This reads all rows, so a fit that would notice them can put it off."""
         if "x" in self.rows.columns and "upper" not in self.rows.columns:
             low, high = self.rows.extremes
-            if all_within(self.rows["x"], self.support, (low.min(), high.max())):
+            if all_within(
+                self.rows["x"], self.support, (low[0], high[0]) if len(low) == 1 else (low.min(), high.max())
+            ):
                 return
         if not self.rows.columns.keys() & {"event", "upper"}:  # those were checked with their ends
             for response in self.responses:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.direct.moments import Moments, moments
 from thetahat.kernels.math import LOG_SQRT_2PI
@@ -19,42 +20,43 @@ def _bessel(n: np.ndarray) -> np.ndarray:
     return n / np.where(n > 1, n - 1, np.nan)
 
 
-def _mean_and_sd(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """Bad values show in the sums, so good data is read only once."""
-    rows = sample.rows
+def _mean_and_sd(rows: Rows) -> tuple[Any, Any, Any]:
+    """And n. One group gives scalars, on which NumPy is ten times quicker."""
     n, mean, scatter = moments(rows)
-    sd = np.sqrt(scatter[:, 0, 0] / n)
-    if 1e-140 < sd.min() <= sd.max() < np.inf:
-        return mean[:, 0], sd
-    sample.check("normal")
-    unit = np.exp2(np.frexp(np.maximum(*map(abs, rows.extremes)))[1] - 1)
-    if 1e-100 < unit.min() <= unit.max() < 1e100:
-        return mean[:, 0], sd
-    n, mean, scatter = moments(rows.replacing(x=rows["x"] / np.repeat(unit, rows.sizes)))  # squares left the floats
-    return unit * mean[:, 0], unit * np.sqrt(scatter[:, 0, 0] / n)
+    at = 0 if len(n) == 1 else slice(None)
+    return n[at], mean[at, 0], (scatter[at, 0, 0] / n[at]) ** 0.5
 
 
 def normal(sample: Sample, fixed: Mapping[str, Any], debias: bool) -> Estimates:
-    (mean, spread), n = _mean_and_sd(sample), sample.rows.n
+    rows = sample.rows
+    n, mean, spread = _mean_and_sd(rows)
+    is_doubtful = np.count_nonzero((spread > 1e-140) & (spread < np.inf)) < len(rows.n)
+    if is_doubtful:  # bad values show in the sums, so good data is read only once
+        sample.check("normal")
+        unit = np.exp2(np.frexp(np.maximum(*map(abs, rows.extremes)))[1] - 1)
+        if not 1e-100 < unit.min() <= unit.max() < 1e100:  # the squares left the range of floats
+            _, mean, spread = _mean_and_sd(rows.replacing(x=rows["x"] / np.repeat(unit, rows.sizes)))
+            mean, spread = unit.reshape(n.shape) * mean, unit.reshape(n.shape) * spread
     zero = 0 * n
     if "mean" in fixed:
         mean, spread = zero + fixed["mean"], np.hypot(spread, mean - fixed["mean"])
     sd, distance = (zero + fixed["sd"], (spread / fixed["sd"]) ** 2) if "sd" in fixed else (spread, 1)
     loglik = -n * (np.log(sd) + (distance / 2 + LOG_SQRT_2PI))
     if debias and not fixed:
-        sd = sd * np.sqrt(_bessel(n))
-    error = sd / np.sqrt(n)
-    se = {"mean": zero if "mean" in fixed else error, "sd": zero if "sd" in fixed else error * 0.5**0.5}
+        sd = sd * _bessel(n) ** 0.5
+    error = sd / n**0.5
+    errors = ("mean" not in fixed) * error, ("sd" not in fixed) * error * 0.5**0.5
+    table = np.array([mean, sd, *errors, loglik]).reshape(5, -1)
     result = Estimates(
-        np.zeros(len(n), int),
-        {"mean": mean, "sd": sd},
-        se,
-        lambda groups: np.stack([se["mean"][groups], se["sd"][groups]], axis=-1)[..., None] ** 2 * np.eye(2),
-        loglik,
+        np.zeros(len(rows.n), int),
+        {"mean": table[0], "sd": table[1]},
+        {"mean": table[2], "sd": table[3]},
+        lambda groups: table[2:4].T[groups, :, None] ** 2 * np.eye(2),
+        table[4],
         2 - len(fixed),
     )
-    if not sd.min() > 0:
-        _fail(result, ~(sd > 0), "sd", "All the values are equal. The likelihood grows without bound as sd falls.", n)
+    if (is_doubtful or debias) and (failed := ~(table[1] > 0)).any():
+        _fail(result, failed, "sd", "All the values are equal. The likelihood grows without bound as sd falls.", rows.n)
     return result
 
 

@@ -15,7 +15,7 @@ from thetahat.kernels.kernel import Kernel
 from thetahat.model.terms import weighted
 
 WIDEST_KERNEL = 6  # columns; more go through BLAS
-BLOCK_CELLS, BLOCKS_A_PIECE = 40_000, 16
+BLOCK_CELLS, BLOCKS_A_PIECE = 120_000, 8
 
 
 class Moments(NamedTuple):
@@ -42,15 +42,17 @@ def responses(rows: Rows) -> list[np.ndarray]:
 def moments(rows: Rows) -> Moments:
     """Sums are taken about one of the group's own rows, and again about the mean if that row was an outlier."""
     columns, n = responses(rows), rows.n[:, None]
-    middle = (rows.starts[:-1] + rows.starts[1:] - 1) >> 1
-    mean = np.array([column[middle] for column in columns], float).T.copy()
+    middle = (rows.starts[:-1] + rows.ends - 1) // 2 if len(n) > 1 else len(rows) // 2
+    mean = np.empty((len(n), len(columns)))
+    for i, column in enumerate(columns):
+        mean[:, i] = column[middle]
     for _ in range(2):
         linear, square = (_by_kernel if len(columns) <= WIDEST_KERNEL else _by_blas)(rows, columns, mean)
         shift = linear / n
-        mean, scatter = mean + shift, square - linear[..., None] * shift[:, None]
-        if not (square > 100 * scatter).diagonal(axis1=1, axis2=2).any():
+        mean, excess = mean + shift, linear[..., None] * shift[:, None]
+        if not np.count_nonzero((excess > 0.99 * square).diagonal(0, 1, 2)):
             break
-    return Moments(rows.n, mean, scatter)
+    return Moments(rows.n, mean, square - excess)
 
 
 @cache
@@ -65,7 +67,7 @@ def _kernel(p: int, has_weights: bool) -> tuple[Kernel, np.ndarray]:
 def _by_kernel(rows: Rows, columns: list[np.ndarray], anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     weights = [rows["w"]] if "w" in rows.columns else []
     kernel, places = _kernel(len(columns), bool(weights))
-    sums = kernel.sums(columns + weights, anchors, rows.starts[:-1], rows.starts[1:])
+    sums = kernel.sums(columns + weights, anchors, rows.starts[:-1], rows.ends)
     return sums[:, : len(columns)], sums.take(places, axis=1)
 
 
@@ -75,22 +77,23 @@ def _by_blas(rows: Rows, columns: list[np.ndarray], anchors: np.ndarray) -> tupl
     span = block * BLOCKS_A_PIECE
     pieces = [
         (group, first, min(first + span, end))
-        for group, (begin, end) in enumerate(zip(rows.starts[:-1].tolist(), rows.starts[1:].tolist(), strict=True))
+        for group, (begin, end) in enumerate(zip(rows.starts[:-1].tolist(), rows.ends.tolist(), strict=True))
         for first in range(begin, end, span)
     ]
     products = np.zeros((len(pieces), p + 1, p + 1))
 
     def work(s: slice) -> None:
-        buffer = matrix.buffer(1, block)
+        buffer = matrix.buffer(4 - p % 4, min(block, int(rows.sizes.max())))  # BLAS is quickest on multiples of 4
+        buffer[p:] = 1
         for total, (group, begin, end) in zip(products[s], pieces[s], strict=True):
             for first in range(begin, end, block):
                 stretch = slice(first, min(first + block, end))
                 d = buffer[:, : stretch.stop - first]
                 matrix.centred(stretch, anchors[group], d)
-                d[p] = 1
                 if "w" in rows.columns:
-                    d *= np.sqrt(rows["w"][stretch], dtype=float)
-                total += d @ d.T
+                    d[p] = np.sqrt(rows["w"][stretch], dtype=float)
+                    d[:p] *= d[p]
+                total += (d @ d.T)[: p + 1, : p + 1]
 
     with threads.one_blas_thread():
         threads.share(work, len(pieces), 5e-11 * p * p * len(rows))

@@ -45,7 +45,7 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
 
 def _each(rows: Rows) -> Iterator[Rows]:
     """An empty group borrows a row, and is marked as empty afterwards."""
-    for begin, end in zip(rows.starts[:-1], rows.starts[1:], strict=True):
+    for begin, end in zip(rows.starts[:-1], rows.ends, strict=True):
         stretch = slice(begin, end) if end > begin else slice(1)
         yield Rows.single({name: column[stretch] for name, column in rows.columns.items()}, max(end - begin, 1))
 

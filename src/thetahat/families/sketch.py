@@ -29,10 +29,10 @@ class Sketch:
     def sd(self) -> np.ndarray:
         """Never zero, so that it can divide."""
         span = self.max - self.min
-        if not span.all():
+        if np.count_nonzero(span) < len(span):
             span = np.where(span > 0, span, np.where(self.max == 0, 1.0, abs(self.max)))
         deviations = (self.values - self.mean[:, None]) / span[:, None]
-        sd = np.sqrt(self.average(deviations * deviations))
+        sd = np.sqrt(np.vecdot(deviations, deviations) / self.values.shape[1])
         return span * np.where(sd > 1e-12, sd, 0.25)
 
     @cached_property

@@ -107,7 +107,7 @@ def elementary(roots: Iterable[Expr]) -> list[Expr]:
             case "frozen":
                 return args[0]
             case "log_ratio":
-                ratio, excess = args[0] / args[1], args[2] / args[1]
+                ratio, excess = args[0] / args[1], _over(args[2], args[1])
                 # Near 1 the logarithm has slope 1, so what rounding took from the ratio can be added back.
                 return apply("log", ratio) + apply("where", abs(excess) < 0.25, excess - (ratio - 1), 0)
         return None

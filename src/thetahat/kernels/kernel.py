@@ -11,6 +11,8 @@ from thetahat.kernels.expr import Expr
 from thetahat.kernels.jit import Compilable
 
 BLOCK = 16_384  # rows; sums are taken block by block and added in order, whatever the number of threads
+SHORT = 512
+FLOAT = np.dtype(float)
 
 
 class Kernel:
@@ -43,9 +45,12 @@ class Kernel:
 
     def sums(self, columns: Sequence[np.ndarray], constants: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> Any:
         """One row of sums for each row of `constants`, over the rows begins[i]:ends[i] of the columns."""
+        length = len(columns[0])
+        if length <= SHORT and len(begins) <= 32:  # not worth counting the rows
+            return self._segment_sums(columns, constants, begins, ends, length * len(begins))
         sizes = ends - begins
-        if len(columns[0]) <= BLOCK or sizes.max() <= BLOCK:
-            return self._segment_sums(columns, constants, begins, ends, int(np.add.reduce(sizes)))
+        if sizes.max() <= BLOCK:
+            return self._segment_sums(columns, constants, begins, ends, int(sizes.sum()))
         blocks = np.maximum(-(-sizes // BLOCK), 1)
         owner, firsts = np.repeat(np.arange(len(sizes)), blocks), np.cumsum(blocks) - blocks
         starts = begins[owner] + BLOCK * (np.arange(len(owner)) - firsts[owner])
@@ -61,6 +66,9 @@ class Kernel:
             return self._numpy_sums(columns, constants, begins, ends)
         seconds = 1e-10 * cells + 5e-4 * self._call_seconds * len(begins)
         if all(map(_is_native, columns)):
+            if seconds < threads.WORTH_A_THREAD:
+                compiled(out, constants, begins, ends, *columns)
+                return out
             threads.share(lambda s: compiled(out[s], constants[s], begins[s], ends[s], *columns), len(out), seconds)
             return out
 
@@ -130,7 +138,7 @@ def _gathered(index: np.ndarray, values: tuple) -> list[np.ndarray]:
 
 
 def _is_native(column: np.ndarray) -> bool:
-    return column.dtype == np.float64 and column.flags.c_contiguous and column.flags.aligned
+    return column.strides == (8,) and column.dtype == FLOAT and column.flags.aligned
 
 
 def _floats(columns: Sequence[np.ndarray], rows: Any) -> list[np.ndarray]:

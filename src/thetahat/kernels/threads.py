@@ -27,11 +27,11 @@ if hasattr(os, "register_at_fork"):
 
 def share(work: Callable[[slice], Any], items: int, seconds: float, most: int | None = None) -> None:
     """Calls `work` on slices of at most `most` that cover range(items). `seconds` estimates the whole."""
-    pieces = max(min(int(seconds / WORTH_A_THREAD), 4 * count), int(seconds / LONGEST_PIECE), 1)
-    size = max(1, min(-(-items // pieces), most or items))
-    if size >= items:
+    if items <= 1 or (seconds < 2 * WORTH_A_THREAD and not most):
         work(slice(0, items))
         return
+    pieces = max(min(int(seconds / WORTH_A_THREAD), 4 * count), int(seconds / LONGEST_PIECE), 1)
+    size = min(-(-items // pieces), most or items)
     remaining = iter(range(0, items, size))
 
     def drain() -> None:

@@ -70,7 +70,7 @@ def _triangle(k: int) -> np.ndarray:
 
 def information(sums: np.ndarray, k: int) -> np.ndarray:
     """Minus the Hessian, as a full matrix."""
-    return -sums[..., _triangle(k)]
+    return -sums.take(_triangle(k), axis=-1)
 
 
 def packed(value: np.ndarray, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:

@@ -70,10 +70,8 @@ class PlainModel(Model):
         return _row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign), part
 
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        total = np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
-        for kernel, part in self._terms:
-            total += part.rows.sums(kernel, points, groups)
-        return total
+        sums = [part.rows.sums(kernel, points, groups) for kernel, part in self._terms]
+        return sum(sums[1:], sums[0]) if sums else np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
 
     def thinned(self) -> PlainModel | None:
         if not any(part.rows.is_large for _, part in self._terms):
@@ -95,7 +93,7 @@ class PlainModel(Model):
         guessed = guesses(self.family, self._sketch)
         if self.hints:
             guessed.append(tuple((dict(zip(self.names, guessed[0], strict=True)) | self.hints).values()))
-        starts = np.repeat(self._blank[None], len(guessed), axis=0)
+        starts = self._blank[None].repeat(len(guessed), axis=0)
         for start, guess in zip(starts, guessed, strict=True):
             for column, eta in enumerate(self.coordinates.working(guess, self._frames)):
                 start[:, column] = eta
@@ -104,7 +102,7 @@ class PlainModel(Model):
         return starts
 
     def starts(self, groups: np.ndarray) -> np.ndarray:
-        return self._starts[:, groups]
+        return self._starts.take(groups, axis=1)
 
     def restarts(self, groups: np.ndarray) -> np.ndarray:
         """Scattered about the first start, with locations on the data. The last are wide enough to hold any data."""

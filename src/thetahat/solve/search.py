@@ -31,24 +31,13 @@ def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]
         best = runs.value.max(axis=0)
         agreed = (runs.state <= FLAT) & (runs.value >= best - 100 * tolerance(model.n[groups], best))
         doubtful = ~agreed.all(axis=0) | model.is_treacherous(groups)
-    if not (model.size and doubtful.any()):
+    if not (model.size and np.count_nonzero(doubtful)):
         yield groups, runs
         return
     if not doubtful.all():
         yield groups[~doubtful], runs.pick(slice(None), ~doubtful)
     batch = groups[doubtful]
-    starts = model.restarts(batch)
-    if model.can_spike and model.size > 1:
-        starts = np.concatenate([starts, _on_the_ridge(model, model.starts(batch), batch)])
-    yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, starts, batch))
-
-
-def _on_the_ridge(model: Model, starts: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The starts, climbed with their last coordinate held. From there a shallow peak beside a spike is not missed."""
-    k = model.size
-    kept = [*range(k), *range(k + 1, k + 1 + k * (k - 1) // 2)]
-    runs = climb(lambda *at: model.sums(*at).take(kept, axis=1), starts, groups, model.n, model.reach[:-1], 30)
-    return np.where((runs.state == PEAK)[..., None], runs.points, np.nan)
+    yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
 
 
 def _climb(model: Model, starts: np.ndarray, groups: np.ndarray) -> Runs:
@@ -71,7 +60,7 @@ def _worth_following(rough: Runs, starts: np.ndarray, n: np.ndarray) -> np.ndarr
 
 def _zoom(model: Model, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Runs:
     """Maximises over the parameters in which the likelihood has corners, on a grid that follows the best point."""
-    runs, every = runs.pick(runs.value.argmax(axis=0), np.arange(len(groups))), np.arange(len(groups))
+    runs, every = runs.highest(runs.value), np.arange(len(groups))
     columns = slice(model.size, model.size + len(model.corners))
     grid = np.array([*itertools.product((-1, -0.3, 0, 0.3, 1), repeat=len(model.corners))])
     width = np.ones(len(groups))
@@ -80,7 +69,7 @@ def _zoom(model: Model, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Ru
         starts[..., columns] += grid[:, None] * (width * units)[live, None]
         tried = climb(model.sums, starts, groups[live], model.n, model.reach)
         best = tried.value.argmax(axis=0)
-        tried, value = tried.pick(best, np.arange(len(live))), runs.value[live]
+        tried, value = tried.highest(tried.value), runs.value[live]
         better = tried.value > value + 1e-4 * tolerance(model.n[groups[live]], value)
         for field, new in zip(runs, tried._replace(origins=runs.origins[live]), strict=True):
             field[live[better]] = new[better]

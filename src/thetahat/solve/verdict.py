@@ -36,14 +36,14 @@ class _Board:
         self.result = Estimates(status, params, se, self.cov.__getitem__, loglik, model.size + len(model.corners))
 
     def judge(self, groups: np.ndarray, runs: Runs) -> None:
-        is_peak, every = runs.state == PEAK, np.arange(len(groups))
+        is_peak = runs.state == PEAK
         peaks = np.where(is_peak, runs.value, -np.inf)
-        best = runs.pick(peaks.argmax(axis=0), every)
-        # A far peak may be rounding error on a plateau, so it must beat the limits too.
-        unsettled = ~is_peak.all(axis=0) | (abs(best.points - best.origins) > failures.FAR).any(axis=1)
-        if not unsettled.any():
+        best = runs.highest(peaks)
+        is_far = abs(best.points - best.origins) > failures.FAR  # may be rounding on a plateau: must beat the limits
+        if np.count_nonzero(is_peak) == is_peak.size and not np.count_nonzero(is_far):
             self._converged(groups, best)
             return
+        unsettled = ~is_peak.all(axis=0) | is_far.any(axis=1)
         peak, n = peaks.max(axis=0), self.model.n[groups]
         plateaus = np.where(
             (runs.state == FLAT) | ((runs.state == ESCAPED) & self.model.is_bounded), runs.value, -np.inf
@@ -52,7 +52,7 @@ class _Board:
         slack = tolerance(n, to_beat)
         converged = (peak > -np.inf) & (peak >= to_beat - slack)
         # Runs that neither peak nor level off are climbing a spike, which only counts where nothing else exists.
-        lost = runs.pick(np.where(to_beat > -np.inf, plateaus, runs.value).argmax(axis=0), every)
+        lost = runs.highest(np.where(to_beat > -np.inf, plateaus, runs.value))
         reached = self._limits(groups, runs, unsettled, to_beat, peak > -np.inf)
         if (chosen := converged & ~reached).any():
             self._converged(groups[chosen], best.pick(chosen))
@@ -60,7 +60,9 @@ class _Board:
             self._failed(groups[chosen], lost.pick(chosen))
 
     def _converged(self, groups: np.ndarray, runs: Runs) -> None:
-        self._record(groups, runs, *self.model.report(runs.points), _inverse(information(runs.sums, self.model.size)))
+        self._record(
+            groups, runs, *self.model.report(runs.points), np.linalg.inv(information(runs.sums, self.model.size))
+        )
         self.result.status[groups], self.result.loglik[groups] = CONVERGED, runs.value
         if corners := self.model.corners:
             se = self.se[groups[:, None], corners] = self.model.corner_se(runs.points, groups)
@@ -119,7 +121,3 @@ class _Board:
         self.result.loglik[groups] = result.loglik[groups]
         self.result.fail(groups, BOUNDARY, limit.describe(self.model.names))
         self.result.limits.append((limit, np.isin(np.arange(len(self.values)), groups), result))
-
-
-def _inverse(matrices: np.ndarray) -> np.ndarray:
-    return 1 / matrices if matrices.shape[-1] < 2 else np.linalg.inv(matrices)

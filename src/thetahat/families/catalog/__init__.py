@@ -1,5 +1,6 @@
 """The built-in families: one file each, and one entry in this list."""
 
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -45,7 +46,8 @@ KINDS = {
 NAMES = [name for names in KINDS.values() for name in names]
 
 
-def named(name: Any) -> Any:
+@cache
+def named(name: str) -> Any:
     """A built-in family. Each is imported on first use."""
     if name not in NAMES:
         raise unknown("family", name, NAMES)

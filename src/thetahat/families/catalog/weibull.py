@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from thetahat.families.catalog.gumbel import start as gumbel_start
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.sketch import Sketch
@@ -25,8 +24,9 @@ def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
 
 
 def start(s: Sketch) -> tuple:
-    loc, scale = gumbel_start(-s.log)
-    return 1 / scale, np.exp(-loc)
+    logs = s.log
+    width = np.maximum(0.78 * logs.sd, (logs.max - logs.mean) / 10)  # a high outlier must not overflow
+    return 1 / width, np.exp(logs.mean + np.euler_gamma * width)
 
 
 def variance(shape: Any, scale: Any) -> Any:
