@@ -86,7 +86,19 @@ def is_interior(loss, at, family):
     """By differences: the Hessian is definite, and Newton's step is short. At a corner no smoothness is asked."""
     if any(domain.corner for domain in family.params.values()):
         return True
-    return all(_is_peak(loss, at, h) for h in (1e-4, 1e-5))
+    return _is_peak(loss, at, 1e-4) and all(_profile_falls(loss, at, i, h) for i in range(len(at)) for h in (-1, 1))
+
+
+def _profile_falls(loss, at, i, sign):
+    """Differences can take a narrow, gently rising ridge for a peak."""
+    if len(at) == 1:
+        return True
+    held, rest = at[i] + 0.02 * sign, np.delete(at, i)
+    options = {"xatol": 1e-10, "fatol": 1e-13, "maxfev": 5000}
+    for _ in range(3):
+        found = optimize.minimize(lambda r: loss(np.insert(r, i, held)), rest, method="Nelder-Mead", options=options)
+        rest = found.x
+    return found.fun > loss(at) - 1e-9
 
 
 def _is_peak(loss, at, h):

@@ -73,7 +73,7 @@ def _known(role: str, argument: Any, table: Table | None, sample: Sample, index:
 def _groups_of(table: Table, sample: Any) -> np.ndarray:
     references = [Reference(table, table.find(name)) for name in sample.keys.columns]
     labels = [reference.table.labels(reference.name) for reference in references]
-    columns = [np.append(levels.astype(object), None)[codes].tolist() for codes, levels in labels]
+    columns = [np.array([*levels.tolist(), None], object)[codes].tolist() for codes, levels in labels]
     keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
     groups = np.array([sample.keys.positions.get(key, -1) for key in keys], np.intp)
     if (groups < 0).any():

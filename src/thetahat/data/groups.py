@@ -25,7 +25,7 @@ class Keys:
     def positions(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(self.listed)}
 
-    def subset(self, keep: np.ndarray) -> "Keys":
+    def subset(self, keep: Any) -> "Keys":
         return Keys({name: column[keep] for name, column in self.columns.items()})
 
 

@@ -49,7 +49,7 @@ class Columns:
         import pandas as pd
 
         gaps = pd.isna(values)
-        for row in np.flatnonzero(~gaps):
+        for row in np.flatnonzero(~gaps).tolist():
             if values.dtype.kind != "O" or not isinstance(values[row], numbers.Real | Decimal | np.bool_):
                 shown = str(values[row]) if values.dtype.kind != "O" else values[row]
                 raise DataError(f"Column {name!r}, {self.locate(row)}: {shown!r} is not a number")
@@ -96,7 +96,7 @@ def as_table(data: Any) -> Table:
         from thetahat.data.files import open_file
 
         return open_file(data)
-    if hasattr(data, "locate"):
+    if hasattr(type(data), "locate"):
         return data
     return _from_library(data)
 

@@ -12,7 +12,7 @@ from thetahat.kernels import jit, threads
 from thetahat.kernels.kernel import Kernel
 
 SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64
-THINNING, THINNEST = 32, 1024
+THINNING, THINNEST = 64, 1024
 CHUNK = 32_768  # rows at a time, where NumPy would otherwise copy a whole column
 
 _count = jit.loop(sorting.count, "wi1 i1")
@@ -48,7 +48,7 @@ class Rows:
 
             def place(s: slice) -> None:
                 stretch = stretches[s.start]
-                scatter(out, cursors[s.start], codes[stretch], np.require(column[stretch], float, "CA"))
+                scatter(out, cursors[s.start], codes[stretch], np.require(column[stretch], float, ["C", "A"]))
 
             threads.share(place, lanes, 5e-9 * length, most=1)
             return out
@@ -139,14 +139,13 @@ class Rows:
             return self
         kept = np.minimum(self.sizes, np.maximum(self.sizes // THINNING, THINNEST))
         starts, step = np.append(0, np.cumsum(kept)), self.sizes / np.maximum(kept, 1)
-        group = np.repeat(np.arange(len(kept)), kept)
-        jitter = np.random.default_rng(0).random(len(group))
-        index = self.starts[group] + ((np.arange(len(group)) - starts[group] + jitter) * step[group]).astype(np.intp)
-        weights = step[group]
+        index = np.repeat(self.starts[:-1] - starts[:-1], kept) + np.arange(starts[-1])
+        weights, rng = np.repeat(step, kept), np.random.default_rng(0)
         for g in np.flatnonzero(kept < self.sizes):
-            x = self["x"][self.starts[g] : self.starts[g + 1]]
-            ends = slice(starts[g], starts[g] + 2)
-            index[ends], weights[ends] = self.starts[g] + np.array([x.argmin(), x.argmax()]), 1
+            first, x = starts[g], self["x"][self.starts[g] : self.ends[g]]
+            index[first : first + kept[g]] = self.starts[g] + (np.arange(kept[g]) + rng.random(kept[g])) * step[g]
+            index[first : first + 2] = [self.starts[g] + _position(x, end[g]) for end in self.extremes]
+            weights[first : first + 2] = 1
         rows = self.take(index, starts)
         return rows.replacing(w=weights * rows.columns.get("w", 1))
 
@@ -178,6 +177,12 @@ class Rows:
         seen = np.flatnonzero(table)
         rows = self.take(np.zeros(len(seen), np.intp), np.array([0, len(seen)]))
         return rows.replacing(x=seen + float(low), w=table[seen])
+
+
+def _position(column: np.ndarray, value: float) -> int:
+    """NumPy's argmin would copy a read-only column."""
+    found = ((first, np.flatnonzero(column[first : first + CHUNK] == value)) for first in range(0, len(column), CHUNK))
+    return next((first + int(at[0]) for first, at in found if len(at)), 0)
 
 
 def constant(value: float | np.ndarray, length: int) -> np.ndarray:

@@ -51,7 +51,7 @@ def _each(rows: Rows) -> Iterator[Rows]:
 
 
 def _check_sums(sample: Sample) -> None:
-    total = sum(response.numbers().astype(float) for response in sample.responses)
+    total = np.sum([response.numbers() for response in sample.responses], axis=0, dtype=float)
     bad = (abs(total - 1) > SUM_TOLERANCE) & (True if sample.skipped is None else ~sample.skipped)
     if len(responses(sample.rows)) < 2 or bad.any():
         row = int(bad.argmax())

@@ -150,7 +150,8 @@ class Conditional(Distribution):
         self.parent, self.params, self.discrete = parent, parent.params, parent.discrete
         self.shape = np.broadcast_shapes(parent.shape, above.shape, below.shape)
         self._above, self._below = above, below
-        self._low, self._high = (np.floor(above), np.ceil(below) - 1) if self.discrete else (above, below)
+        self._low = np.floor(above) if self.discrete else above
+        self._high = np.ceil(below) - 1 if self.discrete else below
         self._at_low, self._at_high = parent._log_tails(self._low), parent._log_tails(self._high)
         self._log_mass = numerics.log_between(self._at_low, self._at_high)
         if np.any(np.isnan(above) | np.isnan(below) | (self._log_mass == -np.inf)):
@@ -195,12 +196,12 @@ class Patchwork(Distribution):
             return tuple(self._pick(parts) for parts in zip(*results, strict=True))
         return np.choose(self._choice, results)
 
-    _logpdf = functools.partialmethod(_picked, "_logpdf")  # type: ignore[assignment]
-    _log_tails = functools.partialmethod(_picked, "_log_tails")  # type: ignore[assignment]
-    _ends = functools.partialmethod(_picked, "_ends")  # type: ignore[assignment]
-    _quantile = functools.partialmethod(_picked, "_quantile")  # type: ignore[assignment]
-    _mean = functools.partialmethod(_picked, "_mean")  # type: ignore[assignment]
-    _variance = functools.partialmethod(_picked, "_variance")  # type: ignore[assignment]
+    _logpdf = functools.partialmethod(_picked, "_logpdf")
+    _log_tails = functools.partialmethod(_picked, "_log_tails")
+    _ends = functools.partialmethod(_picked, "_ends")
+    _quantile = functools.partialmethod(_picked, "_quantile")
+    _mean = functools.partialmethod(_picked, "_mean")
+    _variance = functools.partialmethod(_picked, "_variance")
 
     def __repr__(self) -> str:
         return f"{self._options[0]!r}, with limits in place of some"

@@ -15,7 +15,7 @@ from thetahat.families.domains import Domain, Range
 from thetahat.families.parametric import Parametric
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
-from thetahat.kernels.expr import Expr
+from thetahat.kernels.expr import Expr, lift, symbol, walk
 from thetahat.kernels.tails import Tails
 
 
@@ -92,11 +92,24 @@ class Family:
     response = "number"
 
     def __post_init__(self) -> None:
-        self.params = {name: _domain(domain) for name, domain in self.params.items()}
+        given = self.params
+        self.params = {name: _domain(domain) for name, domain in given.items()}
         if not isinstance(self.support, Range):
             self.support = _support(self.support)
         if self.tails is None and (self.logcdf or self.logsf):
             self.tails = self._both_tails
+        for name in self.params:
+            if given[name] == "real" and _only_shifts(self.traced()[0], symbol(f"parameter {name}")):
+                self.params[name] = domains.LOCATION
+
+    def traced(self) -> tuple[Expr, ...]:
+        arguments = [symbol("x"), *(symbol(f"parameter {name}") for name in (*self.params, *self.known))]
+        return tuple(map(lift, (self.logpdf(*arguments), *(self.tails(*arguments) if self.tails else ()))))
+
+    @property
+    def version(self) -> tuple[Expr, ...]:
+        """A user's formulas may close over values that change, so they are traced for every fit."""
+        return () if getattr(self.logpdf, "__module__", "").startswith("thetahat.") else self.traced()
 
     def _both_tails(self, *args: Expr) -> Tails:
         lower, upper = (tail(*args) if tail else None for tail in (self.logcdf, self.logsf))
@@ -144,6 +157,12 @@ def bind(family: str, names: list[str], args: tuple, kwargs: dict[str, Any]) -> 
         raise TypeError(f"{family}({', '.join(names)}): {error}") from None
 
 
+def _only_shifts(formula: Expr, param: Expr) -> bool:
+    """Whether a parameter appears only in its difference from x, and so is in the data's units."""
+    uses = [node for node in walk([formula]) if any(arg is param for arg in node.args)]
+    return all(node.op == "subtract" and any(arg is symbol("x") for arg in node.args) for node in uses)
+
+
 def _domain(domain: Domain | str) -> Domain:
     if isinstance(domain, Domain):
         return domain
@@ -157,4 +176,4 @@ def _support(support: Any) -> Range:
         return domains.COUNTS
     if isinstance(support, str) or len(support) != 2 or not support[0] < support[1]:
         raise DataError(f'The support is {support!r}; it must be (low, high) or "counts"')
-    return Range(*map(float, support))
+    return Range(float(support[0]), float(support[1]))

@@ -75,7 +75,7 @@ class Parametric(Distribution):
         if support.circular:
             return self._values["loc"] - np.pi, self._values["loc"] + np.pi
         if self.family.quantile:
-            return tuple(self._quantile(floats(p)) for p in (0, 1))
+            return self._quantile(floats(0)), self._quantile(floats(1))
         return support.low, self._values.get("trials", support.high)
 
     def _shortcut(self, name: str, *args: Any) -> np.ndarray:

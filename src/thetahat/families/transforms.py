@@ -17,8 +17,9 @@ def guesses(family: Family, sketch: Sketch) -> list[tuple]:
     if family.start is None:
         scale = sketch.spread if family.support.low == -m.inf else np.maximum(sketch.median, sketch.spread)
         by_role = {"location": sketch.median, "scale": scale, "threshold": sketch.min - sketch.spread}
-        by_link = {"identity": 0.1, "log": 1.0, "logit": 0.5}
-        return [tuple(by_role.get(domain.role, by_link[domain.link]) for domain in family.params.values())]
+        # A positive parameter without a role may be a shape, a scale or a rate.
+        by_links = ({"identity": 0.1, "log": size, "logit": 0.5} for size in (1.0, scale, 1 / scale))
+        return [tuple(by_role.get(d.role, by_link[d.link]) for d in family.params.values()) for by_link in by_links]
     guessed = family.start(sketch)
     return guessed if isinstance(guessed, list) else [guessed]
 
@@ -106,7 +107,7 @@ def zero_inflated(base: Family, limits: Sequence[Limit] = ()) -> Family:
     def sample(rng: np.random.Generator, size: Any, *params: Any) -> Any:
         return base.sample(rng, size, *params[:-1]) * (rng.random(size) >= params[-1])  # type: ignore[misc]
 
-    same = {name: name for name in base.params}
+    same: dict[str, Any] = {name: name for name in base.params}
     return Family(
         f"zero_inflated_{base.name}",
         base.params | {"zero": Domain(Range(0, 1, closed=(0,)))},

@@ -134,7 +134,7 @@ def log_rising(a: Expr, k: Any) -> Expr:
 
 
 @cache
-def _interpolant(f: Callable[[np.ndarray], np.ndarray], degree: int) -> np.ndarray:
+def _interpolant(f: Callable, degree: int) -> np.ndarray:
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(f, degree))
 
 

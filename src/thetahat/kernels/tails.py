@@ -47,8 +47,9 @@ def log_between(low: Tails, high: Tails) -> Expr:
 
 def total(term: Callable[[Expr], Expr], count: Any) -> Expr:
     """Σ term(j) for j = 0, …, count − 1."""
-    count = lift(count)
-    return apply("total", term(INDEX) if count.op == "constant" else m.where(count > INDEX, term(INDEX), 0), count)
+    if isinstance(count, int):
+        return apply("total", term(INDEX), count)
+    return apply("total", m.where(count > INDEX, term(INDEX), 0), m.where(count > 0, count, 0))
 
 
 def log_total(log_term: Callable[[Expr], Expr], count: Expr) -> Expr:
@@ -127,7 +128,7 @@ def beta_tails(a: Expr, b: Expr, log_odds_over_mean: Expr) -> Tails:
     mean = small / size
 
     def log_density(t: Expr) -> Expr:
-        return constant + small * t - size * m.where(t < 300, m.log1p(mean * m.expm1(t)), t + m.log(mean))
+        return constant + small * t - size * m.where(t < 300, m.log1p(mean * m.expm1(t)), m.softplus(t + m.log(mean)))
 
     tails = by_quadrature(log_density, m.where(ordered, log_odds_over_mean, -log_odds_over_mean))
     return choose(ordered, tails, tails[::-1])

@@ -28,7 +28,10 @@ ANCHOR = symbol("anchor")
 RESTARTS = 12
 FEW_ROWS = 50  # up to here a likelihood that can have several peaks often does
 
-_coordinates = cache(Coordinates)
+
+@cache
+def _coordinates(family: Family, held: tuple[str, ...], version: tuple[Expr, ...]) -> Coordinates:
+    return Coordinates(family, held)
 
 
 class PlainModel(Model):
@@ -41,7 +44,7 @@ class PlainModel(Model):
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.names, self.n = list(family.params), sample.rows.n
         corners = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
-        self.coordinates = _coordinates(family, (*corners, *fixed))
+        self.coordinates = _coordinates(family, (*corners, *fixed), family.version)
         self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
         self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
         self._sketch = sample.typical.sketch
@@ -92,7 +95,7 @@ class PlainModel(Model):
     def _starts(self) -> np.ndarray:
         guessed = guesses(self.family, self._sketch)
         if self.hints:
-            guessed.append(tuple((dict(zip(self.names, guessed[0], strict=True)) | self.hints).values()))
+            guessed.append(tuple((dict(zip(self.names, guessed[0], strict=True)) | dict(self.hints)).values()))
         starts = self._blank[None].repeat(len(guessed), axis=0)
         for start, guess in zip(starts, guessed, strict=True):
             for column, eta in enumerate(self.coordinates.working(guess, self._frames)):
@@ -114,7 +117,11 @@ class PlainModel(Model):
                 origin, unit = (values[groups] for values in self._frames[name])
                 starts[..., column] = [(self._sketch.quantile(p)[groups] - origin) / unit for p in shares]
             else:
-                shifts = 2 * shares - 1 if domain.link == "identity" and domain.role == "shape" else 4.5 * shares - 3
+                shifts = (
+                    np.sinh(5 * shares - 2.5)
+                    if domain.link == "identity" and domain.role == "shape"
+                    else 4.5 * shares - 3
+                )
                 if domain.role == "scale":
                     shifts[-2:] = 3, 10
                 starts[..., column] += shifts[:, None]

@@ -36,7 +36,9 @@ class Grid:
         cells = self.cells()
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         align = [str.ljust if i < self.labels else str.rjust for i in range(len(widths))]
-        lines = ("  ".join(pad(*pair) for pad, *pair in zip(align, row, widths, strict=True)) for row in cells)
+        lines = (
+            "  ".join(pad(cell, width) for pad, cell, width in zip(align, row, widths, strict=True)) for row in cells
+        )
         return "\n".join(line.rstrip() for line in lines)
 
     def html(self) -> str:

@@ -26,7 +26,7 @@ class Estimates:
     # The limit that each `boundary` group reached: the Limit, a mask of groups, and the limit's own estimates.
     limits: list[tuple[Any, np.ndarray, Estimates]] = field(default_factory=list)
 
-    def fail(self, groups: np.ndarray, status: int, message: Any) -> None:
+    def fail(self, groups: np.ndarray, status: Any, message: Any) -> None:
         if self.messages is None:
             self.messages = np.full(len(self.status), "", object)
         self.status[groups], self.messages[groups] = status, message

@@ -56,7 +56,7 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     loose = (abs(rows @ onto_weak).max(axis=2, initial=0) > 1e-4) | (abs(trend) > 1e-4)
     moves = np.where(loose, np.where((abs(trend) > 0.05) & (kind <= UNBOUNDED)[:, None], np.sign(trend), 2), 0)
     # On a spike, a parameter holds only if the data pins it down exactly, and it has stopped moving.
-    drifting = (abs(rows @ runs.steps[..., None])[..., 0] > 1e-6) | (causes == "")[:, None]
+    drifting = (abs(rows @ runs.steps[..., None])[..., 0] > 1e-6) | ((causes == "") | infeasible)[:, None]
     is_free = abs(jacobian).max(axis=2, initial=0) > 0
     is_free[:, model.corners] = True
     unknown = loose | (is_free & (~is_flat[:, None] & drifting | np.isin(kind, (EDGE, IMPOSSIBLE, LOST))[:, None]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Runs(NamedTuple):
     def value(self) -> np.ndarray:
         return self.sums[..., 0]
 
-    def pick(self, *index: np.ndarray | slice | int) -> Runs:
+    def pick(self, *index: Any) -> Runs:
         return Runs(*(field[index] for field in self))
 
     def highest(self, heights: np.ndarray) -> Runs:
@@ -53,7 +53,7 @@ def climb(
     `starts` has the shape (starts, groups, columns). A start of NaNs is skipped. `n` is indexed by group.
     """
     shape, k = starts.shape[:2], len(reach)
-    origins = np.ascontiguousarray(starts).reshape(shape[0] * shape[1], -1)
+    origins = np.ascontiguousarray(starts, float).reshape(shape[0] * shape[1], -1)
     count, points, trials = len(origins), origins.copy(), origins.copy()
     groups = np.concatenate([groups] * shape[0])
     best, steps, memory = np.full((count, (k + 1) * (k + 2) // 2), -np.inf), np.zeros((count, k)), np.zeros((count, 8))

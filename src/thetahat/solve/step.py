@@ -14,11 +14,13 @@ RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, N = range(8)  # the colum
 SETTLED = 2e-7  # a Newton step this short leaves an error of about its square
 PATIENT_AFTER = 4  # steps
 NO_GAIN = 1e-13
-SINGULAR = 1e-13  # a pivot's share of its diagonal entry
+SINGULAR = 1e-14
 
 
-def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> bool:
-    """The Cholesky factor of damping − Hessian, if that is positive definite."""
+def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> float:
+    """The Cholesky factor of damping − Hessian. Returns the least share that a pivot has of its diagonal entry, or 0
+    if the matrix is not positive definite."""
+    share = 1.0
     for i in range(k):
         first, row = 1 + k + i * (i + 1) // 2, lower[i]
         for j in range(i + 1):
@@ -30,9 +32,9 @@ def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> bool:
             else:
                 diagonal = damping - sums[first + i]
                 if not diagonal - rest > SINGULAR * abs(diagonal):
-                    return False
-                row[i] = math.sqrt(diagonal - rest)
-    return True
+                    return 0.0
+                row[i], share = math.sqrt(diagonal - rest), min(share, 1 - rest / diagonal)
+    return share
 
 
 def forward(lower: np.ndarray, vector: np.ndarray) -> float:
@@ -158,13 +160,16 @@ def advance(
             continue
         memory[STEPS] += 1
         n, slope, length, scale, steepness = memory[N], math.inf, math.inf, 1.0, 0.0
-        if factor(own, k, 0.0, lower):
+        share = factor(own, k, 0.0, lower)
+        if share:
             slope, length = direction(own, lower, step)
         for i in range(k):
             scale, steepness = max(scale, abs(point[i]) / 30), max(steepness, abs(own[1 + i]))
-        settled = length <= SETTLED * scale and slope <= NO_GAIN * n
+        # Beside a flat ridge the Hessian looks definite, by about as much as the step is long.
+        settled = length <= min(SETTLED * scale, 1e-3 * share) and slope <= NO_GAIN * n
         if settled or memory[IDLE] >= 3 or memory[RADIUS] < 1e-15 * scale or memory[STEPS] > most_steps:
-            if settled or (length <= 1e-3 * scale and slope <= 1e-7 * n and memory[STEPS] <= most_steps):
+            nearly = length <= 1e-3 * scale and slope <= 1e-7 * n and memory[STEPS] <= most_steps
+            if (settled or nearly) and share > 30 * SINGULAR:
                 state[p] = PEAK  # exactly, or as nearly as rounding allows
                 own[0] += 0.5 * slope
                 for i in range(k):

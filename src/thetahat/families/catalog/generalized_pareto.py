@@ -5,6 +5,7 @@ import numpy as np
 from thetahat.families.catalog.gev import reduced, unreduced
 from thetahat.families.domains import FROM_ZERO, REAL, SCALE
 from thetahat.families.family import Family
+from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 
@@ -17,13 +18,19 @@ def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return m.where(shape * (x / scale) > -1, -(1 + shape) * reduced(x / scale, shape) - m.log(scale), -m.inf)
 
 
+def start(s: Sketch) -> list[tuple]:
+    """Exponential, and a tail so heavy that the scale is that of the smallest values."""
+    low = np.where(s.quantile(0.1) > 0, s.quantile(0.1), s.mean / 10)
+    return [(0, s.mean), (s.average(np.log1p(s.values / low[:, None])), low)]
+
+
 generalized_pareto = Family(
     "generalized_pareto",
     {"shape": REAL, "scale": SCALE},
     FROM_ZERO,
     logpdf,
     logsf=logsf,
-    start=lambda s: [(0, s.mean), (1, s.median)],
+    start=start,
     quantile=lambda p, shape, scale: scale * unreduced(-np.log1p(-p), shape),
     mean=lambda shape, scale: np.where(shape < 1, scale / (1 - shape), np.inf),
     variance=lambda shape, scale: np.where(shape < 0.5, (scale / (1 - shape)) ** 2 / (1 - 2 * shape), np.inf),

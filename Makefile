@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint stress bench
+
+demo: .venv/.package
+	$(BIN)/thetahat fit examples/simulated_floods.csv --family gev --y flow --by river --quantile 0.99
+
+test: .venv/.test
+	$(BIN)/pytest --quiet --numprocesses auto
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+FITS ?= 20000
+stress: .venv/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress.py $(FITS)
+
+bench: .venv/.peers
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+.venv/.package: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) "pip>=25.1"
+	$(INSTALL) --editable .
+	touch $@
+
+# A dependency group of pyproject.toml
+.venv/.%: .venv/.package
+	$(INSTALL) --group $*
+	touch $@
