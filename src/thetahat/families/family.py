@@ -109,7 +109,7 @@ class Family:
     @property
     def version(self) -> tuple[Expr, ...]:
         """A user's formulas may close over values that change, so they are traced for every fit."""
-        return () if getattr(self.logpdf, "__module__", "").startswith("thetahat.") else self.traced()
+        return () if str(getattr(self.logpdf, "__module__", "")).startswith("thetahat.") else self.traced()
 
     def _both_tails(self, *args: Expr) -> Tails:
         lower, upper = (tail(*args) if tail else None for tail in (self.logcdf, self.logsf))
