@@ -3,9 +3,16 @@
 import sys
 
 import fits
+import regression
 from harness import run
 
-SECTIONS = {"plain": fits.plain, "groups": fits.groups, "censored": fits.censored, "families": fits.families}
+SECTIONS = {
+    "plain": fits.plain,
+    "groups": fits.groups,
+    "censored": fits.censored,
+    "families": fits.families,
+    "regression": regression.races,
+}
 
 print("| Work | Peer | Peer's time | Ours | Ratio | Goal | |\n|---|---|--:|--:|--:|--:|---|")
 for argument in sys.argv[1:] or SECTIONS:

@@ -14,10 +14,10 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
-from examples import UNIVARIATE, anywhere, has_origin, has_units, known
 from scipy import optimize, special
 
 import thetahat as th
+from examples import UNIVARIATE, anywhere, has_origin, has_units, known
 from thetahat.kernels import threads
 from thetahat.kernels.expr import lift, symbol
 from thetahat.kernels.kernel import Kernel
@@ -84,8 +84,10 @@ def rival(truth, x, event, rng):
 
 def is_interior(loss, at, family):
     """By differences: the Hessian is definite, and Newton's step is short. At a corner no smoothness is asked."""
+    if abs(at).max() > 20:  # a spike that only rounding has stopped
+        return False
     if any(domain.corner for domain in family.params.values()):
-        return True
+        return len(set(at.round(9))) == len(at)
     return _is_peak(loss, at, 1e-4) and all(_profile_falls(loss, at, i, h) for i in range(len(at)) for h in (-1, 1))
 
 

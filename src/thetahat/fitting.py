@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.sample import Sample, Selection, read, unpacked
-from thetahat.direct import gaussian
+from thetahat.data.selection import Selection, unpacked
 from thetahat.errors import FitWarning
-from thetahat.families.catalog.normal import normal
-from thetahat.families.vector import VectorFamily
+from thetahat.estimation import estimate
 from thetahat.kernels import jit
-from thetahat.model.plain import PlainModel
-from thetahat.request import Request, request
+from thetahat.problem import pose
+from thetahat.request import request
 from thetahat.results import Fit, Fits
-from thetahat.solve import verdict
-from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, NO_ROWS, Estimates
+from thetahat.solve.estimates import BOUNDARY
 
 
 def fit(
@@ -24,6 +21,8 @@ def fit(
     family: Any = "normal",
     *,
     y: Any = None,
+    formula: str | Mapping[str, str] | None = None,
+    link: str | Mapping[str, str] | None = None,
     by: Any = None,
     weights: Any = None,
     fixed: Mapping[str, Any] | None = None,
@@ -35,6 +34,7 @@ def fit(
     exposure: Any = None,
     missing: str = "error",
     debias: bool = False,
+    cov: str = "model",
     seed: Any = None,
 ) -> Any:
     """Fits a family by maximum likelihood. Returns a `Fit`, or with `by` a `Fits`.
@@ -45,10 +45,13 @@ def fit(
         data: An array, list, Series, dict of columns, pandas, Polars or Arrow table, `CensoredData`, or a path.
         family: A name such as "gamma", or a family such as `th.gamma`.
         y: The column, or for a multivariate family the columns. May be left out if no others are unused.
+        formula: Such as "y ~ x + C(g)", or a dict from parameter to formula. Names that are also in `start` make it a
+            nonlinear expression.
+        link: "identity", "log", "logit", "probit" or "cloglog", or a dict from parameter to link.
         by: One fit for each group: a column or a list of columns.
         weights: Frequency weights: 2 means that the row occurred twice.
         fixed: Parameters to hold at given values.
-        start: Values to search from as well. Never needed.
+        start: The coefficients of a nonlinear formula. For a parameter, one more value to search from.
         event: 1 where y was observed, 0 where the true value is above y.
         upper: The true value lies between y and this. Equal ends mean an exact value.
         truncate: `(low, high)`: values outside could not have been seen. Each is a number, a column or None.
@@ -56,6 +59,7 @@ def fit(
         exposure: Multiplies the mean of a count.
         missing: "error", "drop", or for the multivariate normal "use".
         debias: Removes the estimates' bias.
+        cov: "robust" gives sandwich standard errors.
         seed: For anything random that is later asked of the fit.
 
     Raises:
@@ -63,27 +67,11 @@ def fit(
     """
     jit.next_job()
     data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
-    asked = request(family, selection, fixed, start, debias)
+    asked = request(family, selection, formula, link, fixed, start, debias, cov, seed)
     with np.errstate(all="ignore"):
-        sample = read(data, selection, asked.family)
-        estimates = _estimate(asked, sample)
-    if sample.keys is None:
-        result: Fit | Fits = Fit(asked, sample, estimates, 0)
-    else:
-        estimates.fail(sample.rows.n == 0, NO_MAXIMUM, NO_ROWS)
-        result = Fits(asked, sample, estimates)
+        problem = pose(data, asked)
+        estimates = estimate(problem)
+    result = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
     if estimates.messages is not None and estimates.status.max() > BOUNDARY:
         warnings.warn(result.message, FitWarning, stacklevel=2)
     return result
-
-
-def _estimate(asked: Request, sample: Sample) -> Estimates:
-    family = asked.family
-    if isinstance(family, VectorFamily):
-        from thetahat.direct import vectors
-
-        return vectors.estimate(family, sample, asked.fixed, asked.debias, gaps=asked.selection.missing == "use")
-    if family is normal and not asked.selection.is_incomplete:
-        return gaussian.normal(sample, asked.fixed, asked.debias)
-    sample.check(family.name)
-    return verdict.estimate(PlainModel(family, sample, asked.fixed, asked.start))

@@ -1,67 +1,115 @@
-"""From estimates to distributions, for the groups or for new rows."""
+"""From estimates to distributions, for the groups or for rows."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from thetahat.data.columns import Reference, refer
 from thetahat.data.memory import as_table
-from thetahat.data.sample import ALLOWED, Sample
+from thetahat.data.selection import ALLOWED
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families.distribution import Distribution, Patchwork
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
-from thetahat.request import Request
+from thetahat.problem import Problem
 from thetahat.solve.estimates import BOUNDARY, Estimates
 
 
-def distribution(asked: Request, sample: Sample, estimates: Estimates, index: Any, rows: Any) -> Any:
+@dataclass
+class Place:
+    """Where a distribution is wanted: a group or a group for each row, and what those rows bring."""
+
+    groups: Any
+    known: dict[str, Any] = field(default_factory=dict)  # trials and exposure
+    covariates: Any = None
+    rows: Any = None  # in the covariates' table
+
+
+def place(problem: Problem, index: int | slice, rows: Any) -> Place:
+    """Without `rows`, a regression's are its own."""
+    sample, selection = problem.sample, problem.asked.selection
+    roles = {role: given for role in ("trials", "exposure") if (given := getattr(selection, role)) is not None}
+    if rows is None and problem.covariates is not None:
+        return own_rows(problem, index)[0]
+    if rows is None:
+        return Place(np.arange(len(sample.rows.n))[index], {role: _usual(role, sample, index) for role in roles})
+    table = as_table(rows)
+    if not len(table):
+        raise DataError("There are no new rows.")
+    groups = _groups_of(table, sample) if isinstance(index, slice) else index
+    known = {role: _brought(role, given, table) for role, given in roles.items()}
+    if problem.covariates is None:
+        return Place(groups, known)
+    covariates = problem.covariates.predictors.on(table)
+    covariates.evaluator.check()
+    return Place(np.broadcast_to(groups, len(table)), known, covariates, slice(None))
+
+
+def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
+    """The fitted rows, in the order that the data had them: their place, and their columns."""
+    rows = problem.sample.tracked
+    groups = np.repeat(np.arange(len(rows.n)), rows.sizes)
+    picked = np.arange(len(rows)) if isinstance(index, slice) else np.arange(rows.starts[index], rows.ends[index])
+    picked = picked[np.argsort(rows["row"][picked], kind="stable")]
+    rows = rows.take(picked, np.array([0, len(picked)]))
+    known = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
+    at = groups[picked] if isinstance(index, slice) or problem.covariates else index
+    return Place(at, known, problem.covariates, rows["row"].astype(np.intp)), rows
+
+
+def distribution(problem: Problem, estimates: Estimates, at: Place) -> Any:
     """Groups without an estimate get NaN."""
-    table = None if rows is None else as_table(rows)
-    if table is not None and isinstance(index, slice):
-        index = _groups_of(table, sample)
-    if isinstance(asked.family, VectorFamily):
-        return asked.family.make(_usable(estimates, index), sample.labels)
-    known = {
-        role: _known(role, argument, table, sample, index)
-        for role, argument in (("trials", asked.selection.trials), ("exposure", asked.selection.exposure))
-        if argument is not None
-    }
-    return _at(asked.family, estimates, index, known)
+    family = problem.asked.family
+    if isinstance(family, VectorFamily):
+        return family.make(_usable(estimates, at.groups), problem.sample.labels)
+    return _univariate(family, estimates, at)
 
 
-def _usable(estimates: Estimates, index: Any) -> dict[str, Any]:
-    factor = np.where(estimates.status[index] > BOUNDARY, np.nan, 1.0)
-    params = {name: (values[index].T * factor).T for name, values in estimates.params.items()}
+def _usable(estimates: Estimates, groups: Any) -> dict[str, Any]:
+    factor = np.where(estimates.status[groups] > BOUNDARY, np.nan, 1.0)
+    params = {name: (values[groups].T * factor).T for name, values in estimates.params.items()}
     return {name: value if value.ndim else float(value) for name, value in params.items()}
 
 
-def _at(family: Any, estimates: Estimates, index: Any, known: dict[str, Any]) -> Distribution:
-    params = _usable(estimates, index)
-    if "exposure" in known:
-        params["mean"] = params["mean"] * known["exposure"]
-    options, choice = [], np.zeros(np.shape(estimates.status[index]), int)
+def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
+    options, choice = [], np.zeros(np.shape(at.groups), int)
     for limit, reached, theirs in estimates.limits:
-        if reached[index].any():
-            options.append(_at(limit.family, theirs, index, known))
-            choice[reached[index]] = len(options)
-    if not choice.ndim and options:
+        if reached[at.groups].any():
+            options.append(_univariate(limit.family, theirs, at))
+            choice[reached[at.groups]] = len(options)
+    if len(options) == 1 and choice.all():
         return options[0]
+    if at.covariates is None:
+        params = _usable(estimates, at.groups)
+    else:
+        params = estimates.model.parameters(_usable(estimates, slice(None)), at.groups, at.covariates, at.rows)
+    if "exposure" in at.known:
+        params["mean"] = params["mean"] * at.known["exposure"]
     own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
-    interior = Parametric(family, own | known)
+    interior = Parametric(family, own | at.known)
+    for name, values in interior.params.items() if at.covariates else ():  # an identity link or a curve can stray
+        if (outside := ~family.params[name].range.contains(values) & np.isfinite(values) & (values != 0)).any():
+            row = int(outside.argmax())
+            raise DataError(
+                f"At row {row} the formula gives {name} = {values[row]:g}; it must be {family.params[name].range}."
+            )
     return Patchwork(params, [interior, *options], choice) if options else interior
 
 
-def _known(role: str, argument: Any, table: Table | None, sample: Sample, index: Any) -> Any:
-    """Trials or exposure: the new rows' own. Without rows, an exposure of 1, or the trials if the data has but one."""
-    if table is None:
-        if role == "exposure":
-            return 1.0
-        least, most = sample.rows.replacing(x=sample.rows[role]).extremes
-        if np.any(least[index] < most[index]):
-            raise DataError("The trials differ from row to row. Pass rows that have the trials column.")
-        return least[index]
+def _usual(role: str, sample: Any, index: Any) -> Any:
+    """Without rows: an exposure of 1, or the trials if the data has but one number of them."""
+    if role == "exposure":
+        return 1.0
+    least, most = sample.rows.replacing(x=sample.rows[role]).extremes
+    if np.any(least[index] < most[index]):
+        raise DataError("The trials differ from row to row. Pass rows that have the trials column.")
+    return least[index]
+
+
+def _brought(role: str, argument: Any, table: Table) -> np.ndarray:
+    """What was passed as an array or a number is looked for under the argument's name."""
     is_number = isinstance(argument, int | float | np.number)
     name = argument if isinstance(argument, str) or (is_number and role not in table.names) else role
     reference = refer(table, name, role, may_be_number=True)
@@ -75,7 +123,7 @@ def _groups_of(table: Table, sample: Any) -> np.ndarray:
     labels = [reference.table.labels(reference.name) for reference in references]
     columns = [np.array([*levels.tolist(), None], object)[codes].tolist() for codes, levels in labels]
     keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-    groups = np.array([sample.keys.positions.get(key, -1) for key in keys], np.intp)
+    groups = np.array([sample.keys.position(key) for key in keys], np.intp)
     if (groups < 0).any():
         row = int(groups.argmin())
         raise DataError(f"Column {references[0].name!r}, {table.locate(row)}: the group {keys[row]!r} was not fitted.")

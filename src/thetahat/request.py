@@ -1,37 +1,78 @@
 """Checks that a call's arguments have a meaning together. None is ever ignored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from thetahat.data.sample import Selection
+from thetahat.data.selection import Selection
 from thetahat.errors import DataError, unknown
 from thetahat.families import catalog
+from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family
 from thetahat.families.vector import VectorFamily
+from thetahat.formulas import syntax
+from thetahat.model.links import LINKS
 
-MISSING = ("error", "drop", "use")
+MISSING, COVARIANCES = ("error", "drop", "use"), ("model", "robust")
 
 
 @dataclass(slots=True)
 class Request:
     family: Any
     selection: Selection
-    fixed: dict[str, Any]
-    start: dict[str, Any]
-    debias: bool
+    debias: bool = False
+    cov: str = "model"
+    seed: Any = None
+    formulas: dict[str, str] = field(default_factory=dict)  # by parameter
+    links: dict[str, str] = field(default_factory=dict)  # of the parameters with linear formulas
+    fixed: dict[str, Any] = field(default_factory=dict)
+    start: dict[str, Any] = field(default_factory=dict)
 
 
-def request(family: Any, selection: Selection, fixed: Any, start: Any, debias: bool) -> Request:
-    family = resolve(family)
+def request(
+    family: Any,
+    selection: Selection,
+    formula: Any,
+    link: Any,
+    fixed: Any,
+    start: Any,
+    debias: bool,
+    cov: str,
+    seed: Any,
+) -> Request:
+    asked = Request(resolve(family), selection, debias, cov, seed)
+    family = asked.family
     _check_selection(family, selection)
-    if start and isinstance(family, VectorFamily):
-        raise DataError(f"start has no meaning for {family.name}.")
-    if debias and (family.name not in ("normal", "multivariate_normal") or selection.is_incomplete):
-        raise DataError("debias is available for the normal and multivariate normal, with complete data.")
-    return Request(family, selection, _values(family, fixed, "fixed"), _values(family, start, "start"), debias)
+    for name, argument in (("fixed", fixed), ("start", start)):
+        if not (argument is None or isinstance(argument, Mapping)):
+            raise DataError(f"{name} must be a dict from parameter to value.")
+    if debias not in (False, True):
+        raise DataError(f"debias is {debias!r}; it must be True or False.")
+    if cov not in COVARIANCES:
+        raise unknown("value of cov", cov, COVARIANCES)
+    if isinstance(family, VectorFamily):
+        for name, given in (("formula", formula), ("start", start), ('cov="robust"', cov == "robust")):
+            if given:
+                raise DataError(f"{name} is for families of one number, not for {family.name}.")
+    if formula is not None:
+        _add_formulas(asked, formula, link, dict(start or {}))
+    elif link is not None:
+        raise DataError("link has no meaning without a formula.")
+    elif start:
+        asked.start = _values(family, family.params, start, "start")
+    if fixed:
+        asked.fixed = _values(family, family.working if asked.formulas else family.params, fixed, "fixed")
+    for name in asked.fixed.keys() & asked.formulas.keys():
+        raise DataError(f"{name} cannot both be fixed and have a formula.")
+    if asked.formulas or cov == "robust":
+        for name in (name for name in family.irregular if name not in asked.fixed):
+            what = "A formula" if asked.formulas else 'cov="robust"'
+            raise DataError(
+                f"{what} needs a regular likelihood, and that of {family.name} is not regular in {name}. Fix {name}, or choose another family."
+            )
+    return asked
 
 
 def resolve(family: Any) -> Any:
@@ -60,15 +101,49 @@ def _check_selection(family: Any, selection: Selection) -> None:
             raise DataError("Give event or upper, not both. In upper, infinity marks a value that is above y.")
 
 
-def _values(family: Any, given: Any, argument: str) -> dict[str, Any]:
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        raise DataError(f"{argument} must be a dict from parameter to value.")
+def _add_formulas(asked: Request, formula: Any, link: Any, start: dict[str, Any]) -> None:
+    family = asked.family
+    asked.formulas = dict(formula) if isinstance(formula, Mapping) else {family.main: formula}
+    if not asked.formulas:
+        raise DataError("formula is empty.")
+    for name in asked.formulas.keys() - family.working.keys():
+        raise unknown(f"parameter of {family.name} regression", name, family.working)
+    asked.formulas = {name: asked.formulas[name] for name in family.working if name in asked.formulas}
+    rights = {name: syntax.sides(text)[1] for name, text in asked.formulas.items()}
+    curves = [syntax.nonlinear(right) for right in rights.values() if syntax.is_nonlinear(right, start)]
+    coefficients = {name: start.pop(name) for name in list(start) if any(name in curve.names for curve in curves)}
+    asked.links = {
+        name: family.working[name].link
+        for name, right in rights.items()
+        if not syntax.is_nonlinear(right, coefficients)
+    }
+    for name, value in coefficients.items():
+        if name in family.working and (name in asked.links or name not in rights):
+            raise DataError(f"{name} is a parameter of {family.name}. Give the formula's coefficient another name.")
+        if not (isinstance(value, int | float | np.number) and REAL_LINE.contains(value)):
+            raise DataError(f"{name} in start is {value!r}; it must be a finite number.")
+    for name in start.keys() - family.working.keys() - family.aliases.keys():
+        raise DataError(f"{name!r} in start is neither in the formula nor a parameter of {family.name}.")
+    asked.start = {name: float(value) for name, value in coefficients.items()} | _values(
+        family, family.working, start, "start"
+    )
+
+    target = next(iter(rights)) if len(rights) == 1 else family.main
+    for name, chosen in ({} if link is None else link if isinstance(link, Mapping) else {target: link}).items():
+        if name not in asked.links:
+            raise DataError(f"A link on {name!r} has no meaning: it has no linear formula.")
+        if chosen not in LINKS:
+            raise unknown("link", chosen, LINKS)
+        if chosen not in ("identity", "log") and family.working[name].link != "logit":
+            raise DataError(f"The {chosen} link is for probabilities, and {name} of {family.name} is not one.")
+        asked.links[name] = chosen
+
+
+def _values(family: Any, params: Mapping[str, Any], given: Mapping[str, Any], argument: str) -> dict[str, Any]:
     aliases, values = getattr(family, "aliases", {}), {}
     for name, value in given.items():
-        if name not in family.params and name not in aliases:
-            raise unknown(f"parameter of {family.name}", name, [*family.params, *aliases])
+        if name not in params and name not in aliases:
+            raise unknown(f"parameter of {family.name}", name, [*params, *aliases])
         name, power = aliases.get(name, (name, 1))
         if name in values:
             raise DataError(f"{argument} gives {name} twice.")

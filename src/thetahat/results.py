@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from thetahat import predictions
-from thetahat.data.sample import Sample
+from thetahat import nesting, predictions
 from thetahat.errors import DataError, unknown
-from thetahat.request import Request
+from thetahat.estimation import is_gaussian
+from thetahat.families.distribution import generator, quiet
+from thetahat.inference import checks
+from thetahat.problem import Problem
 from thetahat.show import fits as show
 from thetahat.show.page import Page
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
@@ -21,8 +23,9 @@ Quantiles = dict[float, Any]  # that the command line asked for
 
 
 class _Result:
-    def __init__(self, asked: Request, sample: Sample, estimates: Estimates, index: int | slice = slice(None)) -> None:
-        self._asked, self._sample, self._estimates, self._index = asked, sample, estimates, index
+    def __init__(self, problem: Problem, estimates: Estimates, index: int | slice = slice(None)) -> None:
+        self._problem, self._estimates, self._index = problem, estimates, index
+        self._asked, self._sample = problem.asked, problem.sample
 
     def _own(self, values: np.ndarray) -> Any:
         own = values[self._index]
@@ -39,6 +42,16 @@ class _Result:
     @property
     def debiased(self) -> bool:
         return self._asked.debias
+
+    @property
+    def labels(self) -> list[Any]:
+        """The columns or levels that the entries of a vector parameter stand for."""
+        return self._sample.labels
+
+    @property
+    def links(self) -> dict[str, str]:
+        """Of the parameters that have a linear formula."""
+        return dict(self._asked.links)
 
     @property
     def dropped(self) -> int:
@@ -89,9 +102,63 @@ class _Result:
         with np.errstate(all="ignore"):
             return self._estimates.free * self._own(np.log(self._sample.rows.n)) - 2 * self.loglik
 
+    @property
+    def has_squares(self) -> bool:
+        """Whether `mse` and `r2` exist: for a Gaussian regression of complete data."""
+        return bool(self._asked.formulas) and self.family.name == "normal" and not self._asked.selection.is_incomplete
+
+    @cached_property
+    def _squares(self) -> tuple[np.ndarray, np.ndarray]:
+        if not self.has_squares:
+            raise AttributeError("mse and r2 are for a Gaussian regression of complete data")
+        with np.errstate(all="ignore"):
+            return checks.squares(self._problem.model, self._estimates.params, self.debiased)
+
+    @property
+    def mse(self) -> Any:
+        """The squared residuals over n, or with `debias` over n less the number of the mean's coefficients."""
+        return self._own(self._squares[0])
+
+    @property
+    def r2(self) -> Any:
+        """The share of the squares that the formula explains: about the mean, or without an intercept about 0."""
+        return self._own(self._squares[1])
+
+    def _require_estimates(self) -> None:
+        if isinstance(self._index, int) and self._estimates.status[self._index] > BOUNDARY:
+            raise DataError(f"This fit has no distribution: its status is {self.status}. {self.message}")  # type: ignore[attr-defined]
+
+    @quiet
     def distribution(self, rows: Any = None) -> Any:
-        """The distribution at the estimates. `rows` brings the columns that it depends on, such as trials."""
-        return predictions.distribution(self._asked, self._sample, self._estimates, self._index, rows)
+        """At the estimates. `rows` brings covariates, trials and exposure; a regression's default to its own rows."""
+        self._require_estimates()
+        return predictions.distribution(
+            self._problem, self._estimates, predictions.place(self._problem, self._index, rows)
+        )
+
+    @quiet
+    def residuals(self, seed: Any = None) -> np.ndarray:
+        """Quantile residuals of the rows that were fitted, in their order: standard normal if the model is right."""
+        self._require_estimates()
+        if self.family.response != "number":
+            raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
+        at, rows = predictions.own_rows(self._problem, self._index)
+        fitted = predictions.distribution(self._problem, self._estimates, at)
+        return checks.quantile_residuals(fitted, rows, generator(self._asked.seed if seed is None else seed))
+
+    @quiet
+    def likelihood_ratio(self, other: Any) -> checks.LikelihoodRatio:
+        """Tests the smaller of two nested fits of the same rows against the larger: `(statistic, df, pvalue)`."""
+        if type(other) is not type(self):
+            raise DataError("A likelihood-ratio test needs another fit of the same kind.")
+        smaller, larger = sorted((self, other), key=lambda fit: fit._estimates.free)
+        for fit in (smaller, larger):
+            fit._require_estimates()
+        on_edge = nesting.check(smaller._problem, larger._problem, smaller._index, larger._index)
+        df = larger._estimates.free - smaller._estimates.free
+        if not df or np.any(larger.loglik < smaller.loglik - 1e-6 * (1 + abs(smaller.loglik) * 1e-3)):
+            raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
+        return checks.likelihood_ratio(np.asarray(larger.loglik), smaller.loglik, df, on_edge)
 
     def quantile(self, p: Any, rows: Any = None) -> Any:
         """One value for each group or row; a list of probabilities adds a last axis."""
@@ -104,19 +171,19 @@ class _Result:
         """A pandas table of the estimates."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns({}))
+        return pd.DataFrame(self.columns({}))
 
-    def _columns(self, quantiles: Quantiles) -> dict[Any, Any]:
+    def columns(self, quantiles: Quantiles) -> dict[Any, Any]:
         raise NotImplementedError
 
-    def _page(self, quantiles: Quantiles) -> Page:
+    def page(self, quantiles: Quantiles) -> Page:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self._page({}).text()
+        return self.page({}).text()
 
     def _repr_html_(self) -> str:
-        return self._page({}).html()
+        return self.page({}).html()
 
 
 class Fit(_Result):
@@ -134,19 +201,30 @@ class Fit(_Result):
         messages = self._estimates.messages
         return (messages is not None and messages[self._index]) or "The maximum was verified."
 
-    def distribution(self, rows: Any = None) -> Any:
-        if self._estimates.status[self._index] > BOUNDARY:
-            raise DataError(f"This fit has no distribution: its status is {self.status}. {self.message}")
-        return super().distribution(rows)
-
-    def _columns(self, quantiles: Quantiles) -> dict[Any, Any]:
-        listed = [*show.entries(self.params, self.se, self._sample.labels)]
+    def columns(self, quantiles: Quantiles) -> dict[Any, Any]:
+        listed = [*show.entries(self.params, self.se, self.labels)]
         listed += [(f"quantile({p})", value, np.nan) for p, value in quantiles.items()]
         names, estimates, errors = zip(*listed, strict=True)
-        return {"parameter": names, "estimate": estimates, "se": errors}
+        columns = {"parameter": names, "estimate": np.array(estimates), "se": np.array(errors)}
+        if not self._asked.formulas:
+            return columns
+        with np.errstate(all="ignore"):
+            return columns | checks.coefficient_table(
+                self._problem.model,
+                columns["estimate"],
+                columns["se"],
+                self._spare,
+                self.n if not self.debiased else self._spare,
+            )
 
-    def _page(self, quantiles: Quantiles) -> Page:
-        return show.fit_page(self, self._sample, self._index, quantiles)
+    @property
+    def _spare(self) -> float:
+        """The degrees of freedom of a Gaussian's squares, which make its t tests exact; otherwise infinite."""
+        is_exact = is_gaussian(self._problem) and self._asked.cov == "model"
+        return self.n - self._estimates.free + 1 if is_exact else np.inf
+
+    def page(self, quantiles: Quantiles) -> Page:
+        return show.fit_page(self, self._asked, self._sample, self._index, quantiles)
 
 
 class Fits(_Result):
@@ -166,12 +244,12 @@ class Fits(_Result):
         return iter(self._keys.listed)
 
     def __contains__(self, key: Any) -> bool:
-        return key in self._keys.positions
+        return self._keys.position(key) >= 0
 
     def __getitem__(self, key: Any) -> Fit:
         if key not in self:
             raise KeyError(str(unknown("group", key, self._keys.listed[:1000])))
-        return Fit(self._asked, self._sample, self._estimates, self._keys.positions[key])
+        return Fit(self._problem, self._estimates, self._keys.position(key))
 
     def items(self) -> Iterator[tuple[Any, Fit]]:
         return ((key, self[key]) for key in self)
@@ -185,17 +263,17 @@ class Fits(_Result):
         if status.max() > BOUNDARY:
             first = int(np.argmax(status > BOUNDARY))
             key = self._keys.subset([first]).listed[0]
-            text += f" In {key!r}: {Fit(self._asked, self._sample, self._estimates, first).message}"
+            text += f" In {key!r}: {Fit(self._problem, self._estimates, first).message}"
         return text
 
-    def _columns(self, quantiles: Quantiles) -> dict[Any, Any]:
+    def columns(self, quantiles: Quantiles) -> dict[Any, Any]:
         columns = {"status": self.status, "n": self.n}
-        for name, estimate, error in show.entries(self.params, self.se, self._sample.labels, leading=1):
+        for name, estimate, error in show.entries(self.params, self.se, self.labels, leading=1):
             columns |= {name: estimate, f"se({name})": error}
         columns |= {f"quantile({p})": values for p, values in quantiles.items()}
         columns |= {"loglik": self.loglik, "aic": self.aic, "bic": self.bic}
         keys = {f"{name} (group)" if name in columns else name: values for name, values in self._keys.columns.items()}
         return keys | columns
 
-    def _page(self, quantiles: Quantiles) -> Page:
-        return show.groups_page(self, self._sample, self._columns(quantiles))
+    def page(self, quantiles: Quantiles) -> Page:
+        return show.groups_page(self, self._asked, self._sample, self.columns(quantiles))

@@ -25,4 +25,5 @@ def main() -> None:
 
 def in_flags(message: str) -> str:
     """Advice for Python, reworded for the command line."""
-    return re.sub(r'\b(missing|cov|method|prior)="(\w+)"', r"--\1 \2", message).replace(" with y", " with --y")
+    message = re.sub(r'\b(missing|cov)="(\w+)"', r"--\1 \2", message)
+    return message.replace("choose with y among", "choose with --y among")

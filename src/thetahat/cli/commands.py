@@ -35,6 +35,8 @@ def fit(
     file: flags.File,
     family: flags.Family = "normal",
     y: flags.Y = None,
+    formula: flags.Formula = None,
+    link: flags.Link = None,
     by: flags.By = None,
     weights: flags.Weights = None,
     fixed: flags.Fixed = None,
@@ -46,6 +48,8 @@ def fit(
     exposure: flags.Exposure = None,
     missing: flags.Missing = "error",
     debias: flags.Debias = False,
+    cov: flags.Cov = "model",
+    seed: flags.Seed = None,
     quantile: flags.Quantile = None,
     as_json: flags.Json = False,
     target: flags.Output = None,
@@ -54,6 +58,8 @@ def fit(
 ) -> None:
     """Fit a family by maximum likelihood."""
     levels = flags.numbers("quantile", quantile)
+    if levels and formula:
+        raise th.DataError("--quantile has no meaning with --formula: each row has its own.")
     if target:
         output.check_target(target, file)
     table = open_file(file, encoding=encoding, decimal=decimal)
@@ -71,13 +77,17 @@ def fit(
         trials=flags.number_or_column(table, trials),
         exposure=flags.number_or_column(table, exposure),
         missing=missing,
+        formula=flags.by_parameter("formula", formula),
+        link=flags.by_parameter("link", link),
         debias=debias,
+        cov=cov,
+        seed=seed,
     )
     usable = np.isin(result.status, USABLE)
     quantiles = {p: result.quantile(p) for p in levels} if usable.any() else {}
     if target:
-        output.write_table(result._columns(quantiles), target)
-    print(output.strict_json(_record(result, quantiles)) if as_json else result._page(quantiles).text())
+        output.write_table(result.columns(quantiles), target)
+    print(output.strict_json(_record(result, quantiles)) if as_json else result.page(quantiles).text())
     if as_json and not usable.all():
         print(result.message, file=sys.stderr)
     if not usable.any():
@@ -87,8 +97,9 @@ def fit(
 def _record(result: Any, quantiles: dict[float, Any]) -> dict[str, Any]:
     shared = {"family": result.family.name, "dropped": result.dropped}
     if isinstance(result.family, VectorFamily):
-        shared["labels"] = result._sample.labels
+        shared["labels"] = result.labels
     own = {name: getattr(result, name) for name in ("status", "n", "params", "se", "loglik", "aic", "bic")}
+    own |= {"mse": result.mse, "r2": result.r2} if result.has_squares else {}
     own |= {"quantiles": quantiles} if quantiles else {}
     if isinstance(result, th.Fit):
         return own | {"message": result.message} | shared

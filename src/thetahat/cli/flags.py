@@ -1,5 +1,6 @@
 """The flags, and how their text becomes arguments."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +18,12 @@ def _flag(name: str, metavar: str, text: str) -> Any:
 File = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, a list of numbers or Parquet; - for standard input.")]
 Family = Annotated[str, Option(metavar="NAME", help="See `thetahat families`.")]
 Y = Annotated[list[str] | None, _flag("y", "COLUMN", "The column to fit; several for a multivariate family.")]
+Formula = Annotated[
+    list[str] | None, _flag("formula", "TEXT", "Such as 'y ~ x + C(g)'. For several parameters, repeat it as 'sd=~ x'.")
+]
+Link = Annotated[list[str] | None, _flag("link", "NAME", "identity, log, logit, probit or cloglog; or PARAMETER=NAME.")]
+Cov = Annotated[str, Option(metavar="model|robust", help="robust gives sandwich standard errors.")]
+Seed = Annotated[int | None, _flag("seed", "N", "For anything random.")]
 By = Annotated[list[str] | None, _flag("by", "COLUMN", "One fit for each group. May be repeated.")]
 Weights = Annotated[str | None, _flag("weights", "COLUMN", "How many times each row occurred.")]
 Fixed = Annotated[list[str] | None, _flag("fixed", "NAME=VALUE", "Holds a parameter. May be repeated.")]
@@ -73,4 +80,18 @@ def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, float] | No
     pairs = [part.rpartition("=") for text in texts or () for part in text.split(",")]
     if not all(name for name, _, _ in pairs):
         raise DataError(f"--{flag} must be NAME=VALUE, such as shape=2.")
-    return {name.strip(): numbers(flag, [value])[0] for name, _, value in pairs} or None
+    values = {name.strip(): numbers(flag, [value])[0] for name, _, value in pairs}
+    if len(values) < len(pairs):
+        raise DataError(f"--{flag} gives a name twice.")
+    return values or None
+
+
+def by_parameter(flag: str, texts: Sequence[str] | None) -> str | dict[str, str] | None:
+    """One text for the main parameter, or several of the form PARAMETER=TEXT."""
+    pairs = [re.fullmatch(r"\s*(\w+)\s*=(?!=)(.*)", text, re.DOTALL) for text in texts or ()]
+    if not texts or (len(texts) == 1 and not pairs[0]):
+        return texts[0] if texts else None
+    values = {pair[1]: pair[2].strip() for pair in pairs if pair}
+    if len(values) < len(pairs):
+        raise DataError(f"With several --{flag} flags, each must start with its own parameter, as in 'sd=...'.")
+    return values

@@ -29,15 +29,11 @@ def split(rows: Rows, support: Range) -> tuple[list[Part], Rows]:
         hidden = ~observed if support.whole else ~observed & (rows["x"] > support.low)
         typical = plain.where(observed | hidden)
         return _filled([Part("exact", plain.where(observed)), Part("above", plain.where(hidden))]), typical or plain
-    first, last = _window(low, high, len(rows), support.whole)
+    first, last = window(low, high, len(rows), support.whole)
     parts, typical = [Part("exact", plain)], plain
     if "event" in rows.columns or "upper" in rows.columns:
-        x = rows["x"].astype(float)
-        if "event" in rows.columns:
-            exact, above, end = rows["event"] != 0, x, np.full(len(x), np.inf)
-        else:
-            exact, above, end = rows["upper"] == x, np.ceil(x) - 1 if support.whole else x, rows["upper"].astype(float)
-        above, end = np.maximum(above, first), np.minimum(np.floor(end) if support.whole else end, last)
+        x, (exact, above, end) = rows["x"], bounds(rows, support.whole)
+        above, end = np.maximum(above, first), np.minimum(end, last)
         hidden = _by_kind(plain.replacing(x=above, end=end).where(~exact), support)
         parts = [Part("exact", plain.where(exact)), *hidden]
         has_low, has_high = _closed(above, end, support)
@@ -49,7 +45,31 @@ def split(rows: Rows, support: Range) -> tuple[list[Part], Rows]:
     return _filled(parts), typical or plain
 
 
-def _window(low: np.ndarray | None, high: np.ndarray | None, length: int, whole: bool) -> list[np.ndarray]:
+def bounds(rows: Rows, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which rows are exact, and for the others the ends of low < X ≤ high."""
+    x = rows["x"].astype(float)
+    if "upper" not in rows.columns:
+        return rows["event"] != 0 if "event" in rows.columns else x == x, x, np.full(len(x), np.inf)
+    upper = rows["upper"].astype(float)
+    return upper == x, np.ceil(x) - 1 if whole else x, np.floor(upper) if whole else upper
+
+
+def unified(rows: Rows, support: Range) -> tuple[Rows, tuple[tuple[str, int], ...]]:
+    """For sums that are not linear in the rows' terms: every row once, and the kind and sign of each part.
+
+    Part i has the columns "in i", which marks its rows, "x i" and "end i".
+    """
+    if rows.columns.keys().isdisjoint(INCOMPLETE):
+        return rows, ()
+    parts, columns = split(rows.replacing(row=np.arange(len(rows))), support)[0], {}
+    for i, part in enumerate(parts):
+        for name, values in {"in": 1.0, "x": part.rows["x"], "end": part.rows.columns.get("end", 0.0)}.items():
+            columns[f"{name} {i}"] = np.zeros(len(rows))
+            columns[f"{name} {i}"][part.rows["row"]] = values
+    return rows.replacing(**INCOMPLETE, **columns), tuple((part.kind, part.sign) for part in parts)
+
+
+def window(low: np.ndarray | None, high: np.ndarray | None, length: int, whole: bool) -> list[np.ndarray]:
     ends = []
     for end, default, inward in ((low, -np.inf, lambda v: np.ceil(v) - 1), (high, np.inf, np.floor)):
         values = np.array([default]) if end is None else (end[:1] if is_constant(end) else end).astype(float)

@@ -24,11 +24,15 @@ class Reference:
     def numbers(self) -> np.ndarray:
         return self.table.numbers(self.name)
 
+    def place(self, row: int) -> str:
+        return f"Column {self.name!r}, {self.table.locate(row)}"
+
     def error(self, row: int, value: Any, requirement: str) -> DataError:
-        place = f"Column {self.name!r}, {self.table.locate(row)}"
         if value != value:
-            return DataError(f'{place}: the value is missing (nan). Pass missing="drop" to leave such rows out.')
-        return DataError(f"{place}: the value {_shown(value)} must be {requirement}.")
+            return DataError(
+                f'{self.place(row)}: the value is missing (NaN or empty). Pass missing="drop" to leave such rows out.'
+            )
+        return DataError(f"{self.place(row)}: the value {_shown(value)} must be {requirement}.")
 
     def refuse(self, bad: np.ndarray, values: np.ndarray, requirement: str, skipped: np.ndarray | None) -> None:
         if skipped is not None:
@@ -60,7 +64,11 @@ def refer(table: Table, argument: Any, role: str, may_be_number: bool = False) -
     column = as_column(argument, role)
     if len(column) != len(table):
         raise DataError(f"{role} has {len(column)} values, but the data has {len(table)} rows")
-    return Reference(Columns({role: column}, len(table)), role)
+    ours, theirs = getattr(table, "index", None), getattr(argument, "index", None)
+    if ours is not None and hasattr(theirs, "equals") and not ours.equals(theirs) and theirs.isin(ours).all():
+        raise DataError(f"{role} has the data's index in another order. Reindex it, or pass its .to_numpy().")
+    name = next(iter(argument)) if isinstance(argument, dict) else role
+    return Reference(Columns({name: column}, len(table)), name)
 
 
 def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
@@ -88,3 +96,8 @@ def _lists_columns(table: Table, argument: Any) -> bool:
 
 def _shown(value: Any) -> str:
     return f"{value:.0f}" if abs(value) < 1e15 and value == int(value) else str(value)
+
+
+def either(*masks: np.ndarray | None) -> np.ndarray | None:
+    present = [mask for mask in masks if mask is not None]
+    return np.logical_or.reduce(present) if present else None

@@ -22,8 +22,17 @@ class Keys:
         return values[0] if len(values) == 1 else list(zip(*values, strict=True))
 
     @cached_property
-    def positions(self) -> dict[Any, int]:
+    def _positions(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(self.listed)}
+
+    def position(self, key: Any) -> int:
+        """Or −1. A file's labels are text, so 7 finds "7"."""
+        found = self._positions.get(key)
+        return (
+            self._positions.get(tuple(map(str, key)) if isinstance(key, tuple) else str(key), -1)
+            if found is None
+            else found
+        )
 
     def subset(self, keep: Any) -> "Keys":
         return Keys({name: column[keep] for name, column in self.columns.items()})

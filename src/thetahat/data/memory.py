@@ -15,8 +15,8 @@ from thetahat.errors import DataError, unknown
 class Columns:
     """Each column is a NumPy array or a Narwhals series."""
 
-    def __init__(self, columns: Mapping[Any, Any], length: int) -> None:
-        self._columns, self._length = columns, length
+    def __init__(self, columns: Mapping[Any, Any], length: int, index: Any = None) -> None:
+        self._columns, self._length, self.index = columns, length, index  # pandas', if it has one
 
     @property
     def names(self) -> list[Hashable]:
@@ -36,9 +36,9 @@ class Columns:
     def is_numeric(self, name: Hashable) -> bool:
         column = self._columns[name]
         if not isinstance(column, np.ndarray) and str(column.dtype) != "Object":
-            return bool(column.dtype.is_numeric() or column.dtype.is_temporal())
+            return bool(column.dtype.is_numeric() or column.dtype.is_temporal() or str(column.dtype) == "Boolean")
         values = _as_numpy(column)
-        return values.dtype.kind in "iufmM" or (values.dtype.kind == "O" and any(map(_is_number, values[:100])))
+        return values.dtype.kind in "biufmM" or (values.dtype.kind == "O" and any(map(_is_number, values[:100])))
 
     def numbers(self, name: Hashable) -> np.ndarray:
         values = _as_numpy(self._columns[name])
@@ -57,7 +57,11 @@ class Columns:
 
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
         column = self._columns[name]
-        if isinstance(column, np.ndarray) or column.dtype.is_numeric():
+        if (
+            isinstance(column, np.ndarray)
+            or column.dtype.is_float()
+            or (column.dtype.is_integer() and not column.null_count())
+        ):
             return factorize(_as_numpy(column))
         if column.implementation.is_pandas_like():
             return factorize(column.to_native())
@@ -80,7 +84,8 @@ def factorize(values: Any) -> tuple[np.ndarray, np.ndarray]:
     import pandas as pd
 
     codes, levels = pd.factorize(values, sort=True)
-    return codes, np.asarray(levels, dtype=object if levels.dtype.kind in "mM" else None)
+    is_plain = isinstance(levels.dtype, np.dtype) and levels.dtype.kind not in "mM"
+    return codes, np.asarray(levels) if is_plain else pd.Index(levels).to_numpy(object)
 
 
 def as_table(data: Any) -> Table:
@@ -134,9 +139,9 @@ def _from_library(data: Any) -> Columns:
     if isinstance(wrapped, nw.LazyFrame):
         wrapped = wrapped.collect()
     if isinstance(wrapped, nw.DataFrame):
-        return Columns(wrapped.to_dict(), len(wrapped))
+        return Columns(wrapped.to_dict(), len(wrapped), nw.maybe_get_index(wrapped))
     if isinstance(wrapped, nw.Series):
-        return Columns({wrapped.name or "data": wrapped}, len(wrapped))
+        return Columns({wrapped.name or "data": wrapped}, len(wrapped), nw.maybe_get_index(wrapped))
     if hasattr(data, "to_pylist"):  # an Arrow array, whose nulls NumPy would refuse
         return _from_array(data.to_numpy(zero_copy_only=False))
     if hasattr(data, "__array__") or hasattr(data, "__getitem__"):

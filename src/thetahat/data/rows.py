@@ -152,7 +152,11 @@ class Rows:
     def collapsed(self) -> Rows:
         """One row for each group, if within every group the rows are alike, as at the end of a timed test."""
         varying = [column for name, column in self.columns.items() if name != "w" and not is_constant(column)]
-        if len(self) < 2 or (self.sizes[0] > 1 and any(column[0] != column[1] for column in varying)):
+        if (
+            len(self) < 2
+            or "row" in self.columns
+            or (self.sizes[0] > 1 and any(column[0] != column[1] for column in varying))
+        ):
             return self
         if any(
             (self.reduce(np.minimum, column, 0.0) < self.reduce(np.maximum, column, 0.0)).any() for column in varying

@@ -90,7 +90,7 @@ def normal_with_gaps(seen: np.ndarray, cells: Moments, fixed: Mapping[str, Any],
     if "cov" not in fixed and not together.all():
         i, j = divmod(int(together.argmin()), p)
         i, j = (together.diagonal().argmin(),) * 2 if not together.diagonal().all() else (i, j)
-        cause = f"{names[i]!r} is never observed" if i == j else f"No row has both {names[i]!r} and {names[j]!r}"
+        cause = f"Column {names[i]!r} is never observed" if i == j else f"No row has both {names[i]!r} and {names[j]!r}"
         params = [np.full(p, np.nan), np.full((p, p), np.nan)]
         return Solution(params, np.nan, None, NOT_IDENTIFIED, f"{cause}, so the covariance cannot be determined.")
     pairs, origin = seen[:, None] & seen[..., None], n @ cells.mean / together.diagonal()

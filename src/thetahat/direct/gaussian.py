@@ -107,14 +107,18 @@ def singularity(cov: np.ndarray, names: Sequence[Hashable]) -> tuple[np.ndarray,
     messages = np.full(len(cov), "", object)
     for group, direction in zip(singular.nonzero()[0], np.linalg.eigh(correlation[singular])[1][..., 0], strict=True):
         involved = [repr(name) for name, weight in zip(names, direction, strict=True) if abs(weight) > 1e-5]
-        cause = f"Columns {listed(involved)} are linearly dependent" if involved[1:] else f"{involved[0]} is constant"
+        cause = (
+            f"Columns {listed(involved)} are linearly dependent"
+            if involved[1:]
+            else f"Column {involved[0]} is constant"
+        )
         messages[group] = f"{cause}, so the likelihood grows without bound. Leave a column out, or add rows."
     return singular, messages
 
 
 def _fail(result: Estimates, failed: np.ndarray, spread: str, message: Any, n: np.ndarray) -> None:
-    result.fail(failed, NO_MAXIMUM, message)
-    result.fail(failed & (n <= 1), NO_MAXIMUM, f"One row is too few to estimate {spread}. Fix it, or add rows.")
+    result.mark(failed, NO_MAXIMUM, message)
+    result.mark(failed & (n <= 1), NO_MAXIMUM, f"One row is too few to estimate {spread}. Fix it, or add rows.")
     result.loglik[failed], result.params[spread][failed] = np.inf, np.nan
     for error in result.se.values():
         error[failed] = np.nan

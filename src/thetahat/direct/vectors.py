@@ -7,7 +7,9 @@ import numpy as np
 
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
-from thetahat.direct import elliptical, gaussian, shares
+from thetahat.direct import elliptical, gaussian
+from thetahat.direct.categorical import categorical
+from thetahat.direct.dirichlet import dirichlet
 from thetahat.direct.moments import moments, responses
 from thetahat.errors import DataError
 from thetahat.families.catalog.dirichlet import SUM_TOLERANCE
@@ -20,8 +22,10 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
     for name, value in fixed.items():
         if np.shape(value) not in ((), (len(names),), (len(names),) * 2):
             raise DataError(f"The fixed {name} has the shape {np.shape(value)}, but the data has {len(names)} of them.")
+    if debias and family.name not in ("multivariate_normal", "categorical"):
+        raise DataError(f"debias is not available for {family.name}.")
     if family.name == "categorical":
-        return shares.categorical(rows, len(names), fixed)
+        return categorical(rows, len(names), fixed)
     if family.name == "multivariate_normal":
         summary = moments(rows)
         if np.isfinite(summary.scatter[rows.n > 0]).all():
@@ -29,7 +33,7 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
     sample.check(family.name, gaps)
     if family.name == "dirichlet":
         _check_sums(sample)
-        return shares.dirichlet(rows, fixed)
+        return dirichlet(rows, fixed)
     if family.name == "multivariate_t":
         solutions = [elliptical.student(group, fixed, names) for group in _each(rows)]
     elif not gaps:

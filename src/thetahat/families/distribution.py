@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families import numerics
+from thetahat.families.domains import COUNTS
 
 DEFAULT_SEED = 0
 
@@ -28,7 +29,18 @@ def quiet(method: Callable) -> Callable:
 
 
 def floats(values: Any) -> np.ndarray:
-    return np.asarray(values, dtype=float)
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"Numbers are needed: {error}") from None
+
+
+def draws(size: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of a sample."""
+    sizes = floats(() if size is None else size).ravel()
+    if not COUNTS.contains(sizes).all():
+        raise DataError(f"size is {size!r}; it must be {COUNTS}, or a tuple of them")
+    return (*map(int, sizes), *shape)
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -122,7 +134,7 @@ class Distribution(ABC):
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
         """Draws, of shape `size` followed by the parameters' shape. Equal seeds, or none, give equal draws."""
-        return floats(self._sample(generator(seed), (*np.atleast_1d(size).astype(int), *self.shape)))
+        return floats(self._sample(generator(seed), draws(size, self.shape)))
 
     @quiet
     def mean(self) -> Any:
@@ -171,7 +183,9 @@ class Conditional(Distribution):
         return np.maximum(low, self._low + self.discrete), np.minimum(high, self._high)
 
     def _quantile(self, p: np.ndarray) -> np.ndarray:
-        if self.discrete or np.any(self._log_mass < -5):  # the parent's probabilities would lose digits
+        if self.discrete or np.any(
+            self._log_mass + np.log(np.minimum(p, 1 - p)) < -14
+        ):  # the parent's probabilities would lose digits
             return super()._quantile(p)
         in_parent = np.minimum(np.exp(self._at_low[0]) + p * np.exp(self._log_mass), 1)
         return np.clip(self.parent._quantile(in_parent), self._low, self._high)

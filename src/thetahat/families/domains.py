@@ -77,6 +77,9 @@ BY_NAME = {
     "location": LOCATION,
     "scale": SCALE,
     "threshold": THRESHOLD,
+    "minimum": LOCATION.at("min"),
+    "maximum": LOCATION.at("max"),
+    "median": LOCATION.at("median"),
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError, unknown
-from thetahat.families import domains
+from thetahat.families import catalog, domains
 from thetahat.families.domains import Domain, Range
 from thetahat.families.parametric import Parametric
 from thetahat.families.sketch import Sketch
@@ -23,17 +23,34 @@ class Limit:
     """A family that another tends to.
 
     Each keyword gives a parameter's limit: a number, the name of the parameter that it becomes, or a function of the
-    limiting family's parameters. `holding` fixes parameters of the limiting family.
+    limiting family's parameters. `holding` fixes parameters of the limiting family. In `shapes`, a parameter that
+    runs off names the one that takes over its formula.
     """
 
-    def __init__(self, family: Family, holding: Mapping[str, float] | None = None, **params: Any) -> None:
-        self.family, self.holding, self.params = family, dict(holding or {}), params
+    def __init__(
+        self,
+        family: Family,
+        /,
+        holding: Mapping[str, float] | None = None,
+        shapes: Mapping[str, str] | None = None,
+        **params: Any,
+    ) -> None:
+        self.family, self.holding, self.shapes, self.params = family, dict(holding or {}), dict(shapes or {}), params
 
-    def values(self, names: Sequence[str], theirs: Mapping[str, Any]) -> tuple[list[Any], dict[int, str]]:
-        """The limits of the named parameters, and, by position, which of the limiting family's each one is."""
-        rules = [self.params[name] for name in names]
-        values = [theirs[r] if isinstance(r, str) else r(*theirs.values()) if callable(r) else r for r in rules]
-        return values, {at: rule for at, rule in enumerate(rules) if isinstance(rule, str)}
+    def values(self, names: Sequence[str], theirs: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The limits of the named parameters, as (groups, names), and their Jacobian in the limiting family's."""
+        given = np.array([*theirs.values()])
+        values, jacobian = np.empty((given.shape[1], len(names))), np.zeros((given.shape[1], len(names), len(given)))
+        for at, rule in enumerate(self.params[name] for name in names):
+            values[:, at] = theirs[rule] if isinstance(rule, str) else rule(*given) if callable(rule) else rule
+            if isinstance(rule, str):
+                jacobian[:, at, [*theirs].index(rule)] = 1
+            elif callable(rule):  # by a complex step
+                step = 1e-20 * (abs(given) + 1e-280)
+                jacobian[:, at] = (
+                    rule(*(given + 1j * step * np.eye(len(given))[..., None]).swapaxes(0, 1)).imag / step
+                ).T
+        return values, jacobian
 
     def describe(self, names: Sequence[str]) -> str:
         ends = {name: end for name, end in self.params.items() if name in names and isinstance(end, int | float)}
@@ -58,7 +75,7 @@ class Family:
     Args:
         name: What printouts call it.
         params: Each parameter's domain: "real", "positive", "probability", or, for those in the data's units,
-            "location", "scale" or "threshold".
+            "location", "scale" or "threshold". One that is at best the data's "minimum", "maximum" or "median" says so.
         support: `(low, high)`, or "counts".
         logpdf: `logpdf(x, *params)`, written with arithmetic and `th.math`.
         logcdf, logsf: Likewise log P(X ≤ x) and log P(X > x). Either one allows censoring, truncation and quantiles.
@@ -93,14 +110,29 @@ class Family:
 
     def __post_init__(self) -> None:
         given = self.params
+        if not (isinstance(given, Mapping) and given and callable(self.logpdf)):
+            raise DataError('A family needs params such as {"rate": "positive"}, and a function as logpdf.')
+        self.is_builtin = str(getattr(self.logpdf, "__module__", "")).startswith("thetahat.") and all(
+            isinstance(domain, Domain) for domain in given.values()
+        )
         self.params = {name: _domain(domain) for name, domain in given.items()}
         if not isinstance(self.support, Range):
             self.support = _support(self.support)
         if self.tails is None and (self.logcdf or self.logsf):
             self.tails = self._both_tails
+        if self.is_builtin:
+            _BUILT_IN[self.name] = self
+            return
+        if self.name in catalog.NAMES:
+            raise DataError(f"{self.name} is a built-in family. Give yours another name.")
+        for formula in filter(None, (self.logpdf, self.logcdf, self.logsf)):
+            _check_arguments(formula, [*self.params, *self.known])
         for name in self.params:
             if given[name] == "real" and _only_shifts(self.traced()[0], symbol(f"parameter {name}")):
                 self.params[name] = domains.LOCATION
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (built_in, (self.name,)) if self.is_builtin else super().__reduce_ex__(protocol)
 
     def traced(self) -> tuple[Expr, ...]:
         arguments = [symbol("x"), *(symbol(f"parameter {name}") for name in (*self.params, *self.known))]
@@ -109,11 +141,29 @@ class Family:
     @property
     def version(self) -> tuple[Expr, ...]:
         """A user's formulas may close over values that change, so they are traced for every fit."""
-        return () if str(getattr(self.logpdf, "__module__", "")).startswith("thetahat.") else self.traced()
+        return () if self.is_builtin else self.traced()
 
     def _both_tails(self, *args: Expr) -> Tails:
         lower, upper = (tail(*args) if tail else None for tail in (self.logcdf, self.logsf))
         return m.log1mexp(upper) if lower is None else lower, m.log1mexp(lower) if upper is None else upper
+
+    @property
+    def working(self) -> dict[str, Domain]:
+        """The parameters that formulas act on."""
+        return self.form.params if self.form else self.params
+
+    @property
+    def main(self) -> str:
+        """The parameter that a single formula acts on."""
+        params = self.working
+        named = (name for name in ("mean", "meanlog", "loc", "p", "rate", "scale") if name in params)
+        by_role = (name for role in ("location", "scale") for name, domain in params.items() if domain.role == role)
+        return next((name for name in (*named, *by_role) if params[name].role != "threshold"), next(iter(params)))
+
+    @property
+    def irregular(self) -> list[str]:
+        """The parameters that move an end of the support, or put a corner in the likelihood."""
+        return [name for name, d in self.params.items() if d.corner or d.role in ("threshold", "ceiling")]
 
     def require_tails(self, purpose: str) -> Callable[..., Tails]:
         if self.tails is None:
@@ -134,7 +184,7 @@ class Family:
 
     def checked(self, name: str, value: Any) -> Any:
         """The value of a parameter as floats, or a DataError."""
-        allowed = domains.COUNTS if name in self.known else self.params[name].range
+        allowed = domains.COUNTS if name in self.known else (self.params.get(name) or self.working[name]).range
         try:
             floats = np.asarray(value, dtype=float)
             bad = floats[~allowed.contains(floats)].tolist()
@@ -157,6 +207,26 @@ def bind(family: str, names: list[str], args: tuple, kwargs: dict[str, Any]) -> 
         raise TypeError(f"{family}({', '.join(names)}): {error}") from None
 
 
+_BUILT_IN: dict[str, Family] = {}
+
+
+def built_in(name: str) -> Any:
+    """Also those that only occur as limits."""
+    for each in catalog.NAMES if name not in catalog.NAMES else ():
+        catalog.named(each)
+    return _BUILT_IN.get(name) or catalog.named(name)
+
+
+def _check_arguments(formula: Callable, names: list[str]) -> None:
+    signature, wanted = inspect.signature(formula), ", ".join(["x", *names])
+    try:
+        signature.bind(None, *names)
+    except TypeError:
+        raise DataError(f"A formula takes {signature}, but is called with ({wanted}).") from None
+    if any(own in names and own != name for own, name in zip([*signature.parameters][1:], names, strict=False)):
+        raise DataError(f"A formula takes {signature}, but is called with ({wanted}), in the order of params.")
+
+
 def _only_shifts(formula: Expr, param: Expr) -> bool:
     """Whether a parameter appears only in its difference from x, and so is in the data's units."""
     uses = [node for node in walk([formula]) if any(arg is param for arg in node.args)]
@@ -174,6 +244,12 @@ def _domain(domain: Domain | str) -> Domain:
 def _support(support: Any) -> Range:
     if support == "counts":
         return domains.COUNTS
-    if isinstance(support, str) or len(support) != 2 or not support[0] < support[1]:
+    is_pair = isinstance(support, tuple | list) and len(support) == 2
+    low, high = (
+        (open_end if end is None else end for end, open_end in zip(support, (-m.inf, m.inf), strict=True))
+        if is_pair
+        else (0, 0)
+    )
+    if not low < high:
         raise DataError(f'The support is {support!r}; it must be (low, high) or "counts"')
-    return Range(float(support[0]), float(support[1]))
+    return Range(float(low), float(high))

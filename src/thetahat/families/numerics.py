@@ -11,6 +11,7 @@ from thetahat.kernels.expr import symbol
 from thetahat.kernels.kernel import Kernel
 
 MOST_COUNTS = 2**22  # terms of a sum; beyond them counts are integrated like a density
+FAR_TAIL = 50.0  # minus the logarithm of its probability
 LARGEST = np.finfo(float).max
 
 
@@ -74,9 +75,22 @@ def expect(
             x = low + np.arange(np.nanmax(high - low) + 1).reshape(axis)
             return np.sum(f(x) * np.exp(log_mass(x)), axis=0)
     step = 1 / 16
-    t = (step * np.arange(-80, 81)).reshape(axis)
+    t = (step * np.arange(-200, 201)).reshape(axis)
     log_tail = -np.logaddexp(0, np.pi * np.sinh(abs(t)))
-    terms = f(inverse(log_tail, t > 0)) * (step * np.pi * np.cosh(t) * np.exp(log_tail) * -np.expm1(log_tail))
-    ends = terms[[0, -1]]
-    diverging = ~(abs(ends) <= 1e-6 * abs(terms[1:-1]).max(axis=0)) | np.isinf(ends)
-    return terms.sum(axis=0) + np.where(diverging, ends * np.inf, 0).sum(axis=0)
+    is_near = log_tail.ravel() > -2 * FAR_TAIL
+    probes = np.array([-FAR_TAIL, -2 * FAR_TAIL] * 2).reshape(axis)
+    values = f(
+        inverse(
+            np.concatenate([log_tail[is_near], probes]),
+            np.append(t[is_near] > 0, [False, False, True, True]).reshape(axis),
+        )
+    )
+    near, (left, far_left, right, far_right) = values[:-4], values[-4:]
+    weights = step * np.pi * np.cosh(t) * -np.expm1(log_tail)
+    total = np.sum(near * (weights * np.exp(log_tail))[is_near], axis=0)
+    beyond = ~is_near & (t.ravel() > 0)
+    for inner, outer in ((left, far_left), (right, far_right)):  # further out, a tail is taken to be a power
+        decay = 1 - np.nan_to_num(np.log(outer / inner), posinf=0, neginf=0) / FAR_TAIL
+        rest = np.sum(weights[beyond] * np.exp(decay * (log_tail[beyond] + 2 * FAR_TAIL) - 2 * FAR_TAIL), axis=0)
+        total = total + outer * np.where(decay > 1e-6, rest, np.inf)
+    return total

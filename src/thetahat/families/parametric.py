@@ -62,7 +62,7 @@ class Parametric(Distribution):
         return values
 
     def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        formula, support = self.family.require_tails("This"), self.family.support
+        formula, support = self.family.require_tails("A probability, quantile or moment"), self.family.support
 
         def tails(x: Expr, *params: Expr) -> tuple[Expr, Expr]:
             below, point = (x < support.low, m.floor(x)) if self.discrete else (x <= support.low, x)

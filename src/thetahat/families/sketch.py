@@ -42,11 +42,6 @@ class Sketch:
         return spread if spread.all() else np.where(spread > 0, spread, self.sd)
 
     @cached_property
-    def skewness(self) -> np.ndarray:
-        z = (self.values - self.mean[:, None]) / self.sd[:, None]
-        return self.average(z * z * z)
-
-    @cached_property
     def log(self) -> "Sketch":
         return Sketch(np.log(self.values), np.log(self.min), np.log(self.max))
 

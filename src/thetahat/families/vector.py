@@ -10,9 +10,9 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import floats, generator, quiet
+from thetahat.families.distribution import draws, floats, generator, quiet
 from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Range
-from thetahat.families.family import bind
+from thetahat.families.family import bind, built_in
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, symbol
 from thetahat.kernels.kernel import kernel_of
@@ -25,7 +25,10 @@ class VectorFamily:
     support: Range
     make: Callable[[dict[str, Any], Any], Any]  # from parameters, and the names of the columns or levels
     response: str = "vector"
-    known = ()
+    known, is_builtin = (), True
+
+    def __reduce__(self) -> tuple:
+        return built_in, (self.name,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = bind(self.name, list(self.params), args, kwargs)
@@ -166,7 +169,7 @@ class Elliptical(Multivariate):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        rng, size, df = generator(seed), (*np.atleast_1d(size).astype(int), *self.shape), np.fmin(self._df, 1e100)
+        rng, size, df = generator(seed), draws(size, self.shape), np.fmin(self._df, 1e100)
         white = rng.standard_normal((*size, self._width)) / np.sqrt(rng.chisquare(df, size) / df)[..., None]
         root = self._root(np.ones(self._width, bool))
         return self._loc + np.einsum("...ij,...j->...i", root, white, optimize=not self.shape)

@@ -1,4 +1,4 @@
-"""What generated statements mean when they run on NumPy arrays. `native` gives the same names to Numba."""
+"""What generated statements and plain loops mean on NumPy arrays. `native` gives the same names to Numba."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,3 +38,17 @@ def terms(count: Any) -> Iterator[np.ndarray]:
 
 def accumulate(total: Any, values: np.ndarray) -> np.ndarray:
     return total + values.sum(axis=0)
+
+
+def dot(a: np.ndarray, b: np.ndarray, begin: int, end: int) -> float:
+    return a[begin:end] @ b[begin:end] if end > begin else 0.0
+
+
+def add_multiple(target: np.ndarray, factor: float, source: np.ndarray, begin: int, end: int) -> None:
+    target[begin:end] += factor * source[begin:end]
+
+
+def add_products(square: np.ndarray, z: np.ndarray, bounds: tuple, weights: np.ndarray, begin: int, end: int) -> None:
+    """Adds Σ weights·z[i]·z[j] to square[i, j], for i and j within their bounds. Only j ≤ i is meaningful."""
+    left, right = slice(*bounds[:2]), slice(*bounds[2:])
+    square[left, right] += (z[left, begin:end] * weights[begin:end]) @ z[right, begin:end].T

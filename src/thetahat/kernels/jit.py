@@ -57,7 +57,11 @@ class Compilable:
 
 def loop(function: Callable, arguments: str) -> Callable[[int, float], Callable]:
     """A plain Python loop, in a module of its own that Numba can compile. Call the result as `Compilable.choose`."""
-    program = Compilable(lambda: inspect.getsource(sys.modules[function.__module__]), function.__name__, arguments)
+
+    def source() -> str:
+        return inspect.getsource(sys.modules[function.__module__]).replace("kernels.arrays", "kernels.native")
+
+    program = Compilable(source, function.__name__, arguments)
     return lambda rows, seconds: program.choose(rows, seconds) or function
 
 

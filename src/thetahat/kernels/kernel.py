@@ -98,17 +98,27 @@ class Kernel:
             out[owners] += np.add.reduceat(values, firsts, axis=1).T
         return out
 
-    def values(self, columns: Sequence[np.ndarray], constants: np.ndarray) -> np.ndarray:
-        """Each output at each row: an array of (outputs, rows)."""
+    def values(
+        self, columns: Sequence[np.ndarray], constants: np.ndarray, ends: np.ndarray | None = None, job: int = 0
+    ) -> np.ndarray:
+        """Each output at each row: an array of (outputs, rows).
+
+        With `ends`, the rows up to ends[s] take constants[s], and are one block out of a `job` of that many rows.
+        """
         rows = len(columns[0])
         out, cells = np.empty((self.width, rows)), rows * self._operations
-        compiled = self._mapped.choose(rows, self._call_seconds + 1.5e-9 * cells)
+        compiled = self._mapped.choose(max(rows, job), self._call_seconds + 1.5e-9 * cells)
         if compiled is None:
+            owners = None if ends is None or len(ends) == 1 else np.searchsorted(ends, np.arange(rows), "right")
             for first in range(0, rows, self._stride):
                 chunk = slice(first, first + self._stride)
-                out[:, chunk] = self._stacked(columns, chunk, constants)
+                own = (constants.ravel(),) if owners is None else (constants.T, partial(_gathered, owners[chunk]))
+                out[:, chunk] = self._stacked(columns, chunk, *own)
             return out
         floats = _floats(columns, slice(None))
+        if ends is not None:
+            compiled(out, constants, np.append(0, ends[:-1]) if len(ends) > 1 else 0 * ends, ends, *floats)
+            return out
 
         def work(s: slice) -> None:
             compiled(out, constants[None], np.array([s.start]), np.array([s.stop]), *floats)
@@ -125,8 +135,10 @@ class Kernel:
 
 
 @cache
-def kernel_of(outputs: tuple[Expr, ...], columns: tuple[str, ...], constants: tuple[str, ...]) -> Kernel:
-    return Kernel(outputs, columns, constants)
+def kernel_of(
+    outputs: tuple[Expr, ...], columns: tuple[str, ...], constants: tuple[str, ...], absorbing: bool = False
+) -> Kernel:
+    return Kernel(outputs, columns, constants, absorbing)
 
 
 def _unchanged(values: tuple) -> tuple:

@@ -1,4 +1,4 @@
-"""What generated statements mean inside a Numba loop.
+"""What generated statements and plain loops mean under Numba.
 
 Calls to the C library's exp and log would keep a loop from being vectorised, so they are written out here without
 branches. They are within 2 ulp, and right for infinities, NaN, zero and subnormals.
@@ -37,7 +37,7 @@ def where(typing: Any, condition: Any, then: Any, otherwise: Any) -> tuple[Any, 
 def accumulate(typing: Any, total: Any, value: Any) -> tuple[Any, Callable]:
     """The one addition that the compiler may reorder, so that a sum can run in vector lanes."""
     signature = types.float64(types.float64, types.float64)
-    return signature, lambda context, builder, _, args: builder.fadd(*args, flags=("reassoc",))
+    return signature, lambda context, builder, _, args: builder.fadd(*args, flags=("reassoc", "contract"))
 
 
 @intrinsic
@@ -127,3 +127,43 @@ def log(x: float) -> float:
 def log1p(x: float) -> float:
     rounded = 1 + x
     return _log_plus(rounded, (x - (rounded - 1)) / rounded)
+
+
+@inline
+def dot(a: np.ndarray, b: np.ndarray, begin: int, end: int) -> float:
+    total = 0.0
+    for i in range(unsigned(begin), unsigned(end)):
+        total = accumulate(total, a[i] * b[i])
+    return total
+
+
+@inline
+def add_multiple(target: np.ndarray, factor: float, source: np.ndarray, begin: int, end: int) -> None:
+    for i in range(unsigned(begin), unsigned(end)):
+        target[i] += factor * source[i]
+
+
+@inline
+def add_products(square: np.ndarray, z: np.ndarray, bounds: tuple, weights: np.ndarray, begin: int, end: int) -> None:
+    """Three rows by three at a time, so that nine sums stay in registers. BLAS is slower on so few columns."""
+    top, bottom, left, right = bounds
+    if bottom - top == 1 and right - left == 1:
+        total = 0.0
+        for r in range(unsigned(begin), unsigned(end)):
+            total = accumulate(total, z[top, r] * weights[r] * z[left, r])
+        square[top, left] += total
+        return
+    for i in range(top, bottom, 3):
+        i1, i2 = min(i + 1, bottom - 1), min(i + 2, bottom - 1)
+        for j in range(left, min(right, i + 3), 3):
+            j1, j2 = min(j + 1, right - 1), min(j + 2, right - 1)
+            a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = 0.0
+            for r in range(unsigned(begin), unsigned(end)):
+                a, b, c = z[i, r] * weights[r], z[i1, r] * weights[r], z[i2, r] * weights[r]
+                a0, b0, c0 = accumulate(a0, a * z[j, r]), accumulate(b0, b * z[j, r]), accumulate(c0, c * z[j, r])
+                a1, b1, c1 = accumulate(a1, a * z[j1, r]), accumulate(b1, b * z[j1, r]), accumulate(c1, c * z[j1, r])
+                a2, b2, c2 = accumulate(a2, a * z[j2, r]), accumulate(b2, b * z[j2, r]), accumulate(c2, c * z[j2, r])
+            tile = ((a0, a1, a2), (b0, b1, b2), (c0, c1, c2))
+            for di in range(i2 - i + 1):
+                for dj in range(j2 - j + 1):
+                    square[i + di, j + dj] += tile[di][dj]

@@ -17,10 +17,13 @@ class Model(ABC):
     size: int
     n: np.ndarray  # each group's total weight
     reach: np.ndarray  # how far each coordinate may go before its parameter counts as 0 or infinite
+    most_steps = 150
+    advice = "Try fixing a parameter, a simpler model, or more data."  # where there is no maximum
     single_peak = True
     is_bounded = False  # whether the likelihood is a probability, and so cannot be infinite
     can_spike = False  # whether an end of the distribution can close in on an observation
     corners: Sequence[int] = ()  # the parameters in which the objective is not smooth; they are the first constants
+    probes: Sequence[float] = ()  # for each corner, how many `corner_units` away an equal objective means a flat one
 
     @abstractmethod
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -52,6 +55,10 @@ class Model(ABC):
 
     def corner_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return np.empty((len(points), 0))
+
+    def resting(self, values: np.ndarray, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For parameters that a run has drifted with: their limits, and which of those are values they may take."""
+        return values, np.zeros(values.shape, bool)
 
     def limits(self) -> Iterator[tuple[Any, Model]]:
         """Each `Limit` that can be reached, with its model of the same data."""

@@ -1,77 +1,131 @@
 """The unbounded, unit-free coordinates in which a family's parameters are solved for."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from thetahat.families.domains import Domain
+from thetahat.families.domains import LOCATION
 from thetahat.families.family import Family
+from thetahat.families.parametric import Parametric
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
-from thetahat.kernels.expr import Expr, apply, lift, symbol
-from thetahat.kernels.kernel import Kernel
+from thetahat.kernels.expr import Expr, apply, lift, rewrite, substitute, symbol
+from thetahat.kernels.kernel import Kernel, kernel_of
+from thetahat.model import terms
 from thetahat.model.links import LINKS
 
 SIDES = {"threshold": -1, "ceiling": 1}
+Pairs = tuple[tuple[str, Any], ...]
 
 
 class Coordinates:
-    """A point is the free coordinates followed by constants: the held values, then an origin and a unit for each
-    parameter that is a position in the data's units."""
+    """What one row's likelihood depends on: the free coordinates, then constants. Those are the held values, and an
+    origin and a unit for each coordinate that is a position.
 
-    def __init__(self, family: Family, held: tuple[str, ...]) -> None:
-        self.family, self.held = family, held
-        form = family.form if family.form and set(held) <= set(family.form.params) else None
-        self.form, self.domains = form, form.params if form else family.params
+    `links` replace parameters' own. A parameter in `curves` is a formula of columns and of `coefficients`, which are
+    free coordinates too. With either, the model is a regression.
+    """
+
+    def __init__(
+        self, family: Family, held: tuple[str, ...], links: Pairs = (), curves: Pairs = (), coefficients: tuple = ()
+    ) -> None:
+        self.family, self.held, self.is_regression = family, held, bool(links or curves)
+        self.form = family.form if family.form and set(held) <= set(family.form.params) else None
+        own, curved = self.form.params if self.form else family.params, dict(curves)
+        self.domains = dict.fromkeys(coefficients, LOCATION) | {n: d for n, d in own.items() if n not in curved}
+        self.links = {name: domain.link for name, domain in self.domains.items()} | dict(links)
         self.free = [name for name in self.domains if name not in held]
-        self.framed = [name for name in self.free if is_position(self.domains[name])]
+        self.framed = [name for name in self.free if self._is_framed(name)]
         self.etas = [symbol(f"eta {name}") for name in self.free]
         self.columns = (
             *(eta.tag for eta in self.etas),
             *(f"held {name}" for name in held),
             *(f"{part} {name}" for name in self.framed for part in ("origin", "unit")),
         )
-        values = [symbol(f"held {name}") if name in held else natural(name, d) for name, d in self.domains.items()]
-        self.params: list[Expr] = list(map(lift, form.to_own(*values) if form else values))
+        self.natural = {name: symbol(f"held {name}") if name in held else self._natural(name) for name in self.domains}
+        known = {f"coefficient {name}": self.natural[name] for name in coefficients}
+        bound = rewrite(curved.values(), lambda node, _: known.get(node.tag) if node.op == "symbol" else None)
+        values = {name: (self.natural | dict(zip(curved, bound, strict=True)))[name] for name in own}
+        self.params: list[Expr] = list(map(lift, self.form.to_own(*values.values()) if self.form else values.values()))
+        self._unguarded = {
+            name: (values[name], d.range) for name, d in own.items() if name in curved or self._strays(name)
+        }
+        self.absorbing = bool(curves)
         # How far a coordinate may go before the parameter counts as 0 or infinite.
-        self.reach = np.array([80.0 if is_logarithmic(self.domains[name]) else 1e15 for name in self.free])
+        self.reach = np.array([80.0 if self._is_logarithmic(name) else 1e15 for name in self.free])
 
-    def working(self, guess: Sequence[Any], frames: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> list[Any]:
-        """The free coordinates of a guess at the family's own parameters."""
-        values = dict(zip(self.domains, self.form.from_own(*guess) if self.form else guess, strict=True))
-        return [to_working(values[name], self.domains[name], frames.get(name)) for name in self.free]
+    def _is_framed(self, name: str) -> bool:
+        domain = self.domains[name]
+        return self.links[name] == "identity" and (domain.role != "shape" or domain.link != "identity")
+
+    def _is_logarithmic(self, name: str) -> bool:
+        return self.links[name] != "identity" or self.domains[name].role in SIDES
+
+    def _strays(self, name: str) -> bool:
+        """Whether the link can leave the parameter's range."""
+        return self.links[name] != self.domains[name].link and self.links[name] in ("identity", "log")
+
+    def _natural(self, name: str) -> Expr:
+        eta, role = symbol(f"eta {name}"), self.domains[name].role
+        if name not in self.framed:
+            return LINKS[self.links[name]].inverse(eta)
+        distance = SIDES[role] * m.exp(eta) if role in SIDES else eta
+        return apply("offset", symbol(f"origin {name}"), symbol(f"unit {name}") * distance)
+
+    def working(self, name: str, value: Any, frames: Mapping[str, tuple[Any, Any]]) -> Any:
+        if name not in self.framed:
+            return LINKS[self.links[name]].forward(value)
+        distance, role = (value - frames[name][0]) / frames[name][1], self.domains[name].role
+        return np.log(SIDES[role] * distance) if role in SIDES else distance
+
+    def log_probability(self, kind: str, columns: Sequence[str]) -> Expr:
+        value = terms.log_probability(self.family, kind, self.params, columns)
+        for param, allowed in self._unguarded.values():
+            if allowed.low > -m.inf:
+                value = m.where((param >= allowed.low) & (param <= allowed.high), value, -m.inf)
+        return value
+
+    def of_any_row(self, kinds: tuple[tuple[str, int], ...], columns: Sequence[str]) -> Expr:
+        """The whole term of a row of `Sample.unified`."""
+        total = lift(0) if kinds else self.log_probability("exact", columns)
+        for i, (kind, sign) in enumerate(kinds):
+            value = substitute(self.log_probability(kind, columns), terms.X, symbol(f"x {i}"))
+            total += m.where(symbol(f"in {i}") > 0, sign * substitute(value, terms.END, symbol(f"end {i}")), 0)
+        return total
+
+    def parameters(self, at: Sequence[Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+        """The family's own, from an array for each of `self.columns`, and the curves' columns."""
+        used = {name: column for name, column in columns.items() if name.startswith("column ")}
+        kernel = kernel_of(tuple(self.params), (*self.columns, *used), (), self.absorbing)
+        values = np.broadcast_arrays(*kernel(*(np.asarray(each, float) for each in (*at, *used.values()))), *at)
+        return dict(zip(self.family.params, values, strict=False))
+
+    def distribution(self, at: np.ndarray, columns: Mapping[str, Any]) -> Parametric:
+        """`at` has `self.columns` along its last axis."""
+        params = self.parameters(list(np.moveaxis(at, -1, 0)), columns)
+        if "exposure" in columns:
+            params["mean"] = params["mean"] * columns["exposure"]
+        return Parametric(self.family, params | {name: columns[name] for name in self.family.known})
 
     @cached_property
     def _report(self) -> Kernel:
-        slopes = [derivative(param, eta) for param in self.params for eta in self.etas]
-        return Kernel([*self.params, *slopes], self.columns, ())
+        reported = list(self.natural.values()) if self.is_regression else self.params
+        slopes = [derivative(param, eta) for param in reported for eta in self.etas]
+        return Kernel([*reported, *slopes], self.columns, ())
 
     def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The family's own parameters at each point, and their Jacobian in the coordinates."""
-        out, count = self._report.at(points), len(self.params)
-        return out[:, :count], out[:, count:].reshape(len(points), count, len(self.free))
+        """The family's own parameters at each point, or in a regression those of `domains`, and their Jacobian."""
+        out, k = self._report.at(points), len(self.free)
+        count = out.shape[1] // (1 + k)
+        return out[:, :count], out[:, count:].reshape(len(points), count, k)
 
 
-def is_position(domain: Domain) -> bool:
-    return domain.role in ("location", *SIDES)
+def coordinates_of(family: Family, held: Sequence[str], *regression: tuple) -> Coordinates:
+    return _cached(family, family.version, tuple(held), *regression)
 
 
-def is_logarithmic(domain: Domain) -> bool:
-    return domain.link != "identity" or domain.role in SIDES
-
-
-def natural(name: str, domain: Domain, link: str | None = None) -> Expr:
-    eta = symbol(f"eta {name}")
-    if is_position(domain) and (link or domain.link) == "identity":
-        distance = SIDES[domain.role] * m.exp(eta) if domain.role in SIDES else eta
-        return apply("offset", symbol(f"origin {name}"), symbol(f"unit {name}") * distance)
-    return LINKS[link or domain.link].inverse(eta)
-
-
-def to_working(value: Any, domain: Domain, frame: tuple[np.ndarray, np.ndarray] | None) -> Any:
-    if frame is None:
-        return LINKS[domain.link].forward(value)
-    distance = (value - frame[0]) / frame[1]
-    return np.log(SIDES[domain.role] * distance) if domain.role in SIDES else distance
+@cache
+def _cached(family: Family, version: tuple[Expr, ...], *arguments: Any) -> Coordinates:
+    return Coordinates(family, *arguments)

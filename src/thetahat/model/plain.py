@@ -21,7 +21,8 @@ from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.separate import separate
 from thetahat.model import terms
 from thetahat.model.base import Model
-from thetahat.model.coordinates import SIDES, Coordinates
+from thetahat.model.coordinates import SIDES, Coordinates, coordinates_of
+from thetahat.model.layout import Block
 from thetahat.model.limits import limits_of
 
 ANCHOR = symbol("anchor")
@@ -29,14 +30,19 @@ RESTARTS = 12
 FEW_ROWS = 50  # up to here a likelihood that can have several peaks often does
 
 
-@cache
-def _coordinates(family: Family, held: tuple[str, ...], version: tuple[Expr, ...]) -> Coordinates:
-    return Coordinates(family, held)
+def scattered(column: int) -> np.ndarray:
+    """For each restart a share between 0 and 1, spread evenly, and unrelated from column to column."""
+    return (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt((2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)[column % 11])) % 1
 
 
 class PlainModel(Model):
     def __init__(
-        self, family: Family, sample: Sample, fixed: Mapping[str, Any], hints: Mapping[str, float] | None = None
+        self,
+        family: Family,
+        sample: Sample,
+        fixed: Mapping[str, Any],
+        hints: Mapping[str, float] | None = None,
+        with_terms: bool = True,
     ) -> None:
         self.family, self.sample, self.fixed, self.hints = family, sample, fixed, hints
         self.single_peak = family.single_peak and all(part.sign > 0 for part in sample.parts)
@@ -44,16 +50,17 @@ class PlainModel(Model):
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.names, self.n = list(family.params), sample.rows.n
         corners = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
-        self.coordinates = _coordinates(family, (*corners, *fixed), family.version)
+        self.coordinates = coordinates_of(family, (*corners, *fixed))
         self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
         self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
+        self.probes = [10.0 if statistic == "median" else 0.01 for statistic in corners.values()]
         self._sketch = sample.typical.sketch
-        self._frames = {name: self._frame(name) for name in self.coordinates.framed}
-        constants = [*map(self._corner, corners.values()), *fixed.values(), *sum(self._frames.values(), ())]
+        self.frames = {name: self._frame(name) for name in self.coordinates.framed}
+        constants = [*map(self._corner, corners.values()), *fixed.values(), *sum(self.frames.values(), ())]
         self._blank = np.zeros((len(self.n), self.size + len(constants)))
         for column, values in enumerate(constants, self.size):
             self._blank[:, column] = values
-        self._terms = [self._term(part) for part in sample.parts]
+        self._terms = [self._term(part) for part in sample.parts if with_terms]
 
     def _frame(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         side = SIDES.get(self.coordinates.domains[name].role)
@@ -76,6 +83,30 @@ class PlainModel(Model):
         sums = [part.rows.sums(kernel, points, groups) for kernel, part in self._terms]
         return sum(sums[1:], sums[0]) if sums else np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
 
+    def column_names(self, rows: Rows) -> tuple[str, ...]:
+        return tuple(rows.columns)
+
+    def summed(self, rows: Rows, outputs: tuple[Expr, ...], points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Like `sums`, for other rows and formulas."""
+        return rows.sums(kernel_of(outputs, tuple(rows.columns), self.coordinates.columns), points, groups)
+
+    def at_rows(self, rows: Rows, block: Block, points: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """For each row of a block, its `coordinates.columns`; and its other columns."""
+        return points[block.owners], {name: column[block.rows] for name, column in rows.columns.items()}
+
+    def jacobian(self, block: Block) -> None:
+        """Of a row's coordinates in the model's: they are the same."""
+
+    def resting(self, values: np.ndarray, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, at_rest = values.copy(), np.zeros(values.shape, bool)
+        for at, domain in enumerate(self.family.params.values()):
+            if domain.role in SIDES:
+                at_rest[:, at] = abs(jacobian[:, at]).max(axis=1, initial=0) < 1e-6 * self._sketch.spread.max()
+            for end in domain.range.closed:
+                near = abs(values[:, at] - end) < 1e-9
+                values[near, at], at_rest[near, at] = end, True
+        return values, at_rest
+
     def thinned(self) -> PlainModel | None:
         if not any(part.rows.is_large for _, part in self._terms):
             return None
@@ -93,13 +124,20 @@ class PlainModel(Model):
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        guessed = guesses(self.family, self._sketch)
+        coordinates, form = self.coordinates, self.coordinates.form
+        guessed = [
+            dict(zip(coordinates.domains, form.from_own(*guess) if form else guess, strict=True))
+            for guess in guesses(self.family, self._sketch)
+        ]
         if self.hints:
-            guessed.append(tuple((dict(zip(self.names, guessed[0], strict=True)) | dict(self.hints)).values()))
+            own = dict(zip(self.names, guesses(self.family, self._sketch)[0], strict=True))
+            own |= {name: value for name, value in self.hints.items() if name in own}
+            hinted = dict(zip(coordinates.domains, form.from_own(**own) if form else own.values(), strict=True))
+            guessed.append(hinted | dict(self.hints))
         starts = self._blank[None].repeat(len(guessed), axis=0)
         for start, guess in zip(starts, guessed, strict=True):
-            for column, eta in enumerate(self.coordinates.working(guess, self._frames)):
-                start[:, column] = eta
+            for column, name in enumerate(coordinates.free):
+                start[:, column] = coordinates.working(name, guess[name], self.frames)
         free = starts[..., : self.size]
         free[~np.isfinite(free)] = 0
         return starts
@@ -112,9 +150,9 @@ class PlainModel(Model):
         starts = np.repeat(self._starts[:1, groups], RESTARTS, axis=0)
         for column, name in enumerate(self.coordinates.free):
             domain = self.coordinates.domains[name]
-            shares = (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt((2, 3, 5, 7, 11, 13, 17, 19)[column % 8])) % 1
+            shares = scattered(column)
             if domain.role == "location":
-                origin, unit = (values[groups] for values in self._frames[name])
+                origin, unit = (values[groups] for values in self.frames[name])
                 starts[..., column] = [(self._sketch.quantile(p)[groups] - origin) / unit for p in shares]
             else:
                 shifts = (
@@ -142,10 +180,10 @@ class PlainModel(Model):
         coordinates, count = self.coordinates, len(self.corners)
         total = np.zeros((len(points), 2 * count))
         for kind, rows, sign in self.sample.parts:
-            value = terms.log_probability(self.family, kind, coordinates.params, tuple(rows.columns))
+            value = coordinates.log_probability(kind, tuple(rows.columns))
             scores = [derivative(value, coordinates.params[at]) for at in self.corners]
             outputs = terms.weighted([*scores, *(score * score for score in scores)], tuple(rows.columns), sign)
-            total += rows.sums(kernel_of(outputs, tuple(rows.columns), coordinates.columns), points, groups)
+            total += self.summed(rows, outputs, points, groups)
         return np.maximum(total[:, :count] ** 2, total[:, count:]) ** -0.5
 
     def limits(self) -> Iterator[tuple[Limit, PlainModel]]:
@@ -158,7 +196,7 @@ class PlainModel(Model):
 
 @cache
 def _row_kernel(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> Kernel:
-    value = terms.log_probability(coordinates.family, kind, coordinates.params, columns)
+    value = coordinates.log_probability(kind, columns)
     return kernel_of(terms.weighted(jet(value, coordinates.etas), columns, sign), columns, coordinates.columns)
 
 
@@ -167,7 +205,7 @@ def _summary(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign
     """A kernel that sums the sufficient statistics, and one that makes the objective from those sums."""
     if not set(columns) <= {"x", "w"}:
         return None
-    value = terms.log_probability(coordinates.family, kind, coordinates.params, columns)
+    value = coordinates.log_probability(kind, columns)
     expansion = separate(value, terms.X, ANCHOR)
     if not expansion:
         return None

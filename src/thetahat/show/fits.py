@@ -1,5 +1,6 @@
 """What a fit looks like."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ def entries(
                 yield title, value[(..., *place)][()], se[name][(..., *place)][()]
 
 
-def fit_page(fit: Any, sample: Sample, group: int, quantiles: Mapping[float, Any]) -> Page:
+def fit_page(fit: Any, asked: Any, sample: Sample, group: int, quantiles: Mapping[float, Any]) -> Page:
     listed = list(entries(fit.params, fit.se, sample.labels))
     for alias, (name, power) in getattr(fit.family, "aliases", {}).items():
         if name in fit.params:
@@ -39,19 +40,33 @@ def fit_page(fit: Any, sample: Sample, group: int, quantiles: Mapping[float, Any
     notes = (
         [f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}"] if np.isfinite(fit.loglik) else []
     )
+    header = ["parameter", "estimate", "se"]
+    if asked.formulas:
+        table, header = fit.columns({}), ["parameter", "link", "estimate", "se", "95% low", "95% high", "p-value"]
+        extras = zip(table["link"], table["low"], table["high"], table["pvalue"], strict=True)
+        for row, (link, *tests) in zip(
+            rows, itertools.chain(extras, itertools.repeat(("", *[np.nan] * 3))), strict=False
+        ):
+            row[1:] = [
+                link,
+                *row[1:],
+                *("" if np.isnan(v) else number(v, d) for v, d in zip(tests, (6, 6, 2), strict=True)),
+            ]
+    if fit.has_squares and np.isfinite(fit.loglik):
+        notes.append(f"mean squared error {number(fit.mse)}, R² {number(fit.r2)}")
     if len(rows) > MOST_ENTRIES:
         rows, notes = rows[:MOST_ENTRIES], [f"{len(rows) - MOST_ENTRIES:,} more are in to_frame().", *notes]
     where = "" if sample.keys is None else f" in {sample.keys.subset([group]).listed[0]!r}"
     return Page(
         f"{_subject(fit, sample)}{where}, n = {_count(fit.n)}{_censoring(sample, group)}",
         f"{fit.status}: {fit.message}",
-        [Grid(["parameter", "estimate", "se"], rows)]
+        [Grid(header, rows, 1 + bool(asked.formulas))]
         + [Grid(["quantile", "estimate"], [[str(p), value] for p, value in quantiles.items()])] * bool(quantiles),
-        notes + _notes(fit, sample),
+        notes + _notes(fit, asked),
     )
 
 
-def groups_page(fits: Any, sample: Any, columns: dict[Any, Any]) -> Page:
+def groups_page(fits: Any, asked: Any, sample: Any, columns: dict[Any, Any]) -> Page:
     shown = {name: values[:MOST_GROUPS].tolist() for name, values in columns.items() if name not in ("aic", "bic")}
     for name in list(shown)[: len(sample.keys.columns)]:
         shown[name] = list(map(str, shown[name]))
@@ -60,7 +75,7 @@ def groups_page(fits: Any, sample: Any, columns: dict[Any, Any]) -> Page:
         f"{_subject(fits, sample)} by {', '.join(map(str, sample.keys.columns))}, n = {_count(fits.n.sum())}",
         fits.message,
         [Grid(list(shown), [list(row) for row in zip(*shown.values(), strict=True)], len(sample.keys.columns) + 1)],
-        more + _notes(fits, sample),
+        more + _notes(fits, asked),
     )
 
 
@@ -85,14 +100,19 @@ def _censoring(sample: Sample, group: int) -> str:
     return f" ({', '.join(counts)})" if counts else ""
 
 
-def _notes(fit: Any, sample: Sample) -> list[str]:
-    notes = []
-    if fit.family.name in ("normal", "multivariate_normal") and not fit.fixed.keys() & {"sd", "cov"}:
-        spread = "variance" if fit.family.name == "normal" else "covariance"
+def _notes(fit: Any, asked: Any) -> list[str]:
+    notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in asked.formulas.items()]
+    is_gaussian = fit.family.name in ("normal", "multivariate_normal") and not asked.selection.is_incomplete
+    if is_gaussian and not {*fit.fixed, *asked.formulas} & {"sd", "cov"}:
+        spread, spare = "variance" if fit.family.name == "normal" else "covariance", "N−p" if asked.formulas else "N−1"
         if fit.debiased or "mean" in fit.fixed:
-            notes.append(f"The {spread} uses the divisor {'N' if fit.fixed else 'N−1'}, which is unbiased.")
-        elif not sample.rows.columns.keys() & {"event", "upper", "low", "high"}:
-            notes.append(f"The {spread} uses the divisor N, by maximum likelihood. debias uses N−1.")
+            notes.append(f"The {spread} uses the divisor {'N' if fit.fixed else spare}, which is unbiased.")
+        else:
+            notes.append(f"The {spread} uses the divisor N, by maximum likelihood. debias uses {spare}.")
+    elif fit.debiased:
+        notes.append("The estimates are corrected for bias.")
+    if asked.cov == "robust":
+        notes.append("Standard errors are robust (sandwich).")
     if fit.dropped:
         notes.append(f"Rows left out for missing values: {fit.dropped:,}.")
     return notes

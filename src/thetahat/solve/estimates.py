@@ -22,11 +22,12 @@ class Estimates:
     loglik: np.ndarray
     free: int
     messages: np.ndarray | None = None
-    points: np.ndarray | None = None  # in the model's coordinates
+    model: Any = None  # where one was searched
+    points: np.ndarray | None = None  # in its coordinates
     # The limit that each `boundary` group reached: the Limit, a mask of groups, and the limit's own estimates.
     limits: list[tuple[Any, np.ndarray, Estimates]] = field(default_factory=list)
 
-    def fail(self, groups: np.ndarray, status: Any, message: Any) -> None:
+    def mark(self, groups: np.ndarray, status: Any, message: Any) -> None:
         if self.messages is None:
             self.messages = np.full(len(self.status), "", object)
         self.status[groups], self.messages[groups] = status, message

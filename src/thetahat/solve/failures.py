@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.model.base import Model, information
-from thetahat.solve.estimates import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED
+from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED
 from thetahat.solve.newton import Runs
 from thetahat.solve.step import ESCAPED, FLAT, INFEASIBLE
 
@@ -13,76 +13,89 @@ FAR = 6.0  # in working coordinates: a factor of 400, or that many spreads
 WEAK, STIFF = 1e-9, 1e6  # curvature per row
 LISTED = 8
 
-DIVERGES, UNBOUNDED, EDGE, RIDGE, IMPOSSIBLE, LOST = range(6)
-STATUS = np.array([NO_MAXIMUM, NO_MAXIMUM, NO_MAXIMUM, NOT_IDENTIFIED, NOT_CONVERGED, NOT_CONVERGED])
+DIVERGES, UNBOUNDED, EDGE, RIDGE, IMPOSSIBLE, LOST, RESTS = range(7)
+STATUS = np.array([NO_MAXIMUM, NO_MAXIMUM, NO_MAXIMUM, NOT_IDENTIFIED, NOT_CONVERGED, NOT_CONVERGED, BOUNDARY])
 WORDS = [
     "The likelihood keeps rising as {moves}, so no finite estimate exists. {advice}",
     "The likelihood grows without bound as {moves}. {advice}",
-    "The likelihood grows without bound as an end of the distribution closes in on an observation. {advice}",
+    "The likelihood keeps rising as an end of the distribution closes in on an observation, so it has no maximum. {advice}",
     "The data cannot determine {names}: the likelihood is flat along a line. Fix or remove one of them.",
     "No parameter values were found that make all the data possible. Check the fixed values and the start.",
     "The search stopped before it could verify a maximum. Try `start`, `fixed`, or a simpler family.",
+    "The likelihood is highest with {names} at the end of what is possible.",
 ]
-ADVICE = "Try fixing a parameter, a simpler model, or more data."
 
 
 class Diagnosis(NamedTuple):
     status: np.ndarray
     messages: np.ndarray
     values: np.ndarray
+    known: np.ndarray  # which values have a standard error
     cov: np.ndarray  # of the working coordinates, in the directions that are determined
     loglik: np.ndarray
 
 
 def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, jacobian: np.ndarray) -> Diagnosis:
-    k, is_flat = model.size, runs.state == FLAT
+    k, n, is_flat, causes = model.size, model.n[groups], runs.state == FLAT, model.causes(groups)
+    flat_corners = (runs.flat_corners[:, None] >> np.arange(len(model.corners))) & 1 == 1
     travel = (runs.points - runs.origins)[:, :k]
     curvature, axes = np.linalg.eigh(np.where(is_flat[:, None, None], information(runs.sums, k), np.eye(k)))
-    weak = is_flat[:, None] & (curvature <= np.maximum(WEAK * model.n[groups, None], 10 * abs(curvature[:, :1])))
+    least = np.where(flat_corners.any(axis=1, keepdims=True), 0, 10 * abs(curvature[:, :1]))
+    is_certain = is_flat & model.is_bounded & (runs.value > -WEAK * n)  # the data has been given probability 1
+    weak = is_flat[:, None] & ((curvature <= np.maximum(WEAK * n[:, None], least)) | is_certain[:, None])
     onto_weak = (axes * weak[:, None]) @ axes.mT
     heading = np.where(is_flat[:, None], (onto_weak @ travel[..., None])[..., 0], travel * (abs(travel) > FAR))
-    far, causes = abs(heading).max(axis=1, initial=0) > FAR / 2, model.causes(groups)
-    is_stiff = abs(runs.sums[:, 1 + k :]).max(axis=1, initial=0) > STIFF * model.n[groups]
-    on_edge = model.can_spike & (runs.walled | is_stiff)
-    infeasible = runs.state == INFEASIBLE
+    distance = abs(heading).max(axis=1, initial=0)
+    far = distance > np.where(is_certain, 1e-3, FAR / 2)
+    on_edge = model.can_spike & (runs.walled | (abs(runs.sums[:, 1 + k :]).max(axis=1, initial=0) > STIFF * n))
     kind = np.select(
-        [infeasible & (causes != ""), infeasible, is_flat & far, is_flat, far | (runs.state == ESCAPED), on_edge],
-        [UNBOUNDED, IMPOSSIBLE, DIVERGES, RIDGE, DIVERGES if model.is_bounded else UNBOUNDED, EDGE],
+        [
+            runs.state == INFEASIBLE,
+            (runs.state == ESCAPED) & (not model.is_bounded),
+            far | (runs.state == ESCAPED),
+            is_flat,
+            on_edge,
+        ],
+        [IMPOSSIBLE, UNBOUNDED, DIVERGES, RIDGE, EDGE],
         LOST,
     )
 
     rows = jacobian / abs(jacobian).max(axis=2, keepdims=True, initial=1e-300)
-    trend = (rows @ heading[..., None])[..., 0] / abs(heading).max(axis=1, keepdims=True, initial=1e-300)
-    loose = (abs(rows @ onto_weak).max(axis=2, initial=0) > 1e-4) | (abs(trend) > 1e-4)
+    trend = (rows @ heading[..., None])[..., 0] / np.maximum(distance, 1e-300)[:, None]
+    loose = (abs(rows @ onto_weak).max(axis=2, initial=0) > 1e-6) | (abs(trend) > 1e-6)
+    loose[:, model.corners] |= flat_corners | ~is_flat[:, None]
     moves = np.where(loose, np.where((abs(trend) > 0.05) & (kind <= UNBOUNDED)[:, None], np.sign(trend), 2), 0)
-    # On a spike, a parameter holds only if the data pins it down exactly, and it has stopped moving.
-    drifting = (abs(rows @ runs.steps[..., None])[..., 0] > 1e-6) | ((causes == "") | infeasible)[:, None]
-    is_free = abs(jacobian).max(axis=2, initial=0) > 0
-    is_free[:, model.corners] = True
-    unknown = loose | (is_free & (~is_flat[:, None] & drifting | np.isin(kind, (EDGE, IMPOSSIBLE, LOST))[:, None]))
     growing = (moves == np.sign(values)) & (abs(jacobian @ heading[..., None])[..., 0] > 0.2 * abs(values))
     moves = np.where((abs(moves) == 1) & ~growing, 3 * moves, moves)
+    # Off a plateau, a parameter holds only if the data pins it down exactly, and it has stopped moving.
+    drifting = (abs(rows @ runs.steps[..., None])[..., 0] > 1e-6) | ((causes == "") | (kind > UNBOUNDED))[:, None]
+    unknown = loose | (jacobian.any(axis=2) & ~is_flat[:, None] & drifting)
+    ends, at_rest = model.resting(values, jacobian)
+    rests = is_flat & (kind == DIVERGES) & (at_rest | ~loose).all(axis=1)
+    kind[rests], causes = RESTS, np.where(rests | (kind == IMPOSSIBLE), "", causes)
 
-    inverse = np.where(weak, 0, 1 / curvature)
     return Diagnosis(
         STATUS[kind],
-        _messages(model.names, kind, moves.astype(int), causes),
-        np.where(unknown, np.where(growing, moves * np.inf, np.nan), values),
-        np.where(is_flat[:, None, None], (axes * inverse[:, None]) @ axes.mT, np.nan),
-        np.where(is_flat | (kind == DIVERGES), runs.value, np.where(STATUS[kind] == NO_MAXIMUM, np.inf, np.nan)),
+        _messages(model, kind, moves.astype(int), causes),
+        np.where(rests[:, None], ends, np.where(unknown, np.where(growing, moves * np.inf, np.nan), values)),
+        ~unknown,
+        np.where(is_flat[:, None, None], (axes * np.where(weak, 0, 1 / curvature)[:, None]) @ axes.mT, np.nan),
+        np.select([is_flat | (kind == IMPOSSIBLE), kind == UNBOUNDED], [runs.value, np.inf], np.nan),
     )
 
 
-def _messages(names: list[str], kind: np.ndarray, moves: np.ndarray, causes: np.ndarray) -> np.ndarray:
+def _messages(model: Model, kind: np.ndarray, moves: np.ndarray, causes: np.ndarray) -> np.ndarray:
     """Worded once for each distinct way of failing, since very many groups may fail."""
     causes, cause = np.unique(causes, return_inverse=True)
     patterns, which = np.unique(np.column_stack([kind, cause, moves]), axis=0, return_inverse=True)
     verbs = {1: "goes to infinity", -1: "goes to minus infinity", 3: "rises", -3: "falls"}
-    texts = []
+    texts, names = [], model.names
     for way, blame, *pattern in patterns:
         moving = [f"{name} {verbs[move]}" for name, move in zip(names, pattern, strict=True) if move in verbs]
         loose = [name for name, move in zip(names, pattern, strict=True) if move]
-        text = WORDS[way].format(moves=listed(moving) or "the distribution narrows", names=listed(loose), advice=ADVICE)
+        text = WORDS[way].format(
+            moves=listed(moving) or "the distribution narrows", names=listed(loose), advice=model.advice
+        )
         texts.append(f"{causes[blame]} {text}".strip())
     return np.array(texts, object)[which.ravel()]
 

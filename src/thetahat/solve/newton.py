@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.kernels import jit, threads
+from thetahat.model.base import Model
 from thetahat.solve import step
 
-MOST_STEPS = 150
+FINE, COARSE = 2e-7, 2e-5  # a last Newton step this short leaves an error of about its square
+FRAIL = 1e-8
 
-_advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0")
+_advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0 f0")
 
 
 class Runs(NamedTuple):
@@ -24,6 +26,8 @@ class Runs(NamedTuple):
     sums: np.ndarray
     steps: np.ndarray  # the last one tried
     walled: np.ndarray  # whether a recent step left the region where the data is possible
+    frail: np.ndarray  # whether the Hessian is so near singular that a peak may be rounding on a ridge
+    flat_corners: np.ndarray  # one bit for each
 
     @property
     def value(self) -> np.ndarray:
@@ -46,23 +50,24 @@ def climb(
     groups: np.ndarray,
     n: np.ndarray,
     reach: np.ndarray,
-    most_steps: int = MOST_STEPS,
+    most_steps: int = Model.most_steps,
+    precision: float = FINE,
 ) -> Runs:
     """Maximises `sums(points, groups)` over the first len(reach) columns of `starts`; the others stay as they are.
 
     `starts` has the shape (starts, groups, columns). A start of NaNs is skipped. `n` is indexed by group.
     """
     shape, k = starts.shape[:2], len(reach)
-    origins = np.ascontiguousarray(starts, float).reshape(shape[0] * shape[1], -1)
+    origins = np.ascontiguousarray(starts, float).reshape(shape[0] * shape[1], starts.shape[2])
     count, points, trials = len(origins), origins.copy(), origins.copy()
-    groups = np.concatenate([groups] * shape[0])
-    best, steps, memory = np.full((count, (k + 1) * (k + 2) // 2), -np.inf), np.zeros((count, k)), np.zeros((count, 8))
+    groups = np.concatenate([groups] * shape[0] or [groups[:0]])
+    best, steps, memory = np.full((count, (k + 1) * (k + 2) // 2), -np.inf), np.zeros((count, k)), np.zeros((count, 9))
     memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = max(k, 2) ** 0.5, n[groups], -np.inf
-    state = np.isnan(origins[:, 0]) * np.int64(step.INFEASIBLE)
+    state = np.isnan(origins[:, :1]).any(axis=1) * np.int64(step.INFEASIBLE)
     active = (state == step.RUNNING).nonzero()[0]
     seconds = 1e-7 + 5e-9 * k * k + 5e-11 * k**3  # for one compiled step
 
-    arrays = state, trials, points, best, steps, memory, origins, reach, most_steps
+    arrays = state, trials, points, best, steps, memory, origins, reach, most_steps, precision
 
     def move(s: slice) -> None:
         advance(active[s], new[s], *arrays)
@@ -73,4 +78,5 @@ def climb(
         threads.share(move, len(active), seconds * len(active))
         active = (state == step.RUNNING).nonzero()[0]
     walled = memory[:, step.STEPS] - memory[:, step.WALL] < 12
-    return Runs(*(field.reshape(shape + field.shape[1:]) for field in (state, points, origins, best, steps, walled)))
+    fields = state, points, origins, best, steps, walled, memory[:, step.FIRMNESS] < FRAIL, np.zeros(count, int)
+    return Runs(*[field.reshape(shape + field.shape[1:]) for field in fields])

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from thetahat.model.base import Model
-from thetahat.solve.newton import Runs, climb
+from thetahat.model.base import Model, information
+from thetahat.solve.newton import COARSE, FINE, Runs, climb
 from thetahat.solve.step import ESCAPED, FLAT, INFEASIBLE, PEAK, STUCK
 
+NUDGE = 0.1
 PLAUSIBLE = 0.02  # how far, per row, a run on a subsample may trail the best and still be followed up
 
 
@@ -22,7 +23,7 @@ def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]
     thin = model.thinned()
     if thin is not None:
         for batch, rough in search(thin, groups):
-            yield batch, _climb(model, _worth_following(rough, model.starts(batch), model.n[batch]), batch)
+            yield batch, _climb(model, _worth_following(rough, model.starts(batch), model.n[batch]), batch, COARSE)
         return
     runs = _climb(model, model.starts(groups), groups)
     if model.single_peak:
@@ -40,10 +41,22 @@ def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]
     yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
 
 
-def _climb(model: Model, starts: np.ndarray, groups: np.ndarray) -> Runs:
-    runs = climb(model.sums, starts, groups, model.n, model.reach)
+def _climb(model: Model, starts: np.ndarray, groups: np.ndarray, precision: float = FINE) -> Runs:
+    runs = climb(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision)
+    if np.count_nonzero(suspect := runs.frail & (runs.state == PEAK)):
+        runs.state[suspect] = _nudged(model, runs.pick(suspect), groups[suspect.nonzero()[1]])
     units = model.corner_units(groups)
     return runs if units is None else _zoom(model, runs, groups, units)
+
+
+def _nudged(model: Model, peaks: Runs, groups: np.ndarray) -> np.ndarray:
+    """A true peak draws a run back after a nudge in its weakest direction. A ridge or a plateau does not."""
+    k, starts = model.size, peaks.points.copy()
+    starts[:, :k] += NUDGE * np.linalg.eigh(information(peaks.sums, k))[1][..., 0]
+    again = climb(model.sums, starts[None], groups, model.n, model.reach, model.most_steps).pick(0)
+    stayed_away = abs(again.points - peaks.points).max(axis=1) > NUDGE / (10 * k**0.5)
+    is_level = again.value >= peaks.value - 0.01 * tolerance(model.n[groups], peaks.value)
+    return np.where(stayed_away & is_level, FLAT, PEAK)
 
 
 def _worth_following(rough: Runs, starts: np.ndarray, n: np.ndarray) -> np.ndarray:
@@ -60,19 +73,27 @@ def _worth_following(rough: Runs, starts: np.ndarray, n: np.ndarray) -> np.ndarr
 
 def _zoom(model: Model, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Runs:
     """Maximises over the parameters in which the likelihood has corners, on a grid that follows the best point."""
-    runs, every = runs.highest(runs.value), np.arange(len(groups))
-    columns = slice(model.size, model.size + len(model.corners))
-    grid = np.array([*itertools.product((-1, -0.3, 0, 0.3, 1), repeat=len(model.corners))])
-    width = np.ones(len(groups))
+    runs, every, count = runs.highest(runs.value), np.arange(len(groups)), len(model.corners)
+
+    def moved(offsets: np.ndarray, live: np.ndarray) -> Runs:
+        starts = np.repeat(runs.points[None, live], len(offsets), axis=0)
+        starts[..., model.size : model.size + count] += offsets * units[live, None]
+        return climb(model.sums, starts, groups[live], model.n, model.reach)
+
+    grid = np.array([*itertools.product((-1, -0.3, 0, 0.3, 1), repeat=count)])
+    width, soaring = np.ones(len(groups)), np.zeros(len(groups), bool)
     while len(live := every[(width > 1e-14) & (width < 1e9)]):
-        starts = np.repeat(runs.points[None, live], len(grid), axis=0)
-        starts[..., columns] += grid[:, None] * (width * units)[live, None]
-        tried = climb(model.sums, starts, groups[live], model.n, model.reach)
-        best = tried.value.argmax(axis=0)
-        tried, value = tried.highest(tried.value), runs.value[live]
-        better = tried.value > value + 1e-4 * tolerance(model.n[groups[live]], value)
+        tried = moved(grid[:, None] * width[live, None], live)
+        best, value, n = tried.value.argmax(axis=0), runs.value[live], model.n[groups[live]]
+        tried = tried.highest(tried.value)
+        better = tried.value > value + 1e-4 * tolerance(n, value)
+        soaring[live] |= (width[live] < 1e-7) & (tried.value > value + 0.01 * n)
         for field, new in zip(runs, tried._replace(origins=runs.origins[live]), strict=True):
             field[live[better]] = new[better]
         width[live] *= np.where(better & (abs(grid[best]).max(axis=1) == 1), 2, np.where(better, 0.5, 0.2))
-    runs.state[(width >= 1e9) & (runs.state != INFEASIBLE)] = ESCAPED
+    beside = moved(np.vstack([np.diag(model.probes), -np.diag(model.probes)])[:, None], every)
+    is_level = (beside.value >= runs.value - tolerance(model.n[groups], runs.value)).reshape(2, count, -1).any(axis=0)
+    runs.flat_corners[:] = 2 ** np.arange(count) @ is_level
+    runs.state[is_level.any(axis=0) & (runs.state == PEAK)] = FLAT
+    runs.state[soaring | ((width >= 1e9) & (runs.state != INFEASIBLE))] = ESCAPED
     return Runs(*(field[None] for field in runs))

@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 
-RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = range(6)
-RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, N = range(8)  # the columns of `memory`
+from thetahat.kernels.arrays import dot
 
-SETTLED = 2e-7  # a Newton step this short leaves an error of about its square
+RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = range(6)
+RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, FIRMNESS, N = range(9)  # the columns of `memory`
+
 PATIENT_AFTER = 4  # steps
 NO_GAIN = 1e-13
 SINGULAR = 1e-14
@@ -24,9 +25,8 @@ def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> float
     for i in range(k):
         first, row = 1 + k + i * (i + 1) // 2, lower[i]
         for j in range(i + 1):
-            other, rest = lower[j], 0.0
-            for m in range(j):
-                rest += row[m] * other[m]
+            other = lower[j]
+            rest = dot(row, other, 0, j)
             if j < i:
                 row[j] = (-sums[first + j] - rest) / other[j]
             else:
@@ -124,6 +124,7 @@ def advance(
     origins: np.ndarray,
     reach: np.ndarray,
     most_steps: int,
+    precision: float,
 ) -> None:
     """Takes in the sums at the trial points of the `active` problems, and gives each a new trial or a final state."""
     k = len(reach)
@@ -155,7 +156,7 @@ def advance(
                 if abs(point[i] - origins[p, i]) > reach[i]:
                     state[p] = ESCAPED
         elif memory[STEPS] == 0:
-            state[p] = INFEASIBLE
+            state[p] = ESCAPED if new_sums[slot, 0] == math.inf else INFEASIBLE
         if state[p] != RUNNING:
             continue
         memory[STEPS] += 1
@@ -166,14 +167,16 @@ def advance(
         for i in range(k):
             scale, steepness = max(scale, abs(point[i]) / 30), max(steepness, abs(own[1 + i]))
         # Beside a flat ridge the Hessian looks definite, by about as much as the step is long.
-        settled = length <= min(SETTLED * scale, 1e-3 * share) and slope <= NO_GAIN * n
+        settled = length <= min(precision * scale, 1e-2 * share) and slope <= 3 * precision**2 * n
         if settled or memory[IDLE] >= 3 or memory[RADIUS] < 1e-15 * scale or memory[STEPS] > most_steps:
             nearly = length <= 1e-3 * scale and slope <= 1e-7 * n and memory[STEPS] <= most_steps
             if (settled or nearly) and share > 30 * SINGULAR:
                 state[p] = PEAK  # exactly, or as nearly as rounding allows
                 own[0] += 0.5 * slope
+                memory[FIRMNESS] = share
                 for i in range(k):
                     point[i] += step[i]
+                    memory[FIRMNESS] = min(memory[FIRMNESS], (lower[i, i] * scale) ** 2 / n)
             else:
                 state[p] = FLAT if steepness * scale <= 1e-7 * n else STUCK
             continue

@@ -44,11 +44,18 @@ KINDS = {
     "Multivariate": ["multivariate_normal", "multivariate_t", "dirichlet"],
 }
 NAMES = [name for names in KINDS.values() for name in names]
+OTHER_NAMES = {
+    "gaussian": "normal",
+    "t": "student_t",
+    "nbinom": "negative_binomial",
+    "genextreme": "gev",
+    "fisk": "loglogistic",
+}
 
 
 @cache
 def named(name: str) -> Any:
     """A built-in family. Each is imported on first use."""
     if name not in NAMES:
-        raise unknown("family", name, NAMES)
+        raise unknown("family", name, [OTHER_NAMES[name.lower()]] if name.lower() in OTHER_NAMES else NAMES)
     return getattr(import_module(f"{__name__}.{name}"), name)

@@ -42,7 +42,10 @@ burr = Family(
     logpdf,
     logsf=lambda x, c, d, scale: d * loglogistic_tails(x, c, scale)[1],
     start=start,
-    limits=[Limit(weibull, c="shape", d=m.inf, scale=m.inf), Limit(pareto, c=m.inf, d=0, scale="scale")],
+    limits=[
+        Limit(weibull, shapes={"scale": "scale"}, c="shape", d=m.inf, scale=m.inf),
+        Limit(pareto, c=m.inf, d=0, scale="scale"),
+    ],
     quantile=quantile,
     mean=lambda *params: _moment(1, *params),
     variance=lambda c, d, scale: np.where(c * d > 2, _moment(2, c, d, scale) - _moment(1, c, d, scale) ** 2, np.inf),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from thetahat.families.distribution import generator, quiet
+from thetahat.families.distribution import draws, generator, quiet
 from thetahat.families.domains import UNIT_INTERVAL
 from thetahat.families.vector import Multivariate, VectorFamily
 
@@ -39,7 +39,7 @@ class Dirichlet(Multivariate):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        rng, size = generator(seed), (*np.atleast_1d(size).astype(int), *self._alpha.shape)
+        rng, size = generator(seed), draws(size, self._alpha.shape)
         log_gamma = np.log(rng.standard_gamma(self._alpha + 1, size)) - rng.standard_exponential(size) / self._alpha
         return scipy.special.softmax(log_gamma, axis=-1)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.families.catalog.exponential import exponential
-from thetahat.families.domains import FROM_ZERO, POSITIVE
+from thetahat.families.domains import FROM_ZERO, NONNEGATIVE, POSITIVE
 from thetahat.families.family import Family, Limit
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
@@ -23,12 +23,12 @@ def start(s: Sketch) -> tuple:
 
 def quantile(p: Any, shape: Any, rate: Any) -> Any:
     hazard = -np.log1p(-p) / rate
-    return np.log1p(shape * hazard) / shape
+    return np.where(shape == 0, hazard, np.log1p(shape * hazard) / shape)
 
 
 gompertz = Family(
     "gompertz",
-    {"shape": POSITIVE, "rate": POSITIVE},
+    {"shape": NONNEGATIVE, "rate": POSITIVE},
     FROM_ZERO,
     lambda x, shape, rate: m.log(rate) + shape * x + logsf(x, shape, rate),
     logsf=logsf,

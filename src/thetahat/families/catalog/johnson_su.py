@@ -37,7 +37,7 @@ johnson_su = Family(
     tails=lambda x, a, b, loc, scale: normal_tails(a + b * m.arcsinh((x - loc) / scale)),
     start=lambda s: [(0, 1, s.median, 0.9 * s.spread), (0, 3, s.mean, 2.8 * s.sd)],
     limits=[
-        Limit(normal, a=m.nan, b=m.inf, loc=m.nan, scale=m.inf),
+        Limit(normal, shapes={"loc": "mean"}, a=m.nan, b=m.inf, loc=m.nan, scale=m.inf),
         _lognormal_limit(lognormal3, -m.inf),
         _lognormal_limit(reflected(lognormal3), m.inf),
     ],

@@ -21,7 +21,7 @@ lomax = Family(
     lambda x, shape, scale: m.log(shape / scale) - (shape + 1) * m.log1p(x / scale),
     logsf=lambda x, shape, scale: -shape * m.log1p(x / scale),
     start=lambda s: [(1, np.where(s.median > 0, s.median, s.mean)), (10, 9 * s.mean)],
-    limits=[Limit(exponential, shape=m.inf, scale=m.inf)],
+    limits=[Limit(exponential, shapes={"scale": "scale"}, shape=m.inf, scale=m.inf)],
     quantile=lambda p, shape, scale: scale * np.expm1(-np.log1p(-p) / shape),
     mean=lambda shape, scale: np.where(shape > 1, scale / (shape - 1), np.inf),
     variance=variance,

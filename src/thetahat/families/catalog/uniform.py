@@ -9,7 +9,7 @@ from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
 
 def tails(x: Expr, low: Expr, high: Expr) -> Tails:
     inside = m.log((x - low) / (high - low)), m.log((high - x) / (high - low))
-    return choose(x <= low, BELOW_ALL, choose(x >= high, ABOVE_ALL, inside))
+    return choose(low < high, choose(x <= low, BELOW_ALL, choose(x >= high, ABOVE_ALL, inside)), (m.nan, m.nan))
 
 
 uniform = Family(

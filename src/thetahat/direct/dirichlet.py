@@ -1,4 +1,4 @@
-"""The categorical and the Dirichlet."""
+"""The Dirichlet, in matrix form."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,24 +11,8 @@ from thetahat.data.rows import Rows
 from thetahat.direct.moments import moments
 from thetahat.families.catalog.dirichlet import log_normaliser
 from thetahat.model.base import Model, packed
-from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
+from thetahat.solve.estimates import NO_MAXIMUM, Estimates
 from thetahat.solve.verdict import estimate
-
-
-def categorical(rows: Rows, levels: int, fixed: Mapping[str, Any]) -> Estimates:
-    cells = np.repeat(np.arange(len(rows.n)) * levels, rows.sizes) + rows["x"].astype(np.intp)
-    counts, n = np.bincount(cells, rows.columns.get("w"), len(rows.n) * levels).reshape(-1, levels), rows.n[:, None]
-    p, free = 0 * n + fixed["p"] if fixed else counts / n, not fixed
-    result = Estimates(
-        np.zeros(len(n), int),
-        {"p": p},
-        {"p": free * np.sqrt(p * (1 - p) / n)},
-        lambda groups: free * (p / n)[groups, :, None] * (np.eye(levels) - p[groups, None]),
-        np.where(counts > 0, counts * np.log(p), 0).sum(axis=1),
-        free * (levels - 1),
-    )
-    result.fail(free & (p == 0).any(axis=1), BOUNDARY, "Some labels never occur, so their probability is 0.")
-    return result
 
 
 class _DirichletModel(Model):
@@ -73,6 +57,6 @@ def dirichlet(rows: Rows, fixed: Mapping[str, Any]) -> Estimates:
     result = estimate(model)
     params, se = ({"alpha": np.stack(list(each.values()), axis=1)} for each in (result.params, result.se))
     constant = (rows.n > 0) & ~model.logs.scatter.any(axis=(1, 2))
-    result.fail(constant, NO_MAXIMUM, "All the rows are equal. The likelihood grows without bound as alpha rises.")
+    result.mark(constant, NO_MAXIMUM, "All the rows are equal. The likelihood grows without bound as alpha rises.")
     params["alpha"][constant], se["alpha"][constant], result.loglik[constant] = np.inf, np.nan, np.inf
     return replace(result, params=params, se=se)

@@ -1,0 +1,159 @@
+"""From a call's arguments to checked, grouped rows."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from thetahat.data import groups
+from thetahat.data.columns import Reference, all_within, either, refer_many
+from thetahat.data.memory import as_table
+from thetahat.data.rows import Rows
+from thetahat.data.sample import Sample
+from thetahat.data.selection import ALLOWED, EXTENDED_LINE, Selection
+from thetahat.data.table import Table
+from thetahat.errors import DataError
+from thetahat.families import domains
+
+
+def read(data: Any, selection: Selection, family: Any, covariates: Sequence[np.ndarray] | None = None) -> Sample:
+    """`covariates` has a mask of gaps for each covariate with any; rows then remember their place as "row"."""
+    table = as_table(data)
+    if not len(table):
+        raise DataError("The data has no rows.")
+    references = selection.references(table)
+    by = [] if selection.by is None else refer_many(table, selection.by, "by")
+    responses = _responses(table, selection.y, [*references.values(), *by], family)
+    columns = {role: reference.numbers() for role, reference in references.items()}
+    levels = None
+    if family.response == "labels":
+        codes, levels = responses[0].table.labels(responses[0].name)
+        used = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
+        y, levels = {"x": np.append(np.cumsum(used) - 1, np.nan)[codes]}, levels[used]
+        levels = _as_numbers(levels) if responses[0].table.is_numeric(responses[0].name) else levels
+    else:
+        y = {"x" if family.response == "number" else f"x{i}": r.numbers() for i, r in enumerate(responses)}
+    labels = [reference.table.labels(reference.name) for reference in by]
+
+    skipped, unlabelled = None, None
+    for reference, (codes, _) in zip(by, labels, strict=True):
+        if codes.min() < 0:
+            if selection.missing != "drop":
+                raise reference.error(int(codes.argmin()), np.nan, "")
+            unlabelled = either(unlabelled, codes < 0)
+    if selection.missing == "drop":
+        gaps = [np.isnan(column) for column in (*y.values(), *columns.values()) if np.isnan(column.min())]
+        skipped = either(unlabelled, *gaps, *(covariates or ()))
+    elif selection.missing == "use":
+        skipped = np.logical_and.reduce([np.isnan(column) for column in y.values()])
+    elif levels is not None:
+        responses[0].require(y["x"], domains.REAL_LINE, "", None)
+    dropped = 0 if skipped is None else int(skipped.sum())
+    if "upper" in columns and np.isnan(columns["upper"].min()) and selection.missing != "drop":
+        row = int(np.isnan(columns["upper"]).argmax())
+        raise DataError(f"{references['upper'].place(row)}: the value is missing. Write inf for an open end.")
+    for role, reference in references.items():
+        reference.require(columns[role], *ALLOWED[role], skipped)
+    if "w" in columns and not columns["w"].all():
+        skipped = either(skipped, columns["w"] == 0)
+    if columns.keys() - {"w", "exposure"}:
+        _check_ends(responses[0], references, y["x"], columns, family, skipped)
+    if skipped is not None and skipped.all():
+        raise DataError("The data has no rows left: each has a missing value or a weight of 0.")
+
+    columns = y | columns
+
+    def arranged(tracked: bool) -> tuple[Rows, groups.Keys | None]:
+        places = {"row": np.arange(len(table))} if tracked else {}
+        return _grouped(columns | places, len(table), by, labels, skipped, unlabelled)
+
+    rows, keys = arranged(covariates is not None)
+    return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0])
+
+
+def _responses(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:
+    if y is None:
+        taken = {other.name for other in others if other.table is table}
+        responses = [Reference(table, name) for name in table.names if name not in taken]
+    else:
+        responses = refer_many(table, y, "y")
+    if not responses:
+        raise DataError("The data has no column left to fit: name one with y.")
+    if len(responses) > 1 and family.response != "vector":
+        names = ", ".join(repr(response.name) for response in responses[:12])
+        raise DataError(f"{family.name} is fitted to one column: choose with y among {names}.")
+    return responses
+
+
+def _check_ends(
+    response: Reference,
+    references: dict[str, Reference],
+    x: np.ndarray,
+    columns: dict[str, np.ndarray],
+    family: Any,
+    skipped: np.ndarray | None,
+) -> None:
+    """Each row must allow some value that is in the support, and that could have been seen."""
+    support, purpose = family.support, f" for {family.name}"
+    if "low" in columns and "high" in columns:
+        empty = columns["high"] < columns["low"] if support.whole else columns["high"] <= columns["low"]
+        references["high"].refuse(empty, columns["high"], "above the low end", skipped)
+    least, most, exact = x, x, np.True_  # what is known of each value
+    if "upper" in columns:
+        most = columns["upper"]
+        response.require(x, EXTENDED_LINE, "", skipped)
+        references["upper"].refuse(most < x, most, f"at least the value of {response.name!r}", skipped)
+        exact = most == x
+    elif "event" in columns:
+        exact = columns["event"] != 0
+        response.require(x, domains.REAL_LINE, "", skipped)
+    if exact is not np.True_ and not all_within(x, support):
+        allowed = support.contains(x) | (~exact & (x <= support.low))
+        response.refuse(~allowed, x, f"{support}{purpose}", skipped)
+    if "upper" in columns:
+        empty = ~exact & (most < support.low if support.whole else most <= support.low)
+        references["upper"].refuse(empty, most, f"above {support.low:g}{purpose}", skipped)
+    elif "event" in columns and (support.whole or "low" in columns or "high" in columns):
+        least = np.where(exact, x, x + 1.0) if support.whole else x
+        most = np.where(exact, x, np.inf)
+    touching = exact | support.whole  # a censored continuous value needs room beyond the end
+    for role, name in (("trials", "the number of trials"), ("high", "the high end of truncate")):
+        if role in columns:
+            beyond = (least > columns[role]) | (~touching & (least == columns[role]))
+            response.refuse(beyond, x, f"at most {name}, and below it if censored", skipped)
+    if support.whole and support.high < np.inf:
+        response.refuse(least > support.high, x, f"below {support.high:g} if censored{purpose}", skipped)
+    if "low" in columns:
+        before = (most < columns["low"]) | (~touching & (most == columns["low"]))
+        response.refuse(before, x, "at least the low end of truncate", skipped)
+
+
+def _grouped(
+    columns: dict[str, np.ndarray],
+    length: int,
+    by: list[Reference],
+    labels: list[tuple[np.ndarray, np.ndarray]],
+    skipped: np.ndarray | None,
+    unlabelled: np.ndarray | None,
+) -> tuple[Rows, groups.Keys | None]:
+    """A group whose rows are all left out stays, with none."""
+    rows = Rows.single(columns if skipped is None else columns | {"skipped": skipped}, length)
+    keys = None
+    if by:
+        if unlabelled is not None:
+            rows, labels = rows.where(~unlabelled), [(codes[~unlabelled], levels) for codes, levels in labels]
+        codes, keys = groups.encode(by, labels)
+        rows = Rows.grouped(rows.columns, codes, len(keys.columns[by[0].name]))
+        if not rows.sizes.all():
+            keys, rows = keys.subset(rows.sizes > 0), Rows(rows.columns, np.unique(rows.starts))
+    return rows if skipped is None else rows.replacing(skipped=None).where(rows["skipped"] == 0), keys
+
+
+def _as_numbers(levels: np.ndarray) -> np.ndarray:
+    """A file's labels are text. Where they are plain numbers, users ask for them as numbers."""
+    try:
+        numbers = np.array([json.loads(level) for level in levels]) if levels.dtype == object else levels
+    except (TypeError, ValueError):
+        return levels
+    return numbers if numbers.dtype.kind in "biuf" and len(np.unique(numbers)) == len(levels) else levels

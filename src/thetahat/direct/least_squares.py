@@ -1,0 +1,92 @@
+"""Gaussian regression with one sd. The coefficients minimise the squares, and the sd follows from what is left."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from thetahat.direct.compensated import residual_sums
+from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
+from thetahat.families.family import Family
+from thetahat.kernels.math import LOG_SQRT_2PI
+from thetahat.model.regression import RegressionModel
+from thetahat.solve import verdict
+from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, NOT_IDENTIFIED, Estimates
+
+EXACT = "The formula fits every row exactly, so the likelihood grows without bound as sd falls."
+AFFORDABLE = 200_000  # cells of a design, up to which the last digits are always worth having
+
+_squares = Family(
+    "squares",
+    {"mean": LOCATION, "sd": SCALE},
+    REAL_LINE,
+    lambda x, mean, sd: -0.5 * ((x - mean) / sd) ** 2,
+    start=lambda s: (s.mean, s.sd),
+    single_peak=True,
+)
+
+
+def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
+    rows, n = gaussian.sample.rows, gaussian.n
+    sketch = rows.sketch
+    unit = sketch.sd * 1e-3 if gaussian.curves else sketch.sd  # only sets what counts as no gain
+    start: Mapping[str, Any] = {name: value for name, value in gaussian.start.items() if name != "sd"}
+    arguments = (
+        gaussian.sample,
+        gaussian.covariates,
+        {"sd": unit},
+        start,
+        gaussian.links,
+        gaussian.bases,
+        gaussian.curves,
+    )
+    model = RegressionModel(_squares, *arguments)
+    result = verdict.estimate(model)
+    squares = np.maximum(-2 * result.loglik, 0) * unit**2
+    if gaussian.links == {"mean": "identity"}:
+        _polish(model, result, squares, unit)
+
+    size = np.maximum(abs(sketch.min), abs(sketch.max))
+    exact = np.isin(result.status, (CONVERGED, NOT_IDENTIFIED)) & (
+        (squares <= n * (4e-16 * size) ** 2) | (n <= model.size)
+    )
+    spare = n - model.size * debias
+    sd = np.sqrt(squares / spare)
+    result.loglik[:] = -n * (0.5 * np.log(squares / n) + 0.5 + LOG_SQRT_2PI)
+    result.mark(exact & (result.status == CONVERGED), NO_MAXIMUM, EXACT)
+    sd[exact], result.loglik[exact] = np.nan, np.inf
+    factor, unscaled, at = sd / unit, result.cov, model.names.index("sd")
+    se = {name: error * factor for name, error in result.se.items()} | {"sd": sd / np.sqrt(2 * n)}
+
+    def cov(groups: Any) -> np.ndarray:
+        matrix = unscaled(groups) * factor[groups, None, None] ** 2
+        matrix[..., at, at] = se["sd"][groups] ** 2
+        return matrix
+
+    result.params["sd"], result.se, result.cov, result.free = sd, se, cov, model.size + 1
+    result.model = gaussian
+    if result.points is not None:  # the same coordinates, with the sd among the free ones
+        result.points[:, model.size] = 0.5 * np.log(squares / n)
+    return result
+
+
+def _polish(model: RegressionModel, result: Estimates, squares: np.ndarray, unit: np.ndarray) -> None:
+    """Refines with residuals in twice the precision, where rounding could show: in a coefficient that is small beside
+    what it is computed from, or in squares that are tiny beside the response."""
+    basis, rows, names = model.bases["mean"], model.sample.rows, model.titles("mean")
+    values, errors = (np.column_stack([each[name] for name in names]) for each in (result.params, result.se))
+    spread = np.maximum(abs(rows.sketch.min), abs(rows.sketch.max))
+    noise = 2e-16 * (spread / unit * np.sqrt(model.n))[:, None] * errors
+    cheap = len(model.n) == 1 and len(rows) * len(names) <= AFFORDABLE
+    threshold = np.maximum(
+        1e-12 * abs(values), 0 if cheap else 1e-7 * errors * np.sqrt(squares / model.n / unit**2)[:, None]
+    )
+    for group in np.flatnonzero((noise > threshold).any(axis=1) & (result.status == CONVERGED) & (len(names) < 200)):
+        inverse_gram = result.cov(group)[: len(names), : len(names)] / unit[group] ** 2
+        for _ in range(3 if cheap else 1):
+            gradient, total = residual_sums(basis.design, rows, group, values[group])
+            step = inverse_gram @ gradient
+            values[group] += step
+            squares[group] = max(total - step @ gradient, 0)
+        for name, value in zip(names, values[group], strict=True):
+            result.params[name][group] = value

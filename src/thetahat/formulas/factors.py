@@ -1,0 +1,167 @@
+"""The values of a formula's factors on a table. What the first table teaches (levels, knots) serves for new rows."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.columns import Reference
+from thetahat.data.memory import factorize
+from thetahat.data.table import Table
+from thetahat.errors import DataError
+from thetahat.families.domains import REAL_LINE
+from thetahat.formulas.expression import CONSTANTS, Expression, name_of
+
+ELEMENTWISE = (
+    "abs", "arccos", "arcsin", "arcsinh", "arctan", "ceil", "cos", "cosh", "exp", "exp2", "expm1", "floor", "log",
+    "log10", "log1p", "log2", "maximum", "minimum", "power", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh",
+)  # fmt: skip
+STATEFUL = ("bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize")
+PATSY_CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
+CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
+
+
+@dataclass
+class Numeric:
+    columns: dict[str, np.ndarray]  # by the suffix of their name
+    redundant: str | None = None  # the one to leave out beside an intercept
+
+
+@dataclass
+class Category:
+    codes: np.ndarray
+    levels: list[Any]
+    contrasts: Any = None
+
+
+@cache
+def _functions() -> dict[str, Any]:
+    from formulaic.transforms import TRANSFORMS
+
+    return {
+        **{name: getattr(np, name) for name in ELEMENTWISE},
+        **{f"contr.{name}": getattr(TRANSFORMS["contr"], name) for name in CONTRASTS},
+        **{name: TRANSFORMS[name] for name in (*PATSY_CONTRASTS, *STATEFUL)},
+        "I": lambda x: x,
+        "where": lambda condition, then, otherwise: np.where(condition, then, otherwise),
+        "clip": lambda x, low, high: np.clip(x, low, high),
+    }
+
+
+class Evaluator:
+    """Rows in `skipped` teach nothing, and get arbitrary finite values."""
+
+    def __init__(self, table: Table, learnt: dict[str, Any], skipped: np.ndarray | None = None) -> None:
+        self.table, self.learnt, self.skipped = table, learnt, skipped
+        self.unchecked: list[Reference] = []  # columns used in place, whose bad values will show in the sums
+        self._kept: Any = slice(None) if skipped is None else ~skipped
+
+    def column(self, name: str) -> np.ndarray:
+        """A numeric column, where it lies."""
+        reference = Reference(self.table, self.table.find(name))
+        self.unchecked.append(reference)
+        return reference.numbers()
+
+    def check(self) -> None:
+        for reference in self.unchecked:
+            reference.require(reference.numbers(), REAL_LINE, "", self.skipped)
+
+    def factor(self, title: str, expression: Expression) -> Numeric | Category:
+        name = name_of(expression.tree)
+        if name is not None:
+            is_numeric = self.learnt.setdefault(f"{title} is numeric", self.table.is_numeric(self.table.find(name)))
+            return Numeric({"": self.column(name)}) if is_numeric else self._category(title, self._labels(name))
+        own = {name: _with_syntax(partial(self._transform, _functions()[name])) for name in STATEFUL}
+        value = expression.evaluate(self._lookup, _functions() | own | {"C": _with_syntax(partial(self._c, title))})
+        if isinstance(value, Category):
+            return value
+        if getattr(value, "dtype", np.dtype(float)).kind in "OUS":
+            return self._category(title, factorize(self._spread(value.astype(object))))
+        return self._numeric(title, value)
+
+    def _lookup(self, name: str) -> Any:
+        if not columns_among([name], self.table):
+            return CONSTANTS.get(name) or _functions()[name]
+        reference = Reference(self.table, self.table.find(name))
+        if not self.table.is_numeric(reference.name):
+            codes, levels = self._labels(name)
+            return levels.astype(object)[codes[self._kept]]
+        values = reference.numbers()
+        reference.require(values, REAL_LINE, "", self.skipped)
+        return values[self._kept].astype(float)
+
+    def _labels(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        reference = Reference(self.table, self.table.find(name))
+        codes, levels = self.table.labels(reference.name)
+        if codes.min() < 0:
+            reference.refuse(codes < 0, np.full(len(codes), np.nan), "", self.skipped)
+        return codes, levels
+
+    def _transform(self, function: Callable, node: ast.Call, value: Callable) -> Any:
+        state = self.learnt.setdefault(ast.unparse(node), {})
+        return function(*map(value, node.args), **{k.arg: value(k.value) for k in node.keywords}, _state=state)
+
+    def _c(self, title: str, node: ast.Call, value: Callable) -> Category:
+        name = name_of(node.args[0])
+        labels = self._labels(name) if name is not None else factorize(self._spread(value(node.args[0])))
+        return self._category(
+            title, labels, *map(value, node.args[1:]), **{k.arg: value(k.value) for k in node.keywords}
+        )
+
+    def _category(
+        self, title: str, labels: tuple[np.ndarray, np.ndarray], contrasts: Any = None, levels: Any = None
+    ) -> Category:
+        codes, found = labels
+        used = np.bincount(codes[self._kept], minlength=len(found)) > 0
+        levels = self.learnt.setdefault(f"{title} levels", found[used].tolist() if levels is None else list(levels))
+        # A file's labels are text, so 2 and "2" are one level.
+        places = {spelling: at for at, level in enumerate(levels) for spelling in (str(level), level)}
+        recode = np.array([places.get(level, places.get(str(level), -1)) for level in found.tolist()])
+        if (unseen := used & (recode < 0)).any():
+            row = int(np.argmax(unseen[codes] & (True if self.skipped is None else ~self.skipped)))
+            level = found[codes[row : row + 1]].tolist()[0]
+            raise DataError(f"{title}, {self.table.locate(row)}: the level {level!r} is not among those of the fit.")
+        return Category(
+            np.maximum(recode, 0).astype(np.int32)[codes],
+            levels,
+            contrasts() if isinstance(contrasts, type) else contrasts,
+        )
+
+    def _numeric(self, title: str, value: Any) -> Numeric:
+        from formulaic.utils.cast import as_columns
+
+        metadata, columns = getattr(value, "__formulaic_metadata__", None), as_columns(value)
+        named = {f"[{key}]": column for key, column in columns.items()} if isinstance(columns, dict) else {"": columns}
+        named = {key: self._spread(np.asarray(column, float)) for key, column in named.items()}
+        for column in named.values():
+            if not np.isfinite(column).all():
+                row = int(np.argmin(np.isfinite(column)))
+                raise DataError(f"{title}, {self.table.locate(row)}: the value {column[row]} must be a finite number.")
+        return Numeric(named, f"[{metadata.drop_field}]" if metadata and metadata.spans_intercept else None)
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        """From the kept rows to all."""
+        if self.skipped is None and np.shape(values) == (len(self.table),):
+            return values
+        full = np.full(len(self.table), np.ravel(values)[0], np.asarray(values).dtype)
+        full[self._kept] = values
+        return full
+
+
+def _with_syntax(function: Any) -> Any:
+    function.takes_syntax = True
+    return function
+
+
+def columns_among(names: list[str], table: Table) -> list[str]:
+    return [name for name in names if name in table.names or name not in (*CONSTANTS, *PATSY_CONTRASTS)]
+
+
+def gaps(table: Table, names: list[str]) -> list[np.ndarray]:
+    """For each of these columns that has missing values, where they are."""
+    found = map(table.find, columns_among(names, table))
+    masks = (np.isnan(table.numbers(name)) if table.is_numeric(name) else table.labels(name)[0] < 0 for name in found)
+    return [mask for mask in masks if mask.any()]

@@ -1,0 +1,1 @@
+"""What follows from a fit: bias, robust errors, residuals, tests and intervals."""

@@ -1,0 +1,87 @@
+"""Quantile residuals, squares, and tests of coefficients and of nested fits."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from thetahat.data.censoring import bounds, window
+from thetahat.data.rows import Rows
+from thetahat.families import numerics
+
+
+def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal if the model is right. A count or a censored row gets a random point of its probability."""
+    whole = distribution.discrete
+    first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), whole)
+    exact, low, high = bounds(rows, whole)
+    low, high = (
+        np.maximum(np.where(exact, rows["x"] - 1.0 * whole, low), first),
+        np.minimum(np.where(exact, rows["x"], high), last),
+    )
+    at_low = distribution._log_tails(low)
+    at_high = at_low if not whole and exact.all() else distribution._log_tails(high)
+    inside, share = numerics.log_between(at_low, at_high), rng.random(len(rows))
+    before, after, mass = at_low[0], at_high[1], 0.0
+    if rows.columns.keys() & {"low", "high"}:
+        at_first, at_last = distribution._log_tails(first), distribution._log_tails(last)
+        before, after = numerics.log_between(at_first, at_low), numerics.log_between(at_high, at_last)
+        mass = numerics.log_between(at_first, at_last)  # type: ignore[assignment]
+    lower, upper = (
+        np.logaddexp(before, inside + np.log(share)) - mass,
+        np.logaddexp(after, inside + np.log1p(-share)) - mass,
+    )
+    return np.where(lower < upper, 1, -1) * scipy.special.ndtri_exp(np.minimum(lower, upper))
+
+
+class LikelihoodRatio(NamedTuple):
+    statistic: Any
+    df: int
+    pvalue: Any
+
+
+def likelihood_ratio(larger: Any, smaller: Any, df: int, on_edge: bool) -> LikelihoodRatio:
+    """Where the smaller model is a limit of the larger, half of all samples land on it, which halves one χ² degree."""
+    statistic = np.maximum(2 * (larger - smaller), 0)
+    tail = scipy.special.chdtrc(df, statistic)
+    if on_edge:
+        tail = np.where(statistic > 1e-8, (tail + (scipy.special.chdtrc(df - 1, statistic) if df > 1 else 0)) / 2, 1.0)
+    return LikelihoodRatio(statistic[()], df, tail[()])
+
+
+def squares(model: Any, params: Any, debiased: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The mean squared error and R² of a Gaussian regression."""
+    rows = model.sample.rows
+    groups, x, weights = (
+        np.repeat(np.arange(len(rows.n)), rows.sizes),
+        rows["x"].astype(float),
+        rows.columns.get("w", 1.0),
+    )
+    at = (
+        slice(None)
+        if len(rows) == len(model.covariates.evaluator.table) and len(rows.n) == 1
+        else rows["row"].astype(np.intp)
+    )
+    fitted = model.parameters(params, groups if len(rows.n) > 1 else 0, model.covariates, at)["mean"]
+    has_level = "mean" not in model.bases or model.bases["mean"].design.unity
+    level = (rows.reduce(np.add, weights * x, np.nan) / rows.n)[groups] if has_level else 0
+    left, whole = (rows.reduce(np.add, weights * (x - centre) ** 2, np.nan) for centre in (fitted, level))
+    used = len(model.covariates.predictors.coefficients) if "mean" in model.curves else len(model.titles("mean"))
+    return left / (rows.n - used * debiased), 1 - left / whole
+
+
+def coefficient_table(
+    model: Any, estimates: np.ndarray, se: np.ndarray, spare: float, divisor: float
+) -> dict[str, Any]:
+    """Links, 95% intervals, and p-values for a coefficient of 0. `spare` and `divisor` turn Wald's into Student's."""
+    links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
+    is_coefficient = np.array(
+        [
+            bool(link) or name in model.covariates.predictors.coefficients
+            for name, link in zip(model.names, links, strict=True)
+        ]
+    )
+    error = np.where(is_coefficient, se * (np.sqrt(divisor / spare) if spare < np.inf else 1), np.nan)
+    reach = scipy.special.stdtrit(min(spare, 1e15), 0.975) * error
+    pvalue = 2 * scipy.special.stdtr(min(spare, 1e15), -abs(estimates) / error)
+    return {"link": links, "low": estimates - reach, "high": estimates + reach, "pvalue": pvalue}

@@ -1,0 +1,57 @@
+"""What was set before the values were seen, so that other data from the same study can be imagined."""
+
+import numpy as np
+
+from thetahat.data.rows import Rows
+from thetahat.data.sample import Sample
+from thetahat.errors import DataError
+
+STOPS = 8  # censoring times that stand for all of a group's
+
+
+def right_censored(sample: Sample, purpose: str) -> np.ndarray | None:
+    """Which rows are known only to be above x, if any are."""
+    rows = sample.rows
+    if "upper" in rows.columns:
+        hidden = rows["upper"] != rows["x"]
+        if np.any(hidden & (rows["upper"] < sample.support.high)):
+            raise DataError(
+                f"{purpose} needs to know when units would be censored, which left or interval censoring does not tell."
+            )
+    else:
+        hidden = rows["event"] == 0 if "event" in rows.columns else np.False_
+    return hidden if hidden.any() else None
+
+
+def stop_distribution(sample: Sample, hidden: np.ndarray) -> tuple[Rows, np.ndarray]:
+    """The reverse Kaplan-Meier estimate: the rows in order of time, and for each P(censoring comes by then)."""
+    rows = sample.rows
+    times = rows["x"] - 1.0 * (hidden & (sample.support.whole and "upper" in rows.columns))
+    group = np.repeat(np.arange(len(rows.sizes)), rows.sizes)
+    order = np.lexsort((hidden, times, group))  # at a tie, a unit that failed was not yet at risk of being censored
+    weights = rows["w"][order].astype(float) if "w" in rows.columns else np.ones(len(rows))
+    at_risk = np.cumsum(rows.n)[group] - np.cumsum(weights) + weights
+    survival = np.cumsum(np.log(np.clip(1 - hidden[order] * weights / at_risk, 1e-12, 1)))
+    return Rows({"x": times[order]}, rows.starts), -np.expm1(survival - np.append(0, survival)[rows.starts[:-1]][group])
+
+
+def stops_at(ordered: Rows, reached: np.ndarray, groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Quantiles of the censoring time; infinite where censoring would not come."""
+    keys = reached + 2 * np.repeat(np.arange(len(ordered.sizes)), ordered.sizes)
+    at = np.searchsorted(keys, shares + 2 * groups)
+    return np.where(at < ordered.ends[groups], ordered["x"][np.minimum(at, len(keys) - 1)], np.inf)
+
+
+def schedule(sample: Sample, purpose: str) -> Rows:
+    """The rows without their values. Under censoring each is repeated for a few times at which it could be stopped."""
+    hidden, rows = right_censored(sample, purpose), sample.rows
+    bare = rows.replacing(x=None, event=None, upper=None).collapsed()
+    if hidden is None:
+        return bare
+    groups = np.arange(len(rows.sizes))[:, None]
+    stops = stops_at(*stop_distribution(sample, hidden), groups, (np.arange(STOPS) + 0.5) / STOPS)
+    stops = stops[:, :1] if np.all(stops == stops[:, :1]) else stops
+    count = stops.shape[1]
+    repeated = bare.take(np.repeat(np.arange(len(bare)), count), bare.starts * count)
+    weights = repeated.columns.get("w", np.ones(len(repeated))) / count
+    return repeated.replacing(stop=np.repeat(stops, bare.sizes, axis=0).ravel(), w=weights)

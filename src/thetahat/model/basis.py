@@ -1,0 +1,118 @@
+"""A design's columns as the solver sees them: centred, scaled and, where they nearly coincide, made orthogonal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.data.matrix import Matrix
+from thetahat.formulas.design import Design
+
+GLIMPSE = 2048  # rows, from which centres and scales are taken
+ILL_CONDITIONED = 1e-5  # the least eigenvalue of the columns' correlations
+COLLINEAR = 1e-13  # what is new in a column, as a share of its size
+
+
+class Basis:
+    """Coordinates keep the places of the design's columns; coefficients = `to_coefficients` · coordinates.
+
+    The dense ones, at `places`, are a block's rows times `scales`.
+    """
+
+    def __init__(self, design: Design, rows: np.ndarray) -> None:
+        self.design, self.size = design, len(design.names)
+        self._matrix = Matrix(list(design.numeric.values()))
+        first = [] if design.intercept is None else [design.intercept]
+        self.places = np.array([*first, *(at for piece in design.coded for at in piece.places), *design.numeric], int)
+        self._numeric = slice(len(self.places) - len(design.numeric), None)
+        self.centres, self._rotation = np.zeros(len(design.numeric)), None
+
+        glimpse = self._raw(rows[:: 1 + len(rows) // GLIMPSE].astype(np.intp))
+        if design.unity:
+            self.centres = np.nan_to_num(np.median(glimpse[self._numeric], axis=1), posinf=0, neginf=0)
+            glimpse[self._numeric] -= self.centres[:, None]
+        reach, mixing = abs(glimpse).max(axis=1, initial=0), None
+        if not _is_well_conditioned(glimpse / reach[:, None]):
+            reach = np.max([abs(block).max(axis=1) for block in self._blocks(rows)], axis=0)
+            reach[~(reach > 0)] = 1
+            if np.isfinite(reach).all():
+                mixing = self._orthogonalise(rows, reach)
+        self.scales = 1 / reach if mixing is None else np.ones(len(reach))
+
+        self.sparse_scales = np.ones(self.size)
+        for piece in design.sparse:
+            if piece.multiplier is not None:
+                largest = np.nan_to_num(np.abs(piece.multiplier[rows.astype(np.intp)], dtype=float).max())
+                self.sparse_scales[piece.columns[piece.columns >= 0]] = 1 / (largest or 1)
+        self.to_coefficients = np.diag(self.sparse_scales)
+        self.to_coefficients[np.ix_(self.places, self.places)] = np.diag(self.scales) if mixing is None else mixing
+        self.to_coefficients[design.unity] -= self.centres @ self.to_coefficients[self.places[self._numeric]]
+
+    def _raw(self, rows: Any, out: Any = None) -> np.ndarray:
+        out = np.empty((len(self.places), len(rows))) if out is None else out
+        at = int(self.design.intercept is not None)
+        out[:at] = 1
+        for piece in self.design.coded:
+            own, at = out[at : at + len(piece.places)], at + len(piece.places)
+            own[:] = piece.coding.take(piece.codes[rows], axis=1)
+            if piece.multiplier is not None:
+                own *= piece.multiplier[rows]
+        self._matrix.centred(rows, self.centres, out[at:])
+        return out
+
+    def fill(self, rows: slice | np.ndarray, out: np.ndarray) -> None:
+        """The dense columns at these rows of the table, one in each row of `out`."""
+        self._raw(rows, out)
+        if self._rotation is not None:
+            out[:] = self._rotation.T @ out
+
+    def _blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        return (self._raw(rows[first : first + GLIMPSE].astype(np.intp)) for first in range(0, len(rows), GLIMPSE))
+
+    def _orthogonalise(self, rows: np.ndarray, reach: np.ndarray) -> np.ndarray | None:
+        """By QR, a block at a time. A column that the others span becomes zero: a flat direction, which the verdict
+        then finds and names."""
+        count = len(reach)
+        if _is_well_conditioned(None, sum((z := block / reach[:, None]) @ z.T for block in self._blocks(rows))):
+            return None
+        r = np.zeros((count, count))
+        for block in self._blocks(rows):
+            r = np.linalg.qr(np.vstack([r, block.T / reach]), mode="r")
+        size = np.linalg.norm(r, axis=0)
+        size[self._numeric] += np.sqrt(len(rows)) * abs(self.centres) / reach[self._numeric]
+        mixing, kept = np.eye(count), []
+        for column in range(count):
+            own = np.linalg.qr(r[:, [*kept, column]], mode="r")
+            earlier = scipy.linalg.solve_triangular(own[:-1, :-1], own[:-1, -1]) if kept else np.zeros(0)
+            mixing[kept, column] = -earlier
+            if abs(own[-1, -1]) > COLLINEAR * size[column]:
+                kept.append(column)
+            else:
+                mixing[abs(mixing[:, column]) < 1e-9 * abs(mixing[:, column]).max(), column] = 0
+        mixing /= reach[:, None]
+        mixing[:, kept] /= np.max([abs(mixing[:, kept].T @ block).max(axis=1) for block in self._blocks(rows)], axis=0)
+        self._rotation = mixing * np.isin(np.arange(count), kept)
+        return mixing
+
+    def cells(self, rows: slice | np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each sparse piece, the place that each row touches, or −1, and its value there."""
+        for piece in self.design.sparse:
+            places = piece.columns.take(piece.codes[rows])
+            yield places, self.sparse_scales[places] * (1 if piece.multiplier is None else piece.multiplier[rows])
+
+    def expanded(self, rows: np.ndarray) -> np.ndarray:
+        """All the coordinates' columns, as (rows, size). For a few rows at a time."""
+        block, out = np.empty((len(self.places), len(rows))), np.zeros((len(rows), self.size + 1))
+        self.fill(rows, block)
+        out[:, self.places] = block.T * self.scales
+        for places, values in self.cells(rows):
+            out[np.arange(len(rows)), places] = values
+        return out[:, :-1]
+
+
+def _is_well_conditioned(columns: Any, gram: Any = None) -> bool:
+    gram = columns @ columns.T if gram is None else gram
+    size = np.sqrt(gram.diagonal())
+    correlation = gram / size / size[:, None]
+    return bool(np.isfinite(correlation).all() and np.linalg.eigvalsh(correlation).min(initial=1) > ILL_CONDITIONED)

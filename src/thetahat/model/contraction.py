@@ -1,0 +1,85 @@
+"""Between a block's rows and the coordinates. Plain Python, which Numba compiles for large jobs.
+
+Segment s is the block's rows ends[s − 1]:ends[s], and belongs to one problem. The row coordinate a has the dense
+columns first[a]:first[a + 1]; dense column i, times scales[i], belongs to the coordinate places[i]. Sparse piece t
+belongs to the row coordinate owners[t], and puts values[t, row] in the coordinate cells[t, row].
+"""
+
+import numpy as np
+
+from thetahat.kernels.arrays import add_multiple, add_products, dot
+
+STRETCH = 512  # rows, so that their columns stay in the cache
+
+
+def predict(
+    etas: np.ndarray,
+    points: np.ndarray,
+    ends: np.ndarray,
+    dense: np.ndarray,
+    first: np.ndarray,
+    places: np.ndarray,
+    scales: np.ndarray,
+    cells: np.ndarray,
+    values: np.ndarray,
+    owners: np.ndarray,
+) -> None:
+    """Adds each row's linear predictors to `etas`."""
+    begin = 0
+    for s in range(len(ends)):
+        for a in range(len(first) - 1):
+            for i in range(first[a], first[a + 1]):
+                add_multiple(etas[a], points[s, places[i]] * scales[i], dense[i], begin, ends[s])
+        for t in range(len(owners)):
+            for row in range(begin, ends[s]):
+                etas[owners[t], row] += points[s, cells[t, row]] * values[t, row]
+        begin = ends[s]
+
+
+def pair(i: int, j: int, k: int) -> int:
+    """The place of a Hessian's entry in a row of sums."""
+    return 1 + k + max(i, j) * (max(i, j) + 1) // 2 + min(i, j)
+
+
+def contract(
+    sums: np.ndarray,
+    k: int,
+    jets: np.ndarray,
+    ends: np.ndarray,
+    dense: np.ndarray,
+    first: np.ndarray,
+    places: np.ndarray,
+    scales: np.ndarray,
+    cells: np.ndarray,
+    values: np.ndarray,
+    owners: np.ndarray,
+) -> None:
+    """Adds the rows' values and derivatives, which are in the row coordinates, to each segment's sums."""
+    q, begin, square = len(first) - 1, 0, np.zeros((len(places), len(places)))
+    for s in range(len(ends)):
+        own, end = sums[s], ends[s]
+        own[0] += jets[0, begin:end].sum()
+        for low in range(begin, end, STRETCH):
+            high = min(low + STRETCH, end)
+            for a in range(q):
+                for i in range(first[a], first[a + 1]):
+                    own[1 + places[i]] += scales[i] * dot(dense[i], jets[1 + a], low, high)
+                for b in range(a + 1):
+                    bounds = first[a], first[a + 1], first[b], first[b + 1]
+                    add_products(square, dense, bounds, jets[pair(a, b, q)], low, high)
+        for i in range(len(places)):
+            for j in range(i + 1):
+                own[pair(places[i], places[j], k)] += square[i, j] * scales[i] * scales[j]
+                square[i, j] = 0.0
+        for t in range(len(owners)):
+            a = owners[t]
+            for row in range(begin, end):
+                cell, value = cells[t, row], values[t, row]
+                own[1 + cell] += value * jets[1 + a, row]
+                for b in range(q):
+                    curvature = value * jets[pair(a, b, q), row]
+                    for i in range(first[b], first[b + 1]):
+                        own[pair(cell, places[i], k)] += curvature * scales[i] * dense[i, row]
+                for u in range(t + 1):
+                    own[pair(cell, cells[u, row], k)] += value * values[u, row] * jets[pair(a, owners[u], q), row]
+        begin = end

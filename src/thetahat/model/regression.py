@@ -1,0 +1,203 @@
+"""The log-likelihood of a family whose parameters depend on covariates."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.rows import THINNING, Rows
+from thetahat.data.sample import Sample
+from thetahat.families.family import Family, Limit
+from thetahat.formulas.predictors import Covariates
+from thetahat.kernels.calculus import jet
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.kernel import kernel_of
+from thetahat.model import guessing, terms
+from thetahat.model.base import Model
+from thetahat.model.basis import Basis
+from thetahat.model.coordinates import Coordinates, coordinates_of
+from thetahat.model.layout import Block, Layout
+from thetahat.model.limits import regression_limits
+from thetahat.model.plain import FEW_ROWS
+
+ROWS_A_COORDINATE = 20  # that a subsample needs
+CURVE_STEPS = 1000
+
+
+class RegressionModel(Model):
+    """`links`, `bases` and `curves` are by parameter. `start` has the curves' coefficients, and any hints."""
+
+    def __init__(
+        self,
+        family: Family,
+        sample: Sample,
+        covariates: Covariates,
+        fixed: Mapping[str, Any],
+        start: Mapping[str, float],
+        links: Mapping[str, str],
+        bases: Mapping[str, Basis],
+        curves: Mapping[str, Any],
+    ) -> None:
+        self.family, self.sample, self.covariates, self.fixed, self.start = family, sample, covariates, fixed, start
+        self.links, self.bases, self.curves, self.parts = links, bases, curves, sample.parts
+        coefficients = tuple(covariates.predictors.coefficients) if curves else ()
+        self.coordinates = coordinates = coordinates_of(
+            family, fixed, (*links.items(),), (*curves.items(),), coefficients
+        )
+        self.layout = Layout([bases.get(name) for name in coordinates.free], len(covariates.evaluator.table))
+        self.size, self.n = self.layout.size, sample.rows.n
+        self.reach = np.repeat(
+            np.where([name in bases for name in coordinates.free], 1e15, coordinates.reach),
+            np.diff(self.layout.offsets),
+        )
+        self.names = [title for name in coordinates.domains for title in self.titles(name)]
+        self.is_bounded = terms.is_probability(sample)
+        self.can_spike = not (family.single_peak or self.is_bounded)
+        self.single_peak = family.single_peak and not curves and len(bases) == 1 and all(p.sign > 0 for p in self.parts)
+        self.most_steps = CURVE_STEPS if curves else Model.most_steps
+        # In a limit a parameter may have another's formula.
+        self._formula_of = {
+            name: next(owner for owner, design in covariates.designs.items() if design is basis.design)
+            for name, basis in bases.items()
+        }
+        self._guess: guessing.Guess | None = None
+
+    def titles(self, name: str) -> list[str]:
+        return [f"{name}:{term}" for term in self.bases[name].design.names] if name in self.bases else [name]
+
+    def column_names(self, rows: Rows) -> tuple[str, ...]:
+        return (*(name for name in rows.columns if name != "row"), *self.covariates.columns)
+
+    def _columns(self, rows: Rows, block: Block) -> list[np.ndarray]:
+        own = (column[block.rows] for name, column in rows.columns.items() if name != "row")
+        return [*own, *(column[block.table_rows] for column in self.covariates.columns.values())]
+
+    def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
+        for kind, rows, sign in self.parts:
+            total += self.summed(rows, _jet(self.coordinates, kind, self.column_names(rows), sign), points, groups)
+        return total
+
+    def summed(self, rows: Rows, outputs: tuple[Expr, ...], points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Like `sums`, for other rows, and other formulas in the place of the value, gradient and Hessian."""
+        coordinates = self.coordinates
+        varying = [a for a, name in enumerate(coordinates.free) if name in self.bases]
+        steady = [a for a in range(len(coordinates.columns)) if a not in varying]
+        constants = np.hstack([points[:, self.layout.offsets[:-1]], points[:, self.size :]]).take(steady, axis=1)
+        names = (*(coordinates.columns[a] for a in varying), *self.column_names(rows))
+        kernel = kernel_of(outputs, names, tuple(coordinates.columns[a] for a in steady), coordinates.absorbing)
+
+        def jets(block: Block, etas: np.ndarray, job: int) -> np.ndarray:
+            columns = [*(etas[a] for a in varying), *self._columns(rows, block)]
+            return kernel.values(columns, constants[block.problems], block.ends, job)
+
+        return self.layout.sums(rows, points, groups, jets)
+
+    def at_rows(self, rows: Rows, block: Block, points: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """For each row of a block, its `coordinates.columns`; and its other columns."""
+        at = np.hstack([self.layout.etas(block, points).T, points[block.owners, self.size :]])
+        return at, dict(zip(self.column_names(rows), self._columns(rows, block), strict=True))
+
+    def jacobian(self, block: Block) -> np.ndarray:
+        """Of a row's coordinates in the model's."""
+        return self.layout.jacobian(np.asarray(block.table_rows))
+
+    def parameters(
+        self, params: Mapping[str, np.ndarray], groups: Any, covariates: Covariates, rows: Any
+    ) -> dict[str, Any]:
+        """The family's own at some rows of any table, from reported parameters for each group."""
+        coordinates, at = self.coordinates, []
+        for name in coordinates.free:
+            if name in self.bases:
+                coefficients = np.column_stack([params[title] for title in self.titles(name)])
+                at.append(covariates.designs[self._formula_of[name]].times(coefficients, groups, rows))
+            else:
+                at.append(coordinates.working(name, params[name], dict.fromkeys(coordinates.framed, (0, 1)))[groups])
+        at += [*(params[name][groups] for name in coordinates.held), *[0.0, 1.0] * len(coordinates.framed)]
+        return coordinates.parameters(at, {name: column[rows] for name, column in covariates.columns.items()})
+
+    def thinned(self) -> RegressionModel | None:
+        largest = max((int(part.rows.sizes.max()) for part in self.parts if part.rows.is_large), default=0)
+        if not largest or max(largest // THINNING, 1024) < ROWS_A_COORDINATE * self.size:
+            return None
+        self.guess  # noqa: B018  (once, for both)
+        thin = copy.copy(self)
+        thin.parts = [part._replace(rows=part.rows.thinned()) for part in self.parts]
+        return thin
+
+    @property
+    def guess(self) -> guessing.Guess:
+        self._guess = self._guess or guessing.Guess(self)
+        return self._guess
+
+    def starts(self, groups: np.ndarray) -> np.ndarray:
+        return self.guess.starts(groups)
+
+    def restarts(self, groups: np.ndarray) -> np.ndarray:
+        return self.guess.restarts(groups)
+
+    def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
+        few = self.sample.rows.sizes[groups] <= FEW_ROWS
+        return (few & (not self.family.single_peak)) | bool(self.curves)
+
+    def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        coordinates, layout, count = self.coordinates, self.layout, len(points)
+        at_row = np.hstack([points[:, layout.offsets[:-1]], points[:, self.size :]])
+        natural, slopes = coordinates.report(at_row)
+        values, jacobian, row = np.empty((count, len(self.names))), np.zeros((count, len(self.names), self.size)), 0
+        for i, name in enumerate(coordinates.domains):
+            own, row = slice(row, row + len(self.titles(name))), row + len(self.titles(name))
+            if name not in self.bases:
+                values[:, own], jacobian[:, own.start, layout.offsets[:-1]] = natural[:, i, None], slopes[:, i]
+                continue
+            basis, span, origin, unit = (
+                self.bases[name],
+                layout.span(coordinates.free.index(name)),
+                0,
+                np.ones((count, 1)),
+            )
+            if name in coordinates.framed:
+                origin, unit = (at_row[:, [coordinates.columns.index(f"{part} {name}")]] for part in ("origin", "unit"))
+            values[:, own] = unit * (points[:, span] @ basis.to_coefficients.T)
+            values[:, own][:, basis.design.unity] += origin
+            jacobian[:, own, span] = unit[..., None] * basis.to_coefficients
+        return values, jacobian
+
+    def limits(self) -> Iterator[tuple[Limit, RegressionModel]]:
+        for limit, fixed, renamed in regression_limits(self):
+            links, bases, curves = (
+                {renamed[n]: v for n, v in each.items()} for each in (self.links, self.bases, self.curves)
+            )
+            start = {name: self.start[name] for name in self.covariates.predictors.coefficients}
+            yield limit, RegressionModel(limit.family, self.sample, self.covariates, fixed, start, links, bases, curves)
+
+    def causes(self, groups: np.ndarray) -> np.ndarray:
+        return np.where(
+            self.sample.rows.sizes[groups] < self.size,
+            "There are fewer rows than parameters.",
+            terms.causes(self.sample, groups),
+        )
+
+    @property
+    def advice(self) -> str:  # type: ignore[override]
+        if not self.family.support.whole:
+            return "Try fewer terms, other starting values, or more data."
+        firth = (
+            ", or pass debias=True for Firth's estimate"
+            if self.family.name in ("bernoulli", "binomial", "poisson")
+            else ""
+        )
+        return f"These terms separate the outcomes, or pick out a cell with no events. Merge or drop them{firth}."
+
+
+def bases_of(covariates: Covariates, rows: Rows) -> dict[str, Basis]:
+    return {param: Basis(design, rows["row"]) for param, design in covariates.designs.items()}
+
+
+@cache
+def _jet(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> tuple[Expr, ...]:
+    return terms.weighted(jet(coordinates.log_probability(kind, columns), coordinates.etas), columns, sign)
