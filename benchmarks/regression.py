@@ -10,9 +10,12 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 import thetahat as th
 
+TOLERANCE = 1e-8  # scikit-learn's default stops short of the maximum
+
 
 def design(rng, n, p):
-    x = rng.normal(size=(n, p))
+    """Covariates that correlate at about 0.5, as real ones do."""
+    x = (rng.normal(size=(n, p)) + rng.normal(size=(n, 1))) / np.sqrt(2)
     table = pd.DataFrame({f"x{i}": column for i, column in enumerate(x.T)})
     return x, table, "y ~ " + " + ".join(table.columns), 0.3 + x @ (rng.normal(size=p) / np.sqrt(p))
 
@@ -43,11 +46,15 @@ def races():
     yield against_fastest("Least squares, 10⁶ × 20", 3, "normal", table, formula, x, glum("normal"), gaussian)
 
     table["y"] = 1.0 * (rng.random(len(x)) < special.expit(eta))
-    peers = glum("binomial") | {f"scikit-learn, {s}": LogisticRegression(C=np.inf, solver=s) for s in solvers}
+    peers = glum("binomial") | {
+        f"scikit-learn, {s}": LogisticRegression(C=np.inf, solver=s, tol=TOLERANCE) for s in solvers
+    }
     yield against_fastest("Logistic, 10⁶ × 20", 5, "bernoulli", table, formula, x, peers, stats.bernoulli.logpmf)
 
     table["y"] = 1.0 * rng.poisson(np.exp(eta))
-    peers = glum("poisson") | {f"scikit-learn, {s}": PoissonRegressor(alpha=0, solver=s) for s in solvers}
+    peers = glum("poisson") | {
+        f"scikit-learn, {s}": PoissonRegressor(alpha=0, solver=s, tol=TOLERANCE) for s in solvers
+    }
     yield against_fastest("Poisson, 10⁶ × 20", 5, "poisson", table, formula, x, peers, stats.poisson.logpmf)
 
     level = rng.integers(0, 1000, len(x))

@@ -85,3 +85,12 @@ def test_exit_codes(run, line, code, words):
 def test_families_lists_them_all(run):
     out = run("families")[1]
     assert all(f"{name}(" in out for name in th.families.catalog.NAMES)
+
+
+def test_formulas(run):
+    line = "fit data.csv --formula mean=flow~seen --formula sd=~1 --link mean=log --json"
+    fit = th.fit(TABLE, formula={"mean": "flow ~ seen", "sd": "~ 1"}, link={"mean": "log"})
+    assert json.loads(run(line)[1])["params"] == fit.params
+    assert json.loads(run("fit data.csv --formula flow~a+b*seen --start a=1,b=1 --json")[1])["params"][
+        "a"
+    ] == pytest.approx(6)

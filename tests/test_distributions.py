@@ -1,3 +1,5 @@
+import pickle
+
 import mpmath
 import numpy as np
 import pytest
@@ -116,3 +118,19 @@ def test_moments_that_do_not_exist():
 def test_bad_arguments(call):
     with pytest.raises(th.DataError, match=r"must|needs"):
         call()
+
+
+def test_moments_of_barely_integrable_tails():
+    assert th.pareto(1.08, 1).given(above=2).mean() == pytest.approx(27)
+    assert th.pareto(2.05, 1).given(above=2).variance() == pytest.approx(th.pareto(2.05, 2).variance())
+
+
+def test_given_keeps_its_own_far_tail():
+    assert th.normal(0, 1).given(above=2).quantile(1 - 2**-50) == pytest.approx(
+        stats.norm.isf(2**-50 * stats.norm.sf(2))
+    )
+
+
+def test_distributions_can_be_pickled():
+    for d in (th.gamma(2, 3), th.fit(7 - th.exponential(1).sample(30) ** 2, "skew_normal").distribution()):
+        assert pickle.loads(pickle.dumps(d)).cdf(4) == d.cdf(4)

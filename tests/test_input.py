@@ -173,3 +173,29 @@ def test_a_plain_fit_adds_a_tenth_at_most_and_leaves_the_data_alone(family, comp
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 10
+
+
+def test_keys_keep_their_type():
+    ids = pd.Series([2**53, 2**53, 2**53 + 1, 2**53 + 1, None], dtype="Int64")
+    for keys in (ids, pl.Series(ids)):
+        assert th.fit([1, 2, 3, 4, 5], by=keys, missing="drop").keys() == [2**53, 2**53 + 1]
+    days = pd.to_datetime(["2020-01-01", "2021-01-01"] * 3)
+    assert th.fit(VALUES, by=days.to_numpy())[days[1]].n == 3
+
+
+def test_numbers_in_a_file_are_found_as_numbers(tmp_path):
+    (tmp_path / "k.csv").write_text("g,c\n1,1\n1,2\n1,2\n1,10\n")
+    assert_allclose(
+        th.fit(tmp_path / "k.csv", "categorical", by="g")[1].distribution().pdf([1, 2, 10]), [0.25, 0.5, 0.25]
+    )
+
+
+def test_a_series_in_another_order_is_refused():
+    table = pd.DataFrame({"x": VALUES, "w": range(6)})
+    with pytest.raises(th.DataError, match="another order"):
+        th.fit(table.sort_values("x"), y="x", weights=table.w)
+
+
+def test_a_constant_dirichlet():
+    with pytest.warns(th.FitWarning, match="rows are equal"):
+        assert th.fit([[0.2, 0.8]] * 3, "dirichlet").status == "no_maximum"

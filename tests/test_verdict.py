@@ -79,7 +79,7 @@ def test_groups_may_differ_in_their_limit():
         ([1, 2, 3], {"family": "weibull", "event": [0, 0, 1]}, "no_maximum", "shape goes to infinity"),
         ([5, 5, 5, 5, 1, 9], {"family": "cauchy"}, "no_maximum", "scale falls"),
         (stats.weibull_min(0.6).ppf(EVEN), {"family": "weibull3"}, "no_maximum", "without bound"),
-        (stats.genextreme(1.5).ppf(EVEN), {"family": "gev"}, "no_maximum", "without bound"),
+        (stats.genextreme(1.5).ppf(EVEN), {"family": "gev"}, "no_maximum", "closes in on an observation"),
         (stats.lomax(2).ppf(EVEN), {"truncate": (0, None)}, "no_maximum", "mean goes to minus infinity"),
         (
             [0, 0, 5, 5, 5],
@@ -179,3 +179,74 @@ def test_a_users_formula_is_traced_afresh():
     assert th.fit([1, 2, 3], family).params["s"] == pytest.approx(2)
     power = 2.0
     assert th.fit([1, 2, 3], family).params["s"] == pytest.approx(np.sqrt(14 / 3))
+
+
+@pytest.mark.parametrize("family", ["normal", "lognormal", "student_t", "gamma3", "uniform", "weibull", "poisson"])
+def test_data_that_is_all_censored_has_no_maximum(family):
+    x = th.poisson(20).sample(200)
+    with pytest.warns(th.FitWarning):
+        fits = th.fit(x, family, event=0 * x, by=np.arange(200) // 5)
+    assert set(fits.status) <= {"no_maximum", "not_identified" if family == "uniform" else ""}
+
+
+@pytest.mark.parametrize(
+    ("x", "arguments", "loose"),
+    [
+        ([0, 10], {"family": "cauchy"}, "loc"),
+        ([4, 5, 6, 9, 20], {"family": "pareto", "truncate": (4, None)}, "scale"),
+        ([1.2, 2.3, 3.1, 4.8, 9], {"family": "laplace", "truncate": (1.2, None)}, "loc"),
+        ([0, 1], {"family": "uniform", "upper": [2, 3]}, "low"),
+        ([1, 2, 1, 3], {"family": "zero_inflated_poisson", "truncate": (1, None)}, "zero"),
+        ([0, 1, 1, 0, 1], {"family": "beta_binomial", "trials": 1}, "a"),
+        ([0, 0], {"family": "binomial", "trials": 0}, "p"),
+    ],
+)
+def test_flat_directions(x, arguments, loose):
+    with pytest.warns(th.FitWarning, match=f"cannot determine {loose}"):
+        fit = th.fit(x, **arguments)
+    assert fit.status == "not_identified" and np.isnan(fit.params[loose])
+
+
+def test_a_maximum_at_the_end_of_what_is_possible():
+    fit = th.fit([1, 2, 3, 4], "weibull3", fixed={"shape": 1})
+    assert fit.status == "boundary" and fit.params == pytest.approx({"shape": 1, "scale": 1.5, "loc": 1})
+    assert th.fit([1, 1, 1], "poisson", truncate=(1, None)).params == {"mean": 0}
+
+
+def test_a_limit_keeps_the_errors_that_it_determines():
+    fit = th.fit(stats.lomax(2).ppf(EVEN), "gompertz")
+    assert fit.se["rate"] == pytest.approx(fit.params["rate"] / np.sqrt(40))
+
+
+@pytest.mark.parametrize(
+    ("family", "fixed"), [("uniform", {"high": 2.5}), ("poisson", {"mean": 0}), ("weibull3", {"loc": 3})]
+)
+def test_fixed_values_that_exclude_a_row(family, fixed):
+    with pytest.raises(th.DataError, match=f"row 0: the value 3 must be possible under {family} with"):
+        th.fit([3, 4, 6], family, fixed=fixed)
+
+
+def test_an_offset_weibull_is_a_gumbel_of_minima():
+    x = np.array([1.2, 2.3, 3.1, 4.8, 7.5, 9])
+    assert th.fit(x + 1e9, "weibull").loglik == pytest.approx(th.fit(-x, "gumbel").loglik, abs=1e-5)
+
+
+def test_a_users_corner():
+    family = th.Family(
+        "from_zero", {"top": "maximum"}, (0, None), lambda x, top: m.where(x <= top, -m.log(top), -m.inf)
+    )
+    assert th.fit([1, 9, 4], family).params == {"top": 9}
+
+
+@pytest.mark.parametrize(
+    ("formulas", "words"),
+    [
+        ({"logpdf": lambda x, a, b: a * m.exp(-a * x) - (b - 1) ** 2}, "total probability"),
+        ({"logpdf": th.weibull.logpdf, "logsf": lambda x, a, b: -x}, "do not match"),
+        ({"logpdf": lambda x, b, a: x}, "order of params"),
+        ({"logpdf": lambda x, a: x}, "is called with"),
+    ],
+)
+def test_a_users_mistakes(formulas, words):
+    with pytest.raises(th.DataError, match=words):
+        th.fit([1, 2, 4, 9], th.Family("mine", {"a": "positive", "b": "positive"}, (0, None), **formulas))

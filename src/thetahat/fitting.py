@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.data.selection import Selection, unpacked
 from thetahat.errors import FitWarning
 from thetahat.estimation import estimate
-from thetahat.kernels import jit
+from thetahat.kernels import jit, threads
 from thetahat.problem import pose
 from thetahat.request import request
 from thetahat.results import Fit, Fits
@@ -68,7 +68,7 @@ def fit(
     jit.next_job()
     data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
     asked = request(family, selection, formula, link, fixed, start, debias, cov, seed)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), threads.one_blas_thread(when=bool(asked.formulas)):
         problem = pose(data, asked)
         estimates = estimate(problem)
     result = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)

@@ -70,7 +70,8 @@ def request(
         for name in (name for name in family.irregular if name not in asked.fixed):
             what = "A formula" if asked.formulas else 'cov="robust"'
             raise DataError(
-                f"{what} needs a regular likelihood, and that of {family.name} is not regular in {name}. Fix {name}, or choose another family."
+                f"{what} needs a regular likelihood, and that of {family.name} is not regular in {name}. "
+                f"Fix {name}, or choose another family."
             )
     return asked
 

@@ -41,9 +41,10 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
         gaussian.curves,
     )
     model = RegressionModel(_squares, *arguments)
+    model.is_quadratic = model.links == {"mean": "identity"}
     result = verdict.estimate(model)
     squares = np.maximum(-2 * result.loglik, 0) * unit**2
-    if gaussian.links == {"mean": "identity"}:
+    if model.is_quadratic:
         _polish(model, result, squares, unit)
 
     size = np.maximum(abs(sketch.min), abs(sketch.max))

@@ -30,13 +30,15 @@ def audit(distribution: Any, seen: np.ndarray) -> None:
             lambda z: unit * distribution.pdf(centre + unit * z), cuts[:-1], cuts[1:], atol=1e-6, maxlevel=6
         )
         *below, mass = np.cumsum(np.nan_to_num(pieces.integral))
-        is_sure = np.nansum(pieces.error) < TOLERANCE / 10
+        is_sure = np.nansum(pieces.error) < TOLERANCE / 10 or mass > 2
     if is_sure and not abs(mass - 1) < TOLERANCE:
         raise DataError(
-            f"The density of {distribution!r} has total probability {mass:.4g}, not 1. logpdf must be its logarithm, with all constants."
+            f"The density of {distribution!r} has total probability {mass:.4g}, not 1. "
+            "logpdf must be its logarithm, with all constants."
         )
     if is_sure and family.tails and not np.all(abs(distribution.cdf(edges) - below) < TOLERANCE):
         raise DataError(
-            f"The tails of {distribution!r} do not match its density. logcdf and logsf must be the logarithms of P(X ≤ x) and P(X > x)."
+            f"The tails of {distribution!r} do not match its density. "
+            "logcdf and logsf must be the logarithms of P(X ≤ x) and P(X > x)."
         )
     _passed.add(family.version)

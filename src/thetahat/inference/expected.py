@@ -32,7 +32,8 @@ class Expected(NamedTuple):
 
 
 def expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray) -> Expected:
-    """`rows` has what is set before a value is seen: covariates, truncation, and as "stop" when censoring would come."""
+    """`rows` has what is set before a value is seen: covariates, truncation, and as "stop" when censoring would
+    come."""
     k, q = model.size, len(model.coordinates.free)
     blocks = [*each_block(rows, groups, max(64, BLOCK_CELLS // (q * max(k, q * q))))]
     moments = [_moments(model.coordinates, *model.at_rows(rows, block, points)) for block in blocks]

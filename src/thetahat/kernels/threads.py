@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -60,6 +60,6 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager:
-    """For work that calls BLAS from each of our threads."""
-    return _controller().limit(limits=1, user_api="blas")
+def one_blas_thread(when: bool = True) -> AbstractContextManager:
+    """BLAS's own threads spin after each call, on the cores that ours need."""
+    return _controller().limit(limits=1, user_api="blas") if when else nullcontext()

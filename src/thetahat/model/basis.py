@@ -35,7 +35,7 @@ class Basis:
         reach, mixing = abs(glimpse).max(axis=1, initial=0), None
         if not _is_well_conditioned(glimpse / reach[:, None]):
             reach = np.max([abs(block).max(axis=1) for block in self._blocks(rows)], axis=0)
-            reach[~(reach > 0)] = 1
+            reach[reach == 0] = 1
             if np.isfinite(reach).all():
                 mixing = self._orthogonalise(rows, reach)
         self.scales = 1 / reach if mixing is None else np.ones(len(reach))

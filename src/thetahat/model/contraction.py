@@ -27,9 +27,11 @@ def predict(
     """Adds each row's linear predictors to `etas`."""
     begin = 0
     for s in range(len(ends)):
-        for a in range(len(first) - 1):
-            for i in range(first[a], first[a + 1]):
-                add_multiple(etas[a], points[s, places[i]] * scales[i], dense[i], begin, ends[s])
+        for low in range(begin, ends[s], 4 * STRETCH):
+            high = min(low + 4 * STRETCH, ends[s])
+            for a in range(len(first) - 1):
+                for i in range(first[a], first[a + 1]):
+                    add_multiple(etas[a], points[s, places[i]] * scales[i], dense[i], low, high)
         for t in range(len(owners)):
             for row in range(begin, ends[s]):
                 etas[owners[t], row] += points[s, cells[t, row]] * values[t, row]

@@ -1,7 +1,7 @@
 """Carries per-row derivatives, which know nothing of design matrices, to the coordinates of a regression."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,7 @@ from thetahat.kernels import jit, threads
 from thetahat.model import contraction
 from thetahat.model.basis import Basis
 
-BLOCK = 4104  # rows; a power of two would make the columns fight for the same cache lines
-BLOCKS_A_PIECE = 8
+BLOCK_CELLS = 600_000  # large, since threads wait for each other between compiled calls
 
 _COLUMNS = "i1 f2 i1 i1 f1 i2 f2 i1"
 _predict = jit.loop(contraction.predict, f"wf2 f2 {_COLUMNS}")
@@ -49,7 +48,7 @@ class Block(NamedTuple):
         return (rows.reshape(-1, rows.shape[-1]) @ matrices[self.problems[0]]).reshape(*rows.shape[:-1], -1)
 
 
-def blocks(rows: Rows, groups: np.ndarray, in_order: bool, size: int = BLOCK) -> tuple[int, Callable[[int], Block]]:
+def blocks(rows: Rows, groups: np.ndarray, in_order: bool, size: int) -> tuple[int, Callable[[int], Block]]:
     """Lays the problems' rows end to end and cuts them up: how many blocks there are, and a way to get each."""
     sizes = rows.sizes[groups]
     limits = np.cumsum(sizes)
@@ -94,6 +93,8 @@ class Layout:
                 basis.fill(block.table_rows, dense[self._first[a] : self._first[a + 1], :length])
                 for places, values in basis.cells(block.table_rows):
                     sparse.append((np.maximum(places, 0) + self.offsets[a], values * (places >= 0)))
+            else:
+                dense[self._first[a]] = 1
         cells, values = (
             np.array([piece[i] for piece in sparse], kind).reshape(-1, length) for i, kind in enumerate((int, float))
         )
@@ -103,14 +104,15 @@ class Layout:
         """`jets(block, etas, total)` gives the value and derivatives of each of a block's rows, out of `total`."""
         k, total = self.size, int(rows.sizes[groups].sum())
         width = (k + 1) * (k + 2) // 2
-        count, block_at = blocks(rows, groups, len(rows) == self._table_length and len(rows.sizes) == 1)
+        size = 8 + 1024 * min(32, 1 + BLOCK_CELLS // 1024 // len(self._places))  # a power of 2 would thrash the cache
+        count, block_at = blocks(rows, groups, len(rows) == self._table_length and len(rows.sizes) == 1, size)
         slow = 3e-6 * len(points) * len(self._places) ** 2 + 1e-6 * total * len(self._owners) * (3 + len(self._places))
         predict, contract = _predict(total, slow), _contract(total, slow)
-        per_piece = max(BLOCKS_A_PIECE, width // BLOCK // 2)  # pieces are added in order, whatever the threads
+        per_piece = 1 + width // size // 4  # pieces are added in order, whatever the threads
         pieces: list[Any] = [None] * -(-count // per_piece)
 
         def work(share: slice) -> None:
-            dense = np.ones((len(self._places), min(BLOCK, total)))
+            dense = _buffer(len(self._places), min(size, total))
             for piece in range(share.start, share.stop):
                 own = [block_at(number) for number in range(piece * per_piece, min((piece + 1) * per_piece, count))]
                 base = own[0].problems[0]
@@ -121,7 +123,7 @@ class Layout:
                     contract(sums[block.problems[0] - base :], k, jets(block, etas, total), *columns)
                 pieces[piece] = base, sums
 
-        with threads.one_blas_thread() if len(pieces) > 1 else nullcontext():
+        with threads.one_blas_thread(when=len(pieces) > 1):
             threads.share(work, len(pieces), total * (2e-8 + 5e-11 * len(self._places) ** 2))
         out = np.zeros((len(points), width))
         for base, sums in pieces:
@@ -130,7 +132,7 @@ class Layout:
 
     def etas(self, block: Block, points: np.ndarray) -> np.ndarray:
         """The row coordinates, as (row coordinates, rows)."""
-        etas, dense = np.zeros((len(self.bases), block.ends[-1])), np.ones((len(self._places), block.ends[-1]))
+        etas, dense = np.zeros((len(self.bases), block.ends[-1])), np.empty((len(self._places), block.ends[-1]))
         _predict(int(block.ends[-1]), 0)(etas, points[block.problems], *self._columns(block, dense))
         return etas
 
@@ -140,6 +142,16 @@ class Layout:
         for a, basis in enumerate(self.bases):
             out[:, a, self.span(a)] = basis.expanded(table_rows) if basis else 1
         return out
+
+
+_own = threading.local()
+
+
+def _buffer(rows: int, columns: int) -> np.ndarray:
+    """Kept by each thread, since fresh memory is slow."""
+    if len(getattr(_own, "buffer", ())) < rows * columns:
+        _own.buffer = np.empty(rows * columns)
+    return _own.buffer[: rows * columns].reshape(rows, columns)
 
 
 def each_block(rows: Rows, groups: np.ndarray, size: int) -> Iterator[Block]:

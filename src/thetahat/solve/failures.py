@@ -18,7 +18,8 @@ STATUS = np.array([NO_MAXIMUM, NO_MAXIMUM, NO_MAXIMUM, NOT_IDENTIFIED, NOT_CONVE
 WORDS = [
     "The likelihood keeps rising as {moves}, so no finite estimate exists. {advice}",
     "The likelihood grows without bound as {moves}. {advice}",
-    "The likelihood keeps rising as an end of the distribution closes in on an observation, so it has no maximum. {advice}",
+    "The likelihood keeps rising as an end of the distribution closes in on an observation, "
+    "so it has no maximum. {advice}",
     "The data cannot determine {names}: the likelihood is flat along a line. Fix or remove one of them.",
     "No parameter values were found that make all the data possible. Check the fixed values and the start.",
     "The search stopped before it could verify a maximum. Try `start`, `fixed`, or a simpler family.",

@@ -23,7 +23,15 @@ def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]
     thin = model.thinned()
     if thin is not None:
         for batch, rough in search(thin, groups):
-            yield batch, _climb(model, _worth_following(rough, model.starts(batch), model.n[batch]), batch, COARSE)
+            yield (
+                batch,
+                _climb(
+                    model,
+                    _worth_following(rough, model.starts(batch), model.n[batch]),
+                    batch,
+                    1.0 if model.is_quadratic else COARSE,
+                ),
+            )
         return
     runs = _climb(model, model.starts(groups), groups)
     if model.single_peak:
@@ -90,7 +98,8 @@ def _zoom(model: Model, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Ru
         soaring[live] |= (width[live] < 1e-7) & (tried.value > value + 0.01 * n)
         for field, new in zip(runs, tried._replace(origins=runs.origins[live]), strict=True):
             field[live[better]] = new[better]
-        width[live] *= np.where(better & (abs(grid[best]).max(axis=1) == 1), 2, np.where(better, 0.5, 0.2))
+        is_outside = np.where(better, abs(grid[best]).max(axis=1) == 1, value == -np.inf)
+        width[live] *= np.where(is_outside, 2, np.where(better, 0.5, 0.2))
     beside = moved(np.vstack([np.diag(model.probes), -np.diag(model.probes)])[:, None], every)
     is_level = (beside.value >= runs.value - tolerance(model.n[groups], runs.value)).reshape(2, count, -1).any(axis=0)
     runs.flat_corners[:] = 2 ** np.arange(count) @ is_level

@@ -167,7 +167,8 @@ def advance(
         for i in range(k):
             scale, steepness = max(scale, abs(point[i]) / 30), max(steepness, abs(own[1 + i]))
         # Beside a flat ridge the Hessian looks definite, by about as much as the step is long.
-        settled = length <= min(precision * scale, 1e-2 * share) and slope <= 3 * precision**2 * n
+        is_firm = length <= 1e-2 * share or precision > 1e-2
+        settled = is_firm and length <= precision * scale and slope <= 3 * precision**2 * n
         if settled or memory[IDLE] >= 3 or memory[RADIUS] < 1e-15 * scale or memory[STEPS] > most_steps:
             nearly = length <= 1e-3 * scale and slope <= 1e-7 * n and memory[STEPS] <= most_steps
             if (settled or nearly) and share > 30 * SINGULAR:
@@ -193,3 +194,4 @@ def advance(
         memory[PREDICTED], memory[LENGTH] = predicted, length
         for i in range(k):
             trial[i] = point[i] + step[i]
+            step[i] = trial[i] - point[i]  # as far as floats can take it

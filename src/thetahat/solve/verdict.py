@@ -26,7 +26,8 @@ def _judge(board: Board, groups: np.ndarray, runs: Runs) -> None:
     peaks = np.where(is_peak, runs.value, -np.inf)
     best = runs.highest(peaks)
     is_far = abs(best.points - best.origins) > failures.FAR  # may be rounding on a plateau: must beat the limits
-    if np.count_nonzero(is_peak) == is_peak.size and not np.count_nonzero(is_far):
+    is_open = ~is_peak & ((runs.state != INFEASIBLE) | (best.state != PEAK))
+    if not (np.count_nonzero(is_open) or np.count_nonzero(is_far)):
         _converged(board, groups, best)
         return
     # Runs that neither peak nor level off are climbing a spike, which only counts where nothing else exists.
@@ -41,7 +42,7 @@ def _judge(board: Board, groups: np.ndarray, runs: Runs) -> None:
     # A run that levels off near where it began is on a ridge. A limit at the end of that ridge is no better.
     on_ridge = ~converged & (on_top & (travel < failures.FAR / 2)).any(axis=0)
     bar = to_beat + np.where(on_ridge, 50, -50) * slack
-    reached = _limits(board, groups, runs, ~is_peak.all(axis=0) | is_far.any(axis=1), bar, peak > -np.inf)
+    reached = _limits(board, groups, runs, is_open.any(axis=0) | is_far.any(axis=1), bar, peak > -np.inf)
     if (chosen := converged & ~reached).any():
         _converged(board, groups[chosen], best.pick(chosen))
     if (chosen := ~converged & ~reached).any():
