@@ -9,9 +9,10 @@ from thetahat.families.family import Family
 from thetahat.fitting import fit
 from thetahat.kernels import math
 from thetahat.results import Fit, Fits
+from thetahat.studying import study
 
 __version__ = "0.1.0"
-__all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math"]
+__all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
 __all__ += _catalog.NAMES
 
 

@@ -1,6 +1,10 @@
 """Chooses the estimator for a problem."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
+import scipy
 
 from thetahat import predictions
 from thetahat.direct import gaussian
@@ -8,6 +12,8 @@ from thetahat.errors import DataError
 from thetahat.families.audit import audit
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
+from thetahat.inference import bias, firth, targets
+from thetahat.inference.robust import sandwich
 from thetahat.problem import Problem
 from thetahat.solve import verdict
 from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, NO_ROWS, Estimates
@@ -23,21 +29,34 @@ def estimate(problem: Problem) -> Estimates:
         known = {role: sample.rows[role][sample.rows.starts[group]] for role in asked.family.known}
         fitted = predictions.distribution(problem, result, predictions.Place(group, known))
         audit(fitted, sample.typical.sketch.values[group])
-    if asked.debias and not is_gaussian(problem):
-        from thetahat.inference import firth
-
-        if not asked.formulas or asked.family.name not in firth.FAMILIES:
-            raise DataError(
-                "debias is for Gaussian fits of complete data, and Bernoulli, binomial and Poisson regression."
-            )
-        result = firth.firth(problem.model, result)
     if asked.cov == "robust":
-        from thetahat.inference.robust import sandwich
-
-        result = sandwich(problem.model, result)
+        result = sandwich(problem.model, result if result.model else _with_points(problem, result))
+    if asked.debias and not isinstance(asked.family, VectorFamily):
+        corrected = _debiased(problem, result)
+        result = replace(corrected, se=result.se, cov=result.cov) if asked.cov == "robust" else corrected
     if sample.keys is not None:
         result.mark(sample.rows.n == 0, NO_MAXIMUM, NO_ROWS)
     return result
+
+
+def _with_points(problem: Problem, result: Estimates) -> Estimates:
+    """The Gaussian's closed form has no use for coordinates of its own."""
+    searched = verdict.estimate(problem.model)
+    return replace(result, model=searched.model, points=searched.points)
+
+
+def _debiased(problem: Problem, result: Estimates) -> Estimates:
+    asked, family = problem.asked, problem.asked.family
+    if is_gaussian(problem):  # whose variance is corrected already
+        is_linear = not asked.formulas or asked.links == {"mean": "identity"}
+        return result if is_linear else bias.corrected(problem.model, result, only=[*result.params][:-1])
+    if asked.formulas and family.name in firth.FAMILIES:
+        return firth.firth(problem.model, result)
+    if family.unbiased and not (asked.selection.is_incomplete or asked.formulas):
+        return bias.exactly(result, family.unbiased, problem.sample.rows.n, asked.fixed)
+    if problem.model.corners:
+        raise DataError(f"debias needs a regular likelihood, or for {family.name} complete data.")
+    return bias.corrected(problem.model, result)
 
 
 def is_gaussian(problem: Problem) -> bool:
@@ -82,3 +101,36 @@ def _refuse_bad_rows(problem: Problem, result: Estimates) -> None:
             raise sample.responses[0].error(
                 int(at.rows[row]), rows["x"][row], f"possible under {asked.family.name} with {held}"
             )
+
+
+def quantile_bias(problem: Problem, estimates: Estimates, at: predictions.Place, p: float, shape: tuple) -> Any:
+    """Of the quantile of the distribution that a debiased fit uses. A count's quantile stays a count."""
+    asked, family = problem.asked, problem.asked.family
+    if family.support.whole or not 0 < p < 1:
+        return 0
+    if is_gaussian(problem):
+        df = problem.sample.rows.n[at.groups] - estimates.free + 1
+        return (
+            0
+            if "sd" in asked.fixed
+            else scipy.special.ndtri(p) * estimates.params["sd"][at.groups] * (1 - 1 / bias.sd_shortfall(df))
+        )
+    if estimates.bias is None:  # the parameters are exactly unbiased, so only the quantile's curvature is left
+        params, se = (
+            {name: values[at.groups] for name, values in each.items()} for each in (estimates.params, estimates.se)
+        )
+        own, h = Parametric(family, params).quantile(p), targets.STEP
+        moved = (
+            Parametric(family, params | {name: params[name] + side * h * se[name]})
+            for name in params
+            for side in (-1, 1)
+        )
+        return (
+            predictions.distribution(problem, estimates, at).quantile(p)
+            - own
+            + sum(d.quantile(p) - own for d in moved) / (2 * h * h)
+        )
+    if estimates.points is None:
+        return 0
+    target = targets.of_function(problem.model, lambda d: d.quantile(p), at, int(np.prod(shape)))
+    return bias.of_function(target, estimates.points, estimates.bias).reshape(shape)

@@ -72,6 +72,7 @@ def fit(
         problem = pose(data, asked)
         estimates = estimate(problem)
     result = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
-    if estimates.messages is not None and estimates.status.max() > BOUNDARY:
+    has_failed = estimates.messages is not None and estimates.status.max() > BOUNDARY
+    if has_failed or (estimates.caveats is not None and any(estimates.caveats)):
         warnings.warn(result.message, FitWarning, stacklevel=2)
     return result

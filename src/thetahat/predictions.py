@@ -61,15 +61,18 @@ def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
 
 def distribution(problem: Problem, estimates: Estimates, at: Place) -> Any:
     """Groups without an estimate get NaN."""
-    family = problem.asked.family
+    family, estimates = problem.asked.family, estimates.plugged or estimates
     if isinstance(family, VectorFamily):
         return family.make(_usable(estimates, at.groups), problem.sample.labels)
     return _univariate(family, estimates, at)
 
 
 def _usable(estimates: Estimates, groups: Any) -> dict[str, Any]:
-    factor = np.where(estimates.status[groups] > BOUNDARY, np.nan, 1.0)
-    params = {name: (values[groups].T * factor).T for name, values in estimates.params.items()}
+    failed, params = estimates.status[groups] > BOUNDARY, {}
+    for name, values in estimates.params.items():
+        params[name] = np.where(
+            np.reshape(failed, (*np.shape(failed), *[1] * (values.ndim - 1))), np.nan, values[groups]
+        )
     return {name: value if value.ndim else float(value) for name, value in params.items()}
 
 
@@ -89,7 +92,9 @@ def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
         params["mean"] = params["mean"] * at.known["exposure"]
     own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
     interior = Parametric(family, own | at.known)
-    for name, values in interior.params.items() if at.covariates else ():  # an identity link or a curve can stray
+    for name, values in (
+        interior.params.items() if at.covariates and np.ndim(at.groups) == 1 else ()
+    ):  # an identity link or a curve can stray
         if (outside := ~family.params[name].range.contains(values) & np.isfinite(values) & (values != 0)).any():
             row = int(outside.argmax())
             raise DataError(

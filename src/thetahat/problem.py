@@ -6,15 +6,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from thetahat.data.columns import refer_many
 from thetahat.data.memory import as_table
 from thetahat.data.reading import read
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
+from thetahat.kernels.expr import ZERO
 from thetahat.model.plain import PlainModel
 from thetahat.model.regression import RegressionModel, bases_of
+from thetahat.model.terms import weighted
 from thetahat.request import Request
+from thetahat.solve.estimates import CONVERGED, Estimates
 
 
 @dataclass(eq=False)
@@ -34,6 +39,23 @@ class Problem:
         return RegressionModel(
             asked.family, sample, self.covariates, asked.fixed, asked.start, asked.links, bases, curves
         )
+
+    def asking(self, **changes: Any) -> Problem:
+        """Of the same data."""
+        return Problem(replace(self.asked, **changes), self.sample, self.covariates)
+
+    def require_unchanged(self, fitted: Estimates) -> None:
+        """A fit refers to its data without copying it. The log-likelihood is its fingerprint."""
+        groups = np.flatnonzero(fitted.status == CONVERGED)
+        if self.asked.family.response != "number" or not len(groups):
+            return
+        model, (rows, kinds) = self.model, self.sample.unified
+        points = model.point_of(fitted.params) if fitted.points is None else fitted.points
+        value = model.coordinates.of_any_row(kinds, model.column_names(rows))
+        outputs = weighted([value, *[ZERO] * (len(model.offsets) * (len(model.offsets) + 3) // 2)], tuple(rows.columns))
+        now, then = model.summed(rows, outputs, points[groups], groups)[:, 0], fitted.loglik[groups]
+        if not np.all(abs(now - then) <= 1e-4 + 1e-9 * abs(then)):
+            raise DataError("The data has changed since the fit. Fit it again, or fit a copy.")
 
 
 def pose(data: Any, asked: Request) -> Problem:

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from thetahat import nesting, predictions
+from thetahat import nesting, predictions, tables
 from thetahat.errors import DataError, unknown
-from thetahat.estimation import is_gaussian
+from thetahat.estimation import quantile_bias
 from thetahat.families.distribution import generator, quiet
 from thetahat.inference import checks
+from thetahat.intervals import Intervals, tail_shares
+from thetahat.kernels import jit
 from thetahat.problem import Problem
 from thetahat.show import fits as show
 from thetahat.show.page import Page
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
-
-Quantiles = dict[float, Any]  # that the command line asked for
 
 
 class _Result:
@@ -112,7 +112,10 @@ class _Result:
         if not self.has_squares:
             raise AttributeError("mse and r2 are for a Gaussian regression of complete data")
         with np.errstate(all="ignore"):
-            return checks.squares(self._problem.model, self._estimates.params, self.debiased)
+            self._problem.require_unchanged(self._intervals.fitted)
+            return checks.squares(
+                self._problem.model, (self._estimates.plugged or self._estimates).params, self.debiased
+            )
 
     @property
     def mse(self) -> Any:
@@ -142,6 +145,7 @@ class _Result:
         self._require_estimates()
         if self.family.response != "number":
             raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
+        self._problem.require_unchanged(self._intervals.fitted)
         at, rows = predictions.own_rows(self._problem, self._index)
         fitted = predictions.distribution(self._problem, self._estimates, at)
         return checks.quantile_residuals(fitted, rows, generator(self._asked.seed if seed is None else seed))
@@ -160,30 +164,58 @@ class _Result:
             raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
         return checks.likelihood_ratio(np.asarray(larger.loglik), smaller.loglik, df, on_edge)
 
+    @quiet
     def quantile(self, p: Any, rows: Any = None) -> Any:
-        """One value for each group or row; a list of probabilities adds a last axis."""
-        distribution = self.distribution(rows)
-        if np.ndim(p) and distribution.shape:
-            return np.stack([distribution.quantile(each) for each in p], axis=-1)
-        return distribution.quantile(p)
+        """One value for each group or row; a list of probabilities adds a last axis. `debias` corrects each."""
+        if np.ndim(p):
+            return np.stack([self.quantile(each, rows) for each in p], axis=-1)
+        self._require_estimates()
+        at = predictions.place(self._problem, self._index, rows)
+        plain = predictions.distribution(self._problem, self._estimates, at).quantile(p)
+        return plain - quantile_bias(self._problem, self._estimates, at, p, np.shape(plain)) if self.debiased else plain
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        return Intervals(self._problem, self._estimates)
+
+    @quiet
+    def interval(
+        self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None, method: str | None = None
+    ) -> Any:
+        """A confidence interval `(low, high)`, which names its `method`. An end that the data cannot close is infinite.
+
+        Args:
+            of: A parameter's name, or a function of the distribution such as `lambda d: d.quantile(0.99)`.
+            side: "both", or "lower" or "upper" for a single bound.
+            rows: Where a function is wanted, as for `distribution`.
+            method: "wald", "profile" or "bootstrap". The default is exact where possible, and otherwise "r*".
+        """
+        jit.next_job()
+        self._require_estimates()
+        return self._intervals.of(self._index, of, tail_shares(level, side), rows, method)
 
     def to_frame(self) -> Any:
         """A pandas table of the estimates."""
         import pandas as pd
 
-        return pd.DataFrame(self.columns({}))
+        return pd.DataFrame(self.table().columns)
 
-    def columns(self, quantiles: Quantiles) -> dict[Any, Any]:
-        raise NotImplementedError
+    @quiet
+    def table(self, quantiles: Sequence[float] = ()) -> tables.Table:
+        """The same as plain columns, with notes."""
+        return (tables.of_fit if isinstance(self._index, int) else tables.of_groups)(self, quantiles)
 
-    def page(self, quantiles: Quantiles) -> Page:
-        raise NotImplementedError
+    @quiet
+    def page(self, table: tables.Table | None = None) -> Page:
+        """The printout."""
+        columns, notes = table or self.table()
+        return (show.fit_page if isinstance(self._index, int) else show.groups_page)(self, self._asked, columns, notes)
 
     def __repr__(self) -> str:
-        return self.page({}).text()
+        return self.page().text()
 
     def _repr_html_(self) -> str:
-        return self.page({}).html()
+        return self.page().html()
 
 
 class Fit(_Result):
@@ -199,32 +231,9 @@ class Fit(_Result):
     def message(self) -> str:
         """The verdict in words."""
         messages = self._estimates.messages
-        return (messages is not None and messages[self._index]) or "The maximum was verified."
-
-    def columns(self, quantiles: Quantiles) -> dict[Any, Any]:
-        listed = [*show.entries(self.params, self.se, self.labels)]
-        listed += [(f"quantile({p})", value, np.nan) for p, value in quantiles.items()]
-        names, estimates, errors = zip(*listed, strict=True)
-        columns = {"parameter": names, "estimate": np.array(estimates), "se": np.array(errors)}
-        if not self._asked.formulas:
-            return columns
-        with np.errstate(all="ignore"):
-            return columns | checks.coefficient_table(
-                self._problem.model,
-                columns["estimate"],
-                columns["se"],
-                self._spare,
-                self.n if not self.debiased else self._spare,
-            )
-
-    @property
-    def _spare(self) -> float:
-        """The degrees of freedom of a Gaussian's squares, which make its t tests exact; otherwise infinite."""
-        is_exact = is_gaussian(self._problem) and self._asked.cov == "model"
-        return self.n - self._estimates.free + 1 if is_exact else np.inf
-
-    def page(self, quantiles: Quantiles) -> Page:
-        return show.fit_page(self, self._asked, self._sample, self._index, quantiles)
+        caveats = self._estimates.caveats
+        verdict = (messages is not None and messages[self._index]) or "The maximum was verified."
+        return verdict if caveats is None else f"{verdict} {caveats[self._index]}".strip()
 
 
 class Fits(_Result):
@@ -264,16 +273,6 @@ class Fits(_Result):
             first = int(np.argmax(status > BOUNDARY))
             key = self._keys.subset([first]).listed[0]
             text += f" In {key!r}: {Fit(self._problem, self._estimates, first).message}"
+        if (caveats := self._estimates.caveats) is not None and (count := np.count_nonzero(caveats)):
+            text += f" {count:,} could not be corrected for bias; their own messages say why."
         return text
-
-    def columns(self, quantiles: Quantiles) -> dict[Any, Any]:
-        columns = {"status": self.status, "n": self.n}
-        for name, estimate, error in show.entries(self.params, self.se, self.labels, leading=1):
-            columns |= {name: estimate, f"se({name})": error}
-        columns |= {f"quantile({p})": values for p, values in quantiles.items()}
-        columns |= {"loglik": self.loglik, "aic": self.aic, "bic": self.bic}
-        keys = {f"{name} (group)" if name in columns else name: values for name, values in self._keys.columns.items()}
-        return keys | columns
-
-    def page(self, quantiles: Quantiles) -> Page:
-        return show.groups_page(self, self._asked, self._sample, self.columns(quantiles))

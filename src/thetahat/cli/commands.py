@@ -10,6 +10,7 @@ import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.data.files import open_file
 from thetahat.families import catalog
+from thetahat.families.text import distribution_from
 from thetahat.families.vector import VectorFamily
 from thetahat.show.page import Grid
 
@@ -60,22 +61,21 @@ def fit(
     levels = flags.numbers("quantile", quantile)
     if levels and formula:
         raise th.DataError("--quantile has no meaning with --formula: each row has its own.")
-    if target:
-        output.check_target(target, file)
-    table = open_file(file, encoding=encoding, decimal=decimal)
+    output.check_targets(file, output=target)
+    source = open_file(file, encoding=encoding, decimal=decimal)
     result = th.fit(
-        table,
+        source,
         family,
-        y=flags.columns(table, y),
-        by=flags.columns(table, by),
+        y=flags.columns(source, y),
+        by=flags.columns(source, by),
         weights=weights,
         fixed=flags.assignments("fixed", fixed),
         start=flags.assignments("start", start),
         event=event,
         upper=upper,
-        truncate=flags.window(table, truncate),
-        trials=flags.number_or_column(table, trials),
-        exposure=flags.number_or_column(table, exposure),
+        truncate=flags.window(source, truncate),
+        trials=flags.number_or_column(source, trials),
+        exposure=flags.number_or_column(source, exposure),
         missing=missing,
         formula=flags.by_parameter("formula", formula),
         link=flags.by_parameter("link", link),
@@ -84,23 +84,26 @@ def fit(
         seed=seed,
     )
     usable = np.isin(result.status, USABLE)
-    quantiles = {p: result.quantile(p) for p in levels} if usable.any() else {}
+    table = result.table(levels) if levels or target or not as_json else None
     if target:
-        output.write_table(result.columns(quantiles), target)
-    print(output.strict_json(_record(result, quantiles)) if as_json else result.page(quantiles).text())
+        output.write_table(table.columns, target)
+    print(output.strict_json(_record(result, table, levels)) if as_json else result.page(table).text())
     if as_json and not usable.all():
         print(result.message, file=sys.stderr)
     if not usable.any():
         raise typer.Exit(NO_ESTIMATE)
 
 
-def _record(result: Any, quantiles: dict[float, Any]) -> dict[str, Any]:
+def _record(result: Any, table: Any, levels: list[float]) -> dict[str, Any]:
     shared = {"family": result.family.name, "dropped": result.dropped}
     if isinstance(result.family, VectorFamily):
         shared["labels"] = result.labels
     own = {name: getattr(result, name) for name in ("status", "n", "params", "se", "loglik", "aic", "bic")}
     own |= {"mse": result.mse, "r2": result.r2} if result.has_squares else {}
-    own |= {"quantiles": quantiles} if quantiles else {}
+    if levels and np.isin(result.status, USABLE).any():
+        found = {p: _quantile(table.columns, p) for p in levels}
+        own["quantiles"] = {p: estimate for p, (estimate, *_) in found.items()}
+        own["quantile_intervals"] = {p: np.stack(ends, axis=-1) for p, (_, *ends) in found.items()}
     if isinstance(result, th.Fit):
         return own | {"message": result.message} | shared
 
@@ -112,6 +115,49 @@ def _record(result: Any, quantiles: dict[float, Any]) -> dict[str, Any]:
         for at, (key, fit) in enumerate(result.items())
     ]
     return {"groups": groups} | shared
+
+
+def _quantile(columns: dict[Any, Any], p: float) -> list[Any]:
+    """Its estimate and its interval's ends."""
+    if "status" in columns:
+        return [columns.get(f"{name}({p})", np.nan * columns["n"]) for name in ("quantile", "low", "high")]
+    return [columns[name][columns["parameter"].index(f"quantile({p})")] for name in ("estimate", "low", "high")]
+
+
+@app.command()
+def study(
+    distribution: flags.Distribution,
+    n: flags.Sizes,
+    repeats: flags.Repeats = 10_000,
+    quantile: flags.Quantile = None,
+    censoring: flags.Censoring = None,
+    level: flags.Level = 0.95,
+    method: flags.Method = None,
+    intervals: flags.Intervals = None,
+    seed: flags.Seed = None,
+    as_json: flags.Json = False,
+    target: flags.Output = None,
+    plot: flags.Plot = None,
+) -> None:
+    """Simulate an estimator's bias, variance, error and interval coverage."""
+    output.check_targets("", output=target, plot=plot)
+    result = th.study(
+        distribution_from(distribution),
+        [int(size) if size.is_integer() else size for size in flags.numbers("n", n)],  # type: ignore[misc]
+        repeats,
+        quantiles=flags.numbers("quantile", quantile),
+        censoring=censoring and distribution_from(censoring),
+        level=level,
+        method=method,
+        intervals=intervals,
+        seed=seed,
+    )
+    if target:
+        output.write_table(result.columns(), target)
+    if plot:
+        with output.replacing(plot) as scratch:
+            result.plot().savefig(scratch, format=plot.suffix[1:].lower())
+    print(output.strict_json({"rows": result.rows}) if as_json else result)
 
 
 @app.command()

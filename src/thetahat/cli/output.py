@@ -13,6 +13,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 
+SUFFIXES = {"output": (".csv", ".parquet"), "plot": (".png", ".svg", ".pdf"), "report": (".html", ".htm")}
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -31,14 +32,17 @@ def strict_json(value: Any) -> str:
     return json.dumps(plain(value), allow_nan=False, default=str)
 
 
-def check_target(target: Path, source: str) -> None:
+def check_targets(source: str, **targets: Path | None) -> None:
     """Before the work, so that none is wasted."""
-    if target.suffix.lower() not in (".csv", ".parquet"):
-        raise DataError(f"--output is {str(target)!r}; it must end in .csv or .parquet.")
-    if target.exists() and os.path.exists(source) and target.samefile(source):
-        raise DataError(f"--output would overwrite the data in {source}.")
-    if not target.parent.is_dir():
-        raise DataError(f"Cannot write {target}: the folder {target.parent} does not exist.")
+    for flag, target in targets.items():
+        if target is None:
+            continue
+        if target.suffix.lower() not in SUFFIXES[flag]:
+            raise DataError(f"--{flag} is {str(target)!r}; it must end in {' or '.join(SUFFIXES[flag])}.")
+        if target.exists() and os.path.exists(source) and target.samefile(source):
+            raise DataError(f"--{flag} would overwrite the data in {source}.")
+        if not target.parent.is_dir():
+            raise DataError(f"Cannot write {target}: the folder {target.parent} does not exist.")
 
 
 @contextmanager

@@ -110,6 +110,8 @@ class Rows:
             shares = np.cumsum(weights / (weights.sum() if stride > 1 else np.repeat(self.n, self.sizes)))
             before = np.cumsum(self.sizes > 0) - 1
             index = stride * np.searchsorted(shares, before[:, None] + SKETCH_POSITIONS)
+        elif len(self.sizes) > 1 and self.sizes.min() == self.sizes.max() <= len(SKETCH_POSITIONS):
+            index = np.arange(len(self)).reshape(len(self.sizes), -1)
         else:
             index = self.starts[:-1, None] + (self.sizes[:, None] * SKETCH_POSITIONS).astype(np.intp)
         values = self["x"][np.minimum(index, len(self) - 1)].astype(float, copy=False)

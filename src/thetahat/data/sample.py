@@ -25,6 +25,7 @@ class Sample:
     skipped: np.ndarray | None = None  # the table's rows that are left out
     levels: np.ndarray | None = None  # where the response is labels, which "x" has the codes of
     track: Callable[[], Rows] | None = None
+    is_checked: bool = False
 
     @cached_property
     def tracked(self) -> Rows:
@@ -42,6 +43,8 @@ class Sample:
 
     def check(self, family: str, gaps: bool = False) -> None:
         """Refuses values outside the support. This reads all rows, so a fit that would notice them can put it off."""
+        if self.is_checked:
+            return
         if "x" in self.rows.columns and "upper" not in self.rows.columns:
             low, high = self.rows.extremes
             if all_within(

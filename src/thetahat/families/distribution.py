@@ -151,6 +151,12 @@ class Distribution(ABC):
             self, floats(-np.inf if above is None else above), floats(np.inf if below is None else below)
         )
 
+    @quiet
+    def within_support(self, x: np.ndarray) -> np.ndarray:
+        """Draws can round to an end that is not in the support, such as 0 for a gamma."""
+        low, high = self._ends()
+        return x if self.discrete else np.clip(x, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
+
     def to_scipy(self) -> Any:
         raise NotImplementedError(f"SciPy has no counterpart of {self!r}")
 

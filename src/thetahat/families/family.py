@@ -83,6 +83,7 @@ class Family:
         start: Guesses the parameters from a `Sketch`: a tuple, or a list of them if there can be several peaks.
         single_peak: Whether complete data gives at most one peak, which spares the restarts.
         quantile, mean, variance, sample, scipy: Shortcuts on NumPy arrays. Without them the tails are used.
+        unbiased: `unbiased(n, fixed, *estimates)`, where the likelihood has corners and the bias is known exactly.
         known: Arguments after the parameters that the data supplies, such as "trials".
     """
 
@@ -100,6 +101,7 @@ class Family:
     form: Form | None = None
     known: tuple[str, ...] = ()
     aliases: dict[str, tuple[str, float]] = field(default_factory=dict)  # a name for a power of a parameter
+    unbiased: Callable[..., tuple] | None = None
     quantile: Callable[..., Any] | None = None
     mean: Callable[..., Any] | None = None
     variance: Callable[..., Any] | None = None

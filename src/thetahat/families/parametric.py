@@ -27,6 +27,10 @@ class Parametric(Distribution):
         self._values = {name: floats(values[name]) for name in (*family.params, *family.known)}
         self.shape = np.broadcast_shapes(*(value.shape for value in self._values.values()))
 
+    def __getitem__(self, index: Any) -> Parametric:
+        picked = {name: np.broadcast_to(value, self.shape)[index] for name, value in self._values.items()}
+        return Parametric(self.family, {name: value if value.ndim else float(value) for name, value in picked.items()})
+
     def _evaluate(self, formula: Callable[..., tuple[Expr, ...]], x: np.ndarray) -> np.ndarray:
         jit.next_job()
         named = {f"parameter {name}": value for name, value in self._values.items()}

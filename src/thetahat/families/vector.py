@@ -75,6 +75,10 @@ class Multivariate:
     def __init__(self, name: str, params: dict[str, Any], columns: Sequence[Hashable] | None, width: int) -> None:
         self.name, self.params, self.columns, self._width = name, params, columns, width
 
+    @property
+    def family(self) -> Any:
+        return built_in(self.name)
+
     def _rows(self, x: Any) -> np.ndarray:
         names = x if isinstance(x, dict) else getattr(x, "column_names", getattr(x, "columns", None))
         if names is not None:

@@ -1,4 +1,4 @@
-"""Quantile residuals, squares, and tests of coefficients and of nested fits."""
+"""Quantile residuals, squares, and the likelihood-ratio test."""
 
 from typing import Any, NamedTuple
 
@@ -68,20 +68,3 @@ def squares(model: Any, params: Any, debiased: bool) -> tuple[np.ndarray, np.nda
     left, whole = (rows.reduce(np.add, weights * (x - centre) ** 2, np.nan) for centre in (fitted, level))
     used = len(model.covariates.predictors.coefficients) if "mean" in model.curves else len(model.titles("mean"))
     return left / (rows.n - used * debiased), 1 - left / whole
-
-
-def coefficient_table(
-    model: Any, estimates: np.ndarray, se: np.ndarray, spare: float, divisor: float
-) -> dict[str, Any]:
-    """Links, 95% intervals, and p-values for a coefficient of 0. `spare` and `divisor` turn Wald's into Student's."""
-    links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
-    is_coefficient = np.array(
-        [
-            bool(link) or name in model.covariates.predictors.coefficients
-            for name, link in zip(model.names, links, strict=True)
-        ]
-    )
-    error = np.where(is_coefficient, se * (np.sqrt(divisor / spare) if spare < np.inf else 1), np.nan)
-    reach = scipy.special.stdtrit(min(spare, 1e15), 0.975) * error
-    pvalue = 2 * scipy.special.stdtr(min(spare, 1e15), -abs(estimates) / error)
-    return {"link": links, "low": estimates - reach, "high": estimates + reach, "pvalue": pvalue}

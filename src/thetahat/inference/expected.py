@@ -43,7 +43,7 @@ def expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray) -> 
         information[block.problems] += (
             block.sum(square) if jacobian is None else block.products(jacobian, square @ jacobian)
         )
-    inverse = np.linalg.pinv(np.nan_to_num(information), rcond=1e-15, hermitian=True) if k > 1 else 1 / information
+    inverse = inverted(information)
     for block, (_, cube) in zip(blocks, moments, strict=True):
         jacobian = model.jacobian(block)
         if jacobian is None:
@@ -54,6 +54,16 @@ def expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray) -> 
                 block.sum(np.einsum("rc,rck->rk", np.einsum("rab,rabc->rc", spread, cube), jacobian)) / 2
             )
     return Expected(information, adjustment)
+
+
+def inverted(matrices: np.ndarray) -> np.ndarray:
+    """NaN for those that have no inverse."""
+    usable = np.linalg.slogdet(matrices)[0] > 0
+    return np.where(
+        usable[:, None, None],
+        np.linalg.inv(np.where(usable[:, None, None], matrices, np.eye(matrices.shape[1]))),
+        np.nan,
+    )
 
 
 def _moments(coordinates: Coordinates, at: np.ndarray, columns: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,13 @@
 """Firth's estimate: the root of the adjusted score, which has no first-order bias and is finite under separation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from thetahat.inference.expected import expected
 from thetahat.inference.schedule import schedule
+from thetahat.model.base import packed
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, Estimates
 
@@ -43,9 +45,31 @@ def firth(model: Any, plain: Estimates) -> Estimates:
     found[live] = False
 
     board = Board(model, plain)
-    board.record(groups[found], points[found], *model.report(points[found]), np.linalg.inv(information[found]))
-    rescued, jacobian = found & separated, model.report(points)[1]
-    penalised = value + np.linalg.slogdet(information)[1] / 2 - np.linalg.slogdet(jacobian)[1]
+    values, jacobian = model.report(points[found])
+    board.record(groups[found], points[found], values, jacobian, np.linalg.inv(information[found]))
+    rescued, penalised = found & separated, value + _penalty(model, points, information)
     board.result.mark(groups[rescued], CONVERGED, SEPARATED)
     board.result.loglik[groups[rescued]] = penalised[rescued]
     return board.result
+
+
+def _penalty(model: Any, points: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Jeffreys': half the log determinant of the coefficients' information."""
+    return np.linalg.slogdet(information)[1] / 2 - np.linalg.slogdet(model.report(points)[1])[1]
+
+
+def penalised_sums(model: Any, is_penalised: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """`model.sums`, with the penalty in some groups. Its Hessian is taken from differences of the adjustment."""
+    rows, k = schedule(model.sample, "debias"), model.size
+
+    def sums(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        total, own = model.sums(points, groups), is_penalised[groups] & np.isfinite(points).all(axis=1)
+        if own.any():
+            moved = (points[own] + 1e-5 * np.eye(k + 1, points.shape[1], -1)[:, None]).reshape(-1, points.shape[1])
+            information, adjustment = expected(model, rows, moved, np.tile(groups[own], k + 1))
+            here, *beside = adjustment.reshape(k + 1, -1, k)
+            slope = (np.array(beside) - here).swapaxes(0, 1) / 1e-5
+            total[own] += packed(_penalty(model, points[own], information[: len(here)]), here, (slope + slope.mT) / 2)
+        return total
+
+    return sums

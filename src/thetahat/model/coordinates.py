@@ -115,6 +115,13 @@ class Coordinates:
         slopes = [derivative(param, eta) for param in reported for eta in self.etas]
         return Kernel([*reported, *slopes], self.columns, ())
 
+    def bending(self, points: np.ndarray, cov: np.ndarray) -> np.ndarray:
+        """For each reported parameter, the trace of its Hessian times `cov`."""
+        reported = list(self.natural.values()) if self.is_regression else self.params
+        bends = tuple(derivative(derivative(param, a), b) for param in reported for a in self.etas for b in self.etas)
+        hessians = kernel_of(bends, self.columns, ()).at(points).reshape(len(points), len(reported), -1)
+        return np.vecdot(hessians, cov.reshape(len(points), 1, -1))
+
     def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The family's own parameters at each point, or in a regression those of `domains`, and their Jacobian."""
         out, k = self._report.at(points), len(self.free)

@@ -53,6 +53,7 @@ class PlainModel(Model):
         self.coordinates = coordinates_of(family, (*corners, *fixed))
         self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
         self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
+        self.ranges, self.offsets, self.curves = [d.range for d in family.params.values()], np.arange(self.size), {}
         self.probes = [10.0 if statistic == "median" else 0.01 for statistic in corners.values()]
         self._sketch = sample.typical.sketch
         self.frames = {name: self._frame(name) for name in self.coordinates.framed}
@@ -94,6 +95,22 @@ class PlainModel(Model):
         """For each row of a block, its `coordinates.columns`; and its other columns."""
         return points[block.owners], {name: column[block.rows] for name, column in rows.columns.items()}
 
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """The reported parameters alone, with angles left unwrapped."""
+        return self.coordinates.report(points)[0]
+
+    def bending(self, points: np.ndarray, cov: np.ndarray) -> np.ndarray:
+        return self.coordinates.bending(points, cov)
+
+    def point_of(self, params: Mapping[str, Any]) -> np.ndarray:
+        """For each group."""
+        coordinates, points = self.coordinates, self._blank.copy()
+        form = coordinates.form
+        values = dict(zip(coordinates.domains, form.from_own(**params) if form else params.values(), strict=True))
+        for column, name in enumerate(coordinates.free):
+            points[:, column] = coordinates.working(name, values[name], self.frames)
+        return points
+
     def jacobian(self, block: Block) -> None:
         """Of a row's coordinates in the model's: they are the same."""
 
@@ -124,20 +141,14 @@ class PlainModel(Model):
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        coordinates, form = self.coordinates, self.coordinates.form
-        guessed = [
-            dict(zip(coordinates.domains, form.from_own(*guess) if form else guess, strict=True))
-            for guess in guesses(self.family, self._sketch)
-        ]
+        guessed = [dict(zip(self.names, guess, strict=True)) for guess in guesses(self.family, self._sketch)]
         if self.hints:
-            own = dict(zip(self.names, guesses(self.family, self._sketch)[0], strict=True))
-            own |= {name: value for name, value in self.hints.items() if name in own}
-            hinted = dict(zip(coordinates.domains, form.from_own(**own) if form else own.values(), strict=True))
-            guessed.append(hinted | dict(self.hints))
-        starts = self._blank[None].repeat(len(guessed), axis=0)
-        for start, guess in zip(starts, guessed, strict=True):
-            for column, name in enumerate(coordinates.free):
-                start[:, column] = coordinates.working(name, guess[name], self.frames)
+            form, hinted = self.family.form, guessed[0] | dict(self.hints)
+            if form and not self.hints.keys() <= set(self.names):
+                working = dict(zip(form.params, form.from_own(**guessed[0]), strict=True)) | dict(self.hints)
+                hinted = dict(zip(self.names, form.to_own(**working), strict=True))
+            guessed.append(hinted)
+        starts = np.array([*map(self.point_of, guessed)])
         free = starts[..., : self.size]
         free[~np.isfinite(free)] = 0
         return starts

@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.data.rows import THINNING, Rows
 from thetahat.data.sample import Sample
+from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family, Limit
 from thetahat.formulas.predictors import Covariates
 from thetahat.kernels.calculus import jet
@@ -55,6 +56,12 @@ class RegressionModel(Model):
             np.diff(self.layout.offsets),
         )
         self.names = [title for name in coordinates.domains for title in self.titles(name)]
+        self.ranges = [
+            REAL_LINE if name in bases else d.range
+            for name, d in coordinates.domains.items()
+            for _ in self.titles(name)
+        ]
+        self.offsets = self.layout.offsets[:-1]
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.single_peak = family.single_peak and not curves and len(bases) == 1 and all(p.sign > 0 for p in self.parts)
@@ -87,7 +94,7 @@ class RegressionModel(Model):
         coordinates = self.coordinates
         varying = [a for a, name in enumerate(coordinates.free) if name in self.bases]
         steady = [a for a in range(len(coordinates.columns)) if a not in varying]
-        constants = np.hstack([points[:, self.layout.offsets[:-1]], points[:, self.size :]]).take(steady, axis=1)
+        constants = np.hstack([points[:, self.offsets], points[:, self.size :]]).take(steady, axis=1)
         names = (*(coordinates.columns[a] for a in varying), *self.column_names(rows))
         kernel = kernel_of(outputs, names, tuple(coordinates.columns[a] for a in steady), coordinates.absorbing)
 
@@ -105,6 +112,23 @@ class RegressionModel(Model):
     def jacobian(self, block: Block) -> np.ndarray:
         """Of a row's coordinates in the model's."""
         return self.layout.jacobian(np.asarray(block.table_rows))
+
+    def jacobian_on(self, covariates: Covariates, rows: np.ndarray) -> np.ndarray:
+        """Likewise, at some rows of any table."""
+        out = np.zeros((len(rows), len(self.offsets), self.size))
+        for a, name in enumerate(self.coordinates.free):
+            basis = self.bases.get(name)
+            out[:, a, self.layout.span(a)] = (
+                covariates.designs[self._formula_of[name]].dense(rows).T @ basis.to_coefficients if basis else 1
+            )
+        return out
+
+    def bending(self, points: np.ndarray, cov: np.ndarray) -> np.ndarray:
+        """Coefficients are linear in the coordinates."""
+        at = np.hstack([points[:, self.offsets], points[:, self.size :]])
+        own = self.coordinates.bending(at, cov[:, self.offsets][:, :, self.offsets])
+        own[:, [name in self.bases for name in self.coordinates.domains]] = 0
+        return np.repeat(own, [len(self.titles(name)) for name in self.coordinates.domains], axis=1)
 
     def parameters(
         self, params: Mapping[str, np.ndarray], groups: Any, covariates: Covariates, rows: Any
@@ -144,28 +168,38 @@ class RegressionModel(Model):
         few = self.sample.rows.sizes[groups] <= FEW_ROWS
         return (few & (not self.family.single_peak)) | bool(self.curves)
 
+    def _frame(self, name: str, points: np.ndarray) -> tuple[Any, np.ndarray]:
+        if name not in self.coordinates.framed:
+            return 0, np.ones((len(points), 1))
+        at = self.size + self.coordinates.columns.index(f"origin {name}") - len(self.offsets)
+        return points[:, at, None], points[:, at + 1, None]
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """The reported parameters alone."""
+        natural, columns = self.coordinates.report(np.hstack([points[:, self.offsets], points[:, self.size :]]))[0], []
+        for i, name in enumerate(self.coordinates.domains):
+            columns.append(natural[:, i, None])
+            if basis := self.bases.get(name):
+                origin, unit = self._frame(name, points)
+                columns[-1] = unit * (
+                    points[:, self.layout.span(self.coordinates.free.index(name))] @ basis.to_coefficients.T
+                )
+                columns[-1][:, basis.design.unity] += origin
+        return np.hstack(columns)
+
     def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        coordinates, layout, count = self.coordinates, self.layout, len(points)
-        at_row = np.hstack([points[:, layout.offsets[:-1]], points[:, self.size :]])
-        natural, slopes = coordinates.report(at_row)
-        values, jacobian, row = np.empty((count, len(self.names))), np.zeros((count, len(self.names), self.size)), 0
-        for i, name in enumerate(coordinates.domains):
-            own, row = slice(row, row + len(self.titles(name))), row + len(self.titles(name))
-            if name not in self.bases:
-                values[:, own], jacobian[:, own.start, layout.offsets[:-1]] = natural[:, i, None], slopes[:, i]
-                continue
-            basis, span, origin, unit = (
-                self.bases[name],
-                layout.span(coordinates.free.index(name)),
-                0,
-                np.ones((count, 1)),
-            )
-            if name in coordinates.framed:
-                origin, unit = (at_row[:, [coordinates.columns.index(f"{part} {name}")]] for part in ("origin", "unit"))
-            values[:, own] = unit * (points[:, span] @ basis.to_coefficients.T)
-            values[:, own][:, basis.design.unity] += origin
-            jacobian[:, own, span] = unit[..., None] * basis.to_coefficients
-        return values, jacobian
+        slopes = self.coordinates.report(np.hstack([points[:, self.offsets], points[:, self.size :]]))[1]
+        jacobian, row = np.zeros((len(points), len(self.names), self.size)), 0
+        for i, name in enumerate(self.coordinates.domains):
+            if basis := self.bases.get(name):
+                span = self.layout.span(self.coordinates.free.index(name))
+                jacobian[:, row : row + basis.size, span] = (
+                    self._frame(name, points)[1][..., None] * basis.to_coefficients
+                )
+            else:
+                jacobian[:, row, self.offsets] = slopes[:, i]
+            row += len(self.titles(name))
+        return self.values(points), jacobian
 
     def limits(self) -> Iterator[tuple[Limit, RegressionModel]]:
         for limit, fixed, renamed in regression_limits(self):

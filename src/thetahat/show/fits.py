@@ -1,6 +1,5 @@
 """What a fit looks like."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,47 +25,49 @@ def entries(
                 yield title, value[(..., *place)][()], se[name][(..., *place)][()]
 
 
-def fit_page(fit: Any, asked: Any, sample: Sample, group: int, quantiles: Mapping[float, Any]) -> Page:
-    listed = list(entries(fit.params, fit.se, sample.labels))
+def fit_page(fit: Any, asked: Any, columns: dict[str, Any], notes: list[str]) -> Page:
+    sample, group = fit._sample, fit._index
+    listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     for alias, (name, power) in getattr(fit.family, "aliases", {}).items():
-        if name in fit.params:
-            value, error = np.float64(fit.params[name]), fit.se[name]
-            with np.errstate(all="ignore"):
-                listed.append((alias, value**power, power * value ** (power - 1) * error))
-    rows = [
-        [name, estimate(value, error), "fixed" if error == 0 and fit.fixed else number(error, 4)]
-        for name, value, error in listed
-    ]
-    notes = (
-        [f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}"] if np.isfinite(fit.loglik) else []
-    )
-    header = ["parameter", "estimate", "se"]
-    if asked.formulas:
-        table, header = fit.columns({}), ["parameter", "link", "estimate", "se", "95% low", "95% high", "p-value"]
-        extras = zip(table["link"], table["low"], table["high"], table["pvalue"], strict=True)
-        for row, (link, *tests) in zip(
-            rows, itertools.chain(extras, itertools.repeat(("", *[np.nan] * 3))), strict=False
-        ):
-            row[1:] = [
-                link,
-                *row[1:],
-                *("" if np.isnan(v) else number(v, d) for v, d in zip(tests, (6, 6, 2), strict=True)),
-            ]
-    if fit.has_squares and np.isfinite(fit.loglik):
-        notes.append(f"mean squared error {number(fit.mse)}, R² {number(fit.r2)}")
-    if len(rows) > MOST_ENTRIES:
-        rows, notes = rows[:MOST_ENTRIES], [f"{len(rows) - MOST_ENTRIES:,} more are in to_frame().", *notes]
+        for at, row in [(at, row) for at, row in enumerate(listed) if row["parameter"] == name]:
+            powers = {key: np.float64(row[key]) ** power for key in ("estimate", "low", "high")}
+            error = power * powers["estimate"] * (row["se"] / row["estimate"])
+            listed.insert(at + 1, row | powers | {"parameter": alias, "se": error})
+
+    def cells(row: dict[str, Any]) -> list[str]:
+        if row["se"] == 0 and fit.fixed:
+            shown = [number(row["estimate"]), "fixed", "", ""]
+        else:
+            error = row["se"] if row["se"] > 0 else (row["high"] - row["low"]) / 4
+            shown = [estimate(row["estimate"], error), _blank(row["se"], 4)]
+            shown += ["" if np.isnan(row[end]) else estimate(row[end], error, 4) for end in ("low", "high")]
+        return (
+            [row["parameter"], row["link"], *shown, _blank(row["pvalue"], 2)]
+            if asked.formulas
+            else [row["parameter"], *shown]
+        )
+
+    header = ["estimate", "se", "95% low", "95% high"]
+    header = ["parameter", "link", *header, "p-value"] if asked.formulas else ["parameter", *header]
+    summary = [f"{len(listed) - MOST_ENTRIES:,} more are in to_frame()."] * (len(listed) > MOST_ENTRIES)
+    if np.isfinite(fit.loglik):
+        summary.append(f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}")
+        summary += [f"mean squared error {number(fit.mse)}, R² {number(fit.r2)}"] if fit.has_squares else []
     where = "" if sample.keys is None else f" in {sample.keys.subset([group]).listed[0]!r}"
     return Page(
         f"{_subject(fit, sample)}{where}, n = {_count(fit.n)}{_censoring(sample, group)}",
         f"{fit.status}: {fit.message}",
-        [Grid(header, rows, 1 + bool(asked.formulas))]
-        + [Grid(["quantile", "estimate"], [[str(p), value] for p, value in quantiles.items()])] * bool(quantiles),
-        notes + _notes(fit, asked),
+        [Grid(header, [*map(cells, listed[:MOST_ENTRIES])], 1 + bool(asked.formulas))],
+        summary + notes + _notes(fit, asked),
     )
 
 
-def groups_page(fits: Any, asked: Any, sample: Any, columns: dict[Any, Any]) -> Page:
+def _blank(value: float, digits: int) -> str:
+    return "" if np.isnan(value) else number(value, digits)
+
+
+def groups_page(fits: Any, asked: Any, columns: dict[Any, Any], notes: list[str]) -> Page:
+    sample = fits._sample
     shown = {name: values[:MOST_GROUPS].tolist() for name, values in columns.items() if name not in ("aic", "bic")}
     for name in list(shown)[: len(sample.keys.columns)]:
         shown[name] = list(map(str, shown[name]))
@@ -75,7 +76,7 @@ def groups_page(fits: Any, asked: Any, sample: Any, columns: dict[Any, Any]) -> 
         f"{_subject(fits, sample)} by {', '.join(map(str, sample.keys.columns))}, n = {_count(fits.n.sum())}",
         fits.message,
         [Grid(list(shown), [list(row) for row in zip(*shown.values(), strict=True)], len(sample.keys.columns) + 1)],
-        more + _notes(fits, asked),
+        more + notes + _notes(fits, asked),
     )
 
 
@@ -109,7 +110,7 @@ def _notes(fit: Any, asked: Any) -> list[str]:
             notes.append(f"The {spread} uses the divisor {'N' if fit.fixed else spare}, which is unbiased.")
         else:
             notes.append(f"The {spread} uses the divisor N, by maximum likelihood. debias uses {spare}.")
-    elif fit.debiased:
+    elif fit.debiased and not np.all(fit._estimates.caveats):
         notes.append("The estimates are corrected for bias.")
     if asked.cov == "robust":
         notes.append("Standard errors are robust (sandwich).")

@@ -17,10 +17,10 @@ def number(value: Any, digits: int = 6) -> str:
     return f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
-def estimate(value: float, error: float) -> str:
-    """With at least six digits, and enough to show a change of one standard error."""
+def estimate(value: Any, error: float, digits: int = 6) -> str:
+    """With more digits where those would not show a change of one standard error."""
     ratio = abs(value) / error if error > 0 else 1
-    return number(value, min(16, max(6, 3 + math.ceil(math.log10(ratio)))) if 0 < ratio < math.inf else 6)
+    return number(value, min(16, max(digits, 3 + math.ceil(math.log10(ratio)))) if 0 < ratio < math.inf else digits)
 
 
 @dataclass

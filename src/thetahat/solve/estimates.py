@@ -24,6 +24,10 @@ class Estimates:
     messages: np.ndarray | None = None
     model: Any = None  # where one was searched
     points: np.ndarray | None = None  # in its coordinates
+    # After debias: the estimates that distributions use, if not these; the bias; and why a group has none.
+    plugged: Estimates | None = None
+    bias: Any = None
+    caveats: np.ndarray | None = None
     # The limit that each `boundary` group reached: the Limit, a mask of groups, and the limit's own estimates.
     limits: list[tuple[Any, np.ndarray, Estimates]] = field(default_factory=list)
 

@@ -18,7 +18,7 @@ def log_normaliser(alpha: np.ndarray) -> np.ndarray:
 
 class Dirichlet(Multivariate):
     def __init__(self, params: dict[str, Any], columns: Any) -> None:
-        self._alpha = params["alpha"]
+        self._alpha, self.shape = params["alpha"], params["alpha"].shape[:-1]
         super().__init__("dirichlet", params, columns, self._alpha.shape[-1])
 
     @quiet

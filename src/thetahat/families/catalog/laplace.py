@@ -1,5 +1,7 @@
 """The Laplace, or double exponential."""
 
+from typing import Any
+
 import numpy as np
 
 from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
@@ -13,6 +15,11 @@ def logpdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
     return -abs(x - loc) / scale - (m.log(scale) + m.LOG_2)
 
 
+def unbiased(n: Any, fixed: Any, loc: Any, scale: Any) -> tuple:
+    """The median is unbiased. The deviations from it fall short by about half a row."""
+    return loc, scale if fixed else scale * n / (n - 0.5)
+
+
 laplace = Family(
     "laplace",
     {"loc": LOCATION.at("median"), "scale": SCALE},
@@ -21,6 +28,7 @@ laplace = Family(
     tails=lambda x, loc, scale: from_smaller(x - loc > 0, -abs(x - loc) / scale - m.LOG_2),
     start=lambda s: (s.median, 0.7 * s.sd),
     single_peak=True,
+    unbiased=unbiased,
     quantile=lambda p, loc, scale: loc + scale * np.where(p < 0.5, np.log(2 * p), -np.log(2 * (1 - p))),
     mean=lambda loc, scale: loc,
     variance=lambda loc, scale: 2 * scale**2,

@@ -1,5 +1,7 @@
 """The Pareto, type I: a power law above `scale`."""
 
+from typing import Any
+
 import numpy as np
 
 from thetahat.families.catalog.lomax import lomax
@@ -13,6 +15,16 @@ def logsf(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return m.where(x < scale, 0, -shape * m.log_ratio(x, scale))
 
 
+def unbiased(n: Any, fixed: Any, shape: Any, scale: Any) -> tuple:
+    """Of complete data: n/shape's estimate is gamma, and independent of the least value."""
+    df = n - ("scale" not in fixed)
+    least = 1 - 1 / ((n if "shape" in fixed else df) * shape)
+    return (
+        shape if "shape" in fixed else np.where(df > 1, shape * (df - 1) / n, np.nan),
+        scale if "scale" in fixed else np.where(least > 0, scale * least, np.nan),
+    )
+
+
 pareto = Family(
     "pareto",
     {"shape": POSITIVE, "scale": SCALE.at("min")},
@@ -21,6 +33,7 @@ pareto = Family(
     logsf=logsf,
     start=lambda s: (1 / s.log.sd, s.min),
     single_peak=True,
+    unbiased=unbiased,
     quantile=lambda p, shape, scale: scale * np.exp(-np.log1p(-p) / shape),
     mean=lambda shape, scale: np.where(shape > 1, scale * shape / (shape - 1), np.inf),
     variance=lomax.variance,

@@ -1,5 +1,7 @@
 """The uniform distribution on an interval."""
 
+from typing import Any
+
 from thetahat.families.domains import LOCATION, REAL_LINE
 from thetahat.families.family import Family
 from thetahat.kernels import math as m
@@ -12,6 +14,12 @@ def tails(x: Expr, low: Expr, high: Expr) -> Tails:
     return choose(low < high, choose(x <= low, BELOW_ALL, choose(x >= high, ABOVE_ALL, inside)), (m.nan, m.nan))
 
 
+def unbiased(n: Any, fixed: Any, low: Any, high: Any) -> tuple:
+    """The rows cut the range into n + 1 gaps, alike on average."""
+    gap = (high - low) / (n - 1 + len(fixed))
+    return low - gap * ("low" not in fixed), high + gap * ("high" not in fixed)
+
+
 uniform = Family(
     "uniform",
     {"low": LOCATION.at("min"), "high": LOCATION.at("max")},
@@ -20,6 +28,7 @@ uniform = Family(
     tails=tails,
     start=lambda s: (s.min, s.max),
     single_peak=True,
+    unbiased=unbiased,
     quantile=lambda p, low, high: low + p * (high - low),
     mean=lambda low, high: (low + high) / 2,
     variance=lambda low, high: (high - low) ** 2 / 12,

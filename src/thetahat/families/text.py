@@ -1,0 +1,24 @@
+"""Distributions written as text, such as "gamma(2, scale=3)". The text is read, never run."""
+
+import ast
+from typing import Any
+
+from thetahat.errors import DataError
+from thetahat.families import catalog
+
+LONGEST = 20_000
+
+
+def distribution_from(text: str) -> Any:
+    try:
+        call = ast.parse(text.strip()[:LONGEST], mode="eval").body
+        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
+            raise SyntaxError
+        arguments = [ast.literal_eval(argument) for argument in call.args]
+        keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise DataError(f'Cannot read {text[:80]!r} as a distribution. Write it like "gamma(2, 3)".') from None
+    try:
+        return catalog.named(call.func.id)(*arguments, **keywords)
+    except TypeError as error:
+        raise DataError(str(error)) from None

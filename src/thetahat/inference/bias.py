@@ -1,0 +1,114 @@
+"""Removes the bias of order 1/n from a parameter or from any function of the distribution, each by its own."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from thetahat.inference.expected import expected, inverted
+from thetahat.inference.schedule import schedule
+from thetahat.inference.targets import Target
+from thetahat.solve.board import Board
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
+
+LARGEST = 2.0  # standard errors: beyond it the first term of the bias is not the whole story
+UNCORRECTED = "The estimates are not corrected for bias: "
+TOO_FEW = UNCORRECTED + "the correction would be larger than these rows can support."
+SHARP_END = UNCORRECTED + "the density ends too sharply for the correction to exist."
+AT_A_LIMIT = UNCORRECTED + "a limit has no correction."
+
+
+class Bias(NamedTuple):
+    """For each group, NaN where there is none."""
+
+    of_coordinates: np.ndarray
+    cov: np.ndarray  # of the coordinates, from the expected information
+    of_parameters: np.ndarray
+    reasons: np.ndarray  # why there is none
+
+
+def end_power(model: Any, points: np.ndarray) -> np.ndarray:
+    """α, where the probability within d of an end that moves with the parameters is about d^α; else infinite.
+
+    The information is finite above 2, and the bias above 3.
+    """
+    power, support, k = np.full(len(points), np.inf), model.family.support, model.size
+    if not model.can_spike or not model.family.quantile or model.curves:
+        return power
+    at = np.hstack([points[:, model.offsets], points[:, k:]])
+    d = model.coordinates.distribution(at, {})
+    for fixed_end, p in ((support.low, np.array([0, 1e-6, 2e-6])), (support.high, 1 - np.array([0, 1e-6, 2e-6]))):
+        end, near, less_near = d._quantile(p[:, None])
+        own = np.log(2) / np.log((less_near - end) / (near - end))
+        power = np.where(np.isfinite(end) & (end != fixed_end), np.fmin(power, np.nan_to_num(own)), power)
+    return power
+
+
+def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
+    """Cox and Snell's, for the given groups."""
+    k, count = model.size, len(model.n)
+    bias = Bias(
+        *(np.full((count, *shape), np.nan) for shape in ((k,), (k, k), (len(model.names),))), np.full(count, "", object)
+    )
+    rows = schedule(model.sample, "debias")
+    if not len(groups) or not k:
+        return bias
+    information, adjustment = expected(model, rows, points[groups], groups)
+    cov = inverted(information)
+    shift, (values, jacobian) = -(cov @ adjustment[..., None]), model.report(points[groups])
+    own = (jacobian @ shift)[..., 0] + model.bending(points[groups], cov) / 2
+    se = np.sqrt(np.vecdot(jacobian @ cov, jacobian))
+    is_inside = np.all(
+        [allowed.contains(value) for allowed, value in zip(model.ranges, (values - own).T, strict=True)], axis=0
+    )
+    is_sharp = end_power(model, points[groups]) <= 3
+    good = is_inside & (abs(own) <= LARGEST * se).all(axis=1) & ~is_sharp
+    bias.of_coordinates[groups[good]], bias.cov[groups[good]], bias.of_parameters[groups[good]] = (
+        shift[good, :, 0],
+        cov[good],
+        own[good],
+    )
+    bias.reasons[groups[~good]] = np.where(is_sharp[~good], SHARP_END, TOO_FEW)
+    return bias
+
+
+def corrected(model: Any, fitted: Estimates, only: list[str] | None = None) -> Estimates:
+    """With `only`, the other parameters and all standard errors are already right."""
+    groups = np.flatnonzero(fitted.status == CONVERGED)
+    points = fitted.points if fitted.points is not None else np.empty((len(model.n), 0))
+    bias, board = first_order(model, points, groups), Board(model, fitted)
+    good = np.flatnonzero(np.isfinite(bias.cov).all(axis=(1, 2)) & (fitted.status == CONVERGED))
+    if only is None and len(good):
+        board.record(good, points[good], board.values[good], model.report(points[good])[1], bias.cov[good])
+    board.values[good] -= np.nan_to_num(bias.of_parameters[good]) * [
+        only is None or name in only for name in model.names
+    ]
+    bias.reasons[fitted.status == BOUNDARY] = AT_A_LIMIT
+    return replace(board.result, plugged=fitted, bias=bias, caveats=bias.reasons)
+
+
+def of_function(target: Target, points: np.ndarray, bias: Bias) -> np.ndarray:
+    """0 in groups without a correction."""
+    cov = bias.cov[target.groups]
+    _, gradient, hessian = target.jet(points[target.groups], target.steps(cov))
+    return np.nan_to_num(np.vecdot(gradient, bias.of_coordinates[target.groups]) + (hessian * cov).sum(axis=(1, 2)) / 2)
+
+
+def exactly(fitted: Estimates, unbiased: Callable, n: np.ndarray, fixed: Any) -> Estimates:
+    """By a family's own formula."""
+    params = dict(zip(fitted.params, unbiased(n, fixed, *fitted.params.values()), strict=True))
+    good = np.all([np.isfinite(value) for value in params.values()], axis=0) & (fitted.status == CONVERGED)
+    params = {name: np.where(good, value, fitted.params[name]) for name, value in params.items()}
+    return replace(
+        fitted,
+        params=params,
+        plugged=fitted,
+        caveats=np.where(good | (fitted.status > BOUNDARY), "", TOO_FEW).astype(object),
+    )
+
+
+def sd_shortfall(df: Any) -> Any:
+    """E s/σ for a Gaussian's unbiased variance s² with `df` degrees of freedom."""
+    return scipy.special.poch(df / 2, 0.5) / np.sqrt(df / 2)

@@ -1,0 +1,62 @@
+"""Intervals whose coverage is exact. Each gives the bound that the truth is below with probability p."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+
+def student(estimate: Any, error: Any, df: Any, p: np.ndarray) -> np.ndarray:
+    return estimate + scipy.special.stdtrit(df, p) * error
+
+
+def sd(estimate: Any, df: Any, p: np.ndarray) -> np.ndarray:
+    """From the unbiased variance's root."""
+    return estimate * np.sqrt(df / scipy.special.chdtri(df, p))
+
+
+def of_gaussian(function: Callable, mean: Any, s: Any, error: Any, df: Any, p: np.ndarray) -> np.ndarray | None:
+    """For a function of (mean, sd) that depends only on the sd, or on one quantile mean + c·sd; otherwise None.
+
+    `s` is the unbiased variance's root, and `error` the mean's standard error from it.
+    """
+    spots = np.array([[0, 1], [1.5, 1.7], [-2, 0.6]])[..., None]
+    means, sds = mean + spots[:, 0] * error, s * spots[:, 1]
+    h = 1e-4 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])[..., None, None] * s
+    up, down, wider, narrower = function(means + h[:, 0], sds + h[:, 1])
+    by_mean, by_sd = up - down, wider - narrower
+    known = np.isfinite(mean + s)
+    if np.all((abs(by_mean) <= 1e-9 * abs(by_sd)) & (by_sd * by_sd[0] > 0) | ~known):
+        return function(mean + 0 * p, sd(s, df, np.where(by_sd[0] > 0, p, 1 - p)))
+    c = by_sd / by_mean
+    if not np.all((abs(c - c[0]) < 1e-5 * (1 + abs(c[0]))) & (by_mean * by_mean[0] > 0) | ~known):
+        return None
+    p, shift = np.where(by_mean[0] > 0, p, 1 - p), c[0] * s / error
+    # The quantile's estimate follows a noncentral t, which SciPy loses when the shift is in the thousands.
+    t = np.where(abs(shift) < 1e-7, scipy.special.stdtrit(df, p), scipy.special.nctdtrit(df, shift, p))
+    return (
+        function(mean + t * error - c[0] * s, s + 0 * t)
+        if np.all(np.isfinite(t) | ~known | (p * (1 - p) == 0))
+        else None
+    )
+
+
+def share(successes: Any, trials: Any, p: np.ndarray) -> np.ndarray:
+    """Clopper and Pearson's."""
+    a, b = successes + (p > 0.5), trials - successes + (p < 0.5)
+    return np.where(a == 0, 0, np.where(b == 0, 1, scipy.special.betaincinv(a, b, p)))
+
+
+def rate(events: Any, exposure: Any, p: np.ndarray) -> np.ndarray:
+    """Garwood's, for a Poisson count."""
+    shape = events + (p > 0.5)
+    return np.where(shape == 0, 0, scipy.special.gammaincinv(shape, p)) / exposure
+
+
+def mean_life(total: Any, n: Any, p: np.ndarray) -> np.ndarray:
+    return total / scipy.special.gammainccinv(n, p)
+
+
+# For families of one parameter and complete data, from the total of the values and that of trials or exposure.
+BY_FAMILY = {"bernoulli": share, "binomial": share, "poisson": rate, "exponential": mean_life}

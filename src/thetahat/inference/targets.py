@@ -1,0 +1,106 @@
+"""Quantities to be estimated, as functions of a model's coordinates: a parameter, or a user's function of the
+distribution. The latter is a black box, so it is differenced, in the few coordinates that one row depends on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetahat.errors import DataError
+
+STEP = 2e-3  # standard errors
+
+
+@dataclass
+class Target:
+    """One quantity for each of P problems. Points are (…, P, columns), so that a user's arrays broadcast with them."""
+
+    groups: np.ndarray
+    size: int
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the row coordinates, and the constants
+    jacobian: np.ndarray | None = None  # (P, row coordinates, size), unless they are the coordinates
+    report: Callable[[np.ndarray], np.ndarray] | None = None  # where `function` is only monotone in the quantity
+
+    def _split(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        free, constants = points[..., : self.size], points[..., self.size :]
+        return free if self.jacobian is None else (self.jacobian @ free[..., None])[..., 0], constants
+
+    def value(self, points: np.ndarray) -> np.ndarray:
+        return self.report(points) if self.report else self.function(*self._split(points))
+
+    def steps(self, cov: np.ndarray) -> np.ndarray:
+        """For differences: a row for each direction, in which the row coordinates' estimates are uncorrelated."""
+        cov = cov if self.jacobian is None else self.jacobian @ cov @ self.jacobian.mT
+        size = np.sqrt(cov.diagonal(axis1=1, axis2=2))
+        size = np.where((size > 0) & (size < np.inf), size, 1)
+        correlation = np.nan_to_num(cov / size[..., None] / size[:, None], posinf=0, neginf=0)
+        spread, axes = np.linalg.eigh(correlation)
+        return STEP * (axes * np.sqrt(spread.clip(1e-14))[:, None]).mT * size[:, None]
+
+    def jet(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The value of `function`, and its gradient and Hessian in the coordinates."""
+        (etas, constants), q = self._split(points), steps.shape[1]
+        a, b = np.tril_indices(q, -1)
+        axes = steps.swapaxes(0, 1)
+        offsets = np.concatenate([0 * axes[:1], axes, -axes, axes[a] + axes[b], -axes[a] - axes[b]])
+        values = self.function(etas + offsets.reshape(len(offsets), *[1] * (etas.ndim - 2), -1, q), constants)
+        rises = np.moveaxis(values[1:] - values[0], 0, -1)
+        up, down, both_up, both_down = np.split(rises, np.cumsum([q, q, len(a)]), axis=-1)
+        bend, hessian = up + down, np.zeros((*up.shape, q))
+        hessian[..., range(q), range(q)] = bend
+        hessian[..., a, b] = hessian[..., b, a] = (both_up + both_down - bend[..., a] - bend[..., b]) / 2
+        back = np.linalg.inv(steps).mT
+        back = back if self.jacobian is None else back @ self.jacobian
+        return values[0], (((up - down) / 2)[..., None, :] @ back)[..., 0, :], back.mT @ hessian @ back
+
+
+def of_parameters(model: Any, points: np.ndarray, groups: np.ndarray, places: np.ndarray) -> Target:
+    """The reported parameter places[i] of group groups[i]."""
+
+    def report(at: np.ndarray) -> np.ndarray:
+        flat = at.reshape(-1, at.shape[-1])
+        values = model.values(flat).reshape(*at.shape[:-1], -1)
+        return np.take_along_axis(values, np.broadcast_to(places[:, None], (*at.shape[:-1], 1)), axis=-1)[..., 0]
+
+    if not model.coordinates.is_regression:
+        return Target(groups, model.size, lambda etas, constants: report(_joined(etas, constants)))
+    distinct, which = np.unique(groups, return_inverse=True)
+    slopes = np.nan_to_num(model.report(points[distinct])[1])[which, places]
+    return Target(groups, model.size, lambda etas, _: etas[..., 0], slopes[:, None], report)
+
+
+def of_function(model: Any, function: Callable, at: Any, count: int) -> Target:
+    """`at` is a `Place`, which is broadcast to `count` problems."""
+    columns: dict[str, Any] = dict(at.known)
+    jacobian = None
+    if at.covariates is not None:
+        rows = np.broadcast_to(np.arange(len(at.covariates.evaluator.table))[at.rows], count)
+        jacobian = model.jacobian_on(at.covariates, rows)
+        columns |= {name: column[rows] for name, column in at.covariates.columns.items()}
+
+    def evaluate(etas: np.ndarray, constants: np.ndarray) -> np.ndarray:
+        return applied(function, model.coordinates.distribution(_joined(etas, constants), columns))
+
+    return Target(np.broadcast_to(at.groups, count), model.size, evaluate, jacobian)
+
+
+def applied(function: Callable, distribution: Any) -> np.ndarray:
+    """At all parameters at once; or one by one, if the function cannot take arrays."""
+    try:
+        values = np.asarray(function(distribution), float)
+        if values.shape[: len(distribution.shape) - 1] == distribution.shape[:-1] and values.ndim == len(
+            distribution.shape
+        ):
+            return values
+    except (TypeError, ValueError) as error:
+        if isinstance(error, DataError):
+            raise
+    singles = [function(distribution[place]) for place in np.ndindex(distribution.shape)]
+    if np.ndim(singles[0]):
+        raise DataError("The function must give one number for a distribution.")
+    return np.array(singles, float).reshape(distribution.shape)
+
+
+def _joined(etas: np.ndarray, constants: np.ndarray) -> np.ndarray:
+    return np.concatenate([etas, np.broadcast_to(constants, (*etas.shape[:-1], constants.shape[-1]))], axis=-1)

@@ -1,0 +1,129 @@
+"""A result's numbers as plain columns, for printouts, frames and files."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from thetahat.errors import DataError
+from thetahat.estimation import is_gaussian
+from thetahat.inference import bias
+from thetahat.intervals import Question, tail_shares
+from thetahat.show.fits import entries
+from thetahat.solve.estimates import BOUNDARY, CONVERGED
+
+LEVEL = 0.95
+AT_ONCE = 10_000  # rows; beyond them, or beyond FEW parameters, tables have Wald's intervals
+FEW = 25
+NOTABLE_BIAS = 0.25  # standard errors
+
+
+class Table(NamedTuple):
+    columns: dict[Any, Any]
+    notes: list[str]
+
+
+def _quick(fit: Any, rows: int) -> tuple[str | None, str]:
+    """The method, and if it is not the default, why."""
+    if rows > AT_ONCE or fit._estimates.free > FEW:
+        return "wald", f" for speed above {f'{AT_ONCE:,} rows' if rows > AT_ONCE else f'{FEW} parameters'}"
+    return None, ""
+
+
+def _quantile(fit: Any, p: float, method: str | None) -> tuple[Any, Any]:
+    if fit.family.response != "number" or not 0 < p < 1:
+        return fit.quantile(p), None
+    return fit.quantile(p), fit.interval(lambda d: d.quantile(p), LEVEL, method=method)
+
+
+def of_fit(fit: Any, quantiles: Sequence[float]) -> Table:
+    """A row for each parameter and each quantile."""
+    problem, group, labels = fit._problem, fit._index, fit.labels
+    names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, labels), strict=True))
+    (method, reason), is_usable = (
+        _quick(fit, problem.sample.rows.sizes[group]),
+        fit._estimates.status[group] <= BOUNDARY,
+    )
+    low, high, methods = np.full(len(names), np.nan), np.full(len(names), np.nan), []
+    if is_usable and fit.family.response == "number":
+        found = fit._intervals.answer(Question(np.full(len(names), group), names), tail_shares(LEVEL, "both"), method)
+        (low, high), methods = found, [found.method]
+    elif is_usable:
+        each = {name: fit.interval(name, LEVEL, method=method) for name in fit.params}
+        _, low, high = zip(
+            *entries(*({name: found[end] for name, found in each.items()} for end in (0, 1)), labels), strict=True
+        )
+        methods = [found.method for found in each.values()]
+    rows = [*zip(names, estimates, errors, low, high, strict=True)]
+    for p in quantiles if is_usable else ():
+        value, found = _quantile(fit, p, method)
+        rows.append((f"quantile({p})", value, np.nan, *(found or (np.nan, np.nan))))
+        methods += [found.method] if found else []
+    columns: dict[Any, Any] = dict(
+        zip(("parameter", "estimate", "se", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)
+    )
+    notes = [f"Intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else []
+    if problem.asked.formulas:
+        columns |= _tests(fit, np.array(estimates), np.array(errors))
+    return Table(columns, notes + _bias_note(fit, names, errors) * (method is None))
+
+
+def _tests(fit: Any, estimates: np.ndarray, errors: np.ndarray) -> dict[str, Any]:
+    """Links, and p-values for a coefficient of 0: Student's for a Gaussian with one variance, and otherwise Wald's."""
+    model, df, widen = fit._problem.model, 1e15, 1.0
+    links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
+    if is_gaussian(fit._problem) and fit._asked.cov == "model":
+        df = fit.n - fit._estimates.free + 1
+        widen = 1.0 if fit.debiased else np.sqrt(np.float64(fit.n) / df)
+    is_coefficient = np.array(links, bool) | np.isin(model.names, model.covariates.predictors.coefficients)
+    return {
+        "link": links,
+        "pvalue": np.where(is_coefficient, 2 * scipy.special.stdtr(df, -abs(estimates) / errors / widen), np.nan),
+    }
+
+
+def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
+    estimates, problem, group = fit._estimates, fit._problem, fit._index
+    if fit.debiased or estimates.status[group] != CONVERGED or fit.family.response != "number":
+        return []
+    if is_gaussian(problem) and not fit.fixed:
+        df = fit.n - estimates.free + 1
+        biases = [0] * (len(names) - 1) + [fit.params["sd"] * (1 - np.sqrt(fit.n / df))]
+    elif fit.family.unbiased and not problem.asked.selection.is_incomplete and not problem.asked.formulas:
+        biases = np.subtract(
+            [*fit.params.values()], fit.family.unbiased(np.float64(fit.n), fit.fixed, *fit.params.values())
+        )
+    elif estimates.points is None or problem.model.corners:
+        return []
+    else:
+        try:
+            biases = bias.first_order(problem.model, estimates.points, np.array([group])).of_parameters[group]
+        except DataError:  # interval censoring
+            return []
+    notable = [
+        f"{name} {size:+.3g}"
+        for name, size, se in zip(names, biases, errors, strict=True)
+        if abs(size) > NOTABLE_BIAS * se
+    ]
+    return [f"Estimated bias: {', '.join(notable)}. debias removes it."] if notable else []
+
+
+def of_groups(fits: Any, quantiles: Sequence[float]) -> Table:
+    """A row for each group."""
+    columns, methods = {"status": fits.status, "n": fits.n}, []
+    method, reason = _quick(fits, fits._sample.rows.sizes.max())
+    for name, estimate, error in entries(fits.params, fits.se, fits.labels, leading=1):
+        columns |= {name: estimate, f"se({name})": error}
+    for p in quantiles:
+        columns[f"quantile({p})"], found = _quantile(fits, p, method)
+        if found:
+            columns |= {f"low({p})": found.low, f"high({p})": found.high}
+            methods.append(found.method)
+    columns |= {"loglik": fits.loglik, "aic": fits.aic, "bic": fits.bic}
+    keys = {
+        f"{name} (group)" if name in columns else name: values for name, values in fits._sample.keys.columns.items()
+    }
+    return Table(
+        keys | columns, [f"{LEVEL:.0%} intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else []
+    )
