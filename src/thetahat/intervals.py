@@ -279,7 +279,8 @@ class Intervals:
 
     def _profile(self, question: Question, p: np.ndarray, modified: np.ndarray) -> np.ndarray:
         model, summit = self.problem.model, self._summit
-        estimates = question.read(self.problem, self._searched, question.groups[None])[0]
+        source = self.reported if (self._searched.status > self.reported.status).any() else self._searched
+        estimates = question.read(self.problem, source, question.groups[None])[0]
         if not model.size:
             return estimates + 0 * p
         target, z = question.target(model, summit.points, self._searched), abs(scipy.special.ndtri(p[0, 0]))

@@ -194,6 +194,20 @@ class _Result:
         self._require_estimates()
         return self._intervals.of(self._index, of, tail_shares(level, side), rows, method)
 
+    def goodness_of_fit(self, repeats: int = 999) -> Any:
+        """Tests the family against the data. Its `pvalue` allows for the fitting, by refitting `repeats` samples."""
+        from thetahat.goodness import goodness_of_fit
+
+        jit.next_job()
+        self._require_estimates()
+        return goodness_of_fit(self._problem, self._intervals.fitted, self._index, repeats)
+
+    def plot(self, kind: str | None = None, **options: Any) -> Any:
+        """A Matplotlib figure: the panels that suit the fit, or one `kind`."""
+        from thetahat.plots import plot
+
+        return plot(self, kind, **options)
+
     def to_frame(self) -> Any:
         """A pandas table of the estimates."""
         import pandas as pd

@@ -130,16 +130,24 @@ class _Setup:
                 }
         return found
 
+    def _gaussian_theory(self, size: int, estimator: str) -> dict[str, tuple[float, float]]:
+        """Exact."""
+        params, factor = self.truth.params, (size - 1) / size if estimator == ESTIMATORS[0] else 1
+        cov = params["cov"] if "cov" in params else np.array([[params["sd"] ** 2]])
+        variance = cov.diagonal()
+        biases = {"mean": 0 * variance, "cov": (factor - 1) * cov}
+        variances = {"mean": variance / size, "cov": factor**2 * (np.outer(variance, variance) + cov**2) / (size - 1)}
+        if "cov" in params:
+            return {name: (shift, spread) for name, shift, spread in entries(biases, variances, [*range(len(cov))])}
+        sd, share = params["sd"], bias.sd_shortfall(size - 1)
+        theory = {
+            name: (biases[own].item(), variances[own].item()) for name, own in (("mean", "mean"), ("variance", "cov"))
+        }
+        return theory | {"sd": (sd * (factor**0.5 * share - 1), factor * sd**2 * (1 - share**2))}
+
     def _theory(self, size: int, rng: np.random.Generator) -> dict[str, tuple[float, float]]:
         """The bias and variance of maximum likelihood to order 1/n."""
         truth, family = self.truth, self.truth.family
-        if family.name == "multivariate_normal":
-            cov, variance = truth.params["cov"], truth.params["cov"].diagonal()
-            biases = self._quantities({"mean": 0 * variance, "cov": -cov / size}, 0)
-            variances = self._quantities(
-                {"mean": variance / size, "cov": (np.outer(variance, variance) + cov**2) * (size - 1) / size**2}, 0
-            )
-            return {name: (biases[name], variances[name]) for name in biases}
         if family.response != "number" or any(domain.corner for domain in family.params.values()):
             return {}
         large = 4000  # stands for the censoring; bias and variance then scale as 1/n
@@ -185,6 +193,8 @@ class _Setup:
                 count = np.float64(len(errors))
                 mean, square = errors.sum() / count, (errors**2).sum() / count
                 expected = theory.get(name, (np.nan, np.nan)) if estimator == ESTIMATORS[0] else (0.0, np.nan)
+                if self.truth.family.name in ("normal", "multivariate_normal") and self.censoring is None:
+                    expected = self._gaussian_theory(size, estimator).get(name, expected)
                 yield {
                     "n": size, "quantity": name, "estimator": estimator, "truth": float(truth), "mean": truth + mean,
                     "bias": mean, "bias_se": _error(errors), "bias_theory": expected[0],
@@ -235,7 +245,8 @@ class Study:
         ]
         header = ["quantity", "estimator", "n", *(name.rpartition("_")[2] for name in shown)]
         notes = [
-            f"± is the Monte Carlo error. Theory is to order 1/n. Coverage is of {self.level:.0%} intervals, "
+            "± is the Monte Carlo error. Theory is to order 1/n, or for a Gaussian exact. "
+            f"Coverage is of {self.level:.0%} intervals, "
             "which debias leaves alone."
         ]
         if failed := max(row["failed"] for row in self.rows):

@@ -48,6 +48,7 @@ Intervals = Annotated[int | None, _flag("intervals", "N", "How many samples get 
 Plot = Annotated[Path | None, _flag("plot", "FILE", "Draws the result in a .png, .svg or .pdf file.")]
 Json = Annotated[bool, Option("--json", help="Prints JSON.")]
 Output = Annotated[Path | None, _flag("output", "FILE", "Writes the table of estimates to a .csv or .parquet file.")]
+Report = Annotated[Path | None, _flag("report", "FILE", "Writes one .html page with the verdict, tables and plots.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file, such as cp1252 or utf-16.")]
 Decimal = Annotated[str | None, _flag("decimal", ".|,", "The decimal mark, where the file leaves it open.")]
 

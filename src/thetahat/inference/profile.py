@@ -1,7 +1,8 @@
 """The ends of likelihood intervals, for any quantity ψ and for many problems at once.
 
-Each step climbs towards the highest point that has the current ψ, and moves along the ridge of such points until the
-signed root r = √(2·(ℓ̂ − ℓ)) has the wanted value. The modified root r* = r + log(u/r)/r is normal to third order.
+An end is the extreme of ψ where the signed root r = √(2·(ℓ̂ − ℓ)) is at most z. The Newton solver climbs ψ against a
+penalty on r, whose threshold is moved until r has the wanted value. That value is z less the correction that makes
+r* = r + log(u/r)/r, which is normal to third order.
 """
 
 from collections.abc import Callable
@@ -13,12 +14,15 @@ import numpy as np
 from thetahat.inference.targets import STEP, Target
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import kernel_of
-from thetahat.model.base import information
+from thetahat.model.base import information, packed
 from thetahat.model.layout import each_block
+from thetahat.solve.newton import climb
 
-MOST_STEPS, FROZEN_AFTER = 120, 30
-SETTLED = 1e-6  # in r
+ROUNDS, STEPS_A_ROUND = 14, 40
+SETTLED = 2e-5  # in r
+STIFFNESS = 1.0  # of the penalty, on twice the fall in log-likelihood
 LARGEST_CORRECTION = 2.0
+UNBOUNDED = 1e7  # standard errors
 
 
 @dataclass
@@ -32,81 +36,123 @@ class Summit:
 
 def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float, modified: np.ndarray) -> np.ndarray:
     """The quantity at r = z, as (sides, problems). A side is −1 or 1. r* is used in the groups that are `modified`."""
-    k, shape = model.size, (len(sides), len(target.groups))
-    distinct, which = np.unique(target.groups, return_inverse=True)
-    observed = information(summit.sums(summit.points[distinct], distinct), k)
-    metric = _definite(observed, 0.05 * ~modified[distinct])[which]
-    steps, centres = target.steps(np.linalg.inv(metric)), summit.points[target.groups]
-    whiten = np.linalg.inv(np.linalg.cholesky(metric)).mT  # from standard errors to coordinates
-    groups, signs, whiten, centres = (
-        np.broadcast_to(each, (*shape, *each.shape[2:])).reshape(-1, *each.shape[2:])
-        for each in (target.groups[None], sides[:, None], whiten[None], centres[None])
-    )
-    points, last = centres.copy(), np.zeros((len(groups), k))
-    travelled, shift, room = np.zeros((len(groups), k)), np.zeros(len(groups)), np.full(len(groups), 2.0)
-    live, is_open, was = (
-        np.flatnonzero(np.isfinite(centres).all(axis=1)),
-        np.zeros(len(groups), bool),
-        np.zeros(len(groups)),
-    )
-    for count in range(MOST_STEPS):
+    search, count = _Search(model, summit, target, sides), len(sides) * len(target.groups)
+    first, unit = search.rescale()
+    wanted, threshold = np.full(count, z), np.full(count, z * z - 0.25 / STIFFNESS / z)
+    live, was_slack = np.flatnonzero(np.isfinite(search.centres).all(axis=1) & (unit > 0)), np.zeros(count, bool)
+    lost = np.zeros(len(live))
+    for _ in range(ROUNDS):
         if not len(live):
             break
-        _, slope, bend = (
-            each.reshape(-1, *each.shape[2:])[live] for each in target.jet(points.reshape(*shape, -1), steps)
-        )
-        sums, w = summit.sums(points[live], groups[live]), whiten[live]
-        g, v = (sums[:, None, 1 : 1 + k] @ w)[:, 0], signs[live, None] * (slope[:, None] @ w)[:, 0]
-        length = np.linalg.norm(v, axis=1)
-        v, bend = v / length[:, None], w.mT @ bend @ w * (signs[live] / length)[:, None, None]
-        curvature = w.mT @ information(sums, k) @ w + np.vecdot(g, v)[:, None, None] * bend
-        fall = np.sqrt(2 * np.maximum(summit.height[groups[live]] - sums[:, 0], 0))
-        usable = np.isfinite(curvature).all(axis=(1, 2)) & (fall < np.maximum(was[live], z + shift[live].clip(0)) + 1.5)
-        curvature[~usable], v[~usable], g[~usable] = np.eye(k), 1, 0
-
-        across = np.eye(k) - v[..., None] * v[:, None]
-        ridge = _definite(across @ curvature @ across + v[..., None] * v[:, None], 1e-12)
-        climb, lean = np.linalg.solve(
-            ridge, across @ np.stack([g, (curvature @ v[..., None])[..., 0]], axis=-1)
-        ).transpose(2, 0, 1)
-        outward, gain = v - lean, np.vecdot(g, climb) / 2
-        r, descent = np.sqrt(np.maximum(fall**2 - 2 * gain, 0)), -np.vecdot(g, outward)
-        if (asked := usable & modified[groups[live]] & (r > 0.05) & (gain < 0.1) & (count < FROZEN_AFTER)).any():
-            u = _severini(model, centres[live[asked]], points[live[asked]], groups[live[asked]], w[asked], v[asked])
-            correction = np.log(u / np.sqrt(np.linalg.det(ridge[asked])) / r[asked]) / r[asked]
-            shift[live[asked]] = -np.nan_to_num(correction).clip(-LARGEST_CORRECTION, LARGEST_CORRECTION)
-        miss = np.maximum(z + shift[live], 0.05) - r
-        is_falling = descent > 1e-12
-        advance = np.where(
-            is_falling & (r > 0.05), miss * r / descent, np.where(is_falling | (miss > 0), miss.clip(0.5), -1)
-        )
-        advance = np.where(is_falling | (count == 0), advance, np.sign(miss) * room[live])
-        step = _within(climb, room[live]) + _within(advance[:, None] * outward, room[live])
-        step = np.where(usable[:, None], step, -last[live] / 2)
-        reverses = np.vecdot(step, last[live]) < 0
-        room[live] = np.where(~usable | reverses, np.linalg.norm(last[live], axis=1) / 2 + 1e-3, 1.6 * room[live]).clip(
-            max=1e12
-        )
-        last[live], was[live] = np.where(usable[:, None], step, last[live] / 2), np.where(usable, fall, was[live])
-        travelled[live] += step
-        points[live, :k] = centres[live, :k] + (w @ travelled[live, :, None])[..., 0]
-        is_far = (
-            abs(points[live] - centres[live])[:, :k] > np.minimum(model.reach / 2, 1e4 * abs(w).max(axis=2) + 40)
-        ).any(axis=1)
-        is_open[live] = (
-            usable & (miss > 0) & (abs(descent) * np.linalg.norm(travelled[live], axis=1) < 1e-4) & (count > 3)
-        )
-        is_open[live] |= usable & (miss > 0) & is_far & (gain < 1e-3)
-        live = live[~(is_open[live] | (usable & (abs(miss) < SETTLED) & (gain < SETTLED)))]
-    values = target.value(points.reshape(*shape, -1)).ravel()
-    if is_open.any():
-        values = np.where(is_open, _limit(target, points, centres, shape, signs), values)
-    values[live] = np.nan
-    return values.reshape(shape)
+        search.climb(live, threshold)
+        sums, (value, _) = summit.sums(search.points[live], search.groups[live]), search.rescale()
+        square = 2 * np.maximum(summit.height[search.groups[live]] - sums[:, 0], 0)
+        is_slack = square < threshold[live] - 1e-6
+        if (own := modified[search.groups[live]] & ~is_slack & (square > 0.01)).any():
+            correction = search.correction(live[own], sums[own], np.sqrt(square[own]))
+            wanted[live[own]] = np.maximum(
+                z - np.nan_to_num(correction).clip(-LARGEST_CORRECTION, LARGEST_CORRECTION), 0.1
+            )
+        threshold[live] += np.where(is_slack, 0, np.maximum(wanted[live] ** 2 - square, -threshold[live] - 1))
+        is_open = is_slack & (was_slack[live] | (abs(value - first) > UNBOUNDED * unit)[live])
+        was_slack[live] = is_slack
+        miss = np.where(is_slack, 0, abs(np.sqrt(square) - wanted[live]))
+        live, lost = (each[~(is_open | (~is_slack & (miss < SETTLED)))] for each in (live, miss))
+    values, start = (
+        target.value(each.reshape(len(sides), -1, each.shape[1])).ravel() for each in (search.points, search.centres)
+    )
+    is_infinite = abs(search.rescale()[0] - first) > np.where(was_slack, UNBOUNDED, UNBOUNDED**4) * unit
+    values[live[lost > 0.02]] = np.nan
+    values = np.where(
+        was_slack & (abs(values) < 1e-9 * abs(start)), 0, np.where(is_infinite, search.signs * np.inf, values)
+    )
+    return values.reshape(len(sides), -1)
 
 
-def _within(steps: np.ndarray, room: np.ndarray) -> np.ndarray:
-    return steps / np.maximum(np.linalg.norm(steps, axis=1) / room, 1)[:, None]
+class _Search:
+    """Every side of every problem, in coordinates where a step of 1 is about a standard error."""
+
+    def __init__(self, model: Any, summit: Summit, target: Target, sides: np.ndarray) -> None:
+        self._model, self._summit, self._target, self._sides = model, summit, target, len(sides)
+        distinct, which = np.unique(target.groups, return_inverse=True)
+        observed = information(summit.sums(summit.points[distinct], distinct), model.size)
+        cov = np.linalg.inv(_definite(observed, 0.25))
+        self._steps, which = target.steps(cov[which]), np.tile(which, len(sides))
+        self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
+        self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
+        self.centres = summit.points[self.groups]
+        self.points, self._at = self.centres.copy(), np.zeros((len(which), model.size))
+
+    def _jet(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        value, slope, bend = (
+            each.reshape(-1, *each.shape[2:])
+            for each in self._target.jet(points.reshape(self._sides, -1, points.shape[1]), self._steps)
+        )
+        return (
+            self.signs * value,
+            self.signs[:, None] * (slope[:, None] @ self._axes)[:, 0],
+            self.signs[:, None, None] * self._axes.mT @ bend @ self._axes,
+        )
+
+    def _turned(self, sums: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood's gradient, and minus its Hessian."""
+        k, axes = self._model.size, self._axes[live]
+        return (sums[:, None, 1 : 1 + k] @ axes)[:, 0], axes.mT @ information(sums, k) @ axes
+
+    def rescale(self) -> tuple[np.ndarray, np.ndarray]:
+        """From now on ψ is measured from where it is, in units of its slope there. Returns both."""
+        self._origin, self._slope, self._bend = self._jet(self.points)
+        self._unit = np.hypot.reduce(self._slope, axis=1, initial=0)
+        return self._origin, self._unit
+
+    def climb(self, live: np.ndarray, threshold: np.ndarray) -> None:
+        k, trial = self._model.size, self.points.copy()
+
+        def objective(at: np.ndarray, own: np.ndarray) -> np.ndarray:
+            trial[own, :k] = self.centres[own, :k] + (self._axes[own] @ at[..., None])[..., 0]
+            value, slope, bend = (each[own] for each in self._jet(trial))
+            t, unit = (value - self._origin[own]) / self._unit[own], self._unit[own]
+            damping = 1 / np.hypot(1, t)  # ψ enters as arcsinh(t), which tames exponential growth
+            slope, bend = slope * (damping / unit)[:, None], bend * (damping / unit)[:, None, None]
+            sums = self._summit.sums(trial[own], self.groups[own])
+            gradient, curvature = self._turned(sums, own)
+            excess = np.maximum(2 * (self._summit.height[self.groups[own]] - sums[:, 0]) - threshold[own], 0)
+            pull, wall = 4 * STIFFNESS * excess, 8 * STIFFNESS * (excess > 0)
+            hessian = (
+                bend
+                - (t * damping)[:, None, None] * _outer(slope)
+                - pull[:, None, None] * curvature
+                - wall[:, None, None] * _outer(gradient)
+            )
+            return packed(np.arcsinh(t) - STIFFNESS * excess**2, slope + pull[:, None] * gradient, hessian)
+
+        starts = self._at[live]
+        is_new = ~starts.any(axis=1)  # these begin where a quadratic likelihood would end, if that is possible
+        guess = (
+            starts
+            + is_new[:, None] * (self._slope / self._unit[:, None] * np.sqrt(threshold.clip(0) + 0.2)[:, None])[live]
+        )
+        if is_new.any():
+            starts = np.where(objective(guess, live)[:, :1] > -4, guess, starts)
+        runs = climb(
+            objective, starts[None], live, np.ones(len(trial)), np.full(k, 10 * UNBOUNDED), STEPS_A_ROUND, 2e-3
+        )
+        self._at[live] = runs.points[0]
+        self.points[live, :k] = self.centres[live, :k] + (self._axes[live] @ self._at[live, :, None])[..., 0]
+
+    def correction(self, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> np.ndarray:
+        """log(u/r)/r."""
+        (gradient, curvature), unit, axes = self._turned(sums, live), self._unit[live], self._axes[live]
+        v = self._slope[live] / unit[:, None]
+        across = np.eye(len(v.T)) - _outer(v)
+        curvature += (np.vecdot(gradient, v) / unit)[:, None, None] * self._bend[live]
+        nuisance = np.linalg.det(across @ curvature @ across + _outer(v))
+        u = _severini(self._model, self.centres[live], self.points[live], self.groups[live], axes, v)
+        return np.log(u * np.sqrt(np.linalg.det(axes.mT @ self._observed[live] @ axes) / nuisance) / r) / r
+
+
+def _outer(vectors: np.ndarray) -> np.ndarray:
+    return vectors[..., None] * vectors[:, None]
 
 
 def _definite(matrices: np.ndarray, floor: Any) -> np.ndarray:
@@ -125,21 +171,12 @@ def _definite(matrices: np.ndarray, floor: Any) -> np.ndarray:
     return matrices
 
 
-def _limit(target: Target, points: np.ndarray, centres: np.ndarray, shape: tuple, signs: np.ndarray) -> np.ndarray:
-    """Where the likelihood never falls far enough: what the quantity tends to, which is mostly infinite."""
-    near, far, further = (
-        target.value((centres + t * (points - centres)).reshape(*shape, -1)).ravel() for t in (0, 1, 3)
-    )
-    settles = abs(further - far) < 1e-3 * abs(far - near)
-    return np.where(settles, np.where(abs(further) < 1e-9 * abs(near), 0, further), signs * np.inf)
-
-
 def _severini(
     model: Any, tops: np.ndarray, points: np.ndarray, groups: np.ndarray, w: np.ndarray, v: np.ndarray
 ) -> Any:
     """The part of u that needs derivatives in the data. Severini (1999) estimates them from the rows' own scores.
 
-    In coordinates where the observed information is the identity, it is −v·S⁻¹·q·|S|/|I|, where with hats for the
+    It is −v·S⁻¹·q·|S|/|I|, where with hats for the
     maximum, I = Σ ŝ·ŝᵀ, S = Σ ŝ·sᵀ and q = Σ ŝ·(ℓ̂ − ℓ).
     """
     (rows, kinds), k, coordinates = model.sample.unified, model.size, model.coordinates

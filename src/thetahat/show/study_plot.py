@@ -26,7 +26,7 @@ def study_figure(rows: list[dict[str, Any]], level: float, title: str) -> Figure
             for axes, name in [(biases, "bias"), (errors, "rmse"), (coverages, "coverage")][: 3 - at]:
                 axes.errorbar(sizes, column[name], 2 * column[f"{name}_se"], fmt="o-", capsize=3, label=estimator)
             if not at:
-                biases.plot(sizes, column["bias_theory"], "x:", color="0.3", label="theory, to order 1/n")
+                biases.plot(sizes, column["bias_theory"], "x:", color="0.3", label="theory")
         biases.axhline(0, color="0.7", linewidth=1)
         coverages.axhline(level, color="0.7", linewidth=1)
         biases.set_ylabel(quantity, parse_math=False)

@@ -1,0 +1,97 @@
+"""The flags that several commands have, declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from thetahat.cli import flags, output
+from thetahat.data.files import open_file
+from thetahat.errors import DataError
+
+NO_ESTIMATE = 3
+
+
+@dataclass
+class Job:
+    file: str
+    data: Any
+    arguments: dict[str, Any]  # for the verb
+    quantiles: list[float]
+    as_json: bool
+    output: Path | None
+    report: Path | None
+
+    def write(self, result: Any, columns: Callable[[], dict[Any, Any]]) -> None:
+        """The files that were asked for."""
+        if self.output:
+            output.write_table(columns(), self.output)
+        if self.report:
+            from thetahat.reporting import report
+
+            page = report(result, self.quantiles, title=Path(self.file).name)
+            with output.replacing(self.report) as scratch:
+                scratch.write_text(page, encoding="utf-8")
+
+
+def _job(
+    file: flags.File,
+    y: flags.Y = None,
+    formula: flags.Formula = None,
+    link: flags.Link = None,
+    by: flags.By = None,
+    weights: flags.Weights = None,
+    fixed: flags.Fixed = None,
+    start: flags.Start = None,
+    event: flags.Event = None,
+    upper: flags.Upper = None,
+    truncate: flags.Truncate = None,
+    trials: flags.Trials = None,
+    exposure: flags.Exposure = None,
+    missing: flags.Missing = "error",
+    seed: flags.Seed = None,
+    quantile: flags.Quantile = None,
+    as_json: flags.Json = False,
+    target: flags.Output = None,
+    report: flags.Report = None,
+    encoding: flags.Encoding = "utf-8",
+    decimal: flags.Decimal = None,
+) -> Job:
+    quantiles = flags.numbers("quantile", quantile)
+    if quantiles and formula:
+        raise DataError("--quantile has no meaning with --formula: each row has its own.")
+    output.check_targets(file, output=target, report=report)
+    data = open_file(file, encoding=encoding, decimal=decimal)
+    arguments = {
+        "y": flags.columns(data, y),
+        "formula": flags.by_parameter("formula", formula),
+        "link": flags.by_parameter("link", link),
+        "by": flags.columns(data, by),
+        "weights": weights,
+        "fixed": flags.assignments("fixed", fixed),
+        "start": flags.assignments("start", start),
+        "event": event,
+        "upper": upper,
+        "truncate": flags.window(data, truncate),
+        "trials": flags.number_or_column(data, trials),
+        "exposure": flags.number_or_column(data, exposure),
+        "missing": missing,
+        "seed": seed,
+    }
+    return Job(file, data, arguments, quantiles, as_json, target, report)
+
+
+def on_a_file(command: Callable) -> Callable:
+    """Gives a command the shared flags, in the place of its first parameter, which gets the `Job`."""
+    file, *shared = inspect.signature(_job).parameters.values()
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        command(_job(**{each.name: given.pop(each.name) for each in (file, *shared)}), **given)
+
+    call.__signature__ = inspect.Signature([file, *own, *shared])  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in (file, *own, *shared)}
+    return call

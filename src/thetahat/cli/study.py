@@ -1,0 +1,40 @@
+"""`thetahat study`."""
+
+import thetahat as th
+from thetahat.cli import flags, output
+from thetahat.families.text import distribution_from
+
+
+def study(
+    distribution: flags.Distribution,
+    n: flags.Sizes,
+    repeats: flags.Repeats = 10_000,
+    quantile: flags.Quantile = None,
+    censoring: flags.Censoring = None,
+    level: flags.Level = 0.95,
+    method: flags.Method = None,
+    intervals: flags.Intervals = None,
+    seed: flags.Seed = None,
+    as_json: flags.Json = False,
+    target: flags.Output = None,
+    plot: flags.Plot = None,
+) -> None:
+    """Simulate an estimator's bias, variance, error and interval coverage."""
+    output.check_targets("", output=target, plot=plot)
+    result = th.study(
+        distribution_from(distribution),
+        [int(size) if size.is_integer() else size for size in flags.numbers("n", n)],  # type: ignore[misc]
+        repeats,
+        quantiles=flags.numbers("quantile", quantile),
+        censoring=censoring and distribution_from(censoring),
+        level=level,
+        method=method,
+        intervals=intervals,
+        seed=seed,
+    )
+    if target:
+        output.write_table(result.columns(), target)
+    if plot:
+        with output.replacing(plot) as scratch:
+            result.plot().savefig(scratch, format=plot.suffix[1:].lower())
+    print(output.strict_json({"rows": result.rows}) if as_json else result)
