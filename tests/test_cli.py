@@ -1,6 +1,7 @@
 import csv
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -94,3 +95,13 @@ def test_formulas(run):
     assert json.loads(run("fit data.csv --formula flow~a+b*seen --start a=1,b=1 --json")[1])["params"][
         "a"
     ] == pytest.approx(6)
+
+
+def test_study(run):
+    code, out, _ = run("study gamma(2,scale=3) --n 10 --repeats 50 --intervals 5 --plot study.png --json")
+    assert (
+        code == 0
+        and json.loads(out)["rows"][0]["bias"] == th.study(th.gamma(2, 3), 10, 50, intervals=5).rows[0]["bias"]
+    )
+    assert Path("study.png").read_bytes().startswith(b"\x89PNG")
+    assert run("study open('x') --n 10")[0] == 2

@@ -375,3 +375,60 @@ def test_a_dot_and_a_transformed_response():
 def test_bad_formulas(arguments, words):
     with pytest.raises(th.DataError, match=words):
         th.fit(TABLE.assign(gap=TABLE.x.where(TABLE.index != 7)), **arguments)
+
+
+@pytest.mark.parametrize("right", ["t * C(many)", "C(many) + t:C(many)"])
+def test_timestamps_crossed_with_many_levels(right):
+    near, far = (
+        th.fit(TABLE.assign(t=origin + np.round(1e3 * TABLE.z)), formula=f"y ~ {right}") for origin in (0, 1.7e9)
+    )
+    assert far.loglik == pytest.approx(near.loglik, abs=1e-7)
+    assert_allclose(
+        far.distribution(TABLE.assign(t=1.7e9)).mean(), near.distribution(TABLE.assign(t=0)).mean(), atol=1e-6
+    )
+
+
+def test_weights_that_sum_to_one():
+    assert th.fit(TABLE, formula="y ~ x", weights=np.full(300, 1 / 300)).params == pytest.approx(
+        th.fit(TABLE, formula="y ~ x").params
+    )
+
+
+@pytest.mark.parametrize("wild", [1e7, 1e12])
+def test_one_wild_value_is_no_separation(wild):
+    table = TABLE.assign(x=TABLE.x.where(TABLE.index != 5, wild), yes=TABLE.yes.where(TABLE.index != 5, 1))
+    assert th.fit(table, "bernoulli", formula="yes ~ x").params == pytest.approx(
+        th.fit(table.drop(5), "bernoulli", formula="yes ~ x").params
+    )
+
+
+def test_a_file_gives_the_frames_model(tmp_path):
+    TABLE.assign(h=TABLE.h * 1.0).to_csv(tmp_path / "table.csv", index=False)
+    formula = "y ~ flag + I(flag * z) + C(h, contr.treatment(2)) + cr(z, df=4)"
+    filed, framed = th.fit(tmp_path / "table.csv", formula=formula), th.fit(TABLE, formula=formula)
+    assert_allclose(values(filed.params), values(framed.params))
+    assert_allclose(filed.distribution(TABLE).mean(), framed.distribution().mean())
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        ({"y": "z"}, {"formula": "z ~ 0 + x + y"}),
+        ({"formula": "z ~ a * exp(b * y)", "start": {"a": 1, "b": 0}}, {"formula": "z ~ x + y"}),
+        (
+            {"family": "exponential", "formula": "z ~ x"},
+            {"family": "weibull", "formula": "z ~ x + y", "fixed": {"shape": 2}},
+        ),
+        ({"family": "poisson", "y": "count"}, {"family": "poisson", "formula": "count ~ x", "exposure": "z"}),
+    ],
+)
+def test_fits_that_are_not_nested(small, large):
+    with pytest.raises(th.DataError, match=r"nested|differ"):
+        th.fit(TABLE, **large).likelihood_ratio(th.fit(TABLE, **small))
+
+
+def test_bad_values_that_only_the_fit_meets():
+    with pytest.raises(th.DataError, match="'x', row 3: the value inf"):
+        th.fit(TABLE.assign(x=TABLE.x.where(TABLE.index != 3, np.inf)), formula="y ~ x")
+    with pytest.raises(th.DataError, match="row 1 the formula gives mean = nan at the start"):
+        th.fit(TABLE, formula="y ~ a + b * log(x)", start={"a": 1, "b": 1})

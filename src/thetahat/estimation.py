@@ -14,9 +14,10 @@ from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
 from thetahat.inference import bias, firth, targets
 from thetahat.inference.robust import sandwich
+from thetahat.model.regression import FIRTH
 from thetahat.problem import Problem
 from thetahat.solve import verdict
-from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, NO_ROWS, Estimates
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NO_ROWS, Estimates
 
 
 def estimate(problem: Problem) -> Estimates:
@@ -50,7 +51,7 @@ def _debiased(problem: Problem, result: Estimates) -> Estimates:
     if is_gaussian(problem):  # whose variance is corrected already
         is_linear = not asked.formulas or asked.links == {"mean": "identity"}
         return result if is_linear else bias.corrected(problem.model, result, only=[*result.params][:-1])
-    if asked.formulas and family.name in firth.FAMILIES:
+    if asked.formulas and family.name in FIRTH:
         return firth.firth(problem.model, result)
     if family.unbiased and not (asked.selection.is_incomplete or asked.formulas):
         return bias.exactly(result, family.unbiased, problem.sample.rows.n, asked.fixed)
@@ -87,6 +88,15 @@ def _refuse_bad_rows(problem: Problem, result: Estimates) -> None:
     asked, sample = problem.asked, problem.sample
     if problem.covariates is not None:
         problem.covariates.evaluator.check()
+        model, (at, _) = problem.model, predictions.own_rows(problem, slice(None))
+        if model.curves and (result.status > BOUNDARY).all() and np.isnan(result.loglik + np.inf).all():
+            starts = model.values(model.starts(np.arange(len(model.n)))[0])
+            predictions.require_allowed(
+                asked.family,
+                model.parameters(dict(zip(model.names, starts.T, strict=True)), at.groups, at.covariates, at.rows),
+                True,
+                " at the start",
+            )
     elif asked.fixed and result.model and not asked.selection.is_incomplete and (result.loglik == -np.inf).any():
         at, rows = predictions.own_rows(problem, slice(None))
         widest = result.model.report(result.model.restarts(np.arange(len(result.status)))[-1])[0]

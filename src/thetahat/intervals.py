@@ -40,6 +40,10 @@ class Interval(tuple):
         self.method = method
         return self
 
+    @classmethod
+    def of(cls, ends: Any, method: str) -> Interval:
+        return cls(ends[0], ends[1], method)
+
     def __getnewargs__(self) -> tuple:
         return (*self, self.method)
 
@@ -340,9 +344,9 @@ def of_vector(problem: Problem, fitted: Estimates, index: Any, of: Any, p: np.nd
     n, p = np.reshape(n, (*np.shape(n), *[1] * (value.ndim - np.ndim(n)))), p.reshape(2, *[1] * value.ndim)
     if method in (None, "exact") and not problem.asked.fixed and problem.asked.selection.missing != "use":
         if name == "categorical":
-            return Interval(*np.where(p * (1 - p) == 0, p, exact.share(np.round(n * value, 9), n, p)), "exact")
+            return Interval.of(np.where(p * (1 - p) == 0, p, exact.share(np.round(n * value, 9), n, p)), "exact")
         if name == "multivariate_normal" and of == "mean":
-            return Interval(*exact.student(value, error * np.sqrt(n / (n - 1)), n - 1, p), "exact")
+            return Interval.of(exact.student(value, error * np.sqrt(n / (n - 1)), n - 1, p), "exact")
     if method not in (None, "wald"):
         raise DataError(f"{of} of {name} has only the wald interval.")
-    return Interval(*(value + scipy.special.ndtri(p) * error), "wald")
+    return Interval.of(value + scipy.special.ndtri(p) * error, "wald")

@@ -29,24 +29,28 @@ def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any)
     if ours.keys() != theirs.keys() or not all(
         np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours
     ):
-        raise DataError("The fits are of different rows, or differ in weights, censoring or truncation.")
+        raise DataError("The fits are of different rows, or differ in weights, exposure, censoring or truncation.")
     inner, outer = smaller.asked.family, larger.asked.family
     if inner is not outer and not (_is_limit(inner, outer) or outer.name in SPECIAL_CASES.get(inner.name, ())):
         raise DataError(
             f"The fits are not nested: {inner.name} is not a special case of {outer.name}. Compare their AIC."
         )
-    if inner is outer:
-        for name, value in larger.asked.fixed.items():
-            if not np.array_equal(smaller.asked.fixed.get(name), value):
-                raise DataError(f"The fits are not nested: the larger fixes {name}, and the smaller does not agree.")
-    for name, design in smaller.covariates.designs.items() if smaller.covariates else ():
+    if inner is not outer and (
+        larger.asked.fixed
+        or any(p.asked.family.working[n].link != link for p in (smaller, larger) for n, link in p.asked.links.items())
+    ):
+        raise DataError(
+            "Fits of different families are nested only with their own links, and nothing fixed in the larger."
+        )
+    for name, value in larger.asked.fixed.items():
+        if not np.array_equal(smaller.asked.fixed.get(name, np.nan), value):
+            raise DataError(f"The fits are not nested: the larger fixes {name}, and the smaller does not agree.")
+    for name in inner.working if smaller.covariates or larger.covariates else ():
         twin = name if name in outer.working and name != inner.main else outer.main
-        if twin not in larger.asked.formulas or (twin in larger.asked.links and not _spans(larger, twin, design)):
+        if not _covers(larger, twin, large_index, smaller, name, small_index):
             raise DataError(
-                f"The fits are not nested: the larger one's formula for {twin} lacks terms of the smaller's."
+                f"The fits are not nested: the larger one's {twin} cannot take every form that the smaller's can."
             )
-        if inner is outer and smaller.asked.links[name] != larger.asked.links.get(twin) and len(design.names) > 1:
-            raise DataError(f"The fits are not nested: their links for {name} differ.")
     if inner is not outer:
         return _is_limit(inner, outer)
     freed = smaller.asked.fixed.keys() - larger.asked.fixed.keys()
@@ -58,20 +62,38 @@ def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any)
 def _observed(problem: Problem, index: Any) -> dict[str, np.ndarray]:
     rows = problem.sample.rows
     own = index if isinstance(index, slice) else slice(rows.starts[index], rows.ends[index])
-    return {name: column[own] for name, column in rows.columns.items() if name not in ("row", "exposure")} | {
-        "sizes": rows.sizes[index]
-    }
+    return {name: column[own] for name, column in rows.columns.items() if name != "row"} | {"sizes": rows.sizes[index]}
 
 
 def _is_limit(inner: Any, outer: Any) -> bool:
     return any(limit.family is inner or _is_limit(inner, limit.family) for limit in getattr(outer, "limits", ()))
 
 
-def _spans(larger: Any, name: str, design: Any) -> bool:
-    """Whether a random mix of the design's columns is one of the larger formula's."""
-    rows = larger.sample.rows["row"][:: 1 + len(larger.sample.rows) // GLIMPSE].astype(np.intp)
-    columns, basis = design.dense(rows), larger.model.bases[name].expanded(rows)
-    mix = np.random.default_rng(0).normal(size=len(columns)) @ (
-        columns / (columns.std(axis=1, keepdims=True) + 1e-6 * abs(columns).max(axis=1, keepdims=True) + 1e-300)
+def _covers(larger: Any, twin: str, large_index: Any, smaller: Any, name: str, small_index: Any) -> bool:
+    """Whether a random mix of the smaller formula's columns is one of the larger's. Curves are taken on trust."""
+    ours, theirs = smaller.asked, larger.asked
+    if twin in theirs.formulas and twin not in theirs.links:
+        return set(smaller.covariates.predictors.names if smaller.covariates else ()) <= set(
+            larger.covariates.predictors.names
+        )
+    if name not in ours.formulas:
+        return twin not in theirs.formulas or name in ours.fixed or bool(larger.covariates.designs[twin].unity)
+    if (
+        name not in ours.links
+        or (ours.links[name] != theirs.links.get(twin) and smaller.covariates.designs[name].names != ["Intercept"])
+        or twin not in theirs.links
+    ):
+        return False
+    columns, basis = (
+        smaller.covariates.designs[name].dense(_glimpse(smaller, small_index)),
+        larger.model.bases[twin].expanded(_glimpse(larger, large_index)),
     )
+    size = columns.std(axis=1, keepdims=True) + 1e-6 * abs(columns).max(axis=1, keepdims=True) + 1e-300
+    mix = np.random.default_rng(0).normal(size=len(columns)) @ (columns / size)
     return bool(abs(mix - basis @ np.linalg.lstsq(basis, mix)[0]).max() < 1e-9 * abs(mix).max())
+
+
+def _glimpse(problem: Problem, index: Any) -> np.ndarray:
+    rows = problem.sample.rows
+    own = rows["row"] if isinstance(index, slice) else rows["row"][rows.starts[index] : rows.ends[index]]
+    return own[:: 1 + len(own) // GLIMPSE].astype(np.intp)

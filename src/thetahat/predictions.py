@@ -14,7 +14,7 @@ from thetahat.families.distribution import Distribution, Patchwork
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
 from thetahat.problem import Problem
-from thetahat.solve.estimates import BOUNDARY, Estimates
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 
 
 @dataclass
@@ -54,7 +54,7 @@ def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
     picked = np.arange(len(rows)) if isinstance(index, slice) else np.arange(rows.starts[index], rows.ends[index])
     picked = picked[np.argsort(rows["row"][picked], kind="stable")]
     rows = rows.take(picked, np.array([0, len(picked)]))
-    known = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
+    known: dict[str, Any] = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
     at = groups[picked] if isinstance(index, slice) or problem.covariates else index
     return Place(at, known, problem.covariates, rows["row"].astype(np.intp)), rows
 
@@ -92,15 +92,17 @@ def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
         params["mean"] = params["mean"] * at.known["exposure"]
     own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
     interior = Parametric(family, own | at.known)
-    for name, values in (
-        interior.params.items() if at.covariates and np.ndim(at.groups) == 1 else ()
-    ):  # an identity link or a curve can stray
-        if (outside := ~family.params[name].range.contains(values) & np.isfinite(values) & (values != 0)).any():
-            row = int(outside.argmax())
-            raise DataError(
-                f"At row {row} the formula gives {name} = {values[row]:g}; it must be {family.params[name].range}."
-            )
+    if at.covariates and np.ndim(at.groups) == 1:
+        require_allowed(family, params, estimates.status[at.groups] == CONVERGED)
     return Patchwork(params, [interior, *options], choice) if options else interior
+
+
+def require_allowed(family: Any, params: dict[str, np.ndarray], rows: Any, when: str = "") -> None:
+    """A curve, or an identity link, can leave a parameter's range."""
+    for name, values in params.items():
+        if (outside := ~family.params[name].range.contains(values) & ~np.isinf(values) & (values != 0) & rows).any():
+            row, allowed = int(outside.argmax()), family.params[name].range
+            raise DataError(f"In row {row} the formula gives {name} = {values[row]:g}{when}; it must be {allowed}.")
 
 
 def _usual(role: str, sample: Any, index: Any) -> Any:

@@ -133,7 +133,7 @@ def _add_formulas(asked: Request, formula: Any, link: Any, start: dict[str, Any]
     for name, chosen in ({} if link is None else link if isinstance(link, Mapping) else {target: link}).items():
         if name not in asked.links:
             raise DataError(f"A link on {name!r} has no meaning: it has no linear formula.")
-        if chosen not in LINKS:
+        if not isinstance(chosen, str) or chosen not in LINKS:
             raise unknown("link", chosen, LINKS)
         if chosen not in ("identity", "log") and family.working[name].link != "logit":
             raise DataError(f"The {chosen} link is for probabilities, and {name} of {family.name} is not one.")

@@ -124,7 +124,8 @@ class _Result:
 
     @property
     def r2(self) -> Any:
-        """The share of the squares that the formula explains: about the mean, or without an intercept about 0."""
+        """The share of the squares that the formula explains. They are taken from the mean, or without an intercept
+        from 0."""
         return self._own(self._squares[1])
 
     def _require_estimates(self) -> None:
@@ -135,6 +136,8 @@ class _Result:
     def distribution(self, rows: Any = None) -> Any:
         """At the estimates. `rows` brings covariates, trials and exposure; a regression's default to its own rows."""
         self._require_estimates()
+        if rows is None and self._asked.formulas:
+            self._problem.require_unchanged(self._intervals.fitted)
         return predictions.distribution(
             self._problem, self._estimates, predictions.place(self._problem, self._index, rows)
         )
@@ -158,6 +161,10 @@ class _Result:
         smaller, larger = sorted((self, other), key=lambda fit: fit._estimates.free)
         for fit in (smaller, larger):
             fit._require_estimates()
+            if np.any(fit._intervals.fitted.status > fit._estimates.status):
+                raise DataError(
+                    "Under separation Firth's likelihood is penalised, and cannot be compared. Use interval."
+                )
         on_edge = nesting.check(smaller._problem, larger._problem, smaller._index, larger._index)
         df = larger._estimates.free - smaller._estimates.free
         if not df or np.any(larger.loglik < smaller.loglik - 1e-6 * (1 + abs(smaller.loglik) * 1e-3)):

@@ -95,7 +95,7 @@ class _Setup:
         return data
 
     def _fit(self, data: dict[str, Any], debias: bool) -> Any:
-        known = {name: float(self.truth._values[name]) for name in self.truth.family.known}
+        known: dict[str, Any] = {name: float(self.truth._values[name]) for name in self.truth.family.known}
         return fit(family=self.truth.family, debias=debias, **data, **known)
 
     def _quantities(self, params: dict[str, Any], leading: int) -> dict[str, Any]:
@@ -106,7 +106,8 @@ class _Setup:
         }
 
     def batch(self, size: int, count: int, covered: int, rng: np.random.Generator) -> dict[Any, dict[str, np.ndarray]]:
-        data, found = self._data(size, count, rng), {}
+        data = self._data(size, count, rng)
+        found: dict[str, dict[str, Any]] = {}
         for estimator in ESTIMATORS:
             try:
                 fits = self._fit(data, debias=estimator == "debiased")

@@ -51,11 +51,10 @@ def of_fit(fit: Any, quantiles: Sequence[float]) -> Table:
         (low, high), methods = found, [found.method]
     elif is_usable:
         each = {name: fit.interval(name, LEVEL, method=method) for name in fit.params}
-        _, low, high = zip(
-            *entries(*({name: found[end] for name, found in each.items()} for end in (0, 1)), labels), strict=True
-        )
+        lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
+        low, high = np.array([ends for _, *ends in entries(lows, highs, labels)]).T
         methods = [found.method for found in each.values()]
-    rows = [*zip(names, estimates, errors, low, high, strict=True)]
+    rows: list[tuple] = [*zip(names, estimates, errors, low, high, strict=True)]
     for p in quantiles if is_usable else ():
         value, found = _quantile(fit, p, method)
         rows.append((f"quantile({p})", value, np.nan, *(found or (np.nan, np.nan))))

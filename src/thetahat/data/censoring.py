@@ -65,7 +65,7 @@ def unified(rows: Rows, support: Range) -> tuple[Rows, tuple[tuple[str, int], ..
     for i, part in enumerate(parts):
         for name, values in {"in": 1.0, "x": part.rows["x"], "end": part.rows.columns.get("end", 0.0)}.items():
             columns[f"{name} {i}"] = np.zeros(len(rows))
-            columns[f"{name} {i}"][part.rows["row"]] = values
+            np.put(columns[f"{name} {i}"], part.rows["row"], np.asarray(values))
     return rows.replacing(**INCOMPLETE, **columns), tuple((part.kind, part.sign) for part in parts)
 
 

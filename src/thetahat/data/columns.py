@@ -64,7 +64,7 @@ def refer(table: Table, argument: Any, role: str, may_be_number: bool = False) -
     column = as_column(argument, role)
     if len(column) != len(table):
         raise DataError(f"{role} has {len(column)} values, but the data has {len(table)} rows")
-    ours, theirs = getattr(table, "index", None), getattr(argument, "index", None)
+    ours, theirs = getattr(table, "index", None), getattr(argument, "index", argument)
     if ours is not None and hasattr(theirs, "equals") and not ours.equals(theirs) and theirs.isin(ours).all():
         raise DataError(f"{role} has the data's index in another order. Reindex it, or pass its .to_numpy().")
     name = next(iter(argument)) if isinstance(argument, dict) else role

@@ -52,7 +52,8 @@ class ParquetFile:
         return codes, levels.astype("datetime64[D]") if kind == "DATE" else levels
 
     def is_numeric(self, name: Hashable) -> bool:
-        return bool(NUMERIC.fullmatch(self._column(name)[1]))
+        kind = self._column(name)[1]
+        return kind == "BOOLEAN" or bool(NUMERIC.fullmatch(kind))
 
     def locate(self, row: int) -> str:
         return f"row {row + 1}"

@@ -80,7 +80,7 @@ class TextFile:
 
     def is_numeric(self, name: Hashable) -> bool:
         cells = self._sample(self._column(name))
-        return bool(cells) and not mostly(not is_number(cell) for cell in cells)
+        return bool(cells) and not mostly(not (is_number(cell) or cell.strip().lower() in TRUTHS) for cell in cells)
 
     def locate(self, row: int) -> str:
         return f"line {next(islice(self._rows(), row, None)).start + 1}"

@@ -27,9 +27,12 @@ def _sum(terms: np.ndarray, small: np.ndarray, axis: int) -> tuple[np.ndarray, n
     return coarse.sum(axis=axis), ((terms - coarse) + small).sum(axis=axis)
 
 
-def residual_sums(design: Design, rows: Rows, group: int, coefficients: np.ndarray) -> tuple[np.ndarray, float]:
+def residual_sums(
+    design: Design, rows: Rows, group: int | np.integer, coefficients: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Xᵀ·w·r and rᵀ·w·r, for r = y − X·coefficients."""
-    parts, squares, stride = [], 0.0, 1 + BLOCK_CELLS // len(coefficients)
+    parts: list[np.ndarray] = []
+    squares, stride = 0.0, 1 + BLOCK_CELLS // len(coefficients)
     for first in range(rows.starts[group], rows.ends[group], stride):
         block = slice(first, min(first + stride, rows.ends[group]))
         x, weights = (
@@ -38,7 +41,7 @@ def residual_sums(design: Design, rows: Rows, group: int, coefficients: np.ndarr
         )
         high, low = _sum(*_product(np.vstack([x, rows["x"][block]]), np.append(-coefficients, 1)[:, None]), axis=0)
         residual = high + low
-        weighted, error = _product(residual, np.float64(1) * weights)
+        weighted, error = _product(residual, np.asarray(weights))
         terms, small = _product(x, weighted)
         parts += _sum(terms, small + x * (error + (low - (residual - high)) * weights), axis=1)
         squares += residual @ weighted

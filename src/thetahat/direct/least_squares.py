@@ -9,6 +9,7 @@ from thetahat.direct.compensated import residual_sums
 from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.kernels.math import LOG_SQRT_2PI
+from thetahat.model.base import information
 from thetahat.model.regression import RegressionModel
 from thetahat.solve import verdict
 from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, NOT_IDENTIFIED, Estimates
@@ -47,12 +48,17 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
     if model.is_quadratic:
         _polish(model, result, squares, unit)
 
+    rank = np.full(len(n), model.size)
+    if len(flat := np.flatnonzero(result.status == NOT_IDENTIFIED)) and result.points is not None:
+        gram = information(model.sums(result.points[flat], flat), model.size)
+        rank[flat] = np.linalg.matrix_rank(gram, rtol=1e-12, hermitian=True)
     size = np.maximum(abs(sketch.min), abs(sketch.max))
     exact = np.isin(result.status, (CONVERGED, NOT_IDENTIFIED)) & (
-        (squares <= n * (4e-16 * size) ** 2) | (n <= model.size)
+        (squares <= n * (4e-16 * size) ** 2) | (rows.sizes <= rank)
     )
-    spare = n - model.size * debias
+    spare = n - rank * debias
     sd = np.sqrt(squares / spare)
+    result.mark((spare <= 0) & ~exact, NO_MAXIMUM, "The weights add up to too few rows for the divisor N−p.")
     result.loglik[:] = -n * (0.5 * np.log(squares / n) + 0.5 + LOG_SQRT_2PI)
     result.mark(exact & (result.status == CONVERGED), NO_MAXIMUM, EXACT)
     sd[exact], result.loglik[exact] = np.nan, np.inf

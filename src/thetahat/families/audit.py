@@ -29,7 +29,7 @@ def audit(distribution: Any, seen: np.ndarray) -> None:
         pieces = scipy.integrate.tanhsinh(
             lambda z: unit * distribution.pdf(centre + unit * z), cuts[:-1], cuts[1:], atol=1e-6, maxlevel=6
         )
-        *below, mass = np.cumsum(np.nan_to_num(pieces.integral))
+        below, mass = np.nancumsum(pieces.integral)[:-1], np.nansum(pieces.integral)
         is_sure = np.nansum(pieces.error) < TOLERANCE / 10 or mass > 2
     if is_sure and not abs(mass - 1) < TOLERANCE:
         raise DataError(

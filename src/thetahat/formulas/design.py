@@ -10,7 +10,7 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.formulas import syntax
-from thetahat.formulas.factors import Category, Evaluator, Numeric
+from thetahat.formulas.factors import Category, Evaluator, Numeric, level_key
 
 WIDEST_EXPANDED = 8  # indicator columns; a wider factor is never written out
 MOST_COLUMNS = 10_000
@@ -42,12 +42,16 @@ class Design:
     intercept: int | None = None
     unity: list[int] = field(default_factory=list)  # columns that add up to 1, if any do
 
+    @property
+    def _pieces(self) -> list[Coded | Sparse]:
+        return [*self.coded, *self.sparse]
+
     def times(self, coefficients: np.ndarray, groups: Any, rows: Any) -> Any:
         """The linear predictor at some rows, where the i-th takes coefficients[groups[i]]."""
         total = 0.0 if self.intercept is None else coefficients[groups, self.intercept]
         for place, column in self.numeric.items():
             total = total + coefficients[groups, place] * column[rows].astype(float, copy=False)
-        for piece in (*self.coded, *self.sparse):
+        for piece in self._pieces:
             if isinstance(piece, Coded):
                 effects = coefficients[:, piece.places] @ piece.coding
             else:
@@ -63,7 +67,7 @@ class Design:
         out[-1 if self.intercept is None else self.intercept] = 1
         for place, column in self.numeric.items():
             out[place] = column[rows]
-        for piece in (*self.coded, *self.sparse):
+        for piece in self._pieces:
             multiplier = 1 if piece.multiplier is None else piece.multiplier[rows]
             if isinstance(piece, Coded):
                 out[piece.places] = piece.coding[:, piece.codes[rows]] * multiplier
@@ -104,7 +108,7 @@ def _encoded(title: str, factor: Numeric | Category, reduced: bool) -> _Encoded:
     try:
         if hasattr(contrasts, "base"):  # a file's levels are text
             contrasts = type(contrasts)(
-                next((each for each in levels if str(each) == str(contrasts.base)), contrasts.base)
+                next((each for each in levels if level_key(each) == level_key(contrasts.base)), contrasts.base)
             )
         fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
         pattern = contrasts.get_factor_format(levels, reduced_rank=reduced)
@@ -126,15 +130,16 @@ def _add(built: Design, factors: list[_Encoded], scale: float) -> None:
         return
     places = len(built.names) + np.arange(np.prod(shape)).reshape(shape, order="F")
     built.names += [":".join(names[::-1]) for names in itertools.product(*(factor.names for factor in factors[::-1]))]
-    codes, coding = None, None
+    codes: Any = None
+    coding: Any = None
     for factor in factors:
         if factor.columns is None:
             codes = factor.codes if coding is None else codes * factor.coding.shape[1] + factor.codes
             coding = factor.coding if coding is None else scipy.sparse.kron(coding, factor.coding, format="csc")
-    choices = [[(slice(None), None)] if f.columns is None else list(enumerate(f.columns)) for f in factors]
+    choices: list[Any] = [[(slice(None), None)] if f.columns is None else list(enumerate(f.columns)) for f in factors]
     for choice in itertools.product(*choices):
         own, columns = places[tuple(at for at, _ in choice)].ravel(), [c for _, c in choice if c is not None]
-        multiplier = None
+        multiplier: Any = None
         if columns or scale != 1:
             in_place = len(columns) == 1 and scale == 1
             multiplier = (

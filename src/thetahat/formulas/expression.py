@@ -78,11 +78,11 @@ class Expression:
                 case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in OPERATORS:
                     return OPERATORS[type(op)](value(left), value(right))
                 case ast.Attribute():
-                    return CONSTANTS.get(_dotted(node)) or function(node)
+                    return CONSTANTS.get(_dotted(node)) or callee(node)
                 case ast.Call(func=func, args=args, keywords=keywords) if all(
                     k.arg and k.arg[0] != "_" for k in keywords
                 ):
-                    called = function(func)
+                    called = callee(func)
                     if hasattr(called, "takes_syntax"):
                         return called(node, value)
                     if isinstance(called, np.ufunc) and (len(args) != called.nin or keywords):  # or it writes to one
@@ -90,7 +90,7 @@ class Expression:
                     return called(*map(value, args), **{str(k.arg): value(k.value) for k in keywords})
             raise DataError(f"{ast.unparse(node)!r} is not allowed in a formula. Write powers as **.")
 
-        def function(node: ast.AST) -> Callable:
+        def callee(node: ast.AST) -> Callable:
             if _dotted(node) not in functions:
                 raise unknown("function", _dotted(node), functions)
             return functions[_dotted(node)]

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from functools import cache, partial
 from typing import Any
 
@@ -102,24 +103,31 @@ class Evaluator:
 
     def _transform(self, function: Callable, node: ast.Call, value: Callable) -> Any:
         state = self.learnt.setdefault(ast.unparse(node), {})
-        return function(*map(value, node.args), **{k.arg: value(k.value) for k in node.keywords}, _state=state)
+        return function(*map(value, node.args), **{str(k.arg): value(k.value) for k in node.keywords}, _state=state)
 
     def _c(self, title: str, node: ast.Call, value: Callable) -> Category:
         name = name_of(node.args[0])
         labels = self._labels(name) if name is not None else factorize(self._spread(value(node.args[0])))
         return self._category(
-            title, labels, *map(value, node.args[1:]), **{k.arg: value(k.value) for k in node.keywords}
+            title, labels, *map(value, node.args[1:]), **{str(k.arg): value(k.value) for k in node.keywords}
         )
 
     def _category(
         self, title: str, labels: tuple[np.ndarray, np.ndarray], contrasts: Any = None, levels: Any = None
     ) -> Category:
         codes, found = labels
+        if len({level_key(level) for level in found.tolist()}) < len(found):
+            twins = [
+                level for level in found.tolist() if sum(level_key(level) == level_key(other) for other in found) > 1
+            ]
+            raise DataError(
+                f"{title} has the levels {twins[0]!r} and {twins[1]!r}, which may be one number. "
+                "Spell them alike, or apart."
+            )
         used = np.bincount(codes[self._kept], minlength=len(found)) > 0
         levels = self.learnt.setdefault(f"{title} levels", found[used].tolist() if levels is None else list(levels))
-        # A file's labels are text, so 2 and "2" are one level.
-        places = {spelling: at for at, level in enumerate(levels) for spelling in (str(level), level)}
-        recode = np.array([places.get(level, places.get(str(level), -1)) for level in found.tolist()])
+        places = {level_key(level): at for at, level in enumerate(levels)}
+        recode = np.array([places.get(level_key(level), -1) for level in found.tolist()])
         if (unseen := used & (recode < 0)).any():
             row = int(np.argmax(unseen[codes] & (True if self.skipped is None else ~self.skipped)))
             level = found[codes[row : row + 1]].tolist()[0]
@@ -133,14 +141,17 @@ class Evaluator:
     def _numeric(self, title: str, value: Any) -> Numeric:
         from formulaic.utils.cast import as_columns
 
-        metadata, columns = getattr(value, "__formulaic_metadata__", None), as_columns(value)
+        columns = as_columns(value)
         named = {f"[{key}]": column for key, column in columns.items()} if isinstance(columns, dict) else {"": columns}
         named = {key: self._spread(np.asarray(column, float)) for key, column in named.items()}
         for column in named.values():
             if not np.isfinite(column).all():
                 row = int(np.argmin(np.isfinite(column)))
                 raise DataError(f"{title}, {self.table.locate(row)}: the value {column[row]} must be a finite number.")
-        return Numeric(named, f"[{metadata.drop_field}]" if metadata and metadata.spans_intercept else None)
+        sums_to_one = self.learnt.setdefault(
+            f"{title} spans 1", len(named) > 1 and bool(np.allclose(sum(named.values()), 1, 0, 1e-9))
+        )
+        return Numeric(named, next(iter(named)) if sums_to_one else None)
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
         """From the kept rows to all."""
@@ -149,6 +160,15 @@ class Evaluator:
         full = np.full(len(self.table), np.ravel(values)[0], np.asarray(values).dtype)
         full[self._kept] = values
         return full
+
+
+def level_key(level: Any) -> Any:
+    """A file's labels are text, so 2, 2.0 and "2" are one level."""
+    try:
+        number = Decimal(str(level))
+    except InvalidOperation:
+        return {"true": 1, "false": 0}.get(str(level).lower(), level)
+    return number if number.is_finite() else level
 
 
 def _with_syntax(function: Any) -> Any:

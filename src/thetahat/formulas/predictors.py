@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,6 +71,8 @@ def predictors(formulas: Mapping[str, str], start: Collection[str], table: Table
     def lookup(name: str) -> Any:
         if name in CONSTANTS and name not in start and name not in table.names:
             return CONSTANTS[name]
+        if name in start and name in table.names:
+            raise DataError(f"{name} is both a column and, by start, a coefficient. Give the coefficient another name.")
         kind, names = ("coefficient", built.coefficients) if name in start else ("column", built.columns)
         if kind == "column":
             try:
@@ -86,7 +87,7 @@ def predictors(formulas: Mapping[str, str], start: Collection[str], table: Table
         if syntax.is_nonlinear(right, start):
             built.curves[param] = lift(syntax.nonlinear(right).evaluate(lookup, syntax.TRACEABLE))
         else:
-            has_dot = re.search(r"(?<![\w.`])\.(?![\w.`])", right)
+            has_dot = syntax.DOT.search(right)
             built.linear[param] = syntax.linear(
                 right, tuple(str(n) for n in table.names if n not in taken) if has_dot else ()
             )

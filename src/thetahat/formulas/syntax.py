@@ -20,11 +20,14 @@ TRACEABLE: dict[str, Any] = {
     "power": pow,
     "tan": lambda x: m.sin(x) / m.cos(x),
     "tanh": lambda x: 2 * m.exp(m.log_expits(2 * x)[0]) - 1,
+    "sinh": lambda x: (m.expm1(x) - m.expm1(-x)) / 2,
+    "cosh": lambda x: (m.exp(x) + m.exp(-x)) / 2,
     "expit": lambda x: m.exp(m.log_expits(x)[0]),
     "log2": lambda x: m.log(x) / m.LOG_2,
     "log10": lambda x: m.log(x) / np.log(10),
     "I": lambda x: x,
 }
+DOT = re.compile(r"(?<![\w.`])\.(?![\w.`])")
 MOST_TERMS = 5000
 
 
@@ -70,7 +73,7 @@ def linear(right: str, others: tuple[str, ...]) -> Linear:
     from formulaic import Formula
 
     if others:
-        right = re.sub(r"(?<![\w.`])\.(?![\w.`])", lambda _: f"({' + '.join(f'`{name}`' for name in others)})", right)
+        right = DOT.sub(lambda _: f"({' + '.join(f'`{name}`' for name in others)})", right)
     bare = re.sub(r"`[^`]*`|\w\((?:[^()]|\([^()]*\))*\)|\{[^}]*\}", "x", right)
     _refuse_explosion(bare)
     try:

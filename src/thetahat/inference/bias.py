@@ -17,7 +17,7 @@ LARGEST = 2.0  # standard errors: beyond it the first term of the bias is not th
 UNCORRECTED = "The estimates are not corrected for bias: "
 TOO_FEW = UNCORRECTED + "the correction would be larger than these rows can support."
 SHARP_END = UNCORRECTED + "the density ends too sharply for the correction to exist."
-AT_A_LIMIT = UNCORRECTED + "a limit has no correction."
+AT_A_LIMIT = UNCORRECTED + "that needs an interior maximum."
 
 
 class Bias(NamedTuple):
@@ -35,7 +35,7 @@ def end_power(model: Any, points: np.ndarray) -> np.ndarray:
     The information is finite above 2, and the bias above 3.
     """
     power, support, k = np.full(len(points), np.inf), model.family.support, model.size
-    if not model.can_spike or not model.family.quantile or model.curves:
+    if not model.can_spike or not model.family.quantile or model.coordinates.absorbing:
         return power
     at = np.hstack([points[:, model.offsets], points[:, k:]])
     d = model.coordinates.distribution(at, {})
@@ -49,9 +49,8 @@ def end_power(model: Any, points: np.ndarray) -> np.ndarray:
 def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
     """Cox and Snell's, for the given groups."""
     k, count = model.size, len(model.n)
-    bias = Bias(
-        *(np.full((count, *shape), np.nan) for shape in ((k,), (k, k), (len(model.names),))), np.full(count, "", object)
-    )
+    blank = [np.full((count, *shape), np.nan) for shape in ((k,), (k, k), (len(model.names),))]
+    bias = Bias._make([*blank, np.full(count, "", object)])
     rows = schedule(model.sample, "debias")
     if not len(groups) or not k:
         return bias
@@ -85,7 +84,7 @@ def corrected(model: Any, fitted: Estimates, only: list[str] | None = None) -> E
     board.values[good] -= np.nan_to_num(bias.of_parameters[good]) * [
         only is None or name in only for name in model.names
     ]
-    bias.reasons[fitted.status == BOUNDARY] = AT_A_LIMIT
+    bias.reasons[fitted.status >= BOUNDARY] = AT_A_LIMIT
     return replace(board.result, plugged=fitted, bias=bias, caveats=bias.reasons)
 
 

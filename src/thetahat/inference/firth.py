@@ -1,6 +1,7 @@
 """Firth's estimate: the root of the adjusted score, which has no first-order bias and is finite under separation."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from thetahat.model.base import packed
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, Estimates
 
-FAMILIES = ("bernoulli", "binomial", "poisson")
 MOST_STEPS, SETTLED = 300, 1e-9
+UNCORRECTED = "The estimates are not corrected for bias."
 SEPARATED = "The data is separated, so the likelihood has no maximum. Firth's estimate, which is finite, was verified."
 
 
@@ -20,7 +21,7 @@ def firth(model: Any, plain: Estimates) -> Estimates:
     """Under separation the log-likelihood is the penalised one. Groups that have no root keep their verdict."""
     groups, k = np.flatnonzero(np.isin(plain.status, (CONVERGED, NO_MAXIMUM)) & (model.n > 0)), model.size
     if not len(groups) or plain.points is None:
-        return plain
+        return replace(plain, caveats=np.full(len(model.n), UNCORRECTED, object))
     rows, separated = schedule(model.sample, "debias"), plain.status[groups] != CONVERGED
     points = np.where(separated[:, None], model.starts(groups)[0], plain.points[groups])
     value, information = np.zeros(len(groups)), np.zeros((len(groups), k, k))
@@ -50,7 +51,8 @@ def firth(model: Any, plain: Estimates) -> Estimates:
     rescued, penalised = found & separated, value + _penalty(model, points, information)
     board.result.mark(groups[rescued], CONVERGED, SEPARATED)
     board.result.loglik[groups[rescued]] = penalised[rescued]
-    return board.result
+    caveats = np.where(np.isin(np.arange(len(model.n)), groups[found]), "", UNCORRECTED).astype(object)
+    return replace(board.result, caveats=caveats)
 
 
 def _penalty(model: Any, points: np.ndarray, information: np.ndarray) -> np.ndarray:

@@ -9,12 +9,13 @@ from thetahat.kernels.expr import ZERO
 from thetahat.model import terms
 from thetahat.model.base import information
 from thetahat.solve.board import Board
-from thetahat.solve.estimates import CONVERGED, Estimates
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 
 
 def sandwich(model: Any, fitted: Estimates) -> Estimates:
     """H⁻¹·Σ w·s·sᵀ·H⁻¹ at the estimates, which stay as they are. A limit's errors come from the limit's own model."""
     groups, board, k = np.flatnonzero(fitted.status == CONVERGED), Board(model, fitted), model.size
+    board.se[fitted.status > BOUNDARY] = board.cov[fitted.status > BOUNDARY] = np.nan
     for limit, reached, theirs in fitted.limits:
         board.boundary(np.flatnonzero(reached), limit, sandwich(theirs.model, theirs))
     if len(groups) and fitted.points is not None:

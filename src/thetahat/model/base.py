@@ -19,6 +19,7 @@ class Model(ABC):
     reach: np.ndarray  # how far each coordinate may go before its parameter counts as 0 or infinite
     most_steps = 150
     advice = "Try fixing a parameter, a simpler model, or more data."  # where there is no maximum
+    flat_advice = "Fix one of them, or choose a simpler family."
     is_quadratic = False  # so that one Newton step is exact
     single_peak = True
     is_bounded = False  # whether the likelihood is a probability, and so cannot be infinite

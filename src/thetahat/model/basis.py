@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from thetahat.data.matrix import Matrix
-from thetahat.formulas.design import Design
+from thetahat.formulas.design import Design, Sparse
 
 GLIMPSE = 2048  # rows, from which centres and scales are taken
 ILL_CONDITIONED = 1e-5  # the least eigenvalue of the columns' correlations
@@ -26,13 +26,16 @@ class Basis:
         first = [] if design.intercept is None else [design.intercept]
         self.places = np.array([*first, *(at for piece in design.coded for at in piece.places), *design.numeric], int)
         self._numeric = slice(len(self.places) - len(design.numeric), None)
-        self.centres, self._rotation = np.zeros(len(design.numeric)), None
+        self.centres = np.zeros(len(design.numeric))
+        self._rotation: np.ndarray | None = None
 
         glimpse = self._raw(rows[:: 1 + len(rows) // GLIMPSE].astype(np.intp))
         if design.unity:
             self.centres = np.nan_to_num(np.median(glimpse[self._numeric], axis=1), posinf=0, neginf=0)
             glimpse[self._numeric] -= self.centres[:, None]
         reach, mixing = abs(glimpse).max(axis=1, initial=0), None
+        bulk = 10 * np.quantile(abs(glimpse), 0.9, axis=1, method="lower")  # one wild value must not set the scale
+        reach = np.where((bulk > 0) & (bulk < reach) & (reach < np.inf), bulk, reach)
         if not _is_well_conditioned(glimpse / reach[:, None]):
             reach = np.max([abs(block).max(axis=1) for block in self._blocks(rows)], axis=0)
             reach[reach == 0] = 1
@@ -40,14 +43,31 @@ class Basis:
                 mixing = self._orthogonalise(rows, reach)
         self.scales = 1 / reach if mixing is None else np.ones(len(reach))
 
-        self.sparse_scales = np.ones(self.size)
-        for piece in design.sparse:
-            if piece.multiplier is not None:
-                largest = np.nan_to_num(np.abs(piece.multiplier[rows.astype(np.intp)], dtype=float).max())
-                self.sparse_scales[piece.columns[piece.columns >= 0]] = 1 / (largest or 1)
-        self.to_coefficients = np.diag(self.sparse_scales)
+        self.to_coefficients = np.eye(self.size)
         self.to_coefficients[np.ix_(self.places, self.places)] = np.diag(self.scales) if mixing is None else mixing
         self.to_coefficients[design.unity] -= self.centres @ self.to_coefficients[self.places[self._numeric]]
+        self._sparse_frames = [self._sparse_frame(piece, rows) for piece in design.sparse]
+
+    def _sparse_frame(self, piece: Sparse, rows: np.ndarray) -> tuple[float, float]:
+        """The centre and scale of its multiplier. It can be centred where the levels have columns of their own."""
+        if piece.multiplier is None:
+            return 0.0, 1.0
+        values = piece.multiplier[rows.astype(np.intp, copy=False)].astype(float)
+        plain = (other for other in self.design.sparse if other.multiplier is None)
+        twin = next((other for other in plain if np.array_equal(other.codes, piece.codes)), None)
+        centre = (
+            0.0 if twin is None or not self.design.unity else float(np.median(values[:: 1 + len(values) // GLIMPSE]))
+        )
+        scale = 1 / (abs(values - centre).max() or 1)
+        for code in np.flatnonzero(piece.columns >= 0):
+            own = self.to_coefficients[:, piece.columns[code]]
+            own *= scale
+            if twin is not None and twin.columns[code] >= 0:
+                own[twin.columns[code]] -= centre * scale
+            elif twin is not None:  # the baseline is 1 less the other levels
+                own[self.design.unity] -= centre * scale
+                own[twin.columns[twin.columns >= 0]] += centre * scale
+        return centre, scale
 
     def _raw(self, rows: Any, out: Any = None) -> np.ndarray:
         out = np.empty((len(self.places), len(rows))) if out is None else out
@@ -76,14 +96,15 @@ class Basis:
         count = len(reach)
         if _is_well_conditioned(None, sum((z := block / reach[:, None]) @ z.T for block in self._blocks(rows))):
             return None
-        r = np.zeros((count, count))
+        r: Any = np.zeros((count, count))
         for block in self._blocks(rows):
             r = np.linalg.qr(np.vstack([r, block.T / reach]), mode="r")
         size = np.linalg.norm(r, axis=0)
         size[self._numeric] += np.sqrt(len(rows)) * abs(self.centres) / reach[self._numeric]
-        mixing, kept = np.eye(count), []
+        mixing = np.eye(count)
+        kept: list[int] = []
         for column in range(count):
-            own = np.linalg.qr(r[:, [*kept, column]], mode="r")
+            own: Any = np.linalg.qr(r[:, [*kept, column]], mode="r")
             earlier = scipy.linalg.solve_triangular(own[:-1, :-1], own[:-1, -1]) if kept else np.zeros(0)
             mixing[kept, column] = -earlier
             if abs(own[-1, -1]) > COLLINEAR * size[column]:
@@ -97,9 +118,14 @@ class Basis:
 
     def cells(self, rows: slice | np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each sparse piece, the place that each row touches, or −1, and its value there."""
-        for piece in self.design.sparse:
+        for piece, (centre, scale) in zip(self.design.sparse, self._sparse_frames, strict=True):
             places = piece.columns.take(piece.codes[rows])
-            yield places, self.sparse_scales[places] * (1 if piece.multiplier is None else piece.multiplier[rows])
+            yield (
+                places,
+                np.ones(len(places))
+                if piece.multiplier is None
+                else scale * (piece.multiplier[rows] - np.float64(centre)),
+            )
 
     def expanded(self, rows: np.ndarray) -> np.ndarray:
         """All the coordinates' columns, as (rows, size). For a few rows at a time."""

@@ -1,6 +1,6 @@
 """The unbounded, unit-free coordinates in which a family's parameters are solved for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -52,6 +52,7 @@ class Coordinates:
         self._unguarded = {
             name: (values[name], d.range) for name, d in own.items() if name in curved or self._strays(name)
         }
+        self.straying = [name for name in self._unguarded if name not in curved]
         self.absorbing = bool(curves)
         # How far a coordinate may go before the parameter counts as 0 or infinite.
         self.reach = np.array([80.0 if self._is_logarithmic(name) else 1e15 for name in self.free])
@@ -129,7 +130,7 @@ class Coordinates:
         return out[:, :count], out[:, count:].reshape(len(points), count, k)
 
 
-def coordinates_of(family: Family, held: Sequence[str], *regression: tuple) -> Coordinates:
+def coordinates_of(family: Family, held: Iterable[str], *regression: tuple) -> Coordinates:
     return _cached(family, family.version, tuple(held), *regression)
 
 

@@ -21,7 +21,8 @@ class Guess:
         rows, count = model.sample.typical, len(model.n)
         if rows.sizes.max() > 4096 and model.size < 50:
             rows = rows.thinned()
-        self._rows, self._main, self._slopes = rows, family.main, None
+        self._rows, self._main = rows, family.main
+        self._slopes: Any = None
         x, link = rows["x"].astype(float), self._coordinates.links.get(self._main)
         is_location = family.working[self._main].role == "location"
         is_size = family.support.low == 0 and family.support.high == np.inf and not family.support.whole
@@ -32,7 +33,7 @@ class Guess:
             x = self._residuals(x)
         elif self._main in model.bases and is_size and link == family.working[self._main].link:
             x = np.exp(self._residuals(np.log(np.maximum(x, 1e-6 * np.repeat(rows.sketch.mean, rows.sizes)))))
-            self._slopes *= -1 if self._main == "rate" else 1
+            self._slopes = np.negative(self._slopes) if self._main == "rate" else self._slopes
         residuals = Sample(rows.replacing(x=np.where(np.isfinite(x), x, rows["x"]), row=None), family.support)
         hints = {
             name: value for name, value in model.start.items() if name not in model.covariates.predictors.coefficients
@@ -70,12 +71,8 @@ class Guess:
         sums = layout.sums(rows, np.zeros((len(groups), basis.size)), groups, jets)
         gram = information(sums, basis.size)
         gram += (1e-13 * gram.diagonal(axis1=1, axis2=2) + 1e-300)[..., None] * np.eye(basis.size)
-        return np.nan_to_num(
-            np.linalg.solve(
-                np.nan_to_num(gram, nan=0) + np.isnan(gram).any() * np.eye(basis.size),
-                sums[:, 1 : 1 + basis.size, None],
-            )[..., 0]
-        )
+        gram[~np.isfinite(gram).all(axis=(1, 2))] = np.eye(basis.size)  # the fit will meet the bad value, and name it
+        return np.nan_to_num(np.linalg.solve(gram, sums[:, 1 : 1 + basis.size, None])[..., 0], posinf=0, neginf=0)
 
     def _residuals(self, target: np.ndarray) -> np.ndarray:
         """They keep the response's level, if the formula has one."""

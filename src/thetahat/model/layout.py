@@ -62,7 +62,7 @@ def blocks(rows: Rows, groups: np.ndarray, in_order: bool, size: int) -> tuple[i
             ends, own = np.array([high - low]), slice(low + shifts[first], high + shifts[first])
         else:
             ends = np.minimum(limits[problems], high) - low
-            own = np.arange(low, high) + np.repeat(shifts[problems], np.diff(ends, prepend=0))  # type: ignore[assignment]
+            own = np.arange(low, high) + np.repeat(shifts[problems], np.diff(ends, prepend=0))
         if "row" not in rows.columns or (in_order and isinstance(own, slice)):
             return Block(problems, ends, own, own)
         return Block(problems, ends, own, rows["row"][own].astype(np.intp, copy=False))
@@ -95,9 +95,8 @@ class Layout:
                     sparse.append((np.maximum(places, 0) + self.offsets[a], values * (places >= 0)))
             else:
                 dense[self._first[a]] = 1
-        cells, values = (
-            np.array([piece[i] for piece in sparse], kind).reshape(-1, length) for i, kind in enumerate((int, float))
-        )
+        cells = np.array([piece[0] for piece in sparse], int).reshape(-1, length)
+        values = np.array([piece[1] for piece in sparse], float).reshape(-1, length)
         return block.ends, dense, self._first, self._places, self._scales, cells, values, self._owners
 
     def sums(self, rows: Rows, points: np.ndarray, groups: np.ndarray, jets: Callable[..., np.ndarray]) -> np.ndarray:

@@ -19,7 +19,7 @@ def limits_of(
     declared = list(filter(is_reachable, family.limits))
     covered = {pair for limit in declared for pair in limit.params.items()}
     ends = [
-        Limit(family, holding={name: end}, **{each: each for each in family.params} | {name: end})
+        Limit(family, {name: end}, {}, **{each: each for each in family.params} | {name: end})
         for name, domain in family.params.items()
         for end in domain.range.closed
         if name in free and name not in modelled and (name, end) not in covered

@@ -53,7 +53,7 @@ class PlainModel(Model):
         self.coordinates = coordinates_of(family, (*corners, *fixed))
         self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
         self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
-        self.ranges, self.offsets, self.curves = [d.range for d in family.params.values()], np.arange(self.size), {}
+        self.ranges, self.offsets = [d.range for d in family.params.values()], np.arange(self.size)
         self.probes = [10.0 if statistic == "median" else 0.01 for statistic in corners.values()]
         self._sketch = sample.typical.sketch
         self.frames = {name: self._frame(name) for name in self.coordinates.framed}

@@ -26,11 +26,14 @@ from thetahat.model.limits import regression_limits
 from thetahat.model.plain import FEW_ROWS
 
 ROWS_A_COORDINATE = 20  # that a subsample needs
+FIRTH = ("bernoulli", "binomial", "poisson")  # where debias is Firth's estimate
 CURVE_STEPS = 1000
 
 
 class RegressionModel(Model):
     """`links`, `bases` and `curves` are by parameter. `start` has the curves' coefficients, and any hints."""
+
+    flat_advice = "Terms are collinear, or a level has no rows here. Drop or merge them."
 
     def __init__(
         self,
@@ -65,6 +68,11 @@ class RegressionModel(Model):
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.single_peak = family.single_peak and not curves and len(bases) == 1 and all(p.sign > 0 for p in self.parts)
+        if family.support.whole:
+            self.advice = (
+                "Terms that separate the outcomes, or pick out a cell with no events, do this. Merge or drop them"
+            )
+            self.advice += ", or pass debias=True for Firth's estimate." if family.name in FIRTH else "."
         self.most_steps = CURVE_STEPS if curves else Model.most_steps
         # In a limit a parameter may have another's formula.
         self._formula_of = {
@@ -203,33 +211,28 @@ class RegressionModel(Model):
 
     def limits(self) -> Iterator[tuple[Limit, RegressionModel]]:
         for limit, fixed, renamed in regression_limits(self):
-            links, bases, curves = (
+            formulas: list[Any] = [
                 {renamed[n]: v for n, v in each.items()} for each in (self.links, self.bases, self.curves)
-            )
+            ]
             start = {name: self.start[name] for name in self.covariates.predictors.coefficients}
-            yield limit, RegressionModel(limit.family, self.sample, self.covariates, fixed, start, links, bases, curves)
+            yield limit, RegressionModel(limit.family, self.sample, self.covariates, fixed, start, *formulas)
 
     def causes(self, groups: np.ndarray) -> np.ndarray:
-        return np.where(
-            self.sample.rows.sizes[groups] < self.size,
-            "There are fewer rows than parameters.",
-            terms.causes(self.sample, groups),
-        )
-
-    @property
-    def advice(self) -> str:  # type: ignore[override]
-        if not self.family.support.whole:
-            return "Try fewer terms, other starting values, or more data."
-        firth = (
-            ", or pass debias=True for Firth's estimate"
-            if self.family.name in ("bernoulli", "binomial", "poisson")
-            else ""
-        )
-        return f"These terms separate the outcomes, or pick out a cell with no events. Merge or drop them{firth}."
+        causes = terms.causes(self.sample, groups)
+        for name in self.coordinates.straying:
+            causes = np.where(
+                causes == "",
+                f"Under its {self.links[name]} link, {name} may have reached the end of its range.",
+                causes,
+            )
+        return np.where(self.sample.rows.sizes[groups] < self.size, "There are fewer rows than parameters.", causes)
 
 
 def bases_of(covariates: Covariates, rows: Rows) -> dict[str, Basis]:
-    return {param: Basis(design, rows["row"]) for param, design in covariates.designs.items()}
+    bases = {param: Basis(design, rows["row"]) for param, design in covariates.designs.items()}
+    if not all(np.all(abs(np.log(abs(basis.to_coefficients.diagonal()))) < np.inf) for basis in bases.values()):
+        covariates.evaluator.check()
+    return bases
 
 
 @cache

@@ -111,7 +111,10 @@ def _notes(fit: Any, asked: Any) -> list[str]:
         else:
             notes.append(f"The {spread} uses the divisor N, by maximum likelihood. debias uses {spare}.")
     elif fit.debiased and not np.all(fit._estimates.caveats):
-        notes.append("The estimates are corrected for bias.")
+        is_firth = asked.formulas and fit._estimates.plugged is None
+        notes.append("These are Firth's estimates." if is_firth else "Each estimate is corrected by its own bias.")
+    if asked.selection.exposure is not None:
+        notes.append("The mean is per unit of exposure.")
     if asked.cov == "robust":
         notes.append("Standard errors are robust (sandwich).")
     if fit.dropped:

@@ -20,7 +20,7 @@ WORDS = [
     "The likelihood grows without bound as {moves}. {advice}",
     "The likelihood keeps rising as an end of the distribution closes in on an observation, "
     "so it has no maximum. {advice}",
-    "The data cannot determine {names}: the likelihood is flat along a line. Fix or remove one of them.",
+    "The data cannot determine {names}: the likelihood is flat along a line. {advice}",
     "No parameter values were found that make all the data possible. Check the fixed values and the start.",
     "The search stopped before it could verify a maximum. Try `start`, `fixed`, or a simpler family.",
     "The likelihood is highest with {names} at the end of what is possible.",
@@ -95,7 +95,9 @@ def _messages(model: Model, kind: np.ndarray, moves: np.ndarray, causes: np.ndar
         moving = [f"{name} {verbs[move]}" for name, move in zip(names, pattern, strict=True) if move in verbs]
         loose = [name for name, move in zip(names, pattern, strict=True) if move]
         text = WORDS[way].format(
-            moves=listed(moving) or "the distribution narrows", names=listed(loose), advice=model.advice
+            moves=listed(moving) or "the distribution narrows",
+            names=listed(loose),
+            advice=model.flat_advice if way == RIDGE else model.advice,
         )
         texts.append(f"{causes[blame]} {text}".strip())
     return np.array(texts, object)[which.ravel()]

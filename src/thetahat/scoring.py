@@ -1,0 +1,100 @@
+"""Each row's log-likelihood, under a fit that saw it or under one that did not."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thetahat import predictions
+from thetahat.data.censoring import bounds, window
+from thetahat.data.groups import Keys
+from thetahat.data.rows import Rows
+from thetahat.data.sample import Sample
+from thetahat.estimation import estimate
+from thetahat.families.numerics import log_between
+from thetahat.problem import Problem
+from thetahat.solve.estimates import Estimates
+
+
+def groups_of(rows: Rows) -> np.ndarray:
+    return np.repeat(np.arange(len(rows.sizes)), rows.sizes)
+
+
+def weights_of(rows: Rows) -> np.ndarray:
+    return rows["w"].astype(float) if "w" in rows.columns else np.ones(len(rows))
+
+
+def values_of(sample: Sample, rows: Rows) -> np.ndarray:
+    """The responses, as a distribution takes them."""
+    if "x" not in rows.columns:
+        return np.stack([rows[f"x{i}"] for i in range(len(sample.responses))], axis=-1)
+    return rows["x"] if sample.levels is None else sample.levels[rows["x"].astype(np.intp)]
+
+
+def regrouped(problem: Problem, rows: Rows) -> Problem:
+    """The same question, of rows picked from its own."""
+    keys = Keys({"part": np.arange(len(rows.sizes))})
+    return replace(problem, sample=replace(problem.sample, rows=rows, keys=keys, track=None, is_checked=True))
+
+
+def fitted_at(problem: Problem, estimates: Estimates, rows: Rows, groups: Any = None) -> Any:
+    """Each row's distribution: that of its own group, unless `groups` says otherwise."""
+    if groups is None:
+        groups = groups_of(rows) if len(rows.sizes) > 1 else 0
+    known = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
+    at = predictions.Place(groups, known)
+    if problem.covariates is not None:
+        at = predictions.Place(np.broadcast_to(groups, len(rows)), known, problem.covariates, rows["row"].astype(int))
+    return predictions.distribution(problem, estimates, at)
+
+
+def spans(rows: Rows, whole: bool) -> tuple[np.ndarray, ...]:
+    """Which rows are exact; the ends of what is known, low < X ≤ high; and those of the truncation window."""
+    first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), whole)
+    exact, low, high = bounds(rows, whole)
+    low, high = np.where(exact, rows["x"] - 1.0 * whole, low), np.where(exact, rows["x"], high)
+    return exact, np.maximum(low, first), np.minimum(high, last), first, last
+
+
+def log_likelihoods(distribution: Any, sample: Sample, rows: Rows) -> np.ndarray:
+    """Without the weights."""
+    values = distribution.logpdf(values_of(sample, rows))
+    if rows.columns.keys().isdisjoint(("event", "upper", "low", "high")):
+        return values
+    exact, low, high, first, last = spans(rows, distribution.discrete)
+
+    def within(*ends: np.ndarray) -> np.ndarray:
+        return log_between(*zip(*distribution._log_tails(np.array(ends)), strict=True))
+
+    values = values if exact.all() else np.where(exact, values, within(low, high))
+    return values - within(first, last) if rows.columns.keys() & {"low", "high"} else values
+
+
+class Folds:
+    """Deals each group's rows into folds. A row that occurred several times is dealt that many times."""
+
+    def __init__(self, rows: Rows, count: int, rng: np.random.Generator) -> None:
+        weights, groups = weights_of(rows), groups_of(rows)
+        repeats = np.maximum(np.floor(weights) - 1, 0)
+        held = rng.multinomial(repeats.astype(np.int64), np.full(count, 1 / count)).astype(float)
+        shuffled = np.lexsort((rng.random(len(rows)), groups))
+        held[shuffled, np.arange(len(rows)) % count] += (weights - repeats)[shuffled]
+        kept = (weights[:, None] - held).T
+        fold, self._trained = np.nonzero(kept > 1e-12 * weights)
+        self._starts = np.searchsorted(
+            fold * len(rows.sizes) + groups[self._trained], np.arange(count * len(rows.sizes) + 1)
+        )
+        self._weights = kept[fold, self._trained] if "w" in rows.columns else None
+        self._tested, fold = np.nonzero(held)
+        self._fits = fold * len(rows.sizes) + groups[self._tested]
+        self.rows = Rows({"w": held[self._tested, fold]}, np.searchsorted(self._tested, rows.starts))
+
+    def train(self, problem: Problem) -> tuple[Problem, Estimates]:
+        """Every fold of every group, as one batch."""
+        training = regrouped(problem, problem.sample.rows.take(self._trained, self._starts).replacing(w=self._weights))
+        return training, estimate(training)
+
+    def test(self, problem: Problem, trained: tuple[Problem, Estimates]) -> np.ndarray:
+        """For each of `rows`, its log-likelihood under the fit that left it out."""
+        rows = problem.sample.rows.take(self._tested, self.rows.starts)
+        return log_likelihoods(fitted_at(*trained, rows, self._fits), problem.sample, rows)

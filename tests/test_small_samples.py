@@ -1,0 +1,204 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+import thetahat as th
+from examples import UNIVARIATE, known, typical
+
+X = th.gamma(2, 3).sample(10)
+
+
+def b10(d):
+    return d.quantile(0.1)
+
+
+def test_the_gamma_bias_is_the_known_formula():
+    a = th.fit(X, "gamma").params["shape"]
+    slope, bend = special.polygamma([1, 2], a)
+    fit = th.fit(X, "gamma", debias=True)
+    assert fit.params["shape"] == pytest.approx(
+        a - (a * slope - a * a * bend - 2) / (20 * (a * slope - 1) ** 2), rel=1e-6
+    )
+    assert fit.se["shape"] == pytest.approx(np.sqrt(a / (10 * (a * slope - 1))), rel=1e-6)
+    assert fit.distribution().params["shape"] == a and fit.loglik == th.fit(X, "gamma").loglik
+    assert fit.interval("shape") == th.fit(X, "gamma").interval("shape")
+    assert "Estimated bias: shape +" in repr(th.fit(X, "gamma")) and "bias:" not in repr(
+        th.fit(np.tile(X, 30), "gamma")
+    )
+
+
+def test_the_weibull_bias_is_the_known_multiple():
+    factor = 18 * (np.pi**2 - 2 * special.zeta(3)) / np.pi**4
+    assert th.fit(X, "weibull", debias=True).params["shape"] == pytest.approx(
+        th.fit(X, "weibull").params["shape"] * (1 - factor / 10)
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in UNIVARIATE if not getattr(th, name).irregular])
+def test_every_regular_family_has_a_correction_and_intervals(name):
+    truth = typical(name)
+    x = truth.sample(3000, seed=5)
+    plain, fit = (th.fit(x, name, debias=debias, **known(truth)) for debias in (False, True))
+    param, (value, error) = next(iter(plain.params)), (next(iter(each.values())) for each in (plain.params, plain.se))
+    assert_allclose(list(fit.se.values()), list(plain.se.values()), rtol=0.2)
+    assert abs(fit.params[param] - value) < 0.3 * error
+    assert_allclose((np.array(plain.interval(param, 0.68)) - value) / error, [-1, 1], atol=0.35)
+
+
+@pytest.mark.parametrize(
+    ("truth", "n", "options"),
+    [
+        (th.normal(1, 2), 5, {}),
+        (th.uniform(1, 3), 5, {}),
+        (th.pareto(3, 2), 12, {}),
+        (th.laplace(1, 2), 11, {}),
+        (th.beta(2, 5), 12, {}),
+        (th.geometric(0.4), 15, {}),
+        (th.weibull(2, 1), 20, {"censoring": th.uniform(0, 3)}),
+    ],
+    ids=repr,
+)
+def test_simulation_shows_the_bias_removed(truth, n, options):
+    quantiles = [] if truth.discrete else [0.1]
+    table = th.study(truth, n, 8000, quantiles=quantiles, intervals=0, **options).to_frame().query("quantity != 'sd'")
+    plain, corrected = (table[table.estimator == name] for name in ("maximum likelihood", "debiased"))
+    assert (abs(plain.bias) > 4 * plain.bias_se).any()
+    assert (abs(corrected.bias.to_numpy()) < 3 * corrected.bias_se.to_numpy() + 0.15 * abs(plain.bias.to_numpy())).all()
+
+
+def test_bias_under_truncation_and_a_formula():
+    z, count = np.tile(np.linspace(-1, 1, 20), 2000), 2000
+    life = th.weibull(2, np.exp(z / 2)).given(above=0.3).sample()
+    arguments = {"formula": "life ~ z", "truncate": (0.3, None), "by": np.repeat(np.arange(count), 20)}
+    plain, fit = (th.fit({"life": life, "z": z}, "weibull", debias=debias, **arguments) for debias in (False, True))
+    assert plain.params["shape"].mean() > 2.15 and fit.params["shape"].mean() == pytest.approx(2, abs=0.04)
+
+
+def test_weights_are_repeated_rows():
+    arguments, w = {"family": "weibull", "debias": True}, np.arange(10) % 3 + 1
+    weighted, repeated = (
+        th.fit(X, weights=w, event=X < 6, **arguments),
+        th.fit(X.repeat(w), event=X.repeat(w) < 6, **arguments),
+    )
+    assert weighted.params == pytest.approx(repeated.params) and weighted.interval(b10) == pytest.approx(
+        repeated.interval(b10)
+    )
+
+
+def test_says_when_the_data_cannot_support_a_correction():
+    with pytest.warns(th.FitWarning, match="not corrected"):
+        assert th.fit([1, 2], "gamma", debias=True).params == th.fit([1, 2], "gamma").params
+    with pytest.warns(th.FitWarning, match="too sharply"):
+        th.fit(th.gev(-0.6, 0, 1).sample(200), "gev", debias=True)
+    with pytest.raises(th.DataError, match="interval censoring"):
+        th.fit(X, "gamma", upper=X + 1, debias=True)
+
+
+def test_gaussian_intervals_are_exact():
+    fit, s = th.fit(X), X.std(ddof=1)
+    assert fit.interval("mean") == pytest.approx(stats.t.interval(0.95, 9, X.mean(), stats.sem(X)))
+    assert fit.interval("variance", 0.9) == pytest.approx(9 * s * s / stats.chi2(9).ppf([0.95, 0.05]))
+    tolerance = stats.nct(9, np.sqrt(10) * stats.norm.ppf(0.9)).ppf(0.95) / np.sqrt(10)
+    assert fit.interval(b10, side="lower") == pytest.approx((X.mean() - tolerance * s, np.inf))
+    assert {fit.interval(of).method for of in ("sd", b10, lambda d: d.variance())} == {"exact"}
+    rows = np.c_[X, X[::-1] ** 2]
+    assert_allclose(
+        th.fit(rows, "multivariate_normal").interval("mean"), stats.t.interval(0.95, 9, rows.mean(0), stats.sem(rows))
+    )
+
+
+def test_the_mean_at_new_rows_is_students():
+    table, rows = pd.DataFrame({"y": X, "t": np.arange(10.0)}), pd.DataFrame({"t": [-3.0, 4]})
+    theirs = sm.OLS.from_formula("y ~ t", table).fit().get_prediction(rows).conf_int()
+    assert_allclose(th.fit(table, formula="y ~ t").interval(lambda d: d.mean(), rows=rows), theirs.T, rtol=1e-7)
+
+
+@pytest.mark.parametrize("k", [0, 3, 10])
+def test_counts_have_exact_intervals(k):
+    assert th.fit([k], "binomial", trials=10).interval("p") == pytest.approx(
+        tuple(stats.binomtest(k, 10).proportion_ci())
+    )
+    low, high = stats.chi2.ppf(0.025, 2 * k) / 5 if k else 0, stats.chi2.ppf(0.975, 2 * k + 2) / 5
+    fit = th.fit([k], "poisson", exposure=[2.5])
+    assert fit.interval("mean") == pytest.approx((low, high))
+    assert fit.interval(lambda d: d.pdf(0)) == pytest.approx(np.exp([-high, -low]))
+
+
+def test_the_profile_is_where_the_likelihood_has_fallen():
+    fit = th.fit(X, "weibull", event=X < 8)
+
+    def profile(life):
+        def loss(shape):
+            d = stats.weibull_min(shape, scale=life / (-np.log(0.9)) ** (1 / shape))
+            return -np.where(X < 8, d.logpdf(X), d.logsf(X)).sum()
+
+        return -optimize.minimize_scalar(loss, bounds=(0.1, 9), options={"xatol": 1e-9}).fun
+
+    for end in fit.interval(b10, method="profile"):
+        assert 2 * (fit.loglik - profile(end)) == pytest.approx(stats.chi2(1).ppf(0.95), abs=2e-4)
+    assert fit.interval("shape", method="wald") == pytest.approx(
+        stats.norm.interval(0.95, fit.params["shape"], fit.se["shape"])
+    )
+
+
+def test_r_star_is_near_the_exact_interval():
+    fit = th.fit(X, "lognormal")
+    assert fit.interval("sdlog").method == "r*"
+    assert fit.interval("sdlog") == pytest.approx(th.fit(np.log(X)).interval("sd"), rel=0.01)
+    assert np.log(fit.interval(b10)) == pytest.approx(th.fit(np.log(X)).interval(b10), abs=0.03)
+
+
+def test_intervals_cover_at_ten_rows():
+    row = th.study(th.weibull(2, 1), 10, 2000, quantiles=[0.1]).rows[-1]
+    assert 0.015 < row["interval_above"] < 0.04 and 0.012 < row["interval_below"] < 0.035
+
+
+def test_groups_lists_and_plain_python_functions():
+    fits, alone = th.fit(np.r_[X, X**2], "gamma", by=np.repeat([0, 1], 10)), th.fit(X, "gamma")
+    assert_allclose(np.array(fits.interval(b10))[:, 0], alone.interval(b10), rtol=1e-4)
+    assert_allclose(np.array(alone.interval(lambda d: d.quantile([0.1, 0.5])))[:, 0], alone.interval(b10), rtol=1e-4)
+    assert_allclose(np.exp(alone.interval(lambda d: math.log(d.quantile(0.1)))), alone.interval(b10), rtol=1e-4)
+
+
+def test_an_end_that_the_data_cannot_close():
+    low, high = th.fit(th.student_t(5, 0, 1).sample(30, seed=3), "student_t").interval("df")
+    assert 0.5 < low < 10 and high == np.inf
+    assert th.fit(np.arange(20) % 3, "negative_binomial").interval("size").high == np.inf
+
+
+def test_an_end_point_is_calibrated_by_bootstrap():
+    found = th.fit(X, "uniform", fixed={"low": 0}).interval("high", 0.9)
+    assert found.method == "pivotal bootstrap" and found == pytest.approx(
+        X.max() / np.array([0.95, 0.05]) ** 0.1, rel=0.02
+    )
+
+
+def test_a_counts_quantile():
+    fit = th.fit(th.negative_binomial(20, 2).sample(30), "negative_binomial")
+    low, high = fit.interval(lambda d: d.quantile(0.9))
+    assert low < fit.quantile(0.9) < high and (low, high) == pytest.approx(
+        fit.interval(lambda d: d.quantile(0.9), method="bootstrap"), rel=0.3
+    )
+
+
+def test_changed_data_is_not_reread():
+    x = X.copy()
+    fit = th.fit(x, "gamma")
+    x[0] *= 2
+    with pytest.raises(th.DataError, match="has changed"):
+        fit.interval("shape")
+
+
+@pytest.mark.parametrize("truth", [th.normal(0, 2), th.multivariate_normal([0, 1], [[4, 1], [1, 2]])], ids=["1", "2"])
+def test_the_gaussian_study_meets_its_theory(truth):
+    study = th.study(truth, n=10)
+    table = study.to_frame()
+    assert (abs(table.bias - table.bias_theory) < 4 * table.bias_se).all()
+    assert (abs(table.variance - table.variance_theory) < 4 * table.variance_se).all()
+    assert_allclose(table[table.quantity.isin(["variance", "cov[0, 0]"])].bias_theory, [-0.4, 0])
+    assert table.variance_theory[0] == 0.4 and "±" in repr(study) and study.plot().axes
