@@ -12,6 +12,7 @@ from thetahat.data.columns import refer_many
 from thetahat.data.memory import as_table
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection, unpacked
+from thetahat.divergences import measure
 from thetahat.errors import DataError, unknown
 from thetahat.families import catalog
 from thetahat.families.domains import COUNTS
@@ -25,7 +26,9 @@ OF_MEASUREMENTS = [
     *(name for kind in ("Real line", "Positive", "With a threshold", "Extremes") for name in catalog.KINDS[kind]),
     *("beta", "uniform"),
 ]
-SHARED = {name: each.default for name, each in inspect.signature(fit).parameters.items() if each.kind is each.KEYWORD_ONLY}
+SHARED = {
+    name: each.default for name, each in inspect.signature(fit).parameters.items() if each.kind is each.KEYWORD_ONLY
+}
 
 
 @dataclass
@@ -52,15 +55,6 @@ class _ReadOnce:
 
     def locate(self, row: int) -> str:
         return self._table.locate(row)
-
-
-def measure(family: Any) -> str:
-    """What a family's likelihood is a number of. Only numbers of one kind can be set against each other."""
-    if family.support.whole:
-        return "a mass function"
-    if family.response == "vector":
-        return "a density of shares" if family.name == "dirichlet" else "a density of rows"
-    return "a density on a circle" if family.support.circular else "a density"
 
 
 def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:

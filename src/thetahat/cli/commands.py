@@ -5,6 +5,7 @@ from typing import Any
 import typer
 
 import thetahat as th
+from thetahat.cli.compare import compare
 from thetahat.cli.fit import fit
 from thetahat.cli.study import study
 from thetahat.families import catalog
@@ -40,5 +41,5 @@ def _values(family: Any) -> str:
     return "an angle in radians" if family.support.circular else str(family.support)
 
 
-for command in (fit, study, families):
+for command in (fit, compare, study, families):
     app.command()(command)

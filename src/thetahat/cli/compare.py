@@ -1,0 +1,52 @@
+"""`thetahat compare`."""
+
+import sys
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import thetahat as th
+from thetahat.cli import output
+from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
+
+Families = Annotated[
+    list[str] | None,
+    typer.Option("--family", "--families", metavar="NAME", help="May be repeated. The default is all that suit."),
+]
+Criterion = Annotated[str, typer.Option(metavar="aicc|aic|bic|kfold", help="What ranks the families.")]
+Folds = Annotated[int | None, typer.Option(metavar="N", help="For kfold. The default is 10.")]
+
+
+@on_a_file
+def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", folds: Folds = None) -> None:
+    """Rank families by how well they would predict new data."""
+    families = [name.strip() for text in family for name in text.split(",")] if family else None
+    result = th.compare(job.data, families, quantiles=job.quantiles, criterion=criterion, folds=folds, **job.arguments)
+    job.write(result, lambda: result.table().columns)
+    rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
+    if not job.as_json:
+        print(result)
+    elif job.arguments["by"]:
+        groups = [{"key": key, **_record(result.group(key))} for key in rankings]
+        print(output.strict_json({"groups": groups, "message": result.message}))
+    else:
+        print(output.strict_json(_record(result) | {"message": result.message}))
+    if job.as_json and not all(rankings.values()):
+        print(result.message, file=sys.stderr)
+    if not any(rankings.values()):
+        raise typer.Exit(NO_ESTIMATE)
+
+
+def _record(result: Any) -> dict[str, Any]:
+    (columns, notes), ranking = result.table(), result.ranking
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*map(np.ndarray.tolist, columns.values()), strict=True)]
+    return {
+        "best": ranking[0] if ranking else None,
+        "ranking": ranking,
+        "close": result.close,
+        "criterion": result.criterion,
+        "n": result[next(iter(result))].n,
+        "families": [row | {"params": result[row["family"]].params if row["family"] in result else {}} for row in rows],
+        "notes": notes,
+    }

@@ -1,0 +1,182 @@
+"""Cross-entropy and KL divergence between two distributions: closed forms, and otherwise sums or quadrature."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.errors import DataError
+from thetahat.families import numerics
+from thetahat.families.catalog.dirichlet import log_normaliser
+from thetahat.families.vector import Multivariate
+
+LARGE_SHAPE = 1e5  # beyond it log-gammas cancel, and quadrature is the more exact
+UNRESOLVED = 1e-7  # probability that may lie closer to an end of the support than floats can tell
+
+
+def measure(family: Any) -> str:
+    """What a family's likelihood is a number of. Only numbers of one kind can be set against each other."""
+    if family.support.whole:
+        return "a mass function"
+    if family.response == "vector":
+        return "a density of shares" if family.name == "dirichlet" else "a density of rows"
+    return "a density on a circle" if family.support.circular else "a density"
+
+
+def _gap(ratio: Any) -> Any:
+    return ratio - 1 - np.log(ratio)
+
+
+def _normal(mean: Any, sd: Any, mean2: Any, sd2: Any) -> Any:
+    return (_gap((sd / sd2) ** 2) + ((mean - mean2) / sd2) ** 2) / 2
+
+
+def _gamma(shape: Any, shape2: Any, scale_ratio: Any) -> Any:
+    special, log_ratio = scipy.special, np.log(scale_ratio)
+    shapes = (shape - shape2) * special.digamma(shape) - special.gammaln(shape) + special.gammaln(shape2)
+    return shapes - shape2 * log_ratio + shape * (scale_ratio - 1)
+
+
+def _bernoulli(p: Any, p2: Any) -> Any:
+    return scipy.special.rel_entr(p, p2) + scipy.special.rel_entr(1 - p, 1 - p2)
+
+
+def _dirichlet_cross(alpha: np.ndarray, alpha2: np.ndarray) -> np.ndarray:
+    mean_log = scipy.special.digamma(alpha) - scipy.special.digamma(alpha.sum(axis=-1, keepdims=True))
+    return -log_normaliser(alpha2) - ((alpha2 - 1) * mean_log).sum(axis=-1)
+
+
+def _beta(*shapes: Any) -> Any:
+    own, other = np.split(np.stack(np.broadcast_arrays(*shapes), axis=-1), 2, axis=-1)
+    return _dirichlet_cross(own, other) - _dirichlet_cross(own, own)
+
+
+def _von_mises(loc: Any, kappa: Any, loc2: Any, kappa2: Any) -> Any:
+    i0, length = scipy.special.i0e, scipy.special.i1e(kappa) / scipy.special.i0e(kappa)
+    return np.log(i0(kappa2) / i0(kappa)) + kappa2 - kappa + length * (kappa - kappa2 * np.cos(loc - loc2))
+
+
+# KL within a family, from p's parameters and then q's. A transform of x changes none, so several are gammas.
+CLOSED_FORMS: dict[str, Callable[..., Any]] = {
+    "normal": _normal,
+    "lognormal": _normal,
+    "exponential": lambda s, s2: _gap(s / s2),
+    "rayleigh": lambda s, s2: _gap((s / s2) ** 2),
+    "half_normal": lambda s, s2: _gap((s / s2) ** 2) / 2,
+    "gamma": lambda a, s, a2, s2: _gamma(a, a2, s / s2),
+    "inverse_gamma": lambda a, s, a2, s2: _gamma(a, a2, s2 / s),
+    "nakagami": lambda a, s, a2, s2: _gamma(a, a2, (s / s2) ** 2 * a2 / a),
+    "inverse_gaussian": lambda m, a, m2, a2: (_gap(a2 / a) + a2 / m * (m / m2 - 1) ** 2) / 2,
+    "beta": _beta,
+    "von_mises": _von_mises,
+    "bernoulli": _bernoulli,
+    "binomial": lambda p, n, p2, n2: n * _bernoulli(p, p2) if np.all(n == n2) else None,
+    "geometric": lambda p, p2: _bernoulli(p, p2) / p,
+    "poisson": lambda mean, mean2: scipy.special.kl_div(mean, mean2),
+}
+
+
+def _name(distribution: Any) -> str | None:
+    return getattr(getattr(distribution, "family", None), "name", None)
+
+
+def _is_moderate(distribution: Any) -> bool:
+    return not any(np.any(distribution.params.get(name, 0) > LARGE_SHAPE) for name in ("shape", "a", "b", "kappa"))
+
+
+def divergence(p: Any, q: Any, roughly: bool = False) -> np.ndarray:
+    """`roughly` is for many pairs that are close together."""
+    if isinstance(p, Multivariate):
+        return np.maximum(_vector_cross(p, q) - _vector_cross(p, p), 0)
+    form = CLOSED_FORMS.get(_name(p) or "") if _name(p) == _name(q) and _is_moderate(p) and _is_moderate(q) else None
+    found = form and form(*p._values.values(), *q._values.values())
+    if found is None:
+        found = _expected(p, q, lambda x: p.logpdf(x) - q.logpdf(x), roughly)
+    return np.maximum(found, 0)
+
+
+def cross(p: Any, q: Any) -> np.ndarray:
+    if isinstance(p, Multivariate):
+        return _vector_cross(p, q)
+    if _name(p) == _name(q) and _name(p) in ("normal", "gamma", "beta") and _is_moderate(p):
+        first, second = np.broadcast_arrays(*p._values.values())
+        if _name(p) == "normal":
+            own = np.log(second) + np.log(2 * np.pi * np.e) / 2
+        elif _name(p) == "gamma":
+            own = first + np.log(second) + scipy.special.gammaln(first) + (1 - first) * scipy.special.digamma(first)
+        else:
+            own = _dirichlet_cross(*[np.stack([first, second], axis=-1)] * 2)
+        return own + divergence(p, q)
+    return _expected(p, q, lambda x: -q.logpdf(x))
+
+
+def _expected(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], roughly: bool = False) -> np.ndarray:
+    """E f(X) under p, or infinity if p has values that q rules out."""
+    shape = np.broadcast_shapes(p.shape, q.shape)
+    axis = (-1, *[1] * len(shape))
+
+    def where_possible(x: np.ndarray) -> np.ndarray:
+        return np.where(p.logpdf(x) == -np.inf, 0, f(x))
+
+    if hasattr(p, "levels"):
+        return np.sum(p.pdf(p.levels.reshape(axis)) * where_possible(p.levels.reshape(axis)), axis=0)
+    if p.discrete:
+        total = numerics.expect(where_possible, p._inverse, shape, p._logpdf)
+    elif roughly:
+        z = np.linspace(-6, 6, 97).reshape(axis)
+        total = np.average(f(p.within_support(p.quantile(scipy.special.ndtr(z)))), 0, np.exp(-(z.ravel() ** 2) / 2))
+    else:
+        total = _integral(p, q, f, shape)
+    if _name(q) == "von_mises":  # its ends are only where the circle is cut
+        return total
+    low, high = q._ends()
+    return np.where((p.logcdf(low - q.discrete) > -np.inf) | (p.logsf(high) > -np.inf), np.inf, total)
+
+
+def _integral(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Over p's probabilities, in three pieces that meet at the two medians, where a density may have a corner."""
+    low, high = p._ends()
+    if np.any(p.cdf(np.nextafter(low, np.inf)) + p.sf(np.nextafter(high, -np.inf)) > UNRESOLVED):
+        raise DataError(f"{p!r} lies too close to an end of its support to be integrated in floating point.")
+    cut = np.broadcast_to(np.clip(p.cdf(q.quantile(0.5)), 1e-9, 1 - 1e-9), shape)
+    edges = np.stack([0 * cut, np.minimum(cut, 0.5), np.maximum(cut, 0.5), 1 + 0 * cut])
+    mass = np.diff(edges, axis=0)
+
+    def inverse(log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
+        near, far = np.log(mass) + log_tail, np.log(mass) + np.log1p(-np.exp(log_tail))
+        below = np.logaddexp(np.log(edges[:-1]), np.where(is_upper, far, near))
+        above = np.logaddexp(np.log1p(-edges[1:]), np.where(is_upper, near, far))
+        return p.within_support(p._inverse(np.minimum(below, above), above < below))
+
+    return np.sum(np.where(mass == 0, 0, mass * numerics.expect(f, inverse, mass.shape, None)), axis=0)
+
+
+def _vector_cross(p: Any, q: Any) -> np.ndarray:
+    if p.name == "dirichlet":
+        return _dirichlet_cross(p.params["alpha"], q.params["alpha"])
+    seen = np.ones(p._width, bool)
+    whiten = np.linalg.inv(q._root(seen))
+    spread, shift = whiten @ p._root(seen), np.einsum("...ij,...j->...i", whiten, p._loc - q._loc)
+    inflation = np.where(p._df > 2, 1 / (1 - 2 / p._df), np.inf)
+    rest = (inflation * (spread**2).sum(axis=(-1, -2)) + (shift**2).sum(axis=-1)) / 2
+    if np.isfinite(q._df).any():
+        mean_log = np.vectorize(_mean_log, signature="(p,p),(p),(),()->()")(spread, shift, p._df, q._df)
+        rest = np.where(np.isinf(q._df), rest, (q._df + p._width) / 2 * mean_log)
+    return rest - q.logpdf(q._loc)
+
+
+def _mean_log(spread: np.ndarray, shift: np.ndarray, df: float, df2: float) -> float:
+    """E log(1 + D/df2), for D = |shift + spread·T|² and a standard t.
+
+    log(1 + x) = ∫ (1 − e^(−sx)) e^(−s) d log s, and given the t's χ² divisor, E e^(−sD) has a closed form.
+    """
+    if not np.isfinite(spread.sum() + df2):
+        return np.nan
+    axes, lengths, _ = np.linalg.svd(spread)
+    z = np.linspace(-8, 8, 65) if np.isfinite(df) else np.zeros(1)
+    divisor = scipy.special.chdtri(df, scipy.special.ndtr(z)) / df if np.isfinite(df) else z + 1
+    s = np.exp(np.arange(-60 - 60 / min(df, 2), 4, 0.25))
+    widened = 2 * s[:, None, None] / df2 * lengths**2 / divisor[:, None]
+    log_mean = -np.sum(np.log1p(widened) / 2 + s[:, None, None] / df2 * (shift @ axes) ** 2 / (1 + widened), axis=-1)
+    return np.average(0.25 * np.exp(-s) @ -np.expm1(log_mean), weights=np.exp(-z * z / 2))

@@ -1,0 +1,167 @@
+"""Tests a fitted family against its data, with a p-value that allows for the fitting.
+
+Under the right model a row's place in its own distribution, P(X ≤ x), is uniform. A count or a censored row only has
+a span of places, and is spread evenly over it. The statistic is Anderson and Darling's distance from the uniform.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from thetahat import predictions
+from thetahat.data.censoring import bounds
+from thetahat.data.rows import Rows
+from thetahat.errors import DataError
+from thetahat.estimation import estimate
+from thetahat.families.distribution import generator, quiet
+from thetahat.families.numerics import log_between
+from thetahat.problem import Problem
+from thetahat.resampling import replicas
+from thetahat.scoring import fitted_at, regrouped, spans, values_of, weights_of
+from thetahat.solve.estimates import BOUNDARY, Estimates
+
+PURPOSE = "goodness_of_fit"
+ENOUGH_ROWS, ROWS_AT_A_GLANCE = 5000, 500  # observed ones; with more, the statistic's distribution hardly changes
+ROWS_FOR_EACH = 100  # parameter or column
+NARROW = 1e-5  # a span with less probability is a point
+FAR = 1e6  # log odds
+
+
+class Goodness(NamedTuple):
+    """With `by`, the numbers are arrays, which are NaN for a group without an estimate."""
+
+    statistic: Any
+    pvalue: Any
+    method: str
+    repeats: Any  # the refits that had an estimate
+
+
+@quiet
+def goodness_of_fit(
+    problem: Problem, fitted: Estimates, index: int | slice, repeats: int, enough: int = ENOUGH_ROWS
+) -> Goodness:
+    asked, family = problem.asked, problem.asked.family
+    if isinstance(repeats, bool) or not isinstance(repeats, int | np.integer) or repeats < 1:
+        raise DataError(f"repeats is {repeats!r}; it must be a whole number of at least 1.")
+    if family.name in ("categorical", "bernoulli") and not (asked.formulas or asked.fixed):
+        raise DataError(f"{family.name} can match any frequencies, so there is no fit to test.")
+    problem.require_unchanged(fitted)
+    method = "Anderson-Darling"
+    if family.response == "vector":
+        method += " of each share" if family.name == "dirichlet" else " of Mahalanobis distances"
+    elif family.support.whole or not (asked.selection.event is asked.selection.upper is None):
+        method += f" for {'counts' if family.support.whole else 'censored data'}"
+    if isinstance(index, slice):
+        found = np.tile([np.nan, np.nan, 0], (len(fitted.status), 1))
+        for group in np.flatnonzero(fitted.status <= BOUNDARY).tolist():
+            found[group] = _test(problem, fitted, group, repeats, enough)
+        return Goodness(found[index, 0], found[index, 1], method, found[index, 2].astype(int))
+    statistic, pvalue, used = _test(problem, fitted, index, repeats, enough)
+    if np.isnan(pvalue):
+        raise DataError(f"Only {used} of {repeats} samples drawn from the fit have an estimate: too few for a p-value.")
+    return Goodness(statistic, pvalue, method, used)
+
+
+def at_a_glance(problem: Problem, fitted: Estimates, group: int) -> Goodness:
+    """A few refits clear most models. Only a doubtful one gets more."""
+    first = goodness_of_fit(problem, fitted, group, 39, ROWS_AT_A_GLANCE)
+    return first if first.pvalue > 0.15 else goodness_of_fit(problem, fitted, group, 199, ROWS_AT_A_GLANCE)
+
+
+def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough: int) -> tuple[float, float, int]:
+    rows, rng = predictions.own_rows(problem, group)[1], generator(problem.asked.seed)
+    observed = float(_statistics(problem, fitted, rows, group)[0])
+    design = at_most(problem, rows, fitted, enough, rng)
+    drawn = np.concatenate(
+        [
+            np.where(estimates.status <= BOUNDARY, _statistics(batch, estimates, batch.sample.rows), np.nan)
+            for batch, estimates in refits(problem, design, fitted, group, repeats, rng, PURPOSE)
+        ]
+    )
+    drawn = drawn[~np.isnan(drawn)]  # the data had an estimate, so it is set against samples that have one
+    pvalue = (1 + np.count_nonzero(drawn >= observed - 1e-7)) / (1 + len(drawn))  # counts can tie
+    return observed, float(pvalue) if len(drawn) >= repeats / 5 and observed == observed else np.nan, len(drawn)
+
+
+def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough: int, rng: np.random.Generator) -> Rows:
+    """One group's rows, or where there are more than it takes to be near the large-sample limit, some of them."""
+    weights, width = weights_of(rows), len(problem.sample.responses)
+    size = float(max(enough, ROWS_FOR_EACH * (width if width > 1 else fitted.free)))
+    if "x" in rows.columns:  # rows that are censored, or a count's zeros, say little
+        telling = bounds(rows, False)[0] & ~(problem.sample.support.whole & (rows["x"] == 0))
+        size /= np.average(telling, weights=weights)
+    if size >= rows.n[0] or np.any(weights != np.round(weights)):
+        return rows
+    counts = rng.multinomial(int(size), weights / rows.n[0])
+    return rows.replacing(w=counts.astype(float)).where(counts > 0)
+
+
+def refits(
+    problem: Problem, rows: Rows, fitted: Estimates, group: int, repeats: int, rng: np.random.Generator, purpose: str
+) -> Iterator[tuple[Problem, Estimates]]:
+    """Batches of samples like `rows`, drawn from one group's fit, with their estimates."""
+    alone = Rows(rows.columns, np.where(np.arange(len(fitted.status) + 1) > group, len(rows), 0))
+    for batch in replicas(regrouped(problem, alone), fitted, group, repeats, rng, purpose):
+        yield batch, estimate(batch)
+
+
+def _statistics(problem: Problem, estimates: Estimates, rows: Rows, group: int | None = None) -> np.ndarray:
+    """For each group of the rows, which are all of one size."""
+    shape, weights = (len(rows.sizes), -1), weights_of(rows).reshape(len(rows.sizes), -1)
+    if problem.asked.family.response == "vector":
+        groups = np.arange(len(rows.sizes))[:, None] if group is None else group
+        x = values_of(problem.sample, rows)
+        odds = _vector_odds(fitted_at(problem, estimates, rows, groups), x.reshape(*shape, x.shape[-1]))
+        return np.sum([_distance(each, each, weights) for each in odds], axis=0)
+    distribution = fitted_at(problem, estimates, rows, group)
+    if problem.sample.levels is not None:  # the rows hold the labels' positions
+        distribution = type(distribution)(distribution.params, None)
+    exact, low, high, first, last = spans(rows, distribution.discrete)
+    ends = [high] if exact.all() and not distribution.discrete else [low, high]
+    if rows.columns.keys() & {"low", "high"}:
+        before, *tails, after = zip(*distribution._log_tails(np.array([first, *ends, last])), strict=True)
+        odds = [log_between(before, each) - log_between(each, after) for each in tails]
+    else:
+        odds = [*np.subtract(*distribution._log_tails(np.array(ends)))]
+    return _distance(odds[0].reshape(shape), odds[-1].reshape(shape), weights)
+
+
+def _vector_odds(distribution: Any, x: np.ndarray) -> Any:
+    if distribution.name != "dirichlet":
+        return [-scipy.special.logit(np.clip(distribution.pvalue(x), 1e-300, 1 - 1e-16))]
+    alpha = distribution.params["alpha"]
+    below = scipy.special.betainc(alpha, alpha.sum(axis=-1, keepdims=True) - alpha, x)
+    return np.moveaxis(scipy.special.logit(np.clip(below, 1e-300, 1 - 1e-16)), -1, 0)
+
+
+def _distance(low: np.ndarray, high: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """n ∫ (F(t) − t)² / (t(1 − t)) dt along the last axis, where F spreads each row between two log odds.
+
+    Between the sorted ends F(t) − t is a line, a + bt, whose integral has a closed form.
+    """
+    n = weights.sum(axis=-1, keepdims=True)
+    # An estimated end of the support sits on a row, which would be infinitely far out: it is put where it is expected.
+    on_end = np.isinf(low) & (low == high)
+    odds, jumps, slopes = np.where(on_end, np.sign(low) * np.log(n), low), weights / n, None
+    if np.any(low < high):
+        start, end = scipy.special.expit(low), scipy.special.expit(high)
+        is_span = end - start > NARROW
+        middle = np.logaddexp(_log_share(low), _log_share(high)) - np.logaddexp(_log_share(-low), _log_share(-high))
+        odds = np.hstack([np.where(is_span, each, np.where(on_end, odds, middle)) for each in (low, high)])
+        slope = np.where(is_span, jumps / (end - start), 0)
+        jumps, slopes = np.hstack([np.where(is_span, -slope * start, jumps), slope * end]), np.hstack([slope, -slope])
+    order = odds.argsort(axis=-1) + odds.shape[-1] * np.arange(len(odds))[:, None]
+    odds = np.clip(odds.take(order), -FAR, FAR)
+    a = jumps.take(order).cumsum(axis=-1)[:, :-1]
+    b = -1.0 if slopes is None else slopes.take(order).cumsum(axis=-1)[:, :-1] - 1
+    below = _log_share(odds)
+    above, t = below - odds, np.exp(below)
+    inside = a**2 * np.diff(below) - (a + b) ** 2 * np.diff(above) - b**2 * np.diff(t)
+    outside = -(above[:, 0] + t[:, 0]) - (below[:, -1] + 1 - t[:, -1])
+    return n[:, 0] * np.maximum(inside.sum(axis=-1) + outside, 0)
+
+
+def _log_share(odds: np.ndarray) -> np.ndarray:
+    return np.minimum(odds, 0) - np.log1p(np.exp(-abs(odds)))

@@ -1,0 +1,254 @@
+"""`th.entropy`, `th.cross_entropy`, `th.kl` and `th.kl_noise`, for distributions, fits and data. All are in nats."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat import divergences, goodness, predictions, scoring
+from thetahat.data.memory import as_table
+from thetahat.data.reading import read
+from thetahat.data.sample import Sample
+from thetahat.data.selection import Selection
+from thetahat.errors import DataError
+from thetahat.families import catalog
+from thetahat.families.distribution import Distribution, generator, quiet
+from thetahat.families.vector import Multivariate
+from thetahat.problem import pose
+from thetahat.results import Fit, Fits
+from thetahat.solve.estimates import BOUNDARY, CONVERGED
+
+NEIGHBOURS = 4
+REFITS = 999
+LARGE_SAMPLE = 200  # rows for each parameter or column, from which the χ² law holds
+MODELS = Fit | Fits | Distribution | Multivariate
+
+
+class Divergence(float):
+    """The KL divergence between two fits: a float that also knows its `noise`."""
+
+    fits: tuple[Fit, Fit]
+
+    @cached_property
+    def noise(self) -> float:
+        return kl_noise(*self.fits)
+
+    def __reduce__(self) -> tuple:
+        return float, (float(self),)
+
+    def __str__(self) -> str:
+        return repr(float(self))
+
+    def __repr__(self) -> str:
+        try:
+            return f"{self:.6g} (sampling noise alone stays below {self.noise:.3g} in 95% of cases)"
+        except DataError:
+            return str(self)
+
+
+@quiet
+def entropy(p: Any, discrete: bool | None = None) -> Any:
+    """−E log p(X), of a distribution, a fit or data.
+
+    That of discrete data is exact for its frequencies. That of continuous data is an estimate, from nearest
+    neighbours. Unless `discrete` says otherwise, labels and whole numbers are discrete.
+    """
+    if isinstance(p, MODELS):
+        if discrete is not None:
+            raise DataError("discrete is for data: a distribution knows what it is.")
+        return divergences.cross(*[_distribution(p)] * 2)
+    table = as_table(p)
+    is_text = len(table) and not all(map(table.is_numeric, table.names))
+    sample = _read(table, "categorical" if is_text and discrete is not False else "multivariate_normal")
+    x = np.column_stack([*sample.rows.columns.values()]).astype(float)
+    return _of_data(x, np.ones(len(x)), bool(np.all(x == np.round(x))) if discrete is None else discrete)
+
+
+@quiet
+def cross_entropy(p: Any, q: Any) -> Any:
+    """−E log q(X), for X from p.
+
+    If p is data it is the mean over the rows. A table is read as the fit q read its own, with its covariates, weights
+    and censoring, so that on those rows it is −loglik/n.
+    """
+    return divergences.cross(*_pair(p, q)) if isinstance(p, MODELS) else _scored(p, q)[0]
+
+
+@quiet
+def kl(p: Any, q: Any) -> Any:
+    """KL(p ‖ q): the cross-entropy less p's own entropy. For continuous data as p, that is an estimate.
+
+    Between two fits the result has `noise`, which is `kl_noise(p, q)`.
+    """
+    if isinstance(p, MODELS):
+        value = divergences.divergence(*_pair(p, q))
+        if not (isinstance(p, Fit) and isinstance(q, Fit)) or np.ndim(value):
+            return value
+        between = Divergence(value)
+        between.fits = p, q
+        return between
+    cross, sample, model = _scored(p, q)
+    if sample.rows.columns.keys() & {"event", "upper", "low", "high", "row"} or _varies(model):
+        raise DataError("KL from data needs exact values of one distribution. For other rows, use cross_entropy.")
+    x = np.column_stack([column for name, column in sample.rows.columns.items() if name[0] == "x"]).astype(float)
+    if np.isnan(x).any():
+        raise DataError("KL from data needs rows without gaps. For these, use cross_entropy.")
+    x = x[:, :-1] if getattr(model, "name", "") == "dirichlet" else x  # the last share follows from the others
+    return cross - _of_data(x, scoring.weights_of(sample.rows), getattr(model, "discrete", False))
+
+
+@quiet
+def kl_noise(p: Any, q: Any, level: float = 0.95) -> float:
+    """What `kl(p, q)` stays below in this share of cases, if both fits' rows come from one distribution."""
+    if not (isinstance(p, Fit) and isinstance(q, Fit)):
+        raise DataError("kl_noise needs two fits, each of one sample. Of groups, take fits[key].")
+    if not (isinstance(level, float) and 0 < level < 1):
+        raise DataError(f"level is {level!r}; it must be between 0 and 1.")
+    if p.family is not q.family or repr(p.fixed) != repr(q.fixed) or p._asked.formulas or q._asked.formulas:
+        raise DataError("kl_noise needs two fits of one family, with the same fixed values and no formula.")
+    model, truth, fits = _pair(p, q)[1], q._intervals.fitted, (p, q)
+    width, scale = len(q._sample.responses), 1 / p.n + 1 / q.n
+    are_plain = all(
+        fit._sample.rows.columns.keys().isdisjoint(("event", "upper", "low", "high", "trials", "exposure"))
+        and fit._estimates.status[fit._index] == CONVERGED
+        and not any(np.isnan(column).any() for column in fit._sample.rows.columns.values())
+        for fit in fits
+    )
+    is_regular = q.family.response != "number" or (not q.family.irregular and _has_fixed_ends(model))
+    if are_plain and is_regular and min(p.n, q.n) >= LARGE_SAMPLE * (width if width > 1 else truth.free):
+        return scale / 2 * scipy.special.chdtri(truth.free, 1 - level) if truth.free else 0.0
+    if level > 0.995:
+        raise DataError(f"level is {level}; for these fits the noise is simulated, which reaches 0.995.")
+    rng, drawn, sizes = generator(q._asked.seed), [], []
+    for fit in fits:  # each keeps its own size, censoring and gaps
+        own = predictions.own_rows(fit._problem, fit._index)[1]
+        rows = goodness.at_most(fit._problem, own, truth, goodness.ROWS_AT_A_GLANCE, rng)
+        sizes.append(rows.n[0])
+        problem = replace(fit._problem, sample=replace(fit._sample, levels=q._sample.levels))
+        batches = goodness.refits(problem, rows, truth, q._index, REFITS, rng, "kl_noise")
+        drawn.append([(batch, found, np.flatnonzero(found.status <= BOUNDARY)) for batch, found in batches])
+    known = predictions.place(q._problem, q._index, None).known
+    values = []
+    for pair in zip(*drawn, strict=False):
+        count = min(len(kept) for *_, kept in pair)
+        first, second = (predictions.distribution(b, e, predictions.Place(kept[:count], known)) for b, e, kept in pair)
+        values += [divergences.divergence(first, second, roughly=True)] if count else []
+    if sum(map(len, values)) < REFITS / 5:
+        raise DataError("Too few samples drawn from the fit have an estimate.")
+    return np.quantile(np.concatenate(values), level, method="higher") * scale / np.sum(1 / np.array(sizes))
+
+
+def _has_fixed_ends(model: Any) -> bool:
+    support = model.family.support
+    return support.whole or support.circular or model._ends() == (support.low, support.high)
+
+
+def _distribution(model: Any) -> Any:
+    if not isinstance(model, MODELS):
+        raise DataError(f"q is a {type(model).__name__}; it must be a distribution such as th.gamma(2, 3), or a fit.")
+    return model.distribution() if isinstance(model, Fit | Fits) else model
+
+
+def _measure(distribution: Any) -> str:
+    if hasattr(distribution, "family"):
+        return divergences.measure(distribution.family)
+    return divergences.measure(catalog.named("poisson" if distribution.discrete else "normal"))
+
+
+def _pair(p: Any, q: Any) -> tuple[Any, Any]:
+    if isinstance(p, Fits) and isinstance(q, Fits) and p.keys() != q.keys():
+        raise DataError("The two fits have different groups. Take them one at a time, with fits[key].")
+    p, q = _distribution(p), _distribution(q)
+    if _measure(p) != _measure(q):
+        raise DataError(f"p is {_measure(p)} and q is {_measure(q)}, which cannot be set against each other.")
+    if isinstance(p, Multivariate):
+        are_named = all(each.columns and isinstance(each.columns[0], str) for each in (p, q))
+        if p._width != q._width or (are_named and p.columns != q.columns):
+            shown = [each.columns or each._width for each in (p, q)]
+            raise DataError(f"p and q must have the same columns in the same order, not {shown[0]} and {shown[1]}.")
+    try:
+        np.broadcast_shapes(p.shape, q.shape)
+    except ValueError:
+        raise DataError(f"p has the shape {p.shape} and q has {q.shape}, which do not broadcast.") from None
+    return p, q
+
+
+def _read(table: Any, like: str, y: Any = None) -> Sample:
+    """Any labels, or any finite numbers: a value that q rules out is not an error, but infinitely unlikely."""
+    sample = read(table, Selection(y), catalog.named(like))
+    sample.check("an entropy")
+    return sample
+
+
+def _varies(model: Any) -> bool:
+    return bool(model.shape) and any(np.ptp(value) > 0 for value in getattr(model, "_values", model.params).values())
+
+
+def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
+    """The cross-entropy of data, with its rows and their distribution."""
+    if isinstance(q, Fits):
+        raise DataError("Data is set against one fit at a time. Take fits[key].")
+    table = as_table(data)
+    selection = q._asked.selection if isinstance(q, Fit) else Selection()
+    if isinstance(q, Fit) and (q._asked.formulas or (len(table.names) > 1 and table.names[:2] != [0, 1])):
+        q._require_estimates()
+        for role in (each.name for each in fields(Selection) if each.name != "by"):
+            given = getattr(selection, role)
+            entries = given if isinstance(given, list | tuple) and role in ("y", "truncate") else [given]
+            if any(np.ndim(each) for each in entries):
+                raise DataError(f"The fit's {role} was an array, so new rows cannot bring theirs. Fit with its name.")
+        y = selection.y if q._asked.formulas or selection.y is not None else q._sample.responses[0].name
+        y = q.labels if q.family.response == "vector" else y
+        problem = pose(table, replace(q._asked, selection=replace(selection, y=y, by=None)))
+        if problem.covariates is not None:
+            problem.covariates = q._problem.covariates.predictors.on(table, problem.sample.skipped)  # type: ignore[union-attr]
+            problem.covariates.evaluator.check()
+        sample = problem.sample
+        model = (
+            q.distribution()
+            if sample.levels is not None
+            else scoring.fitted_at(problem, q._estimates, sample.rows, q._index)
+        )
+    else:
+        model = _distribution(q)
+        columns = getattr(model, "columns", None)
+        like = "multivariate_normal" if isinstance(model, Multivariate) else "normal"
+        if selection.missing == "use":
+            sample = read(table, Selection(missing="use"), q.family)
+        else:
+            are_named = columns and isinstance(columns[0], str) and isinstance(table.names[0], str)
+            sample = _read(table, "categorical" if hasattr(model, "levels") else like, columns if are_named else None)
+        if model.shape not in ((), (len(sample.rows),)):
+            raise DataError(f"q has the shape {model.shape}; it must be one distribution, or one for each row.")
+    values = scoring.log_likelihoods(model, sample, sample.rows)
+    if np.isnan(values).any() or (sample.responses[1:] and selection.missing != "use"):
+        replace(sample, support=catalog.named("normal").support).check("a cross-entropy")
+    return -np.average(values, weights=scoring.weights_of(sample.rows)), sample, model
+
+
+def _of_data(x: np.ndarray, weights: np.ndarray, discrete: bool) -> float:
+    """For continuous rows, Kozachenko and Leonenko's estimate. Tied values count as a mass at one point."""
+    points, which = np.unique(x if x.shape[1] > 1 else x[:, 0], axis=0, return_inverse=True)
+    counts, width = np.bincount(which.ravel(), weights), x.shape[1]
+    if discrete:
+        return scipy.special.entr(counts / counts.sum()).sum()
+    if len(points) <= NEIGHBOURS + width or counts.min() < 1:
+        raise DataError(
+            f"The entropy of continuous data needs over {NEIGHBOURS + width} distinct rows, of weight 1 or more."
+        )
+    points = (points - points.mean(axis=0)).reshape(-1, width)
+    units = points.std(axis=0)
+    white, lengths, _ = np.linalg.svd(np.nan_to_num(points / units), full_matrices=False)
+    if lengths[-1] < 1e-12 * lengths[0]:
+        return -np.inf
+    distances, near = scipy.spatial.KDTree(white).query(white, NEIGHBOURS + 2)
+    radius = distances[:, NEIGHBOURS, None]
+    on_edge = abs(distances - radius) <= 1e-9 * radius
+    inside = np.sum(np.where(on_edge, (counts[near] + 1) / 2, counts[near] * (distances < radius)), axis=1) - 1
+    log_ball = width / 2 * np.log(np.pi) - scipy.special.gammaln(width / 2 + 1) + width * np.log(radius[:, 0])
+    mean = np.average(log_ball - scipy.special.digamma(inside), weights=counts)
+    return mean + scipy.special.digamma(counts.sum()) + np.log(lengths).sum() + np.log(units).sum()
