@@ -1,0 +1,107 @@
+"""One group of a result: its rows, and the model of what could have been seen in them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat import predictions, tables
+from thetahat.data.censoring import bounds, window
+from thetahat.data.rows import Rows
+from thetahat.families.distribution import generator
+from thetahat.families.domains import wrapped
+from thetahat.inference.checks import quantile_residuals
+from thetahat.plots.empirical import Empirical, empirical, picked
+
+
+class View:
+    """`rivals` are other fits of the same rows. Their curves are drawn beside this one's."""
+
+    def __init__(self, result: Any, rivals: tuple[Any, ...] = ()) -> None:
+        self.result, self.problem, self.index = result, result._problem, result._index
+        self.results, self.family = (result, *rivals), self.problem.asked.family
+        self.is_posterior, self.discrete = hasattr(result, "draws"), self.family.support.whole
+        self.name = str(self.problem.sample.responses[0].name)
+
+    @cached_property
+    def rows(self) -> Rows:
+        rows = self.problem.sample.rows
+        own = slice(rows.starts[self.index], rows.ends[self.index])
+        rows = Rows.single({name: column[own] for name, column in rows.columns.items()}, rows.sizes[self.index])
+        if self.family.support.circular and self.problem.covariates is None:
+            return _unwound(rows, self.model(self.result))
+        return rows
+
+    @cached_property
+    def is_conditional(self) -> bool:
+        """Whether the rows differ in their distribution."""
+        columns = self.rows.columns
+        return bool(self.problem.covariates or "exposure" in columns or np.ptp(columns.get("trials", 0)))
+
+    @cached_property
+    def is_censored(self) -> bool:
+        return any(
+            kind != "exact" and sign > 0 and rows.sizes[self.index] for kind, rows, sign in self.problem.sample.parts
+        )
+
+    @property
+    def is_truncated(self) -> bool:
+        return bool(self.rows.columns.keys() & {"low", "high"})
+
+    @cached_property
+    def empirical(self) -> Empirical:
+        return empirical(self.rows, self.family.support)
+
+    @cached_property
+    def few(self) -> Rows:
+        """Few enough to draw one by one."""
+        return picked(self.rows)
+
+    @property
+    def sampled(self) -> str:
+        """What a title adds if `few` is not all."""
+        return f" ({len(self.few):,} rows at random)" if len(self.few) < round(self.rows.n[0]) else ""
+
+    @property
+    def exact(self) -> np.ndarray:
+        return bounds(self.few, self.discrete)[0]
+
+    def model(self, result: Any) -> Any:
+        """Where the rows have one distribution."""
+        return result.predict() if self.is_posterior else result.distribution()
+
+    def of_rows(self, result: Any) -> Any:
+        """The distribution of each of the `few`, before truncation."""
+        if not self.is_conditional:
+            return self.model(result)
+        rows, covariates = self.few, result._problem.covariates
+        known = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
+        at = predictions.Place(np.full(len(rows), self.index), known, covariates)
+        at.rows = rows["row"].astype(np.intp) if covariates else None
+        return predictions.distribution(result._problem, result._estimates, at)
+
+    def as_seen(self, result: Any) -> Any:
+        """The same, each cut down to its row's window."""
+        ends = window(self.few.columns.get("low"), self.few.columns.get("high"), len(self.few), self.discrete)
+        return self.within(self.of_rows(result), *(end if end.min() < end.max() else end[0] for end in ends))
+
+    def within(self, distribution: Any, low: Any, high: Any) -> Any:
+        return distribution.given(low, high + self.discrete) if self.is_truncated else distribution
+
+    def residuals(self, rows: Rows) -> np.ndarray:
+        model = self.of_rows(self.result)
+        rows = _unwound(rows, model) if self.family.support.circular else rows
+        return quantile_residuals(model, rows, generator(self.problem.asked.seed))
+
+
+def interval(result: Any, of: Any, level: float, **more: Any) -> Any:
+    """By the method that the result's printout uses."""
+    if not hasattr(result, "draws"):
+        more["method"] = tables._quick(result, result._problem.sample.rows.sizes[result._index].max())[0]
+    return result.interval(of, level, **more)
+
+
+def _unwound(rows: Rows, model: Any) -> Rows:
+    """Angles, on the turn that is centred on the model."""
+    centre = model.mean()
+    return rows.replacing(x=centre + wrapped(rows["x"] - centre))
