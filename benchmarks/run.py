@@ -2,6 +2,7 @@
 
 import sys
 
+import comparing
 import fits
 import regression
 from harness import run
@@ -12,6 +13,7 @@ SECTIONS = {
     "censored": fits.censored,
     "families": fits.families,
     "regression": regression.races,
+    "comparing": comparing.races,
 }
 
 print("| Work | Peer | Peer's time | Ours | Ratio | Goal | |\n|---|---|--:|--:|--:|--:|---|")

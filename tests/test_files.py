@@ -219,7 +219,7 @@ def test_parquet(tmp_path):
     assert_array_equal(table.numbers("ok"), [1, NAN, 0])
     assert table.labels("id")[1].tolist() == [2, 10]
     assert labels(table, "x") == [1.5, None, 1.5]
-    assert [name for name in columns if table.is_numeric(name)] == ["Price", "id", "x"]
+    assert [name for name in columns if table.is_numeric(name)] == ["Price", "ok", "id", "x"]
     for name in ("ok", "id", "site", "day"):
         assert labels(table, name) == columns[name]
     for name in ("site", "day"):

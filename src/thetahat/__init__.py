@@ -8,15 +8,19 @@ from thetahat.errors import DataError, FitWarning
 from thetahat.families import catalog as _catalog
 from thetahat.families.distribution import Distribution
 from thetahat.families.family import Family
+from thetahat.families.joint import NormalInverseGamma as normal_inverse_gamma
+from thetahat.families.joint import NormalInverseWishart as normal_inverse_wishart
 from thetahat.fitting import fit
 from thetahat.information import cross_entropy, entropy, kl, kl_noise
 from thetahat.kernels import math
+from thetahat.posteriors import Posterior, Posteriors, posterior
 from thetahat.results import Fit, Fits
 from thetahat.studying import study
 
 __version__ = "0.1.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
 __all__ += ["Comparison", "compare", "cross_entropy", "entropy", "kl", "kl_noise"]
+__all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_wishart", "posterior"]
 __all__ += _catalog.NAMES
 
 

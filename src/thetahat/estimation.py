@@ -40,6 +40,26 @@ def estimate(problem: Problem) -> Estimates:
     return result
 
 
+def with_prior(problem: Problem) -> Problem:
+    """With a pooled prior learnt, so that it is like any other."""
+    if not (isinstance(problem.asked.prior, str) and problem.asked.prior == "pooled"):
+        return problem
+    from thetahat.bayes.pooling import pooled
+
+    return problem.asking(prior=pooled(problem))
+
+
+def _mode(problem: Problem) -> Estimates:
+    from thetahat.bayes import choice, defaults, mode, priors
+
+    if problem.asked.family.response != "number":
+        return choice.mode_of_vectors(problem)
+    prior = priors.given_prior(problem.asked.prior, problem.model)
+    result = _maximum(problem.asking(prior=None)) if prior.is_flat else mode.maximise(problem.model, prior)
+    result.priors = defaults.described(prior, problem.model.names, None)
+    return result
+
+
 def _with_points(problem: Problem, result: Estimates) -> Estimates:
     """The Gaussian's closed form has no use for coordinates of its own."""
     searched = verdict.estimate(problem.model)
@@ -63,13 +83,19 @@ def _debiased(problem: Problem, result: Estimates) -> Estimates:
 def is_gaussian(problem: Problem) -> bool:
     """Whether the estimates are means and squares: a Gaussian of complete data, with one variance."""
     asked = problem.asked
-    if asked.family.name not in ("normal", "multivariate_normal") or asked.selection.is_incomplete:
+    if (
+        asked.family.name not in ("normal", "multivariate_normal")
+        or asked.selection.is_incomplete
+        or asked.prior is not None
+    ):
         return False
     return not asked.formulas or ([*asked.formulas] == ["mean"] and not asked.fixed)
 
 
 def _maximum(problem: Problem) -> Estimates:
     asked, sample = problem.asked, problem.sample
+    if asked.prior is not None:
+        return _mode(with_prior(problem))
     if isinstance(asked.family, VectorFamily):
         from thetahat.direct import vectors
 

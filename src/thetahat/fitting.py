@@ -1,19 +1,15 @@
 """`th.fit`."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from thetahat.data.selection import Selection, unpacked
-from thetahat.errors import FitWarning
-from thetahat.estimation import estimate
 from thetahat.kernels import jit, threads
 from thetahat.problem import pose
 from thetahat.request import request
-from thetahat.results import Fit, Fits
-from thetahat.solve.estimates import BOUNDARY
+from thetahat.results import solved
 
 
 def fit(
@@ -33,6 +29,7 @@ def fit(
     trials: Any = None,
     exposure: Any = None,
     missing: str = "error",
+    prior: Any = None,
     debias: bool = False,
     cov: str = "model",
     seed: Any = None,
@@ -58,6 +55,7 @@ def fit(
         trials: The number of trials of a binomial: a number or a column.
         exposure: Multiplies the mean of a count.
         missing: "error", "drop", or for the multivariate normal "use".
+        prior: Gives the maximum a posteriori. As for `th.posterior`, but parameters that are left out are flat.
         debias: Removes the estimates' bias.
         cov: "robust" gives sandwich standard errors.
         seed: For anything random that is later asked of the fit.
@@ -67,12 +65,6 @@ def fit(
     """
     jit.next_job()
     data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
-    asked = request(family, selection, formula, link, fixed, start, debias, cov, seed)
+    asked = request(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
     with np.errstate(all="ignore"), threads.one_blas_thread(when=bool(asked.formulas)):
-        problem = pose(data, asked)
-        estimates = estimate(problem)
-    result = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
-    has_failed = estimates.messages is not None and estimates.status.max() > BOUNDARY
-    if has_failed or (estimates.caveats is not None and any(estimates.caveats)):
-        warnings.warn(result.message, FitWarning, stacklevel=2)
-    return result
+        return solved(pose(data, asked))

@@ -94,6 +94,72 @@ def _table(values: Any) -> np.ndarray:
     return np.column_stack([*values.values()])
 
 
+def _alias(problem: Problem, names: Any, of: Any, rows: Any) -> tuple[Any, float]:
+    """The parameter that `of` is a power of."""
+    aliases = {alias: rule for alias, rule in getattr(problem.asked.family, "aliases", {}).items() if rule[0] in names}
+    if callable(of):
+        return of, 1
+    if not isinstance(of, str) or (of not in names and of not in aliases):
+        raise unknown("parameter", of, [*names, *aliases])
+    if rows is not None:
+        raise DataError("rows has no meaning for a parameter. Ask for a function, such as lambda d: d.mean().")
+    return aliases.get(of, (of, 1))
+
+
+def _asked(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, answer: Callable) -> Interval:
+    """Poses the question, and gives the answer the shape that the quantity has at the `example`."""
+    of, power = _alias(problem, example.params, of, rows)
+    if callable(of):
+        at = predictions.place(problem, index, rows)
+        shape = np.broadcast_shapes(
+            np.shape(at.groups), np.shape(of(predictions.distribution(problem, example, replace(at, is_checked=True))))
+        )
+        if len(shape) > 1:
+            raise DataError("The function must give one number for each group or row.")
+        question = Question(np.broadcast_to(at.groups, shape or 1), function=of, at=at)
+    else:
+        groups = np.arange(len(example.status))[index]
+        shape, question = groups.shape, Question(np.atleast_1d(groups), [of] * groups.size)
+    found = answer(question)
+    low, high = (np.copysign(abs(end) ** power, end) for end in found)
+    return Interval(low, high, found.method) if shape else Interval(low.item(), high.item(), found.method)
+
+
+def credible(belief: Any, index: Any, of: Any, p: np.ndarray, rows: Any) -> Interval:
+    """Equal-tailed, under a posterior."""
+    problem, rng, every = belief.problem, np.random.default_rng(0), np.arange(len(belief.faults))
+    example, method = belief.as_estimates(1, every, rng), f"posterior ({belief.method})"
+
+    def opened(ends: np.ndarray) -> Interval:
+        shares = p.reshape(2, *[1] * (ends.ndim - 1))
+        return Interval.of(
+            np.where((shares * (1 - shares) == 0) & ~np.isnan(ends), np.sign(shares - 0.5) * np.inf, ends), method
+        )
+
+    def answer(question: Question) -> Interval:
+        if question.names:
+            return opened(belief.quantile(question.names[0], p, question.groups))
+        groups, which = np.unique(question.groups, return_inverse=True)
+        count = int(np.clip(2**23 // len(which), 400, 20_000))
+        values = question.read(
+            problem, belief.as_estimates(count, groups, rng), len(groups) * np.arange(count)[:, None] + which
+        )
+        return opened(np.quantile(values, p, axis=0, method="inverted_cdf"))
+
+    if problem.asked.family.response == "number":
+        return _asked(problem, example, index, of, rows, answer)
+    groups = np.atleast_1d(every[index])
+    if not callable(_alias(problem, example.params, of, rows)[0]):
+        ends = belief.quantile(of, p, groups)
+    else:
+        drawn = belief.as_estimates(REPEATS, groups, rng)
+        values = np.array(
+            [of(predictions.distribution(problem, drawn, predictions.Place(at))) for at in range(len(drawn.status))]
+        )
+        ends = np.quantile(values.reshape(REPEATS, len(groups), *values.shape[1:]), p, axis=0)
+    return opened(ends[:, 0] if isinstance(index, int) else ends)
+
+
 @dataclass(eq=False)
 class Intervals:
     """Of one call's groups. Bounds are arrays of (probabilities, P)."""
@@ -113,32 +179,10 @@ class Intervals:
 
     def of(self, index: Any, of: Any, p: np.ndarray, rows: Any, method: str | None) -> Interval:
         """For a parameter's name or a function, in the shape that the estimate has."""
-        problem, family = self.problem, self.problem.asked.family
-        aliases = {
-            alias: rule for alias, rule in getattr(family, "aliases", {}).items() if rule[0] in self.reported.params
-        }
-        if not callable(of):
-            if not isinstance(of, str) or (of not in self.reported.params and of not in aliases):
-                raise unknown("parameter", of, [*self.reported.params, *aliases])
-            if rows is not None:
-                raise DataError("rows has no meaning for a parameter. Ask for a function, such as lambda d: d.mean().")
-        if family.response != "number":
-            return of_vector(problem, self.fitted, index, of, p, method)
-        power = 1.0
-        if callable(of):
-            at = predictions.place(problem, index, rows)
-            shape = np.broadcast_shapes(
-                np.shape(at.groups), np.shape(of(predictions.distribution(problem, self.reported, at)))
-            )
-            if len(shape) > 1:
-                raise DataError("The function must give one number for each group or row.")
-            question = Question(np.broadcast_to(at.groups, shape or 1), function=of, at=at)
-        else:
-            groups, (name, power) = np.arange(len(self.reported.status))[index], aliases.get(of, (of, 1))
-            shape, question = groups.shape, Question(np.atleast_1d(groups), [name] * groups.size)
-        found = self.answer(question, p, method)
-        low, high = (np.copysign(abs(end) ** power, end) for end in found)
-        return Interval(low, high, found.method) if shape else Interval(low.item(), high.item(), found.method)
+        if self.problem.asked.family.response != "number":
+            _alias(self.problem, self.reported.params, of, rows)
+            return of_vector(self.problem, self.fitted, index, of, p, method)
+        return _asked(self.problem, self.reported, index, of, rows, lambda question: self.answer(question, p, method))
 
     def answer(self, question: Question, p: np.ndarray, method: str | None) -> Interval:
         if method is not None and method not in METHODS:
@@ -224,8 +268,8 @@ class Intervals:
             return None
         self.problem.require_unchanged(self.fitted)
         total, size = (
-            rows.reduce(np.add, rows.columns.get("w", 1.0) * np.asarray(column, float), 0.0)[groups]
-            for column in (rows["x"], rows.columns.get("trials", rows.columns.get("exposure", np.ones(len(rows)))))
+            rows.total("x")[groups],
+            next((rows.total(role) for role in ("trials", "exposure") if role in rows.columns), rows.n)[groups],
         )
         if question.function is None:
             return formula(total, size, p)

@@ -25,6 +25,7 @@ class Place:
     known: dict[str, Any] = field(default_factory=dict)  # trials and exposure
     covariates: Any = None
     rows: Any = None  # in the covariates' table
+    is_checked: bool = False  # or need not be, as for the components of a predictive
 
 
 def place(problem: Problem, index: int | slice, rows: Any) -> Place:
@@ -92,7 +93,7 @@ def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
         params["mean"] = params["mean"] * at.known["exposure"]
     own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
     interior = Parametric(family, own | at.known)
-    if at.covariates and np.ndim(at.groups) == 1:
+    if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
         require_allowed(family, params, estimates.status[at.groups] == CONVERGED)
     return Patchwork(params, [interior, *options], choice) if options else interior
 

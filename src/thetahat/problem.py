@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from thetahat.data.columns import refer_many
+from thetahat.data.columns import Reference, refer_many
 from thetahat.data.memory import as_table
 from thetahat.data.reading import read
 from thetahat.data.sample import Sample
+from thetahat.data.selection import Selection
+from thetahat.data.stacked import Stacked
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
 from thetahat.kernels.expr import ZERO
@@ -58,21 +61,69 @@ class Problem:
             raise DataError("The data has changed since the fit. Fit it again, or fit a copy.")
 
 
-def pose(data: Any, asked: Request) -> Problem:
+def pose(data: Any, asked: Request, learnt: dict[str, Any] | None = None) -> Problem:
     if not asked.formulas:
         return Problem(asked, read(data, asked.selection, asked.family))
     table, selection, response = as_table(data), asked.selection, predictors.response_of(asked.formulas)
     if not len(table):
         raise DataError("The data has no rows.")
-    if (response is None) == (selection.y is None) and (response is None or response.text != str(selection.y)):
+    if (response is None) == (selection.y is None) and (
+        response is None or [response.text] != np.ravel(selection.y).tolist()
+    ):
         raise DataError('Name the response once: before the ~ of the formula, as in "y ~ x", or with y.')
     named = [*selection.references(table).values()]
     for role in ("by", "y"):
         named += [] if getattr(selection, role) is None else refer_many(table, getattr(selection, role), role)
     used = [] if response is None else [table.find(name) for name in factors.columns_among(response.names, table)]
     formulas = predictors.predictors(asked.formulas, asked.start, table, {*used, *(each.name for each in named)})
+    formulas.learnt |= learnt or {}
     gaps = factors.gaps(table, [*formulas.names, *map(str, used)]) if selection.missing == "drop" else []
     if response is not None:
         selection = replace(selection, y=predictors.response_values(response, table, gaps))
     sample = read(table, selection, asked.family, gaps)
     return Problem(asked, sample, formulas.on(table, sample.skipped))
+
+
+def extended(problem: Problem, rows: Any) -> Problem:
+    """The same request, of the old rows and then the new. What was passed as an array must come under its argument's
+    name. Splines keep their knots."""
+    asked, sample, selection = problem.asked, problem.sample, problem.asked.selection
+    new, named = as_table(rows), dict[str, Any]()
+    old = {
+        each.name: each
+        for each in (*sample.responses, *sample.by)
+        if each.table is sample.table or not asked.formulas or selection.y is not None or each in sample.by
+    }
+    for role, reference in selection.references(sample.table).items():
+        argument = {
+            "w": selection.weights,
+            "low": (selection.truncate or [0])[0],
+            "high": (selection.truncate or [0])[-1],
+        }.get(role, getattr(selection, role, None))
+        is_number = role in ("trials", "exposure", "low", "high") and isinstance(argument, Real)
+        old |= {} if is_number else {reference.name: reference}
+        named[role] = argument if is_number else reference.name
+    if problem.covariates:
+        response = predictors.response_of(asked.formulas)
+        names = [*problem.covariates.predictors.names, *(response.names if response else ())]
+        old |= {
+            name: Reference(sample.table, sample.table.find(name))
+            for name in factors.columns_among(names, sample.table)
+        }
+    selection = Selection(
+        None if asked.formulas and selection.y is None else [each.name for each in sample.responses],
+        [each.name for each in sample.by] or None,
+        named.get("w"),
+        named.get("event"),
+        named.get("upper"),
+        selection.truncate and (named.get("low"), named.get("high")),
+        named.get("trials"),
+        named.get("exposure"),
+        selection.missing,
+    )
+    learnt = problem.covariates.predictors.learnt if problem.covariates else {}
+    return pose(
+        Stacked(old, new),
+        replace(asked, selection=selection),
+        {key: value for key, value in learnt.items() if not key.endswith(" levels")},
+    )

@@ -25,6 +25,7 @@ class Request:
     debias: bool = False
     cov: str = "model"
     seed: Any = None
+    prior: Any = None
     formulas: dict[str, str] = field(default_factory=dict)  # by parameter
     links: dict[str, str] = field(default_factory=dict)  # of the parameters with linear formulas
     fixed: dict[str, Any] = field(default_factory=dict)
@@ -41,8 +42,9 @@ def request(
     debias: bool,
     cov: str,
     seed: Any,
+    prior: Any = None,
 ) -> Request:
-    asked = Request(resolve(family), selection, debias, cov, seed)
+    asked = Request(resolve(family), selection, debias, cov, seed, prior)
     family = asked.family
     _check_selection(family, selection)
     for name, argument in (("fixed", fixed), ("start", start)):
@@ -52,6 +54,8 @@ def request(
         raise DataError(f"debias is {debias!r}; it must be True or False.")
     if cov not in COVARIANCES:
         raise unknown("value of cov", cov, COVARIANCES)
+    if prior is not None and (debias or cov == "robust"):
+        raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
     if isinstance(family, VectorFamily):
         for name, given in (("formula", formula), ("start", start), ('cov="robust"', cov == "robust")):
             if given:

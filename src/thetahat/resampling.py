@@ -12,6 +12,7 @@ from thetahat.data.groups import Keys
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
+from thetahat.estimation import with_prior
 from thetahat.inference.schedule import right_censored, stop_distribution, stops_at
 from thetahat.problem import Problem
 from thetahat.solve.estimates import Estimates
@@ -42,7 +43,7 @@ def replicas(
         low, high = window(rows.columns.get("low"), rows.columns.get("high"), n, whole)
         model = model.given(low, high + whole)
     kept = rows.replacing(event=None, upper=None, row=rows["row"] if problem.covariates else None)
-    asked = replace(problem.asked, debias=False, cov="model")
+    asked = replace(with_prior(problem).asked, debias=False, cov="model")
     for first in range(0, repeats, max(1, MOST_ROWS // n)):
         count = min(repeats - first, max(1, MOST_ROWS // n))
         columns = _drawn(model, rows, (count,) if model.shape else (count, n), rng)

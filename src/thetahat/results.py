@@ -2,77 +2,52 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from thetahat import nesting, predictions, tables
-from thetahat.errors import DataError, unknown
-from thetahat.estimation import quantile_bias
+from thetahat.errors import DataError, FitWarning
+from thetahat.estimation import estimate, quantile_bias, with_prior
 from thetahat.families.distribution import generator, quiet
 from thetahat.inference import checks
-from thetahat.intervals import Intervals, tail_shares
-from thetahat.kernels import jit
-from thetahat.problem import Problem
+from thetahat.intervals import Intervals, credible, tail_shares
+from thetahat.kernels import jit, threads
+from thetahat.problem import Problem, extended
 from thetahat.show import fits as show
 from thetahat.show.page import Page
+from thetahat.show.posteriors import prior_notes
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
+from thetahat.views import ByKey, View
 
 
-class _Result:
+def solved(problem: Problem) -> Fit | Fits:
+    estimates = estimate(problem)
+    result = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
+    has_failed = estimates.messages is not None and estimates.status.max() > BOUNDARY
+    if has_failed or (estimates.caveats is not None and any(estimates.caveats)):
+        warnings.warn(result.message, FitWarning, stacklevel=3)
+    return result
+
+
+class _Result(View):
     def __init__(self, problem: Problem, estimates: Estimates, index: int | slice = slice(None)) -> None:
-        self._problem, self._estimates, self._index = problem, estimates, index
-        self._asked, self._sample = problem.asked, problem.sample
-
-    def _own(self, values: np.ndarray) -> Any:
-        own = values[self._index]
-        return own.copy() if own.ndim else own.item()
-
-    @property
-    def family(self) -> Any:
-        return self._asked.family
-
-    @property
-    def fixed(self) -> dict[str, Any]:
-        return dict(self._asked.fixed)
+        super().__init__(problem, index)
+        self._estimates = estimates
 
     @property
     def debiased(self) -> bool:
         return self._asked.debias
 
     @property
-    def labels(self) -> list[Any]:
-        """The columns or levels that the entries of a vector parameter stand for."""
-        return self._sample.labels
-
-    @property
-    def links(self) -> dict[str, str]:
-        """Of the parameters that have a linear formula."""
-        return dict(self._asked.links)
-
-    @property
-    def dropped(self) -> int:
-        """How many rows of the whole data `missing` left out."""
-        return self._sample.dropped
-
-    @property
     def status(self) -> Any:
         """ "converged", "boundary", "no_maximum", "not_identified" or "not_converged"."""
-        return self._own(self._statuses)
-
-    @property
-    def _statuses(self) -> np.ndarray:
-        return STATUSES[self._estimates.status]
-
-    @property
-    def n(self) -> Any:
-        """The number of rows, or their total weight."""
-        n = self._sample.rows.n[self._index]
-        n = n.astype(np.int64) if np.all((n == np.round(n)) & (n < 2**62)) else n.copy()
-        return n if n.ndim else n.item()
+        found = STATUSES[self._estimates.status[self._index]]
+        return found if found.ndim else found.item()
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -161,6 +136,8 @@ class _Result:
         smaller, larger = sorted((self, other), key=lambda fit: fit._estimates.free)
         for fit in (smaller, larger):
             fit._require_estimates()
+            if fit._asked.prior is not None:
+                raise DataError("A likelihood-ratio test is for maximum likelihood, not for fits with a prior.")
             if np.any(fit._intervals.fitted.status > fit._estimates.status):
                 raise DataError(
                     "Under separation Firth's likelihood is penalised, and cannot be compared. Use interval."
@@ -199,6 +176,12 @@ class _Result:
         """
         jit.next_job()
         self._require_estimates()
+        if self._asked.prior is not None and method is None:
+            return credible(self._belief, self._index, of, tail_shares(level, side), rows)
+        if self._asked.prior is not None and method != "wald":
+            raise DataError(
+                'Under a prior the interval is the posterior\'s, or with method="wald" its normal approximation.'
+            )
         return self._intervals.of(self._index, of, tail_shares(level, side), rows, method)
 
     def goodness_of_fit(self, repeats: int = 999) -> Any:
@@ -209,17 +192,34 @@ class _Result:
         self._require_estimates()
         return goodness_of_fit(self._problem, self._intervals.fitted, self._index, repeats)
 
-    def plot(self, kind: str | None = None, **options: Any) -> Any:
-        """A Matplotlib figure: the panels that suit the fit, or one `kind`."""
-        from thetahat.plots import plot
+    @cached_property
+    def _belief(self) -> Any:
+        from thetahat.bayes.choice import belief
 
-        return plot(self, kind, **options)
+        self._problem.require_unchanged(self._intervals.fitted)
+        problem, index = with_prior(self._problem), self._index
+        with threads.one_blas_thread():
+            found = belief(problem, groups=np.arange(len(self._estimates.status))[index].reshape(-1))
+        if isinstance(index, int) and found.faults[index]:
+            raise DataError(found.faults[index])
+        return found
 
-    def to_frame(self) -> Any:
-        """A pandas table of the estimates."""
-        import pandas as pd
+    @quiet
+    def predict(self, rows: Any = None) -> Any:
+        """The distribution of a new value, with the parameters' uncertainty: the posterior predictive under the fit's
+        priors or the defaults. For a Gaussian it is Student's t."""
+        jit.next_job()
+        self._require_estimates()
+        at = predictions.place(self._problem, self._index, rows)
+        return self._belief.predictive(at)
 
-        return pd.DataFrame(self.table().columns)
+    @quiet
+    def update(self, rows: Any) -> Any:
+        """The fit of these rows and the earlier ones together."""
+        jit.next_job()
+        self._require_whole("update")
+        self._problem.require_unchanged(self._intervals.fitted)
+        return solved(extended(self._problem, rows))
 
     @quiet
     def table(self, quantiles: Sequence[float] = ()) -> tables.Table:
@@ -230,23 +230,18 @@ class _Result:
     def page(self, table: tables.Table | None = None) -> Page:
         """The printout."""
         columns, notes = table or self.table()
-        return (show.fit_page if isinstance(self._index, int) else show.groups_page)(self, self._asked, columns, notes)
-
-    def __repr__(self) -> str:
-        return self.page().text()
-
-    def _repr_html_(self) -> str:
-        return self.page().html()
+        notes = [*notes, *prior_notes(self._estimates.priors or {}), *show.fit_notes(self)]
+        return (
+            show.fit_page(self, columns, notes)
+            if isinstance(self._index, int)
+            else show.groups_page(self, "fit", columns, notes)
+        )
 
 
 class Fit(_Result):
     """The fit of one sample."""
 
     _index: int
-
-    @property
-    def _statuses(self) -> np.ndarray:
-        return np.broadcast_to(STATUSES[self._estimates.status[self._index]], self._estimates.status.shape)
 
     @property
     def message(self) -> str:
@@ -257,32 +252,11 @@ class Fit(_Result):
         return verdict if caveats is None else f"{verdict} {caveats[self._index]}".strip()
 
 
-class Fits(_Result):
+class Fits(ByKey, _Result):
     """One fit for each group. Results are arrays in the order of `keys()`, and `fits[key]` is a `Fit`."""
 
-    def keys(self) -> list[Any]:
-        return list(self._keys.listed)
-
-    @property
-    def _keys(self) -> Any:
-        return self._sample.keys
-
-    def __len__(self) -> int:
-        return len(self._estimates.status)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._keys.listed)
-
-    def __contains__(self, key: Any) -> bool:
-        return self._keys.position(key) >= 0
-
-    def __getitem__(self, key: Any) -> Fit:
-        if key not in self:
-            raise KeyError(str(unknown("group", key, self._keys.listed[:1000])))
-        return Fit(self._problem, self._estimates, self._keys.position(key))
-
-    def items(self) -> Iterator[tuple[Any, Fit]]:
-        return ((key, self[key]) for key in self)
+    def _at(self, index: int) -> Fit:
+        return Fit(self._problem, self._estimates, index)
 
     @property
     def message(self) -> str:

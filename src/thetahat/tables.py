@@ -26,6 +26,8 @@ class Table(NamedTuple):
 
 def _quick(fit: Any, rows: int) -> tuple[str | None, str]:
     """The method, and if it is not the default, why."""
+    if fit._asked.prior is not None:
+        return "wald", ", from the curvature of the log posterior"
     if rows > AT_ONCE or fit._estimates.free > FEW:
         return "wald", f" for speed above {f'{AT_ONCE:,} rows' if rows > AT_ONCE else f'{FEW} parameters'}"
     return None, ""
@@ -120,9 +122,33 @@ def of_groups(fits: Any, quantiles: Sequence[float]) -> Table:
             columns |= {f"low({p})": found.low, f"high({p})": found.high}
             methods.append(found.method)
     columns |= {"loglik": fits.loglik, "aic": fits.aic, "bic": fits.bic}
-    keys = {
-        f"{name} (group)" if name in columns else name: values for name, values in fits._sample.keys.columns.items()
-    }
     return Table(
-        keys | columns, [f"{LEVEL:.0%} intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else []
+        _keyed(fits, columns),
+        [f"{LEVEL:.0%} intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else [],
     )
+
+
+def of_posterior(result: Any, quantiles: Sequence[float]) -> Table:
+    """A row for each parameter and each predictive quantile; or a row for each group."""
+    predictive, labels = result.predict() if quantiles else None, result.labels
+    predicted = {f"predictive quantile({p})": predictive.quantile(p) for p in quantiles}  # type: ignore[union-attr]
+    if not isinstance(result._index, int):
+        columns = {"status": result.status, "n": result.n}
+        for name, mean, sd in entries(result.mean, result.sd, labels, leading=1):
+            columns |= {name: mean, f"sd({name})": sd}
+        return Table(_keyed(result, columns | predicted), [])
+    each = {name: result.interval(name, LEVEL) for name in result.mean}
+    lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
+    rows = [
+        (*row, *ends)
+        for row, (_, *ends) in zip(entries(result.mean, result.sd, labels), entries(lows, highs, labels), strict=True)
+    ]
+    rows += [(name, value, np.nan, np.nan, np.nan) for name, value in predicted.items()]
+    return Table(
+        dict(zip(("parameter", "mean", "sd", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)), []
+    )
+
+
+def _keyed(result: Any, columns: dict[str, Any]) -> dict[Any, Any]:
+    keys = result._sample.keys.columns
+    return {f"{name} (group)" if name in columns else name: values for name, values in keys.items()} | columns

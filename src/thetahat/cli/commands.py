@@ -7,6 +7,7 @@ import typer
 import thetahat as th
 from thetahat.cli.compare import compare
 from thetahat.cli.fit import fit
+from thetahat.cli.posterior import posterior
 from thetahat.cli.study import study
 from thetahat.families import catalog
 from thetahat.show.page import Grid
@@ -41,5 +42,5 @@ def _values(family: Any) -> str:
     return "an angle in radians" if family.support.circular else str(family.support)
 
 
-for command in (fit, compare, study, families):
+for command in (fit, posterior, compare, study, families):
     app.command()(command)

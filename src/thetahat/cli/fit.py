@@ -10,7 +10,6 @@ import typer
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
-from thetahat.families.vector import VectorFamily
 
 USABLE = ("converged", "boundary")
 
@@ -29,26 +28,13 @@ def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False,
 
 
 def _record(result: Any, table: Any, levels: list[float]) -> dict[str, Any]:
-    shared = {"family": result.family.name, "dropped": result.dropped}
-    if isinstance(result.family, VectorFamily):
-        shared["labels"] = result.labels
     own = {name: getattr(result, name) for name in ("status", "n", "params", "se", "loglik", "aic", "bic")}
     own |= {"mse": result.mse, "r2": result.r2} if result.has_squares else {}
     if levels and np.isin(result.status, USABLE).any():
         found = {p: _quantile(table().columns, p) for p in levels}
         own["quantiles"] = {p: estimate for p, (estimate, *_) in found.items()}
         own["quantile_intervals"] = {p: np.stack(ends, axis=-1) for p, (_, *ends) in found.items()}
-    if isinstance(result, th.Fit):
-        return own | {"message": result.message} | shared
-
-    def picked(values: Any, at: int) -> Any:
-        return {name: each[at] for name, each in values.items()} if isinstance(values, dict) else values[at]
-
-    groups = [
-        {"key": key, **{name: picked(values, at) for name, values in own.items()}, "message": fit.message}
-        for at, (key, fit) in enumerate(result.items())
-    ]
-    return {"groups": groups} | shared
+    return output.record(result, own)
 
 
 def _quantile(columns: dict[Any, Any], p: float) -> list[Any]:

@@ -28,6 +28,9 @@ By = Annotated[list[str] | None, _flag("by", "COLUMN", "One fit for each group. 
 Weights = Annotated[str | None, _flag("weights", "COLUMN", "How many times each row occurred.")]
 Fixed = Annotated[list[str] | None, _flag("fixed", "NAME=VALUE", "Holds a parameter. May be repeated.")]
 Start = Annotated[list[str] | None, _flag("start", "NAME=VALUE", "A value to search from. May be repeated.")]
+Prior = Annotated[
+    list[str] | None, _flag("prior", "NAME=PRIOR", "Such as 'shape=lognormal(1, 0.5)'; a joint prior; or pooled.")
+]
 Event = Annotated[str | None, _flag("event", "COLUMN", "1: observed. 0: the true value is above y.")]
 Upper = Annotated[str | None, _flag("upper", "COLUMN", "The true value lies between y and this.")]
 Truncate = Annotated[
@@ -103,4 +106,15 @@ def by_parameter(flag: str, texts: Sequence[str] | None) -> str | dict[str, str]
     values = {pair[1]: pair[2].strip() for pair in pairs if pair}
     if len(values) < len(pairs):
         raise DataError(f"With several --{flag} flags, each must start with its own parameter, as in 'sd=...'.")
+    return values
+
+
+def priors(texts: Sequence[str]) -> str | dict[str, str]:
+    """A name can hold brackets, as a coefficient's does, and a prior can hold an equals sign."""
+    pairs = [re.fullmatch(r"(.+?)=\s*(flat|\w+\(.*\))\s*", text, re.DOTALL) for text in texts]
+    if len(texts) == 1 and not pairs[0]:
+        return texts[0].strip()
+    values = {pair[1].strip(): pair[2] for pair in pairs if pair}
+    if len(values) < len(pairs):
+        raise DataError("Each --prior must be of its own parameter, as in 'shape=lognormal(1.4, 0.35)'.")
     return values

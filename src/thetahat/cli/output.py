@@ -79,3 +79,20 @@ def _inert(cell: Any) -> Any:
     if isinstance(cell, str) and cell.startswith(FORMULA_SIGNS) and not cell[1:].replace(".", "", 1).isdigit():
         return f"'{cell}"
     return cell
+
+
+def record(result: Any, own: dict[str, Any]) -> dict[str, Any]:
+    """What --json prints. With groups, `own` has an entry for each."""
+    shared = {"family": result.family.name, "dropped": result.dropped}
+    shared |= {} if result.family.response == "number" else {"labels": result.labels}
+    if not hasattr(result, "keys"):
+        return own | {"message": result.message} | shared
+
+    def picked(values: Any, at: int) -> Any:
+        return {name: each[at] for name, each in values.items()} if isinstance(values, dict) else values[at]
+
+    groups = [
+        {"key": key, **{name: picked(values, at) for name, values in own.items()}, "message": fit.message}
+        for at, (key, fit) in enumerate(result.items())
+    ]
+    return {"groups": groups} | shared

@@ -45,6 +45,7 @@ def _job(
     weights: flags.Weights = None,
     fixed: flags.Fixed = None,
     start: flags.Start = None,
+    prior: flags.Prior = None,
     event: flags.Event = None,
     upper: flags.Upper = None,
     truncate: flags.Truncate = None,
@@ -80,6 +81,7 @@ def _job(
         "missing": missing,
         "seed": seed,
     }
+    arguments |= {"prior": flags.priors(prior)} if prior else {}
     return Job(file, data, arguments, quantiles, as_json, target, report)
 
 

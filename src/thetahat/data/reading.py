@@ -69,7 +69,7 @@ def read(data: Any, selection: Selection, family: Any, covariates: Sequence[np.n
         return _grouped(columns | places, len(table), by, labels, skipped, unlabelled)
 
     rows, keys = arranged(covariates is not None)
-    return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0])
+    return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0], table, by)
 
 
 def _responses(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:

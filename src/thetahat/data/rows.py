@@ -93,6 +93,10 @@ class Rows:
         """Each group's total weight."""
         return self.reduce(np.add, self["w"], 0.0) if "w" in self.columns else self.sizes.astype(float)
 
+    def total(self, name: str) -> np.ndarray:
+        """Each group's weighted sum of a column."""
+        return self.reduce(np.add, self[name] * self["w"].astype(float) if "w" in self.columns else self[name], 0.0)
+
     @cached_property
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
         return self.reduce(np.minimum, self["x"], np.inf), self.reduce(np.maximum, self["x"], -np.inf)

@@ -25,6 +25,8 @@ class Sample:
     skipped: np.ndarray | None = None  # the table's rows that are left out
     levels: np.ndarray | None = None  # where the response is labels, which "x" has the codes of
     track: Callable[[], Rows] | None = None
+    table: Any = None
+    by: list[Reference] = field(default_factory=list)
     is_checked: bool = False
 
     @cached_property

@@ -9,9 +9,13 @@ from thetahat.data.rows import Rows
 from thetahat.solve.estimates import BOUNDARY, Estimates
 
 
-def categorical(rows: Rows, levels: int, fixed: Mapping[str, Any]) -> Estimates:
+def counts_of(rows: Rows, levels: int) -> np.ndarray:
     cells = np.repeat(np.arange(len(rows.n)) * levels, rows.sizes) + rows["x"].astype(np.intp)
-    counts, n = np.bincount(cells, rows.columns.get("w"), len(rows.n) * levels).reshape(-1, levels), rows.n[:, None]
+    return np.bincount(cells, rows.columns.get("w"), len(rows.n) * levels).reshape(-1, levels)
+
+
+def categorical(rows: Rows, levels: int, fixed: Mapping[str, Any]) -> Estimates:
+    counts, n = counts_of(rows, levels), rows.n[:, None]
     p, free = 0 * n + fixed["p"] if fixed else counts / n, not fixed
     result = Estimates(
         np.zeros(len(n), int),

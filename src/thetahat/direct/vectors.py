@@ -35,7 +35,7 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
         _check_sums(sample)
         return dirichlet(rows, fixed)
     if family.name == "multivariate_t":
-        solutions = [elliptical.student(group, fixed, names) for group in _each(rows)]
+        solutions = [elliptical.student(group, fixed, names) for group in each_group(rows)]
     elif not gaps:
         raise DataError("The data is too large for its covariance to be held in floating point. Change its units.")
     elif debias:
@@ -43,11 +43,13 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
             "debias has no exact divisor for rows with missing cells. Drop those rows, or leave debias out."
         )
     else:
-        solutions = [elliptical.normal_with_gaps(*elliptical.by_pattern(group), fixed, names) for group in _each(rows)]
+        solutions = [
+            elliptical.normal_with_gaps(*elliptical.by_pattern(group), fixed, names) for group in each_group(rows)
+        ]
     return elliptical.gathered(solutions, list(family.params), fixed)
 
 
-def _each(rows: Rows) -> Iterator[Rows]:
+def each_group(rows: Rows) -> Iterator[Rows]:
     """An empty group borrows a row, and is marked as empty afterwards."""
     for begin, end in zip(rows.starts[:-1], rows.ends, strict=True):
         stretch = slice(begin, end) if end > begin else slice(1)

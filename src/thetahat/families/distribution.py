@@ -71,7 +71,12 @@ class Distribution(ABC):
         return self._inverse(np.log(np.minimum(p, 1 - p)), p > 0.5)
 
     def _inverse(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
-        return numerics.invert(self._log_tails, log_tail, is_upper, self._ends(), self.shape, self.discrete)
+        guesses = self._landmarks(np.where(is_upper, -np.expm1(log_tail), np.exp(log_tail)))
+        return numerics.invert(self, log_tail, is_upper, self._ends(), guesses)
+
+    def _landmarks(self, p: np.ndarray) -> Any:
+        """Values that probably lie on both sides of the quantile."""
+        return ()
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
         return self._quantile(rng.random(size))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,8 @@ class Family:
         start: Guesses the parameters from a `Sketch`: a tuple, or a list of them if there can be several peaks.
         single_peak: Whether complete data gives at most one peak, which spares the restarts.
         quantile, mean, variance, sample, scipy: Shortcuts on NumPy arrays. Without them the tails are used.
+        priors: Default priors where the parameter's role suggests a wrong one: "flat", "jeffreys", a distribution's
+            text, or for a wide lognormal about a power of the data's size, that power.
         unbiased: `unbiased(n, fixed, *estimates)`, where the likelihood has corners and the bias is known exactly.
         known: Arguments after the parameters that the data supplies, such as "trials".
     """
@@ -101,6 +104,7 @@ class Family:
     form: Form | None = None
     known: tuple[str, ...] = ()
     aliases: dict[str, tuple[str, float]] = field(default_factory=dict)  # a name for a power of a parameter
+    priors: dict[str, str | int] = field(default_factory=dict)
     unbiased: Callable[..., tuple] | None = None
     quantile: Callable[..., Any] | None = None
     mean: Callable[..., Any] | None = None
@@ -161,6 +165,15 @@ class Family:
         named = (name for name in ("mean", "meanlog", "loc", "p", "rate", "scale") if name in params)
         by_role = (name for role in ("location", "scale") for name, domain in params.items() if domain.role == role)
         return next((name for name in (*named, *by_role) if params[name].role != "threshold"), next(iter(params)))
+
+    @cached_property
+    def smoothed(self) -> Family:
+        """With its corners as ordinary coordinates, as a sampler needs them."""
+        twin, roles = object.__new__(Family), {"min": "threshold", "max": "ceiling", "median": "location"}
+        params = {name: Domain(d.range, roles[d.corner]) if d.corner else d for name, d in self.params.items()}  # type: ignore[arg-type]
+        flat = {name: "flat" for name, d in self.params.items() if d.corner}
+        vars(twin).update(vars(self), params=params, priors=flat | self.priors)
+        return twin
 
     @property
     def irregular(self) -> list[str]:

@@ -31,34 +31,48 @@ def _ordinal(bits: np.ndarray) -> np.ndarray:
 
 
 def invert(
-    log_tails: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    log_tail: np.ndarray,
-    is_upper: np.ndarray,
-    ends: tuple[Any, Any],
-    shape: tuple[int, ...],
-    discrete: bool,
+    distribution: Any, log_tail: np.ndarray, is_upper: np.ndarray, ends: tuple[Any, Any], guesses: Any = ()
 ) -> np.ndarray:
-    """The least x whose lower tail has grown, or upper tail has shrunk, to exp(log_tail).
+    """The least x between the `ends` whose lower tail has grown, or upper tail has shrunk, to exp(log_tail).
 
-    Bisects on the ranks of floats, so 64 steps find it exactly whatever the units. A few values are cut into more
-    than two parts a step, since a call then costs more than a value.
+    Takes secant steps while they work, and otherwise bisects on the ranks of floats, which needs no units.
     """
-    shape = np.broadcast_shapes(shape, log_tail.shape)
+    discrete, shape = distribution.discrete, np.broadcast_shapes(distribution.shape, log_tail.shape)
     first, last = (np.broadcast_to(np.asarray(end, float), shape) for end in ends)
-    shift = 1.0 if discrete else 0.0  # counts are searched from 1, to skip the floats between 0 and 1
-    low = _ordinal(np.maximum(first + shift, -LARGEST).view(np.int64)) - 1
-    high = _ordinal(np.asarray(last + shift).view(np.int64))
-    parts = 16 if low.size <= 16 else 2
-    cuts = np.arange(1, parts).reshape(-1, *[1] * len(shape))
-    slack = 1e-12 * discrete  # so that the quantile of a count's own cdf is that count
-    value = lambda rank: _ordinal(rank).view(float) - shift  # noqa: E731
-    while not np.all((high - 1 <= low) | (discrete & (np.floor(value(high)) - np.floor(value(low)) <= 1))):
-        probes = np.minimum(low + cuts * np.maximum(high // parts - low // parts, 1), high)
-        lower, upper = log_tails(value(probes))
-        reached = np.where(is_upper, ~(upper > log_tail + slack), ~(lower < log_tail - slack))
-        low, high = np.where(reached, low, probes).max(axis=0), np.where(reached, probes, high).min(axis=0)
-    x = np.floor(value(high)) if discrete else value(high)
-    return np.where(log_tail == -np.inf, np.where(is_upper, last, first), x)
+    low, high = first - 1 if discrete else np.maximum(first, -LARGEST), last
+    below, above, miss = np.full((3, *shape), np.inf)  # how far each end's tail is from the one wanted
+    was_reached, is_slow, guesses = np.zeros(shape, bool), np.zeros(shape, bool), list(guesses)
+    while True:
+        middle = (
+            _ordinal(
+                _ordinal(np.asarray(low + discrete).view(np.int64)) // 2
+                + _ordinal(np.asarray(high + discrete).view(np.int64)) // 2
+            ).view(float)
+            - discrete
+        )
+        middle = np.where(discrete & (low < 0) & (high < np.inf), (low + high) / 2, middle)
+        secant = low + (high - low) * (below / (below + above))
+        x = guesses.pop() if guesses else np.where((below + above < np.inf) & ~is_slow, secant, middle)
+        x = np.where((x > low) & (x < high), x, middle)
+        x = np.minimum(np.maximum(np.round(x), low + 1), high - 1) if discrete else x
+        live = (x > low) & (x < high) & (log_tail > -np.inf)
+        if not live.any():
+            break
+        if live.size > 1000 and live.mean() < 0.3 and hasattr(distribution, "picked"):
+            own = (np.broadcast_to(each, shape)[live] for each in (log_tail, is_upper, low + discrete, high))
+            high = np.array(high)
+            high[live] = invert(distribution.picked(live), next(own), next(own), (next(own), next(own)))
+            break
+        lower, upper = distribution._log_tails(x)
+        gap = np.where(is_upper, log_tail - upper, lower - log_tail) + 1e-12 * discrete  # a count's own cdf reaches it
+        reached, is_slow, miss = ~(gap < 0), ~is_slow & ~(abs(gap) < 0.7 * miss) & (miss < np.inf), abs(gap)
+        is_exact = (miss < 4e-16 * (1 + abs(log_tail))) & (not discrete)
+        damping = np.where(reached == was_reached, 0.5, 1)  # the Illinois rule, against an end that never moves
+        below, above = np.where(reached, below * damping, miss), np.where(reached, miss, above * damping)
+        low, high = np.where(live & (is_exact | ~reached), x, low), np.where(live & (is_exact | reached), x, high)
+        was_reached = reached
+    found = np.where(np.isnan(miss), np.nan, high)
+    return np.where(log_tail == -np.inf, np.where(is_upper, last, first), found)
 
 
 def expect(

@@ -31,6 +31,21 @@ class Parametric(Distribution):
         picked = {name: np.broadcast_to(value, self.shape)[index] for name, value in self._values.items()}
         return Parametric(self.family, {name: value if value.ndim else float(value) for name, value in picked.items()})
 
+    def picked(self, mask: np.ndarray) -> Parametric:
+        """As a flat array, where a mask that the parameters broadcast to is true."""
+        return Parametric(
+            self.family,
+            {name: np.broadcast_to(v, mask.shape)[mask] if v.ndim else v for name, v in self._values.items()},
+        )
+
+    def _landmarks(self, p: np.ndarray) -> Any:
+        if not (self.family.mean and self.family.variance):
+            return ()
+        mean, sd = self._mean(), np.sqrt(self._variance())
+        return mean - sd * np.sqrt((1 - p) / p) - self.discrete, mean + sd * np.sqrt(
+            p / (1 - p)
+        ) + self.discrete  # Cantelli's
+
     def _evaluate(self, formula: Callable[..., tuple[Expr, ...]], x: np.ndarray) -> np.ndarray:
         jit.next_job()
         named = {f"parameter {name}": value for name, value in self._values.items()}
@@ -87,7 +102,8 @@ class Parametric(Distribution):
         return floats(shortcut(*args, *self._values.values())) if shortcut else getattr(super(), f"_{name}")(*args)
 
     def _quantile(self, p: np.ndarray) -> np.ndarray:
-        return self._shortcut("quantile", p)
+        quantile = self._shortcut("quantile", p)
+        return quantile if self.family.quantile else quantile + 0 * sum(self._values.values())  # NaN stays NaN
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
         if any(np.isnan(value).any() for value in self._values.values()):  # NumPy's samplers refuse NaN

@@ -5,6 +5,7 @@ from typing import Any
 
 from thetahat.errors import DataError
 from thetahat.families import catalog
+from thetahat.families.joint import JOINT
 
 LONGEST = 20_000
 
@@ -19,6 +20,6 @@ def distribution_from(text: str) -> Any:
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise DataError(f'Cannot read {text[:80]!r} as a distribution. Write it like "gamma(2, 3)".') from None
     try:
-        return catalog.named(call.func.id)(*arguments, **keywords)
+        return (JOINT.get(call.func.id) or catalog.named(call.func.id))(*arguments, **keywords)
     except TypeError as error:
         raise DataError(str(error)) from None

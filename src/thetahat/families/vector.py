@@ -49,7 +49,7 @@ class VectorFamily:
         return f"{self.name}({', '.join(self.params)})"
 
 
-def _is_covariance(matrix: np.ndarray) -> bool:
+def is_covariance(matrix: np.ndarray) -> bool:
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not np.isfinite(matrix).all():
         return False
     try:
@@ -65,7 +65,7 @@ _KINDS: dict[str, tuple[str, Callable[[np.ndarray], Any]]] = {
     "vector": ("a vector of finite numbers", lambda v: v.ndim and REAL_LINE.contains(v).all()),
     "positive vector": ("a vector of positive numbers", lambda v: v.ndim and ABOVE_ZERO.contains(v).all()),
     "shares": ("probabilities that sum to 1", lambda v: v.ndim and (v >= 0).all() and np.allclose(v.sum(axis=-1), 1)),
-    "covariance": ("a symmetric, positive definite matrix", _is_covariance),
+    "covariance": ("a symmetric, positive definite matrix", is_covariance),
 }
 
 

@@ -34,11 +34,10 @@ def end_power(model: Any, points: np.ndarray) -> np.ndarray:
 
     The information is finite above 2, and the bias above 3.
     """
-    power, support, k = np.full(len(points), np.inf), model.family.support, model.size
+    power, support = np.full(len(points), np.inf), model.family.support
     if not model.can_spike or not model.family.quantile or model.coordinates.absorbing:
         return power
-    at = np.hstack([points[:, model.offsets], points[:, k:]])
-    d = model.coordinates.distribution(at, {})
+    d = model.coordinates.distribution(model.at_level(points), {})
     for fixed_end, p in ((support.low, np.array([0, 1e-6, 2e-6])), (support.high, 1 - np.array([0, 1e-6, 2e-6]))):
         end, near, less_near = d._quantile(p[:, None])
         own = np.log(2) / np.log((less_near - end) / (near - end))
@@ -57,7 +56,8 @@ def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
     information, adjustment = expected(model, rows, points[groups], groups)
     cov = inverted(information)
     shift, (values, jacobian) = -(cov @ adjustment[..., None]), model.report(points[groups])
-    own = (jacobian @ shift)[..., 0] + model.bending(points[groups], cov) / 2
+    own, levels = (jacobian @ shift)[..., 0], cov[:, None, model.offsets[:, None], model.offsets]
+    own[:, model.curved] += (model.hessians(points[groups]) * levels).sum(axis=(2, 3)) / 2
     se = np.sqrt(np.vecdot(jacobian @ cov, jacobian))
     is_inside = np.all(
         [allowed.contains(value) for allowed, value in zip(model.ranges, (values - own).T, strict=True)], axis=0

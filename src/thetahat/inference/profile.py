@@ -14,7 +14,7 @@ import numpy as np
 from thetahat.inference.targets import STEP, Target
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import kernel_of
-from thetahat.model.base import information, packed
+from thetahat.model.base import definite, information, packed
 from thetahat.model.layout import each_block
 from thetahat.solve.newton import climb
 
@@ -76,7 +76,7 @@ class _Search:
         self._model, self._summit, self._target, self._sides = model, summit, target, len(sides)
         distinct, which = np.unique(target.groups, return_inverse=True)
         observed = information(summit.sums(summit.points[distinct], distinct), model.size)
-        cov = np.linalg.inv(_definite(observed, 0.25))
+        cov = np.linalg.inv(definite(observed, 0.25))
         self._steps, which = target.steps(cov[which]), np.tile(which, len(sides))
         self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
         self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
@@ -155,22 +155,6 @@ def _outer(vectors: np.ndarray) -> np.ndarray:
     return vectors[..., None] * vectors[:, None]
 
 
-def _definite(matrices: np.ndarray, floor: Any) -> np.ndarray:
-    """With every curvature made positive, and at least `floor`."""
-    matrices = np.nan_to_num(matrices, posinf=0, neginf=0) + np.reshape(floor, (-1, 1, 1)) * np.eye(matrices.shape[-1])
-    try:
-        np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        curvature, axes = np.linalg.eigh(matrices)
-        least = np.maximum(np.reshape(floor, (-1, 1)), 1e-15 * abs(curvature).max(axis=1, keepdims=True) + 1e-300)
-        return np.where(
-            curvature[:, :1, None] > least[..., None],
-            matrices,
-            (axes * np.maximum(abs(curvature), least)[:, None]) @ axes.mT,
-        )
-    return matrices
-
-
 def _severini(
     model: Any, tops: np.ndarray, points: np.ndarray, groups: np.ndarray, w: np.ndarray, v: np.ndarray
 ) -> Any:
@@ -207,7 +191,7 @@ def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z
     """For a quantity that moves in jumps, such as a count's quantile: its extremes where r ≤ z, along many rays."""
     k, groups = model.size, target.groups
     centres, height = summit.points[groups], summit.height[groups]
-    cov = np.linalg.inv(_definite(information(summit.sums(centres, groups), k), 0.05))
+    cov = np.linalg.inv(definite(information(summit.sums(centres, groups), k), 0.05))
     steps = target.steps(cov)
     rays = np.random.default_rng(0).normal(size=(40, steps.shape[1]))
     rays = np.einsum("dq,pqr->dpr", rays / np.linalg.norm(rays, axis=1, keepdims=True), steps / STEP)

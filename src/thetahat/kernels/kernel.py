@@ -1,7 +1,7 @@
 """A formula made runnable: summed over segments of rows, or evaluated row by row."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ class Kernel:
     def __init__(
         self, outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[str], absorbing: bool = False
     ) -> None:
-        self.width = len(outputs)
+        self.width, self._recipe = len(outputs), (outputs[:1], columns, constants, absorbing)
         statements = codegen.write(outputs, columns, constants, absorbing)
         namespace = dict(vars(arrays))
         exec(statements.for_numpy(), namespace)
@@ -33,6 +33,11 @@ class Kernel:
         self._summed = Compilable(partial(statements.for_numba, summed=True), "kernel", arguments)
         self._mapped = Compilable(partial(statements.for_numba, summed=False), "kernel", arguments)
 
+    @cached_property
+    def first(self) -> "Kernel":
+        """Of the first output alone."""
+        return Kernel(*self._recipe)
+
     def __call__(self, *inputs: Any) -> tuple:
         """On NumPy, for a few values: the columns, then the constants."""
         return self._on_arrays(_unchanged, *inputs)
@@ -43,8 +48,16 @@ class Kernel:
             return np.array([self(*points[0])], float)
         return self._stacked(list(points.T), slice(None), ()).T
 
-    def sums(self, columns: Sequence[np.ndarray], constants: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> Any:
-        """One row of sums for each row of `constants`, over the rows begins[i]:ends[i] of the columns."""
+    def sums(
+        self, columns: Sequence[np.ndarray], constants: np.ndarray, begins: np.ndarray, ends: np.ndarray, job: int = 0
+    ) -> Any:
+        """One row of sums for each row of `constants`, over the rows begins[i]:ends[i] of the columns.
+
+        With `job`, these are one thread's piece of a job of that many rows.
+        """
+        if job and (compiled := self._summed.choose(job, 0)):
+            compiled(out := np.empty((len(begins), self.width)), constants, begins, ends, *columns)
+            return out
         length = len(columns[0])
         if length <= SHORT and len(begins) <= 32:  # not worth counting the rows
             return self._segment_sums(columns, constants, begins, ends, length * len(begins))

@@ -86,3 +86,19 @@ def packed(value: np.ndarray, gradient: np.ndarray, hessian: np.ndarray) -> np.n
     """A row of sums for each problem."""
     lower = np.tri(gradient.shape[-1], dtype=bool)
     return np.concatenate([np.asarray(value)[..., None], gradient, hessian[..., lower]], axis=-1)
+
+
+def definite(matrices: np.ndarray, floor: Any) -> np.ndarray:
+    """With every curvature made positive, and at least `floor`."""
+    matrices = np.nan_to_num(matrices, posinf=0, neginf=0) + np.reshape(floor, (-1, 1, 1)) * np.eye(matrices.shape[-1])
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        curvature, axes = np.linalg.eigh(matrices)
+        least = np.maximum(np.reshape(floor, (-1, 1)), 1e-15 * abs(curvature).max(axis=1, keepdims=True) + 1e-300)
+        return np.where(
+            curvature[:, :1, None] > least[..., None],
+            matrices,
+            (axes * np.maximum(abs(curvature), least)[:, None]) @ axes.mT,
+        )
+    return matrices

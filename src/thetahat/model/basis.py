@@ -1,6 +1,7 @@
 """A design's columns as the solver sees them: centred, scaled and, where they nearly coincide, made orthogonal."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ class Basis:
         self.to_coefficients[np.ix_(self.places, self.places)] = np.diag(self.scales) if mixing is None else mixing
         self.to_coefficients[design.unity] -= self.centres @ self.to_coefficients[self.places[self._numeric]]
         self._sparse_frames = [self._sparse_frame(piece, rows) for piece in design.sparse]
+
+    @cached_property
+    def log_stretch(self) -> float:
+        return float(np.linalg.slogdet(self.to_coefficients)[1])
 
     def _sparse_frame(self, piece: Sparse, rows: np.ndarray) -> tuple[float, float]:
         """The centre and scale of its multiplier. It can be centred where the levels have columns of their own."""

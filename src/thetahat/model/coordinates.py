@@ -35,7 +35,10 @@ class Coordinates:
         self.form = family.form if family.form and set(held) <= set(family.form.params) else None
         own, curved = self.form.params if self.form else family.params, dict(curves)
         self.domains = dict.fromkeys(coefficients, LOCATION) | {n: d for n, d in own.items() if n not in curved}
-        self.links = {name: domain.link for name, domain in self.domains.items()} | dict(links)
+        self.links = {
+            name: "identity" if domain.role in SIDES else domain.link for name, domain in self.domains.items()
+        } | dict(links)
+        self.predictors = [name for name, _ in links]
         self.free = [name for name in self.domains if name not in held]
         self.framed = [name for name in self.free if self._is_framed(name)]
         self.etas = [symbol(f"eta {name}") for name in self.free]
@@ -66,7 +69,11 @@ class Coordinates:
 
     def _strays(self, name: str) -> bool:
         """Whether the link can leave the parameter's range."""
-        return self.links[name] != self.domains[name].link and self.links[name] in ("identity", "log")
+        return (
+            name in self.predictors
+            and self.links[name] != self.domains[name].link
+            and self.links[name] in ("identity", "log")
+        )
 
     def _natural(self, name: str) -> Expr:
         eta, role = symbol(f"eta {name}"), self.domains[name].role
@@ -116,12 +123,16 @@ class Coordinates:
         slopes = [derivative(param, eta) for param in reported for eta in self.etas]
         return Kernel([*reported, *slopes], self.columns, ())
 
-    def bending(self, points: np.ndarray, cov: np.ndarray) -> np.ndarray:
-        """For each reported parameter, the trace of its Hessian times `cov`."""
-        reported = list(self.natural.values()) if self.is_regression else self.params
+    def hessians(self, points: np.ndarray) -> np.ndarray:
+        """Of what `report` gives."""
+        reported, q = list(self.natural.values()) if self.is_regression else self.params, len(self.etas)
         bends = tuple(derivative(derivative(param, a), b) for param in reported for a in self.etas for b in self.etas)
-        hessians = kernel_of(bends, self.columns, ()).at(points).reshape(len(points), len(reported), -1)
-        return np.vecdot(hessians, cov.reshape(len(points), 1, -1))
+        return kernel_of(bends, self.columns, ()).at(points).reshape(len(points), len(reported), q, q)
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        return kernel_of(tuple(self.natural.values() if self.is_regression else self.params), self.columns, ()).at(
+            points
+        )
 
     def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The family's own parameters at each point, or in a regression those of `domains`, and their Jacobian."""

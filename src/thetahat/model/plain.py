@@ -54,6 +54,7 @@ class PlainModel(Model):
         self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
         self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
         self.ranges, self.offsets = [d.range for d in family.params.values()], np.arange(self.size)
+        self.curved = slice(None)
         self.probes = [10.0 if statistic == "median" else 0.01 for statistic in corners.values()]
         self._sketch = sample.typical.sketch
         self.frames = {name: self._frame(name) for name in self.coordinates.framed}
@@ -97,10 +98,26 @@ class PlainModel(Model):
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The reported parameters alone, with angles left unwrapped."""
-        return self.coordinates.report(points)[0]
+        return self.coordinates.values(points)
 
-    def bending(self, points: np.ndarray, cov: np.ndarray) -> np.ndarray:
-        return self.coordinates.bending(points, cov)
+    def at_level(self, points: np.ndarray) -> np.ndarray:
+        """`coordinates.columns`, where only parameters without a linear formula matter."""
+        return points
+
+    def hessians(self, points: np.ndarray) -> np.ndarray:
+        """Of the reported parameters at the places `curved`, in the coordinates at `offsets`."""
+        return self.coordinates.hessians(points)
+
+    def log_stretch(self, points: np.ndarray) -> float:
+        """The log determinant of the linear formulas' coefficients in their coordinates."""
+        return 0.0
+
+    def heights(self, points: np.ndarray, group: int) -> np.ndarray:
+        """The value alone, at many points of one group."""
+        total, groups = np.zeros(len(points)), np.full(len(points), group)
+        for kernel, part in self._terms:
+            total += part.rows.sums(kernel.first, points, groups)[:, 0]
+        return total
 
     def point_of(self, params: Mapping[str, Any]) -> np.ndarray:
         """For each group."""

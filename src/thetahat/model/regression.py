@@ -14,14 +14,15 @@ from thetahat.data.sample import Sample
 from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family, Limit
 from thetahat.formulas.predictors import Covariates
+from thetahat.kernels import threads
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import Expr
-from thetahat.kernels.kernel import kernel_of
+from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.model import guessing, terms
 from thetahat.model.base import Model
 from thetahat.model.basis import Basis
 from thetahat.model.coordinates import Coordinates, coordinates_of
-from thetahat.model.layout import Block, Layout
+from thetahat.model.layout import Block, Layout, each_block
 from thetahat.model.limits import regression_limits
 from thetahat.model.plain import FEW_ROWS
 
@@ -65,6 +66,9 @@ class RegressionModel(Model):
             for _ in self.titles(name)
         ]
         self.offsets = self.layout.offsets[:-1]
+        self.curved = [at for at, name in enumerate(self.names) if name in coordinates.domains]
+        self._varying = [a for a, name in enumerate(coordinates.free) if name in bases]
+        self._steady = [a for a in range(len(coordinates.columns)) if a not in self._varying]
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.single_peak = family.single_peak and not curves and len(bases) == 1 and all(p.sign > 0 for p in self.parts)
@@ -97,17 +101,17 @@ class RegressionModel(Model):
             total += self.summed(rows, _jet(self.coordinates, kind, self.column_names(rows), sign), points, groups)
         return total
 
+    def _kernel(self, rows: Rows, outputs: tuple[Expr, ...]) -> Kernel:
+        names = self.coordinates.columns
+        columns = (*(names[a] for a in self._varying), *self.column_names(rows))
+        return kernel_of(outputs, columns, tuple(names[a] for a in self._steady), self.coordinates.absorbing)
+
     def summed(self, rows: Rows, outputs: tuple[Expr, ...], points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Like `sums`, for other rows, and other formulas in the place of the value, gradient and Hessian."""
-        coordinates = self.coordinates
-        varying = [a for a, name in enumerate(coordinates.free) if name in self.bases]
-        steady = [a for a in range(len(coordinates.columns)) if a not in varying]
-        constants = np.hstack([points[:, self.offsets], points[:, self.size :]]).take(steady, axis=1)
-        names = (*(coordinates.columns[a] for a in varying), *self.column_names(rows))
-        kernel = kernel_of(outputs, names, tuple(coordinates.columns[a] for a in steady), coordinates.absorbing)
+        kernel, constants = self._kernel(rows, outputs), self.at_level(points).take(self._steady, axis=1)
 
         def jets(block: Block, etas: np.ndarray, job: int) -> np.ndarray:
-            columns = [*(etas[a] for a in varying), *self._columns(rows, block)]
+            columns = [*(etas[a] for a in self._varying), *self._columns(rows, block)]
             return kernel.values(columns, constants[block.problems], block.ends, job)
 
         return self.layout.sums(rows, points, groups, jets)
@@ -119,7 +123,7 @@ class RegressionModel(Model):
 
     def jacobian(self, block: Block) -> np.ndarray:
         """Of a row's coordinates in the model's."""
-        return self.layout.jacobian(np.asarray(block.table_rows))
+        return self.layout.jacobian(np.r_[block.table_rows])
 
     def jacobian_on(self, covariates: Covariates, rows: np.ndarray) -> np.ndarray:
         """Likewise, at some rows of any table."""
@@ -131,12 +135,50 @@ class RegressionModel(Model):
             )
         return out
 
-    def bending(self, points: np.ndarray, cov: np.ndarray) -> np.ndarray:
-        """Coefficients are linear in the coordinates."""
-        at = np.hstack([points[:, self.offsets], points[:, self.size :]])
-        own = self.coordinates.bending(at, cov[:, self.offsets][:, :, self.offsets])
-        own[:, [name in self.bases for name in self.coordinates.domains]] = 0
-        return np.repeat(own, [len(self.titles(name)) for name in self.coordinates.domains], axis=1)
+    def at_level(self, points: np.ndarray) -> np.ndarray:
+        return np.hstack([points[:, self.offsets], points[:, self.size :]])
+
+    def hessians(self, points: np.ndarray) -> np.ndarray:
+        return self.coordinates.hessians(self.at_level(points))[
+            :, [name not in self.bases for name in self.coordinates.domains]
+        ]
+
+    def log_stretch(self, points: np.ndarray) -> Any:
+        return sum(
+            basis.log_stretch + basis.size * np.log(self._frame(name, points)[1][:, 0])
+            for name, basis in self.bases.items()
+        )
+
+    def heights(self, points: np.ndarray, group: int) -> np.ndarray:
+        """The value alone, at many points of one group: a block's predictors for many points are one product."""
+        total, steady = np.zeros(len(points)), self.at_level(points).take(self._steady, axis=1)
+        for kind, rows, sign in self.parts:
+            kernel = self._kernel(rows, _jet(self.coordinates, kind, self.column_names(rows), sign)[:1])
+            for block in each_block(rows, np.array([group]), 4096):
+                count = int(block.ends[-1])
+                stride, jacobian = max(1, 2**16 // count), self.jacobian(block)
+                designs = [(self.layout.span(a), jacobian[:, a, self.layout.span(a)].T.copy()) for a in self._varying]
+                tiled, begins = (
+                    [np.tile(column.astype(float), stride) for column in self._columns(rows, block)],
+                    count * np.arange(stride),
+                )
+
+                def work(
+                    s: slice,
+                    designs: list = designs,
+                    tiled: list = tiled,
+                    begins: np.ndarray = begins,
+                    count: int = count,
+                    kernel: Any = kernel,
+                ) -> None:
+                    etas, own = (
+                        [(points[s, span] @ design).ravel() for span, design in designs],
+                        begins[: s.stop - s.start],
+                    )
+                    total[s] += kernel.sums([*etas, *tiled], steady[s], own, own + count, job=count * len(points))[:, 0]
+
+                threads.share(work, len(points), 5e-9 * count * len(points), most=stride)
+        return total
 
     def parameters(
         self, params: Mapping[str, np.ndarray], groups: Any, covariates: Covariates, rows: Any
@@ -184,7 +226,7 @@ class RegressionModel(Model):
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The reported parameters alone."""
-        natural, columns = self.coordinates.report(np.hstack([points[:, self.offsets], points[:, self.size :]]))[0], []
+        natural, columns = self.coordinates.values(self.at_level(points)), []
         for i, name in enumerate(self.coordinates.domains):
             columns.append(natural[:, i, None])
             if basis := self.bases.get(name):
@@ -196,7 +238,7 @@ class RegressionModel(Model):
         return np.hstack(columns)
 
     def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        slopes = self.coordinates.report(np.hstack([points[:, self.offsets], points[:, self.size :]]))[1]
+        slopes = self.coordinates.report(self.at_level(points))[1]
         jacobian, row = np.zeros((len(points), len(self.names), self.size)), 0
         for i, name in enumerate(self.coordinates.domains):
             if basis := self.bases.get(name):

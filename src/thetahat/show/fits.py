@@ -25,8 +25,8 @@ def entries(
                 yield title, value[(..., *place)][()], se[name][(..., *place)][()]
 
 
-def fit_page(fit: Any, asked: Any, columns: dict[str, Any], notes: list[str]) -> Page:
-    sample, group = fit._sample, fit._index
+def fit_page(fit: Any, columns: dict[str, Any], notes: list[str]) -> Page:
+    asked = fit._asked
     listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     for alias, (name, power) in getattr(fit.family, "aliases", {}).items():
         for at, row in [(at, row) for at, row in enumerate(listed) if row["parameter"] == name]:
@@ -39,10 +39,10 @@ def fit_page(fit: Any, asked: Any, columns: dict[str, Any], notes: list[str]) ->
             shown = [number(row["estimate"]), "fixed", "", ""]
         else:
             error = row["se"] if row["se"] > 0 else (row["high"] - row["low"]) / 4
-            shown = [estimate(row["estimate"], error), _blank(row["se"], 4)]
+            shown = [estimate(row["estimate"], error), blank(row["se"], 4)]
             shown += ["" if np.isnan(row[end]) else estimate(row[end], error, 4) for end in ("low", "high")]
         return (
-            [row["parameter"], row["link"], *shown, _blank(row["pvalue"], 2)]
+            [row["parameter"], row["link"], *shown, blank(row["pvalue"], 2)]
             if asked.formulas
             else [row["parameter"], *shown]
         )
@@ -53,36 +53,40 @@ def fit_page(fit: Any, asked: Any, columns: dict[str, Any], notes: list[str]) ->
     if np.isfinite(fit.loglik):
         summary.append(f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}")
         summary += [f"mean squared error {number(fit.mse)}, R² {number(fit.r2)}"] if fit.has_squares else []
-    where = "" if sample.keys is None else f" in {sample.keys.subset([group]).listed[0]!r}"
     return Page(
-        f"{_subject(fit, sample)}{where}, n = {_count(fit.n)}{_censoring(sample, group)}",
+        title(fit, "fit"),
         f"{fit.status}: {fit.message}",
         [Grid(header, [*map(cells, listed[:MOST_ENTRIES])], 1 + bool(asked.formulas))],
-        summary + notes + _notes(fit, asked),
+        summary + notes,
     )
 
 
-def _blank(value: float, digits: int) -> str:
+def blank(value: float, digits: int) -> str:
     return "" if np.isnan(value) else number(value, digits)
 
 
-def groups_page(fits: Any, asked: Any, columns: dict[Any, Any], notes: list[str]) -> Page:
+def groups_page(fits: Any, kind: str, columns: dict[Any, Any], notes: list[str]) -> Page:
     sample = fits._sample
     shown = {name: values[:MOST_GROUPS].tolist() for name, values in columns.items() if name not in ("aic", "bic")}
     for name in list(shown)[: len(sample.keys.columns)]:
         shown[name] = list(map(str, shown[name]))
     more = [f"{len(fits) - MOST_GROUPS:,} more groups are not shown."] if len(fits) > MOST_GROUPS else []
     return Page(
-        f"{_subject(fits, sample)} by {', '.join(map(str, sample.keys.columns))}, n = {_count(fits.n.sum())}",
+        title(fits, kind),
         fits.message,
         [Grid(list(shown), [list(row) for row in zip(*shown.values(), strict=True)], len(sample.keys.columns) + 1)],
-        more + notes + _notes(fits, asked),
+        more + notes,
     )
 
 
-def _subject(fit: Any, sample: Sample) -> str:
+def title(result: Any, kind: str) -> str:
+    sample, group = result._sample, result._index
     names = [str(response.name) for response in sample.responses]
-    return f"{fit.family.name} fit of {', '.join(names) if len(names) <= 6 else f'{len(names)} columns'}"
+    subject = f"{result.family.name} {kind} of {', '.join(names) if len(names) <= 6 else f'{len(names)} columns'}"
+    if not isinstance(group, int):
+        return f"{subject} by {', '.join(map(str, sample.keys.columns))}, n = {_count(result.n.sum())}"
+    where = "" if sample.keys is None else f" in {sample.keys.subset([group]).listed[0]!r}"
+    return f"{subject}{where}, n = {_count(result.n)}{_censoring(sample, group)}"
 
 
 def _count(n: float) -> str:
@@ -101,10 +105,17 @@ def _censoring(sample: Sample, group: int) -> str:
     return f" ({', '.join(counts)})" if counts else ""
 
 
-def _notes(fit: Any, asked: Any) -> list[str]:
+def model_notes(result: Any) -> list[str]:
+    asked = result._asked
     notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in asked.formulas.items()]
+    notes += ["The mean is per unit of exposure."] * (asked.selection.exposure is not None)
+    return notes + [f"Rows left out for missing values: {result.dropped:,}."] * bool(result.dropped)
+
+
+def fit_notes(fit: Any) -> list[str]:
+    asked, notes = fit._asked, model_notes(fit)
     is_gaussian = fit.family.name in ("normal", "multivariate_normal") and not asked.selection.is_incomplete
-    if is_gaussian and not {*fit.fixed, *asked.formulas} & {"sd", "cov"}:
+    if is_gaussian and asked.prior is None and not {*fit.fixed, *asked.formulas} & {"sd", "cov"}:
         spread, spare = "variance" if fit.family.name == "normal" else "covariance", "N−p" if asked.formulas else "N−1"
         if fit.debiased or "mean" in fit.fixed:
             notes.append(f"The {spread} uses the divisor {'N' if fit.fixed else spare}, which is unbiased.")
@@ -113,10 +124,6 @@ def _notes(fit: Any, asked: Any) -> list[str]:
     elif fit.debiased and not np.all(fit._estimates.caveats):
         is_firth = asked.formulas and fit._estimates.plugged is None
         notes.append("These are Firth's estimates." if is_firth else "Each estimate is corrected by its own bias.")
-    if asked.selection.exposure is not None:
-        notes.append("The mean is per unit of exposure.")
     if asked.cov == "robust":
         notes.append("Standard errors are robust (sandwich).")
-    if fit.dropped:
-        notes.append(f"Rows left out for missing values: {fit.dropped:,}.")
     return notes

@@ -28,6 +28,7 @@ class Estimates:
     plugged: Estimates | None = None
     bias: Any = None
     caveats: np.ndarray | None = None
+    priors: dict[str, Any] | None = None  # of a mode, as they are shown
     # The limit that each `boundary` group reached: the Limit, a mask of groups, and the limit's own estimates.
     limits: list[tuple[Any, np.ndarray, Estimates]] = field(default_factory=list)
 

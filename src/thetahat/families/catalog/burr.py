@@ -49,5 +49,6 @@ burr = Family(
     quantile=quantile,
     mean=lambda *params: _moment(1, *params),
     variance=lambda c, d, scale: np.where(c * d > 2, _moment(2, c, d, scale) - _moment(1, c, d, scale) ** 2, np.inf),
+    priors={"d": "lognormal(0, 1.5)"},
     scipy=lambda stats, c, d, scale: stats.burr12(c, d, scale=scale),
 )

@@ -63,5 +63,6 @@ generalized_gamma = Family(
         for family, q in ((_power_function, m.inf), (pareto, -m.inf))
     ],
     sample=sample,
+    priors={"loc": "flat", "scale": "jeffreys", "q": "normal(0, 1.5)"},
     scipy=as_scipy,
 )

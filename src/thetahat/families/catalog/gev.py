@@ -67,5 +67,6 @@ gev = Family(
     quantile=lambda p, shape, loc, scale: loc + scale * unreduced(-np.log(-np.log(p)), shape),
     mean=mean,
     variance=variance,
+    priors={"shape": "normal(0, 0.5)"},
     scipy=lambda stats, shape, loc, scale: stats.genextreme(-shape, loc, scale),
 )

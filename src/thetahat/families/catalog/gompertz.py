@@ -36,5 +36,6 @@ gompertz = Family(
     single_peak=True,
     limits=[Limit(exponential, shape=0, rate=lambda scale: 1 / scale)],
     quantile=quantile,
+    priors={"shape": -1, "rate": "jeffreys"},
     scipy=lambda stats, shape, rate: stats.gompertz(rate / shape, scale=1 / shape),
 )

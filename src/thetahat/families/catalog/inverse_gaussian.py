@@ -34,5 +34,6 @@ inverse_gaussian = Family(
     mean=lambda mean, shape: mean,
     variance=lambda mean, shape: mean**2 * (mean / shape),
     sample=lambda rng, size, mean, shape: rng.wald(mean, shape, size),
+    priors={"mean": 1},
     scipy=lambda stats, mean, shape: stats.invgauss(mean / shape, scale=shape),
 )

@@ -44,5 +44,6 @@ johnson_su = Family(
     quantile=lambda p, a, b, loc, scale: loc + scale * np.sinh((scipy.special.ndtri(p) - a) / b),
     mean=lambda a, b, loc, scale: loc - scale * np.exp(0.5 / b**2) * np.sinh(a / b),
     variance=variance,
+    priors={"a": "normal(0, 1.5)", "b": "lognormal(0.5, 1)"},
     scipy=lambda stats, a, b, loc, scale: stats.johnsonsu(a, b, loc, scale),
 )

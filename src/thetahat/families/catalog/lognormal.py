@@ -21,5 +21,6 @@ lognormal = Family(
     mean=lambda meanlog, sdlog: np.exp(meanlog + sdlog**2 / 2),
     variance=lambda meanlog, sdlog: np.expm1(sdlog**2) * np.exp(2 * meanlog + sdlog**2),
     sample=lambda rng, size, meanlog, sdlog: rng.lognormal(meanlog, sdlog, size),
+    priors={"meanlog": "flat", "sdlog": "jeffreys"},
     scipy=lambda stats, meanlog, sdlog: stats.lognorm(sdlog, scale=np.exp(meanlog)),
 )

@@ -25,5 +25,6 @@ lomax = Family(
     quantile=lambda p, shape, scale: scale * np.expm1(-np.log1p(-p) / shape),
     mean=lambda shape, scale: np.where(shape > 1, scale / (shape - 1), np.inf),
     variance=variance,
+    priors={"shape": "lognormal(1, 1.5)"},
     scipy=lambda stats, shape, scale: stats.lomax(shape, scale=scale),
 )

@@ -27,5 +27,6 @@ rice = Family(
     start=lambda s: [(s.mean, s.sd), (0.3 * s.mean, 0.78 * s.mean)],
     limits=[Limit(rayleigh, nu=0, scale="scale")],
     sample=lambda rng, size, nu, scale: np.hypot(rng.normal(nu, scale, size), rng.normal(0, scale, size)),
+    priors={"nu": 1},
     scipy=lambda stats, nu, scale: stats.rice(nu / scale, scale=scale),
 )

@@ -39,5 +39,6 @@ student_t = Family(
     mean=lambda df, loc, scale: np.where(df > 1, loc, np.nan),
     variance=lambda df, loc, scale: np.where(df > 2, scale**2 * df / (df - 2), np.where(df > 1, np.inf, np.nan)),
     sample=lambda rng, size, df, loc, scale: loc + scale * rng.standard_t(df, size),
+    priors={"df": "lognormal(2.3, 1.25)"},
     scipy=lambda stats, df, loc, scale: stats.t(df, loc, scale),
 )

@@ -1,0 +1,1 @@
+"""Priors, the mode under them, and posteriors."""

@@ -1,0 +1,133 @@
+"""Chooses how a posterior, or the mode of a vector family's, is found."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.bayes import conjugate, defaults, linear, numerical, wishart
+from thetahat.bayes.belief import Belief
+from thetahat.bayes.priors import Prior, given_prior
+from thetahat.direct import vectors
+from thetahat.direct.categorical import counts_of
+from thetahat.direct.moments import moments
+from thetahat.errors import DataError
+from thetahat.families.distribution import generator
+from thetahat.families.joint import NormalInverseWishart
+from thetahat.families.text import distribution_from
+from thetahat.model.plain import PlainModel
+from thetahat.problem import Problem
+from thetahat.solve import verdict
+from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
+
+
+def prior_of(problem: Problem) -> tuple[Any, Prior]:
+    """The model whose every parameter is a coordinate, and the whole prior on it."""
+    asked, model = problem.asked, problem.model
+    if model.corners:
+        model = PlainModel(asked.family.smoothed, problem.sample, asked.fixed, asked.start)
+    prior = given_prior(asked.prior, model)
+    sizes = verdict.estimate(model).params if model.coordinates.absorbing else {}
+    return model, defaults.completed(prior, model, sizes)
+
+
+def belief(problem: Problem, kept: Any = None, groups: Any = slice(None)) -> Belief:
+    """`kept` is a function that puts an earlier fit's data-scaled priors in the place of these. Only the `groups`
+    are sampled."""
+    asked = problem.asked
+    if asked.family.response != "number":
+        return _of_vectors(problem)
+    model, prior = prior_of(problem)
+    if not model.size:
+        raise DataError("Every parameter is fixed, so there is no posterior.")
+    prior = kept(prior) if kept else prior
+    shown = defaults.described(prior, model.names, 0 if problem.sample.keys is None else None)
+    found = conjugate.scalar(problem, prior, shown) or linear.linear(problem, prior, shown)
+    found = found or numerical.cloud(problem, model, prior, shown, generator(asked.seed), groups)
+    found.terms = prior
+    return found
+
+
+def _of_vectors(problem: Problem) -> Any:
+    asked, sample, name = problem.asked, problem.sample, problem.asked.family.name
+    prior, size = asked.prior, len(sample.labels)
+    if name not in ("categorical", "multivariate_normal") or asked.fixed:
+        raise DataError(
+            f"Priors and posteriors are not available for {name}{' with fixed values' * bool(asked.fixed)}."
+        )
+    prior = prior["p"] if isinstance(prior, Mapping) and [*prior] == ["p"] else prior
+    prior = distribution_from(prior) if isinstance(prior, str) and prior != "flat" else prior
+    if name == "categorical":
+        if prior is None or prior == "flat":
+            return conjugate.Shares(problem, np.full(size, 1.0 if prior else 0.5))
+        if (
+            getattr(prior, "name", "") != "dirichlet"
+            or prior.params["alpha"].shape != (size,)
+            or {*(prior.columns or sample.labels)} != {*sample.labels}
+        ):
+            raise DataError(f"The prior of p must be a dirichlet with one number for each label: {sample.labels}.")
+        return conjugate.Shares(
+            problem,
+            prior.params["alpha"][[prior.columns.index(label) for label in sample.labels] if prior.columns else ...],
+        )
+    if not (prior is None or (isinstance(prior, NormalInverseWishart) and len(prior.mean) == size)):
+        raise DataError(f"The prior of a multivariate_normal must be a normal_inverse_wishart in {size} dimensions.")
+    data = moments(sample.rows)
+    if np.isfinite(data.scatter[data.n > 0]).all():
+        return wishart.Wishart(
+            problem, prior, data._replace(mean=np.nan_to_num(data.mean), scatter=np.nan_to_num(data.scatter))
+        )
+    first = vectors.estimate(asked.family, sample, {}, False, asked.selection.missing == "use").params
+    if prior:
+        first = {
+            name: np.where(np.isnan(first[name]), own, first[name])
+            for name, own in (("mean", prior.mean), ("cov", prior.scale))
+        }
+    return wishart.Augmented(problem, prior, first, generator(asked.seed))
+
+
+def mode_of_vectors(problem: Problem) -> Estimates:
+    """With the posterior's sds for errors."""
+    asked, sample = problem.asked, problem.sample
+    if asked.prior == "flat":
+        return vectors.estimate(asked.family, sample, asked.fixed, False, asked.selection.missing == "use")
+    found = _of_vectors(problem)
+    if found.method != "exact":
+        raise DataError('A prior with missing="use" is for th.posterior.')
+    if asked.family.name == "categorical":
+        params = {"p": (found.alpha - 1) / (found.alpha - 1).sum(axis=1, keepdims=True)}
+        failed = ~(found.alpha >= 1).all(axis=1) | np.isnan(params["p"][:, 0])
+    else:
+        params = {
+            "mean": found.posterior.mean,
+            "cov": found.posterior.scatter / (found.df + len(sample.labels) + 2)[:, None, None],
+        }
+        failed = found.faults != ""
+    plain = vectors.estimate(asked.family, sample, {}, False, False)
+    usable = {
+        name: np.where(failed.reshape(-1, *[1] * (value.ndim - 1)), np.nan, value) for name, value in params.items()
+    }
+    if "p" in params:
+        loglik = scipy.special.xlogy(counts_of(sample.rows, len(sample.labels)), usable["p"]).sum(axis=1)
+    else:
+        data, cov = moments(sample.rows), np.where(failed[:, None, None], np.eye(len(sample.labels)), params["cov"])
+        distance = np.linalg.solve(cov, data.about(usable["mean"])).trace(axis1=1, axis2=2)
+        loglik = -(distance + data.n * np.linalg.slogdet(2 * np.pi * cov)[1]) / 2
+    result = replace(
+        plain,
+        status=0 * plain.status,
+        params=usable,
+        se=found.moments()[1],
+        loglik=loglik,
+        messages=None,
+        cov=lambda groups: np.nan * plain.cov(groups),
+    )
+    result.mark(
+        np.any(params.get("p", np.ones((len(failed), 1))) == 0, axis=1),
+        BOUNDARY,
+        "Some labels have probability 0 at the mode.",
+    )
+    result.mark(failed, NO_MAXIMUM, "The posterior density is unbounded, so it has no mode. Try th.posterior.")
+    return result

@@ -1,0 +1,119 @@
+"""Adaptive importance sampling with quasi-random points, from a Student t at each mode."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+DF = 8.0
+ENOUGH = 4000  # effective draws
+LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
+PILOT, USUAL, MOST = 2**11, 2**13, 2**18
+ROUNDS = 12
+
+
+class Weighted(NamedTuple):
+    points: np.ndarray
+    weights: np.ndarray  # which sum to 1
+    log_mass: float
+    ess: float
+    pareto_k: float
+
+    @property
+    def is_reliable(self) -> bool:
+        return self.ess >= ENOUGH and self.pareto_k < LARGEST_SHAPE
+
+
+@lru_cache(maxsize=16)
+def _standard(k: int, count: int, seed: int) -> np.ndarray:
+    """Points of a standard multivariate t."""
+    cube = scipy.stats.qmc.Sobol(k + 1, rng=seed).random(count).clip(1e-12, 1 - 1e-12)
+    return scipy.special.ndtri(cube[:, 1:]) / np.sqrt(scipy.special.chdtri(DF, cube[:, :1]) / DF)
+
+
+def _log_t(points: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
+    k, white = len(centre), (points - centre) @ np.linalg.inv(root).T
+    constant = scipy.special.gammaln((DF + k) / 2) - scipy.special.gammaln(DF / 2) - k / 2 * np.log(DF * np.pi)
+    return constant - np.log(root.diagonal()).sum() - (DF + k) / 2 * np.log1p(np.vecdot(white, white) / DF)
+
+
+def _normalised(log_weights: np.ndarray) -> np.ndarray:
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def sample(height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs: np.ndarray, seed: int) -> Weighted:
+    """The last and best attempt, reliable or not."""
+    k, roots = centres.shape[1], np.linalg.cholesky(covs)
+    count, efficiency, is_final = max(PILOT, 2 ** int(np.log2(100 * k))), 0.0, False
+    for attempt in range(ROUNDS):
+        standard = _standard(k, count, seed + attempt % 2)
+        points = np.vstack([centre + standard @ root.T for centre, root in zip(centres, roots, strict=True)])
+        each = np.array([_log_t(points, centre, root) for centre, root in zip(centres, roots, strict=True)])
+        proposal = np.logaddexp.reduce(each) - np.log(len(each)) if len(each) > 1 else each[0]
+        log_weights = height(points) - proposal
+        if log_weights.max() == -np.inf:
+            roots = roots / 10
+            found = Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf)
+            continue
+        weights, before = _normalised(log_weights), efficiency
+        log_mass = log_weights.max() - np.log(weights.max() * len(points))
+        found = Weighted(points, weights, log_mass, _worst_ess(points, weights), pareto_shape(weights))
+        if is_final and (found.is_reliable or count == MOST):
+            break
+        efficiency = 1 / (weights @ weights) / len(points)
+        if efficiency < 0.7:
+            centres, roots = _adapted(points, log_weights, each - proposal, centres, roots, found.pareto_k)
+        if (
+            is_final
+            or efficiency > 0.4
+            or (efficiency < 1.3 * before and efficiency > 2 * ENOUGH / MOST)
+            or attempt == ROUNDS - 3
+        ):
+            needed = 2 ** int(np.ceil(np.log2(1.5 * ENOUGH / max(found.ess, 1) * count)))
+            count, is_final = min(MOST, max(USUAL, needed, 2 * count * is_final)), True
+    return found
+
+
+def _adapted(
+    points: np.ndarray,
+    log_weights: np.ndarray,
+    log_shares: np.ndarray,
+    centres: np.ndarray,
+    roots: np.ndarray,
+    shape: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Moves each t to the moments of its share. Where a few points have all the weight, it is first spread out."""
+    centres, roots, k = centres.copy(), roots.copy(), points.shape[1]
+    for at, log_share in enumerate(log_shares):
+        for temper in 0.6 ** np.arange(40):
+            weights = _normalised(temper * log_weights + log_share)
+            if weights @ weights < 1 / (20 * k + 50):
+                break
+        centres[at] = weights @ points
+        white = (points - centres[at]) @ np.linalg.inv(roots[at]).T
+        trust = 1 / (1 + 2 * k * (weights @ weights))
+        cov = trust * (white.T * weights) @ white * (0.9 if shape < 0.4 else 1.3) + (1 - trust + 1e-9) * np.eye(k)
+        roots[at] = roots[at] @ np.linalg.cholesky(cov)
+    return centres, roots
+
+
+def _worst_ess(points: np.ndarray, weights: np.ndarray) -> float:
+    squares = (points - weights @ points) ** 2
+    return float(min(1 / (weights @ weights), np.nan_to_num((weights @ squares) / (weights**2 @ squares)).min()))
+
+
+def pareto_shape(weights: np.ndarray) -> float:
+    """Of the largest weights, by Zhang and Stephens' (2009) estimate for the generalised Pareto."""
+    count = int(3 * np.sqrt(len(weights)))
+    tail = np.sort(np.partition(weights, -count - 1)[-count - 1 :])
+    excess = tail[1:] - tail[0]
+    if not excess[count // 4] > 0:
+        return -np.inf if tail[0] > 0 and excess[-1] < tail[0] else np.inf
+    grid = 1 / excess[-1] + (1 - np.sqrt(40 / (np.arange(40) + 0.5))) / (3 * excess[count // 4])
+    shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
+    best = _normalised(count * (np.log(-grid / shapes) - shapes - 1)) @ grid
+    shape = float(np.log1p(-best * excess).mean())
+    return min(shape, 0.0) if tail[-1] < 3 * weights.mean() else shape  # weights this even have no tail to speak of

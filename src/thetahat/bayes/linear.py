@@ -1,0 +1,160 @@
+"""The exact posterior of a Gaussian's mean or linear coefficients, and of its one variance."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat.bayes.belief import IMPROPER, Belief
+from thetahat.bayes.conjugate import member
+from thetahat.bayes.priors import Prior
+from thetahat.kernels.math import LOG_SQRT_2PI
+from thetahat.model.base import information
+from thetahat.predictions import Place
+from thetahat.problem import Problem
+
+
+def linear(problem: Problem, prior: Prior, shown: dict[str, Any]) -> Belief | None:
+    """If the prior is conjugate."""
+    asked = problem.asked
+    if (
+        asked.family.name != "normal"
+        or asked.selection.is_incomplete
+        or (asked.formulas and (asked.links != {"mean": "identity"} or "sd" in asked.formulas))
+    ):
+        return None
+    k = len(problem.model.names) - 1 - ("mean" in asked.fixed)
+    if prior.joint:
+        return Linear(problem, shown, *prior.joint.for_size(k), prior.joint.shape, prior.joint.scale)
+    terms, spread = [prior.on(place) for place in range(k)], prior.on(len(problem.model.names) - 1)
+    if not {term.kind for term in terms} <= ({"power", "normal"} if "sd" in asked.fixed else {"power"}):
+        return None
+    mean, sd = (
+        np.array([[*term.distribution.params.values()] if term.distribution else [0, np.inf] for term in terms])
+        .reshape(k, 2)
+        .T
+    )
+    precision = np.diag((asked.fixed.get("sd", 1) / sd) ** 2)
+    if "sd" in asked.fixed or spread.kind == "power":
+        return Linear(problem, shown, mean, precision, (spread.exponent - 1) * spread.power / 2, 0.0)
+    if spread.kind == "inverse_gamma" and spread.power == 2:
+        return Linear(problem, shown, mean, precision, *spread.distribution.params.values())
+    return None
+
+
+class Linear(Belief):
+    """Given the variance, the coefficients are normal. It is worked out in the model's well-conditioned coordinates."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        priors: dict[str, Any],
+        mean: np.ndarray,
+        precision: np.ndarray,
+        shape: float,
+        scale: float,
+    ) -> None:
+        model, k, fixed = problem.model, len(mean), problem.asked.fixed
+        self.problem, self.priors, self._k, n = problem, priors, k, model.n
+        groups = np.arange(len(n))
+        points = model.starts(groups)[0]
+        (values, jacobian), sums = model.report(points), model.sums(points, groups)
+        self._jacobian, variance = jacobian[:, :k, :k], values[:, -1] ** 2
+        squares = -2 * variance * (sums[:, 0] + n * (np.log(values[:, -1]) + LOG_SQRT_2PI))
+        pull = (mean - values[:, :k]) @ precision
+        gram = (
+            variance[:, None, None] * information(sums, model.size)[:, :k, :k]
+            + self._jacobian.mT @ precision @ self._jacobian
+        )
+        slope = variance[:, None] * sums[:, 1 : 1 + k] + (pull[:, None] @ self._jacobian)[:, 0]
+        size = np.sqrt(gram.diagonal(axis1=1, axis2=2))
+        is_determined = (
+            np.linalg.eigvalsh(np.nan_to_num(gram / size[:, None] / size[..., None])).min(axis=1, initial=1) > 1e-12
+        )
+        gram[~is_determined] = np.eye(k)
+        self._root = np.linalg.inv(np.linalg.cholesky(gram)).mT
+        step = np.linalg.solve(gram, slope[..., None])
+        before = squares + np.vecdot(pull, mean - values[:, :k])
+        squares = before - np.vecdot(slope, step[..., 0])
+        squares[squares < 1e-13 * (before + n * variance)] = 0
+        a, b = shape + (n - k + np.count_nonzero(precision.diagonal())) / 2, scale + squares / 2
+        is_spread = ((a > 0) & (b > 0)) | ("sd" in fixed)
+        self.faults = np.where(
+            is_determined, np.where(is_spread, "", IMPROPER.format("sd")), IMPROPER.format("the mean")
+        ).astype(object)
+        unknown = np.where(self.faults == "", 0, np.nan)
+        self._centre = values[:, :-1] + unknown[:, None]
+        self._centre[:, :k] += (self._jacobian @ step)[..., 0]
+        # A known variance is the limit of infinitely many degrees of freedom.
+        self._df, self._scale = (
+            (unknown + 1e30, unknown + fixed["sd"]) if "sd" in fixed else (unknown + 2 * a, np.sqrt(b / a) + unknown)
+        )
+
+        volume = (np.linalg.slogdet(precision)[1] - np.linalg.slogdet(gram)[1]) / 2 + np.linalg.slogdet(self._jacobian)[
+            1
+        ]
+        if "sd" in fixed:
+            rest = -n * np.log(fixed["sd"]) - squares / (2 * fixed["sd"] ** 2)
+        else:
+            rest = shape * np.log(scale) - a * np.log(b) + scipy.special.gammaln(a) - scipy.special.gammaln(shape)
+        self._evidence = np.where(np.isfinite(volume + rest), volume + rest - n * LOG_SQRT_2PI + unknown, np.nan)
+
+    @property
+    def log_evidence(self) -> np.ndarray:
+        return self._evidence
+
+    def _named(self, coefficients: np.ndarray, sd: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(self.problem.model.names, [*np.moveaxis(coefficients, -1, 0), sd], strict=True))
+
+    def _widths(self) -> np.ndarray:
+        """The scales of the coefficients' Student t."""
+        widths = np.zeros(self._centre.shape)
+        widths[:, : self._k] = np.linalg.norm(self._jacobian @ self._root, axis=2)
+        return widths * self._scale[:, None]
+
+    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        df, is_known = self._df, "sd" in self.problem.asked.fixed
+        square = np.where(df <= 2, np.inf, df / (df - 2))  # E variance, and E sd, over the scale's
+        first = np.where(df <= 1, np.inf, np.sqrt(df / 2) / scipy.special.poch((df - 1) / 2, 0.5))
+        spread = 0 * df if is_known else np.where(df <= 2, np.inf, np.sqrt(square - first**2))
+        widths = self._widths()
+        return (
+            self._named(
+                np.where((df <= 1)[:, None] & (widths > 0), np.nan, self._centre),
+                self._scale * (1 if is_known else first),
+            ),
+            self._named(np.where(widths == 0, 0, widths * np.sqrt(square)[:, None]), self._scale * spread),
+        )
+
+    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        df = np.nan_to_num(self._df[groups], nan=1)
+        sd = self._scale[groups] * np.sqrt(df / rng.chisquare(df, (count, len(groups))))
+        noise = (self._jacobian @ self._root)[groups] @ rng.standard_normal((len(groups), self._k, count))
+        coefficients = np.repeat(self._centre[None, groups], count, axis=0)
+        coefficients[..., : self._k] += sd[..., None] * noise.transpose(2, 0, 1)
+        return self._named(coefficients, sd)
+
+    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        df, p = self._df[groups], p[:, None]
+        if name == "sd":
+            return self._scale[groups] * np.where(df > 1e20, 1 + 0 * p, np.sqrt(df / scipy.special.chdtri(df, p)))
+        at = self.problem.model.names.index(name)
+        return self._centre[groups, at] + self._widths()[groups, at] * scipy.special.stdtrit(df, p)
+
+    def predictive(self, at: Place) -> Any:
+        spread = self._jacobian @ self._root
+        if at.covariates is None:
+            mean, leverage = self._centre[at.groups, 0], (spread**2).sum(axis=(1, 2))[at.groups]
+        else:
+            design, rows = at.covariates.designs["mean"], np.arange(len(at.covariates.evaluator.table))[at.rows]
+            mean, leverage = design.times(self._centre, at.groups, rows) + np.zeros(len(rows)), np.empty(len(rows))
+            for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) * self._k**2 // 2**22):
+                columns = design.dense(rows[chunk]).T
+                white = columns @ spread[0] if len(spread) == 1 else (columns[:, None] @ spread[at.groups[chunk]])[:, 0]
+                leverage[chunk] = np.vecdot(white, white)
+        scale = self._scale[at.groups] * np.sqrt(1 + leverage)
+        return (
+            member("normal", mean, scale)
+            if "sd" in self.problem.asked.fixed
+            else member("student_t", self._df[at.groups], mean, scale)
+        )

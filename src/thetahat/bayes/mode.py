@@ -1,0 +1,116 @@
+"""The maximum a posteriori."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thetahat.bayes import descent
+from thetahat.bayes.penalised import Penalised
+from thetahat.bayes.priors import Prior, Term
+from thetahat.families.catalog.normal import normal
+from thetahat.kernels import jit
+from thetahat.model.base import definite, information
+from thetahat.solve import verdict
+from thetahat.solve.board import Board
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, NOT_CONVERGED, Estimates
+
+MOST_STEPS, SWEEPS = 200, 3000
+
+_sweep = jit.loop(descent.sweep, "wf1 wf1 f2 f2 i0")
+
+
+def rounded(prior: Prior) -> Prior:
+    """With a normal in the place of each Laplace."""
+    return replace(
+        prior,
+        terms=[
+            replace(term, distribution=normal(*term.base.params.values())) if _is_kinked(term) else term
+            for term in prior.terms
+        ],
+    )
+
+
+def _is_kinked(term: Term) -> bool:
+    return term.base is not None and term.base.family.name == "laplace" and term.power == 1
+
+
+def maximise(model: Any, prior: Prior) -> Estimates:
+    """`loglik` is the likelihood's alone, and errors come from the curvature of the log posterior."""
+    result = verdict.estimate(Penalised(model, rounded(prior)))
+    low, high = prior.bounds(len(model.names))
+    is_bounded = any(a > allowed.low or b < allowed.high for a, b, allowed in zip(low, high, model.ranges, strict=True))
+    if (is_bounded or any(map(_is_kinked, prior.terms))) and not model.corners:
+        board = Board(model, result)
+        board.result.limits = []
+        for group in np.flatnonzero(model.n):
+            point = (
+                result.points[group]
+                if result.points is not None and result.status[group] == CONVERGED
+                else model.starts(group[None])[0, 0]
+            )
+            _settle(board, prior, point.copy(), group[None])
+        result = board.result
+    _unpenalise(result)
+    return result
+
+
+def _unpenalise(result: Estimates) -> None:
+    model = result.model = getattr(result.model, "model", result.model)
+    result.loglik[result.status > BOUNDARY] = np.nan
+    if result.points is not None and len(
+        groups := np.flatnonzero((result.status <= BOUNDARY) & np.isfinite(result.points).all(axis=1))
+    ):
+        result.loglik[groups] = model.sums(result.points[groups], groups)[:, 0]
+    for _, reached, theirs in result.limits:
+        _unpenalise(theirs)
+        result.loglik[reached] = theirs.loglik[reached]
+
+
+def _settle(board: Board, prior: Prior, point: np.ndarray, group: np.ndarray) -> None:
+    """Newton's method on the parameters' own scale, with each quadratic maximised under the kinks and bounds."""
+    model, free, k = board.model, prior.free, board.model.size
+    limits = np.vstack([np.zeros((2, len(model.names))), prior.bounds(len(model.names))])
+    for term in filter(_is_kinked, prior.terms):
+        limits[:2, term.places] = [[term.base.params["loc"]], [1 / term.base.params["scale"]]]
+    limits = np.ascontiguousarray(limits[:, free])
+    smooth = Penalised(model, replace(prior, terms=[term for term in prior.terms if not _is_kinked(term)]))
+
+    def look(point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        (values,), (jacobian,) = model.report(point[None])
+        sums = smooth.sums(point[None], group)[0]
+        return sums[0] - limits[1] @ abs(values[free] - limits[0]), sums, values, jacobian
+
+    (height, sums, values, jacobian), is_settled = look(point), False
+    for _ in range(MOST_STEPS):
+        back = np.linalg.inv(jacobian[free])
+        curvature = back.T @ definite(information(sums, k)[None], 1e-10 * model.n[group])[0] @ back
+        wanted = values[free].copy()
+        _sweep(30 * k * k, 2e-4 * k)(wanted, sums[1 : 1 + k] @ back, curvature, limits, SWEEPS)
+        step = back @ (wanted - values[free])
+        if is_settled := bool(abs(step).max() < 1e-10):
+            break
+        is_outside = np.any((values[free] < limits[2]) | (values[free] > limits[3]))
+        for length in 0.5 ** np.arange(40) / max(
+            1, abs(step[np.isfinite(model.reach) & (model.reach < 1e3)]).max(initial=0)
+        ):
+            trial = np.append(point[:k] + length * step, point[k:])
+            found = look(trial)
+            if np.isfinite(found[1]).all() and (is_outside or found[0] >= height - 1e-12 * abs(height)):
+                point, (height, sums, values, jacobian) = trial, found
+                break
+    values[free] = wanted if is_settled else np.nan
+    on_bound = (wanted == limits[2]) | (wanted == limits[3])
+    moving, cov = ~on_bound & ~((wanted == limits[0]) & (limits[1] > 0)), np.zeros((k, k))
+    cov[np.ix_(moving, moving)] = np.linalg.inv(curvature[np.ix_(moving, moving)])
+    board.record(group, point[None], values[None], np.eye(len(values))[None][..., free], cov[None])
+    board.se[group, np.array(free)[~moving | (not is_settled)]] = np.nan
+    held = ", ".join(model.names[place] for place in np.array(free)[on_bound])
+    if not is_settled:
+        board.result.mark(
+            group, NOT_CONVERGED, "The search stopped before it could verify a mode. Try narrower priors."
+        )
+    else:
+        board.result.mark(
+            group, BOUNDARY if held else CONVERGED, held and f"The mode has {held} at an end of its prior."
+        )

@@ -1,0 +1,147 @@
+"""A posterior without a closed form: importance sampling from its modes, and NUTS where that fails its checks."""
+
+from typing import Any
+
+import numpy as np
+
+from thetahat.bayes import importance, nuts
+from thetahat.bayes.belief import IMPROPER, Cloud, resampled
+from thetahat.bayes.mode import rounded
+from thetahat.bayes.penalised import Penalised
+from thetahat.bayes.priors import Prior
+from thetahat.model.base import definite, information
+from thetahat.problem import Problem
+from thetahat.solve.failures import listed
+from thetahat.solve.newton import Runs
+from thetahat.solve.search import search
+from thetahat.solve.step import ESCAPED, FLAT, PEAK
+
+NEGLIGIBLE = 12.0  # the log mass by which a mode may trail the best
+MANY_GROUPS, KEPT_OF_EACH = 200, 4096
+BROADEST = 0.05  # the least curvature that a first proposal assumes
+
+
+def cloud(
+    problem: Problem, model: Any, prior: Prior, shown: dict[str, Any], rng: np.random.Generator, groups: Any
+) -> Cloud:
+    count, target, seed = len(model.n), Penalised(model, prior, of_coordinates=True), int(rng.integers(2**31))
+    blank = np.full((1, len(model.names)), np.nan)
+    found = Cloud(
+        problem,
+        shown,
+        np.full(count, "There are no rows.", object),
+        model.names,
+        [blank] * count,
+        [np.ones(1)] * count,
+        np.full(count, np.nan),
+        np.full(count, np.nan),
+        "",
+    )
+    methods = {}
+    for batch, runs in search(
+        Penalised(model, rounded(prior), of_coordinates=True),
+        np.intersect1d(np.arange(count)[groups], np.flatnonzero(model.n)),
+    ):
+        for at, group in enumerate(batch.tolist()):
+            methods[_one(found, target, runs.pick(slice(None), at), group, seed)] = None
+            if count > MANY_GROUPS:
+                found.values[group] = resampled(found.values[group], found.weights[group], KEPT_OF_EACH, rng)
+                found.weights[group] = np.full(KEPT_OF_EACH, 1 / KEPT_OF_EACH)
+                found.sizes[group] = np.minimum(found.sizes[group], KEPT_OF_EACH)
+    found.method = ", ".join(filter(None, methods))
+    return found
+
+
+def _one(found: Cloud, target: Penalised, runs: Runs, group: int, seed: int) -> str:
+    """Fills in one group, and names the method."""
+    k, prior, best = target.size, target.prior, runs.pick(int(runs.value.argmax()))
+    if best.value == -np.inf:
+        found.faults[group] = "No parameter values were found that both the prior and the data allow."
+        return ""
+    centres, covs = _modes(runs, k)
+
+    def whole(free: np.ndarray) -> np.ndarray:
+        return np.hstack([free, np.broadcast_to(best.points[k:], (len(free), len(best.points) - k))])
+
+    low, high = prior.bounds(len(target.names))
+    if np.isfinite(low - high).any() or np.any(low > [each.low for each in target.ranges]):
+        centres, covs = _into_bounds(target, whole, centres, covs, low, high)
+    if loose := _loose(target, whole, runs, centres[0], covs[0], group):
+        found.faults[group] = IMPROPER.format(listed(loose))
+        return ""
+    drawn = importance.sample(lambda free: target.heights(whole(free), group), centres, covs, seed)
+    points, weights, size, method, fault = drawn.points, drawn.weights, drawn.ess, "importance sampling", ""
+    if not drawn.is_reliable:
+        start = whole(
+            drawn.points[[drawn.weights.argmax()]]
+            if drawn.ess and target.heights(whole(centres[:1]), group)[0] == -np.inf
+            else centres[:1]
+        )[0]
+        points, size, fault = nuts.sample(target, start, covs[0], group, seed)
+        weights, method = np.full(len(points), 1 / max(len(points), 1)), "NUTS"
+    if fault:
+        advice = (
+            f"It may be improper: give {listed([target.names[at] for at in prior.improper])} a proper prior"
+            if prior.improper
+            else "Try narrower priors"
+        )
+        found.faults[group] = f"The posterior could not be verified: {fault}. {advice}."
+        return ""
+    kept = weights > 1e-14
+    found.values[group], found.weights[group] = target.values(whole(points[kept])), weights[kept] / weights[kept].sum()
+    found.faults[group], found.sizes[group] = "", size
+    found.masses[group] = np.nan if prior.improper or not drawn.is_reliable else drawn.log_mass
+    return method
+
+
+def _modes(runs: Runs, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct peaks that have any mass, heaviest first. A kink or a bound can leave no peak; then the highest
+    run."""
+    peaks = runs.pick(runs.state == PEAK) if (runs.state == PEAK).any() else runs.pick([runs.value.argmax()])
+    curvatures = definite(information(peaks.sums, k), np.where(peaks.state == PEAK, 0, BROADEST))
+    masses, kept = peaks.value - np.linalg.slogdet(curvatures)[1] / 2, list[int]()
+    for at in np.argsort(-masses):
+        gaps = (peaks.points[kept] - peaks.points[at])[:, :k]
+        if masses[at] > masses.max() - NEGLIGIBLE and np.all(np.vecdot(gaps @ curvatures[at], gaps) > 0.25):
+            kept.append(at)
+    return peaks.points[kept, :k], np.linalg.inv(curvatures[kept])
+
+
+def _into_bounds(
+    target: Penalised, whole: Any, centres: np.ndarray, covs: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The search ignores a prior's bounds. Each that a mode breaks, or that is narrow, is taken for an observation."""
+    centre, precision = centres[0].copy(), np.linalg.inv(covs[0])
+    for _ in range(60):
+        (values,), (jacobian,) = target.report(whole(centre[None]))
+        sd = np.sqrt(np.vecdot(jacobian @ covs[0], jacobian))
+        beyond = np.maximum(np.maximum(low - values, values - high), 0)
+        width = np.minimum((high - low) / 3, np.where(beyond > 0, sd, np.inf))
+        if not beyond.any():
+            break
+        rows = (jacobian / width[:, None])[beyond > 0]
+        wanted = ((values.clip(low + width / 10, high - width / 10) - values) / width)[beyond > 0]
+        step = covs[0] @ rows.T @ np.linalg.pinv(rows @ covs[0] @ rows.T) @ wanted
+        centre += step / max(1, abs(step[target.reach < 1e3]).max(initial=0))
+    rows = np.nan_to_num(jacobian / width[:, None])
+    if np.array_equal(centre, centres[0]) and len(centres) > 1:
+        return centres, covs
+    return centre[None], np.linalg.inv(precision + rows.T @ rows)[None]
+
+
+def _loose(target: Penalised, whole: Any, runs: Runs, centre: np.ndarray, cov: np.ndarray, group: int) -> list[str]:
+    """The parameters under an improper prior along which the posterior does not fall away."""
+    improper, k = target.prior.improper, target.size
+    if not improper:
+        return []
+    jacobian = target.report(whole(centre[None]))[1][0][improper]
+    rays = np.vstack([jacobian != 0, jacobian @ cov])  # alone, and with the others following
+    rays = np.vstack([rays, -rays]) / abs(np.vstack([rays, rays])).max(axis=1, keepdims=True)
+    distance = np.where((rays != 0) @ (target.reach < 1e3), 25, 1e3 * np.sqrt(cov.diagonal().max()) + 25)[:, None]
+    near, far = target.heights(whole(centre + np.vstack([distance * rays, 2 * distance * rays])), group).reshape(2, -1)
+    top = target.heights(whole(centre[None]), group)[0]
+    is_loose = ((far > near - 0.5) & (far > top - 1e3)).reshape(4, -1).any(axis=0)
+    if not (runs.state == PEAK).any() and (best := runs.pick(int(runs.value.argmax()))).state in (FLAT, ESCAPED):
+        travel = (best.points - best.origins)[:k]
+        is_loose |= (abs(jacobian) > 0) @ (abs(travel) > 6)
+    return [target.names[at] for at, loose in zip(improper, is_loose, strict=True) if loose]

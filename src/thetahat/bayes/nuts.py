@@ -1,0 +1,73 @@
+"""The No-U-Turn sampler from nutpie, for posteriors that importance sampling cannot cover."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from thetahat.errors import DataError
+
+CHAINS, DRAWS = 4, 2500
+LARGEST_R_HAT, MOST_DIVERGENT, ENOUGH = 1.01, 0.002, 400
+
+
+def library(name: str, purpose: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return __import__(name)
+    except ImportError:
+        raise DataError(
+            f"{purpose} needs {name}. Install thetahat's nuts extra: pip install '.[nuts]' in its source."
+        ) from None
+
+
+def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: int) -> tuple[np.ndarray, float, str]:
+    """The free coordinates of the draws, their effective number, and what is wrong with them, if anything."""
+    purpose = "Importance sampling could not be verified for this posterior, so it"
+    nutpie, arviz = library("nutpie", purpose), library("arviz", purpose)
+    k, root, groups = len(cov), np.linalg.cholesky(cov), np.array([group])
+    low, high = target.prior.bounds(len(target.names))
+
+    def density(white: np.ndarray) -> tuple[float, np.ndarray]:
+        point = np.append(centre[:k] + root @ white, centre[k:])[None]
+        with np.errstate(all="ignore"):
+            sums, values = target.sums(point, groups)[0], target.values(point)
+        is_possible = np.isfinite(sums[: 1 + k]).all() and np.all((values >= low) & (values <= high))
+        return (sums[0], sums[1 : 1 + k] @ root) if is_possible else (-np.inf, np.zeros(k))
+
+    def first(seed: int) -> np.ndarray:
+        return 0.3 * np.random.default_rng(seed).normal(size=k)
+
+    compiled = nutpie.compiled_pyfunc.from_pyfunc(
+        k,
+        lambda: density,
+        lambda *_: lambda white: {"white": white.copy()},
+        [np.dtype(float)],
+        [(k,)],
+        ["white"],
+        make_initial_point_fn=first,
+    )
+    for acceptance in (0.85, 0.98):
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                trace = nutpie.sample(
+                    compiled,
+                    draws=DRAWS,
+                    chains=CHAINS,
+                    cores=1,
+                    seed=seed,
+                    progress_bar=False,
+                    save_warmup=False,
+                    target_accept=acceptance,
+                )
+            except RuntimeError as error:
+                return np.empty((0, k)), 0.0, str(error).split("\n")[0]
+            r_hat, ess = float(arviz.rhat(trace)["white"].max()), float(arviz.ess(trace)["white"].min())
+        divergent = float(trace.sample_stats["diverging"].mean())
+        is_good = r_hat < LARGEST_R_HAT and ess >= ENOUGH and divergent <= MOST_DIVERGENT
+        if is_good or not r_hat < 1.2:
+            break
+    fault = (
+        "" if is_good else f"R̂ is {r_hat:.3f}, the effective size {ess:.0f}, and {divergent:.1%} of the steps diverged"
+    )
+    return centre[:k] + np.asarray(trace.posterior["white"]).reshape(-1, k) @ root.T, ess, fault

@@ -1,0 +1,32 @@
+"""What a posterior looks like."""
+
+from typing import Any
+
+from thetahat.show import fits
+from thetahat.show.page import Grid, Page, estimate
+
+MOST_PRIORS = 12
+
+
+def prior_notes(priors: dict[str, Any]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, prior in priors.items():
+        names.setdefault(str(prior), []).append(name)
+    notes = [f"Prior of {', '.join(own[:4])}{', …' * (len(own) > 4)}: {prior}" for prior, own in names.items()]
+    return notes[:MOST_PRIORS] + [f"{len(notes) - MOST_PRIORS:,} more priors are in `priors`."] * (
+        len(notes) > MOST_PRIORS
+    )
+
+
+def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any]) -> Page:
+    notes = prior_notes(priors) + fits.model_notes(result)
+    if not isinstance(result._index, int):
+        return fits.groups_page(result, "posterior", columns, notes)
+    rows = [
+        [name, estimate(mean, sd), fits.blank(sd, 4), *(fits.blank(end, 4) and estimate(end, sd, 4) for end in ends)]
+        for name, mean, sd, *ends in zip(*columns.values(), strict=True)
+    ]
+    summary = [f"{len(rows) - fits.MOST_ENTRIES:,} more are in to_frame()."] * (len(rows) > fits.MOST_ENTRIES)
+    summary += [f"log evidence {result.log_evidence:.3f}"] * (result.log_evidence == result.log_evidence)
+    grid = Grid(["parameter", "mean", "sd", "95% low", "95% high"], rows[: fits.MOST_ENTRIES])
+    return Page(fits.title(result, "posterior"), f"{result.status}: {result.message}", [grid], summary + notes)
