@@ -29,7 +29,7 @@ img { display: block; max-width: 100%; margin: 2rem 0; break-inside: avoid }
 
 def report(result: Any, quantiles: Sequence[float] = (), title: str = "") -> str:
     """The verdict, tables and usual plots of a fit, a posterior or a comparison. `title` names the data."""
-    page = result.page() if hasattr(result, "ranking") else result.page(result.table(quantiles))
+    page = result.page() if hasattr(type(result), "ranking") else result.page(result.table(quantiles))
     body = [
         f"<header>{html.escape(title)}</header><h1>{html.escape(page.title)}</h1>",
         f'<p class="verdict">{html.escape(page.verdict)}</p>',

@@ -11,67 +11,77 @@ from thetahat.errors import DataError
 from thetahat.intervals import tail_shares
 from thetahat.plots import marginal, parameters, regression, vectors
 from thetahat.plots.canvas import COLOURS, Canvas, plain
-from thetahat.plots.view import View
+from thetahat.plots.view import USABLE, View
 from thetahat.show import fits as show
 
 __all__ = ["plot"]
 
-FAILED = ("no_maximum", "not_identified", "not_converged")
 EXTREMES, LIFETIMES = ("gev", "gumbel", "generalized_pareto"), ("weibull", "weibull3")
-RIVALS = 4
+LEADERS = 4
 
 
 def plot(result: Any, kind: str | None = None, **options: Any) -> Figure:
     """The panels that suit a fit, a posterior, their groups or a comparison; or one `kind`."""
     tail_shares(options.get("level", 0.95), "both")
+    canvas, first = Canvas(), result[next(iter(result))] if _is_comparison(result) else result
     with np.errstate(all="ignore"):
-        canvas, fits = Canvas(), [result]
-        if hasattr(result, "ranking"):
-            fits = [
-                result[name]
-                for name in parameters.chosen("family", options.pop("families", None), list(result.ranking), RIVALS)
-            ]
-        first, sample = fits[0], fits[0]._problem.sample
-        if hasattr(first, "_estimates"):
+        if hasattr(first, "_intervals"):
             first._problem.require_unchanged(first._intervals.fitted)
-        title = show._subject(first, sample) if len(fits) == 1 else f"The best fits of {sample.responses[0].name}"
-        title = title.replace(" fit of ", " posterior for ", hasattr(first, "draws"))
-        if isinstance(first._index, slice):
-            shown, count = _groups(canvas, fits, kind, options), len(sample.rows.n)
-            title += f" by {', '.join(map(str, sample.keys.columns))}"
-            return canvas.arranged(title + f" ({shown} of {count:,} groups)" * (shown < count))
-        _single(canvas, fits, kind, options)
-        title += f" in {sample.keys.subset([first._index]).listed[0]}" if sample.keys else ""
-        return canvas.arranged(
-            f"{title}, n = {show._count(sample.rows.n[first._index])}{show._censoring(sample, first._index)}"
+        draw = _groups if isinstance(first._index, slice) else _single
+        return canvas.arranged(draw(canvas, result, kind, options))
+
+
+def _is_comparison(result: Any) -> bool:
+    return hasattr(type(result), "ranking")
+
+
+def _title(result: Any) -> str:
+    return show.title(result, "posterior" if hasattr(result, "draws") else "fit")
+
+
+def _single(canvas: Canvas, result: Any, kind: str | None, options: dict[str, Any], most: int | None = None) -> str:
+    """Draws at `most` so many of the usual kinds, and returns the title."""
+    fits, options, rank = [result], dict(options), ""
+    if _is_comparison(result):
+        if not result.ranking:
+            raise DataError("There is nothing to draw: no family could be ranked.")
+        names = parameters.chosen("ranked family", options.pop("families", None), result.ranking, LEADERS)
+        if len(names) > len(COLOURS):
+            raise DataError(f"families has {len(names)} names; a plot can tell {len(COLOURS)} apart.")
+        fits, rank = (
+            [result[name] for name in names],
+            f", ranked {result.ranking.index(names[0]) + 1} of {len(result.ranking)}",
         )
-
-
-def _single(canvas: Canvas, fits: list[Any], kind: str | None, options: dict[str, Any]) -> None:
-    for fit in fits:
-        if fit.status in FAILED:
-            raise DataError(f"There is nothing to draw: the status is {fit.status}. {fit.message}")
-    view = View(fits[0], tuple(fits[1 : len(COLOURS)]))
+    elif result.status not in USABLE:
+        raise DataError(f"There is nothing to draw: the status is {result.status}.")
+    view = View(*fits)
     suitable, usual = _kinds(view)
     if kind is not None and kind not in list(suitable):
         raise DataError(f"There is no {kind!r} plot of this result. Choose from: {', '.join(suitable)}.")
-    _draw(canvas, view, [suitable[each] for each in ([kind] if kind else usual)], options)
+    _draw(canvas, view, [suitable[each] for each in ([kind] if kind else usual[:most])], options)
+    return _title(fits[0]) + rank
 
 
-def _groups(canvas: Canvas, fits: list[Any], kind: str | None, options: dict[str, Any]) -> int:
-    """The estimates side by side, or any kind for each of a few groups. Returns how many groups are shown."""
-    result = fits[0]
-    if kind in (None, "groups") and "groups" not in options and len(fits) == 1:
+def _groups(canvas: Canvas, result: Any, kind: str | None, options: dict[str, Any]) -> str:
+    """The estimates side by side, or one kind for each of a few groups. Returns the title."""
+    keys, by = result._sample.keys.listed, ", ".join(map(str, result._sample.keys.columns))
+    if _is_comparison(result):
+        title, member = f"Families for {', '.join(map(str, result._sample.labels))} by {by}", result.group
+        usable = result._is_ranked.any(axis=0)
+    else:
+        title, member, usable = _title(result), result.__getitem__, np.isin(result.status, USABLE)
+    if not usable.any():
+        raise DataError("There is nothing to draw: no group has an estimate.")
+    if kind is None and "groups" not in options and not _is_comparison(result):
         _draw(canvas, result, [parameters.groups], options)
-        return len(result.status)
-    keys, usable = result.keys(), np.all([~np.isin(fit.status, FAILED) for fit in fits], axis=0)
+        return title
     wanted = options.pop("groups", [keys[at] for at in np.flatnonzero(usable)[: parameters.MOST_PANELS]])
     for key in (wanted := parameters.chosen("group", wanted, keys)):
         drawn = len(canvas.axes)
-        _single(canvas, [fit[key] for fit in fits], kind, options)
+        _single(canvas, member(key), kind, options, most=1)
         for axes in canvas.axes[drawn:]:
             axes.set_title(f"{plain(key, 24)}: {axes.get_title('left')}".rstrip(": "), loc="left", fontsize=10.5)
-    return len(wanted)
+    return title + f" ({len(wanted)} of {len(keys):,} groups)" * (len(wanted) < len(keys))
 
 
 def _draw(canvas: Canvas, subject: Any, panels: list[Callable], options: dict[str, Any]) -> None:
@@ -98,7 +108,7 @@ def _kinds(view: View) -> tuple[dict[str, Callable], list[str]]:
         has_tails, is_alone, varies = family.tails is not None, len(view.results) == 1, view.is_conditional
         is_plain = has_tails and not varies
         has_levels = is_fit and is_plain and not view.discrete and not family.support.circular
-        is_smooth = is_fit and not view.problem.model.corners and view.problem.model.size
+        is_trusted = is_fit and view.problem.asked.cov != "robust" and view.problem.asked.prior is None
         table = {
             "curve": (regression.curve, has_tails and regression.covariates_of(view), True),
             "residuals": (regression.residuals, is_fit and has_tails and varies, True),
@@ -109,15 +119,19 @@ def _kinds(view: View) -> tuple[dict[str, Callable], list[str]]:
             ),
             "cdf": (marginal.cdf, is_plain, view.is_censored or (view.discrete and is_alone)),
             "tail": (marginal.tail, is_plain, not is_alone),
-            "qq": (marginal.qq, is_fit and has_tails, is_alone and (varies or not view.discrete)),
+            "qq": (marginal.qq, is_fit and has_tails, varies or (is_alone and not view.discrete)),
             "return_levels": (marginal.return_levels, has_levels, is_alone and name in EXTREMES),
             "weibull": (
                 marginal.weibull_paper,
                 has_levels and view.model(view.result).cdf(0) == 0,
                 is_alone and name in LIFETIMES and view.is_censored,
             ),
-            "profile": (parameters.profile, is_smooth and view.problem.asked.cov != "robust", False),
+            "profile": (
+                parameters.profile,
+                is_trusted and view.problem.model.size and not view.problem.model.corners,
+                False,
+            ),
         }
-    table = {"prior": (parameters.prior, view.is_posterior, True)} | table
-    suitable = {kind: panel for kind, (panel, suits, _) in table.items() if suits}
+    table = {"prior": (parameters.prior, view.is_posterior, True), **table}
+    suitable: dict[str, Callable] = {kind: entry[0] for kind, entry in table.items() if entry[1]}
     return suitable, [kind for kind in suitable if table[kind][2]] or list(suitable)[:1]

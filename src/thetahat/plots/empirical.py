@@ -75,10 +75,13 @@ def _product_limit(
         return weight[np.searchsorted(distinct, x)]
 
     x, gone = tally(times[exact], None if weights is None else weights[exact])
-    events, low, is_complete = np.diff(gone), float(entries.min()), exact.all()
-    is_staggered, total = low < entries.max(), len(times) if weights is None else weights.sum(dtype=float)
+    low, is_staggered = float(entries.min()), entries.min() < entries.max()
+    if exact.all() and not is_staggered:  # the same, without the passes over the rows
+        at, n = _thinned(len(x)), gone[-1]
+        return Empirical("data", x[at], x[at], gone[at] / n, gone[at + 1] / n, np.full(len(at), n), low, high, x[-1])
+    events, total = np.diff(gone), len(times) if weights is None else weights.sum(dtype=float)
     entered = below(np.minimum(entries, np.nextafter(times, -np.inf))) if is_staggered else total
-    at_risk = np.maximum(entered - (gone[:-1] if is_complete else below(times)), events).astype(float)
+    at_risk = np.maximum(entered - below(times), events).astype(float)
     # An early event among the first few to enter would throw off the whole curve, so it starts after those.
     if is_staggered and len(x) and (skip := np.argmax(at_risk >= min(FEW_AT_RISK, at_risk.max() / 2))):
         low, x, events, at_risk = x[skip - 1], x[skip:], events[skip:], at_risk[skip:]
@@ -87,7 +90,7 @@ def _product_limit(
     kept = _thinned(len(x))
     known = np.where(survival[kept + 1] > 1e-12, kept + 1, kept)
     size = (1 / survival[known] - 1) / greenwood[known]
-    name = "data" if is_complete and not is_staggered else "Kaplan-Meier"
+    name = "Kaplan-Meier"
     return Empirical(name, x[kept], x[kept], 1 - survival[kept], 1 - survival[kept + 1], size, low, high, times.max())
 
 

@@ -24,11 +24,12 @@ def is_skewed(low: float, middle: float, high: float) -> bool:
     return low > 0 and high > 20 * middle
 
 
-def _lines(axes: Axes, view: View, x: Any, of: Callable[[Any], Any], **style: Any) -> None:
+def _lines(axes: Axes, view: View, x: Any, of: Callable[[Any], Any], width: float = 2, **style: Any) -> None:
     """One for the result and one for each rival."""
     for at, (result, colour) in enumerate(zip(view.results, COLOURS, strict=False)):
         label = plain(result._problem.asked.family.name + " predictive" * view.is_posterior)
-        axes.plot(x, of(result), color=colour, label=label, zorder=3 - at / 10, **{"lw": 1.3 if at else 2} | style)
+        size = 0.55 if at else 1.1  # thinner and on top, so that one which coincides with the first still shows
+        axes.plot(x, of(result), color=colour, label=label, zorder=3, lw=width * size, ms=5 * size, **style)
 
 
 def histogram(axes: Axes, x: np.ndarray, weights: Any, discrete: bool = False, label: str = "data") -> np.ndarray:
@@ -49,7 +50,7 @@ def histogram(axes: Axes, x: np.ndarray, weights: Any, discrete: bool = False, l
         width = step * (1 if discrete and span < MOST_BARS else np.ceil(width / step))
         edges = low - step / 2 + width * np.arange(np.ceil((span + step / 2) / width) + 1)
     else:
-        edges = np.linspace(low, low + span, round(span / width) + 1)
+        edges = np.linspace(low, shown[-1] if len(shown) > 1 else low + span, round(span / width) + 1)
     shares = (
         np.diff(below[np.append(np.searchsorted(values, edges[:-1]), np.searchsorted(values, edges[-1], "right"))]) / n
     )
@@ -66,8 +67,8 @@ def histogram(axes: Axes, x: np.ndarray, weights: Any, discrete: bool = False, l
 def heights(axes: Axes, pdf: Callable[[np.ndarray], np.ndarray], edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A density in the units of a histogram. The axes grow to hold it, unless it is a spike."""
     is_log = axes.get_xscale() == "log"
-    ends = np.log(edges[[0, -1]]) if is_log else edges[[0, -1]]
-    x = np.linspace(*ends + np.array([-0.03, 0.03]) * np.ptp(ends), POINTS)
+    low, high = np.log(edges[[0, -1]]) if is_log else edges[[0, -1]]
+    x = low + (high - low) * np.linspace(-0.03, 1.03, POINTS)
     x = np.exp(x) if is_log else x
     y = pdf(x) * (x * np.log(10) if is_log else 1)
     axes.set_ylim(0, max(axes.get_ylim()[1], 1.08 * np.sort(y[np.isfinite(y)])[-6:][:1].sum()))
@@ -94,8 +95,7 @@ def density(canvas: Canvas, view: View) -> None:
         x,
         lambda r: averaged(r, "pdf", x) if is_single else np.diff(averaged(r, "cdf", edges)),
         marker="o",
-        ms=4,
-        lw=0.8,
+        width=1,
     )
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.autoscale(axis="y")
@@ -207,6 +207,6 @@ def weibull_paper(canvas: Canvas, view: View, level: float = 0.95) -> None:
     logarithmic(axes, x=True)
     band(axes, y, *_intervals(view, shares, level), of="x", room=0.5)
     ticks = np.array(
-        [*10.0 ** np.arange(np.ceil(np.log10(rarest)), 0), *[0.03, 0.3, 0.9] * (rarest > 1e-4), 0.632, 0.99]
+        [*10.0 ** np.arange(np.ceil(np.log10(rarest)), 0), *[0.03, 0.3, 0.9] * bool(rarest > 1e-4), 0.632, 0.99]
     )
     axes.set_yticks(height(ticks), [f"{100 * tick:g}" for tick in ticks])

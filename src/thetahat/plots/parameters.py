@@ -10,7 +10,7 @@ from thetahat.errors import DataError, unknown
 from thetahat.intervals import Question
 from thetahat.plots import marginal
 from thetahat.plots.canvas import BLUE, COLOURS, GREY, Canvas, dots, logarithmic, plain
-from thetahat.plots.view import View, interval
+from thetahat.plots.view import USABLE, View, interval
 from thetahat.show.fits import entries
 
 MOST_PANELS, MOST_LINES = 9, 24
@@ -28,8 +28,8 @@ def chosen(what: str, wanted: Any, names: list[Any], most: int = MOST_PANELS) ->
     return wanted
 
 
-def _free(view: Any, names: Any) -> list[str]:
-    return [name for name in names if name not in view._problem.asked.fixed]
+def _free(result: Any, names: Any) -> list[str]:
+    return [name for name in names if name not in result.fixed]
 
 
 def profile(canvas: Canvas, view: View, level: float = 0.95, of: Any = None) -> None:
@@ -46,7 +46,7 @@ def profile(canvas: Canvas, view: View, level: float = 0.95, of: Any = None) -> 
         values = np.concatenate([ends[::-1, 0, at], [top[name][view.index]], ends[:, 1, at]])
         known = np.isfinite(values) & (np.append(np.inf, np.diff(values)) != 0) & (np.append(np.diff(values), 1) != 0)
         if known.sum() > 1:
-            r = np.linspace(*roots[known][[0, -1]], 141)
+            r = np.linspace(roots[known][0], roots[known][-1], 141)
             axes.plot(scipy.interpolate.pchip_interpolate(roots[known], values[known], r), -r * r / 2, color=BLUE, lw=2)
             logarithmic(axes, x=0 < 30 * values[known][0] < values[known][-1])
         low, high = ends[4, :, at]
@@ -58,7 +58,7 @@ def profile(canvas: Canvas, view: View, level: float = 0.95, of: Any = None) -> 
 
 
 def prior(canvas: Canvas, view: View, of: Any = None) -> None:
-    """On the posterior's range, so a vague prior is a low, flat line."""
+
     posterior = view.result
     draws = posterior.draws(DRAWS)
     drawn = {name: draws[name] for name in _free(posterior, draws)}
@@ -69,9 +69,10 @@ def prior(canvas: Canvas, view: View, of: Any = None) -> None:
         for bar in axes.patches:
             bar.set(facecolor=BLUE, alpha=0.45)
         if before is not None:
-            axes.plot(*marginal.heights(axes, before.pdf, edges), color=COLOURS[1], linewidth=2, label="prior")
+            label = plain(f"prior: {before!r}", 48)  # on this range, one that conflicts with the data looks vague too
+            axes.plot(*marginal.heights(axes, before.pdf, edges), color=COLOURS[1], linewidth=2, label=label)
         elif name in posterior.priors:
-            axes.plot([], [], " ", label="the prior is improper")
+            axes.plot([], [], " ", label="prior: improper or joint")
 
 
 def forest(axes: Axes, labels: list[Any], centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
@@ -83,15 +84,16 @@ def forest(axes: Axes, labels: list[Any], centre: np.ndarray, low: np.ndarray, h
     axes.set(xlim=axes.get_xlim(), ylim=(len(y) - 0.5, -0.5))
     axes.hlines(y, *np.clip([low, high], *axes.get_xlim()), color=BLUE, linewidth=1.5)
     axes.set_yticks(y, [plain(label, 24) for label in labels], fontsize=9 if len(y) < 18 else 7.5)
-    for at in np.flatnonzero(~np.isfinite(centre)):
+    for at in np.flatnonzero(~np.isfinite(centre)).tolist():
         text = "no estimate" if np.isnan(centre[at]) else f"{centre[at]:g}"
         axes.text(0.98, at, text, transform=axes.get_yaxis_transform(), ha="right", va="bottom", color=GREY, size=8)
 
 
 def groups(canvas: Canvas, result: Any, level: float = 0.95, of: Any = None) -> None:
-    """A line for each group; or if there are many, a dot against its size, which shows how much of the spread is noise."""
-    sample, centres = result._problem.sample, result.mean if hasattr(result, "draws") else result.params
-    failed = np.isin(result.status, ["no_maximum", "not_identified", "not_converged"])
+    """A line for each group. Many are dots against their size, which shows how much of the spread is noise."""
+    sample = result._sample
+    what, centres = ("Posterior means", result.mean) if hasattr(result, "draws") else ("Estimates", result.params)
+    failed = ~np.isin(result.status, USABLE)
     owners = {
         title: name
         for name in _free(result, centres)
@@ -107,12 +109,12 @@ def groups(canvas: Canvas, result: Any, level: float = 0.95, of: Any = None) -> 
 
         centre = entry(centres[owners[title]])
         if len(centre) <= MOST_LINES:
-            axes = canvas.panel("" if at else f"Estimates and {100 * level:g}% intervals", title)
+            axes = canvas.panel("" if at else f"{what} and {100 * level:g}% intervals", title)
             labels = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in sample.keys.listed]
             forest(axes, labels, centre, *map(entry, interval(result, owners[title], level)))
             continue
         known = np.isfinite(centre)
-        axes = canvas.panel(f"{known.sum():,} of {len(centre):,} groups", "rows in the group", title)
+        axes = canvas.panel(f"{what} in {known.sum():,} of {len(centre):,} groups", "rows in the group", title)
         dots(axes, sample.rows.n[known], centre[known], BLUE)
         if known.any():
             logarithmic(

@@ -12,7 +12,7 @@ from thetahat.formulas.factors import columns_among
 from thetahat.plots.canvas import BLUE, COLOURS, GREY, INK, Canvas, band, dots, plain
 from thetahat.plots.view import View, interval
 
-MOST_LEVELS, POINTS, BINS = 30, 60, 10
+MOST_LEVELS, POINTS, BINS = 30, 41, 10
 
 
 def _column(view: View, name: str) -> tuple[np.ndarray, np.ndarray | None]:
@@ -53,8 +53,8 @@ def covariates_of(view: View) -> list[tuple[str, np.ndarray, Any]] | None:
 
 
 def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
-    """Shares and rates get an interval for their mean: the spread of a new row would depend on its trials or exposure."""
-    (name, x, levels), *colouring = covariates_of(view) or ()
+    """Shares and rates get an interval for their mean: a new row's spread would depend on its trials or exposure."""
+    (name, x, levels), *colouring = covariates_of(view) or []
     rows, exact, selection = view.few, view.exact, view.problem.asked.selection
     per = next((role for role in ("trials", "exposure") if role in rows.columns), None)
     unit = per and (given if isinstance(given := getattr(selection, per), str) else per)
@@ -69,7 +69,7 @@ def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
         new = {name: grid if levels is None else levels[grid]}
         new |= ({by: kinds[np.full(len(grid), at)]} if by else {}) | ({unit: np.ones(len(grid))} if unit else {})
         centre, ends, meaning = _fitted(view, new, is_rate, level)
-        label, meaning = plain(f"{by} = {kinds[at]}" if by else view.family.name, 40), None if at else meaning
+        label, meaning = plain(f"{by} = {kinds[at]}" if by else view.family.name, 40), meaning * (not at)
         if levels is None:
             axes.plot(grid, centre, color=colour, linewidth=2, label=label, zorder=3)
             band(axes, grid, ends, meaning, colour)
@@ -114,7 +114,7 @@ def _fitted(view: View, new: dict[Any, Any], is_rate: bool, level: float) -> tup
     centre = model.mean() if view.discrete else model.quantile(0.5)
     if is_rate:
         return centre, interval(result, lambda d: d.mean(), level, rows=new), f"{100 * level:g}% interval for the mean"
-    predicted = model if view.is_posterior or not hasattr(result, "predict") else result.predict(new)
+    predicted = model if view.is_posterior else result.predict(new)
     return (
         centre,
         [predicted.quantile(0.5 + side * level / 2) for side in (-1, 1)],

@@ -13,11 +13,13 @@ from thetahat.families.domains import wrapped
 from thetahat.inference.checks import quantile_residuals
 from thetahat.plots.empirical import Empirical, empirical, picked
 
+USABLE = ("converged", "boundary")
+
 
 class View:
     """`rivals` are other fits of the same rows. Their curves are drawn beside this one's."""
 
-    def __init__(self, result: Any, rivals: tuple[Any, ...] = ()) -> None:
+    def __init__(self, result: Any, *rivals: Any) -> None:
         self.result, self.problem, self.index = result, result._problem, result._index
         self.results, self.family = (result, *rivals), self.problem.asked.family
         self.is_posterior, self.discrete = hasattr(result, "draws"), self.family.support.whole
@@ -75,7 +77,7 @@ class View:
         if not self.is_conditional:
             return self.model(result)
         rows, covariates = self.few, result._problem.covariates
-        known = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
+        known: dict[str, Any] = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
         at = predictions.Place(np.full(len(rows), self.index), known, covariates)
         at.rows = rows["row"].astype(np.intp) if covariates else None
         return predictions.distribution(result._problem, result._estimates, at)
