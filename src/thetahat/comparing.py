@@ -49,6 +49,8 @@ def compare(
         raise DataError(f'folds has no meaning for {criterion}; it is for criterion="kfold".')
     if folds is not None and not (isinstance(folds, int | np.integer) and folds >= 2):
         raise DataError(f"folds is {folds!r}; it must be a whole number of at least 2.")
+    if criterion == "kfold" and isinstance(shared.get("prior"), str) and shared["prior"] == "pooled":
+        raise DataError('kfold has no meaning with prior="pooled", which would learn from the rows that are held out.')
     levels = floats(() if quantiles is None else quantiles).ravel().tolist()
     if levels and shared.get("formula") is not None:
         raise DataError("quantiles has no meaning with a formula: each row has its own.")
@@ -59,6 +61,8 @@ def compare(
             fits[name] = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
         scores = _scores([*fits.values()], criterion, folds or FOLDS)
         columns = {f"quantile({p})": np.array([_quantile(fit, p) for fit in fits.values()]) for p in levels}
+    if shared.get("prior") is not None and criterion != "kfold":
+        found.notes.append("The fits are posterior modes, and each parameter is charged in full despite its prior.")
     result = Comparison(fits, scores, columns, found.refusals, found.notes)
     if not np.isfinite(scores.values).any(axis=0).all():
         warnings.warn(result.message, FitWarning, stacklevel=2)

@@ -197,10 +197,9 @@ class Comparison:
             text += f" Among these, {title} runs from {number(among.min(), 4)} to {number(among.max(), 4)}."
         if isinstance(check, str):
             return f"{text} Its fit was not tested: {check}"
-        test = f"goodness of fit: p {'≤' if check.pvalue <= 1 / (1 + check.repeats) else '='} {check.pvalue:.2g}"
-        return (
-            f"{text} Even {best} fits badly ({test})." if is_bad[0] else f"{text} No misfit of {best} shows ({test})."
-        )
+        p = f"p {'≤' if check.pvalue <= 1 / (1 + check.repeats) else '='} {check.pvalue:.2g}"
+        outcome = f"Even {best} fits badly" if is_bad[0] else f"A test of {best} finds no misfit"
+        return f"{text} {outcome} (Anderson-Darling, {p})."
 
     @quiet
     def page(self) -> Page:

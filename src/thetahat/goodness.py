@@ -4,7 +4,6 @@ Under the right model a row's place in its own distribution, P(X ≤ x), is unif
 a span of places, and is spread evenly over it. The statistic is Anderson and Darling's distance from the uniform.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +13,18 @@ from thetahat import predictions
 from thetahat.data.censoring import bounds
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
-from thetahat.estimation import estimate
+from thetahat.estimation import estimate, with_prior
 from thetahat.families.distribution import generator, quiet
+from thetahat.families.domains import wrapped
 from thetahat.families.numerics import log_between
 from thetahat.problem import Problem
-from thetahat.resampling import replicas
-from thetahat.scoring import fitted_at, regrouped, spans, values_of, weights_of
+from thetahat.resampling import MOST_ROWS, replicas
+from thetahat.scoring import fitted_at, groups_of, regrouped, spans, values_of, weights_of
 from thetahat.solve.estimates import BOUNDARY, Estimates
 
-PURPOSE = "goodness_of_fit"
 ENOUGH_ROWS, ROWS_AT_A_GLANCE = 5000, 500  # observed ones; with more, the statistic's distribution hardly changes
 ROWS_FOR_EACH = 100  # parameter or column
+GLARING = 4  # beyond the statistic's 1% point even for a model that was not fitted
 NARROW = 1e-5  # a span with less probability is a point
 FAR = 1e6  # log odds
 
@@ -48,7 +48,7 @@ def goodness_of_fit(
     if family.name in ("categorical", "bernoulli") and not (asked.formulas or asked.fixed):
         raise DataError(f"{family.name} can match any frequencies, so there is no fit to test.")
     problem.require_unchanged(fitted)
-    method = "Anderson-Darling"
+    problem, method = with_prior(problem), "Anderson-Darling"
     if family.response == "vector":
         method += " of each share" if family.name == "dirichlet" else " of Mahalanobis distances"
     elif family.support.whole or not (asked.selection.event is asked.selection.upper is None):
@@ -65,20 +65,21 @@ def goodness_of_fit(
 
 
 def at_a_glance(problem: Problem, fitted: Estimates, group: int) -> Goodness:
-    """A few refits clear most models. Only a doubtful one gets more."""
+    """A few refits settle most cases. Only a doubtful one gets more."""
     first = goodness_of_fit(problem, fitted, group, 39, ROWS_AT_A_GLANCE)
-    return first if first.pvalue > 0.15 else goodness_of_fit(problem, fitted, group, 199, ROWS_AT_A_GLANCE)
+    is_clear = first.pvalue > 0.15 or (first.pvalue < 0.03 and first.statistic > GLARING)
+    return first if is_clear else goodness_of_fit(problem, fitted, group, 199, ROWS_AT_A_GLANCE)
 
 
 def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough: int) -> tuple[float, float, int]:
-    rows, rng = predictions.own_rows(problem, group)[1], generator(problem.asked.seed)
+    rows = predictions.own_rows(problem, group)[1]
     observed = float(_statistics(problem, fitted, rows, group)[0])
+    # With the seed alone, all tests of a family would share one set of draws, and all err the same way.
+    rng = generator([generator(problem.asked.seed).integers(2**32), *f"{observed:.4g}".encode()])
     design = at_most(problem, rows, fitted, enough, rng)
+    batches = (refit(problem, design, fitted, group, count, rng) for count in batch_sizes(repeats, design))
     drawn = np.concatenate(
-        [
-            np.where(estimates.status <= BOUNDARY, _statistics(batch, estimates, batch.sample.rows), np.nan)
-            for batch, estimates in refits(problem, design, fitted, group, repeats, rng, PURPOSE)
-        ]
+        [np.where(e.status <= BOUNDARY, _statistics(batch, e, batch.sample.rows), np.nan) for batch, e in batches]
     )
     drawn = drawn[~np.isnan(drawn)]  # the data had an estimate, so it is set against samples that have one
     pvalue = (1 + np.count_nonzero(drawn >= observed - 1e-7)) / (1 + len(drawn))  # counts can tie
@@ -98,17 +99,25 @@ def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough: int, rng: n
     return rows.replacing(w=counts.astype(float)).where(counts > 0)
 
 
-def refits(
-    problem: Problem, rows: Rows, fitted: Estimates, group: int, repeats: int, rng: np.random.Generator, purpose: str
-) -> Iterator[tuple[Problem, Estimates]]:
-    """Batches of samples like `rows`, drawn from one group's fit, with their estimates."""
+def batch_sizes(repeats: int, *designs: Rows) -> list[int]:
+    """One batch, unless its cells would crowd the memory."""
+    step = max(1, MOST_ROWS // max(int(rows.n[0] + 1) * len(rows.columns) for rows in designs))
+    return [min(step, repeats - first) for first in range(0, repeats, step)]
+
+
+def refit(
+    problem: Problem, rows: Rows, fitted: Estimates, group: int, count: int, rng: np.random.Generator
+) -> tuple[Problem, Estimates]:
+    """A batch of samples like `rows`, drawn from one group's fit, with their estimates."""
     alone = Rows(rows.columns, np.where(np.arange(len(fitted.status) + 1) > group, len(rows), 0))
-    for batch in replicas(regrouped(problem, alone), fitted, group, repeats, rng, purpose):
-        yield batch, estimate(batch)
+    (batch,) = replicas(regrouped(problem, alone), fitted, group, count, rng, "Simulating the fit")
+    return batch, estimate(batch)
 
 
 def _statistics(problem: Problem, estimates: Estimates, rows: Rows, group: int | None = None) -> np.ndarray:
     """For each group of the rows, which are all of one size."""
+    if problem.sample.support.whole and [*rows.columns] == ["x"] and np.ptp(rows["x"]) < rows.sizes[0]:
+        rows = _tallied(rows)
     shape, weights = (len(rows.sizes), -1), weights_of(rows).reshape(len(rows.sizes), -1)
     if problem.asked.family.response == "vector":
         groups = np.arange(len(rows.sizes))[:, None] if group is None else group
@@ -118,6 +127,8 @@ def _statistics(problem: Problem, estimates: Estimates, rows: Rows, group: int |
     distribution = fitted_at(problem, estimates, rows, group)
     if problem.sample.levels is not None:  # the rows hold the labels' positions
         distribution = type(distribution)(distribution.params, None)
+    if problem.sample.support.circular:  # the circle is cut opposite the mode
+        rows = rows.replacing(x=distribution.params["loc"] + wrapped(rows["x"] - distribution.params["loc"]))
     exact, low, high, first, last = spans(rows, distribution.discrete)
     ends = [high] if exact.all() and not distribution.discrete else [low, high]
     if rows.columns.keys() & {"low", "high"}:
@@ -126,6 +137,13 @@ def _statistics(problem: Problem, estimates: Estimates, rows: Rows, group: int |
     else:
         odds = [*np.subtract(*distribution._log_tails(np.array(ends)))]
     return _distance(odds[0].reshape(shape), odds[-1].reshape(shape), weights)
+
+
+def _tallied(rows: Rows) -> Rows:
+    """Every group's frequencies of the same counts, since a count's tails are slow."""
+    x, groups = np.arange(rows["x"].min(), rows["x"].max() + 1.0), len(rows.sizes)
+    weights = np.bincount(groups_of(rows) * len(x) + (rows["x"] - x[0]).astype(int), minlength=groups * len(x))
+    return Rows({"x": np.tile(x, groups), "w": weights}, len(x) * np.arange(groups + 1))
 
 
 def _vector_odds(distribution: Any, x: np.ndarray) -> Any:

@@ -20,10 +20,10 @@ from thetahat.families.distribution import Distribution, generator, quiet
 from thetahat.families.vector import Multivariate
 from thetahat.problem import pose
 from thetahat.results import Fit, Fits
-from thetahat.solve.estimates import BOUNDARY, CONVERGED
+from thetahat.solve.estimates import BOUNDARY
 
 NEIGHBOURS = 4
-REFITS = 999
+REFITS, SIMULATED_ROWS = 999, 500
 LARGE_SAMPLE = 200  # rows for each parameter or column, from which the χ² law holds
 MODELS = Fit | Fits | Distribution | Multivariate
 
@@ -43,9 +43,13 @@ class Divergence(float):
     def __str__(self) -> str:
         return repr(float(self))
 
+    @quiet
     def __repr__(self) -> str:
         try:
-            return f"{self:.6g} (sampling noise alone stays below {self.noise:.3g} in 95% of cases)"
+            _require_alike(*self.fits)
+            if "noise" in vars(self) or all(map(_is_large, self.fits)) or all(map(_is_quick, self.fits)):
+                return f"{self:.6g} (sampling noise alone stays below {self.noise:.3g} in 95% of cases)"
+            return f"{self:.6g} (.noise simulates what sampling noise alone gives)"
         except DataError:
             return str(self)
 
@@ -104,47 +108,60 @@ def kl(p: Any, q: Any) -> Any:
 @quiet
 def kl_noise(p: Any, q: Any, level: float = 0.95) -> float:
     """What `kl(p, q)` stays below in this share of cases, if both fits' rows come from one distribution."""
-    if not (isinstance(p, Fit) and isinstance(q, Fit)):
-        raise DataError("kl_noise needs two fits, each of one sample. Of groups, take fits[key].")
+    _require_alike(p, q)
     if not (isinstance(level, float) and 0 < level < 1):
         raise DataError(f"level is {level!r}; it must be between 0 and 1.")
-    if p.family is not q.family or repr(p.fixed) != repr(q.fixed) or p._asked.formulas or q._asked.formulas:
-        raise DataError("kl_noise needs two fits of one family, with the same fixed values and no formula.")
-    model, truth, fits = _pair(p, q)[1], q._intervals.fitted, (p, q)
-    width, scale = len(q._sample.responses), 1 / p.n + 1 / q.n
-    are_plain = all(
-        fit._sample.rows.columns.keys().isdisjoint(("event", "upper", "low", "high", "trials", "exposure"))
-        and fit._estimates.status[fit._index] == CONVERGED
-        and not any(np.isnan(column).any() for column in fit._sample.rows.columns.values())
-        for fit in fits
-    )
-    is_regular = q.family.response != "number" or (not q.family.irregular and _has_fixed_ends(model))
-    if are_plain and is_regular and min(p.n, q.n) >= LARGE_SAMPLE * (width if width > 1 else truth.free):
+    truth, scale = q._intervals.fitted, 1 / p.n + 1 / q.n
+    if _is_large(p) and _is_large(q):
         return scale / 2 * scipy.special.chdtri(truth.free, 1 - level) if truth.free else 0.0
     if level > 0.995:
         raise DataError(f"level is {level}; for these fits the noise is simulated, which reaches 0.995.")
-    rng, drawn, sizes = generator(q._asked.seed), [], []
-    for fit in fits:  # each keeps its own size, censoring and gaps
-        own = predictions.own_rows(fit._problem, fit._index)[1]
-        rows = goodness.at_most(fit._problem, own, truth, goodness.ROWS_AT_A_GLANCE, rng)
-        sizes.append(rows.n[0])
-        problem = replace(fit._problem, sample=replace(fit._sample, levels=q._sample.levels))
-        batches = goodness.refits(problem, rows, truth, q._index, REFITS, rng, "kl_noise")
-        drawn.append([(batch, found, np.flatnonzero(found.status <= BOUNDARY)) for batch, found in batches])
-    known = predictions.place(q._problem, q._index, None).known
-    values = []
-    for pair in zip(*drawn, strict=False):
-        count = min(len(kept) for *_, kept in pair)
-        first, second = (predictions.distribution(b, e, predictions.Place(kept[:count], known)) for b, e, kept in pair)
-        values += [divergences.divergence(first, second, roughly=True)] if count else []
-    if sum(map(len, values)) < REFITS / 5:
+    # Both samples are drawn from q, each with its own size, censoring and gaps.
+    rng, known, values = generator(q._asked.seed), predictions.place(q._problem, q._index, None).known, []
+    designs = [
+        goodness.at_most(fit._problem, predictions.own_rows(fit._problem, fit._index)[1], truth, SIMULATED_ROWS, rng)
+        for fit in (p, q)
+    ]
+    for count in goodness.batch_sizes(REFITS, *designs):
+        pair = [goodness.refit(q._problem, rows, truth, q._index, count, rng) for rows in designs]
+        at = predictions.Place(np.flatnonzero(np.maximum(pair[0][1].status, pair[1][1].status) <= BOUNDARY), known)
+        if len(at.groups):
+            first, second = (predictions.distribution(*each, at) for each in pair)
+            values += [*divergences.divergence(first, second, roughly=True)]
+    if len(values) < REFITS / 5:
         raise DataError("Too few samples drawn from the fit have an estimate.")
-    return np.quantile(np.concatenate(values), level, method="higher") * scale / np.sum(1 / np.array(sizes))
+    return np.quantile(values, level, method="higher") * scale / sum(1 / rows.n[0] for rows in designs)
 
 
-def _has_fixed_ends(model: Any) -> bool:
-    support = model.family.support
-    return support.whole or support.circular or model._ends() == (support.low, support.high)
+def _require_alike(p: Any, q: Any) -> None:
+    if not (isinstance(p, Fit) and isinstance(q, Fit)):
+        raise DataError("kl_noise needs two fits, each of one sample. Of groups, take fits[key].")
+    if p.family is not q.family or repr(p.fixed) != repr(q.fixed) or p._asked.formulas or q._asked.formulas:
+        raise DataError("kl_noise needs two fits of one family, with the same fixed values and no formula.")
+    if p._asked.prior is not None or q._asked.prior is not None:
+        raise DataError("kl_noise is for maximum likelihood, not for fits with a prior.")
+    _pair(p, q)
+
+
+def _is_plain(fit: Fit) -> bool:
+    """Whether its rows are complete and alike, and its maximum is a regular one."""
+    family, columns = fit.family, fit._sample.rows.columns
+    if fit.status != "converged" or any(name[0] not in "xw" or np.isnan(columns[name]).any() for name in columns):
+        return False
+    if family.response != "number" or family.support.whole or family.support.circular:
+        return True
+    return not family.irregular and fit.distribution()._ends() == (family.support.low, family.support.high)
+
+
+def _is_large(fit: Fit) -> bool:
+    width = len(fit._sample.responses)
+    return fit.n >= LARGE_SAMPLE * (width if width > 1 else fit._estimates.free) and _is_plain(fit)
+
+
+def _is_quick(fit: Fit) -> bool:
+    """Whether a thousand refits take a moment."""
+    is_simple = getattr(fit.family, "single_peak", fit.family.name != "multivariate_t")
+    return is_simple and fit.n * len(fit._sample.responses) <= 5000 and _is_plain(fit)
 
 
 def _distribution(model: Any) -> Any:
@@ -188,31 +205,34 @@ def _varies(model: Any) -> bool:
     return bool(model.shape) and any(np.ptp(value) > 0 for value in getattr(model, "_values", model.params).values())
 
 
+def _as_fitted(table: Any, fit: Fit) -> tuple[Sample, Any]:
+    """Rows read with the fit's own arguments, and their distributions."""
+    fit._require_estimates()
+    asked, selection, covariates = fit._asked, fit._asked.selection, fit._problem.covariates
+    for role in (each.name for each in fields(Selection) if each.name != "by"):
+        given = getattr(selection, role)
+        if any(map(np.ndim, given if isinstance(given, list | tuple) and role in ("y", "truncate") else [given])):
+            raise DataError(f"The fit's {role} was an array, so new rows cannot bring theirs. Fit with its name.")
+    y = selection.y if asked.formulas else [response.name for response in fit._sample.responses]
+    problem = pose(table, replace(asked, selection=replace(selection, y=y, by=None)))
+    sample = problem.sample
+    if sample.levels is not None:
+        return sample, fit.distribution()
+    if covariates is not None:
+        problem.covariates = covariates.predictors.on(table, sample.skipped)
+        problem.covariates.evaluator.check()
+    return sample, scoring.fitted_at(problem, fit._estimates, sample.rows, fit._index)
+
+
 def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
     """The cross-entropy of data, with its rows and their distribution."""
     if isinstance(q, Fits):
         raise DataError("Data is set against one fit at a time. Take fits[key].")
     table = as_table(data)
     selection = q._asked.selection if isinstance(q, Fit) else Selection()
-    if isinstance(q, Fit) and (q._asked.formulas or (len(table.names) > 1 and table.names[:2] != [0, 1])):
-        q._require_estimates()
-        for role in (each.name for each in fields(Selection) if each.name != "by"):
-            given = getattr(selection, role)
-            entries = given if isinstance(given, list | tuple) and role in ("y", "truncate") else [given]
-            if any(np.ndim(each) for each in entries):
-                raise DataError(f"The fit's {role} was an array, so new rows cannot bring theirs. Fit with its name.")
-        y = selection.y if q._asked.formulas or selection.y is not None else q._sample.responses[0].name
-        y = q.labels if q.family.response == "vector" else y
-        problem = pose(table, replace(q._asked, selection=replace(selection, y=y, by=None)))
-        if problem.covariates is not None:
-            problem.covariates = q._problem.covariates.predictors.on(table, problem.sample.skipped)  # type: ignore[union-attr]
-            problem.covariates.evaluator.check()
-        sample = problem.sample
-        model = (
-            q.distribution()
-            if sample.levels is not None
-            else scoring.fitted_at(problem, q._estimates, sample.rows, q._index)
-        )
+    has_columns = len(table.names) > 1 and table.names[:2] != [0, 1]
+    if isinstance(q, Fit) and (has_columns or q._asked.formulas or selection.exposure is not None):
+        sample, model = _as_fitted(table, q)
     else:
         model = _distribution(q)
         columns = getattr(model, "columns", None)
@@ -220,8 +240,8 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
         if selection.missing == "use":
             sample = read(table, Selection(missing="use"), q.family)
         else:
-            are_named = columns and isinstance(columns[0], str) and isinstance(table.names[0], str)
-            sample = _read(table, "categorical" if hasattr(model, "levels") else like, columns if are_named else None)
+            y = columns if has_columns and columns and isinstance(columns[0], str) else None
+            sample = _read(table, "categorical" if hasattr(model, "levels") else like, y)
         if model.shape not in ((), (len(sample.rows),)):
             raise DataError(f"q has the shape {model.shape}; it must be one distribution, or one for each row.")
     values = scoring.log_likelihoods(model, sample, sample.rows)
