@@ -10,6 +10,7 @@ import matplotlib
 
 from thetahat.errors import DataError
 from thetahat.plots import plot
+from thetahat.plots.canvas import plain
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
@@ -29,14 +30,15 @@ img { display: block; max-width: 100%; margin: 2rem 0; break-inside: avoid }
 
 def report(result: Any, quantiles: Sequence[float] = (), title: str = "") -> str:
     """The verdict, tables and usual plots of a fit, a posterior or a comparison. `title` names the data."""
-    page = result.page() if hasattr(type(result), "ranking") else result.page(result.table(quantiles))
+    is_ranking = hasattr(type(result), "ranking")
+    page = result.page() if is_ranking else result.page(result.table(quantiles))
     body = [
         f"<header>{html.escape(title)}</header><h1>{html.escape(page.title)}</h1>",
         f'<p class="verdict">{html.escape(page.verdict)}</p>',
         *(f'<div class="table">{grid.html()}</div>' for grid in page.grids),
         f'<p class="notes">{"<br>".join(map(html.escape, page.notes))}</p>',
-        _picture(result),
     ]
+    body.insert(2 if is_ranking else len(body), _picture(result, page.title))  # a long ranking would bury it
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
@@ -47,11 +49,13 @@ def report(result: Any, quantiles: Sequence[float] = (), title: str = "") -> str
     )
 
 
-def _picture(result: Any) -> str:
+def _picture(result: Any, heading: str) -> str:
     try:
         figure = plot(result)
     except DataError as error:
         return f'<p class="notes">{html.escape(str(error))}</p>'
+    if figure.get_suptitle() == plain(heading):
+        figure.suptitle("")
     description = "; ".join(filter(None, (axes.get_title("left") for axes in figure.axes)))
     # Text stays text, so that the browser's fonts can show any script. The salt makes equal results equal files.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "thetahat"}):

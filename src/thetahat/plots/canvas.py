@@ -1,7 +1,6 @@
 """The figure that every plot is drawn on, and the look that they share."""
 
 import io
-import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
 
 from thetahat.families.distribution import quiet
 from thetahat.show.page import number
@@ -71,14 +70,14 @@ class Canvas(Figure):
 
 
 def logarithmic(axes: Axes, x: Any = False, y: Any = False) -> None:
-    """Makes those axes logarithmic, with plain numbers. Call it after drawing."""
+    """Makes those axes logarithmic, with plain numbers where they fit. Call it after drawing."""
     for name in "x" * bool(x) + "y" * bool(y):
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
         low, high = axis.get_view_interval()
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
         axis.set_major_formatter(
-            lambda x, _: f"{x:,.7g}" if 1e-4 < x < 2e6 else re.sub(r"e\+?(-?)0?", r"e\1", f"{x:g}")
+            "{x:,g}" if low > 2e-5 and high < 5e5 else LogFormatterSciNotation(minor_thresholds=(3, 3))
         )
         axis.set_minor_formatter(NullFormatter())
 

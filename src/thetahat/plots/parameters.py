@@ -12,6 +12,7 @@ from thetahat.plots import marginal
 from thetahat.plots.canvas import BLUE, COLOURS, GREY, Canvas, dots, logarithmic, plain
 from thetahat.plots.view import USABLE, View, interval
 from thetahat.show.fits import entries
+from thetahat.show.page import estimate
 
 MOST_PANELS, MOST_LINES = 9, 24
 ROWS_FOR_PROFILE, DRAWS = 100_000, 20_000
@@ -50,9 +51,8 @@ def profile(canvas: Canvas, view: View, level: float = 0.95, of: Any = None) -> 
             axes.plot(scipy.interpolate.pchip_interpolate(roots[known], values[known], r), -r * r / 2, color=BLUE, lw=2)
             logarithmic(axes, x=0 < 30 * values[known][0] < values[known][-1])
         low, high = ends[4, :, at]
-        axes.axhline(
-            -cut * cut / 2, color=GREY, linestyle="--", linewidth=1, label=f"{100 * level:g}%: {low:.5g} to {high:.5g}"
-        )
+        label = f"{100 * level:g}%: " + " to ".join(estimate(end, (high - low) / 4, 4) for end in (low, high))
+        axes.axhline(-cut * cut / 2, color=GREY, linestyle="--", linewidth=1, label=label)
         axes.set_xlim(axes.get_xlim())
         axes.axvspan(*np.clip([low, high], *axes.get_xlim()), color=BLUE, alpha=0.1, linewidth=0)
 

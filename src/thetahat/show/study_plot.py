@@ -36,7 +36,7 @@ def study_figure(rows: list[dict[str, Any]], level: float, title: str) -> Figure
         panels["bias"].axhline(0, color=GREY, linewidth=1)
         panels["rmse"].set_ylim(bottom=0)
         panels["coverage"].axhline(level, color=GREY, linewidth=1)
-        panels["coverage"].yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        panels["coverage"].yaxis.set_major_formatter("{x:.1%}")
     for axes in canvas.axes:
         axes.set_xscale("log")
         axes.set_xticks(sizes, map(str, sizes))
