@@ -43,7 +43,8 @@ def test_a_page_has_the_printout_and_a_picture_and_names_stay_text(make):
     assert not parsed.tags & {"script", "i", "b", "link"}
     ((kind, _, picture),) = (link.partition(",") for link in parsed.links)
     assert kind == "data:image/svg+xml;base64"
-    assert NAME in "".join(ElementTree.fromstring(base64.b64decode(picture)).itertext())
+    labels = set(ElementTree.fromstring(base64.b64decode(picture)).itertext())
+    assert labels >= ({*DATA["g"]} if isinstance(result, th.Fits) else {NAME})
 
 
 def test_quantiles_are_shown_and_equal_results_give_equal_pages():
