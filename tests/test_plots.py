@@ -174,6 +174,18 @@ def test_regression_curve_and_residuals():
     )
 
 
+def test_a_fit_that_cannot_predict_says_what_its_band_leaves_out(monkeypatch):
+    def refuse(*_):
+        raise th.DataError("The posterior is improper.")
+
+    monkeypatch.setattr(th.Fit, "predict", refuse)
+    fit = th.fit(TABLE, formula="y ~ x")
+    axes = panel(fit, "curve")
+    x, low, _ = band(axes)
+    assert low == pytest.approx(fit.quantile(0.025, {"x": x}))
+    assert axes.collections[0].get_label().endswith("estimates taken as exact")
+
+
 @pytest.mark.parametrize("family", ["multivariate_normal", "multivariate_t"])
 def test_ellipses_hold_their_share(family):
     fit = th.fit(TABLE, family, y=["t", "x"])

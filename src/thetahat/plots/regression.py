@@ -114,12 +114,12 @@ def _fitted(view: View, new: dict[Any, Any], is_rate: bool, level: float) -> tup
     centre = model.mean() if view.discrete else model.quantile(0.5)
     if is_rate:
         return centre, interval(result, lambda d: d.mean(), level, rows=new), f"{100 * level:g}% interval for the mean"
-    predicted = model if view.is_posterior else result.predict(new)
-    return (
-        centre,
-        [predicted.quantile(0.5 + side * level / 2) for side in (-1, 1)],
-        f"{100 * level:g}% prediction interval",
-    )
+    meaning = f"{100 * level:g}% prediction interval"
+    try:
+        model = model if view.is_posterior else result.predict(new)
+    except DataError:  # a fit can have a maximum and yet no proper posterior
+        meaning += ", estimates taken as exact"
+    return centre, [model.quantile(0.5 + side * level / 2) for side in (-1, 1)], meaning
 
 
 def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = None) -> None:
