@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint stress bench
+.PHONY: demo test lint stress accuracy bench
 
 demo: .venv/.package
 	$(BIN)/thetahat fit examples/simulated_floods.csv --family gev --y flow --by river --quantile 0.99
@@ -19,6 +19,9 @@ lint: .venv/.lint
 FITS ?= 20000
 stress: .venv/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress.py $(FITS)
+
+accuracy: .venv/.package
+	$(BIN)/python benchmarks/accuracy.py
 
 bench: .venv/.peers
 	$(BIN)/python benchmarks/run.py $(ONLY)

@@ -20,6 +20,7 @@ class Race:
     theirs: Callable[[], Any]
     peer_loglik: Callable[[Any], float] | None = None  # from the peer's result
     peer_scale: float = 1.0  # where the peer is timed on a share of the work
+    ours_scale: float = 1.0
     ours_loglik: Callable[[Any], float] = lambda fit: fit.loglik
 
 
@@ -50,6 +51,7 @@ def run(races: Iterator[Race], pattern: str) -> None:
             ours, fit = timed(race.ours, WARM_UPS)
             theirs, result = timed(race.theirs, 1)
             gap = race.ours_loglik(fit) - race.peer_loglik(result) if race.peer_loglik else 0.0
+        ours *= race.ours_scale
         ratio = theirs * race.peer_scale / ours
         verdict = "WORSE FIT" if gap < -1e-5 else "met" if ratio >= race.goal else "MISSED"
         times = f"{shown(theirs * race.peer_scale)} | {shown(ours)}"

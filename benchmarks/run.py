@@ -4,6 +4,7 @@ import sys
 
 import comparing
 import fits
+import inference
 import regression
 from harness import run
 
@@ -13,6 +14,9 @@ SECTIONS = {
     "censored": fits.censored,
     "families": fits.families,
     "regression": regression.races,
+    "small": inference.small_samples,
+    "bayes": inference.bayes,
+    "pooling": inference.pooling,
     "comparing": comparing.races,
 }
 

@@ -105,3 +105,16 @@ def test_study(run):
     )
     assert Path("study.png").read_bytes().startswith(b"\x89PNG")
     assert run("study open('x') --n 10")[0] == 2
+
+
+def test_priors(run):
+    prior, flag = (
+        {"shape": "lognormal(1, sdlog=0.3)"},
+        "--family gamma --y flow --prior shape=lognormal(1,sdlog=0.3) --json",
+    )
+    assert json.loads(run(f"fit data.csv {flag}")[1])["params"] == th.fit(TABLE, "gamma", y="flow", prior=prior).params
+    assert (
+        json.loads(run(f"posterior data.csv {flag}")[1])["mean"]
+        == th.posterior(TABLE, "gamma", y="flow", prior=prior).mean
+    )
+    assert "predictive quantile(0.9)" in run("posterior data.csv --y flow --by site --quantile 0.9")[1]

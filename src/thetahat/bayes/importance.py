@@ -11,7 +11,8 @@ DF = 8.0
 ENOUGH = 4000  # effective draws
 LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
 PILOT, USUAL, MOST = 2**11, 2**13, 2**18
-ROUNDS = 12
+ROUNDS, PARTS = 16, 6
+GOOD = 0.3  # the share of draws that are effective
 
 
 class Weighted(NamedTuple):
@@ -46,44 +47,36 @@ def _normalised(log_weights: np.ndarray) -> np.ndarray:
 
 def sample(height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs: np.ndarray, seed: int) -> Weighted:
     """The last and best attempt, reliable or not."""
-    k, roots = centres.shape[1], np.linalg.cholesky(covs)
-    count, efficiency, is_final = max(PILOT, 2 ** int(np.log2(100 * k))), 0.0, False
+    k, roots, rng = centres.shape[1], np.linalg.cholesky(covs), np.random.default_rng(seed)
+    total, best, stalls, is_final = max(PILOT, 100 * k), 0.0, 0, False
     for attempt in range(ROUNDS):
-        standard = _standard(k, count, seed + attempt % 2)
+        standard = _standard(k, 2 ** int(np.ceil(np.log2(total / len(centres)))), seed + attempt % 2)
         points = np.vstack([centre + standard @ root.T for centre, root in zip(centres, roots, strict=True)])
         each = np.array([_log_t(points, centre, root) for centre, root in zip(centres, roots, strict=True)])
-        proposal = np.logaddexp.reduce(each) - np.log(len(each)) if len(each) > 1 else each[0]
+        proposal = scipy.special.logsumexp(each, axis=0) - np.log(len(each)) if len(each) > 1 else each[0]
         log_weights = height(points) - proposal
         if log_weights.max() == -np.inf:
-            roots = roots / 10
-            found = Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf)
+            roots, found = roots / 10, Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf)
             continue
-        weights, before = _normalised(log_weights), efficiency
+        weights = _normalised(log_weights)
         log_mass = log_weights.max() - np.log(weights.max() * len(points))
         found = Weighted(points, weights, log_mass, _worst_ess(points, weights), pareto_shape(weights))
-        if is_final and (found.is_reliable or count == MOST):
+        if is_final and (found.is_reliable or total >= MOST):
             break
-        efficiency = 1 / (weights @ weights) / len(points)
-        if efficiency < 0.7:
-            centres, roots = _adapted(points, log_weights, each - proposal, centres, roots, found.pareto_k)
-        if (
-            is_final
-            or efficiency > 0.4
-            or (efficiency < 1.3 * before and efficiency > 2 * ENOUGH / MOST)
-            or attempt == ROUNDS - 3
-        ):
-            needed = 2 ** int(np.ceil(np.log2(1.5 * ENOUGH / max(found.ess, 1) * count)))
-            count, is_final = min(MOST, max(USUAL, needed, 2 * count * is_final)), True
+        efficiency = found.ess / len(points)
+        best, stalls = max(best, efficiency), stalls + (efficiency < 1.3 * best)
+        if efficiency < 0.6:
+            centres, roots = _adapted(points, log_weights, each - proposal, centres, roots)
+        if (stalls or attempt > 2) and efficiency < GOOD and len(centres) < PARTS and k <= 8:  # curved: use several
+            centres = np.vstack([centres, points[rng.choice(len(points), PARTS, p=_normalised(0.7 * log_weights))]])
+            roots, total, stalls, is_final = np.vstack([1.5 * roots, 0.7 * roots[[0] * PARTS]]), 4 * PILOT, -2, False
+        elif is_final or efficiency > GOOD or stalls > 1 or attempt >= ROUNDS - 4:
+            total, is_final = min(MOST, max(USUAL, 1.3 * ENOUGH / efficiency, 2 * total * is_final)), True
     return found
 
 
 def _adapted(
-    points: np.ndarray,
-    log_weights: np.ndarray,
-    log_shares: np.ndarray,
-    centres: np.ndarray,
-    roots: np.ndarray,
-    shape: float,
+    points: np.ndarray, log_weights: np.ndarray, log_shares: np.ndarray, centres: np.ndarray, roots: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Moves each t to the moments of its share. Where a few points have all the weight, it is first spread out."""
     centres, roots, k = centres.copy(), roots.copy(), points.shape[1]
@@ -95,7 +88,7 @@ def _adapted(
         centres[at] = weights @ points
         white = (points - centres[at]) @ np.linalg.inv(roots[at]).T
         trust = 1 / (1 + 2 * k * (weights @ weights))
-        cov = trust * (white.T * weights) @ white * (0.9 if shape < 0.4 else 1.3) + (1 - trust + 1e-9) * np.eye(k)
+        cov = trust * (white.T * weights) @ white + (1 - trust + 1e-9) * np.eye(k)
         roots[at] = roots[at] @ np.linalg.cholesky(cov)
     return centres, roots
 
@@ -110,10 +103,11 @@ def pareto_shape(weights: np.ndarray) -> float:
     count = int(3 * np.sqrt(len(weights)))
     tail = np.sort(np.partition(weights, -count - 1)[-count - 1 :])
     excess = tail[1:] - tail[0]
+    if tail[-1] < 4 * tail[-20]:  # a bounded tail, on which the estimate is erratic: Hill's, from the very top, is not
+        return float(np.log(tail[-19:] / tail[-20]).mean())
     if not excess[count // 4] > 0:
-        return -np.inf if tail[0] > 0 and excess[-1] < tail[0] else np.inf
+        return np.inf
     grid = 1 / excess[-1] + (1 - np.sqrt(40 / (np.arange(40) + 0.5))) / (3 * excess[count // 4])
     shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
     best = _normalised(count * (np.log(-grid / shapes) - shapes - 1)) @ grid
-    shape = float(np.log1p(-best * excess).mean())
-    return min(shape, 0.0) if tail[-1] < 3 * weights.mean() else shape  # weights this even have no tail to speak of
+    return float(np.log1p(-best * excess).mean())

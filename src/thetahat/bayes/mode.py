@@ -88,7 +88,7 @@ def _settle(board: Board, prior: Prior, point: np.ndarray, group: np.ndarray) ->
         wanted = values[free].copy()
         _sweep(30 * k * k, 2e-4 * k)(wanted, sums[1 : 1 + k] @ back, curvature, limits, SWEEPS)
         step = back @ (wanted - values[free])
-        if is_settled := bool(abs(step).max() < 1e-10):
+        if is_settled := bool(step @ information(sums, k) @ step < 1e-20 * model.n[group] and abs(step).max() < 1e-5):
             break
         is_outside = np.any((values[free] < limits[2]) | (values[free] > limits[3]))
         for length in 0.5 ** np.arange(40) / max(

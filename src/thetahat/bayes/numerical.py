@@ -135,12 +135,14 @@ def _loose(target: Penalised, whole: Any, runs: Runs, centre: np.ndarray, cov: n
     if not improper:
         return []
     jacobian = target.report(whole(centre[None]))[1][0][improper]
-    rays = np.vstack([jacobian != 0, jacobian @ cov])  # alone, and with the others following
+    rays = np.vstack([jacobian != 0, jacobian @ cov * jacobian.any(axis=0)])  # alone, and with their like following
     rays = np.vstack([rays, -rays]) / abs(np.vstack([rays, rays])).max(axis=1, keepdims=True)
-    distance = np.where((rays != 0) @ (target.reach < 1e3), 25, 1e3 * np.sqrt(cov.diagonal().max()) + 25)[:, None]
+    distance = np.where((rays != 0) @ (target.reach < 1e3), 80, 1e3 * np.sqrt(cov.diagonal().max()) + 80)[:, None]
     near, far = target.heights(whole(centre + np.vstack([distance * rays, 2 * distance * rays])), group).reshape(2, -1)
     top = target.heights(whole(centre[None]), group)[0]
-    is_loose = ((far > near - 0.5) & (far > top - 1e3)).reshape(4, -1).any(axis=0)
+    is_loose = (
+        ((far > near - 0.5) & (far > top - np.tile(np.repeat([1e4, 20], len(improper)), 2))).reshape(4, -1).any(axis=0)
+    )
     if not (runs.state == PEAK).any() and (best := runs.pick(int(runs.value.argmax()))).state in (FLAT, ESCAPED):
         travel = (best.points - best.origins)[:k]
         is_loose |= (abs(jacobian) > 0) @ (abs(travel) > 6)

@@ -56,7 +56,8 @@ class Penalised:
                     abs(model.values(points)[:, at] - model.values(model.starts(groups[:1])[0])[0, at]) > np.pi
                 ] = -np.inf
         possible = np.isfinite(heights)
-        heights[possible] += model.heights(points[possible], group)
+        if possible.any():
+            heights[possible] += model.heights(points[possible], group)
         return np.where(np.isfinite(heights), heights, -np.inf)
 
     def thinned(self) -> Penalised | None:

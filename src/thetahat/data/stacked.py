@@ -44,9 +44,8 @@ class Stacked:
         (codes, levels), (more, added) = old.table.labels(old.name), self._new.labels(self._in_new(name))
         spelt: dict[str, Any] = {str(level): level for level in levels.tolist()}  # a file's labels are text
         both = np.array([*levels.tolist(), *(spelt.get(str(level), level) for level in added.tolist())], object)
-        recode, merged = (
-            factorize(both) if not set(both[len(levels) :]) <= set(both[: len(levels)]) else self._known(both, levels)
-        )
+        both = both.astype(np.result_type(levels, added)) if levels.dtype.kind == added.dtype.kind else both
+        recode, merged = self._known(both, levels) if set(both.tolist()) == set(levels.tolist()) else factorize(both)
         return np.concatenate(
             [np.append(recode[: len(levels)], -1)[codes], np.append(recode[len(levels) :], -1)[more]]
         ), merged
@@ -55,7 +54,7 @@ class Stacked:
     def _known(both: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Without new levels the old order stands."""
         places = {level: at for at, level in enumerate(levels.tolist())}
-        return np.array([places[level] for level in both], int), levels
+        return np.array([places[level] for level in both.tolist()], int), levels
 
     def is_numeric(self, name: Hashable) -> bool:
         return self._old[name].table.is_numeric(self._old[name].name)

@@ -103,7 +103,9 @@ class Layout:
         """`jets(block, etas, total)` gives the value and derivatives of each of a block's rows, out of `total`."""
         k, total = self.size, int(rows.sizes[groups].sum())
         width = (k + 1) * (k + 2) // 2
-        size = 8 + 1024 * min(32, 1 + BLOCK_CELLS // 1024 // len(self._places))  # a power of 2 would thrash the cache
+        size = 8 + 1024 * min(
+            32, 1 + BLOCK_CELLS // 1024 // (1 + len(self._places))
+        )  # a power of 2 would thrash the cache
         count, block_at = blocks(rows, groups, len(rows) == self._table_length and len(rows.sizes) == 1, size)
         slow = 3e-6 * len(points) * len(self._places) ** 2 + 1e-6 * total * len(self._owners) * (3 + len(self._places))
         predict, contract = _predict(total, slow), _contract(total, slow)

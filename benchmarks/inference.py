@@ -1,0 +1,101 @@
+"""Intervals, studies and posteriors."""
+
+import numpy as np
+import surpyval
+from harness import Race
+from scipy import special, stats
+
+import thetahat as th
+
+
+def small_samples():
+    x = th.weibull(1.7, 40).sample(100)
+    fit, model = th.fit(x, "weibull"), surpyval.Weibull.fit(x)
+    ours = lambda: fit.interval(lambda d: d.quantile(0.1))  # noqa: E731
+    yield Race(
+        "Interval of Weibull B10, 100 rows",
+        "SurPyval, likelihood ratio",
+        5,
+        ours,
+        lambda: model.quantile_cb(0.1, method="lr"),
+    )
+    yield Race(
+        "Interval of the Weibull shape, 100 rows",
+        "SurPyval, likelihood ratio",
+        5,
+        lambda: fit.interval("shape"),
+        lambda: model.param_cb("beta", method="lr"),
+    )
+    samples = th.gamma(2, 3).sample((2000, 10))
+    yield Race(
+        "Study of 100,000 gamma samples of 10",
+        "a loop of SciPy fits, `floc=0`",
+        20,
+        lambda: th.study(th.gamma(2, 3), 10, 100_000),
+        lambda: [stats.gamma.fit(row, floc=0) for row in samples],
+        peer_scale=50,
+    )
+
+
+def against_pymc(work, ours, build):
+    """Times are for 4,000 effective draws of the worst parameter. The peer's compiling is not counted."""
+    import arviz
+    import nutpie
+    import pymc
+
+    with pymc.Model() as model:
+        build(pymc)
+    compiled = nutpie.compile_pymc_model(model)
+    sample = lambda: nutpie.sample(compiled, draws=4000, chains=2, seed=1, progress_bar=False)  # noqa: E731
+    ess = float(arviz.ess(sample()).to_array().min())
+    return Race(work, "PyMC with nutpie", 10, ours, sample, peer_scale=4000 / ess, ours_scale=4000 / ours().ess)
+
+
+def bayes():
+    rng = np.random.default_rng(5)
+    x, prior = (
+        th.student_t(4, 3, 2).sample(200),
+        {"df": "gamma(2, 10)", "loc": "normal(0, 10)", "scale": "half_normal(10)"},
+    )
+
+    def student(pm):
+        pm.StudentT(
+            "x", pm.Gamma("df", 2, 0.1), mu=pm.Normal("loc", 0, 10), sigma=pm.HalfNormal("scale", 10), observed=x
+        )
+
+    yield against_pymc("Student t posterior, 200 rows", lambda: th.posterior(x, "student_t", prior=prior), student)
+    z = rng.normal(size=(1000, 10))
+    table = {f"z{i}": column for i, column in enumerate(z.T)} | {
+        "y": rng.random(1000) < special.expit(z @ rng.normal(0, 0.4, 10))
+    }
+    normals = {"p:Intercept": "normal(0, 2.5)", "p:*": "normal(0, 2.5)"}
+
+    def logistic(pm):
+        pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 2.5) + z @ pm.Normal("b", 0, 2.5, shape=10), observed=table["y"])
+
+    yield against_pymc(
+        "Logistic posterior, 1,000 × 10",
+        lambda: th.posterior(table, "bernoulli", formula="y ~ .", prior=normals),
+        logistic,
+    )
+
+
+def pooling():
+    rng = np.random.default_rng(6)
+    sku = np.repeat(np.arange(10**5), rng.integers(3, 30, 10**5))
+    sales = {"sku": sku, "units": rng.poisson(rng.gamma(1.5, 3, 10**5)[sku])}
+    ours = lambda: th.posterior(sales, "poisson", y="units", by="sku", prior="pooled").predict()  # noqa: E731
+    mean, size = ours().params.values()
+
+    def budget():
+        for _ in range(5):
+            th.fit(sales, "poisson", y="units", by="sku")
+        stats.nbinom.ppf(0.95, size, size / (size + mean))
+
+    yield Race(
+        "Pooled quantiles of 10⁵ Poisson groups",
+        "5 of our `by` fits, and one SciPy quantile call",
+        1,
+        lambda: ours().quantile(0.95),
+        budget,
+    )
