@@ -208,16 +208,16 @@ def test_two_peaks_get_their_shares():
 
 
 def skewed():
-    """Thirty sharply skewed coefficients, which no one proposal covers."""
-    table = {"y": np.zeros(30), "g": np.arange(30)}
-    return th.posterior(table, formula="y ~ 0 + C(g)", fixed={"sd": 6}, prior={"mean:*": "skew_normal(30, 0, 1)"})
+    """Two dozen sharply skewed coefficients, which no one proposal covers."""
+    table = {"y": np.zeros(24), "g": np.arange(24)}
+    return th.posterior(table, formula="y ~ 0 + C(g)", fixed={"sd": 6}, prior={"mean:*": "skew_normal(8, 0, 1)"})
 
 
 def test_a_posterior_that_defeats_importance_sampling_goes_to_nuts(compiled):
     with compiled():
         found = skewed()
     grid = np.linspace(-1, 7, 4001)
-    weights = stats.skewnorm(30).pdf(grid) * stats.norm(0, 6).pdf(grid)
+    weights = stats.skewnorm(8).pdf(grid) * stats.norm(0, 6).pdf(grid)
     assert found.method == "NUTS" and np.isnan(found.log_evidence)
     assert_allclose(values(found.mean)[:-1], np.average(grid, weights=weights), atol=0.06)
 

@@ -205,7 +205,7 @@ class Posterior(_Result):
             if self.method == "exact"
             else f"It was verified: {self.method}, with {self.ess:,.0f} effective draws."
         )
-        return self._belief.faults[self._index] or how
+        return str(self._belief.faults[self._index] or how)
 
 
 class Posteriors(ByKey, _Result):

@@ -48,7 +48,7 @@ def _two_numbers(partner: str, prior: Prior) -> tuple[float, float] | None:
         return first, 1 / second if partner == "gamma" else second
     if term.kind == "exponential" and partner == "gamma":
         return 1.0, 1 / term.distribution.params["scale"]
-    if term.kind == "power" or (term.kind == "uniform" and partner == "beta" and term.ends() == (0, 1)):
+    if term.kind == "power" or (term.kind == "uniform" and partner == "beta" and term.ends == (0, 1)):
         return {"beta": (1.0, 1.0), "gamma": (1 - term.exponent, 0.0), "inverse_gamma": (term.exponent - 1, 0.0)}[
             partner
         ]

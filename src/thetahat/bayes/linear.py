@@ -86,9 +86,8 @@ class Linear(Belief):
         self._centre = values[:, :-1] + unknown[:, None]
         self._centre[:, :k] += (self._jacobian @ step)[..., 0]
         # A known variance is the limit of infinitely many degrees of freedom.
-        self._df, self._scale = (
-            (unknown + 1e30, unknown + fixed["sd"]) if "sd" in fixed else (unknown + 2 * a, np.sqrt(b / a) + unknown)
-        )
+        self._df = unknown + (1e30 if "sd" in fixed else 2 * a)
+        self._scale = unknown + fixed.get("sd", np.sqrt(b / a))
 
         volume = (np.linalg.slogdet(precision)[1] - np.linalg.slogdet(gram)[1]) / 2 + np.linalg.slogdet(self._jacobian)[
             1

@@ -1,7 +1,7 @@
 """The maximum a posteriori."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from thetahat.bayes.penalised import Penalised
 from thetahat.bayes.priors import Prior, Term
 from thetahat.families.catalog.normal import normal
 from thetahat.kernels import jit
-from thetahat.model.base import definite, information
+from thetahat.model.base import Model, definite, information
 from thetahat.solve import verdict
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NOT_CONVERGED, Estimates
@@ -37,7 +37,7 @@ def _is_kinked(term: Term) -> bool:
 
 def maximise(model: Any, prior: Prior) -> Estimates:
     """`loglik` is the likelihood's alone, and errors come from the curvature of the log posterior."""
-    result = verdict.estimate(Penalised(model, rounded(prior)))
+    result = verdict.estimate(cast(Model, Penalised(model, rounded(prior))))
     low, high = prior.bounds(len(model.names))
     is_bounded = any(a > allowed.low or b < allowed.high for a, b, allowed in zip(low, high, model.ranges, strict=True))
     if (is_bounded or any(map(_is_kinked, prior.terms))) and not model.corners:
@@ -47,9 +47,9 @@ def maximise(model: Any, prior: Prior) -> Estimates:
             point = (
                 result.points[group]
                 if result.points is not None and result.status[group] == CONVERGED
-                else model.starts(group[None])[0, 0]
+                else model.starts(np.array([group]))[0, 0]
             )
-            _settle(board, prior, point.copy(), group[None])
+            _settle(board, prior, point.copy(), np.array([group]))
         result = board.result
     _unpenalise(result)
     return result
@@ -67,13 +67,26 @@ def _unpenalise(result: Estimates) -> None:
         result.loglik[reached] = theirs.loglik[reached]
 
 
+def _constrained(x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """The quadratic's best point. Parameters without a kink or a bound are solved out first, as centring does."""
+    tied = (limits[1] > 0) | np.isfinite(limits[2:]).any(axis=0)
+    follow = np.linalg.solve(curvature[np.ix_(~tied, ~tied)], np.column_stack([slope, curvature[:, tied]])[~tied])
+    reduced = np.column_stack([slope, curvature[:, tied]])[tied] - curvature[np.ix_(tied, ~tied)] @ follow
+    own, best = x[tied], x.copy()
+    _sweep(30 * len(own) ** 2, 2e-4 * len(own))(
+        own, reduced[:, 0].copy(), reduced[:, 1:].copy(), limits[:, tied].copy(), SWEEPS
+    )
+    best[tied], best[~tied] = own, x[~tied] + follow[:, 0] - follow[:, 1:] @ (own - x[tied])
+    return best
+
+
 def _settle(board: Board, prior: Prior, point: np.ndarray, group: np.ndarray) -> None:
     """Newton's method on the parameters' own scale, with each quadratic maximised under the kinks and bounds."""
     model, free, k = board.model, prior.free, board.model.size
     limits = np.vstack([np.zeros((2, len(model.names))), prior.bounds(len(model.names))])
     for term in filter(_is_kinked, prior.terms):
         limits[:2, term.places] = [[term.base.params["loc"]], [1 / term.base.params["scale"]]]
-    limits = np.ascontiguousarray(limits[:, free])
+    limits = limits[:, free]
     smooth = Penalised(model, replace(prior, terms=[term for term in prior.terms if not _is_kinked(term)]))
 
     def look(point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
@@ -84,16 +97,15 @@ def _settle(board: Board, prior: Prior, point: np.ndarray, group: np.ndarray) ->
     (height, sums, values, jacobian), is_settled = look(point), False
     for _ in range(MOST_STEPS):
         back = np.linalg.inv(jacobian[free])
-        curvature = back.T @ definite(information(sums, k)[None], 1e-10 * model.n[group])[0] @ back
-        wanted = values[free].copy()
-        _sweep(30 * k * k, 2e-4 * k)(wanted, sums[1 : 1 + k] @ back, curvature, limits, SWEEPS)
+        curvature = back.T @ information(sums, k) @ back
+        size = np.sqrt(abs(curvature.diagonal())) + 1e-150
+        curvature = definite((curvature / size / size[:, None])[None], 1e-13)[0] * size * size[:, None]
+        wanted = _constrained(values[free], sums[1 : 1 + k] @ back, curvature, limits)
         step = back @ (wanted - values[free])
-        if is_settled := bool(step @ information(sums, k) @ step < 1e-20 * model.n[group] and abs(step).max() < 1e-5):
+        if is_settled := bool(abs((wanted - values[free]) * size).max() < 1e-9 * np.sqrt(model.n[group])):
             break
         is_outside = np.any((values[free] < limits[2]) | (values[free] > limits[3]))
-        for length in 0.5 ** np.arange(40) / max(
-            1, abs(step[np.isfinite(model.reach) & (model.reach < 1e3)]).max(initial=0)
-        ):
+        for length in 0.5 ** np.arange(40) / max(1, abs(step[model.reach < 1e3]).max(initial=0)):
             trial = np.append(point[:k] + length * step, point[k:])
             found = look(trial)
             if np.isfinite(found[1]).all() and (is_outside or found[0] >= height - 1e-12 * abs(height)):

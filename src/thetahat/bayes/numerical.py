@@ -37,9 +37,10 @@ def cloud(
         np.full(count, np.nan),
         "",
     )
-    methods = {}
+    methods: dict[str, None] = {}
+    smooth: Any = Penalised(model, rounded(prior), of_coordinates=True)
     for batch, runs in search(
-        Penalised(model, rounded(prior), of_coordinates=True),
+        smooth,
         np.intersect1d(np.arange(count)[groups], np.flatnonzero(model.n)),
     ):
         for at, group in enumerate(batch.tolist()):

@@ -7,7 +7,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 
-CHAINS, DRAWS = 4, 2500
+CHAINS, WARM_UP, DRAWS = 4, 250, 750
 LARGEST_R_HAT, MOST_DIVERGENT, ENOUGH = 1.01, 0.002, 400
 
 
@@ -25,15 +25,13 @@ def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: i
     """The free coordinates of the draws, their effective number, and what is wrong with them, if anything."""
     purpose = "Importance sampling could not be verified for this posterior, so it"
     nutpie, arviz = library("nutpie", purpose), library("arviz", purpose)
-    k, root, groups = len(cov), np.linalg.cholesky(cov), np.array([group])
-    low, high = target.prior.bounds(len(target.names))
+    k, root, gradient = len(cov), np.linalg.cholesky(cov), target.gradient(group, centre)
 
     def density(white: np.ndarray) -> tuple[float, np.ndarray]:
         point = np.append(centre[:k] + root @ white, centre[k:])[None]
         with np.errstate(all="ignore"):
-            sums, values = target.sums(point, groups)[0], target.values(point)
-        is_possible = np.isfinite(sums[: 1 + k]).all() and np.all((values >= low) & (values <= high))
-        return (sums[0], sums[1 : 1 + k] @ root) if is_possible else (-np.inf, np.zeros(k))
+            height, slope = gradient(point)
+        return (height, slope @ root) if np.isfinite(height + slope.sum()) else (-np.inf, np.zeros(k))
 
     def first(seed: int) -> np.ndarray:
         return 0.3 * np.random.default_rng(seed).normal(size=k)
@@ -53,6 +51,7 @@ def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: i
                 trace = nutpie.sample(
                     compiled,
                     draws=DRAWS,
+                    tune=WARM_UP,
                     chains=CHAINS,
                     cores=1,
                     seed=seed,

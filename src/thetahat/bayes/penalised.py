@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -59,6 +59,35 @@ class Penalised:
         if possible.any():
             heights[possible] += model.heights(points[possible], group)
         return np.where(np.isfinite(heights), heights, -np.inf)
+
+    def gradient(self, group: int, example: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+        """`heights` and its slope at one point at a time, with all that does not change prepared beforehand."""
+        model, groups, k, coordinates = self.model, np.array([group]), self.model.size, self.model.coordinates
+        likelihood, (low, high) = model.gradient(group), self.prior.bounds(len(model.names))
+        (first,), (linear,) = model.report(example[None])
+        stretch, curved = (
+            _stretch(coordinates, 2),
+            [at for at, name in enumerate(coordinates.domains) if name not in coordinates.predictors],
+        )
+
+        def at(point: np.ndarray) -> tuple[float, np.ndarray]:
+            values, jacobian, level = (
+                first + linear @ (point[0, :k] - example[:k]),
+                linear.copy(),
+                model.at_level(point),
+            )
+            natural, slopes = coordinates.report(level)
+            values[model.curved], jacobian[np.arange(len(values))[model.curved, None], model.offsets] = (
+                natural[0, curved],
+                slopes[0, curved],
+            )
+            (height, slope), extra = likelihood(point), stretch.at(level)[0]
+            prior, pull, _ = self.prior.jet(values[None], groups, True)
+            slope += pull[0] @ jacobian
+            slope[model.offsets] += extra[1 : 1 + len(model.offsets)]
+            return height + prior[0] + extra[0] if np.all((values >= low) & (values <= high)) else -np.inf, slope
+
+        return at
 
     def thinned(self) -> Penalised | None:
         thin = self.model.thinned()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -45,11 +45,13 @@ class Term:
         """The family's name, where the density is just that family's; "power" without one."""
         return "power" if self.distribution is None else getattr(getattr(self.distribution, "family", None), "name", "")
 
+    @cached_property
     def ends(self) -> tuple[float, float]:
         """Of v, where the prior is the same for every group."""
         if self.distribution is None or self.is_default:
             return -np.inf, np.inf
-        return tuple(np.sign(end) * abs(float(end)) ** (1 / self.power) for end in self.distribution._ends())
+        low, high = (np.sign(end) * abs(float(end)) ** (1 / self.power) for end in self.distribution._ends())
+        return low, high
 
     def at(self, values: np.ndarray, groups: np.ndarray, order: int, of_v: bool) -> np.ndarray:
         """The log density at `values`, as (points, places), with two derivatives if `order` is 2.
@@ -57,11 +59,10 @@ class Term:
         With `of_v` it is the density of v rather than of u.
         """
         own = [self.origin, *(self.base._values.values() if self.base else ())]
+        zero = np.zeros(values.shape)
         columns = [values, *(np.asarray(each)[groups, None] if np.ndim(each) else each for each in own)]
         kernel = _kernel(self.base and self.base.family, self.exponent, self.power, self.side, order, of_v)
-        found = kernel.values([each.ravel() for each in np.broadcast_arrays(*columns)], np.empty(0)).reshape(
-            -1, *values.shape
-        )
+        found = kernel.values([(each + zero).ravel() for each in columns], np.empty(0)).reshape(-1, *values.shape)
         if isinstance(self.distribution, Conditional):
             found[0] -= self.distribution._log_mass
         return found
@@ -105,7 +106,7 @@ class Prior:
         """As (2, parameters)."""
         bounds = np.array([[-np.inf], [np.inf]]).repeat(count, axis=1)
         for term in self.terms:
-            bounds[:, term.places] = np.array(term.ends())[:, None]
+            bounds[:, term.places] = np.array(term.ends)[:, None]
         return bounds
 
     def log_density(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -123,10 +124,13 @@ class Prior:
         total, (gradient, diagonal) = np.zeros(len(values)), np.zeros((2, *values.shape))
         for term in self.terms:
             own = values[:, term.places]
-            inside = own.clip(*term.ends())
+            inside = own.clip(*term.ends)
             value, slope, bend = term.at(inside, groups, 2, of_v)
             total += value.sum(axis=1)
-            gradient[:, term.places], diagonal[:, term.places] = np.where(inside == own, [slope, bend], 0)
+            gradient[:, term.places], diagonal[:, term.places] = (
+                np.where(inside == own, slope, 0),
+                np.where(inside == own, bend, 0),
+            )
         return total, gradient, diagonal
 
     def _joint(self, values: np.ndarray, of_v: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -178,13 +182,11 @@ def given_prior(given: Any, model: Any) -> Prior:
         elif (places := [names.index(name)])[0] in taken or name in model.fixed:
             raise DataError(f"{name} is fixed, or has two priors.")
         terms.append(Term([place for place in places if place not in taken], _density(key, density), power=power))
-        (low, high), allowed = terms[-1].ends(), model.ranges[places[0]]
+        (low, high), allowed = terms[-1].ends, model.ranges[places[0]]
         if high <= allowed.low or low >= allowed.high:
             raise DataError(f"The prior of {key} has no probability where {name} is {allowed}.")
         if (allowed.low > low or allowed.high < high) and terms[-1].distribution is not None:
-            terms[-1].distribution = _cut(
-                terms[-1].distribution, allowed.low**power if allowed.low >= 0 else allowed.low, allowed.high**power
-            )
+            terms[-1] = replace(terms[-1], distribution=_cut(terms[-1].distribution, allowed.low, allowed.high))
     return Prior(terms, None, free)
 
 

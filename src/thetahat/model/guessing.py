@@ -33,7 +33,6 @@ class Guess:
             x = self._residuals(x)
         elif self._main in model.bases and is_size and link == family.working[self._main].link:
             x = np.exp(self._residuals(np.log(np.maximum(x, 1e-6 * np.repeat(rows.sketch.mean, rows.sizes)))))
-            self._slopes = np.negative(self._slopes) if self._main == "rate" else self._slopes
         residuals = Sample(rows.replacing(x=np.where(np.isfinite(x), x, rows["x"]), row=None), family.support)
         hints = {
             name: value for name, value in model.start.items() if name not in model.covariates.predictors.coefficients
@@ -110,7 +109,11 @@ class Guess:
                 ones = self._ones[name]
                 eta = eta * (ones if len(ones) == 1 else ones[groups])
                 if name == self._main and self._slopes is not None:
-                    eta += self._slopes[groups] / (frames[name][1][:, None] if name in frames else 1)
+                    eta += (
+                        (-1 if name == "rate" and name not in frames else 1)
+                        * self._slopes[groups]
+                        / (frames[name][1][:, None] if name in frames else 1)
+                    )
             points[..., model.layout.span(a)] = eta
         return points
 

@@ -150,8 +150,8 @@ _own = threading.local()
 
 def _buffer(rows: int, columns: int) -> np.ndarray:
     """Kept by each thread, since fresh memory is slow."""
-    if len(getattr(_own, "buffer", ())) < rows * columns:
-        _own.buffer = np.empty(rows * columns)
+    if len(getattr(_own, "buffer", ())) <= rows * columns:
+        _own.buffer = np.empty(rows * columns + 1)
     return _own.buffer[: rows * columns].reshape(rows, columns)
 
 

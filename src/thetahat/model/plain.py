@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -118,6 +118,11 @@ class PlainModel(Model):
         for kernel, part in self._terms:
             total += part.rows.sums(kernel.first, points, groups)[:, 0]
         return total
+
+    def gradient(self, group: int) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+        """For one point at a time."""
+        groups = np.array([group])
+        return lambda point: ((sums := self.sums(point, groups)[0])[0], sums[1 : 1 + self.size])
 
     def point_of(self, params: Mapping[str, Any]) -> np.ndarray:
         """For each group."""

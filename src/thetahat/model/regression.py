@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -179,6 +179,27 @@ class RegressionModel(Model):
 
                 threads.share(work, len(points), 5e-9 * count * len(points), most=stride)
         return total
+
+    def gradient(self, group: int) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+        """For one point at a time, with the design written out, since a sampler asks so often."""
+        q, blocks = len(self.offsets), []
+        for kind, rows, sign in self.parts:
+            kernel = self._kernel(rows, _jet(self.coordinates, kind, self.column_names(rows), sign)[: 1 + q])
+            for block in each_block(rows, np.array([group]), 2**14):
+                blocks.append(
+                    (kernel, self.jacobian(block).swapaxes(0, 1).reshape(-1, self.size), self._columns(rows, block))
+                )
+
+        def at(point: np.ndarray) -> tuple[float, np.ndarray]:
+            height, slope, steady = 0.0, np.zeros(self.size), self.at_level(point)[0, self._steady]
+            for kernel, design, columns in blocks:
+                jets = kernel.values(
+                    [*(design @ point[0, : self.size]).reshape(q, -1)[self._varying], *columns], steady
+                )
+                height, slope = height + jets[0].sum(), slope + jets[1:].ravel() @ design
+            return height, slope
+
+        return at
 
     def parameters(
         self, params: Mapping[str, np.ndarray], groups: Any, covariates: Covariates, rows: Any
