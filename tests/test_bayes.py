@@ -355,3 +355,15 @@ def test_to_arviz():
 def test_bad_priors(arguments, words):
     with pytest.raises(th.DataError, match=words):
         th.fit(X, **arguments)
+
+
+@pytest.mark.parametrize("verb", [th.fit, th.posterior])
+@pytest.mark.parametrize(
+    "arguments", [{"y": "a"}, {"y": "a", "by": "g"}, {"y": ["a", "b"], "family": "multivariate_normal"}]
+)
+def test_update_refuses_data_that_has_changed(verb, arguments):
+    table = {"a": TABLE.a.to_numpy().copy(), "b": TABLE.b.to_numpy(), "g": np.arange(60) % 2}
+    first = verb(table, **arguments)
+    table["a"][3] += 1
+    with pytest.raises(th.DataError, match="has changed"):
+        first.update(table)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from thetahat.data.selection import Selection, unpacked
-from thetahat.kernels import jit, threads
+from thetahat.families.distribution import quiet
+from thetahat.kernels import threads
 from thetahat.problem import pose
 from thetahat.request import request
 from thetahat.results import solved
 
 
+@quiet
 def fit(
     data: Any,
     family: Any = "normal",
@@ -63,8 +63,7 @@ def fit(
     Raises:
         DataError: The input cannot be used. The message names the column, the row, the value and the requirement.
     """
-    jit.next_job()
     data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
     asked = request(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
-    with np.errstate(all="ignore"), threads.one_blas_thread(when=bool(asked.formulas)):
+    with threads.one_blas_thread(when=bool(asked.formulas)):
         return solved(pose(data, asked))

@@ -19,14 +19,15 @@ from thetahat.estimation import with_prior
 from thetahat.families.distribution import draws as sample_shape
 from thetahat.families.distribution import generator, quiet
 from thetahat.intervals import credible, tail_shares
-from thetahat.kernels import jit, threads
-from thetahat.problem import Problem, extended, pose
+from thetahat.kernels import threads
+from thetahat.problem import CHANGED, Problem, extended, pose
 from thetahat.request import request
 from thetahat.show import posteriors as show
 from thetahat.show.page import Page
 from thetahat.views import ByKey, View
 
 
+@quiet
 def posterior(
     data: Any,
     family: Any = "normal",
@@ -56,23 +57,22 @@ def posterior(
     Raises:
         DataError: The input cannot be used, or the posterior is improper or could not be verified.
     """
-    jit.next_job()
     data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
     asked = request(family, selection, formula, link, fixed, start, False, "model", seed, prior)
-    with np.errstate(all="ignore"):
-        return _solved(pose(data, asked), None)
+    return _solved(pose(data, asked), None)
 
 
 def _solved(posed: Problem, kept: Any) -> Any:
     with threads.one_blas_thread():
         belief = choice.belief(with_prior(posed), kept)
+    belief.fingerprint = posed.totals()
     if posed.sample.keys is None:
         if belief.faults[0]:
             raise DataError(belief.faults[0])
         return Posterior(posed, belief, 0)
     result = Posteriors(posed, belief)
     if belief.faults.any():
-        warnings.warn(result.message, FitWarning, stacklevel=3)
+        warnings.warn(result.message, FitWarning, stacklevel=4)
     return result
 
 
@@ -80,6 +80,10 @@ class _Result(View):
     def __init__(self, problem: Problem, belief: Belief, index: int | slice = slice(None)) -> None:
         super().__init__(problem, index)
         self._belief = belief
+
+    def _require_unchanged(self) -> None:
+        if not np.array_equal(self._problem.totals(), self._belief.fingerprint, equal_nan=True):
+            raise DataError(CHANGED)
 
     @property
     def status(self) -> Any:
@@ -129,7 +133,6 @@ class _Result(View):
     @quiet
     def interval(self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None) -> Any:
         """The equal-tailed credible interval `(low, high)` of a parameter, or of a function of the distribution."""
-        jit.next_job()
         self._require_belief()
         return credible(self._belief, self._index, of, tail_shares(level, side), rows)
 
@@ -137,13 +140,15 @@ class _Result(View):
     def predict(self, rows: Any = None) -> Any:
         """The distribution of a new value, ∫ p(x | θ) p(θ | X) dθ."""
         self._require_belief()
+        if rows is None and self._asked.formulas:
+            self._require_unchanged()
         return self._belief.predictive(predictions.place(self._problem, self._index, rows))
 
     @quiet
     def update(self, rows: Any) -> Any:
         """The posterior of these rows and the earlier ones together, under the same priors."""
-        jit.next_job()
         self._require_whole("update")
+        self._require_unchanged()
         problem = extended(self._problem, rows)
         return _solved(problem, lambda prior: _keeping(prior, self._belief.terms, problem, self._problem))
 

@@ -15,6 +15,7 @@ from thetahat.data.reading import read
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection
 from thetahat.data.stacked import Stacked
+from thetahat.direct.moments import moments
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
 from thetahat.kernels.expr import ZERO
@@ -23,6 +24,8 @@ from thetahat.model.regression import RegressionModel, bases_of
 from thetahat.model.terms import weighted
 from thetahat.request import Request
 from thetahat.solve.estimates import CONVERGED, Estimates
+
+CHANGED = "The data has changed since the fit. Fit it again, or fit a copy."
 
 
 @dataclass(eq=False)
@@ -47,10 +50,32 @@ class Problem:
         """Of the same data."""
         return Problem(replace(self.asked, **changes), self.sample, self.covariates)
 
+    def totals(self) -> np.ndarray:
+        """A fingerprint for results without a log-likelihood at hand."""
+        columns = [*self.sample.rows.columns.values()]
+        columns += [each.numbers() for each in self.covariates.evaluator.unchecked] if self.covariates else []
+        return np.array(
+            [
+                np.nansum(column, dtype=float) if np.isnan(total := column.sum(dtype=float)) else total
+                for column in columns
+            ]
+        )
+
     def require_unchanged(self, fitted: Estimates) -> None:
         """A fit refers to its data without copying it. The log-likelihood is its fingerprint."""
         groups = np.flatnonzero(fitted.status == CONVERGED)
-        if self.asked.family.response != "number" or not len(groups):
+        if not len(groups):
+            return
+        if self.asked.family.response != "number":
+            if (
+                "mean" in fitted.params
+                and self.asked.prior is None
+                and self.asked.selection.missing != "use"
+                and not self.asked.fixed
+            ):
+                now, then = moments(self.sample.rows).mean[groups], fitted.params["mean"][groups]
+                if not np.array_equal(now, then):
+                    raise DataError(CHANGED)
             return
         model, (rows, kinds) = self.model, self.sample.unified
         points = model.point_of(fitted.params) if fitted.points is None else fitted.points
@@ -58,7 +83,7 @@ class Problem:
         outputs = weighted([value, *[ZERO] * (len(model.offsets) * (len(model.offsets) + 3) // 2)], tuple(rows.columns))
         now, then = model.summed(rows, outputs, points[groups], groups)[:, 0], fitted.loglik[groups]
         if not np.all(abs(now - then) <= 1e-4 + 1e-9 * abs(then)):
-            raise DataError("The data has changed since the fit. Fit it again, or fit a copy.")
+            raise DataError(CHANGED)
 
 
 def pose(data: Any, asked: Request, learnt: dict[str, Any] | None = None) -> Problem:
@@ -88,6 +113,9 @@ def extended(problem: Problem, rows: Any) -> Problem:
     """The same request, of the old rows and then the new. What was passed as an array must come under its argument's
     name. Splines keep their knots."""
     asked, sample, selection = problem.asked, problem.sample, problem.asked.selection
+    reread = sample.track() if sample.track else sample.rows  # grouped rows are a copy, which misses changes
+    if not all(np.array_equal(column, reread[name], equal_nan=True) for name, column in sample.rows.columns.items()):
+        raise DataError(CHANGED)
     new, named = as_table(rows), dict[str, Any]()
     old = {
         each.name: each

@@ -16,7 +16,7 @@ from thetahat.estimation import estimate, quantile_bias, with_prior
 from thetahat.families.distribution import generator, quiet
 from thetahat.inference import checks
 from thetahat.intervals import Intervals, credible, tail_shares
-from thetahat.kernels import jit, threads
+from thetahat.kernels import threads
 from thetahat.problem import Problem, extended
 from thetahat.show import fits as show
 from thetahat.show.page import Page
@@ -30,7 +30,7 @@ def solved(problem: Problem) -> Fit | Fits:
     result = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
     has_failed = estimates.messages is not None and estimates.status.max() > BOUNDARY
     if has_failed or (estimates.caveats is not None and any(estimates.caveats)):
-        warnings.warn(result.message, FitWarning, stacklevel=3)
+        warnings.warn(result.message, FitWarning, stacklevel=4)
     return result
 
 
@@ -87,7 +87,7 @@ class _Result(View):
         if not self.has_squares:
             raise AttributeError("mse and r2 are for a Gaussian regression of complete data")
         with np.errstate(all="ignore"):
-            self._problem.require_unchanged(self._intervals.fitted)
+            self._require_unchanged()
             return checks.squares(
                 self._problem.model, (self._estimates.plugged or self._estimates).params, self.debiased
             )
@@ -103,6 +103,9 @@ class _Result(View):
         from 0."""
         return self._own(self._squares[1])
 
+    def _require_unchanged(self) -> None:
+        self._problem.require_unchanged(self._intervals.fitted)
+
     def _require_estimates(self) -> None:
         if isinstance(self._index, int) and self._estimates.status[self._index] > BOUNDARY:
             raise DataError(f"This fit has no distribution: its status is {self.status}. {self.message}")  # type: ignore[attr-defined]
@@ -112,7 +115,7 @@ class _Result(View):
         """At the estimates. `rows` brings covariates, trials and exposure; a regression's default to its own rows."""
         self._require_estimates()
         if rows is None and self._asked.formulas:
-            self._problem.require_unchanged(self._intervals.fitted)
+            self._require_unchanged()
         return predictions.distribution(
             self._problem, self._estimates, predictions.place(self._problem, self._index, rows)
         )
@@ -123,7 +126,7 @@ class _Result(View):
         self._require_estimates()
         if self.family.response != "number":
             raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
-        self._problem.require_unchanged(self._intervals.fitted)
+        self._require_unchanged()
         at, rows = predictions.own_rows(self._problem, self._index)
         fitted = predictions.distribution(self._problem, self._estimates, at)
         return checks.quantile_residuals(fitted, rows, generator(self._asked.seed if seed is None else seed))
@@ -174,7 +177,6 @@ class _Result(View):
             rows: Where a function is wanted, as for `distribution`.
             method: "wald", "profile" or "bootstrap". The default is exact where possible, and otherwise "r*".
         """
-        jit.next_job()
         self._require_estimates()
         if self._asked.prior is not None and method is None:
             return credible(self._belief, self._index, of, tail_shares(level, side), rows)
@@ -184,11 +186,11 @@ class _Result(View):
             )
         return self._intervals.of(self._index, of, tail_shares(level, side), rows, method)
 
+    @quiet
     def goodness_of_fit(self, repeats: int = 999) -> Any:
         """Tests the family against the data. Its `pvalue` allows for the fitting, by refitting `repeats` samples."""
         from thetahat.goodness import goodness_of_fit
 
-        jit.next_job()
         self._require_estimates()
         return goodness_of_fit(self._problem, self._intervals.fitted, self._index, repeats)
 
@@ -196,7 +198,7 @@ class _Result(View):
     def _belief(self) -> Any:
         from thetahat.bayes.choice import belief
 
-        self._problem.require_unchanged(self._intervals.fitted)
+        self._require_unchanged()
         problem, index = with_prior(self._problem), self._index
         with threads.one_blas_thread():
             found = belief(problem, groups=np.arange(len(self._estimates.status))[index].reshape(-1))
@@ -208,7 +210,6 @@ class _Result(View):
     def predict(self, rows: Any = None) -> Any:
         """The distribution of a new value, with the parameters' uncertainty: the posterior predictive under the fit's
         priors or the defaults. For a Gaussian it is Student's t."""
-        jit.next_job()
         self._require_estimates()
         at = predictions.place(self._problem, self._index, rows)
         return self._belief.predictive(at)
@@ -216,9 +217,8 @@ class _Result(View):
     @quiet
     def update(self, rows: Any) -> Any:
         """The fit of these rows and the earlier ones together."""
-        jit.next_job()
         self._require_whole("update")
-        self._problem.require_unchanged(self._intervals.fitted)
+        self._require_unchanged()
         return solved(extended(self._problem, rows))
 
     @quiet

@@ -231,7 +231,7 @@ class Study:
 
     def plot(self) -> Any:
         """Bias, error and coverage against the sample size, as a Matplotlib figure."""
-        from thetahat.show.study_plot import study_figure
+        from thetahat.plots.study import study_figure
 
         return study_figure(self.rows, self.level, repr(self.distribution))
 

@@ -24,7 +24,7 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def _quick(fit: Any, rows: int) -> tuple[str | None, str]:
+def quick_method(fit: Any, rows: int) -> tuple[str | None, str]:
     """The method, and if it is not the default, why."""
     if fit._asked.prior is not None:
         return "wald", ", from the curvature of the log posterior"
@@ -44,7 +44,7 @@ def of_fit(fit: Any, quantiles: Sequence[float]) -> Table:
     problem, group, labels = fit._problem, fit._index, fit.labels
     names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, labels), strict=True))
     (method, reason), is_usable = (
-        _quick(fit, problem.sample.rows.sizes[group]),
+        quick_method(fit, problem.sample.rows.sizes[group]),
         fit._estimates.status[group] <= BOUNDARY,
     )
     low, high, methods = np.full(len(names), np.nan), np.full(len(names), np.nan), []
@@ -113,7 +113,7 @@ def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
 def of_groups(fits: Any, quantiles: Sequence[float]) -> Table:
     """A row for each group."""
     columns, methods = {"status": fits.status, "n": fits.n}, []
-    method, reason = _quick(fits, fits._sample.rows.sizes.max())
+    method, reason = quick_method(fits, fits._sample.rows.sizes.max())
     for name, estimate, error in entries(fits.params, fits.se, fits.labels, leading=1):
         columns |= {name: estimate, f"se({name})": error}
     for p in quantiles:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError, unknown
+from thetahat.families.distribution import quiet
 from thetahat.problem import Problem
 
 
@@ -54,6 +55,7 @@ class View:
         if self._sample.keys is not None and isinstance(self._index, int):
             raise DataError(f"{purpose} is for all the groups together, not for one of them.")
 
+    @quiet
     def plot(self, kind: str | None = None, **options: Any) -> Any:
         """A Matplotlib figure: the panels that suit the result, or one `kind`."""
         from thetahat.plots import plot

@@ -24,6 +24,7 @@ class Belief(ABC):
     priors: dict[str, Any]  # as they are shown
     faults: np.ndarray
     problem: Problem
+    fingerprint: Any = None  # of the data
     terms: Any = None  # the `Prior`, for a family of one number
 
     @property

@@ -1,5 +1,6 @@
 """The No-U-Turn sampler from nutpie, for posteriors that importance sampling cannot cover."""
 
+import itertools
 import warnings
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from thetahat.errors import DataError
 
 CHAINS, WARM_UP, DRAWS = 4, 250, 750
+MOST_GRADIENTS = 300_000
 LARGEST_R_HAT, MOST_DIVERGENT, ENOUGH = 1.01, 0.002, 400
 
 
@@ -27,7 +29,11 @@ def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: i
     nutpie, arviz = library("nutpie", purpose), library("arviz", purpose)
     k, root, gradient = len(cov), np.linalg.cholesky(cov), target.gradient(group, centre)
 
+    calls = itertools.count()
+
     def density(white: np.ndarray) -> tuple[float, np.ndarray]:
+        if next(calls) > MOST_GRADIENTS:  # which ends every trajectory at once
+            return -np.inf, np.zeros(k)
         point = np.append(centre[:k] + root @ white, centre[k:])[None]
         with np.errstate(all="ignore"):
             height, slope = gradient(point)
@@ -62,9 +68,11 @@ def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: i
             except RuntimeError as error:
                 return np.empty((0, k)), 0.0, str(error).split("\n")[0]
             r_hat, ess = float(arviz.rhat(trace)["white"].max()), float(arviz.ess(trace)["white"].min())
+        if next(calls) > MOST_GRADIENTS:
+            return np.empty((0, k)), 0.0, f"NUTS had not finished after {MOST_GRADIENTS:,} steps"
         divergent = float(trace.sample_stats["diverging"].mean())
         is_good = r_hat < LARGEST_R_HAT and ess >= ENOUGH and divergent <= MOST_DIVERGENT
-        if is_good or not r_hat < 1.2:
+        if is_good or not r_hat < 1.05 or next(calls) > MOST_GRADIENTS / 3:
             break
     fault = (
         "" if is_good else f"R̂ is {r_hat:.3f}, the effective size {ess:.0f}, and {divergent:.1%} of the steps diverged"

@@ -12,17 +12,23 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.families import numerics
 from thetahat.families.domains import COUNTS
+from thetahat.kernels import jit
 
 DEFAULT_SEED = 0
 
 
 def quiet(method: Callable) -> Callable:
-    """No NumPy warning reaches the user, and a lone number comes back as a scalar."""
+    """A public call: no NumPy warning reaches the user, and a lone number comes back as a scalar."""
 
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        with np.errstate(all="ignore"):
-            result = method(*args, **kwargs)
+        jit.next_job()
+        outer = jit.inside_a_job.set(True)
+        try:
+            with np.errstate(all="ignore"):
+                result = method(*args, **kwargs)
+        finally:
+            jit.inside_a_job.reset(outer)
         return result.item() if isinstance(result, np.ndarray | np.generic) and not result.ndim else result
 
     return call

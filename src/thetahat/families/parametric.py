@@ -10,7 +10,6 @@ import scipy
 
 from thetahat.families.distribution import Distribution, floats, quiet
 from thetahat.families.domains import wrapped
-from thetahat.kernels import jit
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, lift, symbol
 from thetahat.kernels.kernel import kernel_of
@@ -47,7 +46,6 @@ class Parametric(Distribution):
         ) + self.discrete  # Cantelli's
 
     def _evaluate(self, formula: Callable[..., tuple[Expr, ...]], x: np.ndarray) -> np.ndarray:
-        jit.next_job()
         named = {f"parameter {name}": value for name, value in self._values.items()}
         shape = np.broadcast_shapes(x.shape, self.shape)
         columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
@@ -116,11 +114,13 @@ class Parametric(Distribution):
     def _variance(self) -> np.ndarray:
         return self._shortcut("variance")
 
+    def unwound(self, angle: Any) -> np.ndarray:
+        """The same angle, within half a turn of `loc`."""
+        return self._values["loc"] + wrapped(floats(angle) - self._values["loc"])
+
     @quiet
     def pvalue(self, x: Any) -> Any:
-        if self.family.support.circular:
-            x = self._values["loc"] + wrapped(floats(x) - self._values["loc"])
-        return super().pvalue(x)
+        return super().pvalue(self.unwound(x) if self.family.support.circular else x)
 
     @quiet
     def to_scipy(self) -> Any:

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cached_property
 
 from thetahat.kernels import cache
@@ -15,12 +16,13 @@ PATIENCE = 0.5  # seconds of interpreted work, by estimate, so that the choice i
 
 _compiling = threading.Lock()
 _job = 0
+inside_a_job = ContextVar("inside_a_job", default=False)
 
 
 def next_job() -> None:
-    """Marks the start of a public call."""
+    """Marks the start of a public call, unless it is made from inside another."""
     global _job
-    _job += 1
+    _job += not inside_a_job.get()
 
 
 class Compilable:

@@ -25,8 +25,7 @@ def plot(result: Any, kind: str | None = None, **options: Any) -> Figure:
     tail_shares(options.get("level", 0.95), "both")
     canvas, first = Canvas(), result[next(iter(result))] if _is_comparison(result) else result
     with np.errstate(all="ignore"):
-        if hasattr(first, "_intervals"):
-            first._problem.require_unchanged(first._intervals.fitted)
+        first._require_unchanged()
         draw = _groups if isinstance(first._index, slice) else _single
         return canvas.arranged(draw(canvas, result, kind, options))
 

@@ -9,7 +9,6 @@ from thetahat import predictions, tables
 from thetahat.data.censoring import bounds, window
 from thetahat.data.rows import Rows
 from thetahat.families.distribution import generator
-from thetahat.families.domains import wrapped
 from thetahat.inference.checks import quantile_residuals
 from thetahat.plots.empirical import Empirical, empirical, picked
 
@@ -31,7 +30,7 @@ class View:
         own = slice(rows.starts[self.index], rows.ends[self.index])
         rows = Rows.single({name: column[own] for name, column in rows.columns.items()}, rows.sizes[self.index])
         if self.family.support.circular and self.problem.covariates is None:
-            return _unwound(rows, self.model(self.result))
+            return rows.replacing(x=self.model(self.result).unwound(rows["x"]))
         return rows
 
     @cached_property
@@ -91,19 +90,11 @@ class View:
         return distribution.given(low, high + self.discrete) if self.is_truncated else distribution
 
     def residuals(self, rows: Rows) -> np.ndarray:
-        model = self.of_rows(self.result)
-        rows = _unwound(rows, model) if self.family.support.circular else rows
-        return quantile_residuals(model, rows, generator(self.problem.asked.seed))
+        return quantile_residuals(self.of_rows(self.result), rows, generator(self.problem.asked.seed))
 
 
 def interval(result: Any, of: Any, level: float, **more: Any) -> Any:
     """By the method that the result's printout uses."""
     if not hasattr(result, "draws"):
-        more["method"] = tables._quick(result, result._problem.sample.rows.sizes[result._index].max())[0]
+        more["method"] = tables.quick_method(result, result._problem.sample.rows.sizes[result._index].max())[0]
     return result.interval(of, level, **more)
-
-
-def _unwound(rows: Rows, model: Any) -> Rows:
-    """Angles, on the turn that is centred on the model."""
-    centre = model.mean()
-    return rows.replacing(x=centre + wrapped(rows["x"] - centre))

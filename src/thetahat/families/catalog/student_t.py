@@ -1,6 +1,9 @@
 """Student's t with a location and a scale."""
 
+from typing import Any
+
 import numpy as np
+import scipy
 
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, POSITIVE, REAL_LINE, SCALE
@@ -28,6 +31,11 @@ def tails(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tails:
     return by_quadrature(log_density, m.arcsinh((x - loc) / scale / m.sqrt(df)))
 
 
+def quantile(p: Any, df: Any, loc: Any, scale: Any) -> Any:
+    smaller = np.minimum(p, 1 - p)
+    return loc + scale * np.sign(p - 0.5) * np.where(smaller == 0, np.inf, -scipy.special.stdtrit(df, smaller))
+
+
 student_t = Family(
     "student_t",
     {"df": POSITIVE, "loc": LOCATION, "scale": SCALE},
@@ -36,6 +44,7 @@ student_t = Family(
     tails=tails,
     start=lambda s: [(2.5, s.median, 0.8 * s.spread), (12, s.mean, 0.9 * s.sd)],
     limits=[Limit(normal, df=m.inf, loc="mean", scale="sd")],
+    quantile=quantile,
     mean=lambda df, loc, scale: np.where(df > 1, loc, np.nan),
     variance=lambda df, loc, scale: np.where(df > 2, scale**2 * df / (df - 2), np.where(df > 1, np.inf, np.nan)),
     sample=lambda rng, size, df, loc, scale: loc + scale * rng.standard_t(df, size),
