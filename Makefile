@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint stress accuracy bench
 
 demo: .venv/.package
-	$(BIN)/thetahat compare examples/simulated_floods.csv --y flow --quantile 0.99
+	$(BIN)/thetahat compare examples/simulated_floods.csv --y flow --by river --quantile 0.99
 
 test: .venv/.test
 	$(BIN)/pytest --quiet --numprocesses auto

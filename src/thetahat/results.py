@@ -129,7 +129,8 @@ class _Result(View):
         self._require_unchanged()
         at, rows = predictions.own_rows(self._problem, self._index)
         fitted = predictions.distribution(self._problem, self._estimates, at)
-        return checks.quantile_residuals(fitted, rows, generator(self._asked.seed if seed is None else seed))
+        rng = generator(self._asked.seed if seed is None else seed)
+        return checks.quantile_residuals(fitted, rows, rng, self._asked.family.support.circular)
 
     @quiet
     def likelihood_ratio(self, other: Any) -> checks.LikelihoodRatio:

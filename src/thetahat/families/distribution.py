@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families import numerics
-from thetahat.families.domains import COUNTS
+from thetahat.families.domains import COUNTS, wrapped
 from thetahat.kernels import jit
 
 DEFAULT_SEED = 0
@@ -123,6 +123,11 @@ class Distribution(ABC):
     def sf(self, x: Any) -> Any:
         """P(X > x), accurate however small."""
         return np.exp(self.logsf(x))
+
+    def unwound(self, angle: Any) -> np.ndarray:
+        """The same angle, within half a turn of the mean."""
+        centre = self.mean()
+        return centre + wrapped(floats(angle) - centre)
 
     @quiet
     def pvalue(self, x: Any) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 import scipy
 
 from thetahat.families.distribution import Distribution, floats, quiet
-from thetahat.families.domains import wrapped
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, lift, symbol
 from thetahat.kernels.kernel import kernel_of
@@ -113,10 +112,6 @@ class Parametric(Distribution):
 
     def _variance(self) -> np.ndarray:
         return self._shortcut("variance")
-
-    def unwound(self, angle: Any) -> np.ndarray:
-        """The same angle, within half a turn of `loc`."""
-        return self._values["loc"] + wrapped(floats(angle) - self._values["loc"])
 
     @quiet
     def pvalue(self, x: Any) -> Any:

@@ -10,10 +10,10 @@ from thetahat.data.rows import Rows
 from thetahat.families import numerics
 
 
-def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator, circular: bool) -> np.ndarray:
     """Standard normal if the model is right. A count or a censored row gets a random point of its probability."""
     whole = distribution.discrete
-    if hasattr(distribution, "family") and distribution.family.support.circular:
+    if circular:
         rows = rows.replacing(x=distribution.unwound(rows["x"]))
     first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), whole)
     exact, low, high = bounds(rows, whole)

@@ -90,7 +90,8 @@ class View:
         return distribution.given(low, high + self.discrete) if self.is_truncated else distribution
 
     def residuals(self, rows: Rows) -> np.ndarray:
-        return quantile_residuals(self.of_rows(self.result), rows, generator(self.problem.asked.seed))
+        rng = generator(self.problem.asked.seed)
+        return quantile_residuals(self.of_rows(self.result), rows, rng, self.family.support.circular)
 
 
 def interval(result: Any, of: Any, level: float, **more: Any) -> Any:
