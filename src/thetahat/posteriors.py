@@ -27,6 +27,10 @@ from thetahat.show.page import Page
 from thetahat.views import ByKey, View
 
 
+class NoPosteriorError(DataError):
+    """The input was usable, but its posterior is improper or could not be verified."""
+
+
 @quiet
 def posterior(
     data: Any,
@@ -68,7 +72,7 @@ def _solved(posed: Problem, kept: Any) -> Any:
     belief.fingerprint = posed.totals()
     if posed.sample.keys is None:
         if belief.faults[0]:
-            raise DataError(belief.faults[0])
+            raise NoPosteriorError(belief.faults[0])
         return Posterior(posed, belief, 0)
     result = Posteriors(posed, belief)
     if belief.faults.any():
@@ -116,8 +120,8 @@ class _Result(View):
         with np.errstate(all="ignore"):
             return [{name: self._own(values) for name, values in each.items()} for each in self._belief.moments()]
 
-    mean = property(lambda self: self._moments[0], doc="Each parameter's.")
-    sd = property(lambda self: self._moments[1], doc="Each parameter's.")
+    mean = property(lambda self: self._moments[0], doc="Each parameter's. NaN where the draws cannot settle it.")
+    sd = property(lambda self: self._moments[1], doc="Each parameter's. NaN where the draws cannot settle it.")
 
     @quiet
     def draws(self, n: int = 4000, seed: Any = None) -> dict[str, np.ndarray]:
@@ -146,7 +150,8 @@ class _Result(View):
 
     @quiet
     def update(self, rows: Any) -> Any:
-        """The posterior of these rows and the earlier ones together, under the same priors."""
+        """The posterior of these rows and the earlier ones together, under the same priors. A pooled prior is learnt
+        again, from all the rows."""
         self._require_whole("update")
         self._require_unchanged()
         problem = extended(self._problem, rows)

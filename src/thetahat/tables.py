@@ -7,9 +7,10 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.estimation import is_gaussian
+from thetahat.estimation import is_gaussian, with_prior
 from thetahat.inference import bias
 from thetahat.intervals import Question, tail_shares
+from thetahat.kernels import threads
 from thetahat.show.fits import entries
 from thetahat.solve.estimates import BOUNDARY, CONVERGED
 
@@ -27,7 +28,12 @@ class Table(NamedTuple):
 def quick_method(fit: Any, rows: int) -> tuple[str | None, str]:
     """The method, and if it is not the default, why."""
     if fit._asked.prior is not None:
-        return "wald", ", from the curvature of the log posterior"
+        from thetahat.bayes.choice import is_quick
+
+        with threads.one_blas_thread():
+            if isinstance(fit._index, int) and is_quick(with_prior(fit._problem), fit._index):
+                return None, ""
+        return "wald", ", from the curvature of the log posterior. `interval` works out the posterior's own"
     if rows > AT_ONCE or fit._estimates.free > FEW:
         return "wald", f" for speed above {f'{AT_ONCE:,} rows' if rows > AT_ONCE else f'{FEW} parameters'}"
     return None, ""
@@ -43,12 +49,10 @@ def of_fit(fit: Any, quantiles: Sequence[float]) -> Table:
     """A row for each parameter and each quantile."""
     problem, group, labels = fit._problem, fit._index, fit.labels
     names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, labels), strict=True))
-    (method, reason), is_usable = (
-        quick_method(fit, problem.sample.rows.sizes[group]),
-        fit._estimates.status[group] <= BOUNDARY,
-    )
+    is_usable, has_prior = fit._estimates.status[group] <= BOUNDARY, problem.asked.prior is not None
+    method, reason = quick_method(fit, problem.sample.rows.sizes[group]) if is_usable else (None, "")
     low, high, methods = np.full(len(names), np.nan), np.full(len(names), np.nan), []
-    if is_usable and fit.family.response == "number":
+    if is_usable and fit.family.response == "number" and (method or not has_prior):
         found = fit._intervals.answer(Question(np.full(len(names), group), names), tail_shares(LEVEL, "both"), method)
         (low, high), methods = found, [found.method]
     elif is_usable:
@@ -67,17 +71,19 @@ def of_fit(fit: Any, quantiles: Sequence[float]) -> Table:
     notes = [f"Intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else []
     if problem.asked.formulas:
         columns |= _tests(fit, np.array(estimates), np.array(errors))
-    return Table(columns, notes + _bias_note(fit, names, errors) * (method is None))
+    return Table(columns, notes + (_bias_note(fit, names, errors) if method is None and not has_prior else []))
 
 
 def _tests(fit: Any, estimates: np.ndarray, errors: np.ndarray) -> dict[str, Any]:
-    """Links, and p-values for a coefficient of 0: Student's for a Gaussian with one variance, and otherwise Wald's."""
+    """Links, and p-values for a coefficient of 0: Student's for a Gaussian with one variance, and otherwise Wald's.
+    A prior leaves none."""
     model, df, widen = fit._problem.model, 1e15, 1.0
     links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
     if is_gaussian(fit._problem) and fit._asked.cov == "model":
         df = fit.n - fit._estimates.free + 1
         widen = 1.0 if fit.debiased else np.sqrt(np.float64(fit.n) / df)
     is_coefficient = np.array(links, bool) | np.isin(model.names, model.covariates.predictors.coefficients)
+    is_coefficient &= fit._asked.prior is None
     return {
         "link": links,
         "pvalue": np.where(is_coefficient, 2 * scipy.special.stdtr(df, -abs(estimates) / errors / widen), np.nan),

@@ -79,18 +79,15 @@ class Cloud(Belief):
     weights: list[np.ndarray]
     sizes: np.ndarray
     masses: np.ndarray
+    means: np.ndarray
+    sds: np.ndarray
     method: str
 
     ess = property(lambda self: self.sizes)
     log_evidence = property(lambda self: self.masses)
 
     def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        means = np.array([v[0] + w @ (v - v[0]) for v, w in zip(self.values, self.weights, strict=True)])
-        spreads = np.array([abs(v - mean).max(axis=0) + 1e-300 for v, mean in zip(self.values, means, strict=True)])
-        sds = spreads * np.sqrt(
-            [w @ ((v - mean) / s) ** 2 for v, w, mean, s in zip(self.values, self.weights, means, spreads, strict=True)]
-        )
-        return dict(zip(self.names, means.T, strict=True)), dict(zip(self.names, sds.T, strict=True))
+        return dict(zip(self.names, self.means.T, strict=True)), dict(zip(self.names, self.sds.T, strict=True))
 
     def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         picked = np.stack([resampled(self.values[g], self.weights[g], count, rng) for g in groups], axis=1)

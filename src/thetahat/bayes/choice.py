@@ -22,6 +22,8 @@ from thetahat.problem import Problem
 from thetahat.solve import verdict
 from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
 
+FEW, FEW_ROWS = 6, 1000  # parameters and rows, up to which a printout samples
+
 
 def prior_of(problem: Problem) -> tuple[Any, Prior]:
     """The model whose every parameter is a coordinate, and the whole prior on it."""
@@ -33,9 +35,9 @@ def prior_of(problem: Problem) -> tuple[Any, Prior]:
     return model, defaults.completed(prior, model, sizes)
 
 
-def belief(problem: Problem, kept: Any = None, groups: Any = slice(None)) -> Belief:
+def belief(problem: Problem, kept: Any = None, groups: Any = slice(None), may_walk: bool = True) -> Belief:
     """`kept` is a function that puts an earlier fit's data-scaled priors in the place of these. Only the `groups`
-    are sampled."""
+    are sampled, and only with `may_walk` by NUTS."""
     asked = problem.asked
     if asked.family.response != "number":
         return _of_vectors(problem)
@@ -44,10 +46,27 @@ def belief(problem: Problem, kept: Any = None, groups: Any = slice(None)) -> Bel
         raise DataError("Every parameter is fixed, so there is no posterior.")
     prior = kept(prior) if kept else prior
     shown = defaults.described(prior, model.names, 0 if problem.sample.keys is None else None)
-    found = conjugate.scalar(problem, prior, shown) or linear.linear(problem, prior, shown)
-    found = found or numerical.cloud(problem, model, prior, shown, generator(asked.seed), groups)
+    found = _exact(problem, prior, shown)
+    found = found or numerical.cloud(problem, model, prior, shown, generator(asked.seed), groups, may_walk)
     found.terms = prior
     return found
+
+
+def _exact(problem: Problem, prior: Prior, shown: dict[str, Any]) -> Belief | None:
+    return conjugate.scalar(problem, prior, shown) or linear.linear(problem, prior, shown)
+
+
+def is_quick(problem: Problem, group: int) -> bool:
+    """Whether a fit's posterior exists, and can be had while a printout waits."""
+    found: Any
+    if problem.asked.family.response != "number":
+        return problem.asked.prior != "flat" and not _of_vectors(problem).faults[group]
+    model, prior = prior_of(problem)
+    if 0 < model.size <= FEW and problem.sample.rows.sizes[group] <= FEW_ROWS:
+        found = belief(problem, groups=[group], may_walk=False)
+    else:
+        found = model.size and _exact(problem, prior, {})
+    return bool(found) and not found.faults[group]
 
 
 def _of_vectors(problem: Problem) -> Any:

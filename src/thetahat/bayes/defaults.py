@@ -1,4 +1,4 @@
-"""The priors of parameters that the user gave none. None depends on the data's units or origin."""
+"""The priors of parameters that the user gave none. For built-in families none depends on units or origin."""
 
 from dataclasses import replace
 from typing import Any
@@ -90,7 +90,9 @@ def described(prior: Prior, names: list[str], group: Any) -> dict[str, Any]:
     for place in prior.free:
         term, name = prior.on(place), names[place]
         density = term.distribution
-        if density is None:
+        if not any(term is each for each in prior.terms):
+            density = "flat for the mode; th.posterior's default for its intervals and predictions"
+        elif density is None:
             density = {0: "flat", 0.5: f"∝ 1/√{name}", 1: f"∝ 1/{name}"}[term.exponent]
         elif density.shape:
             density = density[group] if isinstance(group, int) else f"{density.family.name}, scaled to each group"

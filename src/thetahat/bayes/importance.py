@@ -12,6 +12,8 @@ ENOUGH = 4000  # effective draws
 LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
 PILOT, USUAL, MOST = 2**11, 2**13, 2**18
 ROUNDS, PARTS = 16, 6
+FINE, ROUGH = 0.03, 0.25  # relative errors of a moment; between them its tail decides
+HEAVY = 0.8  # Pareto k̂ of a moment's terms: from 1 it does not exist, and k̂ errs low
 GOOD = 0.3  # the share of draws that are effective
 
 
@@ -96,6 +98,22 @@ def _adapted(
 def _worst_ess(points: np.ndarray, weights: np.ndarray) -> float:
     squares = (points - weights @ points) ** 2
     return float(min(1 / (weights @ weights), np.nan_to_num((weights @ squares) / (weights**2 @ squares)).min()))
+
+
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """One parameter's mean and sd. NaN where a few draws in the tail decide it, as they do when it does not exist."""
+    mean = values[0] + weights @ (values - values[0])
+    gaps = abs(values - np.median(values))  # not from the mean, which one draw can carry off
+    spread = gaps.max() + 1e-300
+    if not _is_settled(weights * gaps / spread):
+        return np.nan, np.nan
+    sd = spread * np.sqrt(weights @ ((values - mean) / spread) ** 2)
+    return mean, sd if _is_settled(weights * (gaps / spread) ** 2) else np.nan
+
+
+def _is_settled(terms: np.ndarray) -> bool:
+    error, total = np.linalg.norm(terms), terms.sum()
+    return bool(error <= FINE * total or (error <= ROUGH * total and pareto_shape(terms) < HEAVY))
 
 
 def pareto_shape(weights: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """The maximum a posteriori."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -16,16 +17,20 @@ from thetahat.solve.board import Board
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NOT_CONVERGED, Estimates
 
 MOST_STEPS, SWEEPS = 200, 3000
+CORNERED = (
+    "The search cannot follow a prior's bound or kink in one parameter and the likelihood's corners in another. "
+    "Try th.posterior, or a smooth prior."
+)
 
 _sweep = jit.loop(descent.sweep, "wf1 wf1 f2 f2 i0")
 
 
-def rounded(prior: Prior) -> Prior:
-    """With a normal in the place of each Laplace."""
+def rounded(prior: Prior, corners: Sequence[int] = ()) -> Prior:
+    """With a normal in the place of each Laplace, except on corners, whose search needs no derivatives."""
     return replace(
         prior,
         terms=[
-            replace(term, distribution=normal(*term.base.params.values())) if _is_kinked(term) else term
+            replace(term, distribution=normal(*term.base.params.values())) if _needs_settling(term, corners) else term
             for term in prior.terms
         ],
     )
@@ -35,12 +40,25 @@ def _is_kinked(term: Term) -> bool:
     return term.base is not None and term.base.family.name == "laplace" and term.power == 1
 
 
+def _needs_settling(term: Term, corners: Sequence[int]) -> bool:
+    return _is_kinked(term) and not {*term.places} <= {*corners}
+
+
 def maximise(model: Any, prior: Prior) -> Estimates:
     """`loglik` is the likelihood's alone, and errors come from the curvature of the log posterior."""
-    result = verdict.estimate(cast(Model, Penalised(model, rounded(prior))))
+    result = verdict.estimate(cast(Model, Penalised(model, rounded(prior, model.corners))))
     low, high = prior.bounds(len(model.names))
     is_bounded = any(a > allowed.low or b < allowed.high for a, b, allowed in zip(low, high, model.ranges, strict=True))
-    if (is_bounded or any(map(_is_kinked, prior.terms))) and not model.corners:
+    is_kinked = any(_needs_settling(term, model.corners) for term in prior.terms)
+    if model.corners:
+        values, is_found = np.column_stack([*result.params.values()]), result.status == CONVERGED
+        on_bound = ((values == low) | (values == high)).any(axis=1) & is_bounded
+        result.mark(is_found & on_bound, BOUNDARY, "The mode is at an end of a prior.")
+        is_lost = is_found & (is_kinked | ((values < low) | (values > high)).any(axis=1))
+        result.mark(is_lost, NOT_CONVERGED, CORNERED)
+        for each in (*result.params.values(), *result.se.values()):
+            each[is_lost] = np.nan
+    elif is_bounded or is_kinked:
         board = Board(model, result)
         board.result.limits = []
         for group in np.flatnonzero(model.n):
@@ -52,6 +70,10 @@ def maximise(model: Any, prior: Prior) -> Estimates:
             _settle(board, prior, point.copy(), np.array([group]))
         result = board.result
     _unpenalise(result)
+    if result.messages is not None:  # the solver's words are for a likelihood
+        result.messages[:] = [
+            text and text.replace("The likelihood", "The posterior density") for text in result.messages
+        ]
     return result
 
 

@@ -22,7 +22,13 @@ BROADEST = 0.05  # the least curvature that a first proposal assumes
 
 
 def cloud(
-    problem: Problem, model: Any, prior: Prior, shown: dict[str, Any], rng: np.random.Generator, groups: Any
+    problem: Problem,
+    model: Any,
+    prior: Prior,
+    shown: dict[str, Any],
+    rng: np.random.Generator,
+    groups: Any,
+    may_walk: bool,
 ) -> Cloud:
     count, target, seed = len(model.n), Penalised(model, prior, of_coordinates=True), int(rng.integers(2**31))
     blank = np.full((1, len(model.names)), np.nan)
@@ -35,6 +41,8 @@ def cloud(
         [np.ones(1)] * count,
         np.full(count, np.nan),
         np.full(count, np.nan),
+        blank.repeat(count, axis=0),
+        blank.repeat(count, axis=0),
         "",
     )
     methods: dict[str, None] = {}
@@ -44,7 +52,7 @@ def cloud(
         np.intersect1d(np.arange(count)[groups], np.flatnonzero(model.n)),
     ):
         for at, group in enumerate(batch.tolist()):
-            methods[_one(found, target, runs.pick(slice(None), at), group, seed)] = None
+            methods[_one(found, target, runs.pick(slice(None), at), group, seed, may_walk)] = None
             if count > MANY_GROUPS:
                 found.values[group] = resampled(found.values[group], found.weights[group], KEPT_OF_EACH, rng)
                 found.weights[group] = np.full(KEPT_OF_EACH, 1 / KEPT_OF_EACH)
@@ -53,8 +61,8 @@ def cloud(
     return found
 
 
-def _one(found: Cloud, target: Penalised, runs: Runs, group: int, seed: int) -> str:
-    """Fills in one group, and names the method."""
+def _one(found: Cloud, target: Penalised, runs: Runs, group: int, seed: int, may_walk: bool) -> str:
+    """Fills in one group, and names the method. `may_walk` allows NUTS."""
     k, prior, best = target.size, target.prior, runs.pick(int(runs.value.argmax()))
     if best.value == -np.inf:
         found.faults[group] = "No parameter values were found that both the prior and the data allow."
@@ -72,7 +80,9 @@ def _one(found: Cloud, target: Penalised, runs: Runs, group: int, seed: int) -> 
         return ""
     drawn = importance.sample(lambda free: target.heights(whole(free), group), centres, covs, seed)
     points, weights, size, method, fault = drawn.points, drawn.weights, drawn.ess, "importance sampling", ""
-    if not drawn.is_reliable:
+    if not (drawn.is_reliable or may_walk):
+        fault = "importance sampling failed its checks"
+    elif not drawn.is_reliable:
         start = whole(
             drawn.points[[drawn.weights.argmax()]]
             if drawn.ess and target.heights(whole(centres[:1]), group)[0] == -np.inf
@@ -90,6 +100,9 @@ def _one(found: Cloud, target: Penalised, runs: Runs, group: int, seed: int) -> 
         return ""
     kept = weights > 1e-14
     found.values[group], found.weights[group] = target.values(whole(points[kept])), weights[kept] / weights[kept].sum()
+    found.means[group], found.sds[group] = np.transpose(
+        [importance.moments(values, found.weights[group]) for values in found.values[group].T]
+    )
     found.faults[group], found.sizes[group] = "", size
     found.masses[group] = np.nan if prior.improper or not drawn.is_reliable else drawn.log_mass
     return method

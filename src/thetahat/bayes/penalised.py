@@ -21,7 +21,7 @@ class Penalised:
     """Its peak is the mode on the parameters' own scale. With `of_coordinates` it is the posterior's log density in
     the coordinates, whose peak is where a sampler starts."""
 
-    advice = "Give that parameter a proper prior."
+    advice = "Try th.posterior, which needs no mode, or a prior that falls to 0 there."
     is_quadratic = False
 
     def __init__(self, model: Any, prior: Prior, of_coordinates: bool = False) -> None:
@@ -31,9 +31,27 @@ class Penalised:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.model, name)
 
+    @property
+    def _walls(self) -> np.ndarray:
+        return self.prior.bounds(len(self.names))[:, self.model.corners]
+
+    def _within_walls(self, points: np.ndarray) -> np.ndarray:
+        corners = points[..., self.size : self.size + len(self.model.corners)]
+        corners[:] = corners.clip(*self._walls)
+        return points
+
+    def starts(self, groups: np.ndarray) -> np.ndarray:
+        return self._within_walls(self.model.starts(groups))
+
+    def restarts(self, groups: np.ndarray) -> np.ndarray:
+        return self._within_walls(self.model.restarts(groups))
+
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         model, (values, jacobian) = self.model, self.model.report(points)
         value, slope, bend = self.prior.jet(values, groups, self.of_coordinates)
+        if model.corners:  # which are searched on a grid, so that a bound can be a wall
+            own_values, (low, high) = values[:, model.corners], self._walls
+            value[((own_values < low) | (own_values > high)).any(axis=1)] = -np.inf
         gradient = (slope[:, None] @ jacobian)[:, 0]
         hessian = jacobian.mT @ (bend @ jacobian if bend.ndim == 3 else bend[..., None] * jacobian)
         own = (slice(None), model.offsets[:, None], model.offsets)

@@ -20,7 +20,7 @@ from thetahat.problem import Problem
 from thetahat.solve.newton import climb
 
 FEWEST_GROUPS, MOST_LABELS = 3, 30
-FURTHEST = 18.0  # in logarithms: where groups do not differ, the prior narrows this far and no further
+FURTHEST = 18.0  # in logarithms: where groups do not differ, the search runs this far
 
 
 def pooled(problem: Problem) -> Any:
@@ -53,6 +53,11 @@ def _best(evidence: Callable[..., Expr], count: int, columns: list[np.ndarray]) 
     return runs.points[0, 0].clip(-FURTHEST, FURTHEST)
 
 
+def _others(sizes: np.ndarray) -> float:
+    """What the other groups can lend the largest. A stronger prior would make it surer than all the data together."""
+    return max(sizes.sum() - sizes.max(), min(sizes.max(), 1))
+
+
 def _scalar(partner: str, events: np.ndarray, rest: np.ndarray) -> Any:
     if not (events.any() and rest.any()):
         raise DataError('prior="pooled" has nothing to learn from: every outcome is the same.')
@@ -69,8 +74,10 @@ def _scalar(partner: str, events: np.ndarray, rest: np.ndarray) -> Any:
 
     if partner == "beta":
         odds, size = np.exp(_best(of_share, 2, [events, rest, np.log(ratio) + 0 * rest])) * (ratio, 1)
+        size = min(size, _others(events + rest))
         return member(partner, size * odds / (1 + odds), size / (1 + odds))
     rate, shape = np.exp(_best(of_rate, 2, [events, ratio * rest])) * (ratio, 1)
+    shape = min(shape, rate * _others(rest) if partner == "gamma" else _others(events))
     return member(partner, shape, rate / shape if partner == "gamma" else shape / rate)
 
 
@@ -95,12 +102,9 @@ def _gaussian(rows: Rows) -> NormalInverseGamma:
     shift, kappa, size, shape = _best(
         evidence, 4, [n, (mean - centre) / unit, scatter / variance, unit**2 / variance + 0 * n]
     )
-    return NormalInverseGamma(
-        centre + unit * shift,
-        np.exp(kappa) * variance / unit**2,
-        np.exp(shape + 1),
-        variance * np.exp(shape + 1 + size),
-    )
+    kappa = min(np.exp(kappa) * variance / unit**2, _others(n))
+    shape = min(np.exp(shape + 1), max(_others(n) - 1, 1) / 2)  # the mean takes one degree of freedom
+    return NormalInverseGamma(centre + unit * shift, kappa, shape, variance * shape * np.exp(size))
 
 
 def _shares(counts: np.ndarray) -> Any:
@@ -110,4 +114,5 @@ def _shares(counts: np.ndarray) -> Any:
         each = (m.log_rising(alpha, x) + x * eta for alpha, x, eta in zip(alphas, own, etas, strict=True))
         return sum(each, -m.log_rising(whole, n) - n * m.log(whole))
 
-    return catalog.named("dirichlet")(np.exp(_best(evidence, counts.shape[1], [*counts.T.astype(float, order="C")])))
+    alpha = np.exp(_best(evidence, counts.shape[1], [*counts.T.astype(float, order="C")]))
+    return catalog.named("dirichlet")(alpha * min(1, _others(counts.sum(axis=1)) / alpha.sum()))

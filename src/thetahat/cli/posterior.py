@@ -7,14 +7,19 @@ import numpy as np
 import typer
 
 import thetahat as th
-from thetahat.cli import flags, output
+from thetahat.cli import flags, in_flags, output
 from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
+from thetahat.posteriors import NoPosteriorError
 
 
 @on_a_file
 def posterior(job: Job, family: flags.Family = "normal") -> None:
     """The posterior of a family's parameters. --quantile gives the predictive's."""
-    result = th.posterior(job.data, family, **job.arguments)
+    try:
+        result = th.posterior(job.data, family, **job.arguments)
+    except NoPosteriorError as error:
+        print(in_flags(str(error)), file=sys.stderr)
+        raise typer.Exit(NO_ESTIMATE) from None
     usable, table = np.asarray(result.status == "converged"), cache(lambda: result.table(job.quantiles))
     job.write(result, lambda: table().columns)
     if job.as_json:

@@ -126,6 +126,8 @@ class Coordinates:
     def hessians(self, points: np.ndarray) -> np.ndarray:
         """Of what `report` gives."""
         reported, q = list(self.natural.values()) if self.is_regression else self.params, len(self.etas)
+        if not q:
+            return np.zeros((len(points), len(reported), 0, 0))
         bends = tuple(derivative(derivative(param, a), b) for param in reported for a in self.etas for b in self.etas)
         return kernel_of(bends, self.columns, ()).at(points).reshape(len(points), len(reported), q, q)
 

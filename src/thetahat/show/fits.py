@@ -27,6 +27,7 @@ def entries(
 
 def fit_page(fit: Any, columns: dict[str, Any], notes: list[str]) -> Page:
     asked = fit._asked
+    has_tests = bool(asked.formulas) and asked.prior is None
     listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     for alias, (name, power) in getattr(fit.family, "aliases", {}).items():
         for at, row in [(at, row) for at, row in enumerate(listed) if row["parameter"] == name]:
@@ -41,14 +42,11 @@ def fit_page(fit: Any, columns: dict[str, Any], notes: list[str]) -> Page:
             error = row["se"] if row["se"] > 0 else (row["high"] - row["low"]) / 4
             shown = [estimate(row["estimate"], error), blank(row["se"], 4)]
             shown += ["" if np.isnan(row[end]) else estimate(row[end], error, 4) for end in ("low", "high")]
-        return (
-            [row["parameter"], row["link"], *shown, blank(row["pvalue"], 2)]
-            if asked.formulas
-            else [row["parameter"], *shown]
-        )
+        shown += [blank(row["pvalue"], 2)] if has_tests else []
+        return [row["parameter"], row["link"], *shown] if asked.formulas else [row["parameter"], *shown]
 
-    header = ["estimate", "se", "95% low", "95% high"]
-    header = ["parameter", "link", *header, "p-value"] if asked.formulas else ["parameter", *header]
+    header = ["estimate", "se", "95% low", "95% high"] + ["p-value"] * has_tests
+    header = ["parameter", "link", *header] if asked.formulas else ["parameter", *header]
     summary = [f"{len(listed) - MOST_ENTRIES:,} more are in to_frame()."] * (len(listed) > MOST_ENTRIES)
     if np.isfinite(fit.loglik):
         summary.append(f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from thetahat.show import fits
 from thetahat.show.page import Grid, Page, estimate
 
@@ -19,7 +21,12 @@ def prior_notes(priors: dict[str, Any]) -> list[str]:
 
 
 def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any]) -> Page:
-    notes = prior_notes(priors) + fits.model_notes(result)
+    notes, is_usable = prior_notes(priors) + fits.model_notes(result), result.status == "converged"
+    if heavy := [name for name, sd in result.sd.items() if not np.isfinite(np.asarray(sd)[is_usable]).all()]:
+        notes.append(
+            f"Heavy tails in {', '.join(heavy[:4])}{', …' * (len(heavy) > 4)}: a mean or sd that is not shown as a "
+            "number does not exist, or the draws cannot settle it. The intervals hold."
+        )
     if not isinstance(result._index, int):
         return fits.groups_page(result, "posterior", columns, notes)
     rows = [

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import thetahat as th
+
+X = np.array([1.2, 2.3, 0.7, 3.1, 1.9, 4.5, 2.2, 0.9, 1.6, 2.8])
+COUNTS, FLAGS = [2, 1, 3, 2, 2, 2, 1, 3, 2], [0, 1, 1, 1, 0, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("family", "data"),
+    [("poisson", COUNTS), ("normal", COUNTS), ("exponential", COUNTS), ("bernoulli", FLAGS), ("categorical", FLAGS)],
+)
+def test_groups_that_look_alike_are_as_sure_as_all_the_data(family, data):
+    pooled = th.posterior(data, family, by=[*"aaabbbccc"], prior="pooled")
+    for name, sd in th.posterior(data, family).sd.items():
+        assert_allclose(pooled.sd[name].mean(axis=0), sd, rtol=0.1)
+
+
+def test_the_mode_of_corners():
+    prior = stats.lognorm(0.1, scale=np.exp(2))
+    best = optimize.minimize_scalar(lambda high: 10 * np.log(high - 0.7) - prior.logpdf(high), bounds=(4.5, 9)).x
+    found = th.fit(X, "uniform", prior={"high": "lognormal(2, 0.1)"})
+    assert found.params == pytest.approx({"low": 0.7, "high": best}, rel=1e-5)
+    for prior, loc in [("normal(0, 0.1)", 0.1), ("laplace(0, 0.05)", 0), ("uniform(3, 4)", 3)]:
+        found = th.fit(X, "laplace", prior={"loc": prior}, fixed={"scale": 1})
+        assert found.params["loc"] == pytest.approx(loc, abs=1e-6)
+    found = th.fit(X, "uniform", prior={"high": "uniform(6, 9)"})
+    assert (found.status, found.params["high"]) == ("boundary", 6)
+    with pytest.warns(th.FitWarning, match="th.posterior"):
+        assert np.isnan(th.fit(X, "laplace", prior={"scale": "uniform(3, 4)"}).params["scale"])
+
+
+def test_a_mode_is_printed_with_the_posteriors_intervals():
+    columns = th.fit([0, 0, 1] + [0] * 2000, "poisson", prior={"mean": "gamma(1, 1)"}).table().columns
+    assert_allclose(columns["low"] + columns["high"], stats.gamma(2, scale=1 / 2004).interval(0.95))
+    fit = th.fit({"y": X, "t": np.arange(10)}, formula="y ~ t", prior={"mean:*": "normal(0, 1)"})
+    assert fit.table().columns["low"][1] == fit.interval("mean:t").low
+    assert "p-value" not in str(fit)
+    assert "flat for the mode" in str(fit)
+    assert "wald" in str(th.fit(np.tile(X, 101), "gamma", prior={"shape": "gamma(2, 1)"}))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moments_that_do_not_exist_are_not_reported(seed):
+    gamma, lognormal = (th.posterior(X[:3], family, seed=seed) for family in ("gamma", "lognormal"))
+    assert np.isnan([gamma.mean["scale"], gamma.sd["scale"], *lognormal.sd.values()]).all()
+    assert gamma.mean["shape"] == pytest.approx(3.03, rel=0.02)
+    assert "Heavy tails in scale" in str(gamma)
+    assert_allclose([*lognormal.mean.values()], [*th.posterior(np.log(X[:3])).mean.values()], atol=0.05)
+
+
+def test_an_unbounded_posterior_density_is_named():
+    with pytest.warns(th.FitWarning, match="posterior density grows.*th.posterior"):
+        th.fit([0] * 5, "bernoulli", prior={"p": "beta(0.5, 0.5)"})
+
+
+def test_an_improper_posterior_exits_with_3(tmp_path):
+    (file := tmp_path / "same.csv").write_text("x\n1\n1\n1\n")
+    command = [sys.executable, "-c", "from thetahat.cli import main; main()", "posterior", file]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 3
+    assert "improper" in done.stderr
