@@ -5,23 +5,35 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from thetahat.errors import DataError, FitWarning
-from thetahat.families.distribution import floats, generator
-from thetahat.families.domains import COUNTS
-from thetahat.fitting import fit
+from thetahat.data.selection import Selection
+from thetahat.errors import DataError, FitWarning, unknown
+from thetahat.estimation import estimate
+from thetahat.families.catalog.categorical import categorical
+from thetahat.families.distribution import floats, generator, quiet
+from thetahat.families.domains import COUNTS, wrapped
 from thetahat.inference import bias, targets
+from thetahat.intervals import METHODS, tail_shares
 from thetahat.predictions import Place
+from thetahat.problem import Problem, pose
+from thetahat.request import Request, request
+from thetahat.results import Fits
 from thetahat.show.fits import entries
 from thetahat.show.page import Grid, Page, number
+from thetahat.solve.estimates import BOUNDARY
 
 BATCH_ROWS = 2**19
 COVERED = 2000  # samples that get intervals unless asked otherwise, since those cost more than fits
 ESTIMATORS = ("maximum likelihood", "debiased")
+GAPS = {
+    "failed": "the samples had no finite estimate, and are left out.",
+    "uncorrected": 'the estimates could not be corrected for bias, and count as "debiased" unchanged.',
+    "no_interval": "the intervals that were sought could not be found, and are left out of the coverage.",
+}
 
 
 def study(
@@ -29,7 +41,7 @@ def study(
     n: int | Sequence[int],
     repeats: int = 10_000,
     *,
-    quantiles: Sequence[float] = (),
+    quantiles: float | Sequence[float] = (),
     censoring: Any = None,
     level: float = 0.95,
     method: str | None = None,
@@ -43,29 +55,49 @@ def study(
         n: One sample size or several.
         repeats: Samples of each size.
         quantiles: Probabilities whose quantiles are studied beside the parameters.
-        censoring: The distribution of the times at which units are right-censored.
+        censoring: The time at which units are right-censored, or the distribution of those times.
         level, method: Of the intervals.
         intervals: How many of the samples get intervals. The default is 2,000.
     """
-    if not hasattr(distribution, "family") or distribution.shape:
+    family = categorical if hasattr(distribution, "levels") else getattr(distribution, "family", None)
+    if family is None or distribution.shape:
         raise DataError("A study needs one distribution of a family, such as th.gamma(2, 3).")
-    sizes, covered = np.atleast_1d(n).tolist(), min(repeats, COVERED if intervals is None else intervals)
-    if not (sizes and COUNTS.contains(floats([*sizes, repeats, covered])).all() and min(*sizes, repeats) >= 2):
+    counts = floats([*np.ravel(n), repeats])
+    if len(counts) < 2 or not (COUNTS.contains(counts) & (counts >= 2)).all():
         raise DataError("n and repeats must be whole numbers of at least 2.")
-    setup, rng = _Setup(distribution, list(quantiles), censoring, level, method), generator(seed)
+    if not (intervals is None or COUNTS.contains(floats(intervals))):
+        raise DataError(f"intervals is {intervals!r}; it must be {COUNTS}.")
+    tail_shares(level, "both")
+    if method is not None and method not in METHODS:
+        raise unknown("method", method, METHODS)
+    if censoring is not None and ((stop := _stops(censoring, 1, generator(0))).ndim > 1 or np.isnan(stop).any()):
+        raise DataError(f"censoring is {censoring!r}; it must be one time, or one distribution of times.")
+    known: dict[str, Any] = {name: float(distribution._values[name]) for name in family.known}
+    selection = Selection(by="sample", event=None if censoring is None else "event", **known)
+    asked = request(family, selection, None, None, None, None, False, "model", None)
+    setup = _Setup(distribution, asked, floats(quantiles).ravel().tolist(), censoring, level, method)
+    *sizes, repeats = map(int, counts)
+    covered, rng = min(repeats, int(COVERED if intervals is None else intervals)), generator(seed)
     batches = [
         (size, min(step, repeats - first), max(0, covered - first))
-        for size in map(int, sizes)
+        for size in dict.fromkeys(sizes)
         for step in [max(1, BATCH_ROWS // size)]
-        for first in range(0, int(repeats), step)
+        for first in range(0, repeats, step)
     ]
     found: dict[int, list[dict]] = {}
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=FitWarning):
+    with np.errstate(all="ignore"), warnings.catch_warnings(record=True, action="always", category=FitWarning) as told:
         for size, count, with_intervals in _with_progress(batches):
             found.setdefault(size, []).append(setup.batch(size, count, min(count, with_intervals), rng))
-        return Study(
-            distribution, int(repeats), level, [row for size in found for row in setup.summary(size, found[size], rng)]
-        )
+        rows = [row for size in found for row in setup.summary(size, found[size], rng)]
+    remarks = [f"There are no debiased rows: {setup.refusal}"] * bool(setup.refusal)
+    remarks += dict.fromkeys(f"In some samples: {warning.message}" for warning in told)
+    return Study(distribution, repeats, level, rows, covered, remarks)
+
+
+def _stops(censoring: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+    return (
+        floats(censoring.sample(count, rng)) if hasattr(censoring, "sample") else floats([censoring]).repeat(count, 0)
+    )
 
 
 def _with_progress(batches: list) -> Iterator:
@@ -80,46 +112,71 @@ def _with_progress(batches: list) -> Iterator:
 @dataclass
 class _Setup:
     truth: Any
+    asked: Request
     quantiles: list[float]
     censoring: Any
     level: float
     method: str | None
+    refusal: str = ""  # why there is no correction
 
-    def _data(self, size: int, count: int, rng: np.random.Generator) -> dict[str, Any]:
-        x = self.truth.sample(size * count, rng)
-        x = self.truth.within_support(x) if self.truth.family.response == "number" else x
-        data = {"data": x, "by": np.repeat(np.arange(count), size)}
+    def __post_init__(self) -> None:
+        family, quantiles = self.asked.family, {f"quantile({p})": self.truth.quantile(p) for p in self.quantiles}
+        self.truths = {
+            name: float(floats(v)) for name, v in (self._quantities(self.truth.params, 0) | quantiles).items()
+        }
+        self.angles = [*quantiles] * family.support.circular
+        if family.response == "number":
+            self.angles += [name for name, domain in family.params.items() if domain.range.circular]
+
+    def _data(self, size: int, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        family = self.asked.family
+        source = family(**self.truth.params) if family.response == "labels" else self.truth  # of the labels' codes
+        x = source.sample(size * count, rng)
+        if family.response == "vector":
+            data = {f"x{i}": column for i, column in enumerate(x.T)}
+        else:
+            data = {"x": source.within_support(x)}
         if self.censoring is not None:
-            stops = self.censoring.sample(len(x), rng)
-            data |= {"data": np.minimum(x, stops), "event": x <= stops}
-        return data
+            stops = _stops(self.censoring, len(x), rng)
+            data = {"x": np.minimum(data["x"], stops), "event": data["x"] <= stops}
+        return data | {"sample": np.repeat(np.arange(count), size)}
 
-    def _fit(self, data: dict[str, Any], debias: bool) -> Any:
-        known: dict[str, Any] = {name: float(self.truth._values[name]) for name in self.truth.family.known}
-        return fit(family=self.truth.family, debias=debias, **data, **known)
+    def _problem(self, data: dict[str, np.ndarray]) -> Problem:
+        problem = pose(data, self.asked)
+        if problem.sample.levels is not None:  # reading keeps only the labels that occur
+            rows = problem.sample.rows.replacing(x=floats(data["x"]))
+            problem.sample = replace(problem.sample, rows=rows, levels=self.truth.levels)
+        return problem
+
+    def _fits(self, problem: Problem) -> dict[str, Fits]:
+        """By estimator. A corrected fit keeps the maximum that it started from, which saves a second search."""
+        debiased = problem.asking(debias=True)
+        try:
+            corrected = None if self.refusal else estimate(debiased)
+        except DataError as error:  # if the correction is not the cause, the plain fit raises it again
+            corrected, self.refusal = None, str(error)
+        plain = {ESTIMATORS[0]: Fits(problem, (corrected and corrected.plugged) or estimate(problem))}
+        return plain | ({ESTIMATORS[1]: Fits(debiased, corrected)} if corrected else {})
 
     def _quantities(self, params: dict[str, Any], leading: int) -> dict[str, Any]:
-        labels = list(range(np.shape([*params.values()][-1])[-1] if self.truth.family.response != "number" else 0))
+        labels = list(getattr(self.truth, "levels", range(max(map(np.size, self.truth.params.values())))))
         values = {name: value for name, value, _ in entries(params, params, labels, leading)}
         return values | {
-            alias: values[name] ** power for alias, (name, power) in getattr(self.truth.family, "aliases", {}).items()
+            alias: values[name] ** power for alias, (name, power) in getattr(self.asked.family, "aliases", {}).items()
         }
 
+    @quiet
     def batch(self, size: int, count: int, covered: int, rng: np.random.Generator) -> dict[Any, dict[str, np.ndarray]]:
         data = self._data(size, count, rng)
-        found: dict[str, dict[str, Any]] = {}
-        for estimator in ESTIMATORS:
-            try:
-                fits = self._fit(data, debias=estimator == "debiased")
-            except DataError:
-                if found:  # this family has no correction
-                    break
-                raise
-            usable = np.where(fits._estimates.status <= 1, 1, np.nan)
+        found: dict[str, dict[str, Any]] = {"uncorrected": {}}
+        for estimator, fits in self._fits(self._problem(data)).items():
+            usable, caveats = np.where(fits._estimates.status <= BOUNDARY, 1, np.nan), fits._estimates.caveats
             found[estimator] = {name: usable * value for name, value in self._quantities(fits.params, 1).items()}
             found[estimator] |= {f"quantile({p})": fits.quantile(p) for p in self.quantiles}
+            found["uncorrected"][estimator] = np.zeros(count, bool) if caveats is None else caveats.astype(bool)
         if covered:
-            fits = self._fit({name: column[: size * covered] for name, column in data.items()}, debias=False)
+            problem = self._problem({name: column[: size * covered] for name, column in data.items()})
+            fits = Fits(problem, estimate(problem))
             bounds = {name: fits.interval(name, self.level, method=self.method) for name in fits.params}
             own = {
                 f"quantile({p})": fits.interval(lambda d, p=p: d.quantile(p), self.level, method=self.method)
@@ -146,13 +203,14 @@ class _Setup:
         }
         return theory | {"sd": (sd * (factor**0.5 * share - 1), factor * sd**2 * (1 - share**2))}
 
+    @quiet
     def _theory(self, size: int, rng: np.random.Generator) -> dict[str, tuple[float, float]]:
         """The bias and variance of maximum likelihood to order 1/n."""
-        truth, family = self.truth, self.truth.family
+        truth, family = self.truth, self.asked.family
         if family.response != "number" or any(domain.corner for domain in family.params.values()):
             return {}
         large = 4000  # stands for the censoring; bias and variance then scale as 1/n
-        model = self._fit(self._data(large, 1, rng), debias=False)._problem.model
+        model = self._problem(self._data(large, 1, rng)).model
         points = model.point_of(truth.params)
         first = bias.first_order(model, points, np.arange(1))
         functions = {
@@ -172,38 +230,39 @@ class _Setup:
         return theory
 
     def summary(self, size: int, batches: list[dict], rng: np.random.Generator) -> Iterator[dict[str, Any]]:
-        truths = self._quantities(self.truth.params, 0) | {
-            f"quantile({p})": self.truth.quantile(p) for p in self.quantiles
-        }
         theory = self._theory(size, rng)
 
         def joined(kind: str, name: str) -> np.ndarray:
             return np.concatenate([np.empty(0), *(batch[kind][name] for batch in batches if kind in batch)])
 
-        for name, truth in truths.items():
-            low, high = joined("low", name), joined("high", name)
-            given = np.float64(np.sum(~np.isnan(low) & ~np.isnan(high)))
-            above, below = (
-                np.sum((low > truth) & ~np.isnan(high)) / given,
-                np.sum((high < truth) & ~np.isnan(low)) / given,
-            )
+        for name, truth in self.truths.items():
+            low, high = joined("low", name) - truth, joined("high", name) - truth
+            is_given = ~np.isnan(low) & ~np.isnan(high)
+            if name in self.angles:  # both ends turn together; an open interval becomes NaN, and so misses nothing
+                middle, half = wrapped((low + high) / 2), (high - low) / 2
+                low, high = middle - half, middle + half
+            given = np.float64(is_given.sum())
+            above, below = np.sum(low[is_given] > 0) / given, np.sum(high[is_given] < 0) / given
             coverage = 1 - above - below
-            for estimator in (each for each in ESTIMATORS if each in batches[0]):
+            for estimator in ESTIMATORS[: 1 if self.refusal else 2]:
                 estimates = joined(estimator, name)
-                errors = estimates[np.isfinite(estimates)] - truth
+                is_finite = np.isfinite(estimates)
+                errors = wrapped(estimates[is_finite] - truth) if name in self.angles else estimates[is_finite] - truth
                 count = np.float64(len(errors))
                 mean, square = errors.sum() / count, (errors**2).sum() / count
                 expected = theory.get(name, (np.nan, np.nan)) if estimator == ESTIMATORS[0] else (0.0, np.nan)
-                if self.truth.family.name in ("normal", "multivariate_normal") and self.censoring is None:
+                if self.asked.family.name in ("normal", "multivariate_normal") and self.censoring is None:
                     expected = self._gaussian_theory(size, estimator).get(name, expected)
                 yield {
-                    "n": size, "quantity": name, "estimator": estimator, "truth": float(truth), "mean": truth + mean,
+                    "n": size, "quantity": name, "estimator": estimator, "truth": truth, "mean": truth + mean,
                     "bias": mean, "bias_se": _error(errors), "bias_theory": expected[0],
                     "variance": (square - mean**2) * count / (count - 1), "variance_se": _error((errors - mean) ** 2),
                     "variance_theory": expected[1],
                     "rmse": square**0.5, "rmse_se": _error(errors**2) / (2 * square**0.5),
                     "coverage": coverage, "coverage_se": (coverage * (1 - coverage) / given) ** 0.5,
                     "interval_above": above, "interval_below": below, "failed": 1 - count / len(estimates),
+                    "uncorrected": joined("uncorrected", estimator)[is_finite].sum() / count,
+                    "no_interval": 1 - given / len(low),
                 }  # fmt: skip
 
 
@@ -220,6 +279,17 @@ class Study:
     repeats: int
     level: float
     rows: list[dict[str, Any]]
+    intervals: int = 0  # how many samples of each size got them
+    remarks: Sequence[str] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        """What the table leaves out. The shares of each row are its `failed`, `uncorrected` and `no_interval`."""
+        notes = [*self.remarks]
+        for column, what in GAPS.items():
+            if shares := [row[column] for row in self.rows if row[column] > 0]:
+                notes.append(f"Up to {100 * max(shares):.3g}% of {what}")
+        return notes
 
     def columns(self) -> dict[str, list[Any]]:
         return {name: [row[name] for row in self.rows] for name in self.rows[0]}
@@ -245,13 +315,13 @@ class Study:
             [row["quantity"], row["estimator"], row["n"], *(cell(row, name) for name in shown)] for row in self.rows
         ]
         header = ["quantity", "estimator", "n", *(name.rpartition("_")[2] for name in shown)]
-        notes = [
-            "± is the Monte Carlo error. Theory is to order 1/n, or for a Gaussian exact. "
-            f"Coverage is of {self.level:.0%} intervals, "
-            "which debias leaves alone."
-        ]
-        if failed := max(row["failed"] for row in self.rows):
-            notes.append(f"Up to {failed:.2%} of the samples had no finite estimate, and are left out.")
+        legend = "± is the Monte Carlo error. Theory is to order 1/n, or for a Gaussian exact."
+        if self.intervals:
+            legend += (
+                f" Coverage is of the {100 * self.level:g}% intervals of {self.intervals:,} samples,"
+                " which debias leaves alone."
+            )
+        notes = [legend, *self.notes]
         return Page(
             f"Study of {self.distribution!r}", f"{self.repeats:,} samples of each size", [Grid(header, cells, 2)], notes
         )

@@ -1,5 +1,7 @@
 """`thetahat study`."""
 
+from typing import Any
+
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.families.text import distribution_from
@@ -26,7 +28,7 @@ def study(
         [int(size) if size.is_integer() else size for size in flags.numbers("n", n)],  # type: ignore[misc]
         repeats,
         quantiles=flags.numbers("quantile", quantile),
-        censoring=censoring and distribution_from(censoring),
+        censoring=censoring and _time_or_distribution(censoring),
         level=level,
         method=method,
         intervals=intervals,
@@ -37,4 +39,11 @@ def study(
     if plot:
         with output.replacing(plot) as scratch:
             result.plot().savefig(scratch, format=plot.suffix[1:].lower())
-    print(output.strict_json({"rows": result.rows}) if as_json else result)
+    print(output.strict_json({"rows": result.rows, "notes": result.notes}) if as_json else result)
+
+
+def _time_or_distribution(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return distribution_from(text)
