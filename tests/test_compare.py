@@ -46,6 +46,8 @@ def test_the_table_equals_one_made_with_scipy():
         (RNG.beta(2, 3, 60), {}, {"beta", "gamma", "normal"}, {"poisson", "von_mises"}),
         (RNG.standard_t(4, 60), {}, {"student_t", "gev"}, {"gamma", "beta"}),
         (np.round(1000 * X), {}, {"gamma"}, {"negative_binomial", "beta"}),
+        (np.ceil(X), {"event": X < 9}, {"weibull"}, {"poisson"}),
+        (np.repeat([2, 3, 890, 910], 9), {"by": [0] * 18 + [1] * 18}, {"poisson"}, {"normal"}),
         (RNG.normal(size=(60, 3)), {}, {"multivariate_normal", "multivariate_t"}, {"dirichlet"}),
         (RNG.dirichlet([1, 2, 3], 60), {}, {"dirichlet"}, {"multivariate_normal"}),
     ],
@@ -148,6 +150,7 @@ def test_each_group_is_ranked_as_it_is_alone():
         ({"criterion": "aicx"}, "criterion"),
         ({"formula": "x ~ z", "quantiles": [0.5]}, "quantiles"),
         ({"families": FEW, "quantiles": [1.5]}, "between 0 and 1"),
+        ({"y": "w", "trials": TABLE["w"] + 2, "quantiles": [0.5]}, "trials vary"),
         ({"exposure": "w"}, "whole number"),
         ({"y": np.where(X > 9, np.nan, X)}, "missing"),
     ],
@@ -155,6 +158,38 @@ def test_each_group_is_ranked_as_it_is_alone():
 def test_refusals(arguments, cause):
     with pytest.raises(th.DataError, match=cause):
         th.compare(TABLE, **{"y": "x"} | arguments)
+
+
+@pytest.mark.parametrize("arguments", [{"y": "x"}, {"formula": "x ~ z", "event": "seen"}])
+def test_a_family_is_ruled_out_only_in_the_groups_outside_its_support(arguments):
+    table = TABLE.assign(x=np.where(TABLE["site"] == "a", X, X - 5))
+    result, alone = th.compare(table, FEW[::-1], by="site", **arguments), th.compare(table[::2], FEW, **arguments)
+    assert result.ranking == {"a": alone.ranking, "<b>": ["normal"]} and "support" in repr(result.group("<b>"))
+    pd.testing.assert_frame_equal(result.group("a").to_frame(), alone.to_frame(), rtol=1e-5)
+    folded = th.compare(table, FEW, by="site", criterion="kfold", **arguments).ranking
+    assert ({*folded["a"]}, folded["<b>"]) == ({*FEW}, ["normal"])
+
+
+def test_one_outlying_row_does_not_make_a_far_family_close():
+    x = np.append(300, np.random.default_rng(2).lognormal(0, 1, 99))
+    assert th.compare(x, ["lognormal", "exponential"]).close == ["lognormal"]
+
+
+def test_says_what_zeros_rule_out():
+    result = th.compare(np.append(0, X[:30]))
+    assert "(1 of 31) rule out: lognormal, gamma" in result.table().notes[0]
+    with pytest.raises(KeyError, match="row 0"):
+        result["gamma"]
+
+
+def test_a_kind_decides_how_whole_numbers_are_taken():
+    assert "weibull" in candidates(np.ceil(X), "continuous", {}).problems
+    assert "poisson" in candidates(np.round(1000 * X), "counts", {}).problems
+
+
+def test_equal_values_have_no_winner_and_one_reason():
+    result = th.compare([3.5] * 20, [*FEW, "rayleigh"])
+    assert result.message.startswith("All values are equal") and repr(result).count("not ranked") == 1
 
 
 @pytest.fixture

@@ -113,3 +113,11 @@ def test_refusals():
     x[0] = 5
     with pytest.raises(th.DataError, match="changed"):
         fit.goodness_of_fit()
+
+
+def test_rounding_is_no_misfit():
+    rng = np.random.default_rng(0)
+    x = np.round(2 * rng.normal(20, 1, (20, 200))) / 2
+    pvalues = th.fit(x.ravel(), by=np.repeat(np.arange(20), 200)).goodness_of_fit(39).pvalue
+    assert 0.3 < pvalues.mean() < 0.7
+    assert th.fit(np.round(rng.gamma(2, 2, 200))).goodness_of_fit(39).pvalue < 0.05

@@ -111,6 +111,30 @@ def test_a_table_is_read_as_the_fit_read_its_own():
     )
 
 
+def test_one_column_is_scored_with_the_fits_truncation_and_censoring():
+    x = np.random.default_rng(0).lognormal(0, 1, 3000)
+    x = x[x > 2]
+    fit = th.fit({"x": x}, "lognormal", truncate=(2, None))
+    assert th.cross_entropy({"x": x}, fit) == th.cross_entropy(x, fit) == pytest.approx(-fit.loglik / fit.n)
+    assert th.kl(x, fit) == pytest.approx(0, abs=0.05)
+    censored = stats.CensoredData.right_censored(x, x > 5)
+    fit = th.fit(censored, "weibull")
+    for q in (fit, fit.distribution()):
+        assert th.cross_entropy(censored, q) == pytest.approx(-fit.loglik / fit.n)
+    with pytest.raises(th.DataError, match="censored"):
+        th.cross_entropy(x, th.fit(x, "weibull", event=x < 5))
+
+
+def test_mass_beyond_the_last_float_is_allowed_for():
+    assert th.kl(th.beta(0.5, 0.3), th.uniform(0, 1)) == pytest.approx(-stats.beta(0.5, 0.3).entropy(), abs=5e-6)
+    assert th.entropy(th.uniform(1e9, 1e9 + 1)) == pytest.approx(0)
+
+
+def test_large_whole_measurements_have_a_continuous_entropy():
+    x = np.random.default_rng(0).lognormal(8, 1, 500)
+    assert th.entropy(x.round()) == pytest.approx(th.entropy(x), abs=0.02)
+
+
 def test_discrete_data_is_exact():
     assert th.kl([0, 0, 1, 3], th.poisson(1)) == pytest.approx(
         np.sum([0.5, 0.25, 0.25] * np.log([0.5, 0.25, 0.25] / stats.poisson.pmf([0, 1, 3], 1)))

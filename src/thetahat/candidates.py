@@ -2,30 +2,33 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from thetahat.data.censoring import bounds
 from thetahat.data.columns import refer_many
 from thetahat.data.memory import as_table
+from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection, unpacked
 from thetahat.divergences import measure
 from thetahat.errors import DataError, unknown
 from thetahat.families import catalog
-from thetahat.families.domains import COUNTS
+from thetahat.families.domains import COUNTS, Range
 from thetahat.fitting import fit
 from thetahat.problem import Problem, pose
 from thetahat.request import Request, request, resolve
-from thetahat.scoring import values_of, weights_of
+from thetahat.scoring import groups_of, values_of, weights_of
 
 OF_COUNTS = catalog.KINDS["Counts"]
 OF_MEASUREMENTS = [
     *(name for kind in ("Real line", "Positive", "With a threshold", "Extremes") for name in catalog.KINDS[kind]),
     *("beta", "uniform"),
 ]
+KINDS = ("continuous", "counts")
 SHARED = {
     name: each.default for name, each in inspect.signature(fit).parameters.items() if each.kind is each.KEYWORD_ONLY
 }
@@ -33,9 +36,11 @@ SHARED = {
 
 @dataclass
 class Candidates:
-    problems: dict[str, Problem] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)  # why a family cannot describe the data
-    notes: list[str] = field(default_factory=list)
+    problems: dict[str, Problem]
+    rows: Rows  # all of them: a problem lacks the groups that its family cannot describe
+    refusals: dict[str, str]  # why a family that was listed cannot describe the data
+    unsuited: dict[str, str]  # the same for the others, which are shown only on request
+    notes: list[str]
 
 
 class _ReadOnce:
@@ -64,18 +69,21 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
         raise DataError("debias is for fit: a comparison ranks the families at their maxima. Fit the best one with it.")
     arguments = SHARED | shared
     data, selection = unpacked(data, Selection(**{each.name: arguments.pop(each.name) for each in fields(Selection)}))
-    table, found = _ReadOnce(as_table(data)), Candidates()
+    table, notes = _ReadOnce(as_table(data)), list[str]()
+    kind = families if isinstance(families, str) and families in KINDS else None
+    is_listed = families is not None and kind is None
 
     def ask(family: Any) -> Request:
         return request(family, selection, **arguments)
 
-    if families is not None:
+    if is_listed:
         requests = [*map(ask, _listed(families))]
     elif selection.y is None:
-        requests = _suited(table, ask, table.names[:2] == [0, 1] and not arguments["formula"], found.notes)
+        requests = _suited(table, ask, table.names[:2] == [0, 1] and not arguments["formula"], kind, notes)
     else:
-        requests = _suited(table, ask, len(refer_many(table, selection.y, "y")) > 1, found.notes)
+        requests = _suited(table, ask, len(refer_many(table, selection.y, "y")) > 1, kind, notes)
     samples: dict[Any, Sample] = {}  # families with one support share their rows
+    problems, refusals = {}, {}
     for asked in requests:
         family, key = asked.family, (asked.family.support, asked.family.response)
         try:
@@ -83,12 +91,38 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
             samples[key] = problem.sample
             if family.response == "number":
                 problem.sample.check(family.name)
-            found.problems[family.name] = problem
+            problems[family.name], rows = problem, problem.sample.rows
         except DataError as error:
-            found.refusals[family.name] = str(error)
-    if not found.problems:
-        raise DataError(next(iter(found.refusals.values())))
-    return found if families is not None else replace(found, refusals={})
+            if selection.by is not None and family.response == "number" and (part := _where_possible(table, asked)):
+                problems[family.name], rows = part
+            else:
+                refusals[family.name] = str(error)
+    if not problems:
+        raise DataError(next(iter(refusals.values())))
+    return Candidates(problems, rows, refusals if is_listed else {}, refusals, notes)
+
+
+def _where_possible(table: Any, asked: Request) -> tuple[Problem, Rows] | None:
+    """The problem with only those groups filled that lie in the family's support, and the rows of all groups."""
+    try:
+        wide = pose(table, replace(asked, family=catalog.named("normal")))
+        wide.sample.check(asked.family.name)
+    except DataError:
+        return None
+    sample, rows, support = wide.sample, wide.sample.rows, asked.family.support
+    is_outside = rows.reduce(np.add, ~_allowed(rows, support), 0.0) > 0
+    keep = ~is_outside[groups_of(rows)]
+    if keep.all() or not keep.any():
+        return None
+    sample = replace(sample, rows=rows.where(keep), support=support)
+    sample.track, sample.is_checked = lambda: wide.sample.tracked.where(keep), True
+    return Problem(asked, sample, wide.covariates), rows
+
+
+def _allowed(rows: Rows, support: Range) -> np.ndarray:
+    exact, _, high = bounds(rows, support.whole)
+    reaches = high >= support.low if support.whole else high > support.low
+    return support.contains(rows["x"]) | (~exact & (rows["x"] <= support.low) & reaches)
 
 
 def _listed(families: Any) -> list[Any]:
@@ -107,7 +141,9 @@ def _listed(families: Any) -> list[Any]:
     return listed
 
 
-def _suited(table: Any, ask: Callable[[str], Request], is_vector: bool, notes: list[str]) -> list[Request]:
+def _suited(
+    table: Any, ask: Callable[[str], Request], is_vector: bool, kind: str | None, notes: list[str]
+) -> list[Request]:
     """Of the kind that the values are, the families for which the arguments have a meaning."""
     requests, refusals = {}, {}
     for name in catalog.KINDS["Multivariate"] if is_vector else [*OF_MEASUREMENTS, *OF_COUNTS]:
@@ -120,25 +156,45 @@ def _suited(table: Any, ask: Callable[[str], Request], is_vector: bool, notes: l
     widest = catalog.named("multivariate_normal" if is_vector else "normal")
     problem = pose(table, replace(next(iter(requests.values())), family=widest))
     x, selection = values_of(problem.sample, problem.sample.rows), problem.asked.selection
+    rows, counts = problem.sample.rows, [name for name in OF_COUNTS if not catalog.named(name).known]
+    if is_vector and kind == "counts":
+        raise DataError("The families of counts are fitted to one column: choose it with y.")
     if is_vector:
         are_shares = np.all(x > 0) and np.allclose(x.sum(axis=1), 1, rtol=0, atol=1e-5)
         names = ["dirichlet"] if are_shares else ["multivariate_normal", "multivariate_t"]
+    elif kind == "continuous":
+        names = OF_MEASUREMENTS
     elif selection.trials is not None or selection.exposure is not None:
         names = [name for name in OF_COUNTS if name in requests]
+    elif kind == "counts":
+        names = counts
     elif not _are_whole(problem.sample):
         names = OF_MEASUREMENTS
-    elif _look_rounded(x, weights_of(problem.sample.rows)) or requests.keys().isdisjoint(OF_COUNTS):
+    elif look_rounded(rows) or requests.keys().isdisjoint(OF_COUNTS):
         names = OF_MEASUREMENTS
-        notes.append("These whole numbers were taken as measurements. If they are counts, list the families.")
+        notes.append('These whole numbers were taken as measurements. If they are not, ask for the families "counts".')
     else:
-        names = [name for name in OF_COUNTS if not catalog.named(name).known]
-        notes.append("These whole numbers were taken as counts. If they are measurements, list the families.")
+        names = counts
+        notes.append('These whole numbers were taken as counts. If they are not, ask for the families "continuous".')
     left_out = [name for name in names if name in refusals]
     if len(left_out) == len(names):
         raise refusals[names[0]] if names else next(iter(refusals.values()))
     if left_out:
         notes.append(f"Not tried, since the arguments do not apply: {', '.join(left_out)}. ({refusals[left_out[0]]})")
-    return [requests[name] for name in names if name in requests]
+    suited = [requests[name] for name in names if name in requests]
+    notes += [] if is_vector else _ruled_out_by_zeros(rows, suited)
+    return suited
+
+
+def _ruled_out_by_zeros(rows: Rows, requests: list[Request]) -> list[str]:
+    """A note, since zeros are often codes or values below a limit, and the families they cost are the usual ones."""
+    is_zero = (rows["x"] == 0) & bounds(rows, False)[0]
+    if not is_zero.any():
+        return []
+    lost = cache(lambda support: np.array_equal(~_allowed(rows, support), is_zero))
+    names = ", ".join(asked.family.name for asked in requests if lost(asked.family.support))
+    count, where = weights_of(rows)[is_zero].sum(), " in their groups" * (len(rows.sizes) > 1)
+    return [f"Values of exactly 0 ({count:,.10g} of {rows.n.sum():,.10g}) rule out{where}: {names}."] * bool(names)
 
 
 def _are_whole(sample: Sample) -> bool:
@@ -150,8 +206,13 @@ def _are_whole(sample: Sample) -> bool:
     return bool(np.all(COUNTS.contains(x) | (x == -np.inf)))
 
 
-def _look_rounded(x: np.ndarray, weights: np.ndarray) -> bool:
-    """Large, never zero, and far more spread than a Poisson: such as flows, hours and prices."""
-    x, weights = x[x > -np.inf], weights[x > -np.inf]
+def look_rounded(rows: Rows) -> bool:
+    """Whether whole numbers are measurements, such as flows, hours and prices.
+
+    They are never zero, and either censored lifetimes, or large and far more spread within groups than a Poisson.
+    """
+    rows = rows.where(rows["x"] > -np.inf)
+    x, weights = rows["x"].astype(float), weights_of(rows)
     mean = np.average(x, weights=weights)
-    return bool(x.min() > 0 and mean > 100 and np.average((x - mean) ** 2, weights=weights) > 10 * mean)
+    variance = np.average((x - (rows.total("x") / rows.n)[groups_of(rows)]) ** 2, weights=weights)
+    return bool(x.min() > 0 and ("event" in rows.columns or (mean > 100 and variance > 10 * mean)))

@@ -11,15 +11,16 @@ from thetahat.comparison import CRITERIA, Comparison, Scores
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.estimation import estimate
-from thetahat.families.distribution import floats, generator
-from thetahat.kernels import jit, threads
+from thetahat.families.distribution import floats, generator, quiet
+from thetahat.kernels import threads
 from thetahat.results import Fit, Fits
 from thetahat.scoring import Folds, fitted_at, groups_of, log_likelihoods, weights_of
-from thetahat.solve.estimates import BOUNDARY
+from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM
 
 FOLDS = 10
 
 
+@quiet
 def compare(
     data: Any,
     families: Any = None,
@@ -33,7 +34,7 @@ def compare(
 
     Args:
         data: As for `th.fit`.
-        families: Names or families. The default is those that suit the data.
+        families: Names or families, or "continuous" or "counts". The default is those that suit the data.
         quantiles: Probabilities. Each family's quantiles are shown side by side.
         criterion: "aicc", "aic", "bic", or "kfold" for cross-validation.
         folds: For "kfold". The default is 10.
@@ -42,7 +43,6 @@ def compare(
     Raises:
         DataError: The input cannot be used, or the list mixes densities with mass functions.
     """
-    jit.next_job()
     if criterion not in [*CRITERIA]:
         raise unknown("criterion", criterion, CRITERIA)
     if folds is not None and criterion != "kfold":
@@ -54,18 +54,24 @@ def compare(
     levels = floats(() if quantiles is None else quantiles).ravel().tolist()
     if levels and shared.get("formula") is not None:
         raise DataError("quantiles has no meaning with a formula: each row has its own.")
-    with np.errstate(all="ignore"), threads.one_blas_thread(when=shared.get("formula") is not None):
+    with threads.one_blas_thread(when=shared.get("formula") is not None):
         found, fits = candidates(data, families, shared), {}
+        if levels and "trials" in found.rows.columns and np.ptp(found.rows["trials"]):
+            raise DataError("quantiles has no meaning where trials vary: each row has its own.")
         for name, problem in found.problems.items():
             estimates = estimate(problem)
+            if (outside := problem.sample.rows.sizes < found.rows.sizes).any():
+                estimates.mark(outside, NO_MAXIMUM, "The group has values outside the family's support.")
             fits[name] = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
-        scores = _scores([*fits.values()], criterion, folds or FOLDS)
+        scores = _scores([*fits.values()], found.rows, criterion, folds or FOLDS)
         columns = {f"quantile({p})": np.array([_quantile(fit, p) for fit in fits.values()]) for p in levels}
     if shared.get("prior") is not None and criterion != "kfold":
         found.notes.append("The fits are posterior modes, and each parameter is charged in full despite its prior.")
-    result = Comparison(fits, scores, columns, found.refusals, found.notes)
+    if levels and shared.get("exposure") is not None:
+        found.notes.append("The quantiles are for an exposure of 1.")
+    result = Comparison(fits, scores, columns, found.refusals, found.unsuited, found.notes)
     if not np.isfinite(scores.values).any(axis=0).all():
-        warnings.warn(result.message, FitWarning, stacklevel=2)
+        warnings.warn(result.message, FitWarning, stacklevel=3)
     return result
 
 
@@ -77,9 +83,9 @@ def _quantile(fit: Any, p: float) -> np.ndarray:
     return np.atleast_1d(fit.quantile(p)) if _is_usable(fit).any() else np.full(len(fit._estimates.status), np.nan)
 
 
-def _scores(fits: list[Any], criterion: str, count: int) -> Scores:
+def _scores(fits: list[Any], rows: Rows, criterion: str, count: int) -> Scores:
     """On the scale of AIC, which is 2n times a cross-entropy."""
-    rows, terms = fits[0]._sample.rows, []
+    n, terms = rows.n, []
     if criterion == "kfold":
         if count > max(rows.n.max(), rows.sizes.max()):
             raise DataError(f"There are fewer rows than the {count} folds. Lower folds.")
@@ -93,11 +99,10 @@ def _scores(fits: list[Any], criterion: str, count: int) -> Scores:
 
     def of_rows(at: int) -> np.ndarray:
         fit = fits[at]
-        own = fit._sample.rows
-        return terms[at] if terms else log_likelihoods(fitted_at(fit._problem, fit._estimates, own), fit._sample, own)
+        return terms[at] if terms else log_likelihoods(fitted_at(fit._problem, fit._estimates, rows), fit._sample, rows)
 
     values = np.where(np.isfinite(values) | (values == np.inf), values, np.nan)
-    return Scores(criterion, values, _errors(values, of_rows, rows))
+    return Scores(criterion, values, _errors(values, of_rows, rows), n)
 
 
 def _penalty(fit: Any, criterion: str) -> np.ndarray:
@@ -119,4 +124,4 @@ def _errors(values: np.ndarray, of_rows: Callable[[int], np.ndarray], rows: Rows
         gaps = best - of_rows(int(at))
         gaps -= np.repeat(rows.reduce(np.add, weights * gaps, np.nan) / rows.n, rows.sizes)
         errors[at] += np.sqrt(rows.reduce(np.add, weights * gaps**2, np.nan) / (rows.n * (rows.n - 1)))
-    return errors
+    return errors.round(12)  # families that coincide differ by rounding alone

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat import goodness, tables
+from thetahat import goodness, predictions, tables
 from thetahat.errors import DataError, unknown
 from thetahat.families.distribution import quiet
 from thetahat.results import Fit
@@ -20,6 +20,7 @@ from thetahat.solve.estimates import BOUNDARY, STATUSES
 
 CRITERIA = {"aicc": "AICc", "aic": "AIC", "bic": "BIC", "kfold": "cross-validation"}
 CLOSE_ERRORS, CLOSE_SCORE = 2, 4  # the score decides where one family contains the other, and errors vanish
+FAR_SCORE = 10  # one outlying row makes the error as large as the excess, however large that is
 BAD_FIT = 0.05
 MOST_NAMES = 6
 
@@ -30,6 +31,7 @@ class Scores(NamedTuple):
     criterion: str
     values: np.ndarray
     errors: np.ndarray
+    n: np.ndarray  # of each group
 
 
 @dataclass(eq=False, repr=False)
@@ -43,13 +45,14 @@ class Comparison:
     _scores: Scores
     _quantiles: dict[str, np.ndarray]
     _refusals: dict[str, str]
+    _unsuited: dict[str, str]
     _notes: list[str]
 
     def __post_init__(self) -> None:
         first = next(iter(self._fits.values()))
         self._names, self._sample, self._asked = np.array([*self._fits], object), first._sample, first._asked
         self._keys = None if isinstance(first, Fit) else first._keys
-        self._n, self._is_ranked = np.atleast_1d(first.n), np.isfinite(self._scores.values)
+        self._n, self._is_ranked = self._scores.n, np.isfinite(self._scores.values)
         self._order = np.argsort(np.where(self._is_ranked, self._scores.values, np.inf), axis=0, kind="stable")
 
     @property
@@ -75,8 +78,8 @@ class Comparison:
 
     def __getitem__(self, name: Any) -> Any:
         name = getattr(name, "name", name)
-        if name in self._refusals:
-            raise KeyError(f"{name} has no fit. {self._refusals[name]}")
+        if name in self._unsuited:
+            raise KeyError(f"{name} has no fit. {self._unsuited[name]}")
         if name not in self._fits:
             raise KeyError(str(unknown("family", name, self._fits)))
         return self._fits[name]
@@ -90,9 +93,9 @@ class Comparison:
         if self._keys is None:
             raise DataError("This comparison has no groups: it was made without by.")
         fits, at = {name: fit[key] for name, fit in self._fits.items()}, [self._keys.position(key)]
-        scores = Scores(self.criterion, self._scores.values[:, at], self._scores.errors[:, at])
+        scores = Scores(self.criterion, self._scores.values[:, at], self._scores.errors[:, at], self._n[at])
         quantiles = {title: values[:, at] for title, values in self._quantiles.items()}
-        return Comparison(fits, scores, quantiles, self._refusals, self._notes)
+        return Comparison(fits, scores, quantiles, self._refusals, self._unsuited, self._notes)
 
     def _by_group(self, values: list[Any]) -> Any:
         return values[0] if self._keys is None else dict(zip(self._keys.listed, values, strict=True))
@@ -134,7 +137,7 @@ class Comparison:
             "excess_kl": excess,
             "se": errors,
             "weight": odds / np.nansum(odds, axis=0),
-            "close": (excess <= CLOSE_ERRORS * errors) | (gaps < CLOSE_SCORE),
+            "close": ((excess <= CLOSE_ERRORS * errors) & (gaps < FAR_SCORE)) | (gaps < CLOSE_SCORE),
         } | self._quantiles
 
     def table(self) -> tables.Table:
@@ -186,6 +189,11 @@ class Comparison:
             return text + bad * any(is_bad)
         if not self.ranking:
             return f"No family could be ranked. {self._names[0]}: {self._reason(0, 0)}"
+        sample = self.best._sample
+        if sample.levels is None and sample.rows.columns.keys() <= {"x", "w"}:
+            low, high = (end[self.best._index] for end in sample.rows.extremes)
+            if low == high:
+                return f"All values are equal, to {number(low, 6)}, so the ranking says nothing about their spread."
         (best, *rivals), check = self.close, checks[0]
         text = f"{best} is best{'' if self.ranking[1:] else ', as the only family ranked'}."
         if rivals:
@@ -199,7 +207,11 @@ class Comparison:
             return f"{text} Its fit was not tested: {check}"
         p = f"p {'≤' if check.pvalue <= 1 / (1 + check.repeats) else '='} {check.pvalue:.2g}"
         outcome = f"Even {best} fits badly" if is_bad[0] else f"A test of {best} finds no misfit"
-        return f"{text} {outcome} (Anderson-Darling, {p})."
+        text += f" {outcome} (Anderson-Darling, {p})."
+        problem = self.best._problem
+        if is_bad[0] and (grid := goodness.grid_of(problem, predictions.own_rows(problem, self.best._index)[1])):
+            text += f" The values are tied at steps of {grid.step:.6g}, which the fit takes as exact."
+        return text
 
     @quiet
     def page(self) -> Page:
@@ -212,7 +224,7 @@ class Comparison:
             title += f" in {sample.keys.subset([first._index]).listed[0]!r}"
         title += f", n = {_count(self._n.sum())}{'' if self._keys else _censoring(sample, first._index)}"
         grid, notes = self._of_families() if self._keys is None else self._of_groups()
-        notes += [f"{name} is not ranked: {reason}" for name, reason in self._refusals.items()]
+        notes += _not_ranked(self._refusals)
         notes += [f"Formula: {text}" for text in self._asked.formulas.values()]
         notes += [f"Rows left out for missing values: {sample.dropped:,}."] * bool(sample.dropped)
         grids = [grid] if grid.rows else []
@@ -220,21 +232,21 @@ class Comparison:
 
     def _of_families(self) -> tuple[Grid, list[str]]:
         rows: list[list[Any]] = []
-        notes = []
+        reasons = {}
         for at in self._order[:, 0]:
             name, own = self._names[at], {title: values[at, 0] for title, values in self._numbers.items()}
             if not self._is_ranked[at, 0]:
-                notes.append(f"{name} is not ranked: {self._reason(at, 0)}")
+                reasons[name] = self._reason(at, 0)
                 continue
             verdict = "best" if not rows else "close" if own["close"] else ""
-            cells = [f"{own['delta']:.1f}", *(f"{own[title]:.2g}" for title in ("excess_kl", "se"))]
+            cells = [f"{own['delta']:.1f}", *(f"{round(own[title], 9):.2g}" for title in ("excess_kl", "se"))]
             cells += [f"{own['weight']:.3f}", *(number(own[title], 5) for title in self._quantiles)]
             rows.append([name + "*" * (own["status"] == "boundary"), verdict, int(own["parameters"]), *cells])
         legend = ["Excess KL is over the best family, in nats for each row."] * bool(rows)
         legend += ["* The best fit is a limit of the family; its message says which."] * any("*" in r[0] for r in rows)
         score = "Δ deviance" if self.criterion == "kfold" else f"Δ {CRITERIA[self.criterion]}"
         header = ["family", "", "parameters", score, "excess KL", "se", "weight", *self._quantiles]
-        return Grid(header, rows, 2), legend + notes
+        return Grid(header, rows, 2), legend + _not_ranked(reasons)
 
     def _of_groups(self) -> tuple[Grid, list[str]]:
         assert self._keys is not None
@@ -267,6 +279,17 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return self.page().html()
+
+
+def _not_ranked(reasons: dict[str, str]) -> list[str]:
+    """One note for the families whose reasons begin with the same sentence. The table has each in full."""
+    alike: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        alike.setdefault(reason.partition(". ")[0].rstrip("."), []).append(name)
+    return [
+        f"{', '.join(names)} are not ranked: {why}." if names[1:] else f"{names[0]} is not ranked: {reasons[names[0]]}"
+        for why, names in alike.items()
+    ]
 
 
 def _listing(names: list[str], most: int) -> str:

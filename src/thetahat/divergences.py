@@ -12,7 +12,8 @@ from thetahat.families.catalog.dirichlet import log_normaliser
 from thetahat.families.vector import Multivariate
 
 LARGE_SHAPE = 1e5  # beyond it log-gammas cancel, and quadrature is the more exact
-UNRESOLVED = 1e-7  # probability that may lie closer to an end of the support than floats can tell
+# The probability that may lie closer to an end of the support than floats can tell, without and with a correction.
+UNRESOLVED, EXTRAPOLATED = 1e-7, 1e-3
 
 
 def measure(family: Any) -> str:
@@ -137,8 +138,7 @@ def _expected(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], roughly: bo
 def _integral(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     """Over p's probabilities, in three pieces that meet at the two medians, where a density may have a corner."""
     low, high = p._ends()
-    if np.any(p.cdf(np.nextafter(low, np.inf)) + p.sf(np.nextafter(high, -np.inf)) > UNRESOLVED):
-        raise DataError(f"{p!r} lies too close to an end of its support to be integrated in floating point.")
+    ends = _beyond_floats(p, f, low, np.inf) + _beyond_floats(p, f, high, -np.inf)
     cut = np.broadcast_to(np.clip(p.cdf(q.quantile(0.5)), 1e-9, 1 - 1e-9), shape)
     edges = np.stack([0 * cut, np.minimum(cut, 0.5), np.maximum(cut, 0.5), 1 + 0 * cut])
     mass = np.diff(edges, axis=0)
@@ -149,7 +149,22 @@ def _integral(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], shape: tupl
         above = np.logaddexp(np.log1p(-edges[1:]), np.where(is_upper, near, far))
         return p.within_support(p._inverse(np.minimum(below, above), above < below))
 
-    return np.sum(np.where(mass == 0, 0, mass * numerics.expect(f, inverse, mass.shape, None)), axis=0)
+    return ends + np.sum(np.where(mass == 0, 0, mass * numerics.expect(f, inverse, mass.shape, None)), axis=0)
+
+
+def _beyond_floats(p: Any, f: Callable[[np.ndarray], np.ndarray], end: Any, inward: float) -> np.ndarray:
+    """What the quadrature misses by stopping at the last float before an end.
+
+    Densities are powers of the distance there, so f is linear in the log of the tail, whose mean beyond is 1 lower.
+    """
+    last, tail = np.nextafter(end, inward), p.cdf if inward > 0 else p.sf
+    inner, mass = end + 1024 * (last - end), tail(last)
+    if not np.any(mass > UNRESOLVED):
+        return np.zeros(())
+    missed = mass * (f(last) - f(inner)) / np.log(tail(inner) / mass)
+    if np.any(mass > np.where(np.isfinite(end), EXTRAPOLATED, UNRESOLVED)):
+        raise DataError(f"{p!r} lies too close to an end of its support to be integrated in floating point.")
+    return np.where(np.isfinite(missed), missed, 0)
 
 
 def _vector_cross(p: Any, q: Any) -> np.ndarray:

@@ -1,16 +1,18 @@
 """Tests a fitted family against its data, with a p-value that allows for the fitting.
 
-Under the right model a row's place in its own distribution, P(X ≤ x), is uniform. A count or a censored row only has
-a span of places, and is spread evenly over it. The statistic is Anderson and Darling's distance from the uniform.
+Under the right model a row's place in its own distribution, P(X ≤ x), is uniform. A count, a rounded value or a
+censored row only has a span of places, and is spread evenly over it. The statistic is Anderson and Darling's distance
+from the uniform.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from thetahat import predictions
-from thetahat.data.censoring import bounds
+from thetahat.data.censoring import bounds, window
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
 from thetahat.estimation import estimate, with_prior
@@ -36,6 +38,13 @@ class Goodness(NamedTuple):
     pvalue: Any
     method: str
     repeats: Any  # the refits that had an estimate
+
+
+class Grid(NamedTuple):
+    """The values that measurements were rounded to."""
+
+    origin: float
+    step: float
 
 
 @quiet
@@ -73,17 +82,44 @@ def at_a_glance(problem: Problem, fitted: Estimates, group: int) -> Goodness:
 
 def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough: int) -> tuple[float, float, int]:
     rows = predictions.own_rows(problem, group)[1]
-    observed = float(_statistics(problem, fitted, rows, group)[0])
+    grid = grid_of(problem, rows)
+    observed = float(_statistics(problem, fitted, rows, grid, group)[0])
     # With the seed alone, all tests of a family would share one set of draws, and all err the same way.
     rng = generator([generator(problem.asked.seed).integers(2**32), *f"{observed:.4g}".encode()])
     design = at_most(problem, rows, fitted, enough, rng)
-    batches = (refit(problem, design, fitted, group, count, rng) for count in batch_sizes(repeats, design))
+    batches = (refit(problem, design, fitted, group, count, rng, grid) for count in batch_sizes(repeats, design))
     drawn = np.concatenate(
-        [np.where(e.status <= BOUNDARY, _statistics(batch, e, batch.sample.rows), np.nan) for batch, e in batches]
+        [np.where(e.status <= BOUNDARY, _statistics(b, e, b.sample.rows, grid), np.nan) for b, e in batches]
     )
     drawn = drawn[~np.isnan(drawn)]  # the data had an estimate, so it is set against samples that have one
     pvalue = (1 + np.count_nonzero(drawn >= observed - 1e-7)) / (1 + len(drawn))  # counts can tie
     return observed, float(pvalue) if len(drawn) >= repeats / 5 and observed == observed else np.nan, len(drawn)
+
+
+def grid_of(problem: Problem, rows: Rows) -> Grid | None:
+    """Measurements are rounded if some are tied, and all lie whole steps apart."""
+    support = problem.sample.support
+    if problem.asked.family.response != "number" or support.whole or support.circular:
+        return None
+    exact = bounds(rows, False)[0]
+    values = np.unique(rows["x"][exact]).astype(float)
+    if not 2 < len(values) < weights_of(rows)[exact].sum():
+        return None
+    steps = np.diff(values) / np.diff(values).min()
+    if not np.all(abs(steps - steps.round()) < 1e-3):
+        return None
+    return Grid(values[0], np.ptp(values) / steps.round().sum())
+
+
+def _rounded(batch: Problem, grid: Grid) -> Problem:
+    """Its exact values at the nearest point of the grid that could have been seen."""
+    rows, support = batch.sample.rows, batch.sample.support
+    low, high = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), False)
+    low, high, hair = np.maximum(low, support.low), np.minimum(high, support.high), 1e-6
+    first, last = np.ceil((low - grid.origin) / grid.step + hair), np.floor((high - grid.origin) / grid.step - hair)
+    x = grid.origin + grid.step * np.clip(np.round((rows["x"] - grid.origin) / grid.step), first, last)
+    rows = rows.replacing(x=np.where(bounds(rows, False)[0] & (first <= last), x, rows["x"]))
+    return replace(batch, sample=replace(batch.sample, rows=rows))
 
 
 def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough: int, rng: np.random.Generator) -> Rows:
@@ -106,15 +142,24 @@ def batch_sizes(repeats: int, *designs: Rows) -> list[int]:
 
 
 def refit(
-    problem: Problem, rows: Rows, fitted: Estimates, group: int, count: int, rng: np.random.Generator
+    problem: Problem,
+    rows: Rows,
+    fitted: Estimates,
+    group: int,
+    count: int,
+    rng: np.random.Generator,
+    grid: Grid | None = None,
 ) -> tuple[Problem, Estimates]:
     """A batch of samples like `rows`, drawn from one group's fit, with their estimates."""
     alone = Rows(rows.columns, np.where(np.arange(len(fitted.status) + 1) > group, len(rows), 0))
     (batch,) = replicas(regrouped(problem, alone), fitted, group, count, rng, "Simulating the fit")
+    batch = _rounded(batch, grid) if grid else batch
     return batch, estimate(batch)
 
 
-def _statistics(problem: Problem, estimates: Estimates, rows: Rows, group: int | None = None) -> np.ndarray:
+def _statistics(
+    problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int | None = None
+) -> np.ndarray:
     """For each group of the rows, which are all of one size."""
     if problem.sample.support.whole and [*rows.columns] == ["x"] and np.ptp(rows["x"]) < rows.sizes[0]:
         rows = _tallied(rows)
@@ -130,7 +175,9 @@ def _statistics(problem: Problem, estimates: Estimates, rows: Rows, group: int |
     if problem.sample.support.circular:  # the circle is cut opposite the mode
         rows = rows.replacing(x=distribution.params["loc"] + wrapped(rows["x"] - distribution.params["loc"]))
     exact, low, high, first, last = spans(rows, distribution.discrete)
-    ends = [high] if exact.all() and not distribution.discrete else [low, high]
+    if grid:
+        low, high = np.maximum(low - exact * grid.step / 2, first), np.minimum(high + exact * grid.step / 2, last)
+    ends = [high] if exact.all() and not (distribution.discrete or grid) else [low, high]
     if rows.columns.keys() & {"low", "high"}:
         before, *tails, after = zip(*distribution._log_tails(np.array([first, *ends, last])), strict=True)
         odds = [log_between(before, each) - log_between(each, after) for each in tails]

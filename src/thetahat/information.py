@@ -10,10 +10,12 @@ import numpy as np
 import scipy
 
 from thetahat import divergences, goodness, predictions, scoring
+from thetahat.candidates import look_rounded
 from thetahat.data.memory import as_table
 from thetahat.data.reading import read
+from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
-from thetahat.data.selection import Selection
+from thetahat.data.selection import Selection, unpacked
 from thetahat.errors import DataError
 from thetahat.families import catalog
 from thetahat.families.distribution import Distribution, generator, quiet
@@ -59,7 +61,8 @@ def entropy(p: Any, discrete: bool | None = None) -> Any:
     """−E log p(X), of a distribution, a fit or data.
 
     That of discrete data is exact for its frequencies. That of continuous data is an estimate, from nearest
-    neighbours. Unless `discrete` says otherwise, labels and whole numbers are discrete.
+    neighbours. Unless `discrete` says otherwise, labels are discrete, and so are whole numbers but for those that
+    `compare` takes as rounded measurements.
     """
     if isinstance(p, MODELS):
         if discrete is not None:
@@ -69,7 +72,10 @@ def entropy(p: Any, discrete: bool | None = None) -> Any:
     is_text = len(table) and not all(map(table.is_numeric, table.names))
     sample = _read(table, "categorical" if is_text and discrete is not False else "multivariate_normal")
     x = np.column_stack([*sample.rows.columns.values()]).astype(float)
-    return _of_data(x, np.ones(len(x)), bool(np.all(x == np.round(x))) if discrete is None else discrete)
+    if discrete is None:
+        are_measured = (look_rounded(Rows.single({"x": column}, len(x))) for column in x.T)
+        discrete = bool(np.all(x == np.round(x))) and not all(are_measured)
+    return _of_data(x, np.ones(len(x)), discrete)
 
 
 @quiet
@@ -96,9 +102,11 @@ def kl(p: Any, q: Any) -> Any:
         between.fits = p, q
         return between
     cross, sample, model = _scored(p, q)
-    if sample.rows.columns.keys() & {"event", "upper", "low", "high", "row"} or _varies(model):
+    columns = sample.rows.columns
+    has_windows = any(columns[end].min() < columns[end].max() for end in columns.keys() & {"low", "high"})
+    if columns.keys() & {"event", "upper", "row"} or has_windows or _varies(model):
         raise DataError("KL from data needs exact values of one distribution. For other rows, use cross_entropy.")
-    x = np.column_stack([column for name, column in sample.rows.columns.items() if name[0] == "x"]).astype(float)
+    x = np.column_stack([column for name, column in columns.items() if name[0] == "x"]).astype(float)
     if np.isnan(x).any():
         raise DataError("KL from data needs rows without gaps. For these, use cross_entropy.")
     x = x[:, :-1] if getattr(model, "name", "") == "dirichlet" else x  # the last share follows from the others
@@ -205,16 +213,18 @@ def _varies(model: Any) -> bool:
     return bool(model.shape) and any(np.ptp(value) > 0 for value in getattr(model, "_values", model.params).values())
 
 
-def _as_fitted(table: Any, fit: Fit) -> tuple[Sample, Any]:
+def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Sample, Any]:
     """Rows read with the fit's own arguments, and their distributions."""
     fit._require_estimates()
-    asked, selection, covariates = fit._asked, fit._asked.selection, fit._problem.covariates
+    asked, covariates = fit._asked, fit._problem.covariates
     for role in (each.name for each in fields(Selection) if each.name != "by"):
         given = getattr(selection, role)
         if any(map(np.ndim, given if isinstance(given, list | tuple) and role in ("y", "truncate") else [given])):
-            raise DataError(f"The fit's {role} was an array, so new rows cannot bring theirs. Fit with its name.")
-    y = selection.y if asked.formulas else [response.name for response in fit._sample.responses]
-    problem = pose(table, replace(asked, selection=replace(selection, y=y, by=None)))
+            raise DataError(
+                f"The fit's {role} was an array, so new rows cannot bring theirs. Fit with its name, "
+                "or for plain values use fit.distribution()."
+            )
+    problem = pose(table, replace(asked, selection=replace(selection, by=None)))
     sample = problem.sample
     if sample.levels is not None:
         return sample, fit.distribution()
@@ -228,16 +238,27 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
     """The cross-entropy of data, with its rows and their distribution."""
     if isinstance(q, Fits):
         raise DataError("Data is set against one fit at a time. Take fits[key].")
+    data, own = unpacked(data, Selection())
     table = as_table(data)
     selection = q._asked.selection if isinstance(q, Fit) else Selection()
     has_columns = len(table.names) > 1 and table.names[:2] != [0, 1]
-    if isinstance(q, Fit) and (has_columns or q._asked.formulas or selection.exposure is not None):
-        sample, model = _as_fitted(table, q)
+    if isinstance(q, Fit) and (
+        has_columns or q._asked.formulas or selection.is_incomplete or selection.exposure is not None
+    ):
+        if own.is_incomplete:
+            selection = replace(selection, y=own.y, upper=own.upper, event=None)
+        elif not (has_columns or selection.event is selection.upper is None):
+            raise DataError("The fit is of censored rows: pass their columns, or for exact values fit.distribution().")
+        elif not q._asked.formulas:
+            selection = replace(selection, y=[each.name for each in q._sample.responses] if has_columns else None)
+        sample, model = _as_fitted(table, q, selection)
     else:
         model = _distribution(q)
         columns = getattr(model, "columns", None)
         like = "multivariate_normal" if isinstance(model, Multivariate) else "normal"
-        if selection.missing == "use":
+        if own.is_incomplete:
+            sample = read(table, own, catalog.named("normal"))
+        elif selection.missing == "use":
             sample = read(table, Selection(missing="use"), q.family)
         else:
             y = columns if has_columns and columns and isinstance(columns[0], str) else None

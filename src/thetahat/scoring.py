@@ -74,7 +74,7 @@ class Folds:
     """Deals each group's rows into folds. A row that occurred several times is dealt that many times."""
 
     def __init__(self, rows: Rows, count: int, rng: np.random.Generator) -> None:
-        weights, groups = weights_of(rows), groups_of(rows)
+        self._all, weights, groups = rows, weights_of(rows), groups_of(rows)
         repeats = np.maximum(np.floor(weights) - 1, 0)
         held = rng.multinomial(repeats.astype(np.int64), np.full(count, 1 / count)).astype(float)
         shuffled = np.lexsort((rng.random(len(rows)), groups))
@@ -90,11 +90,13 @@ class Folds:
         self.rows = Rows({"w": held[self._tested, fold]}, np.searchsorted(self._tested, rows.starts))
 
     def train(self, problem: Problem) -> tuple[Problem, Estimates]:
-        """Every fold of every group, as one batch."""
-        training = regrouped(problem, problem.sample.rows.take(self._trained, self._starts).replacing(w=self._weights))
+        """Every fold of every group, as one batch. A group that the problem leaves empty stays so."""
+        rows = self._all.take(self._trained, self._starts).replacing(w=self._weights)
+        is_posed = problem.sample.rows.sizes[groups_of(self._all)] > 0
+        training = regrouped(problem, rows.where(is_posed[self._trained]))
         return training, estimate(training)
 
     def test(self, problem: Problem, trained: tuple[Problem, Estimates]) -> np.ndarray:
         """For each of `rows`, its log-likelihood under the fit that left it out."""
-        rows = problem.sample.rows.take(self._tested, self.rows.starts)
+        rows = self._all.take(self._tested, self.rows.starts)
         return log_likelihoods(fitted_at(*trained, rows, self._fits), problem.sample, rows)

@@ -12,7 +12,12 @@ from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
 
 Families = Annotated[
     list[str] | None,
-    typer.Option("--family", "--families", metavar="NAME", help="May be repeated. The default is all that suit."),
+    typer.Option(
+        "--family",
+        "--families",
+        metavar="NAME",
+        help="May be repeated, or be continuous or counts. The default is all that suit.",
+    ),
 ]
 Criterion = Annotated[str, typer.Option(metavar="aicc|aic|bic|kfold", help="What ranks the families.")]
 Folds = Annotated[int | None, typer.Option(metavar="N", help="For kfold. The default is 10.")]
@@ -21,7 +26,8 @@ Folds = Annotated[int | None, typer.Option(metavar="N", help="For kfold. The def
 @on_a_file
 def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", folds: Folds = None) -> None:
     """Rank families by how well they would predict new data."""
-    families = [name.strip() for text in family for name in text.split(",")] if family else None
+    families: Any = [name.strip() for text in family for name in text.split(",")] if family else None
+    families = families[0] if families and len(families) == 1 else families  # which may name a kind
     result = th.compare(job.data, families, quantiles=job.quantiles, criterion=criterion, folds=folds, **job.arguments)
     job.write(result, lambda: result.table().columns)
     rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
@@ -46,7 +52,7 @@ def _record(result: Any) -> dict[str, Any]:
         "ranking": ranking,
         "close": result.close,
         "criterion": result.criterion,
-        "n": result[next(iter(result))].n,
+        "n": max(result[name].n for name in result),
         "families": [row | {"params": result[row["family"]].params if row["family"] in result else {}} for row in rows],
         "notes": notes,
     }

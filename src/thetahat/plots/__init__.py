@@ -38,19 +38,20 @@ def _title(result: Any) -> str:
     return show.title(result, "posterior" if hasattr(result, "draws") else "fit")
 
 
+def _heading(comparison: Any) -> str:
+    return f"Families for {', '.join(str(each.name) for each in comparison._sample.responses)}"
+
+
 def _single(canvas: Canvas, result: Any, kind: str | None, options: dict[str, Any], most: int | None = None) -> str:
     """Draws at `most` so many of the usual kinds, and returns the title."""
-    fits, options, rank = [result], dict(options), ""
+    fits, options = [result], dict(options)
     if _is_comparison(result):
         if not result.ranking:
             raise DataError("There is nothing to draw: no family could be ranked.")
         names = parameters.chosen("ranked family", options.pop("families", None), result.ranking, LEADERS)
         if len(names) > len(COLOURS):
             raise DataError(f"families has {len(names)} names; a plot can tell {len(COLOURS)} apart.")
-        fits, rank = (
-            [result[name] for name in names],
-            f", ranked {result.ranking.index(names[0]) + 1} of {len(result.ranking)}",
-        )
+        fits = [result[name] for name in names]
     elif result.status not in USABLE:
         raise DataError(f"There is nothing to draw: the status is {result.status}.")
     view = View(*fits)
@@ -58,14 +59,16 @@ def _single(canvas: Canvas, result: Any, kind: str | None, options: dict[str, An
     if kind is not None and kind not in list(suitable):
         raise DataError(f"There is no {kind!r} plot of this result. Choose from: {', '.join(suitable)}.")
     _draw(canvas, view, [suitable[each] for each in ([kind] if kind else usual[:most])], options)
-    return _title(fits[0]) + rank
+    if not _is_comparison(result):
+        return _title(result)
+    return f"{_heading(result)}: {result.ranking[0]} is first of {len(result.ranking)} ranked"
 
 
 def _groups(canvas: Canvas, result: Any, kind: str | None, options: dict[str, Any]) -> str:
     """The estimates side by side, or one kind for each of a few groups. Returns the title."""
     keys, by = result._sample.keys.listed, ", ".join(map(str, result._sample.keys.columns))
     if _is_comparison(result):
-        title, member = f"Families for {', '.join(map(str, result._sample.labels))} by {by}", result.group
+        title, member = f"{_heading(result)} by {by}", result.group
         usable = result._is_ranked.any(axis=0)
     else:
         title, member, usable = _title(result), result.__getitem__, np.isin(result.status, USABLE)
