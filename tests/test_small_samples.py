@@ -148,9 +148,8 @@ def test_the_profile_is_where_the_likelihood_has_fallen():
 
 def test_r_star_is_near_the_exact_interval():
     fit = th.fit(X, "lognormal")
-    assert fit.interval("sdlog").method == "r*"
-    assert fit.interval("sdlog") == pytest.approx(th.fit(np.log(X)).interval("sd"), rel=0.01)
-    assert np.log(fit.interval(b10)) == pytest.approx(th.fit(np.log(X)).interval(b10), abs=0.03)
+    assert fit.interval("sdlog", method="r*") == pytest.approx(th.fit(np.log(X)).interval("sd"), rel=0.01)
+    assert np.log(fit.interval(b10, method="r*")) == pytest.approx(th.fit(np.log(X)).interval(b10), abs=0.03)
 
 
 def test_intervals_cover_at_ten_rows():
@@ -202,3 +201,64 @@ def test_the_gaussian_study_meets_its_theory(truth):
     assert (abs(table.variance - table.variance_theory) < 4 * table.variance_se).all()
     assert_allclose(table[table.quantity.isin(["variance", "cov[0, 0]"])].bias_theory, [-0.4, 0])
     assert table.variance_theory[0] == 0.4 and "±" in repr(study) and study.plot().axes
+
+
+TEN = np.array([1.2, 2.3, 0.7, 3.1, 1.9, 4.5, 2.2, 0.9, 1.6, 2.8])
+HOURS, FAILED = np.array([310, 520, 640, 790, 880, 1000, 1000, 1000]), np.arange(8) < 5
+
+
+@pytest.mark.parametrize(("family", "x"), [("pareto", TEN), ("beta", TEN / 5), ("lognormal", TEN**3), ("gev", TEN)])
+def test_debiased_quantiles_stay_in_order_and_in_the_support(family, x):
+    fit = th.fit(x, family, debias=True)
+    with pytest.warns(th.FitWarning, match="only partly corrected"):
+        quantiles = fit.quantile([1e-6, 1e-4, 1e-3, 0.01, 0.5, 0.9, 0.99, 0.999, 0.9999, 1 - 1e-6])
+    assert np.all(np.diff(quantiles) > 0)
+    assert fit.family.support.contains(quantiles).all()
+
+
+def test_one_failure_cannot_support_a_correction():
+    with pytest.warns(th.FitWarning, match="not corrected"):
+        fit = th.fit(TEN, "exponential", event=np.arange(10) == 0, debias=True)
+    assert fit.params["scale"] == pytest.approx(TEN.sum())
+
+
+@pytest.mark.parametrize("time", [5000, 7000, 10_000, 20_000])
+def test_the_interval_of_a_tiny_probability_ends_where_its_profile_does(time):
+    fit = th.fit(HOURS, "weibull", event=FAILED)
+    high = fit.interval(lambda d: d.sf(time), method="profile").high
+
+    def minus_loglik(shape):
+        d = stats.weibull_min(shape, scale=time / (-math.log(high)) ** (1 / shape))
+        return -np.where(FAILED, d.logpdf(HOURS), d.logsf(HOURS)).sum()
+
+    fall = fit.loglik + optimize.minimize_scalar(minus_loglik, bounds=(0.1, 10)).fun
+    assert 2 * fall == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
+    assert fit.interval(lambda d: d.cdf(time), method="profile") == pytest.approx((1 - high, 1), abs=1e-5)
+
+
+def test_an_end_may_lie_beyond_the_estimate():
+    for level, side in ((0.55, "lower"), (0.52, "lower")):
+        fit = th.fit(TEN, "normal")
+        assert fit.interval("sd", level, side, method="r*").low == pytest.approx(
+            fit.interval("sd", level, side).low, rel=0.02
+        )
+        assert fit.interval("sd", level, side, method="r*").low > fit.params["sd"]
+
+
+def test_nonlinear_intervals_have_both_ends():
+    x, by = np.tile([1, 4, 2, 7, 3, 9, 6, 1, 5, 5], 200), np.repeat(np.arange(200), 10)
+    y = 0.63 * x**0.84 + np.random.default_rng(0).normal(0, 0.5, len(x))
+    low, high = th.fit({"y": y, "x": x}, formula="y ~ a*x**h", start={"a": 1, "h": 1}, by=by).interval("h")
+    assert 0.9 < np.mean((low < 0.84) & (high > 0.84)) < 0.99
+
+
+def test_a_lognormal_has_the_exact_intervals_of_its_logs():
+    ours, logs = th.fit(TEN, "lognormal"), th.fit(np.log(TEN))
+    assert ours.interval("sdlog") == pytest.approx(logs.interval("sd"))
+    assert ours.interval(b10).method == "exact"
+    assert ours.interval(b10) == pytest.approx(np.exp(logs.interval(b10)))
+
+
+def test_an_open_end_is_the_end_of_the_range():
+    assert th.fit([0, 1, 0], "bernoulli").interval("p", side="lower").high == 1
+    assert th.fit(TEN, "gamma").interval("shape", side="upper").low == 0

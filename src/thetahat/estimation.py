@@ -1,10 +1,8 @@
 """Chooses the estimator for a problem."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import scipy
 
 from thetahat import predictions
 from thetahat.direct import gaussian
@@ -12,7 +10,7 @@ from thetahat.errors import DataError
 from thetahat.families.audit import audit
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
-from thetahat.inference import bias, firth, targets
+from thetahat.inference import bias, firth
 from thetahat.inference.robust import sandwich
 from thetahat.model.regression import FIRTH
 from thetahat.problem import Problem
@@ -137,36 +135,3 @@ def _refuse_bad_rows(problem: Problem, result: Estimates) -> None:
             raise sample.responses[0].error(
                 int(at.rows[row]), rows["x"][row], f"possible under {asked.family.name} with {held}"
             )
-
-
-def quantile_bias(problem: Problem, estimates: Estimates, at: predictions.Place, p: float, shape: tuple) -> Any:
-    """Of the quantile of the distribution that a debiased fit uses. A count's quantile stays a count."""
-    asked, family = problem.asked, problem.asked.family
-    if family.support.whole or not 0 < p < 1:
-        return 0
-    if is_gaussian(problem):
-        df = problem.sample.rows.n[at.groups] - estimates.free + 1
-        return (
-            0
-            if "sd" in asked.fixed
-            else scipy.special.ndtri(p) * estimates.params["sd"][at.groups] * (1 - 1 / bias.sd_shortfall(df))
-        )
-    if estimates.bias is None:  # the parameters are exactly unbiased, so only the quantile's curvature is left
-        params, se = (
-            {name: values[at.groups] for name, values in each.items()} for each in (estimates.params, estimates.se)
-        )
-        own, h = Parametric(family, params).quantile(p), targets.STEP
-        moved = (
-            Parametric(family, params | {name: params[name] + side * h * se[name]})
-            for name in params
-            for side in (-1, 1)
-        )
-        return (
-            predictions.distribution(problem, estimates, at).quantile(p)
-            - own
-            + sum(d.quantile(p) - own for d in moved) / (2 * h * h)
-        )
-    if estimates.points is None:
-        return 0
-    target = targets.of_function(problem.model, lambda d: d.quantile(p), at, int(np.prod(shape)))
-    return bias.of_function(target, estimates.points, estimates.bias).reshape(shape)

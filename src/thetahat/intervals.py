@@ -12,7 +12,7 @@ import scipy
 
 from thetahat import predictions
 from thetahat.errors import DataError, unknown
-from thetahat.estimation import estimate, is_gaussian
+from thetahat.estimation import estimate
 from thetahat.families.distribution import generator
 from thetahat.inference import exact, profile, targets
 from thetahat.inference.bias import end_power
@@ -121,7 +121,14 @@ def _asked(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any,
         groups = np.arange(len(example.status))[index]
         shape, question = groups.shape, Question(np.atleast_1d(groups), [of] * groups.size)
     found = answer(question)
-    low, high = (np.copysign(abs(end) ** power, end) for end in found)
+    low, high = found
+    domain = problem.asked.family.params.get(of)
+    if domain and not domain.range.circular:  # an open end is the end of the range
+        low, high = (
+            np.where(low == -np.inf, domain.range.low, low),
+            np.where(high == np.inf, domain.range.high, high),
+        )
+    low, high = (np.copysign(abs(end) ** power, end) for end in (low, high))
     return Interval(low, high, found.method) if shape else Interval(low.item(), high.item(), found.method)
 
 
@@ -218,7 +225,7 @@ class Intervals:
         is_sharp = is_smooth & (end_power(model, self._summit.points) <= 2)
         is_small = sample.rows.n <= ROWS_FOR_PROFILE * model.size
         modified = is_smooth & ~is_sharp & (method == "r*" or (method is None and is_small))
-        bounds = self._profile(question, p, modified)
+        bounds, modified = self._profile(question, p, modified)
         names = np.where(
             modified,
             "r*",
@@ -257,14 +264,14 @@ class Intervals:
 
     def _exact(self, question: Question, p: np.ndarray) -> np.ndarray | None:
         asked, rows, groups = self.problem.asked, self.problem.sample.rows, question.groups
-        if (
-            is_gaussian(self.problem)
-            and not asked.fixed
-            and (not asked.formulas or asked.links == {"mean": "identity"})
-        ):
-            return self._gaussian(question, p)
+        if asked.fixed or asked.selection.is_incomplete:
+            return None
+        if asked.family.name in ("normal", "lognormal"):
+            centre = next(iter(asked.family.params))
+            is_linear = not asked.formulas or ([*asked.formulas] == [centre] and asked.links == {centre: "identity"})
+            return self._gaussian(question, p) if is_linear else None
         formula = exact.BY_FAMILY.get(asked.family.name)
-        if formula is None or asked.formulas or asked.fixed or asked.selection.is_incomplete:
+        if formula is None or asked.formulas:
             return None
         self.problem.require_unchanged(self.fitted)
         total, size = (
@@ -287,17 +294,17 @@ class Intervals:
 
     def _gaussian(self, question: Question, p: np.ndarray) -> np.ndarray | None:
         fitted, groups, n = self.fitted, question.groups, self.problem.sample.rows.n[question.groups]
-        df = n - fitted.free + 1
+        df, (centre, spread) = n - fitted.free + 1, self.problem.asked.family.params
         widen = np.sqrt(n / df)
-        s = fitted.params["sd"][groups] * widen
+        s = fitted.params[spread][groups] * widen
         if question.function is None:
             own = groups, question.places(fitted)
             return np.where(
-                np.array(question.names) == "sd",
+                np.array(question.names) == spread,
                 exact.sd(s, df, p),
                 exact.student(_table(fitted.params)[own], _table(fitted.se)[own] * widen, df, p),
             )
-        mean, above = self._wald(replace(question, function=lambda d: d.params["mean"]), scipy.special.ndtr([[0], [1]]))
+        mean, above = self._wald(replace(question, function=lambda d: d.params[centre]), scipy.special.ndtr([[0], [1]]))
         family, function = self.problem.asked.family, question.function
 
         def of(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
@@ -325,18 +332,20 @@ class Intervals:
         height = np.where(rescued, reported.loglik, fitted.loglik)
         return profile.Summit(points, height, penalised_sums(model, rescued) if rescued.any() else model.sums)
 
-    def _profile(self, question: Question, p: np.ndarray, modified: np.ndarray) -> np.ndarray:
+    def _profile(self, question: Question, p: np.ndarray, modified: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Also returns the groups in which r* was used."""
         model, summit = self.problem.model, self._summit
         source = self.reported if (self._searched.status > self.reported.status).any() else self._searched
         estimates = question.read(self.problem, source, question.groups[None])[0]
         if not model.size:
-            return estimates + 0 * p
+            return estimates + 0 * p, modified
         target, z = question.target(model, summit.points, self._searched), abs(scipy.special.ndtri(p[0, 0]))
         if question.function is not None and model.family.support.whole and np.all(np.nan_to_num(estimates) % 1 == 0):
-            return profile.over_region(model, summit, target, np.sign(p[:, 0] - 0.5), z)
+            return profile.over_region(model, summit, target, np.sign(p[:, 0] - 0.5), z), modified & False
         bounds = profile.ends(model, summit, target, np.sign(p[:, 0] - 0.5), z, modified)
         is_fixed = np.isin(question.names or "", [*self.problem.asked.fixed])
-        return np.where(is_fixed | (np.isinf(estimates) & (np.sign(estimates) == np.sign(p - 0.5))), estimates, bounds)
+        is_reached = np.isinf(estimates) & (np.sign(estimates) == np.sign(p - 0.5))
+        return np.where(is_fixed | is_reached, estimates, bounds), modified
 
     def _bootstrap(self, question: Question, p: np.ndarray, groups: np.ndarray, pivotal: bool) -> np.ndarray:
         """Percentiles of refits. The pivotal form first reflects each refit's error about the estimate, scaled by the

@@ -12,12 +12,13 @@ import numpy as np
 
 from thetahat import nesting, predictions, tables
 from thetahat.errors import DataError, FitWarning
-from thetahat.estimation import estimate, quantile_bias, with_prior
+from thetahat.estimation import estimate, with_prior
 from thetahat.families.distribution import generator, quiet
 from thetahat.inference import checks
 from thetahat.intervals import Intervals, credible, tail_shares
 from thetahat.kernels import threads
 from thetahat.problem import Problem, extended
+from thetahat.quantiles import debiased_quantile
 from thetahat.show import fits as show
 from thetahat.show.page import Page
 from thetahat.show.posteriors import prior_notes
@@ -159,8 +160,9 @@ class _Result(View):
             return np.stack([self.quantile(each, rows) for each in p], axis=-1)
         self._require_estimates()
         at = predictions.place(self._problem, self._index, rows)
-        plain = predictions.distribution(self._problem, self._estimates, at).quantile(p)
-        return plain - quantile_bias(self._problem, self._estimates, at, p, np.shape(plain)) if self.debiased else plain
+        if self.debiased:
+            return debiased_quantile(self._problem, self._estimates, at, p)
+        return predictions.distribution(self._problem, self._estimates, at).quantile(p)
 
     @cached_property
     def _intervals(self) -> Intervals:

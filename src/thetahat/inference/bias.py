@@ -14,6 +14,7 @@ from thetahat.solve.board import Board
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 
 LARGEST = 2.0  # standard errors: beyond it the first term of the bias is not the whole story
+MOST_OF_THE_WAY = 0.8  # to the end of a range. A gamma shape at n = 4 rightly goes three quarters
 UNCORRECTED = "The estimates are not corrected for bias: "
 TOO_FEW = UNCORRECTED + "the correction would be larger than these rows can support."
 SHARP_END = UNCORRECTED + "the density ends too sharply for the correction to exist."
@@ -60,7 +61,11 @@ def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
     own[:, model.curved] += (model.hessians(points[groups]) * levels).sum(axis=(2, 3)) / 2
     se = np.sqrt(np.vecdot(jacobian @ cov, jacobian))
     is_inside = np.all(
-        [allowed.contains(value) for allowed, value in zip(model.ranges, (values - own).T, strict=True)], axis=0
+        [
+            allowed.contains(value)
+            for allowed, value in zip(model.ranges, (values - own / MOST_OF_THE_WAY).T, strict=True)
+        ],
+        axis=0,
     )
     is_sharp = end_power(model, points[groups]) <= 3
     good = is_inside & (abs(own) <= LARGEST * se).all(axis=1) & ~is_sharp

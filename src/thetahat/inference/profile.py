@@ -22,7 +22,11 @@ ROUNDS, STEPS_A_ROUND = 14, 40
 SETTLED = 2e-5  # in r
 STIFFNESS = 1.0  # of the penalty, on twice the fall in log-likelihood
 LARGEST_CORRECTION = 2.0
+TRUST = (1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25)  # in each round's correction, which few rows can make erratic
+NEAREST = 0.1  # the least r at which the correction is more than rounding
+MOST_EXCESS = 10.0
 UNBOUNDED = 1e7  # standard errors
+HUGE, ROUNDING, STEEP = 1e100, 1e-10, 20
 
 
 @dataclass
@@ -38,34 +42,51 @@ def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float
     """The quantity at r = z, as (sides, problems). A side is −1 or 1. r* is used in the groups that are `modified`."""
     search, count = _Search(model, summit, target, sides), len(sides) * len(target.groups)
     first, unit = search.rescale()
-    wanted, threshold = np.full(count, z), np.full(count, z * z - 0.25 / STIFFNESS / z)
-    live, was_slack = np.flatnonzero(np.isfinite(search.centres).all(axis=1) & (unit > 0)), np.zeros(count, bool)
-    lost = np.zeros(len(live))
-    for _ in range(ROUNDS):
+    is_usable = np.isfinite(search.centres).all(axis=1)
+    is_level = is_usable & (unit <= ROUNDING * abs(first))
+    if (is_hard := is_level | (is_usable & (search.growth > STEEP))).any():  # as a probability is, far in a tail
+        search.move(is_hard, _extremes(model, summit, target, sides, z).reshape(count, -1))
+        first, unit = search.rescale()
+        is_level &= unit <= ROUNDING * abs(first)
+        value = search.signs * first
+        search.anchors = np.where(is_hard & (value > 0) & (value < 1), value.round(), np.nan)
+        first, unit = search.rescale()
+    aim, wanted, threshold = np.full(count, z), np.full(count, z), np.full(count, z * z - 0.25 / STIFFNESS / z)
+    live, was_slack = np.flatnonzero(is_usable & ~is_level & (unit > 0)), np.zeros(count, bool)
+    lost, is_far, last = np.zeros(len(live)), np.zeros(count, bool), np.ones(count)
+    for turn in range(ROUNDS):
         if not len(live):
             break
         search.climb(live, threshold)
-        sums, (value, _) = summit.sums(search.points[live], search.groups[live]), search.rescale()
+        sums, (value, slope) = summit.sums(search.points[live], search.groups[live]), search.rescale()
         square = 2 * np.maximum(summit.height[search.groups[live]] - sums[:, 0], 0)
-        is_slack = square < threshold[live] - 1e-6
-        if (own := modified[search.groups[live]] & ~is_slack & (square > 0.01)).any():
-            correction = search.correction(live[own], sums[own], np.sqrt(square[own]))
-            wanted[live[own]] = np.maximum(
-                z - np.nan_to_num(correction).clip(-LARGEST_CORRECTION, LARGEST_CORRECTION), 0.1
-            )
-        threshold[live] += np.where(is_slack, 0, np.maximum(wanted[live] ** 2 - square, -threshold[live] - 1))
-        is_open = is_slack & (was_slack[live] | (abs(value - first) > UNBOUNDED * unit)[live])
+        is_slack, r, change = square < threshold[live] - 1e-6, np.sqrt(square), abs(value - first)
+        own = modified[search.groups[live]] & ~is_slack & (r > NEAREST / 2)
+        if own.any() and turn < len(TRUST):
+            at, correction = live[own], search.correction(live[own], sums[own], r[own])
+            step = np.nan_to_num(aim[at] - correction.clip(-LARGEST_CORRECTION, LARGEST_CORRECTION) - wanted[at])
+            wanted[at] += TRUST[turn] * step
+            crossing = at[(wanted[at] < -NEAREST) & (aim[at] > 0)]  # this end lies on the estimate's other side
+            search.turn_round(crossing)
+            aim[crossing], wanted[crossing], first[crossing] = -z, -wanted[crossing], -first[crossing]
+            wanted[at] = np.maximum(wanted[at], NEAREST)
+        # Against the penalty, ψ comes to rest where the excess over the threshold times r is a constant.
+        excess = (square - threshold[live]) * (r / wanted[live]).clip(0.2, 5)
+        step = np.where(is_slack, 0, wanted[live] ** 2 - np.minimum(excess, MOST_EXCESS) - threshold[live])
+        swing = np.fmin(step / last[live], 0) * (turn > 1)  # an overshoot is met by the secant rule
+        last[live] = step / (1 - swing)
+        threshold[live] += np.nan_to_num(last[live])
+        is_growing = ~(slope * search.distance() < 1e-3 * change)
+        is_far[live] = (is_growing & (change > UNBOUNDED * unit))[live] & (is_slack | (abs(value[live]) > HUGE))
+        is_open = is_slack & (was_slack | is_far)[live]
         was_slack[live] = is_slack
-        miss = np.where(is_slack, 0, abs(np.sqrt(square) - wanted[live]))
-        live, lost = (each[~(is_open | (~is_slack & (miss < SETTLED)))] for each in (live, miss))
+        miss = np.where(is_slack, np.inf, abs(r - wanted[live]) + (search.distance()[live] == 0))
+        live, lost = (each[~(is_open | (miss < SETTLED))] for each in (live, miss))
     values, start = (
         target.value(each.reshape(len(sides), -1, each.shape[1])).ravel() for each in (search.points, search.centres)
     )
-    is_infinite = abs(search.rescale()[0] - first) > np.where(was_slack, UNBOUNDED, UNBOUNDED**4) * unit
     values[live[lost > 0.02]] = np.nan
-    values = np.where(
-        was_slack & (abs(values) < 1e-9 * abs(start)), 0, np.where(is_infinite, search.signs * np.inf, values)
-    )
+    values = np.where(was_slack & (abs(values) < 1e-9 * abs(start)), 0, np.where(is_far, search.signs * np.inf, values))
     return values.reshape(len(sides), -1)
 
 
@@ -81,6 +102,7 @@ class _Search:
         self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
         self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
         self.centres = summit.points[self.groups]
+        self.anchors: np.ndarray | None = None  # where not NaN, ψ is measured by the log of its distance from these
         self.points, self._at = self.centres.copy(), np.zeros((len(which), model.size))
 
     def _jet(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -88,6 +110,11 @@ class _Search:
             each.reshape(-1, *each.shape[2:])
             for each in self._target.jet(points.reshape(self._sides, -1, points.shape[1]), self._steps)
         )
+        if self.anchors is not None:
+            plain, side = np.isnan(self.anchors), 1 - 2 * self.anchors
+            gap = np.where(plain, 1, side * (value - self.anchors))
+            value, slope = np.where(plain, value, side * np.log(gap)), slope / gap[:, None]
+            bend = bend / gap[:, None, None] - np.nan_to_num(side)[:, None, None] * _outer(slope)
         return (
             self.signs * value,
             self.signs[:, None] * (slope[:, None] @ self._axes)[:, 0],
@@ -103,7 +130,22 @@ class _Search:
         """From now on ψ is measured from where it is, in units of its slope there. Returns both."""
         self._origin, self._slope, self._bend = self._jet(self.points)
         self._unit = np.hypot.reduce(self._slope, axis=1, initial=0)
+        v = self._slope / self._unit[:, None]
+        self.growth = np.fmax(1, abs(v[:, None] @ self._bend @ v[..., None])[:, 0, 0] / self._unit).clip(max=1e3)
         return self._origin, self._unit
+
+    def distance(self) -> np.ndarray:
+        return np.hypot.reduce(self._at, axis=1, initial=0)
+
+    def move(self, which: np.ndarray, points: np.ndarray) -> None:
+        self.points[which], k = points[which], self._model.size
+        self._at[which] = np.linalg.solve(self._axes[which], (points - self.centres)[which, :k, None])[..., 0]
+
+    def turn_round(self, which: np.ndarray) -> None:
+        if len(which):
+            self.signs[which] *= -1
+            self.move(which, self.centres)
+            self.rescale()
 
     def climb(self, live: np.ndarray, threshold: np.ndarray) -> None:
         k, trial = self._model.size, self.points.copy()
@@ -111,8 +153,9 @@ class _Search:
         def objective(at: np.ndarray, own: np.ndarray) -> np.ndarray:
             trial[own, :k] = self.centres[own, :k] + (self._axes[own] @ at[..., None])[..., 0]
             value, slope, bend = (each[own] for each in self._jet(trial))
-            t, unit = (value - self._origin[own]) / self._unit[own], self._unit[own]
-            damping = 1 / np.hypot(1, t)  # ψ enters as arcsinh(t), which tames exponential growth
+            unit, growth = self._unit[own], self.growth[own]
+            t = (value - self._origin[own]) / unit * growth
+            damping = 1 / np.hypot(1, t)  # ψ enters as arcsinh(t)/growth, which tames exponential growth
             slope, bend = slope * (damping / unit)[:, None], bend * (damping / unit)[:, None, None]
             sums = self._summit.sums(trial[own], self.groups[own])
             gradient, curvature = self._turned(sums, own)
@@ -120,11 +163,11 @@ class _Search:
             pull, wall = 4 * STIFFNESS * excess, 8 * STIFFNESS * (excess > 0)
             hessian = (
                 bend
-                - (t * damping)[:, None, None] * _outer(slope)
+                - (t * damping * growth)[:, None, None] * _outer(slope)
                 - pull[:, None, None] * curvature
                 - wall[:, None, None] * _outer(gradient)
             )
-            return packed(np.arcsinh(t) - STIFFNESS * excess**2, slope + pull[:, None] * gradient, hessian)
+            return packed(np.arcsinh(t) / growth - STIFFNESS * excess**2, slope + pull[:, None] * gradient, hessian)
 
         starts = self._at[live]
         is_new = ~starts.any(axis=1)  # these begin where a quadratic likelihood would end, if that is possible
@@ -188,7 +231,12 @@ def _severini(
 
 
 def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
-    """For a quantity that moves in jumps, such as a count's quantile: its extremes where r ≤ z, along many rays."""
+    """For a quantity that moves in jumps, such as a count's quantile."""
+    return target.value(_extremes(model, summit, target, sides, z))
+
+
+def _extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
+    """The points where the quantity is least or greatest among the ends of many rays with r ≤ z."""
     k, groups = model.size, target.groups
     centres, height = summit.points[groups], summit.height[groups]
     cov = np.linalg.inv(definite(information(summit.sums(centres, groups), k), 0.05))
@@ -205,5 +253,5 @@ def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z
         points[..., :k] = centres[:, :k] + middle[..., None] * rays
         value = summit.sums(points.reshape(-1, points.shape[2]), np.tile(groups, len(rays)))[:, 0].reshape(middle.shape)
         near, far = np.where(value >= height - z * z / 2, (middle, far), (near, middle))
-    values = target.value(points)
-    return np.where(sides[:, None] < 0, values.min(axis=0), values.max(axis=0))
+    best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
+    return points[best, np.arange(len(groups))]

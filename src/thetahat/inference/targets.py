@@ -41,12 +41,17 @@ class Target:
     def jet(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The value of `function`, and its gradient and Hessian in the coordinates."""
         (etas, constants), q = self._split(points), steps.shape[1]
-        a, b = np.tril_indices(q, -1)
+        a, b = np.nonzero(np.tri(q, k=-1, dtype=bool))
         axes = steps.swapaxes(0, 1)
         offsets = np.concatenate([0 * axes[:1], axes, -axes, axes[a] + axes[b], -axes[a] - axes[b]])
         values = self.function(etas + offsets.reshape(len(offsets), *[1] * (etas.ndim - 2), -1, q), constants)
-        rises = np.moveaxis(values[1:] - values[0], 0, -1)
-        up, down, both_up, both_down = np.split(rises, np.cumsum([q, q, len(a)]), axis=-1)
+        rises, pairs = (values[1:] - values[0]).transpose(*range(1, values.ndim), 0), 2 * q + len(a)
+        up, down, both_up, both_down = (
+            rises[..., :q],
+            rises[..., q : 2 * q],
+            rises[..., 2 * q : pairs],
+            rises[..., pairs:],
+        )
         bend, hessian = up + down, np.zeros((*up.shape, q))
         hessian[..., range(q), range(q)] = bend
         hessian[..., a, b] = hessian[..., b, a] = (both_up + both_down - bend[..., a] - bend[..., b]) / 2
