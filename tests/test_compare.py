@@ -175,6 +175,11 @@ def test_one_outlying_row_does_not_make_a_far_family_close():
     assert th.compare(x, ["lognormal", "exponential"]).close == ["lognormal"]
 
 
+def test_each_group_may_have_its_own_trials():
+    result = th.compare(TABLE, ["binomial"], y="w", by="site", trials=[5, 8] * 60, quantiles=[0.5])
+    assert result.to_frame()["quantile(0.5)"].tolist() == [2, 2]
+
+
 def test_says_what_zeros_rule_out():
     result = th.compare(np.append(0, X[:30]))
     assert "(1 of 31) rule out: lognormal, gamma" in result.table().notes[0]

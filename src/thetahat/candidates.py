@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -115,7 +115,7 @@ def _where_possible(table: Any, asked: Request) -> tuple[Problem, Rows] | None:
     if keep.all() or not keep.any():
         return None
     sample = replace(sample, rows=rows.where(keep), support=support)
-    sample.track, sample.is_checked = lambda: wide.sample.tracked.where(keep), True
+    sample.track, sample.is_checked = partial(wide.sample.tracked.where, keep), True
     return Problem(asked, sample, wide.covariates), rows
 
 

@@ -56,7 +56,7 @@ def compare(
         raise DataError("quantiles has no meaning with a formula: each row has its own.")
     with threads.one_blas_thread(when=shared.get("formula") is not None):
         found, fits = candidates(data, families, shared), {}
-        if levels and "trials" in found.rows.columns and np.ptp(found.rows["trials"]):
+        if levels and _trials_vary(found.rows):
             raise DataError("quantiles has no meaning where trials vary: each row has its own.")
         for name, problem in found.problems.items():
             estimates = estimate(problem)
@@ -73,6 +73,11 @@ def compare(
     if not np.isfinite(scores.values).any(axis=0).all():
         warnings.warn(result.message, FitWarning, stacklevel=3)
     return result
+
+
+def _trials_vary(rows: Rows) -> bool:
+    """Within any group."""
+    return "trials" in rows.columns and bool(np.any(rows["trials"] != rows["trials"][rows.starts[groups_of(rows)]]))
 
 
 def _is_usable(fit: Any) -> np.ndarray:
