@@ -262,3 +262,13 @@ def test_a_lognormal_has_the_exact_intervals_of_its_logs():
 def test_an_open_end_is_the_end_of_the_range():
     assert th.fit([0, 1, 0], "bernoulli").interval("p", side="lower").high == 1
     assert th.fit(TEN, "gamma").interval("shape", side="upper").low == 0
+
+
+@pytest.mark.parametrize("failures", [[0.3], [0.2, 0.45], [0.1, 0.3, 0.4]])
+def test_a_few_failures_give_a_far_but_finite_end(failures):
+    x = np.array([*failures, *[0.5] * 8])
+    fit = th.fit(x, "weibull", event=x < 0.5)
+    high = fit.interval("scale", method="profile").high
+    held = th.fit(x, "weibull", event=x < 0.5, fixed={"scale": high})
+    assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
+    assert fit.interval("scale").high >= 0.99 * high

@@ -44,7 +44,7 @@ Quantile = Annotated[list[str] | None, _flag("quantile", "P", "Also reports this
 Distribution = Annotated[str, Argument(metavar="DISTRIBUTION", help="The truth, such as 'gamma(2, 3)'.")]
 Sizes = Annotated[list[str], _flag("n", "SIZE", "The sample size. May be repeated.")]
 Repeats = Annotated[int, Option(metavar="N", help="Samples of each size.")]
-Censoring = Annotated[str | None, _flag("censoring", "DISTRIBUTION", "Of the times at which units are censored.")]
+Censoring = Annotated[str | None, _flag("censoring", "TIME", "When units are censored: a time or a distribution.")]
 Level = Annotated[float, Option(metavar="P", help="Of the intervals.")]
 Method = Annotated[str | None, _flag("method", "NAME", "Of the intervals: wald, profile or bootstrap.")]
 Intervals = Annotated[int | None, _flag("intervals", "N", "How many samples get intervals. The default is 2000.")]

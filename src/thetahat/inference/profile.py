@@ -18,15 +18,14 @@ from thetahat.model.base import definite, information, packed
 from thetahat.model.layout import each_block
 from thetahat.solve.newton import climb
 
-ROUNDS, STEPS_A_ROUND = 14, 40
+ROUNDS, STEPS_A_ROUND = 20, 40
 SETTLED = 2e-5  # in r
 STIFFNESS = 1.0  # of the penalty, on twice the fall in log-likelihood
 LARGEST_CORRECTION = 2.0
 TRUST = (1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25)  # in each round's correction, which few rows can make erratic
 NEAREST = 0.1  # the least r at which the correction is more than rounding
-MOST_EXCESS = 10.0
 UNBOUNDED = 1e7  # standard errors
-HUGE, ROUNDING, STEEP = 1e100, 1e-10, 20
+HUGE, ROUNDING, STEEP = 1e300, 1e-10, 20
 
 
 @dataclass
@@ -38,22 +37,22 @@ class Summit:
     sums: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float, modified: np.ndarray) -> np.ndarray:
-    """The quantity at r = z, as (sides, problems). A side is −1 or 1. r* is used in the groups that are `modified`."""
+def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float, modified: np.ndarray) -> tuple:
+    """The quantity at r = z, as (sides, problems). A side is −1 or 1.
+
+    r* is tried in the groups that are `modified`. The second result has those in which its correction was found.
+    """
     search, count = _Search(model, summit, target, sides), len(sides) * len(target.groups)
     first, unit = search.rescale()
     is_usable = np.isfinite(search.centres).all(axis=1)
     is_level = is_usable & (unit <= ROUNDING * abs(first))
-    if (is_hard := is_level | (is_usable & (search.growth > STEEP))).any():  # as a probability is, far in a tail
+    if (is_hard := is_level | (is_usable & (search.rate > STEEP))).any():  # as a probability is, far in a tail
         search.move(is_hard, _extremes(model, summit, target, sides, z).reshape(count, -1))
         first, unit = search.rescale()
         is_level &= unit <= ROUNDING * abs(first)
-        value = search.signs * first
-        search.anchors = np.where(is_hard & (value > 0) & (value < 1), value.round(), np.nan)
-        first, unit = search.rescale()
     aim, wanted, threshold = np.full(count, z), np.full(count, z), np.full(count, z * z - 0.25 / STIFFNESS / z)
     live, was_slack = np.flatnonzero(is_usable & ~is_level & (unit > 0)), np.zeros(count, bool)
-    lost, is_far, last = np.zeros(len(live)), np.zeros(count, bool), np.ones(count)
+    lost, is_far, corrected = np.zeros(len(live)), np.zeros(count, bool), modified & False
     for turn in range(ROUNDS):
         if not len(live):
             break
@@ -66,16 +65,15 @@ def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float
             at, correction = live[own], search.correction(live[own], sums[own], r[own])
             step = np.nan_to_num(aim[at] - correction.clip(-LARGEST_CORRECTION, LARGEST_CORRECTION) - wanted[at])
             wanted[at] += TRUST[turn] * step
+            corrected[search.groups[at[np.isfinite(correction)]]] = True
             crossing = at[(wanted[at] < -NEAREST) & (aim[at] > 0)]  # this end lies on the estimate's other side
             search.turn_round(crossing)
             aim[crossing], wanted[crossing], first[crossing] = -z, -wanted[crossing], -first[crossing]
             wanted[at] = np.maximum(wanted[at], NEAREST)
-        # Against the penalty, ψ comes to rest where the excess over the threshold times r is a constant.
-        excess = (square - threshold[live]) * (r / wanted[live]).clip(0.2, 5)
-        step = np.where(is_slack, 0, wanted[live] ** 2 - np.minimum(excess, MOST_EXCESS) - threshold[live])
-        swing = np.fmin(step / last[live], 0) * (turn > 1)  # an overshoot is met by the secant rule
-        last[live] = step / (1 - swing)
-        threshold[live] += np.nan_to_num(last[live])
+        # ψ is pushed in proportion to the likelihood's slope, so that it rests at a known excess over the threshold.
+        search.balance(live[~is_slack], sums[~is_slack], r[~is_slack])
+        excess = 0.25 / STIFFNESS / wanted[live] if turn < len(TRUST) else square - threshold[live]
+        threshold[live] = np.where(is_slack, threshold[live], wanted[live] ** 2 - excess)
         is_growing = ~(slope * search.distance() < 1e-3 * change)
         is_far[live] = (is_growing & (change > UNBOUNDED * unit))[live] & (is_slack | (abs(value[live]) > HUGE))
         is_open = is_slack & (was_slack | is_far)[live]
@@ -87,7 +85,7 @@ def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float
     )
     values[live[lost > 0.02]] = np.nan
     values = np.where(was_slack & (abs(values) < 1e-9 * abs(start)), 0, np.where(is_far, search.signs * np.inf, values))
-    return values.reshape(len(sides), -1)
+    return values.reshape(len(sides), -1), corrected
 
 
 class _Search:
@@ -101,8 +99,7 @@ class _Search:
         self._steps, which = target.steps(cov[which]), np.tile(which, len(sides))
         self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
         self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
-        self.centres = summit.points[self.groups]
-        self.anchors: np.ndarray | None = None  # where not NaN, ψ is measured by the log of its distance from these
+        self.centres, self._force = summit.points[self.groups], np.ones(len(which))
         self.points, self._at = self.centres.copy(), np.zeros((len(which), model.size))
 
     def _jet(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -110,11 +107,6 @@ class _Search:
             each.reshape(-1, *each.shape[2:])
             for each in self._target.jet(points.reshape(self._sides, -1, points.shape[1]), self._steps)
         )
-        if self.anchors is not None:
-            plain, side = np.isnan(self.anchors), 1 - 2 * self.anchors
-            gap = np.where(plain, 1, side * (value - self.anchors))
-            value, slope = np.where(plain, value, side * np.log(gap)), slope / gap[:, None]
-            bend = bend / gap[:, None, None] - np.nan_to_num(side)[:, None, None] * _outer(slope)
         return (
             self.signs * value,
             self.signs[:, None] * (slope[:, None] @ self._axes)[:, 0],
@@ -127,12 +119,34 @@ class _Search:
         return (sums[:, None, 1 : 1 + k] @ axes)[:, 0], axes.mT @ information(sums, k) @ axes
 
     def rescale(self) -> tuple[np.ndarray, np.ndarray]:
-        """From now on ψ is measured from where it is, in units of its slope there. Returns both."""
-        self._origin, self._slope, self._bend = self._jet(self.points)
+        """From now on ψ is measured from where it is, in units of its slope there. Returns both.
+
+        Where it grows or decays exponentially from 0, or as a probability does from 1, its log is climbed instead.
+        """
+        value, slope, bend = self._jet(self.points)
+        unit = np.hypot.reduce(slope, axis=1, initial=0)
+        v = slope / unit[:, None]
+        rate, self._anchors = (v[:, None] @ bend @ v[..., None])[:, 0, 0] / unit, np.full(len(unit), np.nan)
+        for anchor in (self.signs, 0):
+            gap = value - anchor
+            self._anchors = np.where((gap / unit * rate > 0.5) & (abs(gap * anchor) < 0.5), anchor, self._anchors)
+        self._above = np.where(value < self._anchors, -1, 1)
+        self._origin, self._slope, self._bend = self._straightened(value, slope, bend, slice(None))
         self._unit = np.hypot.reduce(self._slope, axis=1, initial=0)
-        v = self._slope / self._unit[:, None]
-        self.growth = np.fmax(1, abs(v[:, None] @ self._bend @ v[..., None])[:, 0, 0] / self._unit).clip(max=1e3)
-        return self._origin, self._unit
+        bent = abs(v[:, None] @ self._bend @ v[..., None])[:, 0, 0] / self._unit
+        self.rate, self._growth = abs(rate), np.fmax(1 / self.distance().clip(1), bent.clip(max=1e3))
+        return value, unit
+
+    def _straightened(self, value: np.ndarray, slope: np.ndarray, bend: np.ndarray, own: Any) -> tuple[Any, Any, Any]:
+        is_plain, above = np.isnan(self._anchors[own]), self._above[own]
+        gap = np.where(is_plain, 1, above * (value - self._anchors[own]))
+        slope = slope / gap[:, None]
+        bend = bend / gap[:, None, None] - (above * ~is_plain)[:, None, None] * _outer(slope)
+        return np.where(is_plain, value, above * np.log(gap)), slope, bend
+
+    def balance(self, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> None:
+        steepness = np.hypot.reduce(self._turned(sums, live)[0], axis=1, initial=0) / r
+        self._force[live] = np.where(steepness > 0, steepness, 1).clip(1e-9, 1e3)
 
     def distance(self) -> np.ndarray:
         return np.hypot.reduce(self._at, axis=1, initial=0)
@@ -153,9 +167,10 @@ class _Search:
         def objective(at: np.ndarray, own: np.ndarray) -> np.ndarray:
             trial[own, :k] = self.centres[own, :k] + (self._axes[own] @ at[..., None])[..., 0]
             value, slope, bend = (each[own] for each in self._jet(trial))
-            unit, growth = self._unit[own], self.growth[own]
+            value, slope, bend = self._straightened(value, slope, bend, own)
+            unit, growth, force = self._unit[own], self._growth[own], self._force[own]
             t = (value - self._origin[own]) / unit * growth
-            damping = 1 / np.hypot(1, t)  # ψ enters as arcsinh(t)/growth, which tames exponential growth
+            damping = force / np.hypot(1, t)  # ψ enters as arcsinh(t)/growth, which a slow fall can still hold back
             slope, bend = slope * (damping / unit)[:, None], bend * (damping / unit)[:, None, None]
             sums = self._summit.sums(trial[own], self.groups[own])
             gradient, curvature = self._turned(sums, own)
@@ -163,11 +178,13 @@ class _Search:
             pull, wall = 4 * STIFFNESS * excess, 8 * STIFFNESS * (excess > 0)
             hessian = (
                 bend
-                - (t * damping * growth)[:, None, None] * _outer(slope)
+                - (t * damping * growth / force**2)[:, None, None] * _outer(slope)
                 - pull[:, None, None] * curvature
                 - wall[:, None, None] * _outer(gradient)
             )
-            return packed(np.arcsinh(t) / growth - STIFFNESS * excess**2, slope + pull[:, None] * gradient, hessian)
+            return packed(
+                np.arcsinh(t) * force / growth - STIFFNESS * excess**2, slope + pull[:, None] * gradient, hessian
+            )
 
         starts = self._at[live]
         is_new = ~starts.any(axis=1)  # these begin where a quadratic likelihood would end, if that is possible
@@ -226,8 +243,8 @@ def _severini(
         )
     own, crossed, q = w.mT @ sums[..., :k] @ w, w.mT @ sums[..., k:-1] @ w, w.mT @ sums[..., -1:]
     bordered = np.block([[crossed, q], [v[:, None], np.zeros((len(v), 1, 1))]])
-    spread = np.linalg.det(own)
-    return np.where(spread > 1e-12**k, np.linalg.det(np.nan_to_num(bordered)) / spread, np.nan)
+    spreads = np.linalg.eigvalsh(np.nan_to_num(own))  # near 1, unless the rows are too few or too alike to tell
+    return np.where(spreads[:, 0] > 1e-4, np.linalg.det(np.nan_to_num(bordered)) / spreads.prod(axis=1), np.nan)
 
 
 def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:

@@ -1,0 +1,59 @@
+"""Intervals from parametric refits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thetahat.estimation import estimate
+from thetahat.families.distribution import generator
+from thetahat.intervals.questions import Question
+from thetahat.problem import Problem
+from thetahat.resampling import replicas
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
+
+REPEATS = 1999
+
+
+def refitted(problem: Problem, fitted: Estimates, group: int, rng: Any) -> Iterator[tuple[Problem, Estimates]]:
+    """Batches of samples like the group's, with their fits."""
+    for replica in replicas(problem, fitted, group, REPEATS, rng, "A bootstrap"):
+        yield replica, estimate(replica)
+
+
+def percentiles(values: Any, p: np.ndarray) -> np.ndarray:
+    """NaN unless half the refits have a value."""
+    if len(values) < REPEATS / 2:
+        return np.full((len(p), *np.shape(values)[1:]), np.nan)
+    return np.quantile(values, p, axis=0, method="inverted_cdf")
+
+
+def bootstrap(
+    problem: Problem, fitted: Estimates, question: Question, p: np.ndarray, groups: np.ndarray, pivotal: bool
+) -> np.ndarray:
+    """Percentiles of refits. The pivotal form first reflects each refit's error about the estimate, scaled by the
+    ratio of their standard errors, which is exact for families of location and scale."""
+    bounds, rng = np.full((len(p), len(question.groups)), np.nan), generator(problem.asked.seed)
+    for group in groups[fitted.status[groups] <= BOUNDARY].tolist():
+        found, own = [], question.groups == group
+        for replica, plain in refitted(problem, fitted, group, rng):
+            refits = _reflected(problem, plain, fitted, group) if pivotal else plain
+            usable = np.flatnonzero(refits.status <= BOUNDARY)
+            found.append(question.read(replica, refits, usable[:, None] + 0 * question.groups)[:, own])
+        bounds[:, own] = percentiles(np.concatenate(found), p[:, 0])
+    return bounds
+
+
+def _reflected(problem: Problem, refits: Estimates, fitted: Estimates, group: int) -> Estimates:
+    params, ranges = {}, problem.model.ranges
+    for (name, theirs), allowed in zip(refits.params.items(), ranges, strict=True):
+        ours, ratio = fitted.params[name][group], np.nan_to_num(fitted.se[name][group] / refits.se[name])
+        params[name] = (
+            ours * (ours / theirs) ** (ratio * theirs / ours) if allowed.low == 0 else ours - ratio * (theirs - ours)
+        )
+    return replace(
+        refits, params=params, status=np.where(refits.status == CONVERGED, CONVERGED, BOUNDARY + 1), limits=[]
+    )

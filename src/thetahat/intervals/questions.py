@@ -1,0 +1,119 @@
+"""What an interval is asked about, and the shape of its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from thetahat import predictions
+from thetahat.errors import DataError, unknown
+from thetahat.inference import targets
+from thetahat.problem import Problem
+from thetahat.solve.estimates import Estimates
+
+SIDES = {"both": (0.5, 0.5), "lower": (1.0, 0.0), "upper": (0.0, 1.0)}  # shares of the error
+
+
+class Interval(tuple):
+    """`(low, high)`, which also knows its `method`."""
+
+    method: str
+
+    def __new__(cls, low: Any, high: Any, method: str) -> Interval:
+        self = super().__new__(cls, (low, high))
+        self.method = method
+        return self
+
+    @classmethod
+    def of(cls, ends: Any, method: str) -> Interval:
+        return cls(ends[0], ends[1], method)
+
+    def __getnewargs__(self) -> tuple:
+        return (*self, self.method)
+
+    low = property(lambda self: self[0])
+    high = property(lambda self: self[1])
+
+    def __repr__(self) -> str:
+        return f"Interval(low={self[0]!r}, high={self[1]!r}, method={self.method!r})"
+
+
+def tail_shares(level: float, side: str) -> np.ndarray:
+    """The probabilities that the truth is below the two ends."""
+    if side not in SIDES:
+        raise unknown("side", side, SIDES)
+    if not (isinstance(level, float | np.floating) and (0 if side == "both" else 0.5) < level < 1):
+        raise DataError(f"level is {level!r}; it must be a probability such as 0.95.")
+    return np.array([(1 - level) * SIDES[side][0], 1 - (1 - level) * SIDES[side][1]])
+
+
+@dataclass
+class Question:
+    """P quantities, each of one group: the parameters `names`, or else `function` at a place."""
+
+    groups: np.ndarray
+    names: list[str] | None = None
+    function: Callable | None = None
+    at: Any = None
+
+    def read(self, problem: Problem, estimates: Estimates, groups: np.ndarray) -> np.ndarray:
+        """From other estimates, whose `groups`, as (…, P), stand in for the question's."""
+        if self.function is not None:
+            return targets.applied(
+                self.function, predictions.distribution(problem, estimates, replace(self.at, groups=groups))
+            )
+        return as_table(estimates.params)[groups, self.places(estimates)]
+
+    def places(self, estimates: Estimates) -> np.ndarray:
+        order = {name: at for at, name in enumerate(estimates.params)}
+        return np.array([order[name] for name in self.names or ()])
+
+    def target(self, model: Any, points: np.ndarray, estimates: Estimates) -> targets.Target:
+        if self.function is None:
+            return targets.of_parameters(model, points, self.groups, self.places(estimates))
+        return targets.of_function(model, self.function, self.at, len(self.groups))
+
+
+def as_table(values: Any) -> np.ndarray:
+    return np.column_stack([*values.values()])
+
+
+def alias_of(problem: Problem, names: Any, of: Any, rows: Any) -> tuple[Any, float]:
+    """The parameter that `of` is a power of."""
+    aliases = {alias: rule for alias, rule in getattr(problem.asked.family, "aliases", {}).items() if rule[0] in names}
+    if callable(of):
+        return of, 1
+    if not isinstance(of, str) or (of not in names and of not in aliases):
+        raise unknown("parameter", of, [*names, *aliases])
+    if rows is not None:
+        raise DataError("rows has no meaning for a parameter. Ask for a function, such as lambda d: d.mean().")
+    return aliases.get(of, (of, 1))
+
+
+def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, answer: Callable) -> Interval:
+    """Poses the question, and gives the answer the shape that the quantity has at the `example`."""
+    of, power = alias_of(problem, example.params, of, rows)
+    if callable(of):
+        at = predictions.place(problem, index, rows)
+        shape = np.broadcast_shapes(
+            np.shape(at.groups), np.shape(of(predictions.distribution(problem, example, replace(at, is_checked=True))))
+        )
+        if len(shape) > 1:
+            raise DataError("The function must give one number for each group or row.")
+        question = Question(np.broadcast_to(at.groups, shape or 1), function=of, at=at)
+    else:
+        groups = np.arange(len(example.status))[index]
+        shape, question = groups.shape, Question(np.atleast_1d(groups), [of] * groups.size)
+    found = answer(question)
+    low, high = found
+    domain = problem.asked.family.params.get(of)
+    if domain and not domain.range.circular:  # an open end is the end of the range
+        low, high = (
+            np.where(low == -np.inf, domain.range.low, low),
+            np.where(high == np.inf, domain.range.high, high),
+        )
+    low, high = (np.copysign(abs(end) ** power, end) for end in (low, high))
+    return Interval(low, high, found.method) if shape else Interval(low.item(), high.item(), found.method)
