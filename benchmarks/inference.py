@@ -11,20 +11,26 @@ import thetahat as th
 def small_samples():
     x = th.weibull(1.7, 40).sample(100)
     fit, model = th.fit(x, "weibull"), surpyval.Weibull.fit(x)
+
+    def afresh():
+        """SurPyval keeps the searches that it has done."""
+        vars(model).pop("_lr_searches_kept", None)
+        return model
+
     ours = lambda: fit.interval(lambda d: d.quantile(0.1))  # noqa: E731
     yield Race(
         "Interval of Weibull B10, 100 rows",
         "SurPyval, likelihood ratio",
         5,
         ours,
-        lambda: model.quantile_cb(0.1, method="lr"),
+        lambda: afresh().quantile_cb(0.1, method="lr"),
     )
     yield Race(
         "Interval of the Weibull shape, 100 rows",
         "SurPyval, likelihood ratio",
         5,
         lambda: fit.interval("shape"),
-        lambda: model.param_cb("beta", method="lr"),
+        lambda: afresh().param_cb("beta", method="lr"),
     )
     samples = th.gamma(2, 3).sample((2000, 10))
     yield Race(

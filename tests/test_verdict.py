@@ -250,3 +250,10 @@ def test_a_users_corner():
 def test_a_users_mistakes(formulas, words):
     with pytest.raises(th.DataError, match=words):
         th.fit([1, 2, 4, 9], th.Family("mine", {"a": "positive", "b": "positive"}, (0, None), **formulas))
+
+
+def test_rounding_at_an_end_of_the_support_is_no_peak():
+    x = np.array([0.17942, 4.37412, 4.37412, 4.37412, 4.37412])
+    for scale in np.geomspace(0.01, 1, 60):
+        fit = th.fit(x * scale, "generalized_pareto", event=[1, 1, 0, 0, 0])
+        assert fit.params["shape"] == pytest.approx(5.1766, abs=1e-3)

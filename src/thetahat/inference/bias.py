@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from thetahat.inference.expected import expected, inverted
+from thetahat.inference.expected import expected
 from thetahat.inference.schedule import schedule
 from thetahat.inference.targets import Target
 from thetahat.solve.board import Board
@@ -54,8 +54,7 @@ def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
     rows = schedule(model.sample, "debias")
     if not len(groups) or not k:
         return bias
-    information, adjustment = expected(model, rows, points[groups], groups)
-    cov = inverted(information)
+    _, adjustment, cov = expected(model, rows, points[groups], groups)
     shift, (values, jacobian) = -(cov @ adjustment[..., None]), model.report(points[groups])
     own, levels = (jacobian @ shift)[..., 0], cov[:, None, model.offsets[:, None], model.offsets]
     own[:, model.curved] += (model.hessians(points[groups]) * levels).sum(axis=(2, 3)) / 2

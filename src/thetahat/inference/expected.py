@@ -29,6 +29,7 @@ BLOCK_CELLS = 2**19
 class Expected(NamedTuple):
     information: np.ndarray  # (problems, k, k)
     adjustment: np.ndarray  # (problems, k)
+    inverse: np.ndarray  # of the information
 
 
 def expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray) -> Expected:
@@ -53,7 +54,7 @@ def expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray) -> 
             adjustment[block.problems] += (
                 block.sum(np.einsum("rc,rck->rk", np.einsum("rab,rabc->rc", spread, cube), jacobian)) / 2
             )
-    return Expected(information, adjustment)
+    return Expected(information, adjustment, inverse)
 
 
 def inverted(matrices: np.ndarray) -> np.ndarray:

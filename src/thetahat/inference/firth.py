@@ -28,7 +28,7 @@ def firth(model: Any, plain: Estimates) -> Estimates:
     (last_score, last_step), live = np.zeros((2, len(groups), k)), np.arange(len(groups))
     for _ in range(MOST_STEPS):
         sums = model.sums(points[live], groups[live])
-        own, adjustment = expected(model, rows, points[live], groups[live])
+        own, adjustment, _ = expected(model, rows, points[live], groups[live])
         value[live], information[live], score = sums[:, 0], own, sums[:, 1 : 1 + k] + adjustment
         step = (np.linalg.pinv(np.nan_to_num(own), hermitian=True) @ score[..., None])[..., 0]
         # Scoring ignores the adjustment's own slope. The last step shows by what factor that was wrong.
@@ -68,7 +68,7 @@ def penalised_sums(model: Any, is_penalised: np.ndarray) -> Callable[[np.ndarray
         total, own = model.sums(points, groups), is_penalised[groups] & np.isfinite(points).all(axis=1)
         if own.any():
             moved = (points[own] + 1e-5 * np.eye(k + 1, points.shape[1], -1)[:, None]).reshape(-1, points.shape[1])
-            information, adjustment = expected(model, rows, moved, np.tile(groups[own], k + 1))
+            information, adjustment, _ = expected(model, rows, moved, np.tile(groups[own], k + 1))
             here, *beside = adjustment.reshape(k + 1, -1, k)
             slope = (np.array(beside) - here).swapaxes(0, 1) / 1e-5
             total[own] += packed(_penalty(model, points[own], information[: len(here)]), here, (slope + slope.mT) / 2)

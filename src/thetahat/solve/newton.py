@@ -13,6 +13,7 @@ from thetahat.solve import step
 
 FINE, COARSE = 2e-7, 2e-5  # a last Newton step this short leaves an error of about its square
 FRAIL = 1e-8
+NEEDLE = 1e13  # curvature a row
 
 _advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0 f0")
 
@@ -78,5 +79,8 @@ def climb(
         threads.share(move, len(active), seconds * len(active))
         active = (state == step.RUNNING).nonzero()[0]
     walled = memory[:, step.STEPS] - memory[:, step.WALL] < 12
+    if np.count_nonzero(walled):  # within rounding of an end of the support, the gradient is noise
+        is_needle = abs(best[:, 1 + k :]).max(axis=1, initial=0) > NEEDLE * n[groups]
+        state[walled & is_needle & (state == step.PEAK)] = step.STUCK
     fields = state, points, origins, best, steps, walled, memory[:, step.FIRMNESS] < FRAIL, np.zeros(count, int)
     return Runs(*[field.reshape(shape + field.shape[1:]) for field in fields])
