@@ -3,11 +3,11 @@
 import mpmath
 import numpy as np
 import pytest
-from examples import UNIVARIATE, has_origin, has_units, known, typical
 from numpy.testing import assert_allclose
 from oracles import assert_is_maximum, log_density, precise, reference
 
 import thetahat as th
+from examples import UNIVARIATE, has_origin, has_units, known, typical
 from thetahat.kernels import kernel, threads
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import lift, symbol
