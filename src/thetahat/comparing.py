@@ -69,6 +69,8 @@ def compare(
         found.notes.append("The fits are posterior modes, and each parameter is charged in full despite its prior.")
     if levels and shared.get("exposure") is not None:
         found.notes.append("The quantiles are for an exposure of 1.")
+    if levels and shared.get("truncate") is not None:
+        found.notes.append("The quantiles are of the whole distribution, with the part that truncation hides.")
     result = Comparison(fits, scores, columns, found.refusals, found.unsuited, found.notes)
     if not np.isfinite(scores.values).any(axis=0).all():
         warnings.warn(result.message, FitWarning, stacklevel=3)
