@@ -199,3 +199,12 @@ def test_a_series_in_another_order_is_refused():
 def test_a_constant_dirichlet():
     with pytest.warns(th.FitWarning, match="rows are equal"):
         assert th.fit([[0.2, 0.8]] * 3, "dirichlet").status == "no_maximum"
+
+
+def test_many_groups_of_integers_fit_as_their_floats_do():
+    rng = np.random.default_rng(0)
+    by = np.repeat(np.arange(8000), rng.integers(3, 30, 8000))
+    counts = rng.poisson(rng.gamma(1.5, 3, 8000)[by]).astype(np.int16) + 1
+    ours, floats = (th.fit(x, "poisson", by=by) for x in (counts, counts.astype(float)))
+    assert np.array_equal(ours.loglik, floats.loglik)
+    assert ours.params["mean"] == pytest.approx(np.bincount(by, counts) / np.bincount(by))

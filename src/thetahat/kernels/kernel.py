@@ -86,10 +86,14 @@ class Kernel:
             return out
 
         def converted(s: slice) -> None:
-            first, last = begins[s.start], ends[s.start]
+            """Segments that lie within a block of rows share one conversion."""
+            first, last, count = begins[s].min(), ends[s].max(), len(out[s])
+            if count > 1 and last - first > BLOCK:
+                converted(slice(s.start, s.start + count // 2))
+                return converted(slice(s.start + count // 2, s.start + count))
             compiled(out[s], constants[s], begins[s] - first, ends[s] - first, *_floats(columns, slice(first, last)))
 
-        threads.share(converted, len(out), seconds, most=1)
+        threads.share(converted, len(out), seconds)
         return out
 
     def _numpy_sums(
