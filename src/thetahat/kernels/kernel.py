@@ -90,7 +90,8 @@ class Kernel:
             first, last, count = begins[s].min(), ends[s].max(), len(out[s])
             if count > 1 and last - first > BLOCK:
                 converted(slice(s.start, s.start + count // 2))
-                return converted(slice(s.start + count // 2, s.start + count))
+                converted(slice(s.start + count // 2, s.start + count))
+                return
             compiled(out[s], constants[s], begins[s] - first, ends[s] - first, *_floats(columns, slice(first, last)))
 
         threads.share(converted, len(out), seconds)
