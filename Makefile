@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint stress accuracy bench
+.PHONY: demo test lint stress accuracy bench sweep
 
 demo: .venv/.package
 	$(BIN)/thetahat compare examples/simulated_floods.csv --y flow --by river --quantile 0.99
@@ -25,6 +25,9 @@ accuracy: .venv/.package
 
 bench: .venv/.peers
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+sweep: .venv/.peers
+	$(BIN)/python benchmarks/sweep.py $(ONLY)
 
 .venv/.package: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -62,6 +62,13 @@ class View:
 
         return plot(self, kind, **options)
 
+    @quiet
+    def save(self, path: Any) -> None:
+        """Writes the result as JSON, for `th.load`."""
+        from thetahat.saving import save
+
+        save(self, path)
+
     def to_frame(self) -> Any:
         """The results as a pandas table."""
         import pandas as pd

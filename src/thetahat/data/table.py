@@ -5,6 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+BLOCK_CELLS = 2**21  # of the columns in use, in each block of data that is streamed
+
 
 class Table(Protocol):
     @property
