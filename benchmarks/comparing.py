@@ -1,8 +1,6 @@
 """Ranking and goodness of fit. Run on its own, it prints the calibration: comparing.py [RANKINGS [TESTS]]."""
 
-import subprocess
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 
@@ -23,12 +21,6 @@ POSITIVE |= {"inverse_gaussian": "invgauss", "weibull": "weibull_min", "rayleigh
 POSITIVE |= {"loglogistic": "fisk", "lomax": "lomax", "nakagami": "nakagami", "generalized_pareto": "genpareto"}
 FAMILIES = [*REAL, *POSITIVE]
 PEERS = [(name, {}) for name in REAL.values()] + [(name, {"floc": 0}) for name in POSITIVE.values()]
-SCRIPT = f"""
-import sys, pandas, scipy.stats
-x = pandas.read_csv(sys.argv[1])["x"].to_numpy()
-peers = [(getattr(scipy.stats, name), held) for name, held in {PEERS}]
-print(sorted((peer.nnlf(peer.fit(x, **held), x), peer.name) for peer, held in peers))
-"""
 
 
 def scipy_logliks(x):
@@ -56,16 +48,6 @@ def races():
         lambda: th.fit(few, "weibull").goodness_of_fit(999),
         lambda: stats.goodness_of_fit(stats.weibull_min, few, known_params={"loc": 0}, n_mc_samples=999, rng=0),
     )
-    with tempfile.TemporaryDirectory() as folder:
-        file = f"{folder}/small.csv"
-        np.savetxt(file, x[:100], header="x", comments="")
-
-        def process(*arguments):
-            return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-        for what, flags in (("20 families", ["--family", ",".join(FAMILIES)]), ("all that suit", [])):
-            ours, theirs = process("-m", "thetahat", "compare", file, *flags), process("-c", SCRIPT, file)
-            yield Race(f"`thetahat compare` on a small CSV, {what}", "a script with 20 SciPy fits", 1, ours, theirs)
 
 
 def true_models(runs, n=50):

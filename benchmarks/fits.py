@@ -115,4 +115,4 @@ def families():
     ]
     for truth, held in cases:
         name, x = truth.family.name, truth.sample(200_000, seed=4)
-        yield against_scipy(f"{name}, 200,000", 20, x, name, truth.to_scipy().dist, **held)
+        yield against_scipy(name, 20, x, name, truth.to_scipy().dist, **held)

@@ -22,16 +22,49 @@ class Race:
     peer_scale: float = 1.0  # where the peer is timed on a share of the work
     ours_scale: float = 1.0
     ours_loglik: Callable[[Any], float] = lambda fit: fit.loglik
+    warm_ups: int = WARM_UPS
+
+    HEADER = "| Work | Peer | Peer's time | Ours | Ratio | Goal | |\n|---|---|--:|--:|--:|--:|---|"
+
+    def cells(self) -> list[str]:
+        (ours, fit), (theirs, result) = timed(self.ours, self.warm_ups), timed(self.theirs, 1)
+        gap = self.ours_loglik(fit) - self.peer_loglik(result) if self.peer_loglik else 0.0
+        ours, theirs = ours * self.ours_scale, theirs * self.peer_scale
+        verdict = "**worse fit**" if gap < -1e-5 else "met" if theirs / ours >= self.goal else "**missed**"
+        return [
+            self.work,
+            self.peer,
+            shown(theirs),
+            shown(ours),
+            f"{rounded(theirs / ours)}×",
+            f"{self.goal:g}×",
+            verdict,
+        ]
+
+
+@dataclass
+class Limit:
+    """A measure that must stay under its goal."""
+
+    work: str
+    goal: float
+    unit: str
+    measure: Callable[[], float]
+
+    HEADER = "| Measure | Ours | At most | |\n|---|--:|--:|---|"
+
+    def cells(self) -> list[str]:
+        found = self.measure()
+        verdict = "met" if found <= self.goal else "**missed**"
+        return [self.work, f"{rounded(found)}{self.unit}", f"{self.goal:g}{self.unit}", verdict]
 
 
 def timed(call: Callable[[], Any], warm_ups: int) -> tuple[float, Any]:
-    """The median of as many calls as fit in a second. A call that takes longer than five is timed once."""
-    times, began = [], time.perf_counter()
+    """The median of as many calls as fit in a second, and of at least three unless a call takes over two seconds."""
+    times = []
     for _ in range(warm_ups):
         result = call()
-    if warm_ups == 1 and time.perf_counter() - began > 5:
-        return time.perf_counter() - began, result
-    while sum(times) < SECONDS:
+    while sum(times) < SECONDS or (len(times) < 3 and times[0] < 2):
         began = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - began)
@@ -42,17 +75,18 @@ def shown(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 
-def run(races: Iterator[Race], pattern: str) -> None:
-    for race in races:
-        if pattern.lower() not in race.work.lower():
-            continue
+def markdown(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def rounded(ratio: float) -> str:
+    return f"{float(f'{ratio:.3g}'):,g}"
+
+
+def run(title: str, rows: Iterator[Race | Limit]) -> None:
+    for at, row in enumerate(rows):
+        if not at:
+            print(f"\n## {title}\n\n{row.HEADER}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            ours, fit = timed(race.ours, WARM_UPS)
-            theirs, result = timed(race.theirs, 1)
-            gap = race.ours_loglik(fit) - race.peer_loglik(result) if race.peer_loglik else 0.0
-        ours *= race.ours_scale
-        ratio = theirs * race.peer_scale / ours
-        verdict = "WORSE FIT" if gap < -1e-5 else "met" if ratio >= race.goal else "MISSED"
-        times = f"{shown(theirs * race.peer_scale)} | {shown(ours)}"
-        print(f"| {race.work} | {race.peer} | {times} | {ratio:.3g}× | {race.goal:g}× | {verdict} |", flush=True)
+            print(markdown(row.cells()), flush=True)

@@ -1,26 +1,33 @@
-"""Prints the table of docs/speed.md. Usage: run.py [SECTION[:TEXT] ...], where TEXT picks rows by name."""
+"""Prints the tables of docs/speed.md. Usage: run.py [SECTION[:TEXT] ...], where TEXT picks rows by name."""
 
 import sys
 
 import comparing
 import fits
+import growth
 import inference
+import processes
 import regression
 from harness import run
 
-SECTIONS = {
-    "plain": fits.plain,
-    "groups": fits.groups,
-    "censored": fits.censored,
-    "families": fits.families,
-    "regression": regression.races,
-    "small": inference.small_samples,
-    "bayes": inference.bayes,
-    "pooling": inference.pooling,
-    "comparing": comparing.races,
+TABLES = {
+    "Fits": {"plain": fits.plain, "groups": fits.groups, "censored": fits.censored},
+    "Regression": {"regression": regression.races},
+    "Intervals, posteriors and comparing": {
+        "small": inference.small_samples,
+        "bayes": inference.bayes,
+        "pooling": inference.pooling,
+        "comparing": comparing.races,
+    },
+    "Whole processes": {"processes": processes.races},
+    "Memory and growth": {"growth": growth.limits},
+    "Each family that SciPy fits by a search, at 200,000 rows": {"families": fits.families},
 }
+SECTIONS = [name for sections in TABLES.values() for name in sections]
 
-print("| Work | Peer | Peer's time | Ours | Ratio | Goal | |\n|---|---|--:|--:|--:|--:|---|")
-for argument in sys.argv[1:] or SECTIONS:
-    section, _, pattern = argument.partition(":")
-    run(SECTIONS[section](), pattern)
+chosen = [argument.partition(":")[::2] for argument in sys.argv[1:] or SECTIONS]
+if strange := [name for name, _ in chosen if name not in SECTIONS]:
+    sys.exit(f"There is no section {strange[0]}. Choose among {', '.join(SECTIONS)}.")
+for title, sections in TABLES.items():
+    own = [(sections[name], text.lower()) for name, text in chosen if name in sections]
+    run(title, (row for rows, text in own for row in rows() if text in row.work.lower()))
