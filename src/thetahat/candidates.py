@@ -19,9 +19,11 @@ from thetahat.errors import DataError, unknown
 from thetahat.families import catalog
 from thetahat.families.domains import COUNTS, Range
 from thetahat.fitting import fit
-from thetahat.problem import Problem, pose
+from thetahat.problem import Problem
 from thetahat.request import Request, request, resolve
 from thetahat.scoring import groups_of, values_of, weights_of
+from thetahat.streaming.cluster import Collection, OnCluster
+from thetahat.streaming.posing import is_streamed, opened, pose
 
 OF_COUNTS = catalog.KINDS["Counts"]
 OF_MEASUREMENTS = [
@@ -37,7 +39,7 @@ SHARED = {
 @dataclass
 class Candidates:
     problems: dict[str, Problem]
-    rows: Rows  # all of them: a problem lacks the groups that its family cannot describe
+    everything: Problem  # with all the rows: the others lack the groups that their family cannot describe
     refusals: dict[str, str]  # why a family that was listed cannot describe the data
     unsuited: dict[str, str]  # the same for the others, which are shown only on request
     notes: list[str]
@@ -58,6 +60,9 @@ class _ReadOnce:
     def __reduce__(self) -> tuple:
         return _ReadOnce, (self._table,)
 
+    def cells(self, names: list) -> int:
+        return self._table.cells(names) if is_streamed(self._table) else 0
+
     def locate(self, row: int) -> str:
         return self._table.locate(row)
 
@@ -68,8 +73,11 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
     if shared.get("debias"):
         raise DataError("debias is for fit: a comparison ranks the families at their maxima. Fit the best one with it.")
     arguments = SHARED | shared
-    data, selection = unpacked(data, Selection(**{each.name: arguments.pop(each.name) for each in fields(Selection)}))
-    table, notes = _ReadOnce(as_table(data)), list[str]()
+    data, selection = unpacked(
+        data, Selection(**{each.name: arguments.pop(each.name) for each in fields(Selection) if each.name in SHARED})
+    )
+    (table, selection), notes = opened(data, selection), list[str]()
+    table = table if isinstance(table, Collection | OnCluster) else _ReadOnce(as_table(table))
     kind = families if isinstance(families, str) and families in KINDS else None
     is_listed = families is not None and kind is None
 
@@ -81,7 +89,9 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
     elif selection.y is None:
         requests = _suited(table, ask, table.names[:2] == [0, 1] and not arguments["formula"], kind, notes)
     else:
-        requests = _suited(table, ask, len(refer_many(table, selection.y, "y")) > 1, kind, notes)
+        is_named = is_streamed(table) and Selection(selection.y).named_columns() is not None
+        responses = np.atleast_1d(selection.y) if is_named else refer_many(table, selection.y, "y")
+        requests = _suited(table, ask, len(responses) > 1, kind, notes)
     samples: dict[Any, Sample] = {}  # families with one support share their rows
     problems, refusals = {}, {}
     for asked in requests:
@@ -91,32 +101,34 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
             samples[key] = problem.sample
             if family.response == "number":
                 problem.sample.check(family.name)
-            problems[family.name], rows = problem, problem.sample.rows
+            problems[family.name] = everything = problem
         except DataError as error:
             if selection.by is not None and family.response == "number" and (part := _where_possible(table, asked)):
-                problems[family.name], rows = part
+                problems[family.name], everything = part
             else:
                 refusals[family.name] = str(error)
     if not problems:
         raise DataError(next(iter(refusals.values())))
-    return Candidates(problems, rows, refusals if is_listed else {}, refusals, notes)
+    return Candidates(problems, everything, refusals if is_listed else {}, refusals, notes)
 
 
-def _where_possible(table: Any, asked: Request) -> tuple[Problem, Rows] | None:
-    """The problem with only those groups filled that lie in the family's support, and the rows of all groups."""
+def _where_possible(table: Any, asked: Request) -> tuple[Problem, Problem] | None:
+    """The problem with only those groups filled that lie in the family's support, and one with all the groups."""
     try:
         wide = pose(table, replace(asked, family=catalog.named("normal")))
         wide.sample.check(asked.family.name)
     except DataError:
         return None
-    sample, rows, support = wide.sample, wide.sample.rows, asked.family.support
-    is_outside = rows.reduce(np.add, ~_allowed(rows, support), 0.0) > 0
-    keep = ~is_outside[groups_of(rows)]
-    if keep.all() or not keep.any():
+    is_outside = wide.total(partial(_outside, asked.family.support)) > 0
+    if not is_outside.any() or not wide.sample.rows.sizes[~is_outside].any():
         return None
-    sample = replace(sample, rows=rows.where(keep), support=support)
-    sample.track, sample.is_checked = partial(wide.sample.tracked.where, keep), True
-    return Problem(asked, sample, wide.covariates), rows
+    without = frozenset(wide.sample.keys.subset(is_outside).listed)  # type: ignore[union-attr]
+    return pose(table, replace(asked, selection=replace(asked.selection, without=without))), wide
+
+
+def _outside(support: Range, problem: Problem) -> np.ndarray:
+    rows = problem.sample.rows
+    return rows.reduce(np.add, ~_allowed(rows, support), 0.0)
 
 
 def _allowed(rows: Rows, support: Range) -> np.ndarray:
@@ -155,8 +167,8 @@ def _suited(
         raise next(iter(refusals.values()))
     widest = catalog.named("multivariate_normal" if is_vector else "normal")
     problem = pose(table, replace(next(iter(requests.values())), family=widest))
-    x, selection = values_of(problem.sample, problem.sample.rows), problem.asked.selection
-    rows, counts = problem.sample.rows, [name for name in OF_COUNTS if not catalog.named(name).known]
+    x, selection = values_of(problem.sample, problem.sample.near.rows), problem.asked.selection
+    rows, counts = problem.sample.near.rows, [name for name in OF_COUNTS if not catalog.named(name).known]
     if is_vector and kind == "counts":
         raise DataError("The families of counts are fitted to one column: choose it with y.")
     if is_vector:
@@ -168,7 +180,7 @@ def _suited(
         names = [name for name in OF_COUNTS if name in requests]
     elif kind == "counts":
         names = counts
-    elif not _are_whole(problem.sample):
+    elif not _are_whole(problem.sample.near):
         names = OF_MEASUREMENTS
     elif look_rounded(rows) or requests.keys().isdisjoint(OF_COUNTS):
         names = OF_MEASUREMENTS
@@ -182,18 +194,23 @@ def _suited(
     if left_out:
         notes.append(f"Not tried, since the arguments do not apply: {', '.join(left_out)}. ({refusals[left_out[0]]})")
     suited = [requests[name] for name in names if name in requests]
-    notes += [] if is_vector else _ruled_out_by_zeros(rows, suited)
+    notes += [] if is_vector else _ruled_out_by_zeros(problem, suited)
     return suited
 
 
-def _ruled_out_by_zeros(rows: Rows, requests: list[Request]) -> list[str]:
+def _are_zero(rows: Rows) -> np.ndarray:
+    return (rows["x"] == 0) & bounds(rows, False)[0]
+
+
+def _ruled_out_by_zeros(problem: Problem, requests: list[Request]) -> list[str]:
     """A note, since zeros are often codes or values below a limit, and the families they cost are the usual ones."""
-    is_zero = (rows["x"] == 0) & bounds(rows, False)[0]
+    is_zero = _are_zero(rows := problem.sample.near.rows)
     if not is_zero.any():
         return []
     lost = cache(lambda support: np.array_equal(~_allowed(rows, support), is_zero))
     names = ", ".join(asked.family.name for asked in requests if lost(asked.family.support))
-    count, where = weights_of(rows)[is_zero].sum(), " in their groups" * (len(rows.sizes) > 1)
+    count = problem.total(lambda block: block.sample.rows.weights[_are_zero(block.sample.rows)].sum())
+    where = " in their groups" * (len(rows.sizes) > 1)
     return [f"Values of exactly 0 ({count:,.10g} of {rows.n.sum():,.10g}) rule out{where}: {names}."] * bool(names)
 
 

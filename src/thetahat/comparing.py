@@ -13,8 +13,9 @@ from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.estimation import estimate
 from thetahat.families.distribution import floats, generator, quiet
 from thetahat.kernels import threads
+from thetahat.problem import Problem
 from thetahat.results import Fit, Fits
-from thetahat.scoring import Folds, fitted_at, groups_of, log_likelihoods, weights_of
+from thetahat.scoring import Folds, Scorer
 from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM
 
 FOLDS = 10
@@ -56,14 +57,17 @@ def compare(
         raise DataError("quantiles has no meaning with a formula: each row has its own.")
     with threads.one_blas_thread(when=shared.get("formula") is not None):
         found, fits = candidates(data, families, shared), {}
-        if levels and _trials_vary(found.rows):
+        if criterion == "kfold":  # whose folds are dealt in memory
+            found.everything, found.problems = found.everything.whole, {n: p.whole for n, p in found.problems.items()}
+        rows = found.everything.sample.rows
+        if levels and "trials" in rows.columns and np.less(*rows.range_of("trials")).any():
             raise DataError("quantiles has no meaning where trials vary: each row has its own.")
         for name, problem in found.problems.items():
             estimates = estimate(problem)
-            if (outside := problem.sample.rows.sizes < found.rows.sizes).any():
+            if (outside := (problem.sample.rows.sizes == 0) & (rows.sizes > 0)).any():
                 estimates.mark(outside, NO_MAXIMUM, "The group has values outside the family's support.")
             fits[name] = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
-        scores = _scores([*fits.values()], found.rows, criterion, folds or FOLDS)
+        scores = _scores([*fits.values()], found.everything, criterion, folds or FOLDS)
         columns = {f"quantile({p})": np.array([_quantile(fit, p) for fit in fits.values()]) for p in levels}
     if shared.get("prior") is not None and criterion != "kfold":
         found.notes.append("The fits are posterior modes, and each parameter is charged in full despite its prior.")
@@ -77,11 +81,6 @@ def compare(
     return result
 
 
-def _trials_vary(rows: Rows) -> bool:
-    """Within any group."""
-    return "trials" in rows.columns and bool(np.any(rows["trials"] != rows["trials"][rows.starts[groups_of(rows)]]))
-
-
 def _is_usable(fit: Any) -> np.ndarray:
     return fit._estimates.status <= BOUNDARY
 
@@ -90,9 +89,10 @@ def _quantile(fit: Any, p: float) -> np.ndarray:
     return np.atleast_1d(fit.quantile(p)) if _is_usable(fit).any() else np.full(len(fit._estimates.status), np.nan)
 
 
-def _scores(fits: list[Any], rows: Rows, criterion: str, count: int) -> Scores:
+def _scores(fits: list[Any], everything: Problem, criterion: str, count: int) -> Scores:
     """On the scale of AIC, which is 2n times a cross-entropy."""
-    n, terms = rows.n, []
+    rows = everything.sample.rows
+    n = rows.n
     if criterion == "kfold":
         if count > max(rows.n.max(), rows.sizes.max()):
             raise DataError(f"There are fewer rows than the {count} folds. Lower folds.")
@@ -103,13 +103,17 @@ def _scores(fits: list[Any], rows: Rows, criterion: str, count: int) -> Scores:
     else:
         values = np.array([_penalty(fit, criterion) - 2 * fit._estimates.loglik for fit in fits])
     values[~np.array([*map(_is_usable, fits)])] = np.nan
-
-    def of_rows(at: int) -> np.ndarray:
-        fit = fits[at]
-        return terms[at] if terms else log_likelihoods(fitted_at(fit._problem, fit._estimates, rows), fit._sample, rows)
-
     values = np.where(np.isfinite(values) | (values == np.inf), values, np.nan)
-    return Scores(criterion, values, _errors(values, of_rows, rows), n)
+    if criterion == "kfold":
+        squares = _squared_gaps(values, -values / (2 * n), terms.__getitem__, rows)
+    else:
+        scorers = [Scorer(fit._problem, fit._estimates, everything.sample.is_absent) for fit in fits]
+        means = np.array([fit._estimates.loglik for fit in fits]) / n
+        squares = everything.total(
+            lambda block: _squared_gaps(values, means, lambda at: scorers[at](block), block.sample.rows)
+        )
+    errors = np.where(np.isfinite(values), np.sqrt(squares / np.where(squares == 0, 1, n * (n - 1))), np.nan)
+    return Scores(criterion, values, errors.round(12), n)  # families that coincide differ by rounding alone
 
 
 def _penalty(fit: Any, criterion: str) -> np.ndarray:
@@ -120,15 +124,15 @@ def _penalty(fit: Any, criterion: str) -> np.ndarray:
     return np.where(spare > 0, 2 * free * n / spare, np.inf)
 
 
-def _errors(values: np.ndarray, of_rows: Callable[[int], np.ndarray], rows: Rows) -> np.ndarray:
-    """Of each family's excess over the best. Both meet the same rows, so it is the error of a mean of differences."""
-    ranked, groups, weights = np.isfinite(values), groups_of(rows), weights_of(rows)
+def _squared_gaps(values: np.ndarray, means: np.ndarray, of_rows: Callable[[int], np.ndarray], rows: Rows) -> Any:
+    """For the error of each family's excess over the best. Both meet the same rows, so it is that of a mean of
+    differences. `means` are the families' mean log-likelihoods."""
+    ranked, groups, weights = np.isfinite(values), rows.owners, rows.weights
     winners = np.where(ranked, values, np.inf).argmin(axis=0)
-    best, errors = np.full(len(rows), np.nan), np.where(ranked, 0.0, np.nan)
+    best, squares = np.full(len(rows), np.nan), np.zeros(values.shape)
     for at in np.unique(winners[ranked.any(axis=0)]):
-        best = np.where(winners[groups] == at, of_rows(at), best)
+        best = np.where(winners[groups] == at, of_rows(at) - means[at, groups], best)
     for at in np.flatnonzero([np.any(row & (winners != at)) for at, row in enumerate(ranked)]):
-        gaps = best - of_rows(int(at))
-        gaps -= np.repeat(rows.reduce(np.add, weights * gaps, np.nan) / rows.n, rows.sizes)
-        errors[at] += np.sqrt(rows.reduce(np.add, weights * gaps**2, np.nan) / (rows.n * (rows.n - 1)))
-    return errors.round(12)  # families that coincide differ by rounding alone
+        gaps = best - (of_rows(int(at)) - means[at, groups])
+        squares[at] = rows.reduce(np.add, weights * gaps**2, 0.0)
+    return squares

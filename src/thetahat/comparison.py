@@ -170,6 +170,8 @@ class Comparison:
         """The goodness of fit of the best, in each group that is shown, or why there is none."""
 
         def check(fit: Fit | None) -> goodness.Goodness | str:
+            if self._sample.elsewhere:
+                return "The data was read in blocks, and the test needs all its rows in memory."
             try:
                 return goodness.at_a_glance(fit._problem, fit._estimates, fit._index) if fit else "No family is ranked."
             except DataError as error:

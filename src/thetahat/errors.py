@@ -10,6 +10,10 @@ class DataError(ValueError):
     """The input cannot be used; the message says where and why."""
 
 
+class RowsNeeded(DataError):
+    """What was asked for reads single rows, and they are not at hand."""
+
+
 class FitWarning(UserWarning):
     """A fit has no usable estimate; the message says why and what to try."""
 

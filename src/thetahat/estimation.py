@@ -25,7 +25,7 @@ def estimate(problem: Problem) -> Estimates:
         _refuse_bad_rows(problem, result)
     if not asked.family.is_builtin and not asked.formulas and (result.status == CONVERGED).any():
         group = int(np.argmax(result.status == CONVERGED))
-        known = {role: sample.rows[role][sample.rows.starts[group]] for role in asked.family.known}
+        known = {role: sample.rows.range_of(role)[1][group] for role in asked.family.known}
         fitted = predictions.distribution(problem, result, predictions.Place(group, known))
         audit(fitted, sample.typical.sketch.values[group])
     if asked.cov == "robust":
@@ -97,7 +97,13 @@ def _maximum(problem: Problem) -> Estimates:
     if isinstance(asked.family, VectorFamily):
         from thetahat.direct import vectors
 
-        return vectors.estimate(asked.family, sample, asked.fixed, asked.debias, gaps=asked.selection.missing == "use")
+        return vectors.estimate(
+            asked.family,
+            sample,
+            asked.fixed,
+            asked.debias,
+            gaps=asked.selection.missing == "use",
+        )
     if not is_gaussian(problem):
         return verdict.estimate(problem.model)
     if asked.formulas:
@@ -110,6 +116,8 @@ def _maximum(problem: Problem) -> Estimates:
 def _refuse_bad_rows(problem: Problem, result: Estimates) -> None:
     """Input that could only be recognised by the fit's failing on it."""
     asked, sample = problem.asked, problem.sample
+    if sample.elsewhere:  # whose first pass has checked them
+        return
     if problem.covariates is not None:
         problem.covariates.evaluator.check()
         model, (at, _) = problem.model, predictions.own_rows(problem, slice(None))

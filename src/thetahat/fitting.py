@@ -6,9 +6,9 @@ from typing import Any
 from thetahat.data.selection import Selection, unpacked
 from thetahat.families.distribution import quiet
 from thetahat.kernels import threads
-from thetahat.problem import pose
 from thetahat.request import request
 from thetahat.results import solved
+from thetahat.streaming.posing import pose
 
 
 @quiet

@@ -1,9 +1,11 @@
 """Whether one fit's model lies inside another's, on the same rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from thetahat.data.pooling import for_each_group
 from thetahat.errors import DataError
 from thetahat.problem import Problem
 
@@ -61,6 +63,10 @@ def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any)
 
 def _observed(problem: Problem, index: Any) -> dict[str, np.ndarray]:
     rows = problem.sample.rows
+    if problem.sample.elsewhere:
+        facts = for_each_group(problem.sample.elsewhere.digest.facts["all rows"])
+        known = {name: values[index] for name, values in facts.items() if not name.startswith("total")}
+        return known | {name: np.zeros(0) for name in rows.columns if name not in ("row", "w")}
     own = index if isinstance(index, slice) else slice(rows.starts[index], rows.ends[index])
     return {name: column[own] for name, column in rows.columns.items() if name != "row"} | {"sizes": rows.sizes[index]}
 
@@ -84,6 +90,12 @@ def _covers(larger: Any, twin: str, large_index: Any, smaller: Any, name: str, s
         or twin not in theirs.links
     ):
         return False
+    if larger.sample.elsewhere:  # their subsamples differ
+        larger.sample.elsewhere.reached()
+        if not {*smaller.covariates.predictors.names} <= {*larger.covariates.predictors.names}:
+            return False
+        smaller = replace(larger, covariates=smaller.covariates.predictors.on(larger.covariates.evaluator.table))
+        small_index = large_index
     columns, basis = (
         smaller.covariates.designs[name].dense(_glimpse(smaller, small_index)),
         larger.model.bases[twin].expanded(_glimpse(larger, large_index)),
@@ -94,6 +106,6 @@ def _covers(larger: Any, twin: str, large_index: Any, smaller: Any, name: str, s
 
 
 def _glimpse(problem: Problem, index: Any) -> np.ndarray:
-    rows = problem.sample.rows
+    rows = problem.sample.near.rows
     own = rows["row"] if isinstance(index, slice) else rows["row"][rows.starts[index] : rows.ends[index]]
     return own[:: 1 + len(own) // GLIMPSE].astype(np.intp)

@@ -20,10 +20,11 @@ from thetahat.families.distribution import draws as sample_shape
 from thetahat.families.distribution import generator, quiet
 from thetahat.intervals import credible, tail_shares
 from thetahat.kernels import threads
-from thetahat.problem import CHANGED, Problem, extended, pose
+from thetahat.problem import CHANGED, Problem
 from thetahat.request import request
 from thetahat.show import posteriors as show
 from thetahat.show.page import Page
+from thetahat.streaming.posing import extended, pose
 from thetahat.views import ByKey, View
 
 

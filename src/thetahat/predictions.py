@@ -50,8 +50,9 @@ def place(problem: Problem, index: int | slice, rows: Any) -> Place:
 
 def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
     """The fitted rows, in the order that the data had them: their place, and their columns."""
+    problem = problem.whole
     rows = problem.sample.tracked
-    groups = np.repeat(np.arange(len(rows.n)), rows.sizes)
+    groups = rows.owners
     picked = np.arange(len(rows)) if isinstance(index, slice) else np.arange(rows.starts[index], rows.ends[index])
     picked = picked[np.argsort(rows["row"][picked], kind="stable")]
     rows = rows.take(picked, np.array([0, len(picked)]))
@@ -110,7 +111,7 @@ def _usual(role: str, sample: Any, index: Any) -> Any:
     """Without rows: an exposure of 1, or the trials if the data has but one number of them."""
     if role == "exposure":
         return 1.0
-    least, most = sample.rows.replacing(x=sample.rows[role]).extremes
+    least, most = sample.rows.range_of(role)
     if np.any(least[index] < most[index]):
         raise DataError("The trials differ from row to row. Pass rows that have the trials column.")
     return least[index]

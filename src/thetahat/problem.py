@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.data.columns import Reference, refer_many
 from thetahat.data.memory import as_table
-from thetahat.data.reading import read
+from thetahat.data.reading import NO_ROWS, read
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection
 from thetahat.data.stacked import Stacked
@@ -19,6 +19,7 @@ from thetahat.direct.moments import moments
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
 from thetahat.kernels.expr import ZERO
+from thetahat.lazy import cached_property
 from thetahat.model.plain import PlainModel
 from thetahat.model.regression import RegressionModel, bases_of
 from thetahat.model.terms import weighted
@@ -41,10 +42,25 @@ class Problem:
         sample.check(asked.family.name)
         if self.covariates is None:
             return PlainModel(asked.family, sample, asked.fixed, asked.start)
-        bases, curves = bases_of(self.covariates, sample.rows), self.covariates.predictors.curves
+        bases, curves = bases_of(self.covariates, sample), self.covariates.predictors.curves
         return RegressionModel(
             asked.family, sample, self.covariates, asked.fixed, asked.start, asked.links, bases, curves
         )
+
+    @cached_property
+    def whole(self) -> Problem:
+        """With all its rows in memory, for what cannot be done block by block. A streamed file is loaded for it."""
+        if self.sample.elsewhere is None:
+            return self
+        learnt = self.covariates.predictors.learnt if self.covariates else None
+        whole = pose(self.sample.elsewhere.reached().table(), self.asked, learnt)
+        if whole.covariates:  # in the same coordinates
+            whole.model = self.model.recipe()(whole)
+        return whole
+
+    def total(self, function: Callable[[Problem], Any]) -> Any:
+        """Of a function that is a sum over the rows."""
+        return self.sample.elsewhere.reached().total(function) if self.sample.is_absent else function(self)  # type: ignore[union-attr]
 
     def asking(self, **changes: Any) -> Problem:
         """Of the same data."""
@@ -52,6 +68,8 @@ class Problem:
 
     def totals(self) -> np.ndarray:
         """A fingerprint for results without a log-likelihood at hand."""
+        if self.sample.elsewhere:
+            return self.sample.rows.n
         columns = [*self.sample.rows.columns.values()]
         columns += [each.numbers() for each in self.covariates.evaluator.unchecked] if self.covariates else []
         return np.array(
@@ -64,7 +82,7 @@ class Problem:
     def require_unchanged(self, fitted: Estimates) -> None:
         """A fit refers to its data without copying it. The log-likelihood is its fingerprint."""
         groups = np.flatnonzero(fitted.status == CONVERGED)
-        if not len(groups):
+        if not len(groups) or self.sample.elsewhere:  # a stream checks itself on each pass
             return
         if self.asked.family.response != "number":
             if (
@@ -87,11 +105,21 @@ class Problem:
 
 
 def pose(data: Any, asked: Request, learnt: dict[str, Any] | None = None) -> Problem:
+    """Of data that is read into memory."""
+    sample, formulas = selected(data, asked)
+    if formulas is None:
+        return Problem(asked, sample)
+    formulas.learnt |= learnt or {}
+    return Problem(asked, sample, formulas.on(sample.table, sample.skipped))
+
+
+def selected(data: Any, asked: Request, is_block: bool = False) -> tuple[Sample, predictors.Predictors | None]:
+    """The checked rows, and the formulas before they have seen any."""
     if not asked.formulas:
-        return Problem(asked, read(data, asked.selection, asked.family))
+        return read(data, asked.selection, asked.family, None, is_block), None
     table, selection, response = as_table(data), asked.selection, predictors.response_of(asked.formulas)
     if not len(table):
-        raise DataError("The data has no rows.")
+        raise DataError(NO_ROWS)
     if (response is None) == (selection.y is None) and (
         response is None or [response.text] != np.ravel(selection.y).tolist()
     ):
@@ -101,57 +129,59 @@ def pose(data: Any, asked: Request, learnt: dict[str, Any] | None = None) -> Pro
         named += [] if getattr(selection, role) is None else refer_many(table, getattr(selection, role), role)
     used = [] if response is None else [table.find(name) for name in factors.columns_among(response.names, table)]
     formulas = predictors.predictors(asked.formulas, asked.start, table, {*used, *(each.name for each in named)})
-    formulas.learnt |= learnt or {}
     gaps = factors.gaps(table, [*formulas.names, *map(str, used)]) if selection.missing == "drop" else []
     if response is not None:
         selection = replace(selection, y=predictors.response_values(response, table, gaps))
-    sample = read(table, selection, asked.family, gaps)
-    return Problem(asked, sample, formulas.on(table, sample.skipped))
+    return read(table, selection, asked.family, gaps, is_block), formulas
 
 
-def extended(problem: Problem, rows: Any) -> Problem:
-    """The same request, of the old rows and then the new. What was passed as an array must come under its argument's
-    name. Splines keep their knots."""
+def by_name(problem: Problem) -> Selection:
+    """The selection as new rows must meet it: what was passed as an array comes under its argument's name."""
     asked, sample, selection = problem.asked, problem.sample, problem.asked.selection
-    reread = sample.track() if sample.track else sample.rows  # grouped rows are a copy, which misses changes
-    if not all(np.array_equal(column, reread[name], equal_nan=True) for name, column in sample.rows.columns.items()):
-        raise DataError(CHANGED)
-    new, named = as_table(rows), dict[str, Any]()
-    old = {
-        each.name: each
-        for each in (*sample.responses, *sample.by)
-        if each.table is sample.table or not asked.formulas or selection.y is not None or each in sample.by
-    }
-    for role, reference in selection.references(sample.table).items():
-        argument = {
-            "w": selection.weights,
-            "low": (selection.truncate or [0])[0],
-            "high": (selection.truncate or [0])[-1],
-        }.get(role, getattr(selection, role, None))
-        is_number = role in ("trials", "exposure", "low", "high") and isinstance(argument, Real)
-        old |= {} if is_number else {reference.name: reference}
-        named[role] = argument if is_number else reference.name
+
+    def named(argument: Any, title: str) -> Any:
+        if argument is None or np.isscalar(argument):
+            return argument
+        return next(iter(argument)) if isinstance(argument, dict) else title
+
+    low, high = selection.truncate or (None, None)
+    return Selection(
+        None if asked.formulas and selection.y is None else [each.name for each in sample.responses],
+        [each.name for each in sample.by] or None,
+        *(named(getattr(selection, role), role) for role in ("weights", "event", "upper")),
+        selection.truncate and (named(low, "truncate's low"), named(high, "truncate's high")),  # type: ignore[misc]
+        named(selection.trials, "trials"),
+        named(selection.exposure, "exposure"),
+        selection.missing,
+    )
+
+
+def knots_of(problem: Problem) -> dict[str, Any]:
+    """What an update keeps of all that the formulas have learnt. Levels may grow."""
+    learnt = problem.covariates.predictors.learnt if problem.covariates else {}
+    return {key: value for key, value in learnt.items() if not key.endswith(" levels")}
+
+
+def as_named(problem: Problem, more: Any = None) -> Stacked:
+    """The columns in use, under the names of `by_name`, followed by those of `more` rows."""
+    asked, sample, selection = problem.asked, problem.sample, by_name(problem)
+    old = {each.name: each for each in (*(sample.responses if selection.y else ()), *sample.by)}
+    low, high = selection.truncate or (None, None)
+    for role, reference in asked.selection.references(sample.table).items():
+        name = {"w": selection.weights, "low": low, "high": high}.get(role, getattr(selection, role, None))
+        old |= {} if role in ("trials", "exposure", "low", "high") and isinstance(name, Real) else {name: reference}
     if problem.covariates:
         response = predictors.response_of(asked.formulas)
         names = [*problem.covariates.predictors.names, *(response.names if response else ())]
-        old |= {
-            name: Reference(sample.table, sample.table.find(name))
-            for name in factors.columns_among(names, sample.table)
-        }
-    selection = Selection(
-        None if asked.formulas and selection.y is None else [each.name for each in sample.responses],
-        [each.name for each in sample.by] or None,
-        named.get("w"),
-        named.get("event"),
-        named.get("upper"),
-        selection.truncate and (named.get("low"), named.get("high")),
-        named.get("trials"),
-        named.get("exposure"),
-        selection.missing,
-    )
-    learnt = problem.covariates.predictors.learnt if problem.covariates else {}
-    return pose(
-        Stacked(old, new),
-        replace(asked, selection=selection),
-        {key: value for key, value in learnt.items() if not key.endswith(" levels")},
-    )
+        for name in factors.columns_among(names, sample.table):
+            old[name] = Reference(sample.table, sample.table.find(name))
+    return Stacked(old, as_table({name: np.zeros(0) for name in old} if more is None else more))
+
+
+def extended(problem: Problem, rows: Any) -> Problem:
+    """The same request, of the old rows and then the new, in memory. Splines keep their knots."""
+    sample = problem.sample
+    reread = sample.track() if sample.track else sample.rows  # grouped rows are a copy, which misses changes
+    if not all(np.array_equal(column, reread[name], equal_nan=True) for name, column in sample.rows.columns.items()):
+        raise DataError(CHANGED)
+    return pose(as_named(problem, rows), replace(problem.asked, selection=by_name(problem)), knots_of(problem))

@@ -17,12 +17,13 @@ from thetahat.families.distribution import generator, quiet
 from thetahat.inference import checks
 from thetahat.intervals import Intervals, credible, tail_shares
 from thetahat.kernels import threads
-from thetahat.problem import Problem, extended
+from thetahat.problem import Problem
 from thetahat.quantiles import debiased_quantile
 from thetahat.show import fits as show
 from thetahat.show.page import Page
 from thetahat.show.posteriors import prior_notes
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
+from thetahat.streaming.posing import extended
 from thetahat.views import ByKey, View
 
 
@@ -195,7 +196,7 @@ class _Result(View):
         from thetahat.goodness import goodness_of_fit
 
         self._require_estimates()
-        return goodness_of_fit(self._problem, self._intervals.fitted, self._index, repeats)
+        return goodness_of_fit(self._problem.whole, self._intervals.fitted, self._index, repeats)
 
     @cached_property
     def _belief(self) -> Any:

@@ -70,6 +70,33 @@ def log_likelihoods(distribution: Any, sample: Sample, rows: Rows) -> np.ndarray
     return values - within(first, last) if rows.columns.keys() & {"low", "high"} else values
 
 
+class Scorer:
+    """A fit's log-likelihood for each row of a block. One that `travels` holds no rows, and can go to a worker."""
+
+    def __init__(self, problem: Problem, estimates: Estimates, travels: bool) -> None:
+        self._asked, self._travels = replace(problem.asked, prior=None), travels
+        self._covariates: Any = problem.covariates and (
+            problem.covariates.predictors if travels else problem.covariates
+        )
+        self._estimates = _remodelled(estimates, lambda model: model.recipe()) if travels else estimates
+
+    def __call__(self, block: Problem) -> np.ndarray:
+        sample, covariates, estimates = block.sample, self._covariates, self._estimates
+        if self._travels and covariates:
+            covariates = covariates.on(sample.table, sample.skipped)
+            estimates = _remodelled(estimates, lambda recipe: recipe(Problem(self._asked, sample, covariates)))
+        return log_likelihoods(
+            fitted_at(Problem(self._asked, sample, covariates), estimates, sample.rows), sample, sample.rows
+        )
+
+
+def _remodelled(estimates: Estimates, change: Any) -> Estimates:
+    """With only what a distribution needs, and each model changed."""
+    limits = [(limit, reached, _remodelled(theirs, change)) for limit, reached, theirs in estimates.limits]
+    model = change(estimates.model) if callable(estimates.model) or hasattr(estimates.model, "bases") else None
+    return Estimates(estimates.status, estimates.params, {}, np.zeros, estimates.loglik, 0, model=model, limits=limits)
+
+
 class Folds:
     """Deals each group's rows into folds. A row that occurred several times is dealt that many times."""
 

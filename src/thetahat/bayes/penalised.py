@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,9 @@ class Penalised:
     advice = "Try th.posterior, which needs no mode, or a prior that falls to 0 there."
     is_quadratic = False
 
-    def __init__(self, model: Any, prior: Prior, of_coordinates: bool = False) -> None:
-        self.model, self.prior, self.of_coordinates = model, prior, of_coordinates
+    def __init__(self, model: Any, prior: Prior, of_coordinates: bool = False, groups: Any = None) -> None:
+        """`groups` are the prior's groups that the model has, if not all."""
+        self.model, self.prior, self.of_coordinates, self._groups = model, prior, of_coordinates, groups
         self.is_bounded, self.single_peak = False, model.single_peak and prior.joint is None
 
     def __getattr__(self, name: str) -> Any:
@@ -48,7 +49,9 @@ class Penalised:
 
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         model, (values, jacobian) = self.model, self.model.report(points)
-        value, slope, bend = self.prior.jet(values, groups, self.of_coordinates)
+        value, slope, bend = self.prior.jet(
+            values, groups if self._groups is None else self._groups[groups], self.of_coordinates
+        )
         if model.corners:  # which are searched on a grid, so that a bound can be a wall
             own_values, (low, high) = values[:, model.corners], self._walls
             value[((own_values < low) | (own_values > high)).any(axis=1)] = -np.inf
@@ -109,7 +112,10 @@ class Penalised:
 
     def thinned(self) -> Penalised | None:
         thin = self.model.thinned()
-        return thin and Penalised(thin, self.prior, self.of_coordinates)
+        return thin and Penalised(thin, self.prior, self.of_coordinates, self._groups)
+
+    def where_they_lie(self, function: Callable, groups: np.ndarray) -> list[Any]:
+        return self.model.where_they_lie(partial(_with_prior, function, self.prior, self.of_coordinates), groups)
 
     def corner_units(self, groups: np.ndarray) -> np.ndarray | None:
         return self.model.sample.typical.sketch.sd[groups] if self.model.corners else None
@@ -121,6 +127,10 @@ class Penalised:
             places = {at: theirs.names.index(rule) for at, rule in rules.items() if isinstance(rule, str)}
             if prior := self.prior.moved(places):
                 yield limit, Penalised(theirs, prior)
+
+
+def _with_prior(function: Callable, prior: Prior, of_coordinates: bool, model: Any, groups: np.ndarray) -> Any:
+    return function(Penalised(model, prior, of_coordinates, groups), groups)
 
 
 @cache

@@ -1,19 +1,24 @@
 """The keys of `by=`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from thetahat.data.columns import Reference
 from thetahat.data.memory import factorize
+from thetahat.lazy import cached_property
 
 
 @dataclass
 class Keys:
     columns: dict[Hashable, np.ndarray]  # one entry for each group
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __reduce__(self) -> tuple:
+        return Keys, (self.columns,)
 
     @cached_property
     def listed(self) -> list[Any]:
@@ -38,12 +43,40 @@ class Keys:
         return Keys({name: column[keep] for name, column in self.columns.items()})
 
 
-def encode(by: list[Reference], labels: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, Keys]:
+def encode(labels: dict[Hashable, tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, Keys]:
     """A code for each row, in the keys' sorted order. Some keys may have no row."""
-    codes, first = labels[0]
-    columns = {by[0].name: first}
-    for reference, (more, levels) in zip(by[1:], labels[1:], strict=True):
+    (name, (codes, first)), *others = labels.items()
+    columns = {name: first}
+    for name, (more, levels) in others:
         codes, pairs = factorize(codes * len(levels) + more)
-        columns = {name: column[pairs // len(levels)] for name, column in columns.items()}
-        columns[reference.name] = levels[pairs % len(levels)]
+        columns = {each: column[pairs // len(levels)] for each, column in columns.items()}
+        columns[name] = levels[pairs % len(levels)]
     return codes, Keys(columns)
+
+
+def united(levels: np.ndarray, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The codes of `levels` and then of `added`, among the levels of both. Without new ones the old order stands."""
+    known = levels.tolist()
+    if levels.dtype.kind == added.dtype.kind != "O":
+        both = np.concatenate([levels, added])
+    else:
+        spelt: dict[str, Any] = {str(level): level for level in known}  # a file's labels are text
+        both = np.array([*known, *(spelt.get(str(level), level) for level in added.tolist())], object)
+    places = {level: at for at, level in enumerate(dict.fromkeys(known))}
+    codes = np.array([places.get(level, -1) for level in both.tolist()], np.intp)
+    if codes.min(initial=0) < 0:
+        return factorize(both)
+    return codes, levels[np.unique(codes[: len(levels)], return_index=True)[1]]
+
+
+def joined(many: Sequence[Keys]) -> tuple[list[np.ndarray], Keys]:
+    """The places of each one's groups among the groups of all."""
+    first, *others = many
+    codes, keys = encode(
+        {
+            name: united(column, np.concatenate([each.columns[name] for each in others] or [column[:0]]))
+            for name, column in first.columns.items()
+        }
+    )
+    used = np.bincount(codes, minlength=len(keys)) > 0
+    return np.split((np.cumsum(used) - 1)[codes], np.cumsum([*map(len, many)])[:-1]), keys.subset(used)

@@ -16,22 +16,29 @@ from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families import domains
 
+NO_ROWS, NONE_LEFT = "The data has no rows.", "The data has no rows left: each has a missing value or a weight of 0."
 
-def read(data: Any, selection: Selection, family: Any, covariates: Sequence[np.ndarray] | None = None) -> Sample:
-    """`covariates` has a mask of gaps for each covariate with any; rows then remember their place as "row"."""
+
+def read(
+    data: Any, selection: Selection, family: Any, covariates: Sequence[np.ndarray] | None = None, is_block: bool = False
+) -> Sample:
+    """`covariates` has a mask of gaps for each covariate with any; rows then remember their place as "row".
+
+    One block of a larger table may be left without rows.
+    """
     table = as_table(data)
     if not len(table):
-        raise DataError("The data has no rows.")
+        raise DataError(NO_ROWS)
     references = selection.references(table)
     by = [] if selection.by is None else refer_many(table, selection.by, "by")
-    responses = _responses(table, selection.y, [*references.values(), *by], family)
+    responses = responses_of(table, selection.y, [*references.values(), *by], family)
     columns = {role: reference.numbers() for role, reference in references.items()}
     levels = None
     if family.response == "labels":
         codes, levels = responses[0].table.labels(responses[0].name)
         used = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
         y, levels = {"x": np.append(np.cumsum(used) - 1, np.nan)[codes]}, levels[used]
-        levels = _as_numbers(levels) if responses[0].table.is_numeric(responses[0].name) else levels
+        levels = as_numbers(levels) if responses[0].table.is_numeric(responses[0].name) else levels
     else:
         y = {"x" if family.response == "number" else f"x{i}": r.numbers() for i, r in enumerate(responses)}
     labels = [reference.table.labels(reference.name) for reference in by]
@@ -55,12 +62,15 @@ def read(data: Any, selection: Selection, family: Any, covariates: Sequence[np.n
         raise DataError(f"{references['upper'].place(row)}: the value is missing. Write inf for an open end.")
     for role, reference in references.items():
         reference.require(columns[role], *ALLOWED[role], skipped)
+    if selection.without:
+        codes, keys = groups.encode({each.name: (own.clip(0), of) for each, (own, of) in zip(by, labels, strict=True)})
+        skipped = either(skipped, np.array([key in selection.without for key in keys.listed])[codes])
     if "w" in columns and not columns["w"].all():
         skipped = either(skipped, columns["w"] == 0)
     if columns.keys() - {"w", "exposure"}:
         _check_ends(responses[0], references, y["x"], columns, family, skipped)
-    if skipped is not None and skipped.all():
-        raise DataError("The data has no rows left: each has a missing value or a weight of 0.")
+    if skipped is not None and skipped.all() and not is_block:
+        raise DataError(NONE_LEFT)
 
     columns = y | columns
 
@@ -72,7 +82,7 @@ def read(data: Any, selection: Selection, family: Any, covariates: Sequence[np.n
     return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0], table, by)
 
 
-def _responses(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:
+def responses_of(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:
     if y is None:
         taken = {other.name for other in others if other.table is table}
         responses = [Reference(table, name) for name in table.names if name not in taken]
@@ -143,14 +153,14 @@ def _grouped(
     if by:
         if unlabelled is not None:
             rows, labels = rows.where(~unlabelled), [(codes[~unlabelled], levels) for codes, levels in labels]
-        codes, keys = groups.encode(by, labels)
-        rows = Rows.grouped(rows.columns, codes, len(keys.columns[by[0].name]))
+        codes, keys = groups.encode({reference.name: own for reference, own in zip(by, labels, strict=True)})
+        rows = Rows.grouped(rows.columns, codes, len(keys))
         if not rows.sizes.all():
             keys, rows = keys.subset(rows.sizes > 0), Rows(rows.columns, np.unique(rows.starts))
     return rows if skipped is None else rows.replacing(skipped=None).where(rows["skipped"] == 0), keys
 
 
-def _as_numbers(levels: np.ndarray) -> np.ndarray:
+def as_numbers(levels: np.ndarray) -> np.ndarray:
     """A file's labels are text. Where they are plain numbers, users ask for them as numbers."""
     try:
         numbers = np.array([json.loads(level) for level in levels]) if levels.dtype == object else levels

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from thetahat.data import sorting
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import jit, threads
 from thetahat.kernels.kernel import Kernel
+from thetahat.lazy import cached_property
 
 SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64
 THINNING, THINNEST = 64, 1024
@@ -21,6 +23,8 @@ _scatter = jit.loop(sorting.scatter, "wf1 wi1 i1 f1")
 
 class Rows:
     """Group g has rows starts[g]:starts[g + 1], which may be none. Column "x" is the value and "w" the weight."""
+
+    statistics: Mapping[Any, Rows] = {}  # sufficient ones, where the rows themselves are absent
 
     def __init__(self, columns: dict[str, np.ndarray], starts: np.ndarray) -> None:
         self.columns, self.starts, self.ends = columns, starts, starts[1:]
@@ -67,13 +71,36 @@ class Rows:
 
     def take(self, index: np.ndarray, starts: np.ndarray) -> Rows:
         picked = {
-            name: constant(c, len(index)) if is_constant(c) else c.take(index) for name, c in self.columns.items()
+            name: constant(c, len(index)) if is_constant(c) else c.take(index, axis=0)
+            for name, c in self.columns.items()
         }
         return Rows(picked, starts)
 
     def where(self, keep: np.ndarray) -> Rows:
         index = np.flatnonzero(keep)
         return self if len(index) == len(self) else self.take(index, np.searchsorted(index, self.starts))
+
+    def only(self, group: int) -> Rows:
+        own = slice(self.starts[group], self.ends[group])
+        return Rows.single({name: column[own] for name, column in self.columns.items()}, self.sizes[group])
+
+    def placed(self, places: np.ndarray, count: int) -> Rows:
+        """Among `count` groups, of which ours are at `places`."""
+        sizes = np.zeros(count, np.int64)
+        sizes[places] = self.sizes
+        starts = np.append(0, np.cumsum(sizes))
+        if np.all(places[1:] > places[:-1]):
+            return Rows(self.columns, starts)
+        return self.take(np.argsort(np.repeat(places, self.sizes), kind="stable"), starts)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """Each row's group."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self["w"].astype(float) if "w" in self.columns else np.ones(len(self))
 
     def sums(self, kernel: Kernel, constants: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """The kernel's sums for each row of constants, over the rows of its group."""
@@ -97,9 +124,19 @@ class Rows:
         """Each group's weighted sum of a column."""
         return self.reduce(np.add, self[name] * self["w"].astype(float) if "w" in self.columns else self[name], 0.0)
 
+    def range_of(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        return self.reduce(np.minimum, self[name], np.inf), self.reduce(np.maximum, self[name], -np.inf)
+
     @cached_property
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.reduce(np.minimum, self["x"], np.inf), self.reduce(np.maximum, self["x"], -np.inf)
+        return self.range_of("x")
+
+    def at_extremes(self) -> np.ndarray:
+        """The rows that have their group's least or greatest value: the first of each."""
+        if len(self.sizes) == 1:
+            return np.array([_position(self["x"], end[0]) for end in self.extremes if len(self)], np.intp)
+        found = (np.flatnonzero(self["x"] == np.repeat(end, self.sizes)) for end in self.extremes)
+        return np.concatenate([at[np.searchsorted(at, self.starts[:-1][self.sizes > 0])] for at in found])
 
     @cached_property
     def sketch(self) -> Sketch:
@@ -126,7 +163,7 @@ class Rows:
         """Exact and weighted: midway between the two middle values where the weight splits evenly."""
         if len(self.sizes) == 1 and "w" not in self.columns:
             return np.array([np.median(self["x"].astype(float), overwrite_input=True)])
-        group = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        group = self.owners
         order = np.lexsort((self["x"], group))
         weights = self["w"][order] if "w" in self.columns else 1.0
         shares = np.cumsum(weights / self.n[group])

@@ -1,16 +1,36 @@
 """Checked rows, and the views of them that models need."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from thetahat.data import censoring, groups
+from thetahat.data.absent import Absent
 from thetahat.data.columns import Reference, all_within, either
 from thetahat.data.rows import Rows
+from thetahat.errors import RowsNeeded
 from thetahat.families.domains import Range
+from thetahat.lazy import cached_property
+
+
+@dataclass(eq=False)
+class Elsewhere:
+    """What stands in for rows that are streamed, or were not saved."""
+
+    digest: Any
+    near: Sample
+    parts: list[censoring.Part]
+    stream: Any  # None if the rows are gone
+    reason: str  # why they cannot be had
+
+    def reached(self) -> Any:
+        if self.stream is None:
+            raise RowsNeeded(self.reason)
+        return self.stream
 
 
 @dataclass(eq=False)
@@ -28,6 +48,16 @@ class Sample:
     table: Any = None
     by: list[Reference] = field(default_factory=list)
     is_checked: bool = False
+    elsewhere: Elsewhere | None = None  # where the rows are not in memory
+
+    @property
+    def near(self) -> Sample:
+        """These rows, or if they are elsewhere a weighted subsample."""
+        return self.elsewhere.near if self.elsewhere else self
+
+    @property
+    def is_absent(self) -> bool:
+        return isinstance(self.rows, Absent)
 
     @cached_property
     def tracked(self) -> Rows:
@@ -61,6 +91,8 @@ class Sample:
 
     @cached_property
     def _split(self) -> tuple[list[censoring.Part], Rows]:
+        if self.elsewhere and self.is_absent:
+            return self.elsewhere.parts, self.near.typical
         return censoring.split(self.rows, self.support)
 
     @property
@@ -80,7 +112,7 @@ class Sample:
         """For each group, a value that some X is known to be at or below, and one that some X is at or above."""
         seen = [part for part in self.parts if part.sign > 0]
         lows = [
-            rows.reduce(np.minimum, rows["end"], np.inf) if kind == "between" else rows.extremes[0]
+            rows.range_of("end")[0] if kind == "between" else rows.extremes[0]
             for kind, rows, _ in seen
             if kind != "above"
         ]

@@ -1,6 +1,7 @@
 """The arguments that pick from the data."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from thetahat.errors import DataError
 from thetahat.families import domains
 from thetahat.families.domains import Range
 
+MOST_NAMES = 10_000  # a longer list holds values
 EXTENDED_LINE = Range(closed=(-np.inf, np.inf))
 ALLOWED = {
     "w": (domains.FROM_ZERO, " for a weight"),
@@ -34,10 +36,25 @@ class Selection:
     trials: Any = None
     exposure: Any = None
     missing: str = "error"
+    without: frozenset = frozenset()  # the keys of groups that are left empty
 
     @property
     def is_incomplete(self) -> bool:
         return not (self.event is None and self.upper is None and self.truncate is None)
+
+    def named_columns(self) -> list[Any] | None:
+        """The names among the arguments, or None if any column was passed as an array."""
+        names = []
+        for role in ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure"):
+            given, may_be_number = getattr(self, role), role in ("truncate", "trials", "exposure")
+            is_list = isinstance(given, list | tuple | range) or type(given).__name__ == "Index"
+            if is_list and (len(given) > MOST_NAMES or role not in ("y", "by", "truncate")):
+                return None
+            for each in given if is_list else [given]:
+                if not (each is None or np.isscalar(each)):
+                    return None
+                names += [] if each is None or (may_be_number and isinstance(each, Real)) else [each]
+        return names
 
     def references(self, table: Table) -> dict[str, Reference]:
         if self.weights is self.trials is self.exposure is None and not self.is_incomplete:

@@ -1,12 +1,11 @@
 """A fit's columns followed by new rows', as one table."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
 from thetahat.data.columns import Reference
-from thetahat.data.memory import factorize
+from thetahat.data.groups import united
 from thetahat.data.table import Table
 from thetahat.errors import unknown
 
@@ -42,19 +41,10 @@ class Stacked:
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
         old = self._old[name]
         (codes, levels), (more, added) = old.table.labels(old.name), self._new.labels(self._in_new(name))
-        spelt: dict[str, Any] = {str(level): level for level in levels.tolist()}  # a file's labels are text
-        both = np.array([*levels.tolist(), *(spelt.get(str(level), level) for level in added.tolist())], object)
-        both = both.astype(np.result_type(levels, added)) if levels.dtype.kind == added.dtype.kind else both
-        recode, merged = self._known(both, levels) if set(both.tolist()) == set(levels.tolist()) else factorize(both)
+        recode, merged = united(levels, added)
         return np.concatenate(
             [np.append(recode[: len(levels)], -1)[codes], np.append(recode[len(levels) :], -1)[more]]
         ), merged
-
-    @staticmethod
-    def _known(both: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Without new levels the old order stands."""
-        places = {level: at for at, level in enumerate(levels.tolist())}
-        return np.array([places[level] for level in both.tolist()], int), levels
 
     def is_numeric(self, name: Hashable) -> bool:
         return self._old[name].table.is_numeric(self._old[name].name)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from thetahat.data.rows import Rows
-from thetahat.direct.moments import moments
+from thetahat.direct.moments import logarithms, moments
 from thetahat.families.catalog.dirichlet import log_normaliser
 from thetahat.model.base import Model, packed
 from thetahat.solve.estimates import NO_MAXIMUM, Estimates
@@ -19,8 +19,8 @@ class _DirichletModel(Model):
     """In the logarithms of alpha. The mean log shares are sufficient."""
 
     def __init__(self, rows: Rows) -> None:
-        logs = {name: np.log(column, dtype=float) for name, column in rows.columns.items() if name[0] == "x"}
-        self.logs, self.size, self.n = moments(rows.replacing(**logs)), len(logs), rows.n
+        self.logs, self.n = moments(logarithms(rows)), rows.n
+        self.size = self.logs.mean.shape[1]
         self.names, self.reach = [f"alpha[{i}]" for i in range(self.size)], np.full(self.size, 40.0)
 
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The multivariate normal from rows with gaps, and the multivariate t: EM, then the observed information."""
+"""The multivariate normal from rows with gaps, and what it shares with the t: EM, then the observed information."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,22 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.memory import factorize
-from thetahat.data.rows import CHUNK, Rows
 from thetahat.direct.gaussian import singularity
-from thetahat.direct.moments import Moments, moments, responses
-from thetahat.families.vector import radial, restricted
+from thetahat.direct.moments import Moments
+from thetahat.families.vector import restricted
 from thetahat.kernels import math as m
-from thetahat.kernels.calculus import jet
-from thetahat.kernels.expr import symbol
-from thetahat.kernels.kernel import kernel_of
-from thetahat.model.terms import weighted
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED, Estimates
-from thetahat.solve.newton import climb
 
 MOST_ROUNDS = 5000
 SETTLED = 1e-11  # the distance still to go, in standard deviations
-NORMAL_DF = 1e7  # beyond this the t is at its limit
 
 
 @dataclass
@@ -36,7 +28,7 @@ class Solution:
     message: str = ""
 
 
-def _iterate(update: Callable, loc: np.ndarray, scatter: np.ndarray, names: Sequence[Hashable]) -> Solution:
+def iterate(update: Callable, loc: np.ndarray, scatter: np.ndarray, names: Sequence[Hashable]) -> Solution:
     """Repeats an EM update. Its changes shrink geometrically, which tells how far there is still to go."""
     last, first = np.inf, scatter.diagonal()
     for _ in range(MOST_ROUNDS):
@@ -55,7 +47,7 @@ def _iterate(update: Callable, loc: np.ndarray, scatter: np.ndarray, names: Sequ
     return Solution([loc * np.nan, scatter * np.nan], np.nan, None, NOT_CONVERGED, message)
 
 
-def _information(
+def gaussian_information(
     precision: np.ndarray, n: np.ndarray, weight: np.ndarray, first: np.ndarray, second: np.ndarray
 ) -> Any:
     """Of a Gaussian's mean and covariance, summed over a leading axis. With r = precision·(x − mean), `weight`,
@@ -69,19 +61,6 @@ def _information(
     a, b, c, d = a[:, None], b[:, None], a, b
     spread = (t[b, c, d, a] + t[b, d, c, a] + t[a, c, d, b] + t[a, d, c, b]) * half * half[:, None]
     return np.block([[np.tensordot(weight, precision, 1), mixed], [mixed.T, spread]])
-
-
-def by_pattern(rows: Rows) -> tuple[np.ndarray, Moments]:
-    """For one group: each pattern of observed cells, and the moments of its rows, which are sufficient."""
-    names = [name for name in rows.columns if name[0] == "x"]
-    gaps, codes = np.array([np.isnan(rows[name]) for name in names]), np.zeros(len(rows), np.int64)
-    for byte in np.packbits(gaps, axis=0):
-        codes = factorize(codes * 256 + byte)[0]
-    codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-    filled = {name: np.where(gap, 0, rows[name]) for name, gap in zip(names, gaps, strict=True)}
-    example = np.empty(codes.max() + 1, np.intp)
-    example[codes] = np.arange(len(codes))
-    return ~gaps[:, example].T, moments(Rows.grouped(rows.columns | filled, codes, len(example)))
 
 
 def normal_with_gaps(seen: np.ndarray, cells: Moments, fixed: Mapping[str, Any], names: Sequence[Hashable]) -> Solution:
@@ -109,73 +88,14 @@ def normal_with_gaps(seen: np.ndarray, cells: Moments, fixed: Mapping[str, Any],
 
     loc = fixed.get("mean", origin) - origin
     variances = (cells.about(loc) * pairs).sum(axis=0).diagonal() / together.diagonal()
-    solution = _iterate(update, loc, fixed.get("cov", np.diag(variances)), names)
+    solution = iterate(update, loc, fixed.get("cov", np.diag(variances)), names)
     loc, cov = solution.params
     if solution.status == CONVERGED:
         precision, first, second = residuals(loc, cov)
         log_size = n @ (np.linalg.slogdet(restricted(cov, seen))[1] / 2 + seen.sum(axis=1) * m.LOG_SQRT_2PI)
         solution.loglik = -log_size - (second * cov).sum() / 2
-        solution.information = lambda: _information(precision, n, n, first, second)
+        solution.information = lambda: gaussian_information(precision, n, n, first, second)
     solution.params = [loc + origin, cov]
-    return solution
-
-
-def student(rows: Rows, fixed: Mapping[str, Any], names: Sequence[Hashable]) -> Solution:
-    """Each round maximises over df and a common factor of the scatter, then reweights the rows."""
-    x, p = np.array(responses(rows), float), len(names)
-    origin, w = np.median(x[:, :: 1 + len(rows) // 1000], axis=1), rows.columns.get("w", np.ones(len(rows))) * 1.0
-    x -= origin[:, None]
-    d, log_df, log_factor = map(symbol, ("d", "log df", "log factor"))
-    free = [eta for eta, name in ((log_df, "df"), (log_factor, "scatter")) if name not in fixed]
-    point = {log_df: np.log(fixed.get("df", 5.0)), log_factor: 0.0}
-    order = [*free, *(eta for eta in point if eta.tag not in {each.tag for each in free})]
-    value = radial(d / m.exp(log_factor), m.exp(log_df), p) - p / 2 * log_factor
-    kernel = kernel_of(weighted(jet(value, free), "w"), ("d", "w"), tuple(eta.tag for eta in order))
-
-    def distances(loc: np.ndarray, scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        deviation = x - loc[:, None]
-        white = np.linalg.inv(np.linalg.cholesky(scatter)) @ deviation
-        return deviation, np.einsum("ij,ij->j", white, white)
-
-    def update(loc: np.ndarray, scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        deviation, distance = distances(loc, scatter)
-        sums = Rows.single({"d": distance, "w": w}, len(w)).sums
-        start = np.array(
-            [[[min(point[eta], 7 if "df" not in fixed else np.inf) if eta is log_df else 0 for eta in order]]]
-        )
-        top = climb(lambda *at: sums(kernel, *at), start, np.zeros(1, int), rows.n, np.full(len(free), 40.0))
-        point.update(zip(order, top.points[0, 0], strict=True))
-        df = np.exp(point[log_df])
-        u = w * (df + p) / (df + distance / np.exp(point[log_factor]))
-        shift = 0 * loc if "loc" in fixed else deviation @ u / u.sum()
-        return loc + shift, fixed.get("scatter", (deviation * u) @ deviation.T / u.sum() - np.outer(shift, shift))
-
-    loc = fixed.get("loc", origin) - origin
-    solution = _iterate(update, loc, fixed.get("scatter", (x * w) @ x.T / w.sum()), names)
-    (loc, scatter), df = solution.params, fixed.get("df", np.exp(point[log_df]))
-    solution.params = [df if solution.status == CONVERGED else fixed.get("df", np.nan), loc + origin, scatter]
-    if solution.status != CONVERGED:
-        return solution
-    if df > NORMAL_DF and "df" not in fixed:
-        solution.params[0], solution.status, df = np.inf, BOUNDARY, 1e100
-        solution.message = "The likelihood is highest in the limit df → ∞, the multivariate_normal distribution."
-    deviation, distance = distances(loc, scatter)
-    per_row = kernel_of(tuple(jet(radial(d, symbol("df"), p), [d, symbol("df")])), ("d",), ("df",))
-    height, by_d, _, by_dd, by_d_df, by_df_df = w * per_row.values([distance], np.array([df]))
-    solution.loglik = height.sum() - w.sum() * np.linalg.slogdet(scatter)[1] / 2
-
-    def information() -> np.ndarray:
-        precision, (a, b), u = np.linalg.inv(scatter), np.tril_indices(p), -2 * by_d
-        r = precision @ deviation
-        rest = _information(precision[None], rows.n, u.sum(keepdims=True), (r @ u)[None], ((r * u) @ r.T)[None])
-        mixed, stride = np.zeros(len(rest)), 64 * CHUNK // len(rest)
-        for chunk in (slice(first, first + stride) for first in range(0, len(w), stride)):
-            slopes = -np.vstack([2 * r[:, chunk], r[a, chunk] * r[b, chunk] * np.where(a == b, 1, 2)[:, None]])
-            rest -= (slopes * by_dd[chunk]) @ slopes.T
-            mixed -= slopes @ by_d_df[chunk]
-        return np.block([[-by_df_df.sum(), mixed], [mixed[:, None], rest]])
-
-    solution.information = information
     return solution
 
 

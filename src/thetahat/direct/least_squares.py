@@ -11,6 +11,7 @@ from thetahat.families.family import Family
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.model.base import information
 from thetahat.model.regression import RegressionModel
+from thetahat.model.sampled import additive
 from thetahat.solve import verdict
 from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, NOT_IDENTIFIED, Estimates
 
@@ -29,7 +30,7 @@ _squares = Family(
 
 def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
     rows, n = gaussian.sample.rows, gaussian.n
-    sketch = rows.sketch
+    sketch = gaussian.sample.typical.sketch
     unit = sketch.sd * 1e-3 if gaussian.curves else sketch.sd  # only sets what counts as no gain
     start: Mapping[str, Any] = {name: value for name, value in gaussian.start.items() if name != "sd"}
     arguments = (
@@ -80,20 +81,29 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
 def _polish(model: RegressionModel, result: Estimates, squares: np.ndarray, unit: np.ndarray) -> None:
     """Refines with residuals in twice the precision, where rounding could show: in a coefficient that is small beside
     what it is computed from, or in squares that are tiny beside the response."""
-    basis, rows, names = model.bases["mean"], model.sample.rows, model.titles("mean")
+    rows, sketch, names = model.sample.rows, model.sample.typical.sketch, model.titles("mean")
     values, errors = (np.column_stack([each[name] for name in names]) for each in (result.params, result.se))
-    spread = np.maximum(abs(rows.sketch.min), abs(rows.sketch.max))
+    spread = np.maximum(abs(sketch.min), abs(sketch.max))
     noise = 2e-16 * (spread / unit * np.sqrt(model.n))[:, None] * errors
     cheap = len(model.n) == 1 and len(rows) * len(names) <= AFFORDABLE
     threshold = np.maximum(
         1e-12 * abs(values), 0 if cheap else 1e-7 * errors * np.sqrt(squares / model.n / unit**2)[:, None]
     )
-    for group in np.flatnonzero((noise > threshold).any(axis=1) & (result.status == CONVERGED) & (len(names) < 200)):
-        inverse_gram = result.cov(group)[: len(names), : len(names)] / unit[group] ** 2
-        for _ in range(3 if cheap else 1):
-            gradient, total = residual_sums(basis.design, rows, group, values[group])
-            step = inverse_gram @ gradient
-            values[group] += step
-            squares[group] = max(total - step @ gradient, 0)
-        for name, value in zip(names, values[group], strict=True):
-            result.params[name][group] = value
+    groups = np.flatnonzero((noise > threshold).any(axis=1) & (result.status == CONVERGED) & (len(names) < 200))
+    for _ in range((3 if cheap else 1) if len(groups) else 0):
+        sums = _residual_sums(model, groups, values[groups])
+        steps = (result.cov(groups)[:, : len(names), : len(names)] @ sums[:, :-1, None])[..., 0] / unit[
+            groups, None
+        ] ** 2
+        values[groups] += steps
+        squares[groups] = np.maximum(sums[:, -1] - np.vecdot(steps, sums[:, :-1]), 0)
+    for name, column in zip(names, values.T, strict=True):
+        result.params[name][groups] = column[groups]
+
+
+@additive
+def _residual_sums(model: RegressionModel, groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    design, rows, sums = model.bases["mean"].design, model.sample.rows, np.zeros((len(groups), values.shape[1] + 1))
+    for at in np.flatnonzero(rows.sizes[groups]):
+        sums[at] = np.append(*residual_sums(design, rows, groups[at], values[at]))
+    return sums

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.data.matrix import Matrix
+from thetahat.data.pooling import alike, for_each_group
 from thetahat.data.rows import Rows
 from thetahat.kernels import threads
 from thetahat.kernels.expr import symbol
@@ -40,19 +41,76 @@ def responses(rows: Rows) -> list[np.ndarray]:
 
 
 def moments(rows: Rows) -> Moments:
+    """NaN for a group with gaps."""
+    if (table := rows.statistics.get("moments")) is None:
+        return _centred(rows.n, *_about_anchors(rows))
+    if table["seen"].all():
+        own = for_each_group(table)
+        return _centred(rows.n, own["anchor"], own["linear"], own["square"])
+    unknown = np.full((len(rows.n), *table["square"].shape[1:]), np.nan)
+    return Moments(rows.n, unknown[:, 0], unknown)
+
+
+def _centred(n: np.ndarray, anchor: np.ndarray, linear: np.ndarray, square: np.ndarray) -> Moments:
+    shift = linear / n[:, None]
+    return Moments(n, anchor + shift, square - linear[..., None] * shift[:, None])
+
+
+def _about_anchors(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sums are taken about one of the group's own rows, and again about the mean if that row was an outlier."""
     columns, n = responses(rows), rows.n[:, None]
     middle = (rows.starts[:-1] + rows.ends - 1) // 2 if len(n) > 1 else len(rows) // 2
-    mean = np.empty((len(n), len(columns)))
+    anchor, summed = np.empty((len(n), len(columns))), _by_kernel if len(columns) <= WIDEST_KERNEL else _by_blas
     for i, column in enumerate(columns):
-        mean[:, i] = column[middle]
-    for _ in range(2):
-        linear, square = (_by_kernel if len(columns) <= WIDEST_KERNEL else _by_blas)(rows, columns, mean)
-        shift = linear / n
-        mean, excess = mean + shift, linear[..., None] * shift[:, None]
-        if not np.count_nonzero((excess > 0.99 * square).diagonal(0, 1, 2)):
-            break
-    return Moments(rows.n, mean, square - excess)
+        anchor[:, i] = column[middle]
+    linear, square = summed(rows, columns, anchor)
+    if np.count_nonzero(linear * linear > 0.99 * n * square.diagonal(0, 1, 2)):
+        anchor = anchor + np.nan_to_num(linear / n)
+        linear, square = summed(rows, columns, anchor)
+    return anchor, linear, square
+
+
+def anchored(rows: Rows, gaps: bool = False) -> Rows:
+    """The moments as a table, with a row for each group and each pattern of `seen` cells. They are sums about an
+    anchor, since a rounded mean would cost offset data its digits when tables are merged."""
+    if "moments" in rows.statistics:
+        return rows.statistics["moments"]
+    names, starts = [name for name in rows.columns if name[0] == "x"], np.append(0, np.cumsum(rows.sizes > 0))
+    seen = np.ones((starts[-1], len(names)), bool)
+    if gaps:
+        empty = np.array([np.isnan(rows[name]) for name in names])
+        codes, example = alike(Rows({"pattern": np.packbits(empty, axis=0).T}, rows.starts), ["pattern"])
+        filled = {name: np.where(gap, 0, rows[name]) for name, gap in zip(names, empty, strict=True)}
+        seen, starts = ~empty[:, example].T, np.searchsorted(rows.owners[example], np.arange(len(starts)))
+        rows = Rows.grouped(rows.columns | filled, codes, len(example))
+    sums = dict(zip(("n", "anchor", "linear", "square"), (rows.n, *_about_anchors(rows)), strict=True))
+    return Rows({"seen": seen} | {name: values[rows.sizes > 0] for name, values in sums.items()}, starts)
+
+
+def by_pattern(rows: Rows) -> tuple[np.ndarray, Moments]:
+    """For one group: each pattern of observed cells, and the moments of its rows, which are sufficient."""
+    table = anchored(rows, gaps=True)
+    return table["seen"], _centred(*(table[name] for name in ("n", "anchor", "linear", "square")))
+
+
+def reanchored(table: Rows) -> Rows:
+    """With the rows of one group and pattern moved to one anchor, at their mean, so that they can be added."""
+    (codes, example), n, linear = alike(table, ["seen"]), table["n"][:, None], table["linear"]
+    offsets = np.zeros((len(example), linear.shape[1]))
+    np.add.at(offsets, codes, n * (table["anchor"] - table["anchor"][example][codes]) + linear)
+    anchor = (table["anchor"][example] + offsets / np.bincount(codes, table["n"])[:, None])[codes]
+    move = table["anchor"] - anchor
+    half = (linear + n * move / 2)[..., None] * move[:, None]
+    return table.replacing(anchor=anchor, linear=linear + n * move, square=table["square"] + half + half.mT)
+
+
+def logarithms(rows: Rows) -> Rows:
+    """Of the responses. Absent rows have the moments of theirs."""
+    if "moments" in rows.statistics:
+        return rows
+    return rows.replacing(
+        **{name: np.log(column, dtype=float) for name, column in rows.columns.items() if name[0] == "x"}
+    )
 
 
 @cache

@@ -10,7 +10,8 @@ from thetahat.data.sample import Sample
 from thetahat.direct import elliptical, gaussian
 from thetahat.direct.categorical import categorical
 from thetahat.direct.dirichlet import dirichlet
-from thetahat.direct.moments import moments, responses
+from thetahat.direct.moments import by_pattern, moments, responses
+from thetahat.direct.student import student
 from thetahat.errors import DataError
 from thetahat.families.catalog.dirichlet import SUM_TOLERANCE
 from thetahat.families.vector import VectorFamily
@@ -30,12 +31,13 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
         summary = moments(rows)
         if np.isfinite(summary.scatter[rows.n > 0]).all():
             return gaussian.multivariate_normal(summary, fixed, debias, names)
-    sample.check(family.name, gaps)
+    check(family, sample, gaps)
     if family.name == "dirichlet":
-        _check_sums(sample)
         return dirichlet(rows, fixed)
     if family.name == "multivariate_t":
-        solutions = [elliptical.student(group, fixed, names) for group in each_group(rows)]
+        stream = sample.elsewhere and sample.elsewhere.reached()
+        groups = np.where(rows.sizes > 0, np.arange(len(rows.sizes)), np.argmax(rows.sizes > 0)).tolist()
+        solutions = [student(sample.near.rows.only(group), fixed, names, stream, group) for group in groups]
     elif not gaps:
         raise DataError("The data is too large for its covariance to be held in floating point. Change its units.")
     elif debias:
@@ -43,20 +45,21 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
             "debias has no exact divisor for rows with missing cells. Drop those rows, or leave debias out."
         )
     else:
-        solutions = [
-            elliptical.normal_with_gaps(*elliptical.by_pattern(group), fixed, names) for group in each_group(rows)
-        ]
+        solutions = [elliptical.normal_with_gaps(*by_pattern(group), fixed, names) for group in each_group(rows)]
     return elliptical.gathered(solutions, list(family.params), fixed)
 
 
 def each_group(rows: Rows) -> Iterator[Rows]:
-    """An empty group borrows a row, and is marked as empty afterwards."""
-    for begin, end in zip(rows.starts[:-1], rows.ends, strict=True):
-        stretch = slice(begin, end) if end > begin else slice(1)
-        yield Rows.single({name: column[stretch] for name, column in rows.columns.items()}, max(end - begin, 1))
+    """An empty group borrows another's rows, and is marked as empty afterwards."""
+    first = int(np.argmax(rows.sizes > 0))
+    return (rows.only(group if size else first) for group, size in enumerate(rows.sizes.tolist()))
 
 
-def _check_sums(sample: Sample) -> None:
+def check(family: Any, sample: Sample, gaps: bool) -> None:
+    """Refuses rows that a family of any kind cannot have given."""
+    sample.check(family.name, gaps)
+    if family.name != "dirichlet" or sample.is_checked:
+        return
     total = np.sum([response.numbers() for response in sample.responses], axis=0, dtype=float)
     bad = (abs(total - 1) > SUM_TOLERANCE) & (True if sample.skipped is None else ~sample.skipped)
     if len(responses(sample.rows)) < 2 or bad.any():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -87,6 +88,7 @@ class Family:
         priors: Default priors where the parameter's role suggests a wrong one: "flat", "jeffreys", a distribution's
             text, or for a wide lognormal about a power of the data's size, that power.
         unbiased: `unbiased(n, fixed, *estimates)`, where the likelihood has corners and the bias is known exactly.
+        linear_in: A function of x in which the log density is linear, where it has corners. Its sum is sufficient.
         known: Arguments after the parameters that the data supplies, such as "trials".
     """
 
@@ -106,6 +108,7 @@ class Family:
     aliases: dict[str, tuple[str, float]] = field(default_factory=dict)  # a name for a power of a parameter
     priors: dict[str, str | int] = field(default_factory=dict)
     unbiased: Callable[..., tuple] | None = None
+    linear_in: Callable[[Any], Any] | None = None
     quantile: Callable[..., Any] | None = None
     mean: Callable[..., Any] | None = None
     variance: Callable[..., Any] | None = None
@@ -138,7 +141,9 @@ class Family:
                 self.params[name] = domains.LOCATION
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return (built_in, (self.name,)) if self.is_builtin else super().__reduce_ex__(protocol)
+        if original := vars(self).get("_original"):
+            return getattr, (original, "smoothed")
+        return (built_in, (self.name, self.logpdf.__module__)) if self.is_builtin else super().__reduce_ex__(protocol)
 
     def traced(self) -> tuple[Expr, ...]:
         arguments = [symbol("x"), *(symbol(f"parameter {name}") for name in (*self.params, *self.known))]
@@ -172,7 +177,7 @@ class Family:
         twin, roles = object.__new__(Family), {"min": "threshold", "max": "ceiling", "median": "location"}
         params = {name: Domain(d.range, roles[d.corner]) if d.corner else d for name, d in self.params.items()}  # type: ignore[arg-type]
         flat = {name: "flat" for name, d in self.params.items() if d.corner}
-        vars(twin).update(vars(self), params=params, priors=flat | self.priors)
+        vars(twin).update(vars(self), params=params, priors=flat | self.priors, _original=self)
         return twin
 
     @property
@@ -225,9 +230,10 @@ def bind(family: str, names: list[str], args: tuple, kwargs: dict[str, Any]) -> 
 _BUILT_IN: dict[str, Family] = {}
 
 
-def built_in(name: str) -> Any:
-    """Also those that only occur as limits."""
-    for each in catalog.NAMES if name not in catalog.NAMES else ():
+def built_in(name: str, module: str = "thetahat") -> Any:
+    """Also those that only occur as limits, or inside an estimator: importing their `module` makes them."""
+    importlib.import_module(module)
+    for each in catalog.NAMES if name not in (*catalog.NAMES, *_BUILT_IN) else ():
         catalog.named(each)
     return _BUILT_IN.get(name) or catalog.named(name)
 

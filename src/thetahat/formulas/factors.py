@@ -1,6 +1,7 @@
 """The values of a formula's factors on a table. What the first table teaches (levels, knots) serves for new rows."""
 
 import ast
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -74,27 +75,37 @@ class Evaluator:
         name = name_of(expression.tree)
         if name is not None:
             is_numeric = self.learnt.setdefault(f"{title} is numeric", self.table.is_numeric(self.table.find(name)))
-            return Numeric({"": self.column(name)}) if is_numeric else self._category(title, self._labels(name))
-        own = {name: _with_syntax(partial(self._transform, _functions()[name])) for name in STATEFUL}
-        value = expression.evaluate(self._lookup, _functions() | own | {"C": _with_syntax(partial(self._c, title))})
+            return Numeric({"": self.column(name)}) if is_numeric else self._category(title, self.labels(name))
+        value = self.value(expression, title)
         if isinstance(value, Category):
             return value
         if getattr(value, "dtype", np.dtype(float)).kind in "OUS":
             return self._category(title, factorize(self._spread(value.astype(object))))
         return self._numeric(title, value)
 
+    def value(self, expression: Expression, title: str = "") -> Any:
+        """At the rows that are not skipped."""
+        own = {name: _with_syntax(partial(self._transform, _functions()[name])) for name in STATEFUL}
+        return expression.evaluate(self._lookup, _functions() | own | {"C": _with_syntax(partial(self._c, title))})
+
+    def arguments(self, call: ast.Call) -> dict[str, Any]:
+        """Of a transform, by name."""
+        names = inspect.signature(_functions()[ast.unparse(call.func)]).parameters
+        nodes = dict(zip(names, call.args, strict=False)) | {str(each.arg): each.value for each in call.keywords}
+        return {name: self.value(Expression(ast.unparse(node))) for name, node in nodes.items()}
+
     def _lookup(self, name: str) -> Any:
         if not columns_among([name], self.table):
             return CONSTANTS.get(name) or _functions()[name]
         reference = Reference(self.table, self.table.find(name))
         if not self.table.is_numeric(reference.name):
-            codes, levels = self._labels(name)
+            codes, levels = self.labels(name)
             return levels.astype(object)[codes[self._kept]]
         values = reference.numbers()
         reference.require(values, REAL_LINE, "", self.skipped)
         return values[self._kept].astype(float)
 
-    def _labels(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+    def labels(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         reference = Reference(self.table, self.table.find(name))
         codes, levels = self.table.labels(reference.name)
         if codes.min() < 0:
@@ -107,7 +118,7 @@ class Evaluator:
 
     def _c(self, title: str, node: ast.Call, value: Callable) -> Category:
         name = name_of(node.args[0])
-        labels = self._labels(name) if name is not None else factorize(self._spread(value(node.args[0])))
+        labels = self.labels(name) if name is not None else factorize(self._spread(value(node.args[0])))
         return self._category(
             title, labels, *map(value, node.args[1:]), **{str(k.arg): value(k.value) for k in node.keywords}
         )
@@ -157,7 +168,7 @@ class Evaluator:
         """From the kept rows to all."""
         if self.skipped is None and np.shape(values) == (len(self.table),):
             return values
-        full = np.full(len(self.table), np.ravel(values)[0], np.asarray(values).dtype)
+        full = np.full(len(self.table), np.ravel(values)[0] if np.size(values) else 0, np.asarray(values).dtype)
         full[self._kept] = values
         return full
 
@@ -174,6 +185,11 @@ def level_key(level: Any) -> Any:
 def _with_syntax(function: Any) -> Any:
     function.takes_syntax = True
     return function
+
+
+def stateful_calls(expression: Expression) -> list[ast.Call]:
+    """The transforms in it that learn from the data."""
+    return [node for node in ast.walk(expression.tree) if isinstance(node, ast.Call) and name_of(node.func) in STATEFUL]
 
 
 def columns_among(names: list[str], table: Table) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from thetahat.inference.expected import expected
-from thetahat.inference.schedule import schedule
+from thetahat.inference.schedule import stops_of
 from thetahat.inference.targets import Target
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
@@ -51,10 +51,10 @@ def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
     k, count = model.size, len(model.n)
     blank = [np.full((count, *shape), np.nan) for shape in ((k,), (k, k), (len(model.names),))]
     bias = Bias._make([*blank, np.full(count, "", object)])
-    rows = schedule(model.sample, "debias")
+    stops = stops_of(model.sample, "debias")
     if not len(groups) or not k:
         return bias
-    _, adjustment, cov = expected(model, rows, points[groups], groups)
+    _, adjustment, cov = expected(model, stops, points[groups], groups)
     shift, (values, jacobian) = -(cov @ adjustment[..., None]), model.report(points[groups])
     own, levels = (jacobian @ shift)[..., 0], cov[:, None, model.offsets[:, None], model.offsets]
     own[:, model.curved] += (model.hessians(points[groups]) * levels).sum(axis=(2, 3)) / 2

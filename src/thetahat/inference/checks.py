@@ -8,6 +8,7 @@ import scipy
 from thetahat.data.censoring import bounds, window
 from thetahat.data.rows import Rows
 from thetahat.families import numerics
+from thetahat.model.sampled import additive
 
 
 def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator, circular: bool) -> np.ndarray:
@@ -53,20 +54,19 @@ def likelihood_ratio(larger: Any, smaller: Any, df: int, on_edge: bool) -> Likel
 
 def squares(model: Any, params: Any, debiased: bool) -> tuple[np.ndarray, np.ndarray]:
     """The mean squared error and R² of a Gaussian regression."""
-    rows = model.sample.rows
-    groups, x, weights = (
-        np.repeat(np.arange(len(rows.n)), rows.sizes),
-        rows["x"].astype(float),
-        rows.columns.get("w", 1.0),
-    )
-    at = (
-        slice(None)
-        if len(rows) == len(model.covariates.evaluator.table) and len(rows.n) == 1
-        else rows["row"].astype(np.intp)
-    )
-    fitted = model.parameters(params, groups if len(rows.n) > 1 else 0, model.covariates, at)["mean"]
-    has_level = "mean" not in model.bases or model.bases["mean"].design.unity
-    level = (rows.reduce(np.add, weights * x, np.nan) / rows.n)[groups] if has_level else 0
-    left, whole = (rows.reduce(np.add, weights * (x - centre) ** 2, np.nan) for centre in (fitted, level))
+    near, n = model.sample.near.rows, model.n
+    has_level = "mean" not in model.bases or bool(model.bases["mean"].design.unity)
+    left, shift, whole = _squares(model, params, np.nan_to_num(near.total("x") / n) * has_level)
     used = len(model.covariates.predictors.coefficients) if "mean" in model.curves else len(model.titles("mean"))
-    return left / (rows.n - used * debiased), 1 - left / whole
+    return left / (n - used * debiased), 1 - left / (whole - has_level * shift**2 / n)
+
+
+@additive
+def _squares(model: Any, params: Any, levels: np.ndarray) -> np.ndarray:
+    """Of the residuals; and the sum and the squares of the distances from each group's level."""
+    rows = model.sample.rows
+    groups, x, weights = rows.owners if len(rows.n) > 1 else 0, rows["x"].astype(float), rows.columns.get("w", 1.0)
+    is_whole = len(rows) == len(model.covariates.evaluator.table) and len(rows.n) == 1
+    at = slice(None) if is_whole else rows["row"].astype(np.intp)
+    residuals, distances = x - model.parameters(params, groups, model.covariates, at)["mean"], x - levels[groups]
+    return np.array([rows.reduce(np.add, weights * each, 0.0) for each in (residuals**2, distances, distances**2)])

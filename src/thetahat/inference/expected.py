@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.data.censoring import window
 from thetahat.data.rows import Rows
 from thetahat.families.domains import Range
+from thetahat.inference.schedule import schedule
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import Expr, lift, rewrite, symbol
@@ -20,6 +21,7 @@ from thetahat.kernels.tails import total
 from thetahat.model import terms
 from thetahat.model.coordinates import Coordinates
 from thetahat.model.layout import each_block
+from thetahat.model.sampled import over_rows
 
 NODES, SPAN = 56, 3.2  # of the tanh-sinh rule
 MOST_COUNTS = 4000
@@ -32,9 +34,23 @@ class Expected(NamedTuple):
     inverse: np.ndarray  # of the information
 
 
-def expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray) -> Expected:
-    """`rows` has what is set before a value is seen: covariates, truncation, and as "stop" when censoring would
-    come."""
+def expected(model: Any, stops: np.ndarray | None, points: np.ndarray, groups: np.ndarray) -> Expected:
+    """`stops` are the times at which censoring would come."""
+    if (rows := schedule(model.sample, stops)) is not None:
+        return _expected(model, rows, points, groups, None)
+    information = _in_blocks(model, stops, points, groups, None)
+    return Expected(information, _in_blocks(model, stops, points, groups, inverse := inverted(information)), inverse)
+
+
+@over_rows
+def _in_blocks(model: Any, stops: Any, points: np.ndarray, groups: np.ndarray, inverse: Any) -> np.ndarray:
+    """The information, or given its inverse the adjustment."""
+    found = _expected(model, schedule(model.sample, stops), points, groups, inverse)  # type: ignore[arg-type]
+    return found.information if inverse is None else found.adjustment
+
+
+def _expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray, inverse: Any) -> Expected:
+    """`rows` has what is set before a value is seen: covariates, truncation, and the "stop"."""
     k, q = model.size, len(model.coordinates.free)
     blocks = [*each_block(rows, groups, max(64, BLOCK_CELLS // (q * max(k, q * q))))]
     moments = [_moments(model.coordinates, *model.at_rows(rows, block, points)) for block in blocks]
@@ -44,7 +60,7 @@ def expected(model: Any, rows: Rows, points: np.ndarray, groups: np.ndarray) -> 
         information[block.problems] += (
             block.sum(square) if jacobian is None else block.products(jacobian, square @ jacobian)
         )
-    inverse = inverted(information)
+    inverse = inverted(information) if inverse is None else inverse
     for block, (_, cube) in zip(blocks, moments, strict=True):
         jacobian = model.jacobian(block)
         if jacobian is None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.inference.expected import expected
-from thetahat.inference.schedule import schedule
+from thetahat.inference.schedule import stops_of
 from thetahat.model.base import packed
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, Estimates
@@ -22,13 +22,13 @@ def firth(model: Any, plain: Estimates) -> Estimates:
     groups, k = np.flatnonzero(np.isin(plain.status, (CONVERGED, NO_MAXIMUM)) & (model.n > 0)), model.size
     if not len(groups) or plain.points is None:
         return replace(plain, caveats=np.full(len(model.n), UNCORRECTED, object))
-    rows, separated = schedule(model.sample, "debias"), plain.status[groups] != CONVERGED
+    stops, separated = stops_of(model.sample, "debias"), plain.status[groups] != CONVERGED
     points = np.where(separated[:, None], model.starts(groups)[0], plain.points[groups])
     value, information = np.zeros(len(groups)), np.zeros((len(groups), k, k))
     (last_score, last_step), live = np.zeros((2, len(groups), k)), np.arange(len(groups))
     for _ in range(MOST_STEPS):
         sums = model.sums(points[live], groups[live])
-        own, adjustment, _ = expected(model, rows, points[live], groups[live])
+        own, adjustment, _ = expected(model, stops, points[live], groups[live])
         value[live], information[live], score = sums[:, 0], own, sums[:, 1 : 1 + k] + adjustment
         step = (np.linalg.pinv(np.nan_to_num(own), hermitian=True) @ score[..., None])[..., 0]
         # Scoring ignores the adjustment's own slope. The last step shows by what factor that was wrong.
@@ -62,13 +62,13 @@ def _penalty(model: Any, points: np.ndarray, information: np.ndarray) -> np.ndar
 
 def penalised_sums(model: Any, is_penalised: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """`model.sums`, with the penalty in some groups. Its Hessian is taken from differences of the adjustment."""
-    rows, k = schedule(model.sample, "debias"), model.size
+    stops, k = stops_of(model.sample, "debias"), model.size
 
     def sums(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         total, own = model.sums(points, groups), is_penalised[groups] & np.isfinite(points).all(axis=1)
         if own.any():
             moved = (points[own] + 1e-5 * np.eye(k + 1, points.shape[1], -1)[:, None]).reshape(-1, points.shape[1])
-            information, adjustment, _ = expected(model, rows, moved, np.tile(groups[own], k + 1))
+            information, adjustment, _ = expected(model, stops, moved, np.tile(groups[own], k + 1))
             here, *beside = adjustment.reshape(k + 1, -1, k)
             slope = (np.array(beside) - here).swapaxes(0, 1) / 1e-5
             total[own] += packed(_penalty(model, points[own], information[: len(here)]), here, (slope + slope.mT) / 2)

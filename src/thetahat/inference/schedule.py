@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from thetahat.data.pooling import one_each
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
@@ -42,15 +43,29 @@ def stops_at(ordered: Rows, reached: np.ndarray, groups: np.ndarray, shares: np.
     return np.where(at < ordered.ends[groups], ordered["x"][np.minimum(at, len(keys) - 1)], np.inf)
 
 
-def schedule(sample: Sample, purpose: str) -> Rows:
-    """The rows without their values. Under censoring each is repeated for a few times at which it could be stopped."""
-    hidden, rows = right_censored(sample, purpose), sample.rows
-    bare = rows.replacing(x=None, event=None, upper=None).collapsed()
+def stops_of(sample: Sample, purpose: str) -> np.ndarray | None:
+    """For each group, a few times at which a row could be stopped; None without censoring. A stream's come from its
+    subsample."""
+    if sample.is_absent and sample.rows.columns.keys() & {"event", "upper"}:
+        sample.elsewhere.reached()  # type: ignore[union-attr]
+    hidden = right_censored(sample := sample.near if sample.is_absent else sample, purpose)
     if hidden is None:
-        return bare
-    groups = np.arange(len(rows.sizes))[:, None]
+        return None
+    groups = np.arange(len(sample.rows.sizes))[:, None]
     stops = stops_at(*stop_distribution(sample, hidden), groups, (np.arange(STOPS) + 0.5) / STOPS)
-    stops = stops[:, :1] if np.all(stops == stops[:, :1]) else stops
+    return stops[:, :1] if np.all(stops == stops[:, :1]) else stops
+
+
+def schedule(sample: Sample, stops: np.ndarray | None) -> Rows | None:
+    """The rows without their values, each repeated for its group's stops. None if they differ, and are elsewhere."""
+    rows = sample.rows
+    if sample.is_absent:
+        if not rows.columns.keys() <= {"x", "w", "event", "upper"}:
+            return None
+        rows = one_each({"w": rows.n}, rows.sizes > 0)
+    bare = rows.replacing(x=None, event=None, upper=None).collapsed()
+    if stops is None:
+        return bare
     count = stops.shape[1]
     repeated = bare.take(np.repeat(np.arange(len(bare)), count), bare.starts * count)
     weights = repeated.columns.get("w", np.ones(len(repeated))) / count

@@ -11,7 +11,7 @@ import scipy
 
 from thetahat import predictions
 from thetahat.errors import DataError, unknown
-from thetahat.estimation import estimate
+from thetahat.estimation import estimate, is_gaussian
 from thetahat.inference import exact, profile, targets
 from thetahat.inference.bias import end_power
 from thetahat.inference.firth import penalised_sums
@@ -38,8 +38,9 @@ class Intervals:
     @cached_property
     def fitted(self) -> Estimates:
         """At the maximum: debias changes no interval."""
-        asked = self.problem.asked
-        return estimate(self.problem.asking(debias=False)) if asked.debias else self.reported
+        if self.reported.plugged and not is_gaussian(self.problem):
+            return self.reported.plugged
+        return estimate(self.problem.asking(debias=False)) if self.problem.asked.debias else self.reported
 
     @cached_property
     def _searched(self) -> Estimates:
@@ -74,7 +75,7 @@ class Intervals:
         self.problem.require_unchanged(self.fitted)
         if method == "bootstrap":
             return bootstrap(
-                self.problem, self.fitted, question, p, np.unique(question.groups), pivotal=False
+                self.problem.whole, self.fitted, question, p, np.unique(question.groups), pivotal=False
             ), "bootstrap"
         model, fitted = self.problem.model, self._searched
         if model.corners:
@@ -88,7 +89,7 @@ class Intervals:
                 return self._wald(question, p), "wald"
         is_smooth = fitted.status == CONVERGED
         is_sharp = is_smooth & (end_power(model, self._summit.points) <= 2)
-        is_small = sample.rows.n <= ROWS_FOR_PROFILE * model.size
+        is_small = (sample.rows.n <= ROWS_FOR_PROFILE * model.size) & (not sample.is_absent)
         modified = is_smooth & ~is_sharp & (method == "r*" or (method is None and is_small))
         bounds, modified = self._profile(question, p, modified)
         names = np.where(

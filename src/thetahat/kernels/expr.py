@@ -46,6 +46,9 @@ class Expr:
     __eq__ = _binary("equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
+    def __reduce__(self) -> tuple:
+        return _node, (self.op, self.args, self.tag)
+
     def __ne__(self, other: Any) -> Expr:  # type: ignore[override]
         return (self < other) | (self > other)
 

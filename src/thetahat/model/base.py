@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -50,6 +50,14 @@ class Model(ABC):
     def thinned(self) -> Model | None:
         """Nearly the same objective from far fewer rows, if there are many."""
         return None
+
+    def apart(self, groups: np.ndarray) -> np.ndarray | None:
+        """Which groups are better searched `where_they_lie`, if their rows are elsewhere."""
+        return None
+
+    def where_they_lie(self, function: Callable, groups: np.ndarray) -> list[Any]:
+        """The results of `function(model, groups)`, for models of some of these groups alone."""
+        return [function(self, groups)]
 
     def corner_units(self, groups: np.ndarray) -> np.ndarray | None:
         """The scale on which to search for the corners, or None where they are already in place."""

@@ -1,7 +1,10 @@
 """A design's columns as the solver sees them: centred, scaled and, where they nearly coincide, made orthogonal."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ import scipy
 
 from thetahat.data.matrix import Matrix
 from thetahat.formulas.design import Design, Sparse
+from thetahat.lazy import cached_property
 
 GLIMPSE = 2048  # rows, from which centres and scales are taken
 ILL_CONDITIONED = 1e-5  # the least eigenvalue of the columns' correlations
@@ -21,7 +25,14 @@ class Basis:
     The dense ones, at `places`, are a block's rows times `scales`.
     """
 
-    def __init__(self, design: Design, rows: np.ndarray) -> None:
+    def __init__(self, design: Design, rows: np.ndarray, stream: Any = None, param: str = "") -> None:
+        """With a `stream`, the rows are a subsample, and each of its blocks has a design for `param`."""
+
+        def over(function: Callable[[np.ndarray], Any], merge: Callable[[list], Any]) -> Any:
+            if stream is None:
+                return self._folded(function, merge, rows)
+            return stream.fold(partial(_of_block, self.on(None), param, function, merge), merge)
+
         self.design, self.size = design, len(design.names)
         self._matrix = Matrix(list(design.numeric.values()))
         first = [] if design.intercept is None else [design.intercept]
@@ -38,16 +49,22 @@ class Basis:
         bulk = 10 * np.quantile(abs(glimpse), 0.9, axis=1, method="lower")  # one wild value must not set the scale
         reach = np.where((bulk > 0) & (bulk < reach) & (reach < np.inf), bulk, reach)
         if not _is_well_conditioned(glimpse / reach[:, None]):
-            reach = np.max([abs(block).max(axis=1) for block in self._blocks(rows)], axis=0)
+            reach = over(lambda block: abs(block).max(axis=1), _largest)
             reach[reach == 0] = 1
             if np.isfinite(reach).all():
-                mixing = self._orthogonalise(rows, reach)
+                mixing = self._orthogonalise(over, reach, len(rows) if stream is None else stream.sizes.sum())
         self.scales = 1 / reach if mixing is None else np.ones(len(reach))
 
         self.to_coefficients = np.eye(self.size)
         self.to_coefficients[np.ix_(self.places, self.places)] = np.diag(self.scales) if mixing is None else mixing
         self.to_coefficients[design.unity] -= self.centres @ self.to_coefficients[self.places[self._numeric]]
         self._sparse_frames = [self._sparse_frame(piece, rows) for piece in design.sparse]
+
+    def on(self, design: Design | None) -> Basis:
+        """The same coordinates, for other rows' design. With None it holds no rows, and can be sent to them."""
+        twin: Any = copy.copy(self)
+        twin.design, twin._matrix = design, design and Matrix(list(design.numeric.values()))
+        return twin
 
     @cached_property
     def log_stretch(self) -> float:
@@ -92,20 +109,19 @@ class Basis:
         if self._rotation is not None:
             out[:] = self._rotation.T @ out
 
-    def _blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        return (self._raw(rows[first : first + GLIMPSE].astype(np.intp)) for first in range(0, len(rows), GLIMPSE))
+    def _folded(self, function: Callable[[np.ndarray], Any], merge: Callable[[list], Any], rows: np.ndarray) -> Any:
+        blocks = (self._raw(rows[first : first + GLIMPSE].astype(np.intp)) for first in range(0, len(rows), GLIMPSE))
+        return reduce(lambda *two: merge([*two]), map(function, blocks))
 
-    def _orthogonalise(self, rows: np.ndarray, reach: np.ndarray) -> np.ndarray | None:
+    def _orthogonalise(self, over: Callable, reach: np.ndarray, length: int) -> np.ndarray | None:
         """By QR, a block at a time. A column that the others span becomes zero: a flat direction, which the verdict
         then finds and names."""
         count = len(reach)
-        if _is_well_conditioned(None, sum((z := block / reach[:, None]) @ z.T for block in self._blocks(rows))):
+        if _is_well_conditioned(None, over(lambda block: (z := block / reach[:, None]) @ z.T, sum)):
             return None
-        r: Any = np.zeros((count, count))
-        for block in self._blocks(rows):
-            r = np.linalg.qr(np.vstack([r, block.T / reach]), mode="r")
+        r = _triangle([np.zeros((count, count)), over(lambda block: block.T / reach, _triangle)])
         size = np.linalg.norm(r, axis=0)
-        size[self._numeric] += np.sqrt(len(rows)) * abs(self.centres) / reach[self._numeric]
+        size[self._numeric] += np.sqrt(length) * abs(self.centres) / reach[self._numeric]
         mixing = np.eye(count)
         kept: list[int] = []
         for column in range(count):
@@ -117,7 +133,7 @@ class Basis:
             else:
                 mixing[abs(mixing[:, column]) < 1e-9 * abs(mixing[:, column]).max(), column] = 0
         mixing /= reach[:, None]
-        mixing[:, kept] /= np.max([abs(mixing[:, kept].T @ block).max(axis=1) for block in self._blocks(rows)], axis=0)
+        mixing[:, kept] /= over(lambda block: abs(mixing[:, kept].T @ block).max(axis=1), _largest)
         self._rotation = mixing * np.isin(np.arange(count), kept)
         return mixing
 
@@ -140,6 +156,18 @@ class Basis:
         for places, values in self.cells(rows):
             out[np.arange(len(rows)), places] = values
         return out[:, :-1]
+
+
+def _of_block(basis: Basis, param: str, function: Callable, merge: Callable, block: Any) -> Any:
+    return basis.on(block.covariates.designs[param])._folded(function, merge, block.sample.rows["row"])
+
+
+def _largest(each: list[np.ndarray]) -> np.ndarray:
+    return np.max(each, axis=0)
+
+
+def _triangle(each: list[np.ndarray]) -> Any:
+    return np.linalg.qr(np.vstack(each), mode="r")
 
 
 def _is_well_conditioned(columns: Any, gram: Any = None) -> bool:

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from thetahat.data.absent import Absent
 from thetahat.data.censoring import Part
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.families.domains import wrapped
 from thetahat.families.family import Family, Limit
+from thetahat.families.sketch import Sketch
 from thetahat.families.transforms import guesses
 from thetahat.kernels.calculus import derivative, jet
 from thetahat.kernels.expr import ZERO, Expr, substitute, symbol
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.separate import separate
+from thetahat.lazy import cached_property
 from thetahat.model import terms
-from thetahat.model.base import Model
 from thetahat.model.coordinates import SIDES, Coordinates, coordinates_of
 from thetahat.model.layout import Block
 from thetahat.model.limits import limits_of
+from thetahat.model.sampled import Sampled, additive
 
 ANCHOR = symbol("anchor")
 RESTARTS = 12
@@ -35,7 +38,7 @@ def scattered(column: int) -> np.ndarray:
     return (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt((2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)[column % 11])) % 1
 
 
-class PlainModel(Model):
+class PlainModel(Sampled):
     def __init__(
         self,
         family: Family,
@@ -50,37 +53,64 @@ class PlainModel(Model):
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.names, self.n = list(family.params), sample.rows.n
         corners = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
-        self.coordinates = coordinates_of(family, (*corners, *fixed))
+        self.coordinates, self._corners = held_by(family, fixed), list(corners.values())
         self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
         self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
         self.ranges, self.offsets = [d.range for d in family.params.values()], np.arange(self.size)
         self.curved = slice(None)
         self.probes = [10.0 if statistic == "median" else 0.01 for statistic in corners.values()]
-        self._sketch = sample.typical.sketch
-        self.frames = {name: self._frame(name) for name in self.coordinates.framed}
-        constants = [*map(self._corner, corners.values()), *fixed.values(), *sum(self.frames.values(), ())]
-        self._blank = np.zeros((len(self.n), self.size + len(constants)))
-        for column, values in enumerate(constants, self.size):
-            self._blank[:, column] = values
         self._terms = [self._term(part) for part in sample.parts if with_terms]
+
+    def recipe(self) -> Callable:
+        return partial(_of_block, self.family, self.fixed, self.hints)
+
+    @cached_property
+    def reads_blocks(self) -> bool:  # type: ignore[override]
+        return any(isinstance(part.rows, Absent) for _, part in self._terms)
+
+    @property
+    def _sketch(self) -> Sketch:
+        return self.sample.typical.sketch
+
+    @cached_property
+    def frames(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        return {name: self._frame(name) for name in self.coordinates.framed}
+
+    @cached_property
+    def _blank(self) -> np.ndarray:
+        """For each group, a point with its constants in place."""
+        constants = [*map(self._corner, self._corners), *self.fixed.values(), *sum(self.frames.values(), ())]
+        blank = np.zeros((len(self.n), self.size + len(constants)))
+        for column, values in enumerate(constants, self.size):
+            blank[:, column] = values
+        return blank
 
     def _frame(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         side = SIDES.get(self.coordinates.domains[name].role)
         return self._sketch.median if side is None else self.sample.reach[side > 0], self._sketch.spread
 
     def _corner(self, statistic: str) -> np.ndarray:
-        return self.sample.typical.medians() if statistic == "median" else self.sample.reach[statistic == "max"]
+        if statistic != "median":
+            return self.sample.reach[statistic == "max"]
+        medians = self.sample.typical.medians()
+        return self.stream.medians(medians, self.n) if self.reads_blocks else medians
 
     def _term(self, part: Part) -> tuple[Kernel, Part]:
         """Shrinks the rows where it can: counts to a frequency table, others to sufficient statistics."""
+        is_absent = isinstance(part.rows, Absent)
         if self.family.support.whole:
-            part = part._replace(rows=part.rows.tallied())
+            part = part if is_absent else part._replace(rows=part.rows.tallied())
         elif summary := _summary(self.coordinates, part.kind, tuple(part.rows.columns), part.sign):
-            rows = _summarised(part.rows, summary[0], self._sketch.median)
+            rows = (
+                part.rows.statistics.get(summary[0])
+                if is_absent
+                else summarised(part.rows, summary[0], self._sketch.median)
+            )
             if rows is not None:
                 return summary[1], part._replace(rows=rows)
         return _row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign), part
 
+    @additive
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         sums = [part.rows.sums(kernel, points, groups) for kernel, part in self._terms]
         return sum(sums[1:], sums[0]) if sums else np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
@@ -112,6 +142,7 @@ class PlainModel(Model):
         """The log determinant of the linear formulas' coefficients in their coordinates."""
         return 0.0
 
+    @additive
     def heights(self, points: np.ndarray, group: int) -> np.ndarray:
         """The value alone, at many points of one group."""
         total, groups = np.zeros(len(points)), np.full(len(points), group)
@@ -147,8 +178,13 @@ class PlainModel(Model):
         return values, at_rest
 
     def thinned(self) -> PlainModel | None:
+        if self.reads_blocks:
+            thin = PlainModel(self.family, self.sample.near, self.fixed, self.hints)
+            thin.frames, thin._blank = self.frames, self._blank
+            return thin
         if not any(part.rows.is_large for _, part in self._terms):
             return None
+        self._starts  # noqa: B018  (once, for both)
         thin = copy.copy(self)
         thin._terms = []
         for kernel, part in self._terms:
@@ -210,14 +246,18 @@ class PlainModel(Model):
 
     def corner_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """From the slope of the likelihood at an end point, and from the scores' variance at a kink."""
-        coordinates, count = self.coordinates, len(self.corners)
-        total = np.zeros((len(points), 2 * count))
+        total, count = self._corner_scores(points, groups), len(self.corners)
+        return np.maximum(total[:, :count] ** 2, total[:, count:]) ** -0.5
+
+    @additive
+    def _corner_scores(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        coordinates, total = self.coordinates, np.zeros((len(points), 2 * len(self.corners)))
         for kind, rows, sign in self.sample.parts:
             value = coordinates.log_probability(kind, tuple(rows.columns))
             scores = [derivative(value, coordinates.params[at]) for at in self.corners]
             outputs = terms.weighted([*scores, *(score * score for score in scores)], tuple(rows.columns), sign)
             total += self.summed(rows, outputs, points, groups)
-        return np.maximum(total[:, :count] ** 2, total[:, count:]) ** -0.5
+        return total
 
     def limits(self) -> Iterator[tuple[Limit, PlainModel]]:
         for limit, fixed in limits_of(self.family, self.fixed, self.coordinates.free):
@@ -227,6 +267,23 @@ class PlainModel(Model):
         return terms.causes(self.sample, groups)
 
 
+def _of_block(family: Family, fixed: Mapping[str, Any], hints: Any, block: Any, groups: Any = None) -> PlainModel:
+    return PlainModel(family, block.sample, fixed, hints)
+
+
+def held_by(family: Family, fixed: Mapping[str, Any]) -> Coordinates:
+    """The coordinates in which corners, and then the fixed parameters, are constants."""
+    return coordinates_of(
+        family, (*(name for name, d in family.params.items() if d.corner and name not in fixed), *fixed)
+    )
+
+
+def statistics_of(coordinates: Coordinates, kind: str, sign: int) -> tuple[Expr, ...] | None:
+    """For `summarised`, if a part of this kind has sufficient statistics."""
+    summary = None if kind == "between" else _summary(coordinates, kind, ("x",), sign)
+    return summary and summary[0]
+
+
 @cache
 def _row_kernel(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> Kernel:
     value = coordinates.log_probability(kind, columns)
@@ -234,8 +291,10 @@ def _row_kernel(coordinates: Coordinates, kind: str, columns: tuple[str, ...], s
 
 
 @cache
-def _summary(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> tuple[Kernel, Kernel] | None:
-    """A kernel that sums the sufficient statistics, and one that makes the objective from those sums."""
+def _summary(
+    coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int
+) -> tuple[tuple[Expr, ...], Kernel] | None:
+    """The sufficient statistics, and a kernel that makes the objective from their sums."""
     if not set(columns) <= {"x", "w"}:
         return None
     value = coordinates.log_probability(kind, columns)
@@ -246,14 +305,19 @@ def _summary(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign
     change: Expr = sum((c * total for c, total in zip(expansion.values(), sums, strict=True)), ZERO)
     whole = sign * (symbol("n") * substitute(value, terms.X, ANCHOR) + change)
     return (
-        kernel_of(terms.weighted(list(expansion), columns), columns, ("anchor",)),
+        tuple(expansion),
         kernel_of(tuple(jet(whole, coordinates.etas)), ("anchor", "n", *(s.tag for s in sums)), coordinates.columns),
     )
 
 
-def _summarised(rows: Rows, statistics: Kernel, anchors: np.ndarray) -> Rows | None:
+@cache
+def _summing(statistics: tuple[Expr, ...], columns: tuple[str, ...]) -> Kernel:
+    return kernel_of(terms.weighted(statistics, columns), columns, ("anchor",))
+
+
+def summarised(rows: Rows, statistics: tuple[Expr, ...], anchors: np.ndarray) -> Rows | None:
     filled = np.flatnonzero(rows.sizes)
-    sums = rows.sums(statistics, anchors[filled, None], filled)
+    sums = rows.sums(_summing(statistics, tuple(rows.columns)), anchors[filled, None], filled)
     if not np.all(abs(sums) < 1e150) or np.any((sums != 0) & (abs(sums) < 1e-150)):  # squares left the floats
         return None
     columns = {"anchor": anchors[filled], "n": rows.n[filled]} | {f"sum {i}": s.copy() for i, s in enumerate(sums.T)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,14 @@ from thetahat.model.coordinates import Coordinates, coordinates_of
 from thetahat.model.layout import Block, Layout, each_block
 from thetahat.model.limits import regression_limits
 from thetahat.model.plain import FEW_ROWS
+from thetahat.model.sampled import Sampled, additive
 
 ROWS_A_COORDINATE = 20  # that a subsample needs
 FIRTH = ("bernoulli", "binomial", "poisson")  # where debias is Firth's estimate
 CURVE_STEPS = 1000
 
 
-class RegressionModel(Model):
+class RegressionModel(Sampled):
     """`links`, `bases` and `curves` are by parameter. `start` has the curves' coefficients, and any hints."""
 
     flat_advice = "Terms are collinear, or a level has no rows here. Drop or merge them."
@@ -85,6 +86,10 @@ class RegressionModel(Model):
         }
         self._guess: guessing.Guess | None = None
 
+    def recipe(self) -> Callable:
+        bases = {name: (self._formula_of[name], basis.on(None)) for name, basis in self.bases.items()}
+        return partial(_of_block, self.family, self.fixed, self.start, self.links, bases, self.curves)
+
     def titles(self, name: str) -> list[str]:
         return [f"{name}:{term}" for term in self.bases[name].design.names] if name in self.bases else [name]
 
@@ -95,6 +100,7 @@ class RegressionModel(Model):
         own = (column[block.rows] for name, column in rows.columns.items() if name != "row")
         return [*own, *(column[block.table_rows] for column in self.covariates.columns.values())]
 
+    @additive
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         total = np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
         for kind, rows, sign in self.parts:
@@ -149,6 +155,7 @@ class RegressionModel(Model):
             for name, basis in self.bases.items()
         )
 
+    @additive
     def heights(self, points: np.ndarray, group: int) -> np.ndarray:
         """The value alone, at many points of one group: a block's predictors for many points are one product."""
         total, steady = np.zeros(len(points)), self.at_level(points).take(self._steady, axis=1)
@@ -182,6 +189,8 @@ class RegressionModel(Model):
 
     def gradient(self, group: int) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
         """For one point at a time, with the design written out, since a sampler asks so often."""
+        if self.reads_blocks:
+            return lambda point: ((sums := self.sums(point, np.array([group]))[0])[0], sums[1 : 1 + self.size])
         q, blocks = len(self.offsets), []
         for kind, rows, sign in self.parts:
             kernel = self._kernel(rows, _jet(self.coordinates, kind, self.column_names(rows), sign)[: 1 + q])
@@ -216,6 +225,10 @@ class RegressionModel(Model):
         return coordinates.parameters(at, {name: column[rows] for name, column in covariates.columns.items()})
 
     def thinned(self) -> RegressionModel | None:
+        if self.reads_blocks:
+            thin = copy.copy(self)
+            thin.sample, thin.parts, thin._guess = self.sample.near, self.sample.near.parts, self.guess
+            return thin
         largest = max((int(part.rows.sizes.max()) for part in self.parts if part.rows.is_large), default=0)
         if not largest or max(largest // THINNING, 1024) < ROWS_A_COORDINATE * self.size:
             return None
@@ -291,8 +304,18 @@ class RegressionModel(Model):
         return np.where(self.sample.rows.sizes[groups] < self.size, "There are fewer rows than parameters.", causes)
 
 
-def bases_of(covariates: Covariates, rows: Rows) -> dict[str, Basis]:
-    bases = {param: Basis(design, rows["row"]) for param, design in covariates.designs.items()}
+def _of_block(
+    family: Family, fixed: dict, start: dict, links: dict, bases: dict, curves: dict, block: Any, groups: Any = ...
+) -> RegressionModel:
+    fixed = {name: value[groups] if np.ndim(value) else value for name, value in fixed.items()}
+    bases = {name: basis.on(block.covariates.designs[formula]) for name, (formula, basis) in bases.items()}
+    return RegressionModel(family, block.sample, block.covariates, fixed, start, links, bases, curves)
+
+
+def bases_of(covariates: Covariates, sample: Sample) -> dict[str, Basis]:
+    stream, rows = sample.elsewhere and sample.elsewhere.stream, sample.near.rows
+    rows_at = rows["row"] if "row" in rows.columns else np.arange(len(covariates.evaluator.table))
+    bases = {param: Basis(design, rows_at, stream, param) for param, design in covariates.designs.items()}
     if not all(np.all(abs(np.log(abs(basis.to_coefficients.diagonal()))) < np.inf) for basis in bases.values()):
         covariates.evaluator.check()
     return bases

@@ -26,9 +26,10 @@ class View:
 
     @cached_property
     def rows(self) -> Rows:
-        rows = self.problem.sample.rows
-        own = slice(rows.starts[self.index], rows.ends[self.index])
-        rows = Rows.single({name: column[own] for name, column in rows.columns.items()}, rows.sizes[self.index])
+        sample = self.problem.sample
+        if sample.is_absent:
+            sample.elsewhere.reached()  # a stream's subsample stands for its rows; a saved model has none
+        rows = (sample.near if sample.is_absent else sample).rows.only(self.index)
         if self.family.support.circular and self.problem.covariates is None:
             return rows.replacing(x=self.model(self.result).unwound(rows["x"]))
         return rows

@@ -9,7 +9,8 @@ from thetahat.model.base import Model, information
 from thetahat.solve.newton import COARSE, FINE, Runs, climb
 from thetahat.solve.step import ESCAPED, FLAT, INFEASIBLE, PEAK, STUCK
 
-NUDGE = 0.1
+NUDGE, TRACELESS = 0.1, 1e-10
+FEW_TO_POLISH = 4096  # rows of a single fit, which are never read in blocks
 PLAUSIBLE = 0.02  # how far, per row, a run on a subsample may trail the best and still be followed up
 
 
@@ -20,18 +21,19 @@ def tolerance(n: np.ndarray, value: np.ndarray) -> np.ndarray:
 
 def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]]:
     """Batches of groups, each with all its runs."""
-    thin = model.thinned()
-    if thin is not None:
-        for batch, rough in search(thin, groups):
-            yield (
-                batch,
-                _climb(
-                    model,
-                    _worth_following(rough, model.starts(batch), model.n[batch]),
-                    batch,
-                    1.0 if model.is_quadratic else COARSE,
-                ),
-            )
+    if (apart := model.apart(groups)) is not None and apart.any():
+        yield from _gathered(model.where_they_lie(_searched, groups[apart]))
+        groups = groups[~apart]
+    is_small = len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH
+    for batch, runs in _climbs(model, groups) if len(groups) else ():
+        yield batch, runs if is_small or model.is_quadratic else _polished(model, runs, batch)
+
+
+def _climbs(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]]:
+    if (thin := model.thinned()) is not None:
+        for batch, rough in _climbs(thin, groups):
+            starts = _worth_following(rough, model.starts(batch), model.n[batch])
+            yield batch, _climb(model, starts, batch, 1.0 if model.is_quadratic else COARSE)
         return
     runs = _climb(model, model.starts(groups), groups)
     if model.single_peak:
@@ -47,6 +49,34 @@ def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]
         yield groups[~doubtful], runs.pick(slice(None), ~doubtful)
     batch = groups[doubtful]
     yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
+
+
+def _searched(model: Model, groups: np.ndarray) -> list[tuple[np.ndarray, Runs]]:
+    """For a model of these groups alone."""
+    return [(groups[batch], runs) for batch, runs in search(model, np.arange(len(groups)))]
+
+
+def _gathered(found: list[list[tuple[np.ndarray, Runs]]]) -> Iterator[tuple[np.ndarray, Runs]]:
+    """Batches with as many runs become one, since each may cost a pass for the limits."""
+    alike: dict[int, list] = {}
+    for batch, runs in itertools.chain.from_iterable(found):
+        alike.setdefault(len(runs.state), []).append((batch, *runs))
+    for each in alike.values():
+        batches, *fields = zip(*each, strict=True)
+        yield np.concatenate(batches), Runs(*(np.concatenate(field, axis=1) for field in fields))
+
+
+def _polished(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
+    """A climb has its Hessian from before its last step. One more look at the best peak leaves no trace of where it
+    began, so that standard errors do not depend on how the data was read."""
+    peaks = np.where(runs.state == PEAK, runs.value, -np.inf)
+    best = runs.highest(peaks)
+    if len(own := np.flatnonzero((best.state == PEAK) & (abs(best.steps).max(axis=1, initial=0) > TRACELESS))):
+        again = climb(model.sums, best.points[None, own], groups[own], model.n, model.reach, 2, COARSE).pick(0)
+        is_same = (abs(runs.points[:, own] - again.points).max(axis=2) < COARSE) & (peaks[:, own] > -np.inf)
+        run, at = np.nonzero(is_same & (again.state == PEAK))
+        runs.points[run, own[at]], runs.sums[run, own[at]] = again.points[at], again.sums[at]
+    return runs
 
 
 def _climb(model: Model, starts: np.ndarray, groups: np.ndarray, precision: float = FINE) -> Runs:

@@ -34,6 +34,7 @@ pareto = Family(
     start=lambda s: (1 / s.log.sd, s.min),
     single_peak=True,
     unbiased=unbiased,
+    linear_in=np.log,
     quantile=lambda p, shape, scale: scale * np.exp(-np.log1p(-p) / shape),
     mean=lambda shape, scale: np.where(shape > 1, scale * shape / (shape - 1), np.inf),
     variance=lomax.variance,

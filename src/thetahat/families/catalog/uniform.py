@@ -29,6 +29,7 @@ uniform = Family(
     start=lambda s: (s.min, s.max),
     single_peak=True,
     unbiased=unbiased,
+    linear_in=lambda x: x,
     quantile=lambda p, low, high: low + p * (high - low),
     mean=lambda low, high: (low + high) / 2,
     variance=lambda low, high: (high - low) ** 2 / 12,

@@ -1,0 +1,199 @@
+"""Dask's collections as a `Source`, and its scheduler as the one who works through the blocks."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.memory import Columns, as_table, factorize
+from thetahat.data.selection import Selection
+from thetahat.errors import DataError
+from thetahat.streaming.source import Source
+
+CONNECTING = 10  # seconds
+
+
+def is_collection(data: Any) -> bool:
+    values = data.values() if isinstance(data, dict) else [data]
+    return any(hasattr(type(each), "__dask_graph__") and hasattr(each, "to_delayed") for each in values)
+
+
+class Collection:
+    """Columns from DataFrames, Series and arrays that are cut alike."""
+
+    def __init__(self, data: Any) -> None:
+        self.is_small = False  # once a pass has shown it
+        self._columns: dict[Hashable, tuple[Any, Any]] = {}  # a collection, and the place in it if it has several
+        for name, each in data.items() if isinstance(data, Mapping) else [(None, data)]:
+            self.add(name, each)
+
+    def add(self, name: Hashable, data: Any) -> list[Hashable]:
+        """Returns the names that its columns get."""
+        if not is_collection(data) or getattr(data, "ndim", 0) not in (1, 2):
+            raise DataError(
+                f"Beside a Dask collection, {name or 'the data'} must be a column's name, or a Dask DataFrame, Series "
+                "or array of one or two dimensions."
+            )
+        if hasattr(data, "rechunk") and data.ndim == 2:
+            data = data.rechunk({1: -1})
+        if data.ndim == 1:
+            own = {(getattr(data._meta, "name", None) or "data") if name is None else name: (data, None)}
+        elif hasattr(data, "rechunk"):
+            own = {at if name is None else f"{name}{at + 1}": (data, at) for at in range(data.shape[1])}
+        else:
+            own = {column: (data, column) for column in data.columns}
+        self._columns |= own
+        return list(own)
+
+    @property
+    def names(self) -> list[Hashable]:
+        return list(self._columns)
+
+    def find(self, name: Hashable) -> Hashable:
+        return Columns(self._columns, 0).find(name)
+
+    def _example(self, name: Hashable) -> Any:
+        data, place = self._columns[name]
+        return data._meta if place is None or hasattr(data, "rechunk") else data._meta[place]
+
+    def is_numeric(self, name: Hashable) -> bool:
+        return self._example(name).dtype.kind in "biufmM"
+
+    def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
+        stated = list(getattr(self._example(name).dtype, "categories", ()))
+        if set(levels.tolist()) <= set(stated):
+            return levels[np.argsort([stated.index(level) for level in levels.tolist()])]
+        return levels[np.argsort(factorize(levels)[0])]
+
+    def _parts(self, names: Sequence[Hashable]) -> Iterator[tuple[Any, dict[Hashable, Any]]]:
+        """Each collection, cut down to the columns in use, with their places."""
+        for data in {id(self._columns[name][0]): self._columns[name][0] for name in names}.values():
+            places = {name: self._columns[name][1] for name in names if self._columns[name][0] is data}
+            yield data[[*places.values()]] if hasattr(data, "columns") else data, places
+
+    def source(self, names: Sequence[Hashable]) -> Source:
+        import dask
+
+        collections, places = zip(*self._parts(names), strict=True)
+        blocks = [
+            np.ravel(data.to_delayed()).tolist() if hasattr(data, "rechunk") else data.to_delayed()
+            for data in collections
+        ]
+        if len({*map(len, blocks)}) > 1:
+            raise DataError(f"The Dask collections have {[*map(len, blocks)]} partitions. Cut them alike.")
+        table = dask.delayed(_Partition)
+        return Source(self, [table(places, at, *own) for at, own in enumerate(zip(*blocks, strict=True))], on_dask=True)
+
+    def gathered(self, names: Sequence[Hashable]) -> Columns:
+        import dask
+
+        collections, places = zip(*self._parts(names), strict=True)
+        return _Partition(places, None, *dask.compute(*collections))
+
+
+class _Partition(Columns):
+    def __init__(self, places: Sequence[dict[Hashable, Any]], number: int | None, *parts: Any) -> None:
+        if len({*map(len, parts)}) > 1:
+            raise DataError(
+                f"Partition {number} has {[*map(len, parts)]} rows in the Dask collections. Cut them alike."
+            )
+        columns = {}
+        for own, part in zip(places, parts, strict=True):
+            table: Any = as_table(part)
+            columns |= {name: table._columns[table.names[0] if at is None else at] for name, at in own.items()}
+        super().__init__(columns, len(parts[0]))
+        self._number = number
+
+    def locate(self, row: int) -> str:
+        return f"row {row}" + f" of partition {self._number}" * (self._number is not None)
+
+
+def opened(data: Any, selection: Selection) -> tuple[Collection, Selection]:
+    """With arguments that are collections as further columns."""
+    table = Collection(data)
+
+    def named(role: str, argument: Any) -> Any:
+        if argument is None or np.isscalar(argument):
+            return argument
+        if isinstance(argument, list | tuple | range) or type(argument).__name__ == "Index":
+            names = (
+                ("truncate's low", "truncate's high")
+                if role == "truncate"
+                else (f"{role}{i + 1}" for i in range(len(argument)))
+            )
+            return [named(name, each) for name, each in zip(names, argument, strict=False)]
+        names = table.add(role, argument)
+        return names if names[1:] else names[0]
+
+    roles = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure")
+    return table, replace(selection, **{role: named(role, getattr(selection, role)) for role in roles})
+
+
+def _loaded(block: Any) -> Any:
+    import dask
+
+    return block if dask.is_dask_collection(block) else dask.delayed(block)()
+
+
+def fold(blocks: list[Any], function: Callable, merge: Callable, fan_in: int) -> Any:
+    """Workers merge too, so the client receives one result."""
+    import dask
+
+    shared = dask.delayed(_Shared(function), traverse=False)  # one copy, however many blocks
+    results = [dask.delayed(_Shared.call)(shared, _loaded(block), at) for at, block in enumerate(blocks)]
+    merging = dask.delayed(merge)
+    while len(results) > 1:
+        results = [merging(results[first : first + fan_in]) for first in range(0, len(results), fan_in)]
+    return results[0].compute() if results else None
+
+
+@dataclass(eq=False)
+class _Shared:
+    function: Callable
+
+    def call(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+def shuffled(blocks: list[Any], split: Callable) -> list[Any]:
+    """The buckets stay on the workers for as long as the result refers to them."""
+    import dask
+    import dask.bag
+
+    shared = dask.delayed(_Shared(split), traverse=False)
+    pieces = [dask.delayed(_Shared.call)(shared, _loaded(block), at) for at, block in enumerate(blocks)]
+    buckets = dask.bag.from_delayed(pieces).groupby(itemgetter(0), shuffle="tasks")
+    return list(dask.persist(*buckets.map(_unnumbered).to_delayed()))  # a bag's own default would start processes
+
+
+def _unnumbered(bucket: tuple[int, list]) -> list:
+    return [piece for _, piece in bucket[1]]
+
+
+@dataclass
+class OnCluster:
+    """A file that the workers read."""
+
+    file: Any
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["file"], name)
+
+
+@contextmanager
+def on_cluster(file: Any, address: str) -> Iterator[OnCluster]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise DataError("--scheduler needs the dask extra. In a clone, run: pip install '.[dask]'") from None
+    try:
+        client = Client(address, timeout=CONNECTING)
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot reach the Dask scheduler at {address!r}: {error}") from None
+    with client:
+        if not client.nthreads():
+            raise DataError(f"The Dask scheduler at {address!r} has no workers.")
+        yield OnCluster(file)
