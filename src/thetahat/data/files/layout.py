@@ -1,6 +1,6 @@
 """Find the table in the first lines of a text file.
 
-DuckDB's sniffer is not asked: it takes rows that do not fit for titles, and 1,5 for two columns.
+The libraries' sniffers are not asked: they take rows that do not fit for titles, and 1,5 for two columns.
 """
 
 import csv
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from statistics import mode
 from typing import NamedTuple
 
-from thetahat.data.spelling import is_number, mostly
+from thetahat.data.files.cutting import LONGEST_CELL
+from thetahat.data.files.spelling import is_number, mostly
 from thetahat.errors import DataError
 
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
@@ -36,11 +37,12 @@ class Layout:
     skip: int  # lines above the data
 
 
-def split(lines: Iterable[str], separator: str, start: int = 0, strict: bool = False) -> Iterator[Row]:
+def split(lines: Iterable[str], separator: str, start: int = 0) -> Iterator[Row]:
     """The rows that are not empty, with their cells stripped of padding."""
     if separator == " ":
-        lines = (unaligned(line, separator) for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+        lines = map(unaligned, lines)
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     first = start
     try:
         for cells in reader:
@@ -49,16 +51,12 @@ def split(lines: Iterable[str], separator: str, start: int = 0, strict: bool = F
                 yield Row(start, end, stripped)
             start = end
     except csv.Error as error:
-        raise DataError(f"The row on line {start + 1} has a stray quotation mark or is not text ({error}).") from error
+        raise DataError(f"A row has a stray quotation mark or is not text ({error}).") from error
 
 
-def unaligned(text: str, separator: str) -> str:
-    """Text without the runs of spaces that DuckDB would misread: between columns, or before a quotation mark."""
-    if separator == " ":
-        return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
-    if '"' in text and '  "' in text:
-        return re.sub(f'(?m)(^|[{separator}]) +"', r'\1"', text)
-    return text
+def unaligned(text: str) -> str:
+    """Columns that are lined up with runs of spaces, with one space between them."""
+    return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
 
 
 def find_layout(lines: list[str], decimal: str | None) -> Layout:
@@ -67,7 +65,7 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     rows = list(split(lines[top:], separator, top))
     if not rows:
         return Layout(separator, [], top)
-    if header := _header(rows):
+    if header := find_header(rows):
         return Layout(separator, header.cells, header.end)
     width = len(rows[0].cells)
     for comment in split([line.removeprefix("# ") for line in lines[:top][-1:]], separator):
@@ -115,7 +113,7 @@ def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool
     return False
 
 
-def _header(rows: list[Row]) -> Row | None:
+def find_header(rows: list[Row]) -> Row | None:
     """The fullest row of words above the data. Titles are narrower than it, or set off by an empty line."""
     width, filled = mode(len(row.cells) for row in rows), mode(row.filled for row in rows)
     best, best_rank, block = None, (0, 0), 0

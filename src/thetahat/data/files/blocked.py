@@ -1,0 +1,160 @@
+"""A file as blocks of rows. The whole table is its blocks, end to end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat.data import table
+from thetahat.data.files.spelling import level_order, tidy
+from thetahat.data.progress import tracked
+from thetahat.data.table import Table
+from thetahat.errors import DataError, unknown
+
+Loader = Callable[[], Table]
+Labels = tuple[np.ndarray, np.ndarray]
+
+KEPT_BLOCKS = 6  # a file of up to this many blocks' cells is parsed once for all of its columns
+TEXT = np.dtype(object)
+
+
+class Header:
+    def __init__(self, title: str, names: list[Hashable]) -> None:
+        self.title, self.names = title, names
+
+    def position(self, name: Hashable) -> int:
+        """Which column the user means: the one with that exact name, or else in another letter case."""
+        for matches in (self._positions.get((False, str(name))), self._positions.get((True, folded(name)))):
+            if matches and len(matches) > 1:
+                raise DataError(f"{len(matches)} columns are named {name!r} in {self.title}. Give each its own name.")
+            if matches:
+                return matches[0]
+        raise unknown("column", name, self.names)
+
+    def find(self, name: Hashable) -> Hashable:
+        return self.names[self.position(name)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what can be read again, so that a loader is small."""
+        is_cached = lambda key: isinstance(getattr(type(self), key, None), cached_property)  # noqa: E731
+        return {key: value for key, value in vars(self).items() if not is_cached(key)}
+
+    @cached_property
+    def _positions(self) -> dict[tuple[bool, str], list[int]]:
+        positions: dict[tuple[bool, str], list[int]] = {}
+        for index, name in enumerate(self.names):
+            for key in ((False, str(name)), (True, folded(name))):
+                positions.setdefault(key, []).append(index)
+        return positions
+
+    def _is_unique(self, name: Hashable) -> bool:
+        return len(self._positions[False, str(name)]) == 1
+
+
+class FileTable(Header, ABC):
+    @abstractmethod
+    def cells(self, names: Sequence[Hashable]) -> int:
+        """About how many cells these columns have, without a pass over the file."""
+
+    @abstractmethod
+    def loaders(self, names: Sequence[Hashable]) -> list[Loader]:
+        """At least one, in file order."""
+
+    @abstractmethod
+    def is_numeric(self, name: Hashable) -> bool: ...
+
+    @abstractmethod
+    def level_type(self, name: Hashable) -> np.dtype:
+        """The dtype of a column's levels."""
+
+    @abstractmethod
+    def start_caching(self) -> None:
+        """Keep what is slow to read in the temporary folder."""
+
+    def is_typed(self, name: Hashable) -> bool:
+        """False for a column that can hold nothing but missing values."""
+        return True
+
+    def blocks(self, names: Sequence[Hashable]) -> list[Loader]:
+        """Loaders of these columns, in file order. Each can be repeated, pickled, and called from any thread."""
+        self.start_caching()
+        return self.loaders(list(dict.fromkeys(map(self.find, names))))
+
+    def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
+        """Distinct levels from the blocks, in the order and dtype that the whole column gives them."""
+        kind = self.level_type(name)
+        return np.array(level_order(list(levels)), dtype=kind) if kind == TEXT else np.sort(np.asarray(levels, kind))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def numbers(self, name: Hashable) -> np.ndarray:
+        parts = [block.numbers(name) for block in self.read([self.find(name)])]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def labels(self, name: Hashable) -> Labels:
+        parts = [block.labels(name) for block in self.read([self.find(name)])]
+        every = np.concatenate([levels for _, levels in parts]).astype(self.level_type(name))
+        if every.dtype == TEXT:
+            levels = self.ordered(name, np.array(list(set(every)), dtype=TEXT))
+            code_of = {level: code for code, level in enumerate(levels)}
+            merged = np.array([code_of[level] for level in every], dtype=np.intp)
+        else:
+            levels, merged = np.unique(every, return_inverse=True)
+        recodings = np.split(merged, np.cumsum([len(local) for _, local in parts[:-1]], dtype=np.intp))
+        recoded = [np.append(recoding, -1)[codes] for recoding, (codes, _) in zip(recodings, parts, strict=True)]
+        return np.concatenate(recoded), levels
+
+    def locate(self, row: int) -> str:
+        for block in self.read([]):
+            if row < len(block):
+                return block.locate(row)
+            row -= len(block)
+        raise IndexError(row)
+
+    def read(self, names: Sequence[Hashable]) -> Iterator[Table]:
+        """The blocks, one at a time."""
+        if self._kept is not None:
+            return iter(self._kept)
+        return self._loaded(self.loaders(names))
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        return self.cells(self.names) <= KEPT_BLOCKS * table.BLOCK_CELLS
+
+    @cached_property
+    def _kept(self) -> list[Table] | None:
+        if not self.is_worth_keeping:
+            return None
+        return list(self._loaded(self.loaders([name for name in self.names if self._is_unique(name)])))
+
+    @cached_property
+    def _length(self) -> int:
+        return sum(map(len, self.read([])))
+
+    def _loaded(self, loaders: list[Loader]) -> Iterator[Table]:
+        return tracked((load() for load in loaders), len(loaders), f"Reading {self.title}")
+
+
+class Block:
+    """What a block knows from its file."""
+
+    def __init__(self, file: FileTable) -> None:
+        self.names, self.find, self.is_numeric = file.names, file.find, file.is_numeric
+
+
+def folded(name: Hashable) -> str:
+    return tidy(str(name)).casefold()
+
+
+def text_labels(codes: np.ndarray, spellings: Sequence[str]) -> Labels:
+    """Spellings that look the same become one level, and empty ones none. A code of -1 stays."""
+    code_of: dict[str, int] = {"": -1}
+    recoding = [code_of.setdefault(tidy(each), len(code_of) - 1) for each in spellings]
+    return np.array([*recoding, -1], dtype=np.int32)[codes], np.array(list(code_of)[1:], dtype=TEXT)
+
+
+def block_rows(names: Sequence[Hashable]) -> int:
+    return max(1, table.BLOCK_CELLS // max(1, len(names)))

@@ -1,0 +1,129 @@
+"""From a path to a table: which files are meant, and what kind each is."""
+
+import codecs
+import glob
+import gzip
+import io
+import os
+import sys
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from thetahat.data.files.blocked import FileTable
+from thetahat.data.files.scratch import Scratch
+from thetahat.data.files.several import SeveralFiles
+from thetahat.data.files.source import NoRows, Source, reading
+from thetahat.data.files.text import TextFile
+from thetahat.data.progress import tracked
+from thetahat.errors import DataError
+
+GZIP, PARQUET, WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+CHUNK = 2**20
+
+
+def open_file(
+    path: str | os.PathLike[str],
+    *,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+    sheet: str | int | None = None,
+) -> FileTable:
+    """Open delimited text, Parquet or a workbook, gzipped or not, as data for any verb.
+
+    `path` may be a pattern such as "data/*.csv", a folder of Parquet files, or "-" for standard input.
+    `decimal` is "." or ",". `sheet` is a sheet's name, or its number from 1.
+    """
+    if decimal not in (None, ".", ","):
+        raise DataError(f"--decimal must be '.' or ',', not {decimal!r}.")
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except LookupError as error:
+        raise DataError(f"Unknown --encoding {encoding!r}. Common ones are utf-8, cp1252 and utf-16.") from error
+    open_one = partial(_open_one, encoding=encoding, decimal=decimal, sheet=sheet)
+    title = os.fspath(path)
+    if title == "-" or (paths := _matches(title)) is None:
+        return open_one(title, is_one_of_many=False)
+    files = []
+    for each in tracked(paths, len(paths), f"Opening {title}"):
+        with suppress(NoRows):
+            files.append(open_one(each, is_one_of_many=True))
+    if not files:
+        raise DataError(f"The files of {title} have no rows of data.")
+    return SeveralFiles(title, files)
+
+
+def _matches(path: str) -> list[str] | None:
+    """The files of a folder or a pattern, in the order of their names. None for the name of one file."""
+    if os.path.isdir(path):
+        # Writers put their own records in _SUCCESS, _metadata, _temporary/ and the like.
+        inside = (name for name in glob.glob("**", root_dir=path, recursive=True) if f"{os.sep}_" not in os.sep + name)
+        parts = [each for name in inside if os.path.isfile(each := os.path.join(path, name)) and _is_parquet(each)]
+        if not parts:
+            example = os.path.join(path, "*.csv")
+            raise DataError(
+                f"Cannot read {path}: it is a folder without Parquet files. Try a pattern like {example!r}."
+            )
+        return sorted(parts)
+    if os.path.lexists(path) or not set(path) & set("*?["):
+        return None
+    # Excel keeps a lock file, ~$name.xlsx, beside a workbook that is open.
+    found = [each for each in glob.glob(path, recursive=True) if os.path.isfile(each) and Path(each).name[:2] != "~$"]
+    if not found:
+        raise DataError(f"No file matches {path}.")
+    return sorted(set(found))
+
+
+def _is_parquet(path: str) -> bool:
+    with reading(path), open(path, "rb") as stream:
+        return path.endswith(".parquet") or stream.read(4) == PARQUET
+
+
+def _open_one(
+    path: str, encoding: str, decimal: str | None, sheet: str | int | None, is_one_of_many: bool
+) -> FileTable:
+    title, scratch = "standard input" if path == "-" else path, Scratch()
+    with reading(title, encoding):
+        source = Source(title, _rereadable(path, title, scratch), scratch, is_one_of_many)
+        if _signature(source).startswith(GZIP):
+            with gzip.open(source.path) as packed:
+                source.use_copy(_copy(iter(partial(packed.read, CHUNK), b""), title, scratch))
+        signature = _signature(source)
+        if signature in WORKBOOKS:
+            from thetahat.data.files.workbook import Sheet
+
+            return Sheet(source, decimal, sheet)
+        if sheet is not None:
+            raise DataError(f"--sheet is for workbooks, and {title} is not one.")
+        if signature == PARQUET:
+            from thetahat.data.files.parquet import ParquetFile
+
+            return ParquetFile(source)
+        if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+            with source.path.open(encoding=encoding) as text:
+                source.use_copy(_copy(map(str.encode, iter(partial(text.read, CHUNK), "")), title, scratch))
+        return TextFile(source, decimal)
+
+
+def _signature(source: Source) -> bytes:
+    with source.open() as stream:
+        return stream.read(4)
+
+
+def _rereadable(path: str, title: str, scratch: Scratch) -> Path:
+    """The file itself, or a copy if it is a pipe."""
+    if path == "-":
+        return _copy(iter(partial(sys.stdin.buffer.read, CHUNK), b""), title, scratch)
+    if os.path.isfile(path):
+        return Path(path)
+    with open(path, "rb") as pipe:
+        return _copy(iter(partial(pipe.read, CHUNK), b""), title, scratch)
+
+
+def _copy(chunks: Iterable[bytes], title: str, scratch: Scratch) -> Path:
+    path = scratch.make() / uuid.uuid4().hex
+    with path.open("wb") as copy:
+        copy.writelines(tracked(chunks, None, f"Reading {title}"))
+    return path

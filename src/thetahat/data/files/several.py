@@ -1,0 +1,88 @@
+"""Several files as one table. Columns are matched by name."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, folded
+from thetahat.data.table import Table
+from thetahat.errors import DataError
+
+
+class SeveralFiles(FileTable):
+    def __init__(self, title: str, files: list[FileTable]) -> None:
+        self.title, self._files = title, files
+        self.names = list(files[0].names)
+        known = set(map(folded, self.names))
+        for file in files[1:]:
+            self.names += [name for name in file.names if folded(name) not in known]
+            known.update(map(folded, file.names))
+
+    def __len__(self) -> int:
+        return sum(map(len, self._files))
+
+    def cells(self, names: Sequence[Hashable]) -> int:
+        return sum(file.cells(names) for file in self._files)
+
+    def start_caching(self) -> None:
+        for file in self._files:
+            file.start_caching()
+
+    def loaders(self, names: Sequence[Hashable]) -> list[Loader]:
+        # A loader takes the shared answers along, and not every file.
+        outline = _Outline(self, names)
+        return [partial(_load, outline, load) for file in self._having(names) for load in file.loaders(names)]
+
+    def read(self, names: Sequence[Hashable]) -> Iterator[Table]:
+        return (block for file in self._having(names) for block in file.read(names))
+
+    def is_numeric(self, name: Hashable) -> bool:
+        """As in any file: text in another is then refused as a number, which is safer than a category by chance."""
+        return any(file.is_numeric(name) for file in self._having([self.find(name)]))
+
+    def level_type(self, name: Hashable) -> np.dtype:
+        files = [file for file in self._having([self.find(name)]) if file.is_typed(name)] or self._files
+        kinds = [file.level_type(name) for file in files]
+        sorts = [{"b": "booleans", "M": "dates", "O": "text"}.get(kind.kind, "numbers") for kind in kinds]
+        for file, sort in zip(files, sorts, strict=True):
+            if sort != sorts[0]:
+                raise DataError(
+                    f"Column {self.find(name)!r} holds {sorts[0]} in {files[0].title} but {sort} in {file.title}, "
+                    "so its labels cannot be matched. Give it one type."
+                )
+        return TEXT if sorts[0] == "text" else np.result_type(*set(kinds))
+
+    def _having(self, names: Sequence[Hashable]) -> list[FileTable]:
+        for file in self._files:
+            known = set(map(folded, file.names))
+            for name in names:
+                if folded(name) not in known:
+                    raise DataError(f"{file.title} has no column {name!r}. Every file needs the columns in use.")
+        return self._files
+
+
+class _Outline:
+    """What the files say together about the columns in use."""
+
+    def __init__(self, files: SeveralFiles, names: Sequence[Hashable]) -> None:
+        self.header = Header(files.title, files.names)
+        self.numeric = {name: files.is_numeric(name) for name in names}
+
+
+class _Part:
+    def __init__(self, outline: _Outline, block: Table) -> None:
+        self._outline, self._block = outline, block
+        self.names, self.find = outline.header.names, outline.header.find
+        self.numbers, self.labels, self.locate = block.numbers, block.labels, block.locate
+
+    def __len__(self) -> int:
+        return len(self._block)
+
+    def is_numeric(self, name: Hashable) -> bool:
+        answer = self._outline.numeric.get(self.find(name))
+        return self._block.is_numeric(name) if answer is None else answer
+
+
+def _load(outline: _Outline, load: Loader) -> Table:
+    return _Part(outline, load())

@@ -1,0 +1,76 @@
+"""How people write numbers and labels."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+Cell = str | float  # only a workbook has cells that are numbers already
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+TRUTHS = ("false", "true")
+SPACES = " \u00a0\u2009\u202f"
+GROUPING = {".": ",'’" + SPACES, ",": ".'’" + SPACES}  # the thousands marks that go with each decimal mark
+
+
+def _number(decimal: str) -> str:
+    grouped = f"[1-9][0-9]{{0,2}}([{GROUPING[decimal]}][0-9]{{3}})+"
+    return f"[-+−]?((({grouped}|[0-9]+)([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?|(?ai:inf|infinity))"
+
+
+NUMBER = {decimal: re.compile(_number(decimal)) for decimal in GROUPING}
+PLAIN = {decimal: str.maketrans(decimal + "−", ".-", marks) for decimal, marks in GROUPING.items()}
+
+
+def tidy(text: str) -> str:
+    """Text without its padding, with plain spaces and composed accents: what looks the same is the same."""
+    return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
+
+
+def as_text(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else repr(cell).removesuffix(".0")
+
+
+def is_missing(cell: Cell) -> bool:
+    return isinstance(cell, str) and cell.lower() in MISSING
+
+
+def has_mark(cell: Cell) -> bool:
+    return isinstance(cell, str) and ("." in cell or "," in cell)
+
+
+def number(cell: Cell, decimal: str) -> float | None:
+    """A cell's value: NaN if it is missing, and None if it is not a number."""
+    if not isinstance(cell, str):
+        return cell
+    if NUMBER[decimal].fullmatch(cell):
+        return float(cell.translate(PLAIN[decimal]))
+    return math.nan if is_missing(cell) else None
+
+
+def truth(cell: Cell) -> float | None:
+    word = as_text(cell).lower()
+    return TRUTHS.index(word) if word in TRUTHS else math.nan if is_missing(cell) else None
+
+
+def readings(cell: str) -> str:
+    """The decimal marks under which a cell is a number: "." for 1.5, "," for 1,5, and both for 12 or 1.234."""
+    return "".join(decimal for decimal, pattern in NUMBER.items() if pattern.fullmatch(cell))
+
+
+def is_number(cell: str) -> bool:
+    return bool(readings(cell))
+
+
+def mostly(flags: Iterable[bool]) -> bool:
+    return sum(1 if flag else -1 for flag in flags) > 0
+
+
+def level_order(labels: Collection[str]) -> list[str]:
+    """Labels by value if all are numbers (with NA and its like last), and otherwise as text."""
+    for decimal, pattern in NUMBER.items():
+        if all(pattern.fullmatch(label) or label.lower() in MISSING for label in labels):
+            plain = PLAIN[decimal]
+            value = {label: float("inf" if label.lower() in MISSING else label.translate(plain)) for label in labels}
+            return sorted(sorted(labels), key=value.__getitem__)
+    return sorted(labels)

@@ -1,0 +1,52 @@
+"""Rows that sum up the data and are not part of it."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from thetahat.data.files.spelling import Cell
+from thetahat.errors import DataError
+
+TOTAL = re.compile(r"(?i)\W*(grand |sub-? ?)?totals?\W*")
+LABEL_COLUMNS = 20  # how far to the right every row is searched for TOTAL
+LAST_ROW_SUMMARY = re.compile(r"(?i)totals?\b.*|.* total|(sum|summe|somme|suma|gesamt|totaal|totale|mean|average):?")
+
+
+def total_row(place: str, evidence: str) -> DataError:
+    return DataError(
+        f"{place[0].upper()}{place[1:]} looks like a total row ({evidence}), which is not data. "
+        f"Delete that {place.split()[0]}."
+    )
+
+
+def total_label(cells: Sequence[Cell]) -> str | None:
+    for cell in cells[:LABEL_COLUMNS]:
+        if isinstance(cell, str) and ("otal" in cell or "OTAL" in cell) and TOTAL.fullmatch(cell):
+            return cell
+    return None
+
+
+def may_have_total(text: bytes, separator: str) -> bool:
+    """Whether some cell ends as a total's label does."""
+    ending = rb"[sS]?\W*?(?:[\n\x80-\xff" + re.escape(separator.encode()) + rb"]|$)"
+    # The search for one byte is many times quicker than that for four.
+    return any(word[3:] in text and re.search(word + ending, text) for word in (b"otal", b"OTAL"))
+
+
+def stands_out(values: np.ndarray) -> bool:
+    """Whether the last value is large enough to be the sum of very many like those above it."""
+    return bool(abs(values[-1]) / 2 > np.fmax.reduce(np.abs(values[:-1]), initial=0))
+
+
+def is_sum(last: float, above: Iterable[np.ndarray]) -> bool:
+    """Whether a value is an unlabelled total. Small counts add up by chance, so it needs four digits."""
+    if len(f"{last:.12g}".replace(".", "").lstrip("-0")) < 4:
+        return False
+    total, terms = 0.0, 0
+    with np.errstate(all="ignore"):
+        for values in above:
+            total += float(np.nansum(values))
+            terms += int(np.count_nonzero(np.abs(values) > 0))
+    return math.isclose(last, total, rel_tol=1e-12) and terms > 2

@@ -1,0 +1,119 @@
+"""A sheet of a workbook. Its blocks are runs of rows."""
+
+import datetime
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import python_calamine as calamine
+
+from thetahat.data.files import totals
+from thetahat.data.files.blocked import block_rows
+from thetahat.data.files.cells import Cells, ListedCells
+from thetahat.data.files.layout import Row, find_header
+from thetahat.data.files.source import NoRows, Source
+from thetahat.data.files.spelling import Cell, as_text
+from thetahat.data.files.written import SAMPLE, Span, WrittenTable
+from thetahat.errors import DataError, unknown
+
+
+class Sheet(WrittenTable):
+    def __init__(self, source: Source, decimal: str | None, sheet: str | int | None) -> None:
+        self.source = source
+        with _workbook(source) as book:
+            self._sheet = _chosen(book, source.title, sheet)
+        rows = [Row(index, index + 1, [*map(as_text, cells)]) for index, cells in self._filled[:SAMPLE]]
+        if not rows:
+            raise NoRows(f"Sheet {self._sheet!r} of {source.title} has no rows of data.")
+        # The columns to the left and right of the table are not counted, and are not its own.
+        left = min(next(field for field, cell in enumerate(row.cells) if cell) for row in rows)
+        header = find_header([Row(row.start, row.end, row.cells[left:]) for row in rows])
+        self._skip = 1 + [row.start for row in rows].index(header.start) if header else 0
+        super().__init__(source, rows[self._skip - 1].cells if header else [""] * len(rows[0].cells), decimal)
+
+    @cached_property
+    def head(self) -> list[list[Cell]]:
+        return [cells for _, cells in self._filled[self._skip : self._skip + SAMPLE]]
+
+    def cells(self, names: Sequence[Hashable]) -> int:
+        return (len(self._filled) - self._skip) * len(names)
+
+    def spans(self, names: Sequence[Hashable]) -> list[Span]:
+        size, stop = block_rows(names), len(self._filled)
+        return [(start, min(start + size, stop)) for start in range(self._skip, stop, size)]
+
+    def parse(self, span: Span, fields: Sequence[int]) -> Cells:
+        rows = [cells for _, cells in self._filled[slice(*span)]]
+        for row, cells in enumerate(rows):
+            if label := totals.total_label(cells):
+                raise totals.total_row(self.place(span, row), repr(label))
+        return ListedCells(rows, fields)
+
+    def place(self, span: Span, row: int) -> str:
+        return f"row {self._filled[span[0] + row][0] + 1} of sheet {self._sheet!r}{self.source.suffix}"
+
+    def last_row(self, span: Span) -> list[Cell]:
+        return self._filled[span[1] - 1][1]
+
+    def takes_point_for_decimal(self, has_three_digit_cells: Callable[[], bool]) -> bool:
+        return not has_three_digit_cells()
+
+    @cached_property
+    def _filled(self) -> list[tuple[int, list[Cell]]]:
+        """The rows that are not empty, each with the number of rows above it."""
+        with _workbook(self.source) as book:
+            rows = book.get_sheet_by_name(self._sheet).to_python(skip_empty_area=False, preserve_errors=True)
+        converted = ([*map(_cell, row)] for row in rows)
+        return [(index, cells) for index, cells in enumerate(converted) if cells.count("") < len(cells)]
+
+
+@contextmanager
+def _workbook(source: Source) -> Iterator[Any]:
+    with source.open() as stream:
+        try:
+            with calamine.CalamineWorkbook.from_filelike(stream) as book:
+                yield book
+        except calamine.CalamineError as error:
+            raise DataError(
+                f"Cannot read {source.title} as a workbook ({error}). Unpack a zip archive, and remove a password."
+            ) from error
+
+
+def _chosen(book: Any, title: str, sheet: str | int | None) -> str:
+    """A name wins over a number, for sheets are often named after years."""
+    names = book.sheet_names
+    if sheet is None:
+        shown = (each.name for each in book.sheets_metadata if _is_shown_worksheet(each))
+        filled = [name for name in shown if book.get_sheet_by_name(name).start is not None]
+        if len(filled) > 1:
+            listed = ", ".join(map(repr, filled))
+            raise DataError(f"{title} has {len(filled)} sheets with data: {listed}. Choose one with --sheet.")
+        if not filled:
+            raise NoRows(f"{title} has no rows of data.")
+        return filled[0]
+    for spell in (str, lambda name: str(name).strip().casefold()):
+        for name in names:
+            if spell(name) == spell(sheet):
+                return name
+    if str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
+        return names[int(sheet) - 1]
+    raise DataError(f"In {title}: {unknown('--sheet', sheet, names)}")
+
+
+def _is_shown_worksheet(sheet: Any) -> bool:
+    return sheet.typ == calamine.SheetTypeEnum.WorkSheet and sheet.visible == calamine.SheetVisibleEnum.Visible
+
+
+def _cell(value: Any) -> Cell:
+    if isinstance(value, float):
+        return value
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int):
+        return float(value)
+    if isinstance(value, calamine.CellError):
+        return value.value
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value).strip()
