@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.families import numerics
+from thetahat.families import inverting, numerics
 from thetahat.families.domains import COUNTS, wrapped
 from thetahat.kernels import jit
 
@@ -77,11 +77,10 @@ class Distribution(ABC):
         return self._inverse(np.log(np.minimum(p, 1 - p)), p > 0.5)
 
     def _inverse(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
-        guesses = self._landmarks(np.where(is_upper, -np.expm1(log_tail), np.exp(log_tail)))
-        return numerics.invert(self, log_tail, is_upper, self._ends(), guesses)
+        return inverting.quantiles(self, log_tail, is_upper)
 
     def _landmarks(self, p: np.ndarray) -> Any:
-        """Values that probably lie on both sides of the quantile."""
+        """A guess at the quantile, then values that probably lie on both sides of it."""
         return ()
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
@@ -204,13 +203,18 @@ class Conditional(Distribution):
         low, high = self.parent._ends()
         return np.maximum(low, self._low + self.discrete), np.minimum(high, self._high)
 
+    def _landmarks(self, p: np.ndarray) -> Any:
+        return self.parent._landmarks(self._in_parent(p).clip(1e-300, 1 - 1e-16))
+
+    def _in_parent(self, p: np.ndarray) -> np.ndarray:
+        return np.minimum(np.exp(self._at_low[0]) + p * np.exp(self._log_mass), 1)
+
     def _quantile(self, p: np.ndarray) -> np.ndarray:
         if self.discrete or np.any(
             self._log_mass + np.log(np.minimum(p, 1 - p)) < -14
         ):  # the parent's probabilities would lose digits
             return super()._quantile(p)
-        in_parent = np.minimum(np.exp(self._at_low[0]) + p * np.exp(self._log_mass), 1)
-        return np.clip(self.parent._quantile(in_parent), self._low, self._high)
+        return np.clip(self.parent._quantile(self._in_parent(p)), self._low, self._high)
 
     def __repr__(self) -> str:
         ends = (("above", self._above), ("below", self._below))

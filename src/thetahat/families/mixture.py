@@ -58,7 +58,7 @@ class Mixture(Distribution):
             np.linspace(0, self._count - 1, 12).astype(int).reshape(-1, *[1] * max(p.ndim, len(self.shape)))
         )
         quantiles = few._quantile(p)
-        return np.array([quantiles.min(axis=0), quantiles.max(axis=0)])
+        return np.array([np.median(quantiles, axis=0), quantiles.min(axis=0), quantiles.max(axis=0)])
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
         return self._component(rng.integers(self._count, size=size))._sample(rng, size)

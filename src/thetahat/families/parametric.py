@@ -40,11 +40,12 @@ class Parametric(Distribution):
         if not (self.family.mean and self.family.variance):
             return ()
         mean, sd = self._mean(), np.sqrt(self._variance())
-        return mean - sd * np.sqrt((1 - p) / p) - self.discrete, mean + sd * np.sqrt(
-            p / (1 - p)
-        ) + self.discrete  # Cantelli's
+        below, above = sd * np.sqrt((1 - p) / p), sd * np.sqrt(p / (1 - p))  # Cantelli's bounds
+        return mean + sd * scipy.special.ndtri(p), mean + above + self.discrete, mean - below - self.discrete
 
     def _evaluate(self, formula: Callable[..., tuple[Expr, ...]], x: np.ndarray) -> np.ndarray:
+        if self.discrete and not self.shape and (table := _whole_numbers(x)) is not None:
+            return self._evaluate(formula, table).take((x - table[0]).astype(np.intp), axis=1)
         named = {f"parameter {name}": value for name, value in self._values.items()}
         shape = np.broadcast_shapes(x.shape, self.shape)
         columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
@@ -126,3 +127,10 @@ class Parametric(Distribution):
     def __repr__(self) -> str:
         shown = (np.array2string(v, precision=6, threshold=6) if v.ndim else f"{v:.6g}" for v in self._values.values())
         return f"{self.family.name}({', '.join(map('{}={}'.format, self._values, shown))})"
+
+
+def _whole_numbers(x: np.ndarray) -> np.ndarray | None:
+    """All those from the least to the greatest, if x has many more, and nothing else."""
+    if x.size < 256 or not np.ptp(x) < x.size / 4 or not np.array_equal(x, np.floor(x)):
+        return None
+    return x.min() + np.arange(np.ptp(x) + 1)
