@@ -1,21 +1,126 @@
+"""The manual's examples run, its links resolve, and its tables match the code."""
+
+import inspect
 import re
+import runpy
+import shutil
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
+import thetahat as th
+from examples import TRIALS, UNIVARIATE, typical
 from thetahat.families import catalog
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
+    for pattern in ("*.md", "docs/*.md", "examples/*.md")
+    for path in sorted(ROOT.glob(pattern))
+}
+REFERENCE = PAGES["docs/reference.md"]
+MAPPING = re.findall(r"^\| `(\w+)` \| (?:`(.+)`|None) \| `(.+)` \|$", PAGES["docs/scipy-and-r.md"], re.MULTILINE)
+
+
+def prose(text):
+    return re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+
+
+def links(page):
+    """The relative ones, as (file, anchor)."""
+    for target in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(PAGES[page]))):
+        if "://" not in target:
+            name, _, anchor = target.partition("#")
+            yield ((ROOT / page).parent / name if name else ROOT / page).resolve(), anchor
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.+)", prose(path.read_text("utf-8")), re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
-def test_examples_run(page, monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)), {})
-    assert capsys.readouterr().out
+def test_examples_run(page, monkeypatch, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for block in re.finditer(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
+        lines_above = "\n" * PAGES[page].count("\n", 0, block.start(1))
+        exec(compile(lines_above + block[1], ROOT / page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_resolve(page):
+    broken = [
+        f"{path.name}#{anchor}"
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert not broken
+
+
+def test_the_readme_leads_to_every_page_and_counts_the_families():
+    assert {path.resolve() for path in ROOT.glob("docs/*.md")} <= {path for path, _ in links("README.md")}
+    assert f"{len(catalog.NAMES)} families" in PAGES["README.md"]
 
 
 def test_the_family_table_is_current():
-    for kind, names in catalog.KINDS.items():
-        assert f"| {kind} | {' '.join(f'`{catalog.named(name)!r}`' for name in names)} |" in PAGES["families.md"]
+    table = runpy.run_path(str(ROOT / "docs/generate.py"))["family_table"]()
+    assert table in REFERENCE, "Run python docs/generate.py"
+
+
+def test_the_reference_has_every_public_name():
+    public = {*th.__all__}
+    for name in th.__all__:
+        if inspect.isfunction(function := getattr(th, name)):
+            public |= {p.name for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD}
+    for kind in (th.Fit, th.Fits, th.Posterior, th.Posteriors, th.Comparison, th.Distribution):
+        public |= {name for name in dir(kind) if not name.startswith("_")}
+    internal = {"has_squares", "page", "table", "unwound", "within_support"}
+    assert not public - internal - {*re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose(REFERENCE))))}
+
+
+def member(name):
+    """Some parameters of the family, a point, and the density there."""
+    matrix = [[2, 0.5], [0.5, 1]]
+    others = {
+        "categorical": {"p": [0.2, 0.5, 0.3]},
+        "multivariate_normal": {"mean": [1, 2], "cov": matrix},
+        "multivariate_t": {"df": 5, "loc": [1, 2], "scatter": matrix},
+        "dirichlet": {"alpha": [2, 3, 4]},
+    }
+    distribution = typical(name) if name in UNIVARIATE else getattr(th, name)(**others[name])
+    x = distribution.quantile(0.6) if name in UNIVARIATE else distribution.sample()
+    return others.get(name, distribution.params) | {"trials": TRIALS}, x, distribution.pdf(x)
+
+
+def test_the_mapping_has_every_family():
+    assert [name for name, *_ in MAPPING] == catalog.NAMES
+
+
+@pytest.mark.parametrize(("name", "call"), [(name, call) for name, call, _ in MAPPING if call])
+def test_the_scipy_mapping(name, call):
+    params, x, density = member(name)
+    frozen = eval(f"stats.{call}", {"stats": stats, "exp": np.exp, **params})
+    assert (frozen.pmf if hasattr(frozen, "pmf") else frozen.pdf)(x) == pytest.approx(density, rel=1e-9)
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_the_r_mapping():
+    def spelt(value):
+        vector = f"c({', '.join(map(str, np.ravel(value)))})"
+        return f"matrix({vector}, {len(value)})" if np.ndim(value) == 2 else vector
+
+    lines, densities = [], []
+    for name, _, call in MAPPING:
+        params, x, density = member(name)
+        values = ", ".join(f"{key} = {spelt(value)}" for key, value in (params | {"x": x}).items())
+        lines.append(f'cat(sprintf("%.15g\\n", with(list({values}), {call})))')
+        densities.append(density)
+    ran = subprocess.run(["Rscript", "-"], input="\n".join(lines), capture_output=True, text=True)
+    if "there is no package" in ran.stderr:
+        pytest.skip(ran.stderr)
+    assert [*map(float, ran.stdout.split())] == pytest.approx(densities, rel=1e-9), ran.stderr
