@@ -1,0 +1,14 @@
+"""The 100-year flood, with an honest interval."""
+
+import simulated
+
+import thetahat as th
+
+floods = simulated.floods()
+
+best = th.compare(floods, ["gev", "gumbel", "lognormal", "gamma3"], y="flow", quantiles=[0.99]).best
+low, high = best.interval(lambda d: d.quantile(0.99))
+
+print(best, end="\n\n")
+print(f"100-year flood: {best.quantile(0.99):.0f}, with the 95% interval {low:.0f} to {high:.0f}")
+print(f"The truth:      {simulated.FLOW.quantile(0.99):.0f}, from {simulated.FLOW}")

@@ -1,0 +1,108 @@
+"""The examples' data, and the truths behind it. As a script, it writes the tables to a temporary folder as CSV."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import thetahat as th
+
+FLOW = th.gev(shape=0.1, loc=300, scale=80)
+LIFE = th.weibull(shape=3.5, scale=1000)
+LOSS = th.lognormal(meanlog=7.5, sdlog=1.2)
+CLAIM_RATE = {"young": 0.5, "middle": 0.2, "old": 0.3}
+DEMAND = th.gamma(shape=2, scale=1.5)  # of the products' mean daily sales
+SENSORS = ["heat", "pressure", "vibration"]
+JUNE = th.multivariate_normal([60, 5, 1], [[4, 0.48, 0.1], [0.48, 0.09, 0.01], [0.1, 0.01, 0.01]])
+JULY = th.multivariate_normal([60, 5.1, 1], JUNE.params["cov"])
+FAULTY_HOUR = 14
+CURVE = {"top": 2, "ec50": 3, "h": 1.3}
+
+
+def floods():
+    """Sixty yearly peaks."""
+    return pd.DataFrame({"flow": FLOW.sample(60, seed=1).round(1)})
+
+
+def units():
+    """A test that stops at 900 hours."""
+    hours = LIFE.sample(15, seed=2).round()
+    return pd.DataFrame({"hours": hours.clip(max=900), "failed": hours < 900})
+
+
+def claims():
+    """Losses below the deductible are never reported, and those above the limit are recorded as the limit."""
+    rng = np.random.default_rng(3)
+    loss, deductible = LOSS.sample(1000, rng).round(2), rng.choice([0, 500, 1000], 1000)
+    losses = pd.DataFrame({"loss": loss.clip(max=20_000), "below_limit": loss < 20_000, "deductible": deductible})
+    return losses[loss > deductible]
+
+
+def policies():
+    rng = np.random.default_rng(4)
+    table = pd.DataFrame({"age": rng.choice([*CLAIM_RATE], 3000), "years": rng.uniform(0.2, 3, 3000).round(2)})
+    return table.assign(claims=th.negative_binomial(table.age.map(CLAIM_RATE) * table.years, size=1.5).sample(seed=rng))
+
+
+def renewals():
+    return pd.DataFrame({"age": [*CLAIM_RATE], "years": 1})
+
+
+def demand():
+    """Each product's true daily sales."""
+    return th.poisson(DEMAND.sample(100_000, seed=5))
+
+
+def sales():
+    """From 3 to 14 days of each product."""
+    rng, mean = np.random.default_rng(6), demand().mean()
+    sku = np.repeat(np.arange(len(mean)), rng.integers(3, 15, len(mean)))
+    return pd.DataFrame({"sku": sku, "units": rng.poisson(mean[sku])})
+
+
+def readings(truth, hours, seed):
+    """One cell in fifty is missing."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(truth.sample(hours, rng).round(3), columns=SENSORS)
+    return table.mask(rng.random(table.shape) < 0.02)
+
+
+def june():
+    return readings(JUNE, 720, seed=7)
+
+
+def july():
+    return readings(JULY, 744, seed=8)
+
+
+def today():
+    """In one hour the heat is high and the pressure low. Neither is rare by itself."""
+    table = readings(JUNE, 24, seed=9)
+    table.loc[FAULTY_HOUR] = [63, 4.6, 1]
+    return table
+
+
+def response(dose):
+    """The true distribution of the optical density."""
+    top, ec50, h = CURVE.values()
+    return th.normal(top * dose**h / (dose**h + ec50**h), 0.03 * np.exp(0.08 * dose))
+
+
+def assay():
+    dose = np.repeat([0, 0.5, 1, 2, 4, 8, 16], 6)
+    return pd.DataFrame({"dose": dose, "od": response(dose).sample(seed=10).round(3)})
+
+
+def doses():
+    return pd.DataFrame({"dose": [5]})
+
+
+def write(folder):
+    for table in (floods, units, claims, policies, renewals, sales, june, today, assay, doses):
+        table().to_csv(Path(folder, f"{table.__name__}.csv"), index=False)
+    return folder
+
+
+if __name__ == "__main__":
+    print(write(tempfile.mkdtemp(prefix="thetahat-")))
