@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,18 @@ class Belief(ABC):
     fingerprint: Any = None  # of the data
     terms: Any = None  # the `Prior`, for a family of one number
 
+    @classmethod
+    def restored(cls, **state: Any) -> Any:
+        """From what was worked out earlier, without the rows."""
+        belief = object.__new__(cls)
+        vars(belief).update(state)
+        return belief
+
     @property
     def ess(self) -> np.ndarray:
         return np.where(self.faults == "", np.inf, np.nan)
 
-    @property
+    @cached_property
     @abstractmethod
     def log_evidence(self) -> np.ndarray: ...
 
@@ -84,7 +92,10 @@ class Cloud(Belief):
     method: str
 
     ess = property(lambda self: self.sizes)
-    log_evidence = property(lambda self: self.masses)
+
+    @cached_property
+    def log_evidence(self) -> np.ndarray:
+        return self.masses
 
     def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         return dict(zip(self.names, self.means.T, strict=True)), dict(zip(self.names, self.sds.T, strict=True))

@@ -1,6 +1,7 @@
 """Exact posteriors of one parameter, and of the categorical's shares."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ class Scalar(Belief):
     posterior: Parametric
     prior: Prior
 
-    @property
+    @cached_property
     def log_evidence(self) -> np.ndarray:
         """Bayes' rule, read at one value."""
         model, value, groups = self.problem.model, self.posterior.quantile(0.5), np.arange(len(self.faults))
@@ -117,7 +118,7 @@ class Shares(Belief):
         self.alpha = alpha + counts_of(problem.sample.rows, len(alpha))
         self.faults = np.full(len(self.alpha), "", object)
 
-    @property
+    @cached_property
     def log_evidence(self) -> np.ndarray:
         return log_normaliser(self._prior) - log_normaliser(self.alpha)
 

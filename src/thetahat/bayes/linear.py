@@ -1,5 +1,6 @@
 """The exact posterior of a Gaussian's mean or linear coefficients, and of its one variance."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,24 +56,21 @@ class Linear(Belief):
         scale: float,
     ) -> None:
         model, k, fixed = problem.model, len(mean), problem.asked.fixed
-        self.problem, self.priors, self._k, n = problem, priors, k, model.n
+        self.problem, self.priors, self.names, n = problem, priors, model.names, model.n
         groups = np.arange(len(n))
         points = model.starts(groups)[0]
         (values, jacobian), sums = model.report(points), model.sums(points, groups)
-        self._jacobian, variance = jacobian[:, :k, :k], values[:, -1] ** 2
+        jacobian, variance = jacobian[:, :k, :k], values[:, -1] ** 2
         squares = -2 * variance * (sums[:, 0] + n * (np.log(values[:, -1]) + LOG_SQRT_2PI))
         pull = (mean - values[:, :k]) @ precision
-        gram = (
-            variance[:, None, None] * information(sums, model.size)[:, :k, :k]
-            + self._jacobian.mT @ precision @ self._jacobian
-        )
-        slope = variance[:, None] * sums[:, 1 : 1 + k] + (pull[:, None] @ self._jacobian)[:, 0]
+        gram = variance[:, None, None] * information(sums, model.size)[:, :k, :k] + jacobian.mT @ precision @ jacobian
+        slope = variance[:, None] * sums[:, 1 : 1 + k] + (pull[:, None] @ jacobian)[:, 0]
         size = np.sqrt(gram.diagonal(axis1=1, axis2=2))
         is_determined = (
             np.linalg.eigvalsh(np.nan_to_num(gram / size[:, None] / size[..., None])).min(axis=1, initial=1) > 1e-12
         )
         gram[~is_determined] = np.eye(k)
-        self._root = np.linalg.inv(np.linalg.cholesky(gram)).mT
+        self.spread = jacobian @ np.linalg.inv(np.linalg.cholesky(gram)).mT  # a root of cov / variance
         step = np.linalg.solve(gram, slope[..., None])
         before = squares + np.vecdot(pull, mean - values[:, :k])
         squares = before - np.vecdot(slope, step[..., 0])
@@ -83,77 +81,79 @@ class Linear(Belief):
             is_determined, np.where(is_spread, "", IMPROPER.format("sd")), IMPROPER.format("the mean")
         ).astype(object)
         unknown = np.where(self.faults == "", 0, np.nan)
-        self._centre = values[:, :-1] + unknown[:, None]
-        self._centre[:, :k] += (self._jacobian @ step)[..., 0]
+        self.centre = values[:, :-1] + unknown[:, None]
+        self.centre[:, :k] += (jacobian @ step)[..., 0]
         # A known variance is the limit of infinitely many degrees of freedom.
-        self._df = unknown + (1e30 if "sd" in fixed else 2 * a)
-        self._scale = unknown + fixed.get("sd", np.sqrt(b / a))
+        self.df = unknown + (1e30 if "sd" in fixed else 2 * a)
+        self.scale = unknown + fixed.get("sd", np.sqrt(b / a))
 
-        volume = (np.linalg.slogdet(precision)[1] - np.linalg.slogdet(gram)[1]) / 2 + np.linalg.slogdet(self._jacobian)[
-            1
-        ]
+        volume = (np.linalg.slogdet(precision)[1] - np.linalg.slogdet(gram)[1]) / 2 + np.linalg.slogdet(jacobian)[1]
         if "sd" in fixed:
             rest = -n * np.log(fixed["sd"]) - squares / (2 * fixed["sd"] ** 2)
         else:
             rest = shape * np.log(scale) - a * np.log(b) + scipy.special.gammaln(a) - scipy.special.gammaln(shape)
         self._evidence = np.where(np.isfinite(volume + rest), volume + rest - n * LOG_SQRT_2PI + unknown, np.nan)
 
-    @property
+    @cached_property
     def log_evidence(self) -> np.ndarray:
         return self._evidence
 
+    @property
+    def _k(self) -> int:
+        return self.spread.shape[1]
+
     def _named(self, coefficients: np.ndarray, sd: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.problem.model.names, [*np.moveaxis(coefficients, -1, 0), sd], strict=True))
+        return dict(zip(self.names, [*np.moveaxis(coefficients, -1, 0), sd], strict=True))
 
     def _widths(self) -> np.ndarray:
         """The scales of the coefficients' Student t."""
-        widths = np.zeros(self._centre.shape)
-        widths[:, : self._k] = np.linalg.norm(self._jacobian @ self._root, axis=2)
-        return widths * self._scale[:, None]
+        widths = np.zeros(self.centre.shape)
+        widths[:, : self._k] = np.linalg.norm(self.spread, axis=2)
+        return widths * self.scale[:, None]
 
     def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        df, is_known = self._df, "sd" in self.problem.asked.fixed
+        df, is_known = self.df, "sd" in self.problem.asked.fixed
         square = np.where(df <= 2, np.inf, df / (df - 2))  # E variance, and E sd, over the scale's
         first = np.where(df <= 1, np.inf, np.sqrt(df / 2) / scipy.special.poch((df - 1) / 2, 0.5))
         spread = 0 * df if is_known else np.where(df <= 2, np.inf, np.sqrt(square - first**2))
         widths = self._widths()
         return (
             self._named(
-                np.where((df <= 1)[:, None] & (widths > 0), np.nan, self._centre),
-                self._scale * (1 if is_known else first),
+                np.where((df <= 1)[:, None] & (widths > 0), np.nan, self.centre),
+                self.scale * (1 if is_known else first),
             ),
-            self._named(np.where(widths == 0, 0, widths * np.sqrt(square)[:, None]), self._scale * spread),
+            self._named(np.where(widths == 0, 0, widths * np.sqrt(square)[:, None]), self.scale * spread),
         )
 
     def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        df = np.nan_to_num(self._df[groups], nan=1)
-        sd = self._scale[groups] * np.sqrt(df / rng.chisquare(df, (count, len(groups))))
-        noise = (self._jacobian @ self._root)[groups] @ rng.standard_normal((len(groups), self._k, count))
-        coefficients = np.repeat(self._centre[None, groups], count, axis=0)
+        df = np.nan_to_num(self.df[groups], nan=1)
+        sd = self.scale[groups] * np.sqrt(df / rng.chisquare(df, (count, len(groups))))
+        noise = self.spread[groups] @ rng.standard_normal((len(groups), self._k, count))
+        coefficients = np.repeat(self.centre[None, groups], count, axis=0)
         coefficients[..., : self._k] += sd[..., None] * noise.transpose(2, 0, 1)
         return self._named(coefficients, sd)
 
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        df, p = self._df[groups], p[:, None]
+        df, p = self.df[groups], p[:, None]
         if name == "sd":
-            return self._scale[groups] * np.where(df > 1e20, 1 + 0 * p, np.sqrt(df / scipy.special.chdtri(df, p)))
-        at = self.problem.model.names.index(name)
-        return self._centre[groups, at] + self._widths()[groups, at] * scipy.special.stdtrit(df, p)
+            return self.scale[groups] * np.where(df > 1e20, 1 + 0 * p, np.sqrt(df / scipy.special.chdtri(df, p)))
+        at = self.names.index(name)
+        return self.centre[groups, at] + self._widths()[groups, at] * scipy.special.stdtrit(df, p)
 
     def predictive(self, at: Place) -> Any:
-        spread = self._jacobian @ self._root
+        spread = self.spread
         if at.covariates is None:
-            mean, leverage = self._centre[at.groups, 0], (spread**2).sum(axis=(1, 2))[at.groups]
+            mean, leverage = self.centre[at.groups, 0], (spread**2).sum(axis=(1, 2))[at.groups]
         else:
             design, rows = at.covariates.designs["mean"], np.arange(len(at.covariates.evaluator.table))[at.rows]
-            mean, leverage = design.times(self._centre, at.groups, rows) + np.zeros(len(rows)), np.empty(len(rows))
+            mean, leverage = design.times(self.centre, at.groups, rows) + np.zeros(len(rows)), np.empty(len(rows))
             for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) * self._k**2 // 2**22):
                 columns = design.dense(rows[chunk]).T
                 white = columns @ spread[0] if len(spread) == 1 else (columns[:, None] @ spread[at.groups[chunk]])[:, 0]
                 leverage[chunk] = np.vecdot(white, white)
-        scale = self._scale[at.groups] * np.sqrt(1 + leverage)
+        scale = self.scale[at.groups] * np.sqrt(1 + leverage)
         return (
             member("normal", mean, scale)
             if "sd" in self.problem.asked.fixed
-            else member("student_t", self._df[at.groups], mean, scale)
+            else member("student_t", self.df[at.groups], mean, scale)
         )

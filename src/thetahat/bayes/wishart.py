@@ -1,5 +1,6 @@
 """The posterior of a multivariate normal: exact for complete rows, and by data augmentation for rows with gaps."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,8 @@ import scipy
 
 from thetahat.bayes.belief import IMPROPER, Belief
 from thetahat.data.rows import Rows
-from thetahat.direct.elliptical import by_pattern
 from thetahat.direct.gaussian import singularity
-from thetahat.direct.moments import Moments
+from thetahat.direct.moments import Moments, by_pattern
 from thetahat.direct.vectors import each_group
 from thetahat.errors import DataError
 from thetahat.families import catalog
@@ -54,7 +54,7 @@ class Wishart(Belief):
         self.faults = np.where(is_proper, "", IMPROPER.format("cov")).astype(object)
         self.df = np.where(is_proper, self.df, np.nan)
 
-    @property
+    @cached_property
     def log_evidence(self) -> np.ndarray:
         if self._prior is None:
             return np.nan * self.df
@@ -116,11 +116,11 @@ class Augmented(Wishart):
         self, problem: Problem, prior: NormalInverseWishart | None, first: dict[str, np.ndarray], rng: Any
     ) -> None:
         p, count = len(problem.sample.labels), len(problem.sample.rows.n)
-        self._means, self._covs = (
+        self.means, self.covs = (
             np.full((CHAINS * KEPT, count, p), np.nan),
             np.full((CHAINS * KEPT, count, p, p), np.nan),
         )
-        self._sizes, df = np.full(count, np.nan), np.full(count, np.nan)
+        self.sizes, df = np.full(count, np.nan), np.full(count, np.nan)
         for group, rows in enumerate(each_group(problem.sample.rows)):
             try:
                 means, covs = _gibbs(rows, prior, first["mean"][group], first["cov"][group], rng)
@@ -128,37 +128,37 @@ class Augmented(Wishart):
             except (np.linalg.LinAlgError, ValueError):  # the chain ran off, as it does where the posterior is improper
                 continue
             traces = np.concatenate([means, np.log(covs.diagonal(axis1=2, axis2=3))], axis=2)
-            self._sizes[group] = min(
+            self.sizes[group] = min(
                 CHAINS * KEPT,
                 (traces.var(axis=(0, 1)) / traces.reshape(4, -1, CHAINS, 2 * p).mean(axis=1).var(axis=(0, 1))).min()
                 * 4
                 * CHAINS,
             )
-            if self._sizes[group] >= LEAST_ESS:
-                self._means[:, group], self._covs[:, group] = means.reshape(-1, p), covs.reshape(-1, p, p)
+            if self.sizes[group] >= LEAST_ESS:
+                self.means[:, group], self.covs[:, group] = means.reshape(-1, p), covs.reshape(-1, p, p)
                 excess = np.trace(covs.mean(axis=(0, 1)) @ precision) / p
                 df[group] = (p + 1) * excess / (excess - 1)
-        scatter = self._covs.mean(axis=0) * (df - p - 1)[:, None, None]
-        super().__init__(problem, None, Moments(df + 1, self._means.mean(axis=0), scatter))
+        scatter = self.covs.mean(axis=0) * (df - p - 1)[:, None, None]
+        super().__init__(problem, None, Moments(df + 1, self.means.mean(axis=0), scatter))
         self.priors = {"mean and cov": prior} if prior else self.priors
         self.faults[np.isnan(df)] = (
             "The posterior could not be verified: too few cells are seen. Give a normal_inverse_wishart prior."
         )
 
-    ess = property(lambda self: self._sizes)
+    ess = property(lambda self: self.sizes)
 
     def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        drawn = {"mean": self._means, "cov": self._covs}
+        drawn = {"mean": self.means, "cov": self.covs}
         return {name: each.mean(axis=0) for name, each in drawn.items()}, {
             name: each.std(axis=0) for name, each in drawn.items()
         }
 
     def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        picked = np.resize(rng.permutation(len(self._means)), count)
-        return {"mean": self._means[picked][:, groups], "cov": self._covs[picked][:, groups]}
+        picked = np.resize(rng.permutation(len(self.means)), count)
+        return {"mean": self.means[picked][:, groups], "cov": self.covs[picked][:, groups]}
 
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        return np.quantile((self._means if name == "mean" else self._covs)[:, groups], p, axis=0)
+        return np.quantile((self.means if name == "mean" else self.covs)[:, groups], p, axis=0)
 
 
 def _gibbs(

@@ -5,17 +5,19 @@ import re
 import sys
 import warnings
 
+from thetahat.cli.interrupts import stoppable
 from thetahat.errors import DataError, FitWarning
 
 BAD_INPUT = 2
 
 
 def main() -> None:
-    from thetahat.cli.commands import app
-
     warnings.simplefilter("ignore", FitWarning)  # the printout and the exit code carry the verdict
     try:
-        app(prog_name="thetahat")
+        with stoppable():
+            from thetahat.cli.commands import app
+
+            app(prog_name="thetahat")
     except DataError as error:
         print(f"error: {in_flags(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -8,7 +8,9 @@ import thetahat as th
 from thetahat.cli.compare import compare
 from thetahat.cli.fit import fit
 from thetahat.cli.posterior import posterior
+from thetahat.cli.predict import predict
 from thetahat.cli.study import study
+from thetahat.cli.update import update
 from thetahat.families import catalog
 from thetahat.show.page import Grid
 
@@ -19,7 +21,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 def _main(version: bool = typer.Option(False, "--version", help="Prints the version.")) -> None:
     """Estimate probability models from data.
 
-    Exit code 0: done. 2: bad input. 3: no estimate exists.
+    Exit code 0: done. 2: bad input. 3: no estimate exists. 130: interrupted.
     """
     if version:
         print(f"thetahat {th.__version__}")
@@ -42,5 +44,5 @@ def _values(family: Any) -> str:
     return "an angle in radians" if family.support.circular else str(family.support)
 
 
-for command in (fit, posterior, compare, study, families):
+for command in (fit, posterior, compare, predict, update, study, families):
     app.command()(command)

@@ -9,6 +9,7 @@ import typer
 import thetahat as th
 from thetahat.cli import output
 from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
+from thetahat.errors import DataError
 
 Families = Annotated[
     list[str] | None,
@@ -28,8 +29,10 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
     """Rank families by how well they would predict new data."""
     families: Any = [name.strip() for text in family for name in text.split(",")] if family else None
     families = families[0] if families and len(families) == 1 else families  # which may name a kind
+    if job.save and job.arguments["by"]:
+        raise DataError("--save keeps one family, and with --by each group has its own best. Use thetahat fit.")
     result = th.compare(job.data, families, quantiles=job.quantiles, criterion=criterion, folds=folds, **job.arguments)
-    job.write(result, lambda: result.table().columns)
+    job.write(result, lambda: result.table().columns, result.best if job.save and result.ranking else None)
     rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
     if not job.as_json:
         print(result)

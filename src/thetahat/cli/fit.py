@@ -17,10 +17,14 @@ USABLE = ("converged", "boundary")
 @on_a_file
 def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False, cov: flags.Cov = "model") -> None:
     """Fit a family by maximum likelihood."""
-    result = th.fit(job.data, family, debias=debias, cov=cov, **job.arguments)
+    present(job, th.fit(job.data, family, debias=debias, cov=cov, **job.arguments))
+
+
+def present(job: Job, result: Any) -> None:
     usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles))
-    job.write(result, lambda: table().columns)
-    print(output.strict_json(_record(result, table, job.quantiles)) if job.as_json else result.page(table()).text())
+    text = output.strict_json(_record(result, table, job.quantiles)) if job.as_json else result.page(table()).text()
+    job.write(result, lambda: table().columns, result)
+    print(text)
     if job.as_json and not usable.all():
         print(result.message, file=sys.stderr)
     if not usable.any():

@@ -15,7 +15,10 @@ def _flag(name: str, metavar: str, text: str) -> Any:
     return Option(f"--{name}", metavar=metavar, help=text, show_default=False)
 
 
-File = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, a list of numbers or Parquet; - for standard input.")]
+File = Annotated[
+    str, Argument(metavar="FILE", help="CSV, TSV, a list of numbers, Parquet or a workbook; - for standard input.")
+]
+Model = Annotated[str, Argument(metavar="MODEL", help="A file that --save wrote.")]
 Family = Annotated[str, Option(metavar="NAME", help="See `thetahat families`.")]
 Y = Annotated[list[str] | None, _flag("y", "COLUMN", "The column to fit; several for a multivariate family.")]
 Formula = Annotated[
@@ -50,8 +53,11 @@ Method = Annotated[str | None, _flag("method", "NAME", "Of the intervals: wald, 
 Intervals = Annotated[int | None, _flag("intervals", "N", "How many samples get intervals. The default is 2000.")]
 Plot = Annotated[Path | None, _flag("plot", "FILE", "Draws the result in a .png, .svg or .pdf file.")]
 Json = Annotated[bool, Option("--json", help="Prints JSON.")]
-Output = Annotated[Path | None, _flag("output", "FILE", "Writes the table of estimates to a .csv or .parquet file.")]
+Output = Annotated[Path | None, _flag("output", "FILE", "Writes the table to a .csv or .parquet file.")]
 Report = Annotated[Path | None, _flag("report", "FILE", "Writes one .html page with the verdict, tables and plots.")]
+Save = Annotated[Path | None, _flag("save", "FILE", "Writes the model to a .json file, for predict and update.")]
+Sheet = Annotated[str | None, _flag("sheet", "NAME", "Of a workbook.")]
+Scheduler = Annotated[str | None, _flag("scheduler", "ADDRESS", "Of a Dask cluster, whose workers then read the file.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file, such as cp1252 or utf-16.")]
 Decimal = Annotated[str | None, _flag("decimal", ".|,", "The decimal mark, where the file leaves it open.")]
 

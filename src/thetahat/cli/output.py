@@ -1,19 +1,28 @@
 """Results as JSON and as files."""
 
 import csv
+import glob
+import itertools
 import json
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.saving.document import replacing
 
-SUFFIXES = {"output": (".csv", ".parquet"), "plot": (".png", ".svg", ".pdf"), "report": (".html", ".htm")}
+Columns = dict[Any, Any]
+SUFFIXES = {
+    "output": (".csv", ".parquet"),
+    "plot": (".png", ".svg", ".pdf"),
+    "report": (".html", ".htm"),
+    "save": (".json",),
+}
+STRETCH = 2**14
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -39,39 +48,69 @@ def check_targets(source: str, **targets: Path | None) -> None:
             continue
         if target.suffix.lower() not in SUFFIXES[flag]:
             raise DataError(f"--{flag} is {str(target)!r}; it must end in {' or '.join(SUFFIXES[flag])}.")
-        if target.exists() and os.path.exists(source) and target.samefile(source):
+        sources = filter(os.path.exists, [source, *glob.glob(source, recursive=True)])
+        if target.exists() and any(map(target.samefile, sources)):
             raise DataError(f"--{flag} would overwrite the data in {source}.")
         if not target.parent.is_dir():
             raise DataError(f"Cannot write {target}: the folder {target.parent} does not exist.")
 
 
-@contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """A scratch file that takes the target's place only once it is whole."""
-    scratch = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
-        scratch.touch()
-        yield scratch
-        scratch.replace(target)
-    except OSError as error:
-        raise DataError(f"Cannot write {target}: {error.strerror}.") from error
-    finally:
-        if scratch.exists():
-            scratch.unlink()
+def write_table(columns: Columns, target: Path) -> None:
+    write_blocks([columns], target)
 
 
-def write_table(columns: dict[Any, Any], target: Path) -> None:
+def write_blocks(blocks: Iterable[Columns], target: Path) -> int:
+    """Also counts the rows."""
     with replacing(target) as scratch:
         if target.suffix.lower() == ".parquet":
-            import duckdb
-            import pandas as pd
-
-            with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-                database.from_df(pd.DataFrame(columns)).write_parquet(str(scratch))
-            return
+            return _write_parquet(blocks, scratch)
         with scratch.open("w", newline="", encoding="utf-8") as stream:
-            cells = ([name, *np.asarray(values).tolist()] for name, values in columns.items())
-            csv.writer(stream).writerows(zip(*(map(_inert, column) for column in cells), strict=True))
+            return write_csv(blocks, stream, "\r\n")
+
+
+def _write_parquet(blocks: Iterable[Columns], path: Path) -> int:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    tables = (
+        pa.table({str(name): pa.array(values, from_pandas=True) for name, values in columns.items()})
+        for columns in blocks
+    )
+    first, count = next(tables), 0
+    schema = pa.schema([each.with_type(pa.string()) if each.type == pa.null() else each for each in first.schema])
+    with path.open("wb") as stream, pq.ParquetWriter(stream, schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(schema))
+            count += len(table)
+    return count
+
+
+def write_csv(blocks: Iterable[Columns], stream: TextIO, line_end: str) -> int:
+    writer, count = csv.writer(stream, lineterminator=line_end), 0
+    for at, columns in enumerate(blocks):
+        writer.writerows([map(_inert, columns)] * (at == 0))
+        for cells in _stretches(columns):
+            inert = (each.tolist() if each.dtype.kind in "biuf" else map(_inert, each.tolist()) for each in cells)
+            writer.writerows(zip(*inert, strict=True))
+            count += len(cells[0])
+    return count
+
+
+def print_json_rows(heading: dict[str, Any], blocks: Iterable[Columns]) -> None:
+    """One object, whose "rows" are printed as they come."""
+    before = f'{strict_json(heading)[:-1]}, "rows": ['
+    for columns in blocks:
+        for cells in _stretches(columns):
+            rows = [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in cells), strict=True)]
+            print(before + strict_json(rows)[1:-1], end="")
+            before = ", "
+    print("]}")
+
+
+def _stretches(columns: Columns) -> Iterator[list[np.ndarray]]:
+    """Few enough rows at a time that their cells can be Python objects."""
+    arrays = [*map(np.asarray, columns.values())]
+    return ([each[first : first + STRETCH] for each in arrays] for first in range(0, len(arrays[0]), STRETCH))
 
 
 def _inert(cell: Any) -> Any:

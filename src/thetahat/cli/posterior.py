@@ -2,32 +2,34 @@
 
 import sys
 from functools import cache
+from typing import Any
 
 import numpy as np
 import typer
 
 import thetahat as th
-from thetahat.cli import flags, in_flags, output
-from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
-from thetahat.posteriors import NoPosteriorError
+from thetahat.cli import flags, output
+from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file, without_estimate
 
 
 @on_a_file
 def posterior(job: Job, family: flags.Family = "normal") -> None:
     """The posterior of a family's parameters. --quantile gives the predictive's."""
-    try:
+    with without_estimate():
         result = th.posterior(job.data, family, **job.arguments)
-    except NoPosteriorError as error:
-        print(in_flags(str(error)), file=sys.stderr)
-        raise typer.Exit(NO_ESTIMATE) from None
+    present(job, result)
+
+
+def present(job: Job, result: Any) -> None:
     usable, table = np.asarray(result.status == "converged"), cache(lambda: result.table(job.quantiles))
-    job.write(result, lambda: table().columns)
     if job.as_json:
         own = {name: getattr(result, name) for name in ("status", "n", "mean", "sd", "ess", "log_evidence")}
         own |= {"quantiles": {p: result.predict().quantile(p) for p in job.quantiles}} if job.quantiles else {}
-        print(output.strict_json(output.record(result, own) | {"method": result.method}))
+        text = output.strict_json(output.record(result, own) | {"method": result.method})
     else:
-        print(result.page(table()).text())
+        text = result.page(table()).text()
+    job.write(result, lambda: table().columns, result)
+    print(text)
     if job.as_json and not usable.all():
         print(result.message, file=sys.stderr)
     if not usable.any():

@@ -2,14 +2,19 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from thetahat.cli import flags, output
+import typer
+
+from thetahat.cli import flags, in_flags, output
 from thetahat.data.files import open_file
 from thetahat.errors import DataError
+from thetahat.posteriors import NoPosteriorError
 
 NO_ESTIMATE = 3
 
@@ -23,9 +28,10 @@ class Job:
     as_json: bool
     output: Path | None
     report: Path | None
+    save: Path | None
 
-    def write(self, result: Any, columns: Callable[[], dict[Any, Any]]) -> None:
-        """The files that were asked for."""
+    def write(self, result: Any, columns: Callable[[], dict[Any, Any]], model: Any) -> None:
+        """The files that were asked for. The model is last, so that a failed update can be run again."""
         if self.output:
             output.write_table(columns(), self.output)
         if self.report:
@@ -34,8 +40,21 @@ class Job:
             page = report(result, self.quantiles, title=Path(self.file).name)
             with output.replacing(self.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
+        if self.save and model is not None:
+            model.save(self.save)
 
 
+@contextmanager
+def without_estimate() -> Iterator[None]:
+    """A posterior that does not exist is a verdict, not bad input."""
+    try:
+        yield
+    except NoPosteriorError as error:
+        print(in_flags(str(error)), file=sys.stderr)
+        raise typer.Exit(NO_ESTIMATE) from None
+
+
+@contextmanager
 def _job(
     file: flags.File,
     y: flags.Y = None,
@@ -57,14 +76,17 @@ def _job(
     as_json: flags.Json = False,
     target: flags.Output = None,
     report: flags.Report = None,
+    save: flags.Save = None,
     encoding: flags.Encoding = "utf-8",
     decimal: flags.Decimal = None,
-) -> Job:
+    sheet: flags.Sheet = None,
+    scheduler: flags.Scheduler = None,
+) -> Iterator[Job]:
     quantiles = flags.numbers("quantile", quantile)
     if quantiles and formula:
         raise DataError("--quantile has no meaning with --formula: each row has its own.")
-    output.check_targets(file, output=target, report=report)
-    data = open_file(file, encoding=encoding, decimal=decimal)
+    output.check_targets(file, output=target, report=report, save=save)
+    data: Any = open_file(file, encoding=encoding, decimal=decimal, sheet=sheet)
     arguments = {
         "y": flags.columns(data, y),
         "formula": flags.by_parameter("formula", formula),
@@ -82,7 +104,12 @@ def _job(
         "seed": seed,
     }
     arguments |= {"prior": flags.priors(prior)} if prior else {}
-    return Job(file, data, arguments, quantiles, as_json, target, report)
+    with ExitStack() as connections:
+        if scheduler:
+            from thetahat.streaming.cluster import on_cluster
+
+            data = connections.enter_context(on_cluster(data, scheduler))
+        yield Job(file, data, arguments, quantiles, as_json, target, report, save)
 
 
 def on_a_file(command: Callable) -> Callable:
@@ -92,7 +119,8 @@ def on_a_file(command: Callable) -> Callable:
 
     @functools.wraps(command)
     def call(**given: Any) -> None:
-        command(_job(**{each.name: given.pop(each.name) for each in (file, *shared)}), **given)
+        with _job(**{each.name: given.pop(each.name) for each in (file, *shared)}) as job:
+            command(job, **given)
 
     call.__signature__ = inspect.Signature([file, *own, *shared])  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in (file, *own, *shared)}

@@ -11,15 +11,19 @@ LONGEST = 20_000
 
 
 def distribution_from(text: str) -> Any:
+    if len(text) > LONGEST:
+        raise DataError(f"A distribution's text may have {LONGEST:,} characters, and this has {len(text):,}.")
     try:
-        call = ast.parse(text.strip()[:LONGEST], mode="eval").body
+        call = ast.parse(text.strip(), mode="eval").body
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
             raise SyntaxError
         arguments = [ast.literal_eval(argument) for argument in call.args]
         keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
         raise DataError(f'Cannot read {text[:80]!r} as a distribution. Write it like "gamma(2, 3)".') from None
     try:
         return (JOINT.get(call.func.id) or catalog.named(call.func.id))(*arguments, **keywords)
-    except TypeError as error:
-        raise DataError(str(error)) from None
+    except DataError:
+        raise
+    except (TypeError, ValueError, ArithmeticError, LookupError) as error:
+        raise DataError(f"Cannot use {text[:80]!r}: {error}") from None

@@ -12,6 +12,8 @@ import numpy as np
 from thetahat.errors import DataError, unknown
 
 LONGEST, DEEPEST = 20_000, 200
+MOST_BASIS = 1000  # columns of a spline or a polynomial
+BASES = ("bs", "cc", "cr", "cs", "poly")
 CONSTANTS = {"pi": np.pi}
 OPERATORS: dict[type, Callable] = {
     ast.Add: operator.add,
@@ -83,6 +85,14 @@ class Expression:
                     k.arg and k.arg[0] != "_" for k in keywords
                 ):
                     called = callee(func)
+                    if _dotted(func) in BASES:
+                        sizes = [
+                            *args[1:2],
+                            *args[3:4] * (_dotted(func) == "bs"),
+                            *(k.value for k in keywords if k.arg in ("df", "degree")),
+                        ]
+                        if any(isinstance(size, int | float) and size > MOST_BASIS for size in map(value, sizes)):
+                            raise DataError(f"In {self.text[:200]!r}, df and degree may be at most {MOST_BASIS:,}.")
                     if hasattr(called, "takes_syntax"):
                         return called(node, value)
                     if isinstance(called, np.ufunc) and (len(args) != called.nin or keywords):  # or it writes to one

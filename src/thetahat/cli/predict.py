@@ -1,0 +1,64 @@
+"""`thetahat predict`."""
+
+import sys
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import thetahat as th
+from thetahat.cli import flags, output
+from thetahat.cli.sharing import NO_ESTIMATE
+from thetahat.errors import DataError
+
+PlugIn = Annotated[bool, typer.Option("--plug-in", help="Takes a fit's estimates for the truth, which is quicker.")]
+
+
+def predict(
+    model: flags.Model,
+    file: flags.File,
+    quantile: flags.Quantile = None,
+    plug_in: PlugIn = False,
+    as_json: flags.Json = False,
+    target: flags.Output = None,
+    encoding: flags.Encoding = "utf-8",
+    decimal: flags.Decimal = None,
+    sheet: flags.Sheet = None,
+) -> None:
+    """Score new rows with a saved model: each one's mean and quantiles, and its value's log density and p-value."""
+    from thetahat.cli.scores import Scorer
+
+    quantiles = flags.numbers("quantile", quantile)
+    for source in (file, model):
+        output.check_targets(source, output=target)
+    result = th.load(model)
+    if not np.isin(result.status, ("converged", "boundary")).any():
+        print(result.message, file=sys.stderr)
+        raise typer.Exit(NO_ESTIMATE)
+    method, note = _method(result, plug_in)
+    table: Any = th.open_file(file, encoding=encoding, decimal=decimal, sheet=sheet)
+    scorer = Scorer(result, table, quantiles, method)
+    blocks = map(scorer.columns, scorer.blocks(table))
+    print(note, file=sys.stderr)
+    if target:
+        count = output.write_blocks(blocks, target)
+        if as_json:
+            print(output.strict_json({"method": method, "n": count, "output": str(target)}))
+    elif as_json:
+        output.print_json_rows({"method": method}, blocks)
+    else:
+        output.write_csv(blocks, sys.stdout, "\n")
+
+
+def _method(result: Any, plug_in: bool) -> tuple[str, str]:
+    """The name of the result's method that gives the distributions, and a note that says so."""
+    without = "Scores are at the estimates, without their uncertainty."
+    if plug_in and not hasattr(result, "distribution"):
+        raise DataError("--plug-in has no meaning for a posterior, which has no single estimate.")
+    if plug_in:
+        return "distribution", without
+    try:
+        result._belief  # noqa: B018
+    except DataError as lack:
+        return "distribution", f"{without} {lack}"
+    return "predict", "Scores allow for the uncertainty of the parameters."

@@ -1,0 +1,25 @@
+"""`thetahat update`."""
+
+from pathlib import Path
+
+import thetahat as th
+from thetahat.cli import fit, flags, output, posterior
+from thetahat.cli.sharing import Job, without_estimate
+
+
+def update(
+    model: flags.Model,
+    file: flags.File,
+    save: flags.Save = None,
+    as_json: flags.Json = False,
+    encoding: flags.Encoding = "utf-8",
+    decimal: flags.Decimal = None,
+    sheet: flags.Sheet = None,
+) -> None:
+    """Add rows to a saved model. It is rewritten, unless --save names another file."""
+    output.check_targets(file, save=save)
+    earlier, data = th.load(model), th.open_file(file, encoding=encoding, decimal=decimal, sheet=sheet)
+    with without_estimate():
+        result = earlier.update(data)
+    job = Job(file, data, {}, [], as_json, None, None, save or Path(model))
+    (fit.present if isinstance(result, th.Fit | th.Fits) else posterior.present)(job, result)
