@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 DF = 8.0
-ENOUGH = 4000  # effective draws
+ENOUGH, HOPELESS = 4000, 400  # effective draws
 LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
 PILOT, USUAL, MOST = 2**11, 2**13, 2**18
 ROUNDS, PARTS = 16, 6
@@ -31,15 +31,15 @@ class Weighted(NamedTuple):
 
 @lru_cache(maxsize=16)
 def _standard(k: int, count: int, seed: int) -> np.ndarray:
-    """Points of a standard multivariate t."""
+    """Points of a standard multivariate t, as columns: NumPy is slow along short rows."""
     cube = scipy.stats.qmc.Sobol(k + 1, rng=seed).random(count).clip(1e-12, 1 - 1e-12)
-    return scipy.special.ndtri(cube[:, 1:]) / np.sqrt(scipy.special.chdtri(DF, cube[:, :1]) / DF)
+    return (scipy.special.ndtri(cube[:, 1:]) / np.sqrt(scipy.special.chdtri(DF, cube[:, :1]) / DF)).T.copy()
 
 
 def _log_t(points: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
-    k, white = len(centre), (points - centre) @ np.linalg.inv(root).T
+    k, white = len(centre), np.linalg.inv(root) @ (points - centre).T
     constant = scipy.special.gammaln((DF + k) / 2) - scipy.special.gammaln(DF / 2) - k / 2 * np.log(DF * np.pi)
-    return constant - np.log(root.diagonal()).sum() - (DF + k) / 2 * np.log1p(np.vecdot(white, white) / DF)
+    return constant - np.log(root.diagonal()).sum() - (DF + k) / 2 * np.log1p((white * white).sum(axis=0) / DF)
 
 
 def _normalised(log_weights: np.ndarray) -> np.ndarray:
@@ -53,9 +53,9 @@ def sample(height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs
     total, best, stalls, is_final = max(PILOT, 100 * k), 0.0, 0, False
     for attempt in range(ROUNDS):
         standard = _standard(k, 2 ** int(np.ceil(np.log2(total / len(centres)))), seed + attempt % 2)
-        points = np.vstack([centre + standard @ root.T for centre, root in zip(centres, roots, strict=True)])
+        points = np.hstack(centres[..., None] + roots @ standard).T
         each = np.array([_log_t(points, centre, root) for centre, root in zip(centres, roots, strict=True)])
-        proposal = scipy.special.logsumexp(each, axis=0) - np.log(len(each)) if len(each) > 1 else each[0]
+        proposal = (top := each.max(axis=0)) + np.log(np.exp(each - top).mean(axis=0)) if len(each) > 1 else each[0]
         log_weights = height(points) - proposal
         if log_weights.max() == -np.inf:
             roots, found = roots / 10, Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf)
@@ -68,11 +68,16 @@ def sample(height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs
         efficiency = found.ess / len(points)
         best, stalls = max(best, efficiency), stalls + (efficiency < 1.3 * best)
         if efficiency < 0.6:
-            centres, roots = _adapted(points, log_weights, each - proposal, centres, roots)
+            try:
+                centres, roots = _adapted(points, log_weights, each - proposal, centres, roots)
+            except np.linalg.LinAlgError:  # the weight has run off to where floats end
+                break
         if (stalls or attempt > 2) and efficiency < GOOD and len(centres) < PARTS and k <= 8:  # curved: use several
             centres = np.vstack([centres, points[rng.choice(len(points), PARTS, p=_normalised(0.7 * log_weights))]])
             roots, total, stalls, is_final = np.vstack([1.5 * roots, 0.7 * roots[[0] * PARTS]]), 4 * PILOT, -2, False
         elif is_final or efficiency > GOOD or stalls > 1 or attempt >= ROUNDS - 4:
+            if best * MOST < HOPELESS:
+                break
             total, is_final = min(MOST, max(USUAL, 1.3 * ENOUGH / efficiency, 2 * total * is_final)), True
     return found
 
@@ -88,9 +93,9 @@ def _adapted(
             if weights @ weights < 1 / (20 * k + 50):
                 break
         centres[at] = weights @ points
-        white = (points - centres[at]) @ np.linalg.inv(roots[at]).T
+        white = np.linalg.inv(roots[at]) @ (points - centres[at]).T
         trust = 1 / (1 + 2 * k * (weights @ weights))
-        cov = trust * (white.T * weights) @ white + (1 - trust + 1e-9) * np.eye(k)
+        cov = trust * (white * weights) @ white.T + (1 - trust + 1e-9) * np.eye(k)
         roots[at] = roots[at] @ np.linalg.cholesky(cov)
     return centres, roots
 

@@ -1,10 +1,12 @@
 """A posterior without a closed form: importance sampling from its modes, and NUTS where that fails its checks."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.bayes import importance, nuts
+from thetahat.bayes import importance, nuts, surrogate
 from thetahat.bayes.belief import IMPROPER, Cloud, resampled
 from thetahat.bayes.mode import rounded
 from thetahat.bayes.penalised import Penalised
@@ -18,7 +20,24 @@ from thetahat.solve.step import ESCAPED, FLAT, PEAK
 
 NEGLIGIBLE = 12.0  # the log mass by which a mode may trail the best
 MANY_GROUPS, KEPT_OF_EACH = 200, 4096
+MOST_WALKS = 3  # groups; NUTS takes up to a minute for each
+UNSAMPLED = "importance sampling failed its checks"
 BROADEST = 0.05  # the least curvature that a first proposal assumes
+
+
+class Draws(NamedTuple):
+    points: np.ndarray
+    weights: np.ndarray
+    ess: float
+    log_mass: float
+    method: str
+
+
+class Start(NamedTuple):
+    """For NUTS, where importance sampling has failed."""
+
+    point: np.ndarray
+    cov: np.ndarray
 
 
 def cloud(
@@ -47,65 +66,96 @@ def cloud(
     )
     methods: dict[str, None] = {}
     smooth: Any = Penalised(model, rounded(prior), of_coordinates=True)
-    for batch, runs in search(
-        smooth,
-        np.intersect1d(np.arange(count)[groups], np.flatnonzero(model.n)),
-    ):
+
+    def record(group: int, draws: Draws) -> None:
+        _record(found, target, group, draws)
+        methods[draws.method] = None
+        if count > MANY_GROUPS:
+            found.values[group] = resampled(found.values[group], found.weights[group], KEPT_OF_EACH, rng)
+            found.weights[group] = np.full(KEPT_OF_EACH, 1 / KEPT_OF_EACH)
+            found.sizes[group] = np.minimum(found.sizes[group], KEPT_OF_EACH)
+
+    unsampled: dict[int, Start] = {}
+    for batch, runs in search(smooth, np.intersect1d(np.arange(count)[groups], np.flatnonzero(model.n))):
         for at, group in enumerate(batch.tolist()):
-            methods[_one(found, target, runs.pick(slice(None), at), group, seed, may_walk)] = None
-            if count > MANY_GROUPS:
-                found.values[group] = resampled(found.values[group], found.weights[group], KEPT_OF_EACH, rng)
-                found.weights[group] = np.full(KEPT_OF_EACH, 1 / KEPT_OF_EACH)
-                found.sizes[group] = np.minimum(found.sizes[group], KEPT_OF_EACH)
-    found.method = ", ".join(filter(None, methods))
+            match _sampled(target, runs.pick(slice(None), at), group, seed):
+                case Draws() as draws:
+                    record(group, draws)
+                case Start() as start:
+                    unsampled[group] = start
+                case fault:
+                    found.faults[group] = fault
+    for group, start in unsampled.items():
+        if not may_walk:
+            fault = UNSAMPLED
+        elif len(unsampled) > MOST_WALKS:
+            fault = f"{UNSAMPLED} in {len(unsampled):,} groups, too many for NUTS, which a group gets on its own"
+        else:
+            free, size, fault = nuts.sample(target, *start, group, seed)
+        if fault:
+            found.faults[group] = _unverified(target, fault)
+        else:
+            record(group, Draws(_whole(free, start.point), np.full(len(free), 1 / len(free)), size, np.nan, "NUTS"))
+    found.method = ", ".join(methods)
     return found
 
 
-def _one(found: Cloud, target: Penalised, runs: Runs, group: int, seed: int, may_walk: bool) -> str:
-    """Fills in one group, and names the method. `may_walk` allows NUTS."""
-    k, prior, best = target.size, target.prior, runs.pick(int(runs.value.argmax()))
+def _whole(free: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Points with these free coordinates, and the constants of another."""
+    points = np.empty((len(like), len(free)))  # by columns, which is how formulas read them
+    points[: free.shape[1]], points[free.shape[1] :] = free.T, like[free.shape[1] :, None]
+    return points.T
+
+
+def _sampled(target: Penalised, runs: Runs, group: int, seed: int) -> Draws | Start | str:
+    """One group's draws, where NUTS should start, or why there is no posterior."""
+    best = runs.pick(int(runs.value.argmax()))
     if best.value == -np.inf:
-        found.faults[group] = "No parameter values were found that both the prior and the data allow."
-        return ""
-    centres, covs = _modes(runs, k)
-
-    def whole(free: np.ndarray) -> np.ndarray:
-        return np.hstack([free, np.broadcast_to(best.points[k:], (len(free), len(best.points) - k))])
-
-    low, high = prior.bounds(len(target.names))
+        return "No parameter values were found that both the prior and the data allow."
+    (centres, covs), whole = _modes(runs, target.size), partial(_whole, like=best.points)
+    low, high = target.prior.bounds(len(target.names))
     if np.isfinite(low - high).any() or np.any(low > [each.low for each in target.ranges]):
         centres, covs = _into_bounds(target, whole, centres, covs, low, high)
     if loose := _loose(target, whole, runs, centres[0], covs[0], group):
-        found.faults[group] = IMPROPER.format(listed(loose))
-        return ""
-    drawn = importance.sample(lambda free: target.heights(whole(free), group), centres, covs, seed)
-    points, weights, size, method, fault = drawn.points, drawn.weights, drawn.ess, "importance sampling", ""
-    if not (drawn.is_reliable or may_walk):
-        fault = "importance sampling failed its checks"
-    elif not drawn.is_reliable:
-        start = whole(
-            drawn.points[[drawn.weights.argmax()]]
-            if drawn.ess and target.heights(whole(centres[:1]), group)[0] == -np.inf
-            else centres[:1]
-        )[0]
-        points, size, fault = nuts.sample(target, start, covs[0], group, seed)
-        weights, method = np.full(len(points), 1 / max(len(points), 1)), "NUTS"
-    if fault:
-        advice = (
-            f"It may be improper: give {listed([target.names[at] for at in prior.improper])} a proper prior"
-            if prior.improper
-            else "Try narrower priors"
-        )
-        found.faults[group] = f"The posterior could not be verified: {fault}. {advice}."
-        return ""
-    kept = weights > 1e-14
-    found.values[group], found.weights[group] = target.values(whole(points[kept])), weights[kept] / weights[kept].sum()
-    found.means[group], found.sds[group] = np.transpose(
-        [importance.moments(values, found.weights[group]) for values in found.values[group].T]
-    )
-    found.faults[group], found.sizes[group] = "", size
-    found.masses[group] = np.nan if prior.improper or not drawn.is_reliable else drawn.log_mass
-    return method
+        return IMPROPER.format(listed(loose))
+    drawn = _weighted(target, whole, centres, covs, group, seed)
+    if drawn.is_reliable:
+        return Draws(whole(drawn.points), drawn.weights, drawn.ess, drawn.log_mass, "importance sampling")
+    is_outside = drawn.ess and target.heights(whole(centres[:1]), group)[0] == -np.inf
+    return Start(whole(drawn.points[[drawn.weights.argmax()]] if is_outside else centres[:1])[0], covs[0])
+
+
+def _weighted(
+    target: Penalised, whole: Callable, centres: np.ndarray, covs: np.ndarray, group: int, seed: int
+) -> importance.Weighted:
+    def exact(free: np.ndarray) -> np.ndarray:
+        return target.heights(whole(free), group)
+
+    is_large = len(centres) == 1 and target.sample.rows.sizes[group] > surrogate.MANY_ROWS
+    if is_large and (near := surrogate.heights_near(target, whole(centres)[0], group)):
+
+        def rough(free: np.ndarray) -> np.ndarray:
+            return near(whole(free))
+
+        drawn = importance.sample(rough, centres, covs, seed)
+        if drawn.is_reliable and surrogate.is_faithful(rough, exact, drawn):
+            return drawn
+    return importance.sample(exact, centres, covs, seed)
+
+
+def _record(found: Cloud, target: Penalised, group: int, draws: Draws) -> None:
+    kept = draws.weights > 1e-14
+    weights = draws.weights[kept] / draws.weights[kept].sum()
+    found.values[group], found.weights[group] = target.values(draws.points.T.compress(kept, axis=1).T), weights
+    found.means[group], found.sds[group] = np.transpose([importance.moments(x, weights) for x in found.values[group].T])
+    found.faults[group], found.sizes[group] = "", draws.ess
+    found.masses[group] = np.nan if target.prior.improper else draws.log_mass
+
+
+def _unverified(target: Penalised, fault: str) -> str:
+    improper = listed([target.names[at] for at in target.prior.improper])
+    advice = f"It may be improper: give {improper} a proper prior" if improper else "Try narrower priors"
+    return f"The posterior could not be verified: {fault}. {advice}."
 
 
 def _modes(runs: Runs, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +168,7 @@ def _modes(runs: Runs, k: int) -> tuple[np.ndarray, np.ndarray]:
         gaps = (peaks.points[kept] - peaks.points[at])[:, :k]
         if masses[at] > masses.max() - NEGLIGIBLE and np.all(np.vecdot(gaps @ curvatures[at], gaps) > 0.25):
             kept.append(at)
-    return peaks.points[kept, :k], np.linalg.inv(curvatures[kept])
+    return peaks.points[kept, :k], definite(np.linalg.inv(curvatures[kept]), 0)
 
 
 def _into_bounds(

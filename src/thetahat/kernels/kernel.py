@@ -74,6 +74,7 @@ class Kernel:
         self, columns: Sequence[np.ndarray], constants: np.ndarray, begins: np.ndarray, ends: np.ndarray, rows: int
     ) -> np.ndarray:
         out, cells = np.empty((len(begins), self.width)), rows * self._operations
+        constants = np.ascontiguousarray(constants)
         compiled = self._summed.choose(rows, self._call_seconds + 1.5e-9 * cells)
         if compiled is None:
             return self._numpy_sums(columns, constants, begins, ends)

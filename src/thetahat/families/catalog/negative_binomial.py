@@ -35,5 +35,6 @@ negative_binomial = Family(
     mean=lambda mean, size: mean,
     variance=lambda mean, size: mean + mean**2 / size,
     sample=lambda rng, shape, mean, size: rng.poisson(rng.gamma(size, mean / size, shape)),
+    priors={"mean": 1},  # under the Poisson's 1/√mean, small sizes would leave every posterior improper
     scipy=lambda stats, mean, size: stats.nbinom(size, size / (size + mean)),
 )
