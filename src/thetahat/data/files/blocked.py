@@ -1,9 +1,10 @@
 """A file as blocks of rows. The whole table is its blocks, end to end."""
 
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,8 +16,10 @@ from thetahat.errors import DataError, unknown
 
 Loader = Callable[[], Table]
 Labels = tuple[np.ndarray, np.ndarray]
+Value = TypeVar("Value")
 
 KEPT_BLOCKS = 6  # a file of up to this many blocks' cells is parsed once for all of its columns
+RECENT_FILES = 4
 TEXT = np.dtype(object)
 
 
@@ -38,8 +41,8 @@ class Header:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what can be read again, so that a loader is small."""
-        is_cached = lambda key: isinstance(getattr(type(self), key, None), cached_property)  # noqa: E731
-        return {key: value for key, value in vars(self).items() if not is_cached(key)}
+        kind = type(self)
+        return {key: each for key, each in vars(self).items() if type(getattr(kind, key, None)) is not cached_property}
 
     @cached_property
     def _positions(self) -> dict[tuple[bool, str], list[int]]:
@@ -69,9 +72,8 @@ class FileTable(Header, ABC):
     def level_type(self, name: Hashable) -> np.dtype:
         """The dtype of a column's levels."""
 
-    @abstractmethod
     def start_caching(self) -> None:
-        """Keep what is slow to read in the temporary folder."""
+        """Keep parsed columns in the temporary folder, if this kind of file is slow to parse."""
 
     def is_typed(self, name: Hashable) -> bool:
         """False for a column that can hold nothing but missing values."""
@@ -108,34 +110,28 @@ class FileTable(Header, ABC):
         return np.concatenate(recoded), levels
 
     def locate(self, row: int) -> str:
-        for block in self.read([]):
-            if row < len(block):
-                return block.locate(row)
-            row -= len(block)
-        raise IndexError(row)
+        return locate_among(self.read([]), row)
 
     def read(self, names: Sequence[Hashable]) -> Iterator[Table]:
+        """The blocks, from memory if the file is small."""
+        return iter(self._kept) if self.is_worth_keeping else self.stream(names)
+
+    def stream(self, names: Sequence[Hashable]) -> Iterator[Table]:
         """The blocks, one at a time."""
-        if self._kept is not None:
-            return iter(self._kept)
-        return self._loaded(self.loaders(names))
+        loaders = self.loaders(names)
+        return tracked((load() for load in loaders), len(loaders), f"Reading {self.title}")
 
     @property
     def is_worth_keeping(self) -> bool:
         return self.cells(self.names) <= KEPT_BLOCKS * table.BLOCK_CELLS
 
     @cached_property
-    def _kept(self) -> list[Table] | None:
-        if not self.is_worth_keeping:
-            return None
-        return list(self._loaded(self.loaders([name for name in self.names if self._is_unique(name)])))
+    def _kept(self) -> list[Table]:
+        return list(self.stream([name for name in self.names if self._is_unique(name)]))
 
     @cached_property
     def _length(self) -> int:
         return sum(map(len, self.read([])))
-
-    def _loaded(self, loaders: list[Loader]) -> Iterator[Table]:
-        return tracked((load() for load in loaders), len(loaders), f"Reading {self.title}")
 
 
 class Block:
@@ -143,6 +139,20 @@ class Block:
 
     def __init__(self, file: FileTable) -> None:
         self.names, self.find, self.is_numeric = file.names, file.find, file.is_numeric
+
+
+def recently_cached(compute: Callable[[Any], Value]) -> Callable[[Any], Value]:
+    """For what is large, and would add up over thousands of files."""
+    cached = lru_cache(RECENT_FILES)(lambda reference: compute(reference()))
+    return lambda file: cached(weakref.ref(file))
+
+
+def locate_among(parts: Iterable[Table], row: int) -> str:
+    for part in parts:
+        if row < len(part):
+            return part.locate(row)
+        row -= len(part)
+    raise IndexError(row)
 
 
 def folded(name: Hashable) -> str:

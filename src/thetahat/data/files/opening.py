@@ -5,6 +5,7 @@ import glob
 import gzip
 import io
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterable
@@ -66,14 +67,19 @@ def _matches(path: str) -> list[str] | None:
             raise DataError(
                 f"Cannot read {path}: it is a folder without Parquet files. Try a pattern like {example!r}."
             )
-        return sorted(parts)
+        return sorted(parts, key=_natural)
     if os.path.lexists(path) or not set(path) & set("*?["):
         return None
     # Excel keeps a lock file, ~$name.xlsx, beside a workbook that is open.
     found = [each for each in glob.glob(path, recursive=True) if os.path.isfile(each) and Path(each).name[:2] != "~$"]
     if not found:
         raise DataError(f"No file matches {path}.")
-    return sorted(set(found))
+    return sorted(set(found), key=_natural)
+
+
+def _natural(path: str) -> tuple[str, str]:
+    """Puts part.2 before part.10."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path), path
 
 
 def _is_parquet(path: str) -> bool:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, folded
+from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, folded, locate_among
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 
@@ -35,10 +35,14 @@ class SeveralFiles(FileTable):
         return [partial(_load, outline, load) for file in self._having(names) for load in file.loaders(names)]
 
     def read(self, names: Sequence[Hashable]) -> Iterator[Table]:
-        return (block for file in self._having(names) for block in file.read(names))
+        is_small = self.is_worth_keeping
+        return (block for file in self._having(names) for block in (file.read if is_small else file.stream)(names))
+
+    def locate(self, row: int) -> str:
+        return locate_among(self._files, row)
 
     def is_numeric(self, name: Hashable) -> bool:
-        """As in any file: text in another is then refused as a number, which is safer than a category by chance."""
+        """Whether it is in any file. Text in another is then refused, where a category would hide it."""
         return any(file.is_numeric(name) for file in self._having([self.find(name)]))
 
     def level_type(self, name: Hashable) -> np.dtype:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 
 from thetahat.data.files import cutting, totals
-from thetahat.data.files.blocked import block_rows
+from thetahat.data.files.blocked import block_rows, recently_cached
 from thetahat.data.files.cells import ArrowCells, Cells, ListedCells
 from thetahat.data.files.layout import Row, find_layout, split, unaligned
 from thetahat.data.files.source import Source, reading
@@ -18,7 +18,7 @@ from thetahat.errors import DataError
 
 HEAD_BYTES = 2**19  # ends the sample of a very wide file early
 FEWEST_LINES = 20  # but not before this
-BLOCK_BYTES = 2**24  # bounds memory however many columns are not in use
+BLOCK_BYTES = 2**23  # bounds memory however many columns are not in use
 ARROW_BYTES = 2**19  # a smaller file is parsed in less time than Arrow takes to import
 KEPT_BYTES = 2**28
 PROBES = 8  # places at which the length of a line is measured
@@ -34,18 +34,23 @@ class TextFile(WrittenTable):
         try:
             self._layout = find_layout(texts, decimal)
         except DataError as error:
-            raise DataError(f"In {source.title}: {error}") if source.suffix else error from None
+            raise DataError(f"{source.title}: {error}") from None
         self._separator = self._layout.separator
         self._start = start + sum(map(len, lines[: self._layout.skip]))
         with source.open() as stream:
             self._stop = cutting.end_of_data(stream, self._start, source.size, self._separator)
-        self._spans: dict[int, list[Span]] = {}
+        self._head_stop = start + sum(map(len, lines))
         super().__init__(source, self._layout.header, decimal)
 
-    @cached_property
+    @property
+    @recently_cached
     def head(self) -> list[list[str]]:
         lines = self._decoded(self._first_lines()[1][self._layout.skip :])
         return [row.cells for row in split(lines, self._separator)]
+
+    @property
+    def head_is_whole(self) -> bool:
+        return self._head_stop >= self._stop
 
     def cells(self, names: Sequence[Hashable]) -> int:
         return round((self._stop - self._start) / self._line_bytes) * len(names)
@@ -148,6 +153,10 @@ class TextFile(WrittenTable):
     def _decoded(self, lines: list[bytes]) -> list[str]:
         with reading(self.source.title):
             return [line.rstrip(b"\r\n\x1a").decode() + "\n" for line in lines]
+
+    @cached_property
+    def _spans(self) -> dict[int, list[Span]]:
+        return {}
 
     @cached_property
     def _line_bytes(self) -> float:

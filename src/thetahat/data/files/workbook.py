@@ -36,6 +36,10 @@ class Sheet(WrittenTable):
     def head(self) -> list[list[Cell]]:
         return [cells for _, cells in self._filled[self._skip : self._skip + SAMPLE]]
 
+    @property
+    def head_is_whole(self) -> bool:
+        return len(self._filled) <= self._skip + SAMPLE
+
     def cells(self, names: Sequence[Hashable]) -> int:
         return (len(self._filled) - self._skip) * len(names)
 
@@ -63,9 +67,19 @@ class Sheet(WrittenTable):
     def _filled(self) -> list[tuple[int, list[Cell]]]:
         """The rows that are not empty, each with the number of rows above it."""
         with _workbook(self.source) as book:
-            rows = book.get_sheet_by_name(self._sheet).to_python(skip_empty_area=False, preserve_errors=True)
+            try:
+                sheet = book.get_sheet_by_name(self._sheet, load_merged_cells=True)
+                merges = sheet.merged_cell_ranges
+            except calamine.MergedCellsNotSupported:  # in ODS
+                sheet, merges = book.get_sheet_by_name(self._sheet, load_merged_cells=False), []
+            rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
         converted = ([*map(_cell, row)] for row in rows)
-        return [(index, cells) for index, cells in enumerate(converted) if cells.count("") < len(cells)]
+        filled = {index: cells for index, cells in enumerate(converted) if cells.count("") < len(cells)}
+        for (top, left), (bottom, right) in merges:  # a label that stands beside several rows is on each
+            if left == right and top in filled and left < len(filled[top]):
+                for index in filter(filled.__contains__, range(top + 1, bottom + 1)):
+                    filled[index][left] = filled[top][left]
+        return list(filled.items())
 
 
 @contextmanager
@@ -85,7 +99,7 @@ def _chosen(book: Any, title: str, sheet: str | int | None) -> str:
     names = book.sheet_names
     if sheet is None:
         shown = (each.name for each in book.sheets_metadata if _is_shown_worksheet(each))
-        filled = [name for name in shown if book.get_sheet_by_name(name).start is not None]
+        filled = [name for name in shown if book.get_sheet_by_name(name, load_merged_cells=False).start is not None]
         if len(filled) > 1:
             listed = ", ".join(map(repr, filled))
             raise DataError(f"{title} has {len(filled)} sheets with data: {listed}. Choose one with --sheet.")

@@ -52,6 +52,10 @@ class WrittenTable(FileTable):
     def head(self) -> Sequence[Sequence[Cell]]:
         """The first rows of data."""
 
+    @property
+    @abstractmethod
+    def head_is_whole(self) -> bool: ...
+
     @abstractmethod
     def spans(self, names: Sequence[Hashable]) -> list[Span]:
         """The blocks for these columns. The last one holds the last row of data."""
@@ -108,13 +112,13 @@ class WrittenTable(FileTable):
     def _sample(self, name: Hashable, is_wanted: Callable[[Cell], bool]) -> list[Cell]:
         field = self.field(name)
         cells = [row[field] for row in self.head if field < len(row) and is_wanted(row[field])]
-        if len(cells) >= min(ENOUGH, len(self.head)):
+        if len(cells) >= min(ENOUGH, len(self.head)) or self.head_is_whole:
             return cells
         return [cell for cell, _ in islice(self._search(name, is_wanted), ENOUGH)]
 
     def _search(self, name: Hashable, is_wanted: Callable[[Cell], bool]) -> Iterator[tuple[Cell, Callable[[], str]]]:
         """The wanted cells of the whole column, each with a way to its place."""
-        for block in self.read([self.find(name)]):
+        for block in self.stream([self.find(name)]):
             assert isinstance(block, WrittenBlock)
             codes, spellings = block.cells.spellings(self.field(name))
             for row in np.flatnonzero(np.array([is_wanted(cell) for cell in spellings], dtype=bool)[codes]):
@@ -154,7 +158,7 @@ class WrittenBlock(Block):
         file.source.check()
         self._file, self._span, self._wanted, self._above = file, span, names, above
         self._cells: Cells | None = None
-        self._length = int(self._cached("rows" if above is None else "last rows", self._count_rows)[0])
+        self._length = int(self._cached("rows", self._count_rows)[0])
 
     @property
     def cells(self) -> Cells:
@@ -201,7 +205,7 @@ class WrittenBlock(Block):
                 count = 0
                 for span in [self._span, *(self._above or [])]:
                     codes, spellings = self._file.parse(span, [field]).spellings(field)
-                    count += np.count_nonzero(np.array([each == cell for each in spellings], dtype=bool)[codes])
+                    count += int(np.array([each == cell for each in spellings], dtype=bool)[codes].sum())
                     if count > 1:
                         break
                 if count == 1:

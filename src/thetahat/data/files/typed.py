@@ -1,0 +1,98 @@
+"""A block whose columns have Arrow types."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from thetahat.data.files import arrow
+from thetahat.data.files.blocked import TEXT, Block, FileTable, Labels, text_labels
+from thetahat.errors import DataError
+
+
+class TypedBlock(Block):
+    def __init__(self, file: FileTable, columns: dict[Hashable, Any], rows: range) -> None:
+        super().__init__(file)
+        self._file, self._columns, self._rows = file, columns, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def numbers(self, name: Hashable) -> np.ndarray:
+        column = self._columns[self.find(name)]
+        if column.null_count == len(column):
+            return np.full(len(column), np.nan)
+        if not self.is_numeric(name):
+            row, cell = next((row, cell) for row, cell in enumerate(column) if cell.is_valid)
+            raise DataError(
+                f"Column {self.find(name)!r} must hold numbers, but its type is {_plain(column.type)} "
+                f"({self.locate(row)} is {_spelled(cell.as_py())!r})."
+            )
+        return arrow.floats(_decoded(column))
+
+    def labels(self, name: Hashable) -> Labels:
+        column, kind = self._columns[self.find(name)], self._file.level_type(name)
+        if column.null_count == len(column):
+            return np.full(len(column), -1, dtype=np.intp), np.empty(0, kind)
+        try:
+            return _text_labels(column) if kind == TEXT else _typed_labels(_decoded(column), kind)
+        except pa.ArrowNotImplementedError:
+            raise DataError(f"Column {self.find(name)!r} cannot be labels: its type is {column.type}.") from None
+
+    def locate(self, row: int) -> str:
+        return self._file.locate(self._rows[row])
+
+
+def level_type(stored: Any) -> np.dtype:
+    kind = _plain(stored)
+    if pa.types.is_boolean(kind) or pa.types.is_integer(kind):
+        return np.dtype(str(kind))
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return np.dtype(np.float32 if kind == pa.float32() else np.float64)
+    if pa.types.is_date(kind):
+        return np.dtype("datetime64[D]")
+    return np.dtype(f"datetime64[{kind.unit}]") if pa.types.is_timestamp(kind) else TEXT
+
+
+def _plain(kind: Any) -> Any:
+    """The type of a column's values, whichever way they are laid out."""
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    return {"halffloat": pa.float32(), "date64[ms]": pa.date32()}.get(str(kind), kind)
+
+
+def _decoded(column: Any) -> Any:
+    kind = _plain(column.type)
+    if pa.types.is_decimal(kind):
+        return arrow.joined(column.cast(pa.string()).cast(pa.float64()))  # through text, a decimal is rounded once
+    return arrow.joined(column if column.type == kind else column.cast(kind))
+
+
+def _text_labels(column: Any) -> Labels:
+    if pa.types.is_dictionary(column.type):  # which may list values that these rows do not have
+        coded = arrow.joined(column)
+        codes, used = arrow.encoded(coded.indices)
+        distinct = coded.dictionary.take(used)
+    else:
+        codes, distinct = arrow.encoded(_decoded(column))
+    codes, levels = text_labels(codes, [_spelled(cell) for cell in distinct.to_pylist()])
+    return codes.astype(np.intp), levels
+
+
+def _typed_labels(column: Any, kind: np.dtype) -> Labels:
+    codes, distinct = arrow.encoded(column)
+    stored = {"b": np.uint8, "M": np.int32 if pa.types.is_date32(column.type) else np.int64}.get(kind.kind, kind)
+    values = arrow.values_of(distinct.cast(pa.from_numpy_dtype(stored)), stored, 0).astype(kind)
+    is_present = values == values
+    recoding = np.full(len(values) + 1, -1, dtype=np.intp)
+    levels, recoding[:-1][is_present] = np.unique(values[is_present], return_inverse=True)
+    return recoding[codes], levels
+
+
+def _spelled(cell: object) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None else str(cell)
