@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint stress accuracy bench sweep
+.PHONY: demo test lint stress accuracy bench sweep large
 
 demo: .venv/.package
 	$(BIN)/thetahat compare examples/simulated_floods.csv --y flow --by river --quantile 0.99
 
 test: .venv/.test
-	$(BIN)/pytest --quiet --numprocesses auto
+	$(BIN)/pytest --quiet --numprocesses auto --dist loadgroup
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -28,6 +28,9 @@ bench: .venv/.peers
 
 sweep: .venv/.peers
 	$(BIN)/python benchmarks/sweep.py $(ONLY)
+
+large: .venv/.peers
+	$(BIN)/python benchmarks/large.py $(FOLDER)
 
 .venv/.package: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

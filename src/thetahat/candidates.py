@@ -96,8 +96,11 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
     problems, refusals = {}, {}
     for asked in requests:
         family, key = asked.family, (asked.family.support, asked.family.response)
+        is_shared = key in samples and not (
+            asked.formulas or samples[key].is_absent
+        )  # a first pass sums for one family
         try:
-            problem = Problem(asked, samples[key]) if key in samples and not asked.formulas else pose(table, asked)
+            problem = Problem(asked, samples[key]) if is_shared else pose(table, asked)
             samples[key] = problem.sample
             if family.response == "number":
                 problem.sample.check(family.name)

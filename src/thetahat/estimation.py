@@ -94,6 +94,8 @@ def _maximum(problem: Problem) -> Estimates:
     asked, sample = problem.asked, problem.sample
     if asked.prior is not None:
         return _mode(with_prior(problem))
+    if is_gaussian(problem) and sample.is_absent and not (asked.formulas or sample.rows.statistics):
+        sample = problem.whole.sample  # its squares left the floats, or its gaps have too many patterns
     if isinstance(asked.family, VectorFamily):
         from thetahat.direct import vectors
 

@@ -55,6 +55,11 @@ class Columns:
                 raise DataError(f"Column {name!r}, {self.locate(row)}: {shown!r} is not a number")
         return np.where(gaps, np.nan, values.astype(object)).astype(float)
 
+    @staticmethod
+    def ordered(name: Hashable, levels: np.ndarray) -> np.ndarray:
+        """Distinct labels, as `labels` would list them."""
+        return levels[np.argsort(factorize(levels)[0])]
+
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
         column = self._columns[name]
         if (

@@ -228,8 +228,11 @@ class Rows:
 
 def _position(column: np.ndarray, value: float) -> int:
     """NumPy's argmin would copy a read-only column."""
-    found = ((first, np.flatnonzero(column[first : first + CHUNK] == value)) for first in range(0, len(column), CHUNK))
-    return next((first + int(at[0]) for first, at in found if len(at)), 0)
+    for first in range(0, len(column), 8 * CHUNK):
+        is_there = column[first : first + 8 * CHUNK] == value
+        if is_there[at := int(is_there.argmax())]:
+            return first + at
+    return 0
 
 
 def constant(value: float | np.ndarray, length: int) -> np.ndarray:

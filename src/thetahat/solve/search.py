@@ -19,12 +19,12 @@ def tolerance(n: np.ndarray, value: np.ndarray) -> np.ndarray:
     return 2e-11 * (n + np.where(np.isfinite(value), abs(value), 0))
 
 
-def search(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]]:
-    """Batches of groups, each with all its runs."""
+def search(model: Model, groups: np.ndarray, is_part: bool = False) -> Iterator[tuple[np.ndarray, Runs]]:
+    """Batches of groups, each with all its runs. `is_part` says that a larger model has more groups."""
     if (apart := model.apart(groups)) is not None and apart.any():
         yield from _gathered(model.where_they_lie(_searched, groups[apart]))
         groups = groups[~apart]
-    is_small = len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH
+    is_small = not is_part and len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH
     for batch, runs in _climbs(model, groups) if len(groups) else ():
         yield batch, runs if is_small or model.is_quadratic else _polished(model, runs, batch)
 
@@ -53,7 +53,7 @@ def _climbs(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs
 
 def _searched(model: Model, groups: np.ndarray) -> list[tuple[np.ndarray, Runs]]:
     """For a model of these groups alone."""
-    return [(groups[batch], runs) for batch, runs in search(model, np.arange(len(groups)))]
+    return [(groups[batch], runs) for batch, runs in search(model, np.arange(len(groups)), is_part=True)]
 
 
 def _gathered(found: list[list[tuple[np.ndarray, Runs]]]) -> Iterator[tuple[np.ndarray, Runs]]:

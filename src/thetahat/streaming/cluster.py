@@ -3,12 +3,13 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from thetahat.data.memory import Columns, as_table, factorize
+from thetahat.data.memory import Columns, as_column, as_table
 from thetahat.data.selection import Selection
 from thetahat.errors import DataError
 from thetahat.streaming.source import Source
@@ -27,16 +28,15 @@ class Collection:
     def __init__(self, data: Any) -> None:
         self.is_small = False  # once a pass has shown it
         self._columns: dict[Hashable, tuple[Any, Any]] = {}  # a collection, and the place in it if it has several
-        for name, each in data.items() if isinstance(data, Mapping) else [(None, data)]:
+        given = data.items() if isinstance(data, Mapping) else [(None, data)]
+        for name, each in sorted(given, key=lambda pair: not is_collection(pair[1])):
             self.add(name, each)
 
     def add(self, name: Hashable, data: Any) -> list[Hashable]:
         """Returns the names that its columns get."""
-        if not is_collection(data) or getattr(data, "ndim", 0) not in (1, 2):
-            raise DataError(
-                f"Beside a Dask collection, {name or 'the data'} must be a column's name, or a Dask DataFrame, Series "
-                "or array of one or two dimensions."
-            )
+        data = data if is_collection(data) else self._cut_alike(name, data)
+        if getattr(data, "ndim", 0) not in (1, 2):
+            raise DataError("A Dask collection must be a DataFrame, a Series, or an array of one or two dimensions.")
         if hasattr(data, "rechunk") and data.ndim == 2:
             data = data.rechunk({1: -1})
         if data.ndim == 1:
@@ -47,6 +47,16 @@ class Collection:
             own = {column: (data, column) for column in data.columns}
         self._columns |= own
         return list(own)
+
+    def _cut_alike(self, name: Hashable, values: Any) -> Any:
+        """A column that is in memory, in partitions like the first one's."""
+        import dask.array
+
+        values = np.asarray(as_column(values, name))
+        lengths = self.source(self.names[:1]).fold(lambda block, _: [len(block)], partial(sum, start=[]))
+        if len(values) != sum(lengths):
+            raise DataError(f"{name} has {len(values)} values, but the data has {sum(lengths)} rows")
+        return dask.array.from_array(values, (tuple(lengths),), name=False)
 
     @property
     def names(self) -> list[Hashable]:
@@ -66,13 +76,13 @@ class Collection:
         stated = list(getattr(self._example(name).dtype, "categories", ()))
         if set(levels.tolist()) <= set(stated):
             return levels[np.argsort([stated.index(level) for level in levels.tolist()])]
-        return levels[np.argsort(factorize(levels)[0])]
+        return Columns.ordered(name, levels)
 
     def _parts(self, names: Sequence[Hashable]) -> Iterator[tuple[Any, dict[Hashable, Any]]]:
         """Each collection, cut down to the columns in use, with their places."""
         for data in {id(self._columns[name][0]): self._columns[name][0] for name in names}.values():
             places = {name: self._columns[name][1] for name in names if self._columns[name][0] is data}
-            yield data[[*places.values()]] if hasattr(data, "columns") else data, places
+            yield data[[*places.values()]] if data.ndim == 2 and not hasattr(data, "rechunk") else data, places
 
     def source(self, names: Sequence[Hashable]) -> Source:
         import dask
@@ -118,7 +128,8 @@ def opened(data: Any, selection: Selection) -> tuple[Collection, Selection]:
     def named(role: str, argument: Any) -> Any:
         if argument is None or np.isscalar(argument):
             return argument
-        if isinstance(argument, list | tuple | range) or type(argument).__name__ == "Index":
+        is_list = isinstance(argument, list | tuple | range) or type(argument).__name__ == "Index"
+        if is_list and (role == "truncate" or (role in ("y", "by") and len(argument) <= len(table.names))):
             names = (
                 ("truncate's low", "truncate's high")
                 if role == "truncate"
@@ -132,40 +143,47 @@ def opened(data: Any, selection: Selection) -> tuple[Collection, Selection]:
     return table, replace(selection, **{role: named(role, getattr(selection, role)) for role in roles})
 
 
-def _loaded(block: Any) -> Any:
-    import dask
+@dataclass(eq=False)
+class _Work:
+    """One task holds it, so that it is sent once however many blocks there are."""
 
-    return block if dask.is_dask_collection(block) else dask.delayed(block)()
+    function: Callable
+
+    def on(self, block: Any, number: int) -> Any:
+        try:
+            return self.function(block() if callable(block) else block, number)
+        except DataError as error:  # handed on, so that the first bad row is named whichever task ends first
+            return error
+
+    def of_each(self, blocks: list[Any]) -> list[Any]:
+        import dask
+
+        shared, on = dask.delayed(self, traverse=False), dask.delayed(_Work.on)
+        return [on(shared, block, number) for number, block in enumerate(blocks)]
+
+
+def _unless_refused(merge: Callable, results: list[Any]) -> Any:
+    return next((result for result in results if isinstance(result, DataError)), None) or merge(results)
 
 
 def fold(blocks: list[Any], function: Callable, merge: Callable, fan_in: int) -> Any:
     """Workers merge too, so the client receives one result."""
     import dask
 
-    shared = dask.delayed(_Shared(function), traverse=False)  # one copy, however many blocks
-    results = [dask.delayed(_Shared.call)(shared, _loaded(block), at) for at, block in enumerate(blocks)]
-    merging = dask.delayed(merge)
+    results, merging = _Work(function).of_each(blocks), dask.delayed(partial(_unless_refused, merge))
     while len(results) > 1:
         results = [merging(results[first : first + fan_in]) for first in range(0, len(results), fan_in)]
-    return results[0].compute() if results else None
-
-
-@dataclass(eq=False)
-class _Shared:
-    function: Callable
-
-    def call(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
+    result = results[0].compute() if results else None
+    if isinstance(result, DataError):
+        raise result
+    return result
 
 
 def shuffled(blocks: list[Any], split: Callable) -> list[Any]:
     """The buckets stay on the workers for as long as the result refers to them."""
-    import dask
     import dask.bag
 
-    shared = dask.delayed(_Shared(split), traverse=False)
-    pieces = [dask.delayed(_Shared.call)(shared, _loaded(block), at) for at, block in enumerate(blocks)]
-    buckets = dask.bag.from_delayed(pieces).groupby(itemgetter(0), shuffle="tasks")
+    buckets = dask.bag.from_delayed(_Work(split).of_each(blocks)).groupby(itemgetter(0), shuffle="tasks")
     return list(dask.persist(*buckets.map(_unnumbered).to_delayed()))  # a bag's own default would start processes
 
 

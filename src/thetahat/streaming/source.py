@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import pickle
-import tempfile
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from thetahat.data.files.scratch import Scratch
 from thetahat.data.progress import tracked
 from thetahat.kernels import threads
 
@@ -74,18 +73,18 @@ class Source:
             from thetahat.streaming import cluster
 
             return Source(None, cluster.shuffled(self.blocks, partial(quietly, split)), on_dask=True)
-        folder, counts = tempfile.TemporaryDirectory(prefix="thetahat-"), dict[int, int]()
+        folder, counts = Scratch(), dict[int, int]()
         for pieces in self._each(split):
             for bucket, piece in pieces:
                 counts[bucket] = counts.get(bucket, 0) + 1
-                with Path(folder.name, str(bucket)).open("ab") as file:
+                with (folder.make() / str(bucket)).open("ab") as file:
                     pickle.dump(piece, file, pickle.HIGHEST_PROTOCOL)
         return Source(None, [partial(_spilled, folder, *each) for each in sorted(counts.items())])
 
 
-def _spilled(folder: tempfile.TemporaryDirectory, bucket: int, count: int) -> list[list[Any]]:
+def _spilled(folder: Scratch, bucket: int, count: int) -> list[list[Any]]:
     """The folder is this process's own, and lives as long as a block refers to it."""
-    with Path(folder.name, str(bucket)).open("rb") as file:
+    with folder.path(str(bucket)).open("rb") as file:
         return [[pickle.load(file) for _ in range(count)]]
 
 

@@ -1,0 +1,198 @@
+"""Files that are read in blocks give what the same rows give in memory."""
+
+import os
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+import streamed
+from streamed import FITS, assert_agree
+
+import thetahat as th
+from thetahat.data import table as tables
+from thetahat.streaming import posing, source, subsample
+
+pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
+
+
+@pytest.fixture(autouse=True)
+def passes(monkeypatch):
+    """Makes a small file a large one, and lists the passes over it."""
+    monkeypatch.setattr(posing, "MOST_CELLS", 1000)
+    monkeypatch.setattr(subsample, "SUBSAMPLE", 2048)
+    monkeypatch.setattr(tables, "BLOCK_CELLS", 3000)
+    made, each = [], source.Source._each
+    monkeypatch.setattr(
+        source.Source, "_each", lambda own, function: made.append(len(own.blocks)) or each(own, function)
+    )
+    return made
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return streamed.table()
+
+
+@pytest.fixture(scope="module")
+def path(frame, tmp_path_factory):
+    path = tmp_path_factory.mktemp("streamed") / "rows.parquet"
+    frame.to_parquet(path, row_group_size=1000)
+    return path
+
+
+@pytest.mark.parametrize("case", FITS)
+def test_a_streamed_fit_is_the_fit_in_memory(frame, path, passes, case):
+    family, arguments = FITS[case]
+    ours = th.fit(path, family, **arguments)
+    assert passes[0] > 3
+    assert_agree(ours, th.fit(frame, family, **arguments))
+    assert family in repr(ours)
+
+
+@pytest.mark.parametrize("case", ["offset", "few groups", "many groups", "labels", "least squares"])
+def test_text_is_streamed_too(frame, tmp_path, monkeypatch, passes, case):
+    (family, arguments), path = FITS[case], tmp_path / "rows.csv"
+    frame[["clock", "hours", "failed", "life", "site", "unit", "x", "y", "z", "w"]].to_csv(path, index=False)
+    monkeypatch.setattr(tables, "BLOCK_CELLS", 15_000)
+    ours = th.fit(path, family, **arguments)
+    assert passes[0] > 1
+    monkeypatch.setattr(posing, "MOST_CELLS", np.inf)
+    assert_agree(ours, th.fit(path, family, **arguments))
+
+
+ONE_PASS = ["offset", "weights", "uniform", "pareto", "censored sums", "one window", "counts", "labels", "vector"]
+ONE_PASS += ["gaps", "shares", "group sums", "group moments", "pooled"]
+
+
+@pytest.mark.parametrize("case", ONE_PASS)
+def test_sufficient_statistics_take_one_pass(path, passes, case):
+    th.fit(path, FITS[case][0], **FITS[case][1])
+    assert len(passes) == 1
+
+
+def test_a_sorted_file_takes_few_passes(frame, path, passes):
+    fit = th.fit(path, "weibull", y="life")
+    shape, _, scale = scipy.stats.weibull_min.fit(frame["life"], floc=0)
+    assert len(passes) <= 6
+    np.testing.assert_allclose([*fit.params.values()], [shape, scale], 1e-5)
+
+
+def test_blocks_with_anchors_of_their_own_are_summed_again(frame, path, monkeypatch):
+    monkeypatch.setattr(subsample, "SUBSAMPLE", 64)
+    monkeypatch.setattr("thetahat.streaming.digest.KEPT_OF_A_GROUP", 2)
+    assert_agree(th.fit(path, "gamma", y="life", by="unit"), th.fit(frame, "gamma", y="life", by="unit"))
+
+
+def test_a_block_may_lose_all_its_rows(frame, tmp_path):
+    frame = frame.assign(
+        life=frame["life"].where(frame.index >= 4000), site=frame["site"].where(frame.index > 5, "gone")
+    )
+    frame.to_parquet(path := tmp_path / "rows.parquet", row_group_size=1000)
+    for arguments in ({"y": "life", "by": "site"}, {"formula": "log(1 + life) ~ x + site"}):
+        assert_agree(*(th.fit(data, "weibull", missing="drop", **arguments) for data in (path, frame)))
+
+
+def test_a_rare_column_is_not_taken_for_collinear(frame, tmp_path):
+    frame = frame.assign(rare=np.where(frame.index % 2500 == 7, "yes", "no"))
+    frame.to_parquet(path := tmp_path / "rows.parquet", row_group_size=1000)
+    ours, theirs = (th.fit(data, formula="y ~ x * rare") for data in (path, frame))
+    assert ours.status == "converged"
+    assert_agree(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("families", "arguments"),
+    [
+        (["weibull", "gamma", "gev", "normal"], {"y": "life", "quantiles": [0.9]}),
+        (None, {"y": "count"}),
+        (["normal", "lognormal"], {"y": "shifted", "by": "unit"}),
+        (["weibull", "lognormal"], {"formula": "hours ~ x + site", "event": "failed"}),
+        (["weibull", "gamma"], {"y": "life", "criterion": "kfold", "folds": 3}),
+    ],
+)
+def test_a_streamed_comparison_is_the_one_in_memory(frame, tmp_path, families, arguments):
+    frame = frame.assign(shifted=frame["y"] + 5)
+    frame.to_parquet(path := tmp_path / "rows.parquet", row_group_size=2000)
+    ours, theirs = (th.compare(data, families, **arguments) for data in (path, frame))
+    pd.testing.assert_frame_equal(ours.to_frame(), theirs.to_frame(), rtol=1e-7, atol=1e-9)
+    assert "ranked by" in repr(ours)
+
+
+def test_one_fraction_makes_measurements(frame, tmp_path):
+    pd.DataFrame({"x": np.where(frame.index == 5003, 2.6, frame["count"])}).to_parquet(
+        path := tmp_path / "rows.parquet", row_group_size=2000
+    )
+    assert th.compare(path, fixed={"mean": 3}).ranking == ["normal"]
+
+
+@pytest.mark.parametrize(
+    ("family", "arguments", "tolerance"),
+    [
+        ("normal", {"formula": "y ~ x + site"}, 1e-9),
+        ("poisson", {"y": "count", "by": "unit", "prior": "pooled", "exposure": "z"}, 1e-9),
+        ("exponential", {"y": "hours", "event": "failed"}, 1e-9),
+        ("multivariate_normal", {"y": ["x", "y"]}, 1e-9),
+        ("gamma", {"y": "life"}, 1e-4),
+    ],
+)
+def test_a_streamed_posterior_is_the_one_in_memory(frame, path, family, arguments, tolerance):
+    ours, theirs = (th.posterior(data, family, **arguments) for data in (path, frame))
+    for name, mean in theirs.mean.items():
+        np.testing.assert_allclose(ours.mean[name], mean, tolerance)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda fit: fit.interval(lambda d: d.mean(), rows={"x": [1.0]}, method="profile"),
+        lambda fit: fit.predict({"x": [1.0]}).quantile(0.9),
+        lambda fit: (fit.mse, fit.r2),
+        lambda fit: fit.residuals(),
+        lambda fit: fit.goodness_of_fit(9).statistic,
+    ],
+)
+def test_what_follows_from_a_streamed_fit(frame, path, ask):
+    np.testing.assert_allclose(*(ask(th.fit(data, formula="y ~ x")) for data in (path, frame)), 1e-7, 1e-10)
+
+
+def test_nested_streamed_fits(frame, path):
+    def ratio(data, formula):
+        return th.fit(data, "poisson", formula=formula).likelihood_ratio(
+            th.fit(data, "poisson", formula="count ~ x + site")
+        )
+
+    np.testing.assert_allclose(ratio(path, "count ~ x"), ratio(frame, "count ~ x"), 1e-8)
+    with pytest.raises(th.DataError, match="not nested"):
+        ratio(path, "count ~ z")
+
+
+@pytest.mark.parametrize("case", ["weights", "few groups", "least squares", "labels"])
+def test_a_streamed_fit_takes_new_rows(frame, path, case):
+    (family, arguments), new = FITS[case], streamed.table(300, 1)
+    new.loc[:49, "site"] = "west"
+    assert_agree(th.fit(path, family, **arguments).update(new), th.fit(pd.concat([frame, new]), family, **arguments))
+
+
+@pytest.mark.parametrize("case", ["weibull", "censored", "counts", "vector", "survival"])
+def test_plots_do_not_load_the_file(path, case):
+    fit = th.fit(path, FITS[case][0], **FITS[case][1])
+    with warnings.catch_warnings(action="error"):
+        assert fit.plot().axes
+    assert "whole" not in vars(fit._problem)
+
+
+def test_bad_rows_are_named_where_the_file_has_them(frame, path):
+    row = int(np.argmax(frame["life"] >= 200))
+    with pytest.raises(th.DataError, match=f"'life', row {row + 1}: .* high end"):
+        th.fit(path, "weibull", y="life", truncate=(None, 200))
+
+
+def test_a_changed_file_is_refused(frame, tmp_path):
+    frame.to_parquet(path := tmp_path / "rows.parquet", row_group_size=1000)
+    fit = th.fit(path, "weibull", y="life")
+    frame[::2].to_parquet(path)
+    os.utime(path, (0, 0))
+    with pytest.raises(th.DataError, match="changed"):
+        fit.interval("shape")
