@@ -5,36 +5,20 @@ penalty on r, whose threshold is moved until r has the wanted value. That value 
 r* = r + log(u/r)/r, which is normal to third order.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from thetahat.inference.targets import STEP, Target
-from thetahat.kernels.calculus import derivative
-from thetahat.kernels.kernel import kernel_of
-from thetahat.model.base import definite, information, packed
-from thetahat.model.layout import each_block
-from thetahat.solve.newton import climb
+from thetahat.inference.ascent import STIFFNESS, UNBOUNDED, Ascent
+from thetahat.inference.region import Summit, extremes
+from thetahat.inference.targets import Target
 
-ROUNDS, STEPS_A_ROUND = 20, 40
-SETTLED = 2e-5  # in r
-STIFFNESS = 1.0  # of the penalty, on twice the fall in log-likelihood
+ROUNDS = 20
+SETTLED, LOST = 2e-5, 0.02  # misses in r
 LARGEST_CORRECTION = 2.0
 TRUST = (1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25)  # in each round's correction, which few rows can make erratic
 NEAREST = 0.1  # the least r at which the correction is more than rounding
-UNBOUNDED = 1e7  # standard errors
 HUGE, ROUNDING, STEEP = 1e300, 1e-10, 20
-
-
-@dataclass
-class Summit:
-    """For each group, where the search starts, and the log-likelihood from which falls are measured."""
-
-    points: np.ndarray
-    height: np.ndarray
-    sums: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float, modified: np.ndarray) -> tuple:
@@ -42,233 +26,78 @@ def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float
 
     r* is tried in the groups that are `modified`. The second result has those in which its correction was found.
     """
-    search, count = _Search(model, summit, target, sides), len(sides) * len(target.groups)
-    first, unit = search.rescale()
-    is_usable = np.isfinite(search.centres).all(axis=1)
-    is_level = is_usable & (unit <= ROUNDING * abs(first))
-    if (is_hard := is_level | (is_usable & (search.rate > STEEP))).any():  # as a probability is, far in a tail
-        search.move(is_hard, _extremes(model, summit, target, sides, z).reshape(count, -1))
-        first, unit = search.rescale()
-        is_level &= unit <= ROUNDING * abs(first)
-    aim, wanted, threshold = np.full(count, z), np.full(count, z), np.full(count, z * z - 0.25 / STIFFNESS / z)
-    live, was_slack = np.flatnonzero(is_usable & ~is_level & (unit > 0)), np.zeros(count, bool)
-    lost, is_far, corrected = np.zeros(len(live)), np.zeros(count, bool), modified & False
+    search = _Search(model, summit, target, sides, z, modified)
     for turn in range(ROUNDS):
-        if not len(live):
+        if not len(search.live):
             break
-        search.climb(live, threshold)
-        sums, (value, slope) = summit.sums(search.points[live], search.groups[live]), search.rescale()
-        square = 2 * np.maximum(summit.height[search.groups[live]] - sums[:, 0], 0)
-        is_slack, r, change = square < threshold[live] - 1e-6, np.sqrt(square), abs(value - first)
-        own = modified[search.groups[live]] & ~is_slack & (r > NEAREST / 2)
-        if own.any() and turn < len(TRUST):
-            at, correction = live[own], search.correction(live[own], sums[own], r[own])
-            step = np.nan_to_num(aim[at] - correction.clip(-LARGEST_CORRECTION, LARGEST_CORRECTION) - wanted[at])
-            wanted[at] += TRUST[turn] * step
-            corrected[search.groups[at[np.isfinite(correction)]]] = True
-            crossing = at[(wanted[at] < -NEAREST) & (aim[at] > 0)]  # this end lies on the estimate's other side
-            search.turn_round(crossing)
-            aim[crossing], wanted[crossing], first[crossing] = -z, -wanted[crossing], -first[crossing]
-            wanted[at] = np.maximum(wanted[at], NEAREST)
-        # ψ is pushed in proportion to the likelihood's slope, so that it rests at a known excess over the threshold.
-        search.balance(live[~is_slack], sums[~is_slack], r[~is_slack])
-        excess = 0.25 / STIFFNESS / wanted[live] if turn < len(TRUST) else square - threshold[live]
-        threshold[live] = np.where(is_slack, threshold[live], wanted[live] ** 2 - excess)
-        is_growing = ~(slope * search.distance() < 1e-3 * change)
-        is_far[live] = (is_growing & (change > UNBOUNDED * unit))[live] & (is_slack | (abs(value[live]) > HUGE))
-        is_open = is_slack & (was_slack | is_far)[live]
-        was_slack[live] = is_slack
-        miss = np.where(is_slack, np.inf, abs(r - wanted[live]) + (search.distance()[live] == 0))
-        live, lost = (each[~(is_open | (miss < SETTLED))] for each in (live, miss))
-    values, start = (
-        target.value(each.reshape(len(sides), -1, each.shape[1])).ravel() for each in (search.points, search.centres)
-    )
-    values[live[lost > 0.02]] = np.nan
-    values = np.where(was_slack & (abs(values) < 1e-9 * abs(start)), 0, np.where(is_far, search.signs * np.inf, values))
-    return values.reshape(len(sides), -1), corrected
-
-
-class _Search:
-    """Every side of every problem, in coordinates where a step of 1 is about a standard error."""
-
-    def __init__(self, model: Any, summit: Summit, target: Target, sides: np.ndarray) -> None:
-        self._model, self._summit, self._target, self._sides = model, summit, target, len(sides)
-        distinct, which = np.unique(target.groups, return_inverse=True)
-        observed = information(summit.sums(summit.points[distinct], distinct), model.size)
-        cov = np.linalg.inv(definite(observed, 0.25))
-        self._steps, which = target.steps(cov[which]), np.tile(which, len(sides))
-        self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
-        self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
-        self.centres, self._force = summit.points[self.groups], np.ones(len(which))
-        self.points, self._at = self.centres.copy(), np.zeros((len(which), model.size))
-
-    def _jet(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        value, slope, bend = (
-            each.reshape(-1, *each.shape[2:])
-            for each in self._target.jet(points.reshape(self._sides, -1, points.shape[1]), self._steps)
-        )
-        return (
-            self.signs * value,
-            self.signs[:, None] * (slope[:, None] @ self._axes)[:, 0],
-            self.signs[:, None, None] * self._axes.mT @ bend @ self._axes,
-        )
-
-    def _turned(self, sums: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log-likelihood's gradient, and minus its Hessian."""
-        k, axes = self._model.size, self._axes[live]
-        return (sums[:, None, 1 : 1 + k] @ axes)[:, 0], axes.mT @ information(sums, k) @ axes
-
-    def rescale(self) -> tuple[np.ndarray, np.ndarray]:
-        """From now on ψ is measured from where it is, in units of its slope there. Returns both.
-
-        Where it grows or decays exponentially from 0, or as a probability does from 1, its log is climbed instead.
-        """
-        value, slope, bend = self._jet(self.points)
-        unit = np.hypot.reduce(slope, axis=1, initial=0)
-        v = slope / unit[:, None]
-        rate, self._anchors = (v[:, None] @ bend @ v[..., None])[:, 0, 0] / unit, np.full(len(unit), np.nan)
-        for anchor in (self.signs, 0):
-            gap = value - anchor
-            self._anchors = np.where((gap / unit * rate > 0.5) & (abs(gap * anchor) < 0.5), anchor, self._anchors)
-        self._above = np.where(value < self._anchors, -1, 1)
-        self._origin, self._slope, self._bend = self._straightened(value, slope, bend, slice(None))
-        self._unit = np.hypot.reduce(self._slope, axis=1, initial=0)
-        bent = abs(v[:, None] @ self._bend @ v[..., None])[:, 0, 0] / self._unit
-        self.rate, self._growth = abs(rate), np.fmax(1 / self.distance().clip(1), bent.clip(max=1e3))
-        return value, unit
-
-    def _straightened(self, value: np.ndarray, slope: np.ndarray, bend: np.ndarray, own: Any) -> tuple[Any, Any, Any]:
-        is_plain, above = np.isnan(self._anchors[own]), self._above[own]
-        gap = np.where(is_plain, 1, above * (value - self._anchors[own]))
-        slope = slope / gap[:, None]
-        bend = bend / gap[:, None, None] - (above * ~is_plain)[:, None, None] * _outer(slope)
-        return np.where(is_plain, value, above * np.log(gap)), slope, bend
-
-    def balance(self, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> None:
-        steepness = np.hypot.reduce(self._turned(sums, live)[0], axis=1, initial=0) / r
-        self._force[live] = np.where(steepness > 0, steepness, 1).clip(1e-9, 1e3)
-
-    def distance(self) -> np.ndarray:
-        return np.hypot.reduce(self._at, axis=1, initial=0)
-
-    def move(self, which: np.ndarray, points: np.ndarray) -> None:
-        self.points[which], k = points[which], self._model.size
-        self._at[which] = np.linalg.solve(self._axes[which], (points - self.centres)[which, :k, None])[..., 0]
-
-    def turn_round(self, which: np.ndarray) -> None:
-        if len(which):
-            self.signs[which] *= -1
-            self.move(which, self.centres)
-            self.rescale()
-
-    def climb(self, live: np.ndarray, threshold: np.ndarray) -> None:
-        k, trial = self._model.size, self.points.copy()
-
-        def objective(at: np.ndarray, own: np.ndarray) -> np.ndarray:
-            trial[own, :k] = self.centres[own, :k] + (self._axes[own] @ at[..., None])[..., 0]
-            value, slope, bend = (each[own] for each in self._jet(trial))
-            value, slope, bend = self._straightened(value, slope, bend, own)
-            unit, growth, force = self._unit[own], self._growth[own], self._force[own]
-            t = (value - self._origin[own]) / unit * growth
-            damping = force / np.hypot(1, t)  # ψ enters as arcsinh(t)/growth, which a slow fall can still hold back
-            slope, bend = slope * (damping / unit)[:, None], bend * (damping / unit)[:, None, None]
-            sums = self._summit.sums(trial[own], self.groups[own])
-            gradient, curvature = self._turned(sums, own)
-            excess = np.maximum(2 * (self._summit.height[self.groups[own]] - sums[:, 0]) - threshold[own], 0)
-            pull, wall = 4 * STIFFNESS * excess, 8 * STIFFNESS * (excess > 0)
-            hessian = (
-                bend
-                - (t * damping * growth / force**2)[:, None, None] * _outer(slope)
-                - pull[:, None, None] * curvature
-                - wall[:, None, None] * _outer(gradient)
-            )
-            return packed(
-                np.arcsinh(t) * force / growth - STIFFNESS * excess**2, slope + pull[:, None] * gradient, hessian
-            )
-
-        starts = self._at[live]
-        is_new = ~starts.any(axis=1)  # these begin where a quadratic likelihood would end, if that is possible
-        guess = (
-            starts
-            + is_new[:, None] * (self._slope / self._unit[:, None] * np.sqrt(threshold.clip(0) + 0.2)[:, None])[live]
-        )
-        if is_new.any():
-            starts = np.where(objective(guess, live)[:, :1] > -4, guess, starts)
-        runs = climb(
-            objective, starts[None], live, np.ones(len(trial)), np.full(k, 10 * UNBOUNDED), STEPS_A_ROUND, 2e-3
-        )
-        self._at[live] = runs.points[0]
-        self.points[live, :k] = self.centres[live, :k] + (self._axes[live] @ self._at[live, :, None])[..., 0]
-
-    def correction(self, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> np.ndarray:
-        """log(u/r)/r."""
-        (gradient, curvature), unit, axes = self._turned(sums, live), self._unit[live], self._axes[live]
-        v = self._slope[live] / unit[:, None]
-        across = np.eye(len(v.T)) - _outer(v)
-        curvature += (np.vecdot(gradient, v) / unit)[:, None, None] * self._bend[live]
-        nuisance = np.linalg.det(across @ curvature @ across + _outer(v))
-        u = _severini(self._model, self.centres[live], self.points[live], self.groups[live], axes, v)
-        return np.log(u * np.sqrt(np.linalg.det(axes.mT @ self._observed[live] @ axes) / nuisance) / r) / r
-
-
-def _outer(vectors: np.ndarray) -> np.ndarray:
-    return vectors[..., None] * vectors[:, None]
-
-
-def _severini(
-    model: Any, tops: np.ndarray, points: np.ndarray, groups: np.ndarray, w: np.ndarray, v: np.ndarray
-) -> Any:
-    """The part of u that needs derivatives in the data. Severini (1999) estimates them from the rows' own scores.
-
-    It is −v·S⁻¹·q·|S|/|I|, where with hats for the
-    maximum, I = Σ ŝ·ŝᵀ, S = Σ ŝ·sᵀ and q = Σ ŝ·(ℓ̂ − ℓ).
-    """
-    (rows, kinds), k, coordinates = model.sample.unified, model.size, model.coordinates
-    names = model.column_names(rows)
-    value = coordinates.of_any_row(kinds, names)
-    outputs = (value, *(derivative(value, eta) for eta in coordinates.etas))
-    kernel, sums = (
-        kernel_of(outputs, (*coordinates.columns, *names), (), coordinates.absorbing),
-        np.zeros((len(groups), k, 2 * k + 1)),
-    )
-    for block in each_block(rows, groups, max(256, 2**20 // (k * k))):
-        jacobian, terms = model.jacobian(block), []
-        for where in (tops, points):
-            at, columns = model.at_rows(rows, block, where)
-            own = kernel.values([*at.T, *columns.values()], np.empty(0)).T[:, None]
-            terms += [own[..., :1], own[..., 1:] if jacobian is None else own[..., 1:] @ jacobian]
-        weighted = terms[1] * np.reshape(columns.get("w", 1), (-1, 1, 1))
-        sums[block.problems] += block.products(
-            weighted, np.concatenate([terms[1], terms[3], terms[0] - terms[2]], axis=-1)
-        )
-    own, crossed, q = w.mT @ sums[..., :k] @ w, w.mT @ sums[..., k:-1] @ w, w.mT @ sums[..., -1:]
-    bordered = np.block([[crossed, q], [v[:, None], np.zeros((len(v), 1, 1))]])
-    spreads = np.linalg.eigvalsh(np.nan_to_num(own))  # near 1, unless the rows are too few or too alike to tell
-    return np.where(spreads[:, 0] > 1e-4, np.linalg.det(np.nan_to_num(bordered)) / spreads.prod(axis=1), np.nan)
+        search.advance(turn)
+    return search.values().reshape(len(sides), -1), search.corrected
 
 
 def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
     """For a quantity that moves in jumps, such as a count's quantile."""
-    return target.value(_extremes(model, summit, target, sides, z))
+    return target.value(extremes(model, summit, target, sides, z))
 
 
-def _extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
-    """The points where the quantity is least or greatest among the ends of many rays with r ≤ z."""
-    k, groups = model.size, target.groups
-    centres, height = summit.points[groups], summit.height[groups]
-    cov = np.linalg.inv(definite(information(summit.sums(centres, groups), k), 0.05))
-    steps = target.steps(cov)
-    rays = np.random.default_rng(0).normal(size=(40, steps.shape[1]))
-    rays = np.einsum("dq,pqr->dpr", rays / np.linalg.norm(rays, axis=1, keepdims=True), steps / STEP)
-    if target.jacobian is not None:  # the cheapest move of the coordinates that makes each move of the row's
-        spread = cov @ target.jacobian.mT
-        rays = (spread @ np.linalg.pinv(target.jacobian @ spread) @ rays[..., None])[..., 0]
-    near, far = np.zeros(rays.shape[:2]), np.full(rays.shape[:2], 8 * z)
-    points = np.repeat(centres[None], len(rays), axis=0)
-    for _ in range(12):
-        middle = (near + far) / 2
-        points[..., :k] = centres[:, :k] + middle[..., None] * rays
-        value = summit.sums(points.reshape(-1, points.shape[2]), np.tile(groups, len(rays)))[:, 0].reshape(middle.shape)
-        near, far = np.where(value >= height - z * z / 2, (middle, far), (near, middle))
-    best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
-    return points[best, np.arange(len(groups))]
+class _Search:
+    """The penalty's threshold for each end, and which ends are still `live`."""
+
+    def __init__(
+        self, model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float, modified: np.ndarray
+    ) -> None:
+        self._summit, self._target, self._modified = summit, target, modified
+        self._ascent = ascent = Ascent(model, summit, target, sides)
+        count, (self._first, self._unit) = len(ascent.groups), ascent.rescale()
+        is_usable = np.isfinite(ascent.centres).all(axis=1)
+        is_level = is_usable & (self._unit <= ROUNDING * abs(self._first))
+        if (is_hard := is_level | (is_usable & (ascent.rate > STEEP))).any():  # as a probability is, far in a tail
+            ascent.move(is_hard, extremes(model, summit, target, sides, z).reshape(count, -1))
+            self._first, self._unit = ascent.rescale()
+            is_level &= self._unit <= ROUNDING * abs(self._first)
+        self._aim, self._wanted = np.full((2, count), z)  # r*, and the r that gives it
+        self._threshold = np.full(count, z * z - 0.25 / STIFFNESS / z)
+        self._was_slack, self._is_far = np.zeros((2, count), bool)
+        self.live, self.corrected = np.flatnonzero(is_usable & ~is_level & (self._unit > 0)), modified & False
+        self._misses = np.zeros(len(self.live))
+
+    def advance(self, turn: int) -> None:
+        ascent, live, threshold = self._ascent, self.live, self._threshold
+        ascent.climb(live, threshold)
+        sums, (value, slope) = self._summit.sums(ascent.points[live], ascent.groups[live]), ascent.rescale()
+        square = 2 * np.maximum(self._summit.height[ascent.groups[live]] - sums[:, 0], 0)
+        is_slack, r, change = square < threshold[live] - 1e-6, np.sqrt(square), abs(value - self._first)
+        own = self._modified[ascent.groups[live]] & ~is_slack & (r > NEAREST / 2)
+        if own.any() and turn < len(TRUST):
+            self._correct(live[own], ascent.correction(live[own], sums[own], r[own]), TRUST[turn])
+        # ψ is pushed in proportion to the likelihood's slope, so that it rests at a known excess over the threshold.
+        ascent.balance(live[~is_slack], sums[~is_slack], r[~is_slack])
+        wanted = self._wanted[live]
+        excess = 0.25 / STIFFNESS / wanted if turn < len(TRUST) else square - threshold[live]
+        threshold[live] = np.where(is_slack, threshold[live], wanted**2 - excess)
+        is_runaway = ~(slope * ascent.distance() < 1e-3 * change) & (change > UNBOUNDED * self._unit)
+        self._is_far[live] = is_runaway[live] & (is_slack | (abs(value[live]) > HUGE))
+        self._drop_finished(is_slack, np.where(is_slack, np.inf, abs(r - wanted) + (ascent.distance()[live] == 0)))
+
+    def _correct(self, at: np.ndarray, correction: np.ndarray, trust: float) -> None:
+        aim, wanted = self._aim, self._wanted
+        step = aim[at] - correction.clip(-LARGEST_CORRECTION, LARGEST_CORRECTION) - wanted[at]
+        wanted[at] += trust * np.nan_to_num(step)
+        self.corrected[self._ascent.groups[at[np.isfinite(correction)]]] = True
+        crossing = at[(wanted[at] < -NEAREST) & (aim[at] > 0)]  # this end lies on the estimate's other side
+        self._ascent.turn_round(crossing)
+        for each in (aim, wanted, self._first):
+            each[crossing] *= -1
+        wanted[at] = np.maximum(wanted[at], NEAREST)
+
+    def _drop_finished(self, is_slack: np.ndarray, misses: np.ndarray) -> None:
+        """An end is open if the penalty has twice failed to hold it, or once if it has gone far."""
+        is_open = is_slack & (self._was_slack | self._is_far)[self.live]
+        self._was_slack[self.live] = is_slack
+        self.live, self._misses = (each[~(is_open | (misses < SETTLED))] for each in (self.live, misses))
+
+    def values(self) -> np.ndarray:
+        ascent, shape = self._ascent, (-1, len(self._target.groups), self._ascent.points.shape[1])
+        values, start = (self._target.value(each.reshape(shape)).ravel() for each in (ascent.points, ascent.centres))
+        values[self.live[self._misses > LOST]] = np.nan
+        has_vanished = self._was_slack & (abs(values) < 1e-9 * abs(start))
+        return np.where(has_vanished, 0, np.where(self._is_far, ascent.signs * np.inf, values))

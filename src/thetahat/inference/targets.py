@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.errors import DataError
 
 STEP = 2e-3  # standard errors
+FEW = 8  # problems, which cost no more than one
 
 
 @dataclass
@@ -21,6 +22,17 @@ class Target:
     function: Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the row coordinates, and the constants
     jacobian: np.ndarray | None = None  # (P, row coordinates, size), unless they are the coordinates
     report: Callable[[np.ndarray], np.ndarray] | None = None  # where `function` is only monotone in the quantity
+    only: Callable[[np.ndarray], "Target"] | None = None  # some of the problems
+
+    def is_separable(self, points: np.ndarray) -> bool:
+        """Whether `only` gives the same values. A user's function may hold an array with an entry for each problem."""
+        if self.only is None or len(self.groups) < FEW:
+            return False
+        some = np.arange(1, len(self.groups))[::-1]
+        try:
+            return np.array_equal(self.only(some).value(points[None, some]), self.value(points[None])[:, some], True)
+        except (ValueError, IndexError):
+            return False
 
     def _split(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         free, constants = points[..., : self.size], points[..., self.size :]
@@ -68,8 +80,11 @@ def of_parameters(model: Any, points: np.ndarray, groups: np.ndarray, places: np
         values = model.values(flat).reshape(*at.shape[:-1], -1)
         return np.take_along_axis(values, np.broadcast_to(places[:, None], (*at.shape[:-1], 1)), axis=-1)[..., 0]
 
+    def only(some: np.ndarray) -> Target:
+        return of_parameters(model, points, groups[some], places[some])
+
     if not model.coordinates.is_regression:
-        return Target(groups, model.size, lambda etas, constants: report(_joined(etas, constants)))
+        return Target(groups, model.size, lambda etas, constants: report(_joined(etas, constants)), only=only)
     distinct, which = np.unique(groups, return_inverse=True)
     slopes = np.nan_to_num(model.report(points[distinct])[1])[which, places]
     return Target(groups, model.size, lambda etas, _: etas[..., 0], slopes[:, None], report)
@@ -83,11 +98,18 @@ def of_function(model: Any, function: Callable, at: Any, count: int) -> Target:
         rows = np.broadcast_to(np.arange(len(at.covariates.evaluator.table))[at.rows], count)
         jacobian = model.jacobian_on(at.covariates, rows)
         columns |= {name: column[rows] for name, column in at.covariates.columns.items()}
+    return _of_columns(model, function, np.broadcast_to(at.groups, count), columns, jacobian)
 
+
+def _of_columns(model: Any, function: Callable, groups: np.ndarray, columns: dict[str, Any], jacobian: Any) -> Target:
     def evaluate(etas: np.ndarray, constants: np.ndarray) -> np.ndarray:
         return applied(function, model.coordinates.distribution(_joined(etas, constants), columns))
 
-    return Target(np.broadcast_to(at.groups, count), model.size, evaluate, jacobian)
+    def only(some: np.ndarray) -> Target:
+        own = {name: np.broadcast_to(column, len(groups))[some] for name, column in columns.items()}
+        return _of_columns(model, function, groups[some], own, None if jacobian is None else jacobian[some])
+
+    return Target(groups, model.size, evaluate, jacobian, only=only)
 
 
 def applied(function: Callable, distribution: Any) -> np.ndarray:

@@ -1,0 +1,59 @@
+"""The region in which the signed root r = √(2·(ℓ̂ − ℓ)) is at most z, explored along rays from the maximum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetahat.inference.targets import STEP, Target
+from thetahat.model.base import definite, information
+
+
+@dataclass
+class Summit:
+    """For each group, where the search starts, and the log-likelihood from which falls are measured."""
+
+    points: np.ndarray
+    height: np.ndarray
+    sums: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
+    """For a quantity that moves in jumps, such as a count's quantile."""
+    return target.value(extremes(model, summit, target, sides, z))
+
+
+def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
+    """The points where the quantity is least or greatest among the ends of many rays with r ≤ z."""
+    k, groups = model.size, target.groups
+    centres = summit.points[groups]
+    cov = np.linalg.inv(definite(information(summit.sums(centres, groups), k), 0.05))
+    steps = target.steps(cov)
+    rays = np.random.default_rng(0).normal(size=(40, steps.shape[1]))
+    rays = np.einsum("dq,pqr->dpr", rays / np.linalg.norm(rays, axis=1, keepdims=True), steps / STEP)
+    if target.jacobian is not None:  # the cheapest move of the coordinates that makes each move of the row's
+        spread = cov @ target.jacobian.mT
+        rays = (spread @ np.linalg.pinv(target.jacobian @ spread) @ rays[..., None])[..., 0]
+    points = _along(summit, np.tile(groups, len(rays)), rays.reshape(-1, k), z).reshape(len(rays), *centres.shape)
+    best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
+    return points[best, np.arange(len(groups))]
+
+
+def _along(summit: Summit, groups: np.ndarray, rays: np.ndarray, z: float) -> np.ndarray:
+    """Where r is z on each ray, whose length is about a standard error. r is nearly linear, which suits Newton."""
+    (count, k), centres = rays.shape, summit.points[groups]
+    near, length, far, live = np.zeros(count), np.full(count, z), np.full(count, 8 * z), np.arange(count)
+    for _ in range(14):
+        at, points = length[live], centres[live]
+        points[:, :k] += at[:, None] * rays[live]
+        sums = summit.sums(points, groups[live])
+        r = np.sqrt(2 * np.maximum(summit.height[groups[live]] - sums[:, 0], 0))
+        near[live], far[live] = np.where(r <= z, (at, far[live]), (near[live], at))
+        newton = at + (r - z) * r / np.vecdot(sums[:, 1 : 1 + k], rays[live])
+        is_inside = (newton >= near[live]) & (newton <= far[live])
+        length[live] = np.where(is_inside, newton, (near[live] + far[live]) / 2)
+        if not len(live := live[~(is_inside & (abs(newton - at) < 0.02 * z))]):
+            break
+    centres[:, :k] += length[:, None] * rays
+    return centres
