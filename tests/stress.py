@@ -87,8 +87,16 @@ def is_interior(loss, at, family):
     if abs(at).max() > 20:  # a spike that only rounding has stopped
         return False
     if any(domain.corner for domain in family.params.values()):
-        return len(set(at.round(9))) == len(at)
+        return len(set(at.round(9))) == len(at) and not _is_closing(loss, at, family)
     return _is_peak(loss, at, 1e-4) and all(_profile_falls(loss, at, i, h) for i in range(len(at)) for h in (-1, 1))
+
+
+def _is_closing(loss, at, family):
+    """Whether two ends are closing in on equal values: a spike, at whose foot the search has stopped."""
+    if [domain.corner for domain in family.params.values()] != ["min", "max"]:
+        return False
+    lows = np.linspace(*at, 21)[:-2]
+    return any(loss(np.array([low, low + np.ptp(at) / 10])) < loss(at) - 1 for low in lows)
 
 
 def _profile_falls(loss, at, i, sign):
