@@ -76,7 +76,7 @@ def sample(height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs
             centres = np.vstack([centres, points[rng.choice(len(points), PARTS, p=_normalised(0.7 * log_weights))]])
             roots, total, stalls, is_final = np.vstack([1.5 * roots, 0.7 * roots[[0] * PARTS]]), 4 * PILOT, -2, False
         elif is_final or efficiency > GOOD or stalls > 1 or attempt >= ROUNDS - 4:
-            if best * MOST < HOPELESS:
+            if is_final and efficiency * MOST < HOPELESS:
                 break
             total, is_final = min(MOST, max(USUAL, 1.3 * ENOUGH / efficiency, 2 * total * is_final)), True
     return found

@@ -93,13 +93,18 @@ def _template(formula: Callable[[Expr], Expr], order: int) -> Expr:
     return formula(_ARGUMENT) if order == 0 else derivative(_template(formula, order - 1), _ARGUMENT)
 
 
+@cache
+def _elementary_template(formula: Callable[[Expr], Expr], order: int) -> Expr:
+    return elementary([_template(formula, order)])[0]
+
+
 def elementary(roots: Iterable[Expr]) -> list[Expr]:
     """The same values, with only the operations that generated code has."""
 
     def expand(node: Expr, args: list[Expr]) -> Expr | None:
         match node.op:
             case "primitive":
-                return substitute(elementary([_template(*node.tag)])[0], _ARGUMENT, args[0])
+                return substitute(_elementary_template(*node.tag), _ARGUMENT, args[0])
             case "offset":
                 return args[0] + args[1]
             case "probability":

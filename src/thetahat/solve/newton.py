@@ -15,7 +15,7 @@ FINE, COARSE = 2e-7, 2e-5  # a last Newton step this short leaves an error of ab
 FRAIL = 1e-8
 NEEDLE = 1e13  # curvature a row
 
-_advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0 f0")
+_advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 wf2 f1 i0 f0")
 
 
 class Runs(NamedTuple):
@@ -24,6 +24,7 @@ class Runs(NamedTuple):
     state: np.ndarray
     points: np.ndarray
     origins: np.ndarray
+    waypoints: np.ndarray  # the last points from which the rise was more than slight
     sums: np.ndarray
     steps: np.ndarray  # the last one tried
     walled: np.ndarray  # whether a recent step left the region where the data is possible
@@ -60,7 +61,7 @@ def climb(
     """
     shape, k = starts.shape[:2], len(reach)
     origins = np.ascontiguousarray(starts, float).reshape(shape[0] * shape[1], starts.shape[2])
-    count, points, trials = len(origins), origins.copy(), origins.copy()
+    count, points, trials, waypoints = len(origins), origins.copy(), origins.copy(), origins.copy()
     groups = np.concatenate([groups] * shape[0] or [groups[:0]])
     best, steps, memory = np.full((count, (k + 1) * (k + 2) // 2), -np.inf), np.zeros((count, k)), np.zeros((count, 9))
     memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = max(k, 2) ** 0.5, n[groups], -np.inf
@@ -68,7 +69,7 @@ def climb(
     active = (state == step.RUNNING).nonzero()[0]
     seconds = 1e-7 + 5e-9 * k * k + 5e-11 * k**3  # for one compiled step
 
-    arrays = state, trials, points, best, steps, memory, origins, reach, most_steps, precision
+    arrays = state, trials, points, best, steps, memory, origins, waypoints, reach, most_steps, precision
 
     def move(s: slice) -> None:
         advance(active[s], new[s], *arrays)
@@ -82,5 +83,6 @@ def climb(
     if np.count_nonzero(walled):  # within rounding of an end of the support, the gradient is noise
         is_needle = abs(best[:, 1 + k :]).max(axis=1, initial=0) > NEEDLE * n[groups]
         state[walled & is_needle & (state == step.PEAK)] = step.STUCK
-    fields = state, points, origins, best, steps, walled, memory[:, step.FIRMNESS] < FRAIL, np.zeros(count, int)
+    frail = memory[:, step.FIRMNESS] < FRAIL
+    fields = state, points, origins, waypoints, best, steps, walled, frail, np.zeros(count, int)
     return Runs(*[field.reshape(shape + field.shape[1:]) for field in fields])

@@ -14,7 +14,7 @@ RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = range(6)
 RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, FIRMNESS, N = range(9)  # the columns of `memory`
 
 PATIENT_AFTER = 4  # steps
-NO_GAIN = 1e-13
+NO_GAIN, SLIGHT_GAIN = 1e-13, 1e-9
 SINGULAR = 1e-14
 
 
@@ -70,28 +70,32 @@ def damped(sums: np.ndarray, radius: float, n: float, lower: np.ndarray, step: n
         steepness += abs(sums[1 + i])
     for i in range(1 + k, len(sums)):
         size += 2 * abs(sums[i])
-    low = 1e-13 * n
+    low = least = 1e-13 * n
     high = 2 * (low + steepness / radius + size)
     damping = max(low, 0.3 * steepness / radius / math.sqrt(k))
+    is_floor_untried = True
     for attempt in range(60):
         last = attempt == 59 or high < 1.05 * low
         damping = high if last else damping
         guess = 0.0
         if factor(sums, k, damping, lower):
             slope, length = direction(sums, lower, step)
-            if last or 0.8 * radius < length < 1.1 * radius:
+            if last or (length < 1.1 * radius and (length > 0.8 * radius or damping == least)):
                 return 0.5 * (slope + damping * length * length)
             if length < radius:
                 high = damping
             else:
-                low = damping
+                low, is_floor_untried = damping, False
             for i in range(k):
                 spare[i] = step[i] / length
             guess = damping + (length / radius - 1) / max(forward(lower, spare), 1e-300)
+            if guess <= low and is_floor_untried:  # perhaps no damping is needed
+                damping, is_floor_untried = least, False
+                continue
         elif last:
             break
         else:
-            low = damping
+            low, is_floor_untried = damping, False
         damping = guess if low < guess < high else math.sqrt(low) * math.sqrt(high)
     for i in range(k):
         step[i] = 0.0
@@ -122,6 +126,7 @@ def advance(
     steps: np.ndarray,
     memories: np.ndarray,
     origins: np.ndarray,
+    waypoints: np.ndarray,
     reach: np.ndarray,
     most_steps: int,
     precision: float,
@@ -193,5 +198,7 @@ def advance(
             memory[IDLE] += 1
         memory[PREDICTED], memory[LENGTH] = predicted, length
         for i in range(k):
+            if predicted > SLIGHT_GAIN * n:
+                waypoints[p, i] = point[i]
             trial[i] = point[i] + step[i]
             step[i] = trial[i] - point[i]  # as far as floats can take it
