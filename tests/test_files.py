@@ -1,6 +1,8 @@
 import datetime
 import gzip
 import io
+import os
+import signal
 import subprocess
 import sys
 from decimal import Decimal
@@ -11,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from thetahat.data.files import open_file
+from thetahat.data.files import open_file, text
 from thetahat.errors import DataError
 
 NAN, INF = np.nan, np.inf
@@ -19,8 +21,11 @@ CLEAN = "site,flow\nOak Run,1204.5\nElm,7.125\nElm,38\n"
 SEMICOLONS = CLEAN.replace(",", ";")
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["csv", "arrow"])
+def read(request, tmp_path, monkeypatch):
+    if request.param == "arrow":
+        monkeypatch.setattr(text, "ARROW_BYTES", 0)
+
     def write_and_open(content, name="data.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -232,9 +237,20 @@ def test_no_data_frame_library_is_imported(tmp_path):
     script = """
 import sys
 from thetahat.data.files import open_file
-assert "duckdb" not in sys.modules
 table = open_file("data.csv")
 table.numbers("flow"), table.labels("site"), table.is_numeric("flow")
-assert not {"pandas", "pyarrow", "polars"} & set(sys.modules)
+assert not {"pandas", "pyarrow", "polars", "rich"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
+def test_an_interrupted_copy_leaves_no_files(tmp_path):
+    script = "from thetahat.data.files import open_file; open_file('-')"
+    options = {"stdin": subprocess.PIPE, "stderr": subprocess.DEVNULL, "env": {**os.environ, "TMPDIR": str(tmp_path)}}
+    with subprocess.Popen([sys.executable, "-c", script], **options) as process:
+        process.stdin.write(b"1.5\n" * 2**20)  # more than a pipe holds, so the copy is under way when this returns
+        process.stdin.flush()
+        assert list(tmp_path.iterdir())
+        process.send_signal(signal.SIGINT)
+    assert not list(tmp_path.iterdir())

@@ -1,13 +1,13 @@
 """The cells of some rows, as they are written. Columns go by their place in the row, their field."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from thetahat.data.files import arrow
-from thetahat.data.files.spelling import MISSING, Cell, has_mark
+from thetahat.data.files.spelling import GROUPING, MISSING, NUMBER, Cell, has_mark
 
 
 class Cells(Protocol):
@@ -92,20 +92,31 @@ class ArrowCells:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        column = self._column(field)
-        if decimal == ",":
-            if self._contains(field, b"."):
-                return None
-            column = pc.replace_substring(column, ",", ".")
-        for cleaned in (lambda cells: cells, _without_gaps):
+        for cells in self._cleanings(field, decimal):
             try:
-                values = arrow.floats(cells := cleaned(column))
+                values = arrow.floats(cells if decimal == "." else pc.replace_substring(cells, ",", "."))
             except pa.ArrowInvalid:
                 continue
             # Arrow takes more for NaN than we do, such as nan(1).
             if np.count_nonzero(np.isnan(values)) == cells.null_count:
                 return values
         return None
+
+    def _cleanings(self, field: int, decimal: str) -> Iterator[Any]:
+        """The column as it is, without gaps, and without thousands marks. Each costs more than the last."""
+        import pyarrow.compute as pc
+
+        cells = self._column(field)
+        could_mislead = decimal == "," and self._contains(field, b".")
+        if not could_mislead:
+            yield cells
+        cells = _without_gaps(cells)
+        if not could_mislead:
+            yield cells
+        if pc.all(pc.match_substring_regex(cells, f"^(?:{NUMBER[decimal].pattern})$")).as_py():
+            for mark in GROUPING[decimal]:
+                cells = pc.replace_substring(cells, mark, "") if self._contains(field, mark.encode()) else cells
+            yield cells
 
     def _column(self, field: int) -> Any:
         return arrow.joined(self._table[str(field)])

@@ -19,7 +19,7 @@ class Scratch:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._name = f"thetahat-{uuid.uuid4().hex}"
+        self.name = f"thetahat-{uuid.uuid4().hex}"
         self._folder: Path | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -30,7 +30,7 @@ class Scratch:
 
     def make(self) -> Path:
         if self._folder is None:
-            folder = Path(tempfile.gettempdir(), self._name).absolute()
+            folder = Path(tempfile.gettempdir(), self.name).absolute()
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)  # first, for Ctrl-C may come between
             folder.mkdir(mode=0o700, exist_ok=True)
             self._folder = folder

@@ -1,4 +1,4 @@
-"""How people write numbers and labels."""
+"""How people write numbers and labels. The patterns mean the same to Python and to Arrow."""
 
 import math
 import re
@@ -9,13 +9,14 @@ Cell = str | float  # only a workbook has cells that are numbers already
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 TRUTHS = ("false", "true")
+INFINITY = "[iI][nN][fF]([iI][nN][iI][tT][yY])?"
 SPACES = " \u00a0\u2009\u202f"
 GROUPING = {".": ",'’" + SPACES, ",": ".'’" + SPACES}  # the thousands marks that go with each decimal mark
 
 
 def _number(decimal: str) -> str:
     grouped = f"[1-9][0-9]{{0,2}}([{GROUPING[decimal]}][0-9]{{3}})+"
-    return f"[-+−]?((({grouped}|[0-9]+)([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?|(?ai:inf|infinity))"
+    return f"[-+−]?((({grouped}|[0-9]+)([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?|{INFINITY})"
 
 
 NUMBER = {decimal: re.compile(_number(decimal)) for decimal in GROUPING}

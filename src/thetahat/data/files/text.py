@@ -100,7 +100,10 @@ class TextFile(WrittenTable):
             text.decode()
         separator = re.escape(self._separator.encode())
         blank = rb'[ \t\v\f\x1c-\x1f\x80-\xff"' + separator + rb"]+(?:\n|$)"
-        has_empty_row = re.match(blank, text) or re.search(b"\n" + blank, text)
+        has_empty_row = _has_line(blank, text)
+        if has_empty_row and b'"' not in text:
+            text = re.sub(rb"(?m)^[ \t" + separator + rb"]+$", b"", text)
+            has_empty_row = _has_line(blank, text)
         has_padded_quote = b'"' in text and b' "' in text and re.search(b"(?m)(?:^|" + separator + b') +"', text)
         has_mark = text.startswith(codecs.BOM_UTF8)
         if has_empty_row or has_padded_quote or has_mark or totals.may_have_total(text, self._separator):
@@ -166,3 +169,7 @@ class TextFile(WrittenTable):
             text = self._bytes((start, start + min(size // PROBES + 1, 2**16)))
             lines, length = lines + text.count(b"\n"), length + len(text)
         return max(1, length / (lines + 1))
+
+
+def _has_line(pattern: bytes, text: bytes) -> bool:
+    return bool(re.match(pattern, text) or re.search(b"\n" + pattern, text))  # many times quicker than (?m)^

@@ -5,8 +5,9 @@ import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,11 @@ ENOUGH = 50  # with fewer cells than this in the first lines, the sample goes fu
 SMALL_BYTES = 2**24  # a file that is quick to read again
 
 
+@lru_cache(256)
+def _findings(opening: str) -> tuple[dict, dict]:
+    return {}, {}
+
+
 class WrittenTable(FileTable):
     def __init__(self, source: Source, header: list[str], decimal: str | None) -> None:
         self.source, self.title, self.decimal = source, source.title, decimal
@@ -46,6 +52,13 @@ class WrittenTable(FileTable):
         self.names = [tidy(header[index]) or f"column{index + 1}" for index in self.fields]
         self._marks: dict[Hashable, str] = {}
         self._kinds: dict[Hashable, tuple[bool, bool]] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker unpickles the file with every loader. The copies share their findings, which can take a pass."""
+        vars(self).update(state)
+        self._marks, self._kinds = _findings(self.source.scratch.name)
+        self._marks.update(state["_marks"])
+        self._kinds.update(state["_kinds"])
 
     @property
     @abstractmethod
@@ -201,7 +214,7 @@ class WrittenBlock(Block):
     def _refuse_closing_summary(self, last: int) -> None:
         """Refuse "Mean" or "Total flow" in the last row, unless other rows show it to be an ordinary label."""
         for field, cell in enumerate(self._file.last_row(self._span)):
-            if field in self._file.fields and totals.LAST_ROW_SUMMARY.fullmatch(label := as_text(cell)):
+            if totals.LAST_ROW_SUMMARY.fullmatch(label := as_text(cell)) and field in self._file.fields:
                 count = 0
                 for span in [self._span, *(self._above or [])]:
                     codes, spellings = self._file.parse(span, [field]).spellings(field)
