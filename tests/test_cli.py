@@ -1,5 +1,8 @@
 import csv
+import io
 import json
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -118,3 +121,101 @@ def test_priors(run):
         == th.posterior(TABLE, "gamma", y="flow", prior=prior).mean
     )
     assert "predictive quantile(0.9)" in run("posterior data.csv --y flow --by site --quantile 0.9")[1]
+
+
+def scores(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+def test_save_predict_and_update(run):
+    assert run("fit data.csv --y flow --by site --save m.json")[0] == 0
+    fits = th.fit(TABLE, y="flow", by="site")
+    code, out, err = run("predict m.json data.parquet --quantile 0.9")
+    got, wanted = scores(out), fits.predict(TABLE)
+    assert code == 0 and "allow for the uncertainty" in err and got["site"][0] == "'=1+1"
+    assert [*got] == ["site", "flow", "mean", "quantile(0.9)", "logpdf", "pvalue"]
+    np.testing.assert_allclose(got["quantile(0.9)"], wanted.quantile(0.9))
+    np.testing.assert_allclose(got["pvalue"], wanted.pvalue(TABLE["flow"]))
+    got = json.loads(run("predict m.json data.csv --plug-in --json")[1])
+    assert got["method"] == "distribution"
+    np.testing.assert_allclose([row["logpdf"] for row in got["rows"]], fits.distribution(TABLE).logpdf(TABLE["flow"]))
+    assert run("update m.json data.csv --save other.json")[0] == 0 and th.load("m.json").n.tolist() == [3, 3]
+    assert [group["n"] for group in json.loads(run("update m.json data.csv --json")[1])["groups"]] == [6, 6]
+    assert Path("m.json").read_text() == Path("other.json").read_text()
+
+
+def test_predict_in_blocks_with_censored_and_missing_values(run, monkeypatch):
+    run("posterior data.csv --family exponential --y flow --event seen --save m.json")
+    pd.concat([TABLE.assign(flow=[np.nan, 2, 3, 4, 5, 6])] * 3).to_parquet("new.parquet", row_group_size=5)
+    assert run("predict m.json new.parquet --output out.parquet")[:2] == (0, "")
+    assert pd.read_parquet("out.parquet")["logpdf"].isna().tolist() == [True, False, True, False, False, False] * 3
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"other\n1\n2\n")))
+    assert scores(run("predict m.json -")[1]).shape == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "columns"),
+    [
+        ("--formula log(flow)~site", ["flow", "mean", "logpdf", "pvalue"]),
+        ("--family categorical --y site", ["site", "p[<b>[red]x]", "p[=1+1]", "logpdf", "pvalue"]),
+        (
+            "--family multivariate_normal --y flow,seen",
+            ["flow", "seen", "mean[flow]", "mean[seen]", "logpdf", "pvalue"],
+        ),
+    ],
+)
+def test_predict_other_responses(run, flags, columns):
+    run(f"fit data.csv {flags} --save m.json")
+    got = scores(run("predict m.json data.csv")[1])
+    assert [*got] == columns and got.notna().all(axis=None) and got["logpdf"].gt(-10).all()
+
+
+def test_a_text_file_finds_groups_that_are_numbers(run):
+    th.fit(TABLE, "exponential", y="flow", by="seen").save("m.json")
+    np.testing.assert_allclose(scores(run("predict m.json data.csv --plug-in")[1])["mean"][1:3], [15.8, 6])
+    assert run("update m.json data.csv")[0] == 0 and th.load("m.json").keys() == [0, 1]
+
+
+def test_compare_takes_a_prior_and_saves_the_best(run):
+    line = "compare data.csv --y flow --family gamma,weibull --prior shape=lognormal(0,1) --save m.json --json"
+    assert json.loads(run(line)[1])["best"] == th.load("m.json").family.name
+    assert "Prior of shape" in str(th.load("m.json"))
+
+
+def test_saving_is_refused_where_it_would_harm(run):
+    Path("data.json").write_text(TABLE.to_csv())
+    run("fit data.csv --y flow --family weibull --save m.json")
+    before = Path("m.json").read_text()
+    for line, words in [
+        ("fit data.json --y flow --save data.json", "overwrite the data"),
+        ("compare data.csv --y flow --by site --save m.json", "each group has its own best"),
+        ("update m.json data.csv", "sufficient"),
+        ("predict data.csv data.csv", "not a saved model"),
+    ]:
+        code, _, err = run(line)
+        assert code == 2 and words in err
+    assert Path("m.json").read_text() == before
+
+
+def test_sheet(run):
+    with pd.ExcelWriter("book.xlsx") as book:
+        TABLE.to_excel(book, sheet_name="all", index=False)
+        TABLE[:4].to_excel(book, sheet_name="some", index=False)
+    assert json.loads(run("fit book.xlsx --sheet some --y flow --json")[1])["n"] == 4
+
+
+@pytest.mark.parametrize("disguise", [None, RuntimeError, th.DataError])
+def test_ctrl_c_leaves_no_file_and_no_traceback(run, monkeypatch, disguise):
+    def press(_):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt as error:
+            raise (disguise or KeyboardInterrupt)() from error  # as a library may
+
+    monkeypatch.setattr(os, "fsync", press)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        code, out, err = run("fit data.csv --y flow --save m.json")
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert (code, out, err.strip()) == (130, "", "interrupted") and sorted(os.listdir()) == ["data.csv", "data.parquet"]

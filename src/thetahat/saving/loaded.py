@@ -28,6 +28,10 @@ from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, Estimates
 from thetahat.streaming.digest import digest_of, problem_from
 
 WALD = "A saved model lacks the rows that its default intervals need, so Wald's stand in."
+ROBUST = (
+    "A saved model does not hold its rows, and its statistics are not sufficient for robust errors. "
+    "So it cannot be updated exactly: fit the old and new rows together."
+)
 ROUNDING = 1e-14  # an sd, as a share of the response's size
 
 
@@ -149,6 +153,8 @@ class _Fitted(results._Result):
     @quiet
     def update(self, rows: Any) -> Any:
         self._require_whole("update")
+        if self._asked.cov == "robust" and self._sample.is_absent:
+            raise RowsNeeded(ROBUST)
         if self._problem.factor is None:
             found = super().update(rows)
             return fit_of(Saved(found._asked, found._sample), found._estimates)
