@@ -215,6 +215,8 @@ def test_a_loaded_model_says_what_it_lacks(again, undrawn, monkeypatch):
         (lambda: linear.update(NEW.assign(g="new")), "level 'new'"),
         (lambda: linear.update(NEW.assign(y=np.nan)), "missing"),
         (lambda: weibull.update(NEW), "sufficient"),
+        (lambda: again(th.fit(OLD, y="y", cov="robust")).update(NEW), "robust errors"),
+        (lambda: again(th.fit(OLD, formula="scale(y) ~ x")).update(NEW), "sufficient"),
         (lambda: weibull.interval("shape"), 'method="wald"'),
         (lambda: weibull.cov, "lacks cov"),
         (weibull.predict, "lacks the draws"),

@@ -26,6 +26,7 @@ class Scorer:
         wanted = [each.name for each in sample.responses]
         if self._expression:
             wanted = factors.columns_among(self._expression.names, table)
+            wanted = [] if factors.stateful_calls(self._expression) else wanted  # what it learnt is not kept
         self._responses = _present(table, wanted)
         others = [name for name in table.names if name not in needed]
         if not self._responses and wanted in (["data"], [*range(len(wanted))]) and len(others) == len(wanted):

@@ -16,11 +16,14 @@ from thetahat.estimation import with_prior
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import is_covariance
 from thetahat.problem import Problem
+from thetahat.request import Request
+from thetahat.saving.document import MOST_BYTES
 from thetahat.saving.nodes import Node, numbers, texts
 from thetahat.saving.requests import Families, read_family, read_priors, write_priors
 
 # Up to these, saving a fit samples its posterior: rows times parameters, parameters, and groups.
 QUICK_CELLS, QUICK_PARAMETERS, QUICK_GROUPS = 50_000, 25, 30
+MOST_CLOSED, PACKED_BYTES = 2**24, 32 / 3  # numbers in a closed form, and what each takes
 MOST_AUGMENTED = 2**22  # numbers; beyond them the draws are thinned
 NOT_DRAWN = (
     "The saved fit lacks the draws that this needs, since making them would have been slow. Use distribution or "
@@ -31,11 +34,11 @@ NOT_DRAWN = (
 def of_fit(fit: Any, pick: slice) -> Belief | str:
     """What its `predict` uses, if that is at hand or quick; otherwise why there is none."""
     if (kept := vars(fit).get("_belief") or getattr(fit._problem, "belief", None)) is not None:
-        return kept
+        return NOT_DRAWN if _is_too_large(kept, pick) else kept
     sizes, free = fit._sample.rows.sizes, fit._estimates.free
     groups = np.arange(len(sizes))[pick]
     is_quick = sizes[pick].sum() * free <= QUICK_CELLS and free <= QUICK_PARAMETERS and len(groups) <= QUICK_GROUPS
-    if fit._asked.selection.missing == "use" and len(sizes) > QUICK_GROUPS:
+    if not (is_quick and fit.family.response == "number") and not _may_be_closed(fit._asked, len(sizes), free):
         return NOT_DRAWN
     try:
         problem = with_prior(getattr(fit._problem, "workbench", fit._problem))
@@ -46,8 +49,24 @@ def of_fit(fit: Any, pick: slice) -> Belief | str:
     return NOT_DRAWN if needs_more else found
 
 
+def _may_be_closed(asked: Request, groups: int, free: int) -> bool:
+    """Whether the posterior may have a closed form, of a size worth keeping."""
+    if asked.formulas:
+        return asked.family.name == "normal" and asked.links == {"mean": "identity"} and groups * free**2 <= MOST_CLOSED
+    if asked.selection.missing == "use":
+        return groups <= QUICK_GROUPS
+    return asked.family.name in (*PARTNERS, "normal") or asked.family.response != "number"
+
+
+def _is_too_large(belief: Belief | str, pick: slice) -> bool:
+    cells = sum(each.size + len(each) for each in belief.values[pick]) if isinstance(belief, Cloud) else 0
+    return cells * PACKED_BYTES > MOST_BYTES
+
+
 def write_belief(belief: Any, pick: slice, is_whole: bool) -> dict[str, Any]:
     """A fit's is not `is_whole`: it lacks what only a posterior shows."""
+    if _is_too_large(belief, pick):
+        raise DataError(f"The draws are too many: a saved model may have {MOST_BYTES:,} bytes. Save fewer groups.")
     shared = {"faults": texts(belief.faults[pick])}
     if is_whole:
         shared |= {

@@ -23,15 +23,11 @@ from thetahat.kernels import threads
 from thetahat.lazy import cached_property
 from thetahat.problem import Problem
 from thetahat.saving import regressions
-from thetahat.saving.squares import Factor, stand_in, with_more
+from thetahat.saving.squares import Factor, are_sufficient, stand_in, with_more
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, Estimates
 from thetahat.streaming.digest import digest_of, problem_from
 
 WALD = "A saved model lacks the rows that its default intervals need, so Wald's stand in."
-ROBUST = (
-    "A saved model does not hold its rows, and its statistics are not sufficient for robust errors. "
-    "So it cannot be updated exactly: fit the old and new rows together."
-)
 ROUNDING = 1e-14  # an sd, as a share of the response's size
 
 
@@ -57,6 +53,16 @@ class Saved(Problem):
         if not self.is_sufficient:
             raise RowsNeeded("The saved model lacks cov, which was too large to keep. Fit the data again.")
         return estimate(self.workbench).cov(groups)
+
+    def require_updatable(self) -> None:
+        """For the reasons that only a saved model has."""
+        if self.asked.cov == "robust" and self.sample.is_absent:
+            reason = "its statistics are not sufficient for robust errors"
+        elif self.factor is None and are_sufficient(self):
+            reason = "this regression's sufficient statistics were too many to keep"
+        else:
+            return
+        raise RowsNeeded(f"A saved model does not hold its rows, and {reason}. Fit the old and new rows together.")
 
     def with_more(self, rows: Any) -> Saved:
         """Of a Gaussian linear regression."""
@@ -153,8 +159,7 @@ class _Fitted(results._Result):
     @quiet
     def update(self, rows: Any) -> Any:
         self._require_whole("update")
-        if self._asked.cov == "robust" and self._sample.is_absent:
-            raise RowsNeeded(ROBUST)
+        self._problem.require_updatable()
         if self._problem.factor is None:
             found = super().update(rows)
             return fit_of(Saved(found._asked, found._sample), found._estimates)
@@ -204,6 +209,7 @@ class _Believed(posteriors._Result):
     @quiet
     def update(self, rows: Any) -> Any:
         self._require_whole("update")
+        self._problem.require_updatable()
         if self._problem.factor is None:
             found = super().update(rows)
             return posterior_of(Saved(found._asked, found._sample), found._belief)

@@ -11,7 +11,7 @@ from thetahat.data.memory import Columns
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.formulas.design import Coded, Design
-from thetahat.formulas.factors import Evaluator
+from thetahat.formulas.factors import Evaluator, stateful_calls
 from thetahat.formulas.predictors import Covariates, response_of
 from thetahat.problem import Problem, selected
 from thetahat.streaming.digest import Digest, digest_of, merged
@@ -23,6 +23,8 @@ CELLS = 2**21  # at a time
 def are_sufficient(problem: Problem) -> bool:
     asked = problem.asked
     is_linear = [*asked.formulas] == ["mean"] and asked.links == {"mean": "identity"}
+    if (response := response_of(asked.formulas)) and stateful_calls(response):  # new rows would change the old ones
+        return False
     return is_linear and asked.family.name == "normal" and asked.cov == "model" and not asked.selection.is_incomplete
 
 
