@@ -161,7 +161,8 @@ def _statistics(
     problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int | None = None
 ) -> np.ndarray:
     """For each group of the rows, which are all of one size."""
-    if problem.sample.support.whole and [*rows.columns] == ["x"] and np.ptp(rows["x"]) < rows.sizes[0]:
+    are_alike = rows.columns.keys() <= {"x", "row"} and not problem.covariates
+    if problem.sample.support.whole and are_alike and np.ptp(rows["x"]) < rows.sizes[0]:
         rows = _tallied(rows)
     shape, weights = (len(rows.sizes), -1), weights_of(rows).reshape(len(rows.sizes), -1)
     if problem.asked.family.response == "vector":

@@ -15,6 +15,7 @@ ROUNDS, PARTS = 16, 6
 FINE, ROUGH = 0.03, 0.25  # relative errors of a moment; between them its tail decides
 HEAVY = 0.8  # Pareto k̂ of a moment's terms: from 1 it does not exist, and k̂ errs low
 GOOD = 0.3  # the share of draws that are effective
+CHECKED, HARMLESS = 22, 0.005  # draws, and an error in their log weights: a third of what 4,000 draws leave in doubt
 
 
 class Weighted(NamedTuple):
@@ -103,6 +104,15 @@ def _adapted(
 def _worst_ess(points: np.ndarray, weights: np.ndarray) -> float:
     squares = (points - weights @ points) ** 2
     return float(min(1 / (weights @ weights), np.nan_to_num((weights @ squares) / (weights**2 @ squares)).min()))
+
+
+def agree(rough: Callable, exact: Callable, drawn: Weighted) -> bool:
+    """Whether two log densities do, at draws spread evenly over the weight from its middle to its fringe."""
+    white = np.linalg.qr(drawn.points - drawn.weights @ drawn.points).Q
+    order = np.argsort(np.vecdot(white, white))
+    shares = np.append((np.arange(CHECKED) + 0.5) / CHECKED, [0.995, 0.999])
+    points = drawn.points[order[np.searchsorted(np.cumsum(drawn.weights[order]), shares)]]
+    return bool(np.sqrt(np.mean((rough(points) - exact(points)) ** 2)) < HARMLESS)
 
 
 def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.bayes import importance, nuts, surrogate
+from thetahat.bayes import importance, nuts
 from thetahat.bayes.belief import IMPROPER, Cloud, resampled
 from thetahat.bayes.mode import rounded
 from thetahat.bayes.penalised import Penalised
 from thetahat.bayes.priors import Prior
+from thetahat.inference.surrogate import Surrogate
 from thetahat.model.base import definite, information
 from thetahat.problem import Problem
 from thetahat.solve.failures import listed
@@ -131,14 +132,13 @@ def _weighted(
     def exact(free: np.ndarray) -> np.ndarray:
         return target.heights(whole(free), group)
 
-    is_large = len(centres) == 1 and target.sample.rows.sizes[group] > surrogate.MANY_ROWS
-    if is_large and (near := surrogate.heights_near(target, whole(centres)[0], group)):
+    if len(centres) == 1 and (near := Surrogate.at(target, whole(centres).copy(), np.array([group]))):
 
         def rough(free: np.ndarray) -> np.ndarray:
-            return near(whole(free))
+            return near.thin.heights(points := whole(free), group) + near.gap(points, 0)[0]
 
         drawn = importance.sample(rough, centres, covs, seed)
-        if drawn.is_reliable and surrogate.is_faithful(rough, exact, drawn):
+        if drawn.is_reliable and importance.agree(rough, exact, drawn):
             return drawn
     return importance.sample(exact, centres, covs, seed)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, choose
 
 if TYPE_CHECKING:
     from thetahat.families.family import Family
+
+Formula = Callable[..., tuple[Expr, ...]]
 
 
 class Parametric(Distribution):
@@ -43,14 +46,14 @@ class Parametric(Distribution):
         below, above = sd * np.sqrt((1 - p) / p), sd * np.sqrt(p / (1 - p))  # Cantelli's bounds
         return mean + sd * scipy.special.ndtri(p), mean + above + self.discrete, mean - below - self.discrete
 
-    def _evaluate(self, formula: Callable[..., tuple[Expr, ...]], x: np.ndarray) -> np.ndarray:
+    def _evaluate(self, formula: Formula, x: np.ndarray) -> np.ndarray:
         if self.discrete and not self.shape and (table := _whole_numbers(x)) is not None:
             return self._evaluate(formula, table).take((x - table[0]).astype(np.intp), axis=1)
         named = {f"parameter {name}": value for name, value in self._values.items()}
         shape = np.broadcast_shapes(x.shape, self.shape)
         columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
         constants = {name: value for name, value in named.items() if not value.ndim}
-        outputs = tuple(map(lift, formula(symbol("x"), *map(symbol, named))))
+        outputs = _traced(formula, self.family, self.family.version)
         flat = [np.broadcast_to(column, shape).ravel() for column in columns.values()]
         values = kernel_of(outputs, tuple(columns), tuple(constants)).values(flat, floats(list(constants.values())))
         values = values.reshape(len(outputs), *shape)
@@ -61,31 +64,18 @@ class Parametric(Distribution):
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
         support = self.family.support
-
-        def density(x: Expr, *params: Expr) -> tuple[Expr]:
-            inside = (x >= support.low) & (x <= support.high) & (abs(x) < m.inf)
-            if self.discrete:
-                inside &= m.floor(x) == x
-            return (m.where(inside, self.family.logpdf(x, *params), -m.inf),)
-
-        values = self._evaluate(density, x)[0]
+        values = self._evaluate(_density, x)[0]
         for end, inward in ((support.low, 1), (support.high, -1)):
             if np.isfinite(end) and end not in support.closed and np.any(x == end):
                 # The formula need not hold at an open end: the density there is its limit from inside.
                 gap = inward * max(np.spacing(abs(end)), 1e-200)
-                near, nearer = (self._evaluate(density, floats(end + gap * steps))[0] for steps in (4, 1))
+                near, nearer = (self._evaluate(_density, floats(end + gap * steps))[0] for steps in (4, 1))
                 limit = np.where(abs(nearer - near) < 1e-9, nearer, np.where(nearer > near, np.inf, -np.inf))
                 values = np.where(x == end, limit, values)
         return values
 
     def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        formula, support = self.family.require_tails("A probability, quantile or moment"), self.family.support
-
-        def tails(x: Expr, *params: Expr) -> tuple[Expr, Expr]:
-            below, point = (x < support.low, m.floor(x)) if self.discrete else (x <= support.low, x)
-            return choose(below, BELOW_ALL, choose(x >= support.high, ABOVE_ALL, formula(point, *params)))
-
-        return tuple(self._evaluate(tails, x))
+        return tuple(self._evaluate(_tails, x))
 
     def _ends(self) -> tuple[Any, Any]:
         support = self.family.support
@@ -127,6 +117,25 @@ class Parametric(Distribution):
     def __repr__(self) -> str:
         shown = (np.array2string(v, precision=6, threshold=6) if v.ndim else f"{v:.6g}" for v in self._values.values())
         return f"{self.family.name}({', '.join(map('{}={}'.format, self._values, shown))})"
+
+
+def _density(family: Family, x: Expr, *params: Expr) -> tuple[Expr]:
+    inside = (x >= family.support.low) & (x <= family.support.high) & (abs(x) < m.inf)
+    if family.support.whole:
+        inside &= m.floor(x) == x
+    return (m.where(inside, family.logpdf(x, *params), -m.inf),)
+
+
+def _tails(family: Family, x: Expr, *params: Expr) -> tuple[Expr, Expr]:
+    formula, support = family.require_tails("A probability, quantile or moment"), family.support
+    below, point = (x < support.low, m.floor(x)) if support.whole else (x <= support.low, x)
+    return choose(below, BELOW_ALL, choose(x >= support.high, ABOVE_ALL, formula(point, *params)))
+
+
+@cache
+def _traced(formula: Formula, family: Family, version: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    params = (symbol(f"parameter {name}") for name in (*family.params, *family.known))
+    return tuple(map(lift, formula(family, symbol("x"), *params)))
 
 
 def _whole_numbers(x: np.ndarray) -> np.ndarray | None:

@@ -1,8 +1,8 @@
 """A few sorted values that stand for each group's data when a family guesses its starting point."""
 
-from functools import cached_property
-
 import numpy as np
+
+from thetahat.lazy import cached_property
 
 
 class Sketch:

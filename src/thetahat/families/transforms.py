@@ -61,7 +61,7 @@ def shifted(base: Family, name: str, loc: Domain = THRESHOLD, limits: Sequence[L
     )
 
 
-def reflected(base: Family) -> Family:
+def reflected(base: Family, limits: Sequence[Limit] = ()) -> Family:
     """The mirror image of a family about its `loc`."""
     tails, at = base.require_tails("A reflection"), list(base.params).index("loc")
 
@@ -80,6 +80,7 @@ def reflected(base: Family) -> Family:
         tails=lambda x, *params: tails(-x, *mirrored(params))[::-1],
         start=lambda s: [mirrored(guess) for guess in guesses(base, -s)],
         single_peak=base.single_peak,
+        limits=limits,
         mean=negated(base.mean),
         variance=negated(base.variance, sign=1),
     )

@@ -1,10 +1,11 @@
 """Climbs a quantity ψ against a penalty on the likelihood's fall, and finds the correction that makes r* there."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from thetahat.inference.region import Summit
+from thetahat.inference.region import FAITHFUL, Summit
 from thetahat.inference.targets import Target
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import kernel_of
@@ -29,6 +30,7 @@ class Ascent:
         self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
         self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
         self.centres, self._force = summit.points[self.groups], np.ones(len(which))
+        self._near = summit.surrogate(model, self.groups)
         self._is_separable = target.is_separable(summit.points[target.groups])
         self.points, self._at = self.centres.copy(), np.zeros((len(which), model.size))
 
@@ -96,7 +98,22 @@ class Ascent:
             self.move(which, self.centres)
             self.rescale()
 
-    def climb(self, live: np.ndarray, threshold: np.ndarray) -> None:
+    def climb(self, live: np.ndarray, threshold: np.ndarray) -> np.ndarray:
+        """Returns the log-likelihood's sums where it ends. Many rows are read only there, while a surrogate holds."""
+        before = self.points.copy(), self._at.copy()
+        self._climb(live, threshold, self._near.sums if self._near else self._sums)
+        sums = self._sums(self.points[live], live)
+        if self._near and not np.all(abs(self._near.sums(self.points[live], live) - sums)[:, 0] < FAITHFUL):
+            self._near, (self.points, self._at) = None, before
+            return self.climb(live, threshold)
+        if self._near:
+            self._near.anchor(live, self.points[live], sums)
+        return sums
+
+    def _sums(self, points: np.ndarray, own: np.ndarray) -> np.ndarray:
+        return self._summit.sums(points, self.groups[own])
+
+    def _climb(self, live: np.ndarray, threshold: np.ndarray, sums_at: Callable) -> None:
         k, trial = self._model.size, self.points.copy()
 
         def objective(at: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -106,7 +123,7 @@ class Ascent:
             t = (value - self._origin[own]) / unit * growth
             damping = force / np.hypot(1, t)  # ψ enters as arcsinh(t)/growth, which a slow fall can still hold back
             slope, bend = slope * (damping / unit)[:, None], bend * (damping / unit)[:, None, None]
-            sums = self._summit.sums(trial[own], self.groups[own])
+            sums = sums_at(trial[own], own)
             gradient, curvature = self._turned(sums, own)
             excess = np.maximum(2 * (self._summit.height[self.groups[own]] - sums[:, 0]) - threshold[own], 0)
             pull, wall = 4 * STIFFNESS * excess, 8 * STIFFNESS * (excess > 0)

@@ -62,8 +62,7 @@ class _Search:
 
     def advance(self, turn: int) -> None:
         ascent, live, threshold = self._ascent, self.live, self._threshold
-        ascent.climb(live, threshold)
-        sums, (value, slope) = self._summit.sums(ascent.points[live], ascent.groups[live]), ascent.rescale()
+        sums, (value, slope) = ascent.climb(live, threshold), ascent.rescale()
         square = 2 * np.maximum(self._summit.height[ascent.groups[live]] - sums[:, 0], 0)
         is_slack, r, change = square < threshold[live] - 1e-6, np.sqrt(square), abs(value - self._first)
         own = self._modified[ascent.groups[live]] & ~is_slack & (r > NEAREST / 2)

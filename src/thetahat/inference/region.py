@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.inference.surrogate import Surrogate
 from thetahat.inference.targets import STEP, Target
 from thetahat.model.base import definite, information
+
+FAITHFUL = 0.01  # a surrogate's error in the log-likelihood
 
 
 @dataclass
@@ -17,6 +20,10 @@ class Summit:
     points: np.ndarray
     height: np.ndarray
     sums: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+    def surrogate(self, model: Any, groups: np.ndarray) -> Surrogate | None:
+        """Of the likelihood itself, not of a penalised one."""
+        return Surrogate.at(model, self.points[groups], groups) if self.sums == model.sums else None
 
 
 def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
@@ -35,9 +42,20 @@ def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: f
     if target.jacobian is not None:  # the cheapest move of the coordinates that makes each move of the row's
         spread = cov @ target.jacobian.mT
         rays = (spread @ np.linalg.pinv(target.jacobian @ spread) @ rays[..., None])[..., 0]
-    points = _along(summit, np.tile(groups, len(rays)), rays.reshape(-1, k), z).reshape(len(rays), *centres.shape)
-    best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
-    return points[best, np.arange(len(groups))]
+    own = np.tile(np.arange(len(groups)), len(rays))
+
+    def farthest(sums: Callable) -> np.ndarray:
+        among = Summit(centres, summit.height[groups], sums)
+        points = _along(among, own, rays.reshape(-1, k), z).reshape(len(rays), *centres.shape)
+        best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
+        return points[best, np.arange(len(groups))]
+
+    if near := summit.surrogate(model, groups):
+        found = farthest(near.sums)
+        ends, theirs = found.reshape(-1, centres.shape[1]), own[: len(sides) * len(groups)]
+        if np.all(abs(near.sums(ends, theirs) - summit.sums(ends, groups[theirs]))[:, 0] < FAITHFUL):
+            return found
+    return farthest(lambda points, own: summit.sums(points, groups[own]))
 
 
 def _along(summit: Summit, groups: np.ndarray, rays: np.ndarray, z: float) -> np.ndarray:

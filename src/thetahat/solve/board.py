@@ -9,20 +9,24 @@ from thetahat.model.base import Model
 from thetahat.solve.estimates import BOUNDARY, NOT_CONVERGED, Estimates
 
 
+def _unknown(*shape: int) -> np.ndarray:
+    """Twice as quick as np.full, which a fit of few rows notices."""
+    table = np.empty(shape)
+    table.fill(np.nan)
+    return table
+
+
 class Board:
     """`result` is a view of the tables here. With `earlier`, they start as a copy of those estimates."""
 
     def __init__(self, model: Model, earlier: Estimates | None = None) -> None:
         count, m = len(model.n), len(model.names)
-        self.model, self.cov = model, np.full((count, m, m), np.nan)
-        self.values, self.se = np.full((2, count, m), np.nan)
-        params, se = (dict(zip(model.names, table.T, strict=True)) for table in (self.values, self.se))
+        self.model, self.cov = model, _unknown(count, m, m)
+        self.values, self.se = _unknown(count, m), _unknown(count, m)
+        params = {name: self.values[:, at] for at, name in enumerate(model.names)}
+        se = {name: self.se[:, at] for at, name in enumerate(model.names)}
         if earlier is None:
-            status, loglik, free = (
-                np.full(count, NOT_CONVERGED),
-                np.full(count, np.nan),
-                model.size + len(model.corners),
-            )
+            status, loglik, free = np.full(count, NOT_CONVERGED), _unknown(count), model.size + len(model.corners)
             self.result = Estimates(status, params, se, self.cov.__getitem__, loglik, free, model=model)
             return
         self.values[:], self.se[:] = (np.column_stack([*each.values()]) for each in (earlier.params, earlier.se))
@@ -38,13 +42,13 @@ class Board:
         self, groups: np.ndarray, points: np.ndarray, values: np.ndarray, jacobian: np.ndarray, cov: np.ndarray
     ) -> None:
         """`cov` is of the coordinates."""
-        size = abs(jacobian).max(axis=2, initial=1e-300)  # kept apart, so that a standard error of 1e-200 survives
+        size = np.maximum.reduce(abs(jacobian), 2, initial=1e-300)  # kept apart, so that an error of 1e-200 survives
         jacobian = jacobian / size[..., None]
         cov = jacobian @ cov @ jacobian.mT
-        self.values[groups], self.se[groups] = values, size * np.sqrt(cov.diagonal(axis1=1, axis2=2))
+        self.values[groups], self.se[groups] = values, size * np.sqrt(cov.diagonal(0, 1, 2))
         self.cov[groups] = cov * size[..., None] * size[:, None]
         if self.result.points is None:
-            self.result.points = np.full((len(self.values), points.shape[1]), np.nan)
+            self.result.points = _unknown(len(self.values), points.shape[1])
         self.result.points[groups] = points
 
     def boundary(self, groups: np.ndarray, limit: Any, theirs: Estimates) -> None:

@@ -36,7 +36,7 @@ class Runs(NamedTuple):
         return self.sums[..., 0]
 
     def pick(self, *index: Any) -> Runs:
-        return Runs(*(field[index] for field in self))
+        return Runs._make([field[index] for field in self])
 
     def highest(self, heights: np.ndarray) -> Runs:
         """One run for each group."""
@@ -63,9 +63,10 @@ def climb(
     origins = np.ascontiguousarray(starts, float).reshape(shape[0] * shape[1], starts.shape[2])
     count, points, trials, waypoints = len(origins), origins.copy(), origins.copy(), origins.copy()
     groups = np.concatenate([groups] * shape[0] or [groups[:0]])
-    best, steps, memory = np.full((count, (k + 1) * (k + 2) // 2), -np.inf), np.zeros((count, k)), np.zeros((count, 9))
-    memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = max(k, 2) ** 0.5, n[groups], -np.inf
-    state = np.isnan(origins[:, :1]).any(axis=1) * np.int64(step.INFEASIBLE)
+    best, steps, memory = np.empty((count, (k + 1) * (k + 2) // 2)), np.zeros((count, k)), np.zeros((count, 9))
+    best.fill(-np.inf)
+    memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = max(k, 2) ** 0.5, n.take(groups), -np.inf
+    state = np.isnan(origins[:, 0]) * np.int64(step.INFEASIBLE) if origins.shape[1] else np.zeros(count, np.int64)
     active = (state == step.RUNNING).nonzero()[0]
     seconds = 1e-7 + 5e-9 * k * k + 5e-11 * k**3  # for one compiled step
 

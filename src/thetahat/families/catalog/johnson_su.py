@@ -39,7 +39,7 @@ johnson_su = Family(
     limits=[
         Limit(normal, shapes={"loc": "mean"}, a=m.nan, b=m.inf, loc=m.nan, scale=m.inf),
         _lognormal_limit(lognormal3, -m.inf),
-        _lognormal_limit(reflected(lognormal3), m.inf),
+        _lognormal_limit(reflected(lognormal3, [Limit(normal, meanlog=m.inf, sdlog=0, loc=m.inf)]), m.inf),
     ],
     quantile=lambda p, a, b, loc, scale: loc + scale * np.sinh((scipy.special.ndtri(p) - a) / b),
     mean=lambda a, b, loc, scale: loc - scale * np.exp(0.5 / b**2) * np.sinh(a / b),
