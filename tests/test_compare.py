@@ -11,7 +11,7 @@ from scipy import stats
 import thetahat as th
 from thetahat.candidates import candidates
 from thetahat.cli import main
-from thetahat.data.text_file import TextFile
+from thetahat.data.files.text import TextFile
 
 RNG = np.random.default_rng(0)
 X = RNG.gamma(3, 2, 120)
@@ -231,3 +231,15 @@ def test_a_small_command_imports_nothing_heavy(file):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"THETAHAT_BACKEND": "auto"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "is best" in done.stdout and not imported & {"numba", "pandas", "scipy.stats"}
+
+
+def test_a_comparisons_interval_spans_the_close_families():
+    def flood(d):
+        return d.quantile(0.99)
+
+    result = th.compare(th.gev(0.1, 300, 80).sample(60, 1), ["gev", "gumbel", "lognormal", "uniform"])
+    ends = np.array([result[name].interval(flood) for name in result.close])
+    assert 1 < len(ends) < 4
+    assert result.interval(flood) == (ends.min(), ends.max())
+    with pytest.raises(th.DataError, match="function"):
+        result.interval("scale")

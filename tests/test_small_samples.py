@@ -272,3 +272,10 @@ def test_a_few_failures_give_a_far_but_finite_end(failures):
     held = th.fit(x, "weibull", event=x < 0.5, fixed={"scale": high})
     assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
     assert fit.interval("scale").high >= 0.99 * high
+
+
+def test_a_corners_interval_at_many_rows_is_the_exact_one():
+    x = th.uniform(0, 1).sample(200_000, 0)
+    exact = x.max() / np.array([0.975, 0.025]) ** (1 / len(x))
+    found = th.fit(x, "uniform", fixed={"low": 0}).interval("high")
+    np.testing.assert_allclose(np.subtract(found, x.max()), exact - x.max(), rtol=0.25)

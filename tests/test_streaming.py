@@ -55,7 +55,7 @@ def test_a_streamed_fit_is_the_fit_in_memory(frame, path, passes, case):
 def test_text_is_streamed_too(frame, tmp_path, monkeypatch, passes, case):
     (family, arguments), path = FITS[case], tmp_path / "rows.csv"
     frame[["clock", "hours", "failed", "life", "site", "unit", "x", "y", "z", "w"]].to_csv(path, index=False)
-    monkeypatch.setattr(tables, "BLOCK_CELLS", 15_000)
+    monkeypatch.setattr(tables, "BLOCK_CELLS", 4000)
     ours = th.fit(path, family, **arguments)
     assert passes[0] > 1
     monkeypatch.setattr(posing, "MOST_CELLS", np.inf)
@@ -81,7 +81,6 @@ def test_a_sorted_file_takes_few_passes(frame, path, passes):
 
 def test_blocks_with_anchors_of_their_own_are_summed_again(frame, path, monkeypatch):
     monkeypatch.setattr(subsample, "SUBSAMPLE", 64)
-    monkeypatch.setattr("thetahat.streaming.digest.KEPT_OF_A_GROUP", 2)
     assert_agree(th.fit(path, "gamma", y="life", by="unit"), th.fit(frame, "gamma", y="life", by="unit"))
 
 

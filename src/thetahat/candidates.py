@@ -76,6 +76,7 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
     data, selection = unpacked(
         data, Selection(**{each.name: arguments.pop(each.name) for each in fields(Selection) if each.name in SHARED})
     )
+    table: Any
     (table, selection), notes = opened(data, selection), list[str]()
     table = table if isinstance(table, Collection | OnCluster) else _ReadOnce(as_table(table))
     kind = families if isinstance(families, str) and families in KINDS else None

@@ -13,6 +13,7 @@ import numpy as np
 from thetahat import goodness, predictions, tables
 from thetahat.errors import DataError, unknown
 from thetahat.families.distribution import quiet
+from thetahat.intervals.questions import Interval
 from thetahat.results import Fit
 from thetahat.show.fits import MOST_GROUPS, _censoring, _count
 from thetahat.show.page import Grid, Page, number
@@ -23,6 +24,7 @@ CLOSE_ERRORS, CLOSE_SCORE = 2, 4  # the score decides where one family contains 
 FAR_SCORE = 10  # one outlying row makes the error as large as the excess, however large that is
 BAD_FIT = 0.05
 MOST_NAMES = 6
+CHOICE = "The best family's own intervals take that family as known. The comparison's `interval` spans the close ones."
 
 
 class Scores(NamedTuple):
@@ -75,6 +77,20 @@ class Comparison:
         if self._keys is None and not self._is_ranked.any():
             raise DataError(f"There is no best family. {self.message}")
         return self._by_group([self._best(group) for group in range(len(self._n))])
+
+    @quiet
+    def interval(self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None) -> Interval:
+        """For a function of the distribution, from the lowest to the highest end among the `close` families. The best
+        family's own interval takes that family as known, and so is too short where the choice was close."""
+        if not callable(of):
+            raise DataError("Families differ in their parameters. Ask for a function, such as lambda d: d.mean().")
+        if self._keys is not None:
+            raise DataError("Groups differ in their close families. Take comparison.group(key).interval.")
+        lows, highs = zip(
+            *(self[name].interval(of, level, side, rows) for name in self.close or [self.best]), strict=True
+        )
+        low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+        return Interval.of([end if end.ndim else end.item() for end in (low, high)], f"over {', '.join(self.close)}")
 
     def __getitem__(self, name: Any) -> Any:
         name = getattr(name, "name", name)
@@ -245,6 +261,7 @@ class Comparison:
             cells += [f"{own['weight']:.3f}", *(number(own[title], 5) for title in self._quantiles)]
             rows.append([name + "*" * (own["status"] == "boundary"), verdict, int(own["parameters"]), *cells])
         legend = ["Excess KL is over the best family, in nats for each row."] * bool(rows)
+        legend += [CHOICE] * (len(self.close) > 1)
         legend += ["* The best fit is a limit of the family; its message says which."] * any("*" in r[0] for r in rows)
         score = "Δ deviance" if self.criterion == "kfold" else f"Δ {CRITERIA[self.criterion]}"
         header = ["family", "", "parameters", score, "excess KL", "se", "weight", *self._quantiles]

@@ -25,7 +25,7 @@ from thetahat.request import request
 from thetahat.show import posteriors as show
 from thetahat.show.page import Page
 from thetahat.streaming.posing import extended, pose
-from thetahat.views import ByKey, View
+from thetahat.views import ByKey, View, require_holdable
 
 
 class NoPosteriorError(DataError):
@@ -68,6 +68,7 @@ def posterior(
 
 
 def _solved(posed: Problem, kept: Any) -> Any:
+    require_holdable(posed)
     with threads.one_blas_thread():
         belief = choice.belief(with_prior(posed), kept)
     belief.fingerprint = posed.totals()
@@ -194,6 +195,8 @@ def _keeping(prior: Any, earlier: Any, problem: Problem, before: Problem) -> Any
     for term in prior.terms:
         if term.is_default and term.distribution is not None and names[term.places[0]] in old_names:
             old = earlier.on(old_names.index(names[term.places[0]]))
+            if old.kind != term.kind:
+                raise DataError(f"The saved model is damaged: it lacks the prior of {names[term.places[0]]}.")
             params = {
                 name: mixed(value, old.distribution.params[name]) for name, value in term.distribution.params.items()
             }

@@ -148,8 +148,10 @@ def by_name(problem: Problem) -> Selection:
     return Selection(
         None if asked.formulas and selection.y is None else [each.name for each in sample.responses],
         [each.name for each in sample.by] or None,
-        *(named(getattr(selection, role), role) for role in ("weights", "event", "upper")),
-        selection.truncate and (named(low, "truncate's low"), named(high, "truncate's high")),  # type: ignore[misc]
+        named(selection.weights, "weights"),
+        named(selection.event, "event"),
+        named(selection.upper, "upper"),
+        selection.truncate and (named(low, "truncate's low"), named(high, "truncate's high")),
         named(selection.trials, "trials"),
         named(selection.exposure, "exposure"),
         selection.missing,

@@ -24,10 +24,11 @@ from thetahat.show.page import Page
 from thetahat.show.posteriors import prior_notes
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
 from thetahat.streaming.posing import extended
-from thetahat.views import ByKey, View
+from thetahat.views import ByKey, View, require_holdable
 
 
 def solved(problem: Problem) -> Fit | Fits:
+    require_holdable(problem)
     estimates = estimate(problem)
     result = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
     has_failed = estimates.messages is not None and estimates.status.max() > BOUNDARY

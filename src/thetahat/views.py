@@ -9,6 +9,22 @@ from thetahat.errors import DataError, unknown
 from thetahat.families.distribution import quiet
 from thetahat.problem import Problem
 
+MOST_CELLS = 2**30  # parameters × parameters × groups: the size of `cov`, which is then 8 GB
+
+
+def require_holdable(problem: Problem) -> None:
+    """Refuses a model whose matrices no memory would hold, before they are made."""
+    family, covariates, groups = problem.asked.family, problem.covariates, len(problem.sample.rows.sizes)
+    count = len(family.params) if family.response == "number" else len(problem.sample.labels)
+    if covariates:
+        count += sum(len(design.names) - 1 for design in covariates.designs.values())
+        count += len(covariates.predictors.coefficients) - len(covariates.predictors.curves)
+    if groups * count ** (1 if family.response == "labels" else 2) > MOST_CELLS:
+        raise DataError(
+            f"The model is too large: it has {count:,} parameters in each of {groups:,} groups, and parameters × "
+            f"parameters × groups may be {MOST_CELLS:,}. Use fewer terms, or fit some groups at a time."
+        )
+
 
 class View:
     page: Any

@@ -39,6 +39,13 @@ class Keys:
             else found
         )
 
+    def positions(self, other: "Keys") -> np.ndarray:
+        """Of each of the other's keys, or −1."""
+        (ours, theirs), both = joined([self, other])
+        places = np.full(len(both), -1)
+        places[ours] = np.arange(len(self))
+        return places[theirs]
+
     def subset(self, keep: Any) -> "Keys":
         return Keys({name: column[keep] for name, column in self.columns.items()})
 
@@ -56,17 +63,18 @@ def encode(labels: dict[Hashable, tuple[np.ndarray, np.ndarray]]) -> tuple[np.nd
 
 def united(levels: np.ndarray, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The codes of `levels` and then of `added`, among the levels of both. Without new ones the old order stands."""
-    known = levels.tolist()
-    if levels.dtype.kind == added.dtype.kind != "O":
+    import pandas as pd
+
+    if levels.dtype.kind == added.dtype.kind and {*map(type, levels[:1])} == {*map(type, added[:1])}:
         both = np.concatenate([levels, added])
     else:
-        spelt: dict[str, Any] = {str(level): level for level in known}  # a file's labels are text
-        both = np.array([*known, *(spelt.get(str(level), level) for level in added.tolist())], object)
-    places = {level: at for at, level in enumerate(dict.fromkeys(known))}
-    codes = np.array([places.get(level, -1) for level in both.tolist()], np.intp)
-    if codes.min(initial=0) < 0:
-        return factorize(both)
-    return codes, levels[np.unique(codes[: len(levels)], return_index=True)[1]]
+        spelt: dict[str, Any] = {str(level): level for level in levels.tolist()}  # a file's labels are text
+        both = np.array([*levels.tolist(), *(spelt.get(str(level), level) for level in added.tolist())], object)
+    codes, found = pd.factorize(both)
+    if codes[: len(levels)].max(initial=-1) + 1 == len(found):
+        return codes, levels[np.unique(codes[: len(levels)], return_index=True)[1]]
+    recode, merged = factorize(found)
+    return recode[codes], merged
 
 
 def joined(many: Sequence[Keys]) -> tuple[list[np.ndarray], Keys]:

@@ -33,13 +33,25 @@ def stacked(tables: Sequence[Rows], places: Sequence[np.ndarray], count: int) ->
     return Rows(columns, np.searchsorted(groups[order], np.arange(count + 1)))
 
 
+def added(tables: Sequence[Rows], places: Sequence[np.ndarray], count: int) -> Rows:
+    """As `pooled` of `stacked`, where a group has at most one row in each table."""
+    columns, filled = {name: np.full(count, rule_of(name)[1]) for name in tables[0].columns}, np.zeros(count, bool)
+    for rows, at in zip(tables, places, strict=True):
+        filled[at := at[rows.sizes > 0]] = True
+        for name, column in columns.items():
+            column[at] = rule_of(name)[0](column[at], rows[name])
+    return one_each(columns, filled)
+
+
 def alike(rows: Rows, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """A code for each row, which those of a group share if they agree in these columns; and a row for each code."""
     codes = rows.owners
     for name in names:
         for column in rows[name].reshape(len(rows), int(np.prod(rows[name].shape[1:]))).T:
-            more, levels = factorize(column)
-            codes = factorize(codes * len(levels) + more)[0]
+            if np.any(column != column[:1]):
+                more, levels = factorize(column)
+                codes = codes * len(levels) + more
+                codes = codes if codes.max() < 4 * len(codes) else np.unique(codes, return_inverse=True)[1]
     codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
     example = np.empty(codes.max(initial=-1) + 1, np.intp)
     example[codes] = np.arange(len(codes))
@@ -47,13 +59,14 @@ def alike(rows: Rows, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pooled(rows: Rows) -> Rows:
-    """With rows that nothing tells apart made one."""
+    """With rows that nothing tells apart made one, by adding their sums."""
     codes, example = alike(rows, [name for name in rows.columns if not rule_of(name)])
     columns = {}
     for name, column in rows.columns.items():
-        if rule := rule_of(name):
-            columns[name] = np.full((len(example), *column.shape[1:]), rule[1])
-            rule[0].at(columns[name], codes, column.astype(float))
+        if rule_of(name):
+            flat = column.reshape(len(rows), int(np.prod(column.shape[1:]))).T
+            sums = [np.bincount(codes, each, len(example)) for each in flat]
+            columns[name] = np.array(sums).T.reshape(len(example), *column.shape[1:])
         else:
             columns[name] = column[example]
     return Rows(columns, np.searchsorted(rows.owners[example], np.arange(len(rows.starts))))

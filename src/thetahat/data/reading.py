@@ -63,8 +63,8 @@ def read(
     for role, reference in references.items():
         reference.require(columns[role], *ALLOWED[role], skipped)
     if selection.without:
-        codes, keys = groups.encode({each.name: (own.clip(0), of) for each, (own, of) in zip(by, labels, strict=True)})
-        skipped = either(skipped, np.array([key in selection.without for key in keys.listed])[codes])
+        codes, every = groups.encode({each.name: (own.clip(0), of) for each, (own, of) in zip(by, labels, strict=True)})
+        skipped = either(skipped, np.array([key in selection.without for key in every.listed])[codes])
     if "w" in columns and not columns["w"].all():
         skipped = either(skipped, columns["w"] == 0)
     if columns.keys() - {"w", "exposure"}:

@@ -145,16 +145,17 @@ class Rows:
             return self.replacing(x=self["x"] / np.maximum(self["trials"], 1.0), trials=None).sketch
         if "exposure" in self.columns:
             return self.replacing(x=self["x"] / self["exposure"], exposure=None).sketch
+        positions = SKETCH_POSITIONS if len(self) > 8 * len(self.sizes) else SKETCH_POSITIONS[2::4]
         if "w" in self.columns:
             stride = 1 + len(self) // CHUNK if len(self.sizes) == 1 else 1
             weights = self["w"][::stride].astype(float)
             shares = np.cumsum(weights / (weights.sum() if stride > 1 else np.repeat(self.n, self.sizes)))
             before = np.cumsum(self.sizes > 0) - 1
-            index = stride * np.searchsorted(shares, before[:, None] + SKETCH_POSITIONS)
+            index = stride * np.searchsorted(shares, before[:, None] + positions)
         elif len(self.sizes) > 1 and self.sizes.min() == self.sizes.max() <= len(SKETCH_POSITIONS):
             index = np.arange(len(self)).reshape(len(self.sizes), -1)
         else:
-            index = self.starts[:-1, None] + (self.sizes[:, None] * SKETCH_POSITIONS).astype(np.intp)
+            index = self.starts[:-1, None] + (self.sizes[:, None] * positions).astype(np.intp)
         values = self["x"][np.minimum(index, len(self) - 1)].astype(float, copy=False)
         values.sort(axis=1)
         return Sketch(values, *self.extremes)

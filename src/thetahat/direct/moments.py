@@ -96,8 +96,8 @@ def by_pattern(rows: Rows) -> tuple[np.ndarray, Moments]:
 def reanchored(table: Rows) -> Rows:
     """With the rows of one group and pattern moved to one anchor, at their mean, so that they can be added."""
     (codes, example), n, linear = alike(table, ["seen"]), table["n"][:, None], table["linear"]
-    offsets = np.zeros((len(example), linear.shape[1]))
-    np.add.at(offsets, codes, n * (table["anchor"] - table["anchor"][example][codes]) + linear)
+    distances = n * (table["anchor"] - table["anchor"][example][codes]) + linear
+    offsets = np.column_stack([np.bincount(codes, each) for each in distances.T])
     anchor = (table["anchor"][example] + offsets / np.bincount(codes, table["n"])[:, None])[codes]
     move = table["anchor"] - anchor
     half = (linear + n * move / 2)[..., None] * move[:, None]

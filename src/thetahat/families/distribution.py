@@ -144,6 +144,11 @@ class Distribution(ABC):
         outside = p[~((p >= 0) & (p <= 1))]
         if outside.size:
             raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
+        if any(a != b and 1 not in (a, b) for a, b in zip(p.shape[::-1], self.shape[::-1], strict=False)):
+            raise DataError(
+                f"Probabilities of the shape {p.shape} do not broadcast with distributions of the shape {self.shape}. "
+                "For each probability in each distribution, pass a column such as [[0.025], [0.975]]."
+            )
         return self._quantile(p)
 
     @quiet

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.data.rows import Rows
 from thetahat.estimation import estimate
 from thetahat.families.distribution import generator
 from thetahat.intervals.questions import Question
@@ -15,7 +16,7 @@ from thetahat.problem import Problem
 from thetahat.resampling import replicas
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 
-REPEATS = 1999
+REPEATS, ENOUGH_ROWS = 1999, 1000
 
 
 def refitted(problem: Problem, fitted: Estimates, group: int, rng: Any) -> Iterator[tuple[Problem, Estimates]]:
@@ -37,14 +38,25 @@ def bootstrap(
     """Percentiles of refits. The pivotal form first reflects each refit's error about the estimate, scaled by the
     ratio of their standard errors, which is exact for families of location and scale."""
     bounds, rng = np.full((len(p), len(question.groups)), np.nan), generator(problem.asked.seed)
+    drawn = _bounded(problem) if pivotal and problem.sample.is_complete else problem.whole
     for group in groups[fitted.status[groups] <= BOUNDARY].tolist():
         found, own = [], question.groups == group
-        for replica, plain in refitted(problem, fitted, group, rng):
+        for replica, plain in refitted(drawn, fitted, group, rng):
             refits = _reflected(problem, plain, fitted, group) if pivotal else plain
             usable = np.flatnonzero(refits.status <= BOUNDARY)
             found.append(question.read(replica, refits, usable[:, None] + 0 * question.groups)[:, own])
         bounds[:, own] = percentiles(np.concatenate(found), p[:, 0])
     return bounds
+
+
+def _bounded(problem: Problem) -> Problem:
+    """A pivot's distribution has settled by `ENOUGH_ROWS`. Where rows differ only in their value, none is needed."""
+    rows = problem.sample.rows
+    if not rows.columns.keys() <= {"x", "w"}:
+        return problem.whole
+    counts = Rows({"x": np.zeros(len(rows.n)), "w": np.minimum(rows.n, ENOUGH_ROWS)}, np.arange(len(rows.n) + 1))
+    counts = counts.replacing(row=np.arange(len(rows.n)))
+    return replace(problem, sample=replace(problem.sample, rows=counts, elsewhere=None))
 
 
 def _reflected(problem: Problem, refits: Estimates, fitted: Estimates, group: int) -> Estimates:

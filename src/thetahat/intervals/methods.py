@@ -75,7 +75,7 @@ class Intervals:
         self.problem.require_unchanged(self.fitted)
         if method == "bootstrap":
             return bootstrap(
-                self.problem.whole, self.fitted, question, p, np.unique(question.groups), pivotal=False
+                self.problem, self.fitted, question, p, np.unique(question.groups), pivotal=False
             ), "bootstrap"
         model, fitted = self.problem.model, self._searched
         if model.corners:

@@ -65,7 +65,7 @@ class PlainModel(Sampled):
         return partial(_of_block, self.family, self.fixed, self.hints)
 
     @cached_property
-    def reads_blocks(self) -> bool:  # type: ignore[override]
+    def reads_blocks(self) -> bool:
         return any(isinstance(part.rows, Absent) for _, part in self._terms)
 
     @property

@@ -305,7 +305,7 @@ class RegressionModel(Sampled):
 
 
 def _of_block(
-    family: Family, fixed: dict, start: dict, links: dict, bases: dict, curves: dict, block: Any, groups: Any = ...
+    family: Family, fixed: Any, start: Any, links: Any, bases: Any, curves: Any, block: Any, groups: Any = ...
 ) -> RegressionModel:
     fixed = {name: value[groups] if np.ndim(value) else value for name, value in fixed.items()}
     bases = {name: basis.on(block.covariates.designs[formula]) for name, (formula, basis) in bases.items()}

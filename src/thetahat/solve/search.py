@@ -72,7 +72,7 @@ def _polished(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
     peaks = np.where(runs.state == PEAK, runs.value, -np.inf)
     best = runs.highest(peaks)
     if len(own := np.flatnonzero((best.state == PEAK) & (abs(best.steps).max(axis=1, initial=0) > TRACELESS))):
-        again = climb(model.sums, best.points[None, own], groups[own], model.n, model.reach, 2, COARSE).pick(0)
+        again = climb(model.sums, best.points[None, own], groups[own], model.n, model.reach, 2, 10 * TRACELESS).pick(0)
         is_same = (abs(runs.points[:, own] - again.points).max(axis=2) < COARSE) & (peaks[:, own] > -np.inf)
         run, at = np.nonzero(is_same & (again.state == PEAK))
         runs.points[run, own[at]], runs.sums[run, own[at]] = again.points[at], again.sums[at]
@@ -134,5 +134,7 @@ def _zoom(model: Model, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Ru
     is_level = (beside.value >= runs.value - tolerance(model.n[groups], runs.value)).reshape(2, count, -1).any(axis=0)
     runs.flat_corners[:] = 2 ** np.arange(count) @ is_level
     runs.state[is_level.any(axis=0) & (runs.state == PEAK)] = FLAT
-    runs.state[soaring | ((width >= 1e9) & (runs.state != INFEASIBLE))] = ESCAPED
+    travel = abs(runs.points - runs.origins)[:, model.size : model.size + count].max(axis=1) / units
+    is_gone = (width >= 1e9) | (travel > 1e5)  # so far out, a peak is rounding on a rising ridge
+    runs.state[soaring | (is_gone & (runs.state != INFEASIBLE))] = ESCAPED
     return Runs(*(field[None] for field in runs))

@@ -39,6 +39,7 @@ class Collection:
             raise DataError("A Dask collection must be a DataFrame, a Series, or an array of one or two dimensions.")
         if hasattr(data, "rechunk") and data.ndim == 2:
             data = data.rechunk({1: -1})
+        own: dict[Hashable, tuple[Any, Any]]
         if data.ndim == 1:
             own = {(getattr(data._meta, "name", None) or "data") if name is None else name: (data, None)}
         elif hasattr(data, "rechunk"):
@@ -110,7 +111,7 @@ class _Partition(Columns):
             raise DataError(
                 f"Partition {number} has {[*map(len, parts)]} rows in the Dask collections. Cut them alike."
             )
-        columns = {}
+        columns: dict[Hashable, Any] = {}
         for own, part in zip(places, parts, strict=True):
             table: Any = as_table(part)
             columns |= {name: table._columns[table.names[0] if at is None else at] for name, at in own.items()}
@@ -130,12 +131,9 @@ def opened(data: Any, selection: Selection) -> tuple[Collection, Selection]:
             return argument
         is_list = isinstance(argument, list | tuple | range) or type(argument).__name__ == "Index"
         if is_list and (role == "truncate" or (role in ("y", "by") and len(argument) <= len(table.names))):
-            names = (
-                ("truncate's low", "truncate's high")
-                if role == "truncate"
-                else (f"{role}{i + 1}" for i in range(len(argument)))
-            )
-            return [named(name, each) for name, each in zip(names, argument, strict=False)]
+            titles = ["truncate's low", "truncate's high"] * (role == "truncate")
+            titles += [f"{role}{at + 1}" for at in range(len(argument))]
+            return [named(title, each) for title, each in zip(titles, argument, strict=False)]
         names = table.add(role, argument)
         return names if names[1:] else names[0]
 

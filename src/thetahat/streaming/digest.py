@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from thetahat.data.absent import UNSAVED, Absent
 from thetahat.data.censoring import Part
 from thetahat.data.columns import Reference
 from thetahat.data.memory import Columns
-from thetahat.data.pooling import for_each_group, one_each, pooled, stacked
+from thetahat.data.pooling import added, for_each_group, one_each, stacked
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Elsewhere, Sample
 from thetahat.errors import RowsNeeded
@@ -76,8 +76,12 @@ def _facts(rows: Rows, totalled: bool) -> Rows:
 
 
 def _within(digest: Digest, most: int) -> Digest:
-    most = max(most, KEPT_OF_A_GROUP * len(digest.facts["all rows"].sizes))
-    is_small = digest.levels is not None or all(len(table) <= most for table in (digest.statistics or {}).values())
+    count = len(digest.facts["all rows"].sizes)
+    room = {"sums": 3 * count, "frequencies": min(KEPT_OF_A_GROUP * count, 64 * most)}
+    is_small = digest.levels is not None or all(
+        len(table) <= max(most, room.get(name.split()[0], KEPT_OF_A_GROUP * count))
+        for name, table in (digest.statistics or {}).items()
+    )
     return digest if is_small else replace(digest, statistics=None)
 
 
@@ -93,22 +97,19 @@ def merged(asked: Request, digests: Sequence[Digest], most: int = MOST_KEPT) -> 
             relabelled(digest, own, levels := both.columns[""]) for digest, own in zip(digests, codes, strict=True)
         ]
 
-    def together(each: list[Any]) -> dict[str, Rows]:
-        found: dict[str, list] = {}
-        for tables, at in zip(each, places, strict=True):
-            for name, table in tables.items():
-                found.setdefault(name, []).append((table, at))
-        return {
-            name: stacked(*zip(*pairs, strict=True), 1 if keys is None else len(keys)) for name, pairs in found.items()
-        }  # type: ignore[call-arg, misc]
+    count, found, sketch = 1 if keys is None else len(keys), None, None
 
-    facts, found, sketch = together([digest.facts for digest in digests]), None, None
+    def together(each: list[Any], merge: Callable = stacked) -> dict[str, Rows]:
+        names = dict.fromkeys(name for tables in each for name in tables)
+        own = {name: [at for at, tables in enumerate(each) if name in tables] for name in names}
+        return {name: merge([each[i][name] for i in at], [places[i] for i in at], count) for name, at in own.items()}
+
     if all(digest.is_sufficient for digest in digests):
         tables = together([digest.statistics for digest in digests])
         found = {name: statistics.merged(name, table, asked) for name, table in tables.items()}
     if all(digest.sketch is not None for digest in digests):
         sketch = _sketch(_unfolded(together([{"": digest.sketch} for digest in digests])[""]))
-    facts, dropped = {name: pooled(table) for name, table in facts.items()}, sum(digest.dropped for digest in digests)
+    facts, dropped = together([digest.facts for digest in digests], added), sum(digest.dropped for digest in digests)
     return _within(Digest(keys, first.responses, levels, first.roles, dropped, facts, found, sketch), most), places
 
 
@@ -134,7 +135,7 @@ def digest_of(problem: Problem, like: Digest | None = None) -> Digest:
     sample, elsewhere = problem.sample, problem.sample.elsewhere
     if elsewhere and elsewhere.stream is None:
         return elsewhere.digest
-    anchors = like and _anchors(like, sample.keys)
+    anchors = _anchors(like, sample.keys) if like else None
     if elsewhere is None:
         digest = condensed(problem, anchors)
     else:
@@ -171,10 +172,7 @@ def _anchors(old: Digest, keys: groups.Keys | None) -> np.ndarray | None:
         anchors[table.owners] = table["anchor"]
     if keys is None or old.keys is None:
         return anchors
-    (theirs, ours), both = groups.joined([old.keys, keys])
-    spread = np.full(len(both), np.nan)
-    spread[theirs] = anchors
-    return spread[ours]
+    return np.append(anchors, np.nan)[old.keys.positions(keys)]
 
 
 def problem_from(
@@ -198,6 +196,12 @@ def problem_from(
     sample = Sample(near, support, [Reference(nowhere, name) for name in digest.responses], digest.keys, digest.dropped)
     sample.levels, sample.is_checked, sample.table = digest.levels, True, nowhere
     sample.by = [Reference(nowhere, name) for name in digest.keys.columns] if digest.keys is not None else []
+    if (
+        stream
+        and digest.keys is not None
+        and (seen := [part.rows.extremes for part in parts if part.sign > 0 and "x" in part.rows.columns])
+    ):
+        sample.typical.extremes = np.min(seen, axis=0)[0], np.max(seen, axis=0)[1]  # which small groups' may lack
     elsewhere = Elsewhere(digest, sample, parts, stream, reason)
     whole = replace(sample, rows=tables.get("frequencies", rows), track=partial(_lacking, reason), elsewhere=elsewhere)
     return Problem(asked, whole, covariates)

@@ -17,7 +17,7 @@ from thetahat.data.files.scratch import Scratch
 from thetahat.data.progress import tracked
 from thetahat.kernels import threads
 
-FAN_IN = 8  # results that are merged at a time, in a fixed order, so that who computes them changes no digit
+FAN_IN = 4  # results that are merged at a time, in a fixed order, so that who computes them changes no digit
 MOST_LANES = 4  # blocks in memory at a time
 
 
@@ -57,7 +57,7 @@ class Source:
 
         lanes, numbers = min(threads.count, MOST_LANES), iter(range(len(self.blocks)))
         with threads.one_blas_thread(), ThreadPoolExecutor(lanes, "thetahat-blocks") as pool:
-            running = deque(pool.submit(work, number) for number in islice(numbers, 2 * lanes))
+            running = deque(pool.submit(work, number) for number in islice(numbers, lanes + 1))
             try:
                 for _ in tracked(range(len(self.blocks)), len(self.blocks), "Reading"):
                     result = running.popleft().result()

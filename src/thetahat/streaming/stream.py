@@ -42,7 +42,7 @@ class Reader:
             return None
         sample = selected(table, self.asked, is_block=True)[0]
         if self.keys is not None and len(sample.rows):
-            places = np.array([*map(self.keys.position, sample.keys.listed)], np.intp)  # type: ignore[union-attr]
+            places = self.keys.positions(sample.keys)  # type: ignore[arg-type]
             if places.min() < 0:
                 raise DataError(CHANGED)
             sample = replace(sample, rows=sample.rows.placed(places, len(self.keys)), keys=self.keys)
@@ -52,7 +52,7 @@ class Reader:
     def __call__(self, function: Callable[[Problem], Any], table: Any, number: int) -> tuple[int, Any] | None:
         if (sample := self.sample(table)) is None:
             return None
-        covariates = self.predictors and self.predictors.on(table, sample.skipped)
+        covariates = self.predictors.on(table, sample.skipped) if self.predictors else None
         return len(sample.rows), function(Problem(self.asked, sample, covariates))
 
     def pieces(self, buckets: np.ndarray, table: Any, number: int) -> list[tuple[int, tuple]]:

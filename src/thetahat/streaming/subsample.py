@@ -16,6 +16,7 @@ from thetahat.formulas.factors import Category, Evaluator, columns_among, statef
 from thetahat.formulas.predictors import Predictors
 
 SUBSAMPLE = 32_768  # rows
+MANY_GROUPS = 4096
 
 
 class Carried:
@@ -62,7 +63,7 @@ def of_block(sample: Sample, carried: Carried, count: int, number: int) -> Rows:
 
 def thinned(rows: Rows, support: Range) -> Rows:
     """Of several blocks' subsamples together. Their rare rows, which every block has, would pile up."""
-    if len(rows) <= SUBSAMPLE + 8 * len(rows.sizes) + SUBSAMPLE // 2:
+    if len(rows) <= 1.5 * SUBSAMPLE + len(rows.sizes) + 8 * min(len(rows.sizes), MANY_GROUPS):
         return rows
     numbers = [column for name, column in rows.columns.items() if name.startswith("number ")]
     labels = [_coded(column)[0] for name, column in rows.columns.items() if name.startswith("label ")]
@@ -79,19 +80,29 @@ def _picked(rows: Rows, support: Range, numbers: list, labels: list, count: int,
         last = np.full(codes.max() + 1, -1)
         last[codes] = np.arange(len(codes))
         rare.append(last[last >= 0])
-    if not rows.columns.keys().isdisjoint(censoring.INCOMPLETE):
-        parts, typical = censoring.split(rows.replacing(row=np.arange(len(rows))), support)
-        rare += [own["row"][own.at_extremes()] for own in (typical, *(p.rows for p in parts if p.sign > 0))]
-    elif "x" in rows.columns:
-        rare.append(rows.at_extremes())
+    if "x" in rows.columns:
+        rare += _extremes(rows, support)
     step = len(rows) / count
     drawn = ((np.arange(count) + np.random.default_rng(seed).random(count)) * step).astype(np.intp)
     if "x" in rows.columns and not np.any(rows["x"][drawn] % 1):  # one fraction tells measurements from counts
         rare.append([np.argmax(np.floor(rows["x"]) != rows["x"])])
-    index = np.union1d(np.concatenate(rare), drawn).astype(np.intp)
+    is_kept = np.zeros(len(rows), bool)
+    is_kept[np.concatenate([drawn, *rare]).astype(np.intp)] = True
+    index = np.flatnonzero(is_kept)
     kept = rows.take(index, np.searchsorted(index, rows.starts))
     kept = kept.replacing(w=kept.weights * np.where(np.isin(index, drawn), step, 1))
     return kept.replacing(w=kept["w"] * (rows.n / kept.n)[kept.owners])
+
+
+def _extremes(rows: Rows, support: Range) -> list[np.ndarray]:
+    """Of each kind of row in a group. Among very many groups the small ones need none: they are searched apart."""
+    if len(rows.sizes) == 1 and rows.columns.keys().isdisjoint(censoring.INCOMPLETE):
+        return [rows.at_extremes()]
+    rows = rows.replacing(row=np.arange(len(rows)))
+    if len(rows.sizes) > MANY_GROUPS:
+        rows = rows.where(np.repeat(rows.n > rows.n.sum() / MANY_GROUPS, rows.sizes))
+    parts, typical = censoring.split(rows, support)
+    return [own["row"][own.at_extremes()] for own in {typical, *(part.rows for part in parts if part.sign > 0)}]
 
 
 def _coded(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
