@@ -42,6 +42,22 @@ def test_far_tails(got, exact):
         assert got() == pytest.approx(float(mpmath.log(exact())), rel=1e-11)
 
 
+@pytest.mark.parametrize(
+    "distribution",
+    [th.rice(3, 2), th.skew_normal(-2, 0, 1), th.poisson(4), th.binomial(0.3, 9).given(above=1)],
+    ids=repr,
+)
+def test_many_quantiles_are_those_found_a_few_at_a_time(distribution):
+    p = np.append([0, 1, 1e-200, 1 - 1e-15, 0.5], np.random.default_rng(0).random(1195))
+    few = np.concatenate([distribution.quantile(part) for part in np.split(p, 2)])
+    assert_allclose(distribution.quantile(p), few, rtol=1e-12, atol=1e-14)
+
+
+def test_tails_at_the_end_of_the_floats():
+    assert th.skew_normal(-2, 0, 1).cdf([-1.7e308, 1.7e308]).tolist() == [0, 1]
+    assert th.entropy(th.skew_normal(-2, 0, 1)) == pytest.approx(stats.skewnorm(-2).entropy(), abs=1e-8)
+
+
 def test_parameters_broadcast():
     d = th.gamma(shape=[[1], [2]], scale=[1, 2, 3])
     assert_allclose(d.cdf(2.0), stats.gamma([[1], [2]], scale=[1, 2, 3]).cdf(2))

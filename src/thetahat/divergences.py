@@ -103,7 +103,7 @@ def cross(p: Any, q: Any) -> np.ndarray:
     if _name(p) == _name(q) and _name(p) in ("normal", "gamma", "beta") and _is_moderate(p):
         first, second = np.broadcast_arrays(*p._values.values())
         if _name(p) == "normal":
-            own = np.log(second) + np.log(2 * np.pi * np.e) / 2
+            own = np.log(second) + (np.log(2 * np.pi) + 1) / 2
         elif _name(p) == "gamma":
             own = first + np.log(second) + scipy.special.gammaln(first) + (1 - first) * scipy.special.digamma(first)
         else:

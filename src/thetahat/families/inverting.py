@@ -82,6 +82,9 @@ def _search(
             x, is_exact = np.where(is_last, newton, x), is_last | (miss < 4e-16 * (1 + abs(log_tail)))
             # A step that is lost in x's own rounding moves to the next float, which closes the bracket.
             newton = np.where(newton == x, np.nextafter(x, np.where(reached, -np.inf, np.inf)), newton)
+            # Near an end a tail is a power, so a step that would cross it is taken in the distance's logarithm.
+            end = np.clip(newton, first, last)
+            newton = np.where(end == newton, newton, end + (x - end) * np.exp((newton - x) / (x - end)))
         damping = np.where(reached == was_reached, 0.5, 1)  # the Illinois rule, against an end that never moves
         below, above = np.where(reached, below * damping, miss), np.where(reached, miss, above * damping)
         low, high = np.where(live & (is_exact | ~reached), x, low), np.where(live & (is_exact | reached), x, high)

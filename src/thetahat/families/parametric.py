@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy
 
-from thetahat.families.distribution import Distribution, floats, quiet
+from thetahat.families.distribution import Distribution, floats, generator, quiet
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, lift, symbol
 from thetahat.kernels.kernel import kernel_of
@@ -41,10 +41,17 @@ class Parametric(Distribution):
 
     def _landmarks(self, p: np.ndarray) -> Any:
         if not (self.family.mean and self.family.variance):
-            return ()
+            return self._spread_of_draws()
         mean, sd = self._mean(), np.sqrt(self._variance())
         below, above = sd * np.sqrt((1 - p) / p), sd * np.sqrt(p / (1 - p))  # Cantelli's bounds
         return mean + sd * scipy.special.ndtri(p), mean + above + self.discrete, mean - below - self.discrete
+
+    def _spread_of_draws(self) -> Any:
+        if not self.family.sample:
+            return ()
+        values = (np.where(np.isnan(value), 1.0, value) for value in self._values.values())  # samplers refuse NaN
+        least, middle, most = np.sort(self.family.sample(generator(None), (3, *self.shape), *values), axis=0)
+        return middle, most, least
 
     def _evaluate(self, formula: Formula, x: np.ndarray) -> np.ndarray:
         if self.discrete and not self.shape and (table := _whole_numbers(x)) is not None:

@@ -101,7 +101,8 @@ def _local_shape(log_density: Callable[[Expr], Expr], t: Expr) -> tuple[Expr, Ex
 
 def by_quadrature(log_density: Callable[[Expr], Expr], t: Expr, width: Any = 1) -> Tails:
     """The tails at t of a density on the real line that has one peak."""
-    is_upper = _local_shape(log_density, t)[1] < 0
+    slope = _local_shape(log_density, t)[1]
+    is_upper = m.where(slope <= m.inf, -slope, t) > 0  # far enough out, the slope overflows into NaN
     tail = log_integral(log_density, t, m.where(is_upper, 1, -1), width)
     return from_smaller(is_upper, m.where(abs(t) < m.inf, m.minimum(tail, 0), -m.inf))
 
