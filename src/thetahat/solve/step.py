@@ -70,32 +70,28 @@ def damped(sums: np.ndarray, radius: float, n: float, lower: np.ndarray, step: n
         steepness += abs(sums[1 + i])
     for i in range(1 + k, len(sums)):
         size += 2 * abs(sums[i])
-    low = least = 1e-13 * n
+    low = 1e-13 * n
     high = 2 * (low + steepness / radius + size)
     damping = max(low, 0.3 * steepness / radius / math.sqrt(k))
-    is_floor_untried = True
     for attempt in range(60):
         last = attempt == 59 or high < 1.05 * low
         damping = high if last else damping
         guess = 0.0
         if factor(sums, k, damping, lower):
             slope, length = direction(sums, lower, step)
-            if last or (length < 1.1 * radius and (length > 0.8 * radius or damping == least)):
+            if last or 0.8 * radius < length < 1.1 * radius:
                 return 0.5 * (slope + damping * length * length)
             if length < radius:
                 high = damping
             else:
-                low, is_floor_untried = damping, False
+                low = damping
             for i in range(k):
                 spare[i] = step[i] / length
             guess = damping + (length / radius - 1) / max(forward(lower, spare), 1e-300)
-            if guess <= low and is_floor_untried:  # perhaps no damping is needed
-                damping, is_floor_untried = least, False
-                continue
         elif last:
             break
         else:
-            low, is_floor_untried = damping, False
+            low = damping
         damping = guess if low < guess < high else math.sqrt(low) * math.sqrt(high)
     for i in range(k):
         step[i] = 0.0
