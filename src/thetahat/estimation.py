@@ -30,7 +30,7 @@ def estimate(problem: Problem) -> Estimates:
         audit(fitted, sample.typical.sketch.values[group])
     if asked.cov == "robust":
         result = sandwich(problem.model, result if result.model else _with_points(problem, result))
-    if asked.debias and not isinstance(asked.family, VectorFamily):
+    if asked.debias:
         corrected = _debiased(problem, result)
         result = replace(corrected, se=result.se, cov=result.cov) if asked.cov == "robust" else corrected
     if sample.keys is not None:
@@ -66,6 +66,8 @@ def _with_points(problem: Problem, result: Estimates) -> Estimates:
 
 def _debiased(problem: Problem, result: Estimates) -> Estimates:
     asked, family = problem.asked, problem.asked.family
+    if isinstance(family, VectorFamily):
+        return _debiased_vectors(problem, result)
     if is_gaussian(problem):  # whose variance is corrected already
         is_linear = not asked.formulas or asked.links == {"mean": "identity"}
         return result if is_linear else bias.corrected(problem.model, result, only=[*result.params][:-1])
@@ -76,6 +78,27 @@ def _debiased(problem: Problem, result: Estimates) -> Estimates:
     if problem.model.corners:
         raise DataError(f"debias needs a regular likelihood, or for {family.name} complete data.")
     return bias.corrected(problem.model, result)
+
+
+def _debiased_vectors(problem: Problem, result: Estimates) -> Estimates:
+    from thetahat.direct.vectors import BIASES
+
+    family, n = problem.asked.family, problem.sample.rows.n
+    if family.name not in BIASES:
+        return result
+    params = {name: value.copy() for name, value in result.params.items()}
+    caveats = np.where(result.status == CONVERGED, bias.TOO_FEW, bias.AT_A_LIMIT).astype(object)
+    for group in np.flatnonzero((result.status == CONVERGED) & (n > 0)):
+        own = {name: value[group] for name, value in result.params.items()}
+        shifts = {name: each / n[group] for name, each in BIASES[family.name](own, problem.asked.fixed).items()}
+        if all(
+            np.all(abs(shift) <= np.fmin(bias.LARGEST * result.se[name][group], bias.MOST_OF_THE_WAY * abs(own[name])))
+            for name, shift in shifts.items()
+        ):
+            caveats[group] = ""
+            for name, shift in shifts.items():
+                params[name][group] -= shift
+    return replace(result, params=params, plugged=result, caveats=caveats)
 
 
 def is_gaussian(problem: Problem) -> bool:

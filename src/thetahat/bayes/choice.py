@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from thetahat.bayes import conjugate, defaults, linear, numerical, wishart
+from thetahat.bayes import conjugate, defaults, linear, numerical, vector_search, wishart
 from thetahat.bayes.belief import Belief
 from thetahat.bayes.priors import Prior, given_prior
 from thetahat.direct import vectors
@@ -23,6 +23,8 @@ from thetahat.solve import verdict
 from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
 
 FEW, FEW_ROWS = 6, 1000  # parameters and rows, up to which a printout samples
+ALL_FIXED = "Every parameter is fixed, so there is no prior or posterior."
+UNDRAWN = "The posterior's draws are not available, since they are slow to make. Call predict() before saving."
 
 
 def prior_of(problem: Problem) -> tuple[Any, Prior]:
@@ -37,13 +39,17 @@ def prior_of(problem: Problem) -> tuple[Any, Prior]:
 
 def belief(problem: Problem, kept: Any = None, groups: Any = slice(None), may_walk: bool = True) -> Belief:
     """`kept` is a function that puts an earlier fit's data-scaled priors in the place of these. Only the `groups`
-    are sampled, and only with `may_walk` by NUTS."""
+    are sampled, and only with `may_walk` by NUTS, or at all if the parameters are vectors."""
     asked = problem.asked
     if asked.family.response != "number":
-        return _of_vectors(problem)
+        if _is_conjugate(problem):
+            return _of_vectors(problem)
+        if not may_walk:
+            raise DataError(UNDRAWN)
+        return vector_search.cloud(problem, generator(asked.seed), groups)
     model, prior = prior_of(problem)
     if not model.size:
-        raise DataError("Every parameter is fixed, so there is no posterior.")
+        raise DataError(ALL_FIXED)
     prior = kept(prior) if kept else prior
     shown = defaults.described(prior, model.names, 0 if problem.sample.keys is None else None)
     found = _exact(problem, prior, shown)
@@ -60,7 +66,7 @@ def is_quick(problem: Problem, group: int) -> bool:
     """Whether a fit's posterior exists, and can be had while a printout waits."""
     found: Any
     if problem.asked.family.response != "number":
-        return problem.asked.prior != "flat" and not _of_vectors(problem).faults[group]
+        return _is_exact(problem) and problem.asked.prior != "flat" and not _of_vectors(problem).faults[group]
     model, prior = prior_of(problem)
     if 0 < model.size <= FEW and problem.sample.rows.sizes[group] <= FEW_ROWS:
         found = belief(problem, groups=[group], may_walk=False)
@@ -69,13 +75,25 @@ def is_quick(problem: Problem, group: int) -> bool:
     return bool(found) and not found.faults[group]
 
 
+def _is_conjugate(problem: Problem) -> bool:
+    """Of a vector family."""
+    asked = problem.asked
+    if asked.fixed.keys() == asked.family.params.keys():
+        raise DataError(ALL_FIXED)
+    is_joint = not (asked.fixed or isinstance(asked.prior, Mapping) or asked.prior == "flat")
+    return asked.family.name == "categorical" or (asked.family.name == "multivariate_normal" and is_joint)
+
+
+def _is_exact(problem: Problem) -> bool:
+    if not _is_conjugate(problem):
+        return False
+    rows = problem.sample.rows
+    return problem.asked.selection.missing != "use" or bool(np.isfinite(moments(rows).scatter[rows.n > 0]).all())
+
+
 def _of_vectors(problem: Problem) -> Any:
     asked, sample, name = problem.asked, problem.sample, problem.asked.family.name
     prior, size = asked.prior, len(sample.labels)
-    if name not in ("categorical", "multivariate_normal") or asked.fixed:
-        raise DataError(
-            f"Priors and posteriors are not available for {name}{' with fixed values' * bool(asked.fixed)}."
-        )
     prior = prior["p"] if isinstance(prior, Mapping) and [*prior] == ["p"] else prior
     prior = distribution_from(prior) if isinstance(prior, str) and prior != "flat" else prior
     if name == "categorical":
@@ -108,13 +126,13 @@ def _of_vectors(problem: Problem) -> Any:
 
 
 def mode_of_vectors(problem: Problem) -> Estimates:
-    """With the posterior's sds for errors."""
+    """Under a conjugate prior, with the posterior's sds for errors."""
     asked, sample = problem.asked, problem.sample
     if asked.prior == "flat":
         return vectors.estimate(asked.family, sample, asked.fixed, False, asked.selection.missing == "use")
+    if not _is_exact(problem):
+        return vector_search.mode(problem)
     found = _of_vectors(problem)
-    if found.method != "exact":
-        raise DataError('A prior with missing="use" is for th.posterior.')
     if asked.family.name == "categorical":
         params = {"p": (found.alpha - 1) / (found.alpha - 1).sum(axis=1, keepdims=True)}
         failed = ~(found.alpha >= 1).all(axis=1) | np.isnan(params["p"][:, 0])

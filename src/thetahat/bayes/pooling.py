@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 
 from thetahat.bayes.conjugate import PARTNERS, member, totals
 from thetahat.data.rows import Rows
 from thetahat.direct.categorical import counts_of
-from thetahat.direct.moments import moments
+from thetahat.direct.gaussian import singularity
+from thetahat.direct.moments import Moments, moments
 from thetahat.errors import DataError
 from thetahat.families import catalog
-from thetahat.families.joint import NormalInverseGamma
+from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import Expr, symbol
@@ -30,15 +32,18 @@ def pooled(problem: Problem) -> Any:
         raise DataError(f'prior="pooled" learns from groups: it needs by, and at least {FEWEST_GROUPS} of them.')
     if (added := totals(problem)) is not None:
         return {next(iter(asked.family.params)): _scalar(PARTNERS[name], *added)}
-    if not (asked.formulas or asked.fixed or asked.selection.is_incomplete):
+    if not (asked.formulas or asked.fixed or asked.selection.is_incomplete or asked.selection.missing == "use"):
         problem.sample.check(name)
         if name == "normal":
             return _gaussian(rows)
+        if name == "multivariate_normal":
+            return _wishart(rows, problem.sample.labels)
         if name == "categorical" and len(problem.sample.labels) <= MOST_LABELS:
             return {"p": _shares(counts_of(rows, len(problem.sample.labels)))}
     raise DataError(
-        f'prior="pooled" is for normal, bernoulli, binomial, poisson, exponential and categorical (up to {MOST_LABELS} '
-        "labels), without a formula, fixed values or truncation, and with censoring only for the exponential."
+        'prior="pooled" is for normal, multivariate_normal, bernoulli, binomial, poisson, exponential and categorical '
+        f"(up to {MOST_LABELS} labels). It is not available for others, or with a formula, fixed values, truncation or "
+        "missing cells, or with censoring except for the exponential."
     )
 
 
@@ -105,6 +110,48 @@ def _gaussian(rows: Rows) -> NormalInverseGamma:
     kappa = min(np.exp(kappa) * variance / unit**2, _others(n))
     shape = min(np.exp(shape + 1), max(_others(n) - 1, 1) / 2)  # the mean takes one degree of freedom
     return NormalInverseGamma(centre + unit * shift, kappa, shape, variance * shape * np.exp(size))
+
+
+def _wishart(rows: Rows, labels: list[Any]) -> NormalInverseWishart:
+    """Searched in the units of the covariance within groups. The scale is df·L·Lᵀ."""
+    n, mean, scatter = (each[rows.n > 0] for each in moments(rows))
+    centre, within, p = n @ mean / n.sum(), scatter.sum(axis=0) / (n.sum() - len(n)), len(labels)
+    if n.sum() <= len(n) or singularity(within[None], labels)[0][0]:
+        raise DataError('prior="pooled" has nothing to learn cov from: within groups, the columns are dependent.')
+    root, lower, halves = np.linalg.cholesky(within), np.tril_indices(p), np.arange(p) / 2
+    white = np.linalg.inv(root)
+    data = Moments(n, (mean - centre) @ white.T, white @ scatter @ white.T)
+    unit = np.sqrt(1 + data.mean.var(axis=0))
+
+    def unpacked(point: np.ndarray) -> tuple[np.ndarray, float, float, np.ndarray]:
+        factor = np.zeros((p, p))
+        factor[lower] = point[p + 2 :]
+        return unit * point[:p], np.exp(point[p]), p - 1 + np.exp(point[p + 1]), factor
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        loc, kappa, df, factor = unpacked(point)
+        scale, gap, share, after = df * factor @ factor.T, data.mean - loc, n / (kappa + n), df + n
+        own = scale + data.scatter + (kappa * share)[:, None, None] * gap[..., None] * gap[:, None]
+        precision, before, size = np.linalg.inv(own), np.linalg.slogdet(scale)[1], np.linalg.slogdet(own)[1]
+        gammas, slopes = (
+            (f(after[:, None] / 2 - halves) - f(df / 2 - halves)).sum(axis=1)
+            for f in (scipy.special.gammaln, scipy.special.digamma)
+        )
+        pull = after[:, None] * (precision @ gap[..., None])[..., 0]
+        by_scale = len(n) * df * np.linalg.pinv(scale) - np.tensordot(after, precision, 1)
+        by_kappa = (p * share - kappa * share**2 * np.vecdot(pull, gap)).sum() / 2
+        by_df = ((slopes + before - size).sum() + (by_scale * scale).sum() / df) / 2 * (df - p + 1)
+        value = gammas + (df * before - after * size - p * np.log1p(n / kappa)) / 2
+        gradient = [*unit * (kappa * share @ pull), by_kappa, by_df, *(df * by_scale @ factor)[lower]]
+        return -value.mean(), -np.array(gradient) / len(n)
+
+    start = np.concatenate([np.zeros(p), [-2 * np.log(unit.max()), 0], np.eye(p)[lower]])
+    low, high = np.full(len(start), -np.inf), np.full(len(start), np.inf)
+    high[p : p + 2] = np.log([_others(n), max(_others(n) - p, 1)])  # the mean takes one degree of freedom
+    options = {"ftol": 1e-15, "gtol": 1e-9, "maxcor": 30}
+    found = scipy.optimize.minimize(loss, start, jac=True, bounds=scipy.optimize.Bounds(low, high), options=options)
+    loc, kappa, df, factor = unpacked(found.x)
+    return NormalInverseWishart(centre + root @ loc, kappa, df, df * (root @ factor) @ (root @ factor).T)
 
 
 def _shares(counts: np.ndarray) -> Any:

@@ -60,3 +60,11 @@ def dirichlet(rows: Rows, fixed: Mapping[str, Any]) -> Estimates:
     result.mark(constant, NO_MAXIMUM, "All the rows are equal. The likelihood grows without bound as alpha rises.")
     params["alpha"][constant], se["alpha"][constant], result.loglik[constant] = np.inf, np.nan, np.inf
     return replace(result, params=params, se=se)
+
+
+def bias(params: Mapping[str, np.ndarray], fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """Cox and Snell's for one row. Alpha is the natural parameter, so only the normaliser's derivatives enter."""
+    alpha, polygamma = params["alpha"], scipy.special.polygamma
+    cov = np.linalg.inv(np.diag(polygamma(1, alpha)) - polygamma(1, alpha.sum()))
+    skew = polygamma(2, alpha) * cov.diagonal() - polygamma(2, alpha.sum()) * cov.sum()
+    return {"alpha": -cov @ skew / 2 * (not fixed)}

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from thetahat.data.rows import CHUNK, Rows
 from thetahat.direct.elliptical import Solution, gaussian_information, iterate
@@ -19,6 +20,14 @@ from thetahat.solve.estimates import BOUNDARY, CONVERGED
 from thetahat.solve.newton import climb
 
 NORMAL_DF = 1e7  # beyond this the t is at its limit
+NORMAL_LIMIT = "The likelihood is highest in the limit df → ∞, the multivariate_normal distribution."
+
+
+def _radial_jets(distances: np.ndarray, df: float, width: int) -> np.ndarray:
+    """The log density at these squared distances, and its derivatives by them and by df, to the second."""
+    d = symbol("d")
+    per_row = kernel_of(tuple(jet(radial(d, symbol("df"), width), [d, symbol("df")])), ("d",), ("df",))
+    return per_row.values([distances], np.array([df]))
 
 
 class _Cloud:
@@ -47,9 +56,7 @@ class _Cloud:
 
     def _jets(self, loc: np.ndarray, scatter: np.ndarray, df: float) -> np.ndarray:
         self._place(loc, scatter)
-        d = symbol("d")
-        per_row = kernel_of(tuple(jet(radial(d, symbol("df"), len(loc)), [d, symbol("df")])), ("d",), ("df",))
-        return self.w * per_row.values([self.distance], np.array([df]))
+        return self.w * _radial_jets(self.distance, df, len(loc))
 
     def loglik(self, loc: np.ndarray, scatter: np.ndarray, df: float) -> float:
         return self._jets(loc, scatter, df)[0].sum() - self.w.sum() * np.linalg.slogdet(scatter)[1] / 2
@@ -116,7 +123,46 @@ def student(
         return solution
     if df > NORMAL_DF and "df" not in fixed:
         solution.params[0], solution.status, df = np.inf, BOUNDARY, 1e100
-        solution.message = "The likelihood is highest in the limit df → ∞, the multivariate_normal distribution."
+        solution.message = NORMAL_LIMIT
     solution.loglik = total(_Cloud.loglik, loc, scatter, df)
     solution.information = lambda: total(_Cloud.information, loc, scatter, df)
     return solution
+
+
+def bias(params: Mapping[str, np.ndarray], fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """Cox and Snell's for one row. By symmetry the location has none, and the scatter's is a multiple of itself."""
+    of_df, share = _standard_bias(float(params["df"]), len(params["loc"]), fixed)
+    return {"df": of_df, "loc": 0 * params["loc"], "scatter": share * params["scatter"]}
+
+
+def _standard_bias(df: float, p: int, fixed: Mapping[str, Any]) -> np.ndarray:
+    """Of df and σ, where the scatter is σ·I + E with a traceless E, at σ = 1, E = 0 and a location of 0.
+
+    With the information K, it is K⁻¹·E ∇(score·K⁻¹·score₀ + ½ tr K⁻¹·Hessian). K is a multiple of the identity for the
+    location, and for E, so the expectation is over the squared distance q alone.
+    """
+    q = np.exp(np.linspace(-60, 15 + min(60 / df, 120), 8000))
+    height, slope = _radial_jets(q, df, p)[:2]
+    weights = scipy.special.softmax(height + p / 2 * np.log(q))
+    shapes, traceless = p * (p + 1) / 2 - 1, q**2 * (1 - 1 / p)
+    for_loc = 0 if "loc" in fixed else p / (weights @ (4 * slope**2 * q))
+    for_shape = 0 if "scatter" in fixed or p == 1 else shapes / (weights @ (slope**2 * traceless))
+
+    def jets(df: float, s: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The score and Hessian in df and σ, and the terms of the other parameters."""
+        d = q / s
+        _, by_d, by_df, by_dd, by_d_df, by_df_df = _radial_jets(d, df, p)
+        mixed, by_ss = -by_d_df * d / s, (by_dd * d**2 + 2 * by_d * d + p / 2) / s**2
+        others = for_loc * (4 * by_d * slope * d + (2 * by_dd * d + p * by_d) / s)
+        others += for_shape / s**2 * ((by_d * slope + by_dd / (2 * s**2)) * traceless + shapes * (by_d * d / p + 1 / 4))
+        return np.array([by_df, -(by_d * d + p / 2) / s]), np.array([[by_df_df, mixed], [mixed, by_ss]]), others
+
+    score, free, cov = jets(df, 1)[0], np.flatnonzero(["df" not in fixed, "scatter" not in fixed]), np.zeros((2, 2))
+    cov[np.ix_(free, free)] = np.linalg.inv((score[free] * weights) @ score[free].T)
+
+    def expected(at: np.ndarray) -> float:
+        own, hessian, others = jets(*at)
+        return weights @ (others + (own * (cov @ score)).sum(axis=0) + np.tensordot(cov, hessian) / 2)
+
+    at = np.array([df, 1])
+    return cov @ [(expected(at + step) - expected(at - step)) / (2 * step.sum()) for step in 1e-4 * np.diag(at)]

@@ -7,15 +7,15 @@ import numpy as np
 
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
-from thetahat.direct import elliptical, gaussian
+from thetahat.direct import dirichlet, elliptical, gaussian, student
 from thetahat.direct.categorical import categorical
-from thetahat.direct.dirichlet import dirichlet
 from thetahat.direct.moments import by_pattern, moments, responses
-from thetahat.direct.student import student
 from thetahat.errors import DataError
 from thetahat.families.catalog.dirichlet import SUM_TOLERANCE
 from thetahat.families.vector import VectorFamily
 from thetahat.solve.estimates import Estimates
+
+BIASES = {"dirichlet": dirichlet.bias, "multivariate_t": student.bias}  # the others' corrections are exact
 
 
 def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], debias: bool, gaps: bool) -> Estimates:
@@ -23,8 +23,6 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
     for name, value in fixed.items():
         if np.shape(value) not in ((), (len(names),), (len(names),) * 2):
             raise DataError(f"The fixed {name} has the shape {np.shape(value)}, but the data has {len(names)} of them.")
-    if debias and family.name not in ("multivariate_normal", "categorical"):
-        raise DataError(f"debias is not available for {family.name}.")
     if family.name == "categorical":
         return categorical(rows, len(names), fixed)
     if family.name == "multivariate_normal":
@@ -33,17 +31,15 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
             return gaussian.multivariate_normal(summary, fixed, debias, names)
     check(family, sample, gaps)
     if family.name == "dirichlet":
-        return dirichlet(rows, fixed)
+        return dirichlet.dirichlet(rows, fixed)
     if family.name == "multivariate_t":
         stream = sample.elsewhere and sample.elsewhere.reached()
         groups = np.where(rows.sizes > 0, np.arange(len(rows.sizes)), np.argmax(rows.sizes > 0)).tolist()
-        solutions = [student(sample.near.rows.only(group), fixed, names, stream, group) for group in groups]
+        solutions = [student.student(sample.near.rows.only(group), fixed, names, stream, group) for group in groups]
     elif not gaps:
         raise DataError("The data is too large for its covariance to be held in floating point. Change its units.")
     elif debias:
-        raise DataError(
-            "debias has no exact divisor for rows with missing cells. Drop those rows, or leave debias out."
-        )
+        raise DataError("debias is not available for rows with missing cells. Drop those rows, or leave debias out.")
     else:
         solutions = [elliptical.normal_with_gaps(*by_pattern(group), fixed, names) for group in each_group(rows)]
     return elliptical.gathered(solutions, list(family.params), fixed)

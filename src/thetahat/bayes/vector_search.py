@@ -1,0 +1,150 @@
+"""The mode and the sampled posterior of a family of rows, one group at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from thetahat.bayes import importance
+from thetahat.bayes.belief import IMPROPER
+from thetahat.bayes.numerical import BROADEST, UNSAMPLED
+from thetahat.bayes.vector_cloud import VectorCloud, owners, shapes_of
+from thetahat.bayes.vector_model import Params, VectorModel, entries
+from thetahat.bayes.vector_priors import VectorPrior, vector_prior
+from thetahat.direct import vectors
+from thetahat.direct.elliptical import Solution, gathered
+from thetahat.direct.student import NORMAL_LIMIT
+from thetahat.errors import DataError
+from thetahat.model.base import definite, information
+from thetahat.problem import Problem
+from thetahat.solve import verdict
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NO_ROWS, NOT_CONVERGED, Estimates
+from thetahat.solve.newton import climb
+from thetahat.solve.step import PEAK
+
+MOST_PARAMETERS = 66  # a multivariate t in 10 dimensions
+MOST_ROWS = 100_000  # in a group, where every draw meets every row
+LARGEST_DF, ENDLESS_DF = 30.0, 1e100  # to start from; and that stands for the normal
+UNVERIFIED = "The search stopped before it could verify a mode. Try th.posterior, or a prior without bounds."
+
+
+def _prior(problem: Problem, with_defaults: bool) -> VectorPrior:
+    width = len(problem.sample.labels)
+    prior = vector_prior(problem.asked, width, with_defaults)
+    if (count := sum(entries(kind, width) for kind in prior.kinds.values())) > MOST_PARAMETERS:
+        raise DataError(
+            f"With these arguments a prior or posterior of {problem.asked.family.name} is not available for more than "
+            f"{MOST_PARAMETERS} free numbers, and here there are {count:,}. Use a fit without a prior."
+        )
+    return prior
+
+
+def _guesses(problem: Problem, prior: VectorPrior) -> Iterator[Params | str]:
+    """For each group the likelihood's maximum, or else the prior's centre, or else why there is no guess."""
+    asked, joint = problem.asked, prior.joint
+    plain = vectors.estimate(asked.family, problem.sample, asked.fixed, False, asked.selection.missing == "use")
+    spare: dict[str, Any] = {"positive": 5.0, "positive vector": np.ones(len(problem.sample.labels))}
+    spare |= {"vector": joint.mean, "covariance": np.divide(joint.scale, joint.df)} if joint else {}
+    for group, n in enumerate(problem.sample.rows.n):
+        if not n:
+            yield NO_ROWS
+        elif plain.status[group] <= BOUNDARY:
+            guess = {name: value[group] for name, value in plain.params.items()}
+            yield guess | ({"df": min(guess["df"], LARGEST_DF)} if "df" in guess else {})
+        elif spare.keys() >= {*asked.family.params.values()}:
+            yield {name: np.asarray(spare[kind], float) for name, kind in asked.family.params.items()}
+        else:
+            yield f"{plain.messages[group]} Or give a normal_inverse_wishart prior."  # type: ignore[index]
+
+
+def mode(problem: Problem) -> Estimates:
+    """`loglik` is the likelihood's alone, and errors come from the curvature of the log posterior."""
+    asked, prior = problem.asked, _prior(problem, with_defaults=False)
+    solutions = [_mode(problem, group, prior, guess) for group, guess in enumerate(_guesses(problem, prior))]
+    result = gathered(solutions, [*asked.family.params], asked.fixed)
+    result.priors = prior.each
+    return result
+
+
+def _mode(problem: Problem, group: int, prior: VectorPrior, guess: Params | str) -> Solution:
+    fixed, unknown = problem.asked.fixed, [np.full(shape, np.nan) for shape in shapes_of(problem).values()]
+    if isinstance(guess, str):
+        return Solution(unknown, status=NO_MAXIMUM, message=guess)
+    found = verdict.estimate(model := VectorModel(problem, group, prior, guess, fixed, False))
+    if is_normal := found.status[0] != CONVERGED and "df" in prior.improper:
+        limit = verdict.estimate(normal := VectorModel(problem, group, prior, guess, fixed | {"df": ENDLESS_DF}, False))
+        is_normal = limit.status[0] == CONVERGED and _levels_off(normal, limit.points, model)
+        found, model = (limit, normal) if is_normal else (found, model)
+    if found.status[0] == NOT_CONVERGED:
+        return Solution(unknown, status=NOT_CONVERGED, message=UNVERIFIED)
+    if found.status[0] != CONVERGED:
+        message = found.messages[0].replace("The likelihood", "The posterior density")  # type: ignore[index]
+        return Solution(unknown, status=found.status[0], message=message)
+    points: Any = found.points
+    kinds = problem.asked.family.params
+    is_free = np.repeat(
+        [name in model.kinds for name in kinds], [entries(kind, model.width) for kind in kinds.values()]
+    )
+    curvature = np.zeros((len(is_free),) * 2)
+    curvature[np.ix_(is_free, is_free)] = np.linalg.inv(found.cov(0))
+    solution = Solution([value[0] for value in model.params(points).values()], model.loglik(points)[0], curvature.copy)
+    if is_normal:
+        solution.params[0], solution.status = np.inf, BOUNDARY
+        solution.message = NORMAL_LIMIT.replace("The likelihood", "The posterior density")
+    return solution
+
+
+def _levels_off(normal: VectorModel, points: Any, model: VectorModel) -> bool:
+    """Whether the density rises towards the normal's as df does."""
+    nearly = np.column_stack([np.log([1e4 / model.first["df"]]), points])
+    return bool(model.heights(nearly)[0] < normal.heights(points)[0])
+
+
+def cloud(problem: Problem, rng: np.random.Generator, groups: Any) -> VectorCloud:
+    """Only the `groups` are sampled."""
+    prior, sizes, names = _prior(problem, with_defaults=True), problem.sample.rows.sizes, owners(problem)
+    if "df" in prior.improper:
+        raise DataError(IMPROPER.format("df"))
+    if "df" in problem.asked.family.params and sizes.max() > MOST_ROWS:
+        raise DataError(
+            f"The posterior of multivariate_t is not available for more than {MOST_ROWS:,} rows. With so many, a fit's "
+            "distribution() and standard errors say nearly the same."
+        )
+    count, blank, seed = len(sizes), np.full((1, len(names)), np.nan), int(rng.integers(2**31))
+    found = VectorCloud(
+        problem,
+        prior.each,
+        np.full(count, NO_ROWS, object),
+        names,
+        [blank] * count,
+        [np.ones(1)] * count,
+        np.full(count, np.nan),
+        np.full(count, np.nan),
+        blank.repeat(count, axis=0),
+        blank.repeat(count, axis=0),
+        "importance sampling",
+    )
+    guesses = [*_guesses(problem, prior)]
+    for group in np.arange(count)[groups].tolist():
+        if isinstance(guess := guesses[group], str):
+            found.faults[group] = guess
+        else:
+            _sample(found, group, VectorModel(problem, group, prior, guess, problem.asked.fixed, True), seed)
+    return found
+
+
+def _sample(found: VectorCloud, group: int, model: VectorModel, seed: int) -> None:
+    only = np.zeros(1, int)
+    runs = climb(model.sums, model.starts(only), only, model.n, model.reach)
+    best = runs.highest(runs.value)
+    cov = np.linalg.inv(definite(information(best.sums, model.size), np.where(best.state == PEAK, 0, BROADEST)))
+    drawn = importance.sample(model.heights, best.points, definite(cov, 0), seed)
+    if not drawn.is_reliable:
+        found.faults[group] = f"The posterior could not be verified: {UNSAMPLED}. Try narrower priors, or more rows."
+        return
+    kept = drawn.weights > 1e-14
+    weights, params = drawn.weights[kept] / drawn.weights[kept].sum(), model.params(drawn.points[kept])
+    values = np.column_stack([value.reshape(len(value), -1) for value in params.values()])
+    found.values[group], found.weights[group], found.faults[group], found.sizes[group] = values, weights, "", drawn.ess
+    found.means[group], found.sds[group] = np.transpose([importance.moments(x, weights) for x in values.T])
+    found.masses[group] = np.nan if model.prior.improper else drawn.log_mass
