@@ -83,13 +83,14 @@ def test_every_family(name, again, undrawn):
 
 
 @pytest.mark.parametrize("name", ["dirichlet", "multivariate_t"])
-def test_vector_families_without_a_posterior(name, again):
+def test_vector_families_without_a_closed_form(name, again):
     data = np.random.default_rng(0).dirichlet([2, 3, 4], 50)[:, : 2 + (name == "dirichlet")]
     loaded = again(fit := th.fit(data, name))
     assert_same(loaded, fit)
     assert np.array_equal(loaded.distribution().logpdf(data), fit.distribution().logpdf(data)) and str(loaded)
-    with pytest.raises(th.DataError, match="not available"):
-        loaded.predict()
+    loaded = again(posterior := th.posterior(data, name, fixed={"df": 5} if name == "multivariate_t" else None))
+    assert_same(loaded, posterior)
+    assert np.array_equal(loaded.predict().logpdf(data), posterior.predict().logpdf(data))
 
 
 def test_failed_groups_limits_and_one_group(again, undrawn):
@@ -139,14 +140,7 @@ def test_keys_keep_their_type(keys, again):
     table = pd.DataFrame({"k": pd.Series(keys).repeat(3), "y": [1.0, 2, 4, 8, 16, 32]})
     loaded = again(fits := th.fit(table, y="y", by="k"))
     assert repr(loaded.keys()) == repr(fits.keys())
-    if not isinstance(keys[0], tuple):
-        assert loaded.update(table).n.tolist() == [6, 6]
-
-
-@pytest.mark.xfail(reason="groups.united makes a matrix of labels that are all tuples")
-def test_an_update_takes_a_column_of_tuples(again):
-    table = pd.DataFrame({"k": [("a", 1)] * 3, "y": [1.0, 2, 4]})
-    assert again(th.fit(table, y="y", by="k")).update(table).n.tolist() == [6]
+    assert loaded.update(table).n.tolist() == [6, 6]
 
 
 def test_a_family_of_ones_own(again, tmp_path):
@@ -302,6 +296,13 @@ def test_limits_and_versions(tmp_path, monkeypatch):
 def test_limits_on_text(arguments, words):
     with pytest.raises(th.DataError, match=words):
         th.fit(OLD, **arguments)
+
+
+@pytest.mark.parametrize("verb", [th.fit, th.posterior])
+def test_the_limit_on_a_models_size(verb):
+    row = np.arange(2000)
+    with pytest.raises(th.DataError, match="1,001 parameters in each of 2,000 groups"):
+        verb({"y": row, "level": row % 1000, "g": row}, formula="y ~ C(level)", by="g")
 
 
 def test_what_was_learnt_is_never_learnt_again_from_new_rows(tmp_path):

@@ -9,6 +9,7 @@ from thetahat.bayes.belief import Belief, Cloud
 from thetahat.bayes.conjugate import PARTNERS, Scalar, Shares, member
 from thetahat.bayes.linear import Linear
 from thetahat.bayes.priors import Prior, Term
+from thetahat.bayes.vector_cloud import VectorCloud, owners, shaped
 from thetahat.bayes.wishart import Augmented, Wishart
 from thetahat.direct.moments import Moments
 from thetahat.errors import DataError
@@ -24,6 +25,7 @@ from thetahat.saving.requests import Families, read_family, read_priors, write_p
 # Up to these, saving a fit samples its posterior: rows times parameters, parameters, and groups.
 QUICK_CELLS, QUICK_PARAMETERS, QUICK_GROUPS = 50_000, 25, 30
 MOST_CLOSED, PACKED_BYTES = 2**24, 32 / 3  # numbers in a closed form, and what each takes
+MOST_SAMPLED = 1000  # columns of a vector family, whose draws have their square
 MOST_AUGMENTED = 2**22  # numbers; beyond them the draws are thinned
 NOT_DRAWN = (
     "The saved fit lacks the draws that this needs, since making them would have been slow. Use distribution or "
@@ -112,7 +114,7 @@ def read_belief(node: Node, problem: Problem, families: Families, is_whole: bool
         "linear": (name == "normal" and [*asked.formulas] == [*asked.links] in ([], ["mean"]), _linear),
         "wishart": (name == "multivariate_normal", _wishart),
         "augmented": (name == "multivariate_normal", _augmented),
-        "draws": (asked.family.response == "number", _cloud),
+        "draws": (asked.family.response != "labels", _cloud),
     }
     faults = node["faults"].texts(count)
     belief = readers[node["kind"].text([kind for kind, (suits, _) in readers.items() if suits])][1](
@@ -126,6 +128,8 @@ def read_belief(node: Node, problem: Problem, families: Families, is_whole: bool
 
 
 def names_of(problem: Problem) -> list[str]:
+    if problem.asked.family.response == "vector":
+        return owners(problem)
     return problem.model.names if problem.covariates else [*problem.asked.family.params]
 
 
@@ -175,18 +179,16 @@ def _augmented(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
 
 
 def _cloud(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
+    node["mean"].require(len(problem.sample.labels) <= MOST_SAMPLED, f"of at most {MOST_SAMPLED:,} columns")
     names, count, weights = names_of(problem), len(usable), node["weights"].numbers(None)
     counts = node["counts"].counts(count, len(weights))
     node["counts"].require(counts.all() and counts.sum() == len(weights), "those of the weights")
     ends, draws = np.cumsum(counts), node["draws"].numbers(len(weights), len(names))
     totals = np.add.reduceat(weights, ends - counts)
     node["weights"].require((weights >= 0).all() and np.all(abs(totals[usable] - 1) < 1e-9), "shares that add up to 1")
-    family = problem.asked.family
-    ranges = problem.model.ranges if problem.covariates else [domain.range for domain in family.params.values()]
-    for name, allowed, column in zip(names, ranges, draws[np.repeat(usable, counts)].T, strict=True):
-        is_inside = (column >= allowed.low) & (column <= allowed.high)
-        node["draws"].require(np.isfinite(column) if allowed.circular else is_inside, f"{allowed} for {name}")
-    return Cloud.restored(
+    is_vector = problem.asked.family.response == "vector"
+    (_check_vectors if is_vector else _check_numbers)(node["draws"], problem, draws[np.repeat(usable, counts)])
+    return (VectorCloud if is_vector else Cloud).restored(
         names=names,
         values=np.split(draws, ends[:-1]),
         weights=np.split(weights, ends[:-1]),
@@ -195,6 +197,19 @@ def _cloud(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
         sds=node["sd"].numbers(count, len(names)),
         method=node["method"].text(),
     )
+
+
+def _check_numbers(node: Node, problem: Problem, draws: np.ndarray) -> None:
+    family = problem.asked.family
+    ranges = problem.model.ranges if problem.covariates else [domain.range for domain in family.params.values()]
+    for name, allowed, column in zip(names_of(problem), ranges, draws.T, strict=True):
+        is_inside = (column >= allowed.low) & (column <= allowed.high)
+        node.require(np.isfinite(column) if allowed.circular else is_inside, f"{allowed} for {name}")
+
+
+def _check_vectors(node: Node, problem: Problem, draws: np.ndarray) -> None:
+    for name, values in shaped(problem, draws).items():
+        problem.asked.family.checked(name, values)
 
 
 def _write_scaled(prior: Prior | None, pick: slice) -> list[dict[str, Any]]:

@@ -54,6 +54,8 @@ def read_digest(node: Node, asked: Request) -> Digest:
     node["responses"].require(asked.selection.y == responses or (asked.formulas and asked.selection.y is None), "y")
     levels = values.labels(node["levels"]) if family.response == "labels" else None
     node["levels"].require(levels is None or 0 < len(set(levels.tolist())) == len(levels), "distinct labels")
+    kinds = set() if levels is None else {isinstance(level, tuple) for level in levels.tolist()}
+    node["levels"].require(len(kinds) < 2, "labels of one kind")
     count, roles = 1 if keys is None else len(keys), _roles(asked, len(responses) if is_vector else None)
 
     parts = [name for name in node["facts"].fields() if name != "all rows"]

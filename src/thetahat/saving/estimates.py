@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.bayes.vector_cloud import shapes_of
 from thetahat.families.family import Limit
 from thetahat.families.vector import VectorFamily, is_covariance
 from thetahat.inference.bias import Bias
@@ -15,7 +16,6 @@ from thetahat.saving.requests import Families, read_priors, write_priors
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, STATUSES, Estimates
 
 MOST_COV = {"number": 2**24, "vector": 2**20, "labels": 2**20}  # cells; a larger `cov` is left out
-AXES = {"positive": 0, "covariance": 2}  # of a vector family's parameters, by kind; the others have one
 
 
 def write_estimates(estimates: Estimates, family: Any, pick: slice) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _read_point(node: Node, problem: Problem, family: Any, model: RegressionMode
     params = {}
     for at, (name, each) in enumerate(node["params"].fields(model.names if model else family.params).items()):
         if isinstance(family, VectorFamily):
-            params[name] = each.numbers(count, *[len(problem.sample.labels)] * AXES.get(family.params[name], 1))
+            params[name] = each.numbers(count, *shapes_of(problem)[name])
             _check_vectors(each, family, name, params[name], status)
         else:
             params[name] = each.numbers(count)
