@@ -15,7 +15,7 @@ FINE, COARSE = 2e-7, 2e-5  # a last Newton step this short leaves an error of ab
 FRAIL = 1e-8
 NEEDLE = 1e13  # curvature a row
 
-_advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 wf2 f1 i0 f0")
+_advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0 f0")
 
 
 class Runs(NamedTuple):
@@ -24,11 +24,11 @@ class Runs(NamedTuple):
     state: np.ndarray
     points: np.ndarray
     origins: np.ndarray
-    waypoints: np.ndarray  # the last points from which the rise was more than slight
     sums: np.ndarray
     steps: np.ndarray  # the last one tried
     walled: np.ndarray  # whether a recent step left the region where the data is possible
     frail: np.ndarray  # whether the Hessian is so near singular that a peak may be rounding on a ridge
+    spent: np.ndarray  # whether it ran out of steps
     flat_corners: np.ndarray  # one bit for each
 
     @property
@@ -54,23 +54,29 @@ def climb(
     reach: np.ndarray,
     most_steps: int = Model.most_steps,
     precision: float = FINE,
+    radius: float | None = None,
 ) -> Runs:
     """Maximises `sums(points, groups)` over the first len(reach) columns of `starts`; the others stay as they are.
 
     `starts` has the shape (starts, groups, columns). A start of NaNs is skipped. `n` is indexed by group.
+    `radius` bounds the first step.
     """
     shape, k = starts.shape[:2], len(reach)
     origins = np.ascontiguousarray(starts, float).reshape(shape[0] * shape[1], starts.shape[2])
-    count, points, trials, waypoints = len(origins), origins.copy(), origins.copy(), origins.copy()
+    count, points, trials = len(origins), origins.copy(), origins.copy()
     groups = np.concatenate([groups] * shape[0] or [groups[:0]])
     best, steps, memory = np.empty((count, (k + 1) * (k + 2) // 2)), np.zeros((count, k)), np.zeros((count, 9))
     best.fill(-np.inf)
-    memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = max(k, 2) ** 0.5, n.take(groups), -np.inf
+    memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = (
+        radius or max(k, 2) ** 0.5,
+        n.take(groups),
+        -np.inf,
+    )
     state = np.isnan(origins[:, 0]) * np.int64(step.INFEASIBLE) if origins.shape[1] else np.zeros(count, np.int64)
     active = (state == step.RUNNING).nonzero()[0]
     seconds = 1e-7 + 5e-9 * k * k + 5e-11 * k**3  # for one compiled step
 
-    arrays = state, trials, points, best, steps, memory, origins, waypoints, reach, most_steps, precision
+    arrays = state, trials, points, best, steps, memory, origins, reach, most_steps, precision
 
     def move(s: slice) -> None:
         advance(active[s], new[s], *arrays)
@@ -84,6 +90,6 @@ def climb(
     if np.count_nonzero(walled):  # within rounding of an end of the support, the gradient is noise
         is_needle = abs(best[:, 1 + k :]).max(axis=1, initial=0) > NEEDLE * n[groups]
         state[walled & is_needle & (state == step.PEAK)] = step.STUCK
-    frail = memory[:, step.FIRMNESS] < FRAIL
-    fields = state, points, origins, waypoints, best, steps, walled, frail, np.zeros(count, int)
+    frail, spent = memory[:, step.FIRMNESS] < FRAIL, memory[:, step.STEPS] > most_steps
+    fields = state, points, origins, best, steps, walled, frail, spent, np.zeros(count, int)
     return Runs(*[field.reshape(shape + field.shape[1:]) for field in fields])

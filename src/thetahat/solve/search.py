@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from thetahat.model.base import Model, information
+from thetahat.solve import ridges
 from thetahat.solve.newton import COARSE, FINE, Runs, climb
 from thetahat.solve.step import ESCAPED, FLAT, INFEASIBLE, PEAK, STUCK
 
@@ -19,21 +21,22 @@ def tolerance(n: np.ndarray, value: np.ndarray) -> np.ndarray:
     return 2e-11 * (n + np.where(np.isfinite(value), abs(value), 0))
 
 
-def search(model: Model, groups: np.ndarray, is_part: bool = False) -> Iterator[tuple[np.ndarray, Runs]]:
+def search(
+    model: Model, groups: np.ndarray, is_part: bool = False, is_hasty: bool = False
+) -> Iterator[tuple[np.ndarray, Runs]]:
     """Batches of groups, each with all its runs. `is_part` says that a larger model has more groups."""
     if (apart := model.apart(groups)) is not None and apart.any():
-        yield from _gathered(model.where_they_lie(_searched, groups[apart]))
+        yield from _gathered(model.where_they_lie(partial(_searched, is_hasty), groups[apart]))
         groups = groups[~apart]
     is_small = not is_part and len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH
-    for batch, runs in _climbs(model, groups) if len(groups) else ():
+    for batch, runs in _climbs(model, groups, is_hasty) if len(groups) else ():
         yield batch, runs if is_small or model.is_quadratic else _polished(model, runs, batch)
 
 
-def _climbs(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs]]:
+def _climbs(model: Model, groups: np.ndarray, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
     if (thin := model.thinned()) is not None:
-        for batch, rough in _climbs(thin, groups):
-            starts = _worth_following(rough, model.starts(batch), model.n[batch])
-            yield batch, _climb(model, starts, batch, 1.0 if model.is_quadratic else COARSE)
+        for batch, rough in _climbs(thin, groups, is_hasty):
+            yield from _followed(model, batch, rough, is_hasty)
         return
     runs = _climb(model, model.starts(groups), groups)
     if model.single_peak:
@@ -41,7 +44,10 @@ def _climbs(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs
     else:
         best = runs.value.max(axis=0)
         agreed = (runs.state <= FLAT) & (runs.value >= best - 100 * tolerance(model.n[groups], best))
-        doubtful = ~agreed.all(axis=0) | model.is_treacherous(groups)
+        doubtful = ~agreed.all(axis=0)
+        if is_hasty and len(runs.state) > 1 and np.count_nonzero(doubtful):
+            doubtful &= ~ridges.towards_a_limit(model, runs, groups)
+        doubtful |= model.is_treacherous(groups)
     if not (model.size and np.count_nonzero(doubtful)):
         yield groups, runs
         return
@@ -51,9 +57,23 @@ def _climbs(model: Model, groups: np.ndarray) -> Iterator[tuple[np.ndarray, Runs
     yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
 
 
-def _searched(model: Model, groups: np.ndarray) -> list[tuple[np.ndarray, Runs]]:
+def _followed(model: Model, groups: np.ndarray, rough: Runs, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
+    """On all rows, from what a subsample gave."""
+    if is_hasty and (resumed := ridges.resumed(model, rough, groups)):
+        places, runs = resumed
+        yield groups[places], runs
+        others = np.delete(np.arange(len(groups)), places)
+        groups, rough = groups[others], rough.pick(slice(None), others)
+    if len(groups):
+        starts = _worth_following(rough, model.starts(groups), model.n[groups])
+        yield groups, _climb(model, starts, groups, 1.0 if model.is_quadratic else COARSE)
+
+
+def _searched(is_hasty: bool, model: Model, groups: np.ndarray) -> list[tuple[np.ndarray, Runs]]:
     """For a model of these groups alone."""
-    return [(groups[batch], runs) for batch, runs in search(model, np.arange(len(groups)), is_part=True)]
+    return [
+        (groups[batch], runs) for batch, runs in search(model, np.arange(len(groups)), is_part=True, is_hasty=is_hasty)
+    ]
 
 
 def _gathered(found: list[list[tuple[np.ndarray, Runs]]]) -> Iterator[tuple[np.ndarray, Runs]]:

@@ -14,7 +14,7 @@ RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = range(6)
 RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, FIRMNESS, N = range(9)  # the columns of `memory`
 
 PATIENT_AFTER = 4  # steps
-NO_GAIN, SLIGHT_GAIN = 1e-13, 1e-9
+NO_GAIN = 1e-13
 SINGULAR = 1e-14
 
 
@@ -122,7 +122,6 @@ def advance(
     steps: np.ndarray,
     memories: np.ndarray,
     origins: np.ndarray,
-    waypoints: np.ndarray,
     reach: np.ndarray,
     most_steps: int,
     precision: float,
@@ -194,7 +193,5 @@ def advance(
             memory[IDLE] += 1
         memory[PREDICTED], memory[LENGTH] = predicted, length
         for i in range(k):
-            if predicted > SLIGHT_GAIN * n:
-                waypoints[p, i] = point[i]
             trial[i] = point[i] + step[i]
             step[i] = trial[i] - point[i]  # as far as floats can take it

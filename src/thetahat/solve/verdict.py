@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.model.base import Model, information
-from thetahat.solve import failures
+from thetahat.solve import failures, ridges
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 from thetahat.solve.newton import Runs
@@ -16,12 +16,15 @@ NEAR_A_LIMIT = 1e-3  # log-likelihood per row
 def estimate(model: Model, groups: np.ndarray | None = None) -> Estimates:
     """For the given groups, or all that have rows. The others' entries are left as NaN."""
     board = Board(model)
-    for batch, runs in search(model, model.n.nonzero()[0] if groups is None else groups):
-        _judge(board, batch, runs)
+    for batch, runs in search(model, model.n.nonzero()[0] if groups is None else groups, is_hasty=True):
+        if len(doubted := _judge(board, batch, runs, is_hasty=True)):
+            for some, thorough in search(model, doubted):
+                _judge(board, some, thorough, is_hasty=False)
     return board.result
 
 
-def _judge(board: Board, groups: np.ndarray, runs: Runs) -> None:
+def _judge(board: Board, groups: np.ndarray, runs: Runs, is_hasty: bool) -> np.ndarray:
+    """Records the groups, but for those that a hasty search sent towards a limit in vain, which it returns."""
     model, is_peak = board.model, runs.state == PEAK
     peaks = np.where(is_peak, runs.value, -np.inf)
     best = runs.highest(peaks)
@@ -29,7 +32,7 @@ def _judge(board: Board, groups: np.ndarray, runs: Runs) -> None:
     is_open = ~is_peak & ((runs.state != INFEASIBLE) | (best.state != PEAK))
     if not (np.count_nonzero(is_open) or np.count_nonzero(is_far)):
         _converged(board, groups, best)
-        return
+        return groups[:0]
     # Runs that neither peak nor level off are climbing a spike, which only counts where nothing else exists.
     plateaus = np.where((runs.state == FLAT) | ((runs.state == ESCAPED) & model.is_bounded), runs.value, -np.inf)
     peak = peaks.max(axis=0)
@@ -45,8 +48,11 @@ def _judge(board: Board, groups: np.ndarray, runs: Runs) -> None:
     reached = _limits(board, groups, runs, is_open.any(axis=0) | is_far.any(axis=1), bar, peak > -np.inf)
     if (chosen := converged & ~reached).any():
         _converged(board, groups[chosen], best.pick(chosen))
-    if (chosen := ~converged & ~reached).any():
+    failed = ~converged & ~reached
+    doubted = failed & (is_hasty and failed.any() and ridges.towards_a_limit(model, runs, groups))
+    if (chosen := failed & ~doubted).any():
         _failed(board, groups[chosen], lost.pick(chosen))
+    return groups[doubted]
 
 
 def _converged(board: Board, groups: np.ndarray, runs: Runs) -> None:
