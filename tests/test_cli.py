@@ -156,7 +156,7 @@ def test_predict_in_blocks_with_censored_and_missing_values(run, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "columns"),
     [
-        ("--formula log(flow)~site", ["flow", "mean", "logpdf", "pvalue"]),
+        ("--formula log(flow)~site", ["site", "flow", "mean", "logpdf", "pvalue"]),
         ("--family categorical --y site", ["site", "p[<b>[red]x]", "p[=1+1]", "logpdf", "pvalue"]),
         (
             "--family multivariate_normal --y flow,seen",

@@ -195,3 +195,19 @@ def test_a_changed_file_is_refused(frame, tmp_path):
     os.utime(path, (0, 0))
     with pytest.raises(th.DataError, match="changed"):
         fit.interval("shape")
+
+
+def test_groups_keep_their_order_through_updates(tmp_path):
+    old = {"y": np.arange(6.0), "a": [1, 1, 2, 2, 2, 2], "b": [True, True, False, False, True, True]}
+    new = {"y": [1.0, 5.0], "a": [1, 1], "b": [False, False]}
+    th.fit(old, y="y", by=["a", "b"]).save(path := tmp_path / "model.json")
+    assert th.load(path).update(new).keys() == [(1, False), (1, True), (2, False), (2, True)]
+    (rows := tmp_path / "rows.csv").write_text("y,g\n1,2\n2,2\n3,10\n5,10\n")
+    th.fit(rows, y="y", by="g").save(path)
+    rows.write_text("y,g\n1,3\n2,3\n")
+    assert th.load(path).update(rows).keys() == ["2", "3", "10"]
+
+
+def test_equal_values_have_no_uniform_maximum_after_an_update(tmp_path):
+    th.fit([2.0, 2.0], "uniform").save(path := tmp_path / "model.json")
+    assert th.load(path).update([2.0]).status == "no_maximum"

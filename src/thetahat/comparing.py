@@ -17,6 +17,7 @@ from thetahat.problem import Problem
 from thetahat.results import Fit, Fits
 from thetahat.scoring import Folds, Scorer
 from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM
+from thetahat.views import require_holdable
 
 FOLDS = 10
 
@@ -63,6 +64,7 @@ def compare(
         if levels and "trials" in rows.columns and np.less(*rows.range_of("trials")).any():
             raise DataError("quantiles has no meaning where trials vary: each row has its own.")
         for name, problem in found.problems.items():
+            require_holdable(problem)
             estimates = estimate(problem)
             if (outside := (problem.sample.rows.sizes == 0) & (rows.sizes > 0)).any():
                 estimates.mark(outside, NO_MAXIMUM, "The group has values outside the family's support.")

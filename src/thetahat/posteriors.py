@@ -217,7 +217,7 @@ class Posterior(_Result):
         how = (
             "It is exact."
             if self.method == "exact"
-            else f"It was verified: {self.method}, with {self.ess:,.0f} effective draws."
+            else f"It was verified by {self.method}, with {self.ess:,.0f} effective draws."
         )
         return str(self._belief.faults[self._index] or how)
 

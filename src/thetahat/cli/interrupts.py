@@ -14,7 +14,7 @@ AGAIN_AFTER = 0.05  # seconds
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """DuckDB turns the interrupt into an error of its own, and the compiler's callbacks swallow it."""
+    """Libraries may turn the interrupt into an error of their own, and the compiler's callbacks swallow it."""
     presses, earlier_hook = [], sys.unraisablehook
 
     def interrupt(*_: Any) -> None:

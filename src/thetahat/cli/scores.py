@@ -21,7 +21,8 @@ class Scorer:
         brought = [each for each in (selection.trials, selection.exposure) if isinstance(each, str)]
         brought += [role for role in ("trials", "exposure") if getattr(selection, role) and role in table.names]
         brought += factors.columns_among(covariates.predictors.names, table) if covariates else []
-        needed = [*self._keys, *map(table.find, brought)]
+        self._brought = [*dict.fromkeys(map(table.find, brought))]
+        needed = [*self._keys, *self._brought]
 
         wanted = [each.name for each in sample.responses]
         if self._expression:
@@ -62,6 +63,11 @@ class Scorer:
                 if hasattr(distribution, name):
                     scores[name] = np.where(is_known, getattr(distribution, name)(values), np.nan)
         given = {name: _labels(rows, name) for name in self._keys}
+        given |= {
+            name: (_numbers if rows.is_numeric(name) else _labels)(rows, name)
+            for name in self._brought
+            if name not in given
+        }
         given |= {name: _labels(rows, name) if kind == "labels" else _numbers(rows, name) for name in self._responses}
         given = {f"{name} (data)" if name in scores else str(name): column for name, column in given.items()}
         return given | {name: np.broadcast_to(column, len(rows)) for name, column in scores.items()}

@@ -221,6 +221,8 @@ class Family:
 def bind(family: str, names: list[str], args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Matches a call's arguments to a family's parameters."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    for name in kwargs.keys() - set(names):
+        raise TypeError(f"{family}({', '.join(names)}) has no parameter {name!r}")
     try:
         return inspect.Signature([inspect.Parameter(name, kind) for name in names]).bind(*args, **kwargs).arguments
     except TypeError as error:

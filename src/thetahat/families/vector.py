@@ -81,6 +81,8 @@ class Multivariate:
 
     def _rows(self, x: Any) -> np.ndarray:
         names = x if isinstance(x, dict) else getattr(x, "column_names", getattr(x, "columns", None))
+        if names is None and hasattr(x, "keys") and {*(self.columns or [None])} <= {*x.keys()}:  # one row of a table
+            x = [x[name] for name in self.columns or ()]
         if names is not None:
             wanted = self.columns if self.columns and isinstance(self.columns[0], str) else list(names)
             for name in wanted:

@@ -102,6 +102,8 @@ class Expression:
 
         def callee(node: ast.AST) -> Callable:
             if _dotted(node) not in functions:
+                if _dotted(node) in ("factor", "as.factor") and "C" in functions:
+                    raise DataError(f"In {self.text!r}, write C(...) for a category.")
                 raise unknown("function", _dotted(node), functions)
             return functions[_dotted(node)]
 

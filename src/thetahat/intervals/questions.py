@@ -98,9 +98,10 @@ def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, 
     of, power = alias_of(problem, example.params, of, rows)
     if callable(of):
         at = predictions.place(problem, index, rows)
-        shape = np.broadcast_shapes(
-            np.shape(at.groups), np.shape(of(predictions.distribution(problem, example, replace(at, is_checked=True))))
-        )
+        value = of(predictions.distribution(problem, example, replace(at, is_checked=True)))
+        if np.asarray(value).dtype.kind not in "biuf":
+            raise DataError(f"The function gave a {type(value).__name__}; it must give a number, as d.mean() does.")
+        shape = np.broadcast_shapes(np.shape(at.groups), np.shape(value))
         if len(shape) > 1:
             raise DataError("The function must give one number for each group or row.")
         question = Question(np.broadcast_to(at.groups, shape or 1), function=of, at=at)

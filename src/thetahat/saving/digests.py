@@ -7,7 +7,6 @@ import numpy as np
 from thetahat.data.censoring import Part
 from thetahat.data.groups import Keys
 from thetahat.data.rows import Rows
-from thetahat.lazy import cached_property
 from thetahat.model.plain import held_by, statistics_of
 from thetahat.request import Request
 from thetahat.saving import values
@@ -18,15 +17,6 @@ from thetahat.streaming.statistics import title_of
 PARTS = {title_of(Part(kind, None, sign)): (kind, sign) for kind, sign in KINDS}  # type: ignore[arg-type]
 MOST_ROWS = 2**53
 Layout = dict[str, tuple[int, ...]]  # the shape of each column's entries
-
-
-class _Spelt(Keys):
-    """New rows often come from a text file, so "7" finds 7 too."""
-
-    @cached_property
-    def _positions(self) -> dict[Any, int]:
-        spelt = (tuple(map(str, key)) if len(self.columns) > 1 else str(key) for key in self.listed)
-        return {key: at for keys in (spelt, self.listed) for at, key in enumerate(keys)}
 
 
 def write_digest(digest: Digest, pick: slice) -> dict[str, Any]:
@@ -81,7 +71,7 @@ def _read_keys(node: Node, asked: Request) -> Keys | None:
     )
     columns = [values.labels(each) for each in node.entries(len(names))]
     node.require(len({*map(len, columns)}) == 1 and len(columns[0]), "lists of one length")
-    keys = _Spelt(dict(zip(names, columns, strict=True)))
+    keys = Keys(dict(zip(names, columns, strict=True)))
     node.require(len(keys.columns) == len(names) and len(set(keys.listed)) == len(keys), "distinct")
     return keys
 

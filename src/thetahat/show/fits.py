@@ -42,7 +42,7 @@ def fit_page(fit: Any, columns: dict[str, Any], notes: list[str]) -> Page:
             error = row["se"] if row["se"] > 0 else (row["high"] - row["low"]) / 4
             shown = [estimate(row["estimate"], error), blank(row["se"], 4)]
             shown += ["" if np.isnan(row[end]) else estimate(row[end], error, 4) for end in ("low", "high")]
-        shown += [blank(row["pvalue"], 2)] if has_tests else []
+        shown += ["<1e-300" if row["pvalue"] < 1e-300 else blank(row["pvalue"], 2)] if has_tests else []
         return [row["parameter"], row["link"], *shown] if asked.formulas else [row["parameter"], *shown]
 
     header = ["estimate", "se", "95% low", "95% high"] + ["p-value"] * has_tests

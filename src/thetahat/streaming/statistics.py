@@ -60,7 +60,7 @@ def _ends(rows: Rows, function: Any) -> Rows:
     """Each group's least and greatest value, weighted so that the function of them keeps its sum."""
     (low, high), owners = rows.extremes, rows.owners
     rise = rows.replacing(x=function(rows["x"].astype(float)) - function(low)[owners]).total("x")
-    top = np.where(high > low, rise / (function(high) - function(low)), 0)
+    top = np.where(high > low, rise / (function(high) - function(low)), rows.n / 2)
     both = one_each({"x": np.column_stack([low, high]), "w": np.column_stack([rows.n - top, top])}, rows.sizes > 0)
     return Rows({name: column.ravel() for name, column in both.columns.items()}, 2 * both.starts)
 
