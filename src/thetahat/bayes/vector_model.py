@@ -16,7 +16,7 @@ from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.model.base import Model, packed
 from thetahat.problem import Problem
 
-STEP = 1e-3  # of the differences that stand in for derivatives; the coordinates have no units
+STEP = 5e-3  # of the differences that stand in for derivatives; the coordinates have no units
 CELLS = 2**20  # at a time
 
 Params = dict[str, np.ndarray]  # with a first axis of points
@@ -94,13 +94,15 @@ class VectorModel(Model):
         return np.where(np.isfinite(heights), heights, -np.inf)
 
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Central differences over one step and over two, whose leading errors cancel."""
         k, (a, b) = self.size, np.tril_indices(self.size, -1)
         heights = self.heights((points[:, None] + STEP * _stencil(k)).reshape(-1, k)).reshape(len(points), -1)
-        up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
-        slopes, bends = (up - down) / (2 * STEP), (up + down) / STEP**2
+        up, down, far_up, far_down = np.split(heights[:, 1:] - heights[:, :1], 4, axis=1)
+        slopes = (8 * (up - down) - (far_up - far_down)) / (12 * STEP)
+        bends = (16 * (up + down) - (far_up + far_down)) / (12 * STEP**2)
         hessian = bends[:, :k, None] * np.eye(k)
-        hessian[:, a, b] = (bends[:, 2 * k :] - bends[:, a] - bends[:, b]) / 2
-        return packed(heights[:, 0], (8 * slopes[:, :k] - slopes[:, k : 2 * k]) / 6, hessian)
+        hessian[:, a, b] = (bends[:, k:] - bends[:, a] - bends[:, b]) / 2
+        return packed(heights[:, 0], slopes[:, :k], hessian)
 
     def starts(self, groups: np.ndarray) -> np.ndarray:
         """The first guess, and the same with positive parameters at their priors' medians."""
@@ -127,8 +129,8 @@ def entries(kind: str, width: int) -> int:
 @cache
 def _stencil(k: int) -> np.ndarray:
     axes, (a, b) = np.eye(k), np.tril_indices(k, -1)
-    forward = np.vstack([axes, 2 * axes, axes[a] + axes[b]])
-    return np.vstack([np.zeros(k), forward, -forward])
+    forward = np.vstack([axes, axes[a] + axes[b]])
+    return np.vstack([np.zeros(k), forward, -forward, 2 * forward, -2 * forward])
 
 
 def _is_usable(values: np.ndarray, root: np.ndarray) -> np.ndarray:

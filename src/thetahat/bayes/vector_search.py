@@ -50,7 +50,7 @@ def _guesses(problem: Problem, prior: VectorPrior) -> Iterator[Params | str]:
             yield NO_ROWS
         elif plain.status[group] <= BOUNDARY:
             guess = {name: value[group] for name, value in plain.params.items()}
-            yield guess | ({"df": min(guess["df"], LARGEST_DF)} if "df" in guess else {})
+            yield guess | ({"df": np.minimum(guess["df"], LARGEST_DF)} if "df" in guess else {})
         elif spare.keys() >= {*asked.family.params.values()}:
             yield {name: np.asarray(spare[kind], float) for name, kind in asked.family.params.items()}
         else:
