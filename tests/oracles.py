@@ -4,7 +4,7 @@ import operator
 
 import mpmath
 import numpy as np
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from thetahat.kernels.calculus import elementary
 from thetahat.kernels.expr import walk
@@ -109,3 +109,46 @@ def maximised(f, start):
     options = {"xatol": 1e-10, "fatol": 1e-12, "maxiter": 20_000, "maxfev": 20_000}
     found = optimize.minimize(lambda p: -f(*p), start, method="Nelder-Mead", options=options)
     return found.x, -found.fun
+
+
+def assert_is_peak(f, at, se, is_smooth=True, has_curvature=True):
+    """`f` takes many points at once, as rows. It is highest `at`, and if smooth is flat and curves as `se` says."""
+    h, axes = 1e-3, np.diag(se)
+    pairs = np.array([[axes[:, None] + axes, axes[:, None] - axes], [axes - axes[:, None], -axes[:, None] - axes]])
+    rise = f(at + h * pairs.reshape(-1, len(at))).reshape(pairs.shape[:-1]) - f(at[None])
+    assert rise.max() < 1e-9
+    if is_smooth:
+        np.testing.assert_allclose((rise[0, 0] - rise[1, 1]).diagonal() / (4 * h), 0, atol=1e-3)
+    if is_smooth and has_curvature:
+        hessian = (rise[0, 0] - rise[0, 1] - rise[1, 0] + rise[1, 1]) / (4 * h * h)
+        np.testing.assert_allclose(np.linalg.inv(-hessian).diagonal(), 1, rtol=5e-3)
+
+
+def cox_snell(log_densities, weights, at, se):
+    """The bias of order 1/n. `log_densities(points)` is (points, nodes), and `weights` sum the rows' expectations."""
+    h, k = 1e-3, len(at)
+
+    def along(centre, directions):
+        values = log_densities(centre + h * np.vstack([directions, -directions, np.zeros(k)]))
+        return (values[:k] - values[k:-1]) / (2 * h), (values[:k] + values[k:-1] - 2 * values[-1]) / h**2
+
+    scores = along(at, np.diag(se))[0]
+    white = np.linalg.inv(np.linalg.cholesky((scores * weights) @ scores.T)) * se  # in which the information is I
+    scores = along(at, white)[0]
+
+    def expected(centre):
+        slopes, bends = along(centre, white)
+        return (slopes * scores + bends / 2).sum(axis=0) @ weights
+
+    return np.array([expected(at + 10 * h * axis) - expected(at - 10 * h * axis) for axis in white]) @ white / (20 * h)
+
+
+def integrated(log_density, draws):
+    """Nodes, their shares of a density's mass, and the log of that mass. `draws` only say where to put the nodes."""
+    lower, centre, upper = np.quantile(draws, [0.1, 0.5, 0.9], axis=0)
+    ranks = np.atleast_2d(np.corrcoef(stats.rankdata(draws, axis=0).T))
+    root = (upper - lower)[:, None] / 2.4 * np.linalg.cholesky(ranks)
+    standard = stats.t.ppf(stats.qmc.Sobol(len(centre), rng=0).random(2 ** (9 + len(centre) // 2)), 4)
+    nodes = centre + standard @ root.T
+    logs = np.nan_to_num(log_density(nodes), nan=-np.inf) - stats.t.logpdf(standard, 4).sum(axis=1)
+    return nodes, special.softmax(logs), special.logsumexp(logs) + np.log(root.diagonal().prod() / len(nodes))
