@@ -3,6 +3,7 @@ import io
 import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -219,3 +220,16 @@ def test_ctrl_c_leaves_no_file_and_no_traceback(run, monkeypatch, disguise):
     finally:
         signal.signal(signal.SIGINT, earlier)
     assert (code, out, err.strip()) == (130, "", "interrupted") and sorted(os.listdir()) == ["data.csv", "data.parquet"]
+
+
+def test_level_and_side_are_the_intervals_own(tmp_path):
+    x = th.weibull(2, 100).sample(15, 0)
+    np.savetxt(path := tmp_path / "lives.txt", x)
+    flags = ["--family", "weibull", "--quantile", "0.1", "--level", "0.9", "--side", "lower"]
+    command = [sys.executable, "-m", "thetahat", "fit", path, *flags]
+    low, high = json.loads(subprocess.check_output([*command, "--json"]))["quantile_intervals"]["0.1"]
+    assert (low, high) == (
+        pytest.approx(th.fit(x, "weibull").interval(lambda d: d.quantile(0.1), 0.8).low, 1e-4),
+        "inf",
+    )
+    assert b"90% low" in subprocess.check_output(command)

@@ -531,7 +531,6 @@ def test_a_sampled_predictive_of_rows_is_calibrated(case):
     assert_allclose((rows.mean(axis=0) - predictive.mean()) / rows.std(axis=0), 0, atol=3 / np.sqrt(500))
 
 
-@pytest.mark.xfail(reason="divergences reads the parameters of a predictive that has none")
 def test_kl_of_a_sampled_predictive_of_rows_is_refused():
     fit = Case("dirichlet", ())()
     with pytest.raises(th.DataError):

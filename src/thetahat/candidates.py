@@ -21,7 +21,7 @@ from thetahat.families.domains import COUNTS, Range
 from thetahat.fitting import fit
 from thetahat.problem import Problem
 from thetahat.request import Request, request, resolve
-from thetahat.scoring import groups_of, values_of, weights_of
+from thetahat.scoring import values_of
 from thetahat.streaming.cluster import Collection, OnCluster
 from thetahat.streaming.posing import is_streamed, opened, pose
 
@@ -233,7 +233,7 @@ def look_rounded(rows: Rows) -> bool:
     They are never zero, and either censored lifetimes, or large and far more spread within groups than a Poisson.
     """
     rows = rows.where(rows["x"] > -np.inf)
-    x, weights = rows["x"].astype(float), weights_of(rows)
+    x, weights = rows["x"].astype(float), rows.weights
     mean = np.average(x, weights=weights)
-    variance = np.average((x - (rows.total("x") / rows.n)[groups_of(rows)]) ** 2, weights=weights)
+    variance = np.average((x - (rows.total("x") / rows.n)[rows.owners]) ** 2, weights=weights)
     return bool(x.min() > 0 and ("event" in rows.columns or (mean > 100 and variance > 10 * mean)))

@@ -168,6 +168,8 @@ def _beyond_floats(p: Any, f: Callable[[np.ndarray], np.ndarray], end: Any, inwa
 
 
 def _vector_cross(p: Any, q: Any) -> np.ndarray:
+    if not (p.params and q.params):
+        raise DataError("A predictive of rows that averages draws has no entropy or KL. Use distribution().")
     if p.name == "dirichlet":
         return _dirichlet_cross(p.params["alpha"], q.params["alpha"])
     seen = np.ones(p._width, bool)

@@ -69,8 +69,7 @@ def _debiased(problem: Problem, result: Estimates) -> Estimates:
     if isinstance(family, VectorFamily):
         return _debiased_vectors(problem, result)
     if is_gaussian(problem):  # whose variance is corrected already
-        is_linear = not asked.formulas or asked.links == {"mean": "identity"}
-        return result if is_linear else bias.corrected(problem.model, result, only=[*result.params][:-1])
+        return result if asked.is_linear else bias.corrected(problem.model, result, only=[*result.params][:-1])
     if asked.formulas and family.name in FIRTH:
         return firth.firth(problem.model, result)
     if family.unbiased and not (asked.selection.is_incomplete or asked.formulas):
@@ -104,11 +103,7 @@ def _debiased_vectors(problem: Problem, result: Estimates) -> Estimates:
 def is_gaussian(problem: Problem) -> bool:
     """Whether the estimates are means and squares: a Gaussian of complete data, with one variance."""
     asked = problem.asked
-    if (
-        asked.family.name not in ("normal", "multivariate_normal")
-        or asked.selection.is_incomplete
-        or asked.prior is not None
-    ):
+    if not asked.is_normal or asked.prior is not None:
         return False
     return not asked.formulas or ([*asked.formulas] == ["mean"] and not asked.fixed)
 

@@ -21,7 +21,7 @@ from thetahat.families.domains import wrapped
 from thetahat.families.numerics import log_between
 from thetahat.problem import Problem
 from thetahat.resampling import MOST_ROWS, replicas
-from thetahat.scoring import fitted_at, groups_of, regrouped, spans, values_of, weights_of
+from thetahat.scoring import fitted_at, regrouped, spans, values_of
 from thetahat.solve.estimates import BOUNDARY, Estimates
 
 ENOUGH_ROWS, ROWS_AT_A_GLANCE = 5000, 500  # observed ones; with more, the statistic's distribution hardly changes
@@ -103,7 +103,7 @@ def grid_of(problem: Problem, rows: Rows) -> Grid | None:
         return None
     exact = bounds(rows, False)[0]
     values = np.unique(rows["x"][exact]).astype(float)
-    if not 2 < len(values) < weights_of(rows)[exact].sum():
+    if not 2 < len(values) < rows.weights[exact].sum():
         return None
     steps = np.diff(values) / np.diff(values).min()
     if not np.all(abs(steps - steps.round()) < 1e-3):
@@ -124,7 +124,7 @@ def _rounded(batch: Problem, grid: Grid) -> Problem:
 
 def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough: int, rng: np.random.Generator) -> Rows:
     """One group's rows, or where there are more than it takes to be near the large-sample limit, some of them."""
-    weights, width = weights_of(rows), len(problem.sample.responses)
+    weights, width = rows.weights, len(problem.sample.responses)
     size = float(max(enough, ROWS_FOR_EACH * (width if width > 1 else fitted.free)))
     if "x" in rows.columns:  # rows that are censored, or a count's zeros, say little
         telling = bounds(rows, False)[0] & ~(problem.sample.support.whole & (rows["x"] == 0))
@@ -164,7 +164,7 @@ def _statistics(
     are_alike = rows.columns.keys() <= {"x", "row"} and not problem.covariates
     if problem.sample.support.whole and are_alike and np.ptp(rows["x"]) < rows.sizes[0]:
         rows = _tallied(rows)
-    shape, weights = (len(rows.sizes), -1), weights_of(rows).reshape(len(rows.sizes), -1)
+    shape, weights = (len(rows.sizes), -1), rows.weights.reshape(len(rows.sizes), -1)
     if problem.asked.family.response == "vector":
         groups = np.arange(len(rows.sizes))[:, None] if group is None else group
         x = values_of(problem.sample, rows)
@@ -190,7 +190,7 @@ def _statistics(
 def _tallied(rows: Rows) -> Rows:
     """Every group's frequencies of the same counts, since a count's tails are slow."""
     x, groups = np.arange(rows["x"].min(), rows["x"].max() + 1.0), len(rows.sizes)
-    weights = np.bincount(groups_of(rows) * len(x) + (rows["x"] - x[0]).astype(int), minlength=groups * len(x))
+    weights = np.bincount(rows.owners * len(x) + (rows["x"] - x[0]).astype(int), minlength=groups * len(x))
     return Rows({"x": np.tile(x, groups), "w": weights}, len(x) * np.arange(groups + 1))
 
 

@@ -110,7 +110,7 @@ def kl(p: Any, q: Any) -> Any:
     if np.isnan(x).any():
         raise DataError("KL from data needs rows without gaps. For these, use cross_entropy.")
     x = x[:, :-1] if getattr(model, "name", "") == "dirichlet" else x  # the last share follows from the others
-    return cross - _of_data(x, scoring.weights_of(sample.rows), getattr(model, "discrete", False))
+    return cross - _of_data(x, sample.rows.weights, getattr(model, "discrete", False))
 
 
 @quiet
@@ -268,7 +268,7 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
     values = scoring.log_likelihoods(model, sample, sample.rows)
     if np.isnan(values).any() or (sample.responses[1:] and selection.missing != "use"):
         replace(sample, support=catalog.named("normal").support).check("a cross-entropy")
-    return -np.average(values, weights=scoring.weights_of(sample.rows)), sample, model
+    return -np.average(values, weights=sample.rows.weights), sample, model
 
 
 def _of_data(x: np.ndarray, weights: np.ndarray, discrete: bool) -> float:

@@ -170,13 +170,13 @@ class _Result(View):
         )
 
     @quiet
-    def table(self, quantiles: Sequence[float] = ()) -> tables.Table:
+    def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
         """The summary as plain columns. `quantiles` are the predictive's."""
-        return tables.of_posterior(self, quantiles)
+        return tables.of_posterior(self, quantiles, cover)
 
-    def page(self, table: tables.Table | None = None) -> Page:
+    def page(self, table: tables.Table | None = None, cover: tables.Cover = tables.USUAL) -> Page:
         """The printout."""
-        return show.posterior_page(self, (table or self.table()).columns, self._belief.priors)
+        return show.posterior_page(self, (table or self.table((), cover)).columns, self._belief.priors, cover)
 
 
 def _keeping(prior: Any, earlier: Any, problem: Problem, before: Problem) -> Any:

@@ -31,6 +31,17 @@ class Request:
     fixed: dict[str, Any] = field(default_factory=dict)
     start: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether complete rows are fitted by a Gaussian, in any dimension."""
+        return self.family.name in ("normal", "multivariate_normal") and not self.selection.is_incomplete
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether there is no formula but a linear one for the first parameter, without a link."""
+        centre = next(iter(self.family.params))
+        return not self.formulas or ([*self.formulas] == [centre] and self.links == {centre: "identity"})
+
 
 def request(
     family: Any,

@@ -83,7 +83,7 @@ class _Result(View):
     @property
     def has_squares(self) -> bool:
         """Whether `mse` and `r2` exist: for a Gaussian regression of complete data."""
-        return bool(self._asked.formulas) and self.family.name == "normal" and not self._asked.selection.is_incomplete
+        return bool(self._asked.formulas) and self._asked.is_normal
 
     @cached_property
     def _squares(self) -> tuple[np.ndarray, np.ndarray]:
@@ -227,17 +227,17 @@ class _Result(View):
         return solved(extended(self._problem, rows))
 
     @quiet
-    def table(self, quantiles: Sequence[float] = ()) -> tables.Table:
+    def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
         """The same as plain columns, with notes."""
-        return (tables.of_fit if isinstance(self._index, int) else tables.of_groups)(self, quantiles)
+        return (tables.of_fit if isinstance(self._index, int) else tables.of_groups)(self, quantiles, cover)
 
     @quiet
-    def page(self, table: tables.Table | None = None) -> Page:
+    def page(self, table: tables.Table | None = None, cover: tables.Cover = tables.USUAL) -> Page:
         """The printout."""
-        columns, notes = table or self.table()
+        columns, notes = table or self.table((), cover)
         notes = [*notes, *prior_notes(self._estimates.priors or {}), *show.fit_notes(self)]
         return (
-            show.fit_page(self, columns, notes)
+            show.fit_page(self, columns, notes, cover)
             if isinstance(self._index, int)
             else show.groups_page(self, "fit", columns, notes)
         )

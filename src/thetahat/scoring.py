@@ -16,14 +16,6 @@ from thetahat.problem import Problem
 from thetahat.solve.estimates import Estimates
 
 
-def groups_of(rows: Rows) -> np.ndarray:
-    return np.repeat(np.arange(len(rows.sizes)), rows.sizes)
-
-
-def weights_of(rows: Rows) -> np.ndarray:
-    return rows["w"].astype(float) if "w" in rows.columns else np.ones(len(rows))
-
-
 def values_of(sample: Sample, rows: Rows) -> np.ndarray:
     """The responses, as a distribution takes them."""
     if "x" not in rows.columns:
@@ -40,7 +32,7 @@ def regrouped(problem: Problem, rows: Rows) -> Problem:
 def fitted_at(problem: Problem, estimates: Estimates, rows: Rows, groups: Any = None) -> Any:
     """Each row's distribution: that of its own group, unless `groups` says otherwise."""
     if groups is None:
-        groups = groups_of(rows) if len(rows.sizes) > 1 else 0
+        groups = rows.owners if len(rows.sizes) > 1 else 0
     known: dict[str, Any] = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
     at = predictions.Place(groups, known)
     if problem.covariates is not None:
@@ -101,7 +93,7 @@ class Folds:
     """Deals each group's rows into folds. A row that occurred several times is dealt that many times."""
 
     def __init__(self, rows: Rows, count: int, rng: np.random.Generator) -> None:
-        self._all, weights, groups = rows, weights_of(rows), groups_of(rows)
+        self._all, weights, groups = rows, rows.weights, rows.owners
         repeats = np.maximum(np.floor(weights) - 1, 0)
         held = rng.multinomial(repeats.astype(np.int64), np.full(count, 1 / count)).astype(float)
         shuffled = np.lexsort((rng.random(len(rows)), groups))
@@ -119,7 +111,7 @@ class Folds:
     def train(self, problem: Problem) -> tuple[Problem, Estimates]:
         """Every fold of every group, as one batch. A group that the problem leaves empty stays so."""
         rows = self._all.take(self._trained, self._starts).replacing(w=self._weights)
-        is_posed = problem.sample.rows.sizes[groups_of(self._all)] > 0
+        is_posed = problem.sample.rows.sizes[self._all.owners] > 0
         training = regrouped(problem, rows.where(is_posed[self._trained]))
         return training, estimate(training)
 

@@ -20,6 +20,19 @@ FEW = 25
 NOTABLE_BIAS = 0.25  # standard errors
 
 
+class Cover(NamedTuple):
+    """Which intervals a table has."""
+
+    level: float = LEVEL
+    side: str = "both"
+
+    def __str__(self) -> str:
+        return f"{100 * self.level:g}%"
+
+
+USUAL = Cover()
+
+
 class Table(NamedTuple):
     columns: dict[Any, Any]
     notes: list[str]
@@ -39,13 +52,13 @@ def quick_method(fit: Any, rows: int) -> tuple[str | None, str]:
     return None, ""
 
 
-def _quantile(fit: Any, p: float, method: str | None) -> tuple[Any, Any]:
+def _quantile(fit: Any, p: float, method: str | None, cover: Cover) -> tuple[Any, Any]:
     if fit.family.response != "number" or not 0 < p < 1:
         return fit.quantile(p), None
-    return fit.quantile(p), fit.interval(lambda d: d.quantile(p), LEVEL, method=method)
+    return fit.quantile(p), fit.interval(lambda d: d.quantile(p), *cover, method=method)
 
 
-def of_fit(fit: Any, quantiles: Sequence[float]) -> Table:
+def of_fit(fit: Any, quantiles: Sequence[float], cover: Cover) -> Table:
     """A row for each parameter and each quantile."""
     problem, group, labels = fit._problem, fit._index, fit.labels
     names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, labels), strict=True))
@@ -53,16 +66,16 @@ def of_fit(fit: Any, quantiles: Sequence[float]) -> Table:
     method, reason = quick_method(fit, problem.sample.rows.sizes[group]) if is_usable else (None, "")
     low, high, methods = np.full(len(names), np.nan), np.full(len(names), np.nan), []
     if is_usable and fit.family.response == "number" and (method or not has_prior):
-        found = fit._intervals.answer(Question(np.full(len(names), group), names), tail_shares(LEVEL, "both"), method)
+        found = fit._intervals.answer(Question(np.full(len(names), group), names), tail_shares(*cover), method)
         (low, high), methods = found, [found.method]
     elif is_usable:
-        each = {name: fit.interval(name, LEVEL, method=method) for name in fit.params}
+        each = {name: fit.interval(name, *cover, method=method) for name in fit.params}
         lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
         low, high = np.array([ends for _, *ends in entries(lows, highs, labels)]).T
         methods = [found.method for found in each.values()]
     rows: list[tuple] = [*zip(names, estimates, errors, low, high, strict=True)]
     for p in quantiles if is_usable else ():
-        value, found = _quantile(fit, p, method)
+        value, found = _quantile(fit, p, method, cover)
         rows.append((f"quantile({p})", value, np.nan, *(found or (np.nan, np.nan))))
         methods += [found.method] if found else []
     columns: dict[Any, Any] = dict(
@@ -116,25 +129,25 @@ def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
     return [f"Estimated bias: {', '.join(notable)}. debias removes it."] if notable else []
 
 
-def of_groups(fits: Any, quantiles: Sequence[float]) -> Table:
+def of_groups(fits: Any, quantiles: Sequence[float], cover: Cover) -> Table:
     """A row for each group."""
     columns, methods = {"status": fits.status, "n": fits.n}, []
     method, reason = quick_method(fits, fits._sample.rows.sizes.max())
     for name, estimate, error in entries(fits.params, fits.se, fits.labels, leading=1):
         columns |= {name: estimate, f"se({name})": error}
     for p in quantiles:
-        columns[f"quantile({p})"], found = _quantile(fits, p, method)
+        columns[f"quantile({p})"], found = _quantile(fits, p, method, cover)
         if found:
             columns |= {f"low({p})": found.low, f"high({p})": found.high}
             methods.append(found.method)
     columns |= {"loglik": fits.loglik, "aic": fits.aic, "bic": fits.bic}
     return Table(
         _keyed(fits, columns),
-        [f"{LEVEL:.0%} intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else [],
+        [f"{cover} intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else [],
     )
 
 
-def of_posterior(result: Any, quantiles: Sequence[float]) -> Table:
+def of_posterior(result: Any, quantiles: Sequence[float], cover: Cover) -> Table:
     """A row for each parameter and each predictive quantile; or a row for each group."""
     predictive, labels = result.predict() if quantiles else None, result.labels
     predicted = {f"predictive quantile({p})": predictive.quantile(p) for p in quantiles}  # type: ignore[union-attr]
@@ -143,7 +156,7 @@ def of_posterior(result: Any, quantiles: Sequence[float]) -> Table:
         for name, mean, sd in entries(result.mean, result.sd, labels, leading=1):
             columns |= {name: mean, f"sd({name})": sd}
         return Table(_keyed(result, columns | predicted), [])
-    each = {name: result.interval(name, LEVEL) for name in result.mean}
+    each = {name: result.interval(name, *cover) for name in result.mean}
     lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
     rows = [
         (*row, *ends)

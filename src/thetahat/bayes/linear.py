@@ -18,11 +18,7 @@ from thetahat.problem import Problem
 def linear(problem: Problem, prior: Prior, shown: dict[str, Any]) -> Belief | None:
     """If the prior is conjugate."""
     asked = problem.asked
-    if (
-        asked.family.name != "normal"
-        or asked.selection.is_incomplete
-        or (asked.formulas and (asked.links != {"mean": "identity"} or "sd" in asked.formulas))
-    ):
+    if not (asked.is_normal and asked.is_linear):
         return None
     k = len(problem.model.names) - 1 - ("mean" in asked.fixed)
     if prior.joint:

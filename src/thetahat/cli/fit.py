@@ -10,19 +10,30 @@ import typer
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
+from thetahat.tables import USUAL, Cover
 
 USABLE = ("converged", "boundary")
 
 
 @on_a_file
-def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False, cov: flags.Cov = "model") -> None:
+def fit(
+    job: Job,
+    family: flags.Family = "normal",
+    debias: flags.Debias = False,
+    cov: flags.Cov = "model",
+    level: flags.Level = 0.95,
+    side: flags.Side = "both",
+) -> None:
     """Fit a family by maximum likelihood."""
-    present(job, th.fit(job.data, family, debias=debias, cov=cov, **job.arguments))
+    cover = flags.cover(level, side)
+    present(job, th.fit(job.data, family, debias=debias, cov=cov, **job.arguments), cover)
 
 
-def present(job: Job, result: Any) -> None:
-    usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles))
-    text = output.strict_json(_record(result, table, job.quantiles)) if job.as_json else result.page(table()).text()
+def present(job: Job, result: Any, cover: Cover = USUAL) -> None:
+    usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, cover))
+    text = (
+        output.strict_json(_record(result, table, job.quantiles)) if job.as_json else result.page(table(), cover).text()
+    )
     job.write(result, lambda: table().columns, result)
     print(text)
     if job.as_json and not usable.all():

@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 from thetahat.data.table import Table
 from thetahat.errors import DataError
+from thetahat.intervals import tail_shares
+from thetahat.tables import Cover
 
 
 def _flag(name: str, metavar: str, text: str) -> Any:
@@ -49,6 +51,7 @@ Sizes = Annotated[list[str], _flag("n", "SIZE", "The sample size. May be repeate
 Repeats = Annotated[int, Option(metavar="N", help="Samples of each size.")]
 Censoring = Annotated[str | None, _flag("censoring", "TIME", "When units are censored: a time or a distribution.")]
 Level = Annotated[float, Option(metavar="P", help="Of the intervals.")]
+Side = Annotated[str, Option(metavar="both|lower|upper", help="lower and upper give a single bound.")]
 Method = Annotated[str | None, _flag("method", "NAME", "Of the intervals: wald, profile or bootstrap.")]
 Intervals = Annotated[int | None, _flag("intervals", "N", "How many samples get intervals. The default is 2000.")]
 Plot = Annotated[Path | None, _flag("plot", "FILE", "Draws the result in a .png, .svg or .pdf file.")]
@@ -124,3 +127,8 @@ def priors(texts: Sequence[str]) -> str | dict[str, str]:
     if len(values) < len(pairs):
         raise DataError("Each --prior must be of its own parameter, as in 'shape=lognormal(1.4, 0.35)'.")
     return values
+
+
+def cover(level: float, side: str) -> Cover:
+    tail_shares(level, side)  # which refuses a bad one before the work
+    return Cover(level, side)

@@ -90,7 +90,7 @@ def united(levels: np.ndarray, added: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def joined(many: Sequence[Keys]) -> tuple[list[np.ndarray], Keys]:
     """The places of each one's groups among the groups of all."""
     first, *others = many
-    labels = {}
+    labels: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}
     for name, column in first.columns.items():
         # Only the first column lists its levels in their order.
         codes, levels = factorize(column) if labels else (np.arange(len(column)), column)

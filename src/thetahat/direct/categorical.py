@@ -10,7 +10,7 @@ from thetahat.solve.estimates import BOUNDARY, Estimates
 
 
 def counts_of(rows: Rows, levels: int) -> np.ndarray:
-    cells = np.repeat(np.arange(len(rows.n)) * levels, rows.sizes) + rows["x"].astype(np.intp)
+    cells = rows.owners * levels + rows["x"].astype(np.intp)
     return np.bincount(cells, rows.columns.get("w"), len(rows.n) * levels).reshape(-1, levels)
 
 

@@ -28,9 +28,9 @@ def stop_distribution(sample: Sample, hidden: np.ndarray) -> tuple[Rows, np.ndar
     """The reverse Kaplan-Meier estimate: the rows in order of time, and for each P(censoring comes by then)."""
     rows = sample.rows
     times = rows["x"] - 1.0 * (hidden & (sample.support.whole and "upper" in rows.columns))
-    group = np.repeat(np.arange(len(rows.sizes)), rows.sizes)
+    group = rows.owners
     order = np.lexsort((hidden, times, group))  # at a tie, a unit that failed was not yet at risk of being censored
-    weights = rows["w"][order].astype(float) if "w" in rows.columns else np.ones(len(rows))
+    weights = rows.weights[order]
     at_risk = np.cumsum(rows.n)[group] - np.cumsum(weights) + weights
     survival = np.cumsum(np.log(np.clip(1 - hidden[order] * weights / at_risk, 1e-12, 1)))
     return Rows({"x": times[order]}, rows.starts), -np.expm1(survival - np.append(0, survival)[rows.starts[:-1]][group])
@@ -38,7 +38,7 @@ def stop_distribution(sample: Sample, hidden: np.ndarray) -> tuple[Rows, np.ndar
 
 def stops_at(ordered: Rows, reached: np.ndarray, groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Quantiles of the censoring time; infinite where censoring would not come."""
-    keys = reached + 2 * np.repeat(np.arange(len(ordered.sizes)), ordered.sizes)
+    keys = reached + 2 * ordered.owners
     at = np.searchsorted(keys, shares + 2 * groups)
     return np.where(at < ordered.ends[groups], ordered["x"][np.minimum(at, len(keys) - 1)], np.inf)
 

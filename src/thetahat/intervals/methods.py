@@ -133,9 +133,7 @@ class Intervals:
         if asked.fixed or asked.selection.is_incomplete:
             return None
         if asked.family.name in ("normal", "lognormal"):
-            centre = next(iter(asked.family.params))
-            is_linear = not asked.formulas or ([*asked.formulas] == [centre] and asked.links == {centre: "identity"})
-            return self._gaussian(question, p) if is_linear else None
+            return self._gaussian(question, p) if asked.is_linear else None
         formula = exact.BY_FAMILY.get(asked.family.name)
         if formula is None or asked.formulas:
             return None

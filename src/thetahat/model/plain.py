@@ -18,17 +18,16 @@ from thetahat.families.family import Family, Limit
 from thetahat.families.sketch import Sketch
 from thetahat.families.transforms import guesses
 from thetahat.kernels.calculus import derivative, jet
-from thetahat.kernels.expr import ZERO, Expr, substitute, symbol
+from thetahat.kernels.expr import Expr
 from thetahat.kernels.kernel import Kernel, kernel_of
-from thetahat.kernels.separate import separate
 from thetahat.lazy import cached_property
 from thetahat.model import terms
 from thetahat.model.coordinates import SIDES, Coordinates, coordinates_of
 from thetahat.model.layout import Block
 from thetahat.model.limits import limits_of
 from thetahat.model.sampled import Sampled, additive
+from thetahat.model.summaries import summarised, summary_of
 
-ANCHOR = symbol("anchor")
 RESTARTS = 12
 FEW_ROWS = 50  # up to here a likelihood that can have several peaks often does
 
@@ -100,7 +99,7 @@ class PlainModel(Sampled):
         is_absent = isinstance(part.rows, Absent)
         if self.family.support.whole:
             part = part if is_absent else part._replace(rows=part.rows.tallied())
-        elif summary := _summary(self.coordinates, part.kind, tuple(part.rows.columns), part.sign):
+        elif summary := summary_of(self.coordinates, part.kind, tuple(part.rows.columns), part.sign):
             rows = (
                 part.rows.statistics.get(summary[0])
                 if is_absent
@@ -278,47 +277,7 @@ def held_by(family: Family, fixed: Mapping[str, Any]) -> Coordinates:
     )
 
 
-def statistics_of(coordinates: Coordinates, kind: str, sign: int) -> tuple[Expr, ...] | None:
-    """For `summarised`, if a part of this kind has sufficient statistics."""
-    summary = None if kind == "between" else _summary(coordinates, kind, ("x",), sign)
-    return summary and summary[0]
-
-
 @cache
 def _row_kernel(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> Kernel:
     value = coordinates.log_probability(kind, columns)
     return kernel_of(terms.weighted(jet(value, coordinates.etas), columns, sign), columns, coordinates.columns)
-
-
-@cache
-def _summary(
-    coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int
-) -> tuple[tuple[Expr, ...], Kernel] | None:
-    """The sufficient statistics, and a kernel that makes the objective from their sums."""
-    if not set(columns) <= {"x", "w"}:
-        return None
-    value = coordinates.log_probability(kind, columns)
-    expansion = separate(value, terms.X, ANCHOR)
-    if not expansion:
-        return None
-    sums = [symbol(f"sum {i}") for i in range(len(expansion))]
-    change: Expr = sum((c * total for c, total in zip(expansion.values(), sums, strict=True)), ZERO)
-    whole = sign * (symbol("n") * substitute(value, terms.X, ANCHOR) + change)
-    return (
-        tuple(expansion),
-        kernel_of(tuple(jet(whole, coordinates.etas)), ("anchor", "n", *(s.tag for s in sums)), coordinates.columns),
-    )
-
-
-@cache
-def _summing(statistics: tuple[Expr, ...], columns: tuple[str, ...]) -> Kernel:
-    return kernel_of(terms.weighted(statistics, columns), columns, ("anchor",))
-
-
-def summarised(rows: Rows, statistics: tuple[Expr, ...], anchors: np.ndarray) -> Rows | None:
-    filled = np.flatnonzero(rows.sizes)
-    sums = rows.sums(_summing(statistics, tuple(rows.columns)), anchors[filled, None], filled)
-    if not np.all(abs(sums) < 1e150) or np.any((sums != 0) & (abs(sums) < 1e-150)):  # squares left the floats
-        return None
-    columns = {"anchor": anchors[filled], "n": rows.n[filled]} | {f"sum {i}": s.copy() for i, s in enumerate(sums.T)}
-    return Rows(columns, np.append(0, np.cumsum(rows.sizes > 0)))

@@ -54,7 +54,7 @@ def of_fit(fit: Any, pick: slice) -> Belief | str:
 def _may_be_closed(asked: Request, groups: int, free: int) -> bool:
     """Whether the posterior may have a closed form, of a size worth keeping."""
     if asked.formulas:
-        return asked.family.name == "normal" and asked.links == {"mean": "identity"} and groups * free**2 <= MOST_CLOSED
+        return asked.is_normal and asked.is_linear and groups * free**2 <= MOST_CLOSED
     if asked.selection.missing == "use":
         return groups <= QUICK_GROUPS
     return asked.family.name in (*PARTNERS, "normal") or asked.family.response != "number"

@@ -7,7 +7,8 @@ import numpy as np
 from thetahat.data.censoring import Part
 from thetahat.data.groups import Keys
 from thetahat.data.rows import Rows
-from thetahat.model.plain import held_by, statistics_of
+from thetahat.model.plain import held_by
+from thetahat.model.summaries import statistics_of
 from thetahat.request import Request
 from thetahat.saving import values
 from thetahat.saving.nodes import Node, numbers
@@ -125,7 +126,7 @@ def _layouts(asked: Request, digest: Digest, parts: list[str]) -> dict[str, Layo
     family, p = asked.family, len(digest.responses)
     if family.response == "labels" or family.support.whole:
         return {"frequencies": dict.fromkeys([*digest.roles, "w"], ())}
-    if family.response == "vector" or (family.name == "normal" and not asked.selection.is_incomplete):
+    if family.response == "vector" or asked.is_normal:
         return {"moments": {"seen": (p,), "n": (), "anchor": (p,), "linear": (p,), "square": (p, p)}}
     layouts: dict[str, Layout] = {}
     for title in parts:

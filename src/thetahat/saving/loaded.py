@@ -140,7 +140,7 @@ class _Fitted(results._Result):
             raise RowsNeeded(f'{lack} The interval with method="wald" needs no rows.') from None
 
     @quiet
-    def table(self, quantiles: Sequence[float] = ()) -> tables.Table:
+    def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
         twin: Any = copy.copy(self)
         lenient = twin._intervals = _Lenient(self._problem, self._estimates)
         vars(lenient).update(vars(self._intervals))
@@ -150,8 +150,8 @@ class _Fitted(results._Result):
             if isinstance(belief, Belief) and not belief.faults[self._index]:
                 twin.interval = self.interval
             else:
-                twin.interval = lambda of, level, method: self.interval(of, level, method="wald")
-        columns, notes = results._Result.table(twin, quantiles)
+                twin.interval = lambda of, level, side, method: self.interval(of, level, side, method="wald")
+        columns, notes = results._Result.table(twin, quantiles, cover)
         if has_prior and "pvalue" in columns:
             columns["pvalue"] = np.nan * columns["pvalue"]
         return tables.Table(columns, notes + [WALD] * lenient.has_fallen_back)

@@ -22,10 +22,9 @@ CELLS = 2**21  # at a time
 
 def are_sufficient(problem: Problem) -> bool:
     asked = problem.asked
-    is_linear = [*asked.formulas] == ["mean"] and asked.links == {"mean": "identity"}
     if (response := response_of(asked.formulas)) and stateful_calls(response):  # new rows would change the old ones
         return False
-    return is_linear and asked.family.name == "normal" and asked.cov == "model" and not asked.selection.is_incomplete
+    return bool(asked.formulas) and asked.is_normal and asked.is_linear and asked.cov == "model"
 
 
 def design_of(problem: Problem) -> Design:

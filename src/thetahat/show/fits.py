@@ -25,7 +25,7 @@ def entries(
                 yield title, value[(..., *place)][()], se[name][(..., *place)][()]
 
 
-def fit_page(fit: Any, columns: dict[str, Any], notes: list[str]) -> Page:
+def fit_page(fit: Any, columns: dict[str, Any], notes: list[str], cover: Any) -> Page:
     asked = fit._asked
     has_tests = bool(asked.formulas) and asked.prior is None
     listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -45,7 +45,7 @@ def fit_page(fit: Any, columns: dict[str, Any], notes: list[str]) -> Page:
         shown += ["<1e-300" if row["pvalue"] < 1e-300 else blank(row["pvalue"], 2)] if has_tests else []
         return [row["parameter"], row["link"], *shown] if asked.formulas else [row["parameter"], *shown]
 
-    header = ["estimate", "se", "95% low", "95% high"] + ["p-value"] * has_tests
+    header = ["estimate", "se", f"{cover} low", f"{cover} high"] + ["p-value"] * has_tests
     header = ["parameter", "link", *header] if asked.formulas else ["parameter", *header]
     summary = [f"{len(listed) - MOST_ENTRIES:,} more are in to_frame()."] * (len(listed) > MOST_ENTRIES)
     if np.isfinite(fit.loglik):
@@ -112,8 +112,7 @@ def model_notes(result: Any) -> list[str]:
 
 def fit_notes(fit: Any) -> list[str]:
     asked, notes = fit._asked, model_notes(fit)
-    is_gaussian = fit.family.name in ("normal", "multivariate_normal") and not asked.selection.is_incomplete
-    if is_gaussian and asked.prior is None and not {*fit.fixed, *asked.formulas} & {"sd", "cov"}:
+    if asked.is_normal and asked.prior is None and not {*fit.fixed, *asked.formulas} & {"sd", "cov"}:
         spread, spare = "variance" if fit.family.name == "normal" else "covariance", "N−p" if asked.formulas else "N−1"
         if fit.debiased or "mean" in fit.fixed:
             notes.append(f"The {spread} uses the divisor {'N' if fit.fixed else spare}, which is unbiased.")

@@ -20,7 +20,7 @@ def prior_notes(priors: dict[str, Any]) -> list[str]:
     )
 
 
-def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any]) -> Page:
+def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any], cover: Any) -> Page:
     notes, is_usable = prior_notes(priors) + fits.model_notes(result), result.status == "converged"
     if heavy := [name for name, sd in result.sd.items() if not np.isfinite(np.asarray(sd)[is_usable]).all()]:
         notes.append(
@@ -35,5 +35,5 @@ def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any])
     ]
     summary = [f"{len(rows) - fits.MOST_ENTRIES:,} more are in to_frame()."] * (len(rows) > fits.MOST_ENTRIES)
     summary += [f"log evidence {result.log_evidence:.3f}"] * (result.log_evidence == result.log_evidence)
-    grid = Grid(["parameter", "mean", "sd", "95% low", "95% high"], rows[: fits.MOST_ENTRIES])
+    grid = Grid(["parameter", "mean", "sd", f"{cover} low", f"{cover} high"], rows[: fits.MOST_ENTRIES])
     return Page(fits.title(result, "posterior"), f"{result.status}: {result.message}", [grid], summary + notes)

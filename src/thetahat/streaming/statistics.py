@@ -8,7 +8,8 @@ from thetahat.data.censoring import Part
 from thetahat.data.pooling import one_each, pooled
 from thetahat.data.rows import Rows
 from thetahat.direct.moments import anchored, logarithms, reanchored
-from thetahat.model.plain import held_by, statistics_of, summarised
+from thetahat.model.plain import held_by
+from thetahat.model.summaries import statistics_of, summarised
 from thetahat.problem import Problem
 from thetahat.request import Request
 
@@ -29,7 +30,7 @@ def statistics(problem: Problem, anchors: np.ndarray | None) -> dict[str, Rows] 
         return {"frequencies": _frequencies(rows.tallied())}
     if family.name == "dirichlet":
         return {"moments": anchored(logarithms(rows))}
-    if family.name in ("normal", "multivariate_normal") and not asked.selection.is_incomplete:
+    if asked.is_normal:
         table = anchored(rows, gaps=asked.selection.missing == "use")
         size = np.maximum(*map(abs, rows.extremes))[rows.sizes > 0] if "x" in rows.columns else table["square"] ** 0
         is_held = np.all((size == 0) | ((size > SMALLEST) & (size < LARGEST))) and np.isfinite(table["square"]).all()

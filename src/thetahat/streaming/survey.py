@@ -12,7 +12,8 @@ from thetahat.data.reading import NO_ROWS, NONE_LEFT, as_numbers
 from thetahat.data.rows import Rows
 from thetahat.direct import vectors
 from thetahat.errors import DataError
-from thetahat.model.plain import held_by, statistics_of
+from thetahat.model.plain import held_by
+from thetahat.model.summaries import statistics_of
 from thetahat.problem import Problem, selected
 from thetahat.request import Request
 from thetahat.streaming import digest as digests
