@@ -159,10 +159,7 @@ def test_a_family_of_ones_own(again, tmp_path):
     ("verb", "family", "arguments"),
     [
         (th.fit, "normal", {"y": "y", "by": "day"}),
-        pytest.param(
-            *(th.fit, "lognormal", {"y": "life", "weights": "w"}),
-            marks=pytest.mark.xfail(reason="se comes from the Hessian before the last step, so agrees to 1e-7"),
-        ),
+        (th.fit, "lognormal", {"y": "life", "weights": "w"}),
         (th.fit, "multivariate_normal", {"y": ["x", "gappy"], "missing": "use"}),
         (th.posterior, "poisson", {"y": "even", "by": ["g", "site"], "prior": "pooled"}),
         (th.fit, "normal", {"formula": "y ~ x + g", "by": "day", "weights": "w", "debias": True}),

@@ -21,6 +21,7 @@ class Model(ABC):
     advice = "Try fixing a parameter, a simpler model, or more data."  # where there is no maximum
     flat_advice = "Fix one of them, or choose a simpler family."
     is_quadratic = False  # so that one Newton step is exact
+    is_summarised = False  # whether a few statistics can stand for the rows, as in a saved model
     single_peak = True
     is_bounded = False  # whether the likelihood is a probability, and so cannot be infinite
     can_spike = False  # whether an end of the distribution can close in on an observation

@@ -59,6 +59,7 @@ class PlainModel(Sampled):
         self.curved = slice(None)
         self.probes = [10.0 if statistic == "median" else 0.01 for statistic in corners.values()]
         self._terms = [self._term(part) for part in sample.parts if with_terms]
+        self.is_summarised = family.support.whole or any("anchor" in part.rows.columns for _, part in self._terms)
 
     def recipe(self) -> Callable:
         return partial(_of_block, self.family, self.fixed, self.hints)

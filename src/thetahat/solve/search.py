@@ -28,7 +28,7 @@ def search(
     if (apart := model.apart(groups)) is not None and apart.any():
         yield from _gathered(model.where_they_lie(partial(_searched, is_hasty), groups[apart]))
         groups = groups[~apart]
-    is_small = not is_part and len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH
+    is_small = not is_part and len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH and not model.is_summarised
     for batch, runs in _climbs(model, groups, is_hasty) if len(groups) else ():
         yield batch, runs if is_small or model.is_quadratic else _polished(model, runs, batch)
 
