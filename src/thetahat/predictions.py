@@ -54,15 +54,10 @@ def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
     rows = problem.sample.tracked
     picked = np.arange(len(rows)) if isinstance(index, slice) else np.arange(rows.starts[index], rows.ends[index])
     picked = picked[np.argsort(rows["row"][picked], kind="stable")]
-    at = (
-        rows.owners[picked]
-        if isinstance(index, slice)
-        else np.full(len(picked), index)
-        if problem.covariates
-        else index
-    )
+    groups = rows.owners[picked] if isinstance(index, slice) else np.full(len(picked), index)
     rows = rows.take(picked, np.array([0, len(picked)]))
     known: dict[str, Any] = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
+    at = groups if isinstance(index, slice) or problem.covariates else index
     return Place(at, known, problem.covariates, rows["row"].astype(np.intp)), rows
 
 
