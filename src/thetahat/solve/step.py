@@ -16,24 +16,25 @@ RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, FIRMNESS, N = range(9)  #
 PATIENT_AFTER = 4  # steps
 NO_GAIN = 1e-13
 SINGULAR = 1e-14
+PANEL = 16  # rows of a factor that are filled in together, and so stay in the cache
 
 
 def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> float:
     """The Cholesky factor of damping − Hessian. Returns the least share that a pivot has of its diagonal entry, or 0
     if the matrix is not positive definite."""
     share = 1.0
-    for i in range(k):
-        first, row = 1 + k + i * (i + 1) // 2, lower[i]
-        for j in range(i + 1):
+    for top in range(0, k, PANEL):
+        bottom = min(top + PANEL, k)
+        for j in range(bottom):
             other = lower[j]
-            rest = dot(row, other, 0, j)
-            if j < i:
-                row[j] = (-sums[first + j] - rest) / other[j]
-            else:
-                diagonal = damping - sums[first + i]
+            if j >= top:
+                rest, diagonal = dot(other, other, 0, j), damping - sums[1 + k + j * (j + 3) // 2]
                 if not diagonal - rest > SINGULAR * abs(diagonal):
                     return 0.0
-                row[i], share = math.sqrt(diagonal - rest), min(share, 1 - rest / diagonal)
+                other[j], share = math.sqrt(diagonal - rest), min(share, 1 - rest / diagonal)
+            for i in range(max(top, j + 1), bottom):
+                row = lower[i]
+                row[j] = (-sums[1 + k + i * (i + 1) // 2 + j] - dot(row, other, 0, j)) / other[j]
     return share
 
 
