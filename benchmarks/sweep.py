@@ -16,7 +16,7 @@ from harness import markdown, shown
 from sweep_cases import SECTIONS, Case
 
 SIZES = (10**2, 10**4, 10**6)
-CAP, FIRST_CAP = 5.0, 15.0  # seconds; a first call may have to compile or import
+CAP, GRACE = 3.0, 6.0  # seconds; the second is for a call that has just imported or compiled something
 FAR_AHEAD = 5  # a peer is stopped once it has taken this many times as long
 LONG = 1.0  # seconds
 NOTICEABLE = 1e-3  # seconds behind a peer
@@ -52,12 +52,18 @@ class Result(NamedTuple):
         return [self.work, f"{self.rows:,}", self.peer, str(self.theirs or ""), str(self.ours), ratio]
 
 
-def stop(*_: Any) -> None:
-    raise Stopped
-
-
 def once(call: Callable[[], Any], cap: float) -> Timing:
-    began = time.perf_counter()
+    """Compiled kernels are modules too, so the count of modules tells whether time has gone into loading."""
+    began, modules = time.perf_counter(), len(sys.modules)
+
+    def stop(*_: Any) -> None:
+        nonlocal modules
+        if len(sys.modules) == modules:
+            raise Stopped
+        modules = len(sys.modules)
+        signal.setitimer(signal.ITIMER_REAL, GRACE, 0.5)
+
+    signal.signal(signal.SIGALRM, stop)
     try:
         signal.setitimer(signal.ITIMER_REAL, cap, 0.5)  # again, in case a library swallows it
         call()
@@ -68,20 +74,23 @@ def once(call: Callable[[], Any], cap: float) -> Timing:
     return Timing(time.perf_counter() - began)
 
 
-def fastest(call: Callable[[], Any], first_cap: float, cap: float) -> Timing:
-    """Of two calls, or three if they are short."""
-    timings = [once(call, first_cap)]
-    while not timings[-1].is_capped and len(timings) < 2 + (timings[-1].seconds < 0.1):
+def fastest(call: Callable[[], Any], cap: float) -> Timing:
+    """Of three calls, or of the first long one that loads nothing."""
+    timings = []
+    for _ in range(3):
+        modules = len(sys.modules)
         timings.append(once(call, cap))
+        if len(sys.modules) == modules and (timings[-1].is_capped or timings[-1].seconds > 0.1):
+            break
     return min(timings, key=lambda timing: (timing.is_capped, timing.seconds))
 
 
 def measured(case: Case, rows: int) -> Result:
-    ours = fastest(case.ours, FIRST_CAP, CAP)
+    ours = fastest(case.ours, CAP)
     if case.theirs is None:
         return Result(case.work, rows, ours)
     cap = min(CAP, max(0.02, FAR_AHEAD * ours.seconds / case.peer_scale))
-    seconds, is_capped = fastest(case.theirs, cap, cap)
+    seconds, is_capped = fastest(case.theirs, cap)
     return Result(case.work, rows, ours, case.peer, Timing(seconds * case.peer_scale, is_capped))
 
 
@@ -97,7 +106,6 @@ def report(results: list[Result]) -> None:
 
 def main(arguments: list[str]) -> int:
     sizes = [int(float(each)) for each in arguments if each[0].isdigit()] or SIZES
-    signal.signal(signal.SIGALRM, stop)
     warnings.simplefilter("ignore")
     results, failures = [], 0
     for argument in [each for each in arguments if not each[0].isdigit()] or SECTIONS:

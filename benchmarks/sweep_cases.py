@@ -126,7 +126,8 @@ def methods(label, fit, rows=None):
     yield Case(f"print {label}", lambda: repr(fit()))
     yield Case(f"interval of a quantile of {label}", lambda: fit().interval(upper_quantile, rows=rows))
     yield Case(f"predict {label}", lambda: fit().predict(rows).quantile(0.9))
-    yield Case(f"goodness_of_fit {label}", lambda: fit().goodness_of_fit(99))
+    if "bernoulli" not in label or rows is not None:  # which otherwise matches any frequencies
+        yield Case(f"goodness_of_fit {label}", lambda: fit().goodness_of_fit(99))
     yield Case(f"plot {label}", lambda: drawn(fit()))
     yield Case(f"save {label}", lambda: saved(fit()))
 
@@ -230,6 +231,8 @@ def commands(n):
             paths = {"FILE": file, "MODEL": model, "OUTPUT": f"{folder}/out.csv", "REPORT": f"{folder}/report.html"}
             ours = process("-m", "thetahat", *(paths.get(word, word) for word in command.split()))
             peer = ("pandas and SciPy", process("-c", scripts[command], file)) if command in scripts else ()
+            if "--save" in command:  # in full, since the next one needs the model
+                ours()
             yield Case(f"`thetahat {command}`", ours, *peer)
 
 

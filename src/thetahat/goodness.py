@@ -161,7 +161,8 @@ def _statistics(
     problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int | None = None
 ) -> np.ndarray:
     """For each group of the rows, which are all of one size."""
-    are_alike = rows.columns.keys() <= {"x", "row"} and not problem.covariates
+    are_alike = rows.columns.keys() <= {"x", "row", "trials"} and not problem.covariates
+    are_alike = are_alike and not np.ptp(rows.columns.get("trials", 0))
     if problem.sample.support.whole and are_alike and np.ptp(rows["x"]) < rows.sizes[0]:
         rows = _tallied(rows)
     shape, weights = (len(rows.sizes), -1), rows.weights.reshape(len(rows.sizes), -1)
@@ -191,7 +192,8 @@ def _tallied(rows: Rows) -> Rows:
     """Every group's frequencies of the same counts, since a count's tails are slow."""
     x, groups = np.arange(rows["x"].min(), rows["x"].max() + 1.0), len(rows.sizes)
     weights = np.bincount(rows.owners * len(x) + (rows["x"] - x[0]).astype(int), minlength=groups * len(x))
-    return Rows({"x": np.tile(x, groups), "w": weights}, len(x) * np.arange(groups + 1))
+    trials = {"trials": np.full(len(weights), rows["trials"][0])} if "trials" in rows.columns else {}
+    return Rows({"x": np.tile(x, groups), "w": weights} | trials, len(x) * np.arange(groups + 1))
 
 
 def _vector_odds(distribution: Any, x: np.ndarray) -> Any:

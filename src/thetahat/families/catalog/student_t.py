@@ -33,7 +33,8 @@ def tails(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tails:
 
 def quantile(p: Any, df: Any, loc: Any, scale: Any) -> Any:
     smaller = np.minimum(p, 1 - p)
-    return loc + scale * np.sign(p - 0.5) * np.where(smaller == 0, np.inf, -scipy.special.stdtrit(df, smaller))
+    size = -scipy.special.stdtrit(df, smaller) if np.any(smaller) else 0 * df  # it is slow to find an infinity
+    return loc + scale * np.sign(p - 0.5) * np.where(smaller == 0, np.inf, size)
 
 
 student_t = Family(
