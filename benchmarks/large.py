@@ -16,7 +16,7 @@ import pyarrow.parquet
 from harness import Race, markdown, run, shown
 
 import thetahat as th
-from thetahat.streaming.source import Source
+from thetahat.streaming.blocks import Blocks
 
 CHUNK = 1_000_000
 FORMULA = "y ~ " + " + ".join(f"x{i}" for i in range(1, 11)) + " + g"
@@ -63,9 +63,9 @@ def make(folder: Path) -> None:
 
 
 def counting(name: str) -> list:
-    """Lists what each call of a method of `Source` returns."""
-    results, method = [], getattr(Source, name)
-    setattr(Source, name, lambda *arguments: results.append(method(*arguments)) or results[-1])
+    """Lists what each call of a method of `Blocks` returns."""
+    results, method = [], getattr(Blocks, name)
+    setattr(Blocks, name, lambda *arguments: results.append(method(*arguments)) or results[-1])
     return results
 
 

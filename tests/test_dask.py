@@ -119,3 +119,16 @@ def test_a_worker_is_killed_during_the_fit(client, frame, tmp_path, case):
     ours = th.fit(dd.from_map(partition, range(6), meta=frame[:0]), family, **arguments)
     assert len((tmp_path / "reads").read_text()) > 2
     assert_agree(ours, th.fit(frame, family, **arguments))
+
+
+def test_groups_after_a_shuffle_of_ones_own(client, frame):
+    shuffled = dd.from_pandas(frame[["life", "unit"]], npartitions=3).shuffle("unit")
+    assert_agree(*(th.fit(data, "weibull", y="life", by="unit") for data in (shuffled, frame)))
+
+
+def test_a_collection_that_has_changed_is_refused(client, frame, tmp_path):
+    frame.to_csv(path := tmp_path / "rows.csv", columns=["life"])
+    fit = th.fit(dd.from_map(pd.read_csv, [path, path]), "weibull", y="life")
+    (1.02 * frame["life"]).to_csv(path)
+    with pytest.raises(th.DataError, match="has changed"):
+        fit.interval("shape")

@@ -254,3 +254,10 @@ def test_an_interrupted_copy_leaves_no_files(tmp_path):
         assert list(tmp_path.iterdir())
         process.send_signal(signal.SIGINT)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("first", ["<0.5", "1.2.3", "3.5 approx"])
+def test_a_spoilt_first_value_of_a_list_is_no_header(tmp_path, first):
+    (path := tmp_path / "list.txt").write_text(f"{first}\n1.5\n2.5\n3\n")
+    with pytest.raises(DataError, match="line 1"):
+        open_file(path).numbers("column1")

@@ -432,3 +432,12 @@ def test_bad_values_that_only_the_fit_meets():
         th.fit(TABLE.assign(x=TABLE.x.where(TABLE.index != 3, np.inf)), formula="y ~ x")
     with pytest.raises(th.DataError, match="row 1 the formula gives mean = nan at the start"):
         th.fit(TABLE, formula="y ~ a + b * log(x)", start={"a": 1, "b": 1})
+
+
+def test_least_squares_of_time_stamps_on_time_stamps():
+    rng = np.random.default_rng(1)
+    t = 1.7e9 + rng.normal(size=1000)
+    y = t + rng.normal(size=1000)
+    fit, line = th.fit({"t": t, "y": y}, formula="y ~ t"), np.polyfit(t - 1.7e9, y - 1.7e9, 1)
+    residuals = y - 1.7e9 - np.polyval(line, t - 1.7e9)
+    assert (fit.params["mean:t"], fit.params["sd"]) == pytest.approx((line[0], residuals.std()), 1e-12)

@@ -12,7 +12,7 @@ from streamed import FITS, assert_agree
 
 import thetahat as th
 from thetahat.data import table as tables
-from thetahat.streaming import posing, source, subsample
+from thetahat.streaming import blocks, posing, subsample
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
 
@@ -23,9 +23,9 @@ def passes(monkeypatch):
     monkeypatch.setattr(posing, "MOST_CELLS", 1000)
     monkeypatch.setattr(subsample, "SUBSAMPLE", 2048)
     monkeypatch.setattr(tables, "BLOCK_CELLS", 3000)
-    made, each = [], source.Source._each
+    made, each = [], blocks.Blocks._each
     monkeypatch.setattr(
-        source.Source, "_each", lambda own, function: made.append(len(own.blocks)) or each(own, function)
+        blocks.Blocks, "_each", lambda own, function: made.append(len(own.loaders)) or each(own, function)
     )
     return made
 
@@ -211,3 +211,42 @@ def test_groups_keep_their_order_through_updates(tmp_path):
 def test_equal_values_have_no_uniform_maximum_after_an_update(tmp_path):
     th.fit([2.0, 2.0], "uniform").save(path := tmp_path / "model.json")
     assert th.load(path).update([2.0]).status == "no_maximum"
+
+
+@pytest.mark.parametrize("buffer", ["old", "new"])
+def test_an_update_keeps_rows_whose_buffer_is_reused(buffer):
+    rows = {"old": np.array([1.0, 2]), "new": np.array([10.0, 20])}
+    first = th.fit(rows["old"]).update(rows["new"])
+    rows[buffer][:] = 0
+    assert first.update([100.0, 200]).params["mean"] == pytest.approx(55.5)
+
+
+DAYS = pd.to_datetime(["2024-01-01", "2024-01-02"])
+
+
+@pytest.mark.parametrize(
+    "labels", [DAYS, DAYS.date, DAYS.tz_localize("Europe/Paris"), np.float32([0.1, 0.2]), [False, True]]
+)
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_group_is_the_same_whichever_source_types_it(tmp_path, labels, suffix):
+    rows = pd.DataFrame({"y": [1.0, 2, 4, 8], "g": pd.Series(labels).repeat(2).reset_index(drop=True)})
+    getattr(rows, f"to_{suffix}")(path := tmp_path / f"rows.{suffix}", index=False)
+    for first, second in ((rows, path), (path, rows)):
+        th.fit(first, y="y", by="g").save(tmp_path / "model.json")
+        for fit in (th.fit(first, y="y", by="g"), th.load(tmp_path / "model.json")):
+            assert fit.update(second).n.tolist() == [4, 4]
+            assert fit.distribution(second).mean().tolist() == [1.5, 1.5, 6, 6]
+
+
+def test_a_folder_with_dates_is_streamed(frame, tmp_path):
+    frame = frame.assign(day=DAYS[frame["won"]])
+    for at in range(2):
+        frame[at::2].to_parquet(tmp_path / f"part{at}.parquet", row_group_size=1000)
+    for arguments in ({"y": "y", "by": "day"}, {"formula": "y ~ C(day)"}):
+        assert_agree(th.fit(tmp_path, **arguments), th.fit(frame, **arguments))
+
+
+def test_angles_have_sufficient_statistics(frame, path, passes):
+    kappa, loc, _ = scipy.stats.vonmises.fit(frame["x"], fscale=1)
+    assert th.fit(path, "von_mises", y="x").params == pytest.approx({"loc": loc, "kappa": kappa}, 1e-9)
+    assert len(passes) == 1

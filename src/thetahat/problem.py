@@ -186,4 +186,10 @@ def extended(problem: Problem, rows: Any) -> Problem:
     reread = sample.track() if sample.track else sample.rows  # grouped rows are a copy, which misses changes
     if not all(np.array_equal(column, reread[name], equal_nan=True) for name, column in sample.rows.columns.items()):
         raise DataError(CHANGED)
-    return pose(as_named(problem, rows), replace(problem.asked, selection=by_name(problem)), knots_of(problem))
+    table = as_named(problem, rows)
+    more = pose(table, replace(problem.asked, selection=by_name(problem)), knots_of(problem))
+    more.sample.check(more.asked.family.name, more.asked.selection.missing == "use")  # while rows can be located
+    if more.covariates:
+        more.covariates.evaluator.check()
+    table.let_go()
+    return more

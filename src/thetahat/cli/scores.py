@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.data.labels import level_key
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
@@ -76,10 +77,10 @@ class Scorer:
         """The responses, and which of them are neither missing nor censored."""
         kind, names = self._result.family.response, self._responses
         if kind == "labels":
-            known = {factors.level_key(label): label for label in self._result.labels}
+            known = {level_key(label): label for label in self._result.labels}
             codes, levels = rows.labels(names[0])
             unseen = np.inf if np.asarray(self._result.labels).dtype.kind in "biuf" else None
-            spelt = [*(known.get(factors.level_key(level), unseen) for level in levels.tolist()), unseen]
+            spelt = [*(known.get(level_key(level), unseen) for level in levels.tolist()), unseen]
             return np.array(spelt, object)[codes], codes >= 0
         values = np.column_stack([_numbers(rows, name) for name in names])
         gaps = np.isnan(values)

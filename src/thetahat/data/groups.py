@@ -1,11 +1,12 @@
 """The keys of `by=`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from thetahat.data.labels import level_key, united
 from thetahat.data.memory import factorize
 from thetahat.lazy import cached_property
 
@@ -31,13 +32,17 @@ class Keys:
         return {key: position for position, key in enumerate(self.listed)}
 
     @cached_property
-    def _by_spelling(self) -> dict[Any, int]:
-        return {_spelt(key): position for position, key in enumerate(self.listed)}
+    def _by_value(self) -> dict[Any, int]:
+        """Two spellings of one number, as "7" and "007" are, go by their text."""
+        spelt = {_each(str, key): position for position, key in enumerate(self.listed)}
+        return {_each(level_key, key): position for position, key in enumerate(self.listed)} | spelt
 
     def position(self, key: Any) -> int:
-        """Or −1. A text file's labels are text, so 7 and "7" find each other."""
+        """Or −1. A key of another type than ours is found by its text or its value."""
         found = self._positions.get(key)
-        return self._by_spelling.get(_spelt(key), -1) if found is None else found
+        if found is not None or _each(type, key) == _each(type, self.listed[0]):
+            return -1 if found is None else found
+        return self._by_value.get(_each(str, key), self._by_value.get(_each(level_key, key), -1))
 
     def positions(self, other: "Keys") -> np.ndarray:
         """Of each of the other's keys, or −1."""
@@ -50,8 +55,8 @@ class Keys:
         return Keys({name: column[keep] for name, column in self.columns.items()})
 
 
-def _spelt(key: Any) -> Any:
-    return tuple(map(str, key)) if isinstance(key, tuple) else str(key)
+def _each(function: Callable, key: Any) -> Any:
+    return tuple(map(function, key)) if isinstance(key, tuple) else function(key)
 
 
 def encode(labels: dict[Hashable, tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, Keys]:
@@ -63,28 +68,6 @@ def encode(labels: dict[Hashable, tuple[np.ndarray, np.ndarray]]) -> tuple[np.nd
         columns = {each: column[pairs // len(levels)] for each, column in columns.items()}
         columns[name] = levels[pairs % len(levels)]
     return codes, Keys(columns)
-
-
-def united(levels: np.ndarray, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The codes of `levels` and then of `added`, among the levels of both. Without new ones the old order stands."""
-    import pandas as pd
-
-    from thetahat.data.files.spelling import level_order
-
-    if levels.dtype.kind == added.dtype.kind and {*map(type, levels[:1])} == {*map(type, added[:1])}:
-        both = np.concatenate([levels, added])
-    else:
-        spelt: dict[str, Any] = {str(level): level for level in levels.tolist()}  # a file's labels are text
-        both = np.array([*levels.tolist(), *(spelt.get(str(level), level) for level in added.tolist())], object)
-    codes, found = pd.factorize(both)
-    if codes[: len(levels)].max(initial=-1) + 1 == len(found):
-        return codes, levels[np.unique(codes[: len(levels)], return_index=True)[1]]
-    recode, merged = factorize(found)
-    old = found[: codes[: len(levels)].max(initial=-1) + 1].tolist()
-    if all(isinstance(each, str) for each in found) and sorted(old) != old == level_order(old):  # as a file's are
-        order = {level: at for at, level in enumerate(level_order(found.tolist()))}
-        recode, merged = np.array([order[level] for level in found]), np.array([*order], object)
-    return recode[codes], merged
 
 
 def joined(many: Sequence[Keys]) -> tuple[list[np.ndarray], Keys]:

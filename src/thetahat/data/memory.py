@@ -106,8 +106,10 @@ def as_table(data: Any) -> Table:
         from thetahat.data.files import open_file
 
         return open_file(data)
-    if hasattr(type(data), "locate"):
+    if callable(getattr(data, "locate", None)):
         return data
+    if hasattr(type(data), "__dask_graph__"):  # new rows, whose results are as many
+        return as_table(data.compute())
     return _from_library(data)
 
 

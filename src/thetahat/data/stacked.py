@@ -5,9 +5,17 @@ from collections.abc import Hashable
 import numpy as np
 
 from thetahat.data.columns import Reference
-from thetahat.data.groups import united
+from thetahat.data.labels import united
+from thetahat.data.memory import Columns, as_table
 from thetahat.data.table import Table
 from thetahat.errors import unknown
+
+
+def in_place_of(names: list[Hashable], new: Table) -> dict[Hashable, Hashable] | None:
+    """A bare list of values has no name, and an array's columns have only their places."""
+    theirs = new.names
+    is_bare = len(theirs) == len(names) and (theirs in (["data"], [*range(len(theirs))]) or names == ["data"])
+    return dict(zip(names, theirs, strict=True)) if is_bare else None
 
 
 class Stacked:
@@ -15,39 +23,45 @@ class Stacked:
 
     def __init__(self, old: dict[Hashable, Reference], new: Table) -> None:
         self._old, self._new, self._before = old, new, len(next(iter(old.values())).table)
-
-    @property
-    def names(self) -> list[Hashable]:
-        return list(self._old)
+        self.names, self._length = list(old), self._before + len(new)
+        self._numeric = {name: each.table.is_numeric(each.name) for name, each in old.items()}
+        self._numbers: dict[Hashable, np.ndarray] = {}
+        self._labels: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}
 
     def __len__(self) -> int:
-        return self._before + len(self._new)
+        return self._length
 
     def find(self, name: Hashable) -> Hashable:
-        if name not in self._old:
-            raise unknown("column", name, self._old)
+        if name not in self._numeric:
+            raise unknown("column", name, self.names)
         return name
 
     def _in_new(self, name: Hashable) -> Hashable:
-        """A bare list of values has no name, and an array's columns have only their places."""
-        theirs = self._new.names
-        if len(theirs) == len(self._old) and (theirs in (["data"], [*range(len(theirs))]) or self.names == ["data"]):
-            return theirs[self.names.index(name)]
-        return self._new.find(name)
+        places = in_place_of(self.names, self._new)
+        return places[name] if places else self._new.find(name)
 
     def numbers(self, name: Hashable) -> np.ndarray:
-        return np.concatenate([self._old[name].numbers(), self._new.numbers(self._in_new(name))])
+        if name not in self._numbers:
+            self._numbers[name] = np.concatenate([self._old[name].numbers(), self._new.numbers(self._in_new(name))])
+        return self._numbers[name]
 
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
-        old = self._old[name]
-        (codes, levels), (more, added) = old.table.labels(old.name), self._new.labels(self._in_new(name))
-        recode, merged = united(levels, added)
-        return np.concatenate(
-            [np.append(recode[: len(levels)], -1)[codes], np.append(recode[len(levels) :], -1)[more]]
-        ), merged
+        if name not in self._labels:
+            old = self._old[name]
+            (codes, levels), (more, added) = old.table.labels(old.name), self._new.labels(self._in_new(name))
+            recode, merged = united(levels, added)
+            both = [np.append(recode[: len(levels)], -1)[codes], np.append(recode[len(levels) :], -1)[more]]
+            self._labels[name] = np.concatenate(both), merged
+        return self._labels[name]
 
     def is_numeric(self, name: Hashable) -> bool:
-        return self._old[name].table.is_numeric(self._old[name].name)
+        return self._numeric[name]
 
     def locate(self, row: int) -> str:
         return self._new.locate(row - self._before) if row >= self._before else f"earlier row {row}"
+
+    def let_go(self) -> None:
+        """Keeps its own copy of what was read, and forgets both tables, which their owners may now change."""
+        copy, self._before = Columns(dict(self._numbers), self._length), self._length
+        self._old = {name: Reference(copy, name) for name in self._numbers}
+        self._new = as_table({name: np.zeros(0) for name in self.names})

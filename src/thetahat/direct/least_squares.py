@@ -10,8 +10,8 @@ from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.model.base import information
+from thetahat.model.blockwise import additive
 from thetahat.model.regression import RegressionModel
-from thetahat.model.sampled import additive
 from thetahat.solve import verdict
 from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, NOT_IDENTIFIED, Estimates
 
@@ -90,13 +90,20 @@ def _polish(model: RegressionModel, result: Estimates, squares: np.ndarray, unit
         1e-12 * abs(values), 0 if cheap else 1e-7 * errors * np.sqrt(squares / model.n / unit**2)[:, None]
     )
     groups = np.flatnonzero((noise > threshold).any(axis=1) & (result.status == CONVERGED) & (len(names) < 200))
-    for _ in range((3 if cheap else 1) if len(groups) else 0):
+    if not len(groups) or result.points is None:
+        return
+    # In the coordinates, since the coefficients' own covariance is singular to rounding where columns are offset.
+    points, k = result.points[groups], len(names)
+    gram, jacobian = (
+        information(model.sums(points, groups), k),
+        model.report(points)[1][:, :k] / unit[groups, None, None],
+    )
+    for _ in range(3 if cheap else 1):
         sums = _residual_sums(model, groups, values[groups])
-        steps = (result.cov(groups)[:, : len(names), : len(names)] @ sums[:, :-1, None])[..., 0] / unit[
-            groups, None
-        ] ** 2
-        values[groups] += steps
-        squares[groups] = np.maximum(sums[:, -1] - np.vecdot(steps, sums[:, :-1]), 0)
+        slope = jacobian.mT @ sums[:, :-1, None]
+        step = np.linalg.solve(gram, slope)
+        values[groups] += (jacobian @ step)[..., 0]
+        squares[groups] = np.maximum(sums[:, -1] - (slope * step).sum(axis=(1, 2)), 0)
     for name, column in zip(names, values.T, strict=True):
         result.params[name][groups] = column[groups]
 

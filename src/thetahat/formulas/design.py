@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from thetahat.data.labels import level_key
 from thetahat.errors import DataError
 from thetahat.formulas import syntax
-from thetahat.formulas.factors import Category, Evaluator, Numeric, level_key
+from thetahat.formulas.factors import Category, Evaluator, Numeric
 
 WIDEST_EXPANDED = 8  # indicator columns; a wider factor is never written out
 MOST_COLUMNS = 10_000

@@ -4,13 +4,13 @@ import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from thetahat.data.columns import Reference
+from thetahat.data.labels import level_key
 from thetahat.data.memory import factorize
 from thetahat.data.table import Table
 from thetahat.errors import DataError
@@ -171,15 +171,6 @@ class Evaluator:
         full = np.full(len(self.table), np.ravel(values)[0] if np.size(values) else 0, np.asarray(values).dtype)
         full[self._kept] = values
         return full
-
-
-def level_key(level: Any) -> Any:
-    """A file's labels are text, so 2, 2.0 and "2" are one level."""
-    try:
-        number = Decimal(str(level))
-    except InvalidOperation:
-        return {"true": 1, "false": 0}.get(str(level).lower(), level)
-    return number if number.is_finite() else level
 
 
 def _with_syntax(function: Any) -> Any:

@@ -8,7 +8,7 @@ import scipy
 from thetahat.data.censoring import bounds, window
 from thetahat.data.rows import Rows
 from thetahat.families import numerics
-from thetahat.model.sampled import additive
+from thetahat.model.blockwise import additive
 
 
 def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator, circular: bool) -> np.ndarray:

@@ -19,9 +19,9 @@ from thetahat.kernels.expr import Expr, lift, rewrite, symbol
 from thetahat.kernels.kernel import Kernel
 from thetahat.kernels.tails import total
 from thetahat.model import terms
+from thetahat.model.blockwise import over_rows
 from thetahat.model.coordinates import Coordinates
 from thetahat.model.layout import each_block
-from thetahat.model.sampled import over_rows
 
 NODES, SPAN = 56, 3.2  # of the tanh-sinh rule
 MOST_COUNTS = 4000

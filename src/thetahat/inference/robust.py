@@ -8,7 +8,7 @@ from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import ZERO
 from thetahat.model import terms
 from thetahat.model.base import information
-from thetahat.model.sampled import over_rows
+from thetahat.model.blockwise import over_rows
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 

@@ -47,6 +47,9 @@ def separate(f: Expr, x: Expr, anchor: Expr) -> Expansion | None:
                 return log_change(a)
             case "log1p":
                 return log_change(1 + a)
+            case "sin" | "cos" if not data_only(e) and (turn := difference(a)).symbols <= x.symbols | anchor.symbols:
+                slope = m.cos(at_anchor(a)) if e.op == "sin" else -m.sin(at_anchor(a))
+                return {m.sin(turn): slope, m.sin(turn / 2) ** 2: -2 * at_anchor(e)}
             case "log_ratio":
                 return _sum(log_change(a), _scaled(log_change(e.args[1]), -ONE))
         if data_only(e):

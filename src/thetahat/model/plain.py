@@ -22,10 +22,10 @@ from thetahat.kernels.expr import Expr
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.lazy import cached_property
 from thetahat.model import terms
+from thetahat.model.blockwise import Blockwise, additive
 from thetahat.model.coordinates import SIDES, Coordinates, coordinates_of
 from thetahat.model.layout import Block
 from thetahat.model.limits import limits_of
-from thetahat.model.sampled import Sampled, additive
 from thetahat.model.summaries import summarised, summary_of
 
 RESTARTS = 12
@@ -37,7 +37,7 @@ def scattered(column: int) -> np.ndarray:
     return (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt((2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)[column % 11])) % 1
 
 
-class PlainModel(Sampled):
+class PlainModel(Blockwise):
     def __init__(
         self,
         family: Family,

@@ -21,18 +21,18 @@ from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.model import guessing, terms
 from thetahat.model.base import Model
 from thetahat.model.basis import Basis
+from thetahat.model.blockwise import Blockwise, additive
 from thetahat.model.coordinates import Coordinates, coordinates_of
 from thetahat.model.layout import Block, Layout, each_block
 from thetahat.model.limits import regression_limits
 from thetahat.model.plain import FEW_ROWS
-from thetahat.model.sampled import Sampled, additive
 
 ROWS_A_COORDINATE = 20  # that a subsample needs
 FIRTH = ("bernoulli", "binomial", "poisson")  # where debias is Firth's estimate
 CURVE_STEPS = 1000
 
 
-class RegressionModel(Sampled):
+class RegressionModel(Blockwise):
     """`links`, `bases` and `curves` are by parameter. `start` has the curves' coefficients, and any hints."""
 
     flat_advice = "Terms are collinear, or a level has no rows here. Drop or merge them."

@@ -17,6 +17,7 @@ from thetahat.problem import Problem, selected
 from thetahat.streaming.digest import Digest, digest_of, merged
 
 MOST_CELLS, MOST_TERMS = 2**24, 500  # of all groups' factors, and of the formula
+FEW_TERMS, MOST_WORK = 50, 2e10  # rows × terms², beyond which a wide design would take minutes
 CELLS = 2**21  # at a time
 
 
@@ -36,7 +37,8 @@ def are_kept(problem: Problem) -> bool:
     if not are_sufficient(problem):
         return False
     terms = len(design_of(problem).names)
-    return terms <= MOST_TERMS and len(problem.sample.rows.n) * (terms + 2) ** 2 <= MOST_CELLS
+    is_quick = terms <= FEW_TERMS or len(problem.sample.rows) * terms**2 <= MOST_WORK
+    return is_quick and terms <= MOST_TERMS and len(problem.sample.rows.n) * (terms + 2) ** 2 <= MOST_CELLS
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Dask's collections as a `Source`, and its scheduler as the one who works through the blocks."""
+"""Dask's collections as a `Blocks`, and its scheduler as the one who works through the blocks."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.data.memory import Columns, as_column, as_table
 from thetahat.data.selection import Selection
 from thetahat.errors import DataError
-from thetahat.streaming.source import Source
+from thetahat.streaming.blocks import Blocks
 
 CONNECTING = 10  # seconds
 
@@ -85,7 +85,7 @@ class Collection:
             places = {name: self._columns[name][1] for name in names if self._columns[name][0] is data}
             yield data[[*places.values()]] if data.ndim == 2 and not hasattr(data, "rechunk") else data, places
 
-    def source(self, names: Sequence[Hashable]) -> Source:
+    def source(self, names: Sequence[Hashable]) -> Blocks:
         import dask
 
         collections, places = zip(*self._parts(names), strict=True)
@@ -96,7 +96,7 @@ class Collection:
         if len({*map(len, blocks)}) > 1:
             raise DataError(f"The Dask collections have {[*map(len, blocks)]} partitions. Cut them alike.")
         table = dask.delayed(_Partition)
-        return Source(self, [table(places, at, *own) for at, own in enumerate(zip(*blocks, strict=True))], on_dask=True)
+        return Blocks(self, [table(places, at, *own) for at, own in enumerate(zip(*blocks, strict=True))], on_dask=True)
 
     def gathered(self, names: Sequence[Hashable]) -> Columns:
         import dask
@@ -181,7 +181,8 @@ def shuffled(blocks: list[Any], split: Callable) -> list[Any]:
     """The buckets stay on the workers for as long as the result refers to them."""
     import dask.bag
 
-    buckets = dask.bag.from_delayed(_Work(split).of_each(blocks)).groupby(itemgetter(0), shuffle="tasks")
+    pieces = dask.persist(*_Work(split).of_each(blocks))  # or the bag would rewrite the tasks of an earlier shuffle
+    buckets = dask.bag.from_delayed(pieces).groupby(itemgetter(0), shuffle="tasks")
     return list(dask.persist(*buckets.map(_unnumbered).to_delayed()))  # a bag's own default would start processes
 
 

@@ -33,6 +33,7 @@ class Digest:
 
     `facts` has a table for "all rows", and one for each part of the likelihood, such as "above rows" or "between
     windows". Each has a row for every group that it is about: its "size" and "n", and some extremes and totals.
+    The names of the tables and their columns are part of the saved format.
     """
 
     keys: groups.Keys | None
@@ -106,7 +107,7 @@ def merged(asked: Request, digests: Sequence[Digest], most: int = MOST_KEPT) -> 
 
     if all(digest.is_sufficient for digest in digests):
         tables = together([digest.statistics for digest in digests])
-        found = {name: statistics.merged(name, table, asked) for name, table in tables.items()}
+        found = {name: statistics.shortened(name, table, asked) for name, table in tables.items()}
     if all(digest.sketch is not None for digest in digests):
         sketch = _sketch(_unfolded(together([{"": digest.sketch} for digest in digests])[""]))
     facts, dropped = together([digest.facts for digest in digests], added), sum(digest.dropped for digest in digests)
@@ -147,19 +148,13 @@ def anchored_again(problem: Problem, anchors: np.ndarray) -> Digest:
     """A streamed problem's, from a pass in which every block uses the same anchors."""
     elsewhere: Any = problem.sample.elsewhere
     anchors = np.where(np.isnan(anchors), problem.sample.typical.sketch.median, anchors)
-    found = elsewhere.stream.fold(partial(statistics.statistics, anchors=anchors), partial(_added, problem.asked))
-    return replace(elsewhere.digest, statistics=found)
+    merge = partial(_merged_alone, replace(problem.asked, prior=None))
+    found = elsewhere.stream.fold(partial(condensed, anchors=anchors), merge)
+    return replace(elsewhere.digest, statistics=found.statistics)
 
 
-def _added(asked: Request, each: list[Any]) -> dict[str, Rows] | None:
-    if any(tables is None for tables in each):
-        return None
-    found = {}
-    for name in dict.fromkeys(name for tables in each for name in tables):
-        own = [tables[name] for tables in each if name in tables]
-        count = len(own[0].sizes)
-        found[name] = statistics.merged(name, stacked(own, [np.arange(count)] * len(own), count), asked)
-    return found
+def _merged_alone(asked: Request, digests: list[Digest]) -> Digest:
+    return merged(asked, digests)[0]
 
 
 def _anchors(old: Digest, keys: groups.Keys | None) -> np.ndarray | None:

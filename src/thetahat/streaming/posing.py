@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,16 +12,18 @@ from typing import Any
 import numpy as np
 
 from thetahat import problem as problems
+from thetahat.data.labels import as_like
 from thetahat.data.memory import Columns, as_table
 from thetahat.data.selection import Selection
+from thetahat.data.stacked import in_place_of
 from thetahat.errors import DataError, RowsNeeded
 from thetahat.formulas import predictors
 from thetahat.formulas.factors import columns_among, stateful_calls
 from thetahat.problem import Problem
 from thetahat.request import Request
 from thetahat.streaming import cluster, subsample, survey
+from thetahat.streaming.blocks import Blocks, of_file
 from thetahat.streaming.digest import digest_of, merged, problem_from
-from thetahat.streaming.source import Source, of_file
 
 MOST_CELLS = 8_000_000  # of the columns in use; a file with more is streamed
 
@@ -58,11 +61,11 @@ def is_streamed(data: Any) -> bool:
     return is_large or isinstance(data, cluster.Collection | cluster.OnCluster)
 
 
-def _source(data: Any, names: list[Hashable]) -> Source | None:
+def _source(data: Any, names: list[Hashable]) -> Blocks | None:
     if isinstance(data, cluster.Collection):
         return data.source(names)
     if isinstance(data, cluster.OnCluster):
-        return Source(data.file, data.blocks(names), on_dask=True)
+        return Blocks(data.file, data.blocks(names), on_dask=True)
     return of_file(data, names) if data.cells(names) > MOST_CELLS else None
 
 
@@ -93,11 +96,19 @@ def extended(problem: Problem, rows: Any) -> Problem:
     if elsewhere and elsewhere.stream is None:
         return _from_statistics(problem, table, asked)
     stream, table = elsewhere and elsewhere.stream, table if is_streamed(table) else as_table(table)
+    table = deepcopy(table) if isinstance(table, Columns) else table  # its owner may reuse it
     names = _in_use(table, asked) or []
-    new = (is_streamed(table) and _source(table, names)) or Source(table, [partial(_same, table)], lambda: table)
-    old = stream.source if stream else Source(table, [partial(_same, problems.as_named(problem))])
-    source = Source(old.header, old.blocks + new.blocks, on_dask=old.on_dask or new.on_dask)
+    new = (is_streamed(table) and _source(table, names)) or Blocks(table, [partial(_same, table)], lambda: table)
+    old = stream.source if stream else Blocks(table, [partial(_same, problems.as_named(problem))])
+    source = Blocks(old.header, old.loaders + new.loaders, on_dask=old.on_dask or new.on_dask)
     surveys = [stream.survey if stream else survey.surveyed(old, asked), survey.surveyed(new, asked)]
+    before, added = surveys[0].near, surveys[1].near
+    assert before is not None and added is not None
+    if before.columns.keys() != added.columns.keys():
+        name = next(iter(before.columns.keys() ^ added.columns.keys())).partition(" ")[2]
+        raise DataError(f"Column {name!r} holds numbers in one table and text in the other. Give it one type.")
+    labels = {name: as_like(added[name], before[name]) for name in added.columns if name.startswith("label ")}
+    surveys[1] = surveys[1]._replace(near=added.replacing(**labels))
     learnt = problems.knots_of(problem) if sample.elsewhere or problem.covariates else None
     return survey.problem_of(survey.merged(survey.bare(asked), surveys), source, asked, len(names), learnt)
 
@@ -107,14 +118,23 @@ def _same(table: Any) -> Any:
 
 
 def _renamed(rows: Any, asked: Request) -> Any:
-    """A bare list of values has no name, and an array's columns have only their places."""
     if is_streamed(rows) or asked.formulas:
         return rows
-    table: Any = as_table(rows)
-    ours = [*dict.fromkeys(asked.selection.named_columns() or ())]
-    if len(table.names) == len(ours) and (table.names in (["data"], [*range(len(ours))]) or ours == ["data"]):
-        return Columns(dict(zip(ours, table._columns.values(), strict=True)), len(table))
-    return table
+    table = as_table(rows)
+    places = in_place_of([*dict.fromkeys(asked.selection.named_columns() or ())], table)
+    return (
+        table
+        if places is None
+        else Columns(
+            {ours: table.numbers(at) if table.is_numeric(at) else _spelt(table, at) for ours, at in places.items()},
+            len(table),
+        )
+    )
+
+
+def _spelt(table: Any, name: Hashable) -> np.ndarray:
+    codes, levels = table.labels(name)
+    return np.array([*levels.tolist(), None], object)[codes]
 
 
 def _from_statistics(problem: Problem, table: Any, asked: Request) -> Problem:

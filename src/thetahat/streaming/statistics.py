@@ -66,7 +66,7 @@ def _ends(rows: Rows, function: Any) -> Rows:
     return Rows({name: column.ravel() for name, column in both.columns.items()}, 2 * both.starts)
 
 
-def merged(name: str, table: Rows, asked: Request) -> Rows:
+def shortened(name: str, table: Rows, asked: Request) -> Rows:
     """A table that has the rows of several, made as short as it can be."""
     if name.startswith("ends"):
         return _ends(table, asked.family.linear_in)

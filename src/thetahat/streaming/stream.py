@@ -22,8 +22,8 @@ from thetahat.lazy import cached_property
 from thetahat.problem import CHANGED, Problem, selected
 from thetahat.request import Request
 from thetahat.streaming import subsample
+from thetahat.streaming.blocks import Blocks
 from thetahat.streaming.ranks import reaching
-from thetahat.streaming.source import Source
 
 BUCKET_CELLS = 2**21
 FEWEST_NEAR = 256  # rows of the subsample that a group needs to start from
@@ -49,11 +49,11 @@ class Reader:
         sample.is_checked = True
         return sample if len(sample.rows) else None
 
-    def __call__(self, function: Callable[[Problem], Any], table: Any, number: int) -> tuple[int, Any] | None:
+    def __call__(self, function: Callable[[Problem], Any], table: Any, number: int) -> tuple[np.ndarray, Any] | None:
         if (sample := self.sample(table)) is None:
             return None
         covariates = self.predictors.on(table, sample.skipped) if self.predictors else None
-        return len(sample.rows), function(Problem(self.asked, sample, covariates))
+        return fingerprint(sample.rows), function(Problem(self.asked, sample, covariates))
 
     def pieces(self, buckets: np.ndarray, table: Any, number: int) -> list[tuple[int, tuple]]:
         """For each bucket, the block's number, the groups, and their rows."""
@@ -82,6 +82,13 @@ class Reader:
         return results
 
 
+def fingerprint(rows: Rows) -> np.ndarray:
+    """How many rows there are, and the squares of the first response. A collection cannot say that it has changed."""
+    x = next(iter(rows.columns.values()))
+    squares = float(np.einsum("i,i", x, x, dtype=float, casting="unsafe"))
+    return np.array([len(rows), squares if squares < np.inf else 0])
+
+
 def _of_groups(rows: Rows, groups: np.ndarray) -> Rows:
     starts = np.append(0, np.cumsum(rows.sizes[groups]))
     return rows.take(np.arange(starts[-1]) + np.repeat(rows.starts[groups] - starts[:-1], rows.sizes[groups]), starts)
@@ -89,7 +96,7 @@ def _of_groups(rows: Rows, groups: np.ndarray) -> Rows:
 
 @dataclass
 class Stream:
-    source: Source
+    source: Blocks
     reader: Reader
     sizes: np.ndarray  # of the groups
     width: int  # columns in use
@@ -99,8 +106,8 @@ class Stream:
 
     def fold(self, function: Callable[[Problem], Any], merge: Callable[[list], Any]) -> Any:
         """One pass."""
-        count, result = self.source.fold(partial(self.reader, function), partial(_counted, merge)) or (0, None)
-        if count != self.sizes.sum():
+        found, result = self.source.fold(partial(self.reader, function), partial(_counted, merge)) or ([0, 0], None)
+        if found[0] != self.sizes.sum() or not np.isclose(found[1], self.survey.squares, 1e-11, 0):
             raise DataError(CHANGED)
         return result
 
@@ -129,9 +136,9 @@ class Stream:
         return (self.sizes <= min(few, BUCKET_CELLS // self.width)) & (self.reader.keys is not None)
 
     @cached_property
-    def _buckets(self) -> Source:
+    def _buckets(self) -> Blocks:
         cells = np.cumsum(self.sizes * self.is_small) * self.width
-        size = min(BUCKET_CELLS, cells[-1] // len(self.source.blocks) + 1)  # as many as blocks, to keep workers busy
+        size = min(BUCKET_CELLS, cells[-1] // len(self.source.loaders) + 1)  # as many as blocks, to keep workers busy
         return self.source.shuffled(partial(self.reader.pieces, np.where(self.is_small, cells // size, -1)))
 
     def each_bucket(self, function: Callable[[Problem, np.ndarray], Any], groups: np.ndarray) -> list[Any]:
@@ -140,7 +147,7 @@ class Stream:
         return self._buckets.fold(partial(self.reader.on_buckets, function, wanted), _chained) or []
 
 
-def _counted(merge: Callable[[list], Any], results: list[tuple[int, Any]]) -> tuple[int, Any]:
+def _counted(merge: Callable[[list], Any], results: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     return sum(count for count, _ in results), merge([result for _, result in results])
 
 

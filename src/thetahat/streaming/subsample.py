@@ -29,10 +29,13 @@ class Carried:
             return
         table, evaluator = sample.table, Evaluator(sample.table, {}, sample.skipped)
         factors = {title: each for linear in predictors.linear.values() for title, each in linear.factors.items()}
-        calls = (node for each in factors.values() for node in ast.walk(each.tree) if isinstance(node, ast.Call))
-        categories = {name_of(call.args[0]) for call in calls if call.args and name_of(call.func) == "C"}
+        nodes = [node for each in factors.values() for node in ast.walk(each.tree)]
+        inside = [
+            node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args and name_of(node.func) == "C"
+        ]
+        categories, others = ({*map(name_of, each)} for each in (inside, {*nodes} - {*inside}))
         for name in columns_among(predictors.names, table):
-            is_number = name in predictors.columns or table.is_numeric(table.find(name))
+            is_number = name in predictors.columns or (name in others and table.is_numeric(table.find(name)))
             if is_number:
                 self.numbers[f"number {name}"] = evaluator.column(name)
             if name in categories or not is_number:

@@ -18,10 +18,10 @@ from thetahat.problem import Problem, selected
 from thetahat.request import Request
 from thetahat.streaming import digest as digests
 from thetahat.streaming import subsample
+from thetahat.streaming.blocks import Blocks
 from thetahat.streaming.digest import Digest
 from thetahat.streaming.learning import learn
-from thetahat.streaming.source import Source
-from thetahat.streaming.stream import Reader, Stream
+from thetahat.streaming.stream import Reader, Stream, fingerprint
 
 
 class Survey(NamedTuple):
@@ -29,6 +29,7 @@ class Survey(NamedTuple):
     near: Rows | None  # the subsample, unless no row is left
     predictors: Any
     length: int  # with the rows that are left out
+    squares: float  # of the `fingerprint`
 
 
 def bare(asked: Request) -> Request:
@@ -36,8 +37,8 @@ def bare(asked: Request) -> Request:
     return replace(asked, prior=None, seed=None)
 
 
-def surveyed(source: Source, asked: Request) -> Survey:
-    count = -(-subsample.SUBSAMPLE // max(len(source.blocks), 1))
+def surveyed(source: Blocks, asked: Request) -> Survey:
+    count = -(-subsample.SUBSAMPLE // max(len(source.loaders), 1))
     found = source.fold(partial(_of_block, bare(asked), count), partial(merged, bare(asked)))
     if found is None or found.near is None:
         raise DataError(NO_ROWS if found is None else NONE_LEFT)
@@ -48,11 +49,13 @@ def _of_block(asked: Request, count: int, table: Any, number: int) -> Survey | N
     if not len(table):
         return None
     sample, predictors = selected(table, asked, is_block=True)
-    near = None
+    near, squares = None, fingerprint(sample.rows)[1]
     if len(sample.rows):
         vectors.check(asked.family, sample, asked.selection.missing == "use")
         near = subsample.of_block(sample, subsample.Carried(sample, predictors), count, number)
-    return Survey(digests.condensed(Problem(asked, sample), most=subsample.SUBSAMPLE), near, predictors, len(table))
+    return Survey(
+        digests.condensed(Problem(asked, sample), most=subsample.SUBSAMPLE), near, predictors, len(table), squares
+    )
 
 
 def merged(asked: Request, surveys: list[Survey]) -> Survey:
@@ -62,7 +65,8 @@ def merged(asked: Request, surveys: list[Survey]) -> Survey:
     if filled:
         near = stacked([rows for rows, _ in filled], [at for _, at in filled], count)
         near = subsample.thinned(near, asked.family.support)
-    return Survey(digest, near, surveys[0].predictors, sum(survey.length for survey in surveys))
+    length, squares = sum(each.length for each in surveys), sum(each.squares for each in surveys)
+    return Survey(digest, near, surveys[0].predictors, length, squares)
 
 
 def _ordered(survey: Survey, header: Any) -> Survey:
@@ -88,9 +92,9 @@ def _ordered(survey: Survey, header: Any) -> Survey:
     return survey._replace(digest=digest, near=near)
 
 
-def problem_of(survey: Survey, source: Source, asked: Request, width: int, learnt: Any = None) -> Problem:
+def problem_of(survey: Survey, source: Blocks, asked: Request, width: int, learnt: Any = None) -> Problem:
     """`learnt` has an earlier fit's knots."""
-    digest, near, predictors, _ = survey
+    digest, near, predictors, *_ = survey
     sizes = digest.facts["all rows"].reduce(np.add, digest.facts["all rows"]["size"], 0.0).astype(np.int64)
     stream, covariates = Stream(source, Reader(bare(asked), digest.keys), sizes, width, survey), None
     if predictors is not None:

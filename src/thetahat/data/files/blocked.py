@@ -87,7 +87,11 @@ class FileTable(Header, ABC):
     def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
         """Distinct levels from the blocks, in the order and dtype that the whole column gives them."""
         kind = self.level_type(name)
-        return np.array(level_order(list(levels)), dtype=kind) if kind == TEXT else np.sort(np.asarray(levels, kind))
+        return (
+            np.array(level_order(list(levels)), dtype=kind)
+            if kind == TEXT
+            else np.sort(np.asarray(levels, held_as(kind)))
+        )
 
     def __len__(self) -> int:
         return self._length
@@ -98,8 +102,8 @@ class FileTable(Header, ABC):
 
     def labels(self, name: Hashable) -> Labels:
         parts = [block.labels(name) for block in self.read([self.find(name)])]
-        every = np.concatenate([levels for _, levels in parts]).astype(self.level_type(name))
-        if every.dtype == TEXT:
+        every = np.concatenate([levels for _, levels in parts]).astype(held_as(self.level_type(name)))
+        if self.level_type(name) == TEXT:
             levels = self.ordered(name, np.array(list(set(every)), dtype=TEXT))
             code_of = {level: code for code, level in enumerate(levels)}
             merged = np.array([code_of[level] for level in every], dtype=np.intp)
@@ -153,6 +157,11 @@ def locate_among(parts: Iterable[Table], row: int) -> str:
             return part.locate(row)
         row -= len(part)
     raise IndexError(row)
+
+
+def held_as(kind: np.dtype) -> np.dtype:
+    """Dates and times are Python's own."""
+    return TEXT if kind.kind == "M" else kind
 
 
 def folded(name: Hashable) -> str:

@@ -17,6 +17,9 @@ from thetahat.errors import DataError
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
 COMMENT = re.compile(r"#[\s#]|sep=.$|\s*$")
 WORD_VALUE = re.compile(r"NA|N/A|n/a|#N/A|NaN|nan|null|NULL|(?i:true|false)")  # not Na, which is sodium
+SPOILT_NUMBER = re.compile(
+    r"[<>≤≥~≈($€£]+ ?-?[\d.,]+\)?|-?\d+[.,]\d+([.,]\d+|[*%?]| ?[a-z]+)"
+)  # no name for a lone column
 YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -121,6 +124,7 @@ def find_header(rows: list[Row]) -> Row | None:
         block += index > 0 and row.start > rows[index - 1].end
         below = rows[index + 1].cells if index + 1 < len(rows) else []
         values = [cell for cell in row.cells if is_number(cell) or WORD_VALUE.fullmatch(cell)]
+        values = values or [cell for cell in row.cells if width == 1 and SPOILT_NUMBER.fullmatch(cell)]
         only_titles_above = best is None or not any(best.cells[1:])
         if not values or (only_titles_above and _names_columns(row.cells, values, below)):
             if (rank := (min(row.filled, width), block)) > best_rank:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from thetahat.data.files import arrow
-from thetahat.data.files.blocked import TEXT, Block, FileTable, Labels, text_labels
+from thetahat.data.files.blocked import TEXT, Block, FileTable, Labels, held_as, text_labels
 from thetahat.errors import DataError
 
 
@@ -34,7 +34,7 @@ class TypedBlock(Block):
     def labels(self, name: Hashable) -> Labels:
         column, kind = self._columns[self.find(name)], self._file.level_type(name)
         if column.null_count == len(column):
-            return np.full(len(column), -1, dtype=np.intp), np.empty(0, kind)
+            return np.full(len(column), -1, dtype=np.intp), np.empty(0, held_as(kind))
         try:
             return _text_labels(column) if kind == TEXT else _typed_labels(_decoded(column), kind)
         except pa.ArrowNotImplementedError:
@@ -84,8 +84,11 @@ def _text_labels(column: Any) -> Labels:
 
 def _typed_labels(column: Any, kind: np.dtype) -> Labels:
     codes, distinct = arrow.encoded(column)
-    stored = {"b": np.uint8, "M": np.int32 if pa.types.is_date32(column.type) else np.int64}.get(kind.kind, kind)
-    values = arrow.values_of(distinct.cast(pa.from_numpy_dtype(stored)), stored, 0).astype(kind)
+    if kind.kind == "M":  # as dates and times, which keep their zone
+        values = np.array(distinct.to_pylist(), object)
+    else:
+        stored = np.uint8 if kind.kind == "b" else kind
+        values = arrow.values_of(distinct.cast(pa.from_numpy_dtype(stored)), stored, 0).astype(kind)
     is_present = values == values
     recoding = np.full(len(values) + 1, -1, dtype=np.intp)
     levels, recoding[:-1][is_present] = np.unique(values[is_present], return_inverse=True)

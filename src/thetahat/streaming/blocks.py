@@ -22,11 +22,11 @@ MOST_LANES = 4  # blocks in memory at a time
 
 
 @dataclass
-class Source:
-    """`blocks` are functions that load a `Table`, or with `on_dask` may be Dask's delayed tables."""
+class Blocks:
+    """`loaders` are functions that load a `Table`, or with `on_dask` may be Dask's delayed tables."""
 
     header: Any  # has `names`, `find`, `is_numeric` and `ordered`
-    blocks: list[Any]
+    loaders: list[Any]
     whole: Callable[[], Any] | None = None  # all the rows as one table, where they may be gathered
     on_dask: bool = False
 
@@ -35,7 +35,7 @@ class Source:
         if self.on_dask:
             from thetahat.streaming import cluster
 
-            return cluster.fold(self.blocks, partial(quietly, function), partial(quietly, _present, merge), FAN_IN)
+            return cluster.fold(self.loaders, partial(quietly, function), partial(quietly, _present, merge), FAN_IN)
         levels: list[list] = []  # a tree of the same shape as Dask's
         for result in self._each(function):
             for level in levels:
@@ -53,13 +53,13 @@ class Source:
 
     def _each(self, function: Callable[[Any, int], Any]) -> Iterator[Any]:
         def work(number: int) -> Any:
-            return quietly(function, self.blocks[number](), number)
+            return quietly(function, self.loaders[number](), number)
 
-        lanes, numbers = min(threads.count, MOST_LANES), iter(range(len(self.blocks)))
+        lanes, numbers = min(threads.count, MOST_LANES), iter(range(len(self.loaders)))
         with threads.one_blas_thread(), ThreadPoolExecutor(lanes, "thetahat-blocks") as pool:
             running = deque(pool.submit(work, number) for number in islice(numbers, lanes + 1))
             try:
-                for _ in tracked(range(len(self.blocks)), len(self.blocks), "Reading"):
+                for _ in tracked(range(len(self.loaders)), len(self.loaders), "Reading"):
                     result = running.popleft().result()
                     running.extend(pool.submit(work, number) for number in islice(numbers, 1))
                     yield result
@@ -67,19 +67,19 @@ class Source:
                 for waiting in running:
                     waiting.cancel()
 
-    def shuffled(self, split: Callable[[Any, int], Iterable[tuple[int, Any]]]) -> Source:
+    def shuffled(self, split: Callable[[Any, int], Iterable[tuple[int, Any]]]) -> Blocks:
         """`split(block, its number)` gives pieces, each with its bucket. A new block is a bucket's list of pieces."""
         if self.on_dask:
             from thetahat.streaming import cluster
 
-            return Source(None, cluster.shuffled(self.blocks, partial(quietly, split)), on_dask=True)
+            return Blocks(None, cluster.shuffled(self.loaders, partial(quietly, split)), on_dask=True)
         folder, counts = Scratch(), dict[int, int]()
         for pieces in self._each(split):
             for bucket, piece in pieces:
                 counts[bucket] = counts.get(bucket, 0) + 1
                 with (folder.make() / str(bucket)).open("ab") as file:
                     pickle.dump(piece, file, pickle.HIGHEST_PROTOCOL)
-        return Source(None, [partial(_spilled, folder, *each) for each in sorted(counts.items())])
+        return Blocks(None, [partial(_spilled, folder, *each) for each in sorted(counts.items())])
 
 
 def _spilled(folder: Scratch, bucket: int, count: int) -> list[list[Any]]:
@@ -98,5 +98,5 @@ def _present(merge: Callable[[list], Any], results: list[Any]) -> Any:
     return merge(results) if results[1:] else next(iter(results), None)
 
 
-def of_file(file: Any, names: Sequence[Hashable]) -> Source:
-    return Source(file, file.blocks(names), lambda: file)
+def of_file(file: Any, names: Sequence[Hashable]) -> Blocks:
+    return Blocks(file, file.blocks(names), lambda: file)

@@ -17,7 +17,7 @@ def additive(function: Callable, needs_rows: bool = False) -> Callable:
     """Marks a function of a model that is a sum over its rows, and so can be taken block by block."""
 
     @wraps(function)
-    def call(model: Sampled, *arguments: Any) -> Any:
+    def call(model: Blockwise, *arguments: Any) -> Any:
         if not (model.sample.is_absent if needs_rows else model.reads_blocks):
             return function(model, *arguments)
         return model.stream.total(partial(_on_block, model.recipe(), call, arguments))
@@ -36,7 +36,7 @@ def _on_bucket(recipe: Callable, function: Callable, bucket: Any, groups: np.nda
     return function(recipe(bucket, groups), groups)
 
 
-class Sampled(Model):
+class Blockwise(Model):
     """A model of a `Sample`."""
 
     sample: Sample
