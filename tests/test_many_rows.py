@@ -44,12 +44,14 @@ def test_a_posterior_is_that_of_all_rows(monkeypatch, compiled):
         assert (quick.mean[name], quick.sd[name]) == pytest.approx((plain.mean[name], sd), abs=0.005 * sd)
 
 
-def test_many_groups_that_defeat_importance_sampling_do_not_wait_for_nuts(monkeypatch):
-    monkeypatch.delattr(nuts, "sample")
-    by = np.append(np.arange(1, 5), np.zeros(30, int))
-    with pytest.warns(th.FitWarning, match="too many for NUTS"):
+def test_nuts_is_given_up_once_it_keeps_failing(monkeypatch):
+    tried = []
+    monkeypatch.setattr(nuts, "sample", lambda *arguments: tried.append(arguments) or (None, 0.0, "it did not mix"))
+    by = np.append(np.arange(1, 8), np.zeros(30, int))
+    with pytest.warns(th.FitWarning, match="did not mix|given up"):
         found = th.posterior(TABLE["life"][: len(by)], "weibull", by=by)
-    assert found.status.tolist() == ["converged"] + ["not_converged"] * 4
+    assert found.status.tolist() == ["converged"] + ["not_converged"] * 7
+    assert len(tried) == 5
 
 
 def test_a_few_overdispersed_counts_have_a_posterior():

@@ -19,7 +19,7 @@ from thetahat.results import Fit, Fits
 from thetahat.saving import load
 from thetahat.studying import study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
 __all__ += ["Comparison", "compare", "cross_entropy", "entropy", "kl", "kl_noise"]
 __all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_wishart", "posterior"]

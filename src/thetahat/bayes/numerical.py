@@ -21,7 +21,7 @@ from thetahat.solve.step import ESCAPED, FLAT, PEAK
 
 NEGLIGIBLE = 12.0  # the log mass by which a mode may trail the best
 MANY_GROUPS, KEPT_OF_EACH = 200, 4096
-MOST_WALKS = 3  # groups; NUTS takes up to a minute for each
+MOST_IN_VAIN = 5  # groups in a row; a run of NUTS that fails takes a minute
 UNSAMPLED = "importance sampling failed its checks"
 BROADEST = 0.05  # the least curvature that a first proposal assumes
 
@@ -86,13 +86,13 @@ def cloud(
                     unsampled[group] = start
                 case fault:
                     found.faults[group] = fault
+    in_vain = 0
     for group, start in unsampled.items():
-        if not may_walk:
-            fault = UNSAMPLED
-        elif len(unsampled) > MOST_WALKS:
-            fault = f"{UNSAMPLED} in {len(unsampled):,} groups, too many for NUTS, which a group gets on its own"
-        else:
+        if may_walk and in_vain < MOST_IN_VAIN:
             free, size, fault = nuts.sample(target, *start, group, seed)
+            in_vain = in_vain + 1 if fault else 0
+        else:
+            fault = UNSAMPLED + f", and NUTS was given up after failing in {in_vain} other groups" * may_walk
         if fault:
             found.faults[group] = _unverified(target, fault)
         else:

@@ -1,5 +1,7 @@
 """The `thetahat` command: flags to calls."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -13,6 +15,8 @@ BAD_INPUT = 2
 
 def main() -> None:
     warnings.simplefilter("ignore", FitWarning)  # the printout and the exit code carry the verdict
+    gc.set_threshold(50_000)  # imports and traced formulas make many objects, and hardly any garbage
+    atexit.register(gc.freeze)
     try:
         with stoppable():
             from thetahat.cli.commands import app

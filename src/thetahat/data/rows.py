@@ -125,7 +125,14 @@ class Rows:
         return self.reduce(np.add, self[name] * self["w"].astype(float) if "w" in self.columns else self[name], 0.0)
 
     def range_of(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        return self.reduce(np.minimum, self[name], np.inf), self.reduce(np.maximum, self[name], -np.inf)
+        column, ends = self[name], list[Any]([np.inf, -np.inf])
+
+        def find(which: slice) -> None:
+            for at in range(2)[which]:
+                ends[at] = self.reduce((np.minimum, np.maximum)[at], column, ends[at])
+
+        threads.share(find, 2, 4e-10 * len(column))
+        return ends[0], ends[1]
 
     @cached_property
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
