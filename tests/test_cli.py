@@ -233,3 +233,17 @@ def test_level_and_side_are_the_intervals_own(tmp_path):
         "inf",
     )
     assert b"90% low" in subprocess.check_output(command)
+
+
+def test_level_reaches_every_output_or_is_refused(tmp_path):
+    pd.DataFrame({"x": th.gamma(3, 2).sample(40, 0), "g": [1, 2] * 20}).to_csv(path := tmp_path / "x.csv", index=False)
+
+    def command(*words):
+        return subprocess.run(
+            [sys.executable, "-m", "thetahat", *words, path, "--y", "x", "--level", "0.9"], capture_output=True
+        )
+
+    assert json.loads(command("posterior", "--json", "--report", page := tmp_path / "r.html").stdout)["level"] == 0.9
+    assert "90% low" in page.read_text("utf-8")
+    assert b"90% interval of quantile(0.5)" in command("compare", "--family", "gamma", "--quantile", "0.5").stdout
+    assert b"no meaning" in command("posterior", "--by", "g").stderr

@@ -72,3 +72,8 @@ def test_all_rows_decide_between_a_limit_and_a_peak_beside_it(seed):
     x = np.random.default_rng(seed).normal(size=6000)
     for values in (x, -x):
         assert th.fit(values, "lognormal3").status == ("converged" if stats.skew(values) > 0 else "boundary")
+
+
+def test_a_surrogate_that_runs_away_is_dropped():
+    x = np.random.default_rng(2).standard_t(60, 6000)
+    assert th.posterior(x, "student_t").mean["loc"] == pytest.approx(x.mean(), abs=0.005)

@@ -66,3 +66,16 @@ def test_an_improper_posterior_exits_with_3(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 3
     assert "improper" in done.stderr
+
+
+@pytest.mark.parametrize(("family", "centre", "spread"), [("normal", "mean", "sd"), ("logistic", "loc", "scale")])
+@pytest.mark.parametrize("width", [10, 14.5, 30])
+def test_a_prior_far_from_the_data_has_a_peak_of_its_own(family, centre, spread, width):
+    x = np.array([99.1, 100.4, 101.2, 98.7, 100.0, 99.6, 100.9, 100.3])
+    centres, logs = np.meshgrid(np.arange(-60, 160, 0.1), np.arange(-3, 7, 0.03))
+    density = {"normal": stats.norm, "logistic": stats.logistic}[family]
+    height = sum(density.logpdf(each, centres, np.exp(logs)) for each in x) + stats.norm.logpdf(centres, 0, width)
+    mass, prior = np.exp(height - height.max()), {centre: f"normal(0, {width})"}
+    assert th.fit(x, family, prior=prior).params[centre] == pytest.approx(centres.ravel()[height.argmax()], abs=0.5)
+    found = th.posterior(x, family, prior=prior)
+    assert found.mean[centre] == pytest.approx((mass * centres).sum() / mass.sum(), abs=0.04 * found.sd[centre])

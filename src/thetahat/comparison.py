@@ -24,7 +24,7 @@ CLOSE_ERRORS, CLOSE_SCORE = 2, 4  # the score decides where one family contains 
 FAR_SCORE = 10  # one outlying row makes the error as large as the excess, however large that is
 BAD_FIT = 0.05
 MOST_NAMES = 6
-CHOICE = "The best family's own intervals take that family as known. The comparison's `interval` spans the close ones."
+CHOICE = "The best family's own intervals take that family as known. The comparison's interval spans the close ones."
 
 
 class Scores(NamedTuple):
@@ -89,7 +89,7 @@ class Comparison:
         lows, highs = zip(
             *(self[name].interval(of, level, side, rows) for name in self.close or [self.best]), strict=True
         )
-        low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+        low, high = np.min(lows, axis=0), np.max(highs, axis=0)
         return Interval.of([end if end.ndim else end.item() for end in (low, high)], f"over {', '.join(self.close)}")
 
     def __getitem__(self, name: Any) -> Any:

@@ -11,6 +11,7 @@ import matplotlib
 from thetahat.errors import DataError
 from thetahat.plots import plot
 from thetahat.plots.canvas import plain
+from thetahat.tables import USUAL, Cover
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
@@ -28,10 +29,10 @@ img { display: block; max-width: 100%; margin: 2rem 0; break-inside: avoid }
 """
 
 
-def report(result: Any, quantiles: Sequence[float] = (), title: str = "") -> str:
+def report(result: Any, quantiles: Sequence[float] = (), title: str = "", cover: Cover = USUAL) -> str:
     """The verdict, tables and usual plots of a fit, a posterior or a comparison. `title` names the data."""
     is_ranking = hasattr(type(result), "ranking")
-    page = result.page() if is_ranking else result.page(result.table(quantiles))
+    page = result.page() if is_ranking else result.page(result.table(quantiles, cover), cover)
     body = [
         f"<header>{html.escape(title)}</header><h1>{html.escape(page.title)}</h1>",
         f'<p class="verdict">{html.escape(page.verdict)}</p>',

@@ -48,8 +48,10 @@ def _normalised(log_weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def sample(height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs: np.ndarray, seed: int) -> Weighted:
-    """The last and best attempt, reliable or not."""
+def sample(
+    height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs: np.ndarray, seed: int, least: float = 0.0
+) -> Weighted:
+    """The last and best attempt, reliable or not. It gives up on a share of effective draws below `least`."""
     k, roots, rng = centres.shape[1], np.linalg.cholesky(covs), np.random.default_rng(seed)
     total, best, stalls, is_final = max(PILOT, 100 * k), 0.0, 0, False
     for attempt in range(ROUNDS):
@@ -66,7 +68,8 @@ def sample(height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs
         found = Weighted(points, weights, log_mass, _worst_ess(points, weights), pareto_shape(weights))
         if is_final and (found.is_reliable or total >= MOST):
             break
-        efficiency = found.ess / len(points)
+        if (efficiency := max(found.ess, 1e-3) / len(points)) < least:
+            break
         best, stalls = max(best, efficiency), stalls + (efficiency < 1.3 * best)
         if efficiency < 0.6:
             try:

@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.bayes.priors import Prior
+from thetahat.bayes.priors import Prior, Term
+from thetahat.families.catalog.normal import normal
+from thetahat.families.parametric import Parametric
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative, jet
 from thetahat.kernels.expr import ZERO
 from thetahat.kernels.kernel import Kernel
 from thetahat.model.base import information, packed
 from thetahat.model.coordinates import Coordinates
+from thetahat.solve.newton import climb
+
+CONFLICT = 3.0  # how far the log prior must fall from its median to the data
+PIN = 1e-5  # of a prior's width
 
 
 class Penalised:
@@ -42,7 +48,33 @@ class Penalised:
         return points
 
     def starts(self, groups: np.ndarray) -> np.ndarray:
-        return self._within_walls(self.model.starts(groups))
+        starts = self.model.starts(groups)
+        return self._within_walls(np.concatenate([starts, self._at_the_prior(starts[0], groups)]))
+
+    def _at_the_prior(self, first: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Where prior and data conflict there is a second peak, near the prior, with a spread wide enough to hold the
+        data. Its start is found by pinning the parameters to their priors' medians. Without conflict there is none."""
+        given = [term for term in self.prior.terms if term.distribution is not None and not term.is_default]
+        if not (given and self.size):
+            return first[None][:0]
+        values, pins, gain = self.model.values(first), [], np.zeros(len(groups))
+        for term in given:
+            low, centre, high = term.distribution.quantile(np.array([0.25, 0.5, 0.75])) ** (1 / term.power)
+            here = values[:, term.places].clip(*term.ends)
+            gain += np.fmax(np.subtract(*(term.at(at, groups, 0, True)[0] for at in (0 * here + centre, here))), 0).sum(
+                axis=1
+            )
+            pins.append(Term(term.places, Parametric(normal, {"mean": centre, "sd": PIN * (high - low)})))
+        if not (is_at_odds := gain > CONFLICT).any():
+            return first[None][:0]
+        model, own = self.model, first.copy()
+        while (thinner := model.thinned()) is not None:
+            model = thinner
+        pinned = Penalised(model, Prior(pins))
+        own[is_at_odds] = climb(
+            pinned.sums, first[None, is_at_odds], groups[is_at_odds], self.n, self.reach, 80, 1e-2
+        ).points[0]
+        return own[None]
 
     def restarts(self, groups: np.ndarray) -> np.ndarray:
         return self._within_walls(self.model.restarts(groups))

@@ -1,6 +1,7 @@
 """`thetahat compare`."""
 
 import sys
+from operator import methodcaller
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import thetahat as th
 from thetahat.cli import output
 from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
 from thetahat.errors import DataError
+from thetahat.tables import USUAL
 
 Families = Annotated[
     list[str] | None,
@@ -31,20 +33,31 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
     families = families[0] if families and len(families) == 1 else families  # which may name a kind
     if job.save and job.arguments["by"]:
         raise DataError("--save keeps one family, and with --by each group has its own best. Use thetahat fit.")
+    job.require_intervals(bool(job.quantiles) and not job.arguments["by"], "only a --quantile without --by has one")
     result = th.compare(job.data, families, quantiles=job.quantiles, criterion=criterion, folds=folds, **job.arguments)
     job.write(result, lambda: result.table().columns, result.best if job.save and result.ranking else None)
     rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
     if not job.as_json:
         print(result)
+        for p, (low, high) in _spans(result, job).items():
+            print(f"{job.cover} interval of quantile({p}) over the close families: {low:.5g} to {high:.5g}")
     elif job.arguments["by"]:
         groups = [{"key": key, **_record(result.group(key))} for key in rankings]
         print(output.strict_json({"groups": groups, "message": result.message}))
     else:
-        print(output.strict_json(_record(result) | {"message": result.message}))
+        spans = {"quantile_intervals": found} if (found := _spans(result, job)) else {}
+        print(output.strict_json(_record(result) | {"message": result.message} | spans))
     if job.as_json and not all(rankings.values()):
         print(result.message, file=sys.stderr)
     if not any(rankings.values()):
         raise typer.Exit(NO_ESTIMATE)
+
+
+def _spans(result: Any, job: Job) -> dict[float, Any]:
+    """Only if asked for, since they take longer than the comparison."""
+    if job.cover is USUAL or not result.ranking:
+        return {}
+    return {p: result.interval(methodcaller("quantile", p), *job.cover) for p in job.quantiles if 0 < p < 1}
 
 
 def _record(result: Any) -> dict[str, Any]:

@@ -10,30 +10,22 @@ import typer
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
-from thetahat.tables import USUAL, Cover
 
 USABLE = ("converged", "boundary")
 
 
 @on_a_file
-def fit(
-    job: Job,
-    family: flags.Family = "normal",
-    debias: flags.Debias = False,
-    cov: flags.Cov = "model",
-    level: flags.Level = 0.95,
-    side: flags.Side = "both",
-) -> None:
+def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False, cov: flags.Cov = "model") -> None:
     """Fit a family by maximum likelihood."""
-    cover = flags.cover(level, side)
-    present(job, th.fit(job.data, family, debias=debias, cov=cov, **job.arguments), cover)
-
-
-def present(job: Job, result: Any, cover: Cover = USUAL) -> None:
-    usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, cover))
-    text = (
-        output.strict_json(_record(result, table, job.quantiles)) if job.as_json else result.page(table(), cover).text()
+    job.require_intervals(
+        bool(job.quantiles) or not job.arguments["by"], "with --by, only a --quantile has an interval"
     )
+    present(job, th.fit(job.data, family, debias=debias, cov=cov, **job.arguments))
+
+
+def present(job: Job, result: Any) -> None:
+    usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, job.cover))
+    text = output.strict_json(_record(result, table, job)) if job.as_json else result.page(table(), job.cover).text()
     job.write(result, lambda: table().columns, result)
     print(text)
     if job.as_json and not usable.all():
@@ -42,14 +34,15 @@ def present(job: Job, result: Any, cover: Cover = USUAL) -> None:
         raise typer.Exit(NO_ESTIMATE)
 
 
-def _record(result: Any, table: Any, levels: list[float]) -> dict[str, Any]:
+def _record(result: Any, table: Any, job: Job) -> dict[str, Any]:
+    levels = job.quantiles
     own = {name: getattr(result, name) for name in ("status", "n", "params", "se", "loglik", "aic", "bic")}
     own |= {"mse": result.mse, "r2": result.r2} if result.has_squares else {}
     if levels and np.isin(result.status, USABLE).any():
         found = {p: _quantile(table().columns, p) for p in levels}
         own["quantiles"] = {p: estimate for p, (estimate, *_) in found.items()}
         own["quantile_intervals"] = {p: np.stack(ends, axis=-1) for p, (_, *ends) in found.items()}
-    return output.record(result, own)
+    return output.record(result, own) | job.intervals(table)
 
 
 def _quantile(columns: dict[Any, Any], p: float) -> list[Any]:

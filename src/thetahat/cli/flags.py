@@ -10,7 +10,7 @@ from typer import Argument, Option
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.intervals import tail_shares
-from thetahat.tables import Cover
+from thetahat.tables import USUAL, Cover
 
 
 def _flag(name: str, metavar: str, text: str) -> Any:
@@ -51,6 +51,7 @@ Sizes = Annotated[list[str], _flag("n", "SIZE", "The sample size. May be repeate
 Repeats = Annotated[int, Option(metavar="N", help="Samples of each size.")]
 Censoring = Annotated[str | None, _flag("censoring", "TIME", "When units are censored: a time or a distribution.")]
 Level = Annotated[float, Option(metavar="P", help="Of the intervals.")]
+AskedLevel = Annotated[float | None, _flag("level", "P", "Of the intervals. The default is 0.95.")]
 Side = Annotated[str, Option(metavar="both|lower|upper", help="lower and upper give a single bound.")]
 Method = Annotated[str | None, _flag("method", "NAME", "Of the intervals: wald, profile or bootstrap.")]
 Intervals = Annotated[int | None, _flag("intervals", "N", "How many samples get intervals. The default is 2000.")]
@@ -129,6 +130,10 @@ def priors(texts: Sequence[str]) -> str | dict[str, str]:
     return values
 
 
-def cover(level: float, side: str) -> Cover:
-    tail_shares(level, side)  # which refuses a bad one before the work
-    return Cover(level, side)
+def cover(level: float | None, side: str) -> Cover:
+    """`USUAL` itself, unless either flag is given."""
+    if level is None and side == USUAL.side:
+        return USUAL
+    asked = Cover(USUAL.level if level is None else level, side)
+    tail_shares(*asked)  # which refuses a bad one before the work
+    return asked

@@ -10,26 +10,25 @@ import typer
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file, without_estimate
-from thetahat.tables import USUAL, Cover
 
 
 @on_a_file
-def posterior(job: Job, family: flags.Family = "normal", level: flags.Level = 0.95, side: flags.Side = "both") -> None:
+def posterior(job: Job, family: flags.Family = "normal") -> None:
     """The posterior of a family's parameters. --quantile gives the predictive's."""
-    cover = flags.cover(level, side)
+    job.require_intervals(not job.arguments["by"], "with --by, the table has no intervals")
     with without_estimate():
         result = th.posterior(job.data, family, **job.arguments)
-    present(job, result, cover)
+    present(job, result)
 
 
-def present(job: Job, result: Any, cover: Cover = USUAL) -> None:
-    usable, table = np.asarray(result.status == "converged"), cache(lambda: result.table(job.quantiles, cover))
+def present(job: Job, result: Any) -> None:
+    usable, table = np.asarray(result.status == "converged"), cache(lambda: result.table(job.quantiles, job.cover))
     if job.as_json:
         own = {name: getattr(result, name) for name in ("status", "n", "mean", "sd", "ess", "log_evidence")}
         own |= {"quantiles": {p: result.predict().quantile(p) for p in job.quantiles}} if job.quantiles else {}
-        text = output.strict_json(output.record(result, own) | {"method": result.method})
+        text = output.strict_json(output.record(result, own) | {"method": result.method} | job.intervals(table))
     else:
-        text = result.page(table(), cover).text()
+        text = result.page(table(), job.cover).text()
     job.write(result, lambda: table().columns, result)
     print(text)
     if job.as_json and not usable.all():

@@ -15,6 +15,7 @@ from thetahat.cli import flags, in_flags, output
 from thetahat.data.files import open_file
 from thetahat.errors import DataError
 from thetahat.posteriors import NoPosteriorError
+from thetahat.tables import USUAL, Cover
 
 NO_ESTIMATE = 3
 
@@ -29,6 +30,19 @@ class Job:
     output: Path | None
     report: Path | None
     save: Path | None
+    cover: Cover = USUAL
+
+    def require_intervals(self, has_any: bool, where: str) -> None:
+        if self.cover is not USUAL and not has_any:
+            raise DataError(f"--level and --side have no meaning here: {where}.")
+
+    def intervals(self, table: Callable[[], Any]) -> dict[str, Any]:
+        """What --json adds where --level or --side is given."""
+        if self.cover is USUAL:
+            return {}
+        columns = table().columns
+        ends = zip(columns["parameter"], columns["low"], columns["high"], strict=True) if "low" in columns else ()
+        return self.cover._asdict() | ({"intervals": {name: own for name, *own in ends}} if ends else {})
 
     def write(self, result: Any, columns: Callable[[], dict[Any, Any]], model: Any) -> None:
         """The files that were asked for. The model is last, so that a failed update can be run again."""
@@ -37,7 +51,7 @@ class Job:
         if self.report:
             from thetahat.reporting import report
 
-            page = report(result, self.quantiles, title=Path(self.file).name)
+            page = report(result, self.quantiles, Path(self.file).name, self.cover)
             with output.replacing(self.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
         if self.save and model is not None:
@@ -73,6 +87,8 @@ def _job(
     missing: flags.Missing = "error",
     seed: flags.Seed = None,
     quantile: flags.Quantile = None,
+    level: flags.AskedLevel = None,
+    side: flags.Side = "both",
     as_json: flags.Json = False,
     target: flags.Output = None,
     report: flags.Report = None,
@@ -85,6 +101,7 @@ def _job(
     quantiles = flags.numbers("quantile", quantile)
     if quantiles and formula:
         raise DataError("--quantile has no meaning with --formula: each row has its own.")
+    cover = flags.cover(level, side)
     output.check_targets(file, output=target, report=report, save=save)
     data: Any = open_file(file, encoding=encoding, decimal=decimal, sheet=sheet)
     arguments = {
@@ -109,7 +126,7 @@ def _job(
             from thetahat.streaming.cluster import on_cluster
 
             data = connections.enter_context(on_cluster(data, scheduler))
-        yield Job(file, data, arguments, quantiles, as_json, target, report, save)
+        yield Job(file, data, arguments, quantiles, as_json, target, report, save, cover)
 
 
 def on_a_file(command: Callable) -> Callable:

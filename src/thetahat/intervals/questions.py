@@ -46,7 +46,8 @@ def tail_shares(level: float, side: str) -> np.ndarray:
     if side not in SIDES:
         raise unknown("side", side, SIDES)
     if not (isinstance(level, float | np.floating) and (0 if side == "both" else 0.5) < level < 1):
-        raise DataError(f"level is {level!r}; it must be a probability such as 0.95.")
+        more = ", and above 0.5 for one side" * (side != "both")
+        raise DataError(f"level is {level!r}; it must be a probability such as 0.95{more}.")
     return np.array([(1 - level) * SIDES[side][0], 1 - (1 - level) * SIDES[side][1]])
 
 
