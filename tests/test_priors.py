@@ -79,3 +79,10 @@ def test_a_prior_far_from_the_data_has_a_peak_of_its_own(family, centre, spread,
     assert th.fit(x, family, prior=prior).params[centre] == pytest.approx(centres.ravel()[height.argmax()], abs=0.5)
     found = th.posterior(x, family, prior=prior)
     assert found.mean[centre] == pytest.approx((mass * centres).sum() / mass.sum(), abs=0.04 * found.sd[centre])
+
+
+def test_a_corner_follows_a_distant_prior_too():
+    x, grid = 100 + X, np.arange(-20, 120, 0.01)
+    profile = -len(x) * np.log(abs(x[:, None] - grid).mean(axis=0)) + stats.norm.logpdf(grid, 0, 8)
+    found = th.fit(x, "laplace", prior={"loc": "normal(0, 8)"})
+    assert found.params["loc"] == pytest.approx(grid[profile.argmax()], abs=0.01)

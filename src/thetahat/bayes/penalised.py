@@ -57,7 +57,7 @@ class Penalised:
         given = [term for term in self.prior.terms if term.distribution is not None and not term.is_default]
         if not (given and self.size):
             return first[None][:0]
-        values, pins, gain = self.model.values(first), [], np.zeros(len(groups))
+        values, pins, gain, own = self.model.values(first), [], np.zeros(len(groups)), first.copy()
         for term in given:
             low, centre, high = term.distribution.quantile(np.array([0.25, 0.5, 0.75])) ** (1 / term.power)
             here = values[:, term.places].clip(*term.ends)
@@ -65,14 +65,15 @@ class Penalised:
                 axis=1
             )
             pins.append(Term(term.places, Parametric(normal, {"mean": centre, "sd": PIN * (high - low)})))
+            own[:, [self.size + at for at, place in enumerate(self.corners) if place in term.places]] = centre
         if not (is_at_odds := gain > CONFLICT).any():
             return first[None][:0]
-        model, own = self.model, first.copy()
+        model, own[~is_at_odds] = self.model, first[~is_at_odds]
         while (thinner := model.thinned()) is not None:
             model = thinner
         pinned = Penalised(model, Prior(pins))
         own[is_at_odds] = climb(
-            pinned.sums, first[None, is_at_odds], groups[is_at_odds], self.n, self.reach, 80, 1e-2
+            pinned.sums, own[None, is_at_odds], groups[is_at_odds], self.n, self.reach, 80, 1e-2
         ).points[0]
         return own[None]
 
