@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.stats
 import streamed
@@ -171,7 +172,13 @@ def test_nested_streamed_fits(frame, path):
 def test_a_streamed_fit_takes_new_rows(frame, path, case):
     (family, arguments), new = FITS[case], streamed.table(300, 1)
     new.loc[:49, "site"] = "west"
-    assert_agree(th.fit(path, family, **arguments).update(new), th.fit(pd.concat([frame, new]), family, **arguments))
+    ours, theirs = (
+        th.fit(path, family, **arguments).update(pl.from_pandas(new)),
+        th.fit(pd.concat([frame, new]), family, **arguments),
+    )
+    assert_agree(ours, theirs)
+    if family != "categorical":
+        np.testing.assert_allclose(ours.residuals(), theirs.residuals(), atol=1e-7)
 
 
 @pytest.mark.parametrize("case", ["weibull", "censored", "counts", "vector", "survival"])

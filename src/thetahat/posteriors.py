@@ -24,7 +24,8 @@ from thetahat.problem import CHANGED, Problem
 from thetahat.request import request
 from thetahat.show import posteriors as show
 from thetahat.show.page import Page
-from thetahat.streaming.posing import extended, pose
+from thetahat.streaming.posing import pose
+from thetahat.streaming.updating import extended
 from thetahat.views import ByKey, View, require_holdable
 
 

@@ -23,7 +23,7 @@ from thetahat.show import fits as show
 from thetahat.show.page import Page
 from thetahat.show.posteriors import prior_notes
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
-from thetahat.streaming.posing import extended
+from thetahat.streaming.updating import extended
 from thetahat.views import ByKey, View, require_holdable
 
 

@@ -1,0 +1,95 @@
+"""Adds rows to a problem, wherever its own are: in memory, in blocks, or only in a saved digest."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from thetahat import problem as problems
+from thetahat.data.labels import as_like
+from thetahat.data.memory import Columns, as_table
+from thetahat.data.selection import Selection
+from thetahat.data.stacked import in_place_of
+from thetahat.errors import DataError, RowsNeeded
+from thetahat.problem import Problem
+from thetahat.request import Request
+from thetahat.streaming import cluster, survey
+from thetahat.streaming.blocks import Blocks
+from thetahat.streaming.digest import digest_of, merged, problem_from
+from thetahat.streaming.posing import blocks_of, columns_in_use, is_streamed, opened, pose
+
+
+def extended(problem: Problem, rows: Any) -> Problem:
+    """The same request, of the old rows and then the new."""
+    elsewhere = problem.sample.elsewhere
+    if elsewhere is None and not cluster.is_collection(rows):
+        return problems.extended(problem, rows)
+    asked = replace(problem.asked, selection=problems.by_name(problem))
+    table = _renamed(opened(rows, Selection())[0], asked)
+    is_saved = elsewhere is not None and elsewhere.stream is None
+    return (_from_statistics if is_saved else _streamed_together)(problem, table, asked)
+
+
+def _streamed_together(problem: Problem, table: Any, asked: Request) -> Problem:
+    """The old rows' first pass still holds, so only the new ones get one."""
+    elsewhere = problem.sample.elsewhere
+    stream, table = elsewhere and elsewhere.stream, table if is_streamed(table) else as_table(table)
+    table = deepcopy(table) if isinstance(table, Columns) else table  # its owner may reuse it
+    names = columns_in_use(table, asked) or []
+    new = (is_streamed(table) and blocks_of(table, names)) or Blocks(table, [partial(_same, table)], lambda: table)
+    old = stream.source if stream else Blocks(table, [partial(_same, problems.as_named(problem))])
+    source = Blocks(old.header, old.loaders + new.loaders, on_dask=old.on_dask or new.on_dask)
+    source.whole = (lambda: problems.as_named(problem.whole, table)) if old.whole and new.whole else None
+    surveys = [stream.survey if stream else survey.surveyed(old, asked), survey.surveyed(new, asked)]
+    before, added = surveys[0].near, surveys[1].near
+    assert before is not None and added is not None
+    if before.columns.keys() != added.columns.keys():
+        name = next(iter(before.columns.keys() ^ added.columns.keys())).partition(" ")[2]
+        raise DataError(f"Column {name!r} holds numbers in one table and text in the other. Give it one type.")
+    labels = {name: as_like(added[name], before[name]) for name in added.columns if name.startswith("label ")}
+    surveys[1] = surveys[1]._replace(near=added.replacing(**labels))
+    learnt = problems.knots_of(problem)
+    return survey.problem_of(survey.merged(survey.bare(asked), surveys), source, asked, len(names), learnt)
+
+
+def _same(table: Any) -> Any:
+    return table
+
+
+def _renamed(rows: Any, asked: Request) -> Any:
+    if is_streamed(rows) or asked.formulas:
+        return rows
+    table = as_table(rows)
+    places = in_place_of([*dict.fromkeys(asked.selection.named_columns() or ())], table)
+    return (
+        table
+        if places is None
+        else Columns(
+            {ours: table.numbers(at) if table.is_numeric(at) else _spelt(table, at) for ours, at in places.items()},
+            len(table),
+        )
+    )
+
+
+def _spelt(table: Any, name: Hashable) -> np.ndarray:
+    codes, levels = table.labels(name)
+    return np.array([*levels.tolist(), None], object)[codes]
+
+
+def _from_statistics(problem: Problem, table: Any, asked: Request) -> Problem:
+    old = digest_of(problem)
+    if not old.is_sufficient:
+        what = "this regression" if asked.formulas else f"{asked.family.name} with these arguments"
+        raise RowsNeeded(
+            f"A saved model does not hold its rows, and no few statistics are sufficient for {what}. "
+            "So it cannot be updated exactly: fit the old and new rows together."
+        )
+    both = merged(asked, [old, digest_of(pose(table, asked), like=old)])[0]
+    if not both.is_sufficient:
+        raise DataError("The saved statistics cannot take in these rows exactly: fit the old and new rows together.")
+    return problem_from(both, asked)
