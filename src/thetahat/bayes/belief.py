@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from thetahat import predictions
+from thetahat.bayes import importance
 from thetahat.families.mixture import Mixture
 from thetahat.problem import Problem
-from thetahat.solve.estimates import CONVERGED, NOT_CONVERGED, Estimates
+from thetahat.solve.estimates import CONVERGED, NO_ROWS, NOT_CONVERGED, Estimates
 
 IMPROPER = "The posterior is improper: these rows do not make up for the improper prior on {}. Give that a proper one."
 COMPONENTS = 2048  # of a predictive
@@ -92,6 +94,33 @@ class Cloud(Belief):
     method: str
 
     ess = property(lambda self: self.sizes)
+
+    @classmethod
+    def empty(cls, problem: Problem, priors: dict[str, Any], names: list[str], method: str = "") -> Self:
+        """With no group recorded yet."""
+        count, blank = len(problem.sample.rows.n), np.full((1, len(names)), np.nan)
+        return cls(
+            problem,
+            priors,
+            faults=np.full(count, NO_ROWS, object),
+            names=names,
+            values=[blank] * count,
+            weights=[np.ones(1)] * count,
+            sizes=np.full(count, np.nan),
+            masses=np.full(count, np.nan),
+            means=blank.repeat(count, axis=0),
+            sds=blank.repeat(count, axis=0),
+            method=method,
+        )
+
+    def record(self, group: int, drawn: Any, values_at: Callable[[np.ndarray], np.ndarray], is_proper: bool) -> None:
+        """Keeps the `drawn` points that have any weight. Only a proper prior gives an evidence."""
+        kept = drawn.weights > 1e-14
+        values, weights = values_at(drawn.points.T.compress(kept, axis=1).T), drawn.weights[kept]
+        weights /= weights.sum()
+        self.values[group], self.weights[group], self.faults[group], self.sizes[group] = values, weights, "", drawn.ess
+        self.means[group], self.sds[group] = np.transpose([importance.moments(x, weights) for x in values.T])
+        self.masses[group] = drawn.log_mass if is_proper else np.nan
 
     @cached_property
     def log_evidence(self) -> np.ndarray:

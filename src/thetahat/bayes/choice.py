@@ -24,7 +24,10 @@ from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
 
 FEW, FEW_ROWS = 6, 1000  # parameters and rows, up to which a printout samples
 ALL_FIXED = "Every parameter is fixed, so there is no prior or posterior."
-UNDRAWN = "The posterior's draws are not available, since they are slow to make. Call predict() before saving."
+UNDRAWN = (
+    "The posterior's draws are not available, since they are slow to make. Call predict() before saving, or save a "
+    "posterior: th.posterior, or thetahat posterior --save."
+)
 
 
 def prior_of(problem: Problem) -> tuple[Any, Prior]:
@@ -80,13 +83,17 @@ def _is_conjugate(problem: Problem) -> bool:
     asked = problem.asked
     if asked.fixed.keys() == asked.family.params.keys():
         raise DataError(ALL_FIXED)
+    if asked.family.name == "multivariate_normal" and [*asked.fixed] == ["mean"] and asked.prior is None:
+        return _is_complete(problem)
     is_joint = not (asked.fixed or isinstance(asked.prior, Mapping) or asked.prior == "flat")
     return asked.family.name == "categorical" or (asked.family.name == "multivariate_normal" and is_joint)
 
 
 def _is_exact(problem: Problem) -> bool:
-    if not _is_conjugate(problem):
-        return False
+    return _is_conjugate(problem) and _is_complete(problem)
+
+
+def _is_complete(problem: Problem) -> bool:
     rows = problem.sample.rows
     return problem.asked.selection.missing != "use" or bool(np.isfinite(moments(rows).scatter[rows.n > 0]).all())
 
@@ -111,6 +118,8 @@ def _of_vectors(problem: Problem) -> Any:
         )
     if not (prior is None or (isinstance(prior, NormalInverseWishart) and len(prior.mean) == size)):
         raise DataError(f"The prior of a multivariate_normal must be a normal_inverse_wishart in {size} dimensions.")
+    if asked.fixed:
+        vectors.estimate(asked.family, sample, asked.fixed, False, False)  # refuses a mean of the wrong shape
     data = moments(sample.rows)
     if np.isfinite(data.scatter[data.n > 0]).all():
         return wishart.Wishart(

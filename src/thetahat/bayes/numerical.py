@@ -51,25 +51,12 @@ def cloud(
     may_walk: bool,
 ) -> Cloud:
     count, target, seed = len(model.n), Penalised(model, prior, of_coordinates=True), int(rng.integers(2**31))
-    blank = np.full((1, len(model.names)), np.nan)
-    found = Cloud(
-        problem,
-        shown,
-        np.full(count, "There are no rows.", object),
-        model.names,
-        [blank] * count,
-        [np.ones(1)] * count,
-        np.full(count, np.nan),
-        np.full(count, np.nan),
-        blank.repeat(count, axis=0),
-        blank.repeat(count, axis=0),
-        "",
-    )
+    found = Cloud.empty(problem, shown, model.names)
     methods: dict[str, None] = {}
     smooth: Any = Penalised(model, rounded(prior), of_coordinates=True)
 
     def record(group: int, draws: Draws) -> None:
-        _record(found, target, group, draws)
+        found.record(group, draws, target.values, not prior.improper)
         methods[draws.method] = None
         if count > MANY_GROUPS:
             found.values[group] = resampled(found.values[group], found.weights[group], KEPT_OF_EACH, rng)
@@ -113,7 +100,7 @@ def _sampled(target: Penalised, runs: Runs, group: int, seed: int) -> Draws | St
     best = runs.pick(int(runs.value.argmax()))
     if best.value == -np.inf:
         return "No parameter values were found that both the prior and the data allow."
-    (centres, covs), whole = _modes(runs, target.size), partial(_whole, like=best.points)
+    (centres, covs), whole = modes(runs, target.size), partial(_whole, like=best.points)
     low, high = target.prior.bounds(len(target.names))
     if np.isfinite(low - high).any() or np.any(low > [each.low for each in target.ranges]):
         centres, covs = _into_bounds(target, whole, centres, covs, low, high)
@@ -137,19 +124,10 @@ def _weighted(
         def rough(free: np.ndarray) -> np.ndarray:
             return near.thin.heights(points := whole(free), group) + near.gap(points, 0)[0]
 
-        drawn = importance.sample(rough, centres, covs, seed)
+        drawn = importance.sample(rough, centres, covs, seed, least=0.05)  # far out, the quadratic runs away
         if drawn.is_reliable and importance.agree(rough, exact, drawn):
             return drawn
     return importance.sample(exact, centres, covs, seed)
-
-
-def _record(found: Cloud, target: Penalised, group: int, draws: Draws) -> None:
-    kept = draws.weights > 1e-14
-    weights = draws.weights[kept] / draws.weights[kept].sum()
-    found.values[group], found.weights[group] = target.values(draws.points.T.compress(kept, axis=1).T), weights
-    found.means[group], found.sds[group] = np.transpose([importance.moments(x, weights) for x in found.values[group].T])
-    found.faults[group], found.sizes[group] = "", draws.ess
-    found.masses[group] = np.nan if target.prior.improper else draws.log_mass
 
 
 def _unverified(target: Penalised, fault: str) -> str:
@@ -158,7 +136,7 @@ def _unverified(target: Penalised, fault: str) -> str:
     return f"The posterior could not be verified: {fault}. {advice}."
 
 
-def _modes(runs: Runs, k: int) -> tuple[np.ndarray, np.ndarray]:
+def modes(runs: Runs, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct peaks that have any mass, heaviest first. A kink or a bound can leave no peak; then the highest
     run."""
     peaks = runs.pick(runs.state == PEAK) if (runs.state == PEAK).any() else runs.pick([runs.value.argmax()])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,16 @@ from thetahat.model.base import Model, packed
 from thetahat.problem import Problem
 
 STEP = 5e-3  # of the differences that stand in for derivatives; the coordinates have no units
+FARTHEST = 3e3  # spreads from the data; a matrix stretched further has too few digits left for differences
 CELLS = 2**20  # at a time
 
 Params = dict[str, np.ndarray]  # with a first axis of points
 
 
 class VectorModel(Model):
-    """Coordinates are logarithms of positive numbers, and for a location and a Cholesky factor, their departures from
-    the `first` guess in its own spreads. With `of_coordinates` the density is theirs, and not the parameters'."""
+    """Coordinates are logarithms of positive numbers, and for a location and the inverse of a Cholesky factor, their
+    departures from the `first` guess in its own spreads. Under an inverse Wishart that inverse has independent entries
+    with light tails. With `of_coordinates` the density is theirs, and not the parameters'."""
 
     advice = "Try th.posterior, or a prior on it."
 
@@ -45,6 +48,7 @@ class VectorModel(Model):
         self.root = np.linalg.cholesky(by_kind.get("covariance", np.eye(self.width)))
         self._centre = next((name for name, kind in problem.asked.family.params.items() if kind == "vector"), None)
         self._lower = np.tril_indices(self.width)
+        self._follows = {"vector", "covariance"} <= {*self.kinds.values()} and not prior.joint
         counts = {name: entries(kind, self.width) for name, kind in self.kinds.items()}
         self.names = [name if count == 1 else f"{name}[{i}]" for name, count in counts.items() for i in range(count)]
         self.size, self._cuts = len(self.names), np.cumsum([*counts.values()])[:-1]
@@ -55,19 +59,23 @@ class VectorModel(Model):
         """The parameters, with the location taken from the origin so that offset data keeps its digits; and the log of
         the Jacobian."""
         p, params, stretch = self.width, dict(self.first), np.zeros(len(points))
+        gap = np.zeros((1, p))
         params |= {self._centre: 0 * self.origin} if self._centre else {}
         params = {name: np.broadcast_to(value, (len(points), *np.shape(value))) for name, value in params.items()}
         for (name, kind), own in zip(self.kinds.items(), np.split(points, self._cuts, axis=1), strict=True):
             if kind == "vector":
                 params[name], stretch = own @ self.root.T, stretch + np.log(self.root.diagonal()).sum()
+                gap = own if self._follows else gap
             elif kind == "covariance":
-                factor, at = np.zeros((len(points), p, p)), np.arange(p)
-                factor[:, *self._lower] = own
-                logs = factor[:, at, at]
-                factor[:, at, at] = np.exp(logs)
-                factor = self.root @ factor
+                inverse, at = np.zeros((len(points), p, p)), np.arange(p)
+                inverse[:, *self._lower] = own
+                logs = inverse[:, at, at].clip(-700, 700)
+                inverse[:, at, at] = np.exp(-logs)
+                widening, growth = _widening(gap)
+                factor = self.root @ widening @ np.linalg.inv(inverse.mT).mT  # an upper triangle needs no pivots
                 params[name] = factor @ factor.mT
-                stretch = stretch + logs @ (p + 1.0 - at) + np.log(2 * self.root.diagonal() ** (p + 1)).sum()
+                log_size = np.log(self.root.diagonal()).sum() + np.log(growth)
+                stretch = stretch + logs @ (2.0 * p - at) + (p + 1) * log_size + p * np.log(2)
             else:
                 params[name] = params[name] * np.exp(own).reshape(params[name].shape)
                 stretch = stretch + np.log(params[name]).reshape(own.shape).sum(axis=1)
@@ -78,6 +86,10 @@ class VectorModel(Model):
 
     def params(self, points: np.ndarray) -> Params:
         return self._moved_back(self._placed(points)[0])
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """Every entry of every parameter, side by side."""
+        return np.column_stack([value.reshape(len(value), -1) for value in self.params(points).values()])
 
     def loglik(self, points: np.ndarray) -> np.ndarray:
         return self._loglik(**self._placed(points)[0])
@@ -105,12 +117,36 @@ class VectorModel(Model):
         return packed(heights[:, 0], slopes[:, :k], hessian)
 
     def starts(self, groups: np.ndarray) -> np.ndarray:
-        """The first guess, and the same with positive parameters at their priors' medians."""
-        starts = np.zeros((2, self.size))
-        for (name, kind), own in zip(self.kinds.items(), np.split(starts[1], self._cuts), strict=True):
-            if kind.startswith("positive") and name not in self.prior.improper:
-                own[:] = np.log(self.prior.each[name].quantile(0.5) / self.first[name])
-        return starts[: 1 + starts.any(), None]
+        """The first guess, with any of its parameters moved to where a prior that disputes it may make a peak."""
+        options = [[np.zeros(entries(kind, self.width)), *self._pulled(name)] for name, kind in self.kinds.items()]
+        return np.array([np.concatenate(each) for each in product(*options)])[:, None]
+
+    def _pulled(self, name: str) -> list[np.ndarray]:
+        """A parameter's coordinates at its prior's centre."""
+        prior, kind, white = self.prior.each[name], self.kinds[name], np.linalg.inv(self.root)
+        if name in self.prior.improper:
+            return []
+        if kind.startswith("positive"):
+            return [np.ravel(np.log(prior.quantile(0.5) / self.first[name]))]
+        centre = prior.mean if self.prior.joint else prior.params.get("loc", prior.params.get("mean"))
+        gap = white @ (centre - self.origin)
+        if kind == "vector":
+            return [gap]
+        own = white @ prior.scale @ white.T / prior.df
+        wide = np.eye(self.width) * (1 + gap @ gap / FARTHEST**2) + np.outer(gap, gap)
+        inverses = np.linalg.inv(np.linalg.cholesky([own, own + wide]))
+        at = np.arange(self.width)
+        inverses[:, at, at] = -np.log(inverses[:, at, at])
+        return [*inverses[:, *self._lower]]  # the second is wide enough to hold the data too
+
+    def is_torn(self) -> bool:
+        """Whether the location's prior may make a peak with mass, too far from the data to be examined."""
+        if not (self._centre and self._follows) or self._centre in self.prior.improper:
+            return False
+        (gap,) = self._pulled(self._centre)
+        here, there = self.prior.each[self._centre].logpdf([self.origin, self.origin + self.root @ gap])
+        distance = np.linalg.norm(gap)
+        return bool(distance > FARTHEST and there - here > (self.n[0] - self.width) * np.log(distance))
 
     def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def flat(params: Params) -> np.ndarray:
@@ -124,6 +160,13 @@ class VectorModel(Model):
 
 def entries(kind: str, width: int) -> int:
     return {"positive": 1, "covariance": width * (width + 1) // 2}.get(kind, width)
+
+
+def _widening(gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The square root of I + gap·gapᵀ, and its determinant. A spread measured in it holds the data wherever the
+    location goes, which straightens the thin, curved ridge on which the two would otherwise lie."""
+    growth = np.sqrt(1 + np.vecdot(gap, gap))
+    return np.eye(gap.shape[1]) + gap[..., None] * gap[:, None] / (1 + growth)[:, None, None], growth
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from thetahat.bayes import importance
 from thetahat.bayes.belief import IMPROPER
-from thetahat.bayes.numerical import BROADEST, UNSAMPLED
+from thetahat.bayes.numerical import UNSAMPLED, modes
 from thetahat.bayes.vector_cloud import VectorCloud, owners, shapes_of
 from thetahat.bayes.vector_model import Params, VectorModel, entries
 from thetahat.bayes.vector_priors import VectorPrior, vector_prior
@@ -15,16 +15,22 @@ from thetahat.direct import vectors
 from thetahat.direct.elliptical import Solution, gathered
 from thetahat.direct.student import NORMAL_LIMIT
 from thetahat.errors import DataError
-from thetahat.model.base import definite, information
 from thetahat.problem import Problem
 from thetahat.solve import verdict
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NO_ROWS, NOT_CONVERGED, Estimates
 from thetahat.solve.newton import climb
+from thetahat.solve.search import tolerance
 from thetahat.solve.step import PEAK
 
 MOST_PARAMETERS = 66  # a multivariate t in 10 dimensions
 MOST_ROWS = 100_000  # in a group, where every draw meets every row
 LARGEST_DF, ENDLESS_DF = 30.0, 1e100  # to start from; and that stands for the normal
+ONLY = np.zeros(1, int)  # the groups of a VectorModel
+ROUGHLY = 1e-3  # how near a peak a sampler need start
+TORN = (
+    "The prior's centre is thousands of the data's spreads away, and the peak that it may make there cannot be "
+    "verified. Check the prior's units, or widen it."
+)
 UNVERIFIED = "The search stopped before it could verify a mode. Try th.posterior, or a prior without bounds."
 
 
@@ -70,12 +76,16 @@ def _mode(problem: Problem, group: int, prior: VectorPrior, guess: Params | str)
     fixed, unknown = problem.asked.fixed, [np.full(shape, np.nan) for shape in shapes_of(problem).values()]
     if isinstance(guess, str):
         return Solution(unknown, status=NO_MAXIMUM, message=guess)
-    found = verdict.estimate(model := VectorModel(problem, group, prior, guess, fixed, False))
-    if is_normal := found.status[0] != CONVERGED and "df" in prior.improper:
+    if (model := VectorModel(problem, group, prior, guess, fixed, False)).is_torn():
+        return Solution(unknown, status=NOT_CONVERGED, message=TORN)
+    found = verdict.estimate(model)
+    start_height, is_normal = model.heights(model.starts(ONLY)[:, 0]).max(), False
+    if "df" in prior.improper:
         limit = verdict.estimate(normal := VectorModel(problem, group, prior, guess, fixed | {"df": ENDLESS_DF}, False))
-        is_normal = limit.status[0] == CONVERGED and _levels_off(normal, limit.points, model)
+        is_normal = _height(limit) > _height(found) and _levels_off(normal, limit.points, model)
         found, model = (limit, normal) if is_normal else (found, model)
-    if found.status[0] == NOT_CONVERGED:
+    is_lesser_peak = -np.inf < _height(found) < start_height - 100 * tolerance(model.n, start_height)[0]
+    if found.status[0] == NOT_CONVERGED or is_lesser_peak:
         return Solution(unknown, status=NOT_CONVERGED, message=UNVERIFIED)
     if found.status[0] != CONVERGED:
         message = found.messages[0].replace("The likelihood", "The posterior density")  # type: ignore[index]
@@ -94,6 +104,10 @@ def _mode(problem: Problem, group: int, prior: VectorPrior, guess: Params | str)
     return solution
 
 
+def _height(found: Estimates) -> float:
+    return found.loglik[0] if found.status[0] == CONVERGED else -np.inf
+
+
 def _levels_off(normal: VectorModel, points: Any, model: VectorModel) -> bool:
     """Whether the density rises towards the normal's as df does."""
     nearly = np.column_stack([np.log([1e4 / model.first["df"]]), points])
@@ -102,7 +116,7 @@ def _levels_off(normal: VectorModel, points: Any, model: VectorModel) -> bool:
 
 def cloud(problem: Problem, rng: np.random.Generator, groups: Any) -> VectorCloud:
     """Only the `groups` are sampled."""
-    prior, sizes, names = _prior(problem, with_defaults=True), problem.sample.rows.sizes, owners(problem)
+    prior, sizes = _prior(problem, with_defaults=True), problem.sample.rows.sizes
     if "df" in prior.improper:
         raise DataError(IMPROPER.format("df"))
     if "df" in problem.asked.family.params and sizes.max() > MOST_ROWS:
@@ -110,41 +124,27 @@ def cloud(problem: Problem, rng: np.random.Generator, groups: Any) -> VectorClou
             f"The posterior of multivariate_t is not available for more than {MOST_ROWS:,} rows. With so many, a fit's "
             "distribution() and standard errors say nearly the same."
         )
-    count, blank, seed = len(sizes), np.full((1, len(names)), np.nan), int(rng.integers(2**31))
-    found = VectorCloud(
-        problem,
-        prior.each,
-        np.full(count, NO_ROWS, object),
-        names,
-        [blank] * count,
-        [np.ones(1)] * count,
-        np.full(count, np.nan),
-        np.full(count, np.nan),
-        blank.repeat(count, axis=0),
-        blank.repeat(count, axis=0),
-        "importance sampling",
+    found, seed = (
+        VectorCloud.empty(problem, prior.each, owners(problem), "importance sampling"),
+        int(rng.integers(2**31)),
     )
     guesses = [*_guesses(problem, prior)]
-    for group in np.arange(count)[groups].tolist():
+    for group in np.arange(len(sizes))[groups].tolist():
         if isinstance(guess := guesses[group], str):
             found.faults[group] = guess
+        elif (model := VectorModel(problem, group, prior, guess, problem.asked.fixed, True)).is_torn():
+            found.faults[group] = TORN
         else:
-            _sample(found, group, VectorModel(problem, group, prior, guess, problem.asked.fixed, True), seed)
+            _sample(found, group, model, seed)
     return found
 
 
 def _sample(found: VectorCloud, group: int, model: VectorModel, seed: int) -> None:
-    only = np.zeros(1, int)
-    runs = climb(model.sums, model.starts(only), only, model.n, model.reach)
-    best = runs.highest(runs.value)
-    cov = np.linalg.inv(definite(information(best.sums, model.size), np.where(best.state == PEAK, 0, BROADEST)))
-    drawn = importance.sample(model.heights, best.points, definite(cov, 0), seed)
-    if not drawn.is_reliable:
+    runs = climb(model.sums, model.starts(ONLY), ONLY, model.n, model.reach, precision=ROUGHLY).pick(slice(None), 0)
+    if runs.value.max() > runs.value[runs.state == PEAK].max(initial=-np.inf) + 1:  # higher than any peak
+        runs = runs.pick(runs.state != PEAK)
+    drawn = importance.sample(model.heights, *modes(runs, model.size), seed)
+    if drawn.is_reliable:
+        found.record(group, drawn, model.values, not model.prior.improper)
+    else:
         found.faults[group] = f"The posterior could not be verified: {UNSAMPLED}. Try narrower priors, or more rows."
-        return
-    kept = drawn.weights > 1e-14
-    weights, params = drawn.weights[kept] / drawn.weights[kept].sum(), model.params(drawn.points[kept])
-    values = np.column_stack([value.reshape(len(value), -1) for value in params.values()])
-    found.values[group], found.weights[group], found.faults[group], found.sizes[group] = values, weights, "", drawn.ess
-    found.means[group], found.sds[group] = np.transpose([importance.moments(x, weights) for x in values.T])
-    found.masses[group] = np.nan if model.prior.improper else drawn.log_mass

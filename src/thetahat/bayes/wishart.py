@@ -50,6 +50,10 @@ class Wishart(Belief):
         self.problem, self._prior, self._n, p = problem, prior, data.n, data.mean.shape[1]
         self.priors = {"mean and cov": prior or f"∝ |cov|^−{(p + 1) / 2:g}"}
         self.posterior, self.df = updated(prior, data)
+        if (mean := problem.asked.fixed.get("mean")) is not None:  # as if known from endless rows; only under Jeffreys'
+            self.priors = {"cov": self.priors["mean and cov"]}
+            self.posterior = Moments(np.full(len(data.n), np.inf), np.tile(mean, (len(data.n), 1)), data.about(mean))
+            self.df = data.n
         is_proper = (self.df > p - 1) & ~singularity(self.posterior.scatter, problem.sample.labels)[0]
         self.faults = np.where(is_proper, "", IMPROPER.format("cov")).astype(object)
         self.df = np.where(is_proper, self.df, np.nan)
@@ -75,7 +79,9 @@ class Wishart(Belief):
             spare * (spare - 1) ** 2 * (spare - 3)
         )
         sds = {
-            "mean": np.sqrt(cov.diagonal(axis1=1, axis2=2) / kappa[:, None]),
+            "mean": np.sqrt(
+                np.where(np.isinf(kappa[:, None]), 0 * spare[:, 0], cov.diagonal(0, 1, 2) / kappa[:, None])
+            ),
             "cov": np.where(spare <= 3, np.inf, np.sqrt(spread)),
         }
         return {"mean": mean + 0 * spare[:, 0], "cov": cov}, sds

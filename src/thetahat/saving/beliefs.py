@@ -29,7 +29,7 @@ MOST_SAMPLED = 1000  # columns of a vector family, whose draws have their square
 MOST_AUGMENTED = 2**22  # numbers; beyond them the draws are thinned
 NOT_DRAWN = (
     "The saved fit lacks the draws that this needs, since making them would have been slow. Use distribution or "
-    'method="wald"; or call predict() before saving, or save a th.posterior.'
+    'method="wald"; or call predict() before saving, or save a posterior: th.posterior, or thetahat posterior --save.'
 )
 
 
@@ -163,7 +163,9 @@ def _linear(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
 
 def _wishart(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
     p = len(problem.sample.labels)
-    kappa, mean = _finite(node["kappa"], usable, above=0), _finite(node["mean"], usable, p)
+    is_known = "mean" in problem.asked.fixed
+    kappa = np.full(len(usable), np.inf) if is_known else _finite(node["kappa"], usable, above=0)
+    mean = _finite(node["mean"], usable, p)
     posterior = Moments(kappa, mean, _finite(node["scale"], usable, p, p))
     node["scale"].require(is_covariance(posterior.scatter[usable]), "symmetric and positive definite")
     return Wishart.restored(posterior=posterior, df=np.where(usable, _finite(node["df"], usable, above=p - 1), np.nan))
