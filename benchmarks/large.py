@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from harness import Race, markdown, run, shown
+from harness import Race, markdown, rounded, run, shown
 
 import thetahat as th
 from thetahat.streaming.blocks import Blocks
@@ -94,14 +94,16 @@ def on_files(folder: Path) -> None:
 
 def on_the_cluster() -> None:
     import dask.dataframe as dd
+    import psutil
     from distributed import Client, LocalCluster, wait
 
     def moved() -> int:
-        return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+        """Among the client, the scheduler and the workers, with their heartbeats."""
+        return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
-    print("\n## Cluster\n\n| Fit | Passes | Time | Sent by workers | Received by the client |\n|---|--:|--:|--:|--:|")
+    print("\n## Cluster\n\n| Fit | Passes | Time | All traffic | Received by the client |\n|---|--:|--:|--:|--:|")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    with LocalCluster(**options) as cluster, Client(cluster):
         wait(data := dd.from_map(lifetimes, range(20)).persist())
         results, shuffles = counting("fold"), counting("shuffled")
         for work, (family, arguments) in ON_THE_CLUSTER.items():
@@ -110,7 +112,7 @@ def on_the_cluster() -> None:
                 before, began = moved(), time.perf_counter()
                 th.fit(data, family, **arguments)
                 seconds = time.perf_counter() - began
-            sizes = (f"{size / 1e6:.2g} MB" for size in (moved() - before, len(pickle.dumps(results))))
+            sizes = (f"{rounded(size / 1e6)} MB" for size in (moved() - before, len(pickle.dumps(results))))
             passes = f"{len(results)}{' and a shuffle' * len(shuffles)}"
             print(markdown([work, passes, shown(seconds), *sizes]), flush=True)
 

@@ -26,6 +26,9 @@ class Absent(Rows):
         super().__init__(_Lacking(names, reason), np.append(0, np.cumsum(facts["size"], dtype=np.int64)))  # type: ignore[arg-type]
         self.facts, self.statistics, self.reason, self.n = facts, statistics, reason, facts["n"]
 
+    def __sizeof__(self) -> int:
+        return sum(values.nbytes for values in self.facts.values())
+
     def _fact(self, name: str) -> np.ndarray:
         if name not in self.facts:
             raise RowsNeeded(self.reason)

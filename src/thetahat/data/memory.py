@@ -72,8 +72,12 @@ class Columns:
             return factorize(column.to_native())
         import narwhals as nw
 
-        if column.dtype == nw.Categorical:
-            column = column.cast(nw.String)
+        if column.dtype in (nw.Categorical, nw.String):
+            import pyarrow as pa
+
+            coded = pa.chunked_array(column.cast(nw.String).to_arrow().dictionary_encode()).combine_chunks()
+            recode, levels = factorize(coded.dictionary.to_numpy(zero_copy_only=False))
+            return np.append(recode, -1)[coded.indices.fill_null(-1).to_numpy()], levels
         levels = column.unique().drop_nulls().sort()
         codes = column.replace_strict(levels.to_list(), range(len(levels)), default=-1, return_dtype=nw.Int64)
         return codes.fill_null(-1).to_numpy(), np.array(levels.to_list(), dtype=object)

@@ -62,6 +62,10 @@ class Rows:
     def __len__(self) -> int:
         return int(self.starts[-1])
 
+    def __sizeof__(self) -> int:
+        """By which a Dask worker decides what to spill."""
+        return sum(column.nbytes for column in self.columns.values())
+
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name]
 

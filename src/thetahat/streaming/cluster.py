@@ -143,7 +143,7 @@ def opened(data: Any, selection: Selection) -> tuple[Collection, Selection]:
 
 @dataclass(eq=False)
 class _Work:
-    """One task holds it, so that it is sent once however many blocks there are."""
+    """Each task has a copy. A shared one would be a second dependency, and draw partitions to its worker."""
 
     function: Callable
 
@@ -156,8 +156,8 @@ class _Work:
     def of_each(self, blocks: list[Any]) -> list[Any]:
         import dask
 
-        shared, on = dask.delayed(self, traverse=False), dask.delayed(_Work.on)
-        return [on(shared, block, number) for number, block in enumerate(blocks)]
+        on = dask.delayed(self.on)
+        return [on(block, number) for number, block in enumerate(blocks)]
 
 
 def _unless_refused(merge: Callable, results: list[Any]) -> Any:
