@@ -15,8 +15,8 @@ import statsmodels.formula.api as smf
 from scipy import optimize, stats
 
 import thetahat as th
-from thetahat import candidates
 from thetahat.cli import main
+from thetahat.kernels import jit
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SECTIONS = (EXAMPLES / "README.md").read_text("utf-8").split("\n## ")[1:]
@@ -95,8 +95,7 @@ def test_lifetimes(run):
 
 
 def test_insurance(run, monkeypatch):
-    # The other families take thousands of steps or a quadrature for each row, which is too slow uncompiled.
-    monkeypatch.setattr(candidates, "OF_MEASUREMENTS", ["lognormal", "weibull", "loglogistic", "lomax", "burr", "gev"])
+    monkeypatch.setattr(jit, "backend", "auto")  # as users have it: uncompiled, the quadrature tails take a minute
     job, (ranked, _, predicted) = run("insurance.py")
     loss, below_limit, deductible = (column.to_numpy() for _, column in job.claims.items())
 
