@@ -257,3 +257,15 @@ def test_rounding_at_an_end_of_the_support_is_no_peak():
     for scale in np.geomspace(0.01, 1, 60):
         fit = th.fit(x * scale, "generalized_pareto", event=[1, 1, 0, 0, 0])
         assert fit.params["shape"] == pytest.approx(5.1766, abs=1e-3)
+
+
+def test_repeated_deductibles_and_limits_are_merged_without_changing_the_fit():
+    rng = np.random.default_rng(0)
+    low, limit, x = rng.choice([1.0, 2, 3], 900), rng.choice([5.0, 8], 900), rng.lognormal(1.5, 0.7, 900)
+    low, limit, x = (each[x > low] for each in (low, limit, x))
+    fit = th.fit(np.minimum(x, limit), "lognormal", event=x < limit, truncate=(low, None))
+    truth = stats.lognorm(fit.params["sdlog"], scale=np.exp(fit.params["meanlog"]))
+    assert [len(part.rows) for part in fit._sample.parts[1:]] == [2, 3]
+    assert fit.loglik == pytest.approx(
+        (np.where(x < limit, truth.logpdf(x), truth.logsf(limit)) - truth.logsf(low)).sum(), 1e-12
+    )

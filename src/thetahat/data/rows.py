@@ -14,6 +14,7 @@ from thetahat.kernels.kernel import Kernel
 from thetahat.lazy import cached_property
 
 SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64
+GLIMPSE = 128  # rows, which tell whether values repeat
 THINNING, THINNEST = 64, 1024
 CHUNK = 32_768  # rows at a time, where NumPy would otherwise copy a whole column
 
@@ -205,8 +206,13 @@ class Rows:
         return rows.replacing(w=weights * rows.columns.get("w", 1))
 
     def collapsed(self) -> Rows:
-        """One row for each group, if within every group the rows are alike, as at the end of a timed test."""
+        """One row for each group, if within every group the rows are alike, as at the end of a timed test; or for
+        each value of one group, if it has few, as deductibles are."""
         varying = [column for name, column in self.columns.items() if name != "w" and not is_constant(column)]
+        is_simple = len(self.sizes) == len(varying) == 1 and len(self) > GLIMPSE and "row" not in self.columns
+        if is_simple and 1 < len(np.unique(varying[0][:: len(self) // GLIMPSE])) < GLIMPSE / 4:
+            _, first, codes = np.unique(varying[0], return_index=True, return_inverse=True)
+            return self.take(first, np.array([0, len(first)])).replacing(w=np.bincount(codes, self.weights))
         if (
             len(self) < 2
             or "row" in self.columns
