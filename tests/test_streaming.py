@@ -1,6 +1,8 @@
 """Files that are read in blocks give what the same rows give in memory."""
 
+import ast
 import os
+import threading
 import warnings
 
 import numpy as np
@@ -13,6 +15,7 @@ from streamed import FITS, assert_agree
 
 import thetahat as th
 from thetahat.data import table as tables
+from thetahat.formulas import expression, syntax
 from thetahat.streaming import blocks, posing, subsample
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
@@ -61,6 +64,22 @@ def test_text_is_streamed_too(frame, tmp_path, monkeypatch, passes, case):
     assert passes[0] > 1
     monkeypatch.setattr(posing, "MOST_CELLS", np.inf)
     assert_agree(ours, th.fit(path, family, **arguments))
+
+
+def test_the_threads_of_a_pass_take_turns_at_pythons_parser(frame, tmp_path, monkeypatch, passes):
+    frame[["x", "y", "z", "site"]].to_csv(path := tmp_path / "rows.csv", index=False)
+    calls, parse = [], ast.parse
+
+    def watched(*arguments, **options):
+        calls.append(threading.current_thread() is threading.main_thread() or expression.PARSER.locked())
+        return parse(*arguments, **options)
+
+    monkeypatch.setattr(ast, "parse", watched)
+    for cached in (expression.parsed, syntax.linear, syntax.structure):
+        cached.cache_clear()
+    th.fit(path, formula="y ~ bs(x, df=4) + log(z) + site")
+    assert len(passes) > 2
+    assert calls and all(calls)
 
 
 ONE_PASS = ["offset", "weights", "uniform", "pareto", "censored sums", "one window", "counts", "labels", "vector"]

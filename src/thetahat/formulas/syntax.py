@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.formulas.expression import LONGEST, Expression, parsed
+from thetahat.formulas.expression import LONGEST, PARSER, Expression, parsed
 from thetahat.kernels import math as m
 
 TRACEABLE: dict[str, Any] = {
@@ -77,7 +77,8 @@ def linear(right: str, others: tuple[str, ...]) -> Linear:
     bare = re.sub(r"`[^`]*`|\w\((?:[^()]|\([^()]*\))*\)|\{[^}]*\}", "x", right)
     _refuse_explosion(bare)
     try:
-        terms = tuple(Formula(right))
+        with PARSER:
+            terms = tuple(Formula(right))
         factors = {
             factor.expr: parsed(f"Q({factor.expr!r})" if factor.eval_method.value == "lookup" else factor.expr)
             for term in terms

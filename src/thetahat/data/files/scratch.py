@@ -1,5 +1,6 @@
 """The temporary folder of an open file."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -57,13 +58,12 @@ class Scratch:
             draft.unlink(missing_ok=True)
 
     def cached(self, key: str, compute: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
+        """Of flat arrays. `np.load` would run Python's parser, which before 3.11.8 can fail in two threads at once."""
         with suppress(OSError), self.path(key).open("rb") as stream:
-            arrays = []
-            while stream.peek(1):
-                arrays.append(np.load(stream))
-            return arrays
+            return [np.fromfile(stream, kind, count) for kind, count in json.loads(stream.readline())]
         arrays = compute()
         with suppress(OSError), self.writing(key) as draft:
+            draft.write(json.dumps([(array.dtype.str, len(array)) for array in arrays]).encode() + b"\n")
             for array in arrays:
-                np.save(draft, array)
+                array.tofile(draft)
         return arrays

@@ -171,7 +171,7 @@ class WrittenBlock(Block):
         file.source.check()
         self._file, self._span, self._wanted, self._above = file, span, names, above
         self._cells: Cells | None = None
-        self._length = int(self._cached("rows", self._count_rows)[0])
+        self._length = int(self._cached("rows", self._count_rows)[0][0])
 
     @property
     def cells(self) -> Cells:
@@ -209,7 +209,7 @@ class WrittenBlock(Block):
         length = len(self.cells)
         if self._above is not None and length:
             self._refuse_closing_summary(length - 1)
-        return [np.array(length)]
+        return [np.array([length])]
 
     def _refuse_closing_summary(self, last: int) -> None:
         """Refuse "Mean" or "Total flow" in the last row, unless other rows show it to be an ordinary label."""
