@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.columns import Reference, refer
+from thetahat.data.labels import spelt_out
 from thetahat.data.memory import as_table
 from thetahat.data.selection import ALLOWED
 from thetahat.data.table import Table
@@ -129,8 +130,7 @@ def _brought(role: str, argument: Any, table: Table) -> np.ndarray:
 
 def _groups_of(table: Table, sample: Any) -> np.ndarray:
     references = [Reference(table, table.find(name)) for name in sample.keys.columns]
-    labels = [reference.table.labels(reference.name) for reference in references]
-    columns = [np.array([*levels.tolist(), None], object)[codes].tolist() for codes, levels in labels]
+    columns = [spelt_out(table, reference.name).tolist() for reference in references]
     keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
     groups = np.array([sample.keys.position(key) for key in keys], np.intp)
     if (groups < 0).any():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.data.progress import tracked
 from thetahat.data.selection import Selection
 from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.estimation import estimate
@@ -86,7 +86,7 @@ def study(
     ]
     found: dict[int, list[dict]] = {}
     with np.errstate(all="ignore"), warnings.catch_warnings(record=True, action="always", category=FitWarning) as told:
-        for size, count, with_intervals in _with_progress(batches):
+        for size, count, with_intervals in tracked(batches, len(batches), "Simulating"):
             found.setdefault(size, []).append(setup.batch(size, count, min(count, with_intervals), rng))
         rows = [row for size in found for row in setup.summary(size, found[size], rng)]
     remarks = [f"There are no debiased rows: {setup.refusal}"] * bool(setup.refusal)
@@ -98,15 +98,6 @@ def _stops(censoring: Any, count: int, rng: np.random.Generator) -> np.ndarray:
     return (
         floats(censoring.sample(count, rng)) if hasattr(censoring, "sample") else floats([censoring]).repeat(count, 0)
     )
-
-
-def _with_progress(batches: list) -> Iterator:
-    if len(batches) < 3 or not sys.stderr.isatty():
-        return iter(batches)
-    from rich.console import Console
-    from rich.progress import track
-
-    return iter(track(batches, "Simulating", console=Console(stderr=True), transient=True))
 
 
 @dataclass

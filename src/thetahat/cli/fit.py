@@ -1,15 +1,13 @@
 """`thetahat fit`."""
 
-import sys
 from functools import cache
 from typing import Any
 
 import numpy as np
-import typer
 
 import thetahat as th
 from thetahat.cli import flags, output
-from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
+from thetahat.cli.sharing import Job, on_a_file
 
 USABLE = ("converged", "boundary")
 
@@ -26,12 +24,7 @@ def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False,
 def present(job: Job, result: Any) -> None:
     usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, job.cover))
     text = output.strict_json(_record(result, table, job)) if job.as_json else result.page(table(), job.cover).text()
-    job.write(result, lambda: table().columns, result)
-    print(text)
-    if job.as_json and not usable.all():
-        print(result.message, file=sys.stderr)
-    if not usable.any():
-        raise typer.Exit(NO_ESTIMATE)
+    job.finish(result, table, text, usable)
 
 
 def _record(result: Any, table: Any, job: Job) -> dict[str, Any]:

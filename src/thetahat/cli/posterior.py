@@ -1,15 +1,13 @@
 """`thetahat posterior`."""
 
-import sys
 from functools import cache
 from typing import Any
 
 import numpy as np
-import typer
 
 import thetahat as th
 from thetahat.cli import flags, output
-from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file, without_estimate
+from thetahat.cli.sharing import Job, on_a_file, without_estimate
 
 
 @on_a_file
@@ -29,9 +27,4 @@ def present(job: Job, result: Any) -> None:
         text = output.strict_json(output.record(result, own) | {"method": result.method} | job.intervals(table))
     else:
         text = result.page(table(), job.cover).text()
-    job.write(result, lambda: table().columns, result)
-    print(text)
-    if job.as_json and not usable.all():
-        print(result.message, file=sys.stderr)
-    if not usable.any():
-        raise typer.Exit(NO_ESTIMATE)
+    job.finish(result, table, text, usable)

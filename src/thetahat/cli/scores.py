@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.labels import level_key
+from thetahat.data.labels import level_key, spelt_out
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
@@ -63,13 +63,13 @@ class Scorer:
             for name in ("logpdf", "pvalue"):
                 if hasattr(distribution, name):
                     scores[name] = np.where(is_known, getattr(distribution, name)(values), np.nan)
-        given = {name: _labels(rows, name) for name in self._keys}
+        given = {name: spelt_out(rows, name) for name in self._keys}
         given |= {
-            name: (_numbers if rows.is_numeric(name) else _labels)(rows, name)
+            name: (_numbers if rows.is_numeric(name) else spelt_out)(rows, name)
             for name in self._brought
             if name not in given
         }
-        given |= {name: _labels(rows, name) if kind == "labels" else _numbers(rows, name) for name in self._responses}
+        given |= {name: spelt_out(rows, name) if kind == "labels" else _numbers(rows, name) for name in self._responses}
         given = {f"{name} (data)" if name in scores else str(name): column for name, column in given.items()}
         return given | {name: np.broadcast_to(column, len(rows)) for name, column in scores.items()}
 
@@ -109,8 +109,3 @@ def _present(table: Table, names: list[Any]) -> list[Any]:
 
 def _numbers(rows: Table, name: Any) -> np.ndarray:
     return rows.numbers(name).astype(float, copy=False)
-
-
-def _labels(rows: Table, name: Any) -> np.ndarray:
-    codes, levels = rows.labels(name)
-    return np.array([*levels.tolist(), None], object)[codes]

@@ -57,6 +57,15 @@ class Job:
         if self.save and model is not None:
             model.save(self.save)
 
+    def finish(self, result: Any, table: Callable[[], Any], text: str, usable: Any) -> None:
+        """Writes the files, prints the text, and sets the exit code. `usable` says which groups have an estimate."""
+        self.write(result, lambda: table().columns, result)
+        print(text)
+        if self.as_json and not usable.all():
+            print(result.message, file=sys.stderr)
+        if not usable.any():
+            raise typer.Exit(NO_ESTIMATE)
+
 
 @contextmanager
 def without_estimate() -> Iterator[None]:

@@ -83,9 +83,14 @@ def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
     return [refer(table, argument, role)]
 
 
+def is_listing(argument: Any) -> bool:
+    """Whether it is of a type that may list names, as a table's `columns` does."""
+    return isinstance(argument, list | tuple | range) or type(argument).__name__ == "Index"
+
+
 def _lists_columns(table: Table, argument: Any) -> bool:
     """Whether a sequence holds names or whole columns, rather than one value for each row."""
-    if not isinstance(argument, list | tuple | range) and type(argument).__name__ != "Index":
+    if not is_listing(argument):
         return False
     if len(argument) == 0 or np.ndim(argument[0]):
         return len(argument) > 0 and len(argument[0]) == len(table)

@@ -1,6 +1,7 @@
 """When two labels are the same, though they come from sources that type them differently."""
 
 import re
+from collections.abc import Hashable
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.memory import factorize
+from thetahat.data.table import Table
 from thetahat.errors import DataError
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?")
@@ -27,6 +29,12 @@ def level_key(level: Any) -> Any:
     if number.is_finite() and abs(number) < 2**24 and float(short := np.float32(float(number))) == float(number):
         return Decimal(str(short))  # 0.1 that has been through a float32
     return number if number.is_finite() else level
+
+
+def spelt_out(table: Table, name: Hashable) -> np.ndarray:
+    """Each row's label, and None where it has none."""
+    codes, levels = table.labels(name)
+    return np.array([*levels.tolist(), None], object)[codes]
 
 
 def as_like(added: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def read(
         raise DataError(NO_ROWS)
     references = selection.references(table)
     by = [] if selection.by is None else refer_many(table, selection.by, "by")
-    responses = responses_of(table, selection.y, [*references.values(), *by], family)
+    responses = _responses(table, selection.y, [*references.values(), *by], family)
     columns = {role: reference.numbers() for role, reference in references.items()}
     levels = None
     if family.response == "labels":
@@ -82,7 +82,7 @@ def read(
     return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0], table, by)
 
 
-def responses_of(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:
+def _responses(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:
     if y is None:
         taken = {other.name for other in others if other.table is table}
         responses = [Reference(table, name) for name in table.names if name not in taken]

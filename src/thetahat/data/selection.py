@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.columns import Reference, refer
+from thetahat.data.columns import Reference, is_listing, refer
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families import domains
 from thetahat.families.domains import Range
 
+ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure")  # what may name columns
 MOST_NAMES = 10_000  # a longer list holds values
 EXTENDED_LINE = Range(closed=(-np.inf, np.inf))
 ALLOWED = {
@@ -45,9 +46,9 @@ class Selection:
     def named_columns(self) -> list[Any] | None:
         """The names among the arguments, or None if any column was passed as an array."""
         names = []
-        for role in ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure"):
+        for role in ROLES:
             given, may_be_number = getattr(self, role), role in ("truncate", "trials", "exposure")
-            is_list = isinstance(given, list | tuple | range) or type(given).__name__ == "Index"
+            is_list = is_listing(given)
             if is_list and (len(given) > MOST_NAMES or role not in ("y", "by", "truncate")):
                 return None
             for each in given if is_list else [given]:

@@ -53,6 +53,11 @@ class Blockwise(Model):
     def reads_blocks(self) -> bool:
         return self.sample.is_absent
 
+    def gradient(self, group: int) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+        """For one point at a time."""
+        groups = np.array([group])
+        return lambda point: ((sums := self.sums(point, groups)[0])[0], sums[1 : 1 + self.size])
+
     def apart(self, groups: np.ndarray) -> np.ndarray | None:
         return self.stream.is_small[groups] if self.reads_blocks else None
 

@@ -150,11 +150,6 @@ class PlainModel(Blockwise):
             total += part.rows.sums(kernel.first, points, groups)[:, 0]
         return total
 
-    def gradient(self, group: int) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-        """For one point at a time."""
-        groups = np.array([group])
-        return lambda point: ((sums := self.sums(point, groups)[0])[0], sums[1 : 1 + self.size])
-
     def point_of(self, params: Mapping[str, Any]) -> np.ndarray:
         """For each group."""
         coordinates, points = self.coordinates, self._blank.copy()

@@ -190,7 +190,7 @@ class RegressionModel(Blockwise):
     def gradient(self, group: int) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
         """For one point at a time, with the design written out, since a sampler asks so often."""
         if self.reads_blocks:
-            return lambda point: ((sums := self.sums(point, np.array([group]))[0])[0], sums[1 : 1 + self.size])
+            return super().gradient(group)
         q, blocks = len(self.offsets), []
         for kind, rows, sign in self.parts:
             kernel = self._kernel(rows, _jet(self.coordinates, kind, self.column_names(rows), sign)[: 1 + q])

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.data.columns import is_listing
 from thetahat.data.memory import Columns, as_column, as_table
-from thetahat.data.selection import Selection
+from thetahat.data.selection import ROLES, Selection
 from thetahat.errors import DataError
 from thetahat.streaming.blocks import Blocks
 
@@ -74,9 +75,9 @@ class Collection:
         return self._example(name).dtype.kind in "biufmM"
 
     def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
-        stated = list(getattr(self._example(name).dtype, "categories", ()))
-        if set(levels.tolist()) <= set(stated):
-            return levels[np.argsort([stated.index(level) for level in levels.tolist()])]
+        stated = {level: at for at, level in enumerate(getattr(self._example(name).dtype, "categories", ()))}
+        if set(levels.tolist()) <= stated.keys():
+            return levels[np.argsort([stated[level] for level in levels.tolist()])]
         return Columns.ordered(name, levels)
 
     def _parts(self, names: Sequence[Hashable]) -> Iterator[tuple[Any, dict[Hashable, Any]]]:
@@ -129,16 +130,14 @@ def opened(data: Any, selection: Selection) -> tuple[Collection, Selection]:
     def named(role: str, argument: Any) -> Any:
         if argument is None or np.isscalar(argument):
             return argument
-        is_list = isinstance(argument, list | tuple | range) or type(argument).__name__ == "Index"
-        if is_list and (role == "truncate" or (role in ("y", "by") and len(argument) <= len(table.names))):
+        if is_listing(argument) and (role == "truncate" or (role in ("y", "by") and len(argument) <= len(table.names))):
             titles = ["truncate's low", "truncate's high"] * (role == "truncate")
             titles += [f"{role}{at + 1}" for at in range(len(argument))]
             return [named(title, each) for title, each in zip(titles, argument, strict=False)]
         names = table.add(role, argument)
         return names if names[1:] else names[0]
 
-    roles = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure")
-    return table, replace(selection, **{role: named(role, getattr(selection, role)) for role in roles})
+    return table, replace(selection, **{role: named(role, getattr(selection, role)) for role in ROLES})
 
 
 @dataclass(eq=False)

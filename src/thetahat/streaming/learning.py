@@ -91,7 +91,7 @@ def _spline(state: dict[str, Any], given: dict[str, Any], column: _Column, basis
 
     is_natural = "cyclic" in state  # whose knots are quantiles of the distinct values
     least, most, distinct = column.fold(
-        lambda x: (x.min(), x.max(), np.unique(x)[: (MOST_DISTINCT + 1) * is_natural]), merge
+        lambda x: (x.min(), x.max(), np.unique(x)[: MOST_DISTINCT + 1] if is_natural else x[:0]), merge
     )
     low = state["lower_bound"] = float(least if given.get("lower_bound") is None else given["lower_bound"])
     high = state["upper_bound"] = float(most if given.get("upper_bound") is None else given["upper_bound"])

@@ -28,11 +28,10 @@ def pose(data: Any, asked: Request) -> Problem:
         return problems.pose(data, asked)
     data, asked = opened(data, asked)
     names = columns_in_use(data, asked) if is_streamed(data) else None
-    source = names and blocks_of(data, names)
-    if not source or not names:
-        return problems.pose(data, asked)
-    if isinstance(data, cluster.Collection) and data.is_small:
+    if names and isinstance(data, cluster.Collection) and data.is_small:
         return problems.pose(data.gathered(names), asked)
+    if not names or (source := blocks_of(data, names)) is None:
+        return problems.pose(data, asked)
     found = survey.surveyed(source, asked)
     if isinstance(data, cluster.Collection) and found.length <= subsample.SUBSAMPLE:
         data.is_small = True  # the subsample is all of it

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ class Stream:
         return result
 
     def total(self, function: Callable[[Problem], Any]) -> Any:
-        return self.fold(function, _sum)
+        return self.fold(function, partial(reduce, add))
 
     def medians(self, rough: np.ndarray, n: np.ndarray) -> np.ndarray:
         """As `Rows.medians`. Small groups keep the `rough` ones, since their own are found where they lie."""
@@ -149,10 +149,6 @@ class Stream:
 
 def _counted(merge: Callable[[list], Any], results: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     return sum(count for count, _ in results), merge([result for _, result in results])
-
-
-def _sum(results: list[Any]) -> Any:
-    return sum(results[1:], results[0])
 
 
 def _chained(results: list[list]) -> list:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from thetahat import problem as problems
-from thetahat.data.labels import as_like
+from thetahat.data.labels import as_like, spelt_out
 from thetahat.data.memory import Columns, as_table
 from thetahat.data.selection import Selection
 from thetahat.data.stacked import in_place_of
@@ -70,15 +67,10 @@ def _renamed(rows: Any, asked: Request) -> Any:
         table
         if places is None
         else Columns(
-            {ours: table.numbers(at) if table.is_numeric(at) else _spelt(table, at) for ours, at in places.items()},
+            {ours: table.numbers(at) if table.is_numeric(at) else spelt_out(table, at) for ours, at in places.items()},
             len(table),
         )
     )
-
-
-def _spelt(table: Any, name: Hashable) -> np.ndarray:
-    codes, levels = table.labels(name)
-    return np.array([*levels.tolist(), None], object)[codes]
 
 
 def _from_statistics(problem: Problem, table: Any, asked: Request) -> Problem:
