@@ -247,3 +247,40 @@ def test_level_reaches_every_output_or_is_refused(tmp_path):
     assert "90% low" in page.read_text("utf-8")
     assert b"90% interval of quantile(0.5)" in command("compare", "--family", "gamma", "--quantile", "0.5").stdout
     assert b"no meaning" in command("posterior", "--by", "g").stderr
+
+
+def test_no_output_replaces_a_file_of_a_folder_or_standard_input(run):
+    Path("parts").mkdir()
+    TABLE.to_parquet("parts/a.parquet")
+    code, _, err = run("fit parts --y flow --output parts/a.parquet")
+    assert code == 2 and "overwrite the data" in err
+    with open("data.csv") as rows:
+        command = [sys.executable, "-m", "thetahat", "fit", "-", "--y", "flow", "--output", "data.csv"]
+        assert "overwrite the data" in subprocess.run(command, stdin=rows, capture_output=True, text=True).stderr
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device without room")
+def test_the_exit_code_of_an_update_says_whether_it_was_saved(run):
+    run("fit data.csv --y flow --save m.json")
+    command = [sys.executable, "-m", "thetahat", "update", "m.json", "data.csv"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, th.load("m.json").n) == (2, 6) and done.stderr.startswith("error: Cannot write")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (process.returncode, th.load("m.json").n) == (0, 12)
+
+
+@pytest.mark.parametrize("flags", ["--formula flow~x+site", "--formula flow~x --by site"])
+def test_predict_keeps_the_rows_that_it_cannot_score(run, flags):
+    whole = pd.concat([TABLE.assign(x=[1, 2, 4, 3, 5, 9]), TABLE.assign(x=[2, 2, 7, 1, 5, 6])], ignore_index=True)
+    whole.to_csv("whole.csv", index=False)
+    whole.assign(x=whole["x"].drop(1), site=whole["site"].drop(3)).to_csv("gaps.csv", index=False)
+    whole.assign(x=np.nan).drop(columns="flow").to_csv("none.csv", index=False)
+    run(f"fit whole.csv {flags} --save m.json")
+    _, out, err = run("predict m.json gaps.csv --quantile 0.9")
+    got, wanted = scores(out), scores(run("predict m.json whole.csv --quantile 0.9")[1])
+    assert "2 row(s) lack" in err and got.loc[[1, 3], "mean":].isna().all(axis=None)
+    pd.testing.assert_frame_equal(got.drop([1, 3]), wanted.drop([1, 3]))
+    _, out, err = run("predict m.json none.csv")
+    assert scores(out)["mean"].isna().sum() == 12 and "no column 'flow'" in err

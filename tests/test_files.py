@@ -8,13 +8,16 @@ import sys
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
+import thetahat as th
 from thetahat.data.files import open_file, text
 from thetahat.errors import DataError
+from thetahat.streaming import posing
 
 NAN, INF = np.nan, np.inf
 CLEAN = "site,flow\nOak Run,1204.5\nElm,7.125\nElm,38\n"
@@ -59,6 +62,7 @@ SPELLINGS = {
     "title": "Peak flows\n\n" + CLEAN,
     "padded title": "Peak flows,\n" + CLEAN,
     "export details": "Source,gauges\nYear:,2024\n\n" + CLEAN,
+    "details with numbers": "Export\nStation,12345\nYear,2024\n\n" + CLEAN,
     "comments": "# made, by hand\n# 1,2\n" + CLEAN,
     "commented header": "# " + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n  \n,\n\u3000\n"),
@@ -104,6 +108,10 @@ def test_spellings_of_one_table(read, content):
         ("x;\n1.234;\n987;\n", ".", {"x": [1.234, 987]}),
         ("id,10\n1,2.5\n", None, {"id": [1], "10": [2.5]}),
         (",0\n0,2.5\n1,3.5\n", None, {"column1": [0, 1], "0": [2.5, 3.5]}),
+        ("0,1,2\n" + "1.5,2,3\n" * 8, None, {"0": [1.5] * 8, "1": [2] * 8, "2": [3] * 8}),
+        ("0\n" + "1.5\n" * 8 + "0\n", None, {"column1": [0, *[1.5] * 8, 0]}),
+        ("x\n0\n" + "1.5\n" * 8, None, {"x": [0, *[1.5] * 8]}),
+        ("x\ty\n1.200\t0.5\n987\t2\n", None, {"x": [1.2, 987], "y": [0.5, 2]}),
         ("x\n1\n2\n3\n6\n", None, {"x": [1, 2, 3, 6]}),
         ("x\ntrue\nFALSE\nNA\n", None, {"x": [1, 0, NAN]}),
         ("x\ninf\n-Inf\n−2\n1e-3\nN/A\nNaN\nnull\n", None, {"x": [INF, -INF, -2, 0.001, NAN, NAN, NAN]}),
@@ -123,6 +131,14 @@ def test_columns(read, content, decimal, columns):
         ("site;flow\na;1.234\na;987\n", r"line 2: '1.234' may be 1234.*--decimal"),
         ("flow\n987\n1.234\n", r"line 3: '1.234' may be 1234.*--decimal"),
         ('site,flow\na,"1,234"\n', r"'1,234' may be 1234.*--decimal"),
+        ("flow\trate\n1.200\t0,5\n13.000\t1,25\n", r"'1.200' may be 1200.*--decimal"),
+        ('flow,rate\n1.200,"0,5"\n13.000,"1,25"\n', r"'1.200' may be 1200.*--decimal"),
+        pytest.param("g\tflow\n" + "a\t1.100\n" * 600 + "a\t950\n", "'1.100' may be 1100", id="sorted thousands"),
+        ("0\n" + "1.5\n" * 8, "data or a header as pandas"),
+        ("0,1\n" + "1.5,2\n" * 8, "data or a header as pandas"),
+        (",site,flow\nr1,Elm,<0.5\nr2,Elm,1.5\nr3,Oak,2.5\n", "line 2: '<0.5'"),
+        (CLEAN + "\nMean,416.5\nSD,682.6\n", "Line 6 looks like a total row.*below it"),
+        (CLEAN + "Min,7.125\nMax,1204.5\n95% CI,3\n", "Line 5 looks like a total row"),
         ("1,5\n2,25\n", "one number or several.*--decimal"),
         ("site;flow\na;1,5\na;2,5\na;3.5\n", r"line 4: '3.5'.*--decimal"),
         ("Title\n\n" + CLEAN + "\nElm,3.5 approx\n", r"'flow', line 8: '3.5 approx' must be a number"),
@@ -185,6 +201,9 @@ def test_labels_are_text_in_natural_order(read):
 
 def test_labels_that_resemble_totals_or_headers(read):
     assert len(read("rating,y\nAverage,1\nTotal Wine,5\nAverage,2\n")) == 3
+    assert len(read("name,y\nAnn,1\nMax,5\nSD,2\nMax,2\nSE,3\n")) == 5
+    assert len(read("land,y\nRU,1\nSD,5\nSE,2\n")) == 3
+    assert read(",colour,town\nAnn,red,X\nBob,blue,Y\n").names == ["column1", "colour", "town"]
     assert len(read("a,b\nx,y\n\nz,w\n")) == 2
     assert read("site,2020,2021\na,1.5,2.5\n").names == ["site", "2020", "2021"]
 
@@ -261,3 +280,29 @@ def test_a_spoilt_first_value_of_a_list_is_no_header(tmp_path, first):
     (path := tmp_path / "list.txt").write_text(f"{first}\n1.5\n2.5\n3\n")
     with pytest.raises(DataError, match="line 1"):
         open_file(path).numbers("column1")
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("pattern", ["rows", "row*"])
+@pytest.mark.parametrize("most_cells", [10, 10**6], ids=["streamed", "whole"])
+def test_an_index_is_no_data(tmp_path, monkeypatch, kind, pattern, most_cells):
+    monkeypatch.setattr(posing, "MOST_CELLS", most_cells)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["x", "y"]).sort_values("y")
+    getattr(frame, f"to_{kind}")(tmp_path / "rows")
+    path = tmp_path / pattern
+    assert th.fit(path, "multivariate_normal").labels == ["x", "y"]
+    assert th.fit(path, formula="y ~ .").params == pytest.approx(th.fit(frame, formula="y ~ x").params)
+    assert th.fit(path, y=open_file(path).indexes[0]).params["mean"] == pytest.approx(19.5)
+
+
+def test_one_files_decimal_commas_put_anothers_points_in_doubt(tmp_path):
+    (tmp_path / "1.tsv").write_text("site\tflow\na\t950,5\n")
+    (tmp_path / "2.tsv").write_text("site\tflow\na\t1.300\n")
+    with pytest.raises(DataError, match=r"'1\.300' may be 1300"):
+        open_file(tmp_path / "*.tsv").numbers("flow")
+
+
+def test_a_sheets_footer_is_no_data(tmp_path):
+    pd.DataFrame({"id": [1, 2, "Average", "StDev"], "y": [2, 4, 3, 1.4]}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(DataError, match=r"Row 4 .* total row"):
+        open_file(tmp_path / "a.xlsx").numbers("y")

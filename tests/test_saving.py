@@ -452,3 +452,28 @@ def test_any_prior_is_used_or_refused(prior, is_joint):
     else:
         assert not any(code in prior for code in CODE)
     assert "hacked" not in sys.modules
+
+
+@pytest.mark.parametrize(("old", "new"), [("1", "1.0"), ("True", "TRUE")])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"y": "y", "by": "g"},
+        {"formula": "y ~ 1", "by": "g"},
+        {"formula": "y ~ C(g)"},
+        {"family": "categorical", "y": "g"},
+    ],
+    ids=str,
+)
+def test_an_update_does_not_split_a_label_by_its_spelling(again, old, new, arguments):
+    fit = th.fit({"g": [old, old, "x", "x"], "y": [1, 2, 4, 8]}, **arguments)
+    for each in (fit, again(fit)):
+        with pytest.raises(th.DataError, match=f"'{old}' and '{new}'|'{new}' and '{old}'"):
+            each.update({"g": [new, new], "y": [3, 5]})
+
+
+def test_an_update_keeps_labels_as_written(again):
+    old, new = {"g": ["1.1", "1.1", "7", "7"], "y": [1, 2, 4, 8]}, {"g": ["1.10", "007"] * 2, "y": [3, 5, 6, 9]}
+    assert sorted(again(th.fit(old, y="y", by="g")).update(new)) == ["007", "1.1", "1.10", "7"]
+    with pytest.raises(th.DataError, match="may be one"):
+        again(th.fit(old, formula="y ~ C(g)")).update(new)

@@ -16,6 +16,7 @@ from thetahat.data.reading import read
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection, unpacked
+from thetahat.data.table import data_columns
 from thetahat.errors import DataError
 from thetahat.families import catalog
 from thetahat.families.distribution import Distribution, generator, quiet
@@ -69,7 +70,7 @@ def entropy(p: Any, discrete: bool | None = None) -> Any:
             raise DataError("discrete is for data: a distribution knows what it is.")
         return divergences.cross(*[_distribution(p)] * 2)
     table = as_table(p)
-    is_text = len(table) and not all(map(table.is_numeric, table.names))
+    is_text = len(table) and not all(map(table.is_numeric, data_columns(table)))
     sample = _read(table, "categorical" if is_text and discrete is not False else "multivariate_normal")
     x = np.column_stack([*sample.rows.columns.values()]).astype(float)
     if discrete is None:
@@ -241,7 +242,7 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
     data, own = unpacked(data, Selection())
     table = as_table(data)
     selection = q._asked.selection if isinstance(q, Fit) else Selection()
-    has_columns = len(table.names) > 1 and table.names[:2] != [0, 1]
+    has_columns = len(data_columns(table)) > 1 and table.names[:2] != [0, 1]
     if isinstance(q, Fit) and (
         has_columns or q._asked.formulas or selection.is_incomplete or selection.exposure is not None
     ):

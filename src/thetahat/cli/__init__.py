@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import re
 import sys
 import warnings
@@ -25,8 +24,6 @@ def main() -> None:
     except DataError as error:
         print(f"error: {in_flags(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def in_flags(message: str) -> str:

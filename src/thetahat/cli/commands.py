@@ -7,6 +7,7 @@ import typer
 import thetahat as th
 from thetahat.cli.compare import compare
 from thetahat.cli.fit import fit
+from thetahat.cli.output import printing
 from thetahat.cli.posterior import posterior
 from thetahat.cli.predict import predict
 from thetahat.cli.study import study
@@ -35,7 +36,8 @@ def families() -> None:
         for kind, names in catalog.KINDS.items()
         for name in names
     ]
-    print(Grid(["kind", "family", "each value is"], rows, labels=3).text())
+    with printing():
+        print(Grid(["kind", "family", "each value is"], rows, labels=3).text())
 
 
 def _values(family: Any) -> str:

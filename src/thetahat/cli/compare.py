@@ -1,6 +1,5 @@
 """`thetahat compare`."""
 
-import sys
 from operator import methodcaller
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 
 import thetahat as th
 from thetahat.cli import output
-from thetahat.cli.sharing import NO_ESTIMATE, Job, on_a_file
+from thetahat.cli.sharing import Job, on_a_file
 from thetahat.errors import DataError
 from thetahat.tables import USUAL
 
@@ -35,22 +34,19 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
         raise DataError("--save keeps one family, and with --by each group has its own best. Use thetahat fit.")
     job.require_intervals(bool(job.quantiles) and not job.arguments["by"], "only a --quantile without --by has one")
     result = th.compare(job.data, families, quantiles=job.quantiles, criterion=criterion, folds=folds, **job.arguments)
-    job.write(result, lambda: result.table().columns, result.best if job.save and result.ranking else None)
     rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
     if not job.as_json:
-        print(result)
+        text = str(result)
         for p, (low, high) in _spans(result, job).items():
-            print(f"{job.cover} interval of quantile({p}) over the close families: {low:.5g} to {high:.5g}")
+            text += f"\n{job.cover} interval of quantile({p}) over the close families: {low:.5g} to {high:.5g}"
     elif job.arguments["by"]:
         groups = [{"key": key, **_record(result.group(key))} for key in rankings]
-        print(output.strict_json({"groups": groups, "message": result.message}))
+        text = output.strict_json({"groups": groups, "message": result.message})
     else:
         spans = {"quantile_intervals": found} if (found := _spans(result, job)) else {}
-        print(output.strict_json(_record(result) | {"message": result.message} | spans))
-    if job.as_json and not all(rankings.values()):
-        print(result.message, file=sys.stderr)
-    if not any(rankings.values()):
-        raise typer.Exit(NO_ESTIMATE)
+        text = output.strict_json(_record(result) | {"message": result.message} | spans)
+    best = result.best if job.save and result.ranking else None
+    job.finish(result, result.table, text, [*map(bool, rankings.values())], best)
 
 
 def _spans(result: Any, job: Job) -> dict[float, Any]:

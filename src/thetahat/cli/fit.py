@@ -24,7 +24,7 @@ def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False,
 def present(job: Job, result: Any) -> None:
     usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, job.cover))
     text = output.strict_json(_record(result, table, job)) if job.as_json else result.page(table(), job.cover).text()
-    job.finish(result, table, text, usable)
+    job.finish(result, table, text, usable, result)
 
 
 def _record(result: Any, table: Any, job: Job) -> dict[str, Any]:

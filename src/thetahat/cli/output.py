@@ -1,17 +1,19 @@
 """Results as JSON and as files."""
 
 import csv
-import glob
 import itertools
 import json
 import math
 import os
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
+from thetahat.data.files.opening import reads
 from thetahat.errors import DataError
 from thetahat.saving.document import replacing
 
@@ -41,6 +43,18 @@ def strict_json(value: Any) -> str:
     return json.dumps(plain(value), allow_nan=False, default=str)
 
 
+@contextmanager
+def printing() -> Iterator[None]:
+    """A reader that has seen enough, as `head` has, is no failure."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush again
+        if not isinstance(error, BrokenPipeError):
+            raise DataError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
 def check_targets(source: str, **targets: Path | None) -> None:
     """Before the work, so that none is wasted."""
     for flag, target in targets.items():
@@ -48,8 +62,7 @@ def check_targets(source: str, **targets: Path | None) -> None:
             continue
         if target.suffix.lower() not in SUFFIXES[flag]:
             raise DataError(f"--{flag} is {str(target)!r}; it must end in {' or '.join(SUFFIXES[flag])}.")
-        sources = filter(os.path.exists, [source, *glob.glob(source, recursive=True)])
-        if target.exists() and any(map(target.samefile, sources)):
+        if target.exists() and reads(source, target):
             raise DataError(f"--{flag} would overwrite the data in {source}.")
         if not target.parent.is_dir():
             raise DataError(f"Cannot write {target}: the folder {target.parent} does not exist.")

@@ -27,4 +27,4 @@ def present(job: Job, result: Any) -> None:
         text = output.strict_json(output.record(result, own) | {"method": result.method} | job.intervals(table))
     else:
         text = result.page(table(), job.cover).text()
-    job.finish(result, table, text, usable)
+    job.finish(result, table, text, usable, result)

@@ -40,14 +40,17 @@ def predict(
     scorer = Scorer(result, table, quantiles, method)
     blocks = map(scorer.columns, scorer.blocks(table))
     print(note, file=sys.stderr)
-    if target:
-        count = output.write_blocks(blocks, target)
-        if as_json:
-            print(output.strict_json({"method": method, "n": count, "output": str(target)}))
-    elif as_json:
-        output.print_json_rows({"method": method}, blocks)
-    else:
-        output.write_csv(blocks, sys.stdout, "\n")
+    with output.printing():
+        if target:
+            count = output.write_blocks(blocks, target)
+            if as_json:
+                print(output.strict_json({"method": method, "n": count, "output": str(target)}))
+        elif as_json:
+            output.print_json_rows({"method": method}, blocks)
+        else:
+            output.write_csv(blocks, sys.stdout, "\n")
+    for remark in scorer.notes:
+        print(remark, file=sys.stderr)
 
 
 def _method(result: Any, plug_in: bool) -> tuple[str, str]:

@@ -1,12 +1,12 @@
 """What a model says about each new row."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from thetahat.data.labels import level_key, spelt_out
-from thetahat.data.table import Table
+from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
 
@@ -29,8 +29,8 @@ class Scorer:
         if self._expression:
             wanted = factors.columns_among(self._expression.names, table)
             wanted = [] if factors.stateful_calls(self._expression) else wanted  # what it learnt is not kept
-        self._responses = _present(table, wanted)
-        others = [name for name in table.names if name not in needed]
+        self._wanted, self._responses, self._unscored = wanted, _present(table, wanted), 0
+        others = [name for name in data_columns(table) if name not in needed]
         if not self._responses and wanted in (["data"], [*range(len(wanted))]) and len(others) == len(wanted):
             self._responses = others  # an array's columns have only their places
         if 0 < len(self._responses) < len(wanted):
@@ -47,22 +47,24 @@ class Scorer:
         if is_empty:
             raise DataError("There are no new rows.")
 
+    @property
+    def notes(self) -> list[str]:
+        """What the blocks so far have been left without."""
+        notes = [f"{self._unscored:,} row(s) lack a value that the model needs, so their scores are nan."]
+        notes *= bool(self._unscored)
+        if self._wanted and not self._responses:
+            notes.append(f"There is no logpdf or pvalue, since the file has no column {self._wanted[0]!r}.")
+        return notes
+
     def columns(self, rows: Table) -> dict[Any, np.ndarray]:
-        result, kind = self._result, self._result.family.response
-        distribution = getattr(result, self._method)(rows)
-        if kind == "number":
-            scores = {"mean": distribution.mean()}
-        else:
-            name, entries = ("p", distribution.params["p"]) if kind == "labels" else ("mean", distribution.mean())
-            scores = {f"{name}[{label}]": entries[..., at] for at, label in enumerate(result.labels)}
-        for p in self._quantiles:  # a fit's own are debiased
-            found = distribution.quantile(p) if self._method == "predict" else result.quantile(p, rows)
-            scores[f"quantile({p})"] = found
-        if self._responses:
-            values, is_known = self._values(rows)
-            for name in ("logpdf", "pvalue"):
-                if hasattr(distribution, name):
-                    scores[name] = np.where(is_known, getattr(distribution, name)(values), np.nan)
+        kind, gaps = self._result.family.response, factors.gaps(rows, [*map(str, self._brought)])
+        gaps += [rows.labels(name)[0] < 0 for name in self._keys]
+        whole = np.flatnonzero(~np.any([np.zeros(len(rows), bool), *gaps], axis=0))
+        self._unscored += len(rows) - len(whole)
+        found = self._scores(rows if len(whole) == len(rows) else _Some(rows, whole)) if len(whole) else {}
+        scores = {name: np.full(len(rows), np.nan) for name in self._titles}
+        for name, column in found.items():
+            scores[name][whole] = column
         given = {name: spelt_out(rows, name) for name in self._keys}
         given |= {
             name: (_numbers if rows.is_numeric(name) else spelt_out)(rows, name)
@@ -70,8 +72,28 @@ class Scorer:
             if name not in given
         }
         given |= {name: spelt_out(rows, name) if kind == "labels" else _numbers(rows, name) for name in self._responses}
-        given = {f"{name} (data)" if name in scores else str(name): column for name, column in given.items()}
-        return given | {name: np.broadcast_to(column, len(rows)) for name, column in scores.items()}
+        return {f"{name} (data)" if name in scores else str(name): column for name, column in given.items()} | scores
+
+    @property
+    def _titles(self) -> list[str]:
+        family, name = self._result.family, "p" if self._result.family.response == "labels" else "mean"
+        centres = [name] if family.response == "number" else [f"{name}[{label}]" for label in self._result.labels]
+        return [*centres, *(f"quantile({p})" for p in self._quantiles), *("logpdf", "pvalue") * bool(self._responses)]
+
+    def _scores(self, rows: Table) -> dict[str, np.ndarray]:
+        """Of rows that bring all that the model needs."""
+        result, kind = self._result, self._result.family.response
+        distribution = getattr(result, self._method)(rows)
+        centre = distribution.params["p"] if kind == "labels" else distribution.mean()
+        scores = [centre] if kind == "number" else [*np.moveaxis(centre, -1, 0)]
+        for p in self._quantiles:  # a fit's own are debiased
+            scores.append(distribution.quantile(p) if self._method == "predict" else result.quantile(p, rows))
+        if self._responses:
+            values, is_known = self._values(rows)
+            scores += [
+                np.where(is_known, score(values), np.nan) for score in (distribution.logpdf, distribution.pvalue)
+            ]
+        return dict(zip(self._titles, scores, strict=True))
 
     def _values(self, rows: Table) -> tuple[np.ndarray, np.ndarray]:
         """The responses, and which of them are neither missing nor censored."""
@@ -95,6 +117,27 @@ class Scorer:
         for name in self._upper:
             is_known &= rows.numbers(name) == values
         return values, is_known
+
+
+class _Some:
+    """Some rows of a table."""
+
+    def __init__(self, table: Table, rows: np.ndarray) -> None:
+        self._table, self._rows = table, rows
+        self.names, self.find, self.is_numeric = table.names, table.find, table.is_numeric
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def numbers(self, name: Hashable) -> np.ndarray:
+        return self._table.numbers(name)[self._rows]
+
+    def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
+        codes, levels = self._table.labels(name)
+        return codes[self._rows], levels
+
+    def locate(self, row: int) -> str:
+        return self._table.locate(int(self._rows[row]))
 
 
 def _present(table: Table, names: list[Any]) -> list[Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import typer
 
 from thetahat.cli import flags, in_flags, output
@@ -44,26 +45,24 @@ class Job:
         ends = zip(columns["parameter"], columns["low"], columns["high"], strict=True) if "low" in columns else ()
         return self.cover._asdict() | ({"intervals": {name: own for name, *own in ends}} if ends else {})
 
-    def write(self, result: Any, columns: Callable[[], dict[Any, Any]], model: Any) -> None:
-        """The files that were asked for. The model is last, so that a failed update can be run again."""
+    def finish(self, result: Any, table: Callable[[], Any], text: str, usable: Any, model: Any) -> None:
+        """`usable` says which groups have an estimate. The model takes its place last, so a failed update can be rerun."""
         if self.output:
-            output.write_table(columns(), self.output)
+            output.write_table(table().columns, self.output)
         if self.report:
             from thetahat.reporting import report
 
             page = report(result, self.quantiles, Path(self.file).name, self.cover)
             with output.replacing(self.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
-        if self.save and model is not None:
-            model.save(self.save)
-
-    def finish(self, result: Any, table: Callable[[], Any], text: str, usable: Any) -> None:
-        """Writes the files, prints the text, and sets the exit code. `usable` says which groups have an estimate."""
-        self.write(result, lambda: table().columns, result)
-        print(text)
-        if self.as_json and not usable.all():
+        with ExitStack() as pending:
+            if self.save and model is not None:
+                model.save(pending.enter_context(output.replacing(self.save)))
+            with output.printing():
+                print(text)
+        if self.as_json and not np.all(usable):
             print(result.message, file=sys.stderr)
-        if not usable.any():
+        if not np.any(usable):
             raise typer.Exit(NO_ESTIMATE)
 
 

@@ -39,7 +39,8 @@ def study(
     if plot:
         with output.replacing(plot) as scratch:
             result.plot().savefig(scratch, format=plot.suffix[1:].lower())
-    print(output.strict_json({"rows": result.rows, "notes": result.notes}) if as_json else result)
+    with output.printing():
+        print(output.strict_json({"rows": result.rows, "notes": result.notes}) if as_json else result)
 
 
 def _time_or_distribution(text: str) -> Any:

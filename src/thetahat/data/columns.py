@@ -29,9 +29,8 @@ class Reference:
 
     def error(self, row: int, value: Any, requirement: str) -> DataError:
         if value != value:
-            return DataError(
-                f'{self.place(row)}: the value is missing (NaN or empty). Pass missing="drop" to leave such rows out.'
-            )
+            advice = 'Pass missing="drop" to leave such rows out of a fit.'
+            return DataError(f"{self.place(row)}: the value is missing (NaN or empty). {advice}")
         return DataError(f"{self.place(row)}: the value {_shown(value)} must be {requirement}.")
 
     def refuse(self, bad: np.ndarray, values: np.ndarray, requirement: str, skipped: np.ndarray | None) -> None:

@@ -37,6 +37,27 @@ def spelt_out(table: Table, name: Hashable) -> np.ndarray:
     return np.array([*levels.tolist(), None], object)[codes]
 
 
+def refuse_respelt(name: Hashable, old: np.ndarray, both: np.ndarray) -> None:
+    """Labels are text as written. But pandas writes 1 as 1.0 on a day when its column has a gap, and a sheet has TRUE
+    for True, which must not start a group of their own."""
+    known = {label for label in old.tolist() if isinstance(label, str)}
+    added = [label for label in both.tolist() if isinstance(label, str) and label not in known] if known else []
+    plain = {_plainly(label): label for label in known} if added else {}
+    for label in added:
+        if _plainly(label) in plain:
+            raise two_spellings(f"Column {name!r}", plain[_plainly(label)], label)
+
+
+def _plainly(label: str) -> str:
+    if label.lower() in ("true", "false"):
+        return label.lower()
+    return label[:-2] if re.fullmatch(r"-?\d+\.0", label) else label
+
+
+def two_spellings(where: str, one: Any, other: Any) -> DataError:
+    return DataError(f"{where} has the labels {one!r} and {other!r}, which may be one. Spell them alike, or apart.")
+
+
 def as_like(added: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """New labels in the type of the known `levels`, and where they mean one of them, as that one."""
     if not (len(levels) and len(added)) or type(levels[0]) is type(added[0]):

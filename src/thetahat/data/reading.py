@@ -12,7 +12,7 @@ from thetahat.data.memory import as_table
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.data.selection import ALLOWED, EXTENDED_LINE, Selection
-from thetahat.data.table import Table
+from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
 from thetahat.families import domains
 
@@ -85,7 +85,7 @@ def read(
 def _responses(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:
     if y is None:
         taken = {other.name for other in others if other.table is table}
-        responses = [Reference(table, name) for name in table.names if name not in taken]
+        responses = [Reference(table, name) for name in data_columns(table) if name not in taken]
     else:
         responses = refer_many(table, y, "y")
     if not responses:

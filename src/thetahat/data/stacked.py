@@ -7,13 +7,13 @@ import numpy as np
 from thetahat.data.columns import Reference
 from thetahat.data.labels import united
 from thetahat.data.memory import Columns, as_table
-from thetahat.data.table import Table
+from thetahat.data.table import Table, data_columns
 from thetahat.errors import unknown
 
 
 def in_place_of(names: list[Hashable], new: Table) -> dict[Hashable, Hashable] | None:
     """A bare list of values has no name, and an array's columns have only their places."""
-    theirs = new.names
+    theirs = data_columns(new)
     is_bare = len(theirs) == len(names) and (theirs in (["data"], [*range(len(theirs))]) or names == ["data"])
     return dict(zip(names, theirs, strict=True)) if is_bare else None
 

@@ -29,3 +29,9 @@ class Table(Protocol):
 
     def locate(self, row: int) -> str:
         """Where the user finds a row: "row 3", or "line 5" in a text file."""
+
+
+def data_columns(table: Table) -> list[Hashable]:
+    """Those that "all columns" means. A file's `indexes` only number its rows, as pandas and R write them."""
+    indexes = getattr(table, "indexes", ())
+    return [name for name in table.names if name not in indexes]

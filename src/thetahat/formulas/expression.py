@@ -139,5 +139,5 @@ def _number(value: Any) -> Any:
         np.asarray(value).dtype.kind if isinstance(value, np.ndarray | np.generic | int | float | str | bytes) else ""
     )
     if isinstance(value, list) or kind in ("O", "S", "U"):
-        raise TypeError("arithmetic needs numbers of ordinary size")
+        raise TypeError("arithmetic needs numbers of ordinary size, and cannot take a column of text or labels")
     return np.float64(1) * value if kind in ("b", "i", "f") and (kind != "f" or not np.ndim(value)) else value

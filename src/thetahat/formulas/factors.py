@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.columns import Reference
-from thetahat.data.labels import level_key
+from thetahat.data.labels import level_key, two_spellings
 from thetahat.data.memory import factorize
 from thetahat.data.table import Table
 from thetahat.errors import DataError
@@ -59,6 +59,7 @@ class Evaluator:
     def __init__(self, table: Table, learnt: dict[str, Any], skipped: np.ndarray | None = None) -> None:
         self.table, self.learnt, self.skipped = table, learnt, skipped
         self.unchecked: list[Reference] = []  # columns used in place, whose bad values will show in the sums
+        self.met: dict[str, np.ndarray] = {}  # each category's levels, as this table spells them
         self._kept: Any = slice(None) if skipped is None else ~skipped
 
     def column(self, name: str) -> np.ndarray:
@@ -127,14 +128,8 @@ class Evaluator:
         self, title: str, labels: tuple[np.ndarray, np.ndarray], contrasts: Any = None, levels: Any = None
     ) -> Category:
         codes, found = labels
-        if len({level_key(level) for level in found.tolist()}) < len(found):
-            twins = [
-                level for level in found.tolist() if sum(level_key(level) == level_key(other) for other in found) > 1
-            ]
-            raise DataError(
-                f"{title} has the levels {twins[0]!r} and {twins[1]!r}, which may be one number. "
-                "Spell them alike, or apart."
-            )
+        require_distinct(title, found.tolist())
+        self.met[title] = found
         used = np.bincount(codes[self._kept], minlength=len(found)) > 0
         levels = self.learnt.setdefault(f"{title} levels", found[used].tolist() if levels is None else list(levels))
         places = {level_key(level): at for at, level in enumerate(levels)}
@@ -171,6 +166,14 @@ class Evaluator:
         full = np.full(len(self.table), np.ravel(values)[0] if np.size(values) else 0, np.asarray(values).dtype)
         full[self._kept] = values
         return full
+
+
+def require_distinct(title: str, levels: list[Any]) -> None:
+    """New rows find their level by its value."""
+    first: dict[Any, Any] = {}
+    for level in levels:
+        if (twin := first.setdefault(level_key(level), level)) != level:
+            raise two_spellings(title, twin, level)
 
 
 def _with_syntax(function: Any) -> Any:

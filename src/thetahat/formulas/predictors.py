@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.columns import either
-from thetahat.data.table import Table
+from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
 from thetahat.formulas import syntax
 from thetahat.formulas.design import Design, design
@@ -89,7 +89,7 @@ def predictors(formulas: Mapping[str, str], start: Collection[str], table: Table
         else:
             has_dot = syntax.DOT.search(right)
             built.linear[param] = syntax.linear(
-                right, tuple(str(n) for n in table.names if n not in taken) if has_dot else ()
+                right, tuple(str(n) for n in data_columns(table) if n not in taken) if has_dot else ()
             )
     built.coefficients = [name for name in start if name in built.coefficients]
     return built

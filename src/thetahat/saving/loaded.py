@@ -26,6 +26,7 @@ from thetahat.saving import regressions
 from thetahat.saving.squares import Factor, are_sufficient, stand_in, with_more
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, Estimates
 from thetahat.streaming.digest import digest_of, problem_from
+from thetahat.streaming.updating import require_same_spellings
 
 WALD = "A saved model lacks the rows that its default intervals need, so Wald's stand in."
 ROUNDING = 1e-14  # an sd, as a share of the response's size
@@ -69,6 +70,7 @@ class Saved(Problem):
         assert self.factor and self.covariates
         digest, factor = with_more(self, self.factor, rows)
         more = Saved(self.asked, problem_from(digest, self.asked).sample, self.covariates, factor=factor)
+        require_same_spellings(self.sample, more.sample)
         more.model = regressions.outlined(more, {})
         return more
 

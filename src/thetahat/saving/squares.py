@@ -11,7 +11,7 @@ from thetahat.data.memory import Columns
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.formulas.design import Coded, Design
-from thetahat.formulas.factors import Evaluator, stateful_calls
+from thetahat.formulas.factors import Evaluator, require_distinct, stateful_calls
 from thetahat.formulas.predictors import Covariates, response_of
 from thetahat.problem import Problem, selected
 from thetahat.streaming.digest import Digest, digest_of, merged
@@ -87,6 +87,9 @@ def with_more(problem: Problem, factor: Factor, rows: Any) -> tuple[Digest, Fact
     sample.check(asked.family.name)
     covariates = formulas.on(sample.table, sample.skipped)
     covariates.evaluator.check()
+    for title, met in covariates.evaluator.met.items():
+        texts = [level for level in (*formulas.learnt[f"{title} levels"], *met.tolist()) if isinstance(level, str)]
+        require_distinct(title, texts)
     more = Problem(asked, sample, covariates)
     digest, (old, new) = merged(asked, [digest_of(problem), digest_of(more)])
     count = len(digest.facts["all rows"].sizes)

@@ -12,6 +12,7 @@ import numpy as np
 from thetahat import problem as problems
 from thetahat.data.memory import as_table
 from thetahat.data.selection import Selection
+from thetahat.data.table import data_columns
 from thetahat.errors import DataError
 from thetahat.formulas import predictors
 from thetahat.formulas.factors import columns_among, stateful_calls
@@ -76,5 +77,5 @@ def columns_in_use(table: Any, asked: Request) -> list[Hashable] | None:
         found = predictors.predictors(asked.formulas, asked.start, table, set(used))
         used += map(table.find, columns_among(found.names, table))
     elif selection.y is None:
-        used = table.names
+        used += data_columns(table)
     return list(dict.fromkeys(used))

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from thetahat import problem as problems
-from thetahat.data.labels import as_like, spelt_out
+from thetahat.data.labels import as_like, refuse_respelt, spelt_out
 from thetahat.data.memory import Columns, as_table
+from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection
 from thetahat.data.stacked import in_place_of
 from thetahat.errors import DataError, RowsNeeded
@@ -23,6 +24,20 @@ from thetahat.streaming.posing import blocks_of, columns_in_use, is_streamed, op
 
 def extended(problem: Problem, rows: Any) -> Problem:
     """The same request, of the old rows and then the new."""
+    both = _extended(problem, rows)
+    require_same_spellings(problem.sample, both.sample)
+    return both
+
+
+def require_same_spellings(old: Sample, both: Sample) -> None:
+    if old.keys is not None and both.keys is not None and len(both.keys) > len(old.keys):
+        for (name, known), column in zip(old.keys.columns.items(), both.keys.columns.values(), strict=True):
+            refuse_respelt(name, known, column)
+    if old.levels is not None and both.levels is not None:
+        refuse_respelt(old.responses[0].name, old.levels, both.levels)
+
+
+def _extended(problem: Problem, rows: Any) -> Problem:
     elsewhere = problem.sample.elsewhere
     if elsewhere is None and not cluster.is_collection(rows):
         return problems.extended(problem, rows)

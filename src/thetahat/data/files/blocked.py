@@ -57,6 +57,9 @@ class Header:
 
 
 class FileTable(Header, ABC):
+    indexes: Sequence[Hashable] = ()  # the columns that only number the rows
+    has_decimal_commas = False  # in its first rows, or in those of a file that is read with it
+
     @abstractmethod
     def cells(self, names: Sequence[Hashable]) -> int:
         """About how many cells these columns have, without a pass over the file."""
@@ -143,6 +146,7 @@ class Block:
 
     def __init__(self, file: FileTable) -> None:
         self.names, self.find, self.is_numeric = file.names, file.find, file.is_numeric
+        self.indexes = file.indexes
 
 
 def recently_cached(compute: Callable[[Any], Value]) -> Callable[[Any], Value]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from thetahat.data.files import arrow
-from thetahat.data.files.spelling import GROUPING, MISSING, NUMBER, Cell, has_mark
+from thetahat.data.files.spelling import GROUPING, MISSING, NUMBER, Cell, as_text, has_mark
 
 
 class Cells(Protocol):
@@ -18,6 +18,9 @@ class Cells(Protocol):
 
     def has_marks(self, field: int) -> bool:
         """Whether the decimal mark can matter."""
+
+    def has(self, field: int, pattern: str) -> bool:
+        """Whether a cell matches."""
 
     def plain_numbers(self, field: int, decimal: str) -> np.ndarray | None:
         """The values, if there is a quick way to them."""
@@ -43,6 +46,9 @@ class ListedCells:
 
     def has_marks(self, field: int) -> bool:
         return any(map(has_mark, self._columns[field]))
+
+    def has(self, field: int, pattern: str) -> bool:
+        return any(map(re.compile(pattern).search, map(as_text, self._columns[field])))
 
     def plain_numbers(self, field: int, decimal: str) -> None:
         return None
@@ -87,6 +93,11 @@ class ArrowCells:
 
     def has_marks(self, field: int) -> bool:
         return self._contains(field, b".") or self._contains(field, b",")
+
+    def has(self, field: int, pattern: str) -> bool:
+        import pyarrow.compute as pc
+
+        return bool(pc.any(pc.match_substring_regex(self._column(field), pattern)).as_py())
 
     def plain_numbers(self, field: int, decimal: str) -> np.ndarray | None:
         import pyarrow as pa

@@ -11,7 +11,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from thetahat.data.files.cutting import LONGEST_CELL
-from thetahat.data.files.spelling import is_number, mostly
+from thetahat.data.files.spelling import has_mark, is_number, mostly
 from thetahat.errors import DataError
 
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
@@ -21,6 +21,8 @@ SPOILT_NUMBER = re.compile(
     r"[<>≤≥~≈($€£]+ ?-?[\d.,]+\)?|-?\d+[.,]\d+([.,]\d+|[*%?]| ?[a-z]+)"
 )  # no name for a lone column
 YEAR = re.compile(r"(19|20)\d\d")
+MOST_DETAILS = 30  # rows
+FEWEST_BELOW = 8  # rows of fractions, which make whole numbers above them suspect
 
 
 class Row(NamedTuple):
@@ -118,20 +120,55 @@ def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool
 
 def find_header(rows: list[Row]) -> Row | None:
     """The fullest row of words above the data. Titles are narrower than it, or set off by an empty line."""
+    rows = rows[_details(rows) :]
     width, filled = mode(len(row.cells) for row in rows), mode(row.filled for row in rows)
     best, best_rank, block = None, (0, 0), 0
     for index, row in enumerate(rows):
         block += index > 0 and row.start > rows[index - 1].end
         below = rows[index + 1].cells if index + 1 < len(rows) else []
-        values = [cell for cell in row.cells if is_number(cell) or WORD_VALUE.fullmatch(cell)]
-        values = values or [cell for cell in row.cells if width == 1 and SPOILT_NUMBER.fullmatch(cell)]
+        values = _values(row) or [cell for cell in row.cells if width == 1 and SPOILT_NUMBER.fullmatch(cell)]
         only_titles_above = best is None or not any(best.cells[1:])
         if not values or (only_titles_above and _names_columns(row.cells, values, below)):
-            if (rank := (min(row.filled, width), block)) > best_rank:
+            if (rank := (_fullness(row, width), block)) > best_rank:
                 best, best_rank = row, rank
         elif row.filled >= filled and not row.cells[0].endswith(":"):
-            return best
-    return max(rows, key=lambda row: min(row.filled, width)) if best else None
+            return row if best is None and _counts_columns(row, rows[index + 1 :]) else best
+    return max(rows, key=lambda row: _fullness(row, width)) if best else None
+
+
+def _values(row: Row) -> list[str]:
+    return [cell for cell in row.cells if is_number(cell) or WORD_VALUE.fullmatch(cell)]
+
+
+def _fullness(row: Row, width: int) -> int:
+    """The header of a table with an index begins with an empty cell."""
+    return width if width > 2 and len(row.cells) == width and all(row.cells[1:]) else min(row.filled, width)
+
+
+def _details(rows: list[Row]) -> int:
+    """How many rows such as "Station,12345" stand above an empty line and a header."""
+    has_begun = False
+    for index, (row, after, below) in enumerate(zip(rows[:MOST_DETAILS], rows[1:], rows[2:], strict=False)):
+        if row.filled > 2 or is_number(row.cells[0]) or (row.filled == 2 and not (has_begun or _values(row))):
+            break
+        has_begun |= row.filled == 2
+        if has_begun and after.start > row.end and not _values(after) and _names_columns(after.cells, [], below.cells):
+            return index + 1
+    return 0
+
+
+def _counts_columns(row: Row, below: list[Row]) -> bool:
+    """Whether a first row of 0, 1, 2 is the header that pandas gives columns without names."""
+    if row.cells != [*map(str, range(len(row.cells)))] or len(below) < FEWEST_BELOW:
+        return False
+    if not any(all(map(has_mark, column)) for column in zip(*(each.cells for each in below), strict=False)):
+        return False
+    if len(row.cells) <= 2:
+        raise DataError(
+            f"The first row, {', '.join(row.cells)}, may be data or a header as pandas writes it. "
+            "Put a row of names above it if it is data, or else in its place."
+        )
+    return True
 
 
 def _names_columns(cells: list[str], values: list[str], below: list[str]) -> bool:

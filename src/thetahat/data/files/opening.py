@@ -56,6 +56,13 @@ def open_file(
     return SeveralFiles(title, files)
 
 
+def reads(path: str, file: Path) -> bool:
+    """Whether an existing file is among those that `path` stands for."""
+    if path == "-":
+        return os.path.samestat(file.stat(), os.fstat(0))
+    return any(os.path.exists(each) and file.samefile(each) for each in _matches(path) or [path])
+
+
 def _matches(path: str) -> list[str] | None:
     """The files of a folder or a pattern, in the order of their names. None for the name of one file."""
     if os.path.isdir(path):

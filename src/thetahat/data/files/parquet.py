@@ -1,5 +1,6 @@
 """A Parquet file. Its blocks are runs of row groups, or slices of a huge one."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -33,6 +34,7 @@ class ParquetFile(FileTable):
         self._constants = _partitions(source.title, self._stored) if source.suffix else {}
         self._types += [pa.string()] * len(self._constants)
         super().__init__(source.title, [*map(tidy, self._stored), *self._constants])
+        self.indexes = [name for name in self._stored if re.fullmatch(r"__index_level_\d+__", name)]
 
     def __len__(self) -> int:
         return self._rows

@@ -18,6 +18,10 @@ class SeveralFiles(FileTable):
         for file in files[1:]:
             self.names += [name for name in file.names if folded(name) not in known]
             known.update(map(folded, file.names))
+        self.indexes = [*dict.fromkeys(name for file in files for name in file.indexes)]
+        self.has_decimal_commas = any(file.has_decimal_commas for file in files)
+        for file in files:
+            file.has_decimal_commas = self.has_decimal_commas
 
     def __len__(self) -> int:
         return sum(map(len, self._files))
@@ -70,14 +74,14 @@ class _Outline:
     """What the files say together about the columns in use."""
 
     def __init__(self, files: SeveralFiles, names: Sequence[Hashable]) -> None:
-        self.header = Header(files.title, files.names)
+        self.header, self.indexes = Header(files.title, files.names), files.indexes
         self.numeric = {name: files.is_numeric(name) for name in names}
 
 
 class _Part:
     def __init__(self, outline: _Outline, block: Table) -> None:
         self._outline, self._block = outline, block
-        self.names, self.find = outline.header.names, outline.header.find
+        self.names, self.find, self.indexes = outline.header.names, outline.header.find, outline.indexes
         self.numbers, self.labels, self.locate = block.numbers, block.labels, block.locate
 
     def __len__(self) -> int:

@@ -84,10 +84,10 @@ class TextFile(WrittenTable):
     def place(self, span: Span, row: int) -> str:
         return self._line_in(span, next(islice(self._rows(self._bytes(span)), row, None)))
 
-    def last_row(self, span: Span) -> list[str]:
-        tail = self._bytes((max(span[0], span[1] - cutting.CHUNK), span[1]))
-        rows = self._rows(tail[tail.rfind(b"\n") + 1 :].decode(errors="ignore").encode())
-        return next((row.cells for row in rows), [])
+    def last_rows(self, span: Span) -> list[list[str]]:
+        tail = self._bytes((max(span[0], span[1] - cutting.CHUNK), span[1])).decode(errors="ignore")
+        lines = tail.rsplit("\n", 2 * totals.FOOTER_ROWS)[-2 * totals.FOOTER_ROWS :]  # some may be empty
+        return [row.cells for line in lines for row in split([line], self._separator)][-totals.FOOTER_ROWS :]
 
     def takes_point_for_decimal(self, has_three_digit_cells: Callable[[], bool]) -> bool:
         return self._separator == "," or (self._separator != ";" and not has_three_digit_cells())

@@ -2,22 +2,28 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from thetahat.data.files.spelling import Cell
+from thetahat.data.files.spelling import Cell, as_text
 from thetahat.errors import DataError
 
 TOTAL = re.compile(r"(?i)\W*(grand |sub-? ?)?totals?\W*")
 LABEL_COLUMNS = 20  # how far to the right every row is searched for TOTAL
 LAST_ROW_SUMMARY = re.compile(r"(?i)totals?\b.*|.* total|(sum|summe|somme|suma|gesamt|totaal|totale|mean|average):?")
+STATISTIC = re.compile(
+    r"(?i)(sum|mean|average|avg|median|mode|min(imum)?|max(imum)?|range|count|n|var(iance)?|cv|sd|sem?"
+    r"|(std?|standard)\.? ?(dev(iation)?|err(or)?)?)[.:]*"
+)
+FOOTER_ROWS = 12
 
 
-def total_row(place: str, evidence: str) -> DataError:
+def total_row(place: str, evidence: str, is_last: bool = True) -> DataError:
     return DataError(
         f"{place[0].upper()}{place[1:]} looks like a total row ({evidence}), which is not data. "
-        f"Delete that {place.split()[0]}."
+        f"Delete that {place.split()[0]}{'' if is_last else ', and the summaries below it'}."
     )
 
 
@@ -26,6 +32,20 @@ def total_label(cells: Sequence[Cell]) -> str | None:
         if isinstance(cell, str) and ("otal" in cell or "OTAL" in cell) and TOTAL.fullmatch(cell):
             return cell
     return None
+
+
+def footer_labels(rows: Sequence[Sequence[Cell]], fields: Iterable[int]) -> Iterator[tuple[int, int, list[str]]]:
+    """Among a table's last rows, the labels that may name a summary: (row from the end, field, labels).
+
+    "Max" or "SD" alone may be anybody's label, so those need a second one below.
+    """
+    for field in fields:
+        labels = [as_text(cells[field]) if field < len(cells) else "" for cells in rows]
+        for row, (label, below) in enumerate(pairwise(labels), -len(rows)):
+            if STATISTIC.fullmatch(label) and STATISTIC.fullmatch(below) and max(len(label), len(below)) > 2:
+                yield row, field, [label, below]
+        if labels and LAST_ROW_SUMMARY.fullmatch(labels[-1]):
+            yield -1, field, labels[-1:]
 
 
 def may_have_total(text: bytes, separator: str) -> bool:

@@ -57,8 +57,8 @@ class Sheet(WrittenTable):
     def place(self, span: Span, row: int) -> str:
         return f"row {self._filled[span[0] + row][0] + 1} of sheet {self._sheet!r}{self.source.suffix}"
 
-    def last_row(self, span: Span) -> list[Cell]:
-        return self._filled[span[1] - 1][1]
+    def last_rows(self, span: Span) -> list[list[Cell]]:
+        return [cells for _, cells in self._filled[max(span[0], span[1] - totals.FOOTER_ROWS) : span[1]]]
 
     def takes_point_for_decimal(self, has_three_digit_cells: Callable[[], bool]) -> bool:
         return not has_three_digit_cells()

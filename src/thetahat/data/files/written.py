@@ -1,7 +1,6 @@
 """A table whose cells are written out, as in a text file or a sheet: what its columns hold, and their values."""
 
 import json
-import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -34,6 +33,7 @@ Span = tuple[int, int]  # where some rows start and stop, in the file's own unit
 
 SAMPLE = 500  # lines or cells that settle a layout or a spelling; every row is then held to it
 ENOUGH = 50  # with fewer cells than this in the first lines, the sample goes further down
+THREE_DIGITS = r"^\s*[-+]?[0-9]{3}\s*$"
 SMALL_BYTES = 2**24  # a file that is quick to read again
 
 
@@ -50,6 +50,10 @@ class WrittenTable(FileTable):
         used = {index for cells in self.head for index, cell in enumerate(cells) if cell != ""}
         self.fields = [index for index, name in enumerate(header) if name or index in used]
         self.names = [tidy(header[index]) or f"column{index + 1}" for index in self.fields]
+        named = [bool(tidy(header[index])) for index in self.fields]
+        self.indexes = self.names[:1] if named[1:] and all(named[1:]) and not named[0] else []
+        with_commas = (cell for cells in self.head for cell in cells if isinstance(cell, str) and "," in cell)
+        self.has_decimal_commas = any(readings(cell) == "," for cell in with_commas)
         self._marks: dict[Hashable, str] = {}
         self._kinds: dict[Hashable, tuple[bool, bool]] = {}
 
@@ -81,7 +85,7 @@ class WrittenTable(FileTable):
     def place(self, span: Span, row: int) -> str: ...
 
     @abstractmethod
-    def last_row(self, span: Span) -> Sequence[Cell]: ...
+    def last_rows(self, span: Span) -> Sequence[Sequence[Cell]]: ...
 
     @abstractmethod
     def takes_point_for_decimal(self, has_three_digit_cells: Callable[[], bool]) -> bool:
@@ -137,23 +141,30 @@ class WrittenTable(FileTable):
             for row in np.flatnonzero(np.array([is_wanted(cell) for cell in spellings], dtype=bool)[codes]):
                 yield spellings[codes[row]], partial(block.locate, int(row))
 
+    def _has(self, name: Hashable, pattern: str) -> bool:
+        """Anywhere in the column, since sorted rows keep the small values for last."""
+        blocks: Iterator[Any] = self.stream([self.find(name)])
+        return any(block.cells.has(self.field(name), pattern) for block in blocks)
+
     def _shown_mark(self, name: Hashable) -> str:
         """The mark that the column shows, or else the rest of the file. 1.234 and 1,234 alone show none."""
         cells = [as_text(cell) for cell in self._sample(name, has_mark)]
         votes = Counter(map(readings, cells))
         doubtful = [cell for cell in cells if readings(cell) == ".,"]
 
-        def has_three_digit_cells() -> bool:
-            present = self._sample(name, lambda cell: not is_missing(cell))
-            return any(re.fullmatch(r"[-+]?\d{3}", as_text(cell)) for cell in present)
-
-        if doubtful and self.takes_point_for_decimal(has_three_digit_cells):
-            votes["."] += sum("." in cell for cell in doubtful)
-        if votes["."] or votes[","] or not doubtful:
+        if votes["."] > votes[","] or not doubtful:
             return "," if votes[","] > votes["."] else "."
         shown = {readings(cell) for row in self.head for cell in row if isinstance(cell, str)} & {".", ","}
-        if len(shown) == 1:
-            return shown.pop()
+        if shown == {"."} and not votes[","]:
+            return "."
+        points = sum("." in cell for cell in doubtful)
+        is_usual = points > 0 and self.takes_point_for_decimal(partial(self._has, name, THREE_DIGITS))
+        if votes[","]:
+            return "," if votes[","] > votes["."] + is_usual * points else "."
+        if is_usual and ("." in shown or not self.has_decimal_commas):
+            return "."
+        if shown == {","} and not is_usual:
+            return ","
         cell = doubtful[0]
         _, place = next(self._search(name, lambda each: each == cell))
         mark, other = ".," if "." in cell else ",."
@@ -208,21 +219,20 @@ class WrittenBlock(Block):
     def _count_rows(self) -> list[np.ndarray]:
         length = len(self.cells)
         if self._above is not None and length:
-            self._refuse_closing_summary(length - 1)
+            self._refuse_closing_summary(length)
         return [np.array([length])]
 
-    def _refuse_closing_summary(self, last: int) -> None:
-        """Refuse "Mean" or "Total flow" in the last row, unless other rows show it to be an ordinary label."""
-        for field, cell in enumerate(self._file.last_row(self._span)):
-            if totals.LAST_ROW_SUMMARY.fullmatch(label := as_text(cell)) and field in self._file.fields:
-                count = 0
-                for span in [self._span, *(self._above or [])]:
-                    codes, spellings = self._file.parse(span, [field]).spellings(field)
-                    count += int(np.array([each == cell for each in spellings], dtype=bool)[codes].sum())
-                    if count > 1:
-                        break
-                if count == 1:
-                    raise totals.total_row(self.locate(last), repr(label))
+    def _refuse_closing_summary(self, length: int) -> None:
+        """Refuse "Mean" or "Total flow" at the end, unless other rows show it to be an ordinary label."""
+        for row, field, labels in totals.footer_labels(self._file.last_rows(self._span), self._file.fields):
+            count = 0
+            for span in [self._span, *(self._above or [])]:
+                codes, spellings = self._file.parse(span, [field]).spellings(field)
+                count += int(np.array([each in labels for each in spellings], dtype=bool)[codes].sum())
+                if count > len({*labels}):
+                    break
+            if count == len({*labels}):
+                raise totals.total_row(self.locate(max(length + row, 0)), repr(labels[0]), row == -1)
 
     def _numbers(self, name: Hashable) -> list[np.ndarray]:
         if self._file.holds_truths(name):
