@@ -367,3 +367,9 @@ def test_update_refuses_data_that_has_changed(verb, arguments):
     table["a"][3] += 1
     with pytest.raises(th.DataError, match="has changed"):
         first.update(table)
+
+
+@pytest.mark.parametrize("argument", [{"debias": True}, {"cov": "robust"}])
+def test_a_posterior_refuses_what_is_for_a_fit(argument):
+    with pytest.raises(th.DataError, match="are for fit"):
+        th.posterior([1, 2, 4], **argument)

@@ -284,3 +284,9 @@ def test_predict_keeps_the_rows_that_it_cannot_score(run, flags):
     pd.testing.assert_frame_equal(got.drop([1, 3]), wanted.drop([1, 3]))
     _, out, err = run("predict m.json none.csv")
     assert scores(out)["mean"].isna().sum() == 12 and "no column 'flow'" in err
+
+
+def test_a_posterior_bounds_the_quantile_itself(run):
+    got = json.loads(run("posterior data.csv --family weibull --y flow --quantile 0.1 --side lower --json")[1])
+    wanted = th.posterior(TABLE, "weibull", y="flow").interval(lambda d: d.quantile(0.1), side="lower")
+    assert got["intervals"]["quantile(0.1)"] == [wanted.low, "inf"]

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, optimize, stats
 
@@ -187,3 +188,10 @@ def test_kl_between_fits_is_a_float_that_shows_its_noise():
 def test_refusals(call, cause):
     with pytest.raises(th.DataError, match=cause):
         call()
+
+
+def test_groups_are_matched_by_key():
+    table = pd.DataFrame({"g": ["lo"] * 3 + ["hi"] * 3, "y": [1, 2, 4, 10, 30, 35]})
+    ordered = th.fit(table.assign(g=pd.Categorical(table["g"], ["lo", "hi"])), y="y", by="g")
+    moved = th.fit(table.assign(y=table["y"] + 1), y="y", by="g")
+    np.testing.assert_allclose(th.kl(ordered, moved), 0.5 / ordered.params["sd"] ** 2)

@@ -441,3 +441,24 @@ def test_least_squares_of_time_stamps_on_time_stamps():
     fit, line = th.fit({"t": t, "y": y}, formula="y ~ t"), np.polyfit(t - 1.7e9, y - 1.7e9, 1)
     residuals = y - 1.7e9 - np.polyval(line, t - 1.7e9)
     assert (fit.params["mean:t"], fit.params["sd"]) == pytest.approx((line[0], residuals.std()), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "arguments", "message"),
+    [
+        ("normal", "log(y) ~ x", {"truncate": (None, 9)}, r"scale of log\(y\) or of its column"),
+        ("normal", "log(y) ~ x", {"upper": "y"}, r"scale of log\(y\) or of its column"),
+        ("normal", "y ~ x", {"fixed": {"mean:x": 1}}, "not the coefficients"),
+        ("gamma", "y ~ x", {"fixed": {"scale": 5}}, "has the parameters mean, shape"),
+    ],
+)
+def test_arguments_that_a_formula_leaves_without_one_meaning(family, formula, arguments, message):
+    with pytest.raises(th.DataError, match=message):
+        th.fit({"x": [1, 2, 3, 4], "y": [2, 3, 5, 8]}, family, formula=formula, **arguments)
+
+
+def test_a_table_of_one_column_gives_each_row_its_own_value():
+    frame = pd.DataFrame({"x": [1, 2, 3, 4], "y": [2, 3, 5, 8]})
+    predicted = th.fit(frame, formula="y ~ x").predict(frame)
+    for method in (predicted.pvalue, predicted.logpdf, predicted.cdf):
+        np.testing.assert_array_equal(method(frame[["y"]]), method(frame["y"]), strict=True)

@@ -279,3 +279,53 @@ def test_a_corners_interval_at_many_rows_is_the_exact_one():
     exact = x.max() / np.array([0.975, 0.025]) ** (1 / len(x))
     found = th.fit(x, "uniform", fixed={"low": 0}).interval("high")
     np.testing.assert_allclose(np.subtract(found, x.max()), exact - x.max(), rtol=0.25)
+
+
+def skewed_rows():
+    rng = np.random.default_rng(3)
+    x = rng.uniform(0, 1, 40)
+    return {"x": x, "y": np.exp(3 + x + 0.6 * rng.normal(size=40)), "g": (3 * x).astype(int)}
+
+
+@pytest.mark.parametrize(
+    ("verb", "family", "method"),
+    [(th.fit, "gumbel", each) for each in (None, "wald", "bootstrap")]
+    + [(th.fit, "lognormal", "r*"), (th.fit, "exponential", None), (th.posterior, "gumbel", None)],
+)
+def test_a_function_may_index_its_own_arrays(verb, family, method):
+    result, options = verb(skewed_rows(), family, y="y"), {"method": method} if method else {}
+    curve = result.interval(lambda d: (q := d.quantile([0.5, 0.99])) / q[0], **options)
+    largest = result.interval(lambda d: np.max(d.quantile([0.5, 0.99])) / d.quantile(0.5), **options)
+    wanted = result.interval(lambda d: d.quantile(0.99) / d.quantile(0.5), **options)
+    np.testing.assert_allclose(np.transpose(curve), [(1, 1), wanted], 1e-4)
+    np.testing.assert_allclose(largest, wanted, 1e-4)
+
+
+def test_an_exact_interval_takes_such_a_function_too():
+    fit = th.fit(skewed_rows(), "lognormal", y="y")
+    found = fit.interval(lambda d: (q := d.quantile([0.5, 0.9, 0.99]))[1:] / q[0])
+    assert found.method == "exact"
+    np.testing.assert_allclose(found, np.exp(np.outer(fit.interval("sdlog"), th.normal(0, 1).quantile([0.9, 0.99]))))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda d: d.mean() / d.mean()[0],
+        lambda d: d.mean() / d.mean().max(),
+        lambda d: d.mean().sum(),
+        lambda d: np.cumsum(d.mean(), axis=-1),
+        lambda d: np.diff(d.mean()),
+    ],
+)
+@pytest.mark.parametrize("verb", [th.fit, th.posterior])
+def test_a_function_that_combines_rows_or_groups_is_refused(verb, function):
+    for arguments, rows in (({"formula": "y ~ x"}, {"x": [0, 0.5, 1]}), ({"y": "y", "by": "g"}, None)):
+        with pytest.raises(th.DataError, match="combines several groups or rows"):
+            verb(skewed_rows(), "lognormal", **arguments).interval(function, rows=rows)
+
+
+def test_a_function_may_bring_a_value_for_each_group_and_use_array_methods():
+    fits, prices = th.fit(skewed_rows(), "gamma", y="y", by="g"), np.array([1.0, 2.0, 5.0])
+    found = fits.interval(lambda d: (prices * d.mean()).clip(0) + d.mean().clip(max=0))
+    np.testing.assert_allclose(found, prices * fits.interval(lambda d: d.mean()), 1e-5)

@@ -187,7 +187,11 @@ def _measure(distribution: Any) -> str:
 
 def _pair(p: Any, q: Any) -> tuple[Any, Any]:
     if isinstance(p, Fits) and isinstance(q, Fits) and p.keys() != q.keys():
-        raise DataError("The two fits have different groups. Take them one at a time, with fits[key].")
+        places = np.array([*map(q._keys.position, p)])
+        if len(p) != len(q) or places.min() < 0:
+            raise DataError("The two fits have different groups. Take them one at a time, with fits[key].")
+        if not q._asked.formulas:  # a regression's distributions go by row
+            q = predictions.distribution(q._problem, q._estimates, predictions.place(q._problem, places, None))
     p, q = _distribution(p), _distribution(q)
     if _measure(p) != _measure(q):
         raise DataError(f"p is {_measure(p)} and q is {_measure(q)}, which cannot be set against each other.")

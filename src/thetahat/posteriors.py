@@ -53,16 +53,21 @@ def posterior(
     exposure: Any = None,
     missing: str = "error",
     seed: Any = None,
+    debias: bool = False,
+    cov: str = "model",
 ) -> Any:
     """The posterior of a family's parameters: a `Posterior`, or with `by` a `Posteriors`. Arguments are `th.fit`'s.
 
     Args:
         prior: A dict from parameter to a distribution, or its text such as "normal(0, 10)" or "flat"; a joint conjugate
             prior; or with `by`, "pooled". Parameters that are left out get defaults.
+        debias, cov: Are for `th.fit`, and are refused.
 
     Raises:
         DataError: The input cannot be used, or the posterior is improper or could not be verified.
     """
+    if debias or cov != "model":
+        raise DataError("debias and cov are for fit: they have no meaning for a posterior.")
     data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
     asked = request(family, selection, formula, link, fixed, start, False, "model", seed, prior)
     return _solved(pose(data, asked), None)

@@ -29,7 +29,7 @@ class Place:
     is_checked: bool = False  # or need not be, as for the components of a predictive
 
 
-def place(problem: Problem, index: int | slice, rows: Any) -> Place:
+def place(problem: Problem, index: Any, rows: Any) -> Place:
     """Without `rows`, a regression's are its own."""
     sample, selection = problem.sample, problem.asked.selection
     roles = {role: given for role in ("trials", "exposure") if (given := getattr(selection, role)) is not None}

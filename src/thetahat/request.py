@@ -12,7 +12,8 @@ from thetahat.families import catalog
 from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family
 from thetahat.families.vector import VectorFamily
-from thetahat.formulas import syntax
+from thetahat.formulas import predictors, syntax
+from thetahat.formulas.expression import name_of
 from thetahat.model.links import LINKS
 
 MISSING, COVARIANCES = ("error", "drop", "use"), ("model", "robust")
@@ -125,6 +126,12 @@ def _add_formulas(asked: Request, formula: Any, link: Any, start: dict[str, Any]
     for name in asked.formulas.keys() - family.working.keys():
         raise unknown(f"parameter of {family.name} regression", name, family.working)
     asked.formulas = {name: asked.formulas[name] for name in family.working if name in asked.formulas}
+    response = predictors.response_of(asked.formulas)
+    if response and name_of(response.tree) is None and not (asked.selection.upper is asked.selection.truncate is None):
+        raise DataError(
+            f"upper and truncate could be on the scale of {response.text} or of its column. Make columns of the "
+            "transformed response and limits, or keep them as they are and choose a family such as lognormal."
+        )
     rights = {name: syntax.sides(text)[1] for name, text in asked.formulas.items()}
     curves = [syntax.nonlinear(right) for right in rights.values() if syntax.is_nonlinear(right, start)]
     coefficients = {name: start.pop(name) for name in list(start) if any(name in curve.names for curve in curves)}
@@ -159,6 +166,12 @@ def _values(family: Any, params: Mapping[str, Any], given: Mapping[str, Any], ar
     aliases, values = getattr(family, "aliases", {}), {}
     for name, value in given.items():
         if name not in params and name not in aliases:
+            if str(name).partition(":")[0] in params:
+                raise DataError(
+                    f"{argument} takes parameters, not the coefficients of a linear formula such as {name!r}."
+                )
+            if name in family.params:
+                raise DataError(f"With a formula {family.name} has the parameters {', '.join(params)}, and no {name}.")
             raise unknown(f"parameter of {family.name}", name, [*params, *aliases])
         name, power = aliases.get(name, (name, 1))
         if name in values:

@@ -1,6 +1,7 @@
 """A result's numbers as plain columns, for printouts, frames and files."""
 
 from collections.abc import Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,6 +164,8 @@ def of_posterior(result: Any, quantiles: Sequence[float], cover: Cover) -> Table
         for row, (_, *ends) in zip(entries(result.mean, result.sd, labels), entries(lows, highs, labels), strict=True)
     ]
     rows += [(name, value, np.nan, np.nan, np.nan) for name, value in predicted.items()]
+    for p in quantiles if cover is not USUAL and not result._asked.formulas else ():
+        rows.append((f"quantile({p})", np.nan, np.nan, *result.interval(methodcaller("quantile", p), *cover)))
     return Table(
         dict(zip(("parameter", "mean", "sd", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)), []
     )

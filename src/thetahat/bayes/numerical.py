@@ -11,6 +11,7 @@ from thetahat.bayes.belief import IMPROPER, Cloud, resampled
 from thetahat.bayes.mode import rounded
 from thetahat.bayes.penalised import Penalised
 from thetahat.bayes.priors import Prior
+from thetahat.data.progress import tracked
 from thetahat.inference.surrogate import Surrogate
 from thetahat.model.base import definite, information
 from thetahat.problem import Problem
@@ -74,7 +75,7 @@ def cloud(
                 case fault:
                     found.faults[group] = fault
     in_vain = 0
-    for group, start in unsampled.items():
+    for group, start in tracked(unsampled.items(), len(unsampled), "Sampling groups by NUTS"):
         if may_walk and in_vain < MOST_IN_VAIN:
             free, size, fault = nuts.sample(target, *start, group, seed)
             in_vain = in_vain + 1 if fault else 0

@@ -46,7 +46,7 @@ class Job:
         return self.cover._asdict() | ({"intervals": {name: own for name, *own in ends}} if ends else {})
 
     def finish(self, result: Any, table: Callable[[], Any], text: str, usable: Any, model: Any) -> None:
-        """`usable` says which groups have an estimate. The model takes its place last, so a failed update can be rerun."""
+        """`usable` marks the groups with an estimate. The model is put in place last, so a failure leaves it."""
         if self.output:
             output.write_table(table().columns, self.output)
         if self.report:

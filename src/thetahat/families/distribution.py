@@ -71,6 +71,8 @@ class Distribution(ABC):
         """Bounds on the values that it takes."""
 
     def _argument(self, x: Any) -> np.ndarray:
+        if len(getattr(x, "columns", ())) == 1 and self.shape == (len(x),):  # or it would broadcast to a square
+            return floats(x).ravel()
         return floats(x)
 
     def _quantile(self, p: np.ndarray) -> np.ndarray:
@@ -131,7 +133,7 @@ class Distribution(ABC):
     @quiet
     def pvalue(self, x: Any) -> Any:
         """Twice the smaller tail, with x itself counted in both."""
-        x = floats(x)
+        x = self._argument(x)
         lower, upper = self._log_tails(x)
         if self.discrete:
             upper = self._log_tails(np.ceil(x) - 1)[1]
@@ -229,9 +231,16 @@ class Conditional(Distribution):
 class Patchwork(Distribution):
     """One distribution for each group, where groups differ in family: `choice` picks among `options`."""
 
-    def __init__(self, params: dict[str, Any], options: list[Distribution], choice: np.ndarray) -> None:
+    def __init__(self, params: dict[str, Any], options: list[Any], choice: np.ndarray) -> None:
         self.params, self._options, self._choice = params, options, choice
         self.shape, self.discrete = choice.shape, options[0].discrete
+
+    def __getitem__(self, index: Any) -> Distribution:
+        choice = self._choice[index]
+        if not choice.ndim:
+            return self._options[choice][index]
+        params = {name: np.broadcast_to(value, self.shape)[index] for name, value in self.params.items()}
+        return Patchwork(params, [option[index] for option in self._options], choice)
 
     def _picked(self, method: str, *args: Any) -> Any:
         return self._pick([getattr(option, method)(*args) for option in self._options])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.errors import DataError
+from thetahat.inference.entrywise import applied
 
 STEP = 2e-3  # standard errors
 FEW = 8  # problems, which cost no more than one
@@ -110,23 +110,6 @@ def _of_columns(model: Any, function: Callable, groups: np.ndarray, columns: dic
         return _of_columns(model, function, groups[some], own, None if jacobian is None else jacobian[some])
 
     return Target(groups, model.size, evaluate, jacobian, only=only)
-
-
-def applied(function: Callable, distribution: Any) -> np.ndarray:
-    """At all parameters at once; or one by one, if the function cannot take arrays."""
-    try:
-        values = np.asarray(function(distribution), float)
-        if values.shape[: len(distribution.shape) - 1] == distribution.shape[:-1] and values.ndim == len(
-            distribution.shape
-        ):
-            return values
-    except (TypeError, ValueError) as error:
-        if isinstance(error, DataError):
-            raise
-    singles = [function(distribution[place]) for place in np.ndindex(distribution.shape)]
-    if np.ndim(singles[0]):
-        raise DataError("The function must give one number for a distribution.")
-    return np.array(singles, float).reshape(distribution.shape)
 
 
 def _joined(etas: np.ndarray, constants: np.ndarray) -> np.ndarray:

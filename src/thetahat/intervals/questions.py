@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat import predictions
 from thetahat.errors import DataError, unknown
-from thetahat.inference import targets
+from thetahat.inference import entrywise, targets
 from thetahat.problem import Problem
 from thetahat.solve.estimates import Estimates
 
@@ -63,7 +63,7 @@ class Question:
     def read(self, problem: Problem, estimates: Estimates, groups: np.ndarray) -> np.ndarray:
         """From other estimates, whose `groups`, as (…, P), stand in for the question's."""
         if self.function is not None:
-            return targets.applied(
+            return entrywise.applied(
                 self.function, predictions.distribution(problem, estimates, replace(self.at, groups=groups))
             )
         return as_table(estimates.params)[groups, self.places(estimates)]
@@ -94,18 +94,37 @@ def alias_of(problem: Problem, names: Any, of: Any, rows: Any) -> tuple[Any, flo
     return aliases.get(of, (of, 1))
 
 
+def _require_apart(function: Callable, distribution: Any, value: np.ndarray) -> None:
+    """Each group's or row's interval is found on its own, so its quantity may not depend on the others."""
+    if (count := int(np.prod(distribution.shape))) == 1:
+        return
+    try:
+        values = np.broadcast_to(value, count)
+        alone = {at: np.asarray(function(distribution[at : at + 1]), float) for at in entrywise.telling(values)}
+        if all(entrywise.agrees(single, values, at, 1e-6) for at, single in alone.items()):
+            return
+    except (ValueError, IndexError):
+        pass
+    raise DataError(
+        "The function combines several groups or rows, as a sum or a ratio of them does. An interval is for a "
+        "function of each one's own distribution. For a contrast, ask for the interval of a coefficient."
+    )
+
+
 def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, answer: Callable) -> Interval:
     """Poses the question, and gives the answer the shape that the quantity has at the `example`."""
     of, power = alias_of(problem, example.params, of, rows)
     if callable(of):
         at = predictions.place(problem, index, rows)
-        value = of(predictions.distribution(problem, example, replace(at, is_checked=True)))
+        distribution = predictions.distribution(problem, example, replace(at, is_checked=True))
+        value = of(distribution)
         if np.asarray(value).dtype.kind not in "biuf":
             raise DataError(f"The function gave a {type(value).__name__}; it must give a number, as d.mean() does.")
-        shape = np.broadcast_shapes(np.shape(at.groups), np.shape(value))
-        if len(shape) > 1:
+        if np.ndim(value) > 1:
             raise DataError("The function must give one number for each group or row.")
-        question = Question(np.broadcast_to(at.groups, shape or 1), function=of, at=at)
+        _require_apart(of, distribution, np.asarray(value, float))
+        shape = np.broadcast_shapes(np.shape(at.groups), np.shape(value))
+        question = Question(np.broadcast_to(at.groups, shape or 1), function=entrywise.Checked(of), at=at)
     else:
         groups = np.arange(len(example.status))[index]
         shape, question = groups.shape, Question(np.atleast_1d(groups), [of] * groups.size)
