@@ -290,3 +290,15 @@ def test_a_posterior_bounds_the_quantile_itself(run):
     got = json.loads(run("posterior data.csv --family weibull --y flow --quantile 0.1 --side lower --json")[1])
     wanted = th.posterior(TABLE, "weibull", y="flow").interval(lambda d: d.quantile(0.1), side="lower")
     assert got["intervals"]["quantile(0.1)"] == [wanted.low, "inf"]
+
+
+def test_predict_finds_whole_groups_that_a_gap_has_made_floats(run):
+    run("fit data.csv --family exponential --y flow --by seen --save m.json")
+    pd.DataFrame({"seen": [1, None, 0], "flow": 1}).to_csv("new.csv", index=False)
+    np.testing.assert_allclose(scores(run("predict m.json new.csv --plug-in")[1])["mean"], [15.8, np.nan, 6])
+
+
+def test_a_terminal_that_lacks_a_sign_loses_nothing(run):
+    command = [sys.executable, "-m", "thetahat", "fit", "data.csv", "--y", "flow", "--save", "m.json"]
+    subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, check=True, capture_output=True)
+    assert th.load("m.json").n == 6

@@ -192,3 +192,19 @@ def test_fixing_a_parameter_at_its_estimate_keeps_the_others(name):
         held = th.fit(x, name, fixed={param: value}, **extra)
         assert_allclose(list(held.params.values()), list(fit.params.values()), rtol=1e-7)
         assert held.se[param] == 0 and held.aic == pytest.approx(fit.aic - 2)
+
+
+@pytest.mark.parametrize(
+    ("verb", "arguments"),
+    [(th.posterior, {"y": "t"}), (th.fit, {"formula": "t ~ z"}), (th.posterior, {"formula": "t ~ z"})],
+)
+def test_every_verb_checks_a_users_formulas(verb, arguments):
+    def family(logsf):
+        return th.Family(
+            "mine", {"scale": "scale"}, (0, np.inf), lambda x, scale: -th.math.log(scale) - x / scale, logsf=logsf
+        )
+
+    table = {"t": th.exponential(10).sample(30), "z": np.arange(30) % 2}
+    with pytest.raises(th.DataError, match="do not match its density"):
+        verb(table, family(lambda x, scale: th.math.exp(-x / scale)), **arguments)
+    assert verb(table, family(lambda x, scale: -x / scale), **arguments).status == "converged"

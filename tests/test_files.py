@@ -63,6 +63,7 @@ SPELLINGS = {
     "padded title": "Peak flows,\n" + CLEAN,
     "export details": "Source,gauges\nYear:,2024\n\n" + CLEAN,
     "details with numbers": "Export\nStation,12345\nYear,2024\n\n" + CLEAN,
+    "a row of headings above the header": ",Before,After\n" + CLEAN.replace("\n", ",z\n"),
     "comments": "# made, by hand\n# 1,2\n" + CLEAN,
     "commented header": "# " + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n  \n,\n\u3000\n"),
@@ -109,6 +110,8 @@ def test_spellings_of_one_table(read, content):
         ("id,10\n1,2.5\n", None, {"id": [1], "10": [2.5]}),
         (",0\n0,2.5\n1,3.5\n", None, {"column1": [0, 1], "0": [2.5, 3.5]}),
         ("0,1,2\n" + "1.5,2,3\n" * 8, None, {"0": [1.5] * 8, "1": [2] * 8, "2": [3] * 8}),
+        ("# t,a,b\n0,1,2\n" + "1.5,2,3\n" * 8, None, {"t": [0, *[1.5] * 8], "a": [1, *[2] * 8], "b": [2, *[3] * 8]}),
+        (",0\n7,2.5\n1,3.5\n", None, {"column1": [7, 1], "0": [2.5, 3.5]}),
         ("0\n" + "1.5\n" * 8 + "0\n", None, {"column1": [0, *[1.5] * 8, 0]}),
         ("x\n0\n" + "1.5\n" * 8, None, {"x": [0, *[1.5] * 8]}),
         ("x\ty\n1.200\t0.5\n987\t2\n", None, {"x": [1.2, 987], "y": [0.5, 2]}),
@@ -138,6 +141,8 @@ def test_columns(read, content, decimal, columns):
         ("0,1\n" + "1.5,2\n" * 8, "data or a header as pandas"),
         (",site,flow\nr1,Elm,<0.5\nr2,Elm,1.5\nr3,Oak,2.5\n", "line 2: '<0.5'"),
         (CLEAN + "\nMean,416.5\nSD,682.6\n", "Line 6 looks like a total row.*below it"),
+        (CLEAN + "Sum,9\nNumber of rows,3\n", "Line 5 looks like a total row"),
+        (CLEAN + "AVERAGE,9\nSTDEV.S,3\n", "Line 5 looks like a total row"),
         (CLEAN + "Min,7.125\nMax,1204.5\n95% CI,3\n", "Line 5 looks like a total row"),
         ("1,5\n2,25\n", "one number or several.*--decimal"),
         ("site;flow\na;1,5\na;2,5\na;3.5\n", r"line 4: '3.5'.*--decimal"),
@@ -306,3 +311,22 @@ def test_a_sheets_footer_is_no_data(tmp_path):
     pd.DataFrame({"id": [1, 2, "Average", "StDev"], "y": [2, 4, 3, 1.4]}).to_excel(tmp_path / "a.xlsx", index=False)
     with pytest.raises(DataError, match=r"Row 4 .* total row"):
         open_file(tmp_path / "a.xlsx").numbers("y")
+
+
+@pytest.mark.parametrize("first", ["A,1\nA,2\n", "2024-01-01,1\n2024-01-02,2\n"])
+def test_rows_of_data_are_not_taken_for_details(read, first):
+    with pytest.raises(DataError, match="line 4: 'ND'"):
+        read(first + "\nB,ND\nB,3\nB,4\n").numbers("column2")
+
+
+def test_one_list_of_choices_is_no_decimal_comma(read):
+    assert_array_equal(read('choice,y\n"1,3",1.234\n2,2.345\n4,3.456\n').numbers("y"), [1.234, 2.345, 3.456])
+
+
+@pytest.mark.parametrize("most_cells", [1, 10**6], ids=["streamed", "whole"])
+def test_files_that_spell_a_group_in_two_ways_are_refused(tmp_path, monkeypatch, most_cells):
+    monkeypatch.setattr(posing, "MOST_CELLS", most_cells)
+    (tmp_path / "1.csv").write_text("g,y\n1,2\n1,3\n")
+    (tmp_path / "2.csv").write_text("g,y\n1.0,2\n1.0,3\n")
+    with pytest.raises(DataError, match="may be one"):
+        th.fit(tmp_path / "*.csv", y="y", by="g")

@@ -195,3 +195,16 @@ def test_groups_are_matched_by_key():
     ordered = th.fit(table.assign(g=pd.Categorical(table["g"], ["lo", "hi"])), y="y", by="g")
     moved = th.fit(table.assign(y=table["y"] + 1), y="y", by="g")
     np.testing.assert_allclose(th.kl(ordered, moved), 0.5 / ordered.params["sd"] ** 2)
+
+
+def test_two_regressions_meet_at_the_rows_of_the_first():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=50), "years": rng.uniform(1, 3, 50), "g": [0, 1] * 25})
+    table["y"] = 1 + rng.poisson(table["years"] * np.exp(table["x"]))
+    for by in ("g", None):
+        p = th.fit(table, "poisson", formula="y ~ x", by=by)
+        q = th.fit(table.sort_values("x")[5:], "poisson", formula="y ~ x", exposure="years", by=by)
+        a, b = p.distribution(table).mean(), q.distribution(table).mean()
+        np.testing.assert_allclose(th.kl(p, q), a * np.log(a / b) - a + b, 1e-6)
+    with pytest.raises(th.DataError, match=r"p is of log\(y\) and q of y"):
+        th.kl(th.fit(table, formula="log(y) ~ x"), th.fit(table, formula="y ~ x"))

@@ -86,3 +86,28 @@ def test_a_corner_follows_a_distant_prior_too():
     profile = -len(x) * np.log(abs(x[:, None] - grid).mean(axis=0)) + stats.norm.logpdf(grid, 0, 8)
     found = th.fit(x, "laplace", prior={"loc": "normal(0, 8)"})
     assert found.params["loc"] == pytest.approx(grid[profile.argmax()], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [th.von_mises(4, 11), th.von_mises(2, 1), th.von_mises(np.pi, 2), th.normal(2.9, 0.1), th.normal(0, 10)],
+    ids=str,
+)
+@pytest.mark.parametrize("centre", [4, -3.1])
+def test_a_prior_on_an_angle_goes_round_the_circle(prior, centre):
+    angles, priors = np.random.default_rng(0).vonmises(centre, 3, 20), {"loc": prior, "kappa": "gamma(2, 2)"}
+    loc, kappa = np.meshgrid((np.arange(1000) + 0.5) * np.pi / 500 - np.pi, (np.arange(600) + 0.5) / 40)
+    of_loc = prior.to_scipy().pdf(loc)
+    density = of_loc / (2 * np.pi * of_loc.mean()) * stats.gamma.pdf(kappa, 2, scale=2)
+    resultant = np.exp(1j * angles).sum()
+    density *= np.exp(kappa * (resultant * np.exp(-1j * loc)).real) / (2 * np.pi * np.i0(kappa)) ** 20
+    posterior, mode = (verb(angles, "von_mises", prior=priors) for verb in (th.posterior, th.fit))
+    assert posterior.log_evidence == pytest.approx(np.log(density.sum() * np.pi / 500 / 40), abs=0.03)
+    assert abs(posterior.mean["loc"]) < np.pi + 0.05
+    assert posterior.mean["kappa"] == pytest.approx(np.average(kappa, weights=density), 0.02)
+    assert [*mode.params.values()] == pytest.approx([each.flat[density.argmax()] for each in (loc, kappa)], abs=0.03)
+
+
+def test_a_prior_on_an_angle_that_lies_beyond_a_half_turn_is_refused():
+    with pytest.raises(th.DataError, match="von_mises prior"):
+        th.fit([3.9, 4.2, 4.4], "von_mises", prior={"loc": "uniform(0, 6.2832)"})

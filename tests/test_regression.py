@@ -462,3 +462,18 @@ def test_a_table_of_one_column_gives_each_row_its_own_value():
     predicted = th.fit(frame, formula="y ~ x").predict(frame)
     for method in (predicted.pvalue, predicted.logpdf, predicted.cdf):
         np.testing.assert_array_equal(method(frame[["y"]]), method(frame["y"]), strict=True)
+
+
+def test_residuals_are_independent_of_data_drawn_with_the_default_seed():
+    life = th.weibull(2, 1).sample(2000)
+    residuals = th.fit(np.minimum(life, 0.6), "weibull", event=life < 0.6).residuals()
+    assert stats.kstest(residuals, "norm").pvalue > 0.01
+
+
+def test_robust_fits_have_no_likelihood_ratio():
+    table = {"x": [1, 2, 3, 4], "k": [2, 30, 5, 8]}
+    small, large = (th.fit(table, "poisson", formula=formula, cov="robust") for formula in ("k ~ 1", "k ~ x"))
+    with pytest.raises(th.DataError, match="trusts the family"):
+        large.likelihood_ratio(small)
+    with pytest.raises(th.DataError, match="no meaning with a formula"):
+        large.table([0.9])

@@ -454,7 +454,7 @@ def test_any_prior_is_used_or_refused(prior, is_joint):
     assert "hacked" not in sys.modules
 
 
-@pytest.mark.parametrize(("old", "new"), [("1", "1.0"), ("True", "TRUE")])
+@pytest.mark.parametrize(("old", "new"), [("1", "1.0"), ("1", "1.00"), ("True", "TRUE"), ("True", "1")])
 @pytest.mark.parametrize(
     "arguments",
     [

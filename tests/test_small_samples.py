@@ -319,13 +319,44 @@ def test_an_exact_interval_takes_such_a_function_too():
     ],
 )
 @pytest.mark.parametrize("verb", [th.fit, th.posterior])
-def test_a_function_that_combines_rows_or_groups_is_refused(verb, function):
-    for arguments, rows in (({"formula": "y ~ x"}, {"x": [0, 0.5, 1]}), ({"y": "y", "by": "g"}, None)):
-        with pytest.raises(th.DataError, match="combines several groups or rows"):
-            verb(skewed_rows(), "lognormal", **arguments).interval(function, rows=rows)
+def test_a_function_that_combines_groups_is_refused(verb, function):
+    with pytest.raises(th.DataError, match="combines several groups"):
+        verb(skewed_rows(), "lognormal", y="y", by="g").interval(function)
+
+
+@pytest.mark.parametrize(
+    ("verb", "family", "method", "closely"),
+    [(th.fit, "gamma", each, 1e-4) for each in (None, "profile", "bootstrap")]
+    + [(th.fit, "lognormal", "r*", 1e-4), (th.posterior, "lognormal", None, 0.02)],  # its draws against exact ends
+)
+def test_a_ratio_of_two_rows_has_the_interval_of_the_slope(verb, family, method, closely):
+    result, options = verb(skewed_rows(), family, formula="y ~ x"), {"method": method} if method else {}
+    slope = result.interval("mean:x" if family == "gamma" else "meanlog:x", **options)
+    ratios = result.interval(lambda d: d.mean() / d.mean()[0], rows={"x": [0, 0.5, 1]}, **options)
+    np.testing.assert_allclose(ratios, np.exp(np.outer(slope, [0, 0.5, 1])), closely)
+
+
+def test_a_total_over_rows_has_one_interval():
+    fit = th.fit(skewed_rows(), formula="y ~ x")
+    total = fit.interval(lambda d: d.mean().sum(), rows={"x": [0, 0.2, 1]}, method="wald")
+    np.testing.assert_allclose(total, 3 * np.ravel(fit.interval(lambda d: d.mean(), rows={"x": [0.4]}, method="wald")))
+    counts = th.fit({"k": [3, 0, 7], "years": [1, 2, 4]}, "poisson", y="k", exposure="years")
+    for method in (None, "profile"):
+        total = counts.interval(lambda d: d.mean().sum(), rows={"years": [2, 3]}, method=method)
+        np.testing.assert_allclose(total, 5 * np.array(counts.interval("mean", method=method)), 1e-4)
+
+
+def test_a_group_of_zeros_has_its_own_interval_beside_others():
+    counts = [0] * 15 + [1, 9, 4, 12, 0, 7, 3, 15, 2, 6, 5, 8, 1, 4, 10]
+    fits = th.fit(counts, "negative_binomial", by=np.arange(30) // 15)
+    allowed = stats.nbinom(0.01, 0.01 / 50.01)
+    assert -30 * allowed.logpmf(0) < 3.84
+    high = fits.interval(lambda d: d.sf(4)).high[0]
+    assert high > allowed.sf(4) and high == pytest.approx(fits[0].interval(lambda d: d.sf(4)).high, 1e-2)
 
 
 def test_a_function_may_bring_a_value_for_each_group_and_use_array_methods():
     fits, prices = th.fit(skewed_rows(), "gamma", y="y", by="g"), np.array([1.0, 2.0, 5.0])
     found = fits.interval(lambda d: (prices * d.mean()).clip(0) + d.mean().clip(max=0))
+    np.testing.assert_allclose(fits.interval(lambda d: pd.Series(prices) * d.mean()), found, 1e-5)
     np.testing.assert_allclose(found, prices * fits.interval(lambda d: d.mean()), 1e-5)

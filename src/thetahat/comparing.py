@@ -11,7 +11,7 @@ from thetahat.comparison import CRITERIA, Comparison, Scores
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.estimation import estimate
-from thetahat.families.distribution import floats, generator, quiet
+from thetahat.families.distribution import floats, generator_apart, quiet
 from thetahat.kernels import threads
 from thetahat.problem import Problem
 from thetahat.results import Fit, Fits
@@ -98,7 +98,7 @@ def _scores(fits: list[Any], everything: Problem, criterion: str, count: int) ->
     if criterion == "kfold":
         if count > max(rows.n.max(), rows.sizes.max()):
             raise DataError(f"There are fewer rows than the {count} folds. Lower folds.")
-        folds = Folds(rows, count, generator(fits[0]._asked.seed))
+        folds = Folds(rows, count, generator_apart(fits[0]._asked.seed))
         trained = [folds.train(fit._problem) for fit in fits]
         rows, terms = folds.rows, [folds.test(fit._problem, each) for fit, each in zip(fits, trained, strict=True)]
         values = np.array([-2 * rows.reduce(np.add, rows["w"] * each, np.nan) for each in terms])

@@ -7,13 +7,14 @@ import numpy as np
 from thetahat import predictions
 from thetahat.direct import gaussian
 from thetahat.errors import DataError
-from thetahat.families.audit import audit
+from thetahat.families.audit import audit, is_audited
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
 from thetahat.inference import bias, firth
 from thetahat.inference.robust import sandwich
 from thetahat.model.regression import FIRTH
 from thetahat.problem import Problem
+from thetahat.request import Request
 from thetahat.solve import verdict
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NO_ROWS, Estimates
 
@@ -23,7 +24,9 @@ def estimate(problem: Problem) -> Estimates:
     result = _maximum(problem)
     if result.messages is not None and result.status.max() >= NO_MAXIMUM:
         _refuse_bad_rows(problem, result)
-    if not asked.family.is_builtin and not asked.formulas and (result.status == CONVERGED).any():
+    if asked.formulas:
+        require_audited(problem)
+    elif not is_audited(asked.family) and (result.status == CONVERGED).any():
         group = int(np.argmax(result.status == CONVERGED))
         known = {role: sample.rows.range_of(role)[1][group] for role in asked.family.known}
         fitted = predictions.distribution(problem, result, predictions.Place(group, known))
@@ -36,6 +39,14 @@ def estimate(problem: Problem) -> Estimates:
     if sample.keys is not None:
         result.mark(sample.rows.n == 0, NO_MAXIMUM, NO_ROWS)
     return result
+
+
+def require_audited(problem: Problem) -> None:
+    """A user's formulas are checked at a plain fit, so other verbs make one first."""
+    asked = problem.asked
+    if not is_audited(asked.family):
+        fixed = {name: value for name, value in asked.fixed.items() if name in asked.family.params}
+        estimate(Problem(Request(asked.family, asked.selection, fixed=fixed), problem.sample.near))
 
 
 def with_prior(problem: Problem) -> Problem:

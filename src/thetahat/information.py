@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ import scipy
 
 from thetahat import divergences, goodness, predictions, scoring
 from thetahat.candidates import look_rounded
+from thetahat.data.columns import refer
 from thetahat.data.memory import as_table
 from thetahat.data.reading import read
 from thetahat.data.rows import Rows
@@ -20,7 +22,9 @@ from thetahat.data.table import data_columns
 from thetahat.errors import DataError
 from thetahat.families import catalog
 from thetahat.families.distribution import Distribution, generator, quiet
+from thetahat.families.labelled import are_names
 from thetahat.families.vector import Multivariate
+from thetahat.formulas.predictors import response_of
 from thetahat.problem import pose
 from thetahat.results import Fit, Fits
 from thetahat.solve.estimates import BOUNDARY
@@ -185,18 +189,39 @@ def _measure(distribution: Any) -> str:
     return divergences.measure(catalog.named("poisson" if distribution.discrete else "normal"))
 
 
-def _pair(p: Any, q: Any) -> tuple[Any, Any]:
-    if isinstance(p, Fits) and isinstance(q, Fits) and p.keys() != q.keys():
+def _in_step(p: Any, q: Any) -> Any:
+    """q, at the groups or the rows that p's distributions are for."""
+    places: Any = q._index
+    if isinstance(p, Fits) and isinstance(q, Fits):
         places = np.array([*map(q._keys.position, p)])
         if len(p) != len(q) or places.min() < 0:
             raise DataError("The two fits have different groups. Take them one at a time, with fits[key].")
-        if not q._asked.formulas:  # a regression's distributions go by row
-            q = predictions.distribution(q._problem, q._estimates, predictions.place(q._problem, places, None))
+    ours, theirs = (response_of(each._asked.formulas) for each in (p, q))
+    if ours and theirs and ours.names == theirs.names and ast.dump(ours.tree) != ast.dump(theirs.tree):
+        raise DataError(f"p is of {ours.text} and q of {theirs.text}, which cannot be set against each other.")
+    if isinstance(places, slice) or (q._asked.formulas and not p._asked.formulas):
+        return q
+    q._require_estimates()
+    if not p._asked.formulas:
+        return predictions.distribution(q._problem, q._estimates, predictions.place(q._problem, places, None))
+    at, sample = predictions.own_rows(p._problem, p._index)[0], p._problem.whole.sample
+    at.groups = places[at.groups] if np.ndim(places) else np.full(len(at.groups), places)
+    at.covariates = q._problem.covariates and q._problem.covariates.predictors.on(sample.table, sample.skipped)
+    at.known = {
+        role: at.known[role] if role in at.known else refer(sample.table, given, role, True).numbers()[at.rows]
+        for role, given in q._asked.selection.brought.items()
+    }
+    return predictions.distribution(q._problem, q._estimates, at)
+
+
+def _pair(p: Any, q: Any) -> tuple[Any, Any]:
+    if isinstance(p, Fit | Fits) and isinstance(q, Fit | Fits):
+        q = _in_step(p, q)
     p, q = _distribution(p), _distribution(q)
     if _measure(p) != _measure(q):
         raise DataError(f"p is {_measure(p)} and q is {_measure(q)}, which cannot be set against each other.")
     if isinstance(p, Multivariate):
-        are_named = all(each.columns and isinstance(each.columns[0], str) for each in (p, q))
+        are_named = all(are_names(each.columns) for each in (p, q)) or {*(p.columns or [0])} == {*(q.columns or ())}
         if p._width != q._width or (are_named and p.columns != q.columns):
             shown = [each.columns or each._width for each in (p, q)]
             raise DataError(f"p and q must have the same columns in the same order, not {shown[0]} and {shown[1]}.")
@@ -246,7 +271,10 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
     data, own = unpacked(data, Selection())
     table = as_table(data)
     selection = q._asked.selection if isinstance(q, Fit) else Selection()
-    has_columns = len(data_columns(table)) > 1 and table.names[:2] != [0, 1]
+    picks_places = isinstance(q, Fit) and selection.y is not None and {*map(type, q._sample.labels)} == {int}
+    has_columns = len(data_columns(table)) > 1 and (
+        are_names(table.names) or (picks_places and {*q._sample.labels} <= {*table.names})
+    )
     if isinstance(q, Fit) and (
         has_columns or q._asked.formulas or selection.is_incomplete or selection.exposure is not None
     ):
@@ -266,7 +294,7 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
         elif selection.missing == "use":
             sample = read(table, Selection(missing="use"), q.family)
         else:
-            y = columns if has_columns and columns and isinstance(columns[0], str) else None
+            y = columns if has_columns and columns and (are_names(columns) or {*columns} == {*table.names}) else None
             sample = _read(table, "categorical" if hasattr(model, "levels") else like, y)
         if model.shape not in ((), (len(sample.rows),)):
             raise DataError(f"q has the shape {model.shape}; it must be one distribution, or one for each row.")

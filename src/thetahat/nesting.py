@@ -35,7 +35,8 @@ def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any)
     inner, outer = smaller.asked.family, larger.asked.family
     if inner is not outer and not (_is_limit(inner, outer) or outer.name in SPECIAL_CASES.get(inner.name, ())):
         raise DataError(
-            f"The fits are not nested: {inner.name} is not a special case of {outer.name}. Compare their AIC."
+            f"The fits are not nested as the test needs: {inner.name} is not a special case of {outer.name} for which "
+            "the χ² law is known to hold. Compare their AIC."
         )
     if inner is not outer and (
         larger.asked.fixed

@@ -15,7 +15,7 @@ from thetahat.bayes import choice, nuts
 from thetahat.bayes.belief import Belief
 from thetahat.data.selection import Selection, unpacked
 from thetahat.errors import DataError, FitWarning
-from thetahat.estimation import with_prior
+from thetahat.estimation import require_audited, with_prior
 from thetahat.families.distribution import draws as sample_shape
 from thetahat.families.distribution import generator, quiet
 from thetahat.intervals import credible, tail_shares
@@ -75,6 +75,7 @@ def posterior(
 
 def _solved(posed: Problem, kept: Any) -> Any:
     require_holdable(posed)
+    require_audited(posed)
     with threads.one_blas_thread():
         belief = choice.belief(with_prior(posed), kept)
     belief.fingerprint = posed.totals()
@@ -154,7 +155,7 @@ class _Result(View):
         self._require_belief()
         if rows is None and self._asked.formulas:
             self._require_unchanged()
-        return self._belief.predictive(predictions.place(self._problem, self._index, rows))
+        return self._by_group(self._belief.predictive(predictions.place(self._problem, self._index, rows)), rows)
 
     @quiet
     def update(self, rows: Any) -> Any:

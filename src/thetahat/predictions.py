@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.columns import Reference, refer
-from thetahat.data.labels import spelt_out
+from thetahat.data.labels import plainly, spelt_out
 from thetahat.data.memory import as_table
 from thetahat.data.selection import ALLOWED
 from thetahat.data.table import Table
@@ -31,8 +31,7 @@ class Place:
 
 def place(problem: Problem, index: Any, rows: Any) -> Place:
     """Without `rows`, a regression's are its own."""
-    sample, selection = problem.sample, problem.asked.selection
-    roles = {role: given for role in ("trials", "exposure") if (given := getattr(selection, role)) is not None}
+    sample, roles = problem.sample, problem.asked.selection.brought
     if rows is None and problem.covariates is not None:
         return own_rows(problem, index)[0]
     if rows is None:
@@ -133,7 +132,9 @@ def _groups_of(table: Table, sample: Any) -> np.ndarray:
     columns = [spelt_out(table, reference.name).tolist() for reference in references]
     keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
     groups = np.array([sample.keys.position(key) for key in keys], np.intp)
-    if (groups < 0).any():
-        row = int(groups.argmin())
-        raise DataError(f"Column {references[0].name!r}, {table.locate(row)}: the group {keys[row]!r} was not fitted.")
+    for row in np.flatnonzero(groups < 0).tolist():
+        key = keys[row]
+        groups[row] = sample.keys.position(tuple(map(plainly, key)) if columns[1:] else plainly(key))
+        if groups[row] < 0:
+            raise DataError(f"Column {references[0].name!r}, {table.locate(row)}: the group {key!r} was not fitted.")
     return groups

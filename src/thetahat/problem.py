@@ -23,7 +23,7 @@ from thetahat.lazy import cached_property
 from thetahat.model.plain import PlainModel
 from thetahat.model.regression import RegressionModel, bases_of
 from thetahat.model.terms import weighted
-from thetahat.request import Request
+from thetahat.request import Request, by_label
 from thetahat.solve.estimates import CONVERGED, Estimates
 
 CHANGED = "The data has changed since the fit. Fit it again, or fit a copy."
@@ -34,6 +34,10 @@ class Problem:
     asked: Request
     sample: Sample
     covariates: predictors.Covariates | None = None
+
+    def __post_init__(self) -> None:
+        if self.asked.labels or (self.asked.prior is not None and self.asked.family.response == "vector"):
+            self.asked = by_label(self.asked, self.sample.labels)
 
     @cached_property
     def model(self) -> Any:

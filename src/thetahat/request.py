@@ -1,7 +1,7 @@
 """Checks that a call's arguments have a meaning together. None is ever ignored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from thetahat.errors import DataError, unknown
 from thetahat.families import catalog
 from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family
-from thetahat.families.vector import VectorFamily
+from thetahat.families.joint import NormalInverseWishart
+from thetahat.families.labelled import arranged, entries_of, labels_of
+from thetahat.families.vector import Elliptical, VectorFamily
 from thetahat.formulas import predictors, syntax
 from thetahat.formulas.expression import name_of
 from thetahat.model.links import LINKS
@@ -31,6 +33,7 @@ class Request:
     links: dict[str, str] = field(default_factory=dict)  # of the parameters with linear formulas
     fixed: dict[str, Any] = field(default_factory=dict)
     start: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)  # of fixed vectors, until they are in the data's order
 
     @property
     def is_normal(self) -> bool:
@@ -80,6 +83,7 @@ def request(
         asked.start = _values(family, family.params, start, "start")
     if fixed:
         asked.fixed = _values(family, family.working if asked.formulas else family.params, fixed, "fixed")
+        asked.labels = {name: labels_of(fixed[name]) for name in fixed if hasattr(fixed[name], "keys")}
     for name in asked.fixed.keys() & asked.formulas.keys():
         raise DataError(f"{name} cannot both be fixed and have a formula.")
     if asked.formulas or cov == "robust":
@@ -90,6 +94,28 @@ def request(
                 f"Fix {name}, or choose another family."
             )
     return asked
+
+
+def by_label(asked: Request, labels: list[Any]) -> Request:
+    """With the entries of fixed vectors and of priors in the order of the data's labels."""
+    family = asked.family
+    fixed = {name: family.arranged(name, value, asked.labels.get(name), labels) for name, value in asked.fixed.items()}
+    return replace(asked, fixed=fixed, labels={}, prior=_prior_by_label(asked.prior, labels))
+
+
+def _prior_by_label(prior: Any, labels: list[Any]) -> Any:
+    if isinstance(prior, Mapping):
+        return {name: _prior_by_label(each, labels) for name, each in prior.items()}
+    if isinstance(prior, NormalInverseWishart):
+        mean = arranged(entries_of(prior.mean), labels_of(prior.mean), labels, "The prior's mean")
+        scale = arranged(
+            entries_of(prior.scale), labels_of(prior.scale) or labels_of(prior.mean), labels, "The prior's scale", 2
+        )
+        return replace(prior, mean=mean, scale=scale)
+    if isinstance(prior, Elliptical) and prior.columns is not None:
+        params = {name: prior.family.arranged(name, each, prior.columns, labels) for name, each in prior.params.items()}
+        return prior.family.make(params, None)
+    return prior
 
 
 def resolve(family: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from thetahat import nesting, predictions, tables
 from thetahat.errors import DataError, FitWarning
 from thetahat.estimation import estimate, with_prior
-from thetahat.families.distribution import generator, quiet
+from thetahat.families.distribution import generator_apart, quiet
 from thetahat.inference import checks
 from thetahat.intervals import Intervals, credible, tail_shares
 from thetahat.kernels import threads
@@ -119,9 +119,8 @@ class _Result(View):
         self._require_estimates()
         if rows is None and self._asked.formulas:
             self._require_unchanged()
-        return predictions.distribution(
-            self._problem, self._estimates, predictions.place(self._problem, self._index, rows)
-        )
+        at = predictions.place(self._problem, self._index, rows)
+        return self._by_group(predictions.distribution(self._problem, self._estimates, at), rows)
 
     @quiet
     def residuals(self, seed: Any = None) -> np.ndarray:
@@ -132,7 +131,7 @@ class _Result(View):
         self._require_unchanged()
         at, rows = predictions.own_rows(self._problem, self._index)
         fitted = predictions.distribution(self._problem, self._estimates, at)
-        rng = generator(self._asked.seed if seed is None else seed)
+        rng = generator_apart(self._asked.seed if seed is None else seed)
         return checks.quantile_residuals(fitted, rows, rng, self._asked.family.support.circular)
 
     @quiet
@@ -145,6 +144,8 @@ class _Result(View):
             fit._require_estimates()
             if fit._asked.prior is not None:
                 raise DataError("A likelihood-ratio test is for maximum likelihood, not for fits with a prior.")
+            if fit._asked.cov == "robust":
+                raise DataError('A likelihood-ratio test trusts the family, which cov="robust" does not. Use interval.')
             if np.any(fit._intervals.fitted.status > fit._estimates.status):
                 raise DataError(
                     "Under separation Firth's likelihood is penalised, and cannot be compared. Use interval."
@@ -217,7 +218,7 @@ class _Result(View):
         priors or the defaults. For a Gaussian it is Student's t."""
         self._require_estimates()
         at = predictions.place(self._problem, self._index, rows)
-        return self._belief.predictive(at)
+        return self._by_group(self._belief.predictive(at), rows)
 
     @quiet
     def update(self, rows: Any) -> Any:

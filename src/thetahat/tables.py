@@ -53,6 +53,11 @@ def quick_method(fit: Any, rows: int) -> tuple[str | None, str]:
     return None, ""
 
 
+def _require_one_distribution(result: Any, quantiles: Sequence[float]) -> None:
+    if len(quantiles) and result._asked.formulas:
+        raise DataError("quantiles have no meaning with a formula: each row has its own.")
+
+
 def _quantile(fit: Any, p: float, method: str | None, cover: Cover) -> tuple[Any, Any]:
     if fit.family.response != "number" or not 0 < p < 1:
         return fit.quantile(p), None
@@ -61,6 +66,7 @@ def _quantile(fit: Any, p: float, method: str | None, cover: Cover) -> tuple[Any
 
 def of_fit(fit: Any, quantiles: Sequence[float], cover: Cover) -> Table:
     """A row for each parameter and each quantile."""
+    _require_one_distribution(fit, quantiles)
     problem, group, labels = fit._problem, fit._index, fit.labels
     names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, labels), strict=True))
     is_usable, has_prior = fit._estimates.status[group] <= BOUNDARY, problem.asked.prior is not None
@@ -132,6 +138,7 @@ def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
 
 def of_groups(fits: Any, quantiles: Sequence[float], cover: Cover) -> Table:
     """A row for each group."""
+    _require_one_distribution(fits, quantiles)
     columns, methods = {"status": fits.status, "n": fits.n}, []
     method, reason = quick_method(fits, fits._sample.rows.sizes.max())
     for name, estimate, error in entries(fits.params, fits.se, fits.labels, leading=1):
@@ -150,6 +157,7 @@ def of_groups(fits: Any, quantiles: Sequence[float], cover: Cover) -> Table:
 
 def of_posterior(result: Any, quantiles: Sequence[float], cover: Cover) -> Table:
     """A row for each parameter and each predictive quantile; or a row for each group."""
+    _require_one_distribution(result, quantiles)
     predictive, labels = result.predict() if quantiles else None, result.labels
     predicted = {f"predictive quantile({p})": predictive.quantile(p) for p in quantiles}  # type: ignore[union-attr]
     if not isinstance(result._index, int):
@@ -164,7 +172,7 @@ def of_posterior(result: Any, quantiles: Sequence[float], cover: Cover) -> Table
         for row, (_, *ends) in zip(entries(result.mean, result.sd, labels), entries(lows, highs, labels), strict=True)
     ]
     rows += [(name, value, np.nan, np.nan, np.nan) for name, value in predicted.items()]
-    for p in quantiles if cover is not USUAL and not result._asked.formulas else ():
+    for p in quantiles if cover is not USUAL else ():
         rows.append((f"quantile({p})", np.nan, np.nan, *result.interval(methodcaller("quantile", p), *cover)))
     return Table(
         dict(zip(("parameter", "mean", "sd", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)), []

@@ -67,6 +67,12 @@ class View:
         n = n.astype(np.int64) if np.all((n == np.round(n)) & (n < 2**62)) else n.copy()
         return n if n.ndim else n.item()
 
+    def _by_group(self, distribution: Any, rows: Any) -> Any:
+        """So that a table of rows in another order is not taken for one row of each group."""
+        if rows is None and not isinstance(self._index, int) and self.family.response == "vector":
+            distribution.groups = self._sample.keys.columns  # type: ignore[union-attr]
+        return distribution
+
     def _require_whole(self, purpose: str) -> None:
         if self._sample.keys is not None and isinstance(self._index, int):
             raise DataError(f"{purpose} is for all the groups together, not for one of them.")

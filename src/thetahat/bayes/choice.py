@@ -16,6 +16,7 @@ from thetahat.direct.moments import moments
 from thetahat.errors import DataError
 from thetahat.families.distribution import generator
 from thetahat.families.joint import NormalInverseWishart
+from thetahat.families.labelled import arranged
 from thetahat.families.text import distribution_from
 from thetahat.model.plain import PlainModel
 from thetahat.problem import Problem
@@ -106,15 +107,10 @@ def _of_vectors(problem: Problem) -> Any:
     if name == "categorical":
         if prior is None or prior == "flat":
             return conjugate.Shares(problem, np.full(size, 1.0 if prior else 0.5))
-        if (
-            getattr(prior, "name", "") != "dirichlet"
-            or prior.params["alpha"].shape != (size,)
-            or {*(prior.columns or sample.labels)} != {*sample.labels}
-        ):
+        if getattr(prior, "name", "") != "dirichlet" or prior.params["alpha"].shape != (size,):
             raise DataError(f"The prior of p must be a dirichlet with one number for each label: {sample.labels}.")
         return conjugate.Shares(
-            problem,
-            prior.params["alpha"][[prior.columns.index(label) for label in sample.labels] if prior.columns else ...],
+            problem, arranged(prior.params["alpha"], prior.columns, sample.labels, "The prior of p")
         )
     if not (prior is None or (isinstance(prior, NormalInverseWishart) and len(prior.mean) == size)):
         raise DataError(f"The prior of a multivariate_normal must be a normal_inverse_wishart in {size} dimensions.")

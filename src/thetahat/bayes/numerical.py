@@ -57,7 +57,7 @@ def cloud(
     smooth: Any = Penalised(model, rounded(prior), of_coordinates=True)
 
     def record(group: int, draws: Draws) -> None:
-        found.record(group, draws, target.values, not prior.improper)
+        found.record(group, draws, partial(target.drawn_values, group), not prior.improper)
         methods[draws.method] = None
         if count > MANY_GROUPS:
             found.values[group] = resampled(found.values[group], found.weights[group], KEPT_OF_EACH, rng)
@@ -101,6 +101,7 @@ def _sampled(target: Penalised, runs: Runs, group: int, seed: int) -> Draws | St
     best = runs.pick(int(runs.value.argmax()))
     if best.value == -np.inf:
         return "No parameter values were found that both the prior and the data allow."
+    target.peaks[group] = best.points
     (centres, covs), whole = modes(runs, target.size), partial(_whole, like=best.points)
     low, high = target.prior.bounds(len(target.names))
     if np.isfinite(low - high).any() or np.any(low > [each.low for each in target.ranges]):

@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.bayes.priors import Prior, Term
 from thetahat.families.catalog.normal import normal
+from thetahat.families.domains import wrapped
 from thetahat.families.parametric import Parametric
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative, jet
@@ -33,6 +34,7 @@ class Penalised:
     def __init__(self, model: Any, prior: Prior, of_coordinates: bool = False, groups: Any = None) -> None:
         """`groups` are the prior's groups that the model has, if not all."""
         self.model, self.prior, self.of_coordinates, self._groups = model, prior, of_coordinates, groups
+        self.peaks: dict[int, np.ndarray] = {}  # the point of each group about which an angle makes its one turn
         self.is_bounded, self.single_peak = False, model.single_peak and prior.joint is None
 
     def __getattr__(self, name: str) -> Any:
@@ -102,17 +104,28 @@ class Penalised:
     def heights(self, points: np.ndarray, group: int) -> np.ndarray:
         """The posterior's log density in the coordinates, at many points of one group."""
         model, groups = self.model, np.full(len(points), group)
-        heights = self.prior.log_density(model.values(points), groups) + model.log_stretch(points[:1])
+        heights = self.prior.log_density(self._as_reported(model.values(points)), groups) + model.log_stretch(
+            points[:1]
+        )
         heights += _stretch(model.coordinates, 0).at(model.at_level(points))[:, 0]
         for at, allowed in enumerate(model.ranges):
-            if allowed.circular:  # one turn, about where the search began
-                heights[
-                    abs(model.values(points)[:, at] - model.values(model.starts(groups[:1])[0])[0, at]) > np.pi
-                ] = -np.inf
+            if allowed.circular:
+                about = self.peaks.get(group, model.starts(groups[:1])[0, 0])
+                heights[abs(model.values(points)[:, at] - model.values(about[None])[0, at]) > np.pi] = -np.inf
         possible = np.isfinite(heights)
         if possible.any():
             heights[possible] += model.heights(points[possible], group)
         return np.where(np.isfinite(heights), heights, -np.inf)
+
+    def drawn_values(self, group: int, points: np.ndarray) -> np.ndarray:
+        """Angles stay together, about a peak between −π and π."""
+        peak = self.model.values(self.peaks[group][None])
+        return self.model.values(points) + (self._as_reported(peak) - peak)
+
+    def _as_reported(self, values: np.ndarray) -> np.ndarray:
+        """With angles between −π and π, where their priors are."""
+        is_angle = [allowed.circular for allowed in self.model.ranges]
+        return np.where(is_angle, wrapped(values), values) if any(is_angle) else values
 
     def gradient(self, group: int, example: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
         """`heights` and its slope at one point at a time, with all that does not change prepared beforehand."""
@@ -135,6 +148,7 @@ class Penalised:
                 natural[0, curved],
                 slopes[0, curved],
             )
+            values = self._as_reported(values)
             (height, slope), extra = likelihood(point), stretch.at(level)[0]
             prior, pull, _ = self.prior.jet(values[None], groups, True)
             slope += pull[0] @ jacobian

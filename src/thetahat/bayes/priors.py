@@ -12,6 +12,7 @@ import numpy as np
 
 from thetahat.errors import DataError, unknown
 from thetahat.families.distribution import Conditional
+from thetahat.families.domains import Range
 from thetahat.families.joint import NormalInverseGamma
 from thetahat.families.parametric import Parametric
 from thetahat.families.text import distribution_from
@@ -35,6 +36,7 @@ class Term:
     origin: Any = 0.0
     side: float = 1.0
     is_default: bool = False
+    on_circle: bool = False
 
     @property
     def base(self) -> Any:
@@ -45,10 +47,14 @@ class Term:
         """The family's name, where the density is just that family's; "power" without one."""
         return "power" if self.distribution is None else getattr(getattr(self.distribution, "family", None), "name", "")
 
+    @property
+    def is_periodic(self) -> bool:
+        return self.on_circle and isinstance(self.distribution, Parametric) and self.base.family.support.circular
+
     @cached_property
     def ends(self) -> tuple[float, float]:
         """Of v, where the prior is the same for every group."""
-        if self.distribution is None or self.is_default:
+        if self.distribution is None or self.is_default or self.is_periodic:
             return -np.inf, np.inf
         low, high = (np.sign(end) * abs(float(end)) ** (1 / self.power) for end in self.distribution._ends())
         return low, high
@@ -181,8 +187,13 @@ def given_prior(given: Any, model: Any) -> Prior:
             raise unknown("parameter", key, [*names, *aliases])
         elif (places := [names.index(name)])[0] in taken or name in model.fixed:
             raise DataError(f"{name} is fixed, or has two priors.")
-        terms.append(Term([place for place in places if place not in taken], _density(key, density), power=power))
-        (low, high), allowed = terms[-1].ends, model.ranges[places[0]]
+        allowed, own = model.ranges[places[0]], [place for place in places if place not in taken]
+        terms.append(term := Term(own, _density(key, density), power=power, on_circle=allowed.circular))
+        if allowed.circular and term.distribution is not None and not term.is_periodic:
+            allowed = Range(-np.pi, np.pi)
+            if not abs(term.distribution.quantile(0.5)) < 3.14:
+                raise DataError(f"{name} lies between −π and π, and half its prior beyond. Give it a von_mises prior.")
+        low, high = term.ends
         if high <= allowed.low or low >= allowed.high:
             raise DataError(f"The prior of {key} has no probability where {name} is {allowed}.")
         if (allowed.low > low or allowed.high < high) and terms[-1].distribution is not None:

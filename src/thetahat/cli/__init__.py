@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import re
 import sys
 import warnings
@@ -14,6 +15,8 @@ BAD_INPUT = 2
 
 def main() -> None:
     warnings.simplefilter("ignore", FitWarning)  # the printout and the exit code carry the verdict
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(50_000)  # imports and traced formulas make many objects, and hardly any garbage
     atexit.register(gc.freeze)
     try:

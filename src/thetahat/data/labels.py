@@ -12,6 +12,7 @@ from thetahat.data.memory import factorize
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 
+WHOLE = re.compile(r"(-?\d+)[.,]00?")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?")
 
 
@@ -39,19 +40,21 @@ def spelt_out(table: Table, name: Hashable) -> np.ndarray:
 
 def refuse_respelt(name: Hashable, old: np.ndarray, both: np.ndarray) -> None:
     """Labels are text as written. But pandas writes 1 as 1.0 on a day when its column has a gap, and a sheet has TRUE
-    for True, which must not start a group of their own."""
+    for True, which must not start a group of their own. Without `old` labels, all are held against each other."""
     known = {label for label in old.tolist() if isinstance(label, str)}
-    added = [label for label in both.tolist() if isinstance(label, str) and label not in known] if known else []
-    plain = {_plainly(label): label for label in known} if added else {}
+    added = [label for label in both.tolist() if isinstance(label, str) and label not in known]
+    spellings = {plainly(label): label for label in known} if added else {}
     for label in added:
-        if _plainly(label) in plain:
-            raise two_spellings(f"Column {name!r}", plain[_plainly(label)], label)
+        if (twin := spellings.setdefault(plainly(label), label)) != label and not (known and twin not in known):
+            raise two_spellings(f"Column {name!r}", twin, label)
 
 
-def _plainly(label: str) -> str:
-    if label.lower() in ("true", "false"):
-        return label.lower()
-    return label[:-2] if re.fullmatch(r"-?\d+\.0", label) else label
+def plainly(label: Any) -> Any:
+    """A whole number or a truth, without what a program adds in writing it."""
+    if not isinstance(label, str):
+        return label
+    whole = WHOLE.fullmatch(label)
+    return whole[1] if whole else {"true": "1", "false": "0"}.get(label.lower(), label)
 
 
 def two_spellings(where: str, one: Any, other: Any) -> DataError:

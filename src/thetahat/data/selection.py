@@ -43,6 +43,11 @@ class Selection:
     def is_incomplete(self) -> bool:
         return not (self.event is None and self.upper is None and self.truncate is None)
 
+    @property
+    def brought(self) -> dict[str, Any]:
+        """What new rows must bring besides covariates: trials and exposure, where they were given."""
+        return {role: given for role in ("trials", "exposure") if (given := getattr(self, role)) is not None}
+
     def named_columns(self) -> list[Any] | None:
         """The names among the arguments, or None if any column was passed as an array."""
         names = []

@@ -11,11 +11,13 @@ TOLERANCE = 0.01
 _passed: set[Any] = set()
 
 
+def is_audited(family: Any) -> bool:
+    return family.is_builtin or family.version in _passed
+
+
 def audit(distribution: Any, seen: np.ndarray) -> None:
     """Once for each set of formulas, at a fit to the values `seen`."""
     family, support = distribution.family, distribution.family.support
-    if family.version in _passed:
-        return
     if support.whole:
         if seen.max() > 10_000:
             return

@@ -35,8 +35,10 @@ def quiet(method: Callable) -> Callable:
 
 
 def floats(values: Any) -> np.ndarray:
+    if hasattr(values, "dtype") and getattr(values.dtype, "kind", "") in ("m", "M"):
+        raise DataError("Numbers are needed, not dates or durations. Convert them to a unit, such as days.")
     try:
-        return np.asarray(values, dtype=float)
+        return values.astype(float).filled(np.nan) if hasattr(values, "filled") else np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise DataError(f"Numbers are needed: {error}") from None
 
@@ -51,6 +53,11 @@ def draws(size: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def generator(seed: Any) -> np.random.Generator:
     return np.random.default_rng(DEFAULT_SEED if seed is None else seed)
+
+
+def generator_apart(seed: Any) -> np.random.Generator:
+    """For what must be independent of data that `sample` has drawn with the same seed."""
+    return np.random.default_rng(generator(seed).integers(2**63))
 
 
 class Distribution(ABC):

@@ -7,6 +7,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families.distribution import floats
+from thetahat.families.labelled import entries_of
 from thetahat.families.vector import is_covariance
 
 
@@ -53,7 +54,7 @@ class NormalInverseWishart:
     scale: Any
 
     def __post_init__(self) -> None:
-        mean, scale = floats(self.mean), floats(self.scale)
+        mean, scale = entries_of(self.mean), floats(self.scale)
         if not (
             is_covariance(scale)
             and mean.shape == scale.shape[:1]
@@ -67,9 +68,8 @@ class NormalInverseWishart:
             )
 
     def __repr__(self) -> str:
-        return (
-            f"normal_inverse_wishart(mean={floats(self.mean).tolist()}, kappa={self.kappa:g}, df={self.df:g}, scale=…)"
-        )
+        mean = entries_of(self.mean).tolist()
+        return f"normal_inverse_wishart(mean={mean}, kappa={self.kappa:g}, df={self.df:g}, scale=…)"
 
 
 JOINT = {"normal_inverse_gamma": NormalInverseGamma, "normal_inverse_wishart": NormalInverseWishart}

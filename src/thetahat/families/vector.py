@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from thetahat.errors import DataError, unknown
 from thetahat.families.distribution import draws, floats, generator, quiet
 from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Range
 from thetahat.families.family import bind, built_in
+from thetahat.families.labelled import are_names, arranged, entries_of, labels_of
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, symbol
 from thetahat.kernels.kernel import kernel_of
@@ -32,18 +33,24 @@ class VectorFamily:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = bind(self.name, list(self.params), args, kwargs)
-        labels = next((list(value) for value in given.values() if isinstance(value, dict)), None)
+        labels = next(filter(None, map(labels_of, given.values())), None)
         values = {name: self.checked(name, value) for name, value in given.items()}
+        values = {name: self.arranged(name, value, labels_of(given[name]), labels) for name, value in values.items()}
         if len({np.shape(value)[-1] for name, value in values.items() if self.params[name] != "positive"}) > 1:
             raise DataError(f"The parameters of {self.name} differ in their number of dimensions")
         return self.make(values, labels)
 
     def checked(self, name: str, value: Any) -> Any:
-        kind, value = self.params[name], floats(list(value.values()) if isinstance(value, dict) else value)
+        kind, value = self.params[name], entries_of(value)
         requirement, holds = _KINDS[kind]
         if not holds(value):
             raise DataError(f"{name} of {self.name} must be {requirement}")
         return value if value.ndim else float(value)
+
+    def arranged(self, name: str, value: Any, labels: Any, wanted: Any) -> Any:
+        """A parameter's entries in the order of the `wanted` labels."""
+        axes = {"positive": 0, "covariance": 2}.get(self.params[name], 1)
+        return arranged(value, labels, wanted, name, axes) if axes else value
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.params)})"
@@ -72,6 +79,8 @@ _KINDS: dict[str, tuple[str, Callable[[np.ndarray], Any]]] = {
 class Multivariate:
     """A distribution of rows. They may be arrays, or tables with the columns that it was fitted to."""
 
+    groups: Mapping[Hashable, np.ndarray] = {}  # the keys, if there is one distribution for each group
+
     def __init__(self, name: str, params: dict[str, Any], columns: Sequence[Hashable] | None, width: int) -> None:
         self.name, self.params, self.columns, self._width = name, params, columns, width
 
@@ -80,19 +89,29 @@ class Multivariate:
         return built_in(self.name)
 
     def _rows(self, x: Any) -> np.ndarray:
-        names = x if isinstance(x, dict) else getattr(x, "column_names", getattr(x, "columns", None))
-        if names is None and hasattr(x, "keys") and {*(self.columns or [None])} <= {*x.keys()}:  # one row of a table
-            x = [x[name] for name in self.columns or ()]
-        if names is not None:
-            wanted = self.columns if self.columns and isinstance(self.columns[0], str) else list(names)
-            for name in wanted:
+        names = getattr(x, "column_names", getattr(x, "columns", None))
+        if (names := labels_of(x) if names is None else list(names)) is not None:
+            has_ours = self.columns is not None and {*self.columns} <= {*names}
+            is_row = np.ndim(x) == 1 and not isinstance(x, dict)
+            is_text = isinstance((self.columns or [0])[0], str) and not is_row
+            by_name = has_ours or (are_names(self.columns) and (is_text or are_names(names)))
+            for name in (wanted := self.columns or () if by_name else names):
                 if name not in names:
                     raise unknown("column", name, names)
+            self._require_same_groups(x, names)
             x = np.stack([floats(x[name]) for name in wanted], axis=-1)
         x = floats(x)
         if x.shape[-1:] != (self._width,):
             raise DataError(f"The rows have the shape {x.shape}; each must have {self._width} values")
         return x
+
+    def _require_same_groups(self, x: Any, names: list[Any]) -> None:
+        for name, keys in self.groups.items():
+            if name in names and [*map(str, np.ravel(x[name]).tolist())] != [*map(str, keys.tolist())]:
+                raise DataError(
+                    f"These distributions go by group, and the rows' {name!r} does not list the groups in their order. "
+                    "For each row's own, pass the rows to predict or distribution too."
+                )
 
     def logpdf(self, x: Any) -> Any:
         raise NotImplementedError
@@ -190,6 +209,8 @@ class Elliptical(Multivariate):
         return factor[..., None, None] * self._scatter
 
     def to_scipy(self) -> Any:
+        if self.shape:
+            raise DataError("SciPy, which also gives the cdf, takes one such distribution at a time. Take fits[key].")
         if np.isinf(self._df).all():
             return scipy.stats.multivariate_normal(self._loc, self._scatter)
         return scipy.stats.multivariate_t(self._loc, self._scatter, float(self._df))

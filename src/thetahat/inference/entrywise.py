@@ -10,7 +10,7 @@ from thetahat.errors import DataError
 CHECKED_CALLS = 4  # the first may have equal parameters throughout, which hides a mix-up
 
 
-def applied(function: Callable, distribution: Any) -> np.ndarray:
+def applied(function: Callable, distribution: Any, otherwise: Callable | None = None) -> np.ndarray:
     """At all parameters at once; or one by one, if the function cannot take arrays."""
     try:
         values = np.asarray(function(distribution), float)
@@ -18,7 +18,7 @@ def applied(function: Callable, distribution: Any) -> np.ndarray:
             return values
     except (TypeError, ValueError, IndexError):  # a fault of the function's own comes again below
         pass
-    return _one_by_one(function, distribution)
+    return (otherwise or _one_by_one)(function, distribution)
 
 
 def _one_by_one(function: Callable, distribution: Any) -> np.ndarray:
@@ -55,21 +55,29 @@ def telling(values: np.ndarray) -> set[int]:
     return {*map(int, (known[0], known[-1], np.nanargmin(flat), np.nanargmax(flat)))} if len(known) else set()
 
 
+def row_by_row(function: Callable, distribution: Any) -> np.ndarray:
+    """On each array along the last axis, which is what the user's rows or groups give."""
+    leading = distribution.shape[:-1]
+    values = [np.asarray(function(distribution[place]), float).ravel() for place in np.ndindex(leading)]
+    return np.reshape(values, (*leading, -1))
+
+
 class Checked:
     """A function such as `q / q[0]` would reach across the hidden axes. That shows in its first calls, and it is then
-    run on one distribution at a time."""
+    run on one distribution at a time, or on one array of rows."""
 
-    def __init__(self, function: Callable) -> None:
+    def __init__(self, function: Callable, has_rows: bool) -> None:
         self._function, self._calls, self._mixes = function, 0, False
+        self._slowly = row_by_row if has_rows else _one_by_one
 
     def __call__(self, distribution: Any) -> np.ndarray:
         if not self._mixes:
-            values = applied(self._function, distribution)
+            values = applied(self._function, distribution, self._slowly)
             if self._calls >= CHECKED_CALLS or values.size == 1:
                 return values
             self._calls += 1
             self._mixes = not all(self._holds(distribution, values, flat) for flat in telling(values))
-        return _one_by_one(self._function, distribution) if self._mixes else values
+        return self._slowly(self._function, distribution) if self._mixes else values
 
     def _holds(self, distribution: Any, values: np.ndarray, flat: int) -> bool:
         *leading, at = map(int, np.unravel_index(flat, values.shape))

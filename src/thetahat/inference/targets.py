@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.inference.entrywise import applied
+from thetahat.inference.entrywise import applied, row_by_row
 
 STEP = 2e-3  # standard errors
 FEW = 8  # problems, which cost no more than one
@@ -92,13 +92,28 @@ def of_parameters(model: Any, points: np.ndarray, groups: np.ndarray, places: np
 
 def of_function(model: Any, function: Callable, at: Any, count: int) -> Target:
     """`at` is a `Place`, which is broadcast to `count` problems."""
-    columns: dict[str, Any] = dict(at.known)
-    jacobian = None
-    if at.covariates is not None:
-        rows = np.broadcast_to(np.arange(len(at.covariates.evaluator.table))[at.rows], count)
-        jacobian = model.jacobian_on(at.covariates, rows)
-        columns |= {name: column[rows] for name, column in at.covariates.columns.items()}
-    return _of_columns(model, function, np.broadcast_to(at.groups, count), columns, jacobian)
+    return _of_columns(model, function, np.broadcast_to(at.groups, count), *_at_rows(model, at, count))
+
+
+def of_joined_rows(model: Any, function: Callable, at: Any, count: int, groups: np.ndarray) -> Target:
+    """For a function of `count` rows together, which depends on all the coordinates."""
+    columns, jacobian = _at_rows(model, at, count)
+
+    def evaluate(free: np.ndarray, constants: np.ndarray) -> np.ndarray:
+        etas = free[..., None, :] if jacobian is None else (jacobian @ free[..., None, :, None])[..., 0]
+        distribution = model.coordinates.distribution(_joined(etas, constants[..., None, :]), columns)
+        return row_by_row(function, distribution).diagonal(axis1=-2, axis2=-1).copy()
+
+    return Target(groups, model.size, evaluate)
+
+
+def _at_rows(model: Any, at: Any, count: int) -> tuple[dict[str, Any], Any]:
+    """The rows' columns, and the Jacobian of their coordinates."""
+    if at.covariates is None:
+        return dict(at.known), None
+    rows = np.broadcast_to(np.arange(len(at.covariates.evaluator.table))[at.rows], count)
+    columns = {name: column[rows] for name, column in at.covariates.columns.items()}
+    return at.known | columns, model.jacobian_on(at.covariates, rows)
 
 
 def _of_columns(model: Any, function: Callable, groups: np.ndarray, columns: dict[str, Any], jacobian: Any) -> Target:

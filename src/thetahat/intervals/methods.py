@@ -130,7 +130,7 @@ class Intervals:
 
     def _exact(self, question: Question, p: np.ndarray) -> np.ndarray | None:
         asked, rows, groups = self.problem.asked, self.problem.sample.rows, question.groups
-        if asked.fixed or asked.selection.is_incomplete:
+        if asked.fixed or asked.selection.is_incomplete or (question.joined and asked.formulas):
             return None
         if asked.family.name in ("normal", "lognormal"):
             return self._gaussian(question, p) if asked.is_linear else None
@@ -204,9 +204,13 @@ class Intervals:
         if not model.size:
             return estimates + 0 * p, modified
         target, z = question.target(model, summit.points, self._searched), abs(scipy.special.ndtri(p[0, 0]))
-        if question.function is not None and model.family.support.whole and np.all(np.nan_to_num(estimates) % 1 == 0):
-            return profile.over_region(model, summit, target, np.sign(p[:, 0] - 0.5), z), modified & False
-        bounds, modified = profile.ends(model, summit, target, np.sign(p[:, 0] - 0.5), z, modified)
+        sides, jumps = np.sign(p[:, 0] - 0.5), question.function is not None and model.family.support.whole
+        is_whole = jumps & (estimates % 1 == 0)  # a count's quantile, or a probability of 0 or 1
+        if jumps and np.all(is_whole | ~np.isfinite(estimates)):
+            return profile.over_region(model, summit, target, sides, z), modified & False
+        bounds, modified = profile.ends(model, summit, target, sides, z, modified)
+        if is_whole.any():
+            bounds = np.where(is_whole, profile.over_region(model, summit, target, sides, z), bounds)
         is_fixed = np.isin(question.names or "", [*self.problem.asked.fixed])
         is_reached = np.isinf(estimates) & (np.sign(estimates) == np.sign(p - 0.5))
         return np.where(is_fixed | is_reached, estimates, bounds), modified

@@ -59,9 +59,13 @@ class Question:
     names: list[str] | None = None
     function: Callable | None = None
     at: Any = None
+    joined: int = 0  # the number of rows, if the function combines them
 
     def read(self, problem: Problem, estimates: Estimates, groups: np.ndarray) -> np.ndarray:
         """From other estimates, whose `groups`, as (…, P), stand in for the question's."""
+        if self.function is not None and self.joined:
+            at = replace(self.at, groups=groups[..., :1].repeat(self.joined, axis=-1), is_checked=True)
+            return entrywise.row_by_row(self.function, predictions.distribution(problem, estimates, at))
         if self.function is not None:
             return entrywise.applied(
                 self.function, predictions.distribution(problem, estimates, replace(self.at, groups=groups))
@@ -75,6 +79,8 @@ class Question:
     def target(self, model: Any, points: np.ndarray, estimates: Estimates) -> targets.Target:
         if self.function is None:
             return targets.of_parameters(model, points, self.groups, self.places(estimates))
+        if self.joined:
+            return targets.of_joined_rows(model, self.function, self.at, self.joined, self.groups)
         return targets.of_function(model, self.function, self.at, len(self.groups))
 
 
@@ -94,21 +100,16 @@ def alias_of(problem: Problem, names: Any, of: Any, rows: Any) -> tuple[Any, flo
     return aliases.get(of, (of, 1))
 
 
-def _require_apart(function: Callable, distribution: Any, value: np.ndarray) -> None:
-    """Each group's or row's interval is found on its own, so its quantity may not depend on the others."""
+def _combines(function: Callable, distribution: Any, value: np.ndarray) -> bool:
+    """Whether a group's or row's quantity depends on the others, as in a sum or a ratio."""
     if (count := int(np.prod(distribution.shape))) == 1:
-        return
+        return False
     try:
         values = np.broadcast_to(value, count)
         alone = {at: np.asarray(function(distribution[at : at + 1]), float) for at in entrywise.telling(values)}
-        if all(entrywise.agrees(single, values, at, 1e-6) for at, single in alone.items()):
-            return
     except (ValueError, IndexError):
-        pass
-    raise DataError(
-        "The function combines several groups or rows, as a sum or a ratio of them does. An interval is for a "
-        "function of each one's own distribution. For a contrast, ask for the interval of a coefficient."
-    )
+        return True
+    return not all(entrywise.agrees(single, values, at, 1e-6) for at, single in alone.items())
 
 
 def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, answer: Callable) -> Interval:
@@ -122,9 +123,20 @@ def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, 
             raise DataError(f"The function gave a {type(value).__name__}; it must give a number, as d.mean() does.")
         if np.ndim(value) > 1:
             raise DataError("The function must give one number for each group or row.")
-        _require_apart(of, distribution, np.asarray(value, float))
-        shape = np.broadcast_shapes(np.shape(at.groups), np.shape(value))
-        question = Question(np.broadcast_to(at.groups, shape or 1), function=entrywise.Checked(of), at=at)
+        if not _combines(of, distribution, np.asarray(value, float)):
+            shape, checked = (
+                np.broadcast_shapes(np.shape(at.groups), np.shape(value)),
+                entrywise.Checked(of, np.prod(distribution.shape) > 1),
+            )
+            question = Question(np.broadcast_to(at.groups, shape or 1), function=checked, at=at)
+        elif isinstance(index, int):
+            shape = np.shape(value)
+            question = Question(np.full(shape or 1, index), function=of, at=at, joined=distribution.shape[0])
+        else:
+            raise DataError(
+                "The function combines several groups, as a sum or a ratio of them does, but each group has its own "
+                "interval. Fit the groups with one formula, such as y ~ C(group), and pass rows."
+            )
     else:
         groups = np.arange(len(example.status))[index]
         shape, question = groups.shape, Question(np.atleast_1d(groups), [of] * groups.size)

@@ -8,7 +8,7 @@ import numpy as np
 from thetahat import predictions, tables
 from thetahat.data.censoring import bounds, window
 from thetahat.data.rows import Rows
-from thetahat.families.distribution import generator
+from thetahat.families.distribution import generator_apart
 from thetahat.inference.checks import quantile_residuals
 from thetahat.plots.empirical import Empirical, empirical, picked
 
@@ -91,7 +91,7 @@ class View:
         return distribution.given(low, high + self.discrete) if self.is_truncated else distribution
 
     def residuals(self, rows: Rows) -> np.ndarray:
-        rng = generator(self.problem.asked.seed)
+        rng = generator_apart(self.problem.asked.seed)
         return quantile_residuals(self.of_rows(self.result), rows, rng, self.family.support.circular)
 
 

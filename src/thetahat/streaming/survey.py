@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 
 def bare(asked: Request) -> Request:
     """What a block needs of it."""
-    return replace(asked, prior=None, seed=None)
+    return replace(asked, prior=None, seed=None, labels={})
 
 
 def surveyed(source: Blocks, asked: Request) -> Survey:

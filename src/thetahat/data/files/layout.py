@@ -70,7 +70,7 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     rows = list(split(lines[top:], separator, top))
     if not rows:
         return Layout(separator, [], top)
-    if header := find_header(rows):
+    if header := find_header(rows, may_count=not top):
         return Layout(separator, header.cells, header.end)
     width = len(rows[0].cells)
     for comment in split([line.removeprefix("# ") for line in lines[:top][-1:]], separator):
@@ -118,7 +118,7 @@ def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool
     return False
 
 
-def find_header(rows: list[Row]) -> Row | None:
+def find_header(rows: list[Row], may_count: bool = True) -> Row | None:
     """The fullest row of words above the data. Titles are narrower than it, or set off by an empty line."""
     rows = rows[_details(rows) :]
     width, filled = mode(len(row.cells) for row in rows), mode(row.filled for row in rows)
@@ -126,13 +126,14 @@ def find_header(rows: list[Row]) -> Row | None:
     for index, row in enumerate(rows):
         block += index > 0 and row.start > rows[index - 1].end
         below = rows[index + 1].cells if index + 1 < len(rows) else []
-        values = _values(row) or [cell for cell in row.cells if width == 1 and SPOILT_NUMBER.fullmatch(cell)]
+        is_bare = width == 1 or (best is not None and not best.cells[0])  # so that a spoilt row could outrank it
+        values = _values(row) or [cell for cell in row.cells if is_bare and SPOILT_NUMBER.fullmatch(cell)]
         only_titles_above = best is None or not any(best.cells[1:])
         if not values or (only_titles_above and _names_columns(row.cells, values, below)):
-            if (rank := (_fullness(row, width), block)) > best_rank:
+            if (rank := (min(row.filled, width), block)) > best_rank:
                 best, best_rank = row, rank
         elif row.filled >= filled and not row.cells[0].endswith(":"):
-            return row if best is None and _counts_columns(row, rows[index + 1 :]) else best
+            return row if best is None and may_count and _counts_columns(row, rows[index + 1 :]) else best
     return max(rows, key=lambda row: _fullness(row, width)) if best else None
 
 
@@ -147,10 +148,16 @@ def _fullness(row: Row, width: int) -> int:
 
 def _details(rows: list[Row]) -> int:
     """How many rows such as "Station,12345" stand above an empty line and a header."""
-    has_begun = False
+    keys, has_begun = set(), False
     for index, (row, after, below) in enumerate(zip(rows[:MOST_DETAILS], rows[1:], rows[2:], strict=False)):
-        if row.filled > 2 or is_number(row.cells[0]) or (row.filled == 2 and not (has_begun or _values(row))):
+        is_key = row.cells[0] not in keys and not any(map(str.isdigit, row.cells[0]))  # unlike a group or a date
+        if (
+            row.filled > 2
+            or is_number(row.cells[0])
+            or (row.filled == 2 and not (is_key and (has_begun or _values(row))))
+        ):
             break
+        keys.add(row.cells[0])
         has_begun |= row.filled == 2
         if has_begun and after.start > row.end and not _values(after) and _names_columns(after.cells, [], below.cells):
             return index + 1
@@ -161,7 +168,8 @@ def _counts_columns(row: Row, below: list[Row]) -> bool:
     """Whether a first row of 0, 1, 2 is the header that pandas gives columns without names."""
     if row.cells != [*map(str, range(len(row.cells)))] or len(below) < FEWEST_BELOW:
         return False
-    if not any(all(map(has_mark, column)) for column in zip(*(each.cells for each in below), strict=False)):
+    enough = mostly if len(row.cells) > 2 else all
+    if not any(enough(map(has_mark, column)) for column in zip(*(each.cells for each in below), strict=False)):
         return False
     if len(row.cells) <= 2:
         raise DataError(
@@ -176,5 +184,5 @@ def _names_columns(cells: list[str], values: list[str], below: list[str]) -> boo
     words = [cell not in values and cell != "" for cell in cells]
     if any(word and is_number(under) for word, under in zip(words, below, strict=False)):
         return True
-    pandas_default = cells == ["", *map(str, range(len(cells) - 1))] and below[:1] == ["0"]
+    pandas_default = cells == ["", *map(str, range(len(cells) - 1))] and any(below[:1])
     return pandas_default or (any(words) and len(set(values)) > 1 and all(map(YEAR.fullmatch, values)))

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, folded, locate_among
+from thetahat.data.labels import refuse_respelt
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 
@@ -60,6 +61,10 @@ class SeveralFiles(FileTable):
                     "so its labels cannot be matched. Give it one type."
                 )
         return TEXT if sorts[0] == "text" else np.result_type(*set(kinds))
+
+    def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
+        refuse_respelt(name, levels[:0], levels)
+        return super().ordered(name, levels)
 
     def _having(self, names: Sequence[Hashable]) -> list[FileTable]:
         for file in self._files:

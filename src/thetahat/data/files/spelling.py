@@ -59,6 +59,10 @@ def readings(cell: str) -> str:
     return "".join(decimal for decimal, pattern in NUMBER.items() if pattern.fullmatch(cell))
 
 
+def has_decimal_comma(cell: Cell) -> bool:
+    return isinstance(cell, str) and "," in cell and readings(cell) == ","
+
+
 def is_number(cell: str) -> bool:
     return bool(readings(cell))
 

@@ -15,15 +15,16 @@ LABEL_COLUMNS = 20  # how far to the right every row is searched for TOTAL
 LAST_ROW_SUMMARY = re.compile(r"(?i)totals?\b.*|.* total|(sum|summe|somme|suma|gesamt|totaal|totale|mean|average):?")
 STATISTIC = re.compile(
     r"(?i)(sum|mean|average|avg|median|mode|min(imum)?|max(imum)?|range|count|n|var(iance)?|cv|sd|sem?"
-    r"|(std?|standard)\.? ?(dev(iation)?|err(or)?)?)[.:]*"
+    r"|std|(std?|standard)\.? ?(dev(iation)?|err(or)?)(\.[sp])?)[.:]*"
 )
+FOOTER_SUMMARY = re.compile(r"(?i)(sum|summe|somme|suma|gesamt|totaal|totale|mean):?")  # "Average" may be a rating
 FOOTER_ROWS = 12
 
 
 def total_row(place: str, evidence: str, is_last: bool = True) -> DataError:
     return DataError(
         f"{place[0].upper()}{place[1:]} looks like a total row ({evidence}), which is not data. "
-        f"Delete that {place.split()[0]}{'' if is_last else ', and the summaries below it'}."
+        f"Delete that {place.split()[0]}{'' if is_last else ', and any summaries below it'}."
     )
 
 
@@ -44,6 +45,8 @@ def footer_labels(rows: Sequence[Sequence[Cell]], fields: Iterable[int]) -> Iter
         for row, (label, below) in enumerate(pairwise(labels), -len(rows)):
             if STATISTIC.fullmatch(label) and STATISTIC.fullmatch(below) and max(len(label), len(below)) > 2:
                 yield row, field, [label, below]
+            elif FOOTER_SUMMARY.fullmatch(label):
+                yield row, field, [label]
         if labels and LAST_ROW_SUMMARY.fullmatch(labels[-1]):
             yield -1, field, labels[-1:]
 

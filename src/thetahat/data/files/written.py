@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from thetahat.data.files.spelling import (
     TRUTHS,
     Cell,
     as_text,
+    has_decimal_comma,
     has_mark,
     is_missing,
     is_number,
@@ -52,8 +53,8 @@ class WrittenTable(FileTable):
         self.names = [tidy(header[index]) or f"column{index + 1}" for index in self.fields]
         named = [bool(tidy(header[index])) for index in self.fields]
         self.indexes = self.names[:1] if named[1:] and all(named[1:]) and not named[0] else []
-        with_commas = (cell for cells in self.head for cell in cells if isinstance(cell, str) and "," in cell)
-        self.has_decimal_commas = any(readings(cell) == "," for cell in with_commas)
+        columns = ([cell for cell in column if cell != ""] for column in zip_longest(*self.head, fillvalue=""))
+        self.has_decimal_commas = any(mostly(map(has_decimal_comma, column)) for column in columns)
         self._marks: dict[Hashable, str] = {}
         self._kinds: dict[Hashable, tuple[bool, bool]] = {}
 

@@ -35,7 +35,7 @@ class Dirichlet(Multivariate):
         for own in np.unique(self._alpha.reshape(-1, self._width), axis=0):
             drawn = np.sort(np.log(Dirichlet({"alpha": own}, None).sample(20_000)) @ own)
             tail = np.where((alpha == own).all(axis=-1), (np.searchsorted(drawn, heights) + 1) / 20_001, tail)
-        return np.where(np.isnan(heights), np.nan, tail)
+        return np.where(abs(x.sum(axis=-1) - 1) > SUM_TOLERANCE, 0.0, np.where(np.isnan(heights), np.nan, tail))[()]
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
