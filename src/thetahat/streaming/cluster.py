@@ -1,5 +1,6 @@
 """Dask's collections as a `Blocks`, and its scheduler as the one who works through the blocks."""
 
+import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -212,4 +213,8 @@ def on_cluster(file: Any, address: str) -> Iterator[OnCluster]:
     with client:
         if not client.nthreads():
             raise DataError(f"The Dask scheduler at {address!r} has no workers.")
-        yield OnCluster(file)
+        try:
+            yield OnCluster(file)
+        except KeyboardInterrupt:
+            logging.getLogger("asyncio").disabled = True  # which would print the tasks that the client abandons
+            raise
