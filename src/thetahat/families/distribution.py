@@ -38,7 +38,8 @@ def floats(values: Any) -> np.ndarray:
     if hasattr(values, "dtype") and getattr(values.dtype, "kind", "") in ("m", "M"):
         raise DataError("Numbers are needed, not dates or durations. Convert them to a unit, such as days.")
     try:
-        return values.astype(float).filled(np.nan) if hasattr(values, "filled") else np.asarray(values, dtype=float)
+        is_masked = type(values).__name__ == "MaskedArray"  # by name, since np.ma is slow to import
+        return values.astype(float).filled(np.nan) if is_masked else np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise DataError(f"Numbers are needed: {error}") from None
 

@@ -92,7 +92,7 @@ class Multivariate:
         names = getattr(x, "column_names", getattr(x, "columns", None))
         if (names := labels_of(x) if names is None else list(names)) is not None:
             has_ours = self.columns is not None and {*self.columns} <= {*names}
-            is_row = np.ndim(x) == 1 and not isinstance(x, dict)
+            is_row = getattr(x, "ndim", 2) == 1
             is_text = isinstance((self.columns or [0])[0], str) and not is_row
             by_name = has_ours or (are_names(self.columns) and (is_text or are_names(names)))
             for name in (wanted := self.columns or () if by_name else names):
