@@ -56,9 +56,8 @@ def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
     picked = picked[np.argsort(rows["row"][picked], kind="stable")]
     groups = rows.owners[picked] if isinstance(index, slice) else np.full(len(picked), index)
     rows = rows.take(picked, np.array([0, len(picked)]))
-    known: dict[str, Any] = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
     at = groups if isinstance(index, slice) or problem.covariates else index
-    return Place(at, known, problem.covariates, rows["row"].astype(np.intp)), rows
+    return Place(at, rows.known, problem.covariates, rows["row"].astype(np.intp)), rows
 
 
 def distribution(problem: Problem, estimates: Estimates, at: Place) -> Any:

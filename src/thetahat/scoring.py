@@ -33,7 +33,7 @@ def fitted_at(problem: Problem, estimates: Estimates, rows: Rows, groups: Any = 
     """Each row's distribution: that of its own group, unless `groups` says otherwise."""
     if groups is None:
         groups = rows.owners if len(rows.sizes) > 1 else 0
-    known: dict[str, Any] = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
+    known = rows.known
     at = predictions.Place(groups, known)
     if problem.covariates is not None:
         at = predictions.Place(np.broadcast_to(groups, len(rows)), known, problem.covariates, rows["row"].astype(int))

@@ -35,6 +35,7 @@ class Penalised:
         """`groups` are the prior's groups that the model has, if not all."""
         self.model, self.prior, self.of_coordinates, self._groups = model, prior, of_coordinates, groups
         self.peaks: dict[int, np.ndarray] = {}  # the point of each group about which an angle makes its one turn
+        self._angles = [at for at, allowed in enumerate(model.ranges) if allowed.circular]
         self.is_bounded, self.single_peak = False, model.single_peak and prior.joint is None
 
     def __getattr__(self, name: str) -> Any:
@@ -103,15 +104,11 @@ class Penalised:
 
     def heights(self, points: np.ndarray, group: int) -> np.ndarray:
         """The posterior's log density in the coordinates, at many points of one group."""
-        model, groups = self.model, np.full(len(points), group)
-        heights = self.prior.log_density(self._as_reported(model.values(points)), groups) + model.log_stretch(
-            points[:1]
-        )
+        model, groups, values = self.model, np.full(len(points), group), self.model.values(points)
+        heights = self.prior.log_density(self._as_reported(values), groups) + model.log_stretch(points[:1])
         heights += _stretch(model.coordinates, 0).at(model.at_level(points))[:, 0]
-        for at, allowed in enumerate(model.ranges):
-            if allowed.circular:
-                about = self.peaks.get(group, model.starts(groups[:1])[0, 0])
-                heights[abs(model.values(points)[:, at] - model.values(about[None])[0, at]) > np.pi] = -np.inf
+        for at in self._angles:
+            heights[abs(values[:, at] - model.values(self.peaks[group][None])[0, at]) > np.pi] = -np.inf
         possible = np.isfinite(heights)
         if possible.any():
             heights[possible] += model.heights(points[possible], group)
@@ -119,13 +116,18 @@ class Penalised:
 
     def drawn_values(self, group: int, points: np.ndarray) -> np.ndarray:
         """Angles stay together, about a peak between −π and π."""
-        peak = self.model.values(self.peaks[group][None])
-        return self.model.values(points) + (self._as_reported(peak) - peak)
+        values = self.model.values(points)
+        for at in self._angles:
+            peak = self.model.values(self.peaks[group][None])[0, at]
+            values[:, at] += wrapped(peak) - peak
+        return values
 
     def _as_reported(self, values: np.ndarray) -> np.ndarray:
         """With angles between −π and π, where their priors are."""
-        is_angle = [allowed.circular for allowed in self.model.ranges]
-        return np.where(is_angle, wrapped(values), values) if any(is_angle) else values
+        for at in self._angles:
+            values = values.copy()
+            values[..., at] = wrapped(values[..., at])
+        return values
 
     def gradient(self, group: int, example: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
         """`heights` and its slope at one point at a time, with all that does not change prepared beforehand."""
@@ -158,8 +160,11 @@ class Penalised:
         return at
 
     def thinned(self) -> Penalised | None:
-        thin = self.model.thinned()
-        return thin and Penalised(thin, self.prior, self.of_coordinates, self._groups)
+        if (model := self.model.thinned()) is None:
+            return None
+        thin = Penalised(model, self.prior, self.of_coordinates, self._groups)
+        thin.peaks = self.peaks
+        return thin
 
     def where_they_lie(self, function: Callable, groups: np.ndarray) -> list[Any]:
         return self.model.where_they_lie(partial(_with_prior, function, self.prior, self.of_coordinates), groups)

@@ -45,7 +45,7 @@ def refuse_respelt(name: Hashable, old: np.ndarray, both: np.ndarray) -> None:
     added = [label for label in both.tolist() if isinstance(label, str) and label not in known]
     spellings = {plainly(label): label for label in known} if added else {}
     for label in added:
-        if (twin := spellings.setdefault(plainly(label), label)) != label and not (known and twin not in known):
+        if (twin := spellings.setdefault(plainly(label), label)) != label and (twin in known or not known):
             raise two_spellings(f"Column {name!r}", twin, label)
 
 

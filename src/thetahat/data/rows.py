@@ -107,6 +107,11 @@ class Rows:
     def weights(self) -> np.ndarray:
         return self["w"].astype(float) if "w" in self.columns else np.ones(len(self))
 
+    @property
+    def known(self) -> dict[str, Any]:
+        """The trials and the exposure, where there are any."""
+        return {role: self[role] for role in ("trials", "exposure") if role in self.columns}
+
     def sums(self, kernel: Kernel, constants: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """The kernel's sums for each row of constants, over the rows of its group."""
         return kernel.sums([*self.columns.values()], constants, self.starts.take(groups), self.ends.take(groups))

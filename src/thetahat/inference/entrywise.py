@@ -10,17 +10,6 @@ from thetahat.errors import DataError
 CHECKED_CALLS = 4  # the first may have equal parameters throughout, which hides a mix-up
 
 
-def applied(function: Callable, distribution: Any, otherwise: Callable | None = None) -> np.ndarray:
-    """At all parameters at once; or one by one, if the function cannot take arrays."""
-    try:
-        values = np.asarray(function(distribution), float)
-        if values.ndim == len(distribution.shape) and values.shape[:-1] == distribution.shape[:-1]:
-            return values
-    except (TypeError, ValueError, IndexError):  # a fault of the function's own comes again below
-        pass
-    return (otherwise or _one_by_one)(function, distribution)
-
-
 def _one_by_one(function: Callable, distribution: Any) -> np.ndarray:
     """A function that gives a list has its i-th entry taken from the i-th distribution along the last axis."""
     shape = distribution.shape
@@ -72,12 +61,22 @@ class Checked:
 
     def __call__(self, distribution: Any) -> np.ndarray:
         if not self._mixes:
-            values = applied(self._function, distribution, self._slowly)
+            values = self._at_once(distribution)
             if self._calls >= CHECKED_CALLS or values.size == 1:
                 return values
             self._calls += 1
             self._mixes = not all(self._holds(distribution, values, flat) for flat in telling(values))
         return self._slowly(self._function, distribution) if self._mixes else values
+
+    def _at_once(self, distribution: Any) -> np.ndarray:
+        """Or slowly, if the function cannot take arrays."""
+        try:
+            values = np.asarray(self._function(distribution), float)
+            if values.ndim == len(distribution.shape) and values.shape[:-1] == distribution.shape[:-1]:
+                return values
+        except (TypeError, ValueError, IndexError):  # a fault of the function's own comes again below
+            pass
+        return self._slowly(self._function, distribution)
 
     def _holds(self, distribution: Any, values: np.ndarray, flat: int) -> bool:
         *leading, at = map(int, np.unravel_index(flat, values.shape))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.inference.entrywise import applied, row_by_row
+from thetahat.inference.entrywise import row_by_row
 
 STEP = 2e-3  # standard errors
 FEW = 8  # problems, which cost no more than one
@@ -118,7 +118,7 @@ def _at_rows(model: Any, at: Any, count: int) -> tuple[dict[str, Any], Any]:
 
 def _of_columns(model: Any, function: Callable, groups: np.ndarray, columns: dict[str, Any], jacobian: Any) -> Target:
     def evaluate(etas: np.ndarray, constants: np.ndarray) -> np.ndarray:
-        return applied(function, model.coordinates.distribution(_joined(etas, constants), columns))
+        return function(model.coordinates.distribution(_joined(etas, constants), columns))
 
     def only(some: np.ndarray) -> Target:
         own = {name: np.broadcast_to(column, len(groups))[some] for name, column in columns.items()}

@@ -12,7 +12,7 @@ import scipy
 from thetahat import predictions
 from thetahat.errors import DataError, unknown
 from thetahat.estimation import estimate, is_gaussian
-from thetahat.inference import entrywise, exact, profile, targets
+from thetahat.inference import exact, profile, targets
 from thetahat.inference.bias import end_power
 from thetahat.inference.firth import penalised_sums
 from thetahat.intervals.bootstrap import bootstrap
@@ -172,10 +172,8 @@ class Intervals:
         family, function = self.problem.asked.family, question.function
 
         def of(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
-            return entrywise.applied(
-                function,
-                predictions.Parametric(family, dict(zip(family.params, np.broadcast_arrays(mean, sd), strict=True))),
-            )
+            params = dict(zip(family.params, np.broadcast_arrays(mean, sd), strict=True))
+            return function(predictions.Parametric(family, params))
 
         error = s / np.sqrt(n) if question.at.covariates is None else (above - mean) * widen
         return exact.of_gaussian(of, mean, s, error, df, p)

@@ -67,9 +67,7 @@ class Question:
             at = replace(self.at, groups=groups[..., :1].repeat(self.joined, axis=-1), is_checked=True)
             return entrywise.row_by_row(self.function, predictions.distribution(problem, estimates, at))
         if self.function is not None:
-            return entrywise.applied(
-                self.function, predictions.distribution(problem, estimates, replace(self.at, groups=groups))
-            )
+            return self.function(predictions.distribution(problem, estimates, replace(self.at, groups=groups)))
         return as_table(estimates.params)[groups, self.places(estimates)]
 
     def places(self, estimates: Estimates) -> np.ndarray:
@@ -124,10 +122,8 @@ def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, 
         if np.ndim(value) > 1:
             raise DataError("The function must give one number for each group or row.")
         if not _combines(of, distribution, np.asarray(value, float)):
-            shape, checked = (
-                np.broadcast_shapes(np.shape(at.groups), np.shape(value)),
-                entrywise.Checked(of, np.prod(distribution.shape) > 1),
-            )
+            shape = np.broadcast_shapes(np.shape(at.groups), np.shape(value))
+            checked = entrywise.Checked(of, has_rows=bool(np.prod(distribution.shape) > 1))
             question = Question(np.broadcast_to(at.groups, shape or 1), function=checked, at=at)
         elif isinstance(index, int):
             shape = np.shape(value)

@@ -77,8 +77,7 @@ class View:
         if not self.is_conditional:
             return self.model(result)
         rows, covariates = self.few, result._problem.covariates
-        known: dict[str, Any] = {role: rows[role] for role in ("trials", "exposure") if role in rows.columns}
-        at = predictions.Place(np.full(len(rows), self.index), known, covariates)
+        at = predictions.Place(np.full(len(rows), self.index), rows.known, covariates)
         at.rows = rows["row"].astype(np.intp) if covariates else None
         return predictions.distribution(result._problem, result._estimates, at)
 
