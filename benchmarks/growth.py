@@ -21,13 +21,13 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 
 def plain(family, n):
-    x = th.weibull(1.7, 40).sample(n)
+    x = th.weibull(1.7, 40).sample(n, seed=0)
     return partial(th.fit, x, family), x.nbytes
 
 
 def grouped(family, n):
     by = np.random.default_rng(1).permutation(n) // 50
-    return partial(th.fit, th.weibull(1.7, 40).sample(n), family, by=by), None
+    return partial(th.fit, th.weibull(1.7, 40).sample(n, seed=0), family, by=by), None
 
 
 def regression(family, n):
@@ -50,7 +50,7 @@ def added_share(build, family, n):
 
 def peak_from_a_file(blocks):
     with tempfile.TemporaryDirectory() as folder:
-        block = pl.LazyFrame({"x": th.weibull(1.7, 40).sample(10**6)})
+        block = pl.LazyFrame({"x": th.weibull(1.7, 40).sample(10**6, seed=0)})
         pl.concat([block] * blocks).sink_parquet(f"{folder}/large.parquet", compression="uncompressed")
         command = [sys.executable, "-c", PEAK_OF_A_FILE, f"{folder}/large.parquet"]
         return int(subprocess.run(command, check=True, capture_output=True).stdout) / 2**20

@@ -9,7 +9,7 @@ import thetahat as th
 
 
 def small_samples():
-    x = th.weibull(1.7, 40).sample(100)
+    x = th.weibull(1.7, 40).sample(100, seed=0)
     fit, model = th.fit(x, "weibull"), surpyval.Weibull.fit(x)
 
     def afresh():
@@ -32,7 +32,7 @@ def small_samples():
         lambda: fit.interval("shape"),
         lambda: afresh().param_cb("beta", method="lr"),
     )
-    samples = th.gamma(2, 3).sample((2000, 10))
+    samples = th.gamma(2, 3).sample((2000, 10), seed=0)
     yield Race(
         "Study of 100,000 gamma samples of 10",
         "a loop of SciPy fits, `floc=0`",
@@ -60,7 +60,7 @@ def against_pymc(work, ours, build):
 def bayes():
     rng = np.random.default_rng(5)
     x, prior = (
-        th.student_t(4, 3, 2).sample(200),
+        th.student_t(4, 3, 2).sample(200, seed=0),
         {"df": "gamma(2, 10)", "loc": "normal(0, 10)", "scale": "half_normal(10)"},
     )
 

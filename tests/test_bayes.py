@@ -14,10 +14,10 @@ from examples import UNIVARIATE, known, typical
 from thetahat.bayes import conjugate, linear
 
 RNG = np.random.default_rng(0)
-X = th.gamma(4, 1.5).sample(12)
+X = th.gamma(4, 1.5).sample(12, seed=0)
 COVARIATES = RNG.normal(size=(60, 6)) + RNG.normal(size=(60, 1)) + 3
 TABLE = pd.DataFrame(COVARIATES, columns=[*"abcdef"]).assign(y=COVARIATES[:, :2] @ [1, -0.7] + RNG.normal(size=60))
-ROWS = th.multivariate_normal([1, 2, 3], np.eye(3) + 0.5).sample(25)
+ROWS = th.multivariate_normal([1, 2, 3], np.eye(3) + 0.5).sample(25, seed=0)
 
 
 def values(mapping):
@@ -161,7 +161,7 @@ def test_default_priors_have_no_units(name):
 
 
 def assert_uniform_ranks(found, truths):
-    draws = found.draws(999)
+    draws = found.draws(999, seed=0)
     for name, truth in truths.items():
         assert stats.kstest((draws[name] < truth).mean(axis=0), "uniform").pvalue > 0.01
 
@@ -204,7 +204,7 @@ def test_two_peaks_get_their_shares():
     density = lambda loc: stats.cauchy(loc, 0.3).pdf(x).prod()  # noqa: E731
     left, right = (integrate.quad(density, *ends, points=[-5, 5])[0] for ends in ((-60, 0), (0, 60)))
     found = th.posterior(x, "cauchy", fixed={"scale": 0.3})
-    assert np.mean(found.draws(20_000)["loc"] < 0) == pytest.approx(left / (left + right), abs=0.01)
+    assert np.mean(found.draws(20_000, seed=0)["loc"] < 0) == pytest.approx(left / (left + right), abs=0.01)
 
 
 def skewed():
@@ -247,7 +247,7 @@ def test_an_improper_posterior_is_refused(data, arguments):
 
 def test_alarms_fire_as_often_as_they_should():
     truth = th.multivariate_normal(np.zeros(4), np.eye(4) + 0.5)
-    fits = th.fit(truth.sample(31 * 4000), "multivariate_normal", by=np.repeat(np.arange(4000), 31))
+    fits = th.fit(truth.sample(31 * 4000, seed=0), "multivariate_normal", by=np.repeat(np.arange(4000), 31))
     new = truth.sample((25, 4000), seed=1)
     assert np.mean(fits.predict().pvalue(new) < 0.01) == pytest.approx(0.01, abs=0.0012)
     assert np.mean(fits.distribution().pvalue(new) < 0.01) == pytest.approx(0.046, abs=0.004)
@@ -258,7 +258,7 @@ def test_the_multivariate_evidence_is_the_product_of_predictives():
     before = th.posterior(ROWS[:-1], "multivariate_normal", prior=prior)
     after = before.update(ROWS[-1:])
     assert after.log_evidence - before.log_evidence == pytest.approx(before.predict().logpdf(ROWS[-1]))
-    drawn = after.draws(40_000)
+    drawn = after.draws(40_000, seed=0)
     for name in ("mean", "cov"):
         assert_allclose(
             [drawn[name].mean(axis=0), drawn[name].std(axis=0)], [after.mean[name], after.sd[name]], rtol=0.03
@@ -276,7 +276,9 @@ def test_rows_with_gaps_have_a_posterior_and_a_predictive():
     assert found.method == "data augmentation" and found.mean["mean"][0] == pytest.approx(rows[:, 0].mean(), abs=0.02)
     assert found.mean["cov"][0, 0] == pytest.approx(25 * rows[:, 0].var() / 21, rel=0.03)
     slope = np.polyfit(*rows[:15].T, 1)[0]
-    assert np.mean(found.draws()["cov"][:, 0, 1] / found.draws()["cov"][:, 0, 0]) == pytest.approx(slope, abs=0.03)
+    assert np.mean(found.draws(seed=0)["cov"][:, 0, 1] / found.draws(seed=0)["cov"][:, 0, 0]) == pytest.approx(
+        slope, abs=0.03
+    )
     assert 0 < th.fit(rows, "multivariate_normal", missing="use").predict().pvalue([9, np.nan]) < 1e-4
 
 
@@ -325,7 +327,7 @@ def test_pooling_learns_the_prior():
     ],
 )
 def test_pooling_other_families(family, truth, extra):
-    values = truth.sample(4000)
+    values = truth.sample(4000, seed=0)
     x = getattr(th, family)(values, *([3] if family == "normal" else extra.values())).sample(5, seed=1).T.ravel()
     pooled, alone = (
         th.posterior(x, family, by=np.repeat(np.arange(4000), 5), prior=prior, **extra) for prior in ("pooled", None)

@@ -359,7 +359,7 @@ def test_a_posterior_and_its_predictive_are_scipys_integrals(case):
     def height(points):  # the joint prior leaves df its default
         return case.height(points, rows) + (posterior.priors["df"].to_scipy().logpdf(points[:, 0]) if needs_df else 0)
 
-    nodes, shares, log_mass = integrated(height, case.entries(posterior.draws(1000), leading=1))
+    nodes, shares, log_mass = integrated(height, case.entries(posterior.draws(1000, seed=0), leading=1))
     ends = [{name: posterior.interval(name, 0.8)[end] for name in case.free} for end in (0, 1)]
     assert_allclose([shares @ (nodes < case.entries(end)) for end in ends], [[0.1], [0.9]] + 0 * nodes[:2], atol=0.025)
     assert_allclose(posterior.log_evidence, log_mass, atol=0.05)
@@ -526,7 +526,7 @@ def test_a_posterior_is_updated_printed_and_saved(case, tmp_path):
 @cases([("dirichlet", ()), ("multivariate_t", ())])
 def test_a_sampled_predictive_of_rows_is_calibrated(case):
     predictive = case(th.posterior).predict()
-    rows = predictive.sample(500)
+    rows = predictive.sample(500, seed=0)
     assert stats.kstest(predictive.pvalue(rows), "uniform").pvalue > 0.01
     assert_allclose((rows.mean(axis=0) - predictive.mean()) / rows.std(axis=0), 0, atol=3 / np.sqrt(500))
 

@@ -93,7 +93,7 @@ def member(name):
         "dirichlet": {"alpha": [2, 3, 4]},
     }
     distribution = typical(name) if name in UNIVARIATE else getattr(th, name)(**others[name])
-    x = distribution.quantile(0.6) if name in UNIVARIATE else distribution.sample()
+    x = distribution.quantile(0.6) if name in UNIVARIATE else distribution.sample(seed=0)
     return others.get(name, distribution.params) | {"trials": TRIALS}, x, distribution.pdf(x)
 
 

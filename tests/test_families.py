@@ -204,7 +204,7 @@ def test_every_verb_checks_a_users_formulas(verb, arguments):
             "mine", {"scale": "scale"}, (0, np.inf), lambda x, scale: -th.math.log(scale) - x / scale, logsf=logsf
         )
 
-    table = {"t": th.exponential(10).sample(30), "z": np.arange(30) % 2}
+    table = {"t": th.exponential(10).sample(30, seed=0), "z": np.arange(30) % 2}
     with pytest.raises(th.DataError, match="do not match its density"):
         verb(table, family(lambda x, scale: th.math.exp(-x / scale)), **arguments)
     assert verb(table, family(lambda x, scale: -x / scale), **arguments).status == "converged"

@@ -129,7 +129,7 @@ def test_dependent_columns_are_named():
 
 
 def test_multivariate_t():
-    x = th.multivariate_t(4, [1, 2], [[2, 1], [1, 3]]).sample(300)
+    x = th.multivariate_t(4, [1, 2], [[2, 1], [1, 3]]).sample(300, seed=0)
     assert_is_maximum(th.fit(x, "multivariate_t"), lambda df, m, s: stats.multivariate_t(m, s, df[0]).logpdf(x).sum())
     assert th.fit(x, "multivariate_t", fixed={"df": 4}).se["df"] == 0
 
@@ -146,9 +146,9 @@ def test_multivariate_distribution():
     d = th.multivariate_normal(mean, cov)
     assert_allclose(d.logpdf(x), stats.multivariate_normal(mean, cov).logpdf(x))
     assert_allclose(d.pvalue([1 + 1.959964 * np.sqrt(2), np.nan]), 0.05, rtol=1e-6)
-    assert_allclose(np.cov(d.sample(40_000).T), cov, rtol=0.05)
+    assert_allclose(np.cov(d.sample(40_000, seed=0).T), cov, rtol=0.05)
     t = th.multivariate_t(3, mean, cov)
-    assert np.mean(t.pvalue(t.sample(40_000)) < 0.1) == pytest.approx(0.1, abs=0.006)
+    assert np.mean(t.pvalue(t.sample(40_000, seed=0)) < 0.1) == pytest.approx(0.1, abs=0.006)
 
 
 def test_new_rows_are_matched_by_name():
@@ -158,7 +158,7 @@ def test_new_rows_are_matched_by_name():
 
 
 def test_dirichlet():
-    x = th.dirichlet([2, 0.5, 7]).sample(100)
+    x = th.dirichlet([2, 0.5, 7]).sample(100, seed=0)
     fit = th.fit(x, "dirichlet")
     gradient, hessian = differences(lambda a: stats.dirichlet(a).logpdf(x.T).sum(), fit.params["alpha"], 1e-4)
     assert_allclose(gradient, 0, atol=1e-6)
@@ -172,5 +172,5 @@ def test_categorical():
     assert_allclose(fit.params["p"], [0.25, 0.5, 0.25])
     assert fit.loglik == pytest.approx(4 * np.log(0.25) + 4 * np.log(0.5))
     assert_allclose(fit.distribution().pdf(["b", "z"]), [0.5, 0])
-    assert set(fit.distribution().sample(99)) == {"a", "b", "c"}
+    assert set(fit.distribution().sample(99, seed=0)) == {"a", "b", "c"}
     assert th.categorical({1: 0.5, 5: 0.5}).mean() == 3

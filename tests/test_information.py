@@ -150,7 +150,7 @@ def test_continuous_data_is_estimated():
     for values in (x, x.round(1), x.round(3)):
         assert th.entropy(values) == pytest.approx(stats.norm(5, 2).entropy(), abs=0.05)
     model = th.multivariate_normal([0, 0], [[1e6, 900], [900, 1]])
-    assert th.kl(model.sample(20_000), model) == pytest.approx(0, abs=0.03)
+    assert th.kl(model.sample(20_000, seed=0), model) == pytest.approx(0, abs=0.03)
 
 
 @pytest.mark.parametrize("case", ["large", "censored", "vector"])

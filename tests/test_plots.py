@@ -102,8 +102,8 @@ def test_kaplan_meier_and_its_band():
 
 @pytest.mark.parametrize("how", ["entry", "ceiling", "window", "inspections", "status", "counts"])
 def test_the_empirical_curve_and_the_model_describe_the_same_thing(how):
-    t, u = th.gamma(3, 2).sample(3000), np.random.default_rng(5).uniform(0, 14, 3000).round(1)
-    low, k = np.floor((t - u) / 3) * 3 + u, th.poisson(6).sample(3000)
+    t, u = th.gamma(3, 2).sample(3000, seed=0), np.random.default_rng(5).uniform(0, 14, 3000).round(1)
+    low, k = np.floor((t - u) / 3) * 3 + u, th.poisson(6).sample(3000, seed=0)
     values, family, more = {
         "entry": (t[t > u / 2 + 2], "gamma", {"truncate": (u[t > u / 2 + 2] / 2 + 2, None)}),
         "ceiling": (t[t < u + 3], "gamma", {"truncate": (None, u[t < u + 3] + 3)}),

@@ -131,9 +131,9 @@ def test_every_regular_family_takes_a_formula(name):
 
 
 def test_two_formulas_with_censoring_truncation_and_weights(compiled):
-    t = TABLE.assign(life=th.weibull(np.exp(0.3 * TABLE.z), np.exp(TABLE.x / 2)).sample(), entry=0.1 * TABLE.h).query(
-        "life > entry"
-    )
+    t = TABLE.assign(
+        life=th.weibull(np.exp(0.3 * TABLE.z), np.exp(TABLE.x / 2)).sample(seed=0), entry=0.1 * TABLE.h
+    ).query("life > entry")
     t = t.assign(failed=t.life < 2, life=t.life.clip(upper=2))
     arguments = {
         "formula": {"scale": "life ~ x", "shape": "~ z"},
@@ -293,7 +293,7 @@ def test_a_limit_in_regression():
 def test_a_dose_response_curve_through_zero():
     dose = np.repeat([0, 0.5, 1, 2, 4, 8, 16, 32], 5)
     curve = lambda dose, top, ec50, h: top * dose**h / (dose**h + ec50**h)  # noqa: E731
-    od = th.normal(curve(dose, 2.2, 3, 1.4), 0.03 * np.exp(dose / 30)).sample()
+    od = th.normal(curve(dose, 2.2, 3, 1.4), 0.03 * np.exp(dose / 30)).sample(seed=0)
     text, start = "od ~ top / (1 + (ec50 / dose) ** h)", {"top": 2, "ec50": 4, "h": 1}
     fit = th.fit({"dose": dose, "od": od}, formula=text, start=start)
     assert_allclose(
@@ -465,7 +465,7 @@ def test_a_table_of_one_column_gives_each_row_its_own_value():
 
 
 def test_residuals_are_independent_of_data_drawn_with_the_default_seed():
-    life = th.weibull(2, 1).sample(2000)
+    life = th.weibull(2, 1).sample(2000, seed=0)
     residuals = th.fit(np.minimum(life, 0.6), "weibull", event=life < 0.6).residuals()
     assert stats.kstest(residuals, "norm").pvalue > 0.01
 

@@ -9,7 +9,7 @@ import thetahat as th
 from thetahat.reporting import report
 
 NAME = '<script>alert("$x$")</script>'
-DATA = {NAME: th.gamma(3, 2).sample(40), "g": np.repeat(["<i>", "&amp;"], 20)}
+DATA = {NAME: th.gamma(3, 2).sample(40, seed=0), "g": np.repeat(["<i>", "&amp;"], 20)}
 
 
 class Parsed(HTMLParser):

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 import thetahat as th
 from examples import UNIVARIATE, known, typical
 
-X = th.gamma(2, 3).sample(10)
+X = th.gamma(2, 3).sample(10, seed=0)
 
 
 def b10(d):
@@ -73,7 +73,7 @@ def test_simulation_shows_the_bias_removed(truth, n, options):
 
 def test_bias_under_truncation_and_a_formula():
     z, count = np.tile(np.linspace(-1, 1, 20), 2000), 2000
-    life = th.weibull(2, np.exp(z / 2)).given(above=0.3).sample()
+    life = th.weibull(2, np.exp(z / 2)).given(above=0.3).sample(seed=0)
     arguments = {"formula": "life ~ z", "truncate": (0.3, None), "by": np.repeat(np.arange(count), 20)}
     plain, fit = (th.fit({"life": life, "z": z}, "weibull", debias=debias, **arguments) for debias in (False, True))
     assert plain.params["shape"].mean() > 2.15 and fit.params["shape"].mean() == pytest.approx(2, abs=0.04)
@@ -94,7 +94,7 @@ def test_says_when_the_data_cannot_support_a_correction():
     with pytest.warns(th.FitWarning, match="not corrected"):
         assert th.fit([1, 2], "gamma", debias=True).params == th.fit([1, 2], "gamma").params
     with pytest.warns(th.FitWarning, match="too sharply"):
-        th.fit(th.gev(-0.6, 0, 1).sample(200), "gev", debias=True)
+        th.fit(th.gev(-0.6, 0, 1).sample(200, seed=0), "gev", debias=True)
     with pytest.raises(th.DataError, match="interval censoring"):
         th.fit(X, "gamma", upper=X + 1, debias=True)
 
@@ -178,7 +178,7 @@ def test_an_end_point_is_calibrated_by_bootstrap():
 
 
 def test_a_counts_quantile():
-    fit = th.fit(th.negative_binomial(20, 2).sample(30), "negative_binomial")
+    fit = th.fit(th.negative_binomial(20, 2).sample(30, seed=0), "negative_binomial")
     low, high = fit.interval(lambda d: d.quantile(0.9))
     assert low < fit.quantile(0.9) < high and (low, high) == pytest.approx(
         fit.interval(lambda d: d.quantile(0.9), method="bootstrap"), rel=0.3

@@ -32,7 +32,7 @@ def test_a_normal_has_the_peaks_of_a_prior_and_of_data_that_conflict(sd):
     posterior, fit = (verb(FAR, NORMAL, prior=prior, seed=0) for verb in (th.posterior, th.fit))
     spread = np.sqrt(weights @ (means - weights @ means) ** 2)
     assert_allclose((posterior.mean["mean"] - weights @ means) / spread, 0, atol=0.03)
-    assert_allclose(np.mean(posterior.draws()["mean"][:, 0] > 80), weights @ (means[:, 0] > 80), atol=0.02)
+    assert_allclose(np.mean(posterior.draws(seed=0)["mean"][:, 0] > 80), weights @ (means[:, 0] > 80), atol=0.02)
     assert fit.status == "converged"
     assert_allclose(fit.params["mean"], means[heights.argmax()], atol=0.5)  # half a step of the grid
 

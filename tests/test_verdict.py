@@ -119,7 +119,7 @@ def test_a_peak_at_the_end_of_a_curved_ridge():
 
 
 def test_rare_failures_among_many_rows():
-    life = th.weibull(2, 100).sample(100_000)
+    life = th.weibull(2, 100).sample(100_000, seed=0)
     x, event = np.minimum(life, 1), life <= 1
 
     def loglik(shape, scale):
@@ -136,7 +136,7 @@ def test_a_censored_uniform_peaks_away_from_the_data():
 
 
 def test_quadrature_tails_compile(compiled):
-    x = th.gamma(2, 3).sample(300)
+    x = th.gamma(2, 3).sample(300, seed=0)
     arguments = {"family": "gamma", "event": x < 8, "truncate": (x.min(), None)}
     plain = th.fit(np.minimum(x, 8), **arguments)
     with compiled():
@@ -154,7 +154,7 @@ def test_a_users_family_gets_everything(compiled):
     family = kumaraswamy(logsf=lambda x, a, b: b * m.log1p(-(x**a)))
     assert family(2, 5).quantile(0.5) == pytest.approx(np.sqrt(1 - 0.5**0.2))
     assert family(2, 5).mean() == pytest.approx(5 * special.beta(1.5, 5))
-    life = family(2, 5).sample(200)
+    life = family(2, 5).sample(200, seed=0)
     x, event = np.minimum(life, 0.6), life < 0.6
 
     def loglik(a, b):
@@ -169,7 +169,7 @@ def test_a_users_family_gets_everything(compiled):
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
 def test_a_users_family_needs_no_roles_or_start(unit):
     family = th.Family("mine", {"mu": "real", "s": "positive"}, (-np.inf, np.inf), th.logistic.logpdf)
-    x = unit * th.logistic(30, 2).sample(100)
+    x = unit * th.logistic(30, 2).sample(100, seed=0)
     assert_allclose(list(th.fit(x, family).params.values()), list(th.fit(x, "logistic").params.values()), rtol=1e-7)
 
 
@@ -183,7 +183,7 @@ def test_a_users_formula_is_traced_afresh():
 
 @pytest.mark.parametrize("family", ["normal", "lognormal", "student_t", "gamma3", "uniform", "weibull", "poisson"])
 def test_data_that_is_all_censored_has_no_maximum(family):
-    x = th.poisson(20).sample(200)
+    x = th.poisson(20).sample(200, seed=0)
     with pytest.warns(th.FitWarning):
         fits = th.fit(x, family, event=0 * x, by=np.arange(200) // 5)
     assert set(fits.status) <= {"no_maximum", "not_identified" if family == "uniform" else ""}

@@ -17,7 +17,7 @@ from thetahat.data.selection import Selection, unpacked
 from thetahat.errors import DataError, FitWarning
 from thetahat.estimation import require_audited, with_prior
 from thetahat.families.distribution import draws as sample_shape
-from thetahat.families.distribution import generator, quiet
+from thetahat.families.distribution import quiet
 from thetahat.intervals import credible, tail_shares
 from thetahat.kernels import threads
 from thetahat.problem import CHANGED, Problem
@@ -134,11 +134,11 @@ class _Result(View):
 
     @quiet
     def draws(self, n: int = 4000, seed: Any = None) -> dict[str, np.ndarray]:
-        """For each parameter n draws along the first axis."""
+        """For each parameter n draws along the first axis. Without a seed, here or in the call, they are fresh."""
         self._require_belief()
         groups, rng = (
             np.arange(len(self._belief.faults))[self._index],
-            generator(self._asked.seed if seed is None else seed),
+            np.random.default_rng(self._asked.seed if seed is None else seed),
         )
         drawn = self._belief.draws(sample_shape(n, ())[0], np.atleast_1d(groups), rng)
         return drawn if groups.ndim else {name: values[:, 0] for name, values in drawn.items()}

@@ -7,7 +7,7 @@ import scipy
 
 from thetahat.bayes.belief import COMPONENTS, Cloud, resampled
 from thetahat.errors import DataError
-from thetahat.families.distribution import draws, generator, quiet
+from thetahat.families.distribution import draws, quiet
 from thetahat.families.vector import Multivariate
 from thetahat.predictions import Place
 from thetahat.problem import Problem
@@ -89,7 +89,7 @@ class RowMixture(Multivariate):
             if self.name != "dirichlet":
                 return each.pvalue(x).mean(axis=1)
             alpha = each.params["alpha"]  # whose own p-value takes 20,000 rows for each draw; ten each do here
-            heights, others = np.log(x[:, 0]) @ alpha.T, np.vecdot(np.log(each.sample(10)), alpha)
+            heights, others = np.log(x[:, 0]) @ alpha.T, np.vecdot(np.log(each.sample(10, seed=0)), alpha)
             lower = (others < heights[:, None]).sum(axis=(1, 2))
             return np.where(np.isnan(heights[:, 0]), np.nan, (lower + 1) / (others.size + 1))
 
@@ -97,7 +97,7 @@ class RowMixture(Multivariate):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        rng = generator(seed)
+        rng = np.random.default_rng(seed)
         return self._at(rng.integers(COMPONENTS, size=draws(size, self.shape)), self._which).sample(seed=rng)
 
     @quiet

@@ -53,6 +53,7 @@ def draws(size: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def generator(seed: Any) -> np.random.Generator:
+    """For estimates, intervals and tests, which are reproducible without a seed too."""
     return np.random.default_rng(DEFAULT_SEED if seed is None else seed)
 
 
@@ -163,8 +164,8 @@ class Distribution(ABC):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        """Draws, of shape `size` followed by the parameters' shape. Equal seeds, or none, give equal draws."""
-        return floats(self._sample(generator(seed), draws(size, self.shape)))
+        """Draws, of shape `size` followed by the parameters' shape. Without a seed they are fresh at each call."""
+        return floats(self._sample(np.random.default_rng(seed), draws(size, self.shape)))
 
     @quiet
     def mean(self) -> Any:

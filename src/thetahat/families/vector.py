@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import draws, floats, generator, quiet
+from thetahat.families.distribution import draws, floats, quiet
 from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Range
 from thetahat.families.family import bind, built_in
 from thetahat.families.labelled import are_names, arranged, entries_of, labels_of
@@ -194,7 +194,7 @@ class Elliptical(Multivariate):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        rng, size, df = generator(seed), draws(size, self.shape), np.fmin(self._df, 1e100)
+        rng, size, df = np.random.default_rng(seed), draws(size, self.shape), np.fmin(self._df, 1e100)
         white = rng.standard_normal((*size, self._width)) / np.sqrt(rng.chisquare(df, size) / df)[..., None]
         root = self._root(np.ones(self._width, bool))
         return self._loc + np.einsum("...ij,...j->...i", root, white, optimize=not self.shape)

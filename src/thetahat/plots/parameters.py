@@ -60,7 +60,7 @@ def profile(canvas: Canvas, view: View, level: float = 0.95, of: Any = None) -> 
 def prior(canvas: Canvas, view: View, of: Any = None) -> None:
 
     posterior = view.result
-    draws = posterior.draws(DRAWS)
+    draws = posterior.draws(DRAWS, seed=0)
     drawn = {name: draws[name] for name in _free(posterior, draws)}
     each = {name: values for name, values, _ in entries(drawn, drawn, view.problem.sample.labels, leading=1)}
     for at, name in enumerate(chosen("parameter", of, list(each))):

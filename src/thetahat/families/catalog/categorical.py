@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.families.distribution import Distribution, draws, generator, quiet
+from thetahat.families.distribution import Distribution, draws, quiet
 from thetahat.families.domains import COUNTS
 from thetahat.families.vector import VectorFamily
 
@@ -60,7 +60,7 @@ class Categorical(Distribution):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        return self._sample(generator(seed), draws(size, self.shape))
+        return self._sample(np.random.default_rng(seed), draws(size, self.shape))
 
     def to_scipy(self) -> Any:
         return scipy.stats.rv_discrete(values=(self._numbers(), self._p))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from thetahat.families.distribution import draws, generator, quiet
+from thetahat.families.distribution import draws, quiet
 from thetahat.families.domains import UNIT_INTERVAL
 from thetahat.families.vector import Multivariate, VectorFamily
 
@@ -33,13 +33,13 @@ class Dirichlet(Multivariate):
         alpha, x = np.broadcast_arrays(self._alpha, self._rows(x))
         heights, tail = (alpha * np.log(x)).sum(axis=-1), np.full(x.shape[:-1], np.nan)
         for own in np.unique(self._alpha.reshape(-1, self._width), axis=0):
-            drawn = np.sort(np.log(Dirichlet({"alpha": own}, None).sample(20_000)) @ own)
+            drawn = np.sort(np.log(Dirichlet({"alpha": own}, None).sample(20_000, seed=0)) @ own)
             tail = np.where((alpha == own).all(axis=-1), (np.searchsorted(drawn, heights) + 1) / 20_001, tail)
         return np.where(abs(x.sum(axis=-1) - 1) > SUM_TOLERANCE, 0.0, np.where(np.isnan(heights), np.nan, tail))[()]
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        rng, size = generator(seed), draws(size, self._alpha.shape)
+        rng, size = np.random.default_rng(seed), draws(size, self._alpha.shape)
         log_gamma = np.log(rng.standard_gamma(self._alpha + 1, size)) - rng.standard_exponential(size) / self._alpha
         return scipy.special.softmax(log_gamma, axis=-1)
 
