@@ -150,15 +150,22 @@ class Distribution(ABC):
 
     @quiet
     def quantile(self, p: Any) -> Any:
-        """The least x with P(X ≤ x) ≥ p."""
+        """The least x with P(X ≤ x) ≥ p.
+
+        A flat list or tuple of probabilities adds a last axis. Arrays and nested lists broadcast.
+        """
+        is_flat_list = isinstance(p, list | tuple) and floats(p).ndim == 1
         p = floats(p)
         outside = p[~((p >= 0) & (p <= 1))]
         if outside.size:
             raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
+        if is_flat_list:
+            column = p.reshape(-1, *[1] * len(self.shape))
+            return np.moveaxis(self._quantile(column), 0, -1)
         if any(a != b and 1 not in (a, b) for a, b in zip(p.shape[::-1], self.shape[::-1], strict=False)):
             raise DataError(
                 f"Probabilities of the shape {p.shape} do not broadcast with distributions of the shape {self.shape}. "
-                "For each probability in each distribution, pass a column such as [[0.025], [0.975]]."
+                "For each probability in each distribution, pass a list such as [0.025, 0.975]."
             )
         return self._quantile(p)
 
