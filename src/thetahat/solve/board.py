@@ -33,7 +33,7 @@ class Board:
         self.cov[:] = earlier.cov(slice(None))
         own = {
             name: value.copy()
-            for name in ("status", "loglik", "messages", "points")
+            for name in ("status", "loglik", "messages", "points", "unestimated")
             if (value := getattr(earlier, name)) is not None
         }
         self.result = replace(earlier, params=params, se=se, cov=self.cov.__getitem__, **own)

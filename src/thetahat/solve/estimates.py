@@ -20,7 +20,7 @@ class Estimates:
     se: Mapping[str, np.ndarray]
     cov: Callable[[Any], np.ndarray]  # of the groups that it is given, since it can be large
     loglik: np.ndarray
-    free: int
+    free: int  # the nominal number of parameters; see `degrees_of_freedom`
     messages: np.ndarray | None = None
     model: Any = None  # where one was searched
     points: np.ndarray | None = None  # in its coordinates
@@ -31,6 +31,23 @@ class Estimates:
     priors: dict[str, Any] | None = None  # of a mode, as they are shown
     # The limit that each `boundary` group reached: the Limit, a mask of groups, and the limit's own estimates.
     limits: list[tuple[Any, np.ndarray, Estimates]] = field(default_factory=list)
+    # For each group, how many of the `free` parameters were not really estimated. None means 0 throughout.
+    unestimated: np.ndarray | None = None
+
+    @property
+    def degrees_of_freedom(self) -> np.ndarray:
+        """The number of parameters that each group really estimated, which is what AIC and tests must count.
+
+        A collinear column, a level without rows, or a coefficient that a penalty holds at 0 does not count.
+        """
+        nominal = np.full(len(self.status), self.free)
+        return nominal if self.unestimated is None else nominal - self.unestimated
+
+    def discount(self, groups: np.ndarray | int, counts: np.ndarray | int) -> None:
+        """Record how many of the `free` parameters these groups did not estimate."""
+        if self.unestimated is None:
+            self.unestimated = np.zeros(len(self.status), int)
+        self.unestimated[groups] = counts
 
     def mark(self, groups: np.ndarray, status: Any, message: Any) -> None:
         if self.messages is None:

@@ -34,6 +34,7 @@ class Diagnosis(NamedTuple):
     known: np.ndarray  # which values have a standard error
     cov: np.ndarray  # of the working coordinates, in the directions that are determined
     loglik: np.ndarray
+    undetermined: np.ndarray  # how many directions the likelihood does not depend on
 
 
 def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, jacobian: np.ndarray) -> Diagnosis:
@@ -75,6 +76,10 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     rests = is_flat & (kind == DIVERGES) & (at_rest | ~loose).all(axis=1)
     kind[rests], causes = RESTS, np.where(rests | (kind == IMPOSSIBLE), "", causes)
 
+    undetermined = np.where(kind == RIDGE, weak.sum(axis=1) + flat_corners.sum(axis=1), 0)
+    if (diverging := is_flat & (kind == DIVERGES) & (weak.sum(axis=1) > 1)).any():
+        undetermined[diverging] = _flat_from_the_start(model, groups[diverging], runs.origins[diverging])
+
     return Diagnosis(
         STATUS[kind],
         _messages(model, kind, moves.astype(int), causes),
@@ -82,7 +87,14 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
         ~unknown,
         np.where(is_flat[:, None, None], (axes * np.where(weak, 0, 1 / curvature)[:, None]) @ axes.mT, np.nan),
         np.select([is_flat | (kind == IMPOSSIBLE), kind == UNBOUNDED], [runs.value, np.inf], np.nan),
+        undetermined,
     )
+
+
+def _flat_from_the_start(model: Model, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Count the collinear directions. Unlike those in which a run diverged, they were flat where it began."""
+    curvature = np.linalg.eigvalsh(information(model.sums(starts, groups), model.size))
+    return np.count_nonzero(abs(curvature) <= 1e-3 * WEAK * model.n[groups, None], axis=1)
 
 
 def _messages(model: Model, kind: np.ndarray, moves: np.ndarray, causes: np.ndarray) -> np.ndarray:

@@ -71,6 +71,7 @@ def _failed(board: Board, groups: np.ndarray, runs: Runs) -> None:
     board.se[groups] = np.where(found.known, board.se[groups], np.nan)
     board.cov[groups] = np.where(found.known[:, None] & found.known[..., None], board.cov[groups], np.nan)
     board.result.loglik[groups] = found.loglik
+    board.result.discount(groups, found.undetermined)
     board.result.mark(groups, found.status, found.messages)
 
 
