@@ -12,7 +12,7 @@ curve = th.fit(
     formula={"mean": "od ~ top / (1 + (ec50 / dose) ** h)", "sd": "~ dose"},
     start={"top": 2, "ec50": 4, "h": 1},
 )
-band = curve.predict({"dose": [5]}).quantile([0.025, 0.975])
+band = curve.predict({"dose": [5]}).quantile([0.025, 0.975])[0]
 
 print(curve, end="\n\n")
 print(f"The truth: {simulated.CURVE}")

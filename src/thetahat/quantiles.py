@@ -37,7 +37,7 @@ def debiased_quantile(problem: Problem, estimates: Estimates, at: predictions.Pl
 def _first_order(problem: Problem, estimates: Estimates, at: predictions.Place, p: float, shape: tuple) -> Any:
     asked, family = problem.asked, problem.asked.family
     if is_gaussian(problem):
-        df = problem.sample.rows.n[at.groups] - estimates.free + 1
+        df = problem.sample.rows.n[at.groups] - estimates.degrees_of_freedom[at.groups] + 1
         return (
             0
             if "sd" in asked.fixed

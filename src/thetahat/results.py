@@ -73,12 +73,12 @@ class _Result(View):
 
     @property
     def aic(self) -> Any:
-        return 2 * self._estimates.free - 2 * self.loglik
+        return 2 * self._own(self._estimates.degrees_of_freedom) - 2 * self.loglik
 
     @property
     def bic(self) -> Any:
         with np.errstate(all="ignore"):
-            return self._estimates.free * self._own(np.log(self._sample.rows.n)) - 2 * self.loglik
+            return self._own(self._estimates.degrees_of_freedom * np.log(self._sample.rows.n)) - 2 * self.loglik
 
     @property
     def has_squares(self) -> bool:
@@ -137,7 +137,7 @@ class _Result(View):
     @quiet
     def likelihood_ratio(self, other: Any) -> checks.LikelihoodRatio:
         """Tests the smaller of two nested fits of the same rows against the larger: `(statistic, df, pvalue)`."""
-        if type(other) is not type(self):
+        if not isinstance(other, Fit if isinstance(self, Fit) else Fits):
             raise DataError("A likelihood-ratio test needs another fit of the same kind.")
         smaller, larger = sorted((self, other), key=lambda fit: fit._estimates.free)
         for fit in (smaller, larger):

@@ -11,10 +11,14 @@ CHECKED_CALLS = 4  # the first may have equal parameters throughout, which hides
 
 
 def _one_by_one(function: Callable, distribution: Any) -> np.ndarray:
-    """A function that gives a list has its i-th entry taken from the i-th distribution along the last axis."""
     shape = distribution.shape
     singles = np.array([_alone(function, distribution, place) for place in np.ndindex(shape)])
-    singles = singles.reshape(*shape, -1)
+    return _own_entries(singles.reshape(*shape, -1))
+
+
+def _own_entries(singles: np.ndarray) -> np.ndarray:
+    """A function that gives a list has its i-th entry taken from the i-th distribution along the last axis."""
+    shape = singles.shape[:-1]
     if 1 in singles.shape[-2:]:
         return singles.reshape(*shape[:-1], -1)
     if singles.shape[-1] != shape[-1]:
@@ -57,6 +61,7 @@ class Checked:
 
     def __init__(self, function: Callable, has_rows: bool) -> None:
         self._function, self._calls, self._mixes = function, 0, False
+        self._has_rows = has_rows
         self._slowly = row_by_row if has_rows else _one_by_one
 
     def __call__(self, distribution: Any) -> np.ndarray:
@@ -74,6 +79,8 @@ class Checked:
             values = np.asarray(self._function(distribution), float)
             if values.ndim == len(distribution.shape) and values.shape[:-1] == distribution.shape[:-1]:
                 return values
+            if values.shape[:-1] == distribution.shape and not self._has_rows:  # as d.quantile([0.1, 0.9]) gives
+                return _own_entries(values)
         except (TypeError, ValueError, IndexError):  # a fault of the function's own comes again below
             pass
         return self._slowly(self._function, distribution)

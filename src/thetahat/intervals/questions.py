@@ -119,6 +119,12 @@ def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, 
         value = of(distribution)
         if np.asarray(value).dtype.kind not in "biuf":
             raise DataError(f"The function gave a {type(value).__name__}; it must give a number, as d.mean() does.")
+        if np.ndim(value) == 2 and np.shape(value)[:1] == distribution.shape:  # as d.quantile([0.1, 0.9]) gives
+            columns = [
+                posed(problem, example, index, lambda d, j=j: of(d)[..., j], rows, answer)
+                for j in range(np.shape(value)[1])
+            ]
+            return Interval.of(np.stack(columns, axis=-1), columns[0].method)
         if np.ndim(value) > 1:
             raise DataError("The function must give one number for each group or row.")
         if not _combines(of, distribution, np.asarray(value, float)):
