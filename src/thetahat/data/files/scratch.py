@@ -32,7 +32,7 @@ class Scratch:
     def make(self) -> Path:
         if self._folder is None:
             folder = Path(tempfile.gettempdir(), self.name).absolute()
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)  # first, for Ctrl-C may come between
+            weakref.finalize(self, _remove, folder, os.getpid())  # first, for Ctrl-C may come between
             folder.mkdir(mode=0o700, exist_ok=True)
             self._folder = folder
         return self._folder
@@ -67,3 +67,9 @@ class Scratch:
             for array in arrays:
                 array.tofile(draft)
         return arrays
+
+
+def _remove(folder: Path, maker: int) -> None:
+    """Delete the folder, unless this is a forked child, whose parent still needs it."""
+    if os.getpid() == maker:
+        shutil.rmtree(folder, ignore_errors=True)
