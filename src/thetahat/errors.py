@@ -1,7 +1,7 @@
 """What thetahat raises and warns."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 LISTED_NAMES = 12
 
@@ -12,6 +12,14 @@ class DataError(ValueError):
 
 class RowsNeeded(DataError):
     """What was asked for reads single rows, and they are not at hand."""
+
+
+class CensoredCell(DataError):
+    """A cell such as "<0.5" stands where a number is needed. The table's `bounds` can read its column."""
+
+    def __init__(self, message: str, column: Hashable = None) -> None:
+        super().__init__(message)
+        self.column = column
 
 
 class FitWarning(UserWarning):
