@@ -21,11 +21,13 @@ def fit(
     link: str | Mapping[str, str] | None = None,
     by: Any = None,
     weights: Any = None,
+    weighting: str | None = None,
     fixed: Mapping[str, Any] | None = None,
     start: Mapping[str, float] | None = None,
     event: Any = None,
     upper: Any = None,
     truncate: tuple[Any, Any] | None = None,
+    resolution: Any = None,
     trials: Any = None,
     exposure: Any = None,
     missing: str = "error",
@@ -46,12 +48,15 @@ def fit(
             nonlinear expression.
         link: "identity", "log", "logit", "probit" or "cloglog", or a dict from parameter to link.
         by: One fit for each group: a column or a list of columns.
-        weights: Frequency weights: 2 means that the row occurred twice.
+        weights: A column of weights, which mean what `weighting` says.
+        weighting: "frequency", the default: 2 means that the row occurred twice. "sampling": survey or propensity
+            weights, which give robust errors. "precision": the row is the mean of that many values.
         fixed: Parameters to hold at given values.
         start: The coefficients of a nonlinear formula. For a parameter, one more value to search from.
-        event: 1 where y was observed, 0 where the true value is above y.
-        upper: The true value lies between y and this. Equal ends mean an exact value.
+        event: 1 where y was observed, 0 where the true value is above y. Or a comparison, such as "state == 'F'".
+        upper: The true value lies between y and this. Equal ends mean an exact value, and a blank end is open.
         truncate: `(low, high)`: values outside could not have been seen. Each is a number, a column or None.
+        resolution: The step to which the values were rounded: a number or a column.
         trials: The number of trials of a binomial: a number or a column.
         exposure: Multiplies the mean of a count.
         missing: "error", "drop", or for the multivariate normal "use".
@@ -63,7 +68,8 @@ def fit(
     Raises:
         DataError: The input cannot be used. The message names the column, the row, the value and the requirement.
     """
-    data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
+    selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)
+    data, selection = unpacked(data, selection)
     asked = request(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
     with threads.one_blas_thread(when=bool(asked.formulas)):
         return solved(pose(data, asked))

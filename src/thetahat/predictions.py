@@ -12,6 +12,7 @@ from thetahat.data.selection import ALLOWED
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families.distribution import Distribution, Patchwork
+from thetahat.families.domains import ABOVE_ZERO
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
 from thetahat.problem import Problem
@@ -23,7 +24,7 @@ class Place:
     """Where a distribution is wanted: a group or a group for each row, and what those rows bring."""
 
     groups: Any
-    known: dict[str, Any] = field(default_factory=dict)  # trials and exposure
+    known: dict[str, Any] = field(default_factory=dict)  # trials, exposure and precision
     covariates: Any = None
     rows: Any = None  # in the covariates' table
     is_checked: bool = False  # or need not be, as for the components of a predictive
@@ -89,8 +90,7 @@ def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
         params = _usable(estimates, at.groups)
     else:
         params = estimates.model.parameters(_usable(estimates, slice(None)), at.groups, at.covariates, at.rows)
-    if "exposure" in at.known:
-        params["mean"] = params["mean"] * at.known["exposure"]
+    params = family.for_row(params, at.known)
     own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
     interior = Parametric(family, own | at.known)
     if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
@@ -107,8 +107,8 @@ def require_allowed(family: Any, params: dict[str, np.ndarray], rows: Any, when:
 
 
 def _usual(role: str, sample: Any, index: Any) -> Any:
-    """Without rows: an exposure of 1, or the trials if the data has but one number of them."""
-    if role == "exposure":
+    """Without rows: an exposure or precision of 1, or the trials if the data has but one number of them."""
+    if role != "trials":
         return 1.0
     least, most = sample.rows.range_of(role)
     if np.any(least[index] < most[index]):
@@ -118,12 +118,24 @@ def _usual(role: str, sample: Any, index: Any) -> Any:
 
 def _brought(role: str, argument: Any, table: Table) -> np.ndarray:
     """What was passed as an array or a number is looked for under the argument's name."""
+    if role == "precision":
+        return _precision(argument if isinstance(argument, str) else "weights", table)
     is_number = isinstance(argument, int | float | np.number)
     name = argument if isinstance(argument, str) or (is_number and role not in table.names) else role
     reference = refer(table, name, role, may_be_number=True)
     values = reference.numbers()
     reference.require(values, *ALLOWED[role], None)
     return values
+
+
+def _precision(name: str, table: Table) -> np.ndarray:
+    """A new row without a weight is a single value."""
+    if name not in table.names:
+        return np.ones(len(table))
+    reference = Reference(table, name)
+    values = reference.numbers()
+    reference.require(values, ABOVE_ZERO, " for the weight of a new row", None)
+    return values.astype(float)
 
 
 def _groups_of(table: Table, sample: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -12,12 +12,15 @@ import numpy as np
 from thetahat.data.columns import Reference, refer_many
 from thetahat.data.memory import as_table
 from thetahat.data.reading import NO_ROWS, read
+from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
-from thetahat.data.selection import Selection
+from thetahat.data.selection import Selection, may_be_number
 from thetahat.data.stacked import Stacked
+from thetahat.data.table import Table, data_columns
 from thetahat.direct.moments import moments
 from thetahat.errors import DataError
-from thetahat.formulas import factors, predictors
+from thetahat.formulas import conditions, factors, predictors
+from thetahat.formulas.expression import name_of
 from thetahat.kernels.expr import ZERO
 from thetahat.lazy import cached_property
 from thetahat.model.plain import PlainModel
@@ -119,21 +122,76 @@ def pose(data: Any, asked: Request, learnt: dict[str, Any] | None = None) -> Pro
 
 def selected(data: Any, asked: Request, is_block: bool = False) -> tuple[Sample, predictors.Predictors | None]:
     """The checked rows, and the formulas before they have seen any."""
-    if not asked.formulas:
-        return read(data, asked.selection, asked.family, None, is_block), None
-    table, selection, response = as_table(data), asked.selection, predictors.response_of(asked.formulas)
+    table, selection = as_table(data), asked.selection
     if not len(table):
         raise DataError(NO_ROWS)
+    compared = event_columns(selection, table)
+    if compared:
+        selection = _with_event_worked_out(selection, table, asked)
+    if asked.formulas:
+        sample, formulas = _with_formulas(table, selection, asked, compared, is_block)
+    else:
+        sample, formulas = read(table, selection, asked.family, None, is_block), None
+    if asked.cov == "robust" and selection.weighting is None:
+        _refuse_unexplained_weights(sample.rows)
+    return sample, formulas
+
+
+def event_columns(selection: Selection, table: Table) -> list[Hashable]:
+    """The columns that `event` reads if it is a comparison, and otherwise none."""
+    condition = conditions.condition_of(selection.event, table)
+    return [] if condition is None else conditions.columns_of(condition, table)
+
+
+def columns_named(selection: Selection, table: Table) -> list[Hashable] | None:
+    """As `Selection.named_columns`, with the columns that a comparison reads in the place of its text."""
+    compared = event_columns(selection, table)
+    names = (replace(selection, event=None) if compared else selection).named_columns()
+    return None if names is None else [*names, *compared]
+
+
+def _with_event_worked_out(selection: Selection, table: Table, asked: Request) -> Selection:
+    condition = conditions.condition_of(selection.event, table)
+    assert condition
+    if selection.y is None and not asked.formulas:
+        taken = [*conditions.columns_of(condition, table), *_taken(replace(selection, event=None), table)]
+        others = [name for name in data_columns(table) if name not in taken]
+        if not others:
+            raise DataError("The data has no column left to fit: name one with y.")
+        selection = replace(selection, y=others[0] if len(others) == 1 else others)
+    return replace(selection, event={condition.text: conditions.indicator(condition, table)})
+
+
+def _taken(selection: Selection, table: Table) -> list[Hashable]:
+    """The names of the columns that the arguments use."""
+    references = [*selection.references(table).values()]
+    for role in ("by", "y"):
+        references += [] if getattr(selection, role) is None else refer_many(table, getattr(selection, role), role)
+    return [reference.name for reference in references]
+
+
+def _refuse_unexplained_weights(rows: Rows) -> None:
+    """Robust errors depend on what the weights mean, and fractions are seldom frequencies."""
+    if "w" in rows.columns and np.any(rows["w"] != np.floor(rows["w"])):
+        raise DataError(
+            'With cov="robust", weights that are not whole numbers need a weighting: "sampling" for survey or '
+            'propensity weights, "precision" if each row is a mean of that many values, or "frequency".'
+        )
+
+
+def _with_formulas(
+    table: Table, selection: Selection, asked: Request, compared: list[Hashable], is_block: bool
+) -> tuple[Sample, predictors.Predictors]:
+    response = predictors.response_of(asked.formulas)
     if (response is None) == (selection.y is None) and (
         response is None or [response.text] != np.ravel(selection.y).tolist()
     ):
         raise DataError('Name the response once: before the ~ of the formula, as in "y ~ x", or with y.')
-    named = [*selection.references(table).values()]
-    for role in ("by", "y"):
-        named += [] if getattr(selection, role) is None else refer_many(table, getattr(selection, role), role)
     used = [] if response is None else [table.find(name) for name in factors.columns_among(response.names, table)]
-    formulas = predictors.predictors(asked.formulas, asked.start, table, {*used, *(each.name for each in named)})
-    gaps = factors.gaps(table, [*formulas.names, *map(str, used)]) if selection.missing == "drop" else []
+    formulas = predictors.predictors(asked.formulas, asked.start, table, {*used, *compared, *_taken(selection, table)})
+    # A plain response has its gaps judged as it is read, where a blank may be an open end.
+    in_expression = [] if response is None or name_of(response.tree) is not None else [*map(str, used)]
+    gaps = factors.gaps(table, [*formulas.names, *in_expression]) if selection.missing == "drop" else []
     if response is not None:
         selection = replace(selection, y=predictors.response_values(response, table, gaps))
     return read(table, selection, asked.family, gaps, is_block), formulas
@@ -159,6 +217,8 @@ def by_name(problem: Problem) -> Selection:
         named(selection.trials, "trials"),
         named(selection.exposure, "exposure"),
         selection.missing,
+        selection.weighting,
+        named(selection.resolution, "resolution"),
     )
 
 
@@ -172,10 +232,13 @@ def as_named(problem: Problem, more: Any = None) -> Stacked:
     """The columns in use, under the names of `by_name`, followed by those of `more` rows."""
     asked, sample, selection = problem.asked, problem.sample, by_name(problem)
     old = {each.name: each for each in (*(sample.responses if selection.y else ()), *sample.by)}
-    low, high = selection.truncate or (None, None)
-    for role, reference in asked.selection.references(sample.table).items():
-        name = {"w": selection.weights, "low": low, "high": high}.get(role, getattr(selection, role, None))
-        old |= {} if role in ("trials", "exposure", "low", "high") and isinstance(name, Real) else {name: reference}
+    compared = event_columns(asked.selection, sample.table)
+    old |= {name: Reference(sample.table, name) for name in compared}
+    plain = replace(asked.selection, event=None) if compared else asked.selection
+    for role, reference in plain.references(sample.table).items():
+        name = selection.by_role[role]
+        if not (may_be_number(role) and isinstance(name, Real)):
+            old[name] = reference
     if problem.covariates:
         response = predictors.response_of(asked.formulas)
         names = [*problem.covariates.predictors.names, *(response.names if response else ())]

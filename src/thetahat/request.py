@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from thetahat.data.selection import Selection
+from thetahat.data.selection import WEIGHTINGS, Selection
 from thetahat.errors import DataError, unknown
 from thetahat.families import catalog
 from thetahat.families.domains import REAL_LINE
@@ -61,6 +62,8 @@ def request(
 ) -> Request:
     asked = Request(resolve(family), selection, debias, cov, seed, prior)
     family = asked.family
+    if family.support.whole and isinstance(selection.resolution, Real) and selection.resolution == 1:
+        asked.selection = selection = replace(selection, resolution=None)  # which counts have of themselves
     _check_selection(family, selection)
     for name, argument in (("fixed", fixed), ("start", start)):
         if not (argument is None or isinstance(argument, Mapping)):
@@ -69,10 +72,15 @@ def request(
         raise DataError(f"debias is {debias!r}; it must be True or False.")
     if cov not in COVARIANCES:
         raise unknown("value of cov", cov, COVARIANCES)
+    robust = 'cov="robust"'
+    if selection.weighting is not None:
+        _check_weighting(asked)
+        if selection.weighting == "sampling":
+            asked.cov, robust = "robust", 'weighting="sampling"'
     if prior is not None and (debias or cov == "robust"):
         raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
     if isinstance(family, VectorFamily):
-        for name, given in (("formula", formula), ("start", start), ('cov="robust"', cov == "robust")):
+        for name, given in (("formula", formula), ("start", start), (robust, asked.cov == "robust")):
             if given:
                 raise DataError(f"{name} is for families of one number, not for {family.name}.")
     if formula is not None:
@@ -86,9 +94,9 @@ def request(
         asked.labels = {name: labels_of(fixed[name]) for name in fixed if hasattr(fixed[name], "keys")}
     for name in asked.fixed.keys() & asked.formulas.keys():
         raise DataError(f"{name} cannot both be fixed and have a formula.")
-    if asked.formulas or cov == "robust":
+    if asked.formulas or asked.cov == "robust":
         for name in (name for name in family.irregular if name not in asked.fixed):
-            what = "A formula" if asked.formulas else 'cov="robust"'
+            what = "A formula" if asked.formulas else robust
             raise DataError(
                 f"{what} needs a regular likelihood, and that of {family.name} is not regular in {name}. "
                 f"Fix {name}, or choose another family."
@@ -137,11 +145,32 @@ def _check_selection(family: Any, selection: Selection) -> None:
         raise DataError(f"trials has no meaning for {family.name}; it is for binomial and beta_binomial.")
     if selection.exposure is not None and not (family.support.whole and "mean" in family.params):
         raise DataError(f"exposure has no meaning for {family.name}; it multiplies the mean of a count.")
+    if selection.resolution is not None and family.support.whole:
+        raise DataError(f"resolution is for measurements that were rounded, and has no meaning for {family.name}.")
     if selection.is_incomplete:
         if family.response != "number" or family.support.circular:
-            raise DataError(f"event, upper and truncate have no meaning for {family.name}: its values have no order.")
+            what = "event, upper and truncate have" if selection.resolution is None else "resolution has"
+            raise DataError(f"{what} no meaning for {family.name}: its values have no order.")
         if selection.event is not None and selection.upper is not None:
             raise DataError("Give event or upper, not both. In upper, infinity marks a value that is above y.")
+
+
+def _check_weighting(asked: Request) -> None:
+    family, weighting = asked.family, asked.selection.weighting
+    if not isinstance(weighting, str) or weighting not in WEIGHTINGS:
+        raise unknown("value of weighting", weighting, WEIGHTINGS)
+    if asked.selection.weights is None:
+        raise DataError("weighting says what the weights mean, and has no meaning without weights.")
+    if weighting == "sampling" and (asked.prior is not None or asked.debias):
+        what = "debias" if asked.debias else "A prior"
+        raise DataError(f'{what} has no meaning with weighting="sampling": such weights do not give a likelihood.')
+    if weighting == "precision" and not (isinstance(family, Family) and family.mean_of):
+        raise DataError(
+            f'weighting="precision" has no meaning for {family.name}, which has no dispersion. It is for normal, gamma '
+            "and inverse_gaussian. For a rate or a share, fit the counts with exposure or trials."
+        )
+    if weighting == "precision" and isinstance(asked.prior, str) and asked.prior == "pooled":
+        raise DataError('prior="pooled" is not available with weighting="precision".')
 
 
 def _add_formulas(asked: Request, formula: Any, link: Any, start: dict[str, Any]) -> None:
@@ -153,9 +182,11 @@ def _add_formulas(asked: Request, formula: Any, link: Any, start: dict[str, Any]
         raise unknown(f"parameter of {family.name} regression", name, family.working)
     asked.formulas = {name: asked.formulas[name] for name in family.working if name in asked.formulas}
     response = predictors.response_of(asked.formulas)
-    if response and name_of(response.tree) is None and not (asked.selection.upper is asked.selection.truncate is None):
+    has_limits = not (asked.selection.upper is asked.selection.truncate is asked.selection.resolution is None)
+    if response and name_of(response.tree) is None and has_limits:
+        what = "upper and truncate" if asked.selection.resolution is None else "resolution"
         raise DataError(
-            f"upper and truncate could be on the scale of {response.text} or of its column. Make columns of the "
+            f"{what} could be on the scale of {response.text} or of its column. Make columns of the "
             "transformed response and limits, or keep them as they are and choose a family such as lognormal."
         )
     rights = {name: syntax.sides(text)[1] for name, text in asked.formulas.items()}
@@ -205,4 +236,9 @@ def _values(family: Any, params: Mapping[str, Any], given: Mapping[str, Any], ar
         values[name] = family.checked(name, value) ** (1 / power)
         if isinstance(family, Family) and np.ndim(values[name]):
             raise DataError(f"{name} in {argument} must be one number.")
+        if isinstance(family, VectorFamily):
+            axes = {"positive": 0, "covariance": 2}.get(family.params[name], 1)
+            if np.ndim(values[name]) > axes:
+                kind = ("number", "vector", "matrix")[axes]
+                raise DataError(f"{name} in {argument} has the shape {np.shape(values[name])}; it must be one {kind}.")
     return values

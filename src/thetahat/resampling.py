@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetahat import predictions
+from thetahat.data import rounding
 from thetahat.data.censoring import window
 from thetahat.data.groups import Keys
 from thetahat.data.rows import Rows
@@ -23,8 +24,11 @@ MOST_ROWS = 2**21  # at a time
 def replicas(
     problem: Problem, fitted: Estimates, group: int, repeats: int, rng: np.random.Generator, purpose: str
 ) -> Iterator[Problem]:
-    """Batches of samples from one group's fit, with its covariates, truncation, censoring and gaps."""
+    """Batches of samples from one group's fit, with its covariates, truncation, censoring, rounding and gaps."""
+    if problem.asked.selection.weighting == "sampling":
+        raise DataError(f'{purpose} draws new rows, and weighting="sampling" does not tell how they were sampled.')
     at, rows = predictions.own_rows(problem, group)
+    rows = rounding.as_recorded(rows)
     if "w" in rows.columns:
         if np.any(rows["w"] != np.round(rows["w"])):
             raise DataError(f"{purpose} draws new rows, so it needs weights that are whole numbers.")
@@ -50,6 +54,8 @@ def replicas(
         if hidden is not None:
             stops = _stops(own, hidden, count, rng).ravel()
             columns = {"x": np.minimum(columns["x"], stops), "event": columns["x"] <= stops}
+        if "resolution" in rows.columns:
+            columns = _rounded_like(rows, columns, count)
         many = kept.take(np.tile(np.arange(n), count), n * np.arange(count + 1)).replacing(**columns)
         sample = replace(
             problem.sample, rows=many, keys=Keys({"replica": np.arange(count)}), track=None, is_checked=True
@@ -64,6 +70,15 @@ def _drawn(model: Any, rows: Rows, size: tuple[int, ...], rng: np.random.Generat
     if "x" in rows.columns:
         return {"x": model.within_support(values).ravel()}
     return {f"x{i}": (values[..., i] + 0 * rows[f"x{i}"]).ravel() for i in range(values.shape[-1])}  # with the gaps
+
+
+def _rounded_like(recorded: Rows, drawn: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
+    """Return `count` samples as intervals, with their observed values rounded as the `recorded` ones were."""
+    step = np.tile(recorded["resolution"], count)
+    nearest = rounding.rounded(drawn["x"], step, np.tile(rounding.grid_points(recorded), count))
+    x = np.where(drawn.get("event", True), nearest, drawn["x"])
+    intervals = rounding.as_intervals(drawn | {"x": x, "resolution": step})
+    return {"x": intervals["x"], "upper": intervals["upper"]}
 
 
 def _stops(sample: Sample, hidden: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.data.rounding import ties_merged
 from thetahat.data.rows import Rows, is_constant
 from thetahat.families.domains import Range
 
-INCOMPLETE = {"event": None, "upper": None, "low": None, "high": None}
+INCOMPLETE = {"event": None, "upper": None, "low": None, "high": None, "resolution": None}
 
 
 class Part(NamedTuple):
@@ -34,8 +35,10 @@ def split(rows: Rows, support: Range) -> tuple[list[Part], Rows]:
     if "event" in rows.columns or "upper" in rows.columns:
         x, (exact, above, end) = rows["x"], bounds(rows, support.whole)
         above, end = np.maximum(above, first), np.minimum(end, last)
-        hidden = _by_kind(plain.replacing(x=above, end=end).where(~exact), support)
-        parts = [Part("exact", plain.where(exact)), *hidden]
+        intervals = plain.replacing(x=above, end=end).where(~exact)
+        if "resolution" in rows.columns:
+            intervals = ties_merged(intervals)
+        parts = [Part("exact", plain.where(exact)), *_by_kind(intervals, support)]
         has_low, has_high = _closed(above, end, support)
         middle = np.where(has_low & has_high, above / 2 + end / 2, np.where(has_low, above, end))
         typical = plain.replacing(x=np.where(exact, x, middle)).where(exact | has_low | has_high)

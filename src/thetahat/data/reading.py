@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data import groups
+from thetahat.data import groups, outcomes, rounding
 from thetahat.data.columns import Reference, all_within, either, refer_many
 from thetahat.data.memory import as_table
 from thetahat.data.rows import Rows
@@ -32,15 +32,22 @@ def read(
     references = selection.references(table)
     by = [] if selection.by is None else refer_many(table, selection.by, "by")
     responses = _responses(table, selection.y, [*references.values(), *by], family)
-    columns = {role: reference.numbers() for role, reference in references.items()}
+    columns = {
+        role: outcomes.event_numbers(reference) if role == "event" else reference.numbers()
+        for role, reference in references.items()
+    }
     levels = None
     if family.response == "labels":
         codes, levels = responses[0].table.labels(responses[0].name)
         used = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
         y, levels = {"x": np.append(np.cumsum(used) - 1, np.nan)[codes]}, levels[used]
         levels = as_numbers(levels) if responses[0].table.is_numeric(responses[0].name) else levels
+    elif family.response == "vector":
+        y = {f"x{i}": response.numbers() for i, response in enumerate(responses)}
     else:
-        y = {"x" if family.response == "number" else f"x{i}": r.numbers() for i, r in enumerate(responses)}
+        y = {"x": outcomes.response_numbers(responses[0], family.support)}
+    if "upper" in references:
+        y["x"], columns["upper"] = _with_open_ends(y["x"], columns["upper"])
     labels = [reference.table.labels(reference.name) for reference in by]
 
     skipped, unlabelled = None, None
@@ -57,29 +64,54 @@ def read(
     elif levels is not None:
         responses[0].require(y["x"], domains.REAL_LINE, "", None)
     dropped = 0 if skipped is None else int(skipped.sum())
-    if "upper" in columns and np.isnan(columns["upper"].min()) and selection.missing != "drop":
-        row = int(np.isnan(columns["upper"]).argmax())
-        raise DataError(f"{references['upper'].place(row)}: the value is missing. Write inf for an open end.")
     for role, reference in references.items():
         reference.require(columns[role], *ALLOWED[role], skipped)
     if selection.without:
         codes, every = groups.encode({each.name: (own.clip(0), of) for each, (own, of) in zip(by, labels, strict=True)})
         skipped = either(skipped, np.array([key in selection.without for key in every.listed])[codes])
-    if "w" in columns and not columns["w"].all():
-        skipped = either(skipped, columns["w"] == 0)
-    if columns.keys() - {"w", "exposure"}:
+    weights = columns.get("w", columns.get("precision"))
+    if weights is not None and not weights.all():
+        skipped = either(skipped, weights == 0)
+    needs_checked_ends = columns.keys() - {"w", "precision", "exposure"}
+    columns = y | columns
+    if "resolution" in columns:
+        columns = rounding.as_intervals(columns)
+    if needs_checked_ends:
         _check_ends(responses[0], references, y["x"], columns, family, skipped)
     if skipped is not None and skipped.all() and not is_block:
         raise DataError(NONE_LEFT)
 
-    columns = y | columns
-
     def arranged(tracked: bool) -> tuple[Rows, groups.Keys | None]:
         places = {"row": np.arange(len(table))} if tracked else {}
-        return _grouped(columns | places, len(table), by, labels, skipped, unlabelled)
+        rows, keys = _grouped(columns | places, len(table), by, labels, skipped, unlabelled)
+        if selection.weighting == "sampling":
+            rows = _with_mean_weight_one(rows, keys, selection, is_block)
+        return rows, keys
 
     rows, keys = arranged(covariates is not None)
     return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0], table, by)
+
+
+def _with_open_ends(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A blank end beside one that is given is open. Only two blanks are a missing row."""
+    if not (np.isnan(low.min()) or np.isnan(high.min())):
+        return low, high
+    lacks_low, lacks_high = np.isnan(low), np.isnan(high)
+    return np.where(lacks_low & ~lacks_high, -np.inf, low), np.where(lacks_high & ~lacks_low, np.inf, high)
+
+
+def _with_mean_weight_one(rows: Rows, keys: groups.Keys | None, selection: Selection, is_block: bool) -> Rows:
+    """Sampling weights say only what each row stands for beside the others, so a group's add up to its rows."""
+    if not is_block:
+        scaled = rows.replacing(w=rows.weights / np.repeat(rows.n / np.maximum(rows.sizes, 1), rows.sizes))
+        scaled.n = rows.sizes.astype(float)  # without the rounding of a sum
+        return scaled
+    if selection.mean_weights is None or not len(rows):  # the pass that finds the means
+        return rows
+    all_keys, means = selection.mean_weights
+    if keys is not None and all_keys is not None:
+        means = means[all_keys.positions(keys)]
+    return rows.replacing(w=rows.weights / np.repeat(means, rows.sizes))
 
 
 def _responses(table: Table, y: Any, others: list[Reference], family: Any) -> list[Reference]:
@@ -99,13 +131,16 @@ def _responses(table: Table, y: Any, others: list[Reference], family: Any) -> li
 def _check_ends(
     response: Reference,
     references: dict[str, Reference],
-    x: np.ndarray,
+    recorded: np.ndarray,
     columns: dict[str, np.ndarray],
     family: Any,
     skipped: np.ndarray | None,
 ) -> None:
-    """Each row must allow some value that is in the support, and that could have been seen."""
-    support, purpose = family.support, f" for {family.name}"
+    """Each row must allow some value that is in the support, and that could have been seen.
+
+    Messages show the `recorded` values, which differ from the column "x" where they were rounded.
+    """
+    x, support, purpose = columns["x"], family.support, f" for {family.name}"
     if "low" in columns and "high" in columns:
         empty = columns["high"] < columns["low"] if support.whole else columns["high"] <= columns["low"]
         references["high"].refuse(empty, columns["high"], "above the low end", skipped)
@@ -113,17 +148,20 @@ def _check_ends(
     if "upper" in columns:
         most = columns["upper"]
         response.require(x, EXTENDED_LINE, "", skipped)
-        references["upper"].refuse(most < x, most, f"at least the value of {response.name!r}", skipped)
+        if "upper" in references:
+            references["upper"].refuse(most < x, most, f"at least the value of {response.name!r}", skipped)
         exact = most == x
     elif "event" in columns:
         exact = columns["event"] != 0
         response.require(x, domains.REAL_LINE, "", skipped)
     if exact is not np.True_ and not all_within(x, support):
         allowed = support.contains(x) | (~exact & (x <= support.low))
-        response.refuse(~allowed, x, f"{support}{purpose}", skipped)
+        response.refuse(~allowed, recorded, f"{support}{purpose}", skipped)
     if "upper" in columns:
         empty = ~exact & (most < support.low if support.whole else most <= support.low)
-        references["upper"].refuse(empty, most, f"above {support.low:g}{purpose}", skipped)
+        if "resolution" in columns:
+            response.refuse(empty, recorded, f"{support}{purpose}", skipped)
+        references.get("upper", response).refuse(empty, most, f"above {support.low:g}{purpose}", skipped)
     elif "event" in columns and (support.whole or "low" in columns or "high" in columns):
         least = np.where(exact, x, x + 1.0) if support.whole else x
         most = np.where(exact, x, np.inf)
@@ -131,12 +169,12 @@ def _check_ends(
     for role, name in (("trials", "the number of trials"), ("high", "the high end of truncate")):
         if role in columns:
             beyond = (least > columns[role]) | (~touching & (least == columns[role]))
-            response.refuse(beyond, x, f"at most {name}, and below it if censored", skipped)
+            response.refuse(beyond, recorded, f"at most {name}, and below it if censored", skipped)
     if support.whole and support.high < np.inf:
         response.refuse(least > support.high, x, f"below {support.high:g} if censored{purpose}", skipped)
     if "low" in columns:
         before = (most < columns["low"]) | (~touching & (most == columns["low"]))
-        response.refuse(before, x, "at least the low end of truncate", skipped)
+        response.refuse(before, recorded, "at least the low end of truncate", skipped)
 
 
 def _grouped(

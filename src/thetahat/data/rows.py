@@ -13,6 +13,7 @@ from thetahat.kernels import jit, threads
 from thetahat.kernels.kernel import Kernel
 from thetahat.lazy import cached_property
 
+KNOWN = ("trials", "exposure", "precision")  # columns that a row's distribution depends on
 SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64
 GLIMPSE = 128  # rows, which tell whether values repeat
 THINNING, THINNEST = 64, 1024
@@ -109,8 +110,8 @@ class Rows:
 
     @property
     def known(self) -> dict[str, Any]:
-        """The trials and the exposure, where there are any."""
-        return {role: self[role] for role in ("trials", "exposure") if role in self.columns}
+        """The trials, the exposure and the precision, where there are any."""
+        return {role: self[role] for role in KNOWN if role in self.columns}
 
     def sums(self, kernel: Kernel, constants: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """The kernel's sums for each row of constants, over the rows of its group."""

@@ -2,28 +2,43 @@
 
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.data.columns import Reference, is_listing, refer
+from thetahat.data.groups import Keys
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families import domains
 from thetahat.families.domains import Range
 
-ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure")  # what may name columns
+ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "resolution")  # may name columns
+TITLES = {"w": "weights", "precision": "weights", "low": "truncate's low", "high": "truncate's high"}  # by role
+WEIGHTINGS = ("frequency", "sampling", "precision")
 MOST_NAMES = 10_000  # a longer list holds values
 EXTENDED_LINE = Range(closed=(-np.inf, np.inf))
 ALLOWED = {
     "w": (domains.FROM_ZERO, " for a weight"),
-    "event": (Range(0, 1, closed=(0, 1), whole=True), " for an event (1: observed, 0: the true value is above)"),
+    "precision": (domains.FROM_ZERO, " for a weight"),
+    "event": (
+        Range(0, 1, closed=(0, 1), whole=True),
+        ' for an event (1: observed, 0: the true value is above). For other codes, write event="status == 2"',
+    ),
+    "resolution": (domains.ABOVE_ZERO, " for a resolution"),
     "trials": (domains.COUNTS, " for trials"),
     "exposure": (domains.ABOVE_ZERO, " for an exposure"),
     "upper": (EXTENDED_LINE, ""),
     "low": (EXTENDED_LINE, ""),
     "high": (EXTENDED_LINE, ""),
 }
+
+
+class MeanWeights(NamedTuple):
+    """The mean sampling weight of each group of a stream, which no single block can tell."""
+
+    keys: Keys | None
+    means: np.ndarray
 
 
 @dataclass(slots=True)
@@ -37,46 +52,67 @@ class Selection:
     trials: Any = None
     exposure: Any = None
     missing: str = "error"
+    weighting: str | None = None  # one of WEIGHTINGS; if it is not stated, weights are frequencies
+    resolution: Any = None
     without: frozenset = frozenset()  # the keys of groups that are left empty
+    mean_weights: MeanWeights | None = None
 
     @property
     def is_incomplete(self) -> bool:
-        return not (self.event is None and self.upper is None and self.truncate is None)
+        """Whether any value may be censored or rounded, or could not have been seen."""
+        return not (self.event is self.upper is self.truncate is self.resolution is None)
 
     @property
     def brought(self) -> dict[str, Any]:
-        """What new rows must bring besides covariates: trials and exposure, where they were given."""
-        return {role: given for role in ("trials", "exposure") if (given := getattr(self, role)) is not None}
+        """What new rows must bring besides covariates: trials, exposure and precision, where they were given."""
+        precision = self.weights if self.weighting == "precision" else None
+        arguments = {"trials": self.trials, "exposure": self.exposure, "precision": precision}
+        return {role: given for role, given in arguments.items() if given is not None}
+
+    @property
+    def by_role(self) -> dict[str, Any]:
+        """The arguments that give a number for each row, under the name of their column in `Rows`."""
+        if self.truncate is not None and not (isinstance(self.truncate, tuple | list) and len(self.truncate) == 2):
+            raise DataError("truncate must be a pair (low, high), each a number, a column or None")
+        low, high = self.truncate or (None, None)
+        arguments = {
+            "precision" if self.weighting == "precision" else "w": self.weights,
+            "event": self.event,
+            "upper": self.upper,
+            "trials": self.trials,
+            "exposure": self.exposure,
+            "low": low,
+            "high": high,
+            "resolution": self.resolution,
+        }
+        return {role: given for role, given in arguments.items() if given is not None}
 
     def named_columns(self) -> list[Any] | None:
         """The names among the arguments, or None if any column was passed as an array."""
         names = []
         for role in ROLES:
-            given, may_be_number = getattr(self, role), role in ("truncate", "trials", "exposure")
+            given = getattr(self, role)
             is_list = is_listing(given)
             if is_list and (len(given) > MOST_NAMES or role not in ("y", "by", "truncate")):
                 return None
             for each in given if is_list else [given]:
                 if not (each is None or np.isscalar(each)):
                     return None
-                names += [] if each is None or (may_be_number and isinstance(each, Real)) else [each]
+                names += [] if each is None or (may_be_number(role) and isinstance(each, Real)) else [each]
         return names
 
     def references(self, table: Table) -> dict[str, Reference]:
         if self.weights is self.trials is self.exposure is None and not self.is_incomplete:
             return {}
-        given = {"w": self.weights, "event": self.event, "upper": self.upper}
-        numeric = {"trials": self.trials, "exposure": self.exposure}
-        if self.truncate is not None:
-            if not isinstance(self.truncate, tuple | list) or len(self.truncate) != 2:
-                raise DataError("truncate must be a pair (low, high), each a number, a column or None")
-            numeric["low"], numeric["high"] = self.truncate
-        titles = {"w": "weights", "low": "truncate's low", "high": "truncate's high"}
         return {
-            role: refer(table, argument, titles.get(role, role), may_be_number=role in numeric)
-            for role, argument in (given | numeric).items()
-            if argument is not None
+            role: refer(table, given, TITLES.get(role, role), may_be_number(role))
+            for role, given in self.by_role.items()
         }
+
+
+def may_be_number(role: str) -> bool:
+    """Whether a number in this role is every row's value, and not the name of a column."""
+    return role in ("truncate", "low", "high", "trials", "exposure", "resolution")
 
 
 def unpacked(data: Any, selection: Selection) -> tuple[Any, Selection]:
@@ -85,7 +121,8 @@ def unpacked(data: Any, selection: Selection) -> tuple[Any, Selection]:
         return data, selection
     if any(argument is not None for argument in (selection.y, selection.event, selection.upper)):
         raise DataError("CensoredData already says what is censored: leave out y, event and upper.")
-    per_row = [selection.by, selection.weights, selection.trials, selection.exposure, *(selection.truncate or ())]
+    per_row = [selection.by, selection.weights, selection.trials, selection.exposure, selection.resolution]
+    per_row += selection.truncate or ()
     if any(np.ndim(argument) for argument in per_row):
         raise DataError("CensoredData does not keep the order of its rows. With other columns, use event or upper.")
     exact, left, right, interval = data._uncensored, data._left, data._right, data._interval

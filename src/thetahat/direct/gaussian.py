@@ -7,7 +7,7 @@ import numpy as np
 
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
-from thetahat.direct.moments import Moments, moments
+from thetahat.direct.moments import Moments, by_precision, log_precision, moments
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.solve.estimates import NO_MAXIMUM, Estimates
 from thetahat.solve.failures import listed
@@ -22,7 +22,8 @@ def _bessel(n: np.ndarray) -> np.ndarray:
 
 def _mean_and_sd(rows: Rows) -> tuple[Any, Any, Any]:
     """And n. One group gives scalars, on which NumPy is ten times quicker."""
-    n, mean, scatter = moments(rows)
+    _, mean, scatter = moments(by_precision(rows))
+    n = rows.n
     at = 0 if len(n) == 1 else slice(None)
     return n[at], mean[at, 0], (scatter[at, 0, 0] / n[at]) ** 0.5
 
@@ -38,14 +39,18 @@ def normal(sample: Sample, fixed: Mapping[str, Any], debias: bool) -> Estimates:
             _, mean, spread = _mean_and_sd(rows.replacing(x=rows["x"] / np.repeat(unit, rows.sizes)))
             mean, spread = unit.reshape(n.shape) * mean, unit.reshape(n.shape) * spread
     zero = 0 * n
+    root_precision, constant = zero + 1, zero
+    if "precision" in rows.columns:
+        root_precision = np.sqrt(by_precision(rows).n / rows.n).reshape(n.shape)  # of their mean
+        constant = log_precision(rows).reshape(n.shape) / 2
     if "mean" in fixed:
-        mean, spread = zero + fixed["mean"], np.hypot(spread, mean - fixed["mean"])
+        mean, spread = zero + fixed["mean"], np.hypot(spread, root_precision * (mean - fixed["mean"]))
     sd, distance = (zero + fixed["sd"], (spread / fixed["sd"]) ** 2) if "sd" in fixed else (spread, 1)
-    loglik = -n * (np.log(sd) + (distance / 2 + LOG_SQRT_2PI))
+    loglik = constant - n * (np.log(sd) + (distance / 2 + LOG_SQRT_2PI))
     if debias and not fixed:
         sd = sd * _bessel(n) ** 0.5
     error = sd / n**0.5
-    errors = ("mean" not in fixed) * error, ("sd" not in fixed) * error * 0.5**0.5
+    errors = ("mean" not in fixed) * error / root_precision, ("sd" not in fixed) * error * 0.5**0.5
     table = np.array([mean, sd, *errors, loglik]).reshape(5, -1)
     result = Estimates(
         np.zeros(len(rows.n), int),

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from thetahat.direct.compensated import residual_sums
+from thetahat.direct.moments import by_precision, model_log_precision
+from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.kernels.math import LOG_SQRT_2PI
@@ -25,13 +27,15 @@ _squares = Family(
     lambda x, mean, sd: -0.5 * ((x - mean) / sd) ** 2,
     start=lambda s: (s.mean, s.sd),
     single_peak=True,
+    mean_of=normal.mean_of,
 )
 
 
 def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
     rows, n = gaussian.sample.rows, gaussian.n
     sketch = gaussian.sample.typical.sketch
-    unit = sketch.sd * 1e-3 if gaussian.curves else sketch.sd  # only sets what counts as no gain
+    root_precision = _root_precision(gaussian)
+    unit = sketch.sd * root_precision * (1e-3 if gaussian.curves else 1)  # only sets what counts as no gain
     start: Mapping[str, Any] = {name: value for name, value in gaussian.start.items() if name != "sd"}
     arguments = (
         gaussian.sample,
@@ -49,11 +53,8 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
     if model.is_quadratic:
         _polish(model, result, squares, unit)
 
-    rank = np.full(len(n), model.size)
-    if len(flat := np.flatnonzero(result.status == NOT_IDENTIFIED)) and result.points is not None:
-        gram = information(model.sums(result.points[flat], flat), model.size)
-        rank[flat] = np.linalg.matrix_rank(gram, rtol=1e-12, hermitian=True)
-    size = np.maximum(abs(sketch.min), abs(sketch.max))
+    rank = result.degrees_of_freedom  # of the mean alone, as this model holds sd
+    size = np.maximum(abs(sketch.min), abs(sketch.max)) * root_precision
     exact = np.isin(result.status, (CONVERGED, NOT_IDENTIFIED)) & (
         (squares <= n * (4e-16 * size) ** 2) | (rows.sizes <= rank)
     )
@@ -61,6 +62,8 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
     sd = np.sqrt(squares / spare)
     result.mark((spare <= 0) & ~exact, NO_MAXIMUM, "The weights add up to too few rows for the divisor N−p.")
     result.loglik[:] = -n * (0.5 * np.log(squares / n) + 0.5 + LOG_SQRT_2PI)
+    if "precision" in rows.columns:
+        result.loglik[:] += model_log_precision(gaussian) / 2
     result.mark(exact & (result.status == CONVERGED), NO_MAXIMUM, EXACT)
     sd[exact], result.loglik[exact] = np.nan, np.inf
     factor, unscaled, at = sd / unit, result.cov, model.names.index("sd")
@@ -78,12 +81,18 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
     return result
 
 
+def _root_precision(model: RegressionModel) -> np.ndarray | float:
+    """The root of each group's mean precision: how much less a typical row is spread than a single value."""
+    rows = model.sample.near.rows
+    return np.sqrt(rows.total("precision") / rows.n) if "precision" in rows.columns else 1.0
+
+
 def _polish(model: RegressionModel, result: Estimates, squares: np.ndarray, unit: np.ndarray) -> None:
     """Refines with residuals in twice the precision, where rounding could show: in a coefficient that is small beside
     what it is computed from, or in squares that are tiny beside the response."""
     rows, sketch, names = model.sample.rows, model.sample.typical.sketch, model.titles("mean")
     values, errors = (np.column_stack([each[name] for name in names]) for each in (result.params, result.se))
-    spread = np.maximum(abs(sketch.min), abs(sketch.max))
+    spread = np.maximum(abs(sketch.min), abs(sketch.max)) * _root_precision(model)
     noise = 2e-16 * (spread / unit * np.sqrt(model.n))[:, None] * errors
     cheap = len(model.n) == 1 and len(rows) * len(names) <= AFFORDABLE
     threshold = np.maximum(
@@ -110,7 +119,8 @@ def _polish(model: RegressionModel, result: Estimates, squares: np.ndarray, unit
 
 @additive
 def _residual_sums(model: RegressionModel, groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    design, rows, sums = model.bases["mean"].design, model.sample.rows, np.zeros((len(groups), values.shape[1] + 1))
+    design, rows = model.bases["mean"].design, by_precision(model.sample.rows)
+    sums = np.zeros((len(groups), values.shape[1] + 1))
     for at in np.flatnonzero(rows.sizes[groups]):
         sums[at] = np.append(*residual_sums(design, rows, groups[at], values[at]))
     return sums

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.data.absent import Absent
 from thetahat.data.matrix import Matrix
 from thetahat.data.pooling import alike, for_each_group
 from thetahat.data.rows import Rows
 from thetahat.kernels import threads
 from thetahat.kernels.expr import symbol
 from thetahat.kernels.kernel import Kernel
+from thetahat.model.blockwise import Blockwise, additive
 from thetahat.model.terms import weighted
 
+LOG_PRECISION = "sum of log precision"  # a column of a table of moments
 WIDEST_KERNEL = 6  # columns; more go through BLAS
 BLOCK_CELLS, BLOCKS_A_PIECE = 120_000, 8
 
@@ -38,6 +41,31 @@ class Moments(NamedTuple):
 
 def responses(rows: Rows) -> list[np.ndarray]:
     return [column for name, column in rows.columns.items() if name[0] == "x"]
+
+
+def by_precision(rows: Rows) -> Rows:
+    """With any precisions as the weights, which is how they enter a Gaussian's mean and squares."""
+    if "precision" not in rows.columns:
+        return rows
+    if isinstance(rows, Absent) and "moments" in rows.statistics:  # which were summed with these weights
+        total = for_each_group(rows.statistics["moments"])["n"]
+        return Absent(list(rows.columns), rows.facts | {"n": total}, dict(rows.statistics), rows.reason)
+    return rows.replacing(w=rows["precision"], precision=None)
+
+
+def log_precision(rows: Rows) -> np.ndarray:
+    """Return each group's Σ log precision. Half of it is in a Gaussian's log-likelihood."""
+    if "precision" not in rows.columns:
+        return np.zeros(len(rows.sizes))
+    if "moments" in rows.statistics:
+        return for_each_group(rows.statistics["moments"])[LOG_PRECISION]
+    return rows.reduce(np.add, np.log(rows["precision"], dtype=float), 0.0)
+
+
+@additive
+def model_log_precision(model: Blockwise) -> np.ndarray:
+    """As `log_precision`, of a model whose rows may be in blocks."""
+    return log_precision(model.sample.rows)
 
 
 def moments(rows: Rows) -> Moments:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -84,12 +84,17 @@ class Family:
         tails: Both at once.
         start: Guesses the parameters from a `Sketch`: a tuple, or a list of them if there can be several peaks.
         single_peak: Whether complete data gives at most one peak, which spares the restarts.
-        quantile, mean, variance, sample, scipy: Shortcuts on NumPy arrays. Without them the tails are used.
+        quantile, mean, variance, entropy, sample, scipy: Shortcuts on NumPy arrays. Without them the tails
+            are used.
         priors: Default priors where the parameter's role suggests a wrong one: "flat", "jeffreys", a distribution's
             text, or for a wide lognormal about a power of the data's size, that power.
         unbiased: `unbiased(n, fixed, *estimates)`, where the likelihood has corners and the bias is known exactly.
         linear_in: A function of x in which the log density is linear, where it has corners. Its sum is sufficient.
+        log_link: The link under which a formula multiplies the values: "identity" if its parameter is a logarithm.
         known: Arguments after the parameters that the data supplies, such as "trials".
+        mean_of: `mean_of(count, *params)` gives the parameters of the mean of `count` values, if that is in the
+            family too. It allows precision weights.
+        not_for_binary: Advice to whoever fits the family to values that are all 0 or 1, which is then refused.
     """
 
     name: str
@@ -109,9 +114,13 @@ class Family:
     priors: dict[str, str | int] = field(default_factory=dict)
     unbiased: Callable[..., tuple] | None = None
     linear_in: Callable[[Any], Any] | None = None
+    log_link: str = "log"
+    mean_of: Callable[..., tuple] | None = None
+    not_for_binary: str = ""
     quantile: Callable[..., Any] | None = None
     mean: Callable[..., Any] | None = None
     variance: Callable[..., Any] | None = None
+    entropy: Callable[..., Any] | None = None
     sample: Callable[..., Any] | None = None
     scipy: Callable[..., Any] | None = None
 
@@ -184,6 +193,21 @@ class Family:
     def irregular(self) -> list[str]:
         """The parameters that move an end of the support, or put a corner in the likelihood."""
         return [name for name, d in self.params.items() if d.corner or d.role in ("threshold", "ceiling")]
+
+    def for_row(self, params: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the parameters of a row that has a known "exposure" or "precision". Symbols and arrays both work."""
+        own = dict(params)
+        if "exposure" in known:
+            own["mean"] = own["mean"] * known["exposure"]
+        if "precision" in known:
+            assert self.mean_of
+            averaged = self.mean_of(known["precision"], *(own[name] for name in self.params))
+            own = dict(zip(self.params, averaged, strict=True))
+        return own
+
+    def allows(self, columns: Collection[str]) -> bool:
+        """Whether the family can describe rows that have these columns. A limit of another family may not."""
+        return "precision" not in columns or self.mean_of is not None
 
     def require_tails(self, purpose: str) -> Callable[..., Tails]:
         if self.tails is None:

@@ -256,7 +256,8 @@ class PlainModel(Blockwise):
 
     def limits(self) -> Iterator[tuple[Limit, PlainModel]]:
         for limit, fixed in limits_of(self.family, self.fixed, self.coordinates.free):
-            yield limit, PlainModel(limit.family, self.sample, fixed)
+            if limit.family.allows(self.sample.rows.columns):
+                yield limit, PlainModel(limit.family, self.sample, fixed)
 
     def causes(self, groups: np.ndarray) -> np.ndarray:
         return terms.causes(self.sample, groups)

@@ -14,10 +14,9 @@ X, END, WEIGHT = symbol("x"), symbol("end"), symbol("w")
 
 def log_probability(family: Family, kind: str, params: Sequence[Expr], columns: Sequence[str]) -> Expr:
     """Of one row of a `Part`, unweighted. `params` are the family's own, in order."""
-    if "exposure" in columns:
-        at = list(family.params).index("mean")
-        params = [*params[:at], params[at] * symbol("exposure"), *params[at + 1 :]]
-    arguments = [*params, *map(symbol, family.known)]
+    known = {name: symbol(name) for name in columns}
+    own = family.for_row(dict(zip(family.params, params, strict=True)), known)
+    arguments = [*own.values(), *map(symbol, family.known)]
     if kind == "exact":
         return lift(family.logpdf(X, *arguments))
     tails = family.require_tails("Censoring or truncation")

@@ -6,7 +6,8 @@ import numpy as np
 
 from thetahat.data.censoring import Part
 from thetahat.data.groups import Keys
-from thetahat.data.rows import Rows
+from thetahat.data.rows import KNOWN, Rows
+from thetahat.direct.moments import LOG_PRECISION
 from thetahat.model.plain import held_by
 from thetahat.model.summaries import statistics_of
 from thetahat.request import Request
@@ -79,12 +80,11 @@ def _read_keys(node: Node, asked: Request) -> Keys | None:
 
 def _roles(asked: Request, width: int | None) -> list[str]:
     selection = asked.selection
-    given = {"w": selection.weights} | {
-        role: getattr(selection, role) for role in ("event", "upper", "trials", "exposure")
-    }
-    given |= dict(zip(("low", "high"), selection.truncate or (), strict=False))
+    roles = [*selection.by_role]
+    if selection.resolution is not None:  # rounded rows are held as intervals
+        roles = [*(role for role in roles if role not in ("event", "upper")), "upper"]
     responses = ["x"] if width is None else [f"x{i}" for i in range(width)]
-    return responses + [role for role, argument in given.items() if argument is not None]
+    return responses + roles
 
 
 def _read_table(node: Node, count: int, layout: Layout, one_each: bool = False) -> Rows:
@@ -102,7 +102,7 @@ def _read_table(node: Node, count: int, layout: Layout, one_each: bool = False) 
 def _known(roles: list[str], title: str) -> list[str]:
     """The columns that the rows of a part have, but for weights."""
     own = [*roles, *["end"] * title.startswith("between")]
-    return [name for name in ("x", "end", "trials", "exposure") if name in own]
+    return [name for name in ("x", "end", *KNOWN) if name in own]
 
 
 def _read_facts(node: Node, title: str, roles: list[str], count: int) -> Rows:
@@ -127,7 +127,8 @@ def _layouts(asked: Request, digest: Digest, parts: list[str]) -> dict[str, Layo
     if family.response == "labels" or family.support.whole:
         return {"frequencies": dict.fromkeys([*digest.roles, "w"], ())}
     if family.response == "vector" or asked.is_normal:
-        return {"moments": {"seen": (p,), "n": (), "anchor": (p,), "linear": (p,), "square": (p, p)}}
+        moments: Layout = {"seen": (p,), "n": (), "anchor": (p,), "linear": (p,), "square": (p, p)}
+        return {"moments": moments | {LOG_PRECISION: ()} if "precision" in digest.roles else moments}
     layouts: dict[str, Layout] = {}
     for title in parts:
         if sums := statistics_of(held_by(family, asked.fixed), *PARTS[title]):
@@ -151,7 +152,8 @@ def _read_statistics(node: Node, asked: Request, digest: Digest, parts: list[str
         table = tables[name] = _read_table(each, len(whole.sizes), layouts[name], one_each=name.startswith("sums"))
         facts = digest.facts[name.partition(" of ")[2] or "all rows"]
         n = table.reduce(np.add, table["n" if "n" in table.columns else "w"], 0.0)
-        each.require(np.allclose(n, facts.reduce(np.add, facts["n"], 0.0), 1e-6, 0), "of as many rows as the facts")
+        if "precision" not in digest.roles:  # whose moments count precision, not rows
+            each.require(np.allclose(n, facts.reduce(np.add, facts["n"], 0.0), 1e-6, 0), "of as many rows as the facts")
         if name == "moments":
             each.require([np.isfinite(column).all() for column in table.columns.values()], "finite")
             table.columns["seen"] = table["seen"] != 0

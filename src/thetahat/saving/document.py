@@ -11,7 +11,7 @@ from typing import Any
 
 from thetahat.errors import DataError
 
-FORMAT, VERSION = "thetahat", 1
+FORMAT, VERSION = "thetahat", 2
 MOST_BYTES, DEEPEST = 2**30, 32
 
 

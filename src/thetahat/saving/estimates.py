@@ -30,6 +30,7 @@ def write_estimates(estimates: Estimates, family: Any, pick: slice) -> dict[str,
         "cov": numbers(estimates.cov(groups)) if is_small else None,
         "loglik": numbers(estimates.loglik[pick]),
         "free": int(estimates.free),
+        "unestimated": None if estimates.unestimated is None else numbers(estimates.unestimated[pick]),
         "messages": None if estimates.messages is None else texts(estimates.messages[pick]),
         "caveats": None if estimates.caveats is None else texts(estimates.caveats[pick]),
         "priors": None if estimates.priors is None else write_priors(estimates.priors),
@@ -72,6 +73,8 @@ def read_estimates(node: Node, problem: Any, families: Families) -> Estimates:
     size = _entries(found.params)
     found.cov = node["cov"].numbers(count, size, size).__getitem__ if node["cov"] else problem.cov_again
     found.loglik, found.free = node["loglik"].numbers(count), node["free"].count(size)
+    if unestimated := node.optional("unestimated"):
+        found.unestimated = unestimated.counts(count, found.free)
     found.messages, found.caveats = (
         node[name].texts(count) if node[name] else None for name in ("messages", "caveats")
     )

@@ -63,6 +63,10 @@ class Node:
             raise Damaged(f"{self.path[:200]}.{name} is missing")
         return Node(self.raw[name], f"{self.path}.{name}")
 
+    def optional(self, name: str) -> Node:
+        """A field that files of an earlier version lack, and that is then null."""
+        return Node(self.of_type(dict, "an object").get(name), f"{self.path}.{name}")
+
     def fields(self, names: Iterable[str] | None = None) -> dict[str, Node]:
         """With `names`, just those in that order."""
         found = {name: self[name] for name in self.of_type(dict, "an object")}

@@ -18,6 +18,7 @@ from thetahat.saving import values
 from thetahat.saving.nodes import Node, numbers
 
 COLUMNS = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "missing")
+ADDED_IN_VERSION_2 = ("weighting", "resolution")
 Families = Mapping[str, Any]  # the user's own, by name
 
 
@@ -44,7 +45,7 @@ def write_request(asked: Request, selection: Selection) -> dict[str, Any]:
     return {
         "family": asked.family.name,
         "family_check": None if asked.family.is_builtin else numbers(_probed(asked.family)),
-        "columns": {role: values.written(getattr(selection, role)) for role in COLUMNS},
+        "columns": {role: values.written(getattr(selection, role)) for role in (*COLUMNS, *ADDED_IN_VERSION_2)},
         "formulas": dict(asked.formulas),
         "links": dict(asked.links),
         "fixed": {name: numbers(value) for name, value in asked.fixed.items()},
@@ -58,14 +59,16 @@ def write_request(asked: Request, selection: Selection) -> dict[str, Any]:
 
 def read_request(node: Node, families: Families) -> Request:
     """Through the checks that a call's arguments pass."""
-    named = node["columns"].fields(COLUMNS)
+    is_version_1 = len(node["columns"].fields()) == len(COLUMNS)
+    named = node["columns"].fields(COLUMNS if is_version_1 else (*COLUMNS, *ADDED_IN_VERSION_2))
     selection = Selection(**{role: values.read(each) for role, each in named.items()})
     named["missing"].text()
     window = selection.truncate
     named["truncate"].require(window is None or (isinstance(window, tuple) and len(window) == 2), "a pair")
-    for role in ("weights", "event", "upper", "trials", "exposure", "truncate"):
+    for role in ("weights", "event", "upper", "trials", "exposure", "resolution", "truncate"):
         for each in (window or ()) if role == "truncate" else [getattr(selection, role)]:
-            named[role].require(each is None or type(each) in (str, int, float), "a column's name or a number")
+            if not (each is None or type(each) in (str, int, float)):
+                raise named[role].error("a column's name or a number")
     formulas, links = (
         {name: each.text() for name, each in node[part].fields().items()} for part in ("formulas", "links")
     )

@@ -25,6 +25,8 @@ def are_sufficient(problem: Problem) -> bool:
     asked = problem.asked
     if (response := response_of(asked.formulas)) and stateful_calls(response):  # new rows would change the old ones
         return False
+    if asked.selection.weighting == "precision":  # the stand-in rows have frequencies
+        return False
     return bool(asked.formulas) and asked.is_normal and asked.is_linear and asked.cov == "model"
 
 

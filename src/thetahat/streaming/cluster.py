@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from thetahat.data.columns import is_listing
+from thetahat.data.columns import is_listing, refer
 from thetahat.data.memory import Columns, as_column, as_table
 from thetahat.data.selection import ROLES, Selection
 from thetahat.errors import DataError
@@ -55,10 +56,13 @@ class Collection:
         """A column that is in memory, in partitions like the first one's."""
         import dask.array
 
-        values = np.asarray(as_column(values, name))
+        given, values = values, np.asarray(as_column(values, name))
         lengths = self.source(self.names[:1]).fold(lambda block, _: [len(block)], partial(sum, start=[]))
         if len(values) != sum(lengths):
             raise DataError(f"{name} has {len(values)} values, but the data has {sum(lengths)} rows")
+        first = self._columns[self.names[0]][0]
+        if hasattr(first, "index") and hasattr(getattr(given, "index", None), "equals"):
+            refer(Columns({}, len(values), first.index.compute()), given, str(name))  # which refuses another order
         return dask.array.from_array(values, (tuple(lengths),), name=False)
 
     @property
@@ -74,6 +78,9 @@ class Collection:
 
     def is_numeric(self, name: Hashable) -> bool:
         return self._example(name).dtype.kind in "biufmM"
+
+    def is_logical(self, name: Hashable) -> bool:
+        return self._example(name).dtype.kind == "b"
 
     def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
         stated = {level: at for at, level in enumerate(getattr(self._example(name).dtype, "categories", ()))}
@@ -113,6 +120,7 @@ class _Partition(Columns):
             raise DataError(
                 f"Partition {number} has {[*map(len, parts)]} rows in the Dask collections. Cut them alike."
             )
+        _require_same_order(parts)
         columns: dict[Hashable, Any] = {}
         for own, part in zip(places, parts, strict=True):
             table: Any = as_table(part)
@@ -122,6 +130,18 @@ class _Partition(Columns):
 
     def locate(self, row: int) -> str:
         return f"row {row}" + f" of partition {self._number}" * (self._number is not None)
+
+
+def _require_same_order(parts: Sequence[Any]) -> None:
+    """Rows are paired by position, which is wrong where their indexes say otherwise. Two that merely count the rows
+    from different starts agree."""
+    indexes = [part.index for part in parts if hasattr(getattr(part, "index", None), "equals")]
+    for first, other in pairwise(indexes):
+        both_count = first.is_monotonic_increasing and other.is_monotonic_increasing
+        if first.dtype == other.dtype and not (both_count or first.equals(other)):
+            raise DataError(
+                "The Dask collections have their index in different orders. Make them columns of one frame."
+            )
 
 
 def opened(data: Any, selection: Selection) -> tuple[Collection, Selection]:

@@ -15,7 +15,7 @@ from thetahat.data.censoring import Part
 from thetahat.data.columns import Reference
 from thetahat.data.memory import Columns
 from thetahat.data.pooling import added, for_each_group, one_each, stacked
-from thetahat.data.rows import Rows
+from thetahat.data.rows import KNOWN, Rows
 from thetahat.data.sample import Elsewhere, Sample
 from thetahat.errors import RowsNeeded
 from thetahat.problem import Problem
@@ -70,7 +70,7 @@ def condensed(problem: Problem, anchors: np.ndarray | None = None, most: int = M
 
 def _facts(rows: Rows, totalled: bool) -> Rows:
     facts = {"size": rows.sizes.astype(float), "n": rows.n}
-    for name in (name for name in ("x", "end", "trials", "exposure") if name in rows.columns):
+    for name in (name for name in ("x", "end", *KNOWN) if name in rows.columns):
         facts[f"least {name}"], facts[f"most {name}"] = rows.extremes if name == "x" else rows.range_of(name)
         facts |= {f"total {name}": rows.total(name)} if totalled else {}
     return one_each(facts, rows.sizes > 0)
@@ -175,7 +175,10 @@ def problem_from(
 ) -> Problem:
     """A problem without its rows. A streamed one has a subsample that is `near`, and the `stream` of its blocks."""
     support, tables, reason = asked.family.support, digest.statistics or {}, stream.reason if stream else UNSAVED
-    rows: Rows = Absent(digest.roles, for_each_group(digest.facts["all rows"]), tables, reason)
+    counts = for_each_group(digest.facts["all rows"])
+    if asked.selection.weighting == "sampling":  # whose weights add up to the rows, but for rounding
+        counts["n"] = counts["size"]
+    rows: Rows = Absent(digest.roles, counts, tables, reason)
     parts = []
     for part in (Part(kind, rows, sign) for kind, sign in KINDS):
         if (facts := digest.facts.get(statistics.title_of(part))) is not None:

@@ -33,6 +33,7 @@ def pose(data: Any, asked: Request) -> Problem:
         return problems.pose(data.gathered(names), asked)
     if not names or (source := blocks_of(data, names)) is None:
         return problems.pose(data, asked)
+    asked = survey.with_mean_weights(source, asked)
     found = survey.surveyed(source, asked)
     if isinstance(data, cluster.Collection) and found.length <= subsample.SUBSAMPLE:
         data.is_small = True  # the subsample is all of it
@@ -67,7 +68,7 @@ def blocks_of(data: Any, names: list[Hashable]) -> Blocks | None:
 def columns_in_use(table: Any, asked: Request) -> list[Hashable] | None:
     """The columns that the request names. None if it needs the whole table in memory."""
     selection, response = asked.selection, predictors.response_of(asked.formulas)
-    named = selection.named_columns()
+    named = problems.columns_named(selection, table)
     if named is None or (response and stateful_calls(response)):
         if isinstance(table, cluster.Collection | cluster.OnCluster):
             raise DataError("On Dask, name each column, and write a response that learns nothing from the data.")

@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.data.censoring import Part
 from thetahat.data.pooling import one_each, pooled
 from thetahat.data.rows import Rows
-from thetahat.direct.moments import anchored, logarithms, reanchored
+from thetahat.direct.moments import LOG_PRECISION, anchored, by_precision, log_precision, logarithms, reanchored
 from thetahat.model.plain import held_by
 from thetahat.model.summaries import statistics_of, summarised
 from thetahat.problem import Problem
@@ -27,15 +27,19 @@ def statistics(problem: Problem, anchors: np.ndarray | None) -> dict[str, Rows] 
     if asked.formulas:
         return None
     if family.response == "labels" or family.support.whole:
+        if asked.selection.weighting == "sampling":  # whose errors need each row's own weight
+            return None
         return {"frequencies": _frequencies(rows.tallied())}
     if family.name == "dirichlet":
         return {"moments": anchored(logarithms(rows))}
     if asked.is_normal:
-        table = anchored(rows, gaps=asked.selection.missing == "use")
+        table = anchored(by_precision(rows), gaps=asked.selection.missing == "use")
+        if "precision" in rows.columns:
+            table = table.replacing(**{LOG_PRECISION: log_precision(rows)[rows.sizes > 0]})
         size = np.maximum(*map(abs, rows.extremes))[rows.sizes > 0] if "x" in rows.columns else table["square"] ** 0
         is_held = np.all((size == 0) | ((size > SMALLEST) & (size < LARGEST))) and np.isfinite(table["square"]).all()
         return {"moments": table} if is_held else None
-    if family.response != "number":
+    if family.response != "number" or "precision" in rows.columns:
         return None
     tables: dict[str, Any] = {}
     for part in sample.parts:
@@ -45,7 +49,8 @@ def statistics(problem: Problem, anchors: np.ndarray | None) -> dict[str, Rows] 
             tables[f"sums of {title_of(part)}"] = summarised(part.rows, own_sums, own)
         elif part.kind == "exact" and family.linear_in:
             tables["ends of exact rows"] = _ends(part.rows, family.linear_in)
-        elif part.kind != "exact" and part.rows.sizes.max() == 1:  # as when a timed test ends, or under one deductible
+        elif part.kind != "exact" and (part.rows.sizes.max() == 1 or "resolution" in rows.columns):
+            # Few rows differ when a timed test ends, under one deductible, or where values are rounded.
             tables[f"frequencies of {title_of(part)}"] = _frequencies(part.rows)
         else:
             return None
@@ -79,7 +84,7 @@ def for_part(part: Part, tables: dict[str, Rows], asked: Request) -> Rows | dict
         if (rows := tables.get(f"{kind} of {title_of(part)}")) is not None:
             return rows
     sums = tables.get(f"sums of {title_of(part)}")
-    if (own := tables.get("moments")) is not None:
+    if (own := tables.get("moments")) is not None and asked.selection.weighting != "precision":
         columns = {"anchor": own["anchor"], "n": own["n"], "sum 0": own["linear"], "sum 1": own["square"]}
         sums = Rows({name: column.ravel() for name, column in columns.items()}, own.starts)
     return {} if sums is None else {statistics_of(held_by(asked.family, asked.fixed), part.kind, part.sign): sums}

@@ -137,6 +137,9 @@ class Excerpt(Columns):
     def is_numeric(self, name: Hashable) -> bool:
         return f"number {name}" in self._own
 
+    def is_logical(self, name: Hashable) -> bool:
+        return self._header is not None and self._header.is_logical(self._header.find(name))
+
     def numbers(self, name: Hashable) -> np.ndarray:
         return self._own[f"number {name}"]
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.data import groups
-from thetahat.data.pooling import stacked
+from thetahat.data.pooling import for_each_group, stacked
 from thetahat.data.reading import NO_ROWS, NONE_LEFT, as_numbers
 from thetahat.data.rows import Rows
+from thetahat.data.selection import MeanWeights
 from thetahat.direct import vectors
 from thetahat.errors import DataError
 from thetahat.model.plain import held_by
@@ -35,6 +36,17 @@ class Survey(NamedTuple):
 def bare(asked: Request) -> Request:
     """What a block needs of it."""
     return replace(asked, prior=None, seed=None, labels={})
+
+
+def with_mean_weights(source: Blocks, asked: Request) -> Request:
+    """Sampling weights are divided by their group's mean, which takes a pass of its own to find."""
+    if asked.selection.weighting != "sampling":
+        return asked
+    unscaled = replace(asked, selection=replace(asked.selection, mean_weights=None))
+    digest = surveyed(source, unscaled).digest
+    facts = for_each_group(digest.facts["all rows"])
+    means = MeanWeights(digest.keys, facts["n"] / np.maximum(facts["size"], 1))
+    return replace(asked, selection=replace(asked.selection, mean_weights=means))
 
 
 def surveyed(source: Blocks, asked: Request) -> Survey:
@@ -113,5 +125,7 @@ def problem_of(survey: Survey, source: Blocks, asked: Request, width: int, learn
 def _has_sums(problem: Problem) -> bool:
     asked = problem.asked
     if asked.formulas or asked.family.response != "number" or asked.family.support.whole:
+        return False
+    if asked.selection.weighting == "precision":
         return False
     return all(statistics_of(held_by(asked.family, asked.fixed), kind, sign) for kind, _, sign in problem.sample.parts)

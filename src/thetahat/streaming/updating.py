@@ -57,7 +57,9 @@ def _streamed_together(problem: Problem, table: Any, asked: Request) -> Problem:
     old = stream.source if stream else Blocks(table, [partial(_same, problems.as_named(problem))])
     source = Blocks(old.header, old.loaders + new.loaders, on_dask=old.on_dask or new.on_dask)
     source.whole = (lambda: problems.as_named(problem.whole, table)) if old.whole and new.whole else None
-    surveys = [stream.survey if stream else survey.surveyed(old, asked), survey.surveyed(new, asked)]
+    asked = survey.with_mean_weights(source, asked)
+    is_read_alike = asked.selection.weighting != "sampling"  # whose mean changes with the new rows
+    surveys = [stream.survey if stream and is_read_alike else survey.surveyed(old, asked), survey.surveyed(new, asked)]
     before, added = surveys[0].near, surveys[1].near
     assert before is not None and added is not None
     if before.columns.keys() != added.columns.keys():
@@ -77,7 +79,7 @@ def _renamed(rows: Any, asked: Request) -> Any:
     if is_streamed(rows) or asked.formulas:
         return rows
     table = as_table(rows)
-    places = in_place_of([*dict.fromkeys(asked.selection.named_columns() or ())], table)
+    places = in_place_of([*dict.fromkeys(problems.columns_named(asked.selection, table) or ())], table)
     return (
         table
         if places is None
