@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from thetahat.bayes import conjugate, defaults, linear, numerical, vector_search, wishart
+from thetahat.bayes import conjugate, defaults, linear, numerical, pooling, vector_search, wishart
 from thetahat.bayes.belief import Belief
 from thetahat.bayes.priors import Prior, given_prior
 from thetahat.direct import vectors
@@ -20,7 +20,6 @@ from thetahat.families.labelled import arranged
 from thetahat.families.text import distribution_from
 from thetahat.model.plain import PlainModel
 from thetahat.problem import Problem
-from thetahat.solve import verdict
 from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
 
 FEW, FEW_ROWS = 6, 1000  # parameters and rows, up to which a printout samples
@@ -36,15 +35,15 @@ def prior_of(problem: Problem) -> tuple[Any, Prior]:
     asked, model = problem.asked, problem.model
     if model.corners:
         model = PlainModel(asked.family.smoothed, problem.sample, asked.fixed, asked.start)
-    prior = given_prior(asked.prior, model)
-    sizes = verdict.estimate(model).params if model.coordinates.absorbing else {}
-    return model, defaults.completed(prior, model, sizes)
+    return model, defaults.completed(given_prior(asked.prior, model), model)
 
 
 def belief(problem: Problem, kept: Any = None, groups: Any = slice(None), may_walk: bool = True) -> Belief:
     """`kept` is a function that puts an earlier fit's data-scaled priors in the place of these. Only the `groups`
     are sampled, and only with `may_walk` by NUTS, or at all if the parameters are vectors."""
     asked = problem.asked
+    if isinstance(asked.prior, str) and asked.prior == "pooled":
+        return belief(problem.asking(prior=pooling.pooled(problem)))
     if asked.family.response != "number":
         if _is_conjugate(problem):
             return _of_vectors(problem)
@@ -55,7 +54,8 @@ def belief(problem: Problem, kept: Any = None, groups: Any = slice(None), may_wa
     if not model.size:
         raise DataError(ALL_FIXED)
     prior = kept(prior) if kept else prior
-    shown = defaults.described(prior, model.names, 0 if problem.sample.keys is None else None)
+    prior = defaults.with_formula_defaults(prior, model, np.arange(len(model.n))[groups])
+    shown = defaults.described(prior, model.names, 0 if problem.sample.keys is None else None, is_mode=False)
     found = _exact(problem, prior, shown)
     found = found or numerical.cloud(problem, model, prior, shown, generator(asked.seed), groups, may_walk)
     found.terms = prior

@@ -85,9 +85,8 @@ class Penalised:
 
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         model, (values, jacobian) = self.model, self.model.report(points)
-        value, slope, bend = self.prior.jet(
-            values, groups if self._groups is None else self._groups[groups], self.of_coordinates
-        )
+        prior_groups = groups if self._groups is None else self._groups[groups]
+        value, slope, bend = self.prior.jet(values, prior_groups, self.of_coordinates)
         if model.corners:  # which are searched on a grid, so that a bound can be a wall
             own_values, (low, high) = values[:, model.corners], self._walls
             value[((own_values < low) | (own_values > high)).any(axis=1)] = -np.inf
@@ -95,6 +94,11 @@ class Penalised:
         hessian = jacobian.mT @ (bend @ jacobian if bend.ndim == 3 else bend[..., None] * jacobian)
         own = (slice(None), model.offsets[:, None], model.offsets)
         hessian[own] += np.einsum("pm,pmab->pab", slope[:, model.curved], model.hessians(points))
+        for normal_prior in self.prior.predictors:
+            log_density, pull = normal_prior.value_and_gradient(points, prior_groups)
+            value += log_density
+            gradient[:, normal_prior.span] += pull
+            hessian[:, normal_prior.span, normal_prior.span] -= normal_prior.precision[prior_groups]
         if self.of_coordinates:
             stretch, q = _stretch(model.coordinates, 2).at(model.at_level(points)), len(model.offsets)
             value += stretch[:, 0] + model.log_stretch(points)
@@ -107,6 +111,8 @@ class Penalised:
         model, groups, values = self.model, np.full(len(points), group), self.model.values(points)
         heights = self.prior.log_density(self._as_reported(values), groups) + model.log_stretch(points[:1])
         heights += _stretch(model.coordinates, 0).at(model.at_level(points))[:, 0]
+        for normal_prior in self.prior.predictors:
+            heights += normal_prior.log_density(points, group)
         for at in self._angles:
             heights[abs(values[:, at] - model.values(self.peaks[group][None])[0, at]) > np.pi] = -np.inf
         possible = np.isfinite(heights)
@@ -154,6 +160,10 @@ class Penalised:
             (height, slope), extra = likelihood(point), stretch.at(level)[0]
             prior, pull, _ = self.prior.jet(values[None], groups, True)
             slope += pull[0] @ jacobian
+            for normal_prior in self.prior.predictors:
+                log_density, pull = normal_prior.value_and_gradient(point, groups)
+                height += log_density[0]
+                slope[normal_prior.span] += pull[0]
             slope[model.offsets] += extra[1 : 1 + len(model.offsets)]
             return height + prior[0] + extra[0] if np.all((values >= low) & (values <= high)) else -np.inf, slope
 

@@ -89,12 +89,43 @@ def _kernel(family: Any, exponent: float, power: float, side: float, order: int,
 
 
 @dataclass
+class PredictorPrior:
+    """A normal on one linear predictor's coefficients, as a function of the model's coordinates θ at `span`.
+
+    Its log density is log_constant − |root·θ − target|²/2. Arrays have a first axis of groups.
+    """
+
+    places: list[int]  # of the coefficients that it is a density of
+    improper: list[int]  # those among them that carry a flat direction
+    span: slice
+    root: np.ndarray
+    target: np.ndarray
+    log_constant: np.ndarray
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        return self.root.mT @ self.root
+
+    def log_density(self, points: np.ndarray, group: int) -> np.ndarray:
+        """At many points of one group."""
+        residuals = self.root[group] @ points[:, self.span].T - self.target[group, :, None]
+        return self.log_constant[group] - (residuals * residuals).sum(axis=0) / 2
+
+    def value_and_gradient(self, points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At one point for each of the groups."""
+        root = self.root[groups]
+        residuals = (root @ points[:, self.span, None])[..., 0] - self.target[groups]
+        return self.log_constant[groups] - np.vecdot(residuals, residuals) / 2, -(residuals[:, None] @ root)[:, 0]
+
+
+@dataclass
 class Prior:
     """Parameters without a term are flat."""
 
     terms: list[Term] = field(default_factory=list)
     joint: NormalInverseGamma | None = None  # on all the parameters, of which the sd is last
     free: list[int] = field(default_factory=list)
+    predictors: list[PredictorPrior] = field(default_factory=list)  # which `Penalised` adds, as it has the coordinates
 
     @property
     def is_flat(self) -> bool:
@@ -103,6 +134,7 @@ class Prior:
     @property
     def improper(self) -> list[int]:
         proper = {place for term in self.terms if term.distribution is not None for place in term.places}
+        proper |= {place for each in self.predictors for place in each.places if place not in each.improper}
         return [] if self.joint else [place for place in self.free if place not in proper]
 
     def on(self, place: int) -> Term:

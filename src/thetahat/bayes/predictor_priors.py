@@ -1,0 +1,223 @@
+"""The default prior of a linear predictor: a normal on its values, and so free of the origin, units and coding of its
+columns.
+
+It says that the predictor lies within a few units of its average at the rows that decide the fit. A row counts by its
+leverage, as in the pseudo-observations of Firth (1993). Leverages add up to the number of coefficients, so the prior is
+worth less than one row for each coefficient, however many rows there are.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.bayes.mode import rounded
+from thetahat.bayes.penalised import Penalised
+from thetahat.bayes.priors import PredictorPrior, Prior
+from thetahat.kernels.calculus import derivative
+from thetahat.kernels.kernel import kernel_of
+from thetahat.kernels.math import LOG_SQRT_2PI
+from thetahat.model.base import definite, information
+from thetahat.model.blockwise import additive
+from thetahat.model.layout import Block, each_block
+from thetahat.model.regression import RegressionModel
+from thetahat.solve.newton import COARSE, Runs, climb
+
+PILOT_WIDTHS = (1000.0, 100.0, 10.0, 1.0)  # as multiples of the prior's own
+HELD_BY_THE_PRIOR = 0.01  # the share of a pilot's curvature above which the data alone has no maximum
+PLAUSIBLE = 2.0  # how far the log-likelihood may fall for coefficients that the data still allows
+NEGLIGIBLE = 1e-11  # an eigenvalue of a matrix whose diagonal is about 1
+LEAST_WEIGHT = 1e-13  # of a row, as a share of the average
+BLOCK_CELLS = 2**20
+
+
+class Predictor(NamedTuple):
+    """What the prior says of one parameter's predictor, on the scale of its link."""
+
+    name: str
+    width: float  # the sd of its values about their average
+    centre: np.ndarray | float = 0.0  # of the average, for each group
+    centre_sd: np.ndarray | float = np.inf  # infinite where the average has a flat prior
+
+
+def with_predictor_priors(
+    prior: Prior, model: RegressionModel, predictors: Sequence[Predictor], groups: np.ndarray
+) -> Prior:
+    """Return `prior` with a normal for each of the `predictors`, worked out for the given groups."""
+    groups = groups[model.n[groups] > 0]
+    if not (predictors and len(groups)):
+        return prior
+    model, grams = _fewest_rows(model, predictors, groups)
+    points = _pilot_fit(prior, model, predictors, grams, groups)
+    normals = []
+    for predictor, gram in zip(predictors, grams, strict=True):
+        weighted = _weighted_by_leverage(model, predictor.name, gram, points, groups)
+        normals.append(_normal(prior, model, predictor, weighted, gram, groups))
+    return replace(prior, predictors=normals)
+
+
+def _fewest_rows(
+    model: RegressionModel, predictors: Sequence[Predictor], groups: np.ndarray
+) -> tuple[RegressionModel, list[np.ndarray]]:
+    """Return the model of the smallest subsample that misses no rare level, and each predictor's Gram matrix there."""
+    models = [model]
+    while (thinner := models[-1].thinned()) is not None:
+        models.append(thinner)
+    for candidate in reversed(models):
+        grams = [_gram(candidate, predictor.name, groups) for predictor in predictors]
+        if not any(_directions(gram[:, 1:, 1:])[1].any() for gram in grams):
+            break
+    return candidate, grams
+
+
+def _pilot_fit(
+    prior: Prior, model: RegressionModel, predictors: Sequence[Predictor], grams: list[np.ndarray], groups: np.ndarray
+) -> np.ndarray:
+    """Return the coordinates at which leverages are taken: all but the maximum of the likelihood, or where terms
+    separate the outcomes, the most modest coefficients that the data allows."""
+
+    def maximise(factor: float, starts: np.ndarray) -> tuple[Runs, list[PredictorPrior]]:
+        normals = [
+            _normal(prior, model, predictor._replace(width=factor * predictor.width), gram, gram, groups)
+            for predictor, gram in zip(predictors, grams, strict=True)
+        ]
+        target = Penalised(model, replace(rounded(prior), predictors=normals), of_coordinates=True)
+        runs = climb(target.sums, starts, groups, model.n, model.reach, model.most_steps, COARSE)
+        return runs.highest(runs.value), normals
+
+    starts = model.starts(groups)
+    best, normals = maximise(PILOT_WIDTHS[0], starts)
+    cov = np.linalg.inv(definite(information(best.sums, model.size), 0))
+    share = sum((cov[:, each.span, each.span] * each.precision[groups]).sum(axis=(1, 2)) for each in normals)
+    is_separated = np.asarray(share > HELD_BY_THE_PRIOR)
+    points = best.points
+    if is_separated.any():
+        least = model.sums(points, groups)[:, 0] - PLAUSIBLE
+        for factor in PILOT_WIDTHS[1:]:
+            modest = maximise(factor, starts)[0].points
+            is_separated &= model.sums(modest, groups)[:, 0] > least
+            points[is_separated] = modest[is_separated]
+    return points
+
+
+def _weighted_by_leverage(
+    model: RegressionModel, name: str, gram: np.ndarray, points: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Return the predictor's Gram matrix with each row weighted by its leverage at `points`."""
+    informed = _gram(model, name, groups, points)
+    # The floor keeps a leverage for rows that are fitted perfectly, if no others share their columns.
+    floor = LEAST_WEIGHT * informed[:, 0, 0] / gram[:, 0, 0] + np.finfo(float).tiny ** 0.5
+    axes, is_unseen = _directions(gram[:, 1:, 1:])
+    axes = axes * ~is_unseen[:, None]
+    curvature = axes.mT @ informed[:, 1:, 1:] @ axes
+    return _gram(model, name, groups, points, axes @ np.linalg.inv(definite(curvature, floor)) @ axes.mT, floor)
+
+
+def _directions(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return axes, as columns, that make each Gram matrix the identity; and which of them move no row's predictor."""
+    size = np.sqrt(gram.diagonal(axis1=1, axis2=2))
+    size = np.where(size > 0, size, 1)
+    values, vectors = np.linalg.eigh(gram / size[:, None] / size[..., None])
+    is_unseen = values < NEGLIGIBLE
+    return vectors / size[..., None] / np.sqrt(np.where(is_unseen, 1, values))[:, None], is_unseen
+
+
+@additive
+def _gram(
+    model: RegressionModel,
+    name: str,
+    groups: np.ndarray,
+    points: np.ndarray | None = None,
+    cov: np.ndarray | None = None,
+    floor: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return Σ w·x·xᵀ for each group, where x is a 1 followed by a row's columns in the predictor of `name`.
+
+    w is the row's own weight. With `points` it is multiplied by the row's information, and with `cov` by its leverage.
+    """
+    size = 1 + model.bases[name].size
+    total = np.zeros((len(groups), size, size))
+    for block, columns, weights, row_information in _blocks(model, name, groups, points):
+        if cov is None or floor is None:
+            weights = weights * row_information
+        else:
+            variance = np.vecdot(block.times(columns[:, None], cov)[:, 0], columns)
+            weights = weights * (row_information + floor[block.owners]) * variance
+        extended = np.column_stack([np.ones(len(columns)), columns])[:, None]
+        total[block.problems] += block.products(extended, weights[:, None, None] * extended)
+    return total
+
+
+def _blocks(
+    model: RegressionModel, name: str, groups: np.ndarray, points: np.ndarray | None
+) -> Iterator[tuple[Block, np.ndarray, np.ndarray, np.ndarray | float]]:
+    """Yield blocks of rows with their columns, their weights, and their information on the predictor (or 1)."""
+    coordinates, basis = model.coordinates, model.bases[name]
+    eta = coordinates.etas[coordinates.free.index(name)]
+    cells_in_a_row = basis.size if len(groups) == 1 else basis.size**2
+    for kind, rows, sign in model.parts:
+        if sign < 0:  # a truncation window, whose row is in another part
+            continue
+        names, weights = model.column_names(rows), rows.weights
+        for block in each_block(rows, groups, 1 + BLOCK_CELLS // cells_in_a_row):
+            row_information: np.ndarray | float = 1.0
+            if points is not None:
+                curvature = derivative(derivative(coordinates.log_probability(kind, names), eta), eta)
+                kernel = kernel_of((curvature,), (*coordinates.columns, *names), (), coordinates.absorbing)
+                at, others = model.at_rows(rows, block, points)
+                row_information = np.nan_to_num(abs(kernel(*at.T, *others.values())[0]), posinf=0)
+            yield block, basis.expanded(np.r_[block.table_rows]), weights[block.rows], row_information
+
+
+def _normal(
+    prior: Prior,
+    model: RegressionModel,
+    predictor: Predictor,
+    weighted: np.ndarray,
+    gram: np.ndarray,
+    groups: np.ndarray,
+) -> PredictorPrior:
+    """Return the predictor's prior under one weighting of the rows, conditional on the coefficients that have a prior
+    of their own. `gram` tells which directions no row moves."""
+    basis, count = model.bases[predictor.name], len(model.n)
+    centre, centre_sd = (np.broadcast_to(each, count)[groups] for each in (predictor.centre, predictor.centre_sd))
+
+    # Weights that add up to the number of coefficients give a typical row's predictor the sd `width`.
+    axes, is_unseen = _directions(gram[:, 1:, 1:])
+    rank = np.count_nonzero(~is_unseen, axis=1)[:, None, None]
+    moments = weighted / np.fmax(weighted[:, :1, :1], np.finfo(float).tiny)
+    average, squares = moments[:, 1:, :1], moments[:, 1:, 1:]
+    unseen = np.linalg.qr(axes).Q * is_unseen[:, None]  # they come first, so orthogonalising keeps their span
+    filled = (rank * squares + unseen @ unseen.mT) / predictor.width**2
+    precision = filled + (1 / centre_sd[:, None, None] ** 2 - rank / predictor.width**2) * average * average.mT
+    pull = average * (centre / centre_sd**2)[:, None, None]
+
+    # Axes that move only the coefficients without a prior, scaled so that a flat direction can be told from rounding.
+    places = np.array([model.names.index(title) for title in model.titles(predictor.name)])
+    is_open = ~np.isin(places, [place for term in prior.terms for place in term.places])
+    moves, triangle = np.linalg.qr(np.linalg.inv(basis.to_coefficients)[:, is_open])
+    whitening = _directions(moves.T @ filled @ moves)[0]
+    values, vectors = np.linalg.eigh(whitening.mT @ moves.T @ precision @ moves @ whitening)
+    is_flat = values < NEGLIGIBLE**0.5 * np.isinf(centre_sd)[:, None]
+    to_moves = whitening @ vectors / np.sqrt(np.where(is_flat, np.inf, values))[:, None]
+    root = (moves @ to_moves).mT @ precision
+    target = ((moves @ to_moves).mT @ pull)[..., 0]
+    log_constant = (
+        np.log(abs(triangle.diagonal())).sum() - np.linalg.slogdet(to_moves)[1] - len(triangle) * LOG_SQRT_2PI
+    )
+
+    def for_every_group(own: np.ndarray) -> np.ndarray:
+        every = np.zeros((count, *own.shape[1:]))
+        every[groups] = own
+        return every
+
+    levels = [at for at in basis.design.unity if is_open[at]] or np.flatnonzero(is_open)
+    return PredictorPrior(
+        places=places[is_open].tolist(),
+        improper=places[levels].tolist() if is_flat.any() else [],
+        span=model.layout.span(model.coordinates.free.index(predictor.name)),
+        root=for_every_group(root),
+        target=for_every_group(target),
+        log_constant=for_every_group(np.where(is_flat.any(axis=1), 0, log_constant)),
+    )

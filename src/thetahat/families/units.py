@@ -1,0 +1,65 @@
+"""Finds from a family's density how each parameter follows a change of the data's units.
+
+If c·X is in the family whenever X is, the parameters move with log c at some velocity v, and differentiating
+log f(c·x; θ(c)) + log c = log f(x; θ) at c = 1 gives Σ v[j]·∂log f/∂θ[j] = −1 − x·∂log f/∂x for every x. That is a
+linear system for v. A parameter in the data's units to the power k has v = k·θ.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from thetahat.families.family import Family
+from thetahat.kernels.calculus import derivative
+from thetahat.kernels.expr import Expr, symbol
+from thetahat.kernels.kernel import Kernel
+
+VALUES = np.geomspace(0.05, 4, 48)
+TOLERANCE = 1e-6
+
+
+def unit_powers(family: Family) -> dict[str, float]:
+    """Return the power of the data's units for each parameter that has units: 1 for a scale, and −1 for a rate.
+
+    It is NaN for one that changes in another way, such as the logarithm of a scale. There are none if a change of
+    units leaves the family, as it does for counts and shares.
+    """
+    return _unit_powers(family, family.version)
+
+
+@cache
+def _unit_powers(family: Family, version: tuple[Expr, ...]) -> dict[str, float]:
+    support = family.support
+    if support.whole or family.known or not {abs(support.low), abs(support.high)} <= {0, np.inf}:
+        return {}
+    points = 0.3 + 0.5 * np.random.default_rng(0).random((2, len(family.params)))  # allowed in every domain
+    velocities = np.array([_velocity(family, point) for point in points])
+    if np.isnan(velocities).any():
+        return {}
+    powers = {}
+    for name, (first, second) in zip(family.params, (velocities / points).T, strict=True):
+        if max(abs(first), abs(second)) > TOLERANCE:
+            powers[name] = round(float(first), 6) if abs(first - second) < TOLERANCE else np.nan
+    return powers
+
+
+def _velocity(family: Family, point: np.ndarray) -> np.ndarray:
+    """Solve the module's equation at one value of the parameters. NaN if it has no solution."""
+    density = family.traced()[0]
+    symbols = [symbol("x"), *(symbol(f"parameter {name}") for name in family.params)]
+    kernel = Kernel([density, *(derivative(density, each) for each in symbols)], [each.tag for each in symbols], ())
+    x = np.concatenate([-VALUES, VALUES])
+    x = x[family.support.contains(x)]
+    values = kernel.at(np.column_stack([x, np.tile(point, (len(x), 1))]))
+    is_possible = np.isfinite(values).all(axis=1)
+    scores, wanted = values[is_possible, 2:], -1 - (x * values[:, 1])[is_possible]
+    if len(wanted) <= len(point):
+        return np.full(len(point), np.nan)
+    size = 1 + abs(scores).max(axis=1)  # so that no far tail outweighs the rest
+    scores, wanted = scores / size[:, None], wanted / size
+
+    # Positions are in the data's units. The score of an end of the support could not tell that.
+    is_position = np.array([domain.corner is not None for domain in family.params.values()])
+    velocity = point * is_position
+    velocity[~is_position] = np.linalg.lstsq(scores[:, ~is_position], wanted - scores @ velocity)[0]
+    return velocity if abs(scores @ velocity - wanted).max() < TOLERANCE else np.full(len(point), np.nan)
