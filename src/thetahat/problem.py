@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.data.columns import Reference, refer_many
 from thetahat.data.memory import as_table
+from thetahat.data.misreadings import refuse_unused_data
 from thetahat.data.reading import NO_ROWS, read
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
@@ -132,6 +133,8 @@ def selected(data: Any, asked: Request, is_block: bool = False) -> tuple[Sample,
         sample, formulas = _with_formulas(table, selection, asked, compared, is_block)
     else:
         sample, formulas = read(table, selection, asked.family, None, is_block), None
+        if selection.y is not None:
+            refuse_unused_data(table, asked.selection, sample)
     if asked.cov == "robust" and selection.weighting is None:
         _refuse_unexplained_weights(sample.rows)
     return sample, formulas

@@ -16,6 +16,8 @@ from thetahat.errors import RowsNeeded
 from thetahat.families.domains import Range
 from thetahat.lazy import cached_property
 
+TURN = 2 * np.pi
+
 
 @dataclass(eq=False)
 class Elsewhere:
@@ -77,6 +79,8 @@ class Sample:
         """Refuses values outside the support. This reads all rows, so a fit that would notice them can put it off."""
         if self.is_checked:
             return
+        if self.support.circular:
+            self._refuse_degrees(family)
         if "x" in self.rows.columns and "upper" not in self.rows.columns:
             low, high = self.rows.extremes
             if all_within(
@@ -88,6 +92,21 @@ class Sample:
                 values = response.numbers()
                 skipped = either(self.skipped, np.isnan(values)) if gaps else self.skipped
                 response.require(values, self.support, f" for {family}", skipped)
+
+    def _refuse_degrees(self, family: str) -> None:
+        """Radians may run over a turn, but not over two, and beyond one they are not all whole numbers."""
+        low, high = self.rows.extremes
+        farthest = max(-low.min(), high.max())
+        if not TURN + 0.5 < farthest < np.inf:
+            return
+        if farthest > 2 * TURN or not np.any(self.rows["x"] % 1):
+            response = self.responses[0]
+            values = response.numbers().astype(float)
+            requirement = (
+                f"an angle in radians for {family}, from −2π to 2π. Multiply degrees by π/180, as np.radians does, and "
+                "hours by π/12"
+            )
+            response.refuse(abs(values) > TURN + 0.5, values, requirement, self.skipped)
 
     @cached_property
     def _split(self) -> tuple[list[censoring.Part], Rows]:

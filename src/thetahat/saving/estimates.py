@@ -74,7 +74,8 @@ def read_estimates(node: Node, problem: Any, families: Families) -> Estimates:
     found.cov = node["cov"].numbers(count, size, size).__getitem__ if node["cov"] else problem.cov_again
     found.loglik, found.free = node["loglik"].numbers(count), node["free"].count(size)
     if unestimated := node.optional("unestimated"):
-        found.unestimated = unestimated.counts(count, found.free)
+        found.unestimated = unestimated.numbers(count)
+        unestimated.require(~((found.unestimated < 0) | (found.unestimated > found.free)), f"from 0 to {found.free}")
     found.messages, found.caveats = (
         node[name].texts(count) if node[name] else None for name in ("messages", "caveats")
     )

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from thetahat import problem as problems
+from thetahat.data import misreadings
+from thetahat.data.columns import is_listing
 from thetahat.data.memory import as_table
 from thetahat.data.selection import Selection
 from thetahat.data.table import data_columns
@@ -25,6 +27,13 @@ MOST_CELLS = 8_000_000  # of the columns in use; a file with more is streamed
 
 
 def pose(data: Any, asked: Request) -> Problem:
+    problem = _posed(data, asked)
+    if getattr(asked.family, "not_for_binary", ""):
+        misreadings.refuse_binary(problem.sample, asked.family)
+    return problem
+
+
+def _posed(data: Any, asked: Request) -> Problem:
     if isinstance(data, np.ndarray):  # the quickest fits have no time for the rest
         return problems.pose(data, asked)
     data, asked = opened(data, asked)
@@ -47,8 +56,20 @@ def opened(data: Any, asked: Any) -> tuple[Any, Any]:
         return as_table(data), asked
     if not cluster.is_collection(data):
         return data, asked
+    if isinstance(asked, Request) and not asked.formulas:
+        _refuse_unused_collection(data, asked.selection)
     table, selection = cluster.opened(data, getattr(asked, "selection", asked))
     return table, selection if isinstance(asked, Selection) else replace(asked, selection=selection)
+
+
+def _refuse_unused_collection(data: Any, selection: Selection) -> None:
+    """As `misreadings.refuse_unused_data`, but by name alone: the values are not at hand."""
+    y = selection.y
+    if hasattr(y, "shape") and not is_listing(y) and misreadings.names_no_column(selection):
+        names = cluster.Collection(data).names
+        labels = getattr(y, "columns", [getattr(y, "name", None)])
+        if y is not data and not any(label in names for label in labels):
+            raise DataError(misreadings.UNUSED)
 
 
 def is_streamed(data: Any) -> bool:
