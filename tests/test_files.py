@@ -251,8 +251,8 @@ def test_parquet(tmp_path):
     assert [name for name in columns if table.is_numeric(name)] == ["Price", "ok", "id", "x"]
     for name in ("ok", "id", "site", "day"):
         assert labels(table, name) == columns[name]
-    for name in ("site", "day"):
-        with pytest.raises(DataError, match=f"'{name}' must hold numbers.*row 1"):
+    for name, message in [("site", "'site', row 1: 'b' is not a number"), ("day", "'day' must hold numbers.*row 1")]:
+        with pytest.raises(DataError, match=message):
             table.numbers(name)
 
 

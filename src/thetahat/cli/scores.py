@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.labels import level_key, spelt_out
-from thetahat.data.table import Table, data_columns
+from thetahat.data.table import Bounds, Table, data_columns
 from thetahat.errors import DataError
 from thetahat.formulas import factors, predictors
 
@@ -125,12 +125,17 @@ class _Some:
     def __init__(self, table: Table, rows: np.ndarray) -> None:
         self._table, self._rows = table, rows
         self.names, self.find, self.is_numeric = table.names, table.find, table.is_numeric
+        self.is_logical = table.is_logical
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def numbers(self, name: Hashable) -> np.ndarray:
         return self._table.numbers(name)[self._rows]
+
+    def bounds(self, name: Hashable) -> Bounds:
+        low, high = self._table.bounds(name)
+        return low[self._rows], high[self._rows]
 
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
         codes, levels = self._table.labels(name)

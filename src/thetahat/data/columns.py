@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.memory import Columns, as_column, as_table
+from thetahat.data.alignment import require_aligned
+from thetahat.data.memory import Columns, as_table, one_column
 from thetahat.data.rows import CHUNK, constant, is_constant
-from thetahat.data.table import Table
+from thetahat.data.table import Bounds, Table
 from thetahat.errors import DataError
 from thetahat.families.domains import Range
 
@@ -23,6 +24,9 @@ class Reference:
 
     def numbers(self) -> np.ndarray:
         return self.table.numbers(self.name)
+
+    def bounds(self) -> Bounds:
+        return self.table.bounds(self.name)
 
     def place(self, row: int) -> str:
         return f"Column {self.name!r}, {self.table.locate(row)}"
@@ -60,14 +64,12 @@ def refer(table: Table, argument: Any, role: str, may_be_number: bool = False) -
         return Reference(Columns({role: constant(float(argument), len(table))}, len(table)), role)
     if np.isscalar(argument):
         return Reference(table, table.find(argument))
-    column = as_column(argument, role)
-    if len(column) != len(table):
-        raise DataError(f"{role} has {len(column)} values, but the data has {len(table)} rows")
-    ours, theirs = getattr(table, "index", None), getattr(argument, "index", argument)
-    if ours is not None and hasattr(theirs, "equals") and not ours.equals(theirs) and theirs.isin(ours).all():
-        raise DataError(f"{role} has the data's index in another order. Reindex it, or pass its .to_numpy().")
+    given = one_column(argument, role)
+    if len(given) != len(table):
+        raise DataError(f"{role} has {len(given)} values, but the data has {len(table)} rows")
+    require_aligned(getattr(table, "index", None), given.index, role)
     name = next(iter(argument)) if isinstance(argument, dict) else role
-    return Reference(Columns({name: column}, len(table)), name)
+    return Reference(given.renamed(name), name)
 
 
 def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
@@ -78,6 +80,7 @@ def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
         return [refer(table, each, f"{role}{i + 1}") for i, each in enumerate(argument)]
     given = as_table(argument)
     if len(given.names) > 1 and len(given) == len(table):
+        require_aligned(getattr(table, "index", None), getattr(given, "index", None), role)
         return [Reference(given, name) for name in given.names]
     return [refer(table, argument, role)]
 

@@ -1,15 +1,26 @@
 """Arrays, dicts and data frames as a `Table`. Numeric columns are used where they lie."""
 
+from __future__ import annotations
+
 import numbers
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from datetime import date, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.data.table import Table
+from thetahat.data.alignment import require_aligned
+from thetahat.data.native import Column, plain_column, with_decimals
+from thetahat.data.sentinels import SCREENED, refuse_sentinels
+from thetahat.data.table import Bounds, Table
 from thetahat.errors import DataError, unknown
+
+if TYPE_CHECKING:
+    from thetahat.data.files.parsing import TextColumn
+
+SAMPLE = 100  # cells that tell what a column of objects or text holds
 
 
 class Columns:
@@ -17,6 +28,7 @@ class Columns:
 
     def __init__(self, columns: Mapping[Any, Any], length: int, index: Any = None) -> None:
         self._columns, self._length, self.index = columns, length, index  # pandas', if it has one
+        self._plain: dict[Hashable, Column] = {}
 
     @property
     def names(self) -> list[Hashable]:
@@ -26,34 +38,82 @@ class Columns:
         return self._length
 
     def find(self, name: Hashable) -> Hashable:
-        if name not in self._columns:
-            raise unknown("column", name, self._columns)
-        return name
+        if name in self._columns:
+            return name
+        for own in self._columns:  # a formula can only spell the column 0 as "0"
+            if str(own) == name:
+                return own
+        raise unknown("column", name, self._columns)
+
+    def renamed(self, name: Hashable) -> Columns:
+        """A table of one column, under another name."""
+        return Columns({name: self._columns[self.names[0]]}, self._length, self.index)
 
     def locate(self, row: int) -> str:
         return f"row {row}"
 
     def is_numeric(self, name: Hashable) -> bool:
-        column = self._columns[name]
-        if not isinstance(column, np.ndarray) and str(column.dtype) != "Object":
+        column = self._column(name)
+        if isinstance(column, np.ndarray):
+            if column.dtype.kind not in "OUT":
+                return column.dtype.kind in "biufmM"
+        elif str(column.dtype) not in ("Object", "String"):
             return bool(column.dtype.is_numeric() or column.dtype.is_temporal() or str(column.dtype) == "Boolean")
-        values = _as_numpy(column)
-        return values.dtype.kind in "biufmM" or (values.dtype.kind == "O" and any(map(_is_number, values[:100])))
+        cells = set(filter(np.isscalar, _first_cells(column)))
+        if any(map(_is_number, cells)):
+            return True
+        if not any(isinstance(cell, str) and any(map(str.isdigit, cell)) for cell in cells):
+            return False
+        from thetahat.data.files.parsing import holds_formatted_numbers
+
+        return holds_formatted_numbers(_first_cells(column))
+
+    def is_logical(self, name: Hashable) -> bool:
+        column = self._column(name)
+        if str(column.dtype) not in ("object", "Object"):
+            return str(column.dtype) in ("bool", "Boolean")
+        cells = _first_cells(column)
+        return any(isinstance(cell, bool | np.bool_) for cell in cells) and not any(map(_is_number, cells))
 
     def numbers(self, name: Hashable) -> np.ndarray:
-        values = _as_numpy(self._columns[name])
-        if values.dtype.kind in "iuf":
-            return values
+        values = _as_numpy(self._column(name))
         if values.dtype.kind == "b":
             return values.view(np.uint8)
+        if values.dtype.kind not in "iuf":
+            text = self._as_text(name, values)
+            values = text.numbers(text.shown_mark())
+        if not isinstance(self._columns[name], np.ndarray):  # a data frame is often a file's, codes and all
+            refuse_sentinels(values, lambda row: f"Column {name!r}, {self.locate(row)}", _advice_on_code, SCREENED)
+        return values
+
+    def bounds(self, name: Hashable) -> Bounds:
+        values = _as_numpy(self._column(name))
+        if values.dtype.kind not in "biuf":
+            text = self._as_text(name, values)
+            low, high = text.bounds(text.shown_mark())
+            if low is not high:
+                return low, high
+        values = self.numbers(name)
+        return values, values
+
+    def _column(self, name: Hashable) -> Column:
+        if name not in self._plain:
+            self._plain[name] = plain_column(self._columns[name])
+        return self._plain[name]
+
+    def _as_text(self, name: Hashable, values: np.ndarray) -> TextColumn:
+        """A column of objects, whose cells may be numbers or their text."""
         import pandas as pd
 
-        gaps = pd.isna(values)
-        for row in np.flatnonzero(~gaps).tolist():
-            if values.dtype.kind != "O" or not isinstance(values[row], numbers.Real | Decimal | np.bool_):
-                shown = str(values[row]) if values.dtype.kind != "O" else values[row]
-                raise DataError(f"Column {name!r}, {self.locate(row)}: {shown!r} is not a number")
-        return np.where(gaps, np.nan, values.astype(object)).astype(float)
+        from thetahat.data.files.parsing import TextColumn
+
+        try:
+            codes, distinct = pd.factorize(values.astype(str) if values.dtype.kind in "mM" else values.astype(object))
+        except TypeError:  # lists and the like
+            codes, distinct = pd.factorize(np.array([str(value) for value in values], object))
+        is_real = numbers.Real | Decimal | np.bool_
+        cells = [float(cell) if isinstance(cell, is_real) else str(cell).strip() for cell in distinct]
+        return TextColumn(name, np.where(pd.isna(values), -1, codes), cells, self.locate)
 
     @staticmethod
     def ordered(name: Hashable, levels: np.ndarray) -> np.ndarray:
@@ -61,7 +121,7 @@ class Columns:
         return levels[np.argsort(factorize(levels)[0])]
 
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
-        column = self._columns[name]
+        column = self._column(name)
         if (
             isinstance(column, np.ndarray)
             or column.dtype.is_float()
@@ -78,9 +138,9 @@ class Columns:
             coded = pa.chunked_array(column.cast(nw.String).to_arrow().dictionary_encode()).combine_chunks()
             recode, levels = factorize(coded.dictionary.to_numpy(zero_copy_only=False))
             return np.append(recode, -1)[coded.indices.fill_null(-1).to_numpy()], levels
-        levels = column.unique().drop_nulls().sort()
-        codes = column.replace_strict(levels.to_list(), range(len(levels)), default=-1, return_dtype=nw.Int64)
-        return codes.fill_null(-1).to_numpy(), np.array(levels.to_list(), dtype=object)
+        distinct = column.unique().drop_nulls().sort()
+        codes = column.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int64)
+        return codes.fill_null(-1).to_numpy(), np.array(distinct.to_list(), dtype=object)
 
 
 def factorize(values: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -98,30 +158,71 @@ def factorize(values: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_table(data: Any) -> Table:
-    if isinstance(data, np.ndarray | list | tuple):
+    if isinstance(data, np.ndarray):
         return _from_array(data)
+    if isinstance(data, list | tuple):
+        return _from_records(data) if data and isinstance(data[0], Mapping) else _from_array(data)
     if isinstance(data, Mapping):
-        columns = {name: as_column(values, name) for name, values in data.items()}
-        lengths = {name: len(column) for name, column in columns.items()}
-        if len(set(lengths.values())) > 1:
-            raise DataError(f"The columns differ in length: {lengths}")
-        return Columns(columns, max(lengths.values(), default=0))
+        return _from_dict(data)
     if isinstance(data, str | os.PathLike):
         from thetahat.data.files import open_file
 
         return open_file(data)
     if callable(getattr(data, "locate", None)):
         return data
-    if hasattr(type(data), "__dask_graph__"):  # new rows, whose results are as many
-        return as_table(data.compute())
+    if hasattr(type(data), "magnitude") and hasattr(type(data), "units"):
+        raise DataError("A quantity with units cannot be data. Pass its numbers in one unit, as from .m_as('metre').")
+    if hasattr(type(data), "dims") and data.ndim in (1, 2):  # xarray's, whose coordinates become the index
+        return _from_library(data.to_pandas())
+    if hasattr(type(data), "__dask_graph__") and data.__dask_graph__() is not None:  # new rows, with as many results
+        return as_table(with_decimals(data).compute())
     return _from_library(data)
 
 
+def as_rows(data: object, names: Collection[Hashable]) -> Table:
+    """New rows for a model that reads the columns `names`. One row may be a Series, as `frame.iloc[0]` gives it."""
+    if isinstance(data, tuple) and hasattr(data, "_asdict"):
+        return _from_records([data._asdict()])
+    table = as_table(data)
+    index = getattr(table, "index", None)
+    is_series = getattr(data, "ndim", None) == 1
+    if is_series and index is not None and any(isinstance(name, str) and name in index for name in names):
+        return _from_records([dict(zip(index, np.asarray(data, object), strict=True))])
+    return table
+
+
 def as_column(values: Any, name: Hashable) -> Any:
-    table = as_table([values] if np.isscalar(values) or values is None else values)
+    table = one_column(values, name)
+    return table._columns[table.names[0]]
+
+
+def one_column(values: object, name: Hashable) -> Columns:
+    """A table of these values alone, with their index if they have one."""
+    is_one_value = np.isscalar(values) or values is None or isinstance(values, date | time | timedelta)
+    table = as_table([values] if is_one_value else values)
     if not isinstance(table, Columns) or len(table.names) != 1:
         raise DataError(f"{name!r} must be one column of values")
-    return table._columns[table.names[0]]
+    return table
+
+
+def _from_dict(data: Mapping[Hashable, object]) -> Columns:
+    tables = {name: one_column(values, name) for name, values in data.items()}
+    lengths = {name: len(table) for name, table in tables.items()}
+    if len(set(lengths.values())) > 1:
+        raise DataError(f"The columns differ in length: {lengths}")
+    index = next((table.index for table in tables.values() if table.index is not None), None)
+    for name, table in tables.items():
+        require_aligned(index, table.index, f"Column {name!r}")
+    columns = {name: table._columns[table.names[0]] for name, table in tables.items()}
+    return Columns(columns, max(lengths.values(), default=0), index)
+
+
+def _from_records(records: Sequence[Mapping[Hashable, object]]) -> Columns:
+    """From a dict for each row. A key that a row lacks is a missing value."""
+    if not all(isinstance(record, Mapping) for record in records):
+        raise DataError("Some rows of the data are dicts, and others are not")
+    names = dict.fromkeys(name for record in records for name in record)
+    return _from_dict({name: [record.get(name) for record in records] for name in names})
 
 
 def _from_array(data: Any) -> Columns:
@@ -129,6 +230,8 @@ def _from_array(data: Any) -> Columns:
         array = np.asarray(data)
     except ValueError:
         raise DataError("The rows of the data differ in length") from None
+    except TypeError as error:  # as from a list of quantities with units
+        raise DataError(f"The data must be plain numbers or labels: {error}") from None
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
         array = np.array(data, dtype=object)  # or one word would turn the numbers beside it into text
     if type(data) is not np.ndarray and np.ma.is_masked(data):
@@ -153,8 +256,10 @@ def _from_library(data: Any) -> Columns:
         return Columns(wrapped.to_dict(), len(wrapped), nw.maybe_get_index(wrapped))
     if isinstance(wrapped, nw.Series):
         return Columns({wrapped.name or "data": wrapped}, len(wrapped), nw.maybe_get_index(wrapped))
-    if hasattr(data, "to_pylist"):  # an Arrow array, whose nulls NumPy would refuse
-        return _from_array(data.to_numpy(zero_copy_only=False))
+    if hasattr(data, "to_pylist"):  # an Arrow array or batch of rows, which Narwhals takes only in chunks
+        import pyarrow as pa
+
+        return _from_library(pa.chunked_array([data]) if hasattr(data, "type") else pa.table(data))
     if hasattr(data, "__array__") or hasattr(data, "__getitem__"):
         return _from_array(data)
     raise DataError(f"The data is a {type(data).__name__}; it must be an array, a list, a dict, a table or a path")
@@ -162,6 +267,17 @@ def _from_library(data: Any) -> Columns:
 
 def _as_numpy(column: Any) -> np.ndarray:
     return column if isinstance(column, np.ndarray) else column.to_numpy()
+
+
+def _first_cells(column: Column) -> list[object]:
+    return column[:SAMPLE].tolist() if isinstance(column, np.ndarray) else column.head(SAMPLE).to_list()
+
+
+def _advice_on_code(code: str) -> str:
+    return (
+        f"If it is one, replace it with NaN, as in table.replace({code}, np.nan). "
+        "If it is data, pass the columns as a dict of NumPy arrays, which are taken as they are."
+    )
 
 
 def _is_number(value: object) -> bool:

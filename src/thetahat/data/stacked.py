@@ -7,8 +7,8 @@ import numpy as np
 from thetahat.data.columns import Reference
 from thetahat.data.labels import united
 from thetahat.data.memory import Columns, as_table
-from thetahat.data.table import Table, data_columns
-from thetahat.errors import unknown
+from thetahat.data.table import Bounds, Table, data_columns
+from thetahat.errors import CensoredCell
 
 
 def in_place_of(names: list[Hashable], new: Table) -> dict[Hashable, Hashable] | None:
@@ -25,25 +25,37 @@ class Stacked:
         self._old, self._new, self._before = old, new, len(next(iter(old.values())).table)
         self.names, self._length = list(old), self._before + len(new)
         self._numeric = {name: each.table.is_numeric(each.name) for name, each in old.items()}
+        self._logical = {name: each.table.is_logical(each.name) for name, each in old.items()}
         self._numbers: dict[Hashable, np.ndarray] = {}
+        self._bounds: dict[Hashable, Bounds] = {}
         self._labels: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}
 
     def __len__(self) -> int:
         return self._length
 
     def find(self, name: Hashable) -> Hashable:
-        if name not in self._numeric:
-            raise unknown("column", name, self.names)
-        return name
+        return Columns(self._numeric, 0).find(name)
 
     def _in_new(self, name: Hashable) -> Hashable:
         places = in_place_of(self.names, self._new)
         return places[name] if places else self._new.find(name)
 
     def numbers(self, name: Hashable) -> np.ndarray:
+        if name in self._bounds and name not in self._old:  # all that `let_go` has kept of the column
+            low, high = self._bounds[name]
+            if np.any(low < high):
+                raise CensoredCell(f"Column {name!r} has limits such as '<0.5', where numbers are needed.", name)
+            return low
         if name not in self._numbers:
             self._numbers[name] = np.concatenate([self._old[name].numbers(), self._new.numbers(self._in_new(name))])
         return self._numbers[name]
+
+    def bounds(self, name: Hashable) -> Bounds:
+        if name not in self._bounds:
+            old = self._old[name]
+            (low, high), (more_low, more_high) = old.table.bounds(old.name), self._new.bounds(self._in_new(name))
+            self._bounds[name] = np.concatenate([low, more_low]), np.concatenate([high, more_high])
+        return self._bounds[name]
 
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
         if name not in self._labels:
@@ -56,6 +68,9 @@ class Stacked:
 
     def is_numeric(self, name: Hashable) -> bool:
         return self._numeric[name]
+
+    def is_logical(self, name: Hashable) -> bool:
+        return self._logical[name]
 
     def locate(self, row: int) -> str:
         return self._new.locate(row - self._before) if row >= self._before else f"earlier row {row}"

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from thetahat.data import table
-from thetahat.data.files.spelling import level_order, tidy
+from thetahat.data.files.spelling import folded, level_order, tidy
 from thetahat.data.progress import tracked
-from thetahat.data.table import Table
+from thetahat.data.table import Bounds, Table
 from thetahat.errors import DataError, unknown
 
 Loader = Callable[[], Table]
@@ -21,6 +21,7 @@ Value = TypeVar("Value")
 KEPT_BLOCKS = 6  # a file of up to this many blocks' cells is parsed once for all of its columns
 RECENT_FILES = 4
 TEXT = np.dtype(object)
+LONG_DECIMAL = np.dtype(np.clongdouble)  # marks the levels that a float would round, which stay Decimals
 
 
 class Header:
@@ -34,7 +35,10 @@ class Header:
                 raise DataError(f"{len(matches)} columns are named {name!r} in {self.title}. Give each its own name.")
             if matches:
                 return matches[0]
-        raise unknown("column", name, self.names)
+        raise self.no_column(name)
+
+    def no_column(self, name: Hashable) -> DataError:
+        return unknown("column", name, self.names)
 
     def find(self, name: Hashable) -> Hashable:
         return self.names[self.position(name)]
@@ -72,6 +76,9 @@ class FileTable(Header, ABC):
     def is_numeric(self, name: Hashable) -> bool: ...
 
     @abstractmethod
+    def is_logical(self, name: Hashable) -> bool: ...
+
+    @abstractmethod
     def level_type(self, name: Hashable) -> np.dtype:
         """The dtype of a column's levels."""
 
@@ -82,6 +89,14 @@ class FileTable(Header, ABC):
         """False for a column that can hold nothing but missing values."""
         return True
 
+    def stated_order(self, name: Hashable) -> list[str]:
+        """The levels of a category, if the file keeps their order."""
+        return []
+
+    def unit(self, name: Hashable) -> str | None:
+        """The currency or percent sign of the column's first number: "" if that is bare, and None if unknown."""
+        return None
+
     def blocks(self, names: Sequence[Hashable]) -> list[Loader]:
         """Loaders of these columns, in file order. Each can be repeated, pickled, and called from any thread."""
         self.start_caching()
@@ -90,11 +105,11 @@ class FileTable(Header, ABC):
     def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
         """Distinct levels from the blocks, in the order and dtype that the whole column gives them."""
         kind = self.level_type(name)
-        return (
-            np.array(level_order(list(levels)), dtype=kind)
-            if kind == TEXT
-            else np.sort(np.asarray(levels, held_as(kind)))
-        )
+        if kind != TEXT:
+            return np.sort(np.asarray(levels, held_as(kind)))
+        place = {level: at for at, level in enumerate(self.stated_order(name))}
+        is_stated = all(level in place for level in levels)
+        return np.array(sorted(levels, key=place.__getitem__) if is_stated else level_order(list(levels)), dtype=TEXT)
 
     def __len__(self) -> int:
         return self._length
@@ -102,6 +117,10 @@ class FileTable(Header, ABC):
     def numbers(self, name: Hashable) -> np.ndarray:
         parts = [block.numbers(name) for block in self.read([self.find(name)])]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def bounds(self, name: Hashable) -> Bounds:
+        lows, highs = zip(*(block.bounds(name) for block in self.read([self.find(name)])), strict=True)
+        return np.concatenate(lows), np.concatenate(highs)
 
     def labels(self, name: Hashable) -> Labels:
         parts = [block.labels(name) for block in self.read([self.find(name)])]
@@ -146,7 +165,7 @@ class Block:
 
     def __init__(self, file: FileTable) -> None:
         self.names, self.find, self.is_numeric = file.names, file.find, file.is_numeric
-        self.indexes = file.indexes
+        self.is_logical, self.indexes = file.is_logical, file.indexes
 
 
 def recently_cached(compute: Callable[[Any], Value]) -> Callable[[Any], Value]:
@@ -164,12 +183,8 @@ def locate_among(parts: Iterable[Table], row: int) -> str:
 
 
 def held_as(kind: np.dtype) -> np.dtype:
-    """Dates and times are Python's own."""
-    return TEXT if kind.kind == "M" else kind
-
-
-def folded(name: Hashable) -> str:
-    return tidy(str(name)).casefold()
+    """Dates, times and long decimals are Python's own."""
+    return TEXT if kind.kind == "M" or kind == LONG_DECIMAL else kind
 
 
 def text_labels(codes: np.ndarray, spellings: Sequence[str]) -> Labels:

@@ -1,7 +1,9 @@
 """Cut delimited text between rows. A line break inside quotation marks is not between rows."""
 
+import io
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO
 
 LONGEST_CELL = 2**21  # bytes; a quotation mark that stays open for longer was not meant to open
@@ -56,6 +58,14 @@ def lines_above(stream: IO[bytes], offset: int) -> int:
         count += text.count(b"\n") + text.count(b"\r") - (previous + text).count(b"\r\n")
         previous = text[-1:]
     return count
+
+
+def end_of_lines(stream: IO[bytes], count: int) -> int:
+    """Where the first `count` lines end, whatever their encoding and line ends."""
+    lines = io.TextIOWrapper(stream, "latin-1", newline="")  # one character for each byte
+    length = sum(map(len, islice(lines, count)))
+    lines.detach()
+    return length
 
 
 def _last_line_end(text: bytes) -> int:

@@ -7,19 +7,20 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 from statistics import mode
 from typing import NamedTuple
 
 from thetahat.data.files.cutting import LONGEST_CELL
-from thetahat.data.files.spelling import has_mark, is_number, mostly
+from thetahat.data.files.spelling import bare_readings, has_mark, is_number, mostly
+from thetahat.data.files.units import describes_columns
 from thetahat.errors import DataError
 
+SEPARATORS = "\t;|, "
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
 COMMENT = re.compile(r"#[\s#]|sep=.$|\s*$")
 WORD_VALUE = re.compile(r"NA|N/A|n/a|#N/A|NaN|nan|null|NULL|(?i:true|false)")  # not Na, which is sodium
-SPOILT_NUMBER = re.compile(
-    r"[<>≤≥~≈($€£]+ ?-?[\d.,]+\)?|-?\d+[.,]\d+([.,]\d+|[*%?]| ?[a-z]+)"
-)  # no name for a lone column
+SPOILT_NUMBER = re.compile(r"[~≈]+ ?-?[\d.,]+|-?\d+[.,]\d+([.,]\d+|[*?]| ?[a-z]+)")  # no name for a lone column
 YEAR = re.compile(r"(19|20)\d\d")
 MOST_DETAILS = 30  # rows
 FEWEST_BELOW = 8  # rows of fractions, which make whole numbers above them suspect
@@ -71,7 +72,9 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     if not rows:
         return Layout(separator, [], top)
     if header := find_header(rows, may_count=not top):
-        return Layout(separator, header.cells, header.end)
+        below = [row for row in rows if row.start >= header.end]
+        unnamed = [""] if _has_row_names(header, below, lines, separator) else []
+        return Layout(separator, unnamed + header.cells, header.end)
     width = len(rows[0].cells)
     for comment in split([line.removeprefix("# ") for line in lines[:top][-1:]], separator):
         if comment.filled == width > 1:  # as numpy.savetxt writes a header
@@ -79,10 +82,51 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     return Layout(separator, [""] * width, top)
 
 
+def _has_row_names(header: Row, rows: list[Row], lines: list[str], separator: str) -> bool:
+    """Whether each row begins with a name of its own that the header leaves out, as R's write.table does."""
+    names = [row.cells[0] for row in rows]
+    if not rows or any(len(row.cells) != len(header.cells) + 1 for row in rows) or len(set(names)) < len(names):
+        return False
+    if not all(header.cells) or not any(row.cells[-1] for row in rows):  # a separator at the end of the line
+        return False
+    if all(lines[row.start].startswith('"') for row in rows):
+        return True
+    if separator == ",":  # the extra cell may come of a decimal comma
+        return False
+    if all(map(str.isdecimal, names)):
+        return all(int(name) < int(following) for name, following in pairwise(names))
+    return separator != " " and not any(map(is_number, names))  # or it may come of a space in a label
+
+
+def table_start(lines: list[str], layout: Layout) -> int | None:
+    """How many lines stand above the table, if the layout does not fit and a table begins further down."""
+    rows = [row.cells for row in split(lines[layout.skip :], layout.separator)]
+    width = max((field + 1 for field, name in enumerate(layout.header) if name), default=len(layout.header))
+    fits = all(len(cells) >= width and not any(cells[len(layout.header) :]) for cells in rows)
+    if fits and any(is_number(cell) for cells in rows[:MOST_DETAILS] for cell in cells):
+        return None
+    tables = [table for separator in SEPARATORS for table in _tables(lines, separator)]
+    longest = max(tables, key=len, default=None)
+    return longest[0].start if longest and longest[0].start >= layout.skip and len(longest) > 2 else None
+
+
+def _tables(lines: list[str], separator: str) -> Iterator[list[Row]]:
+    """Runs of rows of one width that begin with a header, and have numbers below it."""
+    try:
+        rows = list(split(lines, separator))
+    except DataError:
+        return
+    for width, alike in groupby(rows, key=lambda row: len(row.cells)):
+        run = list(alike)
+        first = next((index for index, row in enumerate(run) if _values(row)), 0)
+        if width > 1 and first > 0 and mostly(bool(_values(row)) for row in run[first:]):
+            yield run[first - 1 :]
+
+
 def _separator(lines: list[str], decimal: str | None) -> str:
     """Of the separators that split most rows, the one that leaves the most digits in readable numbers."""
     scores: dict[str, tuple[int, int]] = {}
-    for separator in "\t;|, ":
+    for separator in SEPARATORS:
         if separator == " " and scores:
             break
         try:
@@ -119,6 +163,17 @@ def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool
 
 
 def find_header(rows: list[Row], may_count: bool = True) -> Row | None:
+    """The row of names. Its `end` lies beyond any rows of units that follow it."""
+    header = _row_of_names(rows, may_count)
+    if header is None:
+        return None
+    below = [row for row in rows if row.start >= header.end]
+    while below[1:] and describes_columns(below[0].cells, [row.cells for row in below[1:MOST_DETAILS]]):
+        header = header._replace(end=below.pop(0).end)
+    return header
+
+
+def _row_of_names(rows: list[Row], may_count: bool) -> Row | None:
     """The fullest row of words above the data. Titles are narrower than it, or set off by an empty line."""
     rows = rows[_details(rows) :]
     width, filled = mode(len(row.cells) for row in rows), mode(row.filled for row in rows)
@@ -128,6 +183,8 @@ def find_header(rows: list[Row], may_count: bool = True) -> Row | None:
         below = rows[index + 1].cells if index + 1 < len(rows) else []
         is_bare = width == 1 or (best is not None and not best.cells[0])  # so that a spoilt row could outrank it
         values = _values(row) or [cell for cell in row.cells if is_bare and SPOILT_NUMBER.fullmatch(cell)]
+        if best is None or best.filled < row.filled:
+            values = [] if _names_by_notation(row, values, rows[index + 1 :]) else values
         only_titles_above = best is None or not any(best.cells[1:])
         if not values or (only_titles_above and _names_columns(row.cells, values, below)):
             if (rank := (min(row.filled, width), block)) > best_rank:
@@ -139,6 +196,17 @@ def find_header(rows: list[Row], may_count: bool = True) -> Row | None:
 
 def _values(row: Row) -> list[str]:
     return [cell for cell in row.cells if is_number(cell) or WORD_VALUE.fullmatch(cell)]
+
+
+def _names_by_notation(row: Row, values: list[str], below: list[Row]) -> bool:
+    """Whether cells such as 5% and 95%, or <65 and >=65, are names: they differ, and have bare numbers below."""
+    if len(set(values)) < 2 or any(bare_readings(cell) or not is_number(cell) for cell in values):
+        return False
+    fields = [field for field, cell in enumerate(row.cells) if cell in values]
+    under = [each.cells[field] for each in below for field in fields if field < len(each.cells)]
+    is_bare = [bool(bare_readings(cell)) for cell in under if is_number(cell)]
+    is_one_sided = all(cell.startswith(("<", "≤")) for cell in values)  # as the limits of a clean sample are
+    return bool(is_bare) and all(is_bare) and not is_one_sided
 
 
 def _fullness(row: Row, width: int) -> int:

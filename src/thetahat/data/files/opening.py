@@ -3,17 +3,18 @@
 import codecs
 import glob
 import gzip
-import io
 import os
 import re
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from thetahat.data.files.blocked import FileTable
+from thetahat.data.files.options import Codes, MissingValues, Options
+from thetahat.data.files.partitions import Constant, folder_columns
 from thetahat.data.files.scratch import Scratch
 from thetahat.data.files.several import SeveralFiles
 from thetahat.data.files.source import NoRows, Source, reading
@@ -31,26 +32,30 @@ def open_file(
     encoding: str = "utf-8",
     decimal: str | None = None,
     sheet: str | int | None = None,
+    na: Codes | Mapping[str, Codes] | None = None,
+    skip: int = 0,
 ) -> FileTable:
     """Open delimited text, Parquet or a workbook, gzipped or not, as data for any verb.
 
     `path` may be a pattern such as "data/*.csv", a folder of Parquet files, or "-" for standard input.
     `decimal` is "." or ",". `sheet` is a sheet's name, or its number from 1.
+    `na` lists codes for a missing value, such as [-9999, "?"], or is a dict of each column's codes.
+    `skip` is the number of lines, or of a sheet's rows, to pass over at the top.
     """
-    if decimal not in (None, ".", ","):
-        raise DataError(f"--decimal must be '.' or ',', not {decimal!r}.")
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError as error:
-        raise DataError(f"Unknown --encoding {encoding!r}. Common ones are utf-8, cp1252 and utf-16.") from error
-    open_one = partial(_open_one, encoding=encoding, decimal=decimal, sheet=sheet)
-    title = os.fspath(path)
-    if title == "-" or (paths := _matches(title)) is None:
-        return open_one(title, is_one_of_many=False)
+    options, title = Options(encoding, decimal, sheet, MissingValues(na), skip), os.fspath(path)
+    paths = None if title == "-" else _matches(title)
+    table = _open_one(title, options, {}, is_one_of_many=False) if paths is None else _open_many(title, paths, options)
+    for name in options.missing.by_column:
+        table.find(name)
+    return table
+
+
+def _open_many(title: str, paths: list[str], options: Options) -> FileTable:
     files = []
-    for each in tracked(paths, len(paths), f"Opening {title}"):
+    with_columns = zip(paths, folder_columns(title, paths), strict=True)
+    for path, constants in tracked(with_columns, len(paths), f"Opening {title}"):
         with suppress(NoRows):
-            files.append(open_one(each, is_one_of_many=True))
+            files.append(_open_one(path, options, constants, is_one_of_many=True))
     if not files:
         raise DataError(f"The files of {title} have no rows of data.")
     return SeveralFiles(title, files)
@@ -94,12 +99,11 @@ def _is_parquet(path: str) -> bool:
         return path.endswith(".parquet") or stream.read(4) == PARQUET
 
 
-def _open_one(
-    path: str, encoding: str, decimal: str | None, sheet: str | int | None, is_one_of_many: bool
-) -> FileTable:
+def _open_one(path: str, options: Options, constants: dict[str, Constant], is_one_of_many: bool) -> FileTable:
+    encoding = options.encoding
     title, scratch = "standard input" if path == "-" else path, Scratch()
     with reading(title, encoding):
-        source = Source(title, _rereadable(path, title, scratch), scratch, is_one_of_many)
+        source = Source(title, _rereadable(path, title, scratch), scratch, options, is_one_of_many)
         if _signature(source).startswith(GZIP):
             with gzip.open(source.path) as packed:
                 source.use_copy(_copy(iter(partial(packed.read, CHUNK), b""), title, scratch))
@@ -107,17 +111,19 @@ def _open_one(
         if signature in WORKBOOKS:
             from thetahat.data.files.workbook import Sheet
 
-            return Sheet(source, decimal, sheet)
-        if sheet is not None:
+            return Sheet(source)
+        if options.sheet is not None:
             raise DataError(f"--sheet is for workbooks, and {title} is not one.")
         if signature == PARQUET:
             from thetahat.data.files.parquet import ParquetFile
 
-            return ParquetFile(source)
+            if options.skip:
+                raise DataError(f"--skip is for text and workbooks, and {title} is Parquet.")
+            return ParquetFile(source, constants)
         if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
             with source.path.open(encoding=encoding) as text:
                 source.use_copy(_copy(map(str.encode, iter(partial(text.read, CHUNK), "")), title, scratch))
-        return TextFile(source, decimal)
+        return TextFile(source)
 
 
 def _signature(source: Source) -> bytes:

@@ -5,34 +5,40 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from thetahat.data.files.blocked import FileTable, Loader, block_rows, folded, recently_cached
+from thetahat.data.files.blocked import FileTable, Loader, block_rows, recently_cached
+from thetahat.data.files.parsing import holds_formatted_numbers
+from thetahat.data.files.partitions import Constant
 from thetahat.data.files.source import Source, reading, unreadable
-from thetahat.data.files.spelling import tidy
+from thetahat.data.files.spelling import folded, tidy
 from thetahat.data.files.typed import TypedBlock, level_type
 from thetahat.data.progress import tracked
 from thetahat.data.table import Table
 
 HUGE = 4  # a row group of more blocks than this is sliced
 BUFFER_BYTES = 2**16  # without a buffer Arrow holds a row group's compressed bytes whole
-NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+SAMPLE = 500  # cells that tell whether a column of text holds numbers
+STRINGS = (pa.string(), pa.large_string())
 
 
 class ParquetFile(FileTable):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, constants: dict[str, Constant]) -> None:
         self.source, self.title = source, source.title
         with self._reader() as reader:
             schema, self._rows = reader.schema_arrow, reader.metadata.num_rows
         self._stored, self._types = schema.names, schema.types
-        self._constants = _partitions(source.title, self._stored) if source.suffix else {}
-        self._types += [pa.string()] * len(self._constants)
+        stored = set(map(folded, self._stored))
+        self._constants: dict[Hashable, Constant] = {
+            name: value for name, value in constants.items() if folded(name) not in stored
+        }
+        self._types += [pa.infer_type([value]) for value in self._constants.values()]
+        self._categories = _categories(schema)
+        self._numeric_texts: dict[Hashable, bool] = {}
         super().__init__(source.title, [*map(tidy, self._stored), *self._constants])
         self.indexes = [name for name in self._stored if re.fullmatch(r"__index_level_\d+__", name)]
 
@@ -81,7 +87,28 @@ class ParquetFile(FileTable):
                 first += len(batch)
 
     def is_numeric(self, name: Hashable) -> bool:
-        return self.level_type(name).kind in "biuf"
+        if self._types[self.position(name)] not in STRINGS or self.find(name) in self._constants:
+            return self.level_type(name).kind in "biufc"
+        if name not in self._numeric_texts:
+            missing = self.source.options.missing.of(self.find(name))
+            cells = self._first_cells(name).to_pylist()
+            self._numeric_texts[name] = holds_formatted_numbers(
+                [cell for cell in cells if cell and cell not in missing]
+            )
+        return self._numeric_texts[name]
+
+    def is_logical(self, name: Hashable) -> bool:
+        return self.level_type(name).kind == "b"
+
+    def stated_order(self, name: Hashable) -> list[str]:
+        if not (self._rows and self._categories & set(self._columns([name]))):
+            return []
+        return [tidy(str(level)) for level in self._first_cells(name).dictionary.to_pylist()]
+
+    def _first_cells(self, name: Hashable) -> pa.Array:
+        with self._reader() as reader:
+            batches = reader.iter_batches(SAMPLE, columns=self._columns([name]), use_threads=False)
+            return next((batch.column(0) for batch in batches), pa.nulls(0))
 
     def level_type(self, name: Hashable) -> np.dtype:
         return level_type(self._types[self.position(name)])
@@ -125,10 +152,10 @@ class ParquetFile(FileTable):
                 columns[name] = pa.chunked_array([pa.repeat(self._constants[name], len(rows))])
             else:
                 columns[name] = stored[self._stored[self.position(name)]]
-        return TypedBlock(self, columns, rows)
+        return TypedBlock(self, columns, rows, self.source.options.missing)
 
     def _load_groups(self, names: Sequence[Hashable], rows: range, groups: list[int]) -> Table:
-        texts = [name for name in names if self._types[self.position(name)] in (pa.string(), pa.large_string())]
+        texts = [name for name in names if self._types[self.position(name)] in STRINGS]
         with self._reader(coded=self._columns(texts)) as reader:
             return self._block(names, rows, reader.read_row_groups(groups, self._columns(names), use_threads=False))
 
@@ -152,11 +179,8 @@ class ParquetFile(FileTable):
         return next(islice(slices(), index, None))
 
 
-def _partitions(path: str, stored: list[str]) -> dict[Hashable, str]:
-    """Partitioned data keeps some columns in its folders' names, such as site=Elm."""
-    pairs = (folder.partition("=") for folder in Path(path).parent.parts)
-    return {
-        unquote(name): unquote(value).replace(NO_PARTITION, "")
-        for name, equals, value in pairs
-        if name and equals and folded(name) not in map(folded, stored)
-    }
+def _categories(schema: pa.Schema) -> set[str]:
+    """The columns whose levels have an order: Arrow's ordered ones, and each category that pandas wrote."""
+    dictionaries = [field for field in schema if pa.types.is_dictionary(field.type)]
+    is_from_pandas = b"pandas" in (schema.metadata or {})
+    return {field.name for field in dictionaries if field.type.ordered or is_from_pandas}

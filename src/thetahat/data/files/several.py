@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, folded, locate_among
+from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, locate_among
+from thetahat.data.files.notation import PERCENT
+from thetahat.data.files.spelling import folded
 from thetahat.data.labels import refuse_respelt
-from thetahat.data.table import Table
+from thetahat.data.table import Bounds, Table
 from thetahat.errors import DataError
 
 
@@ -43,12 +45,32 @@ class SeveralFiles(FileTable):
         is_small = self.is_worth_keeping
         return (block for file in self._having(names) for block in (file.read if is_small else file.stream)(names))
 
+    def numbers(self, name: Hashable) -> np.ndarray:
+        _refuse(self.clash_of_units(name))
+        return super().numbers(name)
+
+    def bounds(self, name: Hashable) -> Bounds:
+        _refuse(self.clash_of_units(name))
+        return super().bounds(name)
+
+    def clash_of_units(self, name: Hashable) -> str | None:
+        """Why the files' numbers cannot be one column, as when one has dollars and another euros."""
+        titles = {unit: file.title for file in self._having([self.find(name)]) if (unit := file.unit(name)) is not None}
+        places = [f"{unit or 'no unit'} in {title}" for unit, title in titles.items() if unit or PERCENT in titles]
+        return f"Column {name!r} has {places[0]} but {places[1]}. Write all in one unit." if places[1:] else None
+
+    def stated_order(self, name: Hashable) -> list[str]:
+        return max((file.stated_order(name) for file in self._having([self.find(name)])), key=len)
+
     def locate(self, row: int) -> str:
         return locate_among(self._files, row)
 
     def is_numeric(self, name: Hashable) -> bool:
         """Whether it is in any file. Text in another is then refused, where a category would hide it."""
         return any(file.is_numeric(name) for file in self._having([self.find(name)]))
+
+    def is_logical(self, name: Hashable) -> bool:
+        return any(file.is_logical(name) for file in self._having([self.find(name)]))
 
     def level_type(self, name: Hashable) -> np.dtype:
         files = [file for file in self._having([self.find(name)]) if file.is_typed(name)] or self._files
@@ -81,20 +103,39 @@ class _Outline:
     def __init__(self, files: SeveralFiles, names: Sequence[Hashable]) -> None:
         self.header, self.indexes = Header(files.title, files.names), files.indexes
         self.numeric = {name: files.is_numeric(name) for name in names}
+        self.logical = {name: files.is_logical(name) for name in names}
+        self.clashes = {name: files.clash_of_units(name) for name in names}
 
 
 class _Part:
     def __init__(self, outline: _Outline, block: Table) -> None:
         self._outline, self._block = outline, block
         self.names, self.find, self.indexes = outline.header.names, outline.header.find, outline.indexes
-        self.numbers, self.labels, self.locate = block.numbers, block.labels, block.locate
+        self.labels, self.locate = block.labels, block.locate
 
     def __len__(self) -> int:
         return len(self._block)
 
+    def numbers(self, name: Hashable) -> np.ndarray:
+        _refuse(self._outline.clashes.get(self.find(name)))
+        return self._block.numbers(name)
+
+    def bounds(self, name: Hashable) -> Bounds:
+        _refuse(self._outline.clashes.get(self.find(name)))
+        return self._block.bounds(name)
+
     def is_numeric(self, name: Hashable) -> bool:
         answer = self._outline.numeric.get(self.find(name))
         return self._block.is_numeric(name) if answer is None else answer
+
+    def is_logical(self, name: Hashable) -> bool:
+        answer = self._outline.logical.get(self.find(name))
+        return self._block.is_logical(name) if answer is None else answer
+
+
+def _refuse(reason: str | None) -> None:
+    if reason:
+        raise DataError(reason)
 
 
 def _load(outline: _Outline, load: Loader) -> Table:

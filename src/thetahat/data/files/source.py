@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from thetahat.data.files.options import Options
 from thetahat.data.files.scratch import Scratch
 from thetahat.errors import DataError
 
@@ -35,7 +36,8 @@ class NoRows(DataError):
 
 
 class Source:
-    def __init__(self, title: str, path: Path, scratch: Scratch, is_one_of_many: bool) -> None:
+    def __init__(self, title: str, path: Path, scratch: Scratch, options: Options, is_one_of_many: bool) -> None:
+        self.options = options
         self.title, self.path, self.scratch = title, path.absolute(), scratch
         self.suffix = f" of {title}" if is_one_of_many else ""  # for "line 3"
         self._stamps = {self.path: _stamp(self.path)}

@@ -3,7 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
+
+from thetahat.data.files.notation import notation
 
 Cell = str | float  # only a workbook has cells that are numbers already
 
@@ -12,6 +14,7 @@ TRUTHS = ("false", "true")
 INFINITY = "[iI][nN][fF]([iI][nN][iI][tT][yY])?"
 SPACES = " \u00a0\u2009\u202f"
 GROUPING = {".": ",'’" + SPACES, ",": ".'’" + SPACES}  # the thousands marks that go with each decimal mark
+COMMA_GROUPED = ("$", "US$", "£", "¥", "₹")  # $1,200 is never a price with three decimals
 
 
 def _number(decimal: str) -> str:
@@ -28,6 +31,10 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
 
 
+def folded(name: Hashable) -> str:
+    return tidy(str(name)).casefold()
+
+
 def as_text(cell: Cell) -> str:
     return cell if isinstance(cell, str) else repr(cell).removesuffix(".0")
 
@@ -41,7 +48,7 @@ def has_mark(cell: Cell) -> bool:
 
 
 def number(cell: Cell, decimal: str) -> float | None:
-    """A cell's value: NaN if it is missing, and None if it is not a number."""
+    """A bare number's value: NaN if it is missing, and None if it is not a number."""
     if not isinstance(cell, str):
         return cell
     if NUMBER[decimal].fullmatch(cell):
@@ -56,6 +63,15 @@ def truth(cell: Cell) -> float | None:
 
 def readings(cell: str) -> str:
     """The decimal marks under which a cell is a number: "." for 1.5, "," for 1,5, and both for 12 or 1.234."""
+    if marks := bare_readings(cell):
+        return marks
+    _, digits, unit = notation(cell)
+    marks = "" if digits == cell else bare_readings(digits)
+    return "." if marks == ".," and "," in digits and unit in COMMA_GROUPED else marks
+
+
+def bare_readings(cell: str) -> str:
+    """The same for digits alone, without a currency, a percent sign or an inequality."""
     return "".join(decimal for decimal, pattern in NUMBER.items() if pattern.fullmatch(cell))
 
 

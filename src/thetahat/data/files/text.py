@@ -10,9 +10,10 @@ from itertools import islice
 from thetahat.data.files import cutting, totals
 from thetahat.data.files.blocked import block_rows, recently_cached
 from thetahat.data.files.cells import ArrowCells, Cells, ListedCells
-from thetahat.data.files.layout import Row, find_layout, split, unaligned
+from thetahat.data.files.layout import Row, find_layout, split, table_start, unaligned
 from thetahat.data.files.source import Source, reading
-from thetahat.data.files.written import SAMPLE, Span, WrittenTable
+from thetahat.data.files.spelling import folded
+from thetahat.data.files.written import SAMPLE, Span, WrittenTable, with_advice_to_skip
 from thetahat.data.progress import tracked
 from thetahat.errors import DataError
 
@@ -25,14 +26,14 @@ PROBES = 8  # places at which the length of a line is measured
 
 
 class TextFile(WrittenTable):
-    def __init__(self, source: Source, decimal: str | None) -> None:
+    def __init__(self, source: Source) -> None:
         self.source = source
         start, lines = self._first_lines()
         if any(b"\0" in line for line in lines):
             raise DataError(f"{source.title} has NUL bytes, so it is not text. If it is UTF-16, use --encoding.")
         texts = self._decoded(lines)
         try:
-            self._layout = find_layout(texts, decimal)
+            self._layout = find_layout(texts, source.options.decimal)
         except DataError as error:
             raise DataError(f"{source.title}: {error}") from None
         self._separator = self._layout.separator
@@ -40,7 +41,8 @@ class TextFile(WrittenTable):
         with source.open() as stream:
             self._stop = cutting.end_of_data(stream, self._start, source.size, self._separator)
         self._head_stop = start + sum(map(len, lines))
-        super().__init__(source, self._layout.header, decimal)
+        super().__init__(source, self._layout.header)
+        self._refuse_text_above(texts)
 
     @property
     @recently_cached
@@ -92,6 +94,20 @@ class TextFile(WrittenTable):
     def takes_point_for_decimal(self, has_three_digit_cells: Callable[[], bool]) -> bool:
         return self._separator == "," or (self._separator != ";" and not has_three_digit_cells())
 
+    def no_column(self, name: Hashable) -> DataError:
+        error = super().no_column(name)
+        for row in split(self._decoded(self._first_lines()[1]), self._separator):
+            if row.start >= self._layout.skip and folded(name) in map(folded, row.cells):
+                return with_advice_to_skip(str(error), "line", self.source.options.skip + row.start)
+        return error
+
+    def _refuse_text_above(self, lines: list[str]) -> None:
+        """Prose, or a section with other columns, must not be taken for the table."""
+        start = table_start(lines, self._layout)
+        if start is not None:
+            message = f"{self.title} has other text above its table."
+            raise with_advice_to_skip(message, "line", self.source.options.skip + start)
+
     def _parse_if_plain(self, text: bytes, fields: Sequence[int]) -> Cells | None:
         """Arrow parses many times faster than `csv`. It gets the blocks that have nothing to skip or to refuse."""
         if self._separator == " ":
@@ -142,8 +158,10 @@ class TextFile(WrittenTable):
         return f"line {lines_above + 1}{self.source.suffix}"
 
     def _first_lines(self) -> tuple[int, list[bytes]]:
-        """Where the text starts, and its first lines."""
+        """Where the text starts, below the lines that the user skips, and its first lines."""
         with self.source.open() as stream:
+            start = cutting.end_of_lines(stream, self.source.options.skip)
+            stream.seek(start)
             text = stream.read(HEAD_BYTES)
             while text.count(b"\n") + text.count(b"\r") < 2 * FEWEST_LINES and len(text) < BLOCK_BYTES:
                 if not (more := stream.read(HEAD_BYTES)):
@@ -151,7 +169,8 @@ class TextFile(WrittenTable):
                 text += more
         body = text.removeprefix(codecs.BOM_UTF8)
         lines = body.splitlines(keepends=True)
-        return len(text) - len(body), (lines if len(text) == self.source.size else lines[:-1])[:SAMPLE]
+        is_whole = start + len(text) == self.source.size
+        return start + len(text) - len(body), (lines if is_whole else lines[:-1])[:SAMPLE]
 
     def _decoded(self, lines: list[bytes]) -> list[str]:
         with reading(self.source.title):

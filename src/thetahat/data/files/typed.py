@@ -1,20 +1,27 @@
 """A block whose columns have Arrow types."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from thetahat.data.files import arrow
-from thetahat.data.files.blocked import TEXT, Block, FileTable, Labels, held_as, text_labels
+from thetahat.data.files.blocked import LONG_DECIMAL, TEXT, Block, FileTable, Labels, held_as, text_labels
+from thetahat.data.files.options import MissingValues, advice_on_code
+from thetahat.data.files.parsing import TextColumn
+from thetahat.data.sentinels import SCREENED, refuse_sentinels
+from thetahat.data.table import Bounds
 from thetahat.errors import DataError
+
+FLOAT_DIGITS = 15  # that a float is sure to keep
 
 
 class TypedBlock(Block):
-    def __init__(self, file: FileTable, columns: dict[Hashable, Any], rows: range) -> None:
+    def __init__(self, file: FileTable, columns: dict[Hashable, Any], rows: range, missing: MissingValues) -> None:
         super().__init__(file)
-        self._file, self._columns, self._rows = file, columns, rows
+        self._file, self._columns, self._rows, self._missing = file, columns, rows, missing
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -23,22 +30,48 @@ class TypedBlock(Block):
         column = self._columns[self.find(name)]
         if column.null_count == len(column):
             return np.full(len(column), np.nan)
+        if _is_text(column.type):
+            text = self._text(name)
+            return self._without_codes(name, text.numbers(text.shown_mark()))
         if not self.is_numeric(name):
             row, cell = next((row, cell) for row, cell in enumerate(column) if cell.is_valid)
             raise DataError(
                 f"Column {self.find(name)!r} must hold numbers, but its type is {_plain(column.type)} "
                 f"({self.locate(row)} is {_spelled(cell.as_py())!r})."
             )
-        return arrow.floats(_decoded(column))
+        return self._without_codes(name, arrow.floats(_decoded(column)))
+
+    def bounds(self, name: Hashable) -> Bounds:
+        if _is_text(self._columns[self.find(name)].type):
+            text = self._text(name)
+            low, high = text.bounds(text.shown_mark())
+            if low is not high:
+                return low, high
+        values = self.numbers(name)
+        return values, values
+
+    def _text(self, name: Hashable) -> TextColumn:
+        codes, levels = self.labels(name)
+        return TextColumn(self.find(name), codes, levels.tolist(), self.locate)
+
+    def _without_codes(self, name: Hashable, values: np.ndarray) -> np.ndarray:
+        name = self.find(name)
+        missing = self._missing.of(name)
+        values = missing.without_values(values)
+        if not missing.is_complete:
+            advice = partial(advice_on_code, name)
+            refuse_sentinels(values, lambda row: f"Column {name!r}, {self.locate(row)}", advice, SCREENED)
+        return values
 
     def labels(self, name: Hashable) -> Labels:
         column, kind = self._columns[self.find(name)], self._file.level_type(name)
         if column.null_count == len(column):
             return np.full(len(column), -1, dtype=np.intp), np.empty(0, held_as(kind))
         try:
-            return _text_labels(column) if kind == TEXT else _typed_labels(_decoded(column), kind)
+            labels = _text_labels(column) if kind == TEXT else _typed_labels(column, kind)
         except pa.ArrowNotImplementedError:
             raise DataError(f"Column {self.find(name)!r} cannot be labels: its type is {column.type}.") from None
+        return self._missing.of(self.find(name)).without_labels(*labels)
 
     def locate(self, row: int) -> str:
         return self._file.locate(self._rows[row])
@@ -48,11 +81,17 @@ def level_type(stored: Any) -> np.dtype:
     kind = _plain(stored)
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind):
         return np.dtype(str(kind))
+    if pa.types.is_decimal(kind) and kind.precision > FLOAT_DIGITS:
+        return LONG_DECIMAL
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return np.dtype(np.float32 if kind == pa.float32() else np.float64)
     if pa.types.is_date(kind):
         return np.dtype("datetime64[D]")
     return np.dtype(f"datetime64[{kind.unit}]") if pa.types.is_timestamp(kind) else TEXT
+
+
+def _is_text(stored: pa.DataType) -> bool:
+    return _plain(stored) in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _plain(kind: Any) -> Any:
@@ -83,8 +122,10 @@ def _text_labels(column: Any) -> Labels:
 
 
 def _typed_labels(column: Any, kind: np.dtype) -> Labels:
-    codes, distinct = arrow.encoded(column)
-    if kind.kind == "M":  # as dates and times, which keep their zone
+    codes, distinct = arrow.encoded(arrow.joined(column) if kind == LONG_DECIMAL else _decoded(column))
+    if getattr(distinct.type, "tz", None):  # Python's own times are equal in the hour that autumn repeats
+        values = distinct.to_pandas().to_numpy(object)
+    elif held_as(kind) == TEXT:
         values = np.array(distinct.to_pylist(), object)
     else:
         stored = np.uint8 if kind.kind == "b" else kind

@@ -13,24 +13,29 @@ from thetahat.data.files.blocked import block_rows
 from thetahat.data.files.cells import Cells, ListedCells
 from thetahat.data.files.layout import Row, find_header
 from thetahat.data.files.source import NoRows, Source
-from thetahat.data.files.spelling import Cell, as_text
-from thetahat.data.files.written import SAMPLE, Span, WrittenTable
+from thetahat.data.files.spelling import Cell, as_text, folded
+from thetahat.data.files.unsaved import Address, unsaved_formulas
+from thetahat.data.files.written import SAMPLE, Span, WrittenTable, with_advice_to_skip
 from thetahat.errors import DataError, unknown
 
 
 class Sheet(WrittenTable):
-    def __init__(self, source: Source, decimal: str | None, sheet: str | int | None) -> None:
+    def __init__(self, source: Source) -> None:
         self.source = source
         with _workbook(source) as book:
-            self._sheet = _chosen(book, source.title, sheet)
+            self._sheet = _chosen(book, source.title, source.options.sheet)
         rows = [Row(index, index + 1, [*map(as_text, cells)]) for index, cells in self._filled[:SAMPLE]]
         if not rows:
             raise NoRows(f"Sheet {self._sheet!r} of {source.title} has no rows of data.")
         # The columns to the left and right of the table are not counted, and are not its own.
         left = min(next(field for field, cell in enumerate(row.cells) if cell) for row in rows)
         header = find_header([Row(row.start, row.end, row.cells[left:]) for row in rows])
-        self._skip = 1 + [row.start for row in rows].index(header.start) if header else 0
-        super().__init__(source, rows[self._skip - 1].cells if header else [""] * len(rows[0].cells), decimal)
+        self._skip = sum(row.start < header.end for row in rows) if header else 0
+        self._unsaved = self._first_unsaved(header.end if header else source.options.skip)
+        if self._unsaved and not self.head:
+            raise self._unsaved_error(min(self._unsaved.values()))
+        names = next(row.cells for row in rows if row.start == header.start) if header else [""] * len(rows[0].cells)
+        super().__init__(source, names)
 
     @cached_property
     def head(self) -> list[list[Cell]]:
@@ -60,6 +65,32 @@ class Sheet(WrittenTable):
     def last_rows(self, span: Span) -> list[list[Cell]]:
         return [cells for _, cells in self._filled[max(span[0], span[1] - totals.FOOTER_ROWS) : span[1]]]
 
+    def no_column(self, name: Hashable) -> DataError:
+        error = super().no_column(name)
+        for above, cells in self._filled[self._skip : self._skip + SAMPLE]:
+            if folded(name) in map(folded, cells):
+                return with_advice_to_skip(str(error), "row", above)
+        return error
+
+    def require_readable(self, name: Hashable) -> None:
+        if address := self._unsaved.get(self.field(name)):
+            raise self._unsaved_error(address)
+
+    def _first_unsaved(self, first_row: int) -> dict[int, Address]:
+        """For each field that has formulas without a result, the first."""
+        first: dict[int, Address] = {}
+        with self.source.open() as stream:
+            for address in unsaved_formulas(stream, self._sheet):
+                if address.row >= first_row:
+                    first.setdefault(address.field, address)
+        return first
+
+    def _unsaved_error(self, address: Address) -> DataError:
+        return DataError(
+            f"Cell {address.name} of sheet {self._sheet!r}{self.source.suffix} has a formula without a saved result. "
+            "Open the workbook in a spreadsheet program, and save it."
+        )
+
     def takes_point_for_decimal(self, has_three_digit_cells: Callable[[], bool]) -> bool:
         return not has_three_digit_cells()
 
@@ -72,14 +103,25 @@ class Sheet(WrittenTable):
                 merges = sheet.merged_cell_ranges
             except calamine.MergedCellsNotSupported:  # in ODS
                 sheet, merges = book.get_sheet_by_name(self._sheet, load_merged_cells=False), []
-            rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            rows = self._values(sheet)
         converted = ([*map(_cell, row)] for row in rows)
         filled = {index: cells for index, cells in enumerate(converted) if cells.count("") < len(cells)}
         for (top, left), (bottom, right) in merges:  # a label that stands beside several rows is on each
             if left == right and top in filled and left < len(filled[top]):
                 for index in filter(filled.__contains__, range(top + 1, bottom + 1)):
                     filled[index][left] = filled[top][left]
-        return list(filled.items())
+        return [(index, cells) for index, cells in filled.items() if index >= self.source.options.skip]
+
+    def _values(self, sheet: calamine.CalamineSheet) -> Sequence[Sequence[object]]:
+        try:
+            return sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        except BaseException as error:
+            if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":  # Rust's overflow
+                raise
+            raise DataError(
+                f"Sheet {self._sheet!r} of {self.source.title} has a number that is too large for its format, a "
+                "duration. Give the cells that show as #### the format General."
+            ) from None
 
 
 @contextmanager

@@ -13,6 +13,9 @@ import numpy as np
 from thetahat.data.files import totals
 from thetahat.data.files.blocked import TEXT, Block, FileTable, Labels, Loader, text_labels
 from thetahat.data.files.cells import Cells
+from thetahat.data.files.notation import notation
+from thetahat.data.files.options import MissingCodes, advice_on_code
+from thetahat.data.files.parsing import WrittenColumn, holds_numbers
 from thetahat.data.files.source import NoRows, Source
 from thetahat.data.files.spelling import (
     TRUTHS,
@@ -23,11 +26,12 @@ from thetahat.data.files.spelling import (
     is_missing,
     is_number,
     mostly,
-    number,
     readings,
     tidy,
     truth,
 )
+from thetahat.data.sentinels import refuse_sentinels
+from thetahat.data.table import Bounds
 from thetahat.errors import DataError
 
 Span = tuple[int, int]  # where some rows start and stop, in the file's own units
@@ -43,9 +47,18 @@ def _findings(opening: str) -> tuple[dict, dict]:
     return {}, {}
 
 
+def with_advice_to_skip(message: str, unit: str, above: int) -> DataError:
+    """`unit` is "line" or "row", and `above` is how many of them stand above the table."""
+    sentence = message if message.endswith((".", "?")) else f"{message}."
+    return DataError(
+        f"{sentence} The table seems to begin on {unit} {above + 1}: "
+        f"use --skip {above}, or in Python th.open_file(path, skip={above})."
+    )
+
+
 class WrittenTable(FileTable):
-    def __init__(self, source: Source, header: list[str], decimal: str | None) -> None:
-        self.source, self.title, self.decimal = source, source.title, decimal
+    def __init__(self, source: Source, header: list[str]) -> None:
+        self.source, self.title, self.decimal = source, source.title, source.options.decimal
         if not self.head:
             raise NoRows(f"{self.title} has no rows of data.")
         used = {index for cells in self.head for index, cell in enumerate(cells) if cell != ""}
@@ -95,6 +108,19 @@ class WrittenTable(FileTable):
     def field(self, name: Hashable) -> int:
         return self.fields[self.position(name)]
 
+    def missing_codes(self, name: Hashable) -> MissingCodes:
+        return self.source.options.missing.of(self.find(name))
+
+    def require_readable(self, name: Hashable) -> None:
+        """Refuse a column that has cells whose content is not in the file."""
+
+    def unit(self, name: Hashable) -> str | None:
+        field, missing = self.field(name), self.missing_codes(name)
+        for text in (as_text(row[field]) for row in self.head if field < len(row)):
+            if is_number(text) and text not in missing and set(text) & set("123456789"):
+                return notation(text).unit
+        return None
+
     def loaders(self, names: Sequence[Hashable]) -> list[Loader]:
         spans = self.spans(names)
         return [partial(WrittenBlock, self, span, names, spans[:-1] if span == spans[-1] else None) for span in spans]
@@ -108,7 +134,7 @@ class WrittenTable(FileTable):
     def is_numeric(self, name: Hashable) -> bool:
         return self._kind(name)[0]
 
-    def holds_truths(self, name: Hashable) -> bool:
+    def is_logical(self, name: Hashable) -> bool:
         return self._kind(name)[1]
 
     def decimal_mark(self, name: Hashable, cells: Cells) -> str:
@@ -122,13 +148,15 @@ class WrittenTable(FileTable):
     def _kind(self, name: Hashable) -> tuple[bool, bool]:
         if name not in self._kinds:
             texts = [as_text(cell) for cell in self._sample(name, lambda cell: not is_missing(cell))]
-            truths = [text.lower() in TRUTHS for text in texts]
-            words = (not (is_truth or is_number(text)) for is_truth, text in zip(truths, texts, strict=True))
-            self._kinds[name] = bool(texts) and not mostly(words), mostly(truths)
+            self._kinds[name] = holds_numbers(texts), mostly(text.lower() in TRUTHS for text in texts)
         return self._kinds[name]
 
-    def _sample(self, name: Hashable, is_wanted: Callable[[Cell], bool]) -> list[Cell]:
-        field = self.field(name)
+    def _sample(self, name: Hashable, condition: Callable[[Cell], bool]) -> list[Cell]:
+        field, missing = self.field(name), self.missing_codes(name)
+
+        def is_wanted(cell: Cell) -> bool:
+            return condition(cell) and cell not in missing
+
         cells = [row[field] for row in self.head if field < len(row) and is_wanted(row[field])]
         if len(cells) >= min(ENOUGH, len(self.head)) or self.head_is_whole:
             return cells
@@ -195,14 +223,23 @@ class WrittenBlock(Block):
         return self._length
 
     def numbers(self, name: Hashable) -> np.ndarray:
-        return self._cached(f"numbers {self._file.field(name)}", partial(self._numbers, self.find(name)))[0]
+        ends = self._ends(name)
+        if len(ends) > 1:
+            raise self._column(self.find(name)).censored_cell(*ends)
+        return ends[0]
+
+    def bounds(self, name: Hashable) -> Bounds:
+        ends = self._ends(name)
+        return ends[0], ends[-1]
 
     def labels(self, name: Hashable) -> Labels:
+        self._file.require_readable(name)
         field = self._file.field(name)
 
         def coded() -> list[np.ndarray]:
             codes, spellings = self.cells.spellings(field)
             codes, levels = text_labels(codes, [as_text(cell) for cell in spellings])
+            codes, levels = self._file.missing_codes(name).without_labels(codes, levels)
             return [codes, np.frombuffer(json.dumps(levels.tolist()).encode(), np.uint8)]
 
         codes, levels = self._cached(f"labels {field}", coded)
@@ -235,28 +272,44 @@ class WrittenBlock(Block):
             if count == len({*labels}):
                 raise totals.total_row(self.locate(max(length + row, 0)), repr(labels[0]), row == -1)
 
-    def _numbers(self, name: Hashable) -> list[np.ndarray]:
-        if self._file.holds_truths(name):
-            return [self._converted(name, truth, "true or false")]
-        decimal = self._file.decimal_mark(name, self.cells)
+    def _ends(self, name: Hashable) -> list[np.ndarray]:
+        """The values, or their low and high ends if some cells are inequalities."""
+        self._file.require_readable(name)
+        return self._cached(f"numbers {self._file.field(name)}", partial(self._read_ends, self.find(name)))
+
+    def _read_ends(self, name: Hashable) -> list[np.ndarray]:
+        if self._file.is_logical(name):
+            return [self._truths(name)]
+        decimal, missing = self._file.decimal_mark(name, self.cells), self._file.missing_codes(name)
         values = self.cells.plain_numbers(self._file.field(name), decimal)
-        if values is None:
-            values = self._converted(name, partial(number, decimal=decimal), f"a number like 12{decimal}5")
+        low, high = self._column(name).bounds(decimal) if values is None else (values, values)
+        is_exact = low is high
+        low = missing.without_values(low)
+        if not missing.is_complete:
+            exact = low if is_exact else np.where(low == high, low, np.nan)
+            refuse_sentinels(exact, lambda row: f"Column {name!r}, {self.locate(row)}", partial(advice_on_code, name))
+        if not is_exact:
+            return [low, np.where(np.isnan(low), np.nan, high)]
+        self._refuse_closing_sum(name, low)
+        return [low]
+
+    def _refuse_closing_sum(self, name: Hashable, values: np.ndarray) -> None:
         is_last = self._above is not None and len(values) > 0
         if is_last and (not self._above or self._file.source.size <= SMALL_BYTES or totals.stands_out(values)):
-            above = chain((block.numbers(name) for block in self._blocks_above(name)), [values[:-1]])
+            above = chain((block.bounds(name)[0] for block in self._blocks_above(name)), [values[:-1]])
             if totals.is_sum(float(values[-1]), above):
                 raise totals.total_row(self.locate(len(values) - 1), f"its {name!r} is the sum of the rows above")
-        return [values]
 
-    def _converted(self, name: Hashable, convert: Callable[[Cell], float | None], requirement: str) -> np.ndarray:
+    def _column(self, name: Hashable) -> WrittenColumn:
         codes, spellings = self.cells.spellings(self._file.field(name))
-        values = np.empty(len(spellings))
-        for code, cell in enumerate(spellings):
-            if (value := convert(cell)) is None:
-                text = as_text(cell)
-                hint = " Check the decimal mark, which --decimal sets." if has_mark(cell) and is_number(text) else ""
-                where = f"Column {name!r}, {self.locate(int((codes == code).argmax()))}"
-                raise DataError(f"{where}: {text!r} must be {requirement}, or empty.{hint}")
-            values[code] = value
-        return values[codes]
+        missing = self._file.missing_codes(name)
+        if missing.texts:
+            spellings = ["" if cell in missing else cell for cell in spellings]
+        return WrittenColumn(name, codes, spellings, self.locate)
+
+    def _truths(self, name: Hashable) -> np.ndarray:
+        column = self._column(name)
+        values = [truth(cell) for cell in column.cells]
+        if None in values:
+            raise column.error(values.index(None), "must be true or false, or empty.")
+        return np.array(values, dtype=float)[column.codes]
