@@ -20,6 +20,13 @@ import platformdirs
 SOURCE, SEAL = "kernel.py", "checksum"
 
 
+def is_numba_enabled() -> bool:
+    """False under NUMBA_DISABLE_JIT. Source that was written for Numba cannot run as Python, so NumPy must serve."""
+    import numba
+
+    return not numba.config.DISABLE_JIT
+
+
 def folder_for(source: str, entry: str) -> Path:
     root = os.environ.get("THETAHAT_CACHE") or platformdirs.user_cache_dir("thetahat")
     return Path(root) / hashlib.sha256(f"{_versions()}{entry}{source}".encode()).hexdigest()[:32]
@@ -81,8 +88,17 @@ def _build(source: str, entry: str, arguments: str, key: str, folder: Path | Non
     for name, helper in list(vars(module).items()):
         if isinstance(helper, types.FunctionType) and helper.__module__ == module.__name__:
             setattr(module, name, numba.njit(inline="always", **options)(helper))
-    stored = folder is not None and os.access(folder, os.W_OK)  # Numba reads only a cache that it could write
-    return numba.njit(_signature(arguments), cache=stored, nogil=True, no_cfunc_wrapper=True, **options)(function)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    if folder is not None and os.access(folder, os.W_OK):  # Numba reads only a cache that it could write
+        # NUMBA_CACHE_DIR would put the machine code outside our folder, where the checksum does not guard it.
+        elsewhere, numba.config.CACHE_DIR = numba.config.CACHE_DIR, ""
+        try:
+            dispatcher.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = elsewhere
+    dispatcher.compile(_signature(arguments))
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def _signature(arguments: str) -> tuple:

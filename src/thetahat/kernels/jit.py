@@ -3,18 +3,18 @@
 import inspect
 import os
 import sys
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property
 
 from thetahat.kernels import cache
+from thetahat.kernels.threads import ForkSafeLock
+from thetahat.lazy import cached_property
 
 LARGE = 100_000  # rows
 REPEATED = 6  # jobs
 PATIENCE = 0.5  # seconds of interpreted work, by estimate, so that the choice is the same in every run
 
-_compiling = threading.Lock()
+_compiling = ForkSafeLock()
 _job = 0
 inside_a_job = ContextVar("inside_a_job", default=False)
 
@@ -35,7 +35,8 @@ class Compilable:
         """The compiled function, or None if work on `rows` that would take `seconds` should run uncompiled."""
         if self._compiled is None and self._is_due(rows, seconds):
             with _compiling:
-                self._compiled = self._compiled or cache.compiled(self._source, self._entry, self._arguments)
+                if self._compiled is None and cache.is_numba_enabled():
+                    self._compiled = cache.compiled(self._source, self._entry, self._arguments)
         return None if backend == "numpy" else self._compiled
 
     def _is_due(self, rows: int, seconds: float) -> bool:
@@ -54,7 +55,8 @@ class Compilable:
 
     @cached_property
     def _is_on_disk(self) -> bool:
-        return cache.folder_for(self._source, self._entry).exists()
+        with _compiling:  # the folder's name comes from LLVM
+            return cache.folder_for(self._source, self._entry).exists()
 
 
 def loop(function: Callable, arguments: str) -> Callable[[int, float], Callable]:
@@ -67,6 +69,6 @@ def loop(function: Callable, arguments: str) -> Callable[[int, float], Callable]
     return lambda rows, seconds: program.choose(rows, seconds) or function
 
 
-backend = os.environ.get("THETAHAT_BACKEND", "auto")
+backend = os.environ.get("THETAHAT_BACKEND") or "auto"
 if backend not in ("auto", "numpy", "numba"):
     raise ValueError(f"THETAHAT_BACKEND is {backend!r}; it must be auto, numpy or numba")

@@ -1,7 +1,7 @@
 """A formula made runnable: summed over segments of rows, or evaluated row by row."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from thetahat.kernels import arrays, codegen, threads
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.jit import Compilable
+from thetahat.lazy import cached_property
 
 BLOCK = 16_384  # rows; sums are taken block by block and added in order, whatever the number of threads
 SHORT = 512

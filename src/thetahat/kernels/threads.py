@@ -1,16 +1,20 @@
 """Shares independent pieces of work among the cores."""
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-count = max(1, int(os.environ.get("THETAHAT_THREADS", _cores)))
+_requested = os.environ.get("THETAHAT_THREADS", "").strip()
+if _requested and not _requested.isdecimal():
+    raise ValueError(f"THETAHAT_THREADS is {_requested!r}; it must be a whole number")
+count = max(1, int(_requested or _cores))
 
 WORTH_A_THREAD = 1e-4  # seconds
 LONGEST_PIECE = 0.05  # seconds; Ctrl-C is noticed between pieces
@@ -23,6 +27,21 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class ForkSafeLock:
+    """A lock that a fork waits for. A child would inherit it held by a thread that it lacks, and so would hang."""
+
+    def __init__(self) -> None:
+        self._lock = lock = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 def share(work: Callable[[slice], Any], items: int, seconds: float, most: int | None = None) -> None:
@@ -60,6 +79,23 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
+_limiting_blas = threading.Lock()
+
+
+@contextmanager
+def _limited_blas() -> Iterator[None]:
+    """The limit is the whole process's, so one caller at a time sets and lifts it. A second would take the first
+    one's limit for the original setting, and restore that for good."""
+    if not _limiting_blas.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _limiting_blas.release()
+
+
 def one_blas_thread(when: bool = True) -> AbstractContextManager:
     """BLAS's own threads spin after each call, on the cores that ours need."""
-    return _controller().limit(limits=1, user_api="blas") if when else nullcontext()
+    return _limited_blas() if when else nullcontext()
