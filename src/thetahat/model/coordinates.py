@@ -1,7 +1,7 @@
 """The unbounded, unit-free coordinates in which a family's parameters are solved for."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import Expr, apply, lift, rewrite, substitute, symbol
 from thetahat.kernels.kernel import Kernel, kernel_of
+from thetahat.lazy import cached_property
 from thetahat.model import terms
 from thetahat.model.links import LINKS
 
@@ -113,8 +114,7 @@ class Coordinates:
     def distribution(self, at: np.ndarray, columns: Mapping[str, Any]) -> Parametric:
         """`at` has `self.columns` along its last axis."""
         params = self.parameters(list(np.moveaxis(at, -1, 0)), columns)
-        if "exposure" in columns:
-            params["mean"] = params["mean"] * columns["exposure"]
+        params = self.family.for_row(params, columns)
         return Parametric(self.family, params | {name: columns[name] for name in self.family.known})
 
     @cached_property

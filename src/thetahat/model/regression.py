@@ -287,6 +287,8 @@ class RegressionModel(Blockwise):
 
     def limits(self) -> Iterator[tuple[Limit, RegressionModel]]:
         for limit, fixed, renamed in regression_limits(self):
+            if not limit.family.allows(self.sample.rows.columns):
+                continue
             formulas: list[Any] = [
                 {renamed[n]: v for n, v in each.items()} for each in (self.links, self.bases, self.curves)
             ]

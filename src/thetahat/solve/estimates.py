@@ -38,15 +38,16 @@ class Estimates:
     def degrees_of_freedom(self) -> np.ndarray:
         """The number of parameters that each group really estimated, which is what AIC and tests must count.
 
-        A collinear column, a level without rows, or a coefficient that a penalty holds at 0 does not count.
+        A collinear column, a level without rows, or a coefficient that a penalty holds at 0 does not count. One that
+        a penalty shrinks counts as a fraction.
         """
         nominal = np.full(len(self.status), self.free)
         return nominal if self.unestimated is None else nominal - self.unestimated
 
-    def discount(self, groups: np.ndarray | int, counts: np.ndarray | int) -> None:
+    def discount(self, groups: np.ndarray | int, counts: np.ndarray | float) -> None:
         """Record how many of the `free` parameters these groups did not estimate."""
         if self.unestimated is None:
-            self.unestimated = np.zeros(len(self.status), int)
+            self.unestimated = np.zeros(len(self.status))
         self.unestimated[groups] = counts
 
     def mark(self, groups: np.ndarray, status: Any, message: Any) -> None:
