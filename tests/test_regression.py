@@ -367,7 +367,7 @@ def test_a_dot_and_a_transformed_response():
         ({"formula": "y ~ a * x + b", "start": {"a": 1}}, "give it a value in start"),
         ({"formula": "y ~ x", "start": {"a": 1}}, "neither in the formula"),
         ({"formula": "y ~ I(__import__('os').getpid())"}, "Unknown function"),
-        ({"formula": "y ~ I(x.__class__)"}, "Unknown function"),
+        ({"formula": "y ~ I(x.__class__)"}, "Unknown column"),
         ({"formula": "y ~ np.exp(x, z)"}, "takes 1 argument"),
         ({"formula": "y ~ " + " * ".join(["x"] * 30)}, "multiplies out"),
     ],

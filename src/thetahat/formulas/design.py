@@ -1,6 +1,7 @@
 """A linear formula's columns. Numeric ones stay where they lie, and categories stay codes."""
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import scipy
 from thetahat.data.labels import level_key
 from thetahat.errors import DataError
 from thetahat.formulas import syntax
-from thetahat.formulas.factors import Category, Evaluator, Numeric
+from thetahat.formulas.factors import Category, Evaluator, Logical, Numeric
 
 WIDEST_EXPANDED = 8  # indicator columns; a wider factor is never written out
 MOST_COLUMNS = 10_000
@@ -79,7 +80,7 @@ class Design:
 
 def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
     factors = {title: evaluator.factor(title, expression) for title, expression in formula.factors.items()}
-    spanning = frozenset(title for title, f in factors.items() if isinstance(f, Category) or f.redundant)
+    spanning = frozenset(title for title, f in factors.items() if not isinstance(f, Numeric) or f.redundant)
     built = Design()
     for term in syntax.structure(formula, spanning):
         if term.factors:
@@ -87,6 +88,9 @@ def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
         else:
             built.intercept, built.unity = len(built.names), [len(built.names)]
             built.names.append("Intercept")
+    for name, count in Counter(built.names).items():
+        if count > 1:
+            raise DataError(f"Two of the formula's terms would be named {name}. Rename the column, or write I({name}).")
     return built
 
 
@@ -97,7 +101,11 @@ class _Encoded(NamedTuple):
     coding: Any = None  # a sparse matrix of (columns, levels)
 
 
-def _encoded(title: str, factor: Numeric | Category, reduced: bool) -> _Encoded:
+def _encoded(title: str, factor: Numeric | Logical | Category, reduced: bool) -> _Encoded:
+    if isinstance(factor, Logical):
+        if reduced:
+            return _Encoded([title], [factor.values])
+        factor = Category((factor.values == 1).astype(np.int32), [False, True])
     if isinstance(factor, Numeric):
         kept = {key: column for key, column in factor.columns.items() if not (reduced and key == factor.redundant)}
         return _Encoded([title + key for key in kept], list(kept.values()))

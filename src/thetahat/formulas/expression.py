@@ -2,8 +2,6 @@
 
 import ast
 import operator
-import re
-import threading
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -11,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError, unknown
+from thetahat.formulas.names import as_python
+from thetahat.kernels.threads import ForkSafeLock
 
 LONGEST, DEEPEST = 20_000, 200
 MOST_BASIS = 1000  # columns of a spline or a polynomial
 BASES = ("bs", "cc", "cr", "cs", "poly")
-PARSER = threading.Lock()  # before Python 3.11.8 it can fail in two threads at once, as on a Dask worker
+PARSER = ForkSafeLock()  # before Python 3.11.8 it can fail in two threads at once, as on a Dask worker
 CONSTANTS = {"pi": np.pi}
 OPERATORS: dict[type, Callable] = {
     ast.Add: operator.add,
@@ -43,10 +43,9 @@ class Expression:
 
     def __init__(self, text: str) -> None:
         self.text = text.strip()
-        quoted = re.sub(r"`([^`]*)`", lambda name: f"Q({name[1]!r})", self.text)
         try:
             with PARSER:
-                self.tree = ast.parse(quoted, mode="eval").body
+                self.tree = ast.parse(as_python(self.text), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise DataError(
                 f"Cannot read {self.text[:200]!r} in the formula: {getattr(error, 'msg', error)}."

@@ -39,6 +39,13 @@ class Category:
     contrasts: Any = None
 
 
+@dataclass
+class Logical:
+    """True or False in each row. As in R it is a category, but beside an intercept its one column is named plainly."""
+
+    values: np.ndarray  # 0 or 1
+
+
 @cache
 def _functions() -> dict[str, Any]:
     from formulaic.transforms import TRANSFORMS
@@ -60,7 +67,7 @@ class Evaluator:
         self.table, self.learnt, self.skipped = table, learnt, skipped
         self.unchecked: list[Reference] = []  # columns used in place, whose bad values will show in the sums
         self.met: dict[str, np.ndarray] = {}  # each category's levels, as this table spells them
-        self._kept: Any = slice(None) if skipped is None else ~skipped
+        self.kept: Any = slice(None) if skipped is None else ~skipped
 
     def column(self, name: str) -> np.ndarray:
         """A numeric column, where it lies."""
@@ -72,7 +79,7 @@ class Evaluator:
         for reference in self.unchecked:
             reference.require(reference.numbers(), REAL_LINE, "", self.skipped)
 
-    def factor(self, title: str, expression: Expression) -> Numeric | Category:
+    def factor(self, title: str, expression: Expression) -> Numeric | Logical | Category:
         name = name_of(expression.tree)
         if name is not None:
             is_numeric = self.learnt.setdefault(f"{title} is numeric", self.table.is_numeric(self.table.find(name)))
@@ -82,12 +89,15 @@ class Evaluator:
             return value
         if getattr(value, "dtype", np.dtype(float)).kind in "OUS":
             return self._category(title, factorize(self._spread(value.astype(object))))
+        is_logical = getattr(value, "dtype", None) == np.dtype(bool)
+        if is_logical and self.learnt.setdefault(f"{title} spans 1", True):  # False in models saved in format 1
+            return Logical(self._spread(value).view(np.uint8))
         return self._numeric(title, value)
 
     def value(self, expression: Expression, title: str = "") -> Any:
         """At the rows that are not skipped."""
-        own = {name: _with_syntax(partial(self._transform, _functions()[name])) for name in STATEFUL}
-        return expression.evaluate(self._lookup, _functions() | own | {"C": _with_syntax(partial(self._c, title))})
+        own = {name: with_syntax(partial(self._transform, _functions()[name])) for name in STATEFUL}
+        return expression.evaluate(self._lookup, _functions() | own | {"C": with_syntax(partial(self._c, title))})
 
     def arguments(self, call: ast.Call) -> dict[str, Any]:
         """Of a transform, by name."""
@@ -101,10 +111,10 @@ class Evaluator:
         reference = Reference(self.table, self.table.find(name))
         if not self.table.is_numeric(reference.name):
             codes, levels = self.labels(name)
-            return levels.astype(object)[codes[self._kept]]
+            return levels.astype(object)[codes[self.kept]]
         values = reference.numbers()
         reference.require(values, REAL_LINE, "", self.skipped)
-        return values[self._kept].astype(float)
+        return values[self.kept].astype(float)
 
     def labels(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         reference = Reference(self.table, self.table.find(name))
@@ -130,7 +140,7 @@ class Evaluator:
         codes, found = labels
         require_distinct(title, found.tolist())
         self.met[title] = found
-        used = np.bincount(codes[self._kept], minlength=len(found)) > 0
+        used = np.bincount(codes[self.kept], minlength=len(found)) > 0
         levels = self.learnt.setdefault(f"{title} levels", found[used].tolist() if levels is None else list(levels))
         places = {level_key(level): at for at, level in enumerate(levels)}
         recode = np.array([places.get(level_key(level), -1) for level in found.tolist()])
@@ -164,7 +174,7 @@ class Evaluator:
         if self.skipped is None and np.shape(values) == (len(self.table),):
             return values
         full = np.full(len(self.table), np.ravel(values)[0] if np.size(values) else 0, np.asarray(values).dtype)
-        full[self._kept] = values
+        full[self.kept] = values
         return full
 
 
@@ -176,7 +186,8 @@ def require_distinct(title: str, levels: list[Any]) -> None:
             raise two_spellings(title, twin, level)
 
 
-def _with_syntax(function: Any) -> Any:
+def with_syntax(function: Any) -> Any:
+    """Mark a function that `Expression.evaluate` must call with the syntax of the call, not with its arguments."""
     function.takes_syntax = True
     return function
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.columns import either
+from thetahat.data.sample import Sample
 from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
 from thetahat.formulas import syntax
 from thetahat.formulas.design import Design, design
 from thetahat.formulas.expression import CONSTANTS, Expression, name_of
-from thetahat.formulas.factors import Evaluator, Numeric
+from thetahat.formulas.factors import Evaluator, Logical, Numeric, stateful_calls
+from thetahat.formulas.learning import kept_weights, learn_with_weights
 from thetahat.kernels.expr import Expr, lift, symbol
 
 
@@ -29,6 +31,17 @@ class Predictors:
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.columns, *(name for each in self.linear.values() for name in each.names)]))
+
+    @property
+    def stateful(self) -> list[Expression]:
+        """The factors that learn from the data."""
+        return [each for linear in self.linear.values() for each in linear.factors.values() if stateful_calls(each)]
+
+    def fitted_to(self, sample: Sample) -> Covariates:
+        """Evaluate on the rows of a fit. Unless they have learnt already, transforms learn from them, by weight."""
+        if "w" in sample.rows.columns and not self.learnt and (stateful := self.stateful):
+            learn_with_weights(stateful, Evaluator(sample.table, self.learnt, sample.skipped), kept_weights(sample))
+        return self.on(sample.table, sample.skipped)
 
     def on(self, table: Table, skipped: np.ndarray | None = None) -> Covariates:
         evaluator = Evaluator(table, self.learnt, skipped)
@@ -54,18 +67,33 @@ def response_of(formulas: Mapping[str, str]) -> Expression | None:
     return next(iter(given.values()), None)
 
 
-def response_values(response: Expression, table: Table, gaps: list[np.ndarray]) -> Any:
-    """A column's name, or for an expression a one-column dict."""
+def response_values(
+    response: Expression, table: Table, gaps: list[np.ndarray], weights: np.ndarray | None = None
+) -> Any:
+    """Return a column's name, or for an expression a one-column dict. `weights` are for transforms such as scale."""
     if (name := name_of(response.tree)) is not None:
         return name
-    factor = Evaluator(table, {}, either(*gaps)).factor(response.text, response)
+    if weights is not None and stateful_calls(response):
+        has_weight = (weights > 0) & (weights < np.inf)  # a bad one is refused when the rows are read
+        evaluator = Evaluator(table, {}, either(*gaps, ~has_weight))
+        learn_with_weights([response], evaluator, weights[evaluator.kept].astype(float))
+    else:
+        evaluator = Evaluator(table, {}, either(*gaps))
+    factor = evaluator.factor(response.text, response)
+    if isinstance(factor, Logical):
+        return {response.text: factor.values}
     if not isinstance(factor, Numeric) or len(factor.columns) > 1:
         raise DataError(f"The response {response.text!r} must be one number for each row.")
     return {response.text: factor.columns[""]}
 
 
-def predictors(formulas: Mapping[str, str], start: Collection[str], table: Table, taken: Collection[Any]) -> Predictors:
-    """`taken` are the columns that other arguments use, which a dot does not stand for."""
+def predictors(
+    formulas: Mapping[str, str], start: Collection[str], table: Table, taken: Collection[Any], is_saved: bool = False
+) -> Predictors:
+    """Parse each parameter's formula. `taken` are the columns that other arguments use, which a dot leaves out.
+
+    A misleading formula is refused, unless it `is_saved`: a saved model keeps the meaning that it was fitted with.
+    """
     built = Predictors({}, {}, [], [])
 
     def lookup(name: str) -> Any:
@@ -91,5 +119,7 @@ def predictors(formulas: Mapping[str, str], start: Collection[str], table: Table
             built.linear[param] = syntax.linear(
                 right, tuple(str(n) for n in data_columns(table) if n not in taken) if has_dot else ()
             )
+            if built.linear[param].pitfall and not is_saved:
+                raise DataError(f"In the formula {right[:200]!r}, {built.linear[param].pitfall}")
     built.coefficients = [name for name in start if name in built.coefficients]
     return built

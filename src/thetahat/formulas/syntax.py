@@ -10,6 +10,8 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.formulas.expression import LONGEST, PARSER, Expression, parsed
+from thetahat.formulas.names import Aliases
+from thetahat.formulas.pitfalls import find_pitfall
 from thetahat.kernels import math as m
 
 TRACEABLE: dict[str, Any] = {
@@ -17,7 +19,13 @@ TRACEABLE: dict[str, Any] = {
     **{name: getattr(m, name) for name in ("lgamma", "softplus", "where", "minimum", "maximum")},
     "abs": abs,
     "atan": m.arctan,
+    "arcsin": lambda x: 2 * m.arctan(x / (1 + m.sqrt(1 - x * x))),
+    "arccos": lambda x: 2 * m.arctan(m.sqrt((1 - x) / (1 + x))),
     "power": pow,
+    "square": lambda x: x * x,
+    "exp2": lambda x: m.exp(x * m.LOG_2),
+    "sign": lambda x: m.where(x > 0, 1, m.where(x < 0, -1, 0)),
+    "clip": lambda x, low, high: m.minimum(m.maximum(x, low), high),
     "tan": lambda x: m.sin(x) / m.cos(x),
     "tanh": lambda x: 2 * m.exp(m.log_expits(2 * x)[0]) - 1,
     "sinh": lambda x: (m.expm1(x) - m.expm1(-x)) / 2,
@@ -41,8 +49,10 @@ class Scoped(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Linear:
     text: str
-    terms: tuple[Any, ...]
-    factors: dict[str, Expression]
+    terms: tuple[Any, ...]  # formulaic's, in which odd names have aliases
+    titles: dict[str, str]  # of the factors, by their names in `terms`
+    factors: dict[str, Expression]  # by title
+    pitfall: str | None  # why this is probably not the model that was meant
 
     @property
     def names(self) -> list[str]:
@@ -72,27 +82,34 @@ def linear(right: str, others: tuple[str, ...]) -> Linear:
     """`others` are the columns that a dot stands for."""
     from formulaic import Formula
 
+    aliases, written = Aliases(), right
     if others:
         right = DOT.sub(lambda _: f"({' + '.join(f'`{name}`' for name in others)})", right)
-    bare = re.sub(r"`[^`]*`|\w\((?:[^()]|\([^()]*\))*\)|\{[^}]*\}", "x", right)
-    _refuse_explosion(bare)
+    hidden = aliases.hide(right)
+    _refuse_explosion(re.sub(r"`[^`]*`|\w\((?:[^()]|\([^()]*\))*\)|\{[^}]*\}", "x", hidden))
     try:
         with PARSER:
-            terms = tuple(Formula(right))
-        factors = {
-            factor.expr: parsed(f"Q({factor.expr!r})" if factor.eval_method.value == "lookup" else factor.expr)
-            for term in terms
-            for factor in term.factors
-            if factor.eval_method.value != "literal"
-        }
-    except DataError:
-        raise
+            terms = tuple(Formula(hidden))
+            used = [factor for term in terms for factor in term.factors]
+            pitfall = find_pitfall(hidden, has_dot=bool(others))
     except Exception as error:
         cause = "it has several parts" if isinstance(error, AttributeError | TypeError) else str(error).split("\n")[0]
-        raise DataError(f"Cannot read the formula {right[:200]!r}: {cause}") from None
+        raise DataError(f"Cannot read the formula {right[:200]!r}: {aliases.reveal(cause)}") from None
     if not terms:
         raise DataError(f"The formula {right!r} has no terms.")
-    return Linear(right, terms, factors)
+
+    def as_written(name: str) -> str:
+        return f"`{name}`" if f"`{name}`" in written else name
+
+    titles, factors = {}, {}
+    for factor in used:
+        if factor.eval_method.value == "lookup":
+            title = titles[factor.expr] = aliases.reveal(factor.expr)
+            factors[title] = parsed(f"Q({title!r})")
+        elif factor.eval_method.value == "python":
+            title = titles[factor.expr] = aliases.reveal(factor.expr, as_written)
+            factors[title] = parsed(title)
+    return Linear(right, terms, titles, factors, pitfall and aliases.reveal(pitfall, as_written))
 
 
 def _refuse_explosion(bare: str) -> None:
@@ -107,7 +124,7 @@ def _refuse_explosion(bare: str) -> None:
 
 
 def _count(node: Any) -> float:
-    if not hasattr(node, "left"):
+    if not hasattr(node, "right"):
         return _count(node.operand) if hasattr(node, "operand") else 1.0
     left, right, op = _count(node.left), _count(node.right), type(node.op).__name__
     if op == "Pow":
@@ -123,13 +140,15 @@ def structure(formula: Linear, spanning: frozenset[str]) -> list[Scoped]:
     from formulaic.parser.types import Factor, Term
 
     terms = [
-        Term([Factor(f.expr, eval_method="lookup") if f.expr in formula.factors else f for f in term.factors])
+        Term([Factor(f.expr, eval_method="lookup") if f.expr in formula.titles else f for f in term.factors])
         for term in formula.terms
     ]
-    columns = {name: pd.Categorical(["a", "b"]) if name in spanning else [1.0, 2.0] for name in formula.factors}
+    columns = {
+        name: pd.Categorical(["a", "b"]) if title in spanning else [1.0, 2.0] for name, title in formula.titles.items()
+    }
     spec = Formula(terms, _ordering="none").get_model_matrix(pd.DataFrame(columns, index=[0, 1])).model_spec
     return [
-        Scoped(tuple((each.factor.expr, each.reduced) for each in scoped.factors), scoped.scale)
+        Scoped(tuple((formula.titles[each.factor.expr], each.reduced) for each in scoped.factors), scoped.scale)
         for term in spec.structure
         for scoped in term.scoped_terms
     ]
