@@ -8,21 +8,27 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.families import numerics
-from thetahat.families.catalog.dirichlet import log_normaliser
+from thetahat.families.catalog.dirichlet import Dirichlet, log_normaliser
+from thetahat.families.distribution import Distribution
+from thetahat.families.parametric import Parametric
+from thetahat.families.special import dirichlet_entropy
 from thetahat.families.vector import Multivariate
 
 LARGE_SHAPE = 1e5  # beyond it log-gammas cancel, and quadrature is the more exact
 # The probability that may lie closer to an end of the support than floats can tell, without and with a correction.
 UNRESOLVED, EXTRAPOLATED = 1e-7, 1e-3
+A_DENSITY, A_MASS = "a density", "a mass function"
+FLOATS_NEEDED = 1e5  # between the quartiles
+POSITIONS = ("location", "threshold", "ceiling")  # the roles of the parameters that move with the origin
 
 
 def measure(family: Any) -> str:
     """What a family's likelihood is a number of. Only numbers of one kind can be set against each other."""
     if family.support.whole:
-        return "a mass function"
+        return A_MASS
     if family.response == "vector":
         return "a density of shares" if family.name == "dirichlet" else "a density of rows"
-    return "a density on a circle" if family.support.circular else "a density"
+    return "a density on a circle" if family.support.circular else A_DENSITY
 
 
 def _gap(ratio: Any) -> Any:
@@ -90,26 +96,73 @@ def divergence(p: Any, q: Any, roughly: bool = False) -> np.ndarray:
     """`roughly` is for many pairs that are close together."""
     if isinstance(p, Multivariate):
         return np.maximum(_vector_cross(p, q) - _vector_cross(p, p), 0)
-    form = CLOSED_FORMS.get(_name(p) or "") if _name(p) == _name(q) and _is_moderate(p) and _is_moderate(q) else None
-    found = form and form(*p._values.values(), *q._values.values())
+    found = _closed_divergence(p, q)
     if found is None:
+        p, q, _ = _standardised(p, q)
         found = _expected(p, q, lambda x: p.logpdf(x) - q.logpdf(x), roughly)
     return np.maximum(found, 0)
 
 
+def _closed_divergence(p: Distribution, q: Distribution) -> np.ndarray | None:
+    if not (isinstance(p, Parametric) and isinstance(q, Parametric) and p.family is q.family):
+        return None
+    form = CLOSED_FORMS.get(p.family.name)
+    if form is None or not (_is_moderate(p) and _is_moderate(q)):
+        return None
+    return form(*p._values.values(), *q._values.values())
+
+
+def entropy(p: Distribution | Multivariate) -> np.ndarray:
+    """Return −E log p(X), from the family's own formula where it has one."""
+    if isinstance(p, Dirichlet):
+        return dirichlet_entropy(p.params["alpha"])
+    if isinstance(p, Multivariate):
+        return _vector_cross(p, p)
+    if isinstance(p, Parametric) and p.family.entropy:
+        values = p._values.values()
+        unknown = sum(0 * value for value in values)  # NaN where a group has no estimate, and in p's full shape
+        return p.family.entropy(*values) + unknown
+    return cross(p, p)
+
+
 def cross(p: Any, q: Any) -> np.ndarray:
+    """Return the cross-entropy, −E log q(X) for X from p."""
     if isinstance(p, Multivariate):
         return _vector_cross(p, q)
-    if _name(p) == _name(q) and _name(p) in ("normal", "gamma", "beta") and _is_moderate(p):
-        first, second = np.broadcast_arrays(*p._values.values())
-        if _name(p) == "normal":
-            own = np.log(second) + (np.log(2 * np.pi) + 1) / 2
-        elif _name(p) == "gamma":
-            own = first + np.log(second) + scipy.special.gammaln(first) + (1 - first) * scipy.special.digamma(first)
-        else:
-            own = _dirichlet_cross(*[np.stack([first, second], axis=-1)] * 2)
-        return own + divergence(p, q)
-    return _expected(p, q, lambda x: -q.logpdf(x))
+    if getattr(getattr(p, "family", None), "entropy", None) and (found := _closed_divergence(p, q)) is not None:
+        return entropy(p) + found
+    p, q, log_unit = _standardised(p, q)
+    return log_unit + _expected(p, q, lambda x: -q.logpdf(x))
+
+
+def _standardised(p: Distribution, q: Distribution) -> tuple[Distribution, Distribution, np.ndarray]:
+    """Return both about p's origin and in p's unit, and the logarithm of that unit.
+
+    Floats far from 0 are too sparse for quadrature. Neither move changes the KL divergence.
+    """
+    log_unit = np.zeros(())
+    if not (isinstance(p, Parametric) and isinstance(q, Parametric)) or p.discrete:
+        return p, q, log_unit
+    if not (p.family.is_builtin and q.family.is_builtin):  # the roles in a user's family are only hints
+        return p, q, log_unit
+    pair = [p, q]
+    if all(_named(each, POSITIONS) for each in pair):
+        origin = p._values[_named(p, POSITIONS)[0]]
+        pair = [_changed(each, POSITIONS, lambda value: value - origin) for each in pair]
+    if all(_named(each, ("scale",)) for each in pair):
+        unit = p._values[_named(p, ("scale",))[0]]
+        pair = [_changed(each, (*POSITIONS, "scale"), lambda value: value / unit) for each in pair]
+        log_unit = np.log(unit)
+    return pair[0], pair[1], log_unit
+
+
+def _named(distribution: Parametric, roles: tuple[str, ...]) -> list[str]:
+    return [name for name, domain in distribution.family.params.items() if domain.role in roles]
+
+
+def _changed(distribution: Parametric, roles: tuple[str, ...], change: Callable) -> Parametric:
+    changed = {name: change(distribution._values[name]) for name in _named(distribution, roles)}
+    return Parametric(distribution.family, distribution._values | changed)
 
 
 def _expected(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], roughly: bool = False) -> np.ndarray:
@@ -137,6 +190,9 @@ def _expected(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], roughly: bo
 
 def _integral(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     """Over p's probabilities, in three pieces that meet at the two medians, where a density may have a corner."""
+    first, third = p.quantile(0.25), p.quantile(0.75)
+    if np.any(third - first < FLOATS_NEEDED * np.spacing(abs(first))):
+        raise DataError(f"{p!r} is too narrow beside its size to be integrated in floating point.")
     low, high = p._ends()
     ends = _beyond_floats(p, f, low, np.inf) + _beyond_floats(p, f, high, -np.inf)
     cut = np.broadcast_to(np.clip(p.cdf(q.quantile(0.5)), 1e-9, 1 - 1e-9), shape)

@@ -53,9 +53,11 @@ def shifted(base: Family, name: str, loc: Domain = THRESHOLD, limits: Sequence[L
         single_peak=loc.corner is not None,
         limits=limits,
         priors=base.priors,
+        log_link=base.log_link,
         quantile=moved(base.quantile),
         mean=moved(base.mean),
         variance=moved(base.variance, by=0),
+        entropy=base.entropy and moved(base.entropy, by=0),
         sample=base.sample and moved(base.sample),
         scipy=scipy,
     )
@@ -83,6 +85,7 @@ def reflected(base: Family, limits: Sequence[Limit] = ()) -> Family:
         limits=limits,
         mean=negated(base.mean),
         variance=negated(base.variance, sign=1),
+        entropy=base.entropy and negated(base.entropy, sign=1),
     )
 
 

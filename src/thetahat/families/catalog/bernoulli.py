@@ -1,6 +1,7 @@
 """One trial that succeeds with probability p."""
 
 import numpy as np
+import scipy
 
 from thetahat.families.domains import PROBABILITY, Range
 from thetahat.families.family import Family
@@ -23,5 +24,6 @@ bernoulli = Family(
     quantile=lambda level, p: np.where(np.isnan(p), p, (level > 1 - p) | (p == 1)),
     mean=lambda p: p,
     variance=lambda p: p * (1 - p),
+    entropy=lambda p: scipy.special.entr(p) - scipy.special.xlog1py(1 - p, -p),
     scipy=lambda stats, p: stats.bernoulli(p),
 )

@@ -6,6 +6,7 @@ import scipy
 from thetahat.families.domains import FRACTION, POSITIVE, UNIT_INTERVAL
 from thetahat.families.family import Family, Form
 from thetahat.families.sketch import Sketch
+from thetahat.families.special import dirichlet_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import beta_constant, beta_tails
@@ -40,5 +41,6 @@ beta = Family(
     mean=lambda a, b: a / (a + b),
     variance=lambda a, b: a * b / ((a + b) ** 2 * (a + b + 1)),
     sample=lambda rng, size, a, b: rng.beta(a, b, size),
+    entropy=lambda a, b: dirichlet_entropy(np.stack(np.broadcast_arrays(a, b), axis=-1)),
     scipy=lambda stats, a, b: stats.beta(a, b),
 )

@@ -13,11 +13,17 @@ from thetahat.families.family import Family, Limit
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import Tails
 
 
 def logpdf(x: Expr, c: Expr, d: Expr, scale: Expr) -> Expr:
     lower, upper = loglogistic_tails(x, c, scale)
     return lower + d * upper + (m.log(c) + m.log(d) - m.log(x))
+
+
+def tails(x: Expr, c: Expr, d: Expr, scale: Expr) -> Tails:
+    lower, upper = loglogistic_tails(x, c, scale)
+    return m.where(lower < -600, lower + m.log(d), m.log1mexp(d * upper)), d * upper  # `upper` underflows to 0
 
 
 def _moment(order: int, c: Any, d: Any, scale: Any) -> Any:
@@ -35,12 +41,17 @@ def start(s: Sketch) -> list[tuple]:
     return [(1.4 * c, 1, s.median), near_weibull, near_pareto]
 
 
+def entropy(c: np.ndarray, d: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    harmonic = scipy.special.digamma(d + 1) + np.euler_gamma
+    return np.log(scale) - np.log(c) - np.log(d) + (1 - 1 / c) * harmonic + 1 / (c * d) + 1
+
+
 burr = Family(
     "burr",
     {"c": POSITIVE, "d": POSITIVE, "scale": SCALE},
     ABOVE_ZERO,
     logpdf,
-    logsf=lambda x, c, d, scale: d * loglogistic_tails(x, c, scale)[1],
+    tails=tails,
     start=start,
     limits=[
         Limit(weibull, shapes={"scale": "scale"}, c="shape", d=m.inf, scale=m.inf),
@@ -50,5 +61,6 @@ burr = Family(
     mean=lambda *params: _moment(1, *params),
     variance=lambda c, d, scale: np.where(c * d > 2, _moment(2, c, d, scale) - _moment(1, c, d, scale) ** 2, np.inf),
     priors={"d": "lognormal(0, 1.5)"},
+    entropy=entropy,
     scipy=lambda stats, c, d, scale: stats.burr12(c, d, scale=scale),
 )

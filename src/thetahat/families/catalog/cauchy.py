@@ -6,6 +6,7 @@ import numpy as np
 
 from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
 from thetahat.families.family import Family
+from thetahat.families.special import log1p_square
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, from_smaller
@@ -13,7 +14,7 @@ from thetahat.kernels.tails import Tails, from_smaller
 
 def logpdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
     z = (x - loc) / scale
-    return -m.log1p(z * z) - (m.log(scale) + m.log(m.pi))
+    return -log1p_square(z) - (m.log(scale) + m.log(m.pi))
 
 
 def tails(x: Expr, loc: Expr, scale: Expr) -> Tails:
@@ -36,5 +37,6 @@ cauchy = Family(
     quantile=quantile,
     mean=lambda loc, scale: np.nan,
     variance=lambda loc, scale: np.nan,
+    entropy=lambda loc, scale: np.log(scale) + np.log(4 * np.pi),
     scipy=lambda stats, loc, scale: stats.cauchy(loc, scale),
 )

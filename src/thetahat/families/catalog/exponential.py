@@ -17,5 +17,6 @@ exponential = Family(
     quantile=lambda p, scale: -scale * np.log1p(-p),
     mean=lambda scale: scale,
     variance=lambda scale: scale**2,
+    entropy=lambda scale: np.log(scale) + 1,
     scipy=lambda stats, scale: stats.expon(scale=scale),
 )

@@ -6,6 +6,7 @@ import scipy
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family, Form
 from thetahat.families.sketch import Sketch
+from thetahat.families.special import log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import gamma_constant, gamma_tails
@@ -29,6 +30,7 @@ gamma = Family(
     tails=lambda x, shape, scale: gamma_tails(shape, m.log_ratio(x, shape * scale)),
     start=lambda s: (guess_shape(s.log), s.mean / guess_shape(s.log)),
     single_peak=True,
+    mean_of=lambda count, shape, scale: (shape * count, scale / count),
     form=Form(
         {"mean": SCALE, "shape": POSITIVE},
         to_own=lambda mean, shape: (shape, mean / shape),
@@ -38,5 +40,6 @@ gamma = Family(
     mean=lambda shape, scale: shape * scale,
     variance=lambda shape, scale: shape * scale**2,
     sample=lambda rng, size, shape, scale: rng.gamma(shape, scale, size),
+    entropy=lambda shape, scale: np.log(scale) + log_gamma_entropy(shape) + scipy.special.digamma(shape),
     scipy=lambda stats, shape, scale: stats.gamma(shape, scale=scale),
 )

@@ -9,6 +9,7 @@ from thetahat.families.catalog.pareto import pareto
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, REAL, SCALE
 from thetahat.families.family import Family, Limit
 from thetahat.families.sketch import Sketch
+from thetahat.families.special import digamma_gap, scaled_log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
@@ -51,6 +52,14 @@ _power_function = Family(
     quantile=lambda p, shape, scale: scale * p ** (1 / shape),
     scipy=lambda stats, shape, scale: stats.powerlaw(shape, scale=scale),
 )
+
+
+def entropy(loc: np.ndarray, scale: np.ndarray, q: np.ndarray) -> np.ndarray:
+    shape = 1 / (q * q)
+    mean_log = loc - scale * q * digamma_gap(shape)
+    return mean_log + np.log(scale) + scaled_log_gamma_entropy(shape)
+
+
 generalized_gamma = Family(
     "generalized_gamma",
     {"loc": REAL, "scale": POSITIVE, "q": REAL},
@@ -63,6 +72,8 @@ generalized_gamma = Family(
         for family, q in ((_power_function, m.inf), (pareto, -m.inf))
     ],
     sample=sample,
+    log_link="identity",
     priors={"loc": "flat", "scale": "jeffreys", "q": "normal(0, 1.5)"},
+    entropy=entropy,
     scipy=as_scipy,
 )

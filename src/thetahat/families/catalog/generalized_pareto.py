@@ -35,5 +35,6 @@ generalized_pareto = Family(
     mean=lambda shape, scale: np.where(shape < 1, scale / (1 - shape), np.inf),
     variance=lambda shape, scale: np.where(shape < 0.5, (scale / (1 - shape)) ** 2 / (1 - 2 * shape), np.inf),
     priors={"shape": "normal(0, 0.5)"},
+    entropy=lambda shape, scale: np.log(scale) + shape + 1,
     scipy=lambda stats, shape, scale: stats.genpareto(shape, scale=scale),
 )

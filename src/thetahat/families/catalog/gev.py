@@ -68,5 +68,6 @@ gev = Family(
     mean=mean,
     variance=variance,
     priors={"shape": "normal(0, 0.5)"},
+    entropy=lambda shape, loc, scale: np.log(scale) + np.euler_gamma * (1 + shape) + 1,
     scipy=lambda stats, shape, loc, scale: stats.genextreme(-shape, loc, scale),
 )

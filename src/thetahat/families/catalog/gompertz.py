@@ -8,6 +8,7 @@ from thetahat.families.catalog.exponential import exponential
 from thetahat.families.domains import FROM_ZERO, NONNEGATIVE, POSITIVE
 from thetahat.families.family import Family, Limit
 from thetahat.families.sketch import Sketch
+from thetahat.families.special import scaled_exp1
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 
@@ -37,5 +38,6 @@ gompertz = Family(
     limits=[Limit(exponential, shape=0, rate=lambda scale: 1 / scale)],
     quantile=quantile,
     priors={"shape": -1, "rate": "jeffreys"},
+    entropy=lambda shape, rate: 1 - np.log(rate) - scaled_exp1(rate / shape),
     scipy=lambda stats, shape, rate: stats.gompertz(rate / shape, scale=1 / shape),
 )

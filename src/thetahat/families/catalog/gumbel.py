@@ -31,5 +31,6 @@ gumbel = Family(
     quantile=lambda p, loc, scale: loc - scale * np.log(-np.log(p)),
     mean=lambda loc, scale: loc + np.euler_gamma * scale,
     variance=lambda loc, scale: (np.pi * scale) ** 2 / 6,
+    entropy=lambda loc, scale: np.log(scale) + np.euler_gamma + 1,
     scipy=lambda stats, loc, scale: stats.gumbel_r(loc, scale),
 )

@@ -25,5 +25,6 @@ half_cauchy = Family(
     quantile=lambda p, scale: scale * np.sin(np.pi / 2 * p) / np.sin(np.pi / 2 * (1 - p)),
     mean=lambda scale: np.inf,
     variance=lambda scale: np.inf,
+    entropy=lambda scale: np.log(scale) + np.log(2 * np.pi),
     scipy=lambda stats, scale: stats.halfcauchy(scale=scale),
 )

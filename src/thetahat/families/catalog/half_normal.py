@@ -8,6 +8,7 @@ import scipy
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import FROM_ZERO, SCALE
 from thetahat.families.family import Family
+from thetahat.families.special import NORMAL_ENTROPY
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import polynomial
 from thetahat.kernels.expr import Expr
@@ -32,5 +33,6 @@ half_normal = Family(
     quantile=lambda p, scale: scale * np.sqrt(2) * scipy.special.erfinv(p),
     mean=lambda scale: scale * np.sqrt(2 / np.pi),
     variance=lambda scale: (1 - 2 / np.pi) * scale**2,
+    entropy=lambda scale: np.log(scale / 2) + NORMAL_ENTROPY,
     scipy=lambda stats, scale: stats.halfnorm(scale=scale),
 )

@@ -6,6 +6,7 @@ import scipy
 from thetahat.families.catalog.gamma import guess_shape
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
+from thetahat.families.special import log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import gamma_constant, gamma_tails
@@ -27,5 +28,6 @@ inverse_gamma = Family(
     mean=lambda shape, scale: np.where(shape > 1, scale / (shape - 1), np.inf),
     variance=lambda shape, scale: np.where(shape > 2, (scale / (shape - 1)) ** 2 / (shape - 2), np.inf),
     sample=lambda rng, size, shape, scale: scale / rng.standard_gamma(shape, size),
+    entropy=lambda shape, scale: np.log(scale) + log_gamma_entropy(shape) - scipy.special.digamma(shape),
     scipy=lambda stats, shape, scale: stats.invgamma(shape, scale=scale),
 )

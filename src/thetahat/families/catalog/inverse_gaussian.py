@@ -1,8 +1,11 @@
 """The inverse Gaussian, or Wald distribution."""
 
+import numpy as np
+
 from thetahat.families.catalog.inverse_gamma import inverse_gamma
 from thetahat.families.domains import ABOVE_ZERO, SCALE
 from thetahat.families.family import Family, Limit
+from thetahat.families.special import NORMAL_ENTROPY, scaled_exp1
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
@@ -22,6 +25,11 @@ def tails(x: Expr, mean: Expr, shape: Expr) -> Tails:
     return by_quadrature(log_density, m.log_ratio(x, mean))
 
 
+def entropy(mean: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    mean_log = np.log(mean) - scaled_exp1(2 * shape / mean)
+    return 1.5 * mean_log - 0.5 * np.log(shape) + NORMAL_ENTROPY
+
+
 inverse_gaussian = Family(
     "inverse_gaussian",
     {"mean": SCALE, "shape": SCALE},
@@ -30,10 +38,12 @@ inverse_gaussian = Family(
     tails=tails,
     start=lambda s: (s.mean, s.median / s.log.sd**2),
     single_peak=True,
+    mean_of=lambda count, mean, shape: (mean, shape * count),
     limits=[Limit(inverse_gamma, holding={"shape": 0.5}, mean=m.inf, shape=lambda shape, scale: 2 * scale)],
     mean=lambda mean, shape: mean,
     variance=lambda mean, shape: mean**2 * (mean / shape),
     sample=lambda rng, size, mean, shape: rng.wald(mean, shape, size),
     priors={"mean": 1},
+    entropy=entropy,
     scipy=lambda stats, mean, shape: stats.invgauss(mean / shape, scale=shape),
 )

@@ -9,6 +9,7 @@ from thetahat.families.catalog.lognormal3 import lognormal3
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, POSITIVE, REAL, REAL_LINE, SCALE
 from thetahat.families.family import Family, Limit
+from thetahat.families.special import log1p_square
 from thetahat.families.transforms import reflected
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
@@ -18,7 +19,7 @@ from thetahat.kernels.tails import normal_tails
 def logpdf(x: Expr, a: Expr, b: Expr, loc: Expr, scale: Expr) -> Expr:
     z = (x - loc) / scale
     w = a + b * m.arcsinh(z)
-    return -0.5 * (w * w + m.log1p(z * z)) + (m.log(b) - m.log(scale) - m.LOG_SQRT_2PI)
+    return -0.5 * (w * w + log1p_square(z)) + (m.log(b) - m.log(scale) - m.LOG_SQRT_2PI)
 
 
 def variance(a: Any, b: Any, loc: Any, scale: Any) -> Any:

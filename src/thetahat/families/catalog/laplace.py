@@ -32,5 +32,6 @@ laplace = Family(
     quantile=lambda p, loc, scale: loc + scale * np.where(p < 0.5, np.log(2 * p), -np.log(2 * (1 - p))),
     mean=lambda loc, scale: loc,
     variance=lambda loc, scale: 2 * scale**2,
+    entropy=lambda loc, scale: np.log(scale) + m.LOG_2 + 1,
     scipy=lambda stats, loc, scale: stats.laplace(loc, scale),
 )

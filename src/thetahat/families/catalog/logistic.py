@@ -27,8 +27,10 @@ logistic = Family(
     tails=tails,
     start=lambda s: (s.median, 0.55 * s.sd),
     single_peak=True,
+    not_for_binary='For logistic regression, use the family "bernoulli".',
     quantile=lambda p, loc, scale: loc + scale * scipy.special.logit(p),
     mean=lambda loc, scale: loc,
     variance=lambda loc, scale: (np.pi * scale) ** 2 / 3,
+    entropy=lambda loc, scale: np.log(scale) + 2,
     scipy=lambda stats, loc, scale: stats.logistic(loc, scale),
 )

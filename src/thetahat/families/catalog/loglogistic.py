@@ -35,5 +35,6 @@ loglogistic = Family(
     quantile=lambda p, shape, scale: scale * (p / (1 - p)) ** (1 / shape),
     mean=lambda shape, scale: np.where(shape > 1, scale / np.sinc(1 / shape), np.inf),
     variance=variance,
+    entropy=lambda shape, scale: np.log(scale) - np.log(shape) + 2,
     scipy=lambda stats, shape, scale: stats.fisk(shape, scale=scale),
 )

@@ -6,6 +6,7 @@ import scipy
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, REAL
 from thetahat.families.family import Family
+from thetahat.families.special import NORMAL_ENTROPY
 from thetahat.kernels import math as m
 from thetahat.kernels.tails import normal_tails
 
@@ -21,6 +22,8 @@ lognormal = Family(
     mean=lambda meanlog, sdlog: np.exp(meanlog + sdlog**2 / 2),
     variance=lambda meanlog, sdlog: np.expm1(sdlog**2) * np.exp(2 * meanlog + sdlog**2),
     sample=lambda rng, size, meanlog, sdlog: rng.lognormal(meanlog, sdlog, size),
+    log_link="identity",
     priors={"meanlog": "flat", "sdlog": "jeffreys"},
+    entropy=lambda meanlog, sdlog: meanlog + np.log(sdlog) + NORMAL_ENTROPY,
     scipy=lambda stats, meanlog, sdlog: stats.lognorm(sdlog, scale=np.exp(meanlog)),
 )

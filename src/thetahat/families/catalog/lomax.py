@@ -26,5 +26,6 @@ lomax = Family(
     mean=lambda shape, scale: np.where(shape > 1, scale / (shape - 1), np.inf),
     variance=variance,
     priors={"shape": "lognormal(1, 1.5)"},
+    entropy=lambda shape, scale: np.log(scale) - np.log(shape) + 1 / shape + 1,
     scipy=lambda stats, shape, scale: stats.lomax(shape, scale=scale),
 )

@@ -8,6 +8,7 @@ import scipy
 from thetahat.families.catalog.gamma import guess_shape
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
+from thetahat.families.special import digamma_gap, log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import gamma_constant, gamma_tails
@@ -35,5 +36,6 @@ nakagami = Family(
     mean=lambda shape, scale: scale * _mean_ratio(shape),
     variance=lambda shape, scale: scale**2 * (1 - _mean_ratio(shape) ** 2),
     sample=lambda rng, size, shape, scale: scale * np.sqrt(rng.standard_gamma(shape, size) / shape),
+    entropy=lambda shape, scale: np.log(scale / 2) + log_gamma_entropy(shape) - digamma_gap(shape) / (2 * shape),
     scipy=lambda stats, shape, scale: stats.nakagami(shape, scale=scale),
 )

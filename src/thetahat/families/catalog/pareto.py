@@ -38,5 +38,6 @@ pareto = Family(
     quantile=lambda p, shape, scale: scale * np.exp(-np.log1p(-p) / shape),
     mean=lambda shape, scale: np.where(shape > 1, scale * shape / (shape - 1), np.inf),
     variance=lomax.variance,
+    entropy=lomax.entropy,
     scipy=lambda stats, shape, scale: stats.pareto(shape, scale=scale),
 )

@@ -6,6 +6,7 @@ from thetahat.families.domains import ABOVE_ZERO, SCALE
 from thetahat.families.family import Family
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import from_log_hazard
 
 
 def logsf(x: Expr, scale: Expr) -> Expr:
@@ -17,11 +18,13 @@ rayleigh = Family(
     {"scale": SCALE},
     ABOVE_ZERO,
     lambda x, scale: logsf(x, scale) + m.log(x) - 2 * m.log(scale),
+    logcdf=lambda x, scale: from_log_hazard(2 * m.log(x / scale) - m.LOG_2)[0],
     logsf=logsf,
     start=lambda s: (0.8 * s.mean,),
     single_peak=True,
     quantile=lambda p, scale: scale * np.sqrt(-2 * np.log1p(-p)),
     mean=lambda scale: scale * np.sqrt(np.pi / 2),
     variance=lambda scale: (2 - np.pi / 2) * scale**2,
+    entropy=lambda scale: np.log(scale) + (np.euler_gamma - m.LOG_2) / 2 + 1,
     scipy=lambda stats, scale: stats.rayleigh(scale=scale),
 )

@@ -8,6 +8,7 @@ import scipy
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, POSITIVE, REAL_LINE, SCALE
 from thetahat.families.family import Family, Limit
+from thetahat.families.special import NORMAL_ENTROPY, digamma_gap, log1p_square, scaled_log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
@@ -19,7 +20,7 @@ def _log_height(df: Expr) -> Expr:
 
 def logpdf(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
     z = (x - loc) / scale
-    return (_log_height(df) - m.log(scale)) - (df + 1) / 2 * m.log1p(z * z * (1 / df))
+    return (_log_height(df) - m.log(scale)) - (df + 1) / 2 * log1p_square(z * (1 / m.sqrt(df)))
 
 
 def tails(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tails:
@@ -37,6 +38,13 @@ def quantile(p: Any, df: Any, loc: Any, scale: Any) -> Any:
     return loc + scale * np.sign(p - 0.5) * np.where(smaller == 0, np.inf, size)
 
 
+def entropy(df: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Return the usual formula, regrouped so that no large terms cancel."""
+    half = df / 2
+    from_gammas = scaled_log_gamma_entropy(half) - scaled_log_gamma_entropy(half + 0.5)
+    return np.log(scale) + NORMAL_ENTROPY + 0.5 * np.log1p(1 / df) + from_gammas + digamma_gap(half) / df
+
+
 student_t = Family(
     "student_t",
     {"df": POSITIVE, "loc": LOCATION, "scale": SCALE},
@@ -50,5 +58,6 @@ student_t = Family(
     variance=lambda df, loc, scale: np.where(df > 2, scale**2 * df / (df - 2), np.where(df > 1, np.inf, np.nan)),
     sample=lambda rng, size, df, loc, scale: loc + scale * rng.standard_t(df, size),
     priors={"df": "lognormal(2.3, 1.25)"},
+    entropy=entropy,
     scipy=lambda stats, df, loc, scale: stats.t(df, loc, scale),
 )

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from thetahat.families.domains import LOCATION, REAL_LINE
 from thetahat.families.family import Family
 from thetahat.kernels import math as m
@@ -33,5 +35,6 @@ uniform = Family(
     quantile=lambda p, low, high: low + p * (high - low),
     mean=lambda low, high: (low + high) / 2,
     variance=lambda low, high: (high - low) ** 2 / 12,
+    entropy=lambda low, high: np.log(high - low),
     scipy=lambda stats, low, high: stats.uniform(low, high - low),
 )

@@ -1,6 +1,7 @@
 """The von Mises distribution of an angle in radians. Tails and moments are those of loc − π < X ≤ loc + π."""
 
 import numpy as np
+import scipy
 
 from thetahat.families.domains import ANGLE, CIRCLE, NONNEGATIVE
 from thetahat.families.family import Family
@@ -26,6 +27,13 @@ def start(s: Sketch) -> tuple:
     return np.angle(resultant), length * (2 - length**2) / (1 - length**2)
 
 
+def entropy(loc: np.ndarray, kappa: np.ndarray) -> np.ndarray:
+    bessel = scipy.special.i0e(kappa)
+    direct = kappa * (1 - scipy.special.i1e(kappa) / bessel)
+    series = np.polynomial.polynomial.polyval(1 / kappa, [1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024])
+    return np.log(2 * np.pi * bessel) + np.where(kappa < 200, direct, series)
+
+
 von_mises = Family(
     "von_mises",
     {"loc": ANGLE, "kappa": NONNEGATIVE},
@@ -36,5 +44,6 @@ von_mises = Family(
     single_peak=True,
     mean=lambda loc, kappa: loc,
     sample=lambda rng, size, loc, kappa: loc + rng.vonmises(0, kappa, size),
+    entropy=entropy,
     scipy=lambda stats, loc, kappa: stats.vonmises(kappa, loc),
 )

@@ -45,5 +45,6 @@ weibull = Family(
     quantile=lambda p, shape, scale: scale * (-np.log1p(-p)) ** (1 / shape),
     mean=lambda shape, scale: scale * scipy.special.gamma(1 + 1 / shape),
     variance=variance,
+    entropy=lambda shape, scale: np.log(scale) - np.log(shape) + np.euler_gamma * (1 - 1 / shape) + 1,
     scipy=lambda stats, shape, scale: stats.weibull_min(shape, scale=scale),
 )
