@@ -2,23 +2,29 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from thetahat import grids
 from thetahat.data.censoring import bounds
 from thetahat.data.columns import refer_many
 from thetahat.data.memory import as_table
+from thetahat.data.rounding import as_recorded
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection, unpacked
-from thetahat.divergences import measure
+from thetahat.divergences import A_DENSITY, A_MASS, measure
 from thetahat.errors import DataError, unknown
 from thetahat.families import catalog
 from thetahat.families.domains import COUNTS, Range
 from thetahat.fitting import fit
+from thetahat.formulas.expression import name_of
+from thetahat.formulas.predictors import response_of
 from thetahat.problem import Problem
 from thetahat.request import Request, request, resolve
 from thetahat.scoring import values_of
@@ -30,6 +36,7 @@ OF_MEASUREMENTS = [
     *(name for kind in ("Real line", "Positive", "With a threshold", "Extremes") for name in catalog.KINDS[kind]),
     *("beta", "uniform"),
 ]
+FEW_MEASUREMENTS = ["normal", "logistic", "lognormal", "gamma", "weibull"]
 KINDS = ("continuous", "counts")
 SHARED = {
     name: each.default for name, each in inspect.signature(fit).parameters.items() if each.kind is each.KEYWORD_ONLY
@@ -43,6 +50,7 @@ class Candidates:
     refusals: dict[str, str]  # why a family that was listed cannot describe the data
     unsuited: dict[str, str]  # the same for the others, which are shown only on request
     notes: list[str]
+    preferred: list[str]  # the families that are put first if the data cannot tell them from the best
 
 
 class _ReadOnce:
@@ -82,38 +90,104 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
     kind = families if isinstance(families, str) and families in KINDS else None
     is_listed = families is not None and kind is None
 
-    def ask(family: Any) -> Request:
-        return request(family, selection, **arguments)
+    finds_resolution = selection.resolution is None
+    if isinstance(selection.resolution, Real) and selection.resolution == 0:  # the values are exact
+        selection = replace(selection, resolution=None)
+    link = arguments.pop("link")
+
+    def ask(family: Any, **changes: Any) -> Request:
+        family = resolve(family)
+        return request(family, replace(selection, **changes), link=_link_for(family, link), **arguments)
 
     if is_listed:
         requests = [*map(ask, _listed(families))]
+        pilot = _pilot(table, requests[0])
+        _require_comparable([asked.family for asked in requests], pilot)
     elif selection.y is None:
-        requests = _suited(table, ask, table.names[:2] == [0, 1] and not arguments["formula"], kind, notes)
+        requests, pilot = _suited(table, ask, table.names[:2] == [0, 1] and not arguments["formula"], kind, notes)
     else:
         is_named = is_streamed(table) and Selection(selection.y).named_columns() is not None
         responses = np.atleast_1d(selection.y) if is_named else refer_many(table, selection.y, "y")
-        requests = _suited(table, ask, len(responses) > 1, kind, notes)
+        requests, pilot = _suited(table, ask, len(responses) > 1, kind, notes)
+    counts = [asked.family.name for asked in requests if asked.family.support.whole]
+    step = _resolution(pilot, requests) if pilot and finds_resolution else None
+    if step:
+        requests = [ask(asked.family, resolution=step) for asked in requests]
+        notes.append(f"The values were taken as rounded to steps of {step:.6g}, so each stands for an interval.")
+    elif pilot and not is_listed and pilot.asked.family.response == "number":
+        notes += _ruled_out_by_zeros(pilot, requests)
+    problems, everything, refusals = _posed(table, requests, pilot)
+    return Candidates(problems, everything, refusals if is_listed else {}, refusals, notes, [] if is_listed else counts)
+
+
+def _posed(
+    table: Any, requests: list[Request], pilot: Problem | None
+) -> tuple[dict[str, Problem], Problem, dict[str, str]]:
+    """Return each family's problem, one that has all the rows, and why the other families have none."""
     samples: dict[Any, Sample] = {}  # families with one support share their rows
-    problems, refusals = {}, {}
+    problems, complete, refusals = {}, [], {}
     for asked in requests:
         family, key = asked.family, (asked.family.support, asked.family.response)
-        is_shared = key in samples and not (
-            asked.formulas or samples[key].is_absent
-        )  # a first pass sums for one family
         try:
-            problem = Problem(asked, samples[key]) if is_shared else pose(table, asked)
+            if pilot and pilot.asked is asked:
+                problem = pilot
+            elif key in samples and not (asked.formulas or samples[key].is_absent):  # a first pass sums for one family
+                problem = Problem(asked, samples[key])
+            else:
+                problem = pose(table, asked)
             samples[key] = problem.sample
             if family.response == "number":
                 problem.sample.check(family.name)
-            problems[family.name] = everything = problem
+            problems[family.name] = problem
+            complete.append(problem)
         except DataError as error:
-            if selection.by is not None and family.response == "number" and (part := _where_possible(table, asked)):
-                problems[family.name], everything = part
+            has_groups = asked.selection.by is not None and family.response == "number"
+            if has_groups and (part := _where_possible(table, asked)):
+                problems[family.name] = part[0]
+                complete.append(part[1])
             else:
                 refusals[family.name] = str(error)
     if not problems:
         raise DataError(next(iter(refusals.values())))
-    return Candidates(problems, everything, refusals if is_listed else {}, refusals, notes)
+    # Rounded rows serve the families of counts too, but the rows of counts lack the intervals.
+    rounded = [problem for problem in complete if problem.asked.selection.resolution is not None]
+    return problems, (rounded or complete)[-1], refusals
+
+
+def _link_for(family: Any, link: Any) -> Any:
+    """A log link for all families means that covariates multiply the values, as on `meanlog` they do without one."""
+    return family.log_link if link == "log" and family.response == "number" else link
+
+
+def _pilot(table: Any, asked: Request) -> Problem | None:
+    """Return a problem whose rows show what kind of values they are. Bad rows are refused later, for each family."""
+    for each in (asked, replace(asked, family=catalog.named("normal"))):
+        with suppress(DataError):
+            return pose(table, each) if asked.family.response == "number" else None
+    return None
+
+
+def _resolution(pilot: Problem, requests: list[Request]) -> float | None:
+    """Return the step to which the values were rounded, if densities would misjudge them."""
+    densities = [asked.family for asked in requests if not asked.family.support.whole]
+    selection, response = pilot.asked.selection, response_of(pilot.asked.formulas)
+    if not densities or any(measure(family) != A_DENSITY or family.tails is None for family in densities):
+        return None
+    if "upper" in pilot.sample.near.rows.columns or selection.weighting == "precision":
+        return None
+    if response and name_of(response.tree) is None:  # a step would be on the scale of the transformed values
+        return None
+    rows = _glimpse(pilot)
+    if len(densities) < len(requests):  # at a whole number, a density is nearly the probability of its interval
+        return 1.0 if rows["x"].min() == 0 or grids.is_coarse(rows) else None
+    return grids.coarse_step(rows)
+
+
+def _glimpse(problem: Problem) -> Rows:
+    """Return enough rows to see their rounding, with weights only where those count repeats."""
+    rows = problem.sample.near.rows
+    are_repeats = not problem.sample.is_absent and problem.asked.selection.weighting != "sampling"
+    return grids.glimpse(rows if are_repeats else rows.replacing(w=None))
 
 
 def _where_possible(table: Any, asked: Request) -> tuple[Problem, Problem] | None:
@@ -149,18 +223,25 @@ def _listed(families: Any) -> list[Any]:
     for at, family in enumerate(listed):
         if family.name in (other.name for other in listed[:at]):
             raise DataError(f"families has {family.name} twice.")
-        if measure(family) != measure(listed[0]):
-            raise DataError(
-                f"{listed[0].name} is {measure(listed[0])} and {family.name} is {measure(family)}, "
-                "so their likelihoods cannot be ranked against each other."
-            )
     return listed
+
+
+def _require_comparable(families: list[Any], pilot: Problem | None) -> None:
+    """Counts and densities meet only on whole numbers, to each of which both give a probability."""
+    first = families[0]
+    for family in families[1:]:
+        measures = {measure(first), measure(family)}
+        if len(measures) > 1 and not (measures == {A_DENSITY, A_MASS} and pilot and _are_whole(pilot.sample.near)):
+            raise DataError(
+                f"{first.name} is {measure(first)} and {family.name} is {measure(family)}, "
+                "so for these values their likelihoods cannot be ranked against each other."
+            )
 
 
 def _suited(
     table: Any, ask: Callable[[str], Request], is_vector: bool, kind: str | None, notes: list[str]
-) -> list[Request]:
-    """Of the kind that the values are, the families for which the arguments have a meaning."""
+) -> tuple[list[Request], Problem]:
+    """Return the families that suit the values and the arguments, and the problem that showed the values."""
     requests, refusals = {}, {}
     for name in catalog.KINDS["Multivariate"] if is_vector else [*OF_MEASUREMENTS, *OF_COUNTS]:
         try:
@@ -184,22 +265,35 @@ def _suited(
         names = [name for name in OF_COUNTS if name in requests]
     elif kind == "counts":
         names = counts
-    elif not _are_whole(problem.sample.near):
+    elif selection.resolution is not None or not _are_whole(problem.sample.near):
         names = OF_MEASUREMENTS
-    elif look_rounded(rows) or requests.keys().isdisjoint(OF_COUNTS):
+    elif look_rounded(rows) or requests.keys().isdisjoint(OF_COUNTS) or _skip_numbers(problem):
         names = OF_MEASUREMENTS
         notes.append('These whole numbers were taken as measurements. If they are not, ask for the families "counts".')
     else:
-        names = counts
-        notes.append('These whole numbers were taken as counts. If they are not, ask for the families "continuous".')
+        names = [*counts, *(name for name in _rivals_of_counts(problem) if name in requests)]
+        notes.append('These whole numbers may be counts or measurements. The families "counts" or "continuous" decide.')
     left_out = [name for name in names if name in refusals]
     if len(left_out) == len(names):
         raise refusals[names[0]] if names else next(iter(refusals.values()))
     if left_out:
         notes.append(f"Not tried, since the arguments do not apply: {', '.join(left_out)}. ({refusals[left_out[0]]})")
-    suited = [requests[name] for name in names if name in requests]
-    notes += [] if is_vector else _ruled_out_by_zeros(problem, suited)
-    return suited
+    return [requests[name] for name in names if name in requests], problem
+
+
+def _skip_numbers(problem: Problem) -> bool:
+    """Return whether whole numbers keep to a wider grid, such as the tens, as no family of counts would."""
+    grid = grids.grid_of(_glimpse(problem))
+    return grid is not None and grid.step > 1
+
+
+def _rivals_of_counts(problem: Problem) -> list[str]:
+    """Return the continuous families that are tried on whole numbers which may be counts."""
+    rows = _glimpse(problem)
+    if "upper" in rows.columns or len(np.unique(rows["x"])) < 3:
+        return []
+    # Zeros are a sign of counts, and with a formula each row's interval is costly.
+    return FEW_MEASUREMENTS if problem.asked.formulas or rows["x"].min() == 0 else OF_MEASUREMENTS
 
 
 def _are_zero(rows: Rows) -> np.ndarray:
@@ -220,7 +314,7 @@ def _ruled_out_by_zeros(problem: Problem, requests: list[Request]) -> list[str]:
 
 def _are_whole(sample: Sample) -> bool:
     """Whole ends of intervals are no sign of counts: measurements are binned that way too."""
-    rows = sample.rows
+    rows = as_recorded(sample.rows)
     x = rows["x"]
     if "upper" in rows.columns and not np.any(rows["upper"] == x):
         return False

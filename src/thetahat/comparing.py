@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from thetahat.candidates import candidates
 from thetahat.comparison import CRITERIA, Comparison, Scores
+from thetahat.data.rounding import ties_merged
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.estimation import estimate
@@ -15,7 +18,7 @@ from thetahat.families.distribution import floats, generator_apart, quiet
 from thetahat.kernels import threads
 from thetahat.problem import Problem
 from thetahat.results import Fit, Fits
-from thetahat.scoring import Folds, Scorer
+from thetahat.scoring import Folds, Scorer, design_effect, penalty
 from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM
 from thetahat.views import require_holdable
 
@@ -40,10 +43,11 @@ def compare(
         quantiles: Probabilities. Each family's quantiles are shown side by side.
         criterion: "aicc", "aic", "bic", or "kfold" for cross-validation.
         folds: For "kfold". The default is 10.
-        shared: Any argument of `th.fit` but `debias`.
+        shared: Any argument of `th.fit` but `debias`. Without a `resolution` it is found from the values, and 0
+            takes them as exact. `link="log"` makes covariates multiply the values in every family.
 
     Raises:
-        DataError: The input cannot be used, or the list mixes densities with mass functions.
+        DataError: The input cannot be used, or the list mixes counts with densities for values that are not whole.
     """
     if criterion not in [*CRITERIA]:
         raise unknown("criterion", criterion, CRITERIA)
@@ -77,7 +81,7 @@ def compare(
         found.notes.append("The quantiles are for an exposure of 1.")
     if levels and shared.get("truncate") is not None:
         found.notes.append("The quantiles are of the whole distribution, with the part that truncation hides.")
-    result = Comparison(fits, scores, columns, found.refusals, found.unsuited, found.notes)
+    result = Comparison(fits, scores, columns, found.refusals, found.unsuited, found.notes, found.preferred)
     if not np.isfinite(scores.values).any(axis=0).all():
         warnings.warn(result.message, FitWarning, stacklevel=3)
     return result
@@ -94,16 +98,17 @@ def _quantile(fit: Any, p: float) -> np.ndarray:
 def _scores(fits: list[Any], everything: Problem, criterion: str, count: int) -> Scores:
     """On the scale of AIC, which is 2n times a cross-entropy."""
     rows = everything.sample.rows
-    n = rows.n
+    n, effect = rows.n, design_effect(everything)
     if criterion == "kfold":
         if count > max(rows.n.max(), rows.sizes.max()):
             raise DataError(f"There are fewer rows than the {count} folds. Lower folds.")
-        folds = Folds(rows, count, generator_apart(fits[0]._asked.seed))
+        asked = everything.asked
+        folds = Folds(rows, count, generator_apart(asked.seed), asked.selection.weighting != "sampling")
         trained = [folds.train(fit._problem) for fit in fits]
         rows, terms = folds.rows, [folds.test(fit._problem, each) for fit, each in zip(fits, trained, strict=True)]
         values = np.array([-2 * rows.reduce(np.add, rows["w"] * each, np.nan) for each in terms])
     else:
-        values = np.array([_penalty(fit, criterion) - 2 * fit._estimates.loglik for fit in fits])
+        values = np.array([penalty(fit._sample, fit._estimates, criterion) * effect - 2 * fit.loglik for fit in fits])
     values[~np.array([*map(_is_usable, fits)])] = np.nan
     values = np.where(np.isfinite(values) | (values == np.inf), values, np.nan)
     if criterion == "kfold":
@@ -111,19 +116,15 @@ def _scores(fits: list[Any], everything: Problem, criterion: str, count: int) ->
     else:
         scorers = [Scorer(fit._problem, fit._estimates, everything.sample.is_absent) for fit in fits]
         means = np.array([fit._estimates.loglik for fit in fits]) / n
-        squares = everything.total(
-            lambda block: _squared_gaps(values, means, lambda at: scorers[at](block), block.sample.rows)
-        )
-    errors = np.where(np.isfinite(values), np.sqrt(squares / np.where(squares == 0, 1, n * (n - 1))), np.nan)
+        squares = everything.total(partial(_squared_gaps_in_block, values, means, scorers))
+    errors = np.where(np.isfinite(values), np.sqrt(effect * squares / np.where(squares == 0, 1, n * (n - 1))), np.nan)
     return Scores(criterion, values, errors.round(12), n)  # families that coincide differ by rounding alone
 
 
-def _penalty(fit: Any, criterion: str) -> np.ndarray:
-    n, free, width = fit._sample.rows.n, fit._estimates.free, len(fit._sample.responses)
-    if criterion != "aicc":
-        return free * (np.log(n) if criterion == "bic" else 2 + 0 * n)
-    spare = n - (width + 2 if width > 1 else free + 1)  # each is exact for the Gaussian
-    return np.where(spare > 0, 2 * free * n / spare, np.inf)
+def _squared_gaps_in_block(values: np.ndarray, means: np.ndarray, scorers: list[Scorer], block: Problem) -> np.ndarray:
+    if "resolution" in block.sample.rows.columns:  # few rows differ, and their tails are slow
+        block = replace(block, sample=replace(block.sample, rows=ties_merged(block.sample.rows)))
+    return _squared_gaps(values, means, lambda at: scorers[at](block), block.sample.rows)
 
 
 def _squared_gaps(values: np.ndarray, means: np.ndarray, of_rows: Callable[[int], np.ndarray], rows: Rows) -> Any:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat import goodness, predictions, tables
+from thetahat import goodness, tables
+from thetahat.chosen import ChosenFit
 from thetahat.errors import DataError, unknown
 from thetahat.families.distribution import quiet
 from thetahat.intervals.questions import Interval
@@ -22,9 +23,11 @@ from thetahat.solve.estimates import BOUNDARY, STATUSES
 CRITERIA = {"aicc": "AICc", "aic": "AIC", "bic": "BIC", "kfold": "cross-validation"}
 CLOSE_ERRORS, CLOSE_SCORE = 2, 4  # the score decides where one family contains the other, and errors vanish
 FAR_SCORE = 10  # one outlying row makes the error as large as the excess, however large that is
+PREFERENCE = 7  # the most score that a preferred family may be behind
 BAD_FIT = 0.05
 MOST_NAMES = 6
-CHOICE = "The best family's own intervals take that family as known. The comparison's interval spans the close ones."
+CHOICE = "The intervals of `best` for quantiles and other functions allow for the choice of family."
+PREFERRED = "A family of counts is put first where the data cannot tell it from the family with the lowest score."
 
 
 class Scores(NamedTuple):
@@ -49,13 +52,29 @@ class Comparison:
     _refusals: dict[str, str]
     _unsuited: dict[str, str]
     _notes: list[str]
+    _preferred: list[str]
 
     def __post_init__(self) -> None:
         first = next(iter(self._fits.values()))
         self._names, self._sample, self._asked = np.array([*self._fits], object), first._sample, first._asked
         self._keys = None if isinstance(first, Fit) else first._keys
         self._n, self._is_ranked = self._scores.n, np.isfinite(self._scores.values)
-        self._order = np.argsort(np.where(self._is_ranked, self._scores.values, np.inf), axis=0, kind="stable")
+        self._chosen: dict[int, ChosenFit] = {}  # by group
+        scores = np.where(self._is_ranked, self._scores.values, np.inf)
+        self._order = np.argsort(scores, axis=0, kind="stable")
+        if 0 < len(self._preferred) < len(self._names):
+            self._put_preferred_first(scores)
+
+    def _put_preferred_first(self, scores: np.ndarray) -> None:
+        """Among many continuous families, one would often beat the true family of counts by chance."""
+        is_eligible = np.isin(self._names, self._preferred)[:, None] & self._numbers["close"]
+        is_eligible &= self._numbers["delta"] < PREFERENCE
+        groups = np.flatnonzero(is_eligible.any(axis=0))
+        firsts = np.where(is_eligible, scores, np.inf).argmin(axis=0)[groups]
+        if np.any(firsts != self._order[0, groups]):
+            self._notes = [*dict.fromkeys([*self._notes, PREFERRED])]
+        scores[firsts, groups] = -np.inf
+        self._order = np.argsort(scores, axis=0, kind="stable")
 
     @property
     def criterion(self) -> str:
@@ -73,24 +92,28 @@ class Comparison:
 
     @property
     def best(self) -> Any:
-        """The first family's `Fit`. With `by`, a group in which none could be ranked has None."""
+        """The first family's `Fit`, whose intervals for functions allow for the choice of family.
+
+        With `by`, a group in which none could be ranked has None.
+        """
         if self._keys is None and not self._is_ranked.any():
             raise DataError(f"There is no best family. {self.message}")
         return self._by_group([self._best(group) for group in range(len(self._n))])
 
     @quiet
     def interval(self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None) -> Interval:
-        """For a function of the distribution, from the lowest to the highest end among the `close` families. The best
-        family's own interval takes that family as known, and so is too short where the choice was close."""
+        """Return an interval for a function of the distribution that allows for the choice of family, as
+        `best.interval` does. With `by` its ends are arrays in the order of the groups, NaN where none is ranked."""
         if not callable(of):
             raise DataError("Families differ in their parameters. Ask for a function, such as lambda d: d.mean().")
-        if self._keys is not None:
-            raise DataError("Groups differ in their close families. Take comparison.group(key).interval.")
-        lows, highs = zip(
-            *(self[name].interval(of, level, side, rows) for name in self.close or [self.best]), strict=True
-        )
-        low, high = np.min(lows, axis=0), np.max(highs, axis=0)
-        return Interval.of([end if end.ndim else end.item() for end in (low, high)], f"over {', '.join(self.close)}")
+        if self._keys is None:
+            return self.best.interval(of, level, side, rows)
+        if rows is not None or self._asked.formulas:
+            raise DataError("Each group has its own rows. Take comparison.best[key].interval.")
+        ends = [best.interval(of, level, side) if best else None for best in self.best.values()]
+        unknown_ends = np.nan * np.array(next(filter(None, ends), (0, 0)))
+        low, high = np.stack([each or unknown_ends for each in ends], axis=1)
+        return Interval(low, high, "over the families of each group")
 
     def __getitem__(self, name: Any) -> Any:
         name = getattr(name, "name", name)
@@ -111,7 +134,7 @@ class Comparison:
         fits, at = {name: fit[key] for name, fit in self._fits.items()}, [self._keys.position(key)]
         scores = Scores(self.criterion, self._scores.values[:, at], self._scores.errors[:, at], self._n[at])
         quantiles = {title: values[:, at] for title, values in self._quantiles.items()}
-        return Comparison(fits, scores, quantiles, self._refusals, self._unsuited, self._notes)
+        return Comparison(fits, scores, quantiles, self._refusals, self._unsuited, self._notes, self._preferred)
 
     def _by_group(self, values: list[Any]) -> Any:
         return values[0] if self._keys is None else dict(zip(self._keys.listed, values, strict=True))
@@ -124,8 +147,13 @@ class Comparison:
         fit = self._fits[self._names[at]]
         return fit if self._keys is None else Fit(fit._problem, fit._estimates, group)
 
-    def _best(self, group: int) -> Any:
-        return self._fit(self._order[0, group], group) if self._is_ranked[:, group].any() else None
+    def _best(self, group: int) -> ChosenFit | None:
+        if group not in self._chosen and self._is_ranked[:, group].any():
+            first, *others = (self._fit(at, group) for at in self._order[:, group] if self._is_ranked[at, group])
+            # A function such as d.pdf(0) means one thing for counts and another for measurements.
+            rivals = [fit for fit in others if fit.family.support.whole == first.family.support.whole]
+            self._chosen[group] = ChosenFit(first, rivals)
+        return self._chosen.get(group)
 
     def _reason(self, at: int, group: int) -> str:
         """Why a family is not ranked."""
@@ -145,7 +173,7 @@ class Comparison:
         odds, excess = np.exp(-gaps / 2), gaps / (2 * self._n)
         return {
             "status": STATUSES[np.array([np.atleast_1d(fit._estimates.status[fit._index]) for fit in fits])],
-            "parameters": np.array([np.full(len(self._n), fit._estimates.free) for fit in fits]),
+            "parameters": np.array([np.atleast_1d(fit._estimates.degrees_of_freedom[fit._index]) for fit in fits]),
             "loglik": np.array([np.atleast_1d(fit.loglik) for fit in fits]),
             self.criterion: values,
             "delta": gaps,
@@ -225,11 +253,7 @@ class Comparison:
             return f"{text} Its fit was not tested: {check}"
         p = f"p {'≤' if check.pvalue <= 1 / (1 + check.repeats) else '='} {check.pvalue:.2g}"
         outcome = f"Even {best} fits badly" if is_bad[0] else f"A test of {best} finds no misfit"
-        text += f" {outcome} (Anderson-Darling, {p})."
-        problem = self.best._problem
-        if is_bad[0] and (grid := goodness.grid_of(problem, predictions.own_rows(problem, self.best._index)[1])):
-            text += f" The values are tied at steps of {grid.step:.6g}, which the fit takes as exact."
-        return text
+        return f"{text} {outcome} (Anderson-Darling, {p})."
 
     @quiet
     def page(self) -> Page:

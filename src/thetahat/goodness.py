@@ -11,14 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from thetahat import predictions
+from thetahat import grids, predictions
+from thetahat.data import rounding
 from thetahat.data.censoring import bounds, window
-from thetahat.data.rows import Rows
+from thetahat.data.rows import Rows, constant
+from thetahat.divergences import A_DENSITY, measure
 from thetahat.errors import DataError
 from thetahat.estimation import estimate, with_prior
 from thetahat.families.distribution import generator, quiet
-from thetahat.families.domains import wrapped
+from thetahat.families.domains import Range, wrapped
 from thetahat.families.numerics import log_between
+from thetahat.grids import Grid
 from thetahat.problem import Problem
 from thetahat.resampling import MOST_ROWS, replicas
 from thetahat.scoring import fitted_at, regrouped, spans, values_of
@@ -40,13 +43,6 @@ class Goodness(NamedTuple):
     repeats: Any  # the refits that had an estimate
 
 
-class Grid(NamedTuple):
-    """The values that measurements were rounded to."""
-
-    origin: float
-    step: float
-
-
 @quiet
 def goodness_of_fit(
     problem: Problem, fitted: Estimates, index: int | slice, repeats: int, enough: int = ENOUGH_ROWS
@@ -60,6 +56,8 @@ def goodness_of_fit(
     problem, method = with_prior(problem), "Anderson-Darling"
     if family.response == "vector":
         method += " of each share" if family.name == "dirichlet" else " of Mahalanobis distances"
+    elif asked.selection.resolution is not None:
+        method += " for rounded data"
     elif family.support.whole or not (asked.selection.event is asked.selection.upper is None):
         method += f" for {'counts' if family.support.whole else 'censored data'}"
     if isinstance(index, slice):
@@ -82,7 +80,16 @@ def at_a_glance(problem: Problem, fitted: Estimates, group: int) -> Goodness:
 
 def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough: int) -> tuple[float, float, int]:
     rows = predictions.own_rows(problem, group)[1]
-    grid = grid_of(problem, rows)
+    is_measured = measure(problem.asked.family) == A_DENSITY and not rows.columns.keys() & {"resolution", "precision"}
+    grid = grids.grid_of(rows) if is_measured else None
+    if grid and _is_coarse(problem, fitted, group, rows, grid):
+        # The fit took the values as exact, which adds the rounding to its spread. That is no fault of the family.
+        in_cells = _as_intervals(problem, rows, grid)
+        refitted = estimate(in_cells)
+        if refitted.status[0] <= BOUNDARY:
+            return _test(in_cells, refitted, 0, repeats, enough)
+    if grid:
+        rows = _on_grid(rows, problem.sample.support, grid)
     observed = float(_statistics(problem, fitted, rows, grid, group)[0])
     # With the seed alone, all tests of a family would share one set of draws, and all err the same way.
     rng = generator([generator(problem.asked.seed).integers(2**32), *f"{observed:.4g}".encode()])
@@ -96,30 +103,28 @@ def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough:
     return observed, float(pvalue) if len(drawn) >= repeats / 5 and observed == observed else np.nan, len(drawn)
 
 
-def grid_of(problem: Problem, rows: Rows) -> Grid | None:
-    """Measurements are rounded if some are tied, and all lie whole steps apart."""
-    support = problem.sample.support
-    if problem.asked.family.response != "number" or support.whole or support.circular:
-        return None
-    exact = bounds(rows, False)[0]
-    values = np.unique(rows["x"][exact]).astype(float)
-    if not 2 < len(values) < rows.weights[exact].sum():
-        return None
-    steps = np.diff(values) / np.diff(values).min()
-    if not np.all(abs(steps - steps.round()) < 1e-3):
-        return None
-    return Grid(values[0], np.ptp(values) / steps.round().sum())
+def _is_coarse(problem: Problem, fitted: Estimates, group: int, rows: Rows, grid: Grid) -> bool:
+    """Return whether the fit gives a row's step of the grid much probability. Covariates would hide that from ties."""
+    some = grids.glimpse(rows.where(bounds(rows, False)[0]))
+    densities = fitted_at(problem, fitted, some, group).pdf(some["x"])
+    return bool(grid.step * np.average(densities, weights=some.weights) > grids.COARSE)
 
 
-def _rounded(batch: Problem, grid: Grid) -> Problem:
-    """Its exact values at the nearest point of the grid that could have been seen."""
-    rows, support = batch.sample.rows, batch.sample.support
+def _as_intervals(problem: Problem, rows: Rows, grid: Grid) -> Problem:
+    """Return the problem of one group's rows, as if it had been posed with the grid's `resolution`."""
+    x = np.where(bounds(rows, False)[0], grid.nearest(rows["x"]), rows["x"])
+    columns = rounding.as_intervals(rows.columns | {"x": x, "resolution": constant(grid.step, len(rows))})
+    rounded = problem.asking(selection=replace(problem.asked.selection, resolution=grid.step), debias=False)
+    return regrouped(rounded, Rows(columns, rows.starts))
+
+
+def _on_grid(rows: Rows, support: Range, grid: Grid) -> Rows:
+    """Return the rows with their exact values at the nearest point of the grid that could have been seen."""
     low, high = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), False)
     low, high, hair = np.maximum(low, support.low), np.minimum(high, support.high), 1e-6
     first, last = np.ceil((low - grid.origin) / grid.step + hair), np.floor((high - grid.origin) / grid.step - hair)
     x = grid.origin + grid.step * np.clip(np.round((rows["x"] - grid.origin) / grid.step), first, last)
-    rows = rows.replacing(x=np.where(bounds(rows, False)[0] & (first <= last), x, rows["x"]))
-    return replace(batch, sample=replace(batch.sample, rows=rows))
+    return rows.replacing(x=np.where(bounds(rows, False)[0] & (first <= last), x, rows["x"]))
 
 
 def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough: int, rng: np.random.Generator) -> Rows:
@@ -127,7 +132,7 @@ def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough: int, rng: n
     weights, width = rows.weights, len(problem.sample.responses)
     size = float(max(enough, ROWS_FOR_EACH * (width if width > 1 else fitted.free)))
     if "x" in rows.columns:  # rows that are censored, or a count's zeros, say little
-        telling = bounds(rows, False)[0] & ~(problem.sample.support.whole & (rows["x"] == 0))
+        telling = bounds(rounding.as_recorded(rows), False)[0] & ~(problem.sample.support.whole & (rows["x"] == 0))
         size /= np.average(telling, weights=weights)
     if size >= rows.n[0] or np.any(weights != np.round(weights)):
         return rows
@@ -153,7 +158,9 @@ def refit(
     """A batch of samples like `rows`, drawn from one group's fit, with their estimates."""
     alone = Rows(rows.columns, np.where(np.arange(len(fitted.status) + 1) > group, len(rows), 0))
     (batch,) = replicas(regrouped(problem, alone), fitted, group, count, rng, "Simulating the fit")
-    batch = _rounded(batch, grid) if grid else batch
+    if grid:
+        rounded = _on_grid(batch.sample.rows, batch.sample.support, grid)
+        batch = replace(batch, sample=replace(batch.sample, rows=rounded))
     return batch, estimate(batch)
 
 
@@ -161,9 +168,7 @@ def _statistics(
     problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int | None = None
 ) -> np.ndarray:
     """For each group of the rows, which are all of one size."""
-    are_alike = rows.columns.keys() <= {"x", "row", "trials"} and not problem.covariates
-    are_alike = are_alike and not np.ptp(rows.columns.get("trials", 0))
-    if problem.sample.support.whole and are_alike and np.ptp(rows["x"]) < rows.sizes[0]:
+    if not problem.covariates and (problem.sample.support.whole or "resolution" in rows.columns):
         rows = _tallied(rows)
     shape, weights = (len(rows.sizes), -1), rows.weights.reshape(len(rows.sizes), -1)
     if problem.asked.family.response == "vector":
@@ -189,11 +194,18 @@ def _statistics(
 
 
 def _tallied(rows: Rows) -> Rows:
-    """Every group's frequencies of the same counts, since a count's tails are slow."""
-    x, groups = np.arange(rows["x"].min(), rows["x"].max() + 1.0), len(rows.sizes)
-    weights = np.bincount(rows.owners * len(x) + (rows["x"] - x[0]).astype(int), minlength=groups * len(x))
-    trials = {"trials": np.full(len(weights), rows["trials"][0])} if "trials" in rows.columns else {}
-    return Rows({"x": np.tile(x, groups), "w": weights} | trials, len(x) * np.arange(groups + 1))
+    """Return every group's frequencies of the same counts or intervals, if they are few, since tails are slow."""
+    groups, columns = len(rows.sizes), rows.replacing(w=None, row=None)
+    together = rounding.ties_merged(Rows.single(columns.columns, len(rows)))
+    if len(together) >= rows.sizes[0]:
+        return rows
+    # A row's cell is found by its x, unless censoring or trials tell rows with one x apart.
+    if len(np.unique(together["x"])) < len(together):
+        return rows
+    order = np.argsort(together["x"])
+    cells = np.searchsorted(together["x"][order], rows["x"])
+    weights = np.bincount(rows.owners * len(order) + cells, rows.weights, groups * len(order))
+    return together.take(np.tile(order, groups), len(order) * np.arange(groups + 1)).replacing(w=weights)
 
 
 def _vector_odds(distribution: Any, x: np.ndarray) -> Any:

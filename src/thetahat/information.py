@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import fields, replace
+import warnings
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +16,13 @@ from thetahat.candidates import look_rounded
 from thetahat.data.columns import refer
 from thetahat.data.memory import as_table
 from thetahat.data.reading import read
+from thetahat.data.rounding import are_rounded
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
-from thetahat.data.selection import Selection, unpacked
+from thetahat.data.selection import ROLES, Selection, unpacked
 from thetahat.data.table import data_columns
-from thetahat.errors import DataError
+from thetahat.entropies import Estimate, entropy_of_frequencies, log_densities
+from thetahat.errors import DataError, FitWarning
 from thetahat.families import catalog
 from thetahat.families.distribution import Distribution, generator, quiet
 from thetahat.families.labelled import are_names
@@ -29,7 +32,8 @@ from thetahat.problem import pose
 from thetahat.results import Fit, Fits
 from thetahat.solve.estimates import BOUNDARY
 
-NEIGHBOURS = 4
+LARGE_ERROR = 0.1  # nats; a KL with a larger standard error cannot tell a good model from a poor one
+PROBABILITIES = "These values add up to 1, as probabilities do. For their distribution, pass th.categorical(p)."
 REFITS, SIMULATED_ROWS = 999, 500
 LARGE_SAMPLE = 200  # rows for each parameter or column, from which the χ² law holds
 MODELS = Fit | Fits | Distribution | Multivariate
@@ -65,22 +69,25 @@ class Divergence(float):
 def entropy(p: Any, discrete: bool | None = None) -> Any:
     """−E log p(X), of a distribution, a fit or data.
 
-    That of discrete data is exact for its frequencies. That of continuous data is an estimate, from nearest
-    neighbours. Unless `discrete` says otherwise, labels are discrete, and so are whole numbers but for those that
-    `compare` takes as rounded measurements.
+    That of discrete data is exact for its frequencies. That of continuous data is an estimate from nearest
+    neighbours, with its standard error as `se`. Unless `discrete` says otherwise, labels are discrete, and so are
+    whole numbers unless they are large and widely spread.
     """
     if isinstance(p, MODELS):
         if discrete is not None:
             raise DataError("discrete is for data: a distribution knows what it is.")
-        return divergences.cross(*[_distribution(p)] * 2)
+        return divergences.entropy(_distribution(p))
     table = as_table(p)
     is_text = len(table) and not all(map(table.is_numeric, data_columns(table)))
     sample = _read(table, "categorical" if is_text and discrete is not False else "multivariate_normal")
     x = np.column_stack([*sample.rows.columns.values()]).astype(float)
+    if discrete is not False and _are_probabilities(x):
+        raise DataError(f"{PROBABILITIES} If they are measurements, pass discrete=False.")
     if discrete is None:
         are_measured = (look_rounded(Rows.single({"x": column}, len(x))) for column in x.T)
         discrete = bool(np.all(x == np.round(x))) and not all(are_measured)
-    return _of_data(x, np.ones(len(x)), discrete)
+    weights = np.ones(len(x))
+    return entropy_of_frequencies(x, weights) if discrete else Estimate.of(-log_densities(x, weights), weights)
 
 
 @quiet
@@ -90,13 +97,17 @@ def cross_entropy(p: Any, q: Any) -> Any:
     If p is data it is the mean over the rows. A table is read as the fit q read its own, with its covariates, weights
     and censoring, so that on those rows it is −loglik/n.
     """
-    return divergences.cross(*_pair(p, q)) if isinstance(p, MODELS) else _scored(p, q)[0]
+    if isinstance(p, MODELS):
+        return divergences.cross(*_pair(p, q))
+    scores, sample, _ = _scored(p, q)
+    return -np.average(scores, weights=sample.rows.weights)
 
 
 @quiet
 def kl(p: Any, q: Any) -> Any:
-    """KL(p ‖ q): the cross-entropy less p's own entropy. For continuous data as p, that is an estimate.
+    """KL(p ‖ q): the cross-entropy less p's own entropy.
 
+    For continuous data as p the result is an estimate, with its standard error as `se`.
     Between two fits the result has `noise`, which is `kl_noise(p, q)`.
     """
     if isinstance(p, MODELS):
@@ -106,16 +117,46 @@ def kl(p: Any, q: Any) -> Any:
         between = Divergence(value)
         between.fits = p, q
         return between
-    cross, sample, model = _scored(p, q)
-    columns = sample.rows.columns
+    return _kl_from_data(p, q)
+
+
+def _kl_from_data(data: Any, q: Any) -> float:
+    scores, sample, model = _scored(data, q)
+    columns, weights = sample.rows.columns, sample.rows.weights
+    is_rounded = "resolution" in columns and are_rounded(sample.rows).all() and not np.ptp(columns["resolution"])
+    is_censored = "event" in columns or ("upper" in columns and not is_rounded)
     has_windows = any(columns[end].min() < columns[end].max() for end in columns.keys() & {"low", "high"})
-    if columns.keys() & {"event", "upper", "row"} or has_windows or _varies(model):
+    if is_censored or "row" in columns or has_windows or _varies(model):
         raise DataError("KL from data needs exact values of one distribution. For other rows, use cross_entropy.")
     x = np.column_stack([column for name, column in columns.items() if name[0] == "x"]).astype(float)
     if np.isnan(x).any():
         raise DataError("KL from data needs rows without gaps. For these, use cross_entropy.")
     x = x[:, :-1] if getattr(model, "name", "") == "dirichlet" else x  # the last share follows from the others
-    return cross - _of_data(x, sample.rows.weights, getattr(model, "discrete", False))
+    if is_rounded or getattr(model, "discrete", False):
+        return -np.average(scores, weights=weights) - entropy_of_frequencies(x, weights)
+    terms = log_densities(x, weights) - scores
+    if isinstance(q, Fit) and np.isclose(q.n, weights.sum()) and np.isclose(q.loglik, scores @ weights, 1e-9, 1e-9):
+        terms += _optimism(q)
+    estimate = Estimate.of(terms, weights)
+    if estimate.se > max(LARGE_ERROR, estimate / 2):
+        message = f"{weights.sum():,.10g} rows are too few to tell this KL from 0: it is {estimate!r}."
+        warnings.warn(f"{message} To test a fit, use goodness_of_fit.", FitWarning, stacklevel=4)
+    return estimate
+
+
+def _optimism(fit: Fit) -> float:
+    """Return by how much a fit scores better on its own rows than on new ones, in nats a row."""
+    penalty = scoring.penalty(fit._sample, fit._estimates, "aicc")[fit._index]
+    if not np.isfinite(penalty):
+        raise DataError(f"{fit.n} rows are too few to estimate the KL of a fit to those same rows.")
+    return penalty / (2 * fit.n)
+
+
+def _are_probabilities(x: np.ndarray) -> bool:
+    """Return whether a column, or each row of several, looks like the probabilities of one distribution."""
+    if x.min() < 0 or len(x) < 2 or np.all(x == np.round(x)):
+        return False
+    return bool(np.all(abs(x.sum(axis=0 if x.shape[1] == 1 else 1) - 1) < 0.015))  # they may have two decimals
 
 
 @quiet
@@ -179,7 +220,10 @@ def _is_quick(fit: Fit) -> bool:
 
 def _distribution(model: Any) -> Any:
     if not isinstance(model, MODELS):
-        raise DataError(f"q is a {type(model).__name__}; it must be a distribution such as th.gamma(2, 3), or a fit.")
+        raise DataError(
+            f"q is a {type(model).__name__}; it must be a distribution such as th.gamma(2, 3), or a fit. "
+            "For probabilities, write th.categorical(q)."
+        )
     return model.distribution() if isinstance(model, Fit | Fits) else model
 
 
@@ -247,7 +291,7 @@ def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Sample, Any]
     """Rows read with the fit's own arguments, and their distributions."""
     fit._require_estimates()
     asked, covariates = fit._asked, fit._problem.covariates
-    for role in (each.name for each in fields(Selection) if each.name != "by"):
+    for role in (role for role in ROLES if role != "by"):
         given = getattr(selection, role)
         if any(map(np.ndim, given if isinstance(given, list | tuple) and role in ("y", "truncate") else [given])):
             raise DataError(
@@ -264,8 +308,8 @@ def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Sample, Any]
     return sample, scoring.fitted_at(problem, fit._estimates, sample.rows, fit._index)
 
 
-def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
-    """The cross-entropy of data, with its rows and their distribution."""
+def _scored(data: Any, q: Any) -> tuple[np.ndarray, Sample, Any]:
+    """Return each row's log-likelihood under q, the rows, and their distribution."""
     if isinstance(q, Fits):
         raise DataError("Data is set against one fit at a time. Take fits[key].")
     data, own = unpacked(data, Selection())
@@ -275,9 +319,8 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
     has_columns = len(data_columns(table)) > 1 and (
         are_names(table.names) or (picks_places and {*q._sample.labels} <= {*table.names})
     )
-    if isinstance(q, Fit) and (
-        has_columns or q._asked.formulas or selection.is_incomplete or selection.exposure is not None
-    ):
+    needs_columns = selection.is_incomplete or selection.brought.keys() & {"exposure", "precision"}
+    if isinstance(q, Fit) and (has_columns or q._asked.formulas or needs_columns):
         if own.is_incomplete:
             selection = replace(selection, y=own.y, upper=own.upper, event=None)
         elif not (has_columns or selection.event is selection.upper is None):
@@ -301,28 +344,8 @@ def _scored(data: Any, q: Any) -> tuple[float, Sample, Any]:
     values = scoring.log_likelihoods(model, sample, sample.rows)
     if np.isnan(values).any() or (sample.responses[1:] and selection.missing != "use"):
         replace(sample, support=catalog.named("normal").support).check("a cross-entropy")
-    return -np.average(values, weights=sample.rows.weights), sample, model
-
-
-def _of_data(x: np.ndarray, weights: np.ndarray, discrete: bool) -> float:
-    """For continuous rows, Kozachenko and Leonenko's estimate. Tied values count as a mass at one point."""
-    points, which = np.unique(x if x.shape[1] > 1 else x[:, 0], axis=0, return_inverse=True)
-    counts, width = np.bincount(which.ravel(), weights), x.shape[1]
-    if discrete:
-        return scipy.special.entr(counts / counts.sum()).sum()
-    if len(points) <= NEIGHBOURS + width or counts.min() < 1:
-        raise DataError(
-            f"The entropy of continuous data needs over {NEIGHBOURS + width} distinct rows, of weight 1 or more."
-        )
-    points = (points - points.mean(axis=0)).reshape(-1, width)
-    units = points.std(axis=0)
-    white, lengths, _ = np.linalg.svd(np.nan_to_num(points / units), full_matrices=False)
-    if lengths[-1] < 1e-12 * lengths[0]:
-        return -np.inf
-    distances, near = scipy.spatial.KDTree(white).query(white, NEIGHBOURS + 2)
-    radius = distances[:, NEIGHBOURS, None]
-    on_edge = abs(distances - radius) <= 1e-9 * radius
-    inside = np.sum(np.where(on_edge, (counts[near] + 1) / 2, counts[near] * (distances < radius)), axis=1) - 1
-    log_ball = width / 2 * np.log(np.pi) - scipy.special.gammaln(width / 2 + 1) + width * np.log(radius[:, 0])
-    mean = np.average(log_ball - scipy.special.digamma(inside), weights=counts)
-    return mean + scipy.special.digamma(counts.sum()) + np.log(lengths).sum() + np.log(units).sum()
+    seen = scoring.values_of(sample, sample.rows)
+    is_ruled_out = getattr(model, "discrete", False) and np.isinf(values).any()
+    if is_ruled_out and seen.dtype.kind == "f" and _are_probabilities(seen[:, None]):
+        raise DataError(PROBABILITIES)
+    return values, sample, model

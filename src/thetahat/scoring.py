@@ -62,6 +62,27 @@ def log_likelihoods(distribution: Any, sample: Sample, rows: Rows) -> np.ndarray
     return values - within(first, last) if rows.columns.keys() & {"low", "high"} else values
 
 
+def penalty(sample: Sample, estimates: Estimates, criterion: str) -> np.ndarray:
+    """Return what "aic", "aicc" or "bic" adds to each group's deviance. It is infinite if the rows are too few."""
+    n, free, width = sample.rows.n, estimates.degrees_of_freedom, len(sample.responses)
+    if criterion != "aicc":
+        return free * (np.log(n) if criterion == "bic" else 2.0)
+    spare = n - (width + 2 if width > 1 else free + 1)  # each is exact for the Gaussian
+    return np.where(spare > 0, 2 * free * n / spare, np.inf)
+
+
+def design_effect(problem: Problem) -> np.ndarray:
+    """Return, for each group, by how much sampling weights inflate the variance of a sum (Kish). Otherwise it is 1."""
+    rows = problem.sample.rows
+    if problem.asked.selection.weighting != "sampling":
+        return np.ones(len(rows.sizes))
+    return problem.total(_squared_weights) / rows.n  # the weights have a mean of 1
+
+
+def _squared_weights(block: Problem) -> np.ndarray:
+    return block.sample.rows.total("w")
+
+
 class Scorer:
     """A fit's log-likelihood for each row of a block. One that `travels` holds no rows, and can go to a worker."""
 
@@ -90,11 +111,11 @@ def _remodelled(estimates: Estimates, change: Any) -> Estimates:
 
 
 class Folds:
-    """Deals each group's rows into folds. A row that occurred several times is dealt that many times."""
+    """Deals each group's rows into folds. If weights `are_repeats`, a row is dealt as often as it occurred."""
 
-    def __init__(self, rows: Rows, count: int, rng: np.random.Generator) -> None:
+    def __init__(self, rows: Rows, count: int, rng: np.random.Generator, are_repeats: bool) -> None:
         self._all, weights, groups = rows, rows.weights, rows.owners
-        repeats = np.maximum(np.floor(weights) - 1, 0)
+        repeats = np.maximum(np.floor(weights) - 1, 0) * are_repeats
         held = rng.multinomial(repeats.astype(np.int64), np.full(count, 1 / count)).astype(float)
         shuffled = np.lexsort((rng.random(len(rows)), groups))
         held[shuffled, np.arange(len(rows)) % count] += (weights - repeats)[shuffled]

@@ -1,0 +1,102 @@
+"""The fit that won a comparison, whose intervals allow for the choice of family."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy
+
+from thetahat import tables
+from thetahat.errors import DataError
+from thetahat.families.distribution import quiet
+from thetahat.intervals.questions import Interval
+from thetahat.results import Fit
+from thetahat.scoring import design_effect
+
+MOST_BELOW_ZERO = 0.05  # of the probability of a family that is fitted to truncated, positive values
+LEAST_Z = 0.1  # standard errors; a family with less room is only just plausible, and is left out
+
+
+class ChosenFit(Fit):
+    """The best family's `Fit`. An interval for a function of the distribution also covers the other families.
+
+    It is the profile-likelihood interval of all the families together: a value is inside if some family reaches it
+    with a likelihood that is not too far below the best one's. So a rival adds the less, the worse it fits.
+    """
+
+    def __init__(self, fit: Fit, rivals: Sequence[Fit]) -> None:
+        super().__init__(fit._problem, fit._estimates, fit._index)
+        self._rivals = rivals
+
+    @quiet
+    def interval(
+        self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None, method: str | None = None
+    ) -> Interval:
+        """Return a confidence interval. That of a parameter takes the family as given, as only it has the parameter."""
+        own = super().interval(of, level, side, rows, method)
+        if not callable(of):
+            return own
+        low, high = own
+        full_z = scipy.special.ndtri(1 - (1 - level) / (2 if side == "both" else 1))
+        names = []
+        for rival in self._rivals:
+            squared_z = full_z**2 - self._shortfall(rival)
+            if squared_z < min(LEAST_Z, full_z) ** 2 or _hides_negative_values(rival):
+                continue
+            try:
+                rival_low, rival_high = _closed_ends(rival, of, np.sqrt(squared_z), rows, method)
+            except (KeyError, NotImplementedError, DataError):  # such as a function of the best family's parameters
+                continue
+            low, high = np.fmin(low, rival_low), np.fmax(high, rival_high)
+            names.append(rival.family.name)
+        if not names:
+            return own
+        low, high = (end if np.ndim(end) else float(end) for end in (low, high))
+        return Interval(low, high, f"{own.method} over {', '.join([self.family.name, *names])}")
+
+    @quiet
+    def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
+        """Return the fit's table, with a note on what its intervals allow for."""
+        columns, notes = super().table(quantiles, cover)
+        note = "Intervals of quantiles and other functions allow for the choice of family; those of parameters cannot."
+        return tables.Table(columns, [*notes, note] if self._rivals else notes)
+
+    @cached_property
+    def _design_effect(self) -> float:
+        return design_effect(self._problem)[self._index]
+
+    def _shortfall(self, rival: Fit) -> float:
+        """Return how much deviance the rival has spent before its interval begins.
+
+        A simpler family gets AIC's credit for each parameter that it spares. A larger one is not charged: it may
+        be the true one although it lost, and the far tail is where its extra parameters show.
+        """
+        spared = max(_parameters(self) - _parameters(rival), 0)
+        deviance = 2 * (self.loglik - rival.loglik) / self._design_effect
+        return max(deviance - 2 * spared, 0)
+
+
+def _parameters(fit: Fit) -> int:
+    return fit._estimates.degrees_of_freedom[fit._index]
+
+
+def _closed_ends(fit: Fit, of: Callable, z: float, rows: Any, method: str | None) -> np.ndarray:
+    """Return a rival's ends at `z` standard errors, or NaN where it has none.
+
+    Among many families some have a member without a mean, or with any tail at all. That alone should not open the
+    interval, so an open end is replaced by Wald's.
+    """
+    level = float(2 * scipy.special.ndtr(z) - 1)
+    ends = np.array(fit.interval(of, level, "both", rows, method))
+    if not np.isfinite(ends).all():
+        ends = np.where(np.isfinite(ends), ends, fit.interval(of, level, "both", rows, "wald"))
+    return np.where(np.isfinite(ends), ends, np.nan)
+
+
+def _hides_negative_values(fit: Fit) -> bool:
+    """Return whether a family fits positive values only by putting negative ones where truncation hides them."""
+    rows = fit._sample.near.rows
+    if "low" not in rows.columns or fit.family.support.low >= 0 or rows["low"].min() <= 0:
+        return False
+    return bool(np.mean(fit.distribution().cdf(0)) > MOST_BELOW_ZERO)

@@ -1,0 +1,149 @@
+"""Finds the grid that measurements were rounded to, for `compare` and the test of fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.data.censoring import bounds
+from thetahat.data.rounding import rounded
+from thetahat.data.rows import Rows
+
+# The chance that two rows share a cell, from which rounding is coarse. For a normal it is a step of sd/14.
+COARSE = 0.02
+ON_GRID = 0.98  # the share of rows that must lie on a grid; a few may have been typed with more digits
+FLOAT_ERROR = 3e-7  # relative; it allows for single precision
+CENTRAL_VALUES = 30  # those around the commonest value, from which a step is guessed
+STEPS_FROM_ZERO = 200  # to the median; with more, as in sums of money, a 0 is not a small value that was rounded
+GLIMPSE = 4096  # rows of a group that are enough to see coarse rounding
+
+
+class Grid(NamedTuple):
+    """The values origin + k·step, for whole k."""
+
+    origin: float
+    step: float
+
+    def nearest(self, x: np.ndarray) -> np.ndarray:
+        """Return the grid's value that each x rounds to."""
+        return rounded(x, np.array(self.step), np.array(self.origin))
+
+
+def glimpse(rows: Rows) -> Rows:
+    """Return some rows of each group, picked at random but the same at each call."""
+    if rows.sizes.max() <= GLIMPSE:
+        return rows
+    rng = np.random.default_rng(0)
+    picks = [
+        start + rng.choice(size, GLIMPSE, replace=False) if size > GLIMPSE else start + np.arange(size)
+        for start, size in zip(rows.starts[:-1], rows.sizes, strict=True)
+    ]
+    return rows.take(np.concatenate(picks), np.append(0, np.cumsum(np.minimum(rows.sizes, GLIMPSE))))
+
+
+def _observed(rows: Rows) -> tuple[Rows, np.ndarray]:
+    """Return the rows that are not censored, and how often each occurred. Fractional weights are not repeats."""
+    rows = rows.where(bounds(rows, False)[0])
+    weights = rows.weights
+    return rows, weights if np.all(weights == np.round(weights)) else np.ones(len(rows))
+
+
+def is_coarse(rows: Rows) -> bool:
+    """Return whether values are tied so often, within groups, that a density misjudges them."""
+    rows, repeats = _observed(rows)
+    values = np.unique(rows["x"])
+    if len(values) == repeats.sum():
+        return False
+    codes = np.searchsorted(values, rows["x"])
+    cells, codes = np.unique(rows.owners * len(values) + codes, return_inverse=True)
+    counts = np.bincount(codes, repeats)
+    tied_pairs = np.bincount(cells // len(values), counts * (counts - 1) / 2, len(rows.sizes))
+    n = rows.reduce(np.add, repeats, 0.0)
+    pairs = n * (n - 1) / 2
+    in_one_group = np.any(tied_pairs - 3 * np.sqrt(tied_pairs) > COARSE * pairs)  # beyond chance, as groups are many
+    return bool(in_one_group or tied_pairs.sum() > COARSE * pairs.sum())
+
+
+def coarse_step(rows: Rows) -> float | None:
+    """Return the step to which the values were rounded, or None if they may as well be taken as exact."""
+    x = rows["x"]
+    starts_at_zero = x.min() == 0 < x.max()  # which rules out most positive families, unless it is a rounded value
+    is_crowded = is_coarse(rows.where(x != 0) if starts_at_zero else rows)
+    grid = grid_of(rows) if is_crowded or starts_at_zero else None
+    if grid is None:
+        return None
+    return grid.step if is_crowded or np.median(x[x > 0]) < STEPS_FROM_ZERO * grid.step else None
+
+
+def grid_of(rows: Rows) -> Grid | None:
+    """Return the coarsest grid that the observed values lie on, if some are tied.
+
+    Values may have been rounded twice, as inches are when they are converted to centimetres with one decimal. They
+    then lie within half a last digit of a grid whose step is not a round number.
+    """
+    rows, repeats = _observed(rows)
+    values, codes = np.unique(rows["x"].astype(float), return_inverse=True)
+    counts = np.bincount(codes, repeats)
+    if len(values) < 3 or counts.max() < 2:
+        return None
+    commonest = values[counts.argmax()]
+    central = np.sort(np.argsort(abs(values - commonest))[:CENTRAL_VALUES])
+    noise = min(FLOAT_ERROR * abs(values[central]).max(), 0.01 * np.median(np.diff(values[central])))
+    digit = _last_digit(values, counts, noise)
+    wider = _wider_grid(values, counts, central, digit or noise)
+    return wider or (Grid(commonest, digit) if digit else None)
+
+
+def _are_most(is_on_grid: np.ndarray, counts: np.ndarray) -> bool:
+    """The commonest value has no say, since a heap of zeros lies on every grid."""
+    return bool(counts[~is_on_grid].sum() <= (1 - ON_GRID) * (counts.sum() - counts.max()))
+
+
+def _last_digit(values: np.ndarray, counts: np.ndarray, noise: float) -> float | None:
+    """Return the unit of the last decimal place in use, or 1 for whole numbers that are not huge."""
+    finest = int(np.ceil(np.log10(10 * noise)))
+    for power in range(max(finest, 0), finest - 1, -1):
+        digit = 10.0**power
+        if _are_most(abs(values - Grid(0, digit).nearest(values)) <= noise, counts):
+            return digit
+    return None
+
+
+def _wider_grid(values: np.ndarray, counts: np.ndarray, central: np.ndarray, digit: float) -> Grid | None:
+    """Return a grid wider than the last digit, if the values keep closer to one than chance would put them."""
+    tied = central[counts[central] > 1]
+    core = values[tied if len(tied) >= 5 else central]
+    if np.ptp(core) < 1.2 * digit * (len(core) - 1):  # nearly every last digit occurs
+        return None
+    gap = np.diff(core).min()
+    steps = gap + digit * np.linspace(-1, 1, 801)
+    steps = steps[steps > 1.1 * digit, None]
+    # For each trial step, the values are angles on a circle, which cluster if the step is right.
+    turns = (core - core[0]) / steps
+    phases = np.angle(np.exp(2j * np.pi * turns).sum(axis=1, keepdims=True)) / (2 * np.pi)
+    places = np.round(turns - phases)
+    scatter = np.ptp(core - places * steps, axis=1)
+    scatter[np.any(np.diff(places) == 0, axis=1)] = np.inf
+    fitting = np.flatnonzero(scatter <= 1.02 * digit)
+    if not len(fitting):
+        return None
+    is_exact = scatter.min() < 0.01 * digit
+    grid = _line_through(places[scatter.argmin() if is_exact else fitting[-1]], core)
+    for _ in range(2):  # values further out settle the step better
+        is_near = abs(values - grid.nearest(values)) <= min(2 * digit, 0.45 * grid.step)
+        if np.count_nonzero(is_near) < 3:
+            return None
+        grid = _line_through(np.round((values[is_near] - grid.origin) / grid.step), values[is_near])
+    misses = abs(values - grid.nearest(values))
+    is_on_grid = misses <= 0.62 * digit  # half a digit, and the error of the line
+    # The log odds against chance must outweigh the many grids that were tried. Heaps count as a few rows.
+    window = digit if misses[central].max() < 0.01 * digit else 1.24 * digit
+    evidence = np.minimum(counts[central], 4).sum() * np.log(grid.step / window)
+    needed = 6 + 2 * np.log(np.ptp(core) / digit)
+    return grid if evidence > needed and _are_most(is_on_grid, counts) else None
+
+
+def _line_through(places: np.ndarray, values: np.ndarray) -> Grid:
+    """Return the least-squares grid, with its step cleared of floating-point error."""
+    centred = places - places.mean()
+    step = float(f"{centred @ (values - values[0]) / (centred @ centred):.10g}")
+    return Grid(float(np.mean(values - step * places)), step)
