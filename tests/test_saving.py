@@ -263,7 +263,7 @@ def edited(folder, name, place, change):
 def test_limits_and_versions(tmp_path, monkeypatch):
     huge = {"shape": [10**6, 10**6], "base64": base64.b64encode(bytes(8)).decode()}
     for place, change, words in [
-        (["version"], 2, "format version 2"),
+        (["version"], 3, "format version 3"),
         (["sha256"], "0", "checksum"),
         (["model", "estimates", "cov"], huge, "estimates.cov"),
         (["model", "estimates", "params", "sd"], [-1], "params.sd must be"),

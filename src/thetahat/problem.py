@@ -210,12 +210,13 @@ def by_name(problem: Problem) -> Selection:
         return next(iter(argument)) if isinstance(argument, dict) else title
 
     low, high = selection.truncate or (None, None)
+    has_limits = selection.upper is not None and selection.upper is selection.y  # see `with_limits`
     return Selection(
         None if asked.formulas and selection.y is None else [each.name for each in sample.responses],
         [each.name for each in sample.by] or None,
         named(selection.weights, "weights"),
         named(selection.event, "event"),
-        named(selection.upper, "upper"),
+        sample.responses[0].name if has_limits else named(selection.upper, "upper"),
         selection.truncate and (named(low, "truncate's low"), named(high, "truncate's high")),
         named(selection.trials, "trials"),
         named(selection.exposure, "exposure"),
@@ -250,14 +251,14 @@ def as_named(problem: Problem, more: Any = None) -> Stacked:
     return Stacked(old, as_table({name: np.zeros(0) for name in old} if more is None else more))
 
 
-def extended(problem: Problem, rows: Any) -> Problem:
-    """The same request, of the old rows and then the new, in memory. Splines keep their knots."""
+def extended(problem: Problem, rows: Any, asked: Request) -> Problem:
+    """The old rows and then the new, in memory. `asked` names their columns. Splines keep their knots."""
     sample = problem.sample
     reread = sample.track() if sample.track else sample.rows  # grouped rows are a copy, which misses changes
     if not all(np.array_equal(column, reread[name], equal_nan=True) for name, column in sample.rows.columns.items()):
         raise DataError(CHANGED)
     table = as_named(problem, rows)
-    more = pose(table, replace(problem.asked, selection=by_name(problem)), knots_of(problem))
+    more = pose(table, asked, knots_of(problem))
     more.sample.check(more.asked.family.name, more.asked.selection.missing == "use")  # while rows can be located
     if more.covariates:
         more.covariates.evaluator.check()

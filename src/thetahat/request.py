@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.selection import WEIGHTINGS, Selection
-from thetahat.errors import DataError, unknown
+from thetahat.errors import CensoredCell, DataError, unknown
 from thetahat.families import catalog
 from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family
@@ -102,6 +102,24 @@ def request(
                 f"Fix {name}, or choose another family."
             )
     return asked
+
+
+def with_limits(asked: Request, found: CensoredCell) -> Request:
+    """Return the request that reads a response with cells such as "<0.5": the one column gives both ends of each row.
+
+    Raises the error that was `found` if the request has no plain response that could be censored.
+    """
+    selection, family, response = asked.selection, asked.family, predictors.response_of(asked.formulas)
+    is_ordered = family.response == "number" and not family.support.circular
+    if not is_ordered or selection.event is not None or selection.upper is not None:
+        raise found
+    if response is not None:
+        if name_of(response.tree) is None:
+            raise found
+        return replace(asked, selection=replace(selection, upper=name_of(response.tree)))
+    y = found.column if selection.y is None else selection.y
+    y = y[0] if isinstance(y, list | tuple) and len(y) == 1 else y
+    return replace(asked, selection=replace(selection, y=y, upper=y))
 
 
 def by_label(asked: Request, labels: list[Any]) -> Request:

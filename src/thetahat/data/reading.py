@@ -13,7 +13,7 @@ from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.data.selection import ALLOWED, EXTENDED_LINE, Selection
 from thetahat.data.table import Table, data_columns
-from thetahat.errors import DataError
+from thetahat.errors import CensoredCell, DataError
 from thetahat.families import domains
 
 NO_ROWS, NONE_LEFT = "The data has no rows.", "The data has no rows left: each has a missing value or a weight of 0."
@@ -32,10 +32,7 @@ def read(
     references = selection.references(table)
     by = [] if selection.by is None else refer_many(table, selection.by, "by")
     responses = _responses(table, selection.y, [*references.values(), *by], family)
-    columns = {
-        role: outcomes.event_numbers(reference) if role == "event" else reference.numbers()
-        for role, reference in references.items()
-    }
+    columns = {role: _numbers(role, reference) for role, reference in references.items()}
     levels = None
     if family.response == "labels":
         codes, levels = responses[0].table.labels(responses[0].name)
@@ -44,10 +41,11 @@ def read(
         levels = as_numbers(levels) if responses[0].table.is_numeric(responses[0].name) else levels
     elif family.response == "vector":
         y = {f"x{i}": response.numbers() for i, response in enumerate(responses)}
+    elif "upper" in columns:
+        low, columns["upper"] = _with_open_ends(_lower_ends(responses[0], family.support), columns["upper"])
+        y = {"x": low}
     else:
         y = {"x": outcomes.response_numbers(responses[0], family.support)}
-    if "upper" in references:
-        y["x"], columns["upper"] = _with_open_ends(y["x"], columns["upper"])
     labels = [reference.table.labels(reference.name) for reference in by]
 
     skipped, unlabelled = None, None
@@ -90,6 +88,26 @@ def read(
 
     rows, keys = arranged(covariates is not None)
     return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0], table, by)
+
+
+def _numbers(role: str, reference: Reference) -> np.ndarray:
+    if role == "event":
+        return outcomes.event_numbers(reference)
+    try:
+        return reference.numbers()
+    except CensoredCell:
+        if role != "upper":
+            raise
+        return reference.table.bounds(reference.name)[1]
+
+
+def _lower_ends(response: Reference, support: domains.Range) -> np.ndarray:
+    """The values of a response beside `upper`. A cell such as ">5" gives the least value that it allows."""
+    try:
+        return response.numbers()
+    except CensoredCell:
+        low, high = response.table.bounds(response.name)
+        return np.where(high == np.inf, np.ceil(low), low) if support.whole else low
 
 
 def _with_open_ends(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,11 +15,11 @@ from thetahat.data.columns import is_listing
 from thetahat.data.memory import as_table
 from thetahat.data.selection import Selection
 from thetahat.data.table import data_columns
-from thetahat.errors import DataError
+from thetahat.errors import CensoredCell, DataError
 from thetahat.formulas import predictors
 from thetahat.formulas.factors import columns_among, stateful_calls
 from thetahat.problem import Problem
-from thetahat.request import Request
+from thetahat.request import Request, with_limits
 from thetahat.streaming import cluster, subsample, survey
 from thetahat.streaming.blocks import Blocks, of_file
 
@@ -27,7 +27,12 @@ MOST_CELLS = 8_000_000  # of the columns in use; a file with more is streamed
 
 
 def pose(data: Any, asked: Request) -> Problem:
-    problem = _posed(data, asked)
+    if not isinstance(data, np.ndarray):
+        data, asked = opened(data, asked)
+    try:
+        problem = _posed(data, asked)
+    except CensoredCell as found:  # reading again costs ordinary data nothing, and has every block agree
+        problem = _posed(data, with_limits(asked, found))
     if getattr(asked.family, "not_for_binary", ""):
         misreadings.refuse_binary(problem.sample, asked.family)
     return problem
@@ -36,7 +41,6 @@ def pose(data: Any, asked: Request) -> Problem:
 def _posed(data: Any, asked: Request) -> Problem:
     if isinstance(data, np.ndarray):  # the quickest fits have no time for the rest
         return problems.pose(data, asked)
-    data, asked = opened(data, asked)
     names = columns_in_use(data, asked) if is_streamed(data) else None
     if names and isinstance(data, cluster.Collection) and data.is_small:
         return problems.pose(data.gathered(names), asked)

@@ -13,9 +13,9 @@ from thetahat.data.memory import Columns, as_table
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection
 from thetahat.data.stacked import in_place_of
-from thetahat.errors import DataError, RowsNeeded
+from thetahat.errors import CensoredCell, DataError, RowsNeeded
 from thetahat.problem import Problem
-from thetahat.request import Request
+from thetahat.request import Request, with_limits
 from thetahat.streaming import cluster, survey
 from thetahat.streaming.blocks import Blocks
 from thetahat.streaming.digest import digest_of, merged, problem_from
@@ -24,7 +24,11 @@ from thetahat.streaming.posing import blocks_of, columns_in_use, is_streamed, op
 
 def extended(problem: Problem, rows: Any) -> Problem:
     """The same request, of the old rows and then the new."""
-    both = _extended(problem, rows)
+    asked = replace(problem.asked, selection=problems.by_name(problem))
+    try:
+        both = _extended(problem, rows, asked)
+    except CensoredCell as found:
+        both = _extended(problem, rows, with_limits(asked, found))
     require_same_spellings(problem.sample, both.sample)
     return both
 
@@ -37,11 +41,10 @@ def require_same_spellings(old: Sample, both: Sample) -> None:
         refuse_respelt(old.responses[0].name, old.levels, both.levels)
 
 
-def _extended(problem: Problem, rows: Any) -> Problem:
+def _extended(problem: Problem, rows: Any, asked: Request) -> Problem:
     elsewhere = problem.sample.elsewhere
     if elsewhere is None and not cluster.is_collection(rows):
-        return problems.extended(problem, rows)
-    asked = replace(problem.asked, selection=problems.by_name(problem))
+        return problems.extended(problem, rows, asked)
     table = _renamed(opened(rows, Selection())[0], asked)
     is_saved = elsewhere is not None and elsewhere.stream is None
     return (_from_statistics if is_saved else _streamed_together)(problem, table, asked)
@@ -58,7 +61,8 @@ def _streamed_together(problem: Problem, table: Any, asked: Request) -> Problem:
     source = Blocks(old.header, old.loaders + new.loaders, on_dask=old.on_dask or new.on_dask)
     source.whole = (lambda: problems.as_named(problem.whole, table)) if old.whole and new.whole else None
     asked = survey.with_mean_weights(source, asked)
-    is_read_alike = asked.selection.weighting != "sampling"  # whose mean changes with the new rows
+    # New rows change the mean of sampling weights, and may be the first with a cell such as "<0.5".
+    is_read_alike = asked.selection.weighting != "sampling" and not _has_first_limits(problem, asked)
     surveys = [stream.survey if stream and is_read_alike else survey.surveyed(old, asked), survey.surveyed(new, asked)]
     before, added = surveys[0].near, surveys[1].near
     assert before is not None and added is not None
@@ -69,6 +73,10 @@ def _streamed_together(problem: Problem, table: Any, asked: Request) -> Problem:
     surveys[1] = surveys[1]._replace(near=added.replacing(**labels))
     learnt = problems.knots_of(problem)
     return survey.problem_of(survey.merged(survey.bare(asked), surveys), source, asked, len(names), learnt)
+
+
+def _has_first_limits(problem: Problem, asked: Request) -> bool:
+    return problem.asked.selection.upper is None and asked.selection.upper is not None
 
 
 def _same(table: Any) -> Any:
@@ -98,7 +106,8 @@ def _from_statistics(problem: Problem, table: Any, asked: Request) -> Problem:
             f"A saved model does not hold its rows, and no few statistics are sufficient for {what}. "
             "So it cannot be updated exactly: fit the old and new rows together."
         )
-    both = merged(asked, [old, digest_of(pose(table, asked), like=old)])[0]
-    if not both.is_sufficient:
+    more = pose(table, asked)
+    both = None if _has_first_limits(problem, more.asked) else merged(asked, [old, digest_of(more, like=old)])[0]
+    if both is None or not both.is_sufficient:
         raise DataError("The saved statistics cannot take in these rows exactly: fit the old and new rows together.")
     return problem_from(both, asked)
