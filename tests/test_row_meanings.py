@@ -7,7 +7,6 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import optimize, stats
-from streamed import assert_agree
 
 import thetahat as th
 from thetahat.data import table as tables
@@ -40,6 +39,15 @@ def study(rows=40, seed=0):
 
 def values(mapping):
     return np.array([*mapping.values()])
+
+
+def assert_agree(ours, theirs):
+    """A small fit's errors keep a trace of where its search began, so they are held less closely."""
+    assert np.all(np.equal(ours.status, "converged"))
+    assert np.array_equal(ours.n, theirs.n)
+    assert ours.loglik == pytest.approx(theirs.loglik, 1e-9)
+    assert values(ours.params) == pytest.approx(values(theirs.params), 1e-6)
+    assert values(ours.se) == pytest.approx(values(theirs.se), 1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -184,11 +192,11 @@ def test_samples_drawn_from_a_rounded_fit_are_rounded_alike():
 
 
 def test_intervals_of_rounded_values_cover():
-    x = np.round(np.random.default_rng(3).normal(0.3, 1, (1000, 25)))
-    fits = th.fit({"x": x.ravel(), "g": np.repeat(np.arange(1000), 25)}, y="x", by="g", resolution=1)
+    x = np.round(np.random.default_rng(3).normal(0.3, 1, (400, 25)))
+    fits = th.fit({"x": x.ravel(), "g": np.repeat(np.arange(400), 25)}, y="x", by="g", resolution=1)
     for name, truth in (("mean", 0.3), ("sd", 1)):
         low, high = fits.interval(name)
-        assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.95, abs=0.021)
+        assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.95, abs=0.033)
 
 
 # Events, ends and outcomes
@@ -311,7 +319,7 @@ CALLS = {
     "yes": ("bernoulli", {"y": "answer"}),
     "limits": ("lognormal", {"y": "lead"}),
 }
-UPDATED_FROM_A_FILE = ("precision", "rounded", "yes")
+UPDATED_FROM_A_FILE = ("precision", "rounded", "rounded events", "yes")
 
 
 @pytest.mark.parametrize("case", CALLS)

@@ -111,7 +111,11 @@ class Collection:
         import dask
 
         collections, places = zip(*self._parts(names), strict=True)
-        return _Partition(places, None, *dask.compute(*collections))
+        computed: dict[int, Any] = {}
+        for are_arrays in (True, False):  # Dask warns if arrays and frames are computed together
+            alike = {at: data for at, data in enumerate(collections) if hasattr(data, "rechunk") == are_arrays}
+            computed |= dask.compute(alike)[0]
+        return _Partition(places, None, *(computed[at] for at in range(len(collections))))
 
 
 class _Partition(Columns):
