@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.data.columns import Reference, refer_many
 from thetahat.data.memory import as_table
 from thetahat.data.misreadings import refuse_unused_data
+from thetahat.data.pooling import for_each_group
 from thetahat.data.reading import NO_ROWS, read
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
@@ -20,7 +21,7 @@ from thetahat.data.stacked import Stacked
 from thetahat.data.table import Table, data_columns
 from thetahat.direct.moments import moments
 from thetahat.errors import DataError
-from thetahat.formulas import conditions, factors, predictors
+from thetahat.formulas import conditions, factors, jacobian, predictors
 from thetahat.formulas.expression import name_of
 from thetahat.kernels.expr import ZERO
 from thetahat.lazy import cached_property
@@ -65,6 +66,19 @@ class Problem:
         if whole.covariates:  # in the same coordinates
             whole.model = self.model.recipe()(whole)
         return whole
+
+    @cached_property
+    def slope_facts(self) -> dict[str, np.ndarray]:
+        """Of a transformed response such as log(t), for each group. Empty for any other."""
+        if self.sample.elsewhere is None:
+            return jacobian.slope_facts(predictors.response_of(self.asked.formulas), self.sample)
+        facts = for_each_group(self.sample.elsewhere.digest.facts["all rows"])
+        return {name: facts[name] for name in jacobian.SLOPE_FACTS if name in facts}
+
+    @cached_property
+    def log_jacobian(self) -> np.ndarray | float:
+        """What takes each group's log-likelihood from a transformed response to its column. NaN if nothing can."""
+        return jacobian.log_jacobian(self.slope_facts) if self.asked.formulas and self.slope_facts else 0.0
 
     def total(self, function: Callable[[Problem], Any]) -> Any:
         """Of a function that is a sum over the rows."""
@@ -118,7 +132,7 @@ def pose(data: Any, asked: Request, learnt: dict[str, Any] | None = None) -> Pro
     if formulas is None:
         return Problem(asked, sample)
     formulas.learnt |= learnt or {}
-    return Problem(asked, sample, formulas.on(sample.table, sample.skipped))
+    return Problem(asked, sample, formulas.fitted_to(sample))
 
 
 def selected(data: Any, asked: Request, is_block: bool = False) -> tuple[Sample, predictors.Predictors | None]:
@@ -196,7 +210,9 @@ def _with_formulas(
     in_expression = [] if response is None or name_of(response.tree) is not None else [*map(str, used)]
     gaps = factors.gaps(table, [*formulas.names, *in_expression]) if selection.missing == "drop" else []
     if response is not None:
-        selection = replace(selection, y=predictors.response_values(response, table, gaps))
+        weights = selection.references(table).get("w")
+        values = predictors.response_values(response, table, gaps, None if weights is None else weights.numbers())
+        selection = replace(selection, y=values)
     return read(table, selection, asked.family, gaps, is_block), formulas
 
 

@@ -8,6 +8,7 @@ from thetahat.data.censoring import Part
 from thetahat.data.groups import Keys
 from thetahat.data.rows import KNOWN, Rows
 from thetahat.direct.moments import LOG_PRECISION
+from thetahat.formulas.jacobian import SLOPE_FACTS
 from thetahat.model.plain import held_by
 from thetahat.model.summaries import statistics_of
 from thetahat.request import Request
@@ -112,6 +113,8 @@ def _read_facts(node: Node, title: str, roles: list[str], count: int) -> Rows:
         "n",
         *(f"{fact} {name}" for name in known for fact in ("least", "most", "total")[: 2 + has_totals]),
     ]
+    if title == "all rows" and SLOPE_FACTS[0] in node["columns"].fields():
+        names += SLOPE_FACTS
     facts = _read_table(node, count, dict.fromkeys(names, ()), one_each=True)
     node["columns"]["size"].require(
         node["columns"]["size"].counts(None).sum(dtype=float) <= MOST_ROWS, "a count of rows"

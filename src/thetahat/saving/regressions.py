@@ -88,7 +88,7 @@ def read_covariates(node: Node, asked: Request) -> Covariates:
     table = Columns({each.text(): np.empty(0) for each in node["columns"].entries()}, 0)
     response, taken = predictors.response_of(asked.formulas), asked.selection.named_columns() or ()
     formulas = predictors.predictors(
-        asked.formulas, asked.start, table, {*taken, *(response.names if response else ())}
+        asked.formulas, asked.start, table, {*taken, *(response.names if response else ())}, is_saved=True
     )
     designs = {}
     for name, each in node["designs"].fields(formulas.linear).items():

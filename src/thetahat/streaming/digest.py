@@ -62,6 +62,8 @@ def condensed(problem: Problem, anchors: np.ndarray | None = None, most: int = M
         if is_number and sample.parts[:1] == [Part("exact", sample.rows)]
         else _facts(sample.rows, totalled and is_number)
     )
+    if problem.slope_facts:
+        facts["all rows"] = one_each(for_each_group(facts["all rows"]) | problem.slope_facts, sample.rows.sizes > 0)
     found = statistics.statistics(problem, anchors) if len(sample.rows) else {}
     names = [response.name for response in sample.responses]
     digest = Digest(sample.keys, names, sample.levels, [*sample.rows.columns], sample.dropped, facts, found)
