@@ -124,18 +124,18 @@ def _posed(
     table: Any, requests: list[Request], pilot: Problem | None
 ) -> tuple[dict[str, Problem], Problem, dict[str, str]]:
     """Return each family's problem, one that has all the rows, and why the other families have none."""
-    samples: dict[Any, Sample] = {}  # families with one support share their rows
+    posed: dict[Any, Problem] = {}  # families with one support share their rows
     problems, complete, refusals = {}, [], {}
     for asked in requests:
         family, key = asked.family, (asked.family.support, asked.family.response)
         try:
-            if pilot and pilot.asked is asked:
+            if pilot and pilot.asked.family is family and pilot.asked.selection.resolution is asked.selection.resolution:
                 problem = pilot
-            elif key in samples and not (asked.formulas or samples[key].is_absent):  # a first pass sums for one family
-                problem = Problem(asked, samples[key])
+            elif key in posed and not (asked.formulas or posed[key].sample.is_absent):  # a pass sums for one family
+                problem = Problem(replace(asked, selection=posed[key].asked.selection), posed[key].sample)
             else:
                 problem = pose(table, asked)
-            samples[key] = problem.sample
+            posed[key] = problem
             if family.response == "number":
                 problem.sample.check(family.name)
             problems[family.name] = problem
