@@ -7,7 +7,7 @@ import numpy as np
 
 from thetahat.data.columns import Reference, refer
 from thetahat.data.labels import plainly, spelt_out
-from thetahat.data.memory import as_table
+from thetahat.data.memory import as_rows
 from thetahat.data.selection import ALLOWED
 from thetahat.data.table import Table
 from thetahat.errors import DataError
@@ -37,7 +37,7 @@ def place(problem: Problem, index: Any, rows: Any) -> Place:
         return own_rows(problem, index)[0]
     if rows is None:
         return Place(np.arange(len(sample.rows.n))[index], {role: _usual(role, sample, index) for role in roles})
-    table = as_table(rows)
+    table = as_rows(rows, problem.names_read)
     if not len(table):
         raise DataError("There are no new rows.")
     groups = _groups_of(table, sample) if isinstance(index, slice) else index

@@ -80,6 +80,13 @@ class Problem:
         """What takes each group's log-likelihood from a transformed response to its column. NaN if nothing can."""
         return jacobian.log_jacobian(self.slope_facts) if self.asked.formulas and self.slope_facts else 0.0
 
+    @property
+    def names_read(self) -> list[Hashable]:
+        """The names of the columns that the model reads, by which a Series is known for one row."""
+        names: list[Hashable] = [each.name for each in (*self.sample.responses, *self.sample.by)]
+        names += [given for given in self.asked.selection.by_role.values() if isinstance(given, str)]
+        return [*names, *(self.covariates.predictors.names if self.covariates else ())]
+
     def total(self, function: Callable[[Problem], Any]) -> Any:
         """Of a function that is a sum over the rows."""
         return self.sample.elsewhere.reached().total(function) if self.sample.is_absent else function(self)  # type: ignore[union-attr]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.memory import Columns
+from thetahat.data.memory import Columns, as_rows
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.formulas.design import Coded, Design
@@ -85,7 +85,7 @@ def with_more(problem: Problem, factor: Factor, rows: Any) -> tuple[Digest, Fact
     asked, formulas = problem.asked, problem.covariates.predictors
     response = response_of(asked.formulas)
     spelt_out = f"{response.text if response else ''} ~ {formulas.linear['mean'].text}"  # a dot keeps its meaning
-    sample = selected(rows, replace(asked, formulas={"mean": spelt_out}))[0]
+    sample = selected(as_rows(rows, problem.names_read), replace(asked, formulas={"mean": spelt_out}))[0]
     sample.check(asked.family.name)
     covariates = formulas.on(sample.table, sample.skipped)
     covariates.evaluator.check()

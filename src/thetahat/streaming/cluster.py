@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.columns import is_listing, refer
+from thetahat.data.alignment import require_aligned
+from thetahat.data.columns import is_listing
 from thetahat.data.memory import Columns, as_column, as_table
+from thetahat.data.native import with_decimals
 from thetahat.data.selection import ROLES, Selection
 from thetahat.errors import DataError
 from thetahat.streaming.blocks import Blocks
@@ -37,7 +39,7 @@ class Collection:
 
     def add(self, name: Hashable, data: Any) -> list[Hashable]:
         """Returns the names that its columns get."""
-        data = data if is_collection(data) else self._cut_alike(name, data)
+        data = with_decimals(data) if is_collection(data) else self._cut_alike(name, data)
         if getattr(data, "ndim", 0) not in (1, 2):
             raise DataError("A Dask collection must be a DataFrame, a Series, or an array of one or two dimensions.")
         if hasattr(data, "rechunk") and data.ndim == 2:
@@ -62,7 +64,7 @@ class Collection:
             raise DataError(f"{name} has {len(values)} values, but the data has {sum(lengths)} rows")
         first = self._columns[self.names[0]][0]
         if hasattr(first, "index") and hasattr(getattr(given, "index", None), "equals"):
-            refer(Columns({}, len(values), first.index.compute()), given, str(name))  # which refuses another order
+            require_aligned(first.index.compute(), given.index, name)
         return dask.array.from_array(values, (tuple(lengths),), name=False)
 
     @property
@@ -77,7 +79,10 @@ class Collection:
         return data._meta if place is None or hasattr(data, "rechunk") else data._meta[place]
 
     def is_numeric(self, name: Hashable) -> bool:
-        return self._example(name).dtype.kind in "biufmM"
+        import pandas as pd
+
+        dtype = self._example(name).dtype
+        return dtype.kind in "biufmM" or (isinstance(dtype, pd.ArrowDtype) and pd.api.types.is_numeric_dtype(dtype))
 
     def is_logical(self, name: Hashable) -> bool:
         return self._example(name).dtype.kind == "b"

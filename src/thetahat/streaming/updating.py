@@ -9,7 +9,7 @@ from typing import Any
 
 from thetahat import problem as problems
 from thetahat.data.labels import as_like, refuse_respelt, spelt_out
-from thetahat.data.memory import Columns, as_table
+from thetahat.data.memory import Columns, as_rows, as_table
 from thetahat.data.sample import Sample
 from thetahat.data.selection import Selection
 from thetahat.data.stacked import in_place_of
@@ -25,12 +25,19 @@ from thetahat.streaming.posing import blocks_of, columns_in_use, is_streamed, op
 def extended(problem: Problem, rows: Any) -> Problem:
     """The same request, of the old rows and then the new."""
     asked = replace(problem.asked, selection=problems.by_name(problem))
+    rows = _one_row_as_table(rows, problem)
     try:
         both = _extended(problem, rows, asked)
     except CensoredCell as found:
         both = _extended(problem, rows, with_limits(asked, found))
     require_same_spellings(problem.sample, both.sample)
     return both
+
+
+def _one_row_as_table(rows: Any, problem: Problem) -> Any:
+    """A Series or a named tuple may be one row. Paths and collections stay as they are, so that they can be streamed."""
+    may_be_one_row = hasattr(rows, "index") and not isinstance(rows, str) and not cluster.is_collection(rows)
+    return as_rows(rows, problem.names_read) if may_be_one_row else rows
 
 
 def require_same_spellings(old: Sample, both: Sample) -> None:
