@@ -35,7 +35,7 @@ def extended(problem: Problem, rows: Any) -> Problem:
 
 
 def _one_row_as_table(rows: Any, problem: Problem) -> Any:
-    """A Series or a named tuple may be one row. Paths and collections stay as they are, so that they can be streamed."""
+    """A Series or a named tuple may be one row. Paths and collections stay as they are, to be streamed."""
     may_be_one_row = hasattr(rows, "index") and not isinstance(rows, str) and not cluster.is_collection(rows)
     return as_rows(rows, problem.names_read) if may_be_one_row else rows
 
