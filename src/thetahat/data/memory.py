@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.data.alignment import require_aligned
-from thetahat.data.native import Column, plain_column, with_decimals
+from thetahat.data.native import SAMPLE, Column, plain_column, with_decimals
 from thetahat.data.sentinels import SCREENED, refuse_sentinels
 from thetahat.data.table import Bounds, Table
 from thetahat.errors import DataError, unknown
 
 if TYPE_CHECKING:
     from thetahat.data.files.parsing import TextColumn
-
-SAMPLE = 100  # cells that tell what a column of objects or text holds
 
 
 class Columns:
@@ -132,6 +130,8 @@ class Columns:
             return factorize(column.to_native())
         import narwhals as nw
 
+        if column.dtype in (nw.Datetime, nw.Duration):  # Python's own would lose their nanoseconds
+            return factorize(column.to_pandas())
         if column.dtype in (nw.Categorical, nw.String):
             import pyarrow as pa
 
@@ -230,8 +230,6 @@ def _from_array(data: Any) -> Columns:
         array = np.asarray(data)
     except ValueError:
         raise DataError("The rows of the data differ in length") from None
-    except TypeError as error:  # as from a list of quantities with units
-        raise DataError(f"The data must be plain numbers or labels: {error}") from None
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
         array = np.array(data, dtype=object)  # or one word would turn the numbers beside it into text
     if type(data) is not np.ndarray and np.ma.is_masked(data):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Column: TypeAlias = "np.ndarray | nw.Series"
 Collection = TypeVar("Collection")
 
+SAMPLE = 100  # cells that tell what a column of objects or text holds
 RARE_TYPES = ("Unknown", "Int128", "UInt128", "Time", "Categorical", "Enum")
 
 
@@ -23,7 +24,8 @@ def plain_column(column: Column) -> Column:
         return _plain_array(column)
     if type(column.dtype).__name__ not in RARE_TYPES:
         return column
-    if column.implementation.is_pyarrow() or hasattr(column.to_native().dtype, "pyarrow_dtype"):
+    is_arrow = column.implementation.is_pyarrow() or hasattr(column.to_native().dtype, "pyarrow_dtype")
+    if is_arrow or type(column.dtype).__name__ == "Time":
         return _plain_arrow(column.to_arrow())
     if type(column.dtype).__name__ in ("Categorical", "Enum"):
         return column
@@ -47,9 +49,15 @@ def _plain_arrow(array: pa.Array) -> Column:
         if not array.type.ordered:  # its levels are in the order in which they came
             category = category.cat.reorder_categories(category.cat.categories.sort_values())
         return nw.from_native(category, series_only=True)
-    if pa.types.is_time(array.type):
-        array = array.cast(pa.time64("us"), safe=False)  # all that Python's times hold
-    return np.fromiter(array.to_pylist(), object, len(array))
+    return np.fromiter(_python_values(array), object, len(array))
+
+
+def _python_values(array: pa.Array) -> list[object]:
+    """An Arrow array as a list. A time of day with nanoseconds, which Python's cannot hold, becomes its text."""
+    if str(array.type) != "time64[ns]":
+        return array.to_pylist()
+    times, texts = array.cast("time64[us]", safe=False), array.cast("string").to_pylist()
+    return times.to_pylist() if all(text is None or text.endswith("000") for text in texts) else texts
 
 
 def with_decimals(collection: Collection) -> Collection:
@@ -57,14 +65,15 @@ def with_decimals(collection: Collection) -> Collection:
     import pandas as pd
     import pyarrow as pa
 
+    expression = getattr(collection, "expr", None)
+    if expression is None or not hasattr(collection, "columns"):
+        return collection
+    texts = [name for name, kind in collection.dtypes.items() if isinstance(kind, pd.StringDtype)]  # type: ignore[attr-defined]
+    frames = [step.frame for step in expression.walk() if type(step).__name__ == "FromPandas" and step.frame.ndim == 2]
     types = {}
-    expression, present = getattr(collection, "expr", None), getattr(collection, "dtypes", {})
-    for step in expression.walk() if expression is not None and hasattr(collection, "columns") else ():
-        if type(step).__name__ != "FromPandas" or step.frame.ndim != 2:
-            continue
-        for name, kind in step.frame.dtypes.items():
-            if kind == object and name in present and isinstance(present[name], pd.StringDtype):  # noqa: E721
-                first = step.frame[name].head(1000).dropna()
-                if len(first) and isinstance(first.iloc[0], Decimal):
-                    types[name] = pd.ArrowDtype(pa.infer_type(step.frame[name], from_pandas=True))
+    for frame in frames:
+        for name in frame.columns.intersection(texts):
+            original = frame.get(name)
+            if any(isinstance(cell, Decimal) for cell in original.head(SAMPLE)):
+                types[name] = pd.ArrowDtype(pa.array(original, from_pandas=True).type)
     return collection.astype(types) if types else collection  # type: ignore[attr-defined]

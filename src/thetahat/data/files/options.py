@@ -70,8 +70,9 @@ class MissingValues:
 
 def advice_on_code(name: Hashable, code: str) -> str:
     return (
-        f"If it is one, add --na={code}, or in Python use th.open_file(path, na=[{code}]). "
-        f"If it is data, say that the column has no codes: --na '{name}=', or na={{{name!r}: []}}."
+        f"If it is one, add --na={code}, or in Python th.open_file(path, na=[{code}]). "
+        f"If it is data, say that the column has no codes: --na '{name}=', or in Python "
+        f"th.open_file(path, na={{{name!r}: []}})."
     )
 
 

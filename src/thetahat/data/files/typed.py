@@ -1,5 +1,6 @@
 """A block whose columns have Arrow types."""
 
+import re
 from collections.abc import Hashable
 from functools import partial
 from typing import Any
@@ -117,7 +118,11 @@ def _text_labels(column: Any) -> Labels:
         distinct = coded.dictionary.take(used)
     else:
         codes, distinct = arrow.encoded(_decoded(column))
-    codes, levels = text_labels(codes, [_spelled(cell) for cell in distinct.to_pylist()])
+    if distinct.type == pa.time64("ns"):  # which Python's times would round
+        cells = [re.sub(r"(\.0{6})?000$", "", text) for text in distinct.cast(pa.string()).to_pylist()]
+    else:
+        cells = distinct.to_pylist()
+    codes, levels = text_labels(codes, [_spelled(cell) for cell in cells])
     return codes.astype(np.intp), levels
 
 
