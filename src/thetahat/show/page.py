@@ -6,6 +6,8 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
+from thetahat.show.symbols import printable
+
 WIDTH = 100
 
 
@@ -33,7 +35,7 @@ class Grid:
         return [[number(cell) for cell in row] for row in (self.header, *self.rows)]
 
     def text(self) -> str:
-        cells = self.cells()
+        cells = [[printable(cell) for cell in row] for row in self.cells()]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         align = [str.ljust if i < self.labels else str.rjust for i in range(len(widths))]
         lines = (
@@ -62,7 +64,7 @@ class Page:
 
     def text(self) -> str:
         head, notes = (
-            "\n".join(textwrap.fill(number(line), WIDTH) for line in lines)
+            "\n".join(textwrap.fill(printable(number(line)), WIDTH) for line in lines)
             for lines in ((self.title, self.verdict), self.notes)
         )
         return "\n\n".join(filter(None, [head, *(grid.text() for grid in self.grids), notes]))
