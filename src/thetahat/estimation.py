@@ -32,7 +32,8 @@ def estimate(problem: Problem) -> Estimates:
         fitted = predictions.distribution(problem, result, predictions.Place(group, known))
         audit(fitted, sample.typical.sketch.values[group])
     if asked.cov == "robust":
-        result = sandwich(problem.model, result if result.model else _with_points(problem, result))
+        searched = result if result.model else _with_points(problem, result)
+        result = sandwich(problem.model, searched, asked.selection.weighting == "sampling")
     if asked.debias:
         corrected = _debiased(problem, result)
         result = replace(corrected, se=result.se, cov=result.cov) if asked.cov == "robust" else corrected

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from thetahat import nesting, predictions, tables
-from thetahat.errors import DataError, FitWarning
+from thetahat import predictions, tables
+from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.estimation import estimate, with_prior
 from thetahat.families.distribution import generator_apart, quiet
 from thetahat.inference import checks
 from thetahat.intervals import Intervals, credible, tail_shares
 from thetahat.kernels import threads
+from thetahat.likelihood_ratio import LikelihoodRatio, Nested, likelihood_ratio
 from thetahat.problem import Problem
 from thetahat.quantiles import debiased_quantile
 from thetahat.show import fits as show
@@ -25,6 +26,10 @@ from thetahat.show.posteriors import prior_notes
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
 from thetahat.streaming.updating import extended
 from thetahat.views import ByKey, View, require_holdable
+
+T = TypeVar("T")
+SAMPLED_AT_ONCE = 25  # parameters; a table does not wait for a larger posterior to be sampled
+UNSAMPLED = "The intervals are left out, since this posterior is slow to sample. `interval` works them out."
 
 
 def solved(problem: Problem) -> Fit | Fits:
@@ -35,6 +40,17 @@ def solved(problem: Problem) -> Fit | Fits:
     if has_failed or (estimates.caveats is not None and any(estimates.caveats)):
         warnings.warn(result.message, FitWarning, stacklevel=4)
     return result
+
+
+class Parameters(dict[str, Any]):
+    """Values by parameter. Those in `derived` can be looked up, but are not listed, since they are not free."""
+
+    derived: Mapping[str, Any] = {}
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self.derived:
+            raise KeyError(str(unknown("parameter", name, [*self, *self.derived])))
+        return self.derived[name]
 
 
 class _Result(View):
@@ -54,12 +70,25 @@ class _Result(View):
 
     @cached_property
     def params(self) -> dict[str, Any]:
-        return {name: self._own(values) for name, values in self._estimates.params.items()}
+        """The estimates. A name that the printout adds, such as the normal's "variance", can be looked up too."""
+        params = Parameters({name: self._own(values) for name, values in self._estimates.params.items()})
+        params.derived = {alias: params[name] ** power for alias, (name, power) in self._aliases.items()}
+        return params
+
+    @property
+    def _aliases(self) -> dict[str, tuple[str, float]]:
+        aliases = getattr(self.family, "aliases", {})
+        return {alias: rule for alias, rule in aliases.items() if rule[0] in self._estimates.params}
 
     @cached_property
     def se(self) -> dict[str, Any]:
         """Standard errors, from the observed information. A fixed parameter's is 0."""
-        return {name: self._own(values) for name, values in self._estimates.se.items()}
+        errors = Parameters({name: self._own(values) for name, values in self._estimates.se.items()})
+        errors.derived = {
+            alias: power * self.params[name] ** (power - 1) * errors[name]
+            for alias, (name, power) in self._aliases.items()
+        }
+        return errors
 
     @property
     def cov(self) -> np.ndarray:
@@ -135,7 +164,7 @@ class _Result(View):
         return checks.quantile_residuals(fitted, rows, rng, self._asked.family.support.circular)
 
     @quiet
-    def likelihood_ratio(self, other: Any) -> checks.LikelihoodRatio:
+    def likelihood_ratio(self, other: Any) -> LikelihoodRatio:
         """Tests the smaller of two nested fits of the same rows against the larger: `(statistic, df, pvalue)`."""
         if not isinstance(other, Fit if isinstance(self, Fit) else Fits):
             raise DataError("A likelihood-ratio test needs another fit of the same kind.")
@@ -150,11 +179,7 @@ class _Result(View):
                 raise DataError(
                     "Under separation Firth's likelihood is penalised, and cannot be compared. Use interval."
                 )
-        on_edge = nesting.check(smaller._problem, larger._problem, smaller._index, larger._index)
-        df = larger._estimates.free - smaller._estimates.free
-        if not df or np.any(larger.loglik < smaller.loglik - 1e-6 * (1 + abs(smaller.loglik) * 1e-3)):
-            raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
-        return checks.likelihood_ratio(np.asarray(larger.loglik), smaller.loglik, df, on_edge)
+        return likelihood_ratio(*(Nested(fit._intervals, fit._index) for fit in (smaller, larger)))
 
     @quiet
     def quantile(self, p: Any, rows: Any = None) -> Any:
@@ -183,7 +208,8 @@ class _Result(View):
             rows: Where a function is wanted, as for `distribution`.
             method: "wald", "profile" or "bootstrap". The default is exact where possible, and otherwise "r*".
         """
-        self._require_estimates()
+        if not self._intervals.is_usable[self._index].all():
+            self._require_estimates()
         if self._asked.prior is not None and method is None:
             return credible(self._belief, self._index, of, tail_shares(level, side), rows)
         if self._asked.prior is not None and method != "wald":
@@ -191,6 +217,27 @@ class _Result(View):
                 'Under a prior the interval is the posterior\'s, or with method="wald" its normal approximation.'
             )
         return self._intervals.of(self._index, of, tail_shares(level, side), rows, method)
+
+    def _or_wald(self, answer: Callable[[str | None], T]) -> T:
+        """Return a table's `answer(method)`. A loaded fit may lack the rows for the default method."""
+        return answer(None)
+
+    def _table_interval(self, of: Any, cover: tables.Cover) -> Any:
+        return self._or_wald(lambda method: self.interval(of, *cover, method=method))
+
+    def _posterior_lack(self, group: int) -> str:
+        """Return why a table under a prior has no intervals, or nothing if it has."""
+        from thetahat.bayes.choice import is_quick
+
+        try:
+            with threads.one_blas_thread():
+                is_slow = self._estimates.free > SAMPLED_AT_ONCE and not is_quick(with_prior(self._problem), group)
+            if is_slow:
+                return UNSAMPLED
+            self._belief  # noqa: B018
+        except DataError as error:
+            return f"There are no intervals. {error}"
+        return ""
 
     @quiet
     def goodness_of_fit(self, repeats: int = 999) -> Any:
@@ -205,7 +252,7 @@ class _Result(View):
         from thetahat.bayes.choice import belief
 
         self._require_unchanged()
-        problem, index = with_prior(self._problem), self._index
+        problem, index = self._problem, self._index
         with threads.one_blas_thread():
             found = belief(problem, groups=np.arange(len(self._estimates.status))[index].reshape(-1))
         if isinstance(index, int) and found.faults[index]:

@@ -1,23 +1,21 @@
 """A result's numbers as plain columns, for printouts, frames and files."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from thetahat.errors import DataError
-from thetahat.estimation import is_gaussian, with_prior
+from thetahat.estimation import is_gaussian
 from thetahat.inference import bias
 from thetahat.intervals import Question, tail_shares
-from thetahat.kernels import threads
+from thetahat.intervals.large import is_large
 from thetahat.show.fits import entries
 from thetahat.solve.estimates import BOUNDARY, CONVERGED
 
 LEVEL = 0.95
-AT_ONCE = 10_000  # rows; beyond them, or beyond FEW parameters, tables have Wald's intervals
-FEW = 25
 NOTABLE_BIAS = 0.25  # standard errors
 
 
@@ -39,89 +37,80 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def quick_method(fit: Any, rows: int) -> tuple[str | None, str]:
-    """The method, and if it is not the default, why."""
-    if fit._asked.prior is not None:
-        from thetahat.bayes.choice import is_quick
-
-        with threads.one_blas_thread():
-            if isinstance(fit._index, int) and is_quick(with_prior(fit._problem), fit._index):
-                return None, ""
-        return "wald", ", from the curvature of the log posterior. `interval` works out the posterior's own"
-    if rows > AT_ONCE or fit._estimates.free > FEW:
-        return "wald", f" for speed above {f'{AT_ONCE:,} rows' if rows > AT_ONCE else f'{FEW} parameters'}"
-    return None, ""
-
-
 def _require_one_distribution(result: Any, quantiles: Sequence[float]) -> None:
     if len(quantiles) and result._asked.formulas:
         raise DataError("quantiles have no meaning with a formula: each row has its own.")
 
 
-def _quantile(fit: Any, p: float, method: str | None, cover: Cover) -> tuple[Any, Any]:
+def quick_method(fit: Any, rows: int) -> tuple[None, str]:
+    return None, ""
+
+
+def _quantile(fit: Any, p: float, cover: Cover) -> tuple[Any, Any]:
     if fit.family.response != "number" or not 0 < p < 1:
         return fit.quantile(p), None
-    return fit.quantile(p), fit.interval(lambda d: d.quantile(p), *cover, method=method)
+    return fit.quantile(p), fit._table_interval(lambda d: d.quantile(p), cover)
 
 
 def of_fit(fit: Any, quantiles: Sequence[float], cover: Cover) -> Table:
-    """A row for each parameter and each quantile."""
+    """A row for each parameter and each quantile. Its intervals are those of `fit.interval`."""
     _require_one_distribution(fit, quantiles)
-    problem, group, labels = fit._problem, fit._index, fit.labels
-    names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, labels), strict=True))
-    is_usable, has_prior = fit._estimates.status[group] <= BOUNDARY, problem.asked.prior is not None
-    method, reason = quick_method(fit, problem.sample.rows.sizes[group]) if is_usable else (None, "")
-    low, high, methods = np.full(len(names), np.nan), np.full(len(names), np.nan), []
-    if is_usable and fit.family.response == "number" and (method or not has_prior):
-        found = fit._intervals.answer(Question(np.full(len(names), group), names), tail_shares(*cover), method)
-        (low, high), methods = found, [found.method]
-    elif is_usable:
-        each = {name: fit.interval(name, *cover, method=method) for name in fit.params}
-        lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
-        low, high = np.array([ends for _, *ends in entries(lows, highs, labels)]).T
-        methods = [found.method for found in each.values()]
-    rows: list[tuple] = [*zip(names, estimates, errors, low, high, strict=True)]
-    for p in quantiles if is_usable else ():
-        value, found = _quantile(fit, p, method, cover)
+    problem, group = fit._problem, fit._index
+    names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, fit.labels), strict=True))
+    has_intervals, lack = fit._intervals.is_usable[group], ""
+    if has_intervals and problem.asked.prior is not None:
+        lack = fit._posterior_lack(group)
+    ends, pvalues = np.full((2, len(names)), np.nan), np.full(len(names), np.nan)
+    methods: list[str] = []
+    if has_intervals and not lack:
+        ends, pvalues, methods = _parameter_intervals(fit, names, cover)
+    rows: list[tuple] = [*zip(names, estimates, errors, *ends, strict=True)]
+    for p in quantiles if fit._estimates.status[group] <= BOUNDARY else ():
+        value, found = (fit.quantile(p), None) if lack else _quantile(fit, p, cover)
         rows.append((f"quantile({p})", value, np.nan, *(found or (np.nan, np.nan))))
-        methods += [found.method] if found else []
+        methods += found.method.split(", ") if found else []
     columns: dict[Any, Any] = dict(
         zip(("parameter", "estimate", "se", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)
     )
-    notes = [f"Intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else []
     if problem.asked.formulas:
-        columns |= _tests(fit, np.array(estimates), np.array(errors))
-    return Table(columns, notes + (_bias_note(fit, names, errors) if method is None and not has_prior else []))
+        model = problem.model
+        links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
+        columns |= {"link": links, "pvalue": pvalues}
+    notes = [f"Intervals: {', '.join(dict.fromkeys(methods))}."] if methods else [lack] * bool(lack)
+    return Table(columns, notes + _bias_note(fit, names, errors))
 
 
-def _tests(fit: Any, estimates: np.ndarray, errors: np.ndarray) -> dict[str, Any]:
-    """Links, and p-values for a coefficient of 0: Student's for a Gaussian with one variance, and otherwise Wald's.
-    A prior leaves none."""
-    model, df, widen = fit._problem.model, 1e15, 1.0
-    links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
-    if is_gaussian(fit._problem) and fit._asked.cov == "model":
-        df = fit.n - fit._estimates.free + 1
-        widen = 1.0 if fit.debiased else np.sqrt(np.float64(fit.n) / df)
-    is_coefficient = np.array(links, bool) | np.isin(model.names, model.covariates.predictors.coefficients)
-    is_coefficient &= fit._asked.prior is None
-    return {
-        "link": links,
-        "pvalue": np.where(is_coefficient, 2 * scipy.special.stdtr(df, -abs(estimates) / errors / widen), np.nan),
-    }
+def _parameter_intervals(fit: Any, names: list[str], cover: Cover) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Return the (2, names) ends, the coefficients' p-values, and the methods. A prior leaves no p-values."""
+    asked, pvalues = fit._asked, np.full(len(names), np.nan)
+    if fit.family.response != "number" or asked.prior is not None:
+        each = {name: fit._table_interval(name, cover) for name in fit.params}
+        lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
+        ends = np.array([ends for _, *ends in entries(lows, highs, fit.labels)]).T
+        return ends, pvalues, [found.method for found in each.values()]
+    question = Question(np.full(len(names), fit._index), names)
+    found = fit._or_wald(partial(fit._intervals.answer, question, tail_shares(*cover)))
+    if asked.formulas:
+        is_tested = question.are_coefficients(fit._problem.model)
+        pvalues[is_tested] = fit._or_wald(partial(fit._intervals.pvalues, question.only(is_tested)))
+    return np.array(found), pvalues, found.method.split(", ")
 
 
 def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
     estimates, problem, group = fit._estimates, fit._problem, fit._index
     if fit.debiased or estimates.status[group] != CONVERGED or fit.family.response != "number":
         return []
+    if problem.asked.prior is not None or problem.asked.selection.weighting == "sampling":
+        return []
     if is_gaussian(problem) and not fit.fixed:
-        df = fit.n - estimates.free + 1
-        biases = [0] * (len(names) - 1) + [fit.params["sd"] * (1 - np.sqrt(fit.n / df))]
+        variance, error = fit.params["variance"], fit.se["variance"]
+        names, errors = ["variance"], [error]
+        biases = [variance * (1 - fit.n / (fit.n - estimates.degrees_of_freedom[group] + 1))]
     elif fit.family.unbiased and not problem.asked.selection.is_incomplete and not problem.asked.formulas:
         biases = np.subtract(
             [*fit.params.values()], fit.family.unbiased(np.float64(fit.n), fit.fixed, *fit.params.values())
         )
-    elif estimates.points is None or problem.model.corners:
+    elif estimates.points is None or problem.model.corners or is_large(problem.model, np.array([group]))[0]:
         return []
     else:
         try:
@@ -133,25 +122,25 @@ def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
         for name, size, se in zip(names, biases, errors, strict=True)
         if abs(size) > NOTABLE_BIAS * se
     ]
-    return [f"Estimated bias: {', '.join(notable)}. debias removes it."] if notable else []
+    share = "it" if is_gaussian(problem) else "nearly all of it"
+    return [f"Estimated bias: {', '.join(notable)}. debias removes {share}."] if notable else []
 
 
 def of_groups(fits: Any, quantiles: Sequence[float], cover: Cover) -> Table:
     """A row for each group."""
     _require_one_distribution(fits, quantiles)
     columns, methods = {"status": fits.status, "n": fits.n}, []
-    method, reason = quick_method(fits, fits._sample.rows.sizes.max())
     for name, estimate, error in entries(fits.params, fits.se, fits.labels, leading=1):
         columns |= {name: estimate, f"se({name})": error}
     for p in quantiles:
-        columns[f"quantile({p})"], found = _quantile(fits, p, method, cover)
+        columns[f"quantile({p})"], found = _quantile(fits, p, cover)
         if found:
             columns |= {f"low({p})": found.low, f"high({p})": found.high}
-            methods.append(found.method)
+            methods += found.method.split(", ")
     columns |= {"loglik": fits.loglik, "aic": fits.aic, "bic": fits.bic}
     return Table(
         _keyed(fits, columns),
-        [f"{cover} intervals: {', '.join(dict.fromkeys(methods))}{reason}."] if methods else [],
+        [f"{cover} intervals: {', '.join(dict.fromkeys(methods))}."] if methods else [],
     )
 
 

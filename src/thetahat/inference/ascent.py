@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.inference.corrections import log_determinant, root_correction
 from thetahat.inference.region import FAITHFUL, Summit
+from thetahat.inference.scores import Scores
 from thetahat.inference.targets import Target
-from thetahat.kernels.calculus import derivative
-from thetahat.kernels.kernel import kernel_of
 from thetahat.model.base import definite, information, packed
-from thetahat.model.layout import each_block
 from thetahat.solve.newton import climb
 
 STEPS_A_ROUND = 40
@@ -151,48 +150,16 @@ class Ascent:
         self._at[live] = runs.points[0]
         self.points[live, :k] = self.centres[live, :k] + (self._axes[live] @ self._at[live, :, None])[..., 0]
 
-    def correction(self, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> np.ndarray:
-        """log(u/r)/r."""
+    def correction(self, scores: Scores, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> np.ndarray:
+        """Return r* − r at the points reached."""
         (gradient, curvature), unit, axes = self._turned(sums, live), self._unit[live], self._axes[live]
-        v = self._slope[live] / unit[:, None]
-        across = np.eye(len(v.T)) - _outer(v)
-        curvature += (np.vecdot(gradient, v) / unit)[:, None, None] * self._bend[live]
-        nuisance = np.linalg.det(across @ curvature @ across + _outer(v))
-        u = _severini(self._model, self.centres[live], self.points[live], self.groups[live], axes, v)
-        return np.log(u * np.sqrt(np.linalg.det(axes.mT @ self._observed[live] @ axes) / nuisance) / r) / r
+        normal = self._slope[live] / unit[:, None]
+        across = np.eye(len(normal.T)) - _outer(normal)
+        curvature += (np.vecdot(gradient, normal) / unit)[:, None, None] * self._bend[live]
+        nuisance = log_determinant(across @ curvature @ across + _outer(normal))
+        covariances = scores.covariances(self.points[live], self.groups[live]).rotated(axes)
+        return root_correction(covariances, axes.mT @ self._observed[live] @ axes, nuisance, normal, r)
 
 
 def _outer(vectors: np.ndarray) -> np.ndarray:
     return vectors[..., None] * vectors[:, None]
-
-
-def _severini(
-    model: Any, tops: np.ndarray, points: np.ndarray, groups: np.ndarray, w: np.ndarray, v: np.ndarray
-) -> Any:
-    """The part of u that needs derivatives in the data. Severini (1999) estimates them from the rows' own scores.
-
-    It is −v·S⁻¹·q·|S|/|I|, where with hats for the
-    maximum, I = Σ ŝ·ŝᵀ, S = Σ ŝ·sᵀ and q = Σ ŝ·(ℓ̂ − ℓ).
-    """
-    (rows, kinds), k, coordinates = model.sample.unified, model.size, model.coordinates
-    names = model.column_names(rows)
-    value = coordinates.of_any_row(kinds, names)
-    outputs = (value, *(derivative(value, eta) for eta in coordinates.etas))
-    kernel, sums = (
-        kernel_of(outputs, (*coordinates.columns, *names), (), coordinates.absorbing),
-        np.zeros((len(groups), k, 2 * k + 1)),
-    )
-    for block in each_block(rows, groups, max(256, 2**20 // (k * k))):
-        jacobian, terms = model.jacobian(block), []
-        for where in (tops, points):
-            at, columns = model.at_rows(rows, block, where)
-            own = kernel.values([*at.T, *columns.values()], np.empty(0)).T[:, None]
-            terms += [own[..., :1], own[..., 1:] if jacobian is None else own[..., 1:] @ jacobian]
-        weighted = terms[1] * np.reshape(columns.get("w", 1), (-1, 1, 1))
-        sums[block.problems] += block.products(
-            weighted, np.concatenate([terms[1], terms[3], terms[0] - terms[2]], axis=-1)
-        )
-    own, crossed, q = w.mT @ sums[..., :k] @ w, w.mT @ sums[..., k:-1] @ w, w.mT @ sums[..., -1:]
-    bordered = np.block([[crossed, q], [v[:, None], np.zeros((len(v), 1, 1))]])
-    spreads = np.linalg.eigvalsh(np.nan_to_num(own))  # near 1, unless the rows are too few or too alike to tell
-    return np.where(spreads[:, 0] > 1e-4, np.linalg.det(np.nan_to_num(bordered)) / spreads.prod(axis=1), np.nan)

@@ -35,15 +35,20 @@ def end_power(model: Any, points: np.ndarray) -> np.ndarray:
 
     The information is finite above 2, and the bias above 3.
     """
-    power, support = np.full(len(points), np.inf), model.family.support
+    return end_powers(model, points).min(axis=0)
+
+
+def end_powers(model: Any, points: np.ndarray) -> np.ndarray:
+    """Return `end_power` for the lower end and for the upper, as (2, points)."""
+    powers, support = np.full((2, len(points)), np.inf), model.family.support
     if not model.can_spike or not model.family.quantile or model.coordinates.absorbing:
-        return power
-    d = model.coordinates.distribution(model.at_level(points), {})
-    for fixed_end, p in ((support.low, np.array([0, 1e-6, 2e-6])), (support.high, 1 - np.array([0, 1e-6, 2e-6]))):
-        end, near, less_near = d._quantile(p[:, None])
+        return powers
+    d, shares = model.coordinates.distribution(model.at_level(points), {}), np.array([[0], [1e-6], [2e-6]])
+    for side, (fixed_end, p) in enumerate(((support.low, shares), (support.high, 1 - shares))):
+        end, near, less_near = d._quantile(p)
         own = np.log(2) / np.log((less_near - end) / (near - end))
-        power = np.where(np.isfinite(end) & (end != fixed_end), np.fmin(power, np.nan_to_num(own)), power)
-    return power
+        powers[side] = np.where(np.isfinite(end) & (end != fixed_end), np.nan_to_num(own), np.inf)
+    return powers
 
 
 def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:

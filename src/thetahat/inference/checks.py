@@ -1,12 +1,13 @@
 """Quantile residuals, squares, and the likelihood-ratio test."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy
 
 from thetahat.data.censoring import bounds, window
 from thetahat.data.rows import Rows
+from thetahat.direct.moments import by_precision
 from thetahat.families import numerics
 from thetahat.model.blockwise import additive
 
@@ -37,36 +38,22 @@ def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator, 
     return np.where(lower < upper, 1, -1) * scipy.special.ndtri_exp(np.minimum(lower, upper))
 
 
-class LikelihoodRatio(NamedTuple):
-    statistic: Any
-    df: int
-    pvalue: Any
-
-
-def likelihood_ratio(larger: Any, smaller: Any, df: int, on_edge: bool) -> LikelihoodRatio:
-    """Where the smaller model is a limit of the larger, half of all samples land on it, which halves one χ² degree."""
-    statistic = np.maximum(2 * (larger - smaller), 0)
-    tail = scipy.special.chdtrc(df, statistic)
-    if on_edge:
-        tail = np.where(statistic > 1e-8, (tail + (scipy.special.chdtrc(df - 1, statistic) if df > 1 else 0)) / 2, 1.0)
-    return LikelihoodRatio(statistic[()], df, tail[()])
-
-
 def squares(model: Any, params: Any, debiased: bool) -> tuple[np.ndarray, np.ndarray]:
     """The mean squared error and R² of a Gaussian regression."""
-    near, n = model.sample.near.rows, model.n
+    near, n = by_precision(model.sample.near.rows), model.n
     has_level = "mean" not in model.bases or bool(model.bases["mean"].design.unity)
-    left, shift, whole = _squares(model, params, np.nan_to_num(near.total("x") / n) * has_level)
+    left, shift, whole, weight = _squares(model, params, np.nan_to_num(near.total("x") / near.n) * has_level)
     used = len(model.covariates.predictors.coefficients) if "mean" in model.curves else len(model.titles("mean"))
-    return left / (n - used * debiased), 1 - left / (whole - has_level * shift**2 / n)
+    return left / (n - used * debiased), 1 - left / (whole - has_level * shift**2 / weight)
 
 
 @additive
 def _squares(model: Any, params: Any, levels: np.ndarray) -> np.ndarray:
-    """Of the residuals; and the sum and the squares of the distances from each group's level."""
-    rows = model.sample.rows
+    """Of the residuals; the sum and the squares of the distances from each group's level; and the total weight."""
+    rows = by_precision(model.sample.rows)
     groups, x, weights = rows.owners if len(rows.n) > 1 else 0, rows["x"].astype(float), rows.columns.get("w", 1.0)
     is_whole = len(rows) == len(model.covariates.evaluator.table) and len(rows.n) == 1
     at = slice(None) if is_whole else rows["row"].astype(np.intp)
     residuals, distances = x - model.parameters(params, groups, model.covariates, at)["mean"], x - levels[groups]
-    return np.array([rows.reduce(np.add, weights * each, 0.0) for each in (residuals**2, distances, distances**2)])
+    sums = [rows.reduce(np.add, weights * each, 0.0) for each in (residuals**2, distances, distances**2)]
+    return np.array([*sums, rows.n])

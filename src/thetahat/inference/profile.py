@@ -5,59 +5,65 @@ penalty on r, whose threshold is moved until r has the wanted value. That value 
 r* = r + log(u/r)/r, which is normal to third order.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.inference.ascent import STIFFNESS, UNBOUNDED, Ascent
+from thetahat.inference.corrections import largest_correction
 from thetahat.inference.region import Summit, extremes
+from thetahat.inference.scores import Scores
 from thetahat.inference.targets import Target
 
 ROUNDS = 20
 SETTLED, LOST = 2e-5, 0.02  # misses in r
-LARGEST_CORRECTION = 2.0
 TRUST = (1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25)  # in each round's correction, which few rows can make erratic
 NEAREST = 0.1  # the least r at which the correction is more than rounding
 HUGE, ROUNDING, STEEP = 1e300, 1e-10, 20
 
 
-def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float, modified: np.ndarray) -> tuple:
-    """The quantity at r = z, as (sides, problems). A side is −1 or 1.
+class Aim(NamedTuple):
+    """Where the ends of P problems lie: at r* = z in those that are `modified`, and otherwise at r = `radii`."""
 
-    r* is tried in the groups that are `modified`. The second result has those in which its correction was found.
+    z: float
+    radii: np.ndarray
+    modified: np.ndarray
+    scores: Scores | None  # if any is modified
+
+
+def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends as (sides, problems), and in which problems r* could be found. A side is −1 or 1.
+
+    An end that the search loses is NaN.
     """
-    search = _Search(model, summit, target, sides, z, modified)
+    search = _Search(model, summit, target, sides, aim)
     for turn in range(ROUNDS):
         if not len(search.live):
             break
         search.advance(turn)
-    return search.values().reshape(len(sides), -1), search.corrected
-
-
-def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
-    """For a quantity that moves in jumps, such as a count's quantile."""
-    return target.value(extremes(model, summit, target, sides, z))
+    return search.values().reshape(len(sides), -1), search.corrected.reshape(len(sides), -1).max(axis=0)
 
 
 class _Search:
     """The penalty's threshold for each end, and which ends are still `live`."""
 
-    def __init__(
-        self, model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float, modified: np.ndarray
-    ) -> None:
-        self._summit, self._target, self._modified = summit, target, modified
+    def __init__(self, model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim) -> None:
+        self._summit, self._target, self._scores = summit, target, aim.scores
+        self._modified = np.tile(aim.modified, len(sides))
         self._ascent = ascent = Ascent(model, summit, target, sides)
         count, (self._first, self._unit) = len(ascent.groups), ascent.rescale()
         is_usable = np.isfinite(ascent.centres).all(axis=1)
         is_level = is_usable & (self._unit <= ROUNDING * abs(self._first))
         if (is_hard := is_level | (is_usable & (ascent.rate > STEEP))).any():  # as a probability is, far in a tail
-            ascent.move(is_hard, extremes(model, summit, target, sides, z).reshape(count, -1))
+            ascent.move(is_hard, extremes(model, summit, target, sides, aim.radii).reshape(count, -1))
             self._first, self._unit = ascent.rescale()
             is_level &= self._unit <= ROUNDING * abs(self._first)
-        self._aim, self._wanted = np.full((2, count), z)  # r*, and the r that gives it
-        self._threshold = np.full(count, z * z - 0.25 / STIFFNESS / z)
+        self._aim, self._wanted = np.full(count, aim.z), np.tile(aim.radii, len(sides))  # r*, and the r that gives it
+        self._threshold = self._wanted**2 - 0.25 / STIFFNESS / self._wanted
+        self._largest = largest_correction(model.n[ascent.groups], model.size)
+        self._last = np.full((2, count), np.nan)  # r and r* in the round before
         self._was_slack, self._is_far = np.zeros((2, count), bool)
-        self.live, self.corrected = np.flatnonzero(is_usable & ~is_level & (self._unit > 0)), modified & False
+        self.live, self.corrected = np.flatnonzero(is_usable & ~is_level & (self._unit > 0)), np.zeros(count, bool)
         self._misses = np.zeros(len(self.live))
 
     def advance(self, turn: int) -> None:
@@ -65,9 +71,10 @@ class _Search:
         sums, (value, slope) = ascent.climb(live, threshold), ascent.rescale()
         square = 2 * np.maximum(self._summit.height[ascent.groups[live]] - sums[:, 0], 0)
         is_slack, r, change = square < threshold[live] - 1e-6, np.sqrt(square), abs(value - self._first)
-        own = self._modified[ascent.groups[live]] & ~is_slack & (r > NEAREST / 2)
-        if own.any() and turn < len(TRUST):
-            self._correct(live[own], ascent.correction(live[own], sums[own], r[own]), TRUST[turn])
+        own = self._modified[live] & ~is_slack & (r > NEAREST / 2)
+        if self._scores and own.any() and turn < len(TRUST):
+            correction = ascent.correction(self._scores, live[own], sums[own], r[own])
+            self._correct(live[own], r[own], correction, TRUST[turn])
         # ψ is pushed in proportion to the likelihood's slope, so that it rests at a known excess over the threshold.
         ascent.balance(live[~is_slack], sums[~is_slack], r[~is_slack])
         wanted = self._wanted[live]
@@ -77,13 +84,18 @@ class _Search:
         self._is_far[live] = is_runaway[live] & (is_slack | (abs(value[live]) > HUGE))
         self._drop_finished(is_slack, np.where(is_slack, np.inf, abs(r - wanted) + (ascent.distance()[live] == 0)))
 
-    def _correct(self, at: np.ndarray, correction: np.ndarray, trust: float) -> None:
+    def _correct(self, at: np.ndarray, r: np.ndarray, correction: np.ndarray, trust: float) -> None:
+        """Move the wanted r by a secant step towards the aim of r*."""
         aim, wanted = self._aim, self._wanted
-        step = aim[at] - correction.clip(-LARGEST_CORRECTION, LARGEST_CORRECTION) - wanted[at]
-        wanted[at] += trust * np.nan_to_num(step)
-        self.corrected[self._ascent.groups[at[np.isfinite(correction)]]] = True
+        modified = r + correction.clip(-self._largest[at], self._largest[at])
+        slope = (modified - self._last[1, at]) / (r - self._last[0, at])
+        slope = np.where(slope > 0, slope.clip(0.3, 2), 1)
+        self._last[:, at] = r, modified
+        wanted[at] += trust * np.nan_to_num(r + (aim[at] - modified) / slope - wanted[at])
+        self.corrected[at[np.isfinite(correction)]] = True
         crossing = at[(wanted[at] < -NEAREST) & (aim[at] > 0)]  # this end lies on the estimate's other side
         self._ascent.turn_round(crossing)
+        self._last[:, crossing] = np.nan
         for each in (aim, wanted, self._first):
             each[crossing] *= -1
         wanted[at] = np.maximum(wanted[at], NEAREST)

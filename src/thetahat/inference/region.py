@@ -26,19 +26,18 @@ class Summit:
         return Surrogate.at(model, self.points[groups], groups) if self.sums == model.sums else None
 
 
-def over_region(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
-    """For a quantity that moves in jumps, such as a count's quantile."""
-    return target.value(extremes(model, summit, target, sides, z))
-
-
-def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: float) -> np.ndarray:
-    """The points where the quantity is least or greatest among the ends of many rays with r ≤ z."""
+def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """The points where each quantity is least or greatest, among the ends of many rays at which r is its radius."""
     k, groups = model.size, target.groups
     centres = summit.points[groups]
     cov = np.linalg.inv(definite(information(summit.sums(centres, groups), k), 0.05))
     steps = target.steps(cov)
     rays = np.random.default_rng(0).normal(size=(40, steps.shape[1]))
-    rays = np.einsum("dq,pqr->dpr", rays / np.linalg.norm(rays, axis=1, keepdims=True), steps / STEP)
+    # In many dimensions a random ray misses the direction in which the quantity grows, so that one is added.
+    trend = np.nan_to_num(target.rises(centres, steps / STEP), posinf=0, neginf=0) + 1e-300
+    trend /= abs(trend).max(axis=1, keepdims=True)
+    rays = np.concatenate([np.repeat(rays[:, None], len(groups), axis=1), [trend, -trend]])
+    rays = np.einsum("dpq,pqr->dpr", rays / np.linalg.norm(rays, axis=2, keepdims=True), steps / STEP)
     if target.jacobian is not None:  # the cheapest move of the coordinates that makes each move of the row's
         spread = cov @ target.jacobian.mT
         rays = (spread @ np.linalg.pinv(target.jacobian @ spread) @ rays[..., None])[..., 0]
@@ -46,7 +45,7 @@ def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: f
 
     def farthest(sums: Callable) -> np.ndarray:
         among = Summit(centres, summit.height[groups], sums)
-        points = _along(among, own, rays.reshape(-1, k), z).reshape(len(rays), *centres.shape)
+        points = _along(among, own, rays.reshape(-1, k), radii[own]).reshape(len(rays), *centres.shape)
         best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
         return points[best, np.arange(len(groups))]
 
@@ -58,12 +57,12 @@ def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, z: f
     return farthest(lambda points, own: summit.sums(points, groups[own]))
 
 
-def _along(summit: Summit, groups: np.ndarray, rays: np.ndarray, z: float) -> np.ndarray:
-    """Where r is z on each ray, whose length is about a standard error. r is nearly linear, which suits Newton."""
+def _along(summit: Summit, groups: np.ndarray, rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Where r reaches its radius on each ray, of about a standard error. r is nearly linear, which suits Newton."""
     (count, k), centres = rays.shape, summit.points[groups]
-    near, length, far, live = np.zeros(count), np.full(count, z), np.full(count, 8 * z), np.arange(count)
+    near, length, far, live = np.zeros(count), radii.copy(), 8 * radii, np.arange(count)
     for _ in range(14):
-        at, points = length[live], centres[live]
+        at, points, z = length[live], centres[live], radii[live]
         points[:, :k] += at[:, None] * rays[live]
         sums = summit.sums(points, groups[live])
         r = np.sqrt(2 * np.maximum(summit.height[groups[live]] - sums[:, 0], 0))

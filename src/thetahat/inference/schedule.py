@@ -70,3 +70,20 @@ def schedule(sample: Sample, stops: np.ndarray | None) -> Rows | None:
     repeated = bare.take(np.repeat(np.arange(len(bare)), count), bare.starts * count)
     weights = repeated.columns.get("w", np.ones(len(repeated))) / count
     return repeated.replacing(stop=np.repeat(stops, bare.sizes, axis=0).ravel(), w=weights)
+
+
+def likely_stops(sample: Sample, shares: float | np.ndarray = 0.5) -> np.ndarray | None:
+    """Return the time at which each row was censored, or would have been; None without censoring.
+
+    A unit that failed would have been censored later: at the `shares` quantile of the times after its failure.
+    """
+    hidden, rows = right_censored(sample, "This"), sample.rows
+    if hidden is None:
+        return None
+    ordered, reached = stop_distribution(sample, hidden)
+    times = rows["x"] - 1.0 * (hidden & (sample.support.whole and "upper" in rows.columns))
+    ranks = np.unique(np.concatenate([ordered["x"], times]), return_inverse=True)[1].reshape(2, -1)
+    sorted_keys, keys = ranks + len(rows) * rows.owners  # in order of group, and then of time
+    earlier = np.searchsorted(sorted_keys, keys)
+    passed = np.where(earlier > rows.starts[rows.owners], reached[earlier - 1], 0)
+    return np.where(hidden, times, stops_at(ordered, reached, rows.owners, passed + (1 - passed) * shares))

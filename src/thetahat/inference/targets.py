@@ -50,6 +50,22 @@ class Target:
         spread, axes = np.linalg.eigh(correlation)
         return STEP * (axes * np.sqrt(spread.clip(1e-14))[:, None]).mT * size[:, None]
 
+    def _beside(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`function` at (P, columns) points, and as (directions, P) one step ahead and one step behind."""
+        (etas, constants), axes = self._split(points), steps.swapaxes(0, 1)
+        values = self.function(etas + np.concatenate([0 * axes[:1], axes, -axes]), constants)
+        return values[0], values[1 : 1 + len(axes)], values[1 + len(axes) :]
+
+    def rises(self, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return how much the quantity grows from a step behind to a step ahead, as (P, directions)."""
+        _, ahead, behind = self._beside(points, steps)
+        return (ahead - behind).T
+
+    def is_stepwise(self, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return which quantities move in jumps, as a count's quantile does: a tiny step leaves them as they are."""
+        here, ahead, behind = self._beside(points, 1e-4 * steps)
+        return np.all((ahead == here) | (behind == here), axis=0)
+
     def jet(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The value of `function`, and its gradient and Hessian in the coordinates."""
         (etas, constants), q = self._split(points), steps.shape[1]

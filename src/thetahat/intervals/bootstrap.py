@@ -32,13 +32,11 @@ def percentiles(values: Any, p: np.ndarray) -> np.ndarray:
     return np.quantile(values, p, axis=0, method="inverted_cdf")
 
 
-def bootstrap(
-    problem: Problem, fitted: Estimates, question: Question, p: np.ndarray, groups: np.ndarray, pivotal: bool
-) -> np.ndarray:
+def bootstrap(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray, pivotal: bool) -> np.ndarray:
     """Percentiles of refits. The pivotal form first reflects each refit's error about the estimate, scaled by the
     ratio of their standard errors, which is exact for families of location and scale."""
     bounds, rng = np.full((len(p), len(question.groups)), np.nan), generator(problem.asked.seed)
-    drawn = _bounded(problem) if pivotal and problem.sample.is_complete else problem.whole
+    drawn, groups = _bounded(problem) if pivotal else problem.whole, np.unique(question.groups)
     for group in groups[fitted.status[groups] <= BOUNDARY].tolist():
         found, own = [], question.groups == group
         for replica, plain in refitted(drawn, fitted, group, rng):
@@ -53,10 +51,20 @@ def _bounded(problem: Problem) -> Problem:
     """A pivot's distribution has settled by `ENOUGH_ROWS`. Where rows differ only in their value, none is needed."""
     rows = problem.sample.rows
     if not rows.columns.keys() <= {"x", "w"}:
-        return problem.whole
+        return _thinned(problem.whole)
     counts = Rows({"x": np.zeros(len(rows.n)), "w": np.minimum(rows.n, ENOUGH_ROWS)}, np.arange(len(rows.n) + 1))
     counts = counts.replacing(row=np.arange(len(rows.n)))
     return replace(problem, sample=replace(problem.sample, rows=counts, elsewhere=None))
+
+
+def _thinned(problem: Problem) -> Problem:
+    """Return the problem with about `ENOUGH_ROWS` rows a group, picked evenly by weight."""
+    rows = problem.sample.tracked
+    if rows.n.max() <= ENOUGH_ROWS:
+        return problem
+    shares = np.minimum(ENOUGH_ROWS / rows.n, 1)[rows.owners]
+    counts = np.diff(np.round(np.cumsum(rows.weights * shares)), prepend=0)
+    return replace(problem, sample=replace(problem.sample, rows=rows.replacing(w=counts).where(counts > 0)))
 
 
 def _reflected(problem: Problem, refits: Estimates, fitted: Estimates, group: int) -> Estimates:

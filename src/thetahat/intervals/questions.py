@@ -11,6 +11,8 @@ import numpy as np
 from thetahat import predictions
 from thetahat.errors import DataError, unknown
 from thetahat.inference import entrywise, targets
+from thetahat.model.likelihood import Likelihood
+from thetahat.model.regression import RegressionModel
 from thetahat.problem import Problem
 from thetahat.solve.estimates import Estimates
 
@@ -69,6 +71,21 @@ class Question:
         if self.function is not None:
             return self.function(predictions.distribution(problem, estimates, replace(self.at, groups=groups)))
         return as_table(estimates.params)[groups, self.places(estimates)]
+
+    def only(self, chosen: np.ndarray) -> Question:
+        """Return the question about the quantities in a mask. Those of a function cannot be parted."""
+        if chosen.all():
+            return self
+        assert self.names is not None
+        return Question(self.groups[chosen], np.array(self.names, object)[chosen].tolist())
+
+    def are_coefficients(self, model: Likelihood) -> np.ndarray:
+        """Return which quantities are coefficients of a formula."""
+        if self.names is None or not isinstance(model, RegressionModel):
+            return np.zeros(len(self.groups), bool)
+        linear = (title for name in model.bases for title in model.titles(name))
+        coefficients = {*linear, *model.covariates.predictors.coefficients}
+        return np.array([name in coefficients for name in self.names])
 
     def places(self, estimates: Estimates) -> np.ndarray:
         order = {name: at for at, name in enumerate(estimates.params)}

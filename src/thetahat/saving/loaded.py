@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +14,7 @@ from thetahat.bayes import choice
 from thetahat.bayes.belief import Belief
 from thetahat.direct.least_squares import EXACT
 from thetahat.errors import DataError, FitWarning, RowsNeeded
-from thetahat.estimation import estimate, with_prior
+from thetahat.estimation import estimate
 from thetahat.families.distribution import quiet
 from thetahat.inference import checks
 from thetahat.intervals import Intervals
@@ -75,25 +74,6 @@ class Saved(Problem):
         return more
 
 
-class _Lenient(Intervals):
-    """For a printout."""
-
-    has_fallen_back = False
-
-    def of(self, *arguments: Any) -> Any:
-        return self._or_wald(super().of, *arguments)
-
-    def answer(self, *arguments: Any) -> Any:
-        return self._or_wald(super().answer, *arguments)
-
-    def _or_wald(self, method: Any, *arguments: Any) -> Any:
-        try:
-            return method(*arguments)
-        except RowsNeeded:
-            self.has_fallen_back = True
-            return method(*arguments[:-1], "wald")
-
-
 class _Fitted(results._Result):
     _problem: Saved
 
@@ -122,7 +102,7 @@ class _Fitted(results._Result):
         if not isinstance(found, Belief):
             groups = np.arange(len(self._estimates.status))[self._index].reshape(-1)
             with threads.one_blas_thread():
-                found = choice.belief(with_prior(problem.workbench), groups=groups)
+                found = choice.belief(problem.workbench, groups=groups)
             found.problem = problem  # so that no stand-in is taken for a row
         if isinstance(self._index, int) and found.faults[self._index]:
             raise DataError(found.faults[self._index])
@@ -141,22 +121,22 @@ class _Fitted(results._Result):
                 raise
             raise RowsNeeded(f'{lack} The interval with method="wald" needs no rows.') from None
 
+    def _or_wald(self, answer: Callable[[str | None], results.T]) -> results.T:
+        try:
+            return answer(None)
+        except RowsNeeded:
+            self._has_fallen_back = True
+            return answer("wald")
+
+    def _posterior_lack(self, group: int) -> str:
+        is_drawn = isinstance(self._problem.belief, Belief) or self._problem.is_sufficient
+        return super()._posterior_lack(group) if is_drawn and self._estimates.free <= results.SAMPLED_AT_ONCE else ""
+
     @quiet
     def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
-        twin: Any = copy.copy(self)
-        lenient = twin._intervals = _Lenient(self._problem, self._estimates)
-        vars(lenient).update(vars(self._intervals))
-        if has_prior := self._asked.prior is not None and isinstance(self._index, int):
-            twin._asked = replace(self._asked, prior=None)  # or the table would sample, to see if that is quick
-            belief = self._problem.belief
-            if isinstance(belief, Belief) and not belief.faults[self._index]:
-                twin.interval = self.interval
-            else:
-                twin.interval = lambda of, level, side, method: self.interval(of, level, side, method="wald")
-        columns, notes = results._Result.table(twin, quantiles, cover)
-        if has_prior and "pvalue" in columns:
-            columns["pvalue"] = np.nan * columns["pvalue"]
-        return tables.Table(columns, notes + [WALD] * lenient.has_fallen_back)
+        self._has_fallen_back = False
+        columns, notes = super().table(quantiles, cover)
+        return tables.Table(columns, notes + [WALD] * self._has_fallen_back)
 
     @quiet
     def update(self, rows: Any) -> Any:

@@ -10,6 +10,10 @@ from thetahat.show.page import Grid, Page, estimate, number
 
 MOST_GROUPS, MOST_ENTRIES = 30, 60
 CENSORED = {"above": "right-censored", "below": "left-censored", "between": "interval-censored"}
+WEIGHTINGS = {
+    "precision": "Each row is a mean of as many values as its weight. The parameters are those of one value.",
+    "sampling": "The weights are sampling weights.",
+}
 
 
 def entries(
@@ -94,8 +98,9 @@ def _count(n: float) -> str:
 def _censoring(sample: Sample, group: int) -> str:
     if "x" not in sample.rows.columns:
         return ""
+    words = CENSORED | ({"between": "rounded"} if "resolution" in sample.rows.columns else {})
     counts = [
-        f"{_count(rows.n[group])} {CENSORED[kind]}"
+        f"{_count(rows.n[group])} {words[kind]}"
         for kind, rows, sign in sample.parts
         if kind in CENSORED and sign > 0 and rows.n[group]
     ]
@@ -107,6 +112,7 @@ def model_notes(result: Any) -> list[str]:
     asked = result._asked
     notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in asked.formulas.items()]
     notes += ["The mean is per unit of exposure."] * (asked.selection.exposure is not None)
+    notes += [WEIGHTINGS[asked.selection.weighting]] if asked.selection.weighting in WEIGHTINGS else []
     return notes + [f"Rows left out for missing values: {result.dropped:,}."] * bool(result.dropped)
 
 

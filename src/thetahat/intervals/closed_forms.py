@@ -1,0 +1,93 @@
+"""The intervals whose coverage is exact, and where they apply."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.families.parametric import Parametric
+from thetahat.inference import exact, targets
+from thetahat.intervals.questions import Question
+from thetahat.intervals.wald import Pivot, directions, moved, wald
+from thetahat.problem import Problem
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
+
+
+def is_gaussian_linear(problem: Problem) -> bool:
+    """Whether the values, or their logarithms, are complete and Gaussian, with a linear mean and one sd."""
+    asked = problem.asked
+    return asked.family.name in ("normal", "lognormal") and asked.is_linear and not asked.selection.is_incomplete
+
+
+def exact_bounds(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray | None:
+    """Return the bounds as (probabilities, quantities), or None if no exact ones are known for them all."""
+    asked = problem.asked
+    if is_gaussian_linear(problem):
+        return _gaussian(problem, fitted, question, p)
+    if asked.fixed or asked.formulas or asked.selection.is_incomplete or asked.family.name not in exact.BY_FAMILY:
+        return None
+    return _of_one_parameter(problem, fitted, question, p)
+
+
+def student(problem: Problem, fitted: Estimates, question: Question) -> Pivot:
+    """Return the exact pivot of quantities that are linear in a Gaussian's mean."""
+    estimate, error, _ = wald(problem, fitted, question)
+    n, df = _rows_and_df(problem, fitted, question)
+    _, spread = problem.asked.family.params
+    return Pivot(estimate, error) if spread in problem.asked.fixed else Pivot(estimate, error * np.sqrt(n / df), df)
+
+
+def _rows_and_df(problem: Problem, fitted: Estimates, question: Question) -> tuple[np.ndarray, np.ndarray]:
+    n = problem.sample.rows.n[question.groups]
+    return n, n - fitted.degrees_of_freedom[question.groups] + 1
+
+
+def _gaussian(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray | None:
+    family, function = problem.asked.family, question.function
+    centre, spread = family.params
+    n, df = _rows_and_df(problem, fitted, question)
+    if function is None:
+        pivot = student(problem, fitted, question)
+        is_spread = (np.array(question.names) == spread) & (spread not in problem.asked.fixed)
+        return np.where(is_spread, exact.sd(pivot.estimate * np.sqrt(n / df), df, p), pivot.bounds(p))
+    if question.joined and problem.asked.formulas:
+        return student(problem, fitted, question).bounds(p) if _is_linear(problem, fitted, question) else None
+    if problem.asked.fixed or question.joined:
+        return None
+
+    def of(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        return function(Parametric(family, dict(zip(family.params, np.broadcast_arrays(mean, sd), strict=True))))
+
+    mean = student(problem, fitted, replace(question, function=lambda d: d.params[centre]))
+    sd = replace(question, function=lambda d: d.params[spread]).read(problem, fitted, question.groups[None])[0]
+    return exact.of_gaussian(of, mean.estimate, sd * np.sqrt(n / df), mean.error, df, p)
+
+
+def _is_linear(problem: Problem, fitted: Estimates, question: Question) -> bool:
+    """Whether a function of several rows is linear in the coefficients and free of the sd, as their total mean is."""
+    steps = directions(fitted, question) / targets.STEP
+    mixes = np.random.default_rng(0).normal(size=(3, len(steps)))
+    steps = np.tensordot(mixes, steps, axes=1)
+    steps[..., -1] = 0
+    wider = np.zeros_like(steps[:1])
+    wider[..., -1] = [*fitted.params.values()][-1][question.groups[0]]
+    values = moved(problem, fitted, question, np.concatenate([0 * wider, wider, 3 * steps, -3 * steps]))
+    rises = values[1:] - values[0]
+    bends = np.vstack([rises[:1], rises[1:4] + rises[4:]])
+    return bool(np.all(abs(bends) <= 1e-7 * abs(rises).max(axis=0)))
+
+
+def _of_one_parameter(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray:
+    family, rows, groups = problem.asked.family, problem.sample.rows, question.groups
+    problem.require_unchanged(fitted)
+    bound, total = exact.BY_FAMILY[family.name], rows.total("x")[groups]
+    size = next((rows.total(role) for role in ("trials", "exposure") if role in rows.columns), rows.n)[groups]
+    if question.function is None:
+        return bound(total, size, p)
+    # Any function of one parameter ranges over that parameter's interval.
+    tail = min(p.min(), 1 - p.max())
+    low, high = bound(total, size, np.array([[tail], [1 - tail]]))
+    values = np.linspace(low, high, 65)
+    status = np.where(np.isnan(values), BOUNDARY + 1, CONVERGED).ravel()
+    each = replace(fitted, params={next(iter(family.params)): values.ravel()}, status=status, limits=[])
+    found = question.read(problem, each, np.arange(values.size).reshape(values.shape))
+    return np.where(p < 0.5, found.min(axis=0), found.max(axis=0))
