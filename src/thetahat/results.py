@@ -57,6 +57,7 @@ class _Result(View):
     def __init__(self, problem: Problem, estimates: Estimates, index: int | slice = slice(None)) -> None:
         super().__init__(problem, index)
         self._estimates = estimates
+        self._log_jacobian = problem.log_jacobian  # now, while the data is as it was fitted
 
     @property
     def debiased(self) -> bool:
@@ -98,7 +99,8 @@ class _Result(View):
 
     @property
     def loglik(self) -> Any:
-        return self._own(self._estimates.loglik)
+        """For a transformed response such as log(t) it includes the Jacobian, and so is that of t itself."""
+        return self._own(self._estimates.loglik + np.nan_to_num(self._log_jacobian))
 
     @property
     def aic(self) -> Any:

@@ -127,6 +127,11 @@ def fit_notes(fit: Any) -> list[str]:
     elif fit.debiased and not np.all(fit._estimates.caveats):
         is_firth = asked.formulas and fit._estimates.plugged is None
         notes.append("These are Firth's estimates." if is_firth else "Each estimate is corrected by its own bias.")
+    if np.isnan(fit._log_jacobian).any():
+        notes.append(
+            "The response is not a smooth, monotone function of its column at every row. So the log-likelihood and "
+            "AIC are the transformed values', and cannot be compared with those of the column itself."
+        )
     if asked.cov == "robust":
         notes.append("Standard errors are robust (sandwich).")
     return notes
