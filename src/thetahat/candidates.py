@@ -129,7 +129,11 @@ def _posed(
     for asked in requests:
         family, key = asked.family, (asked.family.support, asked.family.response)
         try:
-            if pilot and pilot.asked.family is family and pilot.asked.selection.resolution is asked.selection.resolution:
+            if (
+                pilot
+                and pilot.asked.family is family
+                and pilot.asked.selection.resolution is asked.selection.resolution
+            ):
                 problem = pilot
             elif key in posed and not (asked.formulas or posed[key].sample.is_absent):  # a pass sums for one family
                 problem = Problem(replace(asked, selection=posed[key].asked.selection), posed[key].sample)

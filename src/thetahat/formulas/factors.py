@@ -82,8 +82,7 @@ class Evaluator:
     def factor(self, title: str, expression: Expression) -> Numeric | Logical | Category:
         name = name_of(expression.tree)
         if name is not None:
-            is_numeric = self.learnt.setdefault(f"{title} is numeric", self.table.is_numeric(self.table.find(name)))
-            return Numeric({"": self.column(name)}) if is_numeric else self._category(title, self.labels(name))
+            return self._plain(title, name)
         value = self.value(expression, title)
         if isinstance(value, Category):
             return value
@@ -93,6 +92,21 @@ class Evaluator:
         if is_logical and self.learnt.setdefault(f"{title} spans 1", True):  # False in models saved in format 1
             return Logical(self._spread(value).view(np.uint8))
         return self._numeric(title, value)
+
+    def _plain(self, title: str, name: str) -> Numeric | Logical | Category:
+        """A column as it is. What kind it is, the first table decides."""
+        if f"{title} is numeric" not in self.learnt:
+            self.learnt[f"{title} is numeric"] = self.table.is_numeric(self.table.find(name))
+            if self.table.is_logical(self.table.find(name)):
+                self.learnt[f"{title} spans 1"] = True
+        if not self.learnt[f"{title} is numeric"]:
+            return self._category(title, self.labels(name))
+        values = self.column(name)
+        if not self.learnt.get(f"{title} spans 1"):
+            return Numeric({"": values})
+        if values.dtype.kind == "f":  # a gap would pass for False
+            self.unchecked[-1].require(values, REAL_LINE, "", self.skipped)
+        return Logical(values)
 
     def value(self, expression: Expression, title: str = "") -> Any:
         """At the rows that are not skipped."""

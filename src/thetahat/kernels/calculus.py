@@ -83,13 +83,23 @@ def polynomial(x: Expr, coefficients: Iterable[float]) -> Expr:
     return apply("polynomial", x, tag=tag) if len(tag) > 1 else lift(sum(tag))
 
 
-def primitive(formula: Callable[[Expr], Expr]) -> Callable[[Any], Expr]:
-    """Marks a function of one argument, to be differentiated once for all and not through each parameter."""
+_SLOPES: dict[Callable[[Expr], Expr], Callable[[Expr], Expr]] = {}  # of the primitives that state their own
+
+
+def primitive(formula: Callable[[Expr], Expr], slope: Callable[[Expr], Expr] | None = None) -> Callable[[Any], Expr]:
+    """Marks a function of one argument, to be differentiated once for all and not through each parameter.
+
+    `slope` is its derivative, where that is simpler than what the formula gives, as beside a guard against overflow.
+    """
+    if slope:
+        _SLOPES[formula] = slope
     return wraps(formula)(lambda x: apply("primitive", x, tag=(formula, 0)))
 
 
 @cache
 def _template(formula: Callable[[Expr], Expr], order: int) -> Expr:
+    if order == 1 and formula in _SLOPES:
+        return _SLOPES[formula](_ARGUMENT)
     return formula(_ARGUMENT) if order == 0 else derivative(_template(formula, order - 1), _ARGUMENT)
 
 

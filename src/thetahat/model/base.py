@@ -25,6 +25,8 @@ class Model(ABC):
     single_peak = True
     is_bounded = False  # whether the likelihood is a probability, and so cannot be infinite
     can_spike = False  # whether an end of the distribution can close in on an observation
+    edges: Sequence[str] = ()  # the parameters that can be at an end of their range in some rows and not in others
+    has_wide_starts = False  # whether `wide_starts` finds any
     corners: Sequence[int] = ()  # the parameters in which the objective is not smooth; they are the first constants
     probes: Sequence[float] = ()  # for each corner, how many `corner_units` away an equal objective means a flat one
 
@@ -43,6 +45,14 @@ class Model(ABC):
     def restarts(self, groups: np.ndarray) -> np.ndarray:
         """More starts, for groups that the first leave in doubt."""
         return self.starts(groups)[:0]
+
+    def wide_starts(self, groups: np.ndarray) -> np.ndarray:
+        """Starts that are found from the data, for groups in which the user's own proved poor."""
+        return self.starts(groups)[:0]
+
+    def barrier_sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Like `sums`, of the logarithm of each row's distance from the `edges`."""
+        return np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
 
     def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
         """Where agreement among the first starts is too little evidence."""

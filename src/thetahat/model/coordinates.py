@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.families.domains import LOCATION
+from thetahat.families.domains import LOCATION, Range
 from thetahat.families.family import Family
 from thetahat.families.parametric import Parametric
 from thetahat.kernels import math as m
@@ -57,6 +57,8 @@ class Coordinates:
             name: (values[name], d.range) for name, d in own.items() if name in curved or self._strays(name)
         }
         self.straying = [name for name in self._unguarded if name not in curved]
+        ends = {name: self._crossable_ends(name, allowed) for name, (_, allowed) in self._unguarded.items()}
+        self.edges = {name: own for name, own in ends.items() if own}
         self.absorbing = bool(curves)
         # How far a coordinate may go before the parameter counts as 0 or infinite.
         self.reach = np.array([80.0 if self._is_logarithmic(name) else 1e15 for name in self.free])
@@ -75,6 +77,15 @@ class Coordinates:
             and self.links[name] != self.domains[name].link
             and self.links[name] in ("identity", "log")
         )
+
+    def _crossable_ends(self, name: str, allowed: Range) -> list[float]:
+        """The ends that the parameter may take, and that its formula can pass. A log link never reaches 0."""
+        return [end for end in allowed.closed if abs(end) < np.inf and (end > 0 or self.links.get(name) != "log")]
+
+    def log_distance_from_edges(self) -> Expr:
+        """Of one row. A row that its formula puts exactly on an edge, as a dose of 0 may, adds nothing."""
+        distances = [abs(self._unguarded[name][0] - end) for name, ends in self.edges.items() for end in ends]
+        return sum((m.where(distance > 0, m.log(distance), 0) for distance in distances), lift(0))
 
     def _natural(self, name: str) -> Expr:
         eta, role = symbol(f"eta {name}"), self.domains[name].role

@@ -11,6 +11,7 @@ from thetahat.data.sample import Sample
 from thetahat.kernels.kernel import Kernel
 from thetahat.model.base import information
 from thetahat.model.basis import Basis
+from thetahat.model.curve_starts import KEPT, MOST_ROWS, CurveSearch
 from thetahat.model.layout import Block, Layout, each_block
 from thetahat.model.plain import RESTARTS, PlainModel, scattered
 
@@ -129,3 +130,37 @@ class Guess:
         shares = np.array([scattered(column) for column in range(len(self._coordinates.free))]).T
         factors = np.exp(np.linspace(0.5, 3, RESTARTS)[:, None] * (2 * shares - 1))
         return self._points(plain, groups, factors)
+
+    def wide_starts(self, groups: np.ndarray) -> np.ndarray:
+        """With the coefficients of the main parameter's curve found from the data, each in a unit of its own size."""
+        model, rows, coordinates = self._model, self._rows, self._coordinates
+        start = {name: model.start[name] for name in model.covariates.predictors.coefficients}
+        columns, allowed = model.covariates.columns, model.family.working[self._main].range
+        search = CurveSearch(model.curves[self._main], start, tuple(columns), allowed)
+        targets, weights = self._targets(), rows.weights
+        found = np.empty((KEPT, len(groups), len(search.names)))
+        for at, group in enumerate(groups):
+            own = np.arange(rows.starts[group], rows.ends[group])
+            own = own[np.isfinite(targets[own])]
+            if len(own) > MOST_ROWS:
+                own = np.random.default_rng(0).choice(own, MOST_ROWS, replace=False)
+            places = rows["row"][own].astype(np.intp)
+            covariates = np.array([column[places] for column in columns.values()], float)
+            found[:, at] = search.best(covariates, targets[own], weights[own]) if len(own) else np.nan
+        points = self.starts(groups)[:1].repeat(KEPT, axis=0)
+        for name, values in zip(search.names, np.moveaxis(found, 2, 0), strict=True):
+            points[..., model.offsets[coordinates.free.index(name)]] = np.sign(values)
+            unit_at = model.size + coordinates.columns.index(f"unit {name}") - len(coordinates.free)
+            points[..., unit_at] = np.where(values == 0, 1, abs(values))
+        points[np.isnan(found).any(axis=2)] = np.nan
+        return points
+
+    def _targets(self) -> np.ndarray:
+        """What each row alone says of the main parameter, roughly."""
+        rows, family = self._rows, self._model.family
+        x = rows["x"].astype(float)
+        if family.support.low == 0 and family.working[self._main].link == "identity":  # a location on the log scale
+            return np.log(x)
+        for role in rows.columns.keys() & {"trials", "exposure"}:
+            x = x / rows[role]
+        return 1 / x if self._main == "rate" else x

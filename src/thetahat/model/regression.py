@@ -30,6 +30,7 @@ from thetahat.model.plain import FEW_ROWS
 ROWS_A_COORDINATE = 20  # that a subsample needs
 FIRTH = ("bernoulli", "binomial", "poisson")  # where debias is Firth's estimate
 CURVE_STEPS = 1000
+EDGE_ROUNDING = 1e-8  # as a share of the largest coefficient
 
 
 class RegressionModel(Blockwise):
@@ -78,6 +79,7 @@ class RegressionModel(Blockwise):
                 "Terms that separate the outcomes, or pick out a cell with no events, do this. Merge or drop them"
             )
             self.advice += ", or pass debias=True for Firth's estimate." if family.name in FIRTH else "."
+        self.edges, self.has_wide_starts = list(coordinates.edges), family.main in curves
         self.most_steps = CURVE_STEPS if curves else Model.most_steps
         # In a limit a parameter may have another's formula.
         self._formula_of = {
@@ -105,6 +107,13 @@ class RegressionModel(Blockwise):
         total = np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
         for kind, rows, sign in self.parts:
             total += self.summed(rows, _jet(self.coordinates, kind, self.column_names(rows), sign), points, groups)
+        return total
+
+    @additive
+    def barrier_sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        total = super().barrier_sums(points, groups)
+        for rows in (part.rows for part in self.parts if part.sign > 0):
+            total += self.summed(rows, _barrier_jet(self.coordinates, self.column_names(rows)), points, groups)
         return total
 
     def _kernel(self, rows: Rows, outputs: tuple[Expr, ...]) -> Kernel:
@@ -222,7 +231,14 @@ class RegressionModel(Blockwise):
             else:
                 at.append(coordinates.working(name, params[name], dict.fromkeys(coordinates.framed, (0, 1)))[groups])
         at += [*(params[name][groups] for name in coordinates.held), *[0.0, 1.0] * len(coordinates.framed)]
-        return coordinates.parameters(at, {name: column[rows] for name, column in covariates.columns.items()})
+        own = coordinates.parameters(at, {name: column[rows] for name, column in covariates.columns.items()})
+        for name in (name for name in self.edges if name in own):  # rounding must not take a row over an edge
+            titles = self.titles(name) if name in self.bases else covariates.predictors.coefficients
+            rounding = EDGE_ROUNDING * np.max([abs(params[title]) for title in titles], axis=0)[groups]
+            allowed = self.family.params[name].range
+            inside = own[name].clip(allowed.low, allowed.high)
+            own[name] = np.where(abs(inside - own[name]) <= rounding, inside, own[name])
+        return own
 
     def thinned(self) -> RegressionModel | None:
         if self.reads_blocks:
@@ -247,6 +263,9 @@ class RegressionModel(Blockwise):
 
     def restarts(self, groups: np.ndarray) -> np.ndarray:
         return self.guess.restarts(groups)
+
+    def wide_starts(self, groups: np.ndarray) -> np.ndarray:
+        return self.guess.wide_starts(groups)
 
     def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
         few = self.sample.rows.sizes[groups] <= FEW_ROWS
@@ -326,3 +345,8 @@ def bases_of(covariates: Covariates, sample: Sample) -> dict[str, Basis]:
 @cache
 def _jet(coordinates: Coordinates, kind: str, columns: tuple[str, ...], sign: int) -> tuple[Expr, ...]:
     return terms.weighted(jet(coordinates.log_probability(kind, columns), coordinates.etas), columns, sign)
+
+
+@cache
+def _barrier_jet(coordinates: Coordinates, columns: tuple[str, ...]) -> tuple[Expr, ...]:
+    return terms.weighted(jet(coordinates.log_distance_from_edges(), coordinates.etas), columns)

@@ -30,6 +30,7 @@ class Runs(NamedTuple):
     frail: np.ndarray  # whether the Hessian is so near singular that a peak may be rounding on a ridge
     spent: np.ndarray  # whether it ran out of steps
     flat_corners: np.ndarray  # one bit for each
+    on_edge: np.ndarray  # whether it ended against a barrier, whose derivatives its sums then include
 
     @property
     def value(self) -> np.ndarray:
@@ -41,6 +42,11 @@ class Runs(NamedTuple):
     def highest(self, heights: np.ndarray) -> Runs:
         """One run for each group."""
         return self.pick(0) if len(heights) == 1 else self.pick(heights.argmax(axis=0), np.arange(heights.shape[1]))
+
+    def take_from(self, others: Runs, where: np.ndarray) -> None:
+        """Replace some of these runs, in place."""
+        for field, other in zip(self, others, strict=True):
+            field[where] = other[where]
 
     def joined(self, more: Runs) -> Runs:
         return Runs(*map(np.concatenate, zip(self, more, strict=True)))
@@ -91,5 +97,5 @@ def climb(
         is_needle = abs(best[:, 1 + k :]).max(axis=1, initial=0) > NEEDLE * n[groups]
         state[walled & is_needle & (state == step.PEAK)] = step.STUCK
     frail, spent = memory[:, step.FIRMNESS] < FRAIL, memory[:, step.STEPS] > most_steps
-    fields = state, points, origins, best, steps, walled, frail, spent, np.zeros(count, int)
+    fields = state, points, origins, best, steps, walled, frail, spent, np.zeros(count, int), np.zeros(count, bool)
     return Runs(*[field.reshape(shape + field.shape[1:]) for field in fields])

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from thetahat.model.base import Model, information
-from thetahat.solve import ridges
+from thetahat.solve import edges, ridges
 from thetahat.solve.newton import COARSE, FINE, Runs, climb
 from thetahat.solve.step import ESCAPED, FLAT, INFEASIBLE, PEAK, STUCK
 
 NUDGE, TRACELESS = 0.1, 1e-10
+NEAR_THE_START = 0.9  # as a share of each coefficient's start
 FEW_TO_POLISH = 4096  # rows of a single fit, which are never read in blocks
 PLAUSIBLE = 0.02  # how far, per row, a run on a subsample may trail the best and still be followed up
 
@@ -30,7 +31,8 @@ def search(
         groups = groups[~apart]
     is_small = not is_part and len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH and not model.is_summarised
     for batch, runs in _climbs(model, groups, is_hasty) if len(groups) else ():
-        yield batch, runs if is_small or model.is_quadratic else _polished(model, runs, batch)
+        runs = runs if is_small or model.is_quadratic else _polished(model, runs, batch)
+        yield batch, edges.with_edge_runs(model, runs, batch) if model.edges else runs
 
 
 def _climbs(model: Model, groups: np.ndarray, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
@@ -54,7 +56,29 @@ def _climbs(model: Model, groups: np.ndarray, is_hasty: bool) -> Iterator[tuple[
     if not doubtful.all():
         yield groups[~doubtful], runs.pick(slice(None), ~doubtful)
     batch = groups[doubtful]
-    yield batch, runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
+    runs = runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
+    yield batch, _widened(model, runs, batch) if model.has_wide_starts else runs
+
+
+def _widened(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
+    """Add runs from all over, unless most runs agree on a peak near the user's start.
+
+    Only a higher one counts. So where a curve has several equal fits, as with a sign or an order, the start chooses.
+    """
+    peaks = np.where(runs.state == PEAK, runs.value, -np.inf)
+    best = runs.highest(peaks)
+    margin = 100 * tolerance(model.n[groups], best.value)
+    is_agreed = (runs.value >= best.value - margin).mean(axis=0) > 0.5
+    is_near = (abs(best.points - runs.origins[0]) < NEAR_THE_START).all(axis=1)
+    is_poor = ~((best.state == PEAK) & is_agreed & is_near)
+    if not is_poor.any():
+        return runs
+    found = model.wide_starts(groups[is_poor])
+    starts = np.full((len(found), *best.points.shape), np.nan)
+    starts[:, is_poor] = found
+    wide = _climb(model, starts, groups)
+    wide.state[wide.value <= peaks.max(axis=0) + margin] = INFEASIBLE
+    return runs.joined(wide)
 
 
 def _followed(model: Model, groups: np.ndarray, rough: Runs, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:

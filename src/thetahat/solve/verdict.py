@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.model.base import Model, information
-from thetahat.solve import failures, ridges
+from thetahat.solve import edges, failures, ridges
 from thetahat.solve.board import Board
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 from thetahat.solve.newton import Runs
@@ -62,6 +62,19 @@ def _converged(board: Board, groups: np.ndarray, runs: Runs) -> None:
     if corners := model.corners:
         se = board.se[groups[:, None], corners] = model.corner_se(runs.points, groups)
         board.cov[groups[:, None], corners, corners] = se**2
+    if model.edges and runs.on_edge.any():
+        _on_an_edge(board, groups[runs.on_edge], runs.pick(runs.on_edge))
+
+
+def _on_an_edge(board: Board, groups: np.ndarray, runs: Runs) -> None:
+    """The errors are those along the edge. A parameter that the edge holds in place has none."""
+    is_held = edges.held_by_edges(board.model, runs, groups)
+    values, se = board.values[groups], board.se[groups]
+    board.values[groups] = np.where(is_held & (abs(values) < se), 0, values)
+    board.se[groups] = np.where(is_held, np.nan, se)
+    board.cov[groups] = np.where(is_held[:, None] | is_held[..., None], np.nan, board.cov[groups])
+    names = " or ".join(board.model.edges)
+    board.result.mark(groups, BOUNDARY, f"The likelihood is highest with {names} at an end of its range in some rows.")
 
 
 def _failed(board: Board, groups: np.ndarray, runs: Runs) -> None:
