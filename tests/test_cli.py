@@ -302,3 +302,58 @@ def test_a_terminal_that_lacks_a_sign_loses_nothing(run):
     command = [sys.executable, "-m", "thetahat", "fit", "data.csv", "--y", "flow", "--save", "m.json"]
     subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, check=True, capture_output=True)
     assert th.load("m.json").n == 6
+
+
+def test_codes_and_skipped_lines(run):
+    Path("coded.csv").write_text("7,2024\nday,temp\n1,11\n2,-9999\n3,?\n4,15\n")
+    code, _, err = run("fit coded.csv --y temp --skip 1 --na ?")
+    assert code == 2 and "line 4: -9999" in err and "--na=-9999." in err
+    for codes in ("--na -9999,?", "--na temp=-9999 --na temp=?"):
+        out = run(f"fit coded.csv --y temp --skip 1 {codes} --missing drop --json")[1]
+        assert json.loads(out)["params"]["mean"] == 13
+
+
+@pytest.mark.parametrize(
+    ("flags", "arguments"),
+    [
+        ("--weights flow --weighting sampling", {"weights": "flow", "weighting": "sampling"}),
+        ("--resolution 0.5", {"resolution": 0.5}),
+        ("--event seen==1", {"event": "seen"}),
+    ],
+)
+def test_flags_that_say_what_rows_mean(run, flags, arguments):
+    got, fit = json.loads(run(f"fit data.csv --y flow {flags} --json")[1]), th.fit(TABLE, y="flow", **arguments)
+    assert got["params"] == pytest.approx(fit.params) and got["se"] == pytest.approx(fit.se)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "is_scored"),
+    [
+        ("y\n<0.5\n0.8\n1.9\n1.1\n", "--family lognormal", [False, True, True, True]),
+        ("y,state\n1,F\n2,S\n4,F\n", "--family weibull --y y --event state=='F'", [True, False, True]),
+        ("y\nYes\nNo\nYes\n", "--family bernoulli", [True] * 3),
+        ("y,x\nF,1\nS,2\nF,3\nS,4\n", "--family bernoulli --formula (y=='F')~x", [True] * 4),
+    ],
+)
+def test_scores_of_rows_that_are_not_plain_numbers(run, content, flags, is_scored):
+    Path("rows.csv").write_text(content)
+    assert run(f"fit rows.csv {flags} --save m.json")[0] == 0
+    scores = pd.read_csv(io.StringIO(run("predict m.json rows.csv --plug-in")[1]))
+    assert scores.logpdf.notna().tolist() == is_scored
+
+
+def test_scores_can_be_read_again_under_a_code_page(run):
+    Path("towns.csv").write_text("town,y\nŁódź,1\nŁódź,2\nŁódź,4\n", "utf-8")
+    run("fit towns.csv --by town --save m.json")
+    command = [sys.executable, "-m", "thetahat", "predict", "m.json", "towns.csv"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, check=True, capture_output=True)
+    assert done.stdout.decode().splitlines()[1].startswith("Łódź,")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437", "ascii"])
+def test_results_print_under_a_code_page(monkeypatch, encoding):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
+    fit = th.fit([1, 2, 4])
+    assert "N-1" in str(fit)
+    for result in (fit, th.posterior([1, 2, 4]), th.fit([1, 2, 4], by=["Łódź"] * 3)):
+        assert str(result).encode(encoding)

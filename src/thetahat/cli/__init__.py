@@ -31,5 +31,8 @@ def main() -> None:
 
 def in_flags(message: str) -> str:
     """Advice for Python, reworded for the command line."""
-    message = re.sub(r'\b(missing|cov)="(\w+)"', r"--\1 \2", message)
+    message = re.sub(r'\b(missing|cov|weighting)="(\w+)"', r"--\1 \2", message)
+    message = re.sub(r'\b(event|formula)="', r'--\1 "', message)
+    message = re.sub(r"\bresolution=(?=\d)", "--resolution ", message)
+    message = re.sub(r", or in Python [^(]*\([^)]*\)", "", message)
     return message.replace("choose with y among", "choose with --y among")

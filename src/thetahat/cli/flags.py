@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from thetahat.data.files import FileTable, open_file
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.intervals import tail_shares
@@ -30,14 +31,21 @@ Link = Annotated[list[str] | None, _flag("link", "NAME", "identity, log, logit, 
 Cov = Annotated[str, Option(metavar="model|robust", help="robust gives sandwich standard errors.")]
 Seed = Annotated[int | None, _flag("seed", "N", "For anything random.")]
 By = Annotated[list[str] | None, _flag("by", "COLUMN", "One fit for each group. May be repeated.")]
-Weights = Annotated[str | None, _flag("weights", "COLUMN", "How many times each row occurred.")]
+Weights = Annotated[str | None, _flag("weights", "COLUMN", "How many times each row occurred, or see --weighting.")]
+Weighting = Annotated[
+    str | None,
+    _flag("weighting", "KIND", "frequency (the default); sampling, for survey weights; or precision, for means."),
+]
+Resolution = Annotated[str | None, _flag("resolution", "STEP|COLUMN", "The step to which the values were rounded.")]
 Fixed = Annotated[list[str] | None, _flag("fixed", "NAME=VALUE", "Holds a parameter. May be repeated.")]
 Start = Annotated[list[str] | None, _flag("start", "NAME=VALUE", "A value to search from. May be repeated.")]
 Prior = Annotated[
     list[str] | None, _flag("prior", "NAME=PRIOR", "Such as 'shape=lognormal(1, 0.5)'; a joint prior; or pooled.")
 ]
-Event = Annotated[str | None, _flag("event", "COLUMN", "1: observed. 0: the true value is above y.")]
-Upper = Annotated[str | None, _flag("upper", "COLUMN", "The true value lies between y and this.")]
+Event = Annotated[
+    str | None, _flag("event", "COLUMN", "1: observed. 0: the true value is above y. Or a test: \"state == 'F'\".")
+]
+Upper = Annotated[str | None, _flag("upper", "COLUMN", "The true value lies between y and this. A blank end is open.")]
 Truncate = Annotated[
     str | None, _flag("truncate", "LOW,HIGH", "Values outside were not recorded. Numbers or columns; one may be empty.")
 ]
@@ -64,6 +72,29 @@ Sheet = Annotated[str | None, _flag("sheet", "NAME", "Of a workbook.")]
 Scheduler = Annotated[str | None, _flag("scheduler", "ADDRESS", "Of a Dask cluster, whose workers then read the file.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file, such as cp1252 or utf-16.")]
 Decimal = Annotated[str | None, _flag("decimal", ".|,", "The decimal mark, where the file leaves it open.")]
+Na = Annotated[
+    list[str] | None, _flag("na", "CODE", "Stands for a missing value, such as -9999; or COLUMN=CODE. May be repeated.")
+]
+Skip = Annotated[int, _flag("skip", "N", "Lines to pass over at the top of the file.")]
+
+
+def missing_codes(texts: Sequence[str] | None) -> list[str] | dict[str, list[str]] | None:
+    """Codes for every column, or each column's. Commas separate them."""
+    if not texts:
+        return None
+    by_column: dict[str, list[str]] = {}
+    for text in texts:
+        column, _, codes = text.rpartition("=")
+        by_column.setdefault(column.strip(), []).extend(codes.split(","))
+    if "" in by_column and len(by_column) > 1:
+        raise DataError("Either each --na names its column, as in --na temp=-9999, or none does.")
+    return by_column.get("", by_column)
+
+
+def opened(
+    file: str, encoding: str, decimal: str | None, sheet: str | None, na: Sequence[str] | None, skip: int
+) -> FileTable:
+    return open_file(file, encoding=encoding, decimal=decimal, sheet=sheet, na=missing_codes(na), skip=skip)
 
 
 def columns(table: Table, texts: Sequence[str] | None) -> list[str] | None:

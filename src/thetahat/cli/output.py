@@ -109,6 +109,12 @@ def write_csv(blocks: Iterable[Columns], stream: TextIO, line_end: str) -> int:
     return count
 
 
+def print_csv(blocks: Iterable[Columns]) -> None:
+    """In UTF-8 whatever the system's code page, since it is data that will be read again."""
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    write_csv(blocks, sys.stdout, "\n")
+
+
 def print_json_rows(heading: dict[str, Any], blocks: Iterable[Columns]) -> None:
     """One object, whose "rows" are printed as they come."""
     before = f'{strict_json(heading)[:-1]}, "rows": ['

@@ -24,6 +24,8 @@ def predict(
     encoding: flags.Encoding = "utf-8",
     decimal: flags.Decimal = None,
     sheet: flags.Sheet = None,
+    na: flags.Na = None,
+    skip: flags.Skip = 0,
 ) -> None:
     """Score new rows with a saved model: each one's mean and quantiles, and its value's log density and p-value."""
     from thetahat.cli.scores import Scorer
@@ -36,7 +38,7 @@ def predict(
         print(result.message, file=sys.stderr)
         raise typer.Exit(NO_ESTIMATE)
     method, note = _method(result, plug_in)
-    table: Any = th.open_file(file, encoding=encoding, decimal=decimal, sheet=sheet)
+    table = flags.opened(file, encoding, decimal, sheet, na, skip)
     scorer = Scorer(result, table, quantiles, method)
     blocks = map(scorer.columns, scorer.blocks(table))
     print(note, file=sys.stderr)
@@ -48,7 +50,7 @@ def predict(
         elif as_json:
             output.print_json_rows({"method": method}, blocks)
         else:
-            output.write_csv(blocks, sys.stdout, "\n")
+            output.print_csv(blocks)
     for remark in scorer.notes:
         print(remark, file=sys.stderr)
 

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.data.columns import Reference
 from thetahat.data.labels import level_key, spelt_out
+from thetahat.data.outcomes import response_numbers
 from thetahat.data.table import Bounds, Table, data_columns
-from thetahat.errors import DataError
-from thetahat.formulas import factors, predictors
+from thetahat.errors import CensoredCell, DataError
+from thetahat.formulas import conditions, factors, predictors
+from thetahat.formulas.expression import name_of
 
 
 class Scorer:
@@ -18,9 +21,11 @@ class Scorer:
         self._result, self._quantiles, self._method = result, quantiles, method
         asked, sample, covariates = result._asked, result._sample, result._problem.covariates
         self._expression, selection = predictors.response_of(asked.formulas), asked.selection
+        self._is_computed = self._expression is not None and name_of(self._expression.tree) is None
         self._keys = [*map(table.find, sample.keys.columns)] if hasattr(result, "keys") else []
         brought = [each for each in (selection.trials, selection.exposure) if isinstance(each, str)]
         brought += [role for role in ("trials", "exposure") if getattr(selection, role) and role in table.names]
+        brought += _present(table, [selection.brought.get("precision")])
         brought += factors.columns_among(covariates.predictors.names, table) if covariates else []
         self._brought = [*dict.fromkeys(map(table.find, brought))]
         needed = [*self._keys, *self._brought]
@@ -36,8 +41,11 @@ class Scorer:
         if 0 < len(self._responses) < len(wanted):
             for name in wanted:
                 table.find(name)
-        self._event, self._upper = (_present(table, [name]) for name in (selection.event, selection.upper))
+        self._condition = conditions.condition_of(selection.event, table)
+        events = factors.columns_among(self._condition.names, table) if self._condition else [selection.event]
+        self._event, self._upper = _present(table, events), _present(table, [selection.upper])
         self._names = [*dict.fromkeys([*needed, *self._responses, *self._event, *self._upper])] or table.names[:1]
+        self._shown_as_text: dict[Hashable, bool] = dict.fromkeys(set(self._upper) & set(self._responses), True)
 
     def blocks(self, table: Any) -> Iterator[Table]:
         is_empty = True
@@ -57,7 +65,7 @@ class Scorer:
         return notes
 
     def columns(self, rows: Table) -> dict[Any, np.ndarray]:
-        kind, gaps = self._result.family.response, factors.gaps(rows, [*map(str, self._brought)])
+        gaps = factors.gaps(rows, [*map(str, self._brought)])
         gaps += [rows.labels(name)[0] < 0 for name in self._keys]
         whole = np.flatnonzero(~np.any([np.zeros(len(rows), bool), *gaps], axis=0))
         self._unscored += len(rows) - len(whole)
@@ -71,8 +79,23 @@ class Scorer:
             for name in self._brought
             if name not in given
         }
-        given |= {name: spelt_out(rows, name) if kind == "labels" else _numbers(rows, name) for name in self._responses}
+        given |= {name: self._shown_response(rows, name) for name in self._responses}
         return {f"{name} (data)" if name in scores else str(name): column for name, column in given.items()} | scores
+
+    def _shown_response(self, rows: Table, name: Hashable) -> np.ndarray:
+        """As numbers, or as text if it has limits such as <0.5. The first block settles which, for all of them."""
+        if self._result.family.response == "labels" or (self._is_computed and not rows.is_numeric(name)):
+            return spelt_out(rows, name)
+        values, has_limits = self._exact(rows, name)
+        return spelt_out(rows, name) if self._shown_as_text.setdefault(name, has_limits) else values
+
+    def _exact(self, rows: Table, name: Hashable) -> tuple[np.ndarray, bool]:
+        """A response with NaN in the place of its limits, and whether it has any."""
+        try:
+            return response_numbers(Reference(rows, name), self._result.family.support).astype(float), False
+        except CensoredCell:
+            low, high = rows.bounds(name)
+            return np.where(low == high, low, np.nan), True
 
     @property
     def _titles(self) -> list[str]:
@@ -104,19 +127,30 @@ class Scorer:
             unseen = np.inf if np.asarray(self._result.labels).dtype.kind in "biuf" else None
             spelt = [*(known.get(level_key(level), unseen) for level in levels.tolist()), unseen]
             return np.array(spelt, object)[codes], codes >= 0
-        values = np.column_stack([_numbers(rows, name) for name in names])
-        gaps = np.isnan(values)
+        if self._is_computed:
+            values = self._computed(rows)
+        else:
+            values = np.column_stack([self._exact(rows, name)[0] for name in names])
+        is_known = ~np.isnan(values).all(axis=1)
         if kind == "vector":
-            return values, ~gaps.all(axis=1)
-        is_known, values = ~gaps.any(axis=1), values[:, 0]
-        if self._expression and is_known.any():
-            found = predictors.response_values(self._expression, rows, [~is_known])
-            values = found[self._expression.text] if isinstance(found, dict) else values
-        for name in self._event:
-            is_known &= rows.numbers(name) != 0
+            return values, is_known
+        values = values[:, 0]
+        if self._event:
+            observed = conditions.indicator(self._condition, rows) if self._condition else rows.numbers(*self._event)
+            is_known &= observed != 0
         for name in self._upper:
-            is_known &= rows.numbers(name) == values
+            is_known &= rows.bounds(name)[1] == values
         return values, is_known
+
+    def _computed(self, rows: Table) -> np.ndarray:
+        """A response such as log(y) as one column, with NaN where a row lacks what it needs."""
+        assert self._expression is not None
+        is_lacking = np.any([np.zeros(len(rows), bool), *factors.gaps(rows, self._expression.names)], axis=0)
+        values = np.full(len(rows), np.nan)
+        if not is_lacking.all():
+            found = predictors.response_values(self._expression, rows, [is_lacking])
+            values = np.where(is_lacking, np.nan, found[self._expression.text])
+        return values[:, None]
 
 
 class _Some:

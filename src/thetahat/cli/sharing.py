@@ -13,7 +13,6 @@ import numpy as np
 import typer
 
 from thetahat.cli import flags, in_flags, output
-from thetahat.data.files import open_file
 from thetahat.errors import DataError
 from thetahat.posteriors import NoPosteriorError
 from thetahat.tables import USUAL, Cover
@@ -84,12 +83,14 @@ def _job(
     link: flags.Link = None,
     by: flags.By = None,
     weights: flags.Weights = None,
+    weighting: flags.Weighting = None,
     fixed: flags.Fixed = None,
     start: flags.Start = None,
     prior: flags.Prior = None,
     event: flags.Event = None,
     upper: flags.Upper = None,
     truncate: flags.Truncate = None,
+    resolution: flags.Resolution = None,
     trials: flags.Trials = None,
     exposure: flags.Exposure = None,
     missing: flags.Missing = "error",
@@ -104,6 +105,8 @@ def _job(
     encoding: flags.Encoding = "utf-8",
     decimal: flags.Decimal = None,
     sheet: flags.Sheet = None,
+    na: flags.Na = None,
+    skip: flags.Skip = 0,
     scheduler: flags.Scheduler = None,
 ) -> Iterator[Job]:
     quantiles = flags.numbers("quantile", quantile)
@@ -111,7 +114,7 @@ def _job(
         raise DataError("--quantile has no meaning with --formula: each row has its own.")
     cover = flags.cover(level, side)
     output.check_targets(file, output=target, report=report, save=save)
-    data: Any = open_file(file, encoding=encoding, decimal=decimal, sheet=sheet)
+    data: Any = flags.opened(file, encoding, decimal, sheet, na, skip)
     arguments = {
         "y": flags.columns(data, y),
         "formula": flags.by_parameter("formula", formula),
@@ -129,6 +132,8 @@ def _job(
         "seed": seed,
     }
     arguments |= {"prior": flags.priors(prior)} if prior else {}
+    arguments |= {"weighting": weighting} if weighting else {}
+    arguments |= {"resolution": flags.number_or_column(data, resolution)} if resolution else {}
     with ExitStack() as connections:
         if scheduler:
             from thetahat.streaming.cluster import on_cluster

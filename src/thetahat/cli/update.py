@@ -15,10 +15,12 @@ def update(
     encoding: flags.Encoding = "utf-8",
     decimal: flags.Decimal = None,
     sheet: flags.Sheet = None,
+    na: flags.Na = None,
+    skip: flags.Skip = 0,
 ) -> None:
     """Add rows to a saved model. It is rewritten, unless --save names another file."""
     output.check_targets(file, save=save)
-    earlier, data = th.load(model), th.open_file(file, encoding=encoding, decimal=decimal, sheet=sheet)
+    earlier, data = th.load(model), flags.opened(file, encoding, decimal, sheet, na, skip)
     with without_estimate():
         result = earlier.update(data)
     job = Job(file, data, {}, [], as_json, None, None, save or Path(model))
