@@ -76,8 +76,8 @@ def test_precision_weights_give_weighted_least_squares(table, arguments, formula
 @pytest.mark.parametrize(("arguments", "formula"), [({"y": "y"}, "y ~ 1"), ({"formula": "y ~ x"}, "y ~ x")])
 def test_a_new_row_brings_its_precision(table, arguments, formula):
     theirs = smf.wls(formula, table, weights=table["size"]).fit()
-    fit, new = th.fit(table, **arguments, **PRECISION), pd.DataFrame({"x": [0.5, 3], "size": [4, 9]})
-    for rows, weights in ((new, new["size"]), (new[["x"]], np.ones(2))):
+    fit, new = th.fit(table, **arguments, **PRECISION), pd.DataFrame({"x": [0.5, 1, 3], "size": [4, 1.5, 9]})
+    for rows, weights in ((new, new["size"]), (new[["x"]], np.ones(3))):
         expected = theirs.get_prediction(new, weights=weights)
         assert fit.predict(rows).quantile([0.025, 0.975]) == pytest.approx(expected.conf_int(obs=True))
         assert np.transpose(fit.interval(lambda d: d.mean(), rows=rows)) == pytest.approx(expected.conf_int())

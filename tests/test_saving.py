@@ -68,7 +68,10 @@ def test_files_of_the_first_format_open(name):
     wanted = json.loads((HERE / f"{name}.values").read_text())
     np.testing.assert_allclose(values(loaded := th.load(HERE / f"{name}.json")), wanted, 1e-7, 1e-12)
     if name in UPDATED:
-        assert_same(loaded.update(NEW), made(name).update(NEW), 1e-7)
+        fresh = made(name)
+        if fresh._problem.covariates:  # the file keeps its knots, which were placed without regard to weights
+            fresh._problem.covariates.predictors.learnt |= loaded._problem.covariates.predictors.learnt
+        assert_same(loaded.update(NEW), fresh.update(NEW), 1e-7)
 
 
 @pytest.mark.parametrize("name", UNIVARIATE)

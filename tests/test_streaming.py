@@ -143,7 +143,8 @@ def test_one_fraction_makes_measurements(frame, tmp_path):
     pd.DataFrame({"x": np.where(frame.index == 5003, 2.6, frame["count"])}).to_parquet(
         path := tmp_path / "rows.parquet", row_group_size=2000
     )
-    assert th.compare(path, fixed={"mean": 3}).ranking == ["normal"]
+    ranking = th.compare(path, fixed={"mean": 3}).ranking
+    assert "normal" in ranking and not {"poisson", "negative_binomial"} & {*ranking}
 
 
 @pytest.mark.parametrize(

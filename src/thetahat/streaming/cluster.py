@@ -39,11 +39,13 @@ class Collection:
 
     def add(self, name: Hashable, data: Any) -> list[Hashable]:
         """Returns the names that its columns get."""
-        data = with_decimals(data) if is_collection(data) else self._cut_alike(name, data)
+        data = data if is_collection(data) else self._cut_alike(name, data)
         if getattr(data, "ndim", 0) not in (1, 2):
             raise DataError("A Dask collection must be a DataFrame, a Series, or an array of one or two dimensions.")
         if hasattr(data, "rechunk") and data.ndim == 2:
             data = data.rechunk({1: -1})
+        elif data.ndim == 2:
+            data = with_decimals(data)
         own: dict[Hashable, tuple[Any, Any]]
         if data.ndim == 1:
             own = {(getattr(data._meta, "name", None) or "data") if name is None else name: (data, None)}
