@@ -89,6 +89,10 @@ class FileTable(Header, ABC):
         """False for a column that can hold nothing but missing values."""
         return True
 
+    def is_typed_text(self, name: Hashable) -> bool:
+        """Whether the file itself says that the column is text."""
+        return False
+
     def stated_order(self, name: Hashable) -> list[str]:
         """The levels of a category, if the file keeps their order."""
         return []

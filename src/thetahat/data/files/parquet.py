@@ -87,7 +87,7 @@ class ParquetFile(FileTable):
                 first += len(batch)
 
     def is_numeric(self, name: Hashable) -> bool:
-        if self._types[self.position(name)] not in STRINGS or self.find(name) in self._constants:
+        if not self.is_typed_text(name) or self.find(name) in self._constants:
             return self.level_type(name).kind in "biufc"
         if name not in self._numeric_texts:
             missing = self.source.options.missing.of(self.find(name))
@@ -96,6 +96,9 @@ class ParquetFile(FileTable):
                 [cell for cell in cells if cell and cell not in missing]
             )
         return self._numeric_texts[name]
+
+    def is_typed_text(self, name: Hashable) -> bool:
+        return self._types[self.position(name)] in STRINGS
 
     def is_logical(self, name: Hashable) -> bool:
         return self.level_type(name).kind == "b"
@@ -155,7 +158,7 @@ class ParquetFile(FileTable):
         return TypedBlock(self, columns, rows, self.source.options.missing)
 
     def _load_groups(self, names: Sequence[Hashable], rows: range, groups: list[int]) -> Table:
-        texts = [name for name in names if self._types[self.position(name)] in STRINGS]
+        texts = [name for name in names if self.is_typed_text(name)]
         with self._reader(coded=self._columns(texts)) as reader:
             return self._block(names, rows, reader.read_row_groups(groups, self._columns(names), use_threads=False))
 

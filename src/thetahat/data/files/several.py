@@ -67,10 +67,13 @@ class SeveralFiles(FileTable):
 
     def is_numeric(self, name: Hashable) -> bool:
         """Whether it is in any file. Text in another is then refused, where a category would hide it."""
-        return any(file.is_numeric(name) for file in self._having([self.find(name)]))
+        first, *others = self._having([self.find(name)])
+        # To look into a column that is typed as text takes a read, so the first file speaks for the rest.
+        return first.is_numeric(name) or any(file.is_numeric(name) for file in others if not file.is_typed_text(name))
 
     def is_logical(self, name: Hashable) -> bool:
-        return any(file.is_logical(name) for file in self._having([self.find(name)]))
+        first = next((file for file in self._having([self.find(name)]) if file.is_typed(name)), self._files[0])
+        return first.is_logical(name)
 
     def level_type(self, name: Hashable) -> np.dtype:
         files = [file for file in self._having([self.find(name)]) if file.is_typed(name)] or self._files

@@ -38,6 +38,7 @@ Span = tuple[int, int]  # where some rows start and stop, in the file's own unit
 
 SAMPLE = 500  # lines or cells that settle a layout or a spelling; every row is then held to it
 ENOUGH = 50  # with fewer cells than this in the first lines, the sample goes further down
+TOP_ROWS = 3  # that each of several files keeps, to compare their units without reading them again
 THREE_DIGITS = r"^\s*[-+]?[0-9]{3}\s*$"
 SMALL_BYTES = 2**24  # a file that is quick to read again
 
@@ -68,6 +69,7 @@ class WrittenTable(FileTable):
         self.indexes = self.names[:1] if named[1:] and all(named[1:]) and not named[0] else []
         columns = ([cell for cell in column if cell != ""] for column in zip_longest(*self.head, fillvalue=""))
         self.has_decimal_commas = any(mostly(map(has_decimal_comma, column)) for column in columns)
+        self._top = self.head[:TOP_ROWS] if source.suffix else []
         self._marks: dict[Hashable, str] = {}
         self._kinds: dict[Hashable, tuple[bool, bool]] = {}
 
@@ -116,7 +118,7 @@ class WrittenTable(FileTable):
 
     def unit(self, name: Hashable) -> str | None:
         field, missing = self.field(name), self.missing_codes(name)
-        for text in (as_text(row[field]) for row in self.head if field < len(row)):
+        for text in (as_text(row[field]) for row in self._top if field < len(row)):
             if is_number(text) and text not in missing and set(text) & set("123456789"):
                 return notation(text).unit
         return None
