@@ -77,6 +77,8 @@ class Scalar(Belief):
     posterior: Parametric
     prior: Prior
 
+    only_parameter = property(lambda self: self.name)
+
     @cached_property
     def log_evidence(self) -> np.ndarray:
         """Bayes' rule, read at one value."""
@@ -91,14 +93,16 @@ class Scalar(Belief):
         return {self.name: self.posterior.mean() + unknown}, {self.name: np.sqrt(self.posterior.variance()) + unknown}
 
     def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        if count * len(groups) > 2**17:
-            return {self.name: self.posterior[groups].sample(count, rng)}
-        return {self.name: self.quantile(self.name, rng.permutation(np.arange(count) + rng.random()) / count, groups)}
+        return {self.name: self.posterior[groups].sample(count, rng)}
 
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        return self.posterior[groups].quantile(p[:, None])
+        """Quantiles are slow, and many groups of counts have the same posterior, at least apart from its scale."""
+        first, second = (value[groups] for value in self.posterior.params.values())
+        scale = second if "scale" in self.posterior.params else 1.0
+        pairs, which = np.unique(first + 1j * (second / scale), return_inverse=True, equal_nan=True)
+        return scale * member(self.posterior.family.name, pairs.real, pairs.imag).quantile(p[:, None])[:, which]
 
-    def predictive(self, at: Place) -> Any:
+    def marginal(self, at: Place) -> Any:
         a, b = (value[at.groups] for value in self.posterior.params.values())
         match self.problem.asked.family.name:
             case "bernoulli":
@@ -134,5 +138,5 @@ class Shares(Belief):
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return self._marginals(groups).quantile(p[:, None, None])
 
-    def predictive(self, at: Place) -> Any:
+    def marginal(self, at: Place) -> Any:
         return self.problem.asked.family.make({"p": self._marginals(at.groups).mean()}, self.problem.sample.labels)

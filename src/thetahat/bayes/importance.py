@@ -13,6 +13,9 @@ LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
 PILOT, USUAL, MOST = 2**11, 2**13, 2**18
 ROUNDS, PARTS = 16, 6
 FINE, ROUGH = 0.03, 0.25  # relative errors of a moment; between them its tail decides
+TAIL_PROBES = (1e-3, 1e-5, 1e-7)  # tail probabilities, between which a tail's power is measured
+TAIL_MARGIN = 1.25  # the factor by which that power must exceed a moment's order
+TAIL_DRAWS = 30  # the least that must lie beyond a probe
 HEAVY = 0.8  # Pareto k̂ of a moment's terms: from 1 it does not exist, and k̂ errs low
 GOOD = 0.3  # the share of draws that are effective
 CHECKED, HARMLESS = 22, 0.005  # draws, and an error in their log weights: a third of what 4,000 draws leave in doubt
@@ -24,48 +27,64 @@ class Weighted(NamedTuple):
     log_mass: float
     ess: float
     pareto_k: float
+    log_densities: np.ndarray  # the posterior's, up to a constant
+    log_proposal: np.ndarray
+    centres: np.ndarray  # of the proposal's Student t's, which have equal shares
+    roots: np.ndarray
+    has_far_tails: bool = False
 
     @property
     def is_reliable(self) -> bool:
         return self.ess >= ENOUGH and self.pareto_k < LARGEST_SHAPE
 
 
-@lru_cache(maxsize=16)
-def _standard(k: int, count: int, seed: int) -> np.ndarray:
+@lru_cache(maxsize=32)
+def standard_points(k: int, count: int, seed: int) -> np.ndarray:
     """Points of a standard multivariate t, as columns: NumPy is slow along short rows."""
     cube = scipy.stats.qmc.Sobol(k + 1, rng=seed).random(count).clip(1e-12, 1 - 1e-12)
     return (scipy.special.ndtri(cube[:, 1:]) / np.sqrt(scipy.special.chdtri(DF, cube[:, :1]) / DF)).T.copy()
 
 
-def _log_t(points: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
+def log_student(points: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
     k, white = len(centre), np.linalg.inv(root) @ (points - centre).T
     constant = scipy.special.gammaln((DF + k) / 2) - scipy.special.gammaln(DF / 2) - k / 2 * np.log(DF * np.pi)
     return constant - np.log(root.diagonal()).sum() - (DF + k) / 2 * np.log1p((white * white).sum(axis=0) / DF)
 
 
-def _normalised(log_weights: np.ndarray) -> np.ndarray:
+def normalised(log_weights: np.ndarray) -> np.ndarray:
     weights = np.exp(log_weights - log_weights.max())
     return weights / weights.sum()
 
 
 def sample(
-    height: Callable[[np.ndarray], np.ndarray], centres: np.ndarray, covs: np.ndarray, seed: int, least: float = 0.0
+    height: Callable[[np.ndarray], np.ndarray],
+    centres: np.ndarray,
+    covs: np.ndarray,
+    seed: int,
+    least: float = 0.0,
+    extend: Callable[[Weighted], Weighted] | None = None,
 ) -> Weighted:
-    """The last and best attempt, reliable or not. It gives up on a share of effective draws below `least`."""
+    """The last and best attempt, reliable or not. It gives up on a share of effective draws below `least`.
+
+    `extend` adds draws in the tails to a full attempt, which may be all that it lacks to be reliable.
+    """
     k, roots, rng = centres.shape[1], np.linalg.cholesky(covs), np.random.default_rng(seed)
     total, best, stalls, is_final = max(PILOT, 100 * k), 0.0, 0, False
     for attempt in range(ROUNDS):
-        standard = _standard(k, 2 ** int(np.ceil(np.log2(total / len(centres)))), seed + attempt % 2)
+        standard = standard_points(k, 2 ** int(np.ceil(np.log2(total / len(centres)))), seed + attempt % 2)
         points = np.hstack(centres[..., None] + roots @ standard).T
-        each = np.array([_log_t(points, centre, root) for centre, root in zip(centres, roots, strict=True)])
+        each = np.array([log_student(points, centre, root) for centre, root in zip(centres, roots, strict=True)])
         proposal = (top := each.max(axis=0)) + np.log(np.exp(each - top).mean(axis=0)) if len(each) > 1 else each[0]
-        log_weights = height(points) - proposal
+        log_densities = height(points)
+        log_weights, source = log_densities - proposal, (log_densities, proposal, centres, roots)
         if log_weights.max() == -np.inf:
-            roots, found = roots / 10, Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf)
+            roots, found = roots / 10, Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf, *source)
             continue
-        weights = _normalised(log_weights)
+        weights = normalised(log_weights)
         log_mass = log_weights.max() - np.log(weights.max() * len(points))
-        found = Weighted(points, weights, log_mass, _worst_ess(points, weights), pareto_shape(weights))
+        found = Weighted(points, weights, log_mass, worst_ess(points, weights), pareto_shape(weights), *source)
+        if is_final and extend and found.ess > ENOUGH / 2 and (longer := extend(found)).is_reliable:
+            return longer
         if is_final and (found.is_reliable or total >= MOST):
             break
         if (efficiency := max(found.ess, 1e-3) / len(points)) < least:
@@ -77,12 +96,13 @@ def sample(
             except np.linalg.LinAlgError:  # the weight has run off to where floats end
                 break
         if (stalls or attempt > 2) and efficiency < GOOD and len(centres) < PARTS and k <= 8:  # curved: use several
-            centres = np.vstack([centres, points[rng.choice(len(points), PARTS, p=_normalised(0.7 * log_weights))]])
+            centres = np.vstack([centres, points[rng.choice(len(points), PARTS, p=normalised(0.7 * log_weights))]])
             roots, total, stalls, is_final = np.vstack([1.5 * roots, 0.7 * roots[[0] * PARTS]]), 4 * PILOT, -2, False
         elif is_final or efficiency > GOOD or stalls > 1 or attempt >= ROUNDS - 4:
             if is_final and efficiency * MOST < HOPELESS:
                 break
-            total, is_final = min(MOST, max(USUAL, 1.3 * ENOUGH / efficiency, 2 * total * is_final)), True
+            wanted = ENOUGH * (0.75 if extend and not is_final else 1.3)
+            total, is_final = min(MOST, max(USUAL, wanted / efficiency, 2 * total * is_final)), True
     return found
 
 
@@ -93,7 +113,7 @@ def _adapted(
     centres, roots, k = centres.copy(), roots.copy(), points.shape[1]
     for at, log_share in enumerate(log_shares):
         for temper in 0.6 ** np.arange(40):
-            weights = _normalised(temper * log_weights + log_share)
+            weights = normalised(temper * log_weights + log_share)
             if weights @ weights < 1 / (20 * k + 50):
                 break
         centres[at] = weights @ points
@@ -104,7 +124,7 @@ def _adapted(
     return centres, roots
 
 
-def _worst_ess(points: np.ndarray, weights: np.ndarray) -> float:
+def worst_ess(points: np.ndarray, weights: np.ndarray) -> float:
     squares = (points - weights @ points) ** 2
     return float(min(1 / (weights @ weights), np.nan_to_num((weights @ squares) / (weights**2 @ squares)).min()))
 
@@ -118,15 +138,30 @@ def agree(rough: Callable, exact: Callable, drawn: Weighted) -> bool:
     return bool(np.sqrt(np.mean((rough(points) - exact(points)) ** 2)) < HARMLESS)
 
 
-def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """One parameter's mean and sd. NaN where a few draws in the tail decide it, as they do when it does not exist."""
+def moments(values: np.ndarray, weights: np.ndarray, has_far_tails: bool) -> tuple[float, float]:
+    """One parameter's mean and sd. NaN where the tail is too heavy for it to exist, or for the draws to settle it."""
     mean = values[0] + weights @ (values - values[0])
-    gaps = abs(values - np.median(values))  # not from the mean, which one draw can carry off
-    spread = gaps.max() + 1e-300
-    if not _is_settled(weights * gaps / spread):
-        return np.nan, np.nan
-    sd = spread * np.sqrt(weights @ ((values - mean) / spread) ** 2)
-    return mean, sd if _is_settled(weights * (gaps / spread) ** 2) else np.nan
+    gaps = abs(values - np.median(values[:: 1 + len(values) // 1024]))  # not from the mean, which a draw can carry off
+    largest = gaps.max()
+    if largest == 0:
+        return mean, 0.0
+    sd = largest * np.sqrt(weights @ ((values - mean) / largest) ** 2)
+    if has_far_tails:
+        power = _tail_power(gaps, weights)
+        has_mean, has_sd = (power > TAIL_MARGIN * order for order in (1, 2))
+    else:
+        has_mean, has_sd = (_is_settled(weights * (gaps / largest) ** order) for order in (1, 2))
+    return mean if has_mean else np.nan, sd if has_mean and has_sd else np.nan
+
+
+def _tail_power(gaps: np.ndarray, weights: np.ndarray) -> float:
+    """The power of a gap by which the probability of a larger one falls. Moments of a lower order exist."""
+    order = np.argsort(-gaps)
+    log_beyond = np.log(np.cumsum(weights[order]) - weights[order] / 2)
+    probes = np.log(TAIL_PROBES)
+    probes *= min(1, log_beyond[TAIL_DRAWS] / probes[-1])  # no further than enough draws reach
+    log_gaps = np.interp(probes, log_beyond, np.log(gaps[order] + 1e-300))
+    return float(np.max(-np.diff(probes) / np.diff(log_gaps)))  # a distant second peak stretches only one step
 
 
 def _is_settled(terms: np.ndarray) -> bool:
@@ -145,5 +180,5 @@ def pareto_shape(weights: np.ndarray) -> float:
         return np.inf
     grid = 1 / excess[-1] + (1 - np.sqrt(40 / (np.arange(40) + 0.5))) / (3 * excess[count // 4])
     shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
-    best = _normalised(count * (np.log(-grid / shapes) - shapes - 1)) @ grid
+    best = normalised(count * (np.log(-grid / shapes) - shapes - 1)) @ grid
     return float(np.log1p(-best * excess).mean())

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thetahat.bayes import importance, nuts
-from thetahat.bayes.belief import IMPROPER, Cloud, resampled
+from thetahat.bayes import far_tails, importance, nuts
+from thetahat.bayes.belief import IMPROPER, Cloud
 from thetahat.bayes.mode import rounded
 from thetahat.bayes.penalised import Penalised
 from thetahat.bayes.priors import Prior
@@ -22,17 +22,24 @@ from thetahat.solve.step import ESCAPED, FLAT, PEAK
 
 NEGLIGIBLE = 12.0  # the log mass by which a mode may trail the best
 MANY_GROUPS, KEPT_OF_EACH = 200, 4096
+FEW_ROWS, MOST_EXTENDED = 40, 20  # spare rows for each of the family's parameters, and coordinates: see `_has_few_rows`
 MOST_IN_VAIN = 5  # groups in a row; a run of NUTS that fails takes a minute
 UNSAMPLED = "importance sampling failed its checks"
 BROADEST = 0.05  # the least curvature that a first proposal assumes
 
 
 class Draws(NamedTuple):
+    """One group's, at the free coordinates."""
+
     points: np.ndarray
     weights: np.ndarray
     ess: float
     log_mass: float
+    log_densities: np.ndarray
+    has_far_tails: bool
     method: str
+    constants: np.ndarray  # a whole point, which has the coordinates that do not vary
+    extended: Callable[[], "Draws"] | None = None  # with draws in the far tails, if it lacks them and can have them
 
 
 class Start(NamedTuple):
@@ -57,12 +64,15 @@ def cloud(
     smooth: Any = Penalised(model, rounded(prior), of_coordinates=True)
 
     def record(group: int, draws: Draws) -> None:
-        found.record(group, draws, partial(target.drawn_values, group), not prior.improper)
+        def values_at(free: np.ndarray) -> np.ndarray:
+            return target.drawn_values(group, _whole(free, draws.constants))
+
+        found.record(group, draws, values_at, not prior.improper)
+        if np.isnan(found.sds[group]).any() and draws.extended:  # the far tails tell whether the moments exist
+            draws = draws.extended()
+            found.record(group, draws, values_at, not prior.improper)
+        found.plan_nodes(group, draws, KEPT_OF_EACH if count > MANY_GROUPS else None)
         methods[draws.method] = None
-        if count > MANY_GROUPS:
-            found.values[group] = resampled(found.values[group], found.weights[group], KEPT_OF_EACH, rng)
-            found.weights[group] = np.full(KEPT_OF_EACH, 1 / KEPT_OF_EACH)
-            found.sizes[group] = np.minimum(found.sizes[group], KEPT_OF_EACH)
 
     unsampled: dict[int, Start] = {}
     for batch, runs in search(smooth, np.intersect1d(np.arange(count)[groups], np.flatnonzero(model.n))):
@@ -84,7 +94,8 @@ def cloud(
         if fault:
             found.faults[group] = _unverified(target, fault)
         else:
-            record(group, Draws(_whole(free, start.point), np.full(len(free), 1 / len(free)), size, np.nan, "NUTS"))
+            weights, log_densities = np.full(len(free), 1 / len(free)), target.heights(_whole(free, start.point), group)
+            record(group, Draws(free, weights, size, np.nan, log_densities, False, "NUTS", start.point))
     found.method = ", ".join(methods)
     return found
 
@@ -108,28 +119,47 @@ def _sampled(target: Penalised, runs: Runs, group: int, seed: int) -> Draws | St
         centres, covs = _into_bounds(target, whole, centres, covs, low, high)
     if loose := _loose(target, whole, runs, centres[0], covs[0], group):
         return IMPROPER.format(listed(loose))
-    drawn = _weighted(target, whole, centres, covs, group, seed)
+
+    def exact(free: np.ndarray) -> np.ndarray:
+        return target.heights(whole(free), group)
+
+    def as_draws(drawn: importance.Weighted) -> Draws:
+        fields = drawn.points, drawn.weights, drawn.ess, drawn.log_mass, drawn.log_densities, drawn.has_far_tails
+        return Draws(*fields, "importance sampling", best.points)
+
+    if drawn := _from_subsample(target, whole, exact, centres, covs, group, seed):
+        return as_draws(drawn)
+    extend = partial(far_tails.extended, log_density=exact, seed=seed)
+    drawn = importance.sample(exact, centres, covs, seed, extend=extend if _has_few_rows(target, group) else None)
     if drawn.is_reliable:
-        return Draws(whole(drawn.points), drawn.weights, drawn.ess, drawn.log_mass, "importance sampling")
+        may_extend = not drawn.has_far_tails and target.size <= MOST_EXTENDED
+        return as_draws(drawn)._replace(extended=(lambda: as_draws(extend(drawn))) if may_extend else None)
     is_outside = drawn.ess and target.heights(whole(centres[:1]), group)[0] == -np.inf
     return Start(whole(drawn.points[[drawn.weights.argmax()]] if is_outside else centres[:1])[0], covs[0])
 
 
-def _weighted(
-    target: Penalised, whole: Callable, centres: np.ndarray, covs: np.ndarray, group: int, seed: int
-) -> importance.Weighted:
-    def exact(free: np.ndarray) -> np.ndarray:
-        return target.heights(whole(free), group)
+def _has_few_rows(target: Penalised, group: int) -> bool:
+    """Whether a new value's far tails depend on parameters that ordinary draws do not reach.
 
-    if len(centres) == 1 and (near := Surrogate.at(target, whole(centres).copy(), np.array([group]))):
+    Rows that are censored on one side are not counted, since a thousand survivors say little of a Weibull's shape.
+    """
+    parts = [part.rows for part in target.sample.parts if part.sign > 0 and part.kind in ("exact", "between")]
+    spare = sum(rows.n[group] for rows in parts) - target.size
+    return bool(spare <= FEW_ROWS * len(target.coordinates.free) and target.size <= MOST_EXTENDED)
 
-        def rough(free: np.ndarray) -> np.ndarray:
-            return near.thin.heights(points := whole(free), group) + near.gap(points, 0)[0]
 
-        drawn = importance.sample(rough, centres, covs, seed, least=0.05)  # far out, the quadratic runs away
-        if drawn.is_reliable and importance.agree(rough, exact, drawn):
-            return drawn
-    return importance.sample(exact, centres, covs, seed)
+def _from_subsample(
+    target: Penalised, whole: Callable, exact: Callable, centres: np.ndarray, covs: np.ndarray, group: int, seed: int
+) -> importance.Weighted | None:
+    """Draws for many rows at the cost of a few, if they pass a check on all the rows."""
+    if len(centres) > 1 or not (near := Surrogate.at(target, whole(centres).copy(), np.array([group]))):
+        return None
+
+    def rough(free: np.ndarray) -> np.ndarray:
+        return near.thin.heights(points := whole(free), group) + near.gap(points, 0)[0]
+
+    drawn = importance.sample(rough, centres, covs, seed, least=0.05)  # far out, the quadratic runs away
+    return drawn if drawn.is_reliable and importance.agree(rough, exact, drawn) else None
 
 
 def _unverified(target: Penalised, fault: str) -> str:

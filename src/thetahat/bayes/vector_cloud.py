@@ -44,7 +44,7 @@ class VectorCloud(Cloud):
         own = [(shaped(self.problem, self.values[g])[name], self.weights[g]) for g in groups]
         return np.stack([np.quantile(x, p, axis=0, weights=w, method="inverted_cdf") for x, w in own], axis=1)
 
-    def predictive(self, at: Place) -> Any:
+    def marginal(self, at: Place) -> Any:
         groups, which = np.unique(at.groups, return_inverse=True)
         drawn = self.draws(COMPONENTS, groups, np.random.default_rng(0))
         return RowMixture(self.problem, drawn, which.reshape(np.shape(at.groups)))

@@ -103,7 +103,7 @@ class Wishart(Belief):
             scale.diagonal(axis1=1, axis2=2) / kappa[:, None] / df
         )
 
-    def predictive(self, at: Place) -> Any:
+    def marginal(self, at: Place) -> Any:
         kappa, mean, scale = (each[at.groups] for each in self.posterior)
         df = self.df[at.groups] - mean.shape[-1] + 1
         params = {"df": df[()], "loc": mean, "scatter": scale * np.asarray((1 + 1 / kappa) / df)[..., None, None]}
@@ -160,8 +160,8 @@ class Augmented(Wishart):
         }
 
     def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        picked = np.resize(rng.permutation(len(self.means)), count)
-        return {"mean": self.means[picked][:, groups], "cov": self.covs[picked][:, groups]}
+        picked = rng.integers(len(self.means), size=(count, len(groups)))
+        return {"mean": self.means[picked, groups], "cov": self.covs[picked, groups]}
 
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return np.quantile((self.means if name == "mean" else self.covs)[:, groups], p, axis=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -12,9 +13,12 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.families import inverting, numerics
 from thetahat.families.domains import COUNTS, wrapped
+from thetahat.families.sharing import SharedParameters
 from thetahat.kernels import jit
 
 DEFAULT_SEED = 0
+MOST_DRAWS = 2**32  # numbers, which take 32 GB
+FEWEST_RANKED = 256  # draws, whose ranks carry the dependence between entries
 
 
 def quiet(method: Callable) -> Callable:
@@ -49,7 +53,10 @@ def draws(size: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     sizes = floats(() if size is None else size).ravel()
     if not COUNTS.contains(sizes).all():
         raise DataError(f"size is {size!r}; it must be {COUNTS}, or a tuple of them")
-    return (*map(int, sizes), *shape)
+    whole = (*map(int, sizes), *shape)
+    if math.prod(whole) > MOST_DRAWS:
+        raise DataError(f"size is {size!r}, which gives over {MOST_DRAWS:,} draws. Take them in parts.")
+    return whole
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -68,6 +75,7 @@ class Distribution(ABC):
     params: dict[str, Any]
     shape: tuple[int, ...]
     discrete: bool
+    shared: SharedParameters | None = None  # in a predictive whose entries depend on the same uncertain parameters
 
     @abstractmethod
     def _logpdf(self, x: np.ndarray) -> np.ndarray: ...
@@ -171,8 +179,14 @@ class Distribution(ABC):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        """Draws, of shape `size` followed by the parameters' shape. Without a seed they are fresh at each call."""
-        return floats(self._sample(np.random.default_rng(seed), draws(size, self.shape)))
+        """Draws, of shape `size` followed by the parameters' shape. Without a seed they are fresh at each call.
+
+        Draws along `size` are independent. Within one draw, the rows of a predictive share their parameters.
+        """
+        rng, whole = np.random.default_rng(seed), draws(size, self.shape)
+        if self.shared and not self.shared.is_direct:
+            return self.shared.sample(draws(size, ()), self.shape, rng)
+        return self._sample(rng, whole)
 
     @quiet
     def mean(self) -> Any:
@@ -185,9 +199,11 @@ class Distribution(ABC):
     @quiet
     def given(self, above: Any = None, below: Any = None) -> Any:
         """The distribution of X given above < X < below. Counts exclude both ends."""
-        return Conditional(
-            self, floats(-np.inf if above is None else above), floats(np.inf if below is None else below)
-        )
+        low, high = floats(-np.inf if above is None else above), floats(np.inf if below is None else below)
+        conditional = Conditional(self, low, high)
+        if np.any(np.isnan(low) | np.isnan(high) | (conditional._log_mass == -np.inf)):
+            raise DataError(f"{self!r} has no probability above {low} and below {high}")
+        return conditional
 
     @quiet
     def within_support(self, x: np.ndarray) -> np.ndarray:
@@ -210,8 +226,6 @@ class Conditional(Distribution):
         self._high = np.ceil(below) - 1 if self.discrete else below
         self._at_low, self._at_high = parent._log_tails(self._low), parent._log_tails(self._high)
         self._log_mass = numerics.log_between(self._at_low, self._at_high)
-        if np.any(np.isnan(above) | np.isnan(below) | (self._log_mass == -np.inf)):
-            raise DataError(f"{parent!r} has no probability above {above} and below {below}")
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
         outside = ((x <= self._low) if self.discrete else (x < self._low)) | (x > self._high)
@@ -238,6 +252,18 @@ class Conditional(Distribution):
         ):  # the parent's probabilities would lose digits
             return super()._quantile(p)
         return np.clip(self.parent._quantile(self._in_parent(p)), self._low, self._high)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+        shared = self.parent.shared
+        if not (self.shape and shared) or (shared.is_direct and self.shape == self.parent.shape):
+            return super()._sample(rng, size)
+        # Each entry keeps its own distribution, and takes its ranks from draws that share their parameters.
+        count = math.prod(size) // math.prod(self.shape)
+        components = shared.draw(max(count, FEWEST_RANKED), self.shape, rng)
+        together = Conditional(components, self._above, self._below)._sample(rng, components.shape)
+        ranks = np.lexsort([rng.random(together.shape), together], axis=0).argsort(axis=0)
+        levels = np.take_along_axis(np.sort(rng.random(together.shape), axis=0), ranks[:count], axis=0)
+        return self._quantile(levels).reshape(size)
 
     def __repr__(self) -> str:
         ends = (("above", self._above), ("below", self._below))

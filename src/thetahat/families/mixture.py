@@ -1,4 +1,4 @@
-"""A distribution averaged over draws of its parameters: a posterior predictive."""
+"""A distribution averaged over weighted draws of its parameters: a posterior predictive."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -6,74 +6,146 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.families.distribution import Distribution
+from thetahat.families.distribution import Distribution, quiet
+from thetahat.families.domains import wrapped
+from thetahat.families.numerics import log_between
 
-CELLS = 2**20  # at a time
+CELLS = 2**18  # at a time
+NEGLIGIBLE = 1e-12  # the weight of a draw that moments leave out
+RARE, VERY_RARE = 1e-5, 1e-8  # weights of a draw, by which a moment that does not converge shows itself
 
 
 class Mixture(Distribution):
-    """`component(draws)` gives the distribution at an array of draws, which broadcasts against `shape`."""
+    """`component(draws)` gives the distribution at an array of draws, which broadcasts against `shape`.
 
-    def __init__(self, component: Callable[[np.ndarray], Distribution], count: int, shape: tuple[int, ...]) -> None:
+    `log_weights(draws)` gives their weights likewise. Without it the `count` draws weigh the same.
+    """
+
+    def __init__(
+        self,
+        component: Callable[[np.ndarray], Distribution],
+        count: int,
+        shape: tuple[int, ...],
+        log_weights: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
         self._component, self._count, self.shape, self.params = component, count, shape, {}
+        self._log_weights = log_weights or (lambda draws: np.full(draws.shape, -np.log(count)))
         self._first = component(np.zeros(shape, int))
-        self.discrete, self._built = self._first.discrete, dict[Any, Distribution]()
+        self.discrete = self._first.discrete
+        self._built: dict[int, tuple[Distribution, np.ndarray]] = {}
 
-    def _parts(self, x: Any) -> Iterator[Distribution]:
+    def _parts(self, x: Any) -> Iterator[tuple[Distribution, np.ndarray]]:
+        """The components and their log weights, some at a time, along an axis before those of x."""
         shape = np.broadcast_shapes(self.shape, np.shape(x))
         stride = max(1, CELLS // max(1, int(np.prod(shape))))
         for first in range(0, self._count, stride):
             draws = np.arange(first, min(first + stride, self._count)).reshape(-1, *[1] * len(shape))
             if stride < self._count:
-                yield self._component(draws)
-            else:  # a search for a quantile asks again and again
-                yield self._built.get(len(shape)) or self._built.setdefault(len(shape), self._component(draws))
-
-    def _log_mean(self, logs: Iterator[np.ndarray]) -> np.ndarray:
-        total: Any = -np.inf
-        for part in logs:
-            top = np.nan_to_num(part.max(axis=0), posinf=0, neginf=0)
-            total = np.logaddexp(total, top + np.log(np.exp(part - top).sum(axis=0)))
-        return total - np.log(self._count)
+                yield self._component(draws), self._log_weights(draws)
+                continue
+            if len(shape) not in self._built:  # a search for a quantile asks again and again
+                self._built[len(shape)] = self._component(draws), self._log_weights(draws)
+            yield self._built[len(shape)]
 
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        return self._log_mean(part._logpdf(x) for part in self._parts(x))
+        total: Any = -np.inf
+        for part, log_weights in self._parts(x):
+            total = np.logaddexp(total, _log_sum(part._logpdf(x) + log_weights))
+        return total
 
     def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = np.minimum(self._log_mean(np.stack(part._log_tails(x), axis=1) for part in self._parts(x)), 0)
+        totals: Any = -np.inf
+        for part, log_weights in self._parts(x):
+            totals = np.logaddexp(totals, [_log_sum(tail + log_weights) for tail in self._tails_of(part, x)])
+        lower, upper = totals - np.logaddexp(*totals)  # the weights add up to 1 only to rounding
         return lower, upper
 
+    def _tails_of(self, part: Distribution, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return part._log_tails(x)
+
     @cached_property
-    def _reach(self) -> tuple[Any, Any]:
-        ends = [[end + np.zeros(part.shape) for end in part._ends()] for part in self._parts(0)]
-        return np.min([low.min(axis=0) for low, _ in ends], axis=0), np.max(
-            [high.max(axis=0) for _, high in ends], axis=0
-        )
+    def _reach(self) -> tuple[np.ndarray, np.ndarray]:
+        least, most = np.full(self.shape, np.inf), np.full(self.shape, -np.inf)
+        for part, _ in self._parts(0):
+            low, high = (np.broadcast_to(end, part.shape) for end in part._ends())
+            least, most = np.minimum(least, low.min(axis=0)), np.maximum(most, high.max(axis=0))
+        return least, most
 
     def _ends(self) -> tuple[Any, Any]:
         return self._reach
 
     def _landmarks(self, p: np.ndarray) -> np.ndarray:
-        few = self._component(
-            np.linspace(0, self._count - 1, 12).astype(int).reshape(-1, *[1] * max(p.ndim, len(self.shape)))
-        )
-        quantiles = few._quantile(p)
+        draws = np.linspace(0, self._count - 1, 12).astype(int)
+        quantiles = self._component(draws.reshape(-1, *[1] * max(p.ndim, len(self.shape))))._quantile(p)
         return np.array([np.median(quantiles, axis=0), quantiles.min(axis=0), quantiles.max(axis=0)])
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
-        return self._component(rng.integers(self._count, size=size))._sample(rng, size)
-
     def _average(self, f: Callable[[Distribution], np.ndarray]) -> np.ndarray:
-        return np.sum([(f(part) + np.zeros(part.shape)).sum(axis=0) for part in self._parts(0)], axis=0) / self._count
+        """The weighted mean of f. It is infinite where ever less probable parameters add ever more to it."""
+        total, size, rare, very_rare = np.zeros((4, *self.shape))
+        for part, log_weights in self._parts(0):
+            weights = np.exp(log_weights)
+            terms = np.where(weights > NEGLIGIBLE, weights * f(part), 0) + np.zeros(part.shape)
+            total, size = total + terms.sum(axis=0), size + abs(terms).sum(axis=0)
+            if weights.min() < RARE:
+                rare = rare + abs(terms).sum(axis=0, where=(weights < RARE) & (weights >= VERY_RARE))
+                very_rare = very_rare + abs(terms).sum(axis=0, where=weights < VERY_RARE)
+        return np.where((very_rare > rare) & (very_rare > 1e-3 * size), np.copysign(np.inf, total), total)
 
     def _mean(self) -> np.ndarray:
         return self._average(lambda part: part._mean())
 
     def _variance(self) -> np.ndarray:
         mean = self._mean()
-        return np.where(
-            np.isinf(mean), np.inf, self._average(lambda part: part._variance() + (part._mean() - mean) ** 2)
-        )
+        spread = self._average(lambda part: part._variance() + (part._mean() - mean) ** 2)
+        return np.where(np.isinf(mean), np.inf, spread)
 
     def __repr__(self) -> str:
         return f"{getattr(self._first, 'family', 'a distribution')}, averaged over {self._count:,} draws"
+
+
+class CircularMixture(Mixture):
+    """Of angles. Tails and moments are those of the one turn about the mean direction, as for a von Mises."""
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        resultant = sum(np.exp(log_weights + 1j * part._mean()).sum(axis=0) for part, log_weights in self._parts(0))
+        return np.angle(resultant) + np.zeros(self.shape)
+
+    def _ends(self) -> tuple[Any, Any]:
+        return self._centre - np.pi, self._centre + np.pi
+
+    def _tails_of(self, part: Distribution, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A component has a turn of its own, and what of that sticks out at one end comes in at the other."""
+        low, high = self._ends()
+        own = part._mean()
+        start, stop = wrapped(low - own), wrapped(x - own)
+        cut, point = part._log_tails(own + start), part._log_tails(own + stop)
+        is_past_cut = stop >= start
+        between = np.where(is_past_cut, log_between(cut, point), log_between(point, cut))
+        around = np.where(is_past_cut, np.logaddexp(cut[0], point[1]), np.logaddexp(point[0], cut[1]))
+        lower, upper = np.where(is_past_cut, between, around), np.where(is_past_cut, around, between)
+        is_low, is_high = x <= low, x >= high
+        return np.select([is_low, is_high], [-np.inf, 0], lower), np.select([is_low, is_high], [0, -np.inf], upper)
+
+    def _landmarks(self, p: np.ndarray) -> np.ndarray:
+        return self.unwound(super()._landmarks(p))
+
+    def _mean(self) -> np.ndarray:
+        return self._centre
+
+    def _variance(self) -> np.ndarray:
+        return Distribution._variance(self)
+
+    @quiet
+    def pvalue(self, x: Any) -> Any:
+        return super().pvalue(self.unwound(self._argument(x)))
+
+    @quiet
+    def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
+        return self.unwound(super().sample(size, seed))
+
+
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    top = logs.max(axis=0)
+    top = np.where(np.isfinite(top), top, 0)
+    return top + np.log(np.exp(logs - top).sum(axis=0))

@@ -72,13 +72,18 @@ class Parametric(Distribution):
     def _logpdf(self, x: np.ndarray) -> np.ndarray:
         support = self.family.support
         values = self._evaluate(_density, x)[0]
-        for end, inward in ((support.low, 1), (support.high, -1)):
-            if np.isfinite(end) and end not in support.closed and np.any(x == end):
-                # The formula need not hold at an open end: the density there is its limit from inside.
-                gap = inward * max(np.spacing(abs(end)), 1e-200)
-                near, nearer = (self._evaluate(_density, floats(end + gap * steps))[0] for steps in (4, 1))
-                limit = np.where(abs(nearer - near) < 1e-9, nearer, np.where(nearer > near, np.inf, -np.inf))
-                values = np.where(x == end, limit, values)
+        if self.discrete or support.circular:
+            return values
+        # Ends that move with the parameters cost a quantile, so they are sought only where a value was ruled out.
+        ends = self._ends() if np.any(values == -np.inf) else (support.low, support.high)
+        for end, inward in zip(ends, (1, -1), strict=True):
+            if not np.isfinite(end).any() or not np.any(is_on_end := np.isfinite(end) & (x == end)):
+                continue
+            # The formula need not hold at an open end: the density there is its limit from inside.
+            gap = inward * np.maximum(np.spacing(np.abs(end)), 1e-200)
+            near, nearer = (self._evaluate(_density, floats(end + gap * steps))[0] for steps in (16, 4))
+            limit = np.where(abs(nearer - near) < 1e-9, nearer, np.where(nearer > near, np.inf, -np.inf))
+            values = np.where(is_on_end & ~np.isfinite(values), limit, values)
         return values
 
     def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from thetahat.families.distribution import draws, floats, quiet
 from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Range
 from thetahat.families.family import bind, built_in
 from thetahat.families.labelled import are_names, arranged, entries_of, labels_of
+from thetahat.families.sharing import SharedParameters
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, symbol
 from thetahat.kernels.kernel import kernel_of
@@ -80,6 +81,7 @@ class Multivariate:
     """A distribution of rows. They may be arrays, or tables with the columns that it was fitted to."""
 
     groups: Mapping[Hashable, np.ndarray] = {}  # the keys, if there is one distribution for each group
+    shared: SharedParameters | None = None  # in a predictive whose entries depend on the same uncertain parameters
 
     def __init__(self, name: str, params: dict[str, Any], columns: Sequence[Hashable] | None, width: int) -> None:
         self.name, self.params, self.columns, self._width = name, params, columns, width
@@ -194,7 +196,10 @@ class Elliptical(Multivariate):
 
     @quiet
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        rng, size, df = np.random.default_rng(seed), draws(size, self.shape), np.fmin(self._df, 1e100)
+        rng = np.random.default_rng(seed)
+        if self.shared and not self.shared.is_direct:
+            return self.shared.sample(draws(size, ()), self.shape, rng)
+        size, df = draws(size, self.shape), np.fmin(self._df, 1e100)
         white = rng.standard_normal((*size, self._width)) / np.sqrt(rng.chisquare(df, size) / df)[..., None]
         root = self._root(np.ones(self._width, bool))
         return self._loc + np.einsum("...ij,...j->...i", root, white, optimize=not self.shape)

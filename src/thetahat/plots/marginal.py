@@ -13,7 +13,7 @@ from thetahat.errors import DataError
 from thetahat.families.catalog.normal import normal
 from thetahat.plots.canvas import BLUE, COLOURS, INK, PALE, Canvas, band, dots, logarithmic, plain
 from thetahat.plots.empirical import Empirical, empirical, tally
-from thetahat.plots.view import View, interval
+from thetahat.plots.view import View
 
 MOST_BARS, POINTS = 60, 301
 FENCE = 6  # interquartile ranges; a histogram that went further would have no shape
@@ -175,7 +175,7 @@ def _positions(view: View) -> tuple[np.ndarray, np.ndarray, str]:
 
 
 def _intervals(view: View, p: np.ndarray, level: float) -> tuple[Any, str]:
-    ends = interval(view.result, lambda d: d.quantile(p), level)
+    ends = view.result.interval(lambda d: d.quantile(p), level)
     return ends, f"{100 * level:g}% interval" + f" of {view.family.name}" * (len(view.results) > 1)
 
 

@@ -10,7 +10,7 @@ from thetahat.errors import DataError, unknown
 from thetahat.intervals import Question
 from thetahat.plots import marginal
 from thetahat.plots.canvas import BLUE, COLOURS, GREY, Canvas, dots, logarithmic, plain
-from thetahat.plots.view import USABLE, View, interval
+from thetahat.plots.view import USABLE, View
 from thetahat.show.fits import entries
 from thetahat.show.page import estimate
 
@@ -111,7 +111,7 @@ def groups(canvas: Canvas, result: Any, level: float = 0.95, of: Any = None) -> 
         if len(centre) <= MOST_LINES:
             axes = canvas.panel("" if at else f"{what} and {100 * level:g}% intervals", title)
             labels = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in sample.keys.listed]
-            forest(axes, labels, centre, *map(entry, interval(result, owners[title], level)))
+            forest(axes, labels, centre, *map(entry, result.interval(owners[title], level)))
             continue
         known = np.isfinite(centre)
         axes = canvas.panel(f"{what} in {known.sum():,} of {len(centre):,} groups", "rows in the group", title)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from thetahat.errors import DataError
 from thetahat.formulas.factors import columns_among
 from thetahat.plots.canvas import BLUE, COLOURS, GREY, INK, Canvas, band, dots, plain
-from thetahat.plots.view import View, interval
+from thetahat.plots.view import View
 
 MOST_LEVELS, POINTS, BINS = 30, 41, 10
 
@@ -113,7 +113,7 @@ def _fitted(view: View, new: dict[Any, Any], is_rate: bool, level: float) -> tup
     model = result.predict(new) if view.is_posterior else result.distribution(new)
     centre = model.mean() if view.discrete else model.quantile(0.5)
     if is_rate:
-        return centre, interval(result, lambda d: d.mean(), level, rows=new), f"{100 * level:g}% interval for the mean"
+        return centre, result.interval(lambda d: d.mean(), level, rows=new), f"{100 * level:g}% interval for the mean"
     meaning = f"{100 * level:g}% prediction interval"
     try:
         model = model if view.is_posterior else result.predict(new)

@@ -10,7 +10,7 @@ from thetahat.families.catalog.beta import beta
 from thetahat.plots import marginal
 from thetahat.plots.canvas import BLUE, GREY, Canvas, dots
 from thetahat.plots.parameters import MOST_LINES, chosen, forest
-from thetahat.plots.view import View, interval
+from thetahat.plots.view import View
 
 MOST_PAIRED = 4
 
@@ -55,7 +55,7 @@ def shares(canvas: Canvas, view: View, level: float = 0.95) -> None:
     title = "Probabilities" if len(shown) == len(p) else f"The {len(shown)} commonest of {len(p):,} labels"
     axes, ends = (
         canvas.panel(title, f"probability, with {100 * level:g}% interval", view.name),
-        interval(view.result, "p", level),
+        view.result.interval("p", level),
     )
     forest(axes, [labels[at] for at in shown], p[shown], ends[0][shown], ends[1][shown])
     axes.set_xlim(left=0)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from thetahat import predictions, tables
+from thetahat import predictions
 from thetahat.data.censoring import bounds, window
+from thetahat.data.rounding import as_intervals, as_recorded
 from thetahat.data.rows import Rows
 from thetahat.families.distribution import generator_apart
 from thetahat.inference.checks import quantile_residuals
@@ -29,7 +30,7 @@ class View:
         sample = self.problem.sample
         if sample.is_absent:
             sample.elsewhere.reached()  # a stream's subsample stands for its rows; a saved model has none
-        rows = (sample.near if sample.is_absent else sample).rows.only(self.index)
+        rows = as_recorded((sample.near if sample.is_absent else sample).rows.only(self.index))
         if self.family.support.circular and self.problem.covariates is None:
             return rows.replacing(x=self.model(self.result).unwound(rows["x"]))
         return rows
@@ -38,10 +39,13 @@ class View:
     def is_conditional(self) -> bool:
         """Whether the rows differ in their distribution."""
         columns = self.rows.columns
-        return bool(self.problem.covariates or "exposure" in columns or np.ptp(columns.get("trials", 0)))
+        is_scaled = "exposure" in columns or "precision" in columns
+        return bool(self.problem.covariates or is_scaled or np.ptp(columns.get("trials", 0)))
 
     @cached_property
     def is_censored(self) -> bool:
+        if "resolution" in self.rows.columns:  # a rounded value is drawn as it was recorded
+            return bool(np.any(self.rows["x"] != self.rows["upper"]))
         return any(
             kind != "exact" and sign > 0 and rows.sizes[self.index] for kind, rows, sign in self.problem.sample.parts
         )
@@ -91,11 +95,6 @@ class View:
 
     def residuals(self, rows: Rows) -> np.ndarray:
         rng = generator_apart(self.problem.asked.seed)
+        if "resolution" in rows.columns:
+            rows = rows.replacing(**as_intervals(rows.columns))
         return quantile_residuals(self.of_rows(self.result), rows, rng, self.family.support.circular)
-
-
-def interval(result: Any, of: Any, level: float, **more: Any) -> Any:
-    """By the method that the result's printout uses."""
-    if not hasattr(result, "draws"):
-        more["method"] = tables.quick_method(result, result._problem.sample.rows.sizes[result._index].max())[0]
-    return result.interval(of, level, **more)

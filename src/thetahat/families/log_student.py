@@ -1,0 +1,41 @@
+"""The predictive distribution of a lognormal."""
+
+import numpy as np
+import scipy
+
+from thetahat.families.distribution import Distribution
+from thetahat.families.parametric import Parametric
+
+
+class LogStudent(Distribution):
+    """The distribution of X, where log X has the Student t distribution `logs`."""
+
+    discrete = False
+
+    def __init__(self, logs: Parametric) -> None:
+        self._logs, self.params, self.shape = logs, logs.params, logs.shape
+
+    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+        return np.where(x <= 0, -np.inf, self._logs._logpdf(np.log(x)) - np.log(x))
+
+    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._logs._log_tails(np.log(np.maximum(x, 0)))
+
+    def _ends(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+    def _quantile(self, p: np.ndarray) -> np.ndarray:
+        return np.exp(self._logs._quantile(p))
+
+    def _inverse(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
+        df, loc, scale = self.params.values()
+        if np.ptp(df) == 0:  # as for the rows of a regression, which then share their standard quantiles
+            df = np.ravel(df)[0]
+        distance = abs(scipy.special.stdtrit(df, np.exp(log_tail)))
+        return np.exp(loc + scale * np.where(is_upper, distance, -distance))
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+        return np.exp(self._logs._sample(rng, size))
+
+    def __repr__(self) -> str:
+        return f"exp({self._logs!r})"
