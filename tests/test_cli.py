@@ -357,3 +357,11 @@ def test_results_print_under_a_code_page(monkeypatch, encoding):
     assert "N-1" in str(fit)
     for result in (fit, th.posterior([1, 2, 4]), th.fit([1, 2, 4], by=["Łódź"] * 3)):
         assert str(result).encode(encoding)
+
+
+def test_compare_gives_each_group_an_interval(run):
+    line = "compare data.csv --y flow --by site --family gamma,lognormal --criterion aic --quantile 0.5 --level 0.8"
+    group = json.loads(run(f"{line} --json")[1])["groups"][1]
+    alone = th.compare(TABLE.flow[:3], ["gamma", "lognormal"], criterion="aic").interval(lambda d: d.quantile(0.5), 0.8)
+    assert group["quantile_intervals"]["0.5"] == pytest.approx([*alone], rel=1e-3)
+    assert "\n=1+1: 80% interval of quantile(0.5)" in run(line)[1]

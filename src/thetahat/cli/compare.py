@@ -32,21 +32,29 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
     families = families[0] if families and len(families) == 1 else families  # which may name a kind
     if job.save and job.arguments["by"]:
         raise DataError("--save keeps one family, and with --by each group has its own best. Use thetahat fit.")
-    job.require_intervals(bool(job.quantiles) and not job.arguments["by"], "only a --quantile without --by has one")
+    job.require_intervals(bool(job.quantiles), "only a --quantile has one")
     result = th.compare(job.data, families, quantiles=job.quantiles, criterion=criterion, folds=folds, **job.arguments)
     rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
     if not job.as_json:
-        text = str(result)
-        for p, (low, high) in _spans(result, job).items():
-            text += f"\n{job.cover} interval of quantile({p}) over the close families: {low:.5g} to {high:.5g}"
+        lines = [str(result)]
+        for key in rankings if job.cover is not USUAL else ():
+            comparison, title = (result.group(key), f"{key}: ") if job.arguments["by"] else (result, "")
+            lines += _interval_lines(comparison, job, title)
+        text = "\n".join(lines)
     elif job.arguments["by"]:
-        groups = [{"key": key, **_record(result.group(key))} for key in rankings]
-        text = output.strict_json({"groups": groups, "message": result.message})
+        records = [{"key": key, **_record(result.group(key), job)} for key in rankings]
+        text = output.strict_json({"groups": records, "message": result.message})
     else:
-        spans = {"quantile_intervals": found} if (found := _spans(result, job)) else {}
-        text = output.strict_json(_record(result) | {"message": result.message} | spans)
+        text = output.strict_json(_record(result, job) | {"message": result.message})
     best = result.best if job.save and result.ranking else None
     job.finish(result, result.table, text, [*map(bool, rankings.values())], best)
+
+
+def _interval_lines(result: Any, job: Job, title: str) -> list[str]:
+    return [
+        f"{title}{job.cover} interval of quantile({p}), allowing for the choice of family: {low:.5g} to {high:.5g}"
+        for p, (low, high) in _spans(result, job).items()
+    ]
 
 
 def _spans(result: Any, job: Job) -> dict[float, Any]:
@@ -56,10 +64,10 @@ def _spans(result: Any, job: Job) -> dict[float, Any]:
     return {p: result.interval(methodcaller("quantile", p), *job.cover) for p in job.quantiles if 0 < p < 1}
 
 
-def _record(result: Any) -> dict[str, Any]:
+def _record(result: Any, job: Job) -> dict[str, Any]:
     (columns, notes), ranking = result.table(), result.ranking
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*map(np.ndarray.tolist, columns.values()), strict=True)]
-    return {
+    record = {
         "best": ranking[0] if ranking else None,
         "ranking": ranking,
         "close": result.close,
@@ -68,3 +76,5 @@ def _record(result: Any) -> dict[str, Any]:
         "families": [row | {"params": result[row["family"]].params if row["family"] in result else {}} for row in rows],
         "notes": notes,
     }
+    spans = _spans(result, job)
+    return record | {"quantile_intervals": spans} if spans else record

@@ -1,6 +1,7 @@
 """What a model says about each new row."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -74,13 +75,16 @@ class Scorer:
         for name, column in found.items():
             scores[name][whole] = column
         given = {name: spelt_out(rows, name) for name in self._keys}
-        given |= {
-            name: (_numbers if rows.is_numeric(name) else spelt_out)(rows, name)
-            for name in self._brought
-            if name not in given
-        }
+        given |= {name: self._shown_covariate(rows, name) for name in self._brought if name not in given}
         given |= {name: self._shown_response(rows, name) for name in self._responses}
         return {f"{name} (data)" if name in scores else str(name): column for name, column in given.items()} | scores
+
+    def _shown_covariate(self, rows: Table, name: Hashable) -> np.ndarray:
+        if rows.is_numeric(name) and not self._shown_as_text.get(name):
+            with suppress(DataError):  # the model has read it, so C() takes it as labels
+                return rows.numbers(name).astype(float, copy=False)
+        self._shown_as_text[name] = True
+        return spelt_out(rows, name)
 
     def _shown_response(self, rows: Table, name: Hashable) -> np.ndarray:
         """As numbers, or as text if it has limits such as <0.5. The first block settles which, for all of them."""
@@ -187,7 +191,3 @@ def _present(table: Table, names: list[Any]) -> list[Any]:
         except DataError:
             continue
     return found
-
-
-def _numbers(rows: Table, name: Any) -> np.ndarray:
-    return rows.numbers(name).astype(float, copy=False)
