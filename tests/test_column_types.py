@@ -43,6 +43,7 @@ def test_types_of_numbers(make):
         pa.array(K + 10**12 + 1, pa.time64("ns")),
         pa.array(K + 10**18, pa.timestamp("ns")),
         pa.array(K + 8, pa.duration("ns")),
+        pa.array(K + 8, pa.duration("s")),
         pa.array(1698537600 + 3600 * K, pa.timestamp("s", "Europe/Paris")),  # the clocks go back
         pa.array([10**18 + each for each in DECIMALS]),
         pa.DictionaryArray.from_arrays(K.astype("int8"), ["low", "mid", "high"], ordered=True),
@@ -99,6 +100,7 @@ def test_series_must_line_up():
         lambda: th.fit({"y": frame.y, "k": shuffled.k}, formula="y ~ k"),
         lambda: th.fit({"y": frame.y.drop(3), "k": frame.k.drop(7)}, formula="y ~ k"),
         lambda: th.fit({"y": frame.y}, weights=shuffled.k),
+        lambda: th.fit(Y, by=frame.k, weights=shuffled.k),
         lambda: th.fit(frame.y, by=shuffled[["k", "y"]]),
     ]
     for call in calls:
@@ -117,5 +119,5 @@ def test_one_new_row():
     frame = pd.DataFrame({"y": Y, "k": K, "g": [*"ab"] * 12})
     fit = th.fit(frame, formula="y ~ k + g")
     expected = fit.distribution(frame[1:2]).mean()
-    for row in (frame.iloc[1], list(frame.itertuples())[1], [{"k": 1, "g": "b"}]):
+    for row in (frame.iloc[1], list(frame.itertuples())[1], frame.to_records()[1], [{"k": 1, "g": "b"}]):
         assert_allclose(fit.distribution(row).mean(), expected)

@@ -67,7 +67,7 @@ def refer(table: Table, argument: Any, role: str, may_be_number: bool = False) -
     given = one_column(argument, role)
     if len(given) != len(table):
         raise DataError(f"{role} has {len(given)} values, but the data has {len(table)} rows")
-    require_aligned(getattr(table, "index", None), given.index, role)
+    _require_same_rows(table, given, role)
     name = next(iter(argument)) if isinstance(argument, dict) else role
     return Reference(given.renamed(name), name)
 
@@ -80,9 +80,17 @@ def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
         return [refer(table, each, f"{role}{i + 1}") for i, each in enumerate(argument)]
     given = as_table(argument)
     if len(given.names) > 1 and len(given) == len(table):
-        require_aligned(getattr(table, "index", None), getattr(given, "index", None), role)
+        _require_same_rows(table, given, role)
         return [Reference(given, name) for name in given.names]
     return [refer(table, argument, role)]
+
+
+def _require_same_rows(table: Table, given: Table, role: str) -> None:
+    """Data without an index takes that of the first argument that has one, to hold the others to it."""
+    ours, theirs = getattr(table, "index", None), getattr(given, "index", None)
+    require_aligned(ours, theirs, role)
+    if ours is None and isinstance(table, Columns):
+        table.index = theirs
 
 
 def is_listing(argument: Any) -> bool:

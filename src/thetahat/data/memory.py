@@ -27,6 +27,7 @@ class Columns:
     def __init__(self, columns: Mapping[Any, Any], length: int, index: Any = None) -> None:
         self._columns, self._length, self.index = columns, length, index  # pandas', if it has one
         self._plain: dict[Hashable, Column] = {}
+        self._screened: set[Hashable] = set()
 
     @property
     def names(self) -> list[Hashable]:
@@ -57,14 +58,15 @@ class Columns:
                 return column.dtype.kind in "biufmM"
         elif str(column.dtype) not in ("Object", "String"):
             return bool(column.dtype.is_numeric() or column.dtype.is_temporal() or str(column.dtype) == "Boolean")
-        cells = set(filter(np.isscalar, _first_cells(column)))
+        first = _first_cells(column)
+        cells = set(filter(np.isscalar, first))
         if any(map(_is_number, cells)):
             return True
         if not any(isinstance(cell, str) and any(map(str.isdigit, cell)) for cell in cells):
             return False
         from thetahat.data.files.parsing import holds_formatted_numbers
 
-        return holds_formatted_numbers(_first_cells(column))
+        return holds_formatted_numbers(first)
 
     def is_logical(self, name: Hashable) -> bool:
         column = self._column(name)
@@ -80,8 +82,10 @@ class Columns:
         if values.dtype.kind not in "iuf":
             text = self._as_text(name, values)
             values = text.numbers(text.shown_mark())
-        if not isinstance(self._columns[name], np.ndarray):  # a data frame is often a file's, codes and all
+        # A data frame is often a file's, codes and all.
+        if not (isinstance(self._columns[name], np.ndarray) or name in self._screened):
             refuse_sentinels(values, lambda row: f"Column {name!r}, {self.locate(row)}", _advice_on_code, SCREENED)
+            self._screened.add(name)
         return values
 
     def bounds(self, name: Hashable) -> Bounds:
@@ -105,13 +109,13 @@ class Columns:
 
         from thetahat.data.files.parsing import TextColumn
 
+        objects = pd.Index(values).to_numpy(object) if values.dtype.kind in "mM" else values.astype(object)
         try:
-            codes, distinct = pd.factorize(values.astype(str) if values.dtype.kind in "mM" else values.astype(object))
-        except TypeError:  # lists and the like
-            codes, distinct = pd.factorize(np.array([str(value) for value in values], object))
-        is_real = numbers.Real | Decimal | np.bool_
-        cells = [float(cell) if isinstance(cell, is_real) else str(cell).strip() for cell in distinct]
-        return TextColumn(name, np.where(pd.isna(values), -1, codes), cells, self.locate)
+            codes, distinct = pd.factorize(objects)
+        except TypeError:
+            raise _nested(name) from None
+        cells = [_as_cell(value) for value in distinct]
+        return TextColumn(name, codes, cells, self.locate)
 
     @staticmethod
     def ordered(name: Hashable, levels: np.ndarray) -> np.ndarray:
@@ -119,6 +123,12 @@ class Columns:
         return levels[np.argsort(factorize(levels)[0])]
 
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return self._labels(name)
+        except TypeError:
+            raise _nested(name) from None
+
+    def _labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
         column = self._column(name)
         if (
             isinstance(column, np.ndarray)
@@ -235,7 +245,8 @@ def _from_array(data: Any) -> Columns:
     if type(data) is not np.ndarray and np.ma.is_masked(data):
         array = np.where(data.mask, np.nan if array.dtype.kind in "biuf" else None, array)  # type: ignore[arg-type]
     if array.dtype.names:
-        return Columns({name: array[name] for name in array.dtype.names}, len(array))
+        records = np.atleast_1d(array)  # one record is one row
+        return Columns({name: records[name] for name in array.dtype.names}, len(records))
     if array.ndim not in (1, 2):
         raise DataError(f"The data has {array.ndim} dimensions; it must be a column or a table")
     return Columns({"data": array} if array.ndim == 1 else dict(enumerate(array.T)), len(array))
@@ -265,6 +276,16 @@ def _from_library(data: Any) -> Columns:
 
 def _as_numpy(column: Any) -> np.ndarray:
     return column if isinstance(column, np.ndarray) else column.to_numpy()
+
+
+def _as_cell(value: object) -> float | str:
+    if isinstance(value, int):
+        return float(Decimal(value))  # which is infinite where the integer is too large
+    return float(value) if isinstance(value, numbers.Real | Decimal | np.bool_) else str(value).strip()
+
+
+def _nested(name: Hashable) -> DataError:
+    return DataError(f"Column {name!r} holds lists or other objects that are neither numbers nor labels.")
 
 
 def _first_cells(column: Column) -> list[object]:

@@ -31,7 +31,10 @@ def refuse_sentinels(
 
     `place` names a row, and `advice` gets the code's text. With `screened`, only about so many values are searched.
     """
-    searched = values if screened is None else values[:: len(values) // screened + 1]
+    searched = values
+    if screened is not None:
+        count = screened if values.flags.contiguous else screened // 8  # each scattered value is a trip to memory
+        searched = np.ascontiguousarray(values[:: len(values) // count + 1])
     if not len(searched):
         return
     for extreme in (np.fmin.reduce(searched), np.fmax.reduce(searched)):

@@ -187,8 +187,8 @@ def locate_among(parts: Iterable[Table], row: int) -> str:
 
 
 def held_as(kind: np.dtype) -> np.dtype:
-    """Dates, times and long decimals are Python's own."""
-    return TEXT if kind.kind == "M" or kind == LONG_DECIMAL else kind
+    """Dates, times, durations and long decimals are Python's own."""
+    return TEXT if kind.kind in "mM" or kind == LONG_DECIMAL else kind
 
 
 def text_labels(codes: np.ndarray, spellings: Sequence[str]) -> Labels:

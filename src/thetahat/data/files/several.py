@@ -78,7 +78,9 @@ class SeveralFiles(FileTable):
     def level_type(self, name: Hashable) -> np.dtype:
         files = [file for file in self._having([self.find(name)]) if file.is_typed(name)] or self._files
         kinds = [file.level_type(name) for file in files]
-        sorts = [{"b": "booleans", "M": "dates", "O": "text"}.get(kind.kind, "numbers") for kind in kinds]
+        sorts = [
+            {"b": "booleans", "M": "dates", "m": "durations", "O": "text"}.get(kind.kind, "numbers") for kind in kinds
+        ]
         for file, sort in zip(files, sorts, strict=True):
             if sort != sorts[0]:
                 raise DataError(

@@ -34,7 +34,7 @@ class TypedBlock(Block):
         if _is_text(column.type):
             text = self._text(name)
             return self._without_codes(name, text.numbers(text.shown_mark()))
-        if not self.is_numeric(name):
+        if level_type(column.type).kind not in "biufc":
             row, cell = next((row, cell) for row, cell in enumerate(column) if cell.is_valid)
             raise DataError(
                 f"Column {self.find(name)!r} must hold numbers, but its type is {_plain(column.type)} "
@@ -88,6 +88,8 @@ def level_type(stored: Any) -> np.dtype:
         return np.dtype(np.float32 if kind == pa.float32() else np.float64)
     if pa.types.is_date(kind):
         return np.dtype("datetime64[D]")
+    if pa.types.is_duration(kind):
+        return np.dtype(f"timedelta64[{kind.unit}]")
     return np.dtype(f"datetime64[{kind.unit}]") if pa.types.is_timestamp(kind) else TEXT
 
 

@@ -21,7 +21,9 @@ RULE = re.compile(r"|[-=+:| ]{3,}")
 
 def describes_columns(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether every cell is a unit, a format or a ruled line. Any other word may be a spoilt value, and is data."""
-    if all(map(RULE.fullmatch, cells)) or (len(cells) > 1 and all(map(RDB_FORMAT.fullmatch, cells))):
+    if all(map(RULE.fullmatch, cells)):
+        return True
+    if len(cells) > 1 and (all(map(RDB_FORMAT.fullmatch, cells)) or set(cells) <= {"", "-"}):
         return True
     units = [field for field, cell in enumerate(cells) if _is_unit(cell)]
     if not all(field in units or NO_UNIT.fullmatch(cell) for field, cell in enumerate(cells)):
