@@ -184,8 +184,8 @@ def _check_weighting(asked: Request) -> None:
         raise DataError(f'{what} has no meaning with weighting="sampling": such weights do not give a likelihood.')
     if weighting == "precision" and not (isinstance(family, Family) and family.mean_of):
         raise DataError(
-            f'weighting="precision" has no meaning for {family.name}, which has no dispersion. It is for normal, gamma '
-            "and inverse_gaussian. For a rate or a share, fit the counts with exposure or trials."
+            f'weighting="precision" has no meaning for {family.name}: it has no dispersion that a weight could divide. '
+            "It is for normal, gamma and inverse_gaussian. For a rate or a share, fit counts with exposure or trials."
         )
     if weighting == "precision" and isinstance(asked.prior, str) and asked.prior == "pooled":
         raise DataError('prior="pooled" is not available with weighting="precision".')
