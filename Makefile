@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint stress accuracy bench sweep large
+.PHONY: demo test lint stress calibrate accuracy bench sweep large
 
 demo: .venv/.package
 	$(BIN)/thetahat compare examples/simulated_floods.csv --y flow --by river --quantile 0.99
@@ -19,6 +19,9 @@ lint: .venv/.lint
 FITS ?= 20000
 stress: .venv/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress.py $(FITS)
+
+calibrate: .venv/.test
+	cd tests && OPENBLAS_NUM_THREADS=1 THETAHAT_THREADS=1 ../$(BIN)/python -m calibration.run $(ONLY)
 
 accuracy: .venv/.package
 	$(BIN)/python benchmarks/accuracy.py

@@ -82,7 +82,7 @@ def gaussian_tail(w: np.ndarray, df: int | np.ndarray, n: np.ndarray, parameters
     return scipy.special.fdtrc(df, spare, np.expm1(w / n) * spare / df)
 
 
-def gaussian_root(tail: float, n: np.ndarray, parameters: int | np.ndarray) -> np.ndarray:
-    """Return the r that has this one-sided `tail` under `gaussian_tail`."""
+def gaussian_root(pvalue: float, df: int | np.ndarray, n: np.ndarray, parameters: int | np.ndarray) -> np.ndarray:
+    """Return the root of the w that has this `gaussian_tail`."""
     spare = np.maximum(n - parameters + 1, 1)
-    return np.sqrt(n * np.log1p(scipy.special.stdtrit(spare, tail) ** 2 / spare))
+    return np.sqrt(n * np.log1p(scipy.special.fdtri(df, spare, 1 - pvalue) * df / spare))

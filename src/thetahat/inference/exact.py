@@ -16,6 +16,19 @@ def sd(estimate: Any, df: Any, p: np.ndarray) -> np.ndarray:
     return estimate * np.sqrt(df / scipy.special.chdtri(df, p))
 
 
+def covariance(estimate: np.ndarray, df: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """Return bounds for each entry of an unbiased covariance matrix. Those of the variances are exact.
+
+    A covariance is a difference of two variances: of the sum and of the difference of the two scaled columns. Their
+    exact bounds are combined by the MOVER of Zou and Donner (2008).
+    """
+    sd = np.sqrt(np.diagonal(estimate, axis1=-2, axis2=-1))
+    product = sd[..., :, None] * sd[..., None, :]
+    of_sum, of_difference = (product + estimate) / 2, (product - estimate) / 2
+    rise, fall = (df / scipy.special.chdtri(df, share) - 1 for share in (p, 1 - p))
+    return estimate + np.sign(rise) * np.hypot(of_sum * rise, of_difference * fall)
+
+
 def of_gaussian(function: Callable, mean: Any, s: Any, error: Any, df: Any, p: np.ndarray) -> np.ndarray | None:
     """For a function of (mean, sd) that depends only on the sd, or on one quantile mean + c·sd; otherwise None.
 

@@ -19,6 +19,7 @@ ROUNDS = 20
 SETTLED, LOST = 2e-5, 0.02  # misses in r
 TRUST = (1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25)  # in each round's correction, which few rows can make erratic
 NEAREST = 0.1  # the least r at which the correction is more than rounding
+FAR = 1e4  # spreads of the data
 HUGE, ROUNDING, STEEP = 1e300, 1e-10, 20
 
 
@@ -29,6 +30,7 @@ class Aim(NamedTuple):
     radii: np.ndarray
     modified: np.ndarray
     scores: Scores | None  # if any is modified
+    is_unreached: np.ndarray  # where no maximum exists, so that the region runs off to infinity
 
 
 def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +56,9 @@ class _Search:
         count, (self._first, self._unit) = len(ascent.groups), ascent.rescale()
         is_usable = np.isfinite(ascent.centres).all(axis=1)
         is_level = is_usable & (self._unit <= ROUNDING * abs(self._first))
-        if (is_hard := is_level | (is_usable & (ascent.rate > STEEP))).any():  # as a probability is, far in a tail
+        is_steep = ascent.rate > STEEP  # as a probability is, far in a tail
+        self._is_unreached, self._reach = np.tile(aim.is_unreached, len(sides)), np.minimum(model.reach, FAR)
+        if (is_hard := is_level | (is_usable & is_steep)).any():
             ascent.move(is_hard, extremes(model, summit, target, sides, aim.radii).reshape(count, -1))
             self._first, self._unit = ascent.rescale()
             is_level &= self._unit <= ROUNDING * abs(self._first)
@@ -110,5 +114,8 @@ class _Search:
         ascent, shape = self._ascent, (-1, len(self._target.groups), self._ascent.points.shape[1])
         values, start = (self._target.value(each.reshape(shape)).ravel() for each in (ascent.points, ascent.centres))
         values[self.live[self._misses > LOST]] = np.nan
+        if self._target.is_parameter:
+            has_left = (abs(ascent.points - ascent.centres)[:, : len(self._reach)] > self._reach).any(axis=1)
+            self._is_far |= self._is_unreached & (self._was_slack | has_left)
         has_vanished = self._was_slack & (abs(values) < 1e-9 * abs(start))
         return np.where(has_vanished, 0, np.where(self._is_far, ascent.signs * np.inf, values))

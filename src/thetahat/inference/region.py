@@ -70,7 +70,7 @@ def _along(summit: Summit, groups: np.ndarray, rays: np.ndarray, radii: np.ndarr
         newton = at + (r - z) * r / np.vecdot(sums[:, 1 : 1 + k], rays[live])
         is_inside = (newton >= near[live]) & (newton <= far[live])
         length[live] = np.where(is_inside, newton, (near[live] + far[live]) / 2)
-        if not len(live := live[~(is_inside & (abs(newton - at) < 0.02 * z))]):
+        if not len(live := live[~(is_inside & (abs(newton - at) < 0.02 * z) & (abs(r - z) < 0.2 * z))]):
             break
     centres[:, :k] += length[:, None] * rays
     return centres

@@ -23,6 +23,7 @@ class Target:
     jacobian: np.ndarray | None = None  # (P, row coordinates, size), unless they are the coordinates
     report: Callable[[np.ndarray], np.ndarray] | None = None  # where `function` is only monotone in the quantity
     only: Callable[[np.ndarray], "Target"] | None = None  # some of the problems
+    is_parameter: bool = False
 
     def is_separable(self, points: np.ndarray) -> bool:
         """Whether `only` gives the same values. A user's function may hold an array with an entry for each problem."""
@@ -100,10 +101,12 @@ def of_parameters(model: Any, points: np.ndarray, groups: np.ndarray, places: np
         return of_parameters(model, points, groups[some], places[some])
 
     if not model.coordinates.is_regression:
-        return Target(groups, model.size, lambda etas, constants: report(_joined(etas, constants)), only=only)
+        return Target(
+            groups, model.size, lambda etas, constants: report(_joined(etas, constants)), None, None, only, True
+        )
     distinct, which = np.unique(groups, return_inverse=True)
     slopes = np.nan_to_num(model.report(points[distinct])[1])[which, places]
-    return Target(groups, model.size, lambda etas, _: etas[..., 0], slopes[:, None], report)
+    return Target(groups, model.size, lambda etas, _: etas[..., 0], slopes[:, None], report, is_parameter=True)
 
 
 def of_function(model: Any, function: Callable, at: Any, count: int) -> Target:

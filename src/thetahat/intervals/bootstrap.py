@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from thetahat.data.rows import Rows
 from thetahat.estimation import estimate
@@ -30,6 +31,24 @@ def percentiles(values: Any, p: np.ndarray) -> np.ndarray:
     if len(values) < REPEATS / 2:
         return np.full((len(p), *np.shape(values)[1:]), np.nan)
     return np.quantile(values, p, axis=0, method="inverted_cdf")
+
+
+def accelerated(values: np.ndarray, estimate: Any, refits: np.ndarray, n: float, p: np.ndarray) -> np.ndarray:
+    """Return Efron's (1987) BCa bounds, widened by Student's t as Hesterberg (2015) does, as (p, *one value's shape).
+
+    `values` has a quantity for each refit, and `refits` their parameters, in which its skew is measured.
+    """
+    flat, centre = values.reshape(len(values), -1), np.ravel(estimate)
+    below = (flat < centre).mean(axis=0) + (flat == centre).mean(axis=0) / 2
+    bias = scipy.special.ndtri(below.clip(1 / len(flat), 1 - 1 / len(flat)))
+    terms = refits[:, np.isfinite(refits).all(axis=0)]
+    terms = np.nan_to_num((terms - terms.mean(axis=0)) / terms.std(axis=0), posinf=0, neginf=0)
+    linear = terms @ np.linalg.lstsq(terms, np.nan_to_num(flat - centre, posinf=0, neginf=0))[0]
+    acceleration = np.nan_to_num((linear**3).mean(axis=0) / linear.std(axis=0) ** 3) / 6
+    z = bias + scipy.special.stdtrit(max(n - 1, 1), p.clip(1e-9, 1 - 1e-9))[:, None] * np.sqrt(n / max(n - 1, 1))
+    shares = scipy.special.ndtr(bias + z / np.maximum(1 - acceleration * z, 1e-3))
+    ranks = np.round(shares * (len(flat) - 1)).astype(int)
+    return np.take_along_axis(np.sort(flat, axis=0), ranks, axis=0).reshape(len(p), *values.shape[1:])
 
 
 def bootstrap(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray, pivotal: bool) -> np.ndarray:

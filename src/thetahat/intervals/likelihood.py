@@ -22,7 +22,7 @@ from thetahat.model.base import definite, information
 from thetahat.model.plain import PlainModel
 from thetahat.problem import Problem
 from thetahat.solve import verdict
-from thetahat.solve.estimates import BOUNDARY, CONVERGED, NOT_CONVERGED, Estimates
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NOT_CONVERGED, Estimates
 from thetahat.solve.newton import climb
 from thetahat.solve.step import PEAK
 
@@ -86,17 +86,17 @@ class LikelihoodIntervals:
     def bounds(self, question: Question, p: np.ndarray, corrects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds as (probabilities, quantities), and the name of each quantity's method."""
         model, groups = self.problem.model, question.groups
-        source = self.reported if self._is_rescued.any() else self.searched
-        estimates = question.read(self.problem, source, groups[None])[0]
+        estimates = self._estimates(question)
         if not model.size:
             return estimates + 0 * p, self._names(groups, corrects, False)
         target, sides, tail = self.target(question), np.sign(p[:, 0] - 0.5), min(p[0, 0], 1 - p[0, 0])
         modified = self._is_modifiable(groups) & corrects
-        radii = self._radii(groups, tail, corrects)
+        radii = self._radii(groups, tail, corrects, self._is_certain(groups, estimates))
+        is_unreached = self._is_unreached[groups]
         is_stepwise = self._is_stepwise(question, target)
         bounds, is_modified = np.full((len(p), len(groups)), np.nan), np.zeros(len(groups), bool)
         if not is_stepwise.all():
-            aim = profile.Aim(-scipy.special.ndtri(tail), radii, modified, self._scores(groups[modified]))
+            aim = profile.Aim(-scipy.special.ndtri(tail), radii, modified, self._scores(groups[modified]), is_unreached)
             bounds, is_modified = profile.ends(model, self.summit, target, sides, aim)
         if is_stepwise.any():
             bounds = np.where(is_stepwise, target.value(extremes(model, self.summit, target, sides, radii)), bounds)
@@ -104,7 +104,7 @@ class LikelihoodIntervals:
         has_moving_end = self._end_powers.min(axis=0)[groups] < np.inf
         is_spiked = corrects & has_moving_end & (self.is_sharp[groups] | np.isnan(bounds).any(axis=0)) & ~is_stepwise
         if is_spiked.any() and isinstance(model, PlainModel):
-            plain = profile.Aim(np.nan, radii, np.zeros(len(groups), bool), None)
+            plain = profile.Aim(np.nan, radii, np.zeros(len(groups), bool), None, is_unreached)
             guarded = profile.ends(model, self._off_spikes(model, np.unique(groups[is_spiked])), target, sides, plain)[
                 0
             ]
@@ -119,32 +119,58 @@ class LikelihoodIntervals:
         model, groups = self.problem.model, question.groups
         modified = self._is_modifiable(groups) & corrects
         r, correction = roots_at_zero(model, self.summit, self.target(question), self._scores(groups[modified]))
+        is_certain = self._is_certain(groups, self._estimates(question))
         return np.select(
-            [modified & np.isfinite(correction), self._is_certain(groups), corrects & self._has_spread],
+            [modified & np.isfinite(correction), is_certain, corrects & self._has_spread],
             [
                 2 * scipy.special.ndtr(-abs(r + correction)),
                 np.minimum(2 * np.exp(-r * r / 2), 1),
-                gaussian_tail(r * r, 1, model.n[groups], self.searched.degrees_of_freedom[groups]),
+                gaussian_tail(r * r, *self._gaussian_shape(groups)),
             ],
             2 * scipy.special.ndtr(-r),
         )
 
-    def _radii(self, groups: np.ndarray, tail: float, corrects: np.ndarray) -> np.ndarray:
-        """Return the r at which an end lies where r* is not used.
+    def _estimates(self, question: Question) -> np.ndarray:
+        source = self.reported if self._is_rescued.any() else self.searched
+        return question.read(self.problem, source, question.groups[None])[0]
 
-        If the best model makes the data certain, as with no failures, the likelihood is itself the tail probability.
+    def _radii(self, groups: np.ndarray, tail: float, corrects: np.ndarray, is_certain: np.ndarray) -> np.ndarray:
+        """Return the r at which an end lies where r* is not used."""
+        radii = np.full(len(groups), -scipy.special.ndtri(tail))
+        if self._has_spread:
+            radii = np.where(corrects, gaussian_root(2 * tail, *self._gaussian_shape(groups)), radii)
+        return np.where(is_certain, np.sqrt(-2 * np.log(tail)), radii)
+
+    def _gaussian_shape(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the degrees of freedom, rows and parameters of the Gaussian regression that r is judged by.
+
+        A limit that ends at an observation gains about twice as much likelihood as a smooth parameter does.
         """
-        gaussian = gaussian_root(tail, self.problem.model.n[groups], self.searched.degrees_of_freedom[groups])
-        radii = np.where(corrects & self._has_spread, gaussian, -scipy.special.ndtri(tail))
-        return np.where(self._is_certain(groups), np.sqrt(-2 * np.log(tail)), radii)
+        df = np.ones(len(groups))
+        for limit, reached, _ in self.searched.limits:
+            df += reached[groups] * bool(limit.family.irregular)
+        return df, self.problem.model.n[groups], self.searched.degrees_of_freedom[groups]
 
     @property
     def _has_spread(self) -> bool:
         model = self.problem.model
         return not model.family.support.whole and len(model.coordinates.free) > 1
 
-    def _is_certain(self, groups: np.ndarray) -> np.ndarray:
-        return self.problem.model.is_bounded & (self.summit.height[groups] > CERTAIN) & ~self._is_rescued[groups]
+    def _is_certain(self, groups: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+        """Return the quantities whose best value makes the rows that tell of them certain, as no failures do.
+
+        The fall in likelihood is then itself the probability of so extreme a sample, and needs no χ² law.
+        """
+        is_diverging = (self.searched.status[groups] == NO_MAXIMUM) & ~np.isfinite(estimates)
+        return (self._has_certain_data[groups] | is_diverging) & ~self._is_rescued[groups]
+
+    @cached_property
+    def _has_certain_data(self) -> np.ndarray:
+        return self.problem.model.is_bounded & (self.summit.height > CERTAIN)
+
+    @cached_property
+    def _is_unreached(self) -> np.ndarray:
+        return ((self.searched.status > BOUNDARY) | self._has_certain_data) & ~self._is_rescued
 
     def _is_modifiable(self, groups: np.ndarray) -> np.ndarray:
         is_regular = (self.searched.status[groups] == CONVERGED) & ~self.is_sharp[groups]
@@ -154,7 +180,7 @@ class LikelihoodIntervals:
         return Scores(self.problem.model, self.summit.points, groups) if len(groups) else None
 
     def _names(self, groups: np.ndarray, corrects: np.ndarray, is_modified: np.ndarray | bool) -> np.ndarray:
-        is_adjusted = corrects & self._has_spread & ~self._is_certain(groups)
+        is_adjusted = corrects & self._has_spread & ~self._has_certain_data[groups]
         kinds = [is_modified & corrects, self._is_rescued[groups], is_adjusted]
         return np.select(kinds, ["r*", "penalised profile", "adjusted profile"], "profile").astype(object)
 

@@ -71,12 +71,12 @@ class Intervals:
         if method is not None and method not in METHODS:
             raise unknown("method", method, METHODS)
         is_closed = (p > 0) & (p < 1)
-        is_usable = self.is_usable[question.groups]
+        is_usable = self._is_defined(question)
         ends = np.full((2, len(is_usable)), np.nan)
         ends[is_closed], names = self._bounds(question, p[is_closed, None], method)
         is_open = np.isnan(ends) & ~is_closed[:, None] & ~np.isnan(ends[::-1])
         if method is None:  # an end that could not be found excludes nothing
-            is_open = np.isnan(ends) & self._is_defined(question)
+            is_open = np.isnan(ends)
         low, high = np.where(is_usable, np.where(is_open, [[-np.inf], [np.inf]], ends), np.nan)
         if question.names:
             least, most = self._ranges(question)

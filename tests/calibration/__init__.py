@@ -1,0 +1,1 @@
+"""Simulates each kind of probability that thetahat states. `make calibrate` runs it."""
