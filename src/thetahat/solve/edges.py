@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.model.base import Model, information
 from thetahat.solve.newton import Runs, climb
-from thetahat.solve.step import FLAT, INFEASIBLE, PEAK
+from thetahat.solve.step import FLAT, INFEASIBLE, PEAK, STUCK
 
 STRENGTHS = 10.0 ** -np.arange(2, 11)  # of the barrier, for each row. The estimates are off by about the last one.
 WEAK_ENOUGH = 1e-6  # from here on, rounding may end the path
@@ -23,17 +23,29 @@ def with_barrier(model: Model, strength: float) -> Callable[[np.ndarray, np.ndar
 
 def with_edge_runs(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
     """Add a run along the barrier's path, for the groups whose best run found no peak."""
+    _demote_peaks_outside(model, runs, groups, runs.walled)
     best = runs.highest(runs.value)
-    is_stalled = (best.state != PEAK) & (best.state != INFEASIBLE)
+    is_stalled = best.state != PEAK
     if not is_stalled.any():
         return runs
-    starts = np.where(is_stalled[:, None], best.origins, np.nan)
+    is_first_enough = model.single_peak | (best.state == INFEASIBLE)
+    starts = np.where(is_first_enough[:, None], model.starts(groups)[0], best.origins)
+    starts[~is_stalled] = np.nan
     path = _follow_path(model, starts, groups)
     # The first run may only have met an edge on its way to a peak inside.
-    inside = climb(model.sums, path.points[None], groups, model.n, model.reach, most_steps=5).pick(0)
+    inside = climb(model.sums, path.points[None], groups, model.n, model.reach, most_steps=5)
+    _demote_peaks_outside(model, inside, groups, True)
     path.on_edge[:] = True
-    path.take_from(inside, inside.state == PEAK)
+    path.take_from(inside.pick(0), inside.state[0] == PEAK)
     return runs.joined(path._replace(origins=starts).pick(None))
+
+
+def _demote_peaks_outside(model: Model, runs: Runs, groups: np.ndarray, suspect: np.ndarray | bool) -> None:
+    """A climb takes its last, short step unchecked. Beside an edge that step may cross it."""
+    run, place = np.nonzero((runs.state == PEAK) & suspect)
+    if len(run):
+        is_outside = ~np.isfinite(model.sums(runs.points[run, place], groups[place])[:, 0])
+        runs.state[run[is_outside], place[is_outside]] = STUCK
 
 
 def _follow_path(model: Model, starts: np.ndarray, groups: np.ndarray) -> Runs:
