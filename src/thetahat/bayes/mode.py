@@ -69,12 +69,32 @@ def maximise(model: Any, prior: Prior) -> Estimates:
             )
             _settle(board, prior, point.copy(), np.array([group]))
         result = board.result
+    _discount(result, prior)
     _unpenalise(result)
     if result.messages is not None:  # the solver's words are for a likelihood
         result.messages[:] = [
             text and text.replace("The likelihood", "The posterior density") for text in result.messages
         ]
     return result
+
+
+def _discount(result: Estimates, prior: Prior) -> None:
+    """Count the effective number of parameters: the trace of the likelihood's curvature over the posterior's.
+
+    For ridge regression that is the trace of the hat matrix. A parameter that a kink or a bound holds counts as 0, so
+    for the lasso it is the number of coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007).
+    """
+    groups = np.flatnonzero(result.status <= BOUNDARY)
+    values, cov = np.column_stack([*result.params.values()])[groups], result.cov(groups)
+    smooth = replace(prior, terms=[term for term in prior.terms if not _is_kinked(term)])
+    hessian = smooth.jet(values, groups, False)[2]
+    from_the_prior = -(cov * hessian).sum(axis=2) if hessian.ndim == 3 else -cov.diagonal(axis1=1, axis2=2) * hessian
+    low, high = prior.bounds(values.shape[1])
+    is_held = (values == low) | (values == high)
+    for term in filter(_is_kinked, prior.terms):
+        is_held[:, term.places] |= values[:, term.places] == term.base.params["loc"]
+    shares = np.where(is_held, 1, np.nan_to_num(from_the_prior, posinf=0, neginf=0))
+    result.discount(groups, shares[:, prior.free].sum(axis=1).clip(0, result.free))
 
 
 def _unpenalise(result: Estimates) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,38 @@ def library(name: str, purpose: str) -> Any:
         raise DataError(
             f"{purpose} needs {name}. Install thetahat's nuts extra: pip install '.[nuts]' in its source."
         ) from None
+
+
+def as_inference_data(draws: dict[str, np.ndarray]) -> object:
+    """Return the draws as one chain, in ArviZ's container: an `InferenceData`, or from its version 1 a `DataTree`."""
+    arviz = library("arviz", "to_arviz")
+    chain = {name: values[None] for name, values in draws.items()}
+    return (
+        arviz.from_dict(posterior=chain)
+        if arviz.__version__.startswith("0.")
+        else arviz.from_dict({"posterior": chain})
+    )
+
+
+def _run(nutpie: ModuleType, compiled: object, seed: int, acceptance: float) -> Any:
+    """Return nutpie's trace. Its own way of waiting would swallow Ctrl-C, and return the draws so far."""
+    sampler = nutpie.sample(
+        compiled,
+        draws=DRAWS,
+        tune=WARM_UP,
+        chains=CHAINS,
+        cores=1,
+        seed=seed,
+        progress_bar=False,
+        save_warmup=False,
+        target_accept=acceptance,
+        blocking=False,
+    )
+    try:
+        return sampler.wait()
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
 
 
 def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: int) -> tuple[np.ndarray, float, str]:
@@ -54,17 +87,7 @@ def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: i
     for acceptance in (0.85, 0.98):
         with warnings.catch_warnings(action="ignore"):
             try:
-                trace = nutpie.sample(
-                    compiled,
-                    draws=DRAWS,
-                    tune=WARM_UP,
-                    chains=CHAINS,
-                    cores=1,
-                    seed=seed,
-                    progress_bar=False,
-                    save_warmup=False,
-                    target_accept=acceptance,
-                )
+                trace = _run(nutpie, compiled, seed, acceptance)
             except RuntimeError as error:
                 return np.empty((0, k)), 0.0, str(error).split("\n")[0]
             r_hat, ess = float(arviz.rhat(trace)["white"].max()), float(arviz.ess(trace)["white"].min())
