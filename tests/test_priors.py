@@ -49,7 +49,7 @@ def test_a_mode_is_printed_with_the_posteriors_intervals():
 @pytest.mark.parametrize("seed", range(3))
 def test_moments_that_do_not_exist_are_not_reported(seed):
     gamma, lognormal = (th.posterior(X[:3], family, seed=seed) for family in ("gamma", "lognormal"))
-    assert np.isnan([gamma.mean["scale"], gamma.sd["scale"], *lognormal.sd.values()]).all()
+    assert np.isnan([gamma.mean["scale"], gamma.sd["scale"]]).all() and np.isinf([*lognormal.sd.values()]).all()
     assert gamma.mean["shape"] == pytest.approx(3.03, rel=0.02)
     assert "Heavy tails in scale" in str(gamma)
     assert_allclose([*lognormal.mean.values()], [*th.posterior(np.log(X[:3])).mean.values()], atol=0.05)

@@ -15,7 +15,7 @@ from thetahat.bayes import choice, nuts
 from thetahat.bayes.belief import Belief
 from thetahat.data.selection import Selection, unpacked
 from thetahat.errors import DataError, FitWarning
-from thetahat.estimation import require_audited, with_prior
+from thetahat.estimation import require_audited
 from thetahat.families.distribution import draws as sample_shape
 from thetahat.families.distribution import quiet
 from thetahat.intervals import credible, tail_shares
@@ -44,11 +44,13 @@ def posterior(
     link: str | Mapping[str, str] | None = None,
     by: Any = None,
     weights: Any = None,
+    weighting: str | None = None,
     fixed: Mapping[str, Any] | None = None,
     start: Mapping[str, float] | None = None,
     event: Any = None,
     upper: Any = None,
     truncate: tuple[Any, Any] | None = None,
+    resolution: Any = None,
     trials: Any = None,
     exposure: Any = None,
     missing: str = "error",
@@ -68,7 +70,10 @@ def posterior(
     """
     if debias or cov != "model":
         raise DataError("debias and cov are for fit: they have no meaning for a posterior.")
-    data, selection = unpacked(data, Selection(y, by, weights, event, upper, truncate, trials, exposure, missing))
+    if weighting == "sampling":
+        raise DataError('A posterior has no meaning with weighting="sampling": such weights do not give a likelihood.')
+    selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)
+    data, selection = unpacked(data, selection)
     asked = request(family, selection, formula, link, fixed, start, False, "model", seed, prior)
     return _solved(pose(data, asked), None)
 
@@ -77,7 +82,7 @@ def _solved(posed: Problem, kept: Any) -> Any:
     require_holdable(posed)
     require_audited(posed)
     with threads.one_blas_thread():
-        belief = choice.belief(with_prior(posed), kept)
+        belief = choice.belief(posed, kept)
     belief.fingerprint = posed.totals()
     if posed.sample.keys is None:
         if belief.faults[0]:
@@ -105,7 +110,7 @@ class _Result(View):
 
     @property
     def method(self) -> str:
-        """ "exact", "importance sampling", "NUTS" or "data augmentation"."""
+        """ "exact", "importance sampling", "NUTS", "data augmentation" or "pooling"."""
         return self._belief.method
 
     @property
@@ -140,7 +145,9 @@ class _Result(View):
             np.arange(len(self._belief.faults))[self._index],
             np.random.default_rng(self._asked.seed if seed is None else seed),
         )
-        drawn = self._belief.draws(sample_shape(n, ())[0], np.atleast_1d(groups), rng)
+        if self._sample.keys is not None and not groups.ndim:  # or one seed would move all groups together
+            rng = np.random.default_rng([int(rng.integers(2**63)), int(groups)])
+        drawn = self._belief.draws(sample_shape(n, groups.shape)[0], np.atleast_1d(groups), rng)
         return drawn if groups.ndim else {name: values[:, 0] for name, values in drawn.items()}
 
     @quiet
@@ -172,9 +179,7 @@ class _Result(View):
 
     def to_arviz(self, n: int = 4000) -> Any:
         """The draws as one chain. Needs the nuts extra."""
-        return nuts.library("arviz", "to_arviz").from_dict(
-            {name: values[None] for name, values in self.draws(n).items()}
-        )
+        return nuts.as_inference_data(self.draws(n))
 
     @quiet
     def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
@@ -221,12 +226,13 @@ class Posterior(_Result):
 
     @property
     def message(self) -> str:
-        how = (
-            "It is exact."
-            if self.method == "exact"
-            else f"It was verified by {self.method}, with {self.ess:,.0f} effective draws."
-        )
-        return str(self._belief.faults[self._index] or how)
+        if fault := self._belief.faults[self._index]:
+            return str(fault)
+        if self.method == "exact":
+            return "It is exact."
+        if self.method == "pooling":
+            return "Its prior was learnt from all the groups, and it allows for the uncertainty of that prior."
+        return f"It was verified by {self.method}, with {self.ess:,.0f} effective draws."
 
 
 class Posteriors(ByKey, _Result):

@@ -9,6 +9,7 @@ import scipy
 
 from thetahat.bayes import conjugate, defaults, linear, numerical, pooling, vector_search, wishart
 from thetahat.bayes.belief import Belief
+from thetahat.bayes.pooled import Pooled
 from thetahat.bayes.priors import Prior, given_prior
 from thetahat.direct import vectors
 from thetahat.direct.categorical import counts_of
@@ -22,7 +23,6 @@ from thetahat.model.plain import PlainModel
 from thetahat.problem import Problem
 from thetahat.solve.estimates import BOUNDARY, NO_MAXIMUM, Estimates
 
-FEW, FEW_ROWS = 6, 1000  # parameters and rows, up to which a printout samples
 ALL_FIXED = "Every parameter is fixed, so there is no prior or posterior."
 UNDRAWN = (
     "The posterior's draws are not available, since they are slow to make. Call predict() before saving, or save a "
@@ -43,7 +43,8 @@ def belief(problem: Problem, kept: Any = None, groups: Any = slice(None), may_wa
     are sampled, and only with `may_walk` by NUTS, or at all if the parameters are vectors."""
     asked = problem.asked
     if isinstance(asked.prior, str) and asked.prior == "pooled":
-        return belief(problem.asking(prior=pooling.pooled(problem)))
+        learnt, count = pooling.learn(problem), int(np.count_nonzero(problem.sample.rows.n))
+        return Pooled(belief(problem.asking(prior=learnt.prior)), learnt.draws, learnt.groups, count, learnt.ess)
     if asked.family.response != "number":
         if _is_conjugate(problem):
             return _of_vectors(problem)
@@ -67,16 +68,12 @@ def _exact(problem: Problem, prior: Prior, shown: dict[str, Any]) -> Belief | No
 
 
 def is_quick(problem: Problem, group: int) -> bool:
-    """Whether a fit's posterior exists, and can be had while a printout waits."""
-    found: Any
+    """Whether a fit's posterior exists and is exact."""
     if problem.asked.family.response != "number":
         return _is_exact(problem) and problem.asked.prior != "flat" and not _of_vectors(problem).faults[group]
     model, prior = prior_of(problem)
-    if 0 < model.size <= FEW and problem.sample.rows.sizes[group] <= FEW_ROWS:
-        found = belief(problem, groups=[group], may_walk=False)
-    else:
-        found = model.size and _exact(problem, prior, {})
-    return bool(found) and not found.faults[group]
+    found = _exact(problem, prior, {}) if model.size else None
+    return found is not None and not found.faults[group]
 
 
 def _is_conjugate(problem: Problem) -> bool:

@@ -85,7 +85,7 @@ def _default(model: AnyModel, place: int, name: str) -> Term:
         distance = _scaled("lognormal", np.log(sketch.spread), SIZE_SDLOG)
         return Term([place], distance, origin=model.sample.reach[side > 0], side=side)
     if isinstance(rule, int | float):  # a power of the data's size
-        size = _size(model)
+        size = np.fmax(sketch.median, sketch.sd)
         if domain.link == "identity":
             return Term([place], _scaled("normal", 0.0, WIDE * size**rule))
         return Term([place], _scaled("lognormal", rule * np.log(size), SIZE_SDLOG * max(1, abs(rule))))
@@ -96,13 +96,6 @@ def _default(model: AnyModel, place: int, name: str) -> Term:
     if rule == "jeffreys" or (rule is None and domain.role == "scale"):
         return Term([place], exponent=0.5 if family.support.whole else 1.0)
     return Term([place], distribution_from(rule or SHAPES[domain.link]))
-
-
-def _size(model: AnyModel) -> np.ndarray:
-    """Return the size of each group's values, for one unit of exposure."""
-    sketch, rows = model.sample.typical.sketch, model.sample.near.rows
-    size = np.fmax(sketch.median, sketch.sd)
-    return size * rows.n / rows.total("exposure") if "exposure" in rows.columns else size
 
 
 def _rule(family: Family, name: str) -> str | float | None:

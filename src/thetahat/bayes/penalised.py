@@ -202,7 +202,10 @@ def _stretch(coordinates: Coordinates, order: int) -> Kernel:
     for name, eta in zip(coordinates.free, coordinates.etas, strict=True):
         if name not in predictors:
             total += m.log(abs(derivative(coordinates.natural[name], eta)))
-    if coordinates.form and not coordinates.is_regression and len(coordinates.free) == 2:
-        (a, b), (c, d) = ([derivative(param, eta) for eta in coordinates.etas] for param in coordinates.params)
-        total = m.log(abs(a * d - b * c))
+    if coordinates.form and not coordinates.is_regression:  # priors are on the family's own parameters, not the form's
+        own = zip(coordinates.family.params, coordinates.params, strict=True)
+        slopes = [
+            derivative(param, eta) for name, param in own if name not in coordinates.held for eta in coordinates.etas
+        ]
+        total = m.log(abs(slopes[0] if len(slopes) == 1 else slopes[0] * slopes[3] - slopes[1] * slopes[2]))
     return Kernel(jet(total, coordinates.etas if order else []), coordinates.columns, ())

@@ -22,9 +22,9 @@ from thetahat.model.base import definite, information
 from thetahat.model.blockwise import additive
 from thetahat.model.layout import Block, each_block
 from thetahat.model.regression import RegressionModel
-from thetahat.solve.newton import COARSE, Runs, climb
+from thetahat.solve.newton import Runs, climb
 
-PILOT_WIDTHS = (1000.0, 100.0, 10.0, 1.0)  # as multiples of the prior's own
+PILOT_WIDTHS = (1e5, 100.0, 10.0, 1.0)  # as multiples of the prior's own
 HELD_BY_THE_PRIOR = 0.01  # the share of a pilot's curvature above which the data alone has no maximum
 PLAUSIBLE = 2.0  # how far the log-likelihood may fall for coefficients that the data still allows
 NEGLIGIBLE = 1e-11  # an eigenvalue of a matrix whose diagonal is about 1
@@ -83,7 +83,7 @@ def _pilot_fit(
             for predictor, gram in zip(predictors, grams, strict=True)
         ]
         target = Penalised(model, replace(rounded(prior), predictors=normals), of_coordinates=True)
-        runs = climb(target.sums, starts, groups, model.n, model.reach, model.most_steps, COARSE)
+        runs = climb(target.sums, starts, groups, model.n, model.reach, model.most_steps)
         return runs.highest(runs.value), normals
 
     starts = model.starts(groups)

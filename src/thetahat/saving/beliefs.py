@@ -1,19 +1,20 @@
 """Posteriors: the numbers of a closed form, or weighted draws."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from thetahat.bayes import choice
-from thetahat.bayes.belief import Belief, Cloud
+from thetahat.bayes.belief import Belief, Cloud, Nodes
 from thetahat.bayes.conjugate import PARTNERS, Scalar, Shares, member
-from thetahat.bayes.linear import Linear
+from thetahat.bayes.linear import Linear, is_gaussian
+from thetahat.bayes.pooled import Pooled
 from thetahat.bayes.priors import Prior, Term
 from thetahat.bayes.vector_cloud import VectorCloud, owners, shaped
 from thetahat.bayes.wishart import Augmented, Wishart
 from thetahat.direct.moments import Moments
 from thetahat.errors import DataError
-from thetahat.estimation import with_prior
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import is_covariance
 from thetahat.problem import Problem
@@ -26,6 +27,7 @@ from thetahat.saving.requests import Families, read_family, read_priors, write_p
 QUICK_CELLS, QUICK_PARAMETERS, QUICK_GROUPS = 50_000, 25, 30
 MOST_CLOSED, PACKED_BYTES = 2**24, 32 / 3  # numbers in a closed form, and what each takes
 MOST_SAMPLED = 1000  # columns of a vector family, whose draws have their square
+MOST_PRIOR_DRAWS = 4096  # of a pooled prior
 MOST_AUGMENTED = 2**22  # numbers; beyond them the draws are thinned
 NOT_DRAWN = (
     "The saved fit lacks the draws that this needs, since making them would have been slow. Use distribution or "
@@ -43,7 +45,7 @@ def of_fit(fit: Any, pick: slice) -> Belief | str:
     if not (is_quick and fit.family.response == "number") and not _may_be_closed(fit._asked, len(sizes), free):
         return NOT_DRAWN
     try:
-        problem = with_prior(getattr(fit._problem, "workbench", fit._problem))
+        problem = getattr(fit._problem, "workbench", fit._problem)
         found = choice.belief(problem, groups=groups if is_quick else groups[:0], may_walk=False)
     except DataError as error:
         return str(error)
@@ -54,10 +56,10 @@ def of_fit(fit: Any, pick: slice) -> Belief | str:
 def _may_be_closed(asked: Request, groups: int, free: int) -> bool:
     """Whether the posterior may have a closed form, of a size worth keeping."""
     if asked.formulas:
-        return asked.is_normal and asked.is_linear and groups * free**2 <= MOST_CLOSED
+        return is_gaussian(asked) and groups * free**2 <= MOST_CLOSED
     if asked.selection.missing == "use":
         return groups <= QUICK_GROUPS
-    return asked.family.name in (*PARTNERS, "normal") or asked.family.response != "number"
+    return asked.family.name in PARTNERS or is_gaussian(asked) or asked.family.response != "number"
 
 
 def _is_too_large(belief: Belief | str, pick: slice) -> bool:
@@ -67,6 +69,8 @@ def _is_too_large(belief: Belief | str, pick: slice) -> bool:
 
 def write_belief(belief: Any, pick: slice, is_whole: bool) -> dict[str, Any]:
     """A fit's is not `is_whole`: it lacks what only a posterior shows."""
+    if isinstance(belief, Pooled):
+        return write_belief(belief.summary, pick, is_whole) | {"pooled": _write_pooled(belief, pick)}
     if _is_too_large(belief, pick):
         raise DataError(f"The draws are too many: a saved model may have {MOST_BYTES:,} bytes. Save fewer groups.")
     shared = {"faults": texts(belief.faults[pick])}
@@ -82,10 +86,18 @@ def write_belief(belief: Any, pick: slice, is_whole: bool) -> dict[str, Any]:
         own["method"] = belief.method
         own |= {"counts": numbers([*map(len, belief.weights[pick])])}
         own |= {"draws": numbers(np.vstack(belief.values[pick])), "weights": numbers(np.hstack(belief.weights[pick]))}
+        if belief.rules:
+            own["nodes"] = _write_nodes([rule() for rule in belief.rules[pick]])
     if isinstance(belief, Augmented):
         stride = 1 + (belief.covs[:, pick].size - 1) // MOST_AUGMENTED
         own |= {"mean_draws": numbers(belief.means[::stride, pick]), "cov_draws": numbers(belief.covs[::stride, pick])}
     return {"kind": kind} | shared | own
+
+
+def _write_nodes(nodes: list[Nodes]) -> dict[str, Any]:
+    values, weights = zip(*nodes, strict=True)
+    counts = numbers([*map(len, weights)])
+    return {"counts": counts, "draws": numbers(np.vstack(values)), "weights": numbers(np.hstack(weights))}
 
 
 def _arrays(belief: Any) -> tuple[str, dict[str, np.ndarray]]:
@@ -111,7 +123,7 @@ def read_belief(node: Node, problem: Problem, families: Families, is_whole: bool
     readers = {
         "conjugate": (name in PARTNERS and is_plain, _scalar),
         "dirichlet": (name == "categorical", _shares),
-        "linear": (name == "normal" and [*asked.formulas] == [*asked.links] in ([], ["mean"]), _linear),
+        "linear": (asked.family.response == "number" and is_gaussian(asked), _linear),
         "wishart": (name == "multivariate_normal", _wishart),
         "augmented": (name == "multivariate_normal", _augmented),
         "draws": (asked.family.response != "labels", _cloud),
@@ -124,7 +136,44 @@ def read_belief(node: Node, problem: Problem, families: Families, is_whole: bool
     if is_whole:
         belief.priors, belief.log_evidence = read_priors(node["priors"], families), node["log_evidence"].numbers(count)
         belief.terms = _read_scaled(node["scaled_priors"], problem, families)
-    return belief
+    pooled = node.optional("pooled")  # the first format has just the one prior
+    return _read_pooled(pooled, belief) if pooled else belief
+
+
+def _write_pooled(belief: Pooled, pick: slice) -> dict[str, Any]:
+    return {
+        "prior_draws": {name: numbers(values) for name, values in belief.prior_draws.items()},
+        "statistics": {name: numbers(values[pick]) for name, values in belief.statistics.items()},
+        "learnt_from": belief.learnt_from,
+        "ess": numbers(belief.effective_draws),
+    }
+
+
+def _read_pooled(node: Node, summary: Belief) -> Pooled:
+    problem, count = summary.problem, len(summary.faults)
+    node.require(problem.asked.prior == "pooled" and summary.method == "exact", 'that of prior="pooled"')
+    size = (
+        2
+        if isinstance(summary, Scalar)
+        else len(problem.sample.labels)
+        if problem.asked.family.response != "number"
+        else 1
+    )
+    is_gaussian = isinstance(summary, Linear | Wishart)
+    shapes = {"n": (), "mean": (size,), "scatter": (size, size), "df": ()} if is_gaussian else {"counts": (size,)}
+    first = next(iter(shapes))
+    draws_count = len(node["prior_draws"][first].numbers(None, *shapes[first]))
+    node["prior_draws"].require(0 < draws_count <= MOST_PRIOR_DRAWS, f"1 to {MOST_PRIOR_DRAWS:,} draws")
+    draws, statistics = {}, {}
+    for name, shape in shapes.items():
+        lowest = {"mean": -np.inf, "scatter": -np.inf, "df": size - 1}.get(name, 0)
+        draws[name] = _finite(node["prior_draws"][name], np.ones(draws_count, bool), *shape, above=lowest)
+        statistics[name] = _finite(node["statistics"][name], np.ones(count, bool), *shape)
+        node["statistics"][name].require(statistics[name] >= min(lowest, 0), "at least 0")
+    if is_gaussian:
+        both = draws["scatter"][0] + statistics["scatter"]
+        node.require(is_covariance(draws["scatter"]) and is_covariance(both), "symmetric and positive definite")
+    return Pooled(summary, draws, statistics, node["learnt_from"].count(2**53), float(node["ess"].numbers()))
 
 
 def names_of(problem: Problem) -> list[str]:
@@ -151,7 +200,7 @@ def _shares(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
 
 def _linear(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
     names = names_of(problem)
-    k = len(names) - 1 - ("mean" in problem.asked.fixed)
+    k = len(names) - 1 - (problem.asked.family.main in problem.asked.fixed)
     return Linear.restored(
         names=names,
         centre=_finite(node["centre"], usable, len(names) - 1),
@@ -182,23 +231,34 @@ def _augmented(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
 
 def _cloud(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
     node["mean"].require(len(problem.sample.labels) <= MOST_SAMPLED, f"of at most {MOST_SAMPLED:,} columns")
-    names, count, weights = names_of(problem), len(usable), node["weights"].numbers(None)
-    counts = node["counts"].counts(count, len(weights))
-    node["counts"].require(counts.all() and counts.sum() == len(weights), "those of the weights")
-    ends, draws = np.cumsum(counts), node["draws"].numbers(len(weights), len(names))
-    totals = np.add.reduceat(weights, ends - counts)
-    node["weights"].require((weights >= 0).all() and np.all(abs(totals[usable] - 1) < 1e-9), "shares that add up to 1")
-    is_vector = problem.asked.family.response == "vector"
-    (_check_vectors if is_vector else _check_numbers)(node["draws"], problem, draws[np.repeat(usable, counts)])
-    return (VectorCloud if is_vector else Cloud).restored(
+    names, count = names_of(problem), len(usable)
+    values, weights = _weighted_draws(node, problem, usable)
+    rules = None  # the first format has no nodes
+    if nodes := node.optional("nodes"):
+        rules = [partial(Nodes, *own) for own in zip(*_weighted_draws(nodes, problem, usable), strict=True)]
+    return (VectorCloud if problem.asked.family.response == "vector" else Cloud).restored(
         names=names,
-        values=np.split(draws, ends[:-1]),
-        weights=np.split(weights, ends[:-1]),
+        values=values,
+        weights=weights,
+        rules=rules,
         sizes=node["ess"].numbers(count),
         means=node["mean"].numbers(count, len(names)),
         sds=node["sd"].numbers(count, len(names)),
         method=node["method"].text(),
     )
+
+
+def _weighted_draws(node: Node, problem: Problem, usable: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """For each group, its draws and their weights."""
+    weights = node["weights"].numbers(None)
+    counts = node["counts"].counts(len(usable), len(weights))
+    node["counts"].require(counts.all() and counts.sum() == len(weights), "those of the weights")
+    ends, draws = np.cumsum(counts), node["draws"].numbers(len(weights), len(names_of(problem)))
+    totals = np.add.reduceat(weights, ends - counts)
+    node["weights"].require((weights >= 0).all() and np.all(abs(totals[usable] - 1) < 1e-9), "shares that add up to 1")
+    is_vector = problem.asked.family.response == "vector"
+    (_check_vectors if is_vector else _check_numbers)(node["draws"], problem, draws[np.repeat(usable, counts)])
+    return np.split(draws, ends[:-1]), np.split(weights, ends[:-1])
 
 
 def _check_numbers(node: Node, problem: Problem, draws: np.ndarray) -> None:
