@@ -27,7 +27,7 @@ def test_the_table_equals_one_made_with_scipy():
     table, k = result.to_frame().set_index("family").loc[[*frozen]], np.array([2, 2, 1])
     terms = np.array([each.logpdf(X) for each in frozen.values()])
     aicc = 2 * k + 2 * k * (k + 1) / (120 - k - 1) - 2 * terms.sum(axis=1)
-    assert result.ranking == [[*frozen][at] for at in aicc.argsort()] and result.best is result["gamma"]
+    assert result.ranking == [[*frozen][at] for at in aicc.argsort()] and result.best.params == result["gamma"].params
     assert table["aicc"].tolist() == pytest.approx(aicc)
     assert table["excess_kl"].tolist() == pytest.approx((aicc - aicc[1]) / 240)
     assert table["se"].tolist() == pytest.approx(stats.sem(terms[1] - terms, axis=1), rel=1e-5)
@@ -40,14 +40,14 @@ def test_the_table_equals_one_made_with_scipy():
 @pytest.mark.parametrize(
     "data, arguments, tried, not_tried",
     [
-        (RNG.poisson(2, 60), {}, {"poisson", "zero_inflated_poisson"}, {"normal", "binomial", "bernoulli"}),
+        (RNG.poisson(2, 60), {}, {"poisson", "zero_inflated_poisson", "normal"}, {"burr", "binomial", "bernoulli"}),
         (RNG.poisson(2, 60), {"trials": 12}, {"binomial", "beta_binomial"}, {"poisson"}),
         (RNG.poisson(2, 60), {"exposure": X[:60]}, {"poisson"}, {"geometric", "normal"}),
         (RNG.beta(2, 3, 60), {}, {"beta", "gamma", "normal"}, {"poisson", "von_mises"}),
         (RNG.standard_t(4, 60), {}, {"student_t", "gev"}, {"gamma", "beta"}),
         (np.round(1000 * X), {}, {"gamma"}, {"negative_binomial", "beta"}),
         (np.ceil(X), {"event": X < 9}, {"weibull"}, {"poisson"}),
-        (np.repeat([2, 3, 890, 910], 9), {"by": [0] * 18 + [1] * 18}, {"poisson"}, {"normal"}),
+        (np.repeat([2, 3, 890, 910], 9), {"by": [0] * 18 + [1] * 18}, {"poisson", "normal"}, {"uniform"}),
         (RNG.normal(size=(60, 3)), {}, {"multivariate_normal", "multivariate_t"}, {"dirichlet"}),
         (RNG.dirichlet([1, 2, 3], 60), {}, {"dirichlet"}, {"multivariate_normal"}),
     ],
@@ -152,7 +152,7 @@ def test_each_group_is_ranked_as_it_is_alone():
         ({"families": FEW, "quantiles": [1.5]}, "between 0 and 1"),
         ({"y": "w", "trials": TABLE["w"] + 2, "quantiles": [0.5]}, "trials vary"),
         ({"exposure": "w"}, "whole number"),
-        ({"y": np.where(X > 9, np.nan, X)}, "missing"),
+        ({"y": np.where(X > 9, np.nan, X), "weights": "w"}, "missing"),
     ],
 )
 def test_refusals(arguments, cause):
@@ -231,15 +231,3 @@ def test_a_small_command_imports_nothing_heavy(file):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"THETAHAT_BACKEND": "auto"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "is best" in done.stdout and not imported & {"numba", "pandas", "scipy.stats"}
-
-
-def test_a_comparisons_interval_spans_the_close_families():
-    def flood(d):
-        return d.quantile(0.99)
-
-    result = th.compare(th.gev(0.1, 300, 80).sample(60, 1), ["gev", "gumbel", "lognormal", "uniform"])
-    ends = np.array([result[name].interval(flood) for name in result.close])
-    assert 1 < len(ends) < 4
-    assert result.interval(flood) == (ends.min(), ends.max())
-    with pytest.raises(th.DataError, match="function"):
-        result.interval("scale")

@@ -181,7 +181,8 @@ def test_kl_between_fits_is_a_float_that_shows_its_noise():
         (lambda: th.kl(th.dirichlet([1, 2]), th.dirichlet([1, 2, 3])), "same columns"),
         (lambda: th.cross_entropy([1, np.nan], th.normal(0, 1)), "row 1"),
         (lambda: th.kl([1.5, 2.5], th.normal(0, 1)), "distinct rows"),
-        (lambda: th.entropy(th.weibull3(0.1, 1, 10)), "floating point"),
+        (lambda: th.kl(th.weibull3(0.1, 1, 10), th.gamma(2, 5)), "floating point"),
+        (lambda: th.entropy(th.rice(1e18, 1)), "floating point"),
         (lambda: th.kl_noise(th.fit([1, 2, 4]), th.fit([1, 2, 4], "gamma")), "one family"),
     ],
 )

@@ -37,6 +37,7 @@ OF_MEASUREMENTS = [
     *("beta", "uniform"),
 ]
 FEW_MEASUREMENTS = ["normal", "logistic", "lognormal", "gamma", "weibull"]
+ROWS_FOR_SHARP_ENDS = 50  # with fewer, a family that puts an end on the least value beats true counts by chance
 KINDS = ("continuous", "counts")
 SHARED = {
     name: each.default for name, each in inspect.signature(fit).parameters.items() if each.kind is each.KEYWORD_ONLY
@@ -113,7 +114,8 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
     step = _resolution(pilot, requests) if pilot and finds_resolution else None
     if step:
         requests = [ask(asked.family, resolution=step) for asked in requests]
-        notes.append(f"The values were taken as rounded to steps of {step:.6g}, so each stands for an interval.")
+        subject = "Continuous families take the values" if counts else "The values were taken"
+        notes.append(f"{subject} as rounded to steps of {step:.6g}, so each stands for an interval.")
     elif pilot and not is_listed and pilot.asked.family.response == "number":
         notes += _ruled_out_by_zeros(pilot, requests)
     problems, everything, refusals = _posed(table, requests, pilot)
@@ -294,10 +296,14 @@ def _skip_numbers(problem: Problem) -> bool:
 def _rivals_of_counts(problem: Problem) -> list[str]:
     """Return the continuous families that are tried on whole numbers which may be counts."""
     rows = _glimpse(problem)
-    if "upper" in rows.columns or len(np.unique(rows["x"])) < 3:
+    distinct = len(np.unique(rows["x"]))
+    if "upper" in rows.columns or distinct < 3:
         return []
-    # Zeros are a sign of counts, and with a formula each row's interval is costly.
-    return FEW_MEASUREMENTS if problem.asked.formulas or rows["x"].min() == 0 else OF_MEASUREMENTS
+    if problem.asked.formulas or rows["x"].min() == 0:  # each row's interval is then costly; zeros suggest counts
+        return FEW_MEASUREMENTS
+    if np.median(rows.n) >= ROWS_FOR_SHARP_ENDS:
+        return OF_MEASUREMENTS
+    return [name for name in OF_MEASUREMENTS if not catalog.named(name).irregular]
 
 
 def _are_zero(rows: Rows) -> np.ndarray:

@@ -107,12 +107,14 @@ def _scores(fits: list[Any], everything: Problem, criterion: str, count: int) ->
         trained = [folds.train(fit._problem) for fit in fits]
         rows, terms = folds.rows, [folds.test(fit._problem, each) for fit, each in zip(fits, trained, strict=True)]
         values = np.array([-2 * rows.reduce(np.add, rows["w"] * each, np.nan) for each in terms])
+        means = -values / (2 * n)
+        values -= 2 * np.nan_to_num(everything.log_jacobian)  # as in each fit's loglik
     else:
         values = np.array([penalty(fit._sample, fit._estimates, criterion) * effect - 2 * fit.loglik for fit in fits])
     values[~np.array([*map(_is_usable, fits)])] = np.nan
     values = np.where(np.isfinite(values) | (values == np.inf), values, np.nan)
     if criterion == "kfold":
-        squares = _squared_gaps(values, -values / (2 * n), terms.__getitem__, rows)
+        squares = _squared_gaps(values, means, terms.__getitem__, rows)
     else:
         scorers = [Scorer(fit._problem, fit._estimates, everything.sample.is_absent) for fit in fits]
         means = np.array([fit._estimates.loglik for fit in fits]) / n

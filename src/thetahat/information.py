@@ -138,7 +138,7 @@ def _kl_from_data(data: Any, q: Any) -> float:
     if isinstance(q, Fit) and np.isclose(q.n, weights.sum()) and np.isclose(q.loglik, scores @ weights, 1e-9, 1e-9):
         terms += _optimism(q)
     estimate = Estimate.of(terms, weights)
-    if estimate.se > max(LARGE_ERROR, estimate / 2):
+    if estimate.se > max(LARGE_ERROR, estimate / 3):
         message = f"{weights.sum():,.10g} rows are too few to tell this KL from 0: it is {estimate!r}."
         warnings.warn(f"{message} To test a fit, use goodness_of_fit.", FitWarning, stacklevel=4)
     return estimate
@@ -194,6 +194,8 @@ def _require_alike(p: Any, q: Any) -> None:
         raise DataError("kl_noise needs two fits of one family, with the same fixed values and no formula.")
     if p._asked.prior is not None or q._asked.prior is not None:
         raise DataError("kl_noise is for maximum likelihood, not for fits with a prior.")
+    if "sampling" in (p._asked.selection.weighting, q._asked.selection.weighting):
+        raise DataError('kl_noise needs to know how rows are drawn, which weighting="sampling" does not tell.')
     _pair(p, q)
 
 
@@ -287,8 +289,8 @@ def _varies(model: Any) -> bool:
     return bool(model.shape) and any(np.ptp(value) > 0 for value in getattr(model, "_values", model.params).values())
 
 
-def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Sample, Any]:
-    """Rows read with the fit's own arguments, and their distributions."""
+def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Problem, Any]:
+    """Return the problem of rows read with the fit's own arguments, and their distributions."""
     fit._require_estimates()
     asked, covariates = fit._asked, fit._problem.covariates
     for role in (role for role in ROLES if role != "by"):
@@ -301,11 +303,11 @@ def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Sample, Any]
     problem = pose(table, replace(asked, selection=replace(selection, by=None)))
     sample = problem.sample
     if sample.levels is not None:
-        return sample, fit.distribution()
+        return problem, fit.distribution()
     if covariates is not None:
         problem.covariates = covariates.predictors.on(table, sample.skipped)
         problem.covariates.evaluator.check()
-    return sample, scoring.fitted_at(problem, fit._estimates, sample.rows, fit._index)
+    return problem, scoring.fitted_at(problem, fit._estimates, sample.rows, fit._index)
 
 
 def _scored(data: Any, q: Any) -> tuple[np.ndarray, Sample, Any]:
@@ -327,9 +329,11 @@ def _scored(data: Any, q: Any) -> tuple[np.ndarray, Sample, Any]:
             raise DataError("The fit is of censored rows: pass their columns, or for exact values fit.distribution().")
         elif not q._asked.formulas:
             selection = replace(selection, y=[each.name for each in q._sample.responses] if has_columns else None)
-        sample, model = _as_fitted(table, q, selection)
+        problem, model = _as_fitted(table, q, selection)
+        sample = problem.sample
+        jacobian = np.nansum(problem.log_jacobian) / sample.rows.n.sum()  # of a response such as log(t), for a row
     else:
-        model = _distribution(q)
+        model, jacobian = _distribution(q), 0.0
         columns = getattr(model, "columns", None)
         like = "multivariate_normal" if isinstance(model, Multivariate) else "normal"
         if own.is_incomplete:
@@ -348,4 +352,4 @@ def _scored(data: Any, q: Any) -> tuple[np.ndarray, Sample, Any]:
     is_ruled_out = getattr(model, "discrete", False) and np.isinf(values).any()
     if is_ruled_out and seen.dtype.kind == "f" and _are_probabilities(seen[:, None]):
         raise DataError(PROBABILITIES)
-    return values, sample, model
+    return values + jacobian, sample, model
