@@ -44,6 +44,8 @@ def sheet(tmp_path):
         TABLE.replace("flow\n", "flow\nunits,cfs\n"),
         TABLE.replace("flow\n", "flow\n5s,14n\n").replace(",", "\t"),
         TABLE.replace("flow\n", "flow\n----,----\n").replace(",", "  "),
+        "t,T,flow\ns,K,m3/s\n1,280,1.5\n2,281,2.5\n3,279,5\n",
+        "Report\n(2024)\n" + TABLE,
         "flow\n(l/min)\n1.5\n2.5\n5\n",
         "site,flow\nElm,$1.5\n\nOak,$2.5\nAsh,$5\n",
     ],
@@ -73,7 +75,8 @@ def test_spoilt_rows_are_no_headers(read, content, message):
 def test_formatted_numbers_in_the_first_row(read):
     assert read("site,5%,95%\nElm,1.5,2.5\n").names == ["site", "5%", "95%"]
     assert read("site,<65,>=65\nElm,10,20\n").names == ["site", "<65", ">=65"]
-    for content in ("Elm,<0.5\nOak,1.5\n", "Elm,$5,3%\nOak,$6,4%\n", "Elm,<0.5,<1\nOak,1.5,2\n"):
+    assert read("site,(1)\nElm,1.5\n").names == ["site", "(1)"]
+    for content in ("<0.5\n1.5\n", "Elm,$5,3%\nOak,$6,4%\n", "<0.5,<1\n1.5,2\n"):
         assert len(read(content)) == 2
 
 

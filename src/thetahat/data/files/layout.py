@@ -12,7 +12,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from thetahat.data.files.cutting import LONGEST_CELL
-from thetahat.data.files.spelling import bare_readings, has_mark, is_number, mostly
+from thetahat.data.files.spelling import bare_readings, has_mark, mostly, readings
 from thetahat.data.files.units import describes_columns
 from thetahat.errors import DataError
 
@@ -20,10 +20,16 @@ SEPARATORS = "\t;|, "
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
 COMMENT = re.compile(r"#[\s#]|sep=.$|\s*$")
 WORD_VALUE = re.compile(r"NA|N/A|n/a|#N/A|NaN|nan|null|NULL|(?i:true|false)")  # not Na, which is sodium
-SPOILT_NUMBER = re.compile(r"[~≈]+ ?-?[\d.,]+|-?\d+[.,]\d+([.,]\d+|[*?]| ?[a-z]+)")  # no name for a lone column
+SPOILT_NUMBER = re.compile(r"[~≈(]+ ?-?[\d.,]+\)?|-?\d+[.,]\d+([.,]\d+|[*?]| ?[a-z]+)")  # no name for a lone column
+HEADING_NUMBER = re.compile(r"\(\d+\)")
 YEAR = re.compile(r"(19|20)\d\d")
 MOST_DETAILS = 30  # rows
 FEWEST_BELOW = 8  # rows of fractions, which make whole numbers above them suspect
+
+
+def _is_value(cell: str) -> bool:
+    """Above the data, (1) and (2024) are more often headings than negative numbers."""
+    return bool(readings(cell)) and not HEADING_NUMBER.fullmatch(cell)
 
 
 class Row(NamedTuple):
@@ -95,7 +101,7 @@ def _has_row_names(header: Row, rows: list[Row], lines: list[str], separator: st
         return False
     if all(map(str.isdecimal, names)):
         return all(int(name) < int(following) for name, following in pairwise(names))
-    return separator != " " and not any(map(is_number, names))  # or it may come of a space in a label
+    return separator != " " and not any(map(_is_value, names))  # or it may come of a space in a label
 
 
 def table_start(lines: list[str], layout: Layout) -> int | None:
@@ -103,7 +109,7 @@ def table_start(lines: list[str], layout: Layout) -> int | None:
     rows = [row.cells for row in split(lines[layout.skip :], layout.separator)]
     width = max((field + 1 for field, name in enumerate(layout.header) if name), default=len(layout.header))
     fits = all(len(cells) >= width and not any(cells[len(layout.header) :]) for cells in rows)
-    if fits and any(is_number(cell) for cells in rows[:MOST_DETAILS] for cell in cells):
+    if fits and any(_is_value(cell) for cells in rows[:MOST_DETAILS] for cell in cells):
         return None
     tables = [table for separator in SEPARATORS for table in _tables(lines, separator)]
     longest = max(tables, key=len, default=None)
@@ -133,7 +139,7 @@ def _separator(lines: list[str], decimal: str | None) -> str:
             rows = [row.cells for row in split(lines, separator)]
         except DataError:
             continue
-        digits = sum(len(cell) for cells in rows for cell in cells if is_number(cell))
+        digits = sum(len(cell) for cells in rows for cell in cells if _is_value(cell))
         splits = [len(cells) > 1 for cells in rows]
         if mostly([*splits, True]) and any(splits) and (digits or separator != " "):
             scores[separator] = digits, sum(splits)
@@ -144,15 +150,15 @@ def _separator(lines: list[str], decimal: str | None) -> str:
 def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool:
     """Whether lines such as 1,5 or 1 234 are one number each."""
     texts = [line.strip() for line in lines if line.strip()]
-    first = next((index for index, text in enumerate(texts) if is_number(text)), len(texts))
-    if not mostly(map(is_number, texts[first:])) or any(is_number(text.split(mark)[0]) for text in texts[:first]):
+    first = next((index for index, text in enumerate(texts) if _is_value(text)), len(texts))
+    if not mostly(map(_is_value, texts[first:])) or any(_is_value(text.split(mark)[0]) for text in texts[:first]):
         return False
     heading = texts[first - 1].rstrip(mark) if first else None
     if decimal == "," or (heading and mark not in heading):
         return True
     if heading and mark == "," and ", " not in heading:
         return False
-    if not all(mark in text for text in texts[first:] if is_number(text)):
+    if not all(mark in text for text in texts[first:] if _is_value(text)):
         return True
     if decimal is None:
         raise DataError(
@@ -183,9 +189,9 @@ def _row_of_names(rows: list[Row], may_count: bool) -> Row | None:
         below = rows[index + 1].cells if index + 1 < len(rows) else []
         is_bare = width == 1 or (best is not None and not best.cells[0])  # so that a spoilt row could outrank it
         values = _values(row) or [cell for cell in row.cells if is_bare and SPOILT_NUMBER.fullmatch(cell)]
-        if best is None or best.filled < row.filled:
-            values = [] if _names_by_notation(row, values, rows[index + 1 :]) else values
         only_titles_above = best is None or not any(best.cells[1:])
+        if only_titles_above and _names_by_notation(row, values, rows[index + 1 :]):
+            values = []
         if not values or (only_titles_above and _names_columns(row.cells, values, below)):
             if (rank := (min(row.filled, width), block)) > best_rank:
                 best, best_rank = row, rank
@@ -195,18 +201,20 @@ def _row_of_names(rows: list[Row], may_count: bool) -> Row | None:
 
 
 def _values(row: Row) -> list[str]:
-    return [cell for cell in row.cells if is_number(cell) or WORD_VALUE.fullmatch(cell)]
+    return [cell for cell in row.cells if _is_value(cell) or WORD_VALUE.fullmatch(cell)]
 
 
 def _names_by_notation(row: Row, values: list[str], below: list[Row]) -> bool:
-    """Whether cells such as 5% and 95%, or <65 and >=65, are names: they differ, and have bare numbers below."""
-    if len(set(values)) < 2 or any(bare_readings(cell) or not is_number(cell) for cell in values):
+    """Whether cells such as 95% or >=65 are names: other names stand beside them, and only bare numbers below."""
+    if not values or any(bare_readings(cell) or not _is_value(cell) for cell in values):
+        return False
+    are_limits = all(cell.startswith(("<", "≤")) for cell in values)  # as those of a clean sample are
+    if len(values) == row.filled and (are_limits or len(set(values)) < 2):
         return False
     fields = [field for field, cell in enumerate(row.cells) if cell in values]
     under = [each.cells[field] for each in below for field in fields if field < len(each.cells)]
-    is_bare = [bool(bare_readings(cell)) for cell in under if is_number(cell)]
-    is_one_sided = all(cell.startswith(("<", "≤")) for cell in values)  # as the limits of a clean sample are
-    return bool(is_bare) and all(is_bare) and not is_one_sided
+    is_bare = [bool(bare_readings(cell)) for cell in under if _is_value(cell)]
+    return bool(is_bare) and all(is_bare)
 
 
 def _fullness(row: Row, width: int) -> int:
@@ -221,7 +229,7 @@ def _details(rows: list[Row]) -> int:
         is_key = row.cells[0] not in keys and not any(map(str.isdigit, row.cells[0]))  # unlike a group or a date
         if (
             row.filled > 2
-            or is_number(row.cells[0])
+            or _is_value(row.cells[0])
             or (row.filled == 2 and not (is_key and (has_begun or _values(row))))
         ):
             break
@@ -250,7 +258,7 @@ def _counts_columns(row: Row, below: list[Row]) -> bool:
 def _names_columns(cells: list[str], values: list[str], below: list[str]) -> bool:
     """Whether a row with numbers in it is a header all the same, as are "id,10,20" and "site,2020,2021"."""
     words = [cell not in values and cell != "" for cell in cells]
-    if any(word and is_number(under) for word, under in zip(words, below, strict=False)):
+    if any(word and _is_value(under) for word, under in zip(words, below, strict=False)):
         return True
     pandas_default = cells == ["", *map(str, range(len(cells) - 1))] and any(below[:1])
     return pandas_default or (any(words) and len(set(values)) > 1 and all(map(YEAR.fullmatch, values)))

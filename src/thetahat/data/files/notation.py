@@ -12,6 +12,8 @@ UNIT_BEFORE = re.compile(rf"([-+−(]?)\s*({SYMBOLS}|(?:{CODES})(?=\s))\s*(.+)")
 UNIT_AFTER = re.compile(rf"(.+?)\s*({SYMBOLS}|{PERCENT}|(?<=\s)(?:{CODES}))(\)?)")
 IN_PARENTHESES = re.compile(r"\(\s*(.+?)\s*\)")
 MINUS_AFTER = re.compile(r"(.+[.,]\d\d)-")  # only after cents, since 3- is a grade
+EXPONENTS = {"k": 3, "K": 3, "m": 6, "M": 6, "bn": 9, "B": 9}  # of money only, since 5m alone is a length
+ABBREVIATED = re.compile(rf"(.*\d) ?({'|'.join(EXPONENTS)})")
 
 
 class Notation(NamedTuple):
@@ -29,6 +31,8 @@ def notation(text: str) -> Notation:
         unit, text = match[2], match[1] + match[3]
     if match := IN_PARENTHESES.fullmatch(text) or MINUS_AFTER.fullmatch(text):
         text = "-" + match[1]
+    if unit not in ("", PERCENT) and (match := ABBREVIATED.fullmatch(text)):
+        text = f"{match[1]}e{EXPONENTS[match[2]]}"
     if text == "-" and unit not in ("", PERCENT):  # how a spreadsheet's accounting format shows zero
         text = "0"
     return Notation(inequality, text, unit)
