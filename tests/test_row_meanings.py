@@ -281,6 +281,7 @@ def test_a_strict_limit_on_a_count_excludes_it():
         ("normal", {"y": "y", "prior": {"mean": "normal(0, 1)"}, **SAMPLING}, "prior has no meaning"),
         ("poisson", {"y": "count", **PRECISION}, "no dispersion"),
         ("poisson", {"y": "count", "resolution": 5}, "resolution is for measurements"),
+        ("normal", {"y": "y", "resolution": 1, "debias": True}, "not available with resolution"),
         ("normal", {"y": "y", "resolution": 0}, "for a resolution"),
         ("normal", {"formula": "log(cost) ~ x", "resolution": 1}, "resolution could be on the scale"),
         ("gamma", {"y": "y", "resolution": 0.01, "truncate": (2, None)}, "Column 'y'"),

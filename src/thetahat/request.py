@@ -72,6 +72,8 @@ def request(
         raise DataError(f"debias is {debias!r}; it must be True or False.")
     if cov not in COVARIANCES:
         raise unknown("value of cov", cov, COVARIANCES)
+    if debias and selection.resolution is not None:
+        raise DataError("debias is not available with resolution. Leave one of them out.")
     robust = 'cov="robust"'
     if selection.weighting is not None:
         _check_weighting(asked)
