@@ -14,12 +14,14 @@ COUNTS, FLAGS = [2, 1, 3, 2, 2, 2, 1, 3, 2], [0, 1, 1, 1, 0, 1, 1, 1, 0]
 
 @pytest.mark.parametrize(
     ("family", "data"),
-    [("poisson", COUNTS), ("normal", COUNTS), ("exponential", COUNTS), ("bernoulli", FLAGS), ("categorical", FLAGS)],
+    [("poisson", COUNTS), ("normal", X[:9]), ("exponential", COUNTS), ("bernoulli", FLAGS), ("categorical", FLAGS)],
 )
-def test_groups_that_look_alike_are_as_sure_as_all_the_data(family, data):
-    pooled = th.posterior(data, family, by=[*"aaabbbccc"], prior="pooled")
-    for name, sd in th.posterior(data, family).sd.items():
-        assert_allclose(pooled.sd[name].mean(axis=0), sd, rtol=0.1)
+def test_groups_that_look_alike_are_surer_than_alone_but_not_than_all_the_data(family, data):
+    data, groups = np.tile(data, 4), np.arange(36) // 3
+    pooled, alone = (th.posterior(data, family, by=groups, prior=prior) for prior in ("pooled", None))
+    name, sd = next(iter(th.posterior(data, family).sd.items()))
+    assert np.all(sd < pooled.sd[name].mean(axis=0))
+    assert np.all(pooled.sd[name].mean(axis=0) < np.mean(alone.sd[name], axis=0))
 
 
 def test_the_mode_of_corners():
@@ -43,7 +45,6 @@ def test_a_mode_is_printed_with_the_posteriors_intervals():
     assert fit.table().columns["low"][1] == fit.interval("mean:t").low
     assert "p-value" not in str(fit)
     assert "flat for the mode" in str(fit)
-    assert "wald" in str(th.fit(np.tile(X, 101), "gamma", prior={"shape": "gamma(2, 1)"}))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,5 +1,6 @@
 """The groups' posteriors under a pooled prior: for each, the average of its conjugate posteriors under draws of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -87,6 +88,14 @@ class Pooled(Belief):
             name: np.concatenate([piece[name][0] for piece in pieces]).reshape(count, len(groups), *first.shape[2:])
             for name, first in pieces[0].items()
         }
+
+    def even_draws(self, count: int, groups: np.ndarray) -> dict[str, np.ndarray]:
+        if self.learnt_from > MANY_GROUPS:
+            return self.summary.even_draws(count, groups)
+        return super().even_draws(count, groups)
+
+    def function_quantiles(self, function: Callable, at: Place, p: np.ndarray) -> np.ndarray | None:
+        return self.summary.function_quantiles(function, at, p) if self.learnt_from > MANY_GROUPS else None
 
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
         if self.learnt_from > MANY_GROUPS:

@@ -28,7 +28,7 @@ PILOT_WIDTHS = (1e5, 100.0, 10.0, 1.0)  # as multiples of the prior's own
 HELD_BY_THE_PRIOR = 0.01  # the share of a pilot's curvature above which the data alone has no maximum
 PLAUSIBLE = 2.0  # how far the log-likelihood may fall for coefficients that the data still allows
 NEGLIGIBLE = 1e-11  # an eigenvalue of a matrix whose diagonal is about 1
-LEAST_WEIGHT = 1e-13  # of a row, as a share of the average
+LEAST_CURVATURE = 1e-15  # in any direction, as a share of that in all
 BLOCK_CELLS = 2**20
 
 
@@ -106,12 +106,11 @@ def _weighted_by_leverage(
 ) -> np.ndarray:
     """Return the predictor's Gram matrix with each row weighted by its leverage at `points`."""
     informed = _gram(model, name, groups, points)
-    # The floor keeps a leverage for rows that are fitted perfectly, if no others share their columns.
-    floor = LEAST_WEIGHT * informed[:, 0, 0] / gram[:, 0, 0] + np.finfo(float).tiny ** 0.5
     axes, is_unseen = _directions(gram[:, 1:, 1:])
     axes = axes * ~is_unseen[:, None]
     curvature = axes.mT @ informed[:, 1:, 1:] @ axes
-    return _gram(model, name, groups, points, axes @ np.linalg.inv(definite(curvature, floor)) @ axes.mT, floor)
+    least = LEAST_CURVATURE * curvature.trace(axis1=1, axis2=2) + np.finfo(float).tiny ** 0.5
+    return _gram(model, name, groups, points, axes @ np.linalg.inv(definite(curvature, least)) @ axes.mT)
 
 
 def _directions(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +129,6 @@ def _gram(
     groups: np.ndarray,
     points: np.ndarray | None = None,
     cov: np.ndarray | None = None,
-    floor: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return Σ w·x·xᵀ for each group, where x is a 1 followed by a row's columns in the predictor of `name`.
 
@@ -139,11 +137,9 @@ def _gram(
     size = 1 + model.bases[name].size
     total = np.zeros((len(groups), size, size))
     for block, columns, weights, row_information in _blocks(model, name, groups, points):
-        if cov is None or floor is None:
-            weights = weights * row_information
-        else:
-            variance = np.vecdot(block.times(columns[:, None], cov)[:, 0], columns)
-            weights = weights * (row_information + floor[block.owners]) * variance
+        weights = weights * row_information
+        if cov is not None:
+            weights = weights * np.vecdot(block.times(columns[:, None], cov)[:, 0], columns)
         extended = np.column_stack([np.ones(len(columns)), columns])[:, None]
         total[block.problems] += block.products(extended, weights[:, None, None] * extended)
     return total

@@ -33,6 +33,7 @@ def _unit_powers(family: Family, version: tuple[Expr, ...]) -> dict[str, float]:
     if support.whole or family.known or not {abs(support.low), abs(support.high)} <= {0, np.inf}:
         return {}
     points = 0.3 + 0.5 * np.random.default_rng(0).random((2, len(family.params)))  # allowed in every domain
+    points += [2 * (domain.corner == "max") for domain in family.params.values()]  # above any minimum
     with np.errstate(all="ignore"):  # some of the values may be impossible
         velocities = np.array([_velocity(family, point) for point in points])
     if np.isnan(velocities).any():
