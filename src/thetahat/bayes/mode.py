@@ -85,6 +85,8 @@ def _discount(result: Estimates, prior: Prior) -> None:
     for the lasso it is the number of coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007).
     """
     groups = np.flatnonzero(result.status <= BOUNDARY)
+    if not len(groups):
+        return
     values, cov = np.column_stack([*result.params.values()])[groups], result.cov(groups)
     smooth = replace(prior, terms=[term for term in prior.terms if not _is_kinked(term)])
     hessian = smooth.jet(values, groups, False)[2]
