@@ -11,6 +11,7 @@ import thetahat as th
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame({"x": rng.uniform(1, 6, 80), "z": rng.normal(size=80), "g": rng.choice([*"abc"], 80)})
 TABLE["y"] = np.exp(0.2 * TABLE.x + rng.normal(0, 0.3, 80))
+TABLE["high"] = TABLE.x > 3
 
 
 def values(fit):
@@ -41,16 +42,22 @@ def test_arithmetic_among_terms_is_refused(right, advice):
 
 @pytest.mark.parametrize(
     ("right", "plainly"),
-    [("(x + z)**2", "x + z + x:z"), ("x * z - x:z", "x + z"), ("g + x %in% g", "g + g:x"), (". - g - y", "x + z")],
+    [
+        ("(x + z)**2", "x + z + x:z"),
+        ("x * z - x:z", "x + z"),
+        ("g + x %in% g", "g + g:x"),
+        (". - g - y - high", "x + z"),
+    ],
 )
 def test_algebra_of_terms_is_kept(right, plainly):
     assert th.fit(TABLE, formula=f"y ~ {right}").params == th.fit(TABLE, formula=f"y ~ {plainly}").params
 
 
 @pytest.mark.parametrize("right", ["z:{}", "g:{}", "0 + {}", "z * {}", "g + z:{}", "0 + g + {}"])
-def test_a_comparison_is_a_category(right, tmp_path):
-    """patsy, like R, takes True and False as levels."""
-    formula = "y ~ " + right.format("I(x > 3)")
+@pytest.mark.parametrize("truth", ["I(x > 3)", "high"])
+def test_true_and_false_are_a_category(right, truth, tmp_path):
+    """patsy, like R, takes them as levels."""
+    formula = "y ~ " + right.format(truth)
     ours, theirs = th.fit(TABLE, formula=formula), smf.ols(formula, TABLE).fit()
     assert len(ours.params) - 1 == len(theirs.params)
     ours.save(tmp_path / "fit.json")
@@ -98,3 +105,17 @@ def test_only_what_is_estimated_is_counted():
     with pytest.warns(th.FitWarning):
         grouped = th.fit(TABLE, formula="y ~ x + g", by="g")  # each group lacks two levels
     assert_allclose(grouped.aic, th.fit(TABLE, formula="y ~ x", by="g").aic)
+
+
+def test_gaps_are_dropped_from_a_category_of_dates():
+    table = pd.DataFrame(
+        {"y": [1.0, 2, 4, 7, 9], "day": pd.to_datetime(["2020-01-01"] * 2 + ["2020-01-02"] * 2 + [None])}
+    )
+    assert_allclose(values(th.fit(table, formula="y ~ C(day)", missing="drop"))[:2], [1.5, 4])
+
+
+def test_a_group_lost_to_rounding_says_so():
+    far = TABLE.assign(x=TABLE.x + 1e9 * (TABLE.g == "c"))
+    with pytest.warns(th.FitWarning, match="x varies too little in this group"):
+        fit = th.fit(far, formula="y ~ x", by="g")["c"]
+    assert fit.status == "not_converged" and np.isnan(fit.params["mean:x"])

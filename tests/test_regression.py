@@ -318,11 +318,10 @@ def test_a_curve_for_counts_equals_its_linear_form():
 def test_likelihood_ratio():
     small, large = (th.fit(TABLE, "poisson", formula=f"count ~ {right}") for right in ("x", "x + g"))
     statistic = 2 * (large.loglik - small.loglik)
-    assert (
-        large.likelihood_ratio(small)
-        == small.likelihood_ratio(large)
-        == pytest.approx((statistic, 2, stats.chi2(2).sf(statistic)))
-    )
+    test = large.likelihood_ratio(small)
+    assert test == small.likelihood_ratio(large)
+    assert test[:2] == pytest.approx((statistic, 2))
+    assert np.sqrt(stats.chi2(2).isf(test.pvalue)) == pytest.approx(np.sqrt(statistic), abs=0.05)  # it is corrected
     for other, words in (
         (th.fit(TABLE, "poisson", formula="count ~ z"), "not nested"),
         (th.fit(TABLE[1:], "poisson", y="count"), "different rows"),

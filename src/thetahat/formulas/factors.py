@@ -2,7 +2,8 @@
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -218,5 +219,12 @@ def columns_among(names: list[str], table: Table) -> list[str]:
 def gaps(table: Table, names: list[str]) -> list[np.ndarray]:
     """For each of these columns that has missing values, where they are."""
     found = map(table.find, columns_among(names, table))
-    masks = (np.isnan(table.numbers(name)) if table.is_numeric(name) else table.labels(name)[0] < 0 for name in found)
+    masks = (_gaps_of(table, name) for name in found)
     return [mask for mask in masks if mask.any()]
+
+
+def _gaps_of(table: Table, name: Hashable) -> np.ndarray:
+    if table.is_numeric(name):
+        with suppress(DataError):  # C() may take it as labels. As a number it is refused when it is read.
+            return np.isnan(table.numbers(name))
+    return table.labels(name)[0] < 0

@@ -85,6 +85,10 @@ class Model(ABC):
         """Each `Limit` that can be reached, with its model of the same data."""
         return iter(())
 
+    def lost_to_rounding(self, groups: np.ndarray) -> np.ndarray:
+        """For groups in which the search failed, why rounding rather than the data may be to blame, or else ""."""
+        return np.full(len(groups), "")
+
     def causes(self, groups: np.ndarray) -> np.ndarray:
         """For groups without a maximum, what in the data is to blame, where that is plain."""
         return np.full(len(groups), "")

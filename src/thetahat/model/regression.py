@@ -30,6 +30,7 @@ from thetahat.model.plain import FEW_ROWS
 ROWS_A_COORDINATE = 20  # that a subsample needs
 FIRTH = ("bernoulli", "binomial", "poisson")  # where debias is Firth's estimate
 CURVE_STEPS = 1000
+NARROWEST = 1e-5  # a column's range in one group, as a share of its range over all
 EDGE_ROUNDING = 1e-8  # as a share of the largest coefficient
 
 
@@ -313,6 +314,19 @@ class RegressionModel(Blockwise):
             ]
             start = {name: self.start[name] for name in self.covariates.predictors.coefficients}
             yield limit, RegressionModel(limit.family, self.sample, self.covariates, fixed, start, *formulas)
+
+    def lost_to_rounding(self, groups: np.ndarray) -> np.ndarray:
+        """All groups share one centre and scale for each column, in which a narrow group may shrink to a point."""
+        reasons, rows = np.full(len(groups), "", object), self.sample.near.rows
+        for basis in self.bases.values() if len(self.n) > 1 else ():
+            for place, column in basis.design.numeric.items():
+                low, high = rows.replacing(column=column[rows["row"].astype(np.intp)].astype(float)).range_of("column")
+                is_narrow = (high > low) & (high - low < NARROWEST * (high.max() - low.min()))
+                reasons[is_narrow[groups]] = (
+                    f"{basis.design.names[place]} varies too little in this group, beside its range over all groups, "
+                    "for the search to keep its precision. Fit the group alone, or centre and scale within each group."
+                )
+        return reasons
 
     def causes(self, groups: np.ndarray) -> np.ndarray:
         causes = terms.causes(self.sample, groups)

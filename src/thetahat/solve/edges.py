@@ -50,7 +50,7 @@ def _demote_peaks_outside(model: Model, runs: Runs, groups: np.ndarray, suspect:
 
 def _follow_path(model: Model, starts: np.ndarray, groups: np.ndarray) -> Runs:
     """Return the last good run of each group. It has the likelihood's own value, and the barrier's derivatives."""
-    path, points = None, starts
+    path, points = None, starts.copy()
     for strength in STRENGTHS:
         runs = climb(with_barrier(model, strength), points[None], groups, model.n, model.reach, model.most_steps).pick(
             0
@@ -67,6 +67,21 @@ def _follow_path(model: Model, starts: np.ndarray, groups: np.ndarray) -> Runs:
         points = np.where(is_good[:, None], runs.points, np.nan)
     assert path is not None
     return path
+
+
+def moved_inside(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
+    """Return the runs with each peak on an edge moved in by about a standard error, where a sampler can start."""
+    run, place = np.nonzero(runs.on_edge)
+    if not len(run):
+        return runs
+
+    def sums(points: np.ndarray, own: np.ndarray) -> np.ndarray:
+        return model.sums(points, own) + model.barrier_sums(points, own) / model.n[own, None]
+
+    inside = climb(sums, runs.points[None, run, place], groups[place], model.n, model.reach).pick(0)
+    for field, moved in zip(runs, inside, strict=True):
+        field[run, place] = moved
+    return runs
 
 
 def held_by_edges(model: Model, runs: Runs, groups: np.ndarray) -> np.ndarray:

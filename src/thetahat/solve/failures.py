@@ -76,17 +76,21 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     rests = is_flat & (kind == DIVERGES) & (at_rest | ~loose).all(axis=1)
     kind[rests], causes = RESTS, np.where(rests | (kind == IMPOSSIBLE), "", causes)
 
+    rounding = model.lost_to_rounding(groups)
+    is_lost = (rounding != "") & (kind != IMPOSSIBLE)
+    kind[is_lost], unknown[is_lost], growing[is_lost] = LOST, True, False
+
     undetermined = np.where(kind == RIDGE, weak.sum(axis=1) + flat_corners.sum(axis=1), 0)
     if (diverging := is_flat & (kind == DIVERGES) & (weak.sum(axis=1) > 1)).any():
         undetermined[diverging] = _flat_from_the_start(model, groups[diverging], runs.origins[diverging])
 
     return Diagnosis(
         STATUS[kind],
-        _messages(model, kind, moves.astype(int), causes),
+        np.where(is_lost, rounding, _messages(model, kind, moves.astype(int), causes)),
         np.where(rests[:, None], ends, np.where(unknown, np.where(growing, moves * np.inf, np.nan), values)),
         ~unknown,
         np.where(is_flat[:, None, None], (axes * np.where(weak, 0, 1 / curvature)[:, None]) @ axes.mT, np.nan),
-        np.select([is_flat | (kind == IMPOSSIBLE), kind == UNBOUNDED], [runs.value, np.inf], np.nan),
+        np.select([(is_flat & ~is_lost) | (kind == IMPOSSIBLE), kind == UNBOUNDED], [runs.value, np.inf], np.nan),
         undetermined,
     )
 
