@@ -291,6 +291,7 @@ def test_a_strict_limit_on_a_count_excludes_it():
         ("weibull", {"y": "exact", "event": "__import__('os') == 1"}, "Unknown"),
         ("bernoulli", {"y": "state"}, "which label counts as 1"),
         ("logistic", {"formula": "failed ~ x"}, "bernoulli"),
+        ("logistic", {"formula": "answer ~ x"}, "bernoulli"),
         ("von_mises", {"y": "share"}, "degrees"),
         ("normal", {"y": np.arange(40.0)}, "formula"),
         ("multivariate_normal", {"y": ["x", "y"], "fixed": {"mean": np.eye(2)}}, "one vector"),
