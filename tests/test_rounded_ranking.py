@@ -72,7 +72,7 @@ def test_counts_and_densities_meet_on_whole_numbers():
     heights = np.round(np.random.default_rng(5).normal(170, 8, 300))
     for criterion in ("aicc", "kfold"):
         result = th.compare(heights, ["normal", "poisson"], criterion=criterion)
-        assert result.ranking == result.close + ["poisson"]
+        assert result.ranking == [*result.close, "poisson"]
     assert result["poisson"].loglik == pytest.approx(stats.poisson.logpmf(heights, heights.mean()).sum())
 
 
@@ -89,6 +89,7 @@ def test_counts_get_a_family_of_counts():
     [
         (200, lambda x: np.round(np.round(3 * x) * 2.54, 1)),
         (200, lambda x: np.floor(x) + 0.5),
+        (200, lambda x: np.log(np.round(np.exp(x / 8)))),
         (20_000, np.round),
     ],
 )
@@ -97,6 +98,11 @@ def test_the_test_of_fit_keeps_its_level(n, record):
     x = record(np.random.default_rng(7).normal(20.2, 1, runs * n))
     pvalues = th.fit(x, by=np.arange(runs * n) // n).goodness_of_fit(19).pvalue
     assert abs(pvalues.mean() - 0.525) < 3 * 0.29 / runs**0.5
+
+
+def test_a_heap_is_no_rounding():
+    x = np.random.default_rng(9).normal(size=200)
+    assert th.fit(np.minimum(x, 1)).goodness_of_fit(39).pvalue < 0.05
 
 
 def test_a_fit_with_a_resolution_is_tested_like_one_without():

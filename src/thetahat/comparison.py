@@ -24,6 +24,7 @@ CRITERIA = {"aicc": "AICc", "aic": "AIC", "bic": "BIC", "kfold": "cross-validati
 CLOSE_ERRORS, CLOSE_SCORE = 2, 4  # the score decides where one family contains the other, and errors vanish
 FAR_SCORE = 10  # one outlying row makes the error as large as the excess, however large that is
 PREFERENCE = 7  # the most score that a preferred family may be behind
+LARGE_COUNT = 20
 BAD_FIT = 0.05
 MOST_NAMES = 6
 CHOICE = "The intervals of `best` for quantiles and other functions allow for the choice of family."
@@ -150,8 +151,7 @@ class Comparison:
     def _best(self, group: int) -> ChosenFit | None:
         if group not in self._chosen and self._is_ranked[:, group].any():
             first, *others = (self._fit(at, group) for at in self._order[:, group] if self._is_ranked[at, group])
-            # A function such as d.pdf(0) means one thing for counts and another for measurements.
-            rivals = [fit for fit in others if fit.family.support.whole == first.family.support.whole]
+            rivals = [fit for fit in others if _are_alike(first, fit)]
             self._chosen[group] = ChosenFit(first, rivals)
         return self._chosen.get(group)
 
@@ -322,6 +322,13 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return self.page().html()
+
+
+def _are_alike(fit: Fit, other: Fit) -> bool:
+    """Return whether a function means the same for both. For counts and measurements, half a unit must not matter."""
+    if fit.family.support.whole == other.family.support.whole:
+        return True
+    return bool(fit._sample.rows.extremes[0][fit._index] >= LARGE_COUNT)
 
 
 def _not_ranked(reasons: dict[str, str]) -> list[str]:

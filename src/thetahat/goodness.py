@@ -18,7 +18,7 @@ from thetahat.data.rows import Rows, constant
 from thetahat.divergences import A_DENSITY, measure
 from thetahat.errors import DataError
 from thetahat.estimation import estimate, with_prior
-from thetahat.families.distribution import generator, quiet
+from thetahat.families.distribution import generator, generator_apart, quiet
 from thetahat.families.domains import Range, wrapped
 from thetahat.families.numerics import log_between
 from thetahat.grids import Grid
@@ -30,6 +30,7 @@ from thetahat.solve.estimates import BOUNDARY, Estimates
 ENOUGH_ROWS, ROWS_AT_A_GLANCE = 5000, 500  # observed ones; with more, the statistic's distribution hardly changes
 ROWS_FOR_EACH = 100  # parameter or column
 GLARING = 4  # beyond the statistic's 1% point even for a model that was not fitted
+FEW_TIES = 5  # pairs of rows, beyond those that a grid explains
 NARROW = 1e-5  # a span with less probability is a point
 FAR = 1e6  # log odds
 
@@ -80,14 +81,12 @@ def at_a_glance(problem: Problem, fitted: Estimates, group: int) -> Goodness:
 
 def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough: int) -> tuple[float, float, int]:
     rows = predictions.own_rows(problem, group)[1]
-    is_measured = measure(problem.asked.family) == A_DENSITY and not rows.columns.keys() & {"resolution", "precision"}
+    is_measured = measure(problem.asked.family) == A_DENSITY and "resolution" not in rows.columns
     grid = grids.grid_of(rows) if is_measured else None
-    if grid and _is_coarse(problem, fitted, group, rows, grid):
-        # The fit took the values as exact, which adds the rounding to its spread. That is no fault of the family.
-        in_cells = _as_intervals(problem, rows, grid)
-        refitted = estimate(in_cells)
+    if is_measured and (unrounded := _without_rounding(problem, fitted, group, rows, grid)):
+        refitted = estimate(unrounded)
         if refitted.status[0] <= BOUNDARY:
-            return _test(in_cells, refitted, 0, repeats, enough)
+            problem, fitted, group, rows, grid = unrounded, refitted, 0, unrounded.sample.rows, None
     if grid:
         rows = _on_grid(rows, problem.sample.support, grid)
     observed = float(_statistics(problem, fitted, rows, grid, group)[0])
@@ -103,19 +102,32 @@ def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough:
     return observed, float(pvalue) if len(drawn) >= repeats / 5 and observed == observed else np.nan, len(drawn)
 
 
-def _is_coarse(problem: Problem, fitted: Estimates, group: int, rows: Rows, grid: Grid) -> bool:
-    """Return whether the fit gives a row's step of the grid much probability. Covariates would hide that from ties."""
+def _without_rounding(problem: Problem, fitted: Estimates, group: int, rows: Rows, grid: Grid | None) -> Problem | None:
+    """Return one group's problem anew, if taking its rounded values as exact would pass for a fault of the family."""
     some = grids.glimpse(rows.where(bounds(rows, False)[0]))
-    densities = fitted_at(problem, fitted, some, group).pdf(some["x"])
-    return bool(grid.step * np.average(densities, weights=some.weights) > grids.COARSE)
+    share_of_cell = 0.0  # by the fit, since covariates hide coarse rounding from a count of ties
+    if grid:
+        densities = fitted_at(problem, fitted, some, group).pdf(some["x"])
+        share_of_cell = grid.step * float(np.average(densities, weights=some.weights))
+    (tied,), (pairs,) = grids.ties(some)
+    asked = replace(problem.asked, debias=False)
+    if tied > 2 * share_of_cell * pairs + FEW_TIES and _can_be_untied(rows):
+        rows = grids.untied(rows, problem.sample.support, generator_apart(asked.seed))
+    elif grid and share_of_cell > grids.COARSE:
+        x = np.where(bounds(rows, False)[0], grid.nearest(rows["x"]), rows["x"])
+        columns = rows.columns | {"x": x, "resolution": constant(grid.step, len(rows))}
+        rows = Rows(rounding.as_intervals(columns), rows.starts)
+        asked = replace(asked, selection=replace(asked.selection, resolution=grid.step))
+    else:
+        return None
+    return regrouped(replace(problem, asked=asked), rows)
 
 
-def _as_intervals(problem: Problem, rows: Rows, grid: Grid) -> Problem:
-    """Return the problem of one group's rows, as if it had been posed with the grid's `resolution`."""
-    x = np.where(bounds(rows, False)[0], grid.nearest(rows["x"]), rows["x"])
-    columns = rounding.as_intervals(rows.columns | {"x": x, "resolution": constant(grid.step, len(rows))})
-    rounded = problem.asking(selection=replace(problem.asked.selection, resolution=grid.step), debias=False)
-    return regrouped(rounded, Rows(columns, rows.starts))
+def _can_be_untied(rows: Rows) -> bool:
+    """Return whether the rows can be written out one by one, and have values enough to show a shape."""
+    weights = rows.weights
+    is_table = np.all(weights == np.round(weights)) and weights.sum() <= max(len(rows), MOST_ROWS)
+    return bool(is_table and len(np.unique(rows["x"][bounds(rows, False)[0]])) >= 5)
 
 
 def _on_grid(rows: Rows, support: Range, grid: Grid) -> Rows:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.data.censoring import bounds
+from thetahat.data.censoring import bounds, window
 from thetahat.data.rounding import rounded
 from thetahat.data.rows import Rows
+from thetahat.families.domains import Range
 
 # The chance that two rows share a cell, from which rounding is coarse. For a normal it is a step of sd/14.
 COARSE = 0.02
@@ -47,18 +48,22 @@ def _observed(rows: Rows) -> tuple[Rows, np.ndarray]:
     return rows, weights if np.all(weights == np.round(weights)) else np.ones(len(rows))
 
 
-def is_coarse(rows: Rows) -> bool:
-    """Return whether values are tied so often, within groups, that a density misjudges them."""
+def ties(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each group, how many pairs of observed rows are tied, and how many pairs there are."""
     rows, repeats = _observed(rows)
-    values = np.unique(rows["x"])
-    if len(values) == repeats.sum():
-        return False
-    codes = np.searchsorted(values, rows["x"])
-    cells, codes = np.unique(rows.owners * len(values) + codes, return_inverse=True)
-    counts = np.bincount(codes, repeats)
-    tied_pairs = np.bincount(cells // len(values), counts * (counts - 1) / 2, len(rows.sizes))
     n = rows.reduce(np.add, repeats, 0.0)
     pairs = n * (n - 1) / 2
+    values = np.unique(rows["x"])
+    if len(values) == n.sum():
+        return np.zeros(len(n)), pairs
+    cells, codes = np.unique(rows.owners * len(values) + np.searchsorted(values, rows["x"]), return_inverse=True)
+    counts = np.bincount(codes, repeats)
+    return np.bincount(cells // len(values), counts * (counts - 1) / 2, len(n)), pairs
+
+
+def is_coarse(rows: Rows) -> bool:
+    """Return whether values are tied so often, within groups, that a density misjudges them."""
+    tied_pairs, pairs = ties(rows)
     in_one_group = np.any(tied_pairs - 3 * np.sqrt(tied_pairs) > COARSE * pairs)  # beyond chance, as groups are many
     return bool(in_one_group or tied_pairs.sum() > COARSE * pairs.sum())
 
@@ -91,6 +96,25 @@ def grid_of(rows: Rows) -> Grid | None:
     digit = _last_digit(values, counts, noise)
     wider = _wider_grid(values, counts, central, digit or noise)
     return wider or (Grid(commonest, digit) if digit else None)
+
+
+def untied(rows: Rows, support: Range, rng: np.random.Generator) -> Rows:
+    """Return one group's rows with each tied value moved at random, up to halfway to the next value on either side.
+
+    This undoes rounding that has no single step, such as that to two significant digits, or before a logarithm.
+    """
+    repeated = np.repeat(np.arange(len(rows)), rows.weights.astype(np.intp))
+    rows = rows.take(repeated, np.array([0, len(repeated)])).replacing(w=None)
+    x, is_observed = rows["x"].astype(float), bounds(rows, False)[0]
+    values, codes, counts = np.unique(x[is_observed], return_inverse=True, return_counts=True)
+    neighbours = np.pad(values, 1, "reflect", reflect_type="odd")
+    edges = np.clip((neighbours[:-1] + neighbours[1:]) / 2, support.low, support.high)
+    first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), False)
+    low, high = np.maximum(edges[codes], first[is_observed]), np.minimum(edges[codes + 1], last[is_observed])
+    moved = rng.uniform(low, high)
+    x[is_observed] = np.where(counts[codes] > 1, moved, values[codes])
+    upper = np.where(is_observed, x, rows["upper"]) if "upper" in rows.columns else None
+    return rows.replacing(x=x, upper=upper)
 
 
 def _are_most(is_on_grid: np.ndarray, counts: np.ndarray) -> bool:
@@ -136,8 +160,8 @@ def _wider_grid(values: np.ndarray, counts: np.ndarray, central: np.ndarray, dig
     misses = abs(values - grid.nearest(values))
     is_on_grid = misses <= 0.62 * digit  # half a digit, and the error of the line
     # The log odds against chance must outweigh the many grids that were tried. Heaps count as a few rows.
-    window = digit if misses[central].max() < 0.01 * digit else 1.24 * digit
-    evidence = np.minimum(counts[central], 4).sum() * np.log(grid.step / window)
+    width = digit if misses[central].max() < 0.01 * digit else 1.24 * digit
+    evidence = np.minimum(counts[central], 4).sum() * np.log(grid.step / width)
     needed = 6 + 2 * np.log(np.ptp(core) / digit)
     return grid if evidence > needed and _are_most(is_on_grid, counts) else None
 

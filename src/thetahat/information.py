@@ -28,7 +28,7 @@ from thetahat.families.distribution import Distribution, generator, quiet
 from thetahat.families.labelled import are_names
 from thetahat.families.vector import Multivariate
 from thetahat.formulas.predictors import response_of
-from thetahat.problem import pose
+from thetahat.problem import Problem, pose
 from thetahat.results import Fit, Fits
 from thetahat.solve.estimates import BOUNDARY
 

@@ -1,5 +1,7 @@
 """Special functions that several families share, in forms that keep their digits at extreme arguments."""
 
+from functools import partial
+
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
@@ -12,7 +14,7 @@ NORMAL_ENTROPY = m.LOG_SQRT_2PI + 0.5
 LARGE_SHAPE = 15  # from here on, asymptotic series are exact to rounding
 
 
-@primitive
+@partial(primitive, slope=lambda z: 2 * z / (1 + z * z))
 def log1p_square(z: Expr) -> Expr:
     """Return log(1 + z²), also where z² overflows. It takes one logarithm, since fits evaluate both branches."""
     square = z * z

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.families.distribution import Distribution, draws, quiet
+from thetahat.families.distribution import Distribution, quiet
 from thetahat.families.domains import COUNTS
 from thetahat.families.vector import VectorFamily
 
@@ -57,10 +57,6 @@ class Categorical(Distribution):
     def pvalue(self, x: Any) -> Any:
         """The probability of a label at most as likely."""
         return (self._p * (self._p <= np.exp(self._logpdf(self._argument(x)))[..., None] * (1 + 1e-12))).sum(axis=-1)
-
-    @quiet
-    def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        return self._sample(np.random.default_rng(seed), draws(size, self.shape))
 
     def to_scipy(self) -> Any:
         return scipy.stats.rv_discrete(values=(self._numbers(), self._p))
