@@ -13,9 +13,8 @@ LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
 PILOT, USUAL, MOST = 2**11, 2**13, 2**18
 ROUNDS, PARTS = 16, 6
 FINE, ROUGH = 0.03, 0.25  # relative errors of a moment; between them its tail decides
-TAIL_PROBES = (1e-3, 1e-5, 1e-7)  # tail probabilities, between which a tail's power is measured
-TAIL_MARGIN = 1.25  # the factor by which that power must exceed a moment's order
-TAIL_DRAWS = 30  # the least that must lie beyond a probe
+TAIL_PROBES = (1e-2, 1e-4, 1e-7)  # tail probabilities: a power is measured between two, and moments end at the last
+TAIL_MARGIN = 0.25  # by which that power must exceed a moment's order
 HEAVY = 0.8  # Pareto k̂ of a moment's terms: from 1 it does not exist, and k̂ errs low
 GOOD = 0.3  # the share of draws that are effective
 CHECKED, HARMLESS = 22, 0.005  # draws, and an error in their log weights: a third of what 4,000 draws leave in doubt
@@ -140,33 +139,39 @@ def agree(rough: Callable, exact: Callable, drawn: Weighted) -> bool:
 
 def moments(values: np.ndarray, weights: np.ndarray, has_far_tails: bool) -> tuple[float, float]:
     """One parameter's mean and sd. NaN where the tail is too heavy for it to exist, or for the draws to settle it."""
-    mean = values[0] + weights @ (values - values[0])
-    gaps = abs(values - np.median(values[:: 1 + len(values) // 1024]))  # not from the mean, which a draw can carry off
-    largest = gaps.max()
+    centre = np.median(values[:: 1 + len(values) // 1024])  # not the mean, which one draw can carry off
+    offsets = values - centre
+    largest = abs(offsets).max()
     if largest == 0:
-        return mean, 0.0
-    sd = largest * np.sqrt(weights @ ((values - mean) / largest) ** 2)
+        return centre, 0.0
+    power = None
     if has_far_tails:
-        power = _tail_power(gaps, weights)
-        has_mean, has_sd = (power > TAIL_MARGIN * order for order in (1, 2))
-    else:
-        has_mean, has_sd = (_is_settled(weights * (gaps / largest) ** order) for order in (1, 2))
-    return mean if has_mean else np.nan, sd if has_mean and has_sd else np.nan
+        power, largest = _tail(abs(offsets), weights)
+        offsets = offsets.clip(-largest, largest)  # what lies beyond is a matter of the seed
+    has_mean, has_sd = (_is_settled(weights * abs(offsets / largest) ** order, order, power) for order in (1, 2))
+    shift = weights @ offsets
+    sd = largest * np.sqrt(weights @ ((offsets - shift) / largest) ** 2)
+    return centre + shift if has_mean else np.nan, sd if has_mean and has_sd else np.nan
 
 
-def _tail_power(gaps: np.ndarray, weights: np.ndarray) -> float:
-    """The power of a gap by which the probability of a larger one falls. Moments of a lower order exist."""
+def _tail(gaps: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the power of a gap by which the probability of a larger one falls, and the gap at the last probe.
+
+    Moments of an order below that power exist.
+    """
     order = np.argsort(-gaps)
     log_beyond = np.log(np.cumsum(weights[order]) - weights[order] / 2)
     probes = np.log(TAIL_PROBES)
-    probes *= min(1, log_beyond[TAIL_DRAWS] / probes[-1])  # no further than enough draws reach
     log_gaps = np.interp(probes, log_beyond, np.log(gaps[order] + 1e-300))
-    return float(np.max(-np.diff(probes) / np.diff(log_gaps)))  # a distant second peak stretches only one step
+    return float((probes[0] - probes[1]) / (log_gaps[1] - log_gaps[0])), float(np.exp(log_gaps[2]))
 
 
-def _is_settled(terms: np.ndarray) -> bool:
-    error, total = np.linalg.norm(terms), terms.sum()
-    return bool(error <= FINE * total or (error <= ROUGH * total and pareto_shape(terms) < HEAVY))
+def _is_settled(terms: np.ndarray, order: int, tail_power: float | None) -> bool:
+    """Whether the sum of a moment's terms can be trusted. The tail's power is known where draws reach far."""
+    error = np.linalg.norm(terms) / terms.sum()
+    if tail_power is None:
+        return bool(error <= FINE or (error <= ROUGH and pareto_shape(terms) < HEAVY))
+    return bool(error <= FINE or (error <= ROUGH and tail_power > order + TAIL_MARGIN))
 
 
 def pareto_shape(weights: np.ndarray) -> float:

@@ -21,6 +21,7 @@ from thetahat.problem import Problem
 
 CHAINS, WARM_UP, KEPT = 16, 60, 400
 LEAST_ESS = 400
+COV_DRAWS, MOST_KNOTS = 2**15, 65  # for a covariance's interval, and correlations between which it is interpolated
 
 
 def updated(prior: NormalInverseWishart | None, data: Moments) -> tuple[Moments, np.ndarray]:
@@ -43,6 +44,27 @@ def _drawn(
     )
     root = np.linalg.cholesky(posterior.scatter) @ np.linalg.inv(lower).mT
     return posterior.mean + (root @ rng.standard_normal((*size, p, 1)))[..., 0] / np.sqrt(posterior.n)[..., None], root
+
+
+def _cov_quantiles(scale: np.ndarray, df: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """Quantiles of each entry of inverse Wishart matrices, as (probabilities, groups, columns, columns).
+
+    `df` is that of a variance, which is its scale over a χ². In units of the scale's diagonal, an entry with the
+    correlation r there is (r + t·√((1 − r²) / (df + 1))) / χ², where t has df + 1. So entries and groups share draws.
+    """
+    sd = np.sqrt(scale.diagonal(axis1=1, axis2=2))
+    units = sd[:, None] * sd[..., None]
+    angles, found = np.arcsin((scale / units).clip(-1, 1)), np.full((len(p), *scale.shape), np.nan)
+    for own_df in np.unique(df[~np.isnan(df)]):
+        rng, own = np.random.default_rng(0), df == own_df
+        chi_square, student = rng.chisquare(own_df, COV_DRAWS), rng.standard_t(own_df + 1, COV_DRAWS)
+        knots = np.unique(angles[own])
+        knots = knots if len(knots) <= MOST_KNOTS else np.linspace(knots[0], knots[-1], MOST_KNOTS)
+        entries = (np.sin(knots)[:, None] + np.cos(knots)[:, None] * student / np.sqrt(own_df + 1)) / chi_square
+        found[:, own] = [np.interp(angles[own], knots, ends) for ends in np.quantile(entries, p, axis=1)]
+    columns = np.arange(scale.shape[1])
+    found[..., columns, columns] = 1 / scipy.special.chdtri(df, p[:, None])[..., None]
+    return found * units
 
 
 class Wishart(Belief):
@@ -96,8 +118,7 @@ class Wishart(Belief):
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
         kappa, mean, scale = (each[groups] for each in self.posterior)
         if name == "cov":
-            count = int(np.clip(2**23 // scale.size, 400, 20_000))
-            return np.quantile(self.draws(count, groups, np.random.default_rng(0))[name], p, axis=0)
+            return _cov_quantiles(scale, self.df[groups] - mean.shape[1] + 1, p)
         df = (self.df[groups] - mean.shape[1] + 1)[:, None]
         return mean + scipy.special.stdtrit(df, p[:, None, None]) * np.sqrt(
             scale.diagonal(axis1=1, axis2=2) / kappa[:, None] / df
@@ -107,7 +128,9 @@ class Wishart(Belief):
         kappa, mean, scale = (each[at.groups] for each in self.posterior)
         df = self.df[at.groups] - mean.shape[-1] + 1
         params = {"df": df[()], "loc": mean, "scatter": scale * np.asarray((1 + 1 / kappa) / df)[..., None, None]}
-        return catalog.named("multivariate_t").make(params, self.problem.sample.labels)
+        student = catalog.named("multivariate_t").make(params, self.problem.sample.labels)
+        student.is_from_sample = self.problem.asked.prior is None
+        return student
 
 
 class Augmented(Wishart):

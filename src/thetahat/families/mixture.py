@@ -11,8 +11,10 @@ from thetahat.families.domains import wrapped
 from thetahat.families.numerics import log_between
 
 CELLS = 2**18  # at a time
-NEGLIGIBLE = 1e-12  # the weight of a draw that moments leave out
-RARE, VERY_RARE = 1e-5, 1e-8  # weights of a draw, by which a moment that does not converge shows itself
+# Weights of a draw. Moments leave out those below the last, and are infinite unless the last band adds far less
+# than the one before it.
+RARE, VERY_RARE, NEGLIGIBLE = 1e-5, 1e-7, 1e-9
+LIGHT = 4e-4  # a moment is also infinite if a single draw of less weight carries a twentieth of it
 
 
 class Mixture(Distribution):
@@ -81,15 +83,18 @@ class Mixture(Distribution):
 
     def _average(self, f: Callable[[Distribution], np.ndarray]) -> np.ndarray:
         """The weighted mean of f. It is infinite where ever less probable parameters add ever more to it."""
-        total, size, rare, very_rare = np.zeros((4, *self.shape))
+        total, size, rare, very_rare, largest = np.zeros((5, *self.shape))
         for part, log_weights in self._parts(0):
             weights = np.exp(log_weights)
             terms = np.where(weights > NEGLIGIBLE, weights * f(part), 0) + np.zeros(part.shape)
             total, size = total + terms.sum(axis=0), size + abs(terms).sum(axis=0)
-            if weights.min() < RARE:
-                rare = rare + abs(terms).sum(axis=0, where=(weights < RARE) & (weights >= VERY_RARE))
-                very_rare = very_rare + abs(terms).sum(axis=0, where=weights < VERY_RARE)
-        return np.where((very_rare > rare) & (very_rare > 1e-3 * size), np.copysign(np.inf, total), total)
+            if weights.min() < LIGHT:
+                light = np.where(weights < LIGHT, abs(terms), 0)
+                rare = rare + light.sum(axis=0, where=(weights < RARE) & (weights >= VERY_RARE))
+                very_rare = very_rare + light.sum(axis=0, where=weights < VERY_RARE)
+                largest = np.maximum(largest, light.max(axis=0))
+        does_not_fade = (very_rare > rare / 2) & (very_rare > size / 100)
+        return np.where(does_not_fade | (largest > size / 20), np.copysign(np.inf, total), total)
 
     def _mean(self) -> np.ndarray:
         return self._average(lambda part: part._mean())

@@ -153,6 +153,8 @@ def restricted(scatter: np.ndarray, seen: np.ndarray) -> np.ndarray:
 class Elliptical(Multivariate):
     """The multivariate t, and with an infinite `df` the normal. A row's missing cells are left out of its density."""
 
+    is_from_sample = False  # whether it is the predictive of a sample alone, under Jeffreys' prior
+
     def __init__(self, name: str, params: dict[str, Any], columns: Any, loc: Any, scatter: Any, df: Any = np.inf):
         super().__init__(name, params, columns, loc.shape[-1])
         self._loc, self._scatter, self._df = loc, scatter, floats(df)
@@ -191,7 +193,11 @@ class Elliptical(Multivariate):
     def pvalue(self, x: Any) -> Any:
         """The probability of a row further from the centre, by Mahalanobis distance."""
         distance, width, _ = self._distance(x)
-        normal, t = scipy.special.chdtrc(width, distance), scipy.special.fdtrc(width, self._df, distance / width)
+        df = self._df
+        if self.is_from_sample:  # Hotelling's test of the seen columns, which spend fewer degrees of freedom than all
+            df = self._df + (self._width - width)
+            distance = distance * df / self._df
+        normal, t = scipy.special.chdtrc(width, distance), scipy.special.fdtrc(width, df, distance / width)
         return np.where(width == 0, np.nan, np.where(np.isinf(self._df), normal, t))
 
     @quiet
