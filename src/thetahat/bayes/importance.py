@@ -84,7 +84,9 @@ def sample(
         found = Weighted(points, weights, log_mass, worst_ess(points, weights), pareto_shape(weights), *source)
         if is_final and extend and found.ess > ENOUGH / 2 and (longer := extend(found)).is_reliable:
             return longer
-        if is_final and (found.is_reliable or total >= MOST):
+        # Draws far out with too much weight have found a region that the proposal misses, such as a plateau.
+        may_add = k <= 8 and len(centres) < 3 * PARTS and attempt < ROUNDS - 3
+        if is_final and (found.is_reliable or (total >= MOST and not may_add)):
             break
         if (efficiency := max(found.ess, 1e-3) / len(points)) < least:
             break
@@ -94,7 +96,10 @@ def sample(
                 centres, roots = _adapted(points, log_weights, each - proposal, centres, roots)
             except np.linalg.LinAlgError:  # the weight has run off to where floats end
                 break
-        if (stalls or attempt > 2) and efficiency < GOOD and len(centres) < PARTS and k <= 8:  # curved: use several
+        if is_final and may_add and (found.pareto_k >= LARGEST_SHAPE or total >= MOST):
+            centres = np.vstack([centres, points[np.argsort(-log_weights)[:2]]])
+            roots, total, stalls, is_final = np.vstack([roots, 2 * roots[[0, 0]]]), 4 * PILOT, -1, False
+        elif (stalls or attempt > 2) and efficiency < GOOD and len(centres) < PARTS and k <= 8:  # curved: use several
             centres = np.vstack([centres, points[rng.choice(len(points), PARTS, p=normalised(0.7 * log_weights))]])
             roots, total, stalls, is_final = np.vstack([1.5 * roots, 0.7 * roots[[0] * PARTS]]), 4 * PILOT, -2, False
         elif is_final or efficiency > GOOD or stalls > 1 or attempt >= ROUNDS - 4:
