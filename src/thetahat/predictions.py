@@ -16,7 +16,7 @@ from thetahat.families.domains import ABOVE_ZERO
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
 from thetahat.problem import Problem
-from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.solve.estimates import BOUNDARY, Estimates
 
 
 @dataclass
@@ -94,7 +94,7 @@ def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
     own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
     interior = Parametric(family, own | at.known)
     if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
-        require_allowed(family, params, estimates.status[at.groups] == CONVERGED)
+        require_allowed(family, params, (estimates.status[at.groups] <= BOUNDARY) & (choice == 0))
     return Patchwork(params, [interior, *options], choice) if options else interior
 
 
