@@ -56,7 +56,8 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
     df = large.intervals.fitted.free - small.intervals.fitted.free
     if not df or np.any(higher < lower - 1e-6 * (1 + abs(lower) * 1e-3)):
         raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
-    w = np.maximum(2 * (higher - lower), 0)
+    is_usable = np.all([each.intervals.fitted.status[each.groups] <= BOUNDARY for each in (small, large)], axis=0)
+    w = np.where(is_usable, np.maximum(2 * (higher - lower), 0), np.nan)
     pvalues = _exact(small, large, w, df)
     if pvalues is None:
         pvalues = np.full(len(w), np.nan) if on_edge else _corrected(small, large, w, df)

@@ -46,10 +46,14 @@ def samples(truth, rows, repeats, rng):
 
 
 def missed(interval, truth, status=None):
-    """Return 1 where the interval leaves the truth out. Samples without an estimate are left out."""
+    """Return 1 where the interval leaves the truth out. A sample without an estimate need not have one."""
     low, high = (np.asarray(end, float) for end in interval)
     misses = np.where(np.isnan(low) | np.isnan(high), np.nan, (low > truth) | (high < truth))
-    return misses if status is None else misses[np.isin(status, USABLE)]
+    return (
+        misses
+        if status is None
+        else misses[np.isin(status, USABLE) | ~np.isnan(misses).reshape(len(misses), -1).any(axis=1)]
+    )
 
 
 def rejected(pvalues):

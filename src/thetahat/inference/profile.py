@@ -38,27 +38,32 @@ def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim
 
     An end that the search loses is NaN.
     """
-    search = _Search(model, summit, target, sides, aim)
-    for turn in range(ROUNDS):
-        if not len(search.live):
-            break
-        search.advance(turn)
-    return search.values().reshape(len(sides), -1), search.corrected.reshape(len(sides), -1).max(axis=0)
+    search = _Search(model, summit, target, sides, aim, explores=False)
+    found = search.run().reshape(len(sides), -1)
+    if aim.is_unreached.any() and not target.is_parameter:  # an endless region can hide a far part from one start
+        again = _Search(model, summit, target, sides, aim, explores=True).run().reshape(len(sides), -1)
+        found = sides[:, None] * np.fmax(sides[:, None] * found, sides[:, None] * again)
+    return found, search.corrected.reshape(len(sides), -1).max(axis=0)
 
 
 class _Search:
-    """The penalty's threshold for each end, and which ends are still `live`."""
+    """The penalty's threshold for each end, and which ends are still `live`.
 
-    def __init__(self, model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim) -> None:
+    If it `explores`, it seeks only the unreached ones, and starts from the best of many directions.
+    """
+
+    def __init__(self, model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim, explores: bool) -> None:
         self._summit, self._target, self._scores = summit, target, aim.scores
         self._modified = np.tile(aim.modified, len(sides))
         self._ascent = ascent = Ascent(model, summit, target, sides)
         count, (self._first, self._unit) = len(ascent.groups), ascent.rescale()
         is_usable = np.isfinite(ascent.centres).all(axis=1)
+        self._is_unreached, self._reach = np.tile(aim.is_unreached, len(sides)), np.minimum(model.reach, FAR)
+        is_usable &= self._is_unreached | (not explores)
+        self._is_sought = is_usable
         is_level = is_usable & (self._unit <= ROUNDING * abs(self._first))
         is_steep = ascent.rate > STEEP  # as a probability is, far in a tail
-        self._is_unreached, self._reach = np.tile(aim.is_unreached, len(sides)), np.minimum(model.reach, FAR)
-        if (is_hard := is_level | (is_usable & is_steep)).any():
+        if (is_hard := is_level | (is_usable & (is_steep | explores))).any():
             ascent.move(is_hard, extremes(model, summit, target, sides, aim.radii).reshape(count, -1))
             self._first, self._unit = ascent.rescale()
             is_level &= self._unit <= ROUNDING * abs(self._first)
@@ -70,7 +75,14 @@ class _Search:
         self.live, self.corrected = np.flatnonzero(is_usable & ~is_level & (self._unit > 0)), np.zeros(count, bool)
         self._misses = np.zeros(len(self.live))
 
-    def advance(self, turn: int) -> None:
+    def run(self) -> np.ndarray:
+        for turn in range(ROUNDS):
+            if not len(self.live):
+                break
+            self._advance(turn)
+        return np.where(self._is_sought, self._values(), np.nan)
+
+    def _advance(self, turn: int) -> None:
         ascent, live, threshold = self._ascent, self.live, self._threshold
         sums, (value, slope) = ascent.climb(live, threshold), ascent.rescale()
         square = 2 * np.maximum(self._summit.height[ascent.groups[live]] - sums[:, 0], 0)
@@ -110,7 +122,7 @@ class _Search:
         self._was_slack[self.live] = is_slack
         self.live, self._misses = (each[~(is_open | (misses < SETTLED))] for each in (self.live, misses))
 
-    def values(self) -> np.ndarray:
+    def _values(self) -> np.ndarray:
         ascent, shape = self._ascent, (-1, len(self._target.groups), self._ascent.points.shape[1])
         values, start = (self._target.value(each.reshape(shape)).ravel() for each in (ascent.points, ascent.centres))
         values[self.live[self._misses > LOST]] = np.nan

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.inference.surrogate import Surrogate
 from thetahat.inference.targets import STEP, Target
-from thetahat.model.base import definite, information
+from thetahat.model.base import definite, information, packed
 
 FAITHFUL = 0.01  # a surrogate's error in the log-likelihood
 
@@ -24,6 +24,17 @@ class Summit:
     def surrogate(self, model: Any, groups: np.ndarray) -> Surrogate | None:
         """Of the likelihood itself, not of a penalised one."""
         return Surrogate.at(model, self.points[groups], groups) if self.sums == model.sums else None
+
+
+def with_ridge(sums: Callable, centres: np.ndarray, size: int, weight: float) -> Callable:
+    """Return `sums` less half the weight times the squared distance from each group's centre."""
+
+    def penalised(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        offsets = (points - centres[groups])[:, :size]
+        curvature = np.broadcast_to(np.eye(size), (len(points), size, size))
+        return sums(points, groups) - weight * packed(np.vecdot(offsets, offsets) / 2, offsets, curvature)
+
+    return penalised
 
 
 def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, radii: np.ndarray) -> np.ndarray:

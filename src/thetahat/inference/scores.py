@@ -48,10 +48,15 @@ class Outcomes(NamedTuple):
 
 
 class Scores:
-    """The scores of some groups of a model. `maxima` has a point for every group."""
+    """The scores of some groups of a model. `maxima` has a point for every group.
 
-    def __init__(self, model: Likelihood, maxima: np.ndarray, groups: np.ndarray, expected: bool = False) -> None:
-        self._model, self._maxima = model, maxima
+    A `ridge` counts as a Gaussian observation of each coordinate with that precision.
+    """
+
+    def __init__(
+        self, model: Likelihood, maxima: np.ndarray, groups: np.ndarray, expected: bool = False, ridge: float = 0.0
+    ) -> None:
+        self._model, self._maxima, self._ridge = model, maxima, ridge
         has_few_rows = model.coordinates.is_regression and model.n[groups].min() < ROWS_FOR_OBSERVED * model.size
         self._possible = _possible_outcomes(model, maxima, groups) if expected or has_few_rows else None
 
@@ -66,7 +71,8 @@ class Scores:
         if lacking.any():
             observed = Outcomes(*self._model.sample.unified, 1)
             sums[lacking] = self._summed(observed, points[lacking], groups[lacking])
-        return Covariances(sums[..., :k], sums[..., k:-1], sums[..., -1:])
+        ridge, offsets = self._ridge * np.eye(k), (self._maxima[groups] - points)[:, :k, None]
+        return Covariances(sums[..., :k] + ridge, sums[..., k:-1] + ridge, sums[..., -1:] + self._ridge * offsets)
 
     def _summed(self, outcomes: Outcomes, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         model, (rows, kinds, count) = self._model, outcomes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from thetahat.inference.bias import end_powers
 from thetahat.inference.constrained import roots_at_zero
 from thetahat.inference.corrections import gaussian_root, gaussian_tail
 from thetahat.inference.firth import penalised_sums
-from thetahat.inference.region import Summit, extremes
+from thetahat.inference.region import Summit, extremes, with_ridge
 from thetahat.inference.scores import Scores
 from thetahat.inference.spikes import without_spikes
 from thetahat.inference.targets import Target
@@ -27,6 +27,7 @@ from thetahat.solve.newton import climb
 from thetahat.solve.step import PEAK
 
 SHARP = 2  # an end's power, up to which the information is infinite
+FAINT = 1e-4
 CERTAIN = -1e-6  # a log-likelihood above this gives the data probability 1
 
 
@@ -45,6 +46,16 @@ class LikelihoodIntervals:
     problem: Problem
     reported: Estimates
     fitted: Estimates
+    ridge: float = 0.0  # the weight with which every coordinate is drawn towards its estimate
+
+    def determined(self) -> LikelihoodIntervals:
+        """Return the intervals of the parameters that keep an estimate where others diverge or cannot be told apart.
+
+        A faint ridge about the point reached makes the flat directions regular, and leaves the others as they are.
+        """
+        status = np.where(has_supremum(self.searched), CONVERGED, self.searched.status)
+        settled = replace(self.searched, status=status)
+        return LikelihoodIntervals(self.problem, settled, settled, FAINT)
 
     @cached_property
     def searched(self) -> Estimates:
@@ -69,6 +80,8 @@ class LikelihoodIntervals:
             heights = np.where(runs.value <= fitted.loglik[unreached] + 1e-6, runs.value, -np.inf)
             points[unreached] = runs.highest(heights).points
         height = np.where(rescued, self.reported.loglik, fitted.loglik)
+        if self.ridge:
+            return Summit(points, height, with_ridge(model.sums, points, model.size, self.ridge))
         return Summit(points, height, penalised_sums(model, rescued) if rescued.any() else model.sums)
 
     @cached_property
@@ -177,7 +190,7 @@ class LikelihoodIntervals:
         return is_regular & (not self.problem.sample.is_absent)
 
     def _scores(self, groups: np.ndarray) -> Scores | None:
-        return Scores(self.problem.model, self.summit.points, groups) if len(groups) else None
+        return Scores(self.problem.model, self.summit.points, groups, ridge=self.ridge) if len(groups) else None
 
     def _names(self, groups: np.ndarray, corrects: np.ndarray, is_modified: np.ndarray | bool) -> np.ndarray:
         is_adjusted = corrects & self._has_spread & ~self._has_certain_data[groups]

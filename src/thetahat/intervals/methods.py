@@ -15,11 +15,11 @@ from thetahat.inference import robust
 from thetahat.intervals import closed_forms, large
 from thetahat.intervals.bootstrap import bootstrap
 from thetahat.intervals.likelihood import LikelihoodIntervals, has_supremum
-from thetahat.intervals.questions import Interval, Question, alias_of, as_table, posed
+from thetahat.intervals.questions import Interval, Question, alias_of, posed
 from thetahat.intervals.vectors import of_vector
 from thetahat.intervals.wald import Pivot, wald
 from thetahat.problem import Problem
-from thetahat.solve.estimates import BOUNDARY, CONVERGED, NOT_IDENTIFIED, Estimates
+from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
 
 METHODS = ("exact", "r*", "profile", "wald", "bootstrap")
 ROWS_FOR_PROFILE = 10_000  # a parameter; beyond it r* is r
@@ -29,6 +29,7 @@ class Route(Enum):
     """How a smooth likelihood answers about one quantity."""
 
     LIKELIHOOD = auto()
+    DETERMINED = auto()  # the likelihood, in a fit whose other parameters have no estimate
     WALD = "wald"
     ADJUSTED_WALD = "adjusted wald"
     ROBUST = "robust t"
@@ -71,7 +72,7 @@ class Intervals:
         if method is not None and method not in METHODS:
             raise unknown("method", method, METHODS)
         is_closed = (p > 0) & (p < 1)
-        is_usable = self._is_defined(question)
+        is_usable = self.is_usable[question.groups]
         ends = np.full((2, len(is_usable)), np.nan)
         ends[is_closed], names = self._bounds(question, p[is_closed, None], method)
         is_open = np.isnan(ends) & ~is_closed[:, None] & ~np.isnan(ends[::-1])
@@ -92,11 +93,11 @@ class Intervals:
         pvalues = np.full(len(question.groups), np.nan)
         for route, own in self._routes(question).items():
             part = question.only(own)
-            if route is Route.LIKELIHOOD:
-                pvalues[own] = self.likelihood.pvalues(part, self._corrects(part))
+            if likelihood := self._likelihood_of(route):
+                pvalues[own] = likelihood.pvalues(part, self._corrects(part))
             else:
                 pvalues[own] = self._pivot(route, part).pvalues()
-        return np.where(self._is_defined(question), np.nan_to_num(pvalues, nan=1), np.nan)
+        return np.where(self.is_usable[question.groups], np.nan_to_num(pvalues, nan=1), np.nan)
 
     def _bounds(self, question: Question, p: np.ndarray, method: str | None) -> tuple[np.ndarray, np.ndarray | str]:
         """Return the bounds, and the name of the method for each quantity or for all."""
@@ -118,38 +119,48 @@ class Intervals:
         bounds, names = np.empty((len(p), len(question.groups))), np.empty(len(question.groups), object)
         for route, own in self._routes(question).items():
             part = question.only(own)
-            if route is Route.LIKELIHOOD:
-                bounds[:, own], names[own] = self.likelihood.bounds(part, p, self._corrects(part))
+            if likelihood := self._likelihood_of(route):
+                bounds[:, own], names[own] = likelihood.bounds(part, p, self._corrects(part))
             else:
                 bounds[:, own], names[own] = self._pivot(route, part).bounds(p), route.value
         return bounds, names
 
+    def _likelihood_of(self, route: Route) -> LikelihoodIntervals | None:
+        if route is Route.DETERMINED:
+            return self.likelihood.determined()
+        return self.likelihood if route is Route.LIKELIHOOD else None
+
     def _routes(self, question: Question) -> dict[Route, np.ndarray]:
         """Return which quantities take each route. Those of one function all take the same."""
-        model, every = self.problem.model, np.ones(len(question.groups), bool)
         self.problem.require_unchanged(self.fitted)
+        routes = np.full(len(question.groups), Route.LIKELIHOOD, object)
         if self.problem.asked.cov == "robust":
-            return {Route.ROBUST: every}
-        is_large = large.is_large(model, question.groups)
-        if not (is_large.any() and model.size):
-            return {Route.LIKELIHOOD: every}
+            routes[:] = Route.ROBUST
+        else:
+            has_failed = (self.reported.status > BOUNDARY)[question.groups]
+            if question.names and has_failed.any() and self.fitted.points is not None:
+                routes[has_failed & np.isfinite(self._wald(question).error)] = Route.DETERMINED
+            if self.problem.model.size and (is_large := large.is_large(self.problem.model, question.groups)).any():
+                self._reroute_large(question, routes, is_large)
+        return {route: own for route in Route if (own := routes == route).any()}
+
+    def _reroute_large(self, question: Question, routes: np.ndarray, is_large: np.ndarray) -> None:
+        model = self.problem.model
         is_coefficient = question.are_coefficients(model)
-        is_affordable = ~is_large | large.is_affordable(model, question, is_coefficient)
-        is_quadratic = is_large & ~self.likelihood.is_sharp[question.groups] & np.isfinite(self._wald(question).error)
+        is_costly = is_large & ~large.is_affordable(model, question, is_coefficient)
+        routes[is_costly] = Route.ADJUSTED_WALD
         if question.function is not None and model.family.support.whole:  # it may move in jumps
-            is_quadratic[:] = False
-        if (tried := is_quadratic & is_affordable).any():
-            tried = tried if question.names else every
-            points, target = self.likelihood.summit.points, self.likelihood.target(question.only(tried))
-            is_quadratic[tried] &= large.is_quadratic(model, points, target, is_coefficient[tried])
+            return
+        is_quadratic = is_large & ~is_costly & np.isfinite(self._wald(question).error)
+        if not is_quadratic.any():
+            return
+        tried = is_quadratic.copy() if question.names else np.ones(len(routes), bool)
+        points, target = self.likelihood.summit.points, self.likelihood.target(question.only(tried))
+        is_quadratic[tried] &= large.is_quadratic(model, points, target, is_coefficient[tried])
+        is_quadratic &= ~self.likelihood.is_sharp[question.groups]
         if question.function is not None:
             is_quadratic[:] = is_quadratic[self.is_usable[question.groups]].all()
-        routes = {
-            Route.LIKELIHOOD: is_affordable & ~is_quadratic,
-            Route.WALD: is_affordable & is_quadratic,
-            Route.ADJUSTED_WALD: ~is_affordable,
-        }
-        return {route: own for route, own in routes.items() if own.any()}
+        routes[is_quadratic] = Route.WALD
 
     def _corrects(self, question: Question) -> np.ndarray:
         model = self.problem.model
@@ -194,14 +205,6 @@ class Intervals:
             return bootstrap(problem, self.fitted, question, p, pivotal=True), "pivotal bootstrap"
         except DataError:  # these rows cannot be drawn again
             return self._wald(question).bounds(p), "wald"
-
-    def _is_defined(self, question: Question) -> np.ndarray:
-        """Return the quantities that have a meaning in their group: not those of a term that cannot be told apart."""
-        fitted, groups = self.reported, question.groups
-        if question.names:
-            is_lost = np.isnan(as_table(fitted.params)[groups, question.places(fitted)])
-            return self.is_usable[groups] & ~(is_lost & (fitted.status[groups] == NOT_IDENTIFIED))
-        return self.is_usable[groups]
 
     def _ranges(self, question: Question) -> tuple[np.ndarray, np.ndarray]:
         """Return the ends of each parameter's range."""
