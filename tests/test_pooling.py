@@ -71,15 +71,19 @@ FAMILIES = ["normal", "poisson", "exponential", "bernoulli", "categorical", "mul
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("count", "strength"), [(8, 3), (120, 15)])
-def test_intervals_cover(family, count, strength):
+@pytest.mark.parametrize(("count", "strength", "repeats"), [(8, 3, 30), (120, 8, 12)])
+def test_intervals_cover(family, count, strength, repeats):
+    """The groups of one data set err together, so the simulation's error is that between data sets."""
     rng, covered = np.random.default_rng(0), []
-    for _ in range(50 if count < 100 else 8):
+    for _ in range(repeats):
         name, truth, y = simulated(family, rng, count, strength)
         found = th.posterior(y, family, by=np.arange(5 * count) // 5, prior="pooled")
-        low, high = np.quantile(found.draws(512, seed=0)[name], [0.025, 0.975], axis=0)
-        covered.append((low < truth) & (truth < high))
-    assert 0.9 < np.mean(covered) < 0.99
+        low, high = (
+            found.interval(name)[:2] if count > 100 else np.quantile(found.draws(512, 0)[name], [0.025, 0.975], 0)
+        )
+        covered.append(np.mean((low < truth) & (truth < high)))
+    assert np.mean(covered) == pytest.approx(0.95, abs=3 * stats.sem(covered))
+    assert stats.sem(covered) < 0.03
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -78,8 +78,9 @@ def sample(target: Hyperposterior) -> Sampled:
         points, weights = _weighted_points(target, cov, rng)
         draws, ess = _resampled(points, weights, target.widths(points[:, :count])), 1 / (weights @ weights)
 
-    # Not knowing the centre takes back one group's share of the shrinkage (Morris, 1983).
-    shrinkage = scipy.special.expit(draws[:, :count]).mean(axis=0) * (1 - 1 / target.groups)
+    # Not knowing the centre, or the shrinkage itself, adds to a group's variance as less shrinkage would (Morris, 1983).
+    shares = scipy.special.expit(draws[:, :count])
+    shrinkage = shares.mean(axis=0) * (1 - 1 / target.groups) / (1 + shares.var(axis=0) / shares.mean(axis=0) ** 2)
     summary = np.average(draws, axis=0, weights=target.widths(draws[:, :count]) ** -2)
     summary[:count] = scipy.special.logit(shrinkage)
     return Sampled(rng.permutation(draws), summary, ess)
