@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ from thetahat.quantiles import debiased_quantile
 from thetahat.show import fits as show
 from thetahat.show.page import Page
 from thetahat.show.posteriors import prior_notes
+from thetahat.show.symbols import printable
 from thetahat.solve.estimates import BOUNDARY, STATUSES, Estimates
 from thetahat.streaming.updating import extended
 from thetahat.views import ByKey, View, require_holdable
@@ -45,7 +46,7 @@ def solved(problem: Problem) -> Fit | Fits:
 class Parameters(dict[str, Any]):
     """Values by parameter. Those in `derived` can be looked up, but are not listed, since they are not free."""
 
-    derived: Mapping[str, Any] = {}
+    derived: dict[str, Any]
 
     def __missing__(self, name: str) -> Any:
         if name not in self.derived:
@@ -73,7 +74,9 @@ class _Result(View):
     def params(self) -> dict[str, Any]:
         """The estimates. A name that the printout adds, such as the normal's "variance", can be looked up too."""
         params = Parameters({name: self._own(values) for name, values in self._estimates.params.items()})
-        params.derived = {alias: params[name] ** power for alias, (name, power) in self._aliases.items()}
+        with np.errstate(all="ignore"):
+            derived = {alias: self._estimates.params[name] ** power for alias, (name, power) in self._aliases.items()}
+        params.derived = {alias: self._own(values) for alias, values in derived.items()}
         return params
 
     @property
@@ -85,10 +88,11 @@ class _Result(View):
     def se(self) -> dict[str, Any]:
         """Standard errors, from the observed information. A fixed parameter's is 0."""
         errors = Parameters({name: self._own(values) for name, values in self._estimates.se.items()})
-        errors.derived = {
-            alias: power * self.params[name] ** (power - 1) * errors[name]
-            for alias, (name, power) in self._aliases.items()
-        }
+        errors.derived = {}
+        for alias, (name, power) in self._aliases.items():
+            with np.errstate(all="ignore"):
+                slope = power * self._estimates.params[name] ** (power - 1)
+                errors.derived[alias] = self._own(slope * self._estimates.se[name])
         return errors
 
     @property
@@ -304,7 +308,7 @@ class Fit(_Result):
         messages = self._estimates.messages
         caveats = self._estimates.caveats
         verdict = (messages is not None and messages[self._index]) or "The maximum was verified."
-        return verdict if caveats is None else f"{verdict} {caveats[self._index]}".strip()
+        return printable(verdict if caveats is None else f"{verdict} {caveats[self._index]}".strip())
 
 
 class Fits(ByKey, _Result):

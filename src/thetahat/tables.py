@@ -103,8 +103,7 @@ def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
     if problem.asked.prior is not None or problem.asked.selection.weighting == "sampling":
         return []
     if is_gaussian(problem) and not fit.fixed:
-        variance, error = fit.params["variance"], fit.se["variance"]
-        names, errors = ["variance"], [error]
+        variance, names, errors = fit.params["variance"], ["variance"], [fit.se["variance"]]
         biases = [variance * (1 - fit.n / (fit.n - estimates.degrees_of_freedom[group] + 1))]
     elif fit.family.unbiased and not problem.asked.selection.is_incomplete and not problem.asked.formulas:
         biases = np.subtract(

@@ -83,5 +83,6 @@ def _along(summit: Summit, groups: np.ndarray, rays: np.ndarray, radii: np.ndarr
         length[live] = np.where(is_inside, newton, (near[live] + far[live]) / 2)
         if not len(live := live[~(is_inside & (abs(newton - at) < 0.02 * z) & (abs(r - z) < 0.2 * z))]):
             break
+    length[live] = near[live]  # those that did not settle stay inside
     centres[:, :k] += length[:, None] * rays
     return centres

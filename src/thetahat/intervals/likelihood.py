@@ -12,6 +12,7 @@ from thetahat.inference import profile
 from thetahat.inference.bias import end_powers
 from thetahat.inference.constrained import roots_at_zero
 from thetahat.inference.corrections import gaussian_root, gaussian_tail
+from thetahat.inference.edge_region import EdgeRegion
 from thetahat.inference.firth import penalised_sums
 from thetahat.inference.region import Summit, extremes, with_ridge
 from thetahat.inference.scores import Scores
@@ -114,6 +115,12 @@ class LikelihoodIntervals:
         if is_stepwise.any():
             bounds = np.where(is_stepwise, target.value(extremes(model, self.summit, target, sides, radii)), bounds)
         names = self._names(groups, corrects, is_modified & ~is_stepwise)
+        if model.edges:  # the search above stalls where it meets one
+            ends, touches = EdgeRegion(model, self.summit, target).ends(estimates, radii, tail)
+            places = (sides > 0).astype(int)
+            is_cut = (touches[places] | (self.searched.status[groups] == BOUNDARY) | np.isnan(bounds)) & ~is_stepwise
+            bounds = np.where(is_cut, ends[places], bounds)
+            names[is_cut.any(axis=0)] = "profile"
         has_moving_end = self._end_powers.min(axis=0)[groups] < np.inf
         is_spiked = corrects & has_moving_end & (self.is_sharp[groups] | np.isnan(bounds).any(axis=0)) & ~is_stepwise
         if is_spiked.any() and isinstance(model, PlainModel):
@@ -132,6 +139,10 @@ class LikelihoodIntervals:
         model, groups = self.problem.model, question.groups
         modified = self._is_modifiable(groups) & corrects
         r, correction = roots_at_zero(model, self.summit, self.target(question), self._scores(groups[modified]))
+        if model.edges:
+            edge_r, touches = EdgeRegion(model, self.summit, self.target(question)).roots_at_zero()
+            is_cut = touches | (self.searched.status[groups] == BOUNDARY) | ~np.isfinite(r + correction)
+            r, correction = np.where(is_cut, edge_r, r), np.where(is_cut, np.nan, correction)
         is_certain = self._is_certain(groups, self._estimates(question))
         return np.select(
             [modified & np.isfinite(correction), is_certain, corrects & self._has_spread],
