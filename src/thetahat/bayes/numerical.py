@@ -15,6 +15,7 @@ from thetahat.data.progress import tracked
 from thetahat.inference.surrogate import Surrogate
 from thetahat.model.base import definite, information
 from thetahat.problem import Problem
+from thetahat.solve.edges import moved_inside
 from thetahat.solve.failures import listed
 from thetahat.solve.newton import Runs
 from thetahat.solve.search import search
@@ -76,6 +77,7 @@ def cloud(
 
     unsampled: dict[int, Start] = {}
     for batch, runs in search(smooth, np.intersect1d(np.arange(count)[groups], np.flatnonzero(model.n))):
+        runs = moved_inside(smooth, runs, batch)
         for at, group in enumerate(batch.tolist()):
             match _sampled(target, runs.pick(slice(None), at), group, seed):
                 case Draws() as draws:
