@@ -34,6 +34,7 @@ class Belief(ABC):
 
     method = "exact"
     groups_are_independent = True
+    interval_draws = 2**14  # for the interval of a function, however many groups or rows there are
     only_parameter: str | None = None  # its name, where there is just one and `quantile` is exact
     priors: dict[str, Any]  # as they are shown
     faults: np.ndarray

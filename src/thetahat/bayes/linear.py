@@ -122,6 +122,11 @@ class Linear(Belief):
         return free[0] if len(free) == 1 and not self.problem.covariates else None
 
     @property
+    def interval_draws(self) -> int:  # type: ignore[override]
+        """In two dimensions, fewer of Sobol's points are as accurate."""
+        return 2**12 if self._k <= 1 else Belief.interval_draws
+
+    @property
     def _known_sd(self) -> float | None:
         return self.problem.asked.fixed.get(self.names[-1])
 

@@ -14,7 +14,6 @@ from thetahat.intervals.bootstrap import REPEATS
 from thetahat.intervals.questions import Interval, Question, alias_of, posed
 from thetahat.intervals.vectors import opened, range_of
 
-DRAWS = 2**14  # for a function, however many groups or rows there are
 CELLS = 2**21  # draws × entries at a time
 PROBES = 9  # between an interval's ends, at which a function of one parameter must be monotone
 SCORES = np.linspace(-5, 5, 1025)  # normal scores of one parameter, at which any other function is read
@@ -59,7 +58,7 @@ def _of_function(belief: Any, question: Question, p: np.ndarray) -> np.ndarray:
         ends = belief.function_quantiles(question.function, _place_of(question, entries), p)
         if ends is not None:
             return ends
-    return _in_parts(_from_draws, DRAWS, belief, question, p, entries)
+    return _in_parts(_from_draws, belief.interval_draws, belief, question, p, entries)
 
 
 def _read(belief: Any, question: Question, params: dict[str, np.ndarray]) -> np.ndarray:
@@ -98,7 +97,7 @@ def _on_a_grid(belief: Any, question: Question, p: np.ndarray) -> np.ndarray:
 
 
 def _from_draws(belief: Any, question: Question, p: np.ndarray) -> np.ndarray:
-    values = _read(belief, question, belief.even_draws(DRAWS, np.unique(question.groups)))
+    values = _read(belief, question, belief.even_draws(belief.interval_draws, np.unique(question.groups)))
     return np.quantile(values.T.copy(), p, axis=1, method="inverted_cdf", overwrite_input=True)
 
 
