@@ -220,14 +220,14 @@ def test_prior_against_posterior():
     [
         ({"family": "gev", "y": "t"}, ["Density", "Q-Q", "Return levels"]),
         ({"family": "weibull", "y": "t", "event": T < STOP}, ["Distribution function", "Q-Q", "Weibull paper"]),
-        ({"family": "poisson", "y": COUNTS}, ["Probabilities", "Distribution function"]),
+        ({"family": "poisson", "y": "count"}, ["Probabilities", "Distribution function"]),
         ({"formula": "y ~ x * g"}, ["Fitted median", "Residuals", "Q-Q of residuals"]),
         ({"formula": "y ~ x + t"}, ["Residuals", "Q-Q of residuals"]),
         ({"family": "multivariate_normal", "y": ["x", "y"]}, ["Ellipses", "Q-Q of distances"]),
     ],
 )
 def test_the_usual_panels(arguments, titles):
-    assert [axes.get_title("left") for axes in th.fit(TABLE, **arguments).plot().axes] == titles
+    assert [axes.get_title("left") for axes in th.fit(TABLE | {"count": COUNTS}, **arguments).plot().axes] == titles
 
 
 def test_refusals():

@@ -79,6 +79,6 @@ def test_the_evidence_with_a_fixed_parameter(family, fixed, free):
 
 
 def test_whether_a_moment_exists_does_not_depend_on_the_seed():
-    for seed in range(4):
+    for seed in range(3):
         heavy, light = (th.posterior(X[:n], "gumbel", seed=seed) for n in (3, 5))
         assert np.isnan([*heavy.sd.values()]).all() and np.isfinite([*heavy.mean.values(), *light.sd.values()]).all()

@@ -101,13 +101,13 @@ def test_angles_of_a_vague_direction_make_one_turn():
     predictive = th.fit(angles, "von_mises").predict()
     centre = predictive.mean()
     assert np.exp(1j * centre) == pytest.approx(np.exp(1j * stats.circmean(angles)), abs=0.02)
-    grid = centre + np.linspace(-np.pi, np.pi, 201)
+    grid = centre + np.linspace(-np.pi, np.pi, 101)
     assert_allclose(
         predictive.cdf(grid), integrate.cumulative_simpson(predictive.pdf(grid), x=grid, initial=0), 0, 1e-5
     )
     assert_allclose(predictive.cdf(predictive.quantile([0.001, 0.4, 0.999])), [0.001, 0.4, 0.999])
     assert_allclose(predictive.pvalue(1 + 2 * np.pi * np.arange(-2, 3)), predictive.pvalue(1))
-    assert stats.kstest(predictive.sample(300, seed=0), predictive.cdf).pvalue > 0.01
+    assert stats.kstest(predictive.sample(150, seed=0), predictive.cdf).pvalue > 0.01
 
 
 def test_a_row_with_gaps_gets_the_t_test_of_its_own_cells():

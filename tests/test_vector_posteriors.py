@@ -106,14 +106,16 @@ def test_a_fixed_mean_must_fit_the_columns():
 
 def test_walds_interval_of_a_positive_entry_is_on_the_log_scale():
     z, shares = stats.norm.ppf([[0.025], [0.975]]), np.random.default_rng(0).dirichlet([2, 5], 4)
-    cov, (low, high) = np.cov(NOISE[:4].T, bias=True), th.fit(NOISE[:4], NORMAL).interval("cov")
+    cov, (low, high) = np.cov(NOISE[:4].T, bias=True), th.fit(NOISE[:4], NORMAL).interval("cov", method="wald")
     assert_allclose([low.diagonal(), high.diagonal()], cov.diagonal() * np.exp(z * np.sqrt(2 / 4)))
     assert_allclose(
         [low[0, 1], high[0, 1]], cov[0, 1] + z[:, 0] * np.sqrt((cov[0, 0] * cov[1, 1] + cov[0, 1] ** 2) / 4)
     )
     beta = th.fit(shares[:, 0], "beta")
     alpha, error = np.array([[*each.values()] for each in (beta.params, beta.se)])
-    assert_allclose(th.fit(shares, "dirichlet").interval("alpha"), alpha * np.exp(z * error / alpha), 1e-5)
+    assert_allclose(
+        th.fit(shares, "dirichlet").interval("alpha", method="wald"), alpha * np.exp(z * error / alpha), 1e-5
+    )
 
 
 @pytest.mark.parametrize("verb", [th.fit, th.posterior])
