@@ -42,10 +42,6 @@ def _require_one_distribution(result: Any, quantiles: Sequence[float]) -> None:
         raise DataError("quantiles have no meaning with a formula: each row has its own.")
 
 
-def quick_method(fit: Any, rows: int) -> tuple[None, str]:
-    return None, ""
-
-
 def _quantile(fit: Any, p: float, cover: Cover) -> tuple[Any, Any]:
     if fit.family.response != "number" or not 0 < p < 1:
         return fit.quantile(p), None

@@ -30,7 +30,7 @@ def exact_bounds(problem: Problem, fitted: Estimates, question: Question, p: np.
 
 def student(problem: Problem, fitted: Estimates, question: Question) -> Pivot:
     """Return the exact pivot of quantities that are linear in a Gaussian's mean."""
-    estimate, error, _ = wald(problem, fitted, question)
+    estimate, error, *_ = wald(problem, fitted, question)
     n, df = _rows_and_df(problem, fitted, question)
     _, spread = problem.asked.family.params
     return Pivot(estimate, error) if spread in problem.asked.fixed else Pivot(estimate, error * np.sqrt(n / df), df)

@@ -74,7 +74,8 @@ def adjusted(model: Likelihood, points: np.ndarray, question: Question, pivot: P
         estimate[at] += pivot.error[at] * _adjustment(model, points, groups[at], slope)
     if not has_dispersion:
         return Pivot(estimate, pivot.error, NORMAL_DF)
-    return Pivot(estimate, pivot.error * np.sqrt(n / spare), spare)
+    error = pivot.error * np.sqrt(n / spare) * np.where(pivot.is_positive, estimate / pivot.estimate, 1)
+    return Pivot(estimate, error, spare, pivot.is_positive)
 
 
 def _adjustment(model: Likelihood, points: np.ndarray, group: int, slope: np.ndarray) -> float:

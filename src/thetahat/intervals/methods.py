@@ -171,6 +171,9 @@ class Intervals:
         pivot, model = self._wald(question), self.problem.model
         if route is Route.WALD:
             return pivot
+        if question.names:
+            least, most = self._ranges(question)
+            pivot = pivot._replace(is_positive=(least == 0) & (most == np.inf) & (pivot.estimate > 0))
         if route is Route.ROBUST:
             return self._robust(question, pivot)
         return large.adjusted(model, self.likelihood.summit.points, question, pivot)
@@ -186,7 +189,7 @@ class Intervals:
             widening, own_df = robust.jackknife(model, points, question.target(model, points, fitted), is_sampled)
             is_found = np.isfinite(widening)
             error, df = np.where(is_found, pivot.error * widening, error), np.fmin(df, own_df)
-        return Pivot(pivot.estimate, error, df)
+        return pivot._replace(error=error, df=df)
 
     def _wald(self, question: Question) -> Pivot:
         is_rescued = (self.fitted.status > self.reported.status).any()

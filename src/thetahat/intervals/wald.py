@@ -20,10 +20,12 @@ class Pivot(NamedTuple):
     estimate: np.ndarray
     error: np.ndarray
     df: np.ndarray | float = NORMAL_DF
+    is_positive: np.ndarray | bool = False  # where that holds of the logarithms instead
 
     def bounds(self, p: np.ndarray) -> np.ndarray:
         """Return the values that the truth is below with the probabilities `p`, which is a column."""
-        return self.estimate + scipy.special.stdtrit(self.df, p) * self.error
+        reach = scipy.special.stdtrit(self.df, p) * self.error
+        return np.where(self.is_positive, self.estimate * np.exp(reach / self.estimate), self.estimate + reach)
 
     def pvalues(self) -> np.ndarray:
         """Return the two-sided p-values of 0."""
