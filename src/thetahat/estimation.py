@@ -167,7 +167,7 @@ def _refuse_bad_rows(problem: Problem, result: Estimates) -> None:
         distribution = Parametric(
             asked.family, dict(zip(asked.family.params, widest[at.groups].T, strict=True)) | at.known
         )
-        if (impossible := (distribution.logpdf(rows["x"]) == -np.inf) & (result.loglik[at.groups] == -np.inf)).any():
+        if (impossible := np.isinf(distribution.logpdf(rows["x"])) & (result.loglik[at.groups] == -np.inf)).any():
             row, held = (
                 int(impossible.argmax()),
                 ", ".join(f"{name} = {value:g}" for name, value in asked.fixed.items()),

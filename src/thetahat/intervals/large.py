@@ -11,15 +11,18 @@ from thetahat.model.base import definite, information
 from thetahat.model.likelihood import Likelihood
 from thetahat.model.regression import RegressionModel
 
-MANY_ROWS, MANY_PARAMETERS = 10_000, 25
+MANY_ROWS, MANY_PARAMETERS, MANY_CELLS = 10_000, 25, 1e6  # the last of rows × parameters²
 ROWS_A_PARAMETER = 100  # with fewer, the standard errors are too small
-SMALL_MOVE = 0.05  # of a row's predictors, in units of what one row tells, when a quantity moves a standard error
+SMALL_MOVE = 0.1  # of a row's predictors, in units of what one row tells, when a quantity moves a standard error
 SMALL_BEND = 0.02  # of the quantity itself over that move, in standard errors
 BUDGET = 5e8  # for the searches of one table, each of which counts n·k² + 5·k³
+LEVEL_COST = 10  # the levels of a wide factor may take only this small a part of it
+MOST_SCREENED = 100  # parameters
 
 
 def is_large(model: Likelihood, groups: np.ndarray) -> np.ndarray:
-    return (model.n[groups] > MANY_ROWS) | (model.size > MANY_PARAMETERS)
+    n, k = model.n[groups], model.size
+    return (n > MANY_ROWS) | (k > MANY_PARAMETERS) | (n * k * k > MANY_CELLS)
 
 
 def is_quadratic(model: Likelihood, points: np.ndarray, target: Target, is_coefficient: np.ndarray) -> np.ndarray:
@@ -55,7 +58,7 @@ def is_affordable(model: Likelihood, question: Question, is_coefficient: np.ndar
         for at in piece.columns[piece.columns >= 0]
     }
     is_level = np.array([name in levels for name in question.names])
-    needed = np.select([is_level, is_coefficient], [k, k - len(levels)], 1)
+    needed = np.select([is_level, is_coefficient], [LEVEL_COST * k, k - len(levels)], 1)
     return (searches >= needed) | (k <= 4)
 
 

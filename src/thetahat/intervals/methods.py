@@ -151,7 +151,8 @@ class Intervals:
         routes[is_costly] = Route.ADJUSTED_WALD
         if question.function is not None and model.family.support.whole:  # it may move in jumps
             return
-        is_quadratic = is_large & ~is_costly & np.isfinite(self._wald(question).error)
+        is_screened = is_large & (~is_costly | (model.size <= large.MOST_SCREENED))
+        is_quadratic = is_screened & np.isfinite(self._wald(question).error)
         if not is_quadratic.any():
             return
         tried = is_quadratic.copy() if question.names else np.ones(len(routes), bool)
@@ -204,6 +205,9 @@ class Intervals:
             raise DataError(
                 f"The {method} interval needs a smooth likelihood, which {problem.asked.family.name} lacks."
             )
+        has_end = any(domain.corner in ("min", "max") for domain in problem.asked.family.params.values())
+        if not has_end and large.is_large(problem.model, question.groups).all():  # a median is then Gaussian
+            return self._wald(question).bounds(p), "wald"
         try:
             return bootstrap(problem, self.fitted, question, p, pivotal=True), "pivotal bootstrap"
         except DataError:  # these rows cannot be drawn again
