@@ -41,6 +41,16 @@ def test_predictions_are_the_hierarchical_models(counts):
     assert_allclose(found.predict().cdf(2), weights @ stats.nbinom(shape, 1 / (1 + scale)).cdf(2), atol=0.015)
 
 
+def test_shares_are_the_hierarchical_models():
+    wins, trials = np.array([1, 7, 4, 12, 3]), 20
+    found = th.posterior(wins, "binomial", by=np.arange(5), trials=trials, prior="pooled")
+    shrunk, centre = (each.reshape(-1, 1) for each in np.meshgrid(*[np.arange(0.001, 1, 0.002)] * 2))
+    shrunk = shrunk**2  # which is then beta(½, 1)
+    a, b = (trials * shrunk / (1 - shrunk) * share for share in (centre, 1 - centre))
+    weights = stats.betabinom(trials, a, b).pmf(wins).prod(axis=1) * stats.beta(0.5, 0.5).pdf(centre[:, 0])
+    assert_allclose(found.mean["p"], weights @ ((a + wins) / (a + b + trials)) / weights.sum(), atol=0.003)
+
+
 def test_groups_that_look_alike_share_their_doubt():
     """The average of their means is no surer than the mean of all the rows."""
     y = np.random.default_rng(0).normal(size=200)

@@ -35,9 +35,9 @@ def log_hyperprior(strength: Expr) -> Expr:
 
 @cache
 def hyperprior_kernel() -> Kernel:
-    """Return `log_hyperprior` and its slope, for arrays."""
+    """Return `log_hyperprior` and its two derivatives, for arrays."""
     strength = symbol("strength")
-    return Kernel(jet(log_hyperprior(strength), [strength])[:2], ["strength"], ())
+    return Kernel(jet(log_hyperprior(strength), [strength]), ["strength"], ())
 
 
 @dataclass
@@ -78,7 +78,7 @@ def sample(target: Hyperposterior) -> Sampled:
         points, weights = _weighted_points(target, cov, rng)
         draws, ess = _resampled(points, weights, target.widths(points[:, :count])), 1 / (weights @ weights)
 
-    # Not knowing the centre, or the shrinkage itself, adds to a group's variance as less shrinkage would (Morris, 1983).
+    # Not knowing the centre, or the shrinkage itself, adds to the variance as less shrinkage would (Morris, 1983).
     shares = scipy.special.expit(draws[:, :count])
     shrinkage = shares.mean(axis=0) * (1 - 1 / target.groups) / (1 + shares.var(axis=0) / shares.mean(axis=0) ** 2)
     summary = np.average(draws, axis=0, weights=target.widths(draws[:, :count]) ** -2)

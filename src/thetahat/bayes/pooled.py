@@ -58,6 +58,8 @@ class Pooled(Belief):
             return Scalar.restored(name=self.summary.name, posterior=posterior, **shared)
         df = prior.pop("df") + own.pop("df")
         both = Moments(**prior).merged(Moments(**own))
+        has_fault = np.tile(self.faults[groups] != "", len(draws))
+        df[has_fault] = both.mean[has_fault] = np.nan
         if isinstance(self.summary, Wishart):
             return Wishart.restored(posterior=both, df=df, **shared)
         spread, scale = both.n[:, None, None] ** -0.5, np.sqrt(both.scatter[:, 0, 0] / df)

@@ -1,6 +1,7 @@
 """Learns from the groups together which conjugate prior they share, and how sure that is."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import scipy
 
 from thetahat.bayes import hyperposterior, pooled_vectors
 from thetahat.bayes.conjugate import PARTNERS, member, totals
-from thetahat.bayes.hyperposterior import FURTHEST, Hyperposterior, log_hyperprior
+from thetahat.bayes.hyperposterior import FURTHEST, Hyperposterior, hyperprior_kernel, log_hyperprior
 from thetahat.data.rows import Rows
 from thetahat.direct.categorical import counts_of
 from thetahat.direct.moments import Moments, moments
@@ -18,8 +19,8 @@ from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import ZERO, Expr, symbol
-from thetahat.kernels.kernel import kernel_of
-from thetahat.model.base import information
+from thetahat.kernels.kernel import Kernel, kernel_of
+from thetahat.model.base import information, packed
 from thetahat.problem import Problem
 from thetahat.solve.newton import climb
 
@@ -71,40 +72,55 @@ def learn(problem: Problem) -> Hierarchy:
 
 
 def _sampled(
+    sums: Callable[[np.ndarray], np.ndarray],
+    log_density: Callable[[np.ndarray], np.ndarray],
+    start: np.ndarray,
+    owners: list[int],
+    least_worth: list[float],
+    count: int,
+    cost: int,
+) -> tuple[np.ndarray, float]:
+    """Return the hyperposterior's summary followed by its draws, and their effective number.
+
+    `sums` gives the log density with its gradient and Hessian, as the solver takes them. `count` is that of the groups,
+    and the other arguments are `Hyperposterior`'s.
+    """
+    k, only = len(start), np.zeros(1, int)
+    best = climb(lambda points, _: sums(points), start[None, None], only, np.array([count]), np.full(k, FURTHEST))
+    mode, curvature = best.points[0, 0], information(best.sums[0, 0], k)
+    found = hyperposterior.sample(Hyperposterior(log_density, mode, curvature, owners, least_worth, count, cost))
+    return np.vstack([found.summary, found.draws]), found.ess
+
+
+def _from_formulas(
     evidence: Formula,
     centres_prior: Formula,
     columns: Sequence[np.ndarray],
     constants: Sequence[float],
     start: np.ndarray,
-    owners: list[int],
-    least_worth: list[float],
 ) -> tuple[np.ndarray, float]:
-    """Return the hyperposterior's summary followed by its draws, and their effective number.
+    """`_sampled`, where the coordinates are some strengths and then one centre for each.
 
     `evidence(coordinates, constants, *columns)` is one group's log marginal likelihood, and
-    `centres_prior(coordinates, constants)` the centres' log prior. The other arguments are `Hyperposterior`'s.
+    `centres_prior(coordinates, constants)` the centres' log prior.
     """
-    k, count = len(start), len(columns[0])
-    etas, held = [symbol(f"eta {i}") for i in range(k)], [symbol(f"held {i}") for i in range(len(constants))]
+    pairs, count = len(start) // 2, len(columns[0])
+    etas, held = [symbol(f"eta {i}") for i in range(2 * pairs)], [symbol(f"held {i}") for i in range(len(constants))]
     names, arguments = tuple(f"column {i}" for i in range(len(columns))), tuple(each.tag for each in (*etas, *held))
     of_group = kernel_of(tuple(jet(evidence(etas, held, *map(symbol, names)), etas)), names, arguments)
-    log_prior = sum(map(log_hyperprior, etas[: len(least_worth)]), centres_prior(etas, held))
+    log_prior = sum(map(log_hyperprior, etas[:pairs]), centres_prior(etas, held))
     of_prior = kernel_of(tuple(jet(log_prior, etas)), arguments, ())
     rows = Rows.single(dict(zip(names, map(np.ascontiguousarray, columns), strict=True)), count)
 
-    def sums(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        return rows.sums(of_group, points, groups) + of_prior.at(points)
+    def total(kernel: Kernel, prior_kernel: Kernel, coordinates: np.ndarray) -> np.ndarray:
+        points = np.hstack([coordinates, np.tile(constants, (len(coordinates), 1))])
+        return rows.sums(kernel, points, np.zeros(len(points), int)) + prior_kernel.at(points)
 
     def log_density(coordinates: np.ndarray) -> np.ndarray:
-        points = np.hstack([coordinates, np.tile(constants, (len(coordinates), 1))])
-        return (rows.sums(of_group.first, points, np.zeros(len(points), int)) + of_prior.first.at(points))[:, 0]
+        return total(of_group.first, of_prior.first, coordinates)[:, 0]
 
-    best = climb(sums, np.append(start, constants)[None, None], np.zeros(1, int), rows.n, np.full(k, FURTHEST)).pick(0)
-    mode, curvature = best.points[0, :k], information(best.sums[0], k)
-    found = hyperposterior.sample(
-        Hyperposterior(log_density, mode, curvature, owners, least_worth, count, count * len(columns))
-    )
-    return np.vstack([found.summary, found.draws]), found.ess
+    sums, owners = partial(total, of_group, of_prior), [*range(pairs)]
+    return _sampled(sums, log_density, start, owners, [0.0] * pairs, count, count * len(columns))
 
 
 def _of_one_parameter(name: str, partner: str, events: np.ndarray, rest: np.ndarray) -> Hierarchy:
@@ -125,29 +141,50 @@ def _of_one_parameter(name: str, partner: str, events: np.ndarray, rest: np.ndar
 
 
 def _shares(counts: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return a Dirichlet's alphas, as `_sampled` orders them. The centres are log odds against the first label."""
+    """Return a Dirichlet's alphas, as `_sampled` orders them. The centres are log odds against the first label.
+
+    The log evidence has a term log Γ(α + x)/Γ(α) for each label's counts, less one for the totals. Each depends on one
+    α, so one small kernel serves any number of labels, and equal counts are taken together.
+    """
     counts = counts[counts.any(axis=1)]
     labels, log_size = counts.shape[1], np.log(np.median(counts.sum(axis=1)))
+    values, repeats = zip(*(np.unique(x, return_counts=True) for x in (*counts.T, counts.sum(axis=1))), strict=True)
+    columns = {"x": np.concatenate(values), "times": np.concatenate([*repeats[:-1], -repeats[-1]]).astype(float)}
+    rows = Rows(columns, np.cumsum([0, *map(len, values)]))
+    log_alpha, x, times = map(symbol, ("log alpha", "x", "times"))
+    term = times * (m.log_rising(m.exp(log_alpha), x) + x * log_alpha)
+    of_term = kernel_of(tuple(jet(term, [log_alpha])), tuple(columns), (log_alpha.tag,))
 
-    def log_shares(etas: list[Expr]) -> list[Expr]:
-        log_total = m.log(sum(map(m.exp, etas[1:]), 1))
-        return [odds - log_total for odds in (ZERO, *etas[1:])]
+    def log_shares(points: np.ndarray) -> np.ndarray:
+        return scipy.special.log_softmax(np.column_stack([np.zeros(len(points)), points[:, 1:]]), axis=1)
 
-    def evidence(etas: list[Expr], held: list[Expr], *own: Expr) -> Expr:
-        log_strength = etas[0] + held[0]
-        total = -m.log_rising(m.exp(log_strength), sum(own[1:], own[0]))
-        for log_share, count in zip(log_shares(etas), own, strict=True):
-            total += count * log_share + m.log_rising(m.exp(log_strength + log_share), count)
-        return total
+    def terms(kernel: Kernel, points: np.ndarray) -> np.ndarray:
+        """Return the kernel's outputs as (outputs, points, terms)."""
+        log_alphas = log_size + points[:, :1] + np.column_stack([log_shares(points), np.zeros(len(points))])
+        found = rows.sums(kernel, log_alphas.reshape(-1, 1), np.tile(np.arange(labels + 1), len(points)))
+        return found.T.reshape(-1, len(points), labels + 1)
 
-    def jeffreys(etas: list[Expr], held: list[Expr]) -> Expr:
-        return sum(log_shares(etas), ZERO) / 2
+    def log_density(points: np.ndarray) -> np.ndarray:
+        jeffreys = log_shares(points).sum(axis=1) / 2
+        return terms(of_term.first, points)[0].sum(axis=1) + hyperprior_kernel()(points[:, 0])[0] + jeffreys
+
+    def sums(points: np.ndarray) -> np.ndarray:
+        (_, slope, bend), shares = terms(of_term, points), np.exp(log_shares(points))[:, None, 1:]
+        jacobian = np.zeros((len(points), labels + 1, labels))  # of the log alphas
+        jacobian[..., 0] = 1
+        jacobian[:, :-1, 1:] = np.eye(labels)[:, 1:] - shares
+        _, prior_slope, prior_bend = hyperprior_kernel()(points[:, 0])
+        gradient = (slope[:, None] @ jacobian)[:, 0] + np.column_stack([prior_slope, (1 - labels * shares[:, 0]) / 2])
+        hessian = jacobian.mT @ (bend[..., None] * jacobian)
+        hessian[:, 0, 0] += prior_bend
+        by_shares = slope[:, :-1].sum(axis=1) + labels / 2
+        hessian[:, 1:, 1:] -= by_shares[:, None, None] * shares * (np.eye(labels - 1) - shares.mT)
+        return packed(log_density(points), gradient, hessian)
 
     overall = np.log(counts.sum(axis=0) + 0.5)
     start = overall - overall[0]  # whose first entry, 0, serves for the strength
-    points, ess = _sampled(evidence, jeffreys, [*counts.T], [log_size], start, [0] * (labels - 1), [np.exp(-log_size)])
-    shares = scipy.special.softmax(np.column_stack([np.zeros(len(points)), points[:, 1:]]), axis=1)
-    return np.exp(points[:, :1] + log_size) * shares, ess
+    points, ess = _sampled(sums, log_density, start, [0] * (labels - 1), [np.exp(-log_size)], len(counts), len(rows))
+    return np.exp(log_size + points[:, :1] + log_shares(points)), ess
 
 
 def _rates(events: np.ndarray, exposure: np.ndarray, typical: float) -> tuple[np.ndarray, float]:
@@ -161,7 +198,7 @@ def _rates(events: np.ndarray, exposure: np.ndarray, typical: float) -> tuple[np
         return events * log_mean + mixing
 
     columns = [events, overall * exposure]
-    points, ess = _sampled(evidence, lambda *_: ZERO, columns, [np.log(typical)], np.zeros(2), [0], [0.0])
+    points, ess = _from_formulas(evidence, lambda *_: ZERO, columns, [np.log(typical)], np.zeros(2))
     shape = typical * np.exp(points[:, 0])
     return np.column_stack([shape, shape / (overall * np.exp(points[:, 1]))]), ess
 
@@ -198,7 +235,7 @@ def _of_normals(data: Moments) -> Hierarchy:
     columns = [n, (mean - centre) / np.sqrt(variance), scatter / variance]
     start = np.array([-np.log(typical * spread**2), 0, 0, 0])
     constants = [typical, typical_shape, spread, least]
-    points, ess = _sampled(evidence, above_the_least, columns, constants, start, [0, 1], [0.0, 0.0])
+    points, ess = _from_formulas(evidence, above_the_least, columns, constants, start)
     kappa, shape = typical * np.exp(points[:, 0]), typical_shape * np.exp(points[:, 1])
     loc, scale = centre + np.sqrt(variance) * spread * points[:, 2], shape * variance * np.exp(points[:, 3])
     draws = _statistics(Moments(kappa[1:], loc[1:, None], 2 * scale[1:, None, None]), 2 * shape[1:])

@@ -30,7 +30,12 @@ def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any],
     if not isinstance(result._index, int):
         return fits.groups_page(result, "posterior", columns, notes)
     rows = [
-        [name, estimate(mean, sd), fits.blank(sd, 4), *(fits.blank(end, 4) and estimate(end, sd, 4) for end in ends)]
+        [
+            name,
+            estimate(float(mean), float(sd)),
+            fits.blank(sd, 4),
+            *(fits.blank(end, 4) and estimate(end, sd, 4) for end in ends),
+        ]
         for name, mean, sd, *ends in zip(*columns.values(), strict=True)
     ]
     summary = [f"{len(rows) - fits.MOST_ENTRIES:,} more are in to_frame()."] * (len(rows) > fits.MOST_ENTRIES)
