@@ -34,7 +34,7 @@ from thetahat.solve.estimates import BOUNDARY
 
 LARGE_ERROR = 0.1  # nats; a KL with a larger standard error cannot tell a good model from a poor one
 PROBABILITIES = "These values add up to 1, as probabilities do. For their distribution, pass th.categorical(p)."
-REFITS, SIMULATED_ROWS = 999, 500
+REFITS, SIMULATED_ROWS = 1000, 500
 LARGE_SAMPLE = 200  # rows for each parameter or column, from which the χ² law holds
 MODELS = Fit | Fits | Distribution | Multivariate
 
@@ -170,21 +170,29 @@ def kl_noise(p: Any, q: Any, level: float = 0.95) -> float:
         return scale / 2 * scipy.special.chdtri(truth.free, 1 - level) if truth.free else 0.0
     if level > 0.995:
         raise DataError(f"level is {level}; for these fits the noise is simulated, which reaches 0.995.")
-    # Both samples are drawn from q, each with its own size, censoring and gaps.
-    rng, known, values = generator(q._asked.seed), predictions.place(q._problem, q._index, None).known, []
+    rng = generator(q._asked.seed)
     designs = [
         goodness.at_most(fit._problem, predictions.own_rows(fit._problem, fit._index)[1], truth, SIMULATED_ROWS, rng)
         for fit in (p, q)
     ]
-    for count in goodness.batch_sizes(REFITS, *designs):
-        pair = [goodness.refit(q._problem, rows, truth, q._index, count, rng) for rows in designs]
+    # Either fit may be the nearer to the truth. With few rows the noise differs much between them.
+    values = np.concatenate([_simulated_kls(source, designs, rng) for source in (p, q)])
+    if len(values) < REFITS / 5:
+        raise DataError("Too few samples drawn from the fit have an estimate.")
+    return np.quantile(values, level, method="higher") * scale / sum(1 / rows.n[0] for rows in designs)
+
+
+def _simulated_kls(source: Fit, designs: list[Rows], rng: np.random.Generator) -> np.ndarray:
+    """Return the KLs between pairs of fits to samples from `source`, with each design's size, censoring and gaps."""
+    problem, truth, values = source._problem, source._intervals.fitted, list[float]()
+    known = predictions.place(problem, source._index, None).known
+    for count in goodness.batch_sizes(REFITS // 2, *designs):
+        pair = [goodness.refit(problem, rows, truth, source._index, count, rng) for rows in designs]
         at = predictions.Place(np.flatnonzero(np.maximum(pair[0][1].status, pair[1][1].status) <= BOUNDARY), known)
         if len(at.groups):
             first, second = (predictions.distribution(*each, at) for each in pair)
             values += [*divergences.divergence(first, second, roughly=True)]
-    if len(values) < REFITS / 5:
-        raise DataError("Too few samples drawn from the fit have an estimate.")
-    return np.quantile(values, level, method="higher") * scale / sum(1 / rows.n[0] for rows in designs)
+    return np.array(values)
 
 
 def _require_alike(p: Any, q: Any) -> None:
