@@ -19,6 +19,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import thetahat as th
+from thetahat.streaming import subsample
 
 
 def make_table(n, seed):
@@ -266,3 +267,12 @@ def test_the_answer_stays(verb, change, model, setting):
     expected = answer(verb, setting(model))
     assert np.isfinite(expected).all()
     assert_allclose(answer(verb, setting(model, change)), expected, rtol=VERBS[verb], atol=VERBS[verb] / 10)
+
+
+@pytest.mark.parametrize("verb", [fit, debias, interval, table, predict, compare, update, save_and_load])
+def test_the_answer_stays_when_the_rows_are_streamed(verb, setting, monkeypatch):
+    """A small Dask frame is gathered. Here it is made to stay in its partitions, for the verbs that allow that."""
+    monkeypatch.setattr(subsample, "SUBSAMPLE", 30)
+    streamed = replace(setting("linear", "dask"))  # a copy, without the fit that it has cached
+    assert streamed.fit._sample.is_absent
+    assert_allclose(verb(streamed), answer(verb, setting("linear")), rtol=VERBS[verb], atol=VERBS[verb] / 10)
