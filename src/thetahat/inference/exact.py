@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import scipy
 
+SHIFT_KNOTS = 200
+
 
 def student(estimate: Any, error: Any, df: Any, p: np.ndarray) -> np.ndarray:
     return estimate + scipy.special.stdtrit(df, p) * error
@@ -29,6 +31,28 @@ def covariance(estimate: np.ndarray, df: np.ndarray, p: np.ndarray) -> np.ndarra
     return estimate + np.sign(rise) * np.hypot(of_sum * rise, of_difference * fall)
 
 
+def noncentral_t_quantile(df: Any, shift: Any, p: np.ndarray) -> np.ndarray:
+    """SciPy's is slow, so where many entries have the same df and p it is interpolated in the shift."""
+
+    def direct(df: Any, shift: Any, p: Any) -> np.ndarray:
+        return np.where(shift == 0, scipy.special.stdtrit(df, p), scipy.special.nctdtrit(df, shift, p))
+
+    df, shift, p = np.broadcast_arrays(df, shift, p)
+    if shift.size <= 2 * SHIFT_KNOTS:
+        return direct(df, shift, p)
+    found, is_done = np.empty(shift.shape), np.zeros(shift.shape, bool)
+    pairs, counts = np.unique(df + 1j * p, return_counts=True)
+    for pair in pairs[counts > SHIFT_KNOTS]:
+        own = (df == pair.real) & (p == pair.imag) & np.isfinite(shift)
+        places = np.arcsinh(shift[own])
+        knots = np.linspace(places.min(initial=0) - 0.1, places.max(initial=0) + 0.1, SHIFT_KNOTS)
+        values = direct(pair.real, np.sinh(knots), pair.imag)
+        if np.isfinite(values).all():
+            found[own], is_done[own] = scipy.interpolate.CubicSpline(knots, values)(places), True
+    found[~is_done] = direct(df[~is_done], shift[~is_done], p[~is_done])
+    return found
+
+
 def of_gaussian(function: Callable, mean: Any, s: Any, error: Any, df: Any, p: np.ndarray) -> np.ndarray | None:
     """For a function of (mean, sd) that depends only on the sd, or on one quantile mean + c·sd; otherwise None.
 
@@ -47,7 +71,7 @@ def of_gaussian(function: Callable, mean: Any, s: Any, error: Any, df: Any, p: n
         return None
     p, shift = np.where(by_mean[0] > 0, p, 1 - p), c[0] * s / error
     # The quantile's estimate follows a noncentral t, which SciPy loses when the shift is in the thousands.
-    t = np.where(abs(shift) < 1e-7, scipy.special.stdtrit(df, p), scipy.special.nctdtrit(df, shift, p))
+    t = noncentral_t_quantile(df, np.where(abs(shift) < 1e-7, 0, shift), p)
     return (
         function(mean + t * error - c[0] * s, s + 0 * t)
         if np.all(np.isfinite(t) | ~known | (p * (1 - p) == 0))
