@@ -60,6 +60,14 @@ def test_extreme_shapes_equal_the_textbook_formula_in_high_precision(make, formu
             assert th.entropy(make(shape)) == pytest.approx(float(formula(mpmath.mpf(shape))), rel=1e-12, abs=1e-13)
 
 
+def test_the_generalized_gammas_mean_is_smooth_through_the_lognormal():
+    assert th.generalized_gamma(1, 0.5, [-1e-9, 0, 1e-9]).mean() == pytest.approx(np.exp(1.125), rel=1e-9)
+    assert th.generalized_gamma(0, 0.015, 0.6).mean() == pytest.approx(
+        th.generalized_gamma(0, 0.015, 0.6).to_scipy().mean(), rel=1e-12
+    )
+    assert th.generalized_gamma(0, 1, -1).mean() == np.inf
+
+
 def test_origin_and_unit_change_no_divergence():
     assert th.entropy(th.logistic(1.7e18, 1)) == 2
     assert th.entropy(th.skew_normal(3, 1.7e18, 2)) == pytest.approx(stats.skewnorm(3, 0, 2).entropy())

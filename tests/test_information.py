@@ -163,7 +163,8 @@ def test_noise_is_what_samples_of_one_distribution_give(case):
         )
     else:
         p, q = (th.fit(v, "multivariate_normal" if case == "vector" else "normal", by=groups) for v in x)
-    assert th.kl_noise(p[0], q[1], 0.9) == pytest.approx(np.quantile(th.kl(p, q), 0.9), rel=0.15)
+    noise = np.mean([th.kl_noise(p[at], q[at], 0.9) for at in range(5)])  # each pair has its own censoring
+    assert noise == pytest.approx(np.quantile(th.kl(p, q), 0.9), rel=0.15)
 
 
 def test_kl_between_fits_is_a_float_that_shows_its_noise():

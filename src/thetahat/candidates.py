@@ -131,11 +131,7 @@ def _posed(
     for asked in requests:
         family, key = asked.family, (asked.family.support, asked.family.response)
         try:
-            if (
-                pilot
-                and pilot.asked.family is family
-                and pilot.asked.selection.resolution is asked.selection.resolution
-            ):
+            if pilot and pilot.asked is asked:
                 problem = pilot
             elif key in posed and not (asked.formulas or posed[key].sample.is_absent):  # a pass sums for one family
                 problem = Problem(replace(asked, selection=posed[key].asked.selection), posed[key].sample)
@@ -257,7 +253,7 @@ def _suited(
     if not requests:
         raise next(iter(refusals.values()))
     widest = catalog.named("multivariate_normal" if is_vector else "normal")
-    problem = pose(table, replace(next(iter(requests.values())), family=widest))
+    problem = pose(table, requests.get(widest.name) or replace(next(iter(requests.values())), family=widest))
     x, selection = values_of(problem.sample, problem.sample.near.rows), problem.asked.selection
     rows, counts = problem.sample.near.rows, [name for name in OF_COUNTS if not catalog.named(name).known]
     if is_vector and kind == "counts":

@@ -42,10 +42,13 @@ class ChosenFit(Fit):
         names = []
         for rival in self._rivals:
             squared_z = full_z**2 - self._shortfall(rival)
-            if squared_z < min(LEAST_Z, full_z) ** 2 or _hides_negative_values(rival):
+            if squared_z < min(LEAST_Z, full_z) ** 2:
                 continue
+            rival_level = float(2 * scipy.special.ndtr(np.sqrt(squared_z)) - 1)
             try:
-                rival_low, rival_high = _closed_ends(rival, of, np.sqrt(squared_z), rows, method)
+                if _may_hide_negative_values(rival, rival_level, rows):
+                    continue
+                rival_low, rival_high = _closed_ends(rival, of, rival_level, rows, method)
             except (KeyError, NotImplementedError, DataError):  # such as a function of the best family's parameters
                 continue
             low, high = np.fmin(low, rival_low), np.fmax(high, rival_high)
@@ -66,14 +69,21 @@ class ChosenFit(Fit):
     def _design_effect(self) -> float:
         return design_effect(self._problem)[self._index]
 
+    @cached_property
+    def _leader(self) -> Fit:
+        """The first fit with a regular maximum. One that puts an end on the data gains more than χ² allows for."""
+        regular = (fit for fit in (self, *self._rivals) if fit.status == "converged" and not fit.family.irregular)
+        return next(regular, self)
+
     def _shortfall(self, rival: Fit) -> float:
         """Return how much deviance the rival has spent before its interval begins.
 
         A simpler family gets AIC's credit for each parameter that it spares. A larger one is not charged: it may
         be the true one although it lost, and the far tail is where its extra parameters show.
         """
-        spared = max(_parameters(self) - _parameters(rival), 0)
-        deviance = 2 * (self.loglik - rival.loglik) / self._design_effect
+        leader = self._leader
+        spared = max(_parameters(leader) - _parameters(rival), 0)
+        deviance = 2 * (leader.loglik - rival.loglik) / self._design_effect
         return max(deviance - 2 * spared, 0)
 
 
@@ -81,22 +91,22 @@ def _parameters(fit: Fit) -> int:
     return fit._estimates.degrees_of_freedom[fit._index]
 
 
-def _closed_ends(fit: Fit, of: Callable, z: float, rows: Any, method: str | None) -> np.ndarray:
-    """Return a rival's ends at `z` standard errors, or NaN where it has none.
+def _closed_ends(fit: Fit, of: Callable, level: float, rows: Any, method: str | None) -> np.ndarray:
+    """Return a rival's ends, or NaN where it has none.
 
     Among many families some have a member without a mean, or with any tail at all. That alone should not open the
     interval, so an open end is replaced by Wald's.
     """
-    level = float(2 * scipy.special.ndtr(z) - 1)
     ends = np.array(fit.interval(of, level, "both", rows, method))
     if not np.isfinite(ends).all():
         ends = np.where(np.isfinite(ends), ends, fit.interval(of, level, "both", rows, "wald"))
     return np.where(np.isfinite(ends), ends, np.nan)
 
 
-def _hides_negative_values(fit: Fit) -> bool:
-    """Return whether a family fits positive values only by putting negative ones where truncation hides them."""
-    rows = fit._sample.near.rows
-    if "low" not in rows.columns or fit.family.support.low >= 0 or rows["low"].min() <= 0:
+def _may_hide_negative_values(fit: Fit, level: float, rows: Any) -> bool:
+    """Return whether a family can fit positive values by putting negative ones where truncation hides them."""
+    fitted = fit._sample.near.rows
+    if "low" not in fitted.columns or fit.family.support.low >= 0 or fitted["low"].min() <= 0:
         return False
-    return bool(np.mean(fit.distribution().cdf(0)) > MOST_BELOW_ZERO)
+    below_zero = fit.interval(lambda d: d.cdf(0), level, "both", rows)
+    return bool(np.mean(below_zero.high) > MOST_BELOW_ZERO)

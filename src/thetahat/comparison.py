@@ -170,10 +170,11 @@ class Comparison:
     def _numbers(self) -> dict[str, np.ndarray]:
         values, errors = np.where(self._is_ranked, self._scores.values, np.nan), self._scores.errors
         gaps, fits = values - np.fmin.reduce(values, axis=0), self._fits.values()
+        sizes = np.array([np.atleast_1d(fit._estimates.degrees_of_freedom[fit._index]) for fit in fits])
         odds, excess = np.exp(-gaps / 2), gaps / (2 * self._n)
         return {
             "status": STATUSES[np.array([np.atleast_1d(fit._estimates.status[fit._index]) for fit in fits])],
-            "parameters": np.array([np.atleast_1d(fit._estimates.degrees_of_freedom[fit._index]) for fit in fits]),
+            "parameters": sizes.astype(int) if np.all(sizes % 1 == 0) else sizes,
             "loglik": np.array([np.atleast_1d(fit.loglik) for fit in fits]),
             self.criterion: values,
             "delta": gaps,

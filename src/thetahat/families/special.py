@@ -31,13 +31,18 @@ def digamma_gap(shape: ArrayLike) -> np.ndarray:
     return np.where(shape < LARGE_SHAPE, direct, series)
 
 
-def scaled_log_gamma_entropy(shape: ArrayLike) -> np.ndarray:
-    """Return the entropy of √shape·log G for a gamma variable G, which tends to the standard normal's."""
+def stirling_remainder(shape: ArrayLike) -> np.ndarray:
+    """Return what Stirling's formula leaves out of log Γ(shape): `th.math.stirling`, for arrays."""
     shape = np.asarray(shape, float)
     coefficients = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
-    series = m.LOG_SQRT_2PI + np.polynomial.polynomial.polyval(shape**-2, coefficients) / shape
-    direct = scipy.special.gammaln(shape) - (shape - 0.5) * np.log(shape) + shape
-    return np.where(shape < LARGE_SHAPE, direct, series) + digamma_gap(shape)
+    series = np.polynomial.polynomial.polyval(shape**-2, coefficients) / shape
+    direct = scipy.special.gammaln(shape) - (shape - 0.5) * np.log(shape) + shape - m.LOG_SQRT_2PI
+    return np.where(shape < LARGE_SHAPE, direct, series)
+
+
+def scaled_log_gamma_entropy(shape: ArrayLike) -> np.ndarray:
+    """Return the entropy of √shape·log G for a gamma variable G, which tends to the standard normal's."""
+    return m.LOG_SQRT_2PI + stirling_remainder(shape) + digamma_gap(shape)
 
 
 def log_gamma_entropy(shape: ArrayLike) -> np.ndarray:

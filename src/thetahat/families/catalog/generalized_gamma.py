@@ -9,7 +9,7 @@ from thetahat.families.catalog.pareto import pareto
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, REAL, SCALE
 from thetahat.families.family import Family, Limit
 from thetahat.families.sketch import Sketch
-from thetahat.families.special import digamma_gap, scaled_log_gamma_entropy
+from thetahat.families.special import digamma_gap, scaled_log_gamma_entropy, stirling_remainder
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
@@ -50,8 +50,19 @@ _power_function = Family(
     start=lambda s: (1 / s.log.sd, s.max),
     single_peak=True,
     quantile=lambda p, shape, scale: scale * p ** (1 / shape),
+    mean=lambda shape, scale: scale * shape / (shape + 1),
+    variance=lambda shape, scale: (scale / (shape + 1)) ** 2 * shape / (shape + 2),
     scipy=lambda stats, shape, scale: stats.powerlaw(shape, scale=scale),
 )
+
+
+def mean(loc: np.ndarray, scale: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """Return a ratio of gamma functions, by Stirling's formula so that it is smooth through q = 0."""
+    shape, u = 1 / (q * q), scale * q
+    series = np.polynomial.polynomial.polyval(-u, [1 / ((i + 1) * (i + 2)) for i in range(8)])
+    leading = np.where(abs(u) < 0.01, series, ((1 + u) * np.log1p(u) - u) / (u * u))
+    remainders = stirling_remainder(shape * (1 + u)) - stirling_remainder(shape)
+    return np.where(u <= -1, np.inf, np.exp(loc + scale**2 * leading - 0.5 * np.log1p(u) + remainders))
 
 
 def entropy(loc: np.ndarray, scale: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -71,6 +82,7 @@ generalized_gamma = Family(
         Limit(family, loc=lambda shape, scale: np.log(scale), scale=0, q=q)
         for family, q in ((_power_function, m.inf), (pareto, -m.inf))
     ],
+    mean=mean,
     sample=sample,
     log_link="identity",
     priors={"loc": "flat", "scale": "jeffreys", "q": "normal(0, 1.5)"},

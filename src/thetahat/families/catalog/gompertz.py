@@ -37,6 +37,7 @@ gompertz = Family(
     single_peak=True,
     limits=[Limit(exponential, shape=0, rate=lambda scale: 1 / scale)],
     quantile=quantile,
+    mean=lambda shape, rate: np.where(shape == 0, 1 / rate, scaled_exp1(rate / shape) / shape),
     priors={"shape": -1, "rate": "jeffreys"},
     entropy=lambda shape, rate: 1 - np.log(rate) - scaled_exp1(rate / shape),
     scipy=lambda stats, shape, rate: stats.gompertz(rate / shape, scale=1 / shape),

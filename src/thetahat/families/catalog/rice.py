@@ -1,6 +1,7 @@
 """The Rice: the length of a point in the plane, `nu` from the origin, with normal noise of sd `scale`."""
 
 import numpy as np
+import scipy
 
 from thetahat.families.catalog.rayleigh import rayleigh
 from thetahat.families.domains import ABOVE_ZERO, FROM_ZERO, SCALE, Domain
@@ -18,6 +19,12 @@ def tails(x: Expr, nu: Expr, scale: Expr) -> Tails:
     return by_quadrature(lambda t: 2 * t + _log_kernel(m.exp(t), nu / scale), m.log(x / scale))
 
 
+def mean(nu: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    t = (nu / scale) ** 2 / 4
+    laguerre = (1 + 2 * t) * scipy.special.i0e(t) + 2 * t * scipy.special.i1e(t)
+    return scale * np.sqrt(np.pi / 2) * laguerre
+
+
 rice = Family(
     "rice",
     {"nu": Domain(FROM_ZERO, "scale"), "scale": SCALE},
@@ -26,6 +33,7 @@ rice = Family(
     tails=tails,
     start=lambda s: [(s.mean, s.sd), (0.3 * s.mean, 0.78 * s.mean)],
     limits=[Limit(rayleigh, nu=0, scale="scale")],
+    mean=mean,
     sample=lambda rng, size, nu, scale: np.hypot(rng.normal(nu, scale, size), rng.normal(0, scale, size)),
     priors={"nu": 1},
     scipy=lambda stats, nu, scale: stats.rice(nu / scale, scale=scale),
