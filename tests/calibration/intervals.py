@@ -129,8 +129,9 @@ def cells():
     for truth, fewest in truths():
         family = truth.family
         is_cheap = family.single_peak and not family.irregular
-        for rows in (fewest, 100, 1000):
-            repeats = (4000 if is_cheap else 600) // (1 if rows < 1000 else 2 + 2 * is_cheap)
+        is_bootstrapped = any(domain.corner for domain in family.params.values())
+        sizes = {fewest: 4000, 100: 2000, 1000: 1000} if is_cheap else {fewest: 600, 100: 400, 1000: 100}
+        for rows, repeats in ({fewest: 400} if is_bootstrapped else sizes).items():
             simulate, is_quick = partial(of_family, truth, rows, False), rows == fewest and family.name in QUICK
             yield Cell("Intervals", family.name, rows, repeats, simulate, truth.discrete, is_quick)
         if is_cheap and not (truth.discrete or family.support.circular):

@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import sys
+import time
 import warnings
 import zlib
 from typing import NamedTuple
@@ -40,7 +41,7 @@ class Rate(NamedTuple):
 
 def run(job):
     number, share = job
-    cell = CELLS[number]
+    cell, start = CELLS[number], time.process_time()
     warnings.simplefilter("ignore")
     found = cell.simulate(np.random.default_rng(zlib.crc32(cell.name.encode())), max(int(share * cell.repeats), 20))
     rates = []
@@ -50,7 +51,7 @@ def run(job):
         error = (np.sqrt(0.05 * 0.95) if is_count else given.std()) / np.sqrt(len(given))
         name = f"{cell.name}, {quantity}"
         rates.append(Rate(cell.kind, name, given.mean(), error, len(misses) - len(given), cell.is_discrete))
-    return rates
+    return rates, time.process_time() - start
 
 
 def summarise(rates):
@@ -75,9 +76,9 @@ def main():
     wanted = [any(text in cell.name for text in options.only or [""]) for cell in CELLS]
     jobs = [(at, share) for at, cell in enumerate(CELLS) if wanted[at] and (cell.is_quick or not options.quick)]
     with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
-        for found in pool.imap(run, jobs):
+        for found, seconds in pool.imap(run, jobs):
             for rate in found:
-                print(f"{rate.value:6.1%} ± {rate.error:.1%}  {rate.verdict:10} {rate.name}", flush=True)
+                print(f"{rate.value:6.1%} ± {rate.error:.1%}  {rate.verdict:10} {rate.name} ({seconds:.0f} s)", flush=True)
             rates += found
     summarise(rates)
     failed = [rate for rate in rates if rate.verdict in ("outside", "unanswered") and rate.name not in EXCEPTIONS]
