@@ -86,6 +86,14 @@ def test_a_skewed_column_is_not_shrunk(wild):
     assert found.mean["mean:x"] == pytest.approx(fit.params["mean:x"], abs=0.1 * fit.se["mean:x"])
 
 
+def test_the_slope_of_a_skewed_column_is_covered_at_thirty_rows():
+    rng = np.random.default_rng(1)
+    x = rng.lognormal(0, 2, 1500)
+    table = {"x": x, "y": rng.random(1500) < special.expit(1 - x), "g": np.arange(1500) // 30}
+    low, high = th.posterior(table, "bernoulli", formula="y ~ x", by="g").interval("p:x")[:2]
+    assert np.mean((low < -1) & (high > -1)) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 50)
+
+
 def test_separated_outcomes_leave_doubt():
     x = np.array([-1.5, -1, -0.6, -0.3, -0.002, 0.003, 0.4, 0.7, 1, 1.6])
     chance = th.posterior({"x": x, "y": x > 0}, "bernoulli", formula="y ~ x").predict({"x": [0.3]}).mean()

@@ -18,14 +18,16 @@ from thetahat.bayes.priors import PredictorPrior, Prior
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import kernel_of
 from thetahat.kernels.math import LOG_SQRT_2PI
-from thetahat.model.base import definite, information
+from thetahat.model.base import definite
 from thetahat.model.blockwise import additive
 from thetahat.model.layout import Block, each_block
 from thetahat.model.regression import RegressionModel
 from thetahat.solve.newton import Runs, climb
 
-PILOT_WIDTHS = (1e5, 100.0, 10.0, 1.0)  # as multiples of the prior's own
-HELD_BY_THE_PRIOR = 0.01  # the share of a pilot's curvature above which the data alone has no maximum
+LOOSE, TIGHT = 1e5, 1e-4  # multiples of the prior's width that leave the slopes free, and that hold them at 0
+CLEAR = 50.0  # a Wald statistic above which the data leaves no doubt of the slopes' size
+USUAL_VARIANCE = 1.0  # of a predictor among the rows that inform it
+STEP, MOST_STEPS = 1.5, 25  # by which the slopes are multiplied or divided
 PLAUSIBLE = 2.0  # how far the log-likelihood may fall for coefficients that the data still allows
 NEGLIGIBLE = 1e-11  # an eigenvalue of a matrix whose diagonal is about 1
 LEAST_CURVATURE = 1e-15  # in any direction, as a share of that in all
@@ -74,31 +76,58 @@ def _fewest_rows(
 def _pilot_fit(
     prior: Prior, model: RegressionModel, predictors: Sequence[Predictor], grams: list[np.ndarray], groups: np.ndarray
 ) -> np.ndarray:
-    """Return the coordinates at which leverages are taken: all but the maximum of the likelihood, or where terms
-    separate the outcomes, the most modest coefficients that the data allows."""
+    """Return the coordinates at which leverages are taken. With ample data they maximise the likelihood.
 
-    def maximise(factor: float, starts: np.ndarray) -> tuple[Runs, list[PredictorPrior]]:
-        normals = [
+    Otherwise the slopes are scaled towards a usual size, as far as the data allows. Slopes that are too large, as under
+    separation, would make the prior too wide. Slopes that are too small would leave a row far out with the leverage to
+    rule out larger slopes that it agrees with.
+    """
+
+    def widened(factor: float) -> list[PredictorPrior]:
+        return [
             _normal(prior, model, predictor._replace(width=factor * predictor.width), gram, gram, groups)
             for predictor, gram in zip(predictors, grams, strict=True)
         ]
-        target = Penalised(model, replace(rounded(prior), predictors=normals), of_coordinates=True)
-        runs = climb(target.sums, starts, groups, model.n, model.reach, model.most_steps)
-        return runs.highest(runs.value), normals
 
-    starts = model.starts(groups)
-    best, normals = maximise(PILOT_WIDTHS[0], starts)
-    cov = np.linalg.inv(definite(information(best.sums, model.size), 0))
-    share = sum((cov[:, each.span, each.span] * each.precision[groups]).sum(axis=(1, 2)) for each in normals)
-    is_separated = np.asarray(share > HELD_BY_THE_PRIOR)
-    points = best.points
-    if is_separated.any():
-        least = model.sums(points, groups)[:, 0] - PLAUSIBLE
-        for factor in PILOT_WIDTHS[1:]:
-            modest = maximise(factor, starts)[0].points
-            is_separated &= model.sums(modest, groups)[:, 0] > least
-            points[is_separated] = modest[is_separated]
+    def maximise(factor: float) -> Runs:
+        target = Penalised(model, replace(rounded(prior), predictors=widened(factor)), of_coordinates=True)
+        runs = climb(target.sums, model.starts(groups), groups, model.n, model.reach, model.most_steps)
+        return runs.highest(runs.value)
+
+    points = maximise(LOOSE).points.copy()
+    variance, wald = _variance(model, predictors, points, groups)
+    if not (is_moving := ~(wald > CLEAR)).any():
+        return points
+    without_slopes, least = maximise(TIGHT).points, model.sums(points, groups)[:, 0] - PLAUSIBLE
+    is_too_large = ~(variance < USUAL_VARIANCE)
+    for _ in range(MOST_STEPS):
+        candidates = without_slopes + np.where(is_too_large, 1 / STEP, STEP)[:, None] * (points - without_slopes)
+        is_moving &= model.sums(candidates, groups)[:, 0] > least
+        if not is_moving.any():
+            break
+        points[is_moving] = candidates[is_moving]
+        is_moving &= is_too_large != (_variance(model, predictors, points, groups)[0] < USUAL_VARIANCE)
     return points
+
+
+def _variance(
+    model: RegressionModel, predictors: Sequence[Predictor], points: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the largest variance of a predictor at `points`, with rows weighted by their information; and the largest
+    such sum of squares, which is the Wald statistic of its slopes."""
+    variances, sums = [], []
+    for predictor in predictors:
+        gram, own = _gram(model, predictor.name, groups, points), points[:, _span(model, predictor.name)]
+        squares = (
+            np.einsum("ga,gab,gb->g", own, gram[:, 1:, 1:], own) - np.vecdot(own, gram[:, 0, 1:]) ** 2 / gram[:, 0, 0]
+        )
+        variances.append(squares / gram[:, 0, 0])
+        sums.append(squares)
+    return np.max(variances, axis=0), np.max(sums, axis=0)
+
+
+def _span(model: RegressionModel, name: str) -> slice:
+    return model.layout.span(model.coordinates.free.index(name))
 
 
 def _weighted_by_leverage(
@@ -212,7 +241,7 @@ def _normal(
     return PredictorPrior(
         places=places[is_open].tolist(),
         improper=places[levels].tolist() if is_flat.any() else [],
-        span=model.layout.span(model.coordinates.free.index(predictor.name)),
+        span=_span(model, predictor.name),
         root=for_every_group(root),
         target=for_every_group(target),
         log_constant=for_every_group(np.where(is_flat.any(axis=1), 0, log_constant)),
