@@ -25,9 +25,12 @@ from thetahat.model.regression import RegressionModel
 from thetahat.solve.newton import Runs, climb
 
 LOOSE, TIGHT = 1e5, 1e-4  # multiples of the prior's width that leave the slopes free, and that hold them at 0
+NARROWER = (100.0, 10.0, 1.0)  # those between
+EXTREME = 4.0  # a predictor's variance in all rows over that in the rows that inform it, as under separation
 CLEAR = 50.0  # a Wald statistic above which the data leaves no doubt of the slopes' size
 USUAL_VARIANCE = 1.0  # of a predictor among the rows that inform it
-STEP, MOST_STEPS = 1.5, 25  # by which the slopes are multiplied or divided
+DYING = 0.02  # a variance below which it must not fall further
+STEP, MOST_STEPS = 1.5, 30  # by which the slopes are multiplied
 PLAUSIBLE = 2.0  # how far the log-likelihood may fall for coefficients that the data still allows
 NEGLIGIBLE = 1e-11  # an eigenvalue of a matrix whose diagonal is about 1
 LEAST_CURVATURE = 1e-15  # in any direction, as a share of that in all
@@ -94,36 +97,48 @@ def _pilot_fit(
         runs = climb(target.sums, model.starts(groups), groups, model.n, model.reach, model.most_steps)
         return runs.highest(runs.value)
 
+    def variance_at(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        informed = [_gram(model, predictor.name, groups, points) for predictor in predictors]
+        return _variance(model, predictors, informed, points)
+
     points = maximise(LOOSE).points.copy()
-    variance, wald = _variance(model, predictors, points, groups)
-    if not (is_moving := ~(wald > CLEAR)).any():
+    variance, wald = variance_at(points)
+    is_extreme = _variance(model, predictors, grams, points)[0] > EXTREME * variance
+    if not (is_in_doubt := is_extreme | ~(wald > CLEAR)).any():
         return points
-    without_slopes, least = maximise(TIGHT).points, model.sums(points, groups)[:, 0] - PLAUSIBLE
-    is_too_large = ~(variance < USUAL_VARIANCE)
-    for _ in range(MOST_STEPS):
-        candidates = without_slopes + np.where(is_too_large, 1 / STEP, STEP)[:, None] * (points - without_slopes)
+    least = model.sums(points, groups)[:, 0] - PLAUSIBLE
+
+    # First the most modest slopes that are plausible.
+    is_moving = is_in_doubt.copy()
+    for factor in NARROWER:
+        candidates = maximise(factor).points
         is_moving &= model.sums(candidates, groups)[:, 0] > least
-        if not is_moving.any():
-            break
         points[is_moving] = candidates[is_moving]
-        is_moving &= is_too_large != (_variance(model, predictors, points, groups)[0] < USUAL_VARIANCE)
+
+    # Then larger ones, up to the usual variance. It dies away where they only separate a level.
+    without_slopes, variance, is_moving = maximise(TIGHT).points, variance_at(points)[0], is_in_doubt.copy()
+    for _ in range(MOST_STEPS):
+        if not (is_moving := is_moving & (variance < USUAL_VARIANCE)).any():
+            break
+        candidates = without_slopes + STEP * (points - without_slopes)
+        found = variance_at(candidates)[0]
+        is_moving &= (model.sums(candidates, groups)[:, 0] > least) & (found > np.minimum(variance, DYING))
+        points[is_moving], variance[is_moving] = candidates[is_moving], found[is_moving]
     return points
 
 
 def _variance(
-    model: RegressionModel, predictors: Sequence[Predictor], points: np.ndarray, groups: np.ndarray
+    model: RegressionModel, predictors: Sequence[Predictor], grams: list[np.ndarray], points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the largest variance of a predictor at `points`, with rows weighted by their information; and the largest
-    such sum of squares, which is the Wald statistic of its slopes."""
-    variances, sums = [], []
-    for predictor in predictors:
-        gram, own = _gram(model, predictor.name, groups, points), points[:, _span(model, predictor.name)]
-        squares = (
-            np.einsum("ga,gab,gb->g", own, gram[:, 1:, 1:], own) - np.vecdot(own, gram[:, 0, 1:]) ** 2 / gram[:, 0, 0]
-        )
-        variances.append(squares / gram[:, 0, 0])
-        sums.append(squares)
-    return np.max(variances, axis=0), np.max(sums, axis=0)
+    """Return the largest variance of a predictor at `points`, under the weights of its Gram matrix; and the largest
+    such sum of squares. With rows weighted by their information, that is the Wald statistic of the slopes."""
+    variances, squares = [], []
+    for predictor, gram in zip(predictors, grams, strict=True):
+        own, total = points[:, _span(model, predictor.name)], gram[:, 0, 0]
+        about_zero = np.einsum("ga,gab,gb->g", own, gram[:, 1:, 1:], own)
+        squares.append(about_zero - np.vecdot(own, gram[:, 0, 1:]) ** 2 / total)
+        variances.append(squares[-1] / total)
+    return np.max(variances, axis=0), np.max(squares, axis=0)
 
 
 def _span(model: RegressionModel, name: str) -> slice:
