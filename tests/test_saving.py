@@ -211,13 +211,13 @@ def test_a_loaded_model_says_what_it_lacks(again, undrawn, monkeypatch):
         (lambda: weibull.update(NEW), "sufficient"),
         (lambda: again(th.fit(OLD, y="y", cov="robust")).update(NEW), "robust errors"),
         (lambda: again(th.fit(OLD, formula="scale(y) ~ x")).update(NEW), "sufficient"),
-        (lambda: weibull.interval("shape"), 'method="wald"'),
+        (lambda: weibull.interval("shape", 0.9), 'method="wald"'),
         (lambda: weibull.cov, "lacks cov"),
         (weibull.predict, "lacks the draws"),
     ]:
         with pytest.raises(th.DataError, match=words):
             use()
-    assert "Wald's stand in" in str(weibull)
+    assert "Wald's stand in" in str(again(th.fit(OLD, "weibull", y="life", by="site"))[OLD["site"].iloc[0]])
 
 
 def test_many_groups_are_packed(again):

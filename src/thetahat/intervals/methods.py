@@ -74,7 +74,7 @@ class Intervals:
         is_closed = (p > 0) & (p < 1)
         is_usable = self.is_usable[question.groups]
         ends = np.full((2, len(is_usable)), np.nan)
-        ends[is_closed], names = self._bounds(question, p[is_closed, None], method)
+        ends[is_closed], names = self.bounds(question, p[is_closed, None], method)
         is_open = np.isnan(ends) & ~is_closed[:, None] & ~np.isnan(ends[::-1])
         if method is None:  # an end that could not be found excludes nothing
             is_open = np.isnan(ends)
@@ -99,7 +99,7 @@ class Intervals:
                 pvalues[own] = self._pivot(route, part).pvalues()
         return np.where(self.is_usable[question.groups], np.nan_to_num(pvalues, nan=1), np.nan)
 
-    def _bounds(self, question: Question, p: np.ndarray, method: str | None) -> tuple[np.ndarray, np.ndarray | str]:
+    def bounds(self, question: Question, p: np.ndarray, method: str | None) -> tuple[np.ndarray, np.ndarray | str]:
         """Return the bounds, and the name of the method for each quantity or for all."""
         problem, is_robust = self.problem, self.problem.asked.cov == "robust"
         if method == "wald":

@@ -22,6 +22,7 @@ from thetahat.kernels import threads
 from thetahat.lazy import cached_property
 from thetahat.problem import Problem
 from thetahat.saving import regressions
+from thetahat.saving.intervals import Kept, KeptIntervals
 from thetahat.saving.squares import Factor, are_sufficient, stand_in, with_more
 from thetahat.solve.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, Estimates
 from thetahat.streaming.digest import digest_of, problem_from
@@ -39,6 +40,7 @@ class Saved(Problem):
     maximum: Estimates | None = None  # of a debiased fit
     squares: tuple[np.ndarray, np.ndarray] | None = None  # mse and r2
     factor: Factor | None = None
+    intervals: Kept | None = None
 
     @property
     def is_sufficient(self) -> bool:
@@ -89,9 +91,10 @@ class _Fitted(results._Result):
 
     @cached_property
     def _intervals(self) -> Intervals:
-        intervals = Intervals(self._problem, self._estimates)
-        if self._problem.maximum is not None:
-            intervals.fitted = self._problem.maximum
+        problem, kept = self._problem, self._problem.intervals
+        intervals = KeptIntervals(problem, self._estimates, kept) if kept else Intervals(problem, self._estimates)
+        if problem.maximum is not None:
+            intervals.fitted = problem.maximum
         return intervals
 
     @cached_property

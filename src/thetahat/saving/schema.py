@@ -10,6 +10,7 @@ from thetahat.problem import by_name
 from thetahat.saving import beliefs, loaded, regressions, squares
 from thetahat.saving.digests import read_digest, write_digest
 from thetahat.saving.estimates import read_estimates, write_estimates
+from thetahat.saving.intervals import read_intervals, write_intervals
 from thetahat.saving.nodes import Node, numbers
 from thetahat.saving.requests import Families, read_request, write_request
 from thetahat.streaming.digest import digest_of, problem_from
@@ -39,6 +40,7 @@ def content_of(result: Any) -> dict[str, Any]:
         "estimates": write_estimates(result._estimates, family, pick),
         "maximum": write_estimates(result._intervals.fitted, family, pick) if result.debiased else None,
         "squares": _write_squares(result, pick),
+        "intervals": write_intervals(result._intervals, index) if isinstance(index, int) else None,
         "posterior": belief if isinstance(belief, str) else beliefs.write_belief(belief, pick, False),
     }
 
@@ -95,4 +97,8 @@ def result_of(node: Node, families: Families) -> Any:
     problem.maximum = read_estimates(node["maximum"], problem, families) if asked.debias else None
     if node["squares"]:
         problem.squares = node["squares"]["mse"].numbers(count), node["squares"]["r2"].numbers(count)
-    return loaded.fit_of(problem, read_estimates(node["estimates"], problem, families), is_one)
+    estimates = read_estimates(node["estimates"], problem, families)
+    if intervals := node.optional("intervals"):
+        intervals.require(is_one, "null for groups")
+        problem.intervals = read_intervals(intervals, len(estimates.params))
+    return loaded.fit_of(problem, estimates, is_one)
