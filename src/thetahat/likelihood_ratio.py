@@ -29,7 +29,7 @@ class LikelihoodRatio(NamedTuple):
     """Twice the gain in log-likelihood, the number of parameters that it took, and the p-value."""
 
     statistic: float | np.ndarray
-    df: int
+    df: int | np.ndarray  # for each group, if they differ
     pvalue: float | np.ndarray
 
 
@@ -48,27 +48,34 @@ class Nested:
     def groups(self) -> np.ndarray:
         return np.atleast_1d(np.arange(len(self.intervals.fitted.status))[self.index])
 
+    @property
+    def parameters(self) -> np.ndarray:
+        """How many each group estimated. A collinear column, or a level without rows, does not count."""
+        return self.intervals.fitted.degrees_of_freedom[self.groups].astype(int)
+
 
 def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
     """Test the smaller model against the larger, or raise a `DataError` if they are not nested."""
     on_edge = nesting.check(small.problem, large.problem, small.index, large.index)
     lower, higher = (each.intervals.fitted.loglik[each.groups] for each in (small, large))
-    df = large.intervals.fitted.free - small.intervals.fitted.free
-    if not df or np.any(higher < lower - 1e-6 * (1 + abs(lower) * 1e-3)):
+    df = large.parameters - small.parameters
+    is_usable = small.intervals.is_usable[small.groups] & large.intervals.is_usable[large.groups]
+    if not df.any() or np.any(is_usable & (higher < lower - 1e-6 * (1 + abs(lower) * 1e-3))):
         raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
-    is_usable = np.all([each.intervals.fitted.status[each.groups] <= BOUNDARY for each in (small, large)], axis=0)
-    w = np.where(is_usable, np.maximum(2 * (higher - lower), 0), np.nan)
+    w = np.where(is_usable & (df > 0), np.maximum(2 * (higher - lower), 0), np.nan)
     pvalues = _exact(small, large, w, df)
     if pvalues is None:
         pvalues = np.full(len(w), np.nan) if on_edge else _corrected(small, large, w, df)
         for at in np.flatnonzero(np.isnan(pvalues) & np.isfinite(w)).tolist():
-            pvalues[at] = _simulated(small, large, at, w[at], df, on_edge)
+            pvalues[at] = _simulated(small, large, at, w[at], df[at], on_edge)
         pvalues = np.where(np.isnan(pvalues), _asymptotic(large, w, df, on_edge), pvalues)
-    is_single = isinstance(large.index, int)
-    return LikelihoodRatio(w[0] if is_single else w, df, pvalues[0] if is_single else pvalues)
+    if isinstance(large.index, int):
+        return LikelihoodRatio(w[0], int(df[0]), pvalues[0])
+    tested = np.unique(df[np.isfinite(w)])
+    return LikelihoodRatio(w, int(tested[0]) if len(tested) == 1 else df, pvalues)
 
 
-def _exact(small: Nested, large: Nested, w: np.ndarray, df: int) -> np.ndarray | None:
+def _exact(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.ndarray | None:
     """Return the F test of a Gaussian's mean, or Hotelling's of a mean vector. None for other models."""
     ours, theirs = small.problem.asked, large.problem.asked
     if ours.family is not theirs.family or ours.selection.is_incomplete or ours.selection.missing == "use":
@@ -81,10 +88,10 @@ def _exact(small: Nested, large: Nested, w: np.ndarray, df: int) -> np.ndarray |
     _, spread = ours.family.params
     if spread in ours.fixed:
         return scipy.special.chdtrc(df, w) if spread in theirs.fixed else None
-    return gaussian_tail(w, df, n, large.intervals.fitted.free)
+    return gaussian_tail(w, df, n, large.parameters)
 
 
-def _corrected(small: Nested, large: Nested, w: np.ndarray, df: int) -> np.ndarray:
+def _corrected(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.ndarray:
     """Return the p-values of Skovgaard's statistic, and NaN where it does not apply."""
     pvalues, family, groups = np.full(len(w), np.nan), large.problem.asked.family, large.groups
     if small.problem.asked.family is not family or family.response != "number" or family.irregular:
@@ -101,7 +108,7 @@ def _corrected(small: Nested, large: Nested, w: np.ndarray, df: int) -> np.ndarr
         for each in (small, large):
             each.problem.require_unchanged(each.intervals.fitted)
         statistic = nested.corrected(inner, outer, lows.points, tops.points, groups[chosen], w[chosen])
-        pvalues[chosen] = scipy.special.chdtrc(df, statistic)
+        pvalues[chosen] = scipy.special.chdtrc(df[chosen], statistic)
     return pvalues
 
 
@@ -135,18 +142,18 @@ def _simulated(small: Nested, large: Nested, at: int, w: float, df: int, on_edge
     return float(FEWEST_BEYOND / (1 + len(statistics)) * tails[0] / tails[1])
 
 
-def _asymptotic(large: Nested, w: np.ndarray, df: int, on_edge: bool) -> np.ndarray:
+def _asymptotic(large: Nested, w: np.ndarray, df: np.ndarray, on_edge: bool) -> np.ndarray:
     """Return χ²'s p-values, or for measurements with a fitted spread the F test's, which allows for many terms."""
-    asked, fitted = large.problem.asked, large.intervals.fitted
+    asked = large.problem.asked
     if on_edge or not asked.formulas or asked.family.support.whole or len(large.problem.model.coordinates.free) < 2:
         return _chi_squared(w, df, on_edge)
-    return gaussian_tail(w, df, large.problem.sample.rows.n[large.groups], fitted.free)
+    return gaussian_tail(w, df, large.problem.sample.rows.n[large.groups], large.parameters)
 
 
-def _chi_squared(w: np.ndarray, df: int, on_edge: bool) -> np.ndarray:
+def _chi_squared(w: np.ndarray, df: int | np.ndarray, on_edge: bool) -> np.ndarray:
     """Where the smaller model is a limit of the larger, half of all samples land on it, which halves one degree."""
     tail = scipy.special.chdtrc(df, w)
     if not on_edge:
         return tail
-    fewer = scipy.special.chdtrc(df - 1, w) if df > 1 else 0
+    fewer = np.where(df > 1, scipy.special.chdtrc(df - 1, w), 0)
     return np.where(w < TIED, 1.0, (tail + fewer) / 2)

@@ -148,6 +148,11 @@ class _Result(View):
         if isinstance(self._index, int) and self._estimates.status[self._index] > BOUNDARY:
             raise DataError(f"This fit has no distribution: its status is {self.status}. {self.message}")  # type: ignore[attr-defined]
 
+    def _require_supremum(self) -> None:
+        """Intervals and tests need only the likelihood's height, which a fit without estimates may have too."""
+        if not self._intervals.is_usable[self._index].all():
+            self._require_estimates()
+
     @quiet
     def distribution(self, rows: Any = None) -> Any:
         """At the estimates. `rows` brings covariates, trials and exposure; a regression's default to its own rows."""
@@ -174,9 +179,9 @@ class _Result(View):
         """Tests the smaller of two nested fits of the same rows against the larger: `(statistic, df, pvalue)`."""
         if not isinstance(other, Fit if isinstance(self, Fit) else Fits):
             raise DataError("A likelihood-ratio test needs another fit of the same kind.")
-        smaller, larger = sorted((self, other), key=lambda fit: fit._estimates.free)
+        smaller, larger = sorted((self, other), key=lambda fit: fit._estimates.degrees_of_freedom[fit._index].sum())
         for fit in (smaller, larger):
-            fit._require_estimates()
+            fit._require_supremum()
             if fit._asked.prior is not None:
                 raise DataError("A likelihood-ratio test is for maximum likelihood, not for fits with a prior.")
             if fit._asked.cov == "robust":
@@ -214,8 +219,7 @@ class _Result(View):
             rows: Where a function is wanted, as for `distribution`.
             method: "wald", "profile" or "bootstrap". The default is exact where possible, and otherwise "r*".
         """
-        if not self._intervals.is_usable[self._index].all():
-            self._require_estimates()
+        self._require_supremum()
         if self._asked.prior is not None and method is None:
             return credible(self._belief, self._index, of, tail_shares(level, side), rows)
         if self._asked.prior is not None and method != "wald":
