@@ -115,7 +115,7 @@ def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
     notable = [
         f"{name} {size:+.3g}"
         for name, size, se in zip(names, biases, errors, strict=True)
-        if abs(size) > NOTABLE_BIAS * se
+        if NOTABLE_BIAS * se < abs(size) < np.inf
     ]
     share = "it" if is_gaussian(problem) else "nearly all of it"
     return [f"Estimated bias: {', '.join(notable)}. debias removes {share}."] if notable else []

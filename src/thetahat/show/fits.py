@@ -9,6 +9,8 @@ from thetahat.data.sample import Sample
 from thetahat.show.page import Grid, Page, estimate, number
 
 MOST_GROUPS, MOST_ENTRIES = 30, 60
+MOST_COLUMNS = 16  # of estimates and their errors, in a table of groups
+ALWAYS_SHOWN = ("quantile(", "low(", "high(", "predictive quantile(", "loglik")
 CENSORED = {"above": "right-censored", "below": "left-censored", "between": "interval-censored"}
 WEIGHTINGS = {
     "precision": "Each row is a mean of as many values as its weight. The parameters are those of one value.",
@@ -73,6 +75,12 @@ def groups_page(fits: Any, kind: str, columns: dict[Any, Any], notes: list[str])
     for name in list(shown)[: len(sample.keys.columns)]:
         shown[name] = list(map(str, shown[name]))
     more = [f"{len(fits) - MOST_GROUPS:,} more groups are not shown."] if len(fits) > MOST_GROUPS else []
+    # After the keys, status and n come the parameters. The quantiles were asked for, so they stay.
+    numbers = list(shown)[len(sample.keys.columns) + 2 :]
+    hidden = [name for name in numbers if not name.startswith(ALWAYS_SHOWN)][MOST_COLUMNS:]
+    for name in hidden:
+        del shown[name]
+    more += [f"{len(hidden):,} more columns are in to_frame()."] if hidden else []
     return Page(
         title(fits, kind),
         fits.message,
