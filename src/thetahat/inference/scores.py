@@ -17,6 +17,7 @@ from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
 from thetahat.families.parametric import Parametric
+from thetahat.inference.bias import end_powers
 from thetahat.inference.schedule import likely_stops
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import kernel_of
@@ -59,6 +60,10 @@ class Scores:
         self._model, self._maxima, self._ridge = model, maxima, ridge
         has_few_rows = model.coordinates.is_regression and model.n[groups].min() < ROWS_FOR_OBSERVED * model.size
         self._possible = _possible_outcomes(model, maxima, groups) if expected or has_few_rows else None
+        # Near an end that moves with the parameters, the score of a possible outcome is without bound.
+        self._takes_observed = np.zeros(len(maxima), bool)
+        if self._possible and not expected:
+            self._takes_observed[groups] = np.isfinite(end_powers(model, maxima[groups])).any(axis=0)
 
     def covariances(self, points: np.ndarray, groups: np.ndarray) -> Covariances:
         """Return the covariances between each point and its group's maximum."""
@@ -67,7 +72,7 @@ class Scores:
         if self._possible:
             sums = self._summed(self._possible, points, groups)
         # A possible outcome can lie outside the support at the other point. An observed one cannot.
-        lacking = ~np.isfinite(sums).all(axis=(1, 2))
+        lacking = ~np.isfinite(sums).all(axis=(1, 2)) | self._takes_observed[groups]
         if lacking.any():
             observed = Outcomes(*self._model.sample.unified, 1)
             sums[lacking] = self._summed(observed, points[lacking], groups[lacking])
