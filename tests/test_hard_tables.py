@@ -81,3 +81,17 @@ def test_groups_of_many_columns_print_short_lines(verb):
     text = str(verb(table, "multivariate_normal", by="g"))
     assert max(map(len, text.splitlines())) < 250
     assert "more columns are in to_frame()" in text
+
+
+@pytest.mark.parametrize("event", ["x > 0 & failed", "lot == 'a' | lot == 'b'", "0 < x < 1"])
+def test_comparisons_are_joined_in_brackets(units, event):
+    with pytest.raises(th.DataError, match="each in brackets"):
+        th.fit(units, "weibull", y="hours", event=event)
+
+
+def test_an_abbreviated_label_does_not_pass_for_an_absent_one(units):
+    units["state"] = np.where(units.failed, "Failed", "Suspended")
+    with pytest.raises(th.DataError, match="'Suspended', which does not equal 'S'"):
+        th.fit(units, "weibull", y="hours", event="state != 'S'")
+    joined = th.fit(units, "weibull", y="hours", event="(state == 'Failed') & (x > -1)")
+    assert joined.params == th.fit(units, "weibull", y="hours", event=units.failed & (units.x > -1)).params

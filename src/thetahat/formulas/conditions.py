@@ -43,7 +43,7 @@ def indicator(condition: Expression, table: Table) -> np.ndarray:
 
 
 def _refuse_near_misses(condition: Expression, table: Table) -> None:
-    """A label in another case or of another type matches no row, which would pass for data without events."""
+    """A label in another case, type or length matches no row, which would pass for data without events."""
     for node in ast.walk(condition.tree):
         if not (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq)):
             continue
@@ -58,9 +58,17 @@ def _require_comparable(table: Table, name: Hashable, value: object) -> None:
         if isinstance(value, str):
             raise DataError(f"Column {name!r} holds numbers, so none of its rows equals the text {value!r}.")
         return
-    wanted = level_key(str(value).strip().lower())
-    for label in table.labels(name)[1].tolist():
-        if label != value and level_key(str(label).strip().lower()) == wanted:
+    wanted, labels = str(value).strip().lower(), table.labels(name)[1].tolist()
+    is_absent = value not in labels
+    for label in labels:
+        found = str(label).strip().lower()
+        is_respelt = label != value and level_key(found) == level_key(wanted)
+        if is_respelt or (is_absent and _is_abbreviation(*sorted((found, wanted), key=len))):
             raise DataError(
                 f"Column {name!r} has the label {label!r}, which does not equal {value!r}. Spell them alike."
             )
+
+
+def _is_abbreviation(short: str, long: str) -> bool:
+    """Whether they are as F and Failed are. Codes such as A and AB, or A1 and A10, are not."""
+    return short.isalpha() and long.isalpha() and long.startswith(short) and len(long) > len(short) + 1

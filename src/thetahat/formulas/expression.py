@@ -16,6 +16,7 @@ LONGEST, DEEPEST = 20_000, 200
 MOST_BASIS = 1000  # columns of a spline or a polynomial
 BASES = ("bs", "cc", "cr", "cs", "poly")
 PARSER = ForkSafeLock()  # before Python 3.11.8 it can fail in two threads at once, as on a Dask worker
+JOINING = "Join comparisons with & or |, each in brackets: (x > 1) & (g == 'a')."
 CONSTANTS = {"pi": np.pi}
 OPERATORS: dict[type, Callable] = {
     ast.Add: operator.add,
@@ -77,9 +78,13 @@ class Expression:
                     return OPERATORS[type(op)](value(operand))
                 case ast.BinOp(left=left, op=op, right=right) if type(op) in OPERATORS:
                     is_logic = isinstance(op, ast.BitAnd | ast.BitOr)
+                    if is_logic and any(map(_is_fixed_value, (left, right))):  # x > 1 & z is x > (1 & z)
+                        raise DataError(f"In {self.text!r}, & and | come before the comparison. {JOINING}")
                     return OPERATORS[type(op)](
                         *(value(side) if is_logic else _number(value(side)) for side in (left, right))
                     )
+                case ast.Compare(ops=[_, _, *_]):
+                    raise DataError(f"{ast.unparse(node)!r} is not allowed in a formula. {JOINING}")
                 case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in OPERATORS:
                     return OPERATORS[type(op)](value(left), value(right))
                 case ast.Attribute():
@@ -126,6 +131,10 @@ def name_of(node: ast.AST) -> str | None:
         case ast.Name(id=name) | ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
             return name
     return None
+
+
+def _is_fixed_value(node: ast.AST) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
 
 def _dotted(node: ast.AST) -> str:
