@@ -27,7 +27,7 @@ class ChosenFit(Fit):
 
     def __init__(self, fit: Fit, rivals: Sequence[Fit]) -> None:
         super().__init__(fit._problem, fit._estimates, fit._index)
-        self._rivals = rivals
+        self._alone, self._rivals = fit, rivals
 
     @quiet
     def interval(
@@ -35,9 +35,11 @@ class ChosenFit(Fit):
     ) -> Interval:
         """Return a confidence interval. That of a parameter takes the family as given, as only it has the parameter."""
         own = super().interval(of, level, side, rows, method)
-        if not callable(of):
+        if not (callable(of) and self._rivals):
             return own
         low, high = own
+        if np.isinf(own).any() and _may_hide_negative_values(self._alone, level, rows):
+            low, high = np.where(np.isinf(own), self._alone.interval(of, level, side, rows, "wald"), own)
         full_z = scipy.special.ndtri(1 - (1 - level) / (2 if side == "both" else 1))
         names = []
         for rival in self._rivals:
@@ -53,10 +55,9 @@ class ChosenFit(Fit):
                 continue
             low, high = np.fmin(low, rival_low), np.fmax(high, rival_high)
             names.append(rival.family.name)
-        if not names:
-            return own
         low, high = (end if np.ndim(end) else float(end) for end in (low, high))
-        return Interval(low, high, f"{own.method} over {', '.join([self.family.name, *names])}")
+        among = f" over {', '.join([self.family.name, *names])}" if names else ""
+        return Interval(low, high, own.method + among)
 
     @quiet
     def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
