@@ -180,8 +180,8 @@ class Rows:
 
     def medians(self) -> np.ndarray:
         """Exact and weighted: midway between the two middle values where the weight splits evenly."""
-        if len(self.sizes) == 1 and "w" not in self.columns:
-            return np.array([np.median(self["x"].astype(float), overwrite_input=True)])
+        if "w" not in self.columns and len(self) and np.all(self.sizes == self.sizes[0]):
+            return np.median(self["x"].astype(float).reshape(len(self.sizes), -1), axis=1, overwrite_input=True)
         group = self.owners
         order = np.lexsort((self["x"], group))
         weights = self["w"][order] if "w" in self.columns else 1.0
