@@ -95,3 +95,18 @@ def test_an_abbreviated_label_does_not_pass_for_an_absent_one(units):
         th.fit(units, "weibull", y="hours", event="state != 'S'")
     joined = th.fit(units, "weibull", y="hours", event="(state == 'Failed') & (x > -1)")
     assert joined.params == th.fit(units, "weibull", y="hours", event=units.failed & (units.x > -1)).params
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "x"),
+    [("bernoulli", "p", [1] + [0] * 9), ("poisson", "mean", [0, 2, 1]), ("exponential", "scale", [3.0, 8, 1])],
+)
+def test_a_fixed_value_is_rejected_just_outside_the_exact_interval(family, name, x):
+    fit = th.fit(x, family)
+    for end in fit.interval(name):
+        assert fit.likelihood_ratio(th.fit(x, family, fixed={name: end})).pvalue == pytest.approx(0.05)
+
+
+def test_no_events_reject_a_rate():
+    found = th.fit([0, 0], "poisson").likelihood_ratio(th.fit([0, 0], "poisson", fixed={"mean": 2}))
+    assert found.pvalue == pytest.approx(2 * stats.poisson.pmf(0, 4))

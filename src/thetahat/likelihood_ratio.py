@@ -12,7 +12,7 @@ from thetahat.estimation import estimate
 from thetahat.families.distribution import generator
 from thetahat.inference import nested
 from thetahat.inference.corrections import gaussian_tail
-from thetahat.intervals import Intervals
+from thetahat.intervals import Intervals, closed_forms
 from thetahat.intervals.methods import ROWS_FOR_PROFILE
 from thetahat.problem import Problem
 from thetahat.resampling import replicas
@@ -76,10 +76,13 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
 
 
 def _exact(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.ndarray | None:
-    """Return the F test of a Gaussian's mean, or Hotelling's of a mean vector. None for other models."""
+    """Return the F test, Hotelling's, or the exact test of a share, a rate or a mean life. None for other models."""
     ours, theirs = small.problem.asked, large.problem.asked
     if ours.family is not theirs.family or ours.selection.is_incomplete or ours.selection.missing == "use":
         return None
+    if closed_forms.has_exact_total(large.problem) and ours.fixed:
+        (value,) = ours.fixed.values()
+        return np.where(np.isnan(w), np.nan, closed_forms.exact_pvalues(large.problem, large.groups, value))
     n = large.problem.sample.rows.n[large.groups]
     if ours.family.name == "multivariate_normal" and [*ours.fixed] == ["mean"]:
         return gaussian_tail(w, df, n, df + 1)
@@ -144,8 +147,8 @@ def _simulated(small: Nested, large: Nested, at: int, w: float, df: int, on_edge
 
 def _asymptotic(large: Nested, w: np.ndarray, df: np.ndarray, on_edge: bool) -> np.ndarray:
     """Return χ²'s p-values, or for measurements with a fitted spread the F test's, which allows for many terms."""
-    asked = large.problem.asked
-    if on_edge or not asked.formulas or asked.family.support.whole or len(large.problem.model.coordinates.free) < 2:
+    family = large.problem.asked.family
+    if on_edge or family.response != "number" or family.support.whole or len(large.problem.model.coordinates.free) < 2:
         return _chi_squared(w, df, on_edge)
     return gaussian_tail(w, df, large.problem.sample.rows.n[large.groups], large.parameters)
 

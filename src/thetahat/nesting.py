@@ -27,6 +27,11 @@ SPECIAL_CASES = {
 
 def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any) -> bool:
     """Raises unless they are nested. Returns whether the smaller lies on an edge of the larger."""
+    if bool(smaller.sample.elsewhere) != bool(larger.sample.elsewhere):
+        raise DataError(
+            "One fit has its rows in memory, and the other was loaded or streamed, so their rows cannot be compared. "
+            "Fit both from the same data."
+        )
     ours, theirs = (_observed(problem, index) for problem, index in ((smaller, small_index), (larger, large_index)))
     if ours.keys() != theirs.keys() or not all(
         np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours

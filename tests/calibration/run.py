@@ -78,7 +78,9 @@ def main():
     with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
         for found, seconds in pool.imap(run, jobs):
             for rate in found:
-                print(f"{rate.value:6.1%} ± {rate.error:.1%}  {rate.verdict:10} {rate.name} ({seconds:.0f} s)", flush=True)
+                print(
+                    f"{rate.value:6.1%} ± {rate.error:.1%}  {rate.verdict:10} {rate.name} ({seconds:.0f} s)", flush=True
+                )
             rates += found
     summarise(rates)
     failed = [rate for rate in rates if rate.verdict in ("outside", "unanswered") and rate.name not in EXCEPTIONS]

@@ -97,3 +97,22 @@ def mean_life(total: Any, n: Any, p: np.ndarray) -> np.ndarray:
 
 # For families of one parameter and complete data, from the total of the values and that of trials or exposure.
 BY_FAMILY = {"bernoulli": share, "binomial": share, "poisson": rate, "exponential": mean_life}
+
+
+def _share_tails(successes: np.ndarray, trials: np.ndarray, p: float) -> tuple[np.ndarray, np.ndarray]:
+    failures = trials - successes
+    at_most = np.where(failures == 0, 1, scipy.special.betaincc(successes + 1, failures, p))
+    return at_most, np.where(successes == 0, 1, scipy.special.betainc(successes, failures + 1, p))
+
+
+def _rate_tails(events: np.ndarray, exposure: np.ndarray, mean: float) -> tuple[np.ndarray, np.ndarray]:
+    at_least = np.where(events == 0, 1, scipy.special.gammainc(events, mean * exposure))
+    return scipy.special.gammaincc(events + 1, mean * exposure), at_least
+
+
+def _mean_life_tails(total: np.ndarray, n: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    return scipy.special.gammainc(n, total / scale), scipy.special.gammaincc(n, total / scale)
+
+
+# What each bound inverts: the probabilities of at most and at least that total, given the parameter.
+TAILS = {share: _share_tails, rate: _rate_tails, mean_life: _mean_life_tails}

@@ -20,12 +20,29 @@ def is_gaussian_linear(problem: Problem) -> bool:
 
 def exact_bounds(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray | None:
     """Return the bounds as (probabilities, quantities), or None if no exact ones are known for them all."""
-    asked = problem.asked
     if is_gaussian_linear(problem):
         return _gaussian(problem, fitted, question, p)
-    if asked.fixed or asked.formulas or asked.selection.is_incomplete or asked.family.name not in exact.BY_FAMILY:
-        return None
-    return _of_one_parameter(problem, fitted, question, p)
+    return _of_one_parameter(problem, fitted, question, p) if has_exact_total(problem) else None
+
+
+def has_exact_total(problem: Problem) -> bool:
+    """Whether there is one parameter, and the total of the values has a known distribution that tells all of it."""
+    asked = problem.asked
+    return asked.family.name in exact.BY_FAMILY and not (asked.fixed or asked.formulas or asked.selection.is_incomplete)
+
+
+def exact_pvalues(problem: Problem, groups: np.ndarray, value: float) -> np.ndarray:
+    """Return the p-values of that one parameter's `value`, which agree with its exact interval."""
+    tails = exact.TAILS[exact.BY_FAMILY[problem.asked.family.name]]
+    at_most, at_least = tails(*_totals(problem, groups), value)
+    return np.minimum(2 * np.minimum(at_most, at_least), 1)
+
+
+def _totals(problem: Problem, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the total of the values, and that of the trials, the exposure or the rows."""
+    rows = problem.sample.rows
+    size = next((rows.total(role) for role in ("trials", "exposure") if role in rows.columns), rows.n)
+    return rows.total("x")[groups], size[groups]
 
 
 def student(problem: Problem, fitted: Estimates, question: Question) -> Pivot:
@@ -77,10 +94,10 @@ def _is_linear(problem: Problem, fitted: Estimates, question: Question) -> bool:
 
 
 def _of_one_parameter(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray:
-    family, rows, groups = problem.asked.family, problem.sample.rows, question.groups
+    family = problem.asked.family
     problem.require_unchanged(fitted)
-    bound, total = exact.BY_FAMILY[family.name], rows.total("x")[groups]
-    size = next((rows.total(role) for role in ("trials", "exposure") if role in rows.columns), rows.n)[groups]
+    bound = exact.BY_FAMILY[family.name]
+    total, size = _totals(problem, question.groups)
     if question.function is None:
         return bound(total, size, p)
     # Any function of one parameter ranges over that parameter's interval.
