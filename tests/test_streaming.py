@@ -183,7 +183,9 @@ def test_nested_streamed_fits(frame, path):
             th.fit(data, "poisson", formula="count ~ x + site")
         )
 
-    np.testing.assert_allclose(ratio(path, "count ~ x"), ratio(frame, "count ~ x"), 1e-8)
+    streamed, whole = ratio(path, "count ~ x"), ratio(frame, "count ~ x")
+    np.testing.assert_allclose(streamed[:2], whole[:2], 1e-8)
+    assert streamed.pvalue == pytest.approx(np.exp(-whole.statistic / 2), 1e-8)  # χ², since a correction needs the rows
     with pytest.raises(th.DataError, match="not nested"):
         ratio(path, "count ~ z")
 
