@@ -130,7 +130,7 @@ def cells():
         family = truth.family
         is_cheap = family.single_peak and not family.irregular
         is_bootstrapped = any(domain.corner for domain in family.params.values())
-        sizes = {fewest: 4000, 100: 2000, 1000: 1000} if is_cheap else {fewest: 600, 100: 400, 1000: 100}
+        sizes = {10: 3000, 100: 2000, 1000: 1000} if fewest == 10 else {30: 600, 100: 400, 1000: 200}
         for rows, repeats in ({fewest: 400} if is_bootstrapped else sizes).items():
             simulate, is_quick = partial(of_family, truth, rows, False), rows == fewest and family.name in QUICK
             yield Cell("Intervals", family.name, rows, repeats, simulate, truth.discrete, is_quick)

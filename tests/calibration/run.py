@@ -47,7 +47,7 @@ def run(job):
     rates = []
     for quantity, misses in found.items():
         given = misses[~np.isnan(misses)]
-        is_count = np.isin(given, (0, 1)).all()  # whose error is that at the nominal rate, even if none was seen
+        is_count = len(np.unique(given)) < 5  # then the error is that at the nominal rate, even if none was seen
         error = (np.sqrt(0.05 * 0.95) if is_count else given.std()) / np.sqrt(len(given))
         name = f"{cell.name}, {quantity}"
         rates.append(Rate(cell.kind, name, given.mean(), error, len(misses) - len(given), cell.is_discrete))
