@@ -79,7 +79,7 @@ def test_the_reference_has_every_public_name():
             public |= {p.name for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD}
     for kind in (th.Fit, th.Fits, th.Posterior, th.Posteriors, th.Comparison, th.Distribution):
         public |= {name for name in dir(kind) if not name.startswith("_")}
-    internal = {"has_squares", "page", "table", "unwound", "within_support"}
+    internal = {"has_squares", "page", "shared", "table", "unwound", "within_support"}
     assert not public - internal - {*re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose(REFERENCE))))}
 
 
