@@ -172,7 +172,7 @@ class LikelihoodIntervals:
         """
         df = np.ones(len(groups))
         for limit, reached, _ in self.searched.limits:
-            df += reached[groups] * bool(limit.family.irregular)
+            df += reached[groups] * any(domain.corner for domain in limit.family.params.values())
         return df, self.problem.model.n[groups], self.searched.degrees_of_freedom[groups]
 
     @property
