@@ -112,7 +112,10 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
         requests, pilot = _suited(table, ask, len(responses) > 1, kind, notes)
     counts = [asked.family.name for asked in requests if asked.family.support.whole]
     step = _resolution(pilot, requests) if pilot and finds_resolution else None
-    if step:
+    if isinstance(step, np.ndarray):
+        requests = [ask(asked.family, resolution=step) for asked in requests]
+        notes.append(f"The values were taken as rounded, each group to its own step, of up to {step.max():.6g}.")
+    elif step:
         requests = [ask(asked.family, resolution=step) for asked in requests]
         subject = "Continuous families take the values" if counts else "The values were taken"
         notes.append(f"{subject} as rounded to steps of {step:.6g}, so each stands for an interval.")
@@ -169,8 +172,11 @@ def _pilot(table: Any, asked: Request) -> Problem | None:
     return None
 
 
-def _resolution(pilot: Problem, requests: list[Request]) -> float | None:
-    """Return the step to which the values were rounded, if densities would misjudge them."""
+def _resolution(pilot: Problem, requests: list[Request]) -> float | np.ndarray | None:
+    """Return the step to which the values were rounded, if densities would misjudge them.
+
+    Where groups differ in it, return a step for each row of the table.
+    """
     densities = [asked.family for asked in requests if not asked.family.support.whole]
     selection, response = pilot.asked.selection, response_of(pilot.asked.formulas)
     if not densities or any(measure(family) != A_DENSITY or family.tails is None for family in densities):
@@ -182,7 +188,15 @@ def _resolution(pilot: Problem, requests: list[Request]) -> float | None:
     rows = _glimpse(pilot)
     if len(densities) < len(requests):  # at a whole number, a density is nearly the probability of its interval
         return 1.0 if rows["x"].min() == 0 or grids.is_coarse(rows) else None
-    return grids.coarse_step(rows)
+    shared, sample = grids.coarse_step(rows), pilot.sample
+    if len(rows.sizes) == 1 or sample.is_absent:
+        return shared
+    of_groups = grids.steps_of_groups(rows, shared)
+    if of_groups is None:
+        return shared
+    of_rows = np.full(len(sample.table), of_groups.min())  # rows that are left out need a valid step too
+    of_rows[sample.tracked["row"].astype(np.intp)] = of_groups[sample.tracked.owners]
+    return of_rows
 
 
 def _glimpse(problem: Problem) -> Rows:

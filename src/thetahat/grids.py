@@ -15,6 +15,10 @@ ON_GRID = 0.98  # the share of rows that must lie on a grid; a few may have been
 FLOAT_ERROR = 3e-7  # relative; it allows for single precision
 CENTRAL_VALUES = 30  # those around the commonest value, from which a step is guessed
 STEPS_FROM_ZERO = 200  # to the median; with more, as in sums of money, a 0 is not a small value that was rounded
+HEAP = 1 / 8  # of the commonest value's count, from which a value is a heap
+IN_HEAPS = 0.5  # the share of rows that must lie in heaps
+EVEN = 1.3  # the largest ratio of one gap between heaps to the next
+NEGLIGIBLE = 1e-3  # a step, as a share of the values' spread, under which they are as good as exact
 GLIMPSE = 4096  # rows of a group that are enough to see coarse rounding
 
 
@@ -64,8 +68,12 @@ def ties(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 def is_coarse(rows: Rows) -> bool:
     """Return whether values are tied so often, within groups, that a density misjudges them."""
     tied_pairs, pairs = ties(rows)
-    in_one_group = np.any(tied_pairs - 3 * np.sqrt(tied_pairs) > COARSE * pairs)  # beyond chance, as groups are many
-    return bool(in_one_group or tied_pairs.sum() > COARSE * pairs.sum())
+    return bool(_are_clearly_coarse(tied_pairs, pairs).any() or tied_pairs.sum() > COARSE * pairs.sum())
+
+
+def _are_clearly_coarse(tied_pairs: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The ties must be beyond chance, as groups are many."""
+    return tied_pairs - 3 * np.sqrt(tied_pairs) > COARSE * pairs
 
 
 def coarse_step(rows: Rows) -> float | None:
@@ -74,9 +82,53 @@ def coarse_step(rows: Rows) -> float | None:
     starts_at_zero = x.min() == 0 < x.max()  # which rules out most positive families, unless it is a rounded value
     is_crowded = is_coarse(rows.where(x != 0) if starts_at_zero else rows)
     grid = grid_of(rows) if is_crowded or starts_at_zero else None
-    if grid is None:
-        return None
+    heaped = _step_between_heaps(rows) if is_crowded and len(rows.sizes) == 1 else None
+    if grid is None or (heaped and heaped > 2 * grid.step):
+        return heaped
     return grid.step if is_crowded or np.median(x[x > 0]) < STEPS_FROM_ZERO * grid.step else None
+
+
+def steps_of_groups(rows: Rows, shared: float | None) -> np.ndarray | None:
+    """Return each group's step, if some group is rounded more coarsely than the `shared` step of them all."""
+    steps = np.full(len(rows.sizes), shared or 0.0)
+    is_coarser = np.zeros(len(steps), bool)
+    for group in np.flatnonzero(_are_clearly_coarse(*ties(rows))).tolist():
+        own = rows.only(group)
+        if shared and _has_neighbours(own, shared):  # which spares many groups the search for a grid
+            continue
+        step = coarse_step(own)
+        if step and step > EVEN * steps[group]:
+            steps[group], is_coarser[group] = step, True
+    if not is_coarser.any():
+        return None
+    for group in np.flatnonzero(steps == 0).tolist():
+        values = np.unique(rows.only(group)["x"])
+        values = values[np.isfinite(values)]
+        spread = np.median(abs(values - np.median(values))) if len(values) > 1 else steps.max()
+        steps[group] = NEGLIGIBLE * spread
+    return steps
+
+
+def _has_neighbours(rows: Rows, step: float) -> bool:
+    """Return whether the distinct values are mostly one step apart."""
+    gaps = np.diff(np.unique(rows["x"]))
+    return bool(2 * np.count_nonzero(gaps < EVEN * step) >= len(gaps))
+
+
+def _step_between_heaps(rows: Rows) -> float | None:
+    """Return the gap between the commonest values, if they hold most rows and are about evenly spaced.
+
+    This finds rounding that keeps to no grid: some rows have more digits, or a logarithm was taken afterwards.
+    """
+    rows, repeats = _observed(rows)
+    values, codes = np.unique(rows["x"].astype(float), return_inverse=True)
+    counts = np.bincount(codes, repeats)
+    is_heap = counts >= max(HEAP * counts.max(initial=0), 3)
+    if np.count_nonzero(is_heap) < 3 or counts[is_heap].sum() < IN_HEAPS * counts.sum():
+        return None
+    gaps = np.diff(values[is_heap])
+    is_even = np.all(abs(np.diff(np.log(gaps))) < np.log(EVEN))
+    return float(np.median(gaps)) if is_even else None
 
 
 def grid_of(rows: Rows) -> Grid | None:
