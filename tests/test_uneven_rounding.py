@@ -47,3 +47,9 @@ def test_each_group_is_ranked_as_it_would_be_alone(digits):
 def test_a_floor_and_a_ceiling_are_not_rounding():
     values = np.clip(np.random.default_rng(0).normal(50, 60, 300), 1, 100)
     assert th.compare(values, FAMILIES)["normal"].loglik == pytest.approx(th.fit(values).loglik)
+
+
+@pytest.mark.parametrize(("sd", "is_of_counts"), [(8.5, False), (13, True)])
+def test_counts_are_preferred_only_if_they_vary_like_counts(sd, is_of_counts):
+    values = th.normal(170, sd).quantile((np.arange(30) + 0.5) / 30).round()
+    assert th.compare(values).best.family.support.whole == is_of_counts

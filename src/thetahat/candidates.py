@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 
 from thetahat import grids
 from thetahat.data.censoring import bounds
@@ -38,6 +39,8 @@ OF_MEASUREMENTS = [
 ]
 FEW_MEASUREMENTS = ["normal", "logistic", "lognormal", "gamma", "weibull"]
 ROWS_FOR_SHARP_ENDS = 50  # with fewer, a family that puts an end on the least value beats true counts by chance
+LARGE = 20  # whole numbers above which a continuous family describes counts about as well
+UNDERDISPERSED = 0.025  # the level of the test that large whole numbers vary less than Poisson counts
 KINDS = ("continuous", "counts")
 SHARED = {
     name: each.default for name, each in inspect.signature(fit).parameters.items() if each.kind is each.KEYWORD_ONLY
@@ -122,7 +125,9 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
     elif pilot and not is_listed and pilot.asked.family.response == "number":
         notes += _ruled_out_by_zeros(pilot, requests)
     problems, everything, refusals = _posed(table, requests, pilot)
-    return Candidates(problems, everything, refusals if is_listed else {}, refusals, notes, [] if is_listed else counts)
+    prefers_counts = bool(counts) and not is_listed and not (pilot and _too_even_for_counts(pilot))
+    preferred = counts if prefers_counts else []
+    return Candidates(problems, everything, refusals if is_listed else {}, refusals, notes, preferred)
 
 
 def _posed(
@@ -301,6 +306,17 @@ def _skip_numbers(problem: Problem) -> bool:
     """Return whether whole numbers keep to a wider grid, such as the tens, as no family of counts would."""
     grid = grids.grid_of(_glimpse(problem))
     return grid is not None and grid.step > 1
+
+
+def _too_even_for_counts(problem: Problem) -> bool:
+    """Return whether large whole numbers vary clearly less than Poisson counts, by Fisher's dispersion test."""
+    rows = _glimpse(problem)
+    if rows.columns.keys() & {"event", "upper", "low", "high"} or rows["x"].min() <= LARGE:
+        return False
+    means = rows.total("x")[rows.owners] / rows.n[rows.owners]
+    statistic = np.sum(rows.weights * (rows["x"] - means) ** 2 / means)
+    degrees_of_freedom = rows.n.sum() - np.count_nonzero(rows.n)
+    return bool(scipy.special.chdtr(degrees_of_freedom, statistic) < UNDERDISPERSED)
 
 
 def _rivals_of_counts(problem: Problem) -> list[str]:
