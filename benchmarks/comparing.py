@@ -9,7 +9,7 @@ from harness import Race
 from scipy import stats
 
 import thetahat as th
-from thetahat.candidates import OF_COUNTS, OF_MEASUREMENTS
+from thetahat.api.candidates import OF_COUNTS, OF_MEASUREMENTS
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from examples import known, typical

@@ -16,7 +16,7 @@ import pyarrow.parquet
 from harness import Race, markdown, rounded, run, shown
 
 import thetahat as th
-from thetahat.streaming.blocks import Blocks
+from thetahat.data.blocks import Blocks
 
 CHUNK = 1_000_000
 FORMULA = "y ~ " + " + ".join(f"x{i}" for i in range(1, 11)) + " + g"

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from thetahat.comparing import compare
-from thetahat.comparison import Comparison
+from thetahat.api.compare import compare
+from thetahat.api.fit import fit
+from thetahat.api.information import cross_entropy, entropy, kl, kl_noise
+from thetahat.api.study import study
 from thetahat.data.files import open_file
 from thetahat.errors import DataError, FitWarning
 from thetahat.families import catalog as _catalog
@@ -11,13 +13,11 @@ from thetahat.families.distribution import Distribution
 from thetahat.families.family import Family
 from thetahat.families.joint import NormalInverseGamma as normal_inverse_gamma
 from thetahat.families.joint import NormalInverseWishart as normal_inverse_wishart
-from thetahat.fitting import fit
-from thetahat.information import cross_entropy, entropy, kl, kl_noise
 from thetahat.kernels import math
-from thetahat.posteriors import Posterior, Posteriors, posterior
-from thetahat.results import Fit, Fits
-from thetahat.saving import load
-from thetahat.studying import study
+from thetahat.results.comparison import Comparison
+from thetahat.results.fit import Fit, Fits
+from thetahat.results.posterior import Posterior, Posteriors, posterior
+from thetahat.results.saving import load
 
 __version__ = "0.2.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]

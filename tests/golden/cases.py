@@ -19,9 +19,10 @@ import thetahat as th
 from thetahat.families import catalog
 
 sys.path.append(str(Path(__file__).parent.parent))
-from examples import UNIVARIATE, known, typical
 from saved.cases import CASES as SAVED
 from saved.cases import HERE, NEW, OLD, made
+
+from examples import UNIVARIATE, known, typical
 
 RECORD = Path(__file__).with_name("outputs.json")
 SHARES = th.dirichlet([2, 1, 4]).sample(25, seed=1)

@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-
 from golden.cases import CASES, RECORD, output
 
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"

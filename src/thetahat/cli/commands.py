@@ -13,7 +13,7 @@ from thetahat.cli.predict import predict
 from thetahat.cli.study import study
 from thetahat.cli.update import update
 from thetahat.families import catalog
-from thetahat.show.page import Grid
+from thetahat.report.page import Grid
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

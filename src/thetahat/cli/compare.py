@@ -10,7 +10,7 @@ import thetahat as th
 from thetahat.cli import output
 from thetahat.cli.sharing import Job, on_a_file
 from thetahat.errors import DataError
-from thetahat.tables import USUAL
+from thetahat.report.tables import USUAL
 
 Families = Annotated[
     list[str] | None,

@@ -10,8 +10,8 @@ from typer import Argument, Option
 from thetahat.data.files import FileTable, open_file
 from thetahat.data.table import Table
 from thetahat.errors import DataError
-from thetahat.intervals import tail_shares
-from thetahat.tables import USUAL, Cover
+from thetahat.inference.intervals import tail_shares
+from thetahat.report.tables import USUAL, Cover
 
 
 def _flag(name: str, metavar: str, text: str) -> Any:

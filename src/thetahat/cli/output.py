@@ -15,7 +15,7 @@ import numpy as np
 
 from thetahat.data.files.opening import reads
 from thetahat.errors import DataError
-from thetahat.saving.document import replacing
+from thetahat.results.saving.document import replacing
 
 Columns = dict[Any, Any]
 SUFFIXES = {

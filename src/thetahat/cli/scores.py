@@ -11,8 +11,8 @@ from thetahat.data.labels import level_key, spelt_out
 from thetahat.data.outcomes import response_numbers
 from thetahat.data.table import Bounds, Table, data_columns
 from thetahat.errors import CensoredCell, DataError
-from thetahat.formulas import conditions, factors, predictors
-from thetahat.formulas.expression import name_of
+from thetahat.models.formulas import conditions, factors, predictors
+from thetahat.models.formulas.expression import name_of
 
 
 class Scorer:

@@ -14,8 +14,8 @@ import typer
 
 from thetahat.cli import flags, in_flags, output
 from thetahat.errors import DataError
-from thetahat.posteriors import NoPosteriorError
-from thetahat.tables import USUAL, Cover
+from thetahat.report.tables import USUAL, Cover
+from thetahat.results.posterior import NoPosteriorError
 
 NO_ESTIMATE = 3
 
@@ -49,7 +49,7 @@ class Job:
         if self.output:
             output.write_table(table().columns, self.output)
         if self.report:
-            from thetahat.reporting import report
+            from thetahat.report.html import report
 
             page = report(result, self.quantiles, Path(self.file).name, self.cover)
             with output.replacing(self.report) as scratch:
@@ -136,7 +136,7 @@ def _job(
     arguments |= {"resolution": flags.number_or_column(data, resolution)} if resolution else {}
     with ExitStack() as connections:
         if scheduler:
-            from thetahat.streaming.cluster import on_cluster
+            from thetahat.data.cluster import on_cluster
 
             data = connections.enter_context(on_cluster(data, scheduler))
         yield Job(file, data, arguments, quantiles, as_json, target, report, save, cover)

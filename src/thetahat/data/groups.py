@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.data.labels import level_key, united
 from thetahat.data.memory import factorize
-from thetahat.lazy import cached_property
+from thetahat.kernels.lazy import cached_property
 
 
 @dataclass

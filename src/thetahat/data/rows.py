@@ -11,7 +11,7 @@ from thetahat.data import sorting
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import jit, threads
 from thetahat.kernels.kernel import Kernel
-from thetahat.lazy import cached_property
+from thetahat.kernels.lazy import cached_property
 
 KNOWN = ("trials", "exposure", "precision")  # columns that a row's distribution depends on
 SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64

@@ -14,7 +14,7 @@ from thetahat.data.columns import Reference, all_within, either
 from thetahat.data.rows import Rows
 from thetahat.errors import RowsNeeded
 from thetahat.families.domains import Range
-from thetahat.lazy import cached_property
+from thetahat.kernels.lazy import cached_property
 
 TURN = 2 * np.pi
 

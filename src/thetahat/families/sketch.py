@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetahat.lazy import cached_property
+from thetahat.kernels.lazy import cached_property
 
 
 class Sketch:

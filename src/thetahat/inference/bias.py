@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from thetahat.inference.censoring_times import stops_of
 from thetahat.inference.expected import expected
-from thetahat.inference.schedule import stops_of
 from thetahat.inference.targets import Target
-from thetahat.solve.board import Board
-from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.optimize.recorder import Board
 
 LARGEST = 2.0  # standard errors: beyond it the first term of the bias is not the whole story
 MOST_OF_THE_WAY = 0.8  # to the end of a range. A gamma shape at n = 4 rightly goes three quarters

@@ -12,16 +12,16 @@ import numpy as np
 from thetahat.data.censoring import window
 from thetahat.data.rows import Rows
 from thetahat.families.domains import Range
-from thetahat.inference.schedule import schedule
+from thetahat.inference.censoring_times import schedule
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import Expr, lift, rewrite, symbol
 from thetahat.kernels.kernel import Kernel
 from thetahat.kernels.tails import total
-from thetahat.model import terms
-from thetahat.model.blockwise import over_rows
-from thetahat.model.coordinates import Coordinates
-from thetahat.model.layout import each_block
+from thetahat.models import terms
+from thetahat.models.blockwise import over_rows
+from thetahat.models.coordinates import Coordinates
+from thetahat.models.layout import each_block
 
 NODES, SPAN = 56, 3.2  # of the tanh-sinh rule
 MOST_COUNTS = 4000

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.inference.censoring_times import stops_of
 from thetahat.inference.expected import expected
-from thetahat.inference.schedule import stops_of
-from thetahat.model.base import packed
-from thetahat.solve.board import Board
-from thetahat.solve.estimates import CONVERGED, NO_MAXIMUM, Estimates
+from thetahat.models.objective import packed
+from thetahat.optimize.estimates import CONVERGED, NO_MAXIMUM, Estimates
+from thetahat.optimize.recorder import Board
 
 MOST_STEPS, SETTLED = 300, 1e-9
 UNCORRECTED = "The estimates are not corrected for bias."

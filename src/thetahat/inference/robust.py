@@ -8,13 +8,13 @@ from thetahat.inference.targets import Target
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import ZERO
 from thetahat.kernels.kernel import kernel_of
-from thetahat.model import terms
-from thetahat.model.base import definite, information
-from thetahat.model.blockwise import over_rows
-from thetahat.model.layout import each_block
-from thetahat.model.likelihood import Likelihood
-from thetahat.solve.board import Board
-from thetahat.solve.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.models import terms
+from thetahat.models.blockwise import over_rows
+from thetahat.models.layout import each_block
+from thetahat.models.likelihood import Likelihood
+from thetahat.models.objective import definite, information
+from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.optimize.recorder import Board
 
 JACKKNIFE_WORK = 2e7  # rows × parameters²
 MOST_LEVERAGE = 0.9

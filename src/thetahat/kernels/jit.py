@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from thetahat.kernels import cache
+from thetahat.kernels.lazy import cached_property
 from thetahat.kernels.threads import ForkSafeLock
-from thetahat.lazy import cached_property
 
 LARGE = 100_000  # rows
 REPEATED = 6  # jobs

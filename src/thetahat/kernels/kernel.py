@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.kernels import arrays, codegen, threads
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.jit import Compilable
-from thetahat.lazy import cached_property
+from thetahat.kernels.lazy import cached_property
 
 BLOCK = 16_384  # rows; sums are taken block by block and added in order, whatever the number of threads
 SHORT = 512

@@ -1,0 +1,1 @@
+"""The public verbs: `fit`, `posterior`, `compare`, `study` and the information measures."""

@@ -1,0 +1,1 @@
+"""The ways to estimate a model, and the ordered list from which one is chosen."""

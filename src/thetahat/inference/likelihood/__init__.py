@@ -1,0 +1,1 @@
+"""The searches and corrections behind likelihood intervals and tests."""

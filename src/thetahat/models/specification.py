@@ -1,0 +1,264 @@
+"""Checks that a call's arguments have a meaning together. None is ever ignored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.selection import WEIGHTINGS, Selection
+from thetahat.errors import CensoredCell, DataError, unknown
+from thetahat.families import catalog
+from thetahat.families.domains import REAL_LINE
+from thetahat.families.family import Family
+from thetahat.families.joint import NormalInverseWishart
+from thetahat.families.labelled import arranged, entries_of, labels_of
+from thetahat.families.vector import Elliptical, VectorFamily
+from thetahat.models.formulas import predictors, syntax
+from thetahat.models.formulas.expression import name_of
+from thetahat.models.links import LINKS
+
+MISSING, COVARIANCES = ("error", "drop", "use"), ("model", "robust")
+
+
+@dataclass(slots=True)
+class Request:
+    family: Any
+    selection: Selection
+    debias: bool = False
+    cov: str = "model"
+    seed: Any = None
+    prior: Any = None
+    formulas: dict[str, str] = field(default_factory=dict)  # by parameter
+    links: dict[str, str] = field(default_factory=dict)  # of the parameters with linear formulas
+    fixed: dict[str, Any] = field(default_factory=dict)
+    start: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)  # of fixed vectors, until they are in the data's order
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether complete rows are fitted by a Gaussian, in any dimension."""
+        return self.family.name in ("normal", "multivariate_normal") and not self.selection.is_incomplete
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether there is no formula but a linear one for the first parameter, without a link."""
+        centre = next(iter(self.family.params))
+        return not self.formulas or ([*self.formulas] == [centre] and self.links == {centre: "identity"})
+
+
+def request(
+    family: Any,
+    selection: Selection,
+    formula: Any,
+    link: Any,
+    fixed: Any,
+    start: Any,
+    debias: bool,
+    cov: str,
+    seed: Any,
+    prior: Any = None,
+) -> Request:
+    asked = Request(resolve(family), selection, debias, cov, seed, prior)
+    family = asked.family
+    if family.support.whole and isinstance(selection.resolution, Real) and selection.resolution == 1:
+        asked.selection = selection = replace(selection, resolution=None)  # which counts have of themselves
+    _check_selection(family, selection)
+    for name, argument in (("fixed", fixed), ("start", start)):
+        if not (argument is None or isinstance(argument, Mapping)):
+            raise DataError(f"{name} must be a dict from parameter to value.")
+    if debias not in (False, True):
+        raise DataError(f"debias is {debias!r}; it must be True or False.")
+    if cov not in COVARIANCES:
+        raise unknown("value of cov", cov, COVARIANCES)
+    if debias and selection.resolution is not None:
+        raise DataError("debias is not available with resolution. Leave one of them out.")
+    robust = 'cov="robust"'
+    if selection.weighting is not None:
+        _check_weighting(asked)
+        if selection.weighting == "sampling":
+            asked.cov, robust = "robust", 'weighting="sampling"'
+    if prior is not None and (debias or cov == "robust"):
+        raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
+    if isinstance(family, VectorFamily):
+        for name, given in (("formula", formula), ("start", start), (robust, asked.cov == "robust")):
+            if given:
+                raise DataError(f"{name} is for families of one number, not for {family.name}.")
+    if formula is not None:
+        _add_formulas(asked, formula, link, dict(start or {}))
+    elif link is not None:
+        raise DataError("link has no meaning without a formula.")
+    elif start:
+        asked.start = _values(family, family.params, start, "start")
+    if fixed:
+        asked.fixed = _values(family, family.working if asked.formulas else family.params, fixed, "fixed")
+        asked.labels = {name: labels_of(fixed[name]) for name in fixed if hasattr(fixed[name], "keys")}
+    for name in asked.fixed.keys() & asked.formulas.keys():
+        raise DataError(f"{name} cannot both be fixed and have a formula.")
+    if asked.formulas or asked.cov == "robust":
+        for name in (name for name in family.irregular if name not in asked.fixed):
+            what = "A formula" if asked.formulas else robust
+            raise DataError(
+                f"{what} needs a regular likelihood, and that of {family.name} is not regular in {name}. "
+                f"Fix {name}, or choose another family."
+            )
+    return asked
+
+
+def with_limits(asked: Request, found: CensoredCell) -> Request:
+    """Return the request that reads a response with cells such as "<0.5": the one column gives both ends of each row.
+
+    Raises the error that was `found` if the request has no plain response that could be censored.
+    """
+    selection, family, response = asked.selection, asked.family, predictors.response_of(asked.formulas)
+    is_ordered = family.response == "number" and not family.support.circular
+    if not is_ordered or selection.event is not None or selection.upper is not None:
+        raise found
+    if response is not None:
+        if name_of(response.tree) is None:
+            raise found
+        return replace(asked, selection=replace(selection, upper=name_of(response.tree)))
+    y = found.column if selection.y is None else selection.y
+    y = y[0] if isinstance(y, list | tuple) and len(y) == 1 else y
+    return replace(asked, selection=replace(selection, y=y, upper=y))
+
+
+def by_label(asked: Request, labels: list[Any]) -> Request:
+    """With the entries of fixed vectors and of priors in the order of the data's labels."""
+    family = asked.family
+    fixed = {name: family.arranged(name, value, asked.labels.get(name), labels) for name, value in asked.fixed.items()}
+    return replace(asked, fixed=fixed, labels={}, prior=_prior_by_label(asked.prior, labels))
+
+
+def _prior_by_label(prior: Any, labels: list[Any]) -> Any:
+    if isinstance(prior, Mapping):
+        return {name: _prior_by_label(each, labels) for name, each in prior.items()}
+    if isinstance(prior, NormalInverseWishart):
+        mean = arranged(entries_of(prior.mean), labels_of(prior.mean), labels, "The prior's mean")
+        scale = arranged(
+            entries_of(prior.scale), labels_of(prior.scale) or labels_of(prior.mean), labels, "The prior's scale", 2
+        )
+        return replace(prior, mean=mean, scale=scale)
+    if isinstance(prior, Elliptical) and prior.columns is not None:
+        params = {name: prior.family.arranged(name, each, prior.columns, labels) for name, each in prior.params.items()}
+        return prior.family.make(params, None)
+    return prior
+
+
+def resolve(family: Any) -> Any:
+    if isinstance(family, Family | VectorFamily):
+        return family
+    if not isinstance(family, str):
+        raise DataError(f"family is {family!r}; it must be a name such as 'gamma', or a family such as th.gamma.")
+    return catalog.named(family)
+
+
+def _check_selection(family: Any, selection: Selection) -> None:
+    if selection.missing not in MISSING:
+        raise unknown("value of missing", selection.missing, MISSING)
+    if selection.missing == "use" and family.name != "multivariate_normal":
+        raise DataError(f'missing="use" is for multivariate_normal. For {family.name}, pass missing="drop".')
+    if selection.trials is None and family.known:
+        raise DataError(f"{family.name} needs trials: a number or a column.")
+    if selection.trials is not None and not family.known:
+        raise DataError(f"trials has no meaning for {family.name}; it is for binomial and beta_binomial.")
+    if selection.exposure is not None and not (family.support.whole and "mean" in family.params):
+        raise DataError(f"exposure has no meaning for {family.name}; it multiplies the mean of a count.")
+    if selection.resolution is not None and family.support.whole:
+        raise DataError(f"resolution is for measurements that were rounded, and has no meaning for {family.name}.")
+    if selection.is_incomplete:
+        if family.response != "number" or family.support.circular:
+            what = "event, upper and truncate have" if selection.resolution is None else "resolution has"
+            raise DataError(f"{what} no meaning for {family.name}: its values have no order.")
+        if selection.event is not None and selection.upper is not None:
+            raise DataError("Give event or upper, not both. In upper, infinity marks a value that is above y.")
+
+
+def _check_weighting(asked: Request) -> None:
+    family, weighting = asked.family, asked.selection.weighting
+    if not isinstance(weighting, str) or weighting not in WEIGHTINGS:
+        raise unknown("value of weighting", weighting, WEIGHTINGS)
+    if asked.selection.weights is None:
+        raise DataError("weighting says what the weights mean, and has no meaning without weights.")
+    if weighting == "sampling" and (asked.prior is not None or asked.debias):
+        what = "debias" if asked.debias else "A prior"
+        raise DataError(f'{what} has no meaning with weighting="sampling": such weights do not give a likelihood.')
+    if weighting == "precision" and not (isinstance(family, Family) and family.mean_of):
+        raise DataError(
+            f'weighting="precision" has no meaning for {family.name}: it has no dispersion that a weight could divide. '
+            "It is for normal, gamma and inverse_gaussian. For a rate or a share, fit counts with exposure or trials."
+        )
+    if weighting == "precision" and isinstance(asked.prior, str) and asked.prior == "pooled":
+        raise DataError('prior="pooled" is not available with weighting="precision".')
+
+
+def _add_formulas(asked: Request, formula: Any, link: Any, start: dict[str, Any]) -> None:
+    family = asked.family
+    asked.formulas = dict(formula) if isinstance(formula, Mapping) else {family.main: formula}
+    if not asked.formulas:
+        raise DataError("formula is empty.")
+    for name in asked.formulas.keys() - family.working.keys():
+        raise unknown(f"parameter of {family.name} regression", name, family.working)
+    asked.formulas = {name: asked.formulas[name] for name in family.working if name in asked.formulas}
+    response = predictors.response_of(asked.formulas)
+    has_limits = not (asked.selection.upper is asked.selection.truncate is asked.selection.resolution is None)
+    if response and name_of(response.tree) is None and has_limits:
+        what = "upper and truncate" if asked.selection.resolution is None else "resolution"
+        raise DataError(
+            f"{what} could be on the scale of {response.text} or of its column. Make columns of the "
+            "transformed response and limits, or keep them as they are and choose a family such as lognormal."
+        )
+    rights = {name: syntax.sides(text)[1] for name, text in asked.formulas.items()}
+    curves = [syntax.nonlinear(right) for right in rights.values() if syntax.is_nonlinear(right, start)]
+    coefficients = {name: start.pop(name) for name in list(start) if any(name in curve.names for curve in curves)}
+    asked.links = {
+        name: family.working[name].link
+        for name, right in rights.items()
+        if not syntax.is_nonlinear(right, coefficients)
+    }
+    for name, value in coefficients.items():
+        if name in family.working and (name in asked.links or name not in rights):
+            raise DataError(f"{name} is a parameter of {family.name}. Give the formula's coefficient another name.")
+        if not (isinstance(value, int | float | np.number) and REAL_LINE.contains(value)):
+            raise DataError(f"{name} in start is {value!r}; it must be a finite number.")
+    for name in start.keys() - family.working.keys() - family.aliases.keys():
+        raise DataError(f"{name!r} in start is neither in the formula nor a parameter of {family.name}.")
+    asked.start = {name: float(value) for name, value in coefficients.items()} | _values(
+        family, family.working, start, "start"
+    )
+
+    target = next(iter(rights)) if len(rights) == 1 else family.main
+    for name, chosen in ({} if link is None else link if isinstance(link, Mapping) else {target: link}).items():
+        if name not in asked.links:
+            raise DataError(f"A link on {name!r} has no meaning: it has no linear formula.")
+        if not isinstance(chosen, str) or chosen not in LINKS:
+            raise unknown("link", chosen, LINKS)
+        if chosen not in ("identity", "log") and family.working[name].link != "logit":
+            raise DataError(f"The {chosen} link is for probabilities, and {name} of {family.name} is not one.")
+        asked.links[name] = chosen
+
+
+def _values(family: Any, params: Mapping[str, Any], given: Mapping[str, Any], argument: str) -> dict[str, Any]:
+    aliases, values = getattr(family, "aliases", {}), {}
+    for name, value in given.items():
+        if name not in params and name not in aliases:
+            if str(name).partition(":")[0] in params:
+                raise DataError(
+                    f"{argument} takes parameters, not the coefficients of a linear formula such as {name!r}."
+                )
+            if name in family.params:
+                raise DataError(f"With a formula {family.name} has the parameters {', '.join(params)}, and no {name}.")
+            raise unknown(f"parameter of {family.name}", name, [*params, *aliases])
+        name, power = aliases.get(name, (name, 1))
+        if name in values:
+            raise DataError(f"{argument} gives {name} twice.")
+        values[name] = family.checked(name, value) ** (1 / power)
+        if isinstance(family, Family) and np.ndim(values[name]):
+            raise DataError(f"{name} in {argument} must be one number.")
+        if isinstance(family, VectorFamily):
+            axes = {"positive": 0, "covariance": 2}.get(family.params[name], 1)
+            if np.ndim(values[name]) > axes:
+                kind = ("number", "vector", "matrix")[axes]
+                raise DataError(f"{name} in {argument} has the shape {np.shape(values[name])}; it must be one {kind}.")
+    return values

@@ -1,0 +1,104 @@
+"""The figure that every plot is drawn on, and the look that they share."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
+
+from thetahat.families.distribution import quiet
+from thetahat.report.page import number
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # distinct to colour-blind readers
+BLUE, INK, GREY, PALE = COLOURS[0], "#24292f", "#8c959f", "#d5dae0"
+LONGEST_LABEL = 100
+
+
+def plain(text: Any, longest: int = LONGEST_LABEL) -> str:
+    """Matplotlib reads $…$ as mathematics, and leaves a label that starts with _ out of the legend."""
+    text = number(str(text))
+    text = text if len(text) <= longest else text[: longest - 1] + "…"
+    return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def _silent(method: Callable) -> Callable:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            return method(*args, **kwargs)
+
+    return quiet(call)
+
+
+class Canvas(Figure):
+    """Takes panels one at a time, and then arranges them."""
+
+    draw, savefig = _silent(Figure.draw), _silent(Figure.savefig)
+
+    def panel(self, title: Any = "", x: Any = "", y: Any = "") -> Axes:
+        axes = self.add_subplot()
+        axes.set_title(plain(title, 52), loc="left", fontsize=10.5, color=INK)
+        axes.set(xlabel=plain(x, 56), ylabel=plain(y, 44), axisbelow=True)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(which="both", color=GREY, labelsize=9)
+        axes.locator_params(nbins=6)
+        axes.grid(color="#eef0f2")
+        return axes
+
+    def arranged(self, title: str, columns: int = 0, height: float = 3.6) -> "Canvas":
+        count = len(self.axes)
+        columns = columns or (2 if count == 4 else min(count, 3))
+        grid = self.add_gridspec(-(-count // columns), columns)
+        for at, axes in enumerate(self.axes):
+            axes.set_subplotspec(grid[at])
+            if axes.get_legend_handles_labels()[0]:
+                axes.legend(fontsize=8.5, edgecolor="none", framealpha=0.7)
+        self.set_size_inches(7 if columns == 1 else 7.5 + 1.5 * columns, 0.4 + height * grid.nrows + 0.8 * (count == 1))
+        self.suptitle(plain(title), x=0.01, ha="left", fontsize=11.5, fontweight="bold", color=INK, wrap=True)
+        self.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
+        return self
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a figure by itself only once pyplot has been used."""
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+
+def logarithmic(axes: Axes, x: Any = False, y: Any = False) -> None:
+    """Makes those axes logarithmic, with plain numbers where they fit. Call it after drawing."""
+    for name in "x" * bool(x) + "y" * bool(y):
+        axes.set(**{f"{name}scale": "log"})
+        axis = getattr(axes, f"{name}axis")
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
+        axis.set_major_formatter(
+            "{x:,g}" if low > 2e-5 and high < 5e5 else LogFormatterSciNotation(minor_thresholds=(3, 3))
+        )
+        axis.set_minor_formatter(NullFormatter())
+
+
+def dots(axes: Axes, x: Any, y: Any, color: str = INK, marker: str = "o", **style: Any) -> None:
+    """The more there are, the smaller and fainter."""
+    size, alpha = (4.5, 0.8) if len(x) <= 100 else (3, 0.55) if len(x) <= 1500 else (2, 0.25)
+    style = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, "rasterized": len(x) > 1500} | style
+    axes.plot(x, y, linestyle="", marker=marker, color=color, **style)
+
+
+def band(
+    axes: Axes, along: Any, ends: Any, label: str | None, color: str = BLUE, of: str = "y", room: float = 2
+) -> None:
+    """Around what is drawn. An end further off than `room` times the span of that, or infinite, runs off the axes."""
+    scale, interval = getattr(axes, f"{of}axis").get_transform(), f"interval{of}"
+    low, high = scale.transform(getattr(axes.dataLim, interval))
+    near, far = (
+        scale.inverted().transform([low - k * (high - low), high + k * (high - low)]) for k in (room, room + 1)
+    )
+    fill = axes.fill_between if of == "y" else axes.fill_betweenx
+    fill(along, *np.clip(ends, *far), color=color, alpha=0.16, linewidth=0, label=label)
+    setattr(axes.dataLim, interval, np.clip(getattr(axes.dataLim, interval), *near))
+    axes.autoscale_view()

@@ -1,0 +1,100 @@
+"""One group of a result: its rows, and the model of what could have been seen in them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.censoring import bounds, window
+from thetahat.data.rounding import as_intervals, as_recorded
+from thetahat.data.rows import Rows
+from thetahat.estimators import predictions
+from thetahat.families.distribution import generator_apart
+from thetahat.inference.residuals import quantile_residuals
+from thetahat.report.plots.empirical import Empirical, empirical, picked
+
+USABLE = ("converged", "boundary")
+
+
+class View:
+    """`rivals` are other fits of the same rows. Their curves are drawn beside this one's."""
+
+    def __init__(self, result: Any, *rivals: Any) -> None:
+        self.result, self.problem, self.index = result, result._problem, result._index
+        self.results, self.family = (result, *rivals), self.problem.asked.family
+        self.is_posterior, self.discrete = hasattr(result, "draws"), self.family.support.whole
+        self.name = str(self.problem.sample.responses[0].name)
+
+    @cached_property
+    def rows(self) -> Rows:
+        sample = self.problem.sample
+        if sample.is_absent:
+            sample.elsewhere.reached()  # a stream's subsample stands for its rows; a saved model has none
+        rows = as_recorded((sample.near if sample.is_absent else sample).rows.only(self.index))
+        if self.family.support.circular and self.problem.covariates is None:
+            return rows.replacing(x=self.model(self.result).unwound(rows["x"]))
+        return rows
+
+    @cached_property
+    def is_conditional(self) -> bool:
+        """Whether the rows differ in their distribution."""
+        columns = self.rows.columns
+        is_scaled = "exposure" in columns or "precision" in columns
+        return bool(self.problem.covariates or is_scaled or np.ptp(columns.get("trials", 0)))
+
+    @cached_property
+    def is_censored(self) -> bool:
+        if "resolution" in self.rows.columns:  # a rounded value is drawn as it was recorded
+            return bool(np.any(self.rows["x"] != self.rows["upper"]))
+        return any(
+            kind != "exact" and sign > 0 and rows.sizes[self.index] for kind, rows, sign in self.problem.sample.parts
+        )
+
+    @property
+    def is_truncated(self) -> bool:
+        return bool(self.rows.columns.keys() & {"low", "high"})
+
+    @cached_property
+    def empirical(self) -> Empirical:
+        return empirical(self.rows, self.family.support)
+
+    @cached_property
+    def few(self) -> Rows:
+        """Few enough to draw one by one."""
+        return picked(self.rows)
+
+    @property
+    def sampled(self) -> str:
+        """What a title adds if `few` is not all."""
+        return f" ({len(self.few):,} rows at random)" if len(self.few) < round(self.rows.n[0]) else ""
+
+    @property
+    def exact(self) -> np.ndarray:
+        return bounds(self.few, self.discrete)[0]
+
+    def model(self, result: Any) -> Any:
+        """Where the rows have one distribution."""
+        return result.predict() if self.is_posterior else result.distribution()
+
+    def of_rows(self, result: Any) -> Any:
+        """The distribution of each of the `few`, before truncation."""
+        if not self.is_conditional:
+            return self.model(result)
+        rows, covariates = self.few, result._problem.covariates
+        at = predictions.Place(np.full(len(rows), self.index), rows.known, covariates)
+        at.rows = rows["row"].astype(np.intp) if covariates else None
+        return predictions.distribution(result._problem, result._estimates, at)
+
+    def as_seen(self, result: Any) -> Any:
+        """The same, each cut down to its row's window."""
+        ends = window(self.few.columns.get("low"), self.few.columns.get("high"), len(self.few), self.discrete)
+        return self.within(self.of_rows(result), *(end if end.min() < end.max() else end[0] for end in ends))
+
+    def within(self, distribution: Any, low: Any, high: Any) -> Any:
+        return distribution.given(low, high + self.discrete) if self.is_truncated else distribution
+
+    def residuals(self, rows: Rows) -> np.ndarray:
+        rng = generator_apart(self.problem.asked.seed)
+        if "resolution" in rows.columns:
+            rows = rows.replacing(**as_intervals(rows.columns))
+        return quantile_residuals(self.of_rows(self.result), rows, rng, self.family.support.circular)

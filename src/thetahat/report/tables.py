@@ -1,0 +1,168 @@
+"""A result's numbers as plain columns, for printouts, frames and files."""
+
+from collections.abc import Sequence
+from functools import partial
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.errors import DataError
+from thetahat.estimators.registry import is_gaussian
+from thetahat.inference import bias
+from thetahat.inference.intervals import Question, tail_shares
+from thetahat.inference.intervals.large import is_large
+from thetahat.optimize.estimates import BOUNDARY, CONVERGED
+from thetahat.report.fits import entries
+
+LEVEL = 0.95
+NOTABLE_BIAS = 0.25  # standard errors
+
+
+class Cover(NamedTuple):
+    """Which intervals a table has."""
+
+    level: float = LEVEL
+    side: str = "both"
+
+    def __str__(self) -> str:
+        return f"{100 * self.level:g}%"
+
+
+USUAL = Cover()
+
+
+class Table(NamedTuple):
+    columns: dict[Any, Any]
+    notes: list[str]
+
+
+def _require_one_distribution(result: Any, quantiles: Sequence[float]) -> None:
+    if len(quantiles) and result._asked.formulas:
+        raise DataError("quantiles have no meaning with a formula: each row has its own.")
+
+
+def _quantile(fit: Any, p: float, cover: Cover) -> tuple[Any, Any]:
+    if fit.family.response != "number" or not 0 < p < 1:
+        return fit.quantile(p), None
+    return fit.quantile(p), fit._table_interval(lambda d: d.quantile(p), cover)
+
+
+def of_fit(fit: Any, quantiles: Sequence[float], cover: Cover) -> Table:
+    """A row for each parameter and each quantile. Its intervals are those of `fit.interval`."""
+    _require_one_distribution(fit, quantiles)
+    problem, group = fit._problem, fit._index
+    names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, fit.labels), strict=True))
+    has_intervals, lack = fit._intervals.is_usable[group], ""
+    if has_intervals and problem.asked.prior is not None:
+        lack = fit._posterior_lack(group)
+    ends, pvalues = np.full((2, len(names)), np.nan), np.full(len(names), np.nan)
+    methods: list[str] = []
+    if has_intervals and not lack:
+        ends, pvalues, methods = _parameter_intervals(fit, names, cover)
+    rows: list[tuple] = [*zip(names, estimates, errors, *ends, strict=True)]
+    for p in quantiles if fit._estimates.status[group] <= BOUNDARY else ():
+        value, found = (fit.quantile(p), None) if lack else _quantile(fit, p, cover)
+        rows.append((f"quantile({p})", value, np.nan, *(found or (np.nan, np.nan))))
+        methods += found.method.split(", ") if found else []
+    columns: dict[Any, Any] = dict(
+        zip(("parameter", "estimate", "se", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)
+    )
+    if problem.asked.formulas:
+        model = problem.model
+        links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
+        columns |= {"link": links, "pvalue": pvalues}
+    notes = [f"Intervals: {', '.join(dict.fromkeys(methods))}."] if methods else [lack] * bool(lack)
+    return Table(columns, notes + _bias_note(fit, names, errors))
+
+
+def _parameter_intervals(fit: Any, names: list[str], cover: Cover) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Return the (2, names) ends, the coefficients' p-values, and the methods. A prior leaves no p-values."""
+    asked, pvalues = fit._asked, np.full(len(names), np.nan)
+    if fit.family.response != "number" or asked.prior is not None:
+        each = {name: fit._table_interval(name, cover) for name in fit.params}
+        lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
+        ends = np.array([ends for _, *ends in entries(lows, highs, fit.labels)]).T
+        return ends, pvalues, [found.method for found in each.values()]
+    question = Question(np.full(len(names), fit._index), names)
+    found = fit._or_wald(partial(fit._intervals.answer, question, tail_shares(*cover)))
+    if asked.formulas:
+        is_tested = question.are_coefficients(fit._problem.model)
+        pvalues[is_tested] = fit._or_wald(partial(fit._intervals.pvalues, question.only(is_tested)))
+    return np.array(found), pvalues, found.method.split(", ")
+
+
+def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
+    estimates, problem, group = fit._estimates, fit._problem, fit._index
+    if fit.debiased or estimates.status[group] != CONVERGED or fit.family.response != "number":
+        return []
+    if problem.asked.prior is not None or problem.asked.selection.weighting == "sampling":
+        return []
+    if is_gaussian(problem) and not fit.fixed:
+        variance, names, errors = fit.params["variance"], ["variance"], [fit.se["variance"]]
+        biases = [variance * (1 - fit.n / (fit.n - estimates.degrees_of_freedom[group] + 1))]
+    elif fit.family.unbiased and not problem.asked.selection.is_incomplete and not problem.asked.formulas:
+        biases = np.subtract(
+            [*fit.params.values()], fit.family.unbiased(np.float64(fit.n), fit.fixed, *fit.params.values())
+        )
+    elif estimates.points is None or problem.model.corners or is_large(problem.model, np.array([group]))[0]:
+        return []
+    else:
+        try:
+            biases = bias.first_order(problem.model, estimates.points, np.array([group])).of_parameters[group]
+        except DataError:  # interval censoring
+            return []
+    notable = [
+        f"{name} {size:+.3g}"
+        for name, size, se in zip(names, biases, errors, strict=True)
+        if NOTABLE_BIAS * se < abs(size) < np.inf
+    ]
+    share = "it" if is_gaussian(problem) else "nearly all of it"
+    return [f"Estimated bias: {', '.join(notable)}. debias removes {share}."] if notable else []
+
+
+def of_groups(fits: Any, quantiles: Sequence[float], cover: Cover) -> Table:
+    """A row for each group."""
+    _require_one_distribution(fits, quantiles)
+    columns, methods = {"status": fits.status, "n": fits.n}, []
+    for name, estimate, error in entries(fits.params, fits.se, fits.labels, leading=1):
+        columns |= {name: estimate, f"se({name})": error}
+    for p in quantiles:
+        columns[f"quantile({p})"], found = _quantile(fits, p, cover)
+        if found:
+            columns |= {f"low({p})": found.low, f"high({p})": found.high}
+            methods += found.method.split(", ")
+    columns |= {"loglik": fits.loglik, "aic": fits.aic, "bic": fits.bic}
+    return Table(
+        _keyed(fits, columns),
+        [f"{cover} intervals: {', '.join(dict.fromkeys(methods))}."] if methods else [],
+    )
+
+
+def of_posterior(result: Any, quantiles: Sequence[float], cover: Cover) -> Table:
+    """A row for each parameter and each predictive quantile; or a row for each group."""
+    _require_one_distribution(result, quantiles)
+    predictive, labels = result.predict() if quantiles else None, result.labels
+    predicted = {f"predictive quantile({p})": predictive.quantile(p) for p in quantiles}  # type: ignore[union-attr]
+    if not isinstance(result._index, int):
+        columns = {"status": result.status, "n": result.n}
+        for name, mean, sd in entries(result.mean, result.sd, labels, leading=1):
+            columns |= {name: mean, f"sd({name})": sd}
+        return Table(_keyed(result, columns | predicted), [])
+    each = {name: result.interval(name, *cover) for name in result.mean}
+    lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
+    rows = [
+        (*row, *ends)
+        for row, (_, *ends) in zip(entries(result.mean, result.sd, labels), entries(lows, highs, labels), strict=True)
+    ]
+    rows += [(name, value, np.nan, np.nan, np.nan) for name, value in predicted.items()]
+    for p in quantiles if cover is not USUAL else ():
+        rows.append((f"quantile({p})", np.nan, np.nan, *result.interval(methodcaller("quantile", p), *cover)))
+    return Table(
+        dict(zip(("parameter", "mean", "sd", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)), []
+    )
+
+
+def _keyed(result: Any, columns: dict[str, Any]) -> dict[Any, Any]:
+    keys = result._sample.keys.columns
+    return {f"{name} (group)" if name in columns else name: values for name, values in keys.items()} | columns

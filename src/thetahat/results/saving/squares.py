@@ -1,0 +1,122 @@
+"""The sufficient statistics of a Gaussian linear regression, and rows that have the same."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from thetahat.data.memory import Columns, as_rows
+from thetahat.data.rows import Rows
+from thetahat.data.sample import Sample
+from thetahat.models.formulas.design import Coded, Design
+from thetahat.models.formulas.factors import Evaluator, require_distinct, stateful_calls
+from thetahat.models.formulas.predictors import Covariates, response_of
+from thetahat.models.problem import Problem, selected
+from thetahat.models.streaming.digest import Digest, digest_of, merged
+
+MOST_CELLS, MOST_TERMS = 2**24, 500  # of all groups' factors, and of the formula
+FEW_TERMS, MOST_WORK = 50, 2e10  # rows × terms², beyond which a wide design would take minutes
+CELLS = 2**21  # at a time
+
+
+def are_sufficient(problem: Problem) -> bool:
+    asked = problem.asked
+    if (response := response_of(asked.formulas)) and stateful_calls(response):  # new rows would change the old ones
+        return False
+    if asked.selection.weighting == "precision":  # the stand-in rows have frequencies
+        return False
+    return bool(asked.formulas) and asked.is_normal and asked.is_linear and asked.cov == "model"
+
+
+def design_of(problem: Problem) -> Design:
+    assert problem.covariates
+    return problem.covariates.designs["mean"]
+
+
+def are_kept(problem: Problem) -> bool:
+    if not are_sufficient(problem):
+        return False
+    terms = len(design_of(problem).names)
+    is_quick = terms <= FEW_TERMS or len(problem.sample.rows) * terms**2 <= MOST_WORK
+    return is_quick and terms <= MOST_TERMS and len(problem.sample.rows.n) * (terms + 2) ** 2 <= MOST_CELLS
+
+
+@dataclass
+class Factor:
+    """For each group the R of √w·[1, design, y] = QR. Unlike sums of products it does not square the condition."""
+
+    r: np.ndarray
+
+    def __add__(self, other: Factor) -> Factor:
+        r: Any = np.linalg.qr(np.concatenate([self.r, other.r], axis=1), mode="r")
+        return Factor(r)
+
+    def placed(self, places: np.ndarray, count: int) -> Factor:
+        """Among `count` groups, of which ours are at `places`."""
+        r = np.zeros((count, *self.r.shape[1:]))
+        r[places] = self.r
+        return Factor(r)
+
+
+def factor_of(problem: Problem) -> Factor:
+    """Of rows in memory."""
+    rows, design = problem.sample.rows, design_of(problem)
+    width, owners, roots = len(design.names) + 2, rows.owners, np.sqrt(rows.weights)
+    r, stride = np.zeros((len(rows.sizes), width, width)), max(CELLS // width, 8 * width)
+    for first in range(0, len(rows), stride):
+        own = slice(first, first + stride)
+        columns = design.dense(rows["row"][own].astype(np.intp))
+        matrix = (np.vstack([np.ones(columns.shape[1]), columns, rows["x"][own]]) * roots[own]).T
+        groups, sizes = np.unique(owners[own], return_counts=True)
+        starts, heights = np.cumsum(sizes) - sizes, 2 ** np.ceil(np.log2(sizes)).astype(int)
+        for height in np.unique(heights):  # groups of like size are padded with zeros, and make one batch
+            alike, steps = heights == height, np.arange(min(height, sizes.max()))
+            padded = matrix[np.minimum(starts[alike, None] + steps, len(matrix) - 1)]
+            padded[steps >= sizes[alike, None]] = 0
+            r[groups[alike]] = (Factor(r[groups[alike]]) + Factor(padded)).r
+    return Factor(r)
+
+
+def with_more(problem: Problem, factor: Factor, rows: Any) -> tuple[Digest, Factor]:
+    """The design keeps its columns, so a new level is refused."""
+    assert problem.covariates
+    asked, formulas = problem.asked, problem.covariates.predictors
+    response = response_of(asked.formulas)
+    spelt_out = f"{response.text if response else ''} ~ {formulas.linear['mean'].text}"  # a dot keeps its meaning
+    sample = selected(as_rows(rows, problem.names_read), replace(asked, formulas={"mean": spelt_out}))[0]
+    sample.check(asked.family.name)
+    covariates = formulas.on(sample.table, sample.skipped)
+    covariates.evaluator.check()
+    for title, met in covariates.evaluator.met.items():
+        texts = [level for level in (*formulas.learnt[f"{title} levels"], *met.tolist()) if isinstance(level, str)]
+        require_distinct(title, texts)
+    more = Problem(asked, sample, covariates)
+    digest, (old, new) = merged(asked, [digest_of(problem), digest_of(more)])
+    count = len(digest.facts["all rows"].sizes)
+    return digest, factor.placed(old, count) + factor_of(more).placed(new, count)
+
+
+def stand_in(problem: Problem, factor: Factor) -> Problem:
+    """With the same likelihood, from pairs of weighted rows about each group's mean. They are nobody's data, so
+    nothing about single rows may be read from them."""
+    assert problem.covariates
+    sample, old, n = problem.sample, design_of(problem), problem.sample.rows.n
+    r, weights = factor.r[n > 0], n[n > 0] / (2 * (factor.r.shape[1] - 1))
+    steps = r[:, 1:, 1:] / np.sqrt(2 * weights)[:, None, None]
+    cells = r[:, :1, 1:] / r[:, :1, :1] + np.concatenate([steps, -steps], axis=1)
+    *columns, y = np.ascontiguousarray(cells.reshape(-1, cells.shape[2]).T)
+    places = np.arange(len(y))
+    numeric = {at: column for at, column in enumerate(columns) if at not in old.unity}
+    design = Design(old.names, numeric, intercept=old.intercept, unity=old.unity)
+    if old.unity and old.intercept is None:  # these must not be centred, as numeric columns are
+        design.coded.append(Coded(np.array(old.unity), places, np.array([columns[at] for at in old.unity]), None))
+    starts = np.append(0, np.cumsum(n > 0)) * cells.shape[1]
+    rows = Rows({"x": y, "w": np.repeat(weights, cells.shape[1]), "row": places}, starts)
+    formulas = problem.covariates.predictors
+    return Problem(
+        problem.asked,
+        Sample(rows, sample.support, sample.responses, sample.keys, is_checked=True),
+        Covariates(formulas, {"mean": design}, {}, Evaluator(Columns({}, len(y)), formulas.learnt)),
+    )
