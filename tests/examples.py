@@ -51,4 +51,4 @@ def has_origin(family):
 
 
 def known(distribution):
-    return {name: float(distribution._values[name]) for name in distribution.family.known}
+    return {name: float(distribution.arguments[name]) for name in distribution.family.known}

@@ -40,7 +40,7 @@ TABLE = WEIGHTED.loc[WEIGHTED.index.repeat(WEIGHTED.w)].reset_index(drop=True)
 NEW_ROWS = make_table(6, seed=1).assign(w=1, failed=1)
 
 
-class Model(NamedTuple):
+class Objective(NamedTuple):
     family: str
     response: str
     rival: str  # a family to compare it with
@@ -49,17 +49,17 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "gumbel": Model("gumbel", "level", "normal"),
-    "gamma": Model("gamma", "time", "lognormal"),
-    "linear": Model("normal", "level", "logistic", "x * {g}"),
-    "survival": Model("weibull", "time", "lognormal", "x + {g}", "failed"),
-    "counts": Model("poisson", "count", "geometric", "x + {g}"),
+    "gumbel": Objective("gumbel", "level", "normal"),
+    "gamma": Objective("gamma", "time", "lognormal"),
+    "linear": Objective("normal", "level", "logistic", "x * {g}"),
+    "survival": Objective("weibull", "time", "lognormal", "x + {g}", "failed"),
+    "counts": Objective("poisson", "count", "geometric", "x + {g}"),
 }
 
 
 @dataclass(frozen=True)
 class Setting:
-    model: Model
+    model: Objective
     folder: Path
     unit: float = 1  # of the response
     origin: float = 0
@@ -274,5 +274,5 @@ def test_the_answer_stays_when_the_rows_are_streamed(verb, setting, monkeypatch)
     """A small Dask frame is gathered. Here it is made to stay in its partitions, for the verbs that allow that."""
     monkeypatch.setattr(subsample, "SUBSAMPLE", 30)
     streamed = replace(setting("linear", "dask"))  # a copy, without the fit that it has cached
-    assert streamed.fit._sample.is_absent
+    assert streamed.fit.source.is_absent
     assert_allclose(verb(streamed), answer(verb, setting("linear")), rtol=VERBS[verb], atol=VERBS[verb] / 10)

@@ -182,7 +182,7 @@ def test_resolution_combines(table, arguments):
 
 def test_samples_drawn_from_a_rounded_fit_are_rounded_alike():
     fit = th.fit(np.round(np.random.default_rng(2).normal(7.4, 0.1, 200), 1) + 0.03, resolution=0.1)
-    (batch,) = replicas(fit._problem, fit._estimates, 0, 50, np.random.default_rng(0), "A test")
+    (batch,) = replicas(fit.problem, fit.estimates, 0, 50, np.random.default_rng(0), "A test")
     rows = batch.sample.rows
     assert rows["upper"] - rows["x"] == pytest.approx(0.1)
     steps = (rows["x"] + 0.05 - 0.03) / 0.1
@@ -332,7 +332,7 @@ def test_blocks_agree_with_memory(case, tmp_path, monkeypatch):
     (family, arguments), frame, path = CALLS[case], study(1200), tmp_path / "rows.parquet"
     frame[:900].to_parquet(path, row_group_size=300)
     fit = th.fit(path, family, **arguments)
-    assert fit._sample.elsewhere is not None
+    assert fit.source.elsewhere is not None
     assert_agree(fit, th.fit(frame[:900], family, **arguments))
     assert_agree(fit.update(frame[900:]), th.fit(frame, family, **arguments))
 

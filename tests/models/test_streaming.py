@@ -209,7 +209,7 @@ def test_plots_do_not_load_the_file(path, case):
     fit = th.fit(path, FITS[case][0], **FITS[case][1])
     with warnings.catch_warnings(action="error"):
         assert fit.plot().axes
-    assert "whole" not in vars(fit._problem)
+    assert "whole" not in vars(fit.problem)
 
 
 def test_bad_rows_are_named_where_the_file_has_them(frame, path):

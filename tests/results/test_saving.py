@@ -70,8 +70,8 @@ def test_files_of_the_first_format_open(name):
     np.testing.assert_allclose(values(loaded := th.load(HERE / f"{name}.json")), wanted, 1e-7, 1e-12)
     if name in UPDATED:
         fresh = made(name)
-        if fresh._problem.covariates:  # the file keeps its knots, which were placed without regard to weights
-            fresh._problem.covariates.predictors.learnt |= loaded._problem.covariates.predictors.learnt
+        if fresh.problem.covariates:  # the file keeps its knots, which were placed without regard to weights
+            fresh.problem.covariates.predictors.learnt |= loaded.problem.covariates.predictors.learnt
         assert_same(loaded.update(NEW), fresh.update(NEW), 1e-7)
 
 

@@ -78,12 +78,15 @@ def values(model):
 def thinned(model):
     """With few draws, so that its file is small."""
     with np.errstate(all="ignore"):
-        belief = model._belief
-    if hasattr(belief, "weights"):
-        belief.values = [each[::256] for each in belief.values]
-        belief.weights = [each[::256] / each[::256].sum() for each in belief.weights]
-    if hasattr(belief, "covs"):
-        belief.means, belief.covs = belief.means[::256], belief.covs[::256]
+        parameter_posterior = model.parameter_posterior
+    if hasattr(parameter_posterior, "weights"):
+        parameter_posterior.values = [each[::256] for each in parameter_posterior.values]
+        parameter_posterior.weights = [each[::256] / each[::256].sum() for each in parameter_posterior.weights]
+    if hasattr(parameter_posterior, "covs"):
+        parameter_posterior.means, parameter_posterior.covs = (
+            parameter_posterior.means[::256],
+            parameter_posterior.covs[::256],
+        )
     return model
 
 

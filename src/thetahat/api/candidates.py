@@ -29,7 +29,7 @@ from thetahat.inference.scoring import values_of
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.formulas.predictors import response_of
 from thetahat.models.problem import Problem
-from thetahat.models.specification import Request, request, resolve
+from thetahat.models.specification import Specification, request, resolve
 from thetahat.models.streaming.posing import is_streamed, opened, pose
 
 OF_COUNTS = catalog.KINDS["Counts"]
@@ -99,30 +99,30 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
         selection = replace(selection, resolution=None)
     link = arguments.pop("link")
 
-    def ask(family: Any, **changes: Any) -> Request:
+    def ask(family: Any, **changes: Any) -> Specification:
         family = resolve(family)
         return request(family, replace(selection, **changes), link=_link_for(family, link), **arguments)
 
     if is_listed:
         requests = [*map(ask, _listed(families))]
         pilot = _pilot(table, requests[0])
-        _require_comparable([asked.family for asked in requests], pilot)
+        _require_comparable([spec.family for spec in requests], pilot)
     elif selection.y is None:
         requests, pilot = _suited(table, ask, table.names[:2] == [0, 1] and not arguments["formula"], kind, notes)
     else:
         is_named = is_streamed(table) and Selection(selection.y).named_columns() is not None
         responses = np.atleast_1d(selection.y) if is_named else refer_many(table, selection.y, "y")
         requests, pilot = _suited(table, ask, len(responses) > 1, kind, notes)
-    counts = [asked.family.name for asked in requests if asked.family.support.whole]
+    counts = [spec.family.name for spec in requests if spec.family.support.whole]
     step = _resolution(pilot, requests) if pilot and finds_resolution else None
     if isinstance(step, np.ndarray):
-        requests = [ask(asked.family, resolution=step) for asked in requests]
+        requests = [ask(spec.family, resolution=step) for spec in requests]
         notes.append(f"The values were taken as rounded, each group to its own step, of up to {step.max():.6g}.")
     elif step:
-        requests = [ask(asked.family, resolution=step) for asked in requests]
+        requests = [ask(spec.family, resolution=step) for spec in requests]
         subject = "Continuous families take the values" if counts else "The values were taken"
         notes.append(f"{subject} as rounded to steps of {step:.6g}, so each stands for an interval.")
-    elif pilot and not is_listed and pilot.asked.family.response == "number":
+    elif pilot and not is_listed and pilot.spec.family.response == "number":
         notes += _ruled_out_by_zeros(pilot, requests)
     problems, everything, refusals = _posed(table, requests, pilot)
     prefers_counts = bool(counts) and not is_listed and not (pilot and _too_even_for_counts(pilot))
@@ -131,28 +131,28 @@ def candidates(data: Any, families: Any, shared: dict[str, Any]) -> Candidates:
 
 
 def _posed(
-    table: Any, requests: list[Request], pilot: Problem | None
+    table: Any, requests: list[Specification], pilot: Problem | None
 ) -> tuple[dict[str, Problem], Problem, dict[str, str]]:
     """Return each family's problem, one that has all the rows, and why the other families have none."""
     posed: dict[Any, Problem] = {}  # families with one support share their rows
     problems, complete, refusals = {}, [], {}
-    for asked in requests:
-        family, key = asked.family, (asked.family.support, asked.family.response)
+    for spec in requests:
+        family, key = spec.family, (spec.family.support, spec.family.response)
         try:
-            if pilot and pilot.asked is asked:
+            if pilot and pilot.spec is spec:
                 problem = pilot
-            elif key in posed and not (asked.formulas or posed[key].sample.is_absent):  # a pass sums for one family
-                problem = Problem(replace(asked, selection=posed[key].asked.selection), posed[key].sample)
+            elif key in posed and not (spec.formulas or posed[key].sample.is_absent):  # a pass sums for one family
+                problem = Problem(replace(spec, selection=posed[key].spec.selection), posed[key].sample)
             else:
-                problem = pose(table, asked)
+                problem = pose(table, spec)
             posed[key] = problem
             if family.response == "number":
                 problem.sample.check(family.name)
             problems[family.name] = problem
             complete.append(problem)
         except DataError as error:
-            has_groups = asked.selection.by is not None and family.response == "number"
-            if has_groups and (part := _where_possible(table, asked)):
+            has_groups = spec.selection.by is not None and family.response == "number"
+            if has_groups and (part := _where_possible(table, spec)):
                 problems[family.name] = part[0]
                 complete.append(part[1])
             else:
@@ -160,7 +160,7 @@ def _posed(
     if not problems:
         raise DataError(next(iter(refusals.values())))
     # Rounded rows serve the families of counts too, but the rows of counts lack the intervals.
-    rounded = [problem for problem in complete if problem.asked.selection.resolution is not None]
+    rounded = [problem for problem in complete if problem.spec.selection.resolution is not None]
     return problems, (rounded or complete)[-1], refusals
 
 
@@ -169,24 +169,24 @@ def _link_for(family: Any, link: Any) -> Any:
     return family.log_link if link == "log" and family.response == "number" else link
 
 
-def _pilot(table: Any, asked: Request) -> Problem | None:
+def _pilot(table: Any, spec: Specification) -> Problem | None:
     """Return a problem whose rows show what kind of values they are. Bad rows are refused later, for each family."""
-    for each in (asked, replace(asked, family=catalog.named("normal"))):
+    for each in (spec, replace(spec, family=catalog.named("normal"))):
         with suppress(DataError):
-            return pose(table, each) if asked.family.response == "number" else None
+            return pose(table, each) if spec.family.response == "number" else None
     return None
 
 
-def _resolution(pilot: Problem, requests: list[Request]) -> float | np.ndarray | None:
+def _resolution(pilot: Problem, requests: list[Specification]) -> float | np.ndarray | None:
     """Return the step to which the values were rounded, if densities would misjudge them.
 
     Where groups differ in it, return a step for each row of the table.
     """
-    densities = [asked.family for asked in requests if not asked.family.support.whole]
-    selection, response = pilot.asked.selection, response_of(pilot.asked.formulas)
+    densities = [spec.family for spec in requests if not spec.family.support.whole]
+    selection, response = pilot.spec.selection, response_of(pilot.spec.formulas)
     if not densities or any(measure(family) != A_DENSITY or family.tails is None for family in densities):
         return None
-    if "upper" in pilot.sample.near.rows.columns or selection.weighting == "precision":
+    if "upper" in pilot.sample.subsample.rows.columns or selection.weighting == "precision":
         return None
     if response and name_of(response.tree) is None:  # a step would be on the scale of the transformed values
         return None
@@ -206,23 +206,23 @@ def _resolution(pilot: Problem, requests: list[Request]) -> float | np.ndarray |
 
 def _glimpse(problem: Problem) -> Rows:
     """Return enough rows to see their rounding, with weights only where those count repeats."""
-    rows = problem.sample.near.rows
-    are_repeats = not problem.sample.is_absent and problem.asked.selection.weighting != "sampling"
+    rows = problem.sample.subsample.rows
+    are_repeats = not problem.sample.is_absent and problem.spec.selection.weighting != "sampling"
     return grids.glimpse(rows if are_repeats else rows.replacing(w=None))
 
 
-def _where_possible(table: Any, asked: Request) -> tuple[Problem, Problem] | None:
+def _where_possible(table: Any, spec: Specification) -> tuple[Problem, Problem] | None:
     """The problem with only those groups filled that lie in the family's support, and one with all the groups."""
     try:
-        wide = pose(table, replace(asked, family=catalog.named("normal")))
-        wide.sample.check(asked.family.name)
+        wide = pose(table, replace(spec, family=catalog.named("normal")))
+        wide.sample.check(spec.family.name)
     except DataError:
         return None
-    is_outside = wide.total(partial(_outside, asked.family.support)) > 0
+    is_outside = wide.total(partial(_outside, spec.family.support)) > 0
     if not is_outside.any() or not wide.sample.rows.sizes[~is_outside].any():
         return None
     without = frozenset(wide.sample.keys.subset(is_outside).listed)  # type: ignore[union-attr]
-    return pose(table, replace(asked, selection=replace(asked.selection, without=without))), wide
+    return pose(table, replace(spec, selection=replace(spec.selection, without=without))), wide
 
 
 def _outside(support: Range, problem: Problem) -> np.ndarray:
@@ -252,7 +252,7 @@ def _require_comparable(families: list[Any], pilot: Problem | None) -> None:
     first = families[0]
     for family in families[1:]:
         measures = {measure(first), measure(family)}
-        if len(measures) > 1 and not (measures == {A_DENSITY, A_MASS} and pilot and _are_whole(pilot.sample.near)):
+        if len(measures) > 1 and not (measures == {A_DENSITY, A_MASS} and pilot and _are_whole(pilot.sample.subsample)):
             raise DataError(
                 f"{first.name} is {measure(first)} and {family.name} is {measure(family)}, "
                 "so for these values their likelihoods cannot be ranked against each other."
@@ -260,8 +260,8 @@ def _require_comparable(families: list[Any], pilot: Problem | None) -> None:
 
 
 def _suited(
-    table: Any, ask: Callable[[str], Request], is_vector: bool, kind: str | None, notes: list[str]
-) -> tuple[list[Request], Problem]:
+    table: Any, ask: Callable[[str], Specification], is_vector: bool, kind: str | None, notes: list[str]
+) -> tuple[list[Specification], Problem]:
     """Return the families that suit the values and the arguments, and the problem that showed the values."""
     requests, refusals = {}, {}
     for name in catalog.KINDS["Multivariate"] if is_vector else [*OF_MEASUREMENTS, *OF_COUNTS]:
@@ -273,8 +273,8 @@ def _suited(
         raise next(iter(refusals.values()))
     widest = catalog.named("multivariate_normal" if is_vector else "normal")
     problem = pose(table, requests.get(widest.name) or replace(next(iter(requests.values())), family=widest))
-    x, selection = values_of(problem.sample, problem.sample.near.rows), problem.asked.selection
-    rows, counts = problem.sample.near.rows, [name for name in OF_COUNTS if not catalog.named(name).known]
+    x, selection = values_of(problem.sample, problem.sample.subsample.rows), problem.spec.selection
+    rows, counts = problem.sample.subsample.rows, [name for name in OF_COUNTS if not catalog.named(name).known]
     if is_vector and kind == "counts":
         raise DataError("The families of counts are fitted to one column: choose it with y.")
     if is_vector:
@@ -286,7 +286,7 @@ def _suited(
         names = [name for name in OF_COUNTS if name in requests]
     elif kind == "counts":
         names = counts
-    elif selection.resolution is not None or not _are_whole(problem.sample.near):
+    elif selection.resolution is not None or not _are_whole(problem.sample.subsample):
         names = OF_MEASUREMENTS
     elif look_rounded(rows) or requests.keys().isdisjoint(OF_COUNTS) or _skip_numbers(problem):
         names = OF_MEASUREMENTS
@@ -325,7 +325,7 @@ def _rivals_of_counts(problem: Problem) -> list[str]:
     distinct = len(np.unique(rows["x"]))
     if "upper" in rows.columns or distinct < 3:
         return []
-    if problem.asked.formulas or rows["x"].min() == 0:  # each row's interval is then costly; zeros suggest counts
+    if problem.spec.formulas or rows["x"].min() == 0:  # each row's interval is then costly; zeros suggest counts
         return FEW_MEASUREMENTS
     if np.median(rows.n) >= ROWS_FOR_SHARP_ENDS:
         return OF_MEASUREMENTS
@@ -336,13 +336,13 @@ def _are_zero(rows: Rows) -> np.ndarray:
     return (rows["x"] == 0) & bounds(rows, False)[0]
 
 
-def _ruled_out_by_zeros(problem: Problem, requests: list[Request]) -> list[str]:
+def _ruled_out_by_zeros(problem: Problem, requests: list[Specification]) -> list[str]:
     """A note, since zeros are often codes or values below a limit, and the families they cost are the usual ones."""
-    is_zero = _are_zero(rows := problem.sample.near.rows)
+    is_zero = _are_zero(rows := problem.sample.subsample.rows)
     if not is_zero.any():
         return []
     lost = cache(lambda support: np.array_equal(~_allowed(rows, support), is_zero))
-    names = ", ".join(asked.family.name for asked in requests if lost(asked.family.support))
+    names = ", ".join(spec.family.name for spec in requests if lost(spec.family.support))
     count = problem.total(lambda block: block.sample.rows.weights[_are_zero(block.sample.rows)].sum())
     where = " in their groups" * (len(rows.sizes) > 1)
     return [f"Values of exactly 0 ({count:,.10g} of {rows.n.sum():,.10g}) rule out{where}: {names}."] * bool(names)

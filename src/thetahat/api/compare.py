@@ -13,11 +13,11 @@ from thetahat.data.rounding import ties_merged
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.estimators.registry import estimate
-from thetahat.families.distribution import floats, generator_apart, quiet
+from thetahat.families.distribution import floats, generator_apart, public_call
 from thetahat.inference.scoring import Folds, Scorer, design_effect, penalty
 from thetahat.kernels import threads
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, NO_MAXIMUM
+from thetahat.optimize.estimates import Status
 from thetahat.results.base import require_holdable
 from thetahat.results.comparison import CRITERIA, Comparison, Scores
 from thetahat.results.fit import Fit, Fits
@@ -25,7 +25,7 @@ from thetahat.results.fit import Fit, Fits
 FOLDS = 10
 
 
-@quiet
+@public_call
 def compare(
     data: Any,
     families: Any = None,
@@ -71,7 +71,7 @@ def compare(
             require_holdable(problem)
             estimates = estimate(problem)
             if (outside := (problem.sample.rows.sizes == 0) & (rows.sizes > 0)).any():
-                estimates.mark(outside, NO_MAXIMUM, "The group has values outside the family's support.")
+                estimates.mark(outside, Status.NO_MAXIMUM, "The group has values outside the family's support.")
             fits[name] = Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
         scores = _scores([*fits.values()], found.everything, criterion, folds or FOLDS)
         columns = {f"quantile({p})": np.array([_quantile(fit, p) for fit in fits.values()]) for p in levels}
@@ -88,11 +88,11 @@ def compare(
 
 
 def _is_usable(fit: Any) -> np.ndarray:
-    return fit._estimates.status <= BOUNDARY
+    return fit.estimates.status <= Status.BOUNDARY
 
 
 def _quantile(fit: Any, p: float) -> np.ndarray:
-    return np.atleast_1d(fit.quantile(p)) if _is_usable(fit).any() else np.full(len(fit._estimates.status), np.nan)
+    return np.atleast_1d(fit.quantile(p)) if _is_usable(fit).any() else np.full(len(fit.estimates.status), np.nan)
 
 
 def _scores(fits: list[Any], everything: Problem, criterion: str, count: int) -> Scores:
@@ -102,22 +102,22 @@ def _scores(fits: list[Any], everything: Problem, criterion: str, count: int) ->
     if criterion == "kfold":
         if count > max(rows.n.max(), rows.sizes.max()):
             raise DataError(f"There are fewer rows than the {count} folds. Lower folds.")
-        asked = everything.asked
-        folds = Folds(rows, count, generator_apart(asked.seed), asked.selection.weighting != "sampling")
-        trained = [folds.train(fit._problem) for fit in fits]
-        rows, terms = folds.rows, [folds.test(fit._problem, each) for fit, each in zip(fits, trained, strict=True)]
+        spec = everything.spec
+        folds = Folds(rows, count, generator_apart(spec.seed), spec.selection.weighting != "sampling")
+        trained = [folds.train(fit.problem) for fit in fits]
+        rows, terms = folds.rows, [folds.test(fit.problem, each) for fit, each in zip(fits, trained, strict=True)]
         values = np.array([-2 * rows.reduce(np.add, rows["w"] * each, np.nan) for each in terms])
         means = -values / (2 * n)
         values -= 2 * np.nan_to_num(everything.log_jacobian)  # as in each fit's loglik
     else:
-        values = np.array([penalty(fit._sample, fit._estimates, criterion) * effect - 2 * fit.loglik for fit in fits])
+        values = np.array([penalty(fit.source, fit.estimates, criterion) * effect - 2 * fit.loglik for fit in fits])
     values[~np.array([*map(_is_usable, fits)])] = np.nan
     values = np.where(np.isfinite(values) | (values == np.inf), values, np.nan)
     if criterion == "kfold":
         squares = _squared_gaps(values, means, terms.__getitem__, rows)
     else:
-        scorers = [Scorer(fit._problem, fit._estimates, everything.sample.is_absent) for fit in fits]
-        means = np.array([fit._estimates.loglik for fit in fits]) / n
+        scorers = [Scorer(fit.problem, fit.estimates, everything.sample.is_absent) for fit in fits]
+        means = np.array([fit.estimates.loglik for fit in fits]) / n
         squares = everything.total(partial(_squared_gaps_in_block, values, means, scorers))
     errors = np.where(np.isfinite(values), np.sqrt(effect * squares / np.where(squares == 0, 1, n * (n - 1))), np.nan)
     return Scores(criterion, values, errors.round(12), n)  # families that coincide differ by rounding alone

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from thetahat.data.selection import Selection, unpacked
-from thetahat.families.distribution import quiet
+from thetahat.families.distribution import public_call
 from thetahat.kernels import threads
 from thetahat.models.specification import request
 from thetahat.models.streaming.posing import pose
 from thetahat.results.fit import solved
 
 
-@quiet
+@public_call
 def fit(
     data: Any,
     family: Any = "normal",
@@ -70,6 +70,6 @@ def fit(
     """
     selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)
     data, selection = unpacked(data, selection)
-    asked = request(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
-    with threads.one_blas_thread(when=bool(asked.formulas)):
-        return solved(pose(data, asked))
+    spec = request(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
+    with threads.one_blas_thread(when=bool(spec.formulas)):
+        return solved(pose(data, spec))

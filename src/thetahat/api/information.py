@@ -23,14 +23,14 @@ from thetahat.data.table import data_columns
 from thetahat.errors import DataError, FitWarning
 from thetahat.estimators import predictions
 from thetahat.families import catalog
-from thetahat.families.distribution import Distribution, generator, quiet
+from thetahat.families.distribution import Distribution, generator, public_call
 from thetahat.families.labelled import are_names
 from thetahat.families.vector import Multivariate
 from thetahat.inference import divergences, goodness, scoring
 from thetahat.inference.entropies import Estimate, entropy_of_frequencies, log_densities
 from thetahat.models.formulas.predictors import response_of
 from thetahat.models.problem import Problem, pose
-from thetahat.optimize.estimates import BOUNDARY
+from thetahat.optimize.estimates import Status
 from thetahat.results.fit import Fit, Fits
 
 LARGE_ERROR = 0.1  # nats; a KL with a larger standard error cannot tell a good model from a poor one
@@ -55,7 +55,7 @@ class Divergence(float):
     def __str__(self) -> str:
         return repr(float(self))
 
-    @quiet
+    @public_call
     def __repr__(self) -> str:
         try:
             _require_alike(*self.fits)
@@ -66,7 +66,7 @@ class Divergence(float):
             return str(self)
 
 
-@quiet
+@public_call
 def entropy(p: Any, discrete: bool | None = None) -> Any:
     """−E log p(X), of a distribution, a fit or data.
 
@@ -91,7 +91,7 @@ def entropy(p: Any, discrete: bool | None = None) -> Any:
     return entropy_of_frequencies(x, weights) if discrete else Estimate.of(-log_densities(x, weights), weights)
 
 
-@quiet
+@public_call
 def cross_entropy(p: Any, q: Any) -> Any:
     """−E log q(X), for X from p.
 
@@ -104,7 +104,7 @@ def cross_entropy(p: Any, q: Any) -> Any:
     return -np.average(scores, weights=sample.rows.weights)
 
 
-@quiet
+@public_call
 def kl(p: Any, q: Any) -> Any:
     """KL(p ‖ q): the cross-entropy less p's own entropy.
 
@@ -147,7 +147,7 @@ def _kl_from_data(data: Any, q: Any) -> float:
 
 def _optimism(fit: Fit) -> float:
     """Return by how much a fit scores better on its own rows than on new ones, in nats a row."""
-    penalty = scoring.penalty(fit._sample, fit._estimates, "aicc")[fit._index]
+    penalty = scoring.penalty(fit.source, fit.estimates, "aicc")[fit.group_index]
     if not np.isfinite(penalty):
         raise DataError(f"{fit.n} rows are too few to estimate the KL of a fit to those same rows.")
     return penalty / (2 * fit.n)
@@ -160,20 +160,20 @@ def _are_probabilities(x: np.ndarray) -> bool:
     return bool(np.all(abs(x.sum(axis=0 if x.shape[1] == 1 else 1) - 1) < 0.015))  # they may have two decimals
 
 
-@quiet
+@public_call
 def kl_noise(p: Any, q: Any, level: float = 0.95) -> float:
     """What `kl(p, q)` stays below in this share of cases, if both fits' rows come from one distribution."""
     _require_alike(p, q)
     if not (isinstance(level, float) and 0 < level < 1):
         raise DataError(f"level is {level!r}; it must be between 0 and 1.")
-    truth, scale = q._intervals.fitted, 1 / p.n + 1 / q.n
+    truth, scale = q.intervals.fitted, 1 / p.n + 1 / q.n
     if _is_large(p) and _is_large(q):
         return scale / 2 * scipy.special.chdtri(truth.free, 1 - level) if truth.free else 0.0
     if level > 0.995:
         raise DataError(f"level is {level}; for these fits the noise is simulated, which reaches 0.995.")
-    rng = generator(q._asked.seed)
+    rng = generator(q.spec.seed)
     designs = [
-        goodness.at_most(fit._problem, predictions.own_rows(fit._problem, fit._index)[1], truth, SIMULATED_ROWS, rng)
+        goodness.at_most(fit.problem, predictions.own_rows(fit.problem, fit.group_index)[1], truth, SIMULATED_ROWS, rng)
         for fit in (p, q)
     ]
     # Either fit may be the nearer to the truth. With few rows the noise differs much between them.
@@ -185,11 +185,13 @@ def kl_noise(p: Any, q: Any, level: float = 0.95) -> float:
 
 def _simulated_kls(source: Fit, designs: list[Rows], rng: np.random.Generator) -> np.ndarray:
     """Return the KLs between pairs of fits to samples from `source`, with each design's size, censoring and gaps."""
-    problem, truth, values = source._problem, source._intervals.fitted, list[float]()
-    known = predictions.place(problem, source._index, None).known
+    problem, truth, values = source.problem, source.intervals.fitted, list[float]()
+    known = predictions.place(problem, source.group_index, None).known
     for count in goodness.batch_sizes(REFITS // 2, *designs):
-        pair = [goodness.refit(problem, rows, truth, source._index, count, rng) for rows in designs]
-        at = predictions.Place(np.flatnonzero(np.maximum(pair[0][1].status, pair[1][1].status) <= BOUNDARY), known)
+        pair = [goodness.refit(problem, rows, truth, source.group_index, count, rng) for rows in designs]
+        at = predictions.Conditions(
+            np.flatnonzero(np.maximum(pair[0][1].status, pair[1][1].status) <= Status.BOUNDARY), known
+        )
         if len(at.groups):
             first, second = (predictions.distribution(*each, at) for each in pair)
             values += [*divergences.divergence(first, second, roughly=True)]
@@ -199,34 +201,34 @@ def _simulated_kls(source: Fit, designs: list[Rows], rng: np.random.Generator) -
 def _require_alike(p: Any, q: Any) -> None:
     if not (isinstance(p, Fit) and isinstance(q, Fit)):
         raise DataError("kl_noise needs two fits, each of one sample. Of groups, take fits[key].")
-    if p.family is not q.family or repr(p.fixed) != repr(q.fixed) or p._asked.formulas or q._asked.formulas:
+    if p.family is not q.family or repr(p.fixed) != repr(q.fixed) or p.spec.formulas or q.spec.formulas:
         raise DataError("kl_noise needs two fits of one family, with the same fixed values and no formula.")
-    if p._asked.prior is not None or q._asked.prior is not None:
+    if p.spec.prior is not None or q.spec.prior is not None:
         raise DataError("kl_noise is for maximum likelihood, not for fits with a prior.")
-    if "sampling" in (p._asked.selection.weighting, q._asked.selection.weighting):
+    if "sampling" in (p.spec.selection.weighting, q.spec.selection.weighting):
         raise DataError('kl_noise needs to know how rows are drawn, which weighting="sampling" does not tell.')
     _pair(p, q)
 
 
 def _is_plain(fit: Fit) -> bool:
     """Whether its rows are complete and alike, and its maximum is a regular one."""
-    family, columns = fit.family, fit._sample.rows.columns
+    family, columns = fit.family, fit.source.rows.columns
     if fit.status != "converged" or any(name[0] not in "xw" or np.isnan(columns[name]).any() for name in columns):
         return False
     if family.response != "number" or family.support.whole or family.support.circular:
         return True
-    return not family.irregular and fit.distribution()._ends() == (family.support.low, family.support.high)
+    return not family.irregular and fit.distribution().support_ends() == (family.support.low, family.support.high)
 
 
 def _is_large(fit: Fit) -> bool:
-    width = len(fit._sample.responses)
-    return fit.n >= LARGE_SAMPLE * (width if width > 1 else fit._estimates.free) and _is_plain(fit)
+    width = len(fit.source.responses)
+    return fit.n >= LARGE_SAMPLE * (width if width > 1 else fit.estimates.free) and _is_plain(fit)
 
 
 def _is_quick(fit: Fit) -> bool:
     """Whether a thousand refits take a moment."""
     is_simple = getattr(fit.family, "single_peak", fit.family.name != "multivariate_t")
-    return is_simple and fit.n * len(fit._sample.responses) <= 5000 and _is_plain(fit)
+    return is_simple and fit.n * len(fit.source.responses) <= 5000 and _is_plain(fit)
 
 
 def _distribution(model: Any) -> Any:
@@ -246,27 +248,27 @@ def _measure(distribution: Any) -> str:
 
 def _in_step(p: Any, q: Any) -> Any:
     """q, at the groups or the rows that p's distributions are for."""
-    places: Any = q._index
+    places: Any = q.group_index
     if isinstance(p, Fits) and isinstance(q, Fits):
         places = np.array([*map(q._keys.position, p)])
         if len(p) != len(q) or places.min() < 0:
             raise DataError("The two fits have different groups. Take them one at a time, with fits[key].")
-    ours, theirs = (response_of(each._asked.formulas) for each in (p, q))
+    ours, theirs = (response_of(each.spec.formulas) for each in (p, q))
     if ours and theirs and ours.names == theirs.names and ast.dump(ours.tree) != ast.dump(theirs.tree):
         raise DataError(f"p is of {ours.text} and q of {theirs.text}, which cannot be set against each other.")
-    if isinstance(places, slice) or (q._asked.formulas and not p._asked.formulas):
+    if isinstance(places, slice) or (q.spec.formulas and not p.spec.formulas):
         return q
     q._require_estimates()
-    if not p._asked.formulas:
-        return predictions.distribution(q._problem, q._estimates, predictions.place(q._problem, places, None))
-    at, sample = predictions.own_rows(p._problem, p._index)[0], p._problem.whole.sample
+    if not p.spec.formulas:
+        return predictions.distribution(q.problem, q.estimates, predictions.place(q.problem, places, None))
+    at, sample = predictions.own_rows(p.problem, p.group_index)[0], p.problem.whole.sample
     at.groups = places[at.groups] if np.ndim(places) else np.full(len(at.groups), places)
-    at.covariates = q._problem.covariates and q._problem.covariates.predictors.on(sample.table, sample.skipped)
+    at.covariates = q.problem.covariates and q.problem.covariates.predictors.on(sample.table, sample.skipped)
     at.known = {
         role: at.known[role] if role in at.known else refer(sample.table, given, role, True).numbers()[at.rows]
-        for role, given in q._asked.selection.brought.items()
+        for role, given in q.spec.selection.brought.items()
     }
-    return predictions.distribution(q._problem, q._estimates, at)
+    return predictions.distribution(q.problem, q.estimates, at)
 
 
 def _pair(p: Any, q: Any) -> tuple[Any, Any]:
@@ -295,13 +297,13 @@ def _read(table: Any, like: str, y: Any = None) -> Sample:
 
 
 def _varies(model: Any) -> bool:
-    return bool(model.shape) and any(np.ptp(value) > 0 for value in getattr(model, "_values", model.params).values())
+    return bool(model.shape) and any(np.ptp(value) > 0 for value in getattr(model, "arguments", model.params).values())
 
 
 def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Problem, Any]:
     """Return the problem of rows read with the fit's own arguments, and their distributions."""
     fit._require_estimates()
-    asked, covariates = fit._asked, fit._problem.covariates
+    spec, covariates = fit.spec, fit.problem.covariates
     for role in (role for role in ROLES if role != "by"):
         given = getattr(selection, role)
         if any(map(np.ndim, given if isinstance(given, list | tuple) and role in ("y", "truncate") else [given])):
@@ -309,14 +311,14 @@ def _as_fitted(table: Any, fit: Fit, selection: Selection) -> tuple[Problem, Any
                 f"The fit's {role} was an array, so new rows cannot bring theirs. Fit with its name, "
                 "or for plain values use fit.distribution()."
             )
-    problem = pose(table, replace(asked, selection=replace(selection, by=None)))
+    problem = pose(table, replace(spec, selection=replace(selection, by=None)))
     sample = problem.sample
     if sample.levels is not None:
         return problem, fit.distribution()
     if covariates is not None:
         problem.covariates = covariates.predictors.on(table, sample.skipped)
         problem.covariates.evaluator.check()
-    return problem, scoring.fitted_at(problem, fit._estimates, sample.rows, fit._index)
+    return problem, scoring.fitted_at(problem, fit.estimates, sample.rows, fit.group_index)
 
 
 def _scored(data: Any, q: Any) -> tuple[np.ndarray, Sample, Any]:
@@ -325,19 +327,19 @@ def _scored(data: Any, q: Any) -> tuple[np.ndarray, Sample, Any]:
         raise DataError("Data is set against one fit at a time. Take fits[key].")
     data, own = unpacked(data, Selection())
     table = as_table(data)
-    selection = q._asked.selection if isinstance(q, Fit) else Selection()
-    picks_places = isinstance(q, Fit) and selection.y is not None and {*map(type, q._sample.labels)} == {int}
+    selection = q.spec.selection if isinstance(q, Fit) else Selection()
+    picks_places = isinstance(q, Fit) and selection.y is not None and {*map(type, q.source.labels)} == {int}
     has_columns = len(data_columns(table)) > 1 and (
-        are_names(table.names) or (picks_places and {*q._sample.labels} <= {*table.names})
+        are_names(table.names) or (picks_places and {*q.source.labels} <= {*table.names})
     )
     needs_columns = selection.is_incomplete or selection.brought.keys() & {"exposure", "precision"}
-    if isinstance(q, Fit) and (has_columns or q._asked.formulas or needs_columns):
+    if isinstance(q, Fit) and (has_columns or q.spec.formulas or needs_columns):
         if own.is_incomplete:
             selection = replace(selection, y=own.y, upper=own.upper, event=None)
         elif not (has_columns or selection.event is selection.upper is None):
             raise DataError("The fit is of censored rows: pass their columns, or for exact values fit.distribution().")
-        elif not q._asked.formulas:
-            selection = replace(selection, y=[each.name for each in q._sample.responses] if has_columns else None)
+        elif not q.spec.formulas:
+            selection = replace(selection, y=[each.name for each in q.source.responses] if has_columns else None)
         problem, model = _as_fitted(table, q, selection)
         sample = problem.sample
         jacobian = np.nansum(problem.log_jacobian) / sample.rows.n.sum()  # of a response such as log(t), for a row

@@ -12,16 +12,16 @@ import numpy as np
 from thetahat.data.progress import tracked
 from thetahat.data.selection import Selection
 from thetahat.errors import DataError, FitWarning, unknown
-from thetahat.estimators.predictions import Place
+from thetahat.estimators.predictions import Conditions
 from thetahat.estimators.registry import estimate
 from thetahat.families.catalog.categorical import categorical
-from thetahat.families.distribution import floats, generator, quiet
+from thetahat.families.distribution import floats, generator, public_call
 from thetahat.families.domains import COUNTS, wrapped
 from thetahat.inference import bias, targets
 from thetahat.inference.intervals import METHODS, tail_shares
 from thetahat.models.problem import Problem, pose
-from thetahat.models.specification import Request, request
-from thetahat.optimize.estimates import BOUNDARY
+from thetahat.models.specification import Specification, request
+from thetahat.optimize.estimates import Status
 from thetahat.report.fits import entries
 from thetahat.report.page import Grid, Page, number
 from thetahat.results.fit import Fits
@@ -72,10 +72,10 @@ def study(
         raise unknown("method", method, METHODS)
     if censoring is not None and ((stop := _stops(censoring, 1, generator(0))).ndim > 1 or np.isnan(stop).any()):
         raise DataError(f"censoring is {censoring!r}; it must be one time, or one distribution of times.")
-    known: dict[str, Any] = {name: float(distribution._values[name]) for name in family.known}
+    known: dict[str, Any] = {name: float(distribution.arguments[name]) for name in family.known}
     selection = Selection(by="sample", event=None if censoring is None else "event", **known)
-    asked = request(family, selection, None, None, None, None, False, "model", None)
-    setup = _Setup(distribution, asked, floats(quantiles).ravel().tolist(), censoring, level, method)
+    spec = request(family, selection, None, None, None, None, False, "model", None)
+    setup = _Setup(distribution, spec, floats(quantiles).ravel().tolist(), censoring, level, method)
     *sizes, repeats = map(int, counts)
     covered, rng = min(repeats, int(COVERED if intervals is None else intervals)), generator(seed)
     batches = [
@@ -103,7 +103,7 @@ def _stops(censoring: Any, count: int, rng: np.random.Generator) -> np.ndarray:
 @dataclass
 class _Setup:
     truth: Any
-    asked: Request
+    spec: Specification
     quantiles: list[float]
     censoring: Any
     level: float
@@ -111,7 +111,7 @@ class _Setup:
     refusal: str = ""  # why there is no correction
 
     def __post_init__(self) -> None:
-        family, quantiles = self.asked.family, {f"quantile({p})": self.truth.quantile(p) for p in self.quantiles}
+        family, quantiles = self.spec.family, {f"quantile({p})": self.truth.quantile(p) for p in self.quantiles}
         self.truths = {
             name: float(floats(v)) for name, v in (self._quantities(self.truth.params, 0) | quantiles).items()
         }
@@ -120,7 +120,7 @@ class _Setup:
             self.angles += [name for name, domain in family.params.items() if domain.range.circular]
 
     def _data(self, size: int, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        family = self.asked.family
+        family = self.spec.family
         source = family(**self.truth.params) if family.response == "labels" else self.truth  # of the labels' codes
         x = source.sample(size * count, rng)
         if family.response == "vector":
@@ -132,8 +132,8 @@ class _Setup:
             data = {"x": np.minimum(data["x"], stops), "event": data["x"] <= stops}
         return data | {"sample": np.repeat(np.arange(count), size)}
 
-    def _problem(self, data: dict[str, np.ndarray]) -> Problem:
-        problem = pose(data, self.asked)
+    def problem(self, data: dict[str, np.ndarray]) -> Problem:
+        problem = pose(data, self.spec)
         if problem.sample.levels is not None:  # reading keeps only the labels that occur
             rows = problem.sample.rows.replacing(x=floats(data["x"]))
             problem.sample = replace(problem.sample, rows=rows, levels=self.truth.levels)
@@ -141,32 +141,32 @@ class _Setup:
 
     def _fits(self, problem: Problem) -> dict[str, Fits]:
         """By estimator. A corrected fit keeps the maximum that it started from, which saves a second search."""
-        debiased = problem.asking(debias=True)
+        debiased = problem.with_changes(debias=True)
         try:
             corrected = None if self.refusal else estimate(debiased)
         except DataError as error:  # if the correction is not the cause, the plain fit raises it again
             corrected, self.refusal = None, str(error)
-        plain = {ESTIMATORS[0]: Fits(problem, (corrected and corrected.plugged) or estimate(problem))}
+        plain = {ESTIMATORS[0]: Fits(problem, (corrected and corrected.uncorrected) or estimate(problem))}
         return plain | ({ESTIMATORS[1]: Fits(debiased, corrected)} if corrected else {})
 
     def _quantities(self, params: dict[str, Any], leading: int) -> dict[str, Any]:
         labels = list(getattr(self.truth, "levels", range(max(map(np.size, self.truth.params.values())))))
         values = {name: value for name, value, _ in entries(params, params, labels, leading)}
         return values | {
-            alias: values[name] ** power for alias, (name, power) in getattr(self.asked.family, "aliases", {}).items()
+            alias: values[name] ** power for alias, (name, power) in getattr(self.spec.family, "aliases", {}).items()
         }
 
-    @quiet
+    @public_call
     def batch(self, size: int, count: int, covered: int, rng: np.random.Generator) -> dict[Any, dict[str, np.ndarray]]:
         data = self._data(size, count, rng)
         found: dict[str, dict[str, Any]] = {"uncorrected": {}}
-        for estimator, fits in self._fits(self._problem(data)).items():
-            usable, caveats = np.where(fits._estimates.status <= BOUNDARY, 1, np.nan), fits._estimates.caveats
+        for estimator, fits in self._fits(self.problem(data)).items():
+            usable, caveats = np.where(fits.estimates.status <= Status.BOUNDARY, 1, np.nan), fits.estimates.caveats
             found[estimator] = {name: usable * value for name, value in self._quantities(fits.params, 1).items()}
             found[estimator] |= {f"quantile({p})": fits.quantile(p) for p in self.quantiles}
             found["uncorrected"][estimator] = np.zeros(count, bool) if caveats is None else caveats.astype(bool)
         if covered:
-            problem = self._problem({name: column[: size * covered] for name, column in data.items()})
+            problem = self.problem({name: column[: size * covered] for name, column in data.items()})
             fits = Fits(problem, estimate(problem))
             bounds = {name: fits.interval(name, self.level, method=self.method) for name in fits.params}
             own = {
@@ -194,14 +194,14 @@ class _Setup:
         }
         return theory | {"sd": (sd * (factor**0.5 * share - 1), factor * sd**2 * (1 - share**2))}
 
-    @quiet
+    @public_call
     def _theory(self, size: int, rng: np.random.Generator) -> dict[str, tuple[float, float]]:
         """The bias and variance of maximum likelihood to order 1/n."""
-        truth, family = self.truth, self.asked.family
+        truth, family = self.truth, self.spec.family
         if family.response != "number" or any(domain.corner for domain in family.params.values()):
             return {}
         large = 4000  # stands for the censoring; bias and variance then scale as 1/n
-        model = self._problem(self._data(large, 1, rng)).model
+        model = self.problem(self._data(large, 1, rng)).model
         points = model.point_of(truth.params)
         first = bias.first_order(model, points, np.arange(1))
         functions = {
@@ -212,7 +212,7 @@ class _Setup:
         theory = {}
         for name, function in functions.items():
             target = targets.of_function(
-                model, function, Place(0, {role: truth._values[role] for role in family.known}), 1
+                model, function, Conditions(0, {role: truth.arguments[role] for role in family.known}), 1
             )
             gradient = target.jet(points, target.steps(first.cov))[1][0]
             variance = gradient @ first.cov[0] @ gradient * large / size
@@ -242,7 +242,7 @@ class _Setup:
                 count = np.float64(len(errors))
                 mean, square = errors.sum() / count, (errors**2).sum() / count
                 expected = theory.get(name, (np.nan, np.nan)) if estimator == ESTIMATORS[0] else (0.0, np.nan)
-                if self.asked.family.name in ("normal", "multivariate_normal") and self.censoring is None:
+                if self.spec.family.name in ("normal", "multivariate_normal") and self.censoring is None:
                     expected = self._gaussian_theory(size, estimator).get(name, expected)
                 yield {
                     "n": size, "quantity": name, "estimator": estimator, "truth": truth, "mean": truth + mean,

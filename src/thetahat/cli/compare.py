@@ -10,7 +10,7 @@ import thetahat as th
 from thetahat.cli import output
 from thetahat.cli.sharing import Job, on_a_file
 from thetahat.errors import DataError
-from thetahat.report.tables import USUAL
+from thetahat.report.tables import DEFAULT_INTERVALS
 
 Families = Annotated[
     list[str] | None,
@@ -37,7 +37,7 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
     rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
     if not job.as_json:
         lines = [str(result)]
-        for key in rankings if job.cover is not USUAL else ():
+        for key in rankings if job.interval_options is not DEFAULT_INTERVALS else ():
             comparison, title = (result.group(key), f"{key}: ") if job.arguments["by"] else (result, "")
             lines += _interval_lines(comparison, job, title)
         text = "\n".join(lines)
@@ -52,16 +52,17 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
 
 def _interval_lines(result: Any, job: Job, title: str) -> list[str]:
     return [
-        f"{title}{job.cover} interval of quantile({p}), allowing for the choice of family: {low:.5g} to {high:.5g}"
+        f"{title}{job.interval_options} interval of quantile({p}), allowing for the choice of family: "
+        f"{low:.5g} to {high:.5g}"
         for p, (low, high) in _spans(result, job).items()
     ]
 
 
 def _spans(result: Any, job: Job) -> dict[float, Any]:
     """Only if asked for, since they take longer than the comparison."""
-    if job.cover is USUAL or not result.ranking:
+    if job.interval_options is DEFAULT_INTERVALS or not result.ranking:
         return {}
-    return {p: result.interval(methodcaller("quantile", p), *job.cover) for p in job.quantiles if 0 < p < 1}
+    return {p: result.interval(methodcaller("quantile", p), *job.interval_options) for p in job.quantiles if 0 < p < 1}
 
 
 def _record(result: Any, job: Job) -> dict[str, Any]:

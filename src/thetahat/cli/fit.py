@@ -22,8 +22,12 @@ def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False,
 
 
 def present(job: Job, result: Any) -> None:
-    usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, job.cover))
-    text = output.strict_json(_record(result, table, job)) if job.as_json else result.page(table(), job.cover).text()
+    usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, job.interval_options))
+    text = (
+        output.strict_json(_record(result, table, job))
+        if job.as_json
+        else result.page(table(), job.interval_options).text()
+    )
     job.finish(result, table, text, usable, result)
 
 

@@ -11,7 +11,7 @@ from thetahat.data.files import FileTable, open_file
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.inference.intervals import tail_shares
-from thetahat.report.tables import USUAL, Cover
+from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 
 
 def _flag(name: str, metavar: str, text: str) -> Any:
@@ -21,7 +21,7 @@ def _flag(name: str, metavar: str, text: str) -> Any:
 File = Annotated[
     str, Argument(metavar="FILE", help="CSV, TSV, a list of numbers, Parquet or a workbook; - for standard input.")
 ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A file that --save wrote.")]
+Objective = Annotated[str, Argument(metavar="MODEL", help="A file that --save wrote.")]
 Family = Annotated[str, Option(metavar="NAME", help="See `thetahat families`.")]
 Y = Annotated[list[str] | None, _flag("y", "COLUMN", "The column to fit; several for a multivariate family.")]
 Formula = Annotated[
@@ -161,10 +161,10 @@ def priors(texts: Sequence[str]) -> str | dict[str, str]:
     return values
 
 
-def cover(level: float | None, side: str) -> Cover:
-    """`USUAL` itself, unless either flag is given."""
-    if level is None and side == USUAL.side:
-        return USUAL
-    asked = Cover(USUAL.level if level is None else level, side)
-    tail_shares(*asked)  # which refuses a bad one before the work
-    return asked
+def interval_options(level: float | None, side: str) -> IntervalOptions:
+    """`DEFAULT_INTERVALS` itself, unless either flag is given."""
+    if level is None and side == DEFAULT_INTERVALS.side:
+        return DEFAULT_INTERVALS
+    spec = IntervalOptions(DEFAULT_INTERVALS.level if level is None else level, side)
+    tail_shares(*spec)  # which refuses a bad one before the work
+    return spec

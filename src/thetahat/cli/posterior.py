@@ -20,11 +20,14 @@ def posterior(job: Job, family: flags.Family = "normal") -> None:
 
 
 def present(job: Job, result: Any) -> None:
-    usable, table = np.asarray(result.status == "converged"), cache(lambda: result.table(job.quantiles, job.cover))
+    usable, table = (
+        np.asarray(result.status == "converged"),
+        cache(lambda: result.table(job.quantiles, job.interval_options)),
+    )
     if job.as_json:
         own = {name: getattr(result, name) for name in ("status", "n", "mean", "sd", "ess", "log_evidence")}
         own |= {"quantiles": {p: result.predict().quantile(p) for p in job.quantiles}} if job.quantiles else {}
         text = output.strict_json(output.record(result, own) | {"method": result.method} | job.intervals(table))
     else:
-        text = result.page(table(), job.cover).text()
+        text = result.page(table(), job.interval_options).text()
     job.finish(result, table, text, usable, result)

@@ -15,7 +15,7 @@ PlugIn = Annotated[bool, typer.Option("--plug-in", help="Takes a fit's estimates
 
 
 def predict(
-    model: flags.Model,
+    model: flags.Objective,
     file: flags.File,
     quantile: flags.Quantile = None,
     plug_in: PlugIn = False,
@@ -63,7 +63,7 @@ def _method(result: Any, plug_in: bool) -> tuple[str, str]:
     if plug_in:
         return "distribution", without
     try:
-        result._belief  # noqa: B018
+        result.parameter_posterior  # noqa: B018
     except DataError as lack:
         return "distribution", f"{without} {lack}"
     return "predict", "Scores allow for the uncertainty of the parameters."

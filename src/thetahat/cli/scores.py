@@ -20,8 +20,8 @@ class Scorer:
 
     def __init__(self, result: Any, table: Table, quantiles: list[float], method: str) -> None:
         self._result, self._quantiles, self._method = result, quantiles, method
-        asked, sample, covariates = result._asked, result._sample, result._problem.covariates
-        self._expression, selection = predictors.response_of(asked.formulas), asked.selection
+        spec, sample, covariates = result.spec, result.source, result.problem.covariates
+        self._expression, selection = predictors.response_of(spec.formulas), spec.selection
         self._is_computed = self._expression is not None and name_of(self._expression.tree) is None
         self._keys = [*map(table.find, sample.keys.columns)] if hasattr(result, "keys") else []
         brought = [each for each in (selection.trials, selection.exposure) if isinstance(each, str)]

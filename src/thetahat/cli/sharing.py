@@ -14,7 +14,7 @@ import typer
 
 from thetahat.cli import flags, in_flags, output
 from thetahat.errors import DataError
-from thetahat.report.tables import USUAL, Cover
+from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 from thetahat.results.posterior import NoPosteriorError
 
 NO_ESTIMATE = 3
@@ -30,19 +30,19 @@ class Job:
     output: Path | None
     report: Path | None
     save: Path | None
-    cover: Cover = USUAL
+    interval_options: IntervalOptions = DEFAULT_INTERVALS
 
     def require_intervals(self, has_any: bool, where: str) -> None:
-        if self.cover is not USUAL and not has_any:
+        if self.interval_options is not DEFAULT_INTERVALS and not has_any:
             raise DataError(f"--level and --side have no meaning here: {where}.")
 
     def intervals(self, table: Callable[[], Any]) -> dict[str, Any]:
         """What --json adds where --level or --side is given."""
-        if self.cover is USUAL:
+        if self.interval_options is DEFAULT_INTERVALS:
             return {}
         columns = table().columns
         ends = zip(columns["parameter"], columns["low"], columns["high"], strict=True) if "low" in columns else ()
-        return self.cover._asdict() | ({"intervals": {name: own for name, *own in ends}} if ends else {})
+        return self.interval_options._asdict() | ({"intervals": {name: own for name, *own in ends}} if ends else {})
 
     def finish(self, result: Any, table: Callable[[], Any], text: str, usable: Any, model: Any) -> None:
         """`usable` marks the groups with an estimate. The model is put in place last, so a failure leaves it."""
@@ -51,7 +51,7 @@ class Job:
         if self.report:
             from thetahat.report.html import report
 
-            page = report(result, self.quantiles, Path(self.file).name, self.cover)
+            page = report(result, self.quantiles, Path(self.file).name, self.interval_options)
             with output.replacing(self.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
         with ExitStack() as pending:
@@ -112,7 +112,7 @@ def _job(
     quantiles = flags.numbers("quantile", quantile)
     if quantiles and formula:
         raise DataError("--quantile has no meaning with --formula: each row has its own.")
-    cover = flags.cover(level, side)
+    interval_options = flags.interval_options(level, side)
     output.check_targets(file, output=target, report=report, save=save)
     data: Any = flags.opened(file, encoding, decimal, sheet, na, skip)
     arguments = {
@@ -139,7 +139,7 @@ def _job(
             from thetahat.data.cluster import on_cluster
 
             data = connections.enter_context(on_cluster(data, scheduler))
-        yield Job(file, data, arguments, quantiles, as_json, target, report, save, cover)
+        yield Job(file, data, arguments, quantiles, as_json, target, report, save, interval_options)
 
 
 def on_a_file(command: Callable) -> Callable:

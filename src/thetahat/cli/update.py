@@ -8,7 +8,7 @@ from thetahat.cli.sharing import Job, without_estimate
 
 
 def update(
-    model: flags.Model,
+    model: flags.Objective,
     file: flags.File,
     save: flags.Save = None,
     as_json: flags.Json = False,

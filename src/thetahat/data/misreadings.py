@@ -17,7 +17,7 @@ UNUSED = (
 
 def refuse_binary(sample: Sample, family: Family) -> None:
     """Refuse values that are all 0 or 1, for a family whose name suggests that it is meant for them."""
-    rows = sample.near.rows
+    rows = sample.subsample.rows
     least, most = rows.extremes
     if least.min() == 0 and most.max() == 1 and np.all((rows["x"] == 0) | (rows["x"] == 1)):
         raise DataError(

@@ -24,7 +24,7 @@ class Elsewhere:
     """What stands in for rows that are streamed, or were not saved."""
 
     digest: Any
-    near: Sample
+    subsample: Sample
     parts: list[censoring.Part]
     stream: Any  # None if the rows are gone
     reason: str  # why they cannot be had
@@ -53,9 +53,9 @@ class Sample:
     elsewhere: Elsewhere | None = None  # where the rows are not in memory
 
     @property
-    def near(self) -> Sample:
+    def subsample(self) -> Sample:
         """These rows, or if they are elsewhere a weighted subsample."""
-        return self.elsewhere.near if self.elsewhere else self
+        return self.elsewhere.subsample if self.elsewhere else self
 
     @property
     def is_absent(self) -> bool:
@@ -111,7 +111,7 @@ class Sample:
     @cached_property
     def _split(self) -> tuple[list[censoring.Part], Rows]:
         if self.elsewhere and self.is_absent:
-            return self.elsewhere.parts, self.near.typical
+            return self.elsewhere.parts, self.subsample.typical
         return censoring.split(self.rows, self.support)
 
     @property

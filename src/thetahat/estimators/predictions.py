@@ -16,11 +16,11 @@ from thetahat.families.domains import ABOVE_ZERO
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 
 @dataclass
-class Place:
+class Conditions:
     """Where a distribution is wanted: a group or a group for each row, and what those rows bring."""
 
     groups: Any
@@ -30,26 +30,26 @@ class Place:
     is_checked: bool = False  # or need not be, as for the components of a predictive
 
 
-def place(problem: Problem, index: Any, rows: Any) -> Place:
+def place(problem: Problem, index: Any, rows: Any) -> Conditions:
     """Without `rows`, a regression's are its own."""
-    sample, roles = problem.sample, problem.asked.selection.brought
+    sample, roles = problem.sample, problem.spec.selection.brought
     if rows is None and problem.covariates is not None:
         return own_rows(problem, index)[0]
     if rows is None:
-        return Place(np.arange(len(sample.rows.n))[index], {role: _usual(role, sample, index) for role in roles})
+        return Conditions(np.arange(len(sample.rows.n))[index], {role: _usual(role, sample, index) for role in roles})
     table = as_rows(rows, problem.names_read)
     if not len(table):
         raise DataError("There are no new rows.")
     groups = _groups_of(table, sample) if isinstance(index, slice) else index
     known = {role: _brought(role, given, table) for role, given in roles.items()}
     if problem.covariates is None:
-        return Place(groups, known)
+        return Conditions(groups, known)
     covariates = problem.covariates.predictors.on(table)
     covariates.evaluator.check()
-    return Place(np.broadcast_to(groups, len(table)), known, covariates, slice(None))
+    return Conditions(np.broadcast_to(groups, len(table)), known, covariates, slice(None))
 
 
-def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
+def own_rows(problem: Problem, index: int | slice) -> tuple[Conditions, Any]:
     """The fitted rows, in the order that the data had them: their place, and their columns."""
     problem = problem.whole
     rows = problem.sample.tracked
@@ -58,19 +58,19 @@ def own_rows(problem: Problem, index: int | slice) -> tuple[Place, Any]:
     groups = rows.owners[picked] if isinstance(index, slice) else np.full(len(picked), index)
     rows = rows.take(picked, np.array([0, len(picked)]))
     at = groups if isinstance(index, slice) or problem.covariates else index
-    return Place(at, rows.known, problem.covariates, rows["row"].astype(np.intp)), rows
+    return Conditions(at, rows.known, problem.covariates, rows["row"].astype(np.intp)), rows
 
 
-def distribution(problem: Problem, estimates: Estimates, at: Place) -> Any:
+def distribution(problem: Problem, estimates: Estimates, at: Conditions) -> Any:
     """Groups without an estimate get NaN."""
-    family, estimates = problem.asked.family, estimates.plugged or estimates
+    family, estimates = problem.spec.family, estimates.uncorrected or estimates
     if isinstance(family, VectorFamily):
         return family.make(_usable(estimates, at.groups), problem.sample.labels)
     return _univariate(family, estimates, at)
 
 
 def _usable(estimates: Estimates, groups: Any) -> dict[str, Any]:
-    failed, params = estimates.status[groups] > BOUNDARY, {}
+    failed, params = estimates.status[groups] > Status.BOUNDARY, {}
     for name, values in estimates.params.items():
         params[name] = np.where(
             np.reshape(failed, (*np.shape(failed), *[1] * (values.ndim - 1))), np.nan, values[groups]
@@ -78,7 +78,7 @@ def _usable(estimates: Estimates, groups: Any) -> dict[str, Any]:
     return {name: value if value.ndim else float(value) for name, value in params.items()}
 
 
-def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
+def _univariate(family: Any, estimates: Estimates, at: Conditions) -> Distribution:
     options, choice = [], np.zeros(np.shape(at.groups), int)
     for limit, reached, theirs in estimates.limits:
         if reached[at.groups].any():
@@ -94,7 +94,7 @@ def _univariate(family: Any, estimates: Estimates, at: Place) -> Distribution:
     own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
     interior = Parametric(family, own | at.known)
     if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
-        require_allowed(family, params, (estimates.status[at.groups] <= BOUNDARY) & (choice == 0))
+        require_allowed(family, params, (estimates.status[at.groups] <= Status.BOUNDARY) & (choice == 0))
     return Patchwork(params, [interior, *options], choice) if options else interior
 
 

@@ -21,7 +21,7 @@ MOST_DRAWS = 2**32  # numbers, which take 32 GB
 FEWEST_RANKED = 256  # draws, whose ranks carry the dependence between entries
 
 
-def quiet(method: Callable) -> Callable:
+def public_call(method: Callable) -> Callable:
     """A public call: no NumPy warning reaches the user, and a lone number comes back as a scalar."""
 
     @functools.wraps(method)
@@ -78,13 +78,13 @@ class Distribution(ABC):
     shared: SharedParameters | None = None  # in a predictive whose entries depend on the same uncertain parameters
 
     @abstractmethod
-    def _logpdf(self, x: np.ndarray) -> np.ndarray: ...
+    def log_density(self, x: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 
     @abstractmethod
-    def _ends(self) -> tuple[Any, Any]:
+    def support_ends(self) -> tuple[Any, Any]:
         """Bounds on the values that it takes."""
 
     def _argument(self, x: Any) -> np.ndarray:
@@ -92,52 +92,52 @@ class Distribution(ABC):
             return floats(x).ravel()
         return floats(x)
 
-    def _quantile(self, p: np.ndarray) -> np.ndarray:
-        return self._inverse(np.log(np.minimum(p, 1 - p)), p > 0.5)
+    def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
+        return self.inverse_log_tail(np.log(np.minimum(p, 1 - p)), p > 0.5)
 
-    def _inverse(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
+    def inverse_log_tail(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
         return inverting.quantiles(self, log_tail, is_upper)
 
-    def _landmarks(self, p: np.ndarray) -> Any:
+    def quantile_guesses(self, p: np.ndarray) -> Any:
         """A guess at the quantile, then values that probably lie on both sides of it."""
         return ()
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
-        return self._quantile(rng.random(size))
+        return self.inverse_cdf(rng.random(size))
 
     def _expect(self, f: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return numerics.expect(f, self._inverse, self.shape, self._logpdf if self.discrete else None)
+        return numerics.expect(f, self.inverse_log_tail, self.shape, self.log_density if self.discrete else None)
 
-    def _mean(self) -> np.ndarray:
+    def first_moment(self) -> np.ndarray:
         return self._expect(lambda x: x)
 
-    def _variance(self) -> np.ndarray:
-        mean = self._mean()
+    def central_moment(self) -> np.ndarray:
+        mean = self.first_moment()
         return np.where(np.isfinite(mean), self._expect(lambda x: (x - mean) ** 2), abs(mean))
 
-    @quiet
+    @public_call
     def logpdf(self, x: Any) -> Any:
         """The log density, or for counts the log probability."""
-        return self._logpdf(self._argument(x))
+        return self.log_density(self._argument(x))
 
-    @quiet
+    @public_call
     def pdf(self, x: Any) -> Any:
-        return np.exp(self._logpdf(self._argument(x)))
+        return np.exp(self.log_density(self._argument(x)))
 
-    @quiet
+    @public_call
     def logcdf(self, x: Any) -> Any:
-        return self._log_tails(self._argument(x))[0]
+        return self.log_tails(self._argument(x))[0]
 
-    @quiet
+    @public_call
     def logsf(self, x: Any) -> Any:
-        return self._log_tails(self._argument(x))[1]
+        return self.log_tails(self._argument(x))[1]
 
-    @quiet
+    @public_call
     def cdf(self, x: Any) -> Any:
         """P(X ≤ x)."""
         return np.exp(self.logcdf(x))
 
-    @quiet
+    @public_call
     def sf(self, x: Any) -> Any:
         """P(X > x), accurate however small."""
         return np.exp(self.logsf(x))
@@ -147,16 +147,16 @@ class Distribution(ABC):
         centre = self.mean()
         return centre + wrapped(floats(angle) - centre)
 
-    @quiet
+    @public_call
     def pvalue(self, x: Any) -> Any:
         """Twice the smaller tail, with x itself counted in both."""
         x = self._argument(x)
-        lower, upper = self._log_tails(x)
+        lower, upper = self.log_tails(x)
         if self.discrete:
-            upper = self._log_tails(np.ceil(x) - 1)[1]
+            upper = self.log_tails(np.ceil(x) - 1)[1]
         return np.minimum(2 * np.exp(np.minimum(lower, upper)), 1.0)
 
-    @quiet
+    @public_call
     def quantile(self, p: Any) -> Any:
         """The least x with P(X ≤ x) ≥ p.
 
@@ -169,15 +169,15 @@ class Distribution(ABC):
             raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
         if is_flat_list:
             column = p.reshape(-1, *[1] * len(self.shape))
-            return np.moveaxis(self._quantile(column), 0, -1)
+            return np.moveaxis(self.inverse_cdf(column), 0, -1)
         if any(a != b and 1 not in (a, b) for a, b in zip(p.shape[::-1], self.shape[::-1], strict=False)):
             raise DataError(
                 f"Probabilities of the shape {p.shape} do not broadcast with distributions of the shape {self.shape}. "
                 "For each probability in each distribution, pass a list such as [0.025, 0.975]."
             )
-        return self._quantile(p)
+        return self.inverse_cdf(p)
 
-    @quiet
+    @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
         """Draws, of shape `size` followed by the parameters' shape. Without a seed they are fresh at each call.
 
@@ -188,15 +188,15 @@ class Distribution(ABC):
             return self.shared.sample(draws(size, ()), self.shape, rng)
         return self._sample(rng, whole)
 
-    @quiet
+    @public_call
     def mean(self) -> Any:
-        return self._mean() + np.zeros(self.shape)
+        return self.first_moment() + np.zeros(self.shape)
 
-    @quiet
+    @public_call
     def variance(self) -> Any:
-        return self._variance() + np.zeros(self.shape)
+        return self.central_moment() + np.zeros(self.shape)
 
-    @quiet
+    @public_call
     def given(self, above: Any = None, below: Any = None) -> Any:
         """The distribution of X given above < X < below. Counts exclude both ends."""
         low, high = floats(-np.inf if above is None else above), floats(np.inf if below is None else below)
@@ -205,10 +205,10 @@ class Distribution(ABC):
             raise DataError(f"{self!r} has no probability above {low} and below {high}")
         return conditional
 
-    @quiet
+    @public_call
     def within_support(self, x: np.ndarray) -> np.ndarray:
         """Draws can round to an end that is not in the support, such as 0 for a gamma."""
-        low, high = self._ends()
+        low, high = self.support_ends()
         return x if self.discrete else np.clip(x, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
 
     def to_scipy(self) -> Any:
@@ -224,34 +224,34 @@ class Conditional(Distribution):
         self._above, self._below = above, below
         self._low = np.floor(above) if self.discrete else above
         self._high = np.ceil(below) - 1 if self.discrete else below
-        self._at_low, self._at_high = parent._log_tails(self._low), parent._log_tails(self._high)
+        self._at_low, self._at_high = parent.log_tails(self._low), parent.log_tails(self._high)
         self._log_mass = numerics.log_between(self._at_low, self._at_high)
 
-    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+    def log_density(self, x: np.ndarray) -> np.ndarray:
         outside = ((x <= self._low) if self.discrete else (x < self._low)) | (x > self._high)
-        return np.where(outside, -np.inf, self.parent._logpdf(x) - self._log_mass)
+        return np.where(outside, -np.inf, self.parent.log_density(x) - self._log_mass)
 
-    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at_x = self.parent._log_tails(np.clip(x, self._low, self._high))
+    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        at_x = self.parent.log_tails(np.clip(x, self._low, self._high))
         lower, upper = numerics.log_between(self._at_low, at_x), numerics.log_between(at_x, self._at_high)
         return np.minimum(lower - self._log_mass, 0), np.minimum(upper - self._log_mass, 0)
 
-    def _ends(self) -> tuple[Any, Any]:
-        low, high = self.parent._ends()
+    def support_ends(self) -> tuple[Any, Any]:
+        low, high = self.parent.support_ends()
         return np.maximum(low, self._low + self.discrete), np.minimum(high, self._high)
 
-    def _landmarks(self, p: np.ndarray) -> Any:
-        return self.parent._landmarks(self._in_parent(p).clip(1e-300, 1 - 1e-16))
+    def quantile_guesses(self, p: np.ndarray) -> Any:
+        return self.parent.quantile_guesses(self._in_parent(p).clip(1e-300, 1 - 1e-16))
 
     def _in_parent(self, p: np.ndarray) -> np.ndarray:
         return np.minimum(np.exp(self._at_low[0]) + p * np.exp(self._log_mass), 1)
 
-    def _quantile(self, p: np.ndarray) -> np.ndarray:
+    def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
         if self.discrete or np.any(
             self._log_mass + np.log(np.minimum(p, 1 - p)) < -14
         ):  # the parent's probabilities would lose digits
-            return super()._quantile(p)
-        return np.clip(self.parent._quantile(self._in_parent(p)), self._low, self._high)
+            return super().inverse_cdf(p)
+        return np.clip(self.parent.inverse_cdf(self._in_parent(p)), self._low, self._high)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
         shared = self.parent.shared
@@ -263,7 +263,7 @@ class Conditional(Distribution):
         together = Conditional(components, self._above, self._below)._sample(rng, components.shape)
         ranks = np.lexsort([rng.random(together.shape), together], axis=0).argsort(axis=0)
         levels = np.take_along_axis(np.sort(rng.random(together.shape), axis=0), ranks[:count], axis=0)
-        return self._quantile(levels).reshape(size)
+        return self.inverse_cdf(levels).reshape(size)
 
     def __repr__(self) -> str:
         ends = (("above", self._above), ("below", self._below))
@@ -292,12 +292,12 @@ class Patchwork(Distribution):
             return tuple(self._pick(parts) for parts in zip(*results, strict=True))
         return np.choose(self._choice, results)
 
-    _logpdf = functools.partialmethod(_picked, "_logpdf")
-    _log_tails = functools.partialmethod(_picked, "_log_tails")
-    _ends = functools.partialmethod(_picked, "_ends")
-    _quantile = functools.partialmethod(_picked, "_quantile")
-    _mean = functools.partialmethod(_picked, "_mean")
-    _variance = functools.partialmethod(_picked, "_variance")
+    log_density = functools.partialmethod(_picked, "log_density")
+    log_tails = functools.partialmethod(_picked, "log_tails")
+    support_ends = functools.partialmethod(_picked, "support_ends")
+    inverse_cdf = functools.partialmethod(_picked, "inverse_cdf")
+    first_moment = functools.partialmethod(_picked, "first_moment")
+    central_moment = functools.partialmethod(_picked, "central_moment")
 
     def __repr__(self) -> str:
         return f"{self._options[0]!r}, with limits in place of some"

@@ -12,10 +12,10 @@ MANY, MOST_KNOTS = 1000, 8192
 
 def quantiles(distribution: Any, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
     """The least x whose lower tail has grown, or upper tail has shrunk, to exp(log_tail)."""
-    odds, (first, last) = _log_odds(log_tail, is_upper), distribution._ends()
+    odds, (first, last) = _log_odds(log_tail, is_upper), distribution.support_ends()
     is_inside = np.isfinite(odds)
     if distribution.shape or np.count_nonzero(is_inside) <= MANY:
-        guesses = distribution._landmarks(np.where(is_upper, -np.expm1(log_tail), np.exp(log_tail)))
+        guesses = distribution.quantile_guesses(np.where(is_upper, -np.expm1(log_tail), np.exp(log_tail)))
         return _search(distribution, log_tail, is_upper, (first, last), guesses)
     # Many quantiles of one distribution lie between a few.
     knots = np.linspace(odds[is_inside].min() - 1e-6, odds[is_inside].max() + 1e-6, min(odds.size // 16, MOST_KNOTS))
@@ -71,10 +71,10 @@ def _search(
             high[live] = _search(distribution.picked(live), tail, side, (start, stop), [guess])
             break
         x = np.where(live, x, np.where(abs(high) < np.inf, high, 0))
-        lower, upper = distribution._log_tails(x)
+        lower, upper = distribution.log_tails(x)
         gap = np.where(is_upper, log_tail - upper, lower - log_tail) + 1e-12 * discrete  # a count's own cdf reaches it
         excess = lower - upper - odds
-        newton = np.where(abs(excess) < NEAR, x - excess * np.exp(lower + upper - distribution._logpdf(x)), np.inf)
+        newton = np.where(abs(excess) < NEAR, x - excess * np.exp(lower + upper - distribution.log_density(x)), np.inf)
         reached, is_slow, miss = ~(gap < 0), ~is_slow & ~(abs(gap) < 0.7 * miss) & (miss < np.inf), abs(gap)
         is_exact = np.False_
         if not discrete:

@@ -15,19 +15,19 @@ class LogStudent(Distribution):
     def __init__(self, logs: Parametric) -> None:
         self._logs, self.params, self.shape = logs, logs.params, logs.shape
 
-    def _logpdf(self, x: np.ndarray) -> np.ndarray:
-        return np.where(x <= 0, -np.inf, self._logs._logpdf(np.log(x)) - np.log(x))
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        return np.where(x <= 0, -np.inf, self._logs.log_density(np.log(x)) - np.log(x))
 
-    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._logs._log_tails(np.log(np.maximum(x, 0)))
+    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._logs.log_tails(np.log(np.maximum(x, 0)))
 
-    def _ends(self) -> tuple[float, float]:
+    def support_ends(self) -> tuple[float, float]:
         return 0.0, np.inf
 
-    def _quantile(self, p: np.ndarray) -> np.ndarray:
-        return np.exp(self._logs._quantile(p))
+    def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
+        return np.exp(self._logs.inverse_cdf(p))
 
-    def _inverse(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
+    def inverse_log_tail(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
         df, loc, scale = self.params.values()
         if np.ptp(df) == 0:  # as for the rows of a regression, which then share their standard quantiles
             df = np.ravel(df)[0]

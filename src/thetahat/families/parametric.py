@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy
 
-from thetahat.families.distribution import Distribution, floats, generator, quiet
+from thetahat.families.distribution import Distribution, floats, generator, public_call
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, lift, symbol
 from thetahat.kernels.kernel import kernel_of
@@ -25,38 +25,38 @@ class Parametric(Distribution):
     def __init__(self, family: Family, values: dict[str, Any]) -> None:
         self.family, self.discrete = family, family.support.whole
         self.params = {name: values[name] for name in family.params}
-        self._values = {name: floats(values[name]) for name in (*family.params, *family.known)}
-        self.shape = np.broadcast_shapes(*(value.shape for value in self._values.values()))
+        self.arguments = {name: floats(values[name]) for name in (*family.params, *family.known)}
+        self.shape = np.broadcast_shapes(*(value.shape for value in self.arguments.values()))
 
     def __getitem__(self, index: Any) -> Parametric:
-        picked = {name: np.broadcast_to(value, self.shape)[index] for name, value in self._values.items()}
+        picked = {name: np.broadcast_to(value, self.shape)[index] for name, value in self.arguments.items()}
         return Parametric(self.family, {name: value if value.ndim else float(value) for name, value in picked.items()})
 
     def picked(self, mask: np.ndarray) -> Parametric:
         """As a flat array, where a mask that the parameters broadcast to is true."""
         return Parametric(
             self.family,
-            {name: np.broadcast_to(v, mask.shape)[mask] if v.ndim else v for name, v in self._values.items()},
+            {name: np.broadcast_to(v, mask.shape)[mask] if v.ndim else v for name, v in self.arguments.items()},
         )
 
-    def _landmarks(self, p: np.ndarray) -> Any:
+    def quantile_guesses(self, p: np.ndarray) -> Any:
         if not (self.family.mean and self.family.variance):
             return self._spread_of_draws()
-        mean, sd = self._mean(), np.sqrt(self._variance())
+        mean, sd = self.first_moment(), np.sqrt(self.central_moment())
         below, above = sd * np.sqrt((1 - p) / p), sd * np.sqrt(p / (1 - p))  # Cantelli's bounds
         return mean + sd * scipy.special.ndtri(p), mean + above + self.discrete, mean - below - self.discrete
 
     def _spread_of_draws(self) -> Any:
         if not self.family.sample:
             return ()
-        values = (np.where(np.isnan(value), 1.0, value) for value in self._values.values())  # samplers refuse NaN
+        values = (np.where(np.isnan(value), 1.0, value) for value in self.arguments.values())  # samplers refuse NaN
         least, middle, most = np.sort(self.family.sample(generator(None), (3, *self.shape), *values), axis=0)
         return middle, most, least
 
     def _evaluate(self, formula: Formula, x: np.ndarray) -> np.ndarray:
         if self.discrete and not self.shape and (table := _whole_numbers(x)) is not None:
             return self._evaluate(formula, table).take((x - table[0]).astype(np.intp), axis=1)
-        named = {f"parameter {name}": value for name, value in self._values.items()}
+        named = {f"parameter {name}": value for name, value in self.arguments.items()}
         shape = np.broadcast_shapes(x.shape, self.shape)
         columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
         constants = {name: value for name, value in named.items() if not value.ndim}
@@ -69,13 +69,13 @@ class Parametric(Distribution):
                 values = np.where(np.isnan(value), np.nan, values)
         return values
 
-    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+    def log_density(self, x: np.ndarray) -> np.ndarray:
         support = self.family.support
         values = self._evaluate(_density, x)[0]
         if self.discrete or support.circular:
             return values
         # Ends that move with the parameters cost a quantile, so they are sought only where a value was ruled out.
-        ends = self._ends() if np.any(values == -np.inf) else (support.low, support.high)
+        ends = self.support_ends() if np.any(values == -np.inf) else (support.low, support.high)
         for end, inward in zip(ends, (1, -1), strict=True):
             if not np.isfinite(end).any() or not np.any(is_on_end := np.isfinite(end) & (x == end)):
                 continue
@@ -86,49 +86,51 @@ class Parametric(Distribution):
             values = np.where(is_on_end & ~np.isfinite(values), limit, values)
         return values
 
-    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return tuple(self._evaluate(_tails, x))
 
-    def _ends(self) -> tuple[Any, Any]:
+    def support_ends(self) -> tuple[Any, Any]:
         support = self.family.support
         if support.circular:
-            return self._values["loc"] - np.pi, self._values["loc"] + np.pi
+            return self.arguments["loc"] - np.pi, self.arguments["loc"] + np.pi
         if self.family.quantile:
-            return self._quantile(floats(0)), self._quantile(floats(1))
-        return support.low, self._values.get("trials", support.high)
+            return self.inverse_cdf(floats(0)), self.inverse_cdf(floats(1))
+        return support.low, self.arguments.get("trials", support.high)
 
-    def _shortcut(self, name: str, *args: Any) -> np.ndarray:
+    def _shortcut(self, name: str, general: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
         shortcut = getattr(self.family, name)
-        return floats(shortcut(*args, *self._values.values())) if shortcut else getattr(super(), f"_{name}")(*args)
+        return floats(shortcut(*args, *self.arguments.values())) if shortcut else general(*args)
 
-    def _quantile(self, p: np.ndarray) -> np.ndarray:
-        quantile = self._shortcut("quantile", p)
-        return quantile if self.family.quantile else quantile + 0 * sum(self._values.values())  # NaN stays NaN
+    def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
+        quantile = self._shortcut("quantile", super().inverse_cdf, p)
+        return quantile if self.family.quantile else quantile + 0 * sum(self.arguments.values())  # NaN stays NaN
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
-        if any(np.isnan(value).any() for value in self._values.values()):  # NumPy's samplers refuse NaN
+        if any(np.isnan(value).any() for value in self.arguments.values()):  # NumPy's samplers refuse NaN
             return super()._sample(rng, size)
-        return self._shortcut("sample", rng, size)
+        return self._shortcut("sample", super()._sample, rng, size)
 
-    def _mean(self) -> np.ndarray:
-        return self._shortcut("mean")
+    def first_moment(self) -> np.ndarray:
+        return self._shortcut("mean", super().first_moment)
 
-    def _variance(self) -> np.ndarray:
-        return self._shortcut("variance")
+    def central_moment(self) -> np.ndarray:
+        return self._shortcut("variance", super().central_moment)
 
-    @quiet
+    @public_call
     def pvalue(self, x: Any) -> Any:
         return super().pvalue(self.unwound(x) if self.family.support.circular else x)
 
-    @quiet
+    @public_call
     def to_scipy(self) -> Any:
         """The same distribution, frozen, from `scipy.stats`."""
-        frozen = self.family.scipy and self.family.scipy(scipy.stats, *(v[()] for v in self._values.values()))
+        frozen = self.family.scipy and self.family.scipy(scipy.stats, *(v[()] for v in self.arguments.values()))
         return frozen or super().to_scipy()
 
     def __repr__(self) -> str:
-        shown = (np.array2string(v, precision=6, threshold=6) if v.ndim else f"{v:.6g}" for v in self._values.values())
-        return f"{self.family.name}({', '.join(map('{}={}'.format, self._values, shown))})"
+        shown = (
+            np.array2string(v, precision=6, threshold=6) if v.ndim else f"{v:.6g}" for v in self.arguments.values()
+        )
+        return f"{self.family.name}({', '.join(map('{}={}'.format, self.arguments, shown))})"
 
 
 def _density(family: Family, x: Expr, *params: Expr) -> tuple[Expr]:

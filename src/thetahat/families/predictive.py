@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.families.distribution import Distribution, quiet
+from thetahat.families.distribution import Distribution, public_call
 from thetahat.families.domains import wrapped
 from thetahat.families.numerics import log_between
 
@@ -17,7 +17,7 @@ RARE, VERY_RARE, NEGLIGIBLE = 1e-5, 1e-7, 1e-9
 LIGHT = 4e-4  # a moment is also infinite if a single draw of less weight carries a twentieth of it
 
 
-class Mixture(Distribution):
+class Predictive(Distribution):
     """`component(draws)` gives the distribution at an array of draws, which broadcasts against `shape`.
 
     `log_weights(draws)` gives their weights likewise. Without it the `count` draws weigh the same.
@@ -49,13 +49,13 @@ class Mixture(Distribution):
                 self._built[len(shape)] = self._component(draws), self._log_weights(draws)
             yield self._built[len(shape)]
 
-    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+    def log_density(self, x: np.ndarray) -> np.ndarray:
         total: Any = -np.inf
         for part, log_weights in self._parts(x):
-            total = np.logaddexp(total, _log_sum(part._logpdf(x) + log_weights))
+            total = np.logaddexp(total, _log_sum(part.log_density(x) + log_weights))
         return total
 
-    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         totals: Any = -np.inf
         for part, log_weights in self._parts(x):
             totals = np.logaddexp(totals, [_log_sum(tail + log_weights) for tail in self._tails_of(part, x)])
@@ -63,22 +63,22 @@ class Mixture(Distribution):
         return lower, upper
 
     def _tails_of(self, part: Distribution, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return part._log_tails(x)
+        return part.log_tails(x)
 
     @cached_property
     def _reach(self) -> tuple[np.ndarray, np.ndarray]:
         least, most = np.full(self.shape, np.inf), np.full(self.shape, -np.inf)
         for part, _ in self._parts(0):
-            low, high = (np.broadcast_to(end, part.shape) for end in part._ends())
+            low, high = (np.broadcast_to(end, part.shape) for end in part.support_ends())
             least, most = np.minimum(least, low.min(axis=0)), np.maximum(most, high.max(axis=0))
         return least, most
 
-    def _ends(self) -> tuple[Any, Any]:
+    def support_ends(self) -> tuple[Any, Any]:
         return self._reach
 
-    def _landmarks(self, p: np.ndarray) -> np.ndarray:
+    def quantile_guesses(self, p: np.ndarray) -> np.ndarray:
         draws = np.linspace(0, self._count - 1, 12).astype(int)
-        quantiles = self._component(draws.reshape(-1, *[1] * max(p.ndim, len(self.shape))))._quantile(p)
+        quantiles = self._component(draws.reshape(-1, *[1] * max(p.ndim, len(self.shape)))).inverse_cdf(p)
         return np.array([np.median(quantiles, axis=0), quantiles.min(axis=0), quantiles.max(axis=0)])
 
     def _average(self, f: Callable[[Distribution], np.ndarray]) -> np.ndarray:
@@ -96,35 +96,37 @@ class Mixture(Distribution):
         does_not_fade = (very_rare > rare / 2) & (very_rare > size / 100)
         return np.where(does_not_fade | (largest > size / 20), np.copysign(np.inf, total), total)
 
-    def _mean(self) -> np.ndarray:
-        return self._average(lambda part: part._mean())
+    def first_moment(self) -> np.ndarray:
+        return self._average(lambda part: part.first_moment())
 
-    def _variance(self) -> np.ndarray:
-        mean = self._mean()
-        spread = self._average(lambda part: part._variance() + (part._mean() - mean) ** 2)
+    def central_moment(self) -> np.ndarray:
+        mean = self.first_moment()
+        spread = self._average(lambda part: part.central_moment() + (part.first_moment() - mean) ** 2)
         return np.where(np.isinf(mean), np.inf, spread)
 
     def __repr__(self) -> str:
         return f"{getattr(self._first, 'family', 'a distribution')}, averaged over {self._count:,} draws"
 
 
-class CircularMixture(Mixture):
+class CircularMixture(Predictive):
     """Of angles. Tails and moments are those of the one turn about the mean direction, as for a von Mises."""
 
     @cached_property
     def _centre(self) -> np.ndarray:
-        resultant = sum(np.exp(log_weights + 1j * part._mean()).sum(axis=0) for part, log_weights in self._parts(0))
+        resultant = sum(
+            np.exp(log_weights + 1j * part.first_moment()).sum(axis=0) for part, log_weights in self._parts(0)
+        )
         return np.angle(resultant) + np.zeros(self.shape)
 
-    def _ends(self) -> tuple[Any, Any]:
+    def support_ends(self) -> tuple[Any, Any]:
         return self._centre - np.pi, self._centre + np.pi
 
     def _tails_of(self, part: Distribution, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A component has a turn of its own, and what of that sticks out at one end comes in at the other."""
-        low, high = self._ends()
-        own = part._mean()
+        low, high = self.support_ends()
+        own = part.first_moment()
         start, stop = wrapped(low - own), wrapped(x - own)
-        cut, point = part._log_tails(own + start), part._log_tails(own + stop)
+        cut, point = part.log_tails(own + start), part.log_tails(own + stop)
         is_past_cut = stop >= start
         between = np.where(is_past_cut, log_between(cut, point), log_between(point, cut))
         around = np.where(is_past_cut, np.logaddexp(cut[0], point[1]), np.logaddexp(point[0], cut[1]))
@@ -132,20 +134,20 @@ class CircularMixture(Mixture):
         is_low, is_high = x <= low, x >= high
         return np.select([is_low, is_high], [-np.inf, 0], lower), np.select([is_low, is_high], [0, -np.inf], upper)
 
-    def _landmarks(self, p: np.ndarray) -> np.ndarray:
-        return self.unwound(super()._landmarks(p))
+    def quantile_guesses(self, p: np.ndarray) -> np.ndarray:
+        return self.unwound(super().quantile_guesses(p))
 
-    def _mean(self) -> np.ndarray:
+    def first_moment(self) -> np.ndarray:
         return self._centre
 
-    def _variance(self) -> np.ndarray:
-        return Distribution._variance(self)
+    def central_moment(self) -> np.ndarray:
+        return Distribution.central_moment(self)
 
-    @quiet
+    @public_call
     def pvalue(self, x: Any) -> Any:
         return super().pvalue(self.unwound(self._argument(x)))
 
-    @quiet
+    @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
         return self.unwound(super().sample(size, seed))
 

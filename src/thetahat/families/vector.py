@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import draws, floats, quiet
+from thetahat.families.distribution import draws, floats, public_call
 from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Range
 from thetahat.families.family import bind, built_in
 from thetahat.families.labelled import are_names, arranged, entries_of, labels_of
@@ -118,7 +118,7 @@ class Multivariate:
     def logpdf(self, x: Any) -> Any:
         raise NotImplementedError
 
-    @quiet
+    @public_call
     def pdf(self, x: Any) -> Any:
         return np.exp(self.logpdf(x))
 
@@ -183,13 +183,13 @@ class Elliptical(Multivariate):
         distance = np.where(np.isinf(x).any(axis=-1), np.inf, np.einsum("...i,...i->...", white, white))
         return distance, seen.sum(axis=-1), log_size
 
-    @quiet
+    @public_call
     def logpdf(self, x: Any) -> Any:
         distance, width, log_size = self._distance(x)
         density = kernel_of((radial(*map(symbol, "dvp")),), tuple("dvp"), ())
         return density(distance, np.minimum(self._df, 1e100), floats(width))[0] - log_size
 
-    @quiet
+    @public_call
     def pvalue(self, x: Any) -> Any:
         """The probability of a row further from the centre, by Mahalanobis distance."""
         distance, width, _ = self._distance(x)
@@ -200,7 +200,7 @@ class Elliptical(Multivariate):
         normal, t = scipy.special.chdtrc(width, distance), scipy.special.fdtrc(width, df, distance / width)
         return np.where(width == 0, np.nan, np.where(np.isinf(self._df), normal, t))
 
-    @quiet
+    @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
         rng = np.random.default_rng(seed)
         if self.shared and not self.shared.is_direct:
@@ -213,7 +213,7 @@ class Elliptical(Multivariate):
     def mean(self) -> np.ndarray:
         return np.where(self._df[..., None] > 1, self._loc, np.nan)
 
-    @quiet
+    @public_call
     def variance(self) -> np.ndarray:
         """The covariance matrix."""
         factor = np.where(self._df > 2, 1 / (1 - 2 / self._df), np.where(self._df > 1, np.inf, np.nan))

@@ -10,8 +10,8 @@ import scipy
 from thetahat.inference.censoring_times import stops_of
 from thetahat.inference.expected import expected
 from thetahat.inference.targets import Target
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
-from thetahat.optimize.recorder import Board
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.recorder import Recorder
 
 LARGEST = 2.0  # standard errors: beyond it the first term of the bias is not the whole story
 MOST_OF_THE_WAY = 0.8  # to the end of a range. A gamma shape at n = 4 rightly goes three quarters
@@ -45,7 +45,7 @@ def end_powers(model: Any, points: np.ndarray) -> np.ndarray:
         return powers
     d, shares = model.coordinates.distribution(model.at_level(points), {}), np.array([[0], [1e-6], [2e-6]])
     for side, (fixed_end, p) in enumerate(((support.low, shares), (support.high, 1 - shares))):
-        end, near, less_near = d._quantile(p)
+        end, near, less_near = d.inverse_cdf(p)
         own = np.log(2) / np.log((less_near - end) / (near - end))
         powers[side] = np.where(np.isfinite(end) & (end != fixed_end), np.nan_to_num(own), np.inf)
     return powers
@@ -84,17 +84,17 @@ def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
 
 def corrected(model: Any, fitted: Estimates, only: list[str] | None = None) -> Estimates:
     """With `only`, the other parameters and all standard errors are already right."""
-    groups = np.flatnonzero(fitted.status == CONVERGED)
+    groups = np.flatnonzero(fitted.status == Status.CONVERGED)
     points = fitted.points if fitted.points is not None else np.empty((len(model.n), 0))
-    bias, board = first_order(model, points, groups), Board(model, fitted)
-    good = np.flatnonzero(np.isfinite(bias.cov).all(axis=(1, 2)) & (fitted.status == CONVERGED))
+    bias, recorder = first_order(model, points, groups), Recorder(model, fitted)
+    good = np.flatnonzero(np.isfinite(bias.cov).all(axis=(1, 2)) & (fitted.status == Status.CONVERGED))
     if only is None and len(good):
-        board.record(good, points[good], board.values[good], model.report(points[good])[1], bias.cov[good])
-    board.values[good] -= np.nan_to_num(bias.of_parameters[good]) * [
+        recorder.record(good, points[good], recorder.values[good], model.report(points[good])[1], bias.cov[good])
+    recorder.values[good] -= np.nan_to_num(bias.of_parameters[good]) * [
         only is None or name in only for name in model.names
     ]
-    bias.reasons[fitted.status >= BOUNDARY] = AT_A_LIMIT
-    return replace(board.result, plugged=fitted, bias=bias, caveats=bias.reasons)
+    bias.reasons[fitted.status >= Status.BOUNDARY] = AT_A_LIMIT
+    return replace(recorder.result, uncorrected=fitted, bias=bias, caveats=bias.reasons)
 
 
 def of_function(target: Target, points: np.ndarray, bias: Bias) -> np.ndarray:
@@ -107,13 +107,13 @@ def of_function(target: Target, points: np.ndarray, bias: Bias) -> np.ndarray:
 def exactly(fitted: Estimates, unbiased: Callable, n: np.ndarray, fixed: Any) -> Estimates:
     """By a family's own formula."""
     params = dict(zip(fitted.params, unbiased(n, fixed, *fitted.params.values()), strict=True))
-    good = np.all([np.isfinite(value) for value in params.values()], axis=0) & (fitted.status == CONVERGED)
+    good = np.all([np.isfinite(value) for value in params.values()], axis=0) & (fitted.status == Status.CONVERGED)
     params = {name: np.where(good, value, fitted.params[name]) for name, value in params.items()}
     return replace(
         fitted,
         params=params,
-        plugged=fitted,
-        caveats=np.where(good | (fitted.status > BOUNDARY), "", TOO_FEW).astype(object),
+        uncorrected=fitted,
+        caveats=np.where(good | (fitted.status > Status.BOUNDARY), "", TOO_FEW).astype(object),
     )
 
 

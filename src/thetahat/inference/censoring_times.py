@@ -48,7 +48,7 @@ def stops_of(sample: Sample, purpose: str) -> np.ndarray | None:
     subsample."""
     if sample.is_absent and sample.rows.columns.keys() & {"event", "upper"}:
         sample.elsewhere.reached()  # type: ignore[union-attr]
-    hidden = right_censored(sample := sample.near if sample.is_absent else sample, purpose)
+    hidden = right_censored(sample := sample.subsample if sample.is_absent else sample, purpose)
     if hidden is None:
         return None
     groups = np.arange(len(sample.rows.sizes))[:, None]

@@ -109,7 +109,7 @@ def _closed_divergence(p: Distribution, q: Distribution) -> np.ndarray | None:
     form = CLOSED_FORMS.get(p.family.name)
     if form is None or not (_is_moderate(p) and _is_moderate(q)):
         return None
-    return form(*p._values.values(), *q._values.values())
+    return form(*p.arguments.values(), *q.arguments.values())
 
 
 def entropy(p: Distribution | Multivariate) -> np.ndarray:
@@ -119,7 +119,7 @@ def entropy(p: Distribution | Multivariate) -> np.ndarray:
     if isinstance(p, Multivariate):
         return _vector_cross(p, p)
     if isinstance(p, Parametric) and p.family.entropy:
-        values = p._values.values()
+        values = p.arguments.values()
         unknown = sum(0 * value for value in values)  # NaN where a group has no estimate, and in p's full shape
         return p.family.entropy(*values) + unknown
     return cross(p, p)
@@ -147,10 +147,10 @@ def _standardised(p: Distribution, q: Distribution) -> tuple[Distribution, Distr
         return p, q, log_unit
     pair = [p, q]
     if all(_named(each, POSITIONS) for each in pair):
-        origin = p._values[_named(p, POSITIONS)[0]]
+        origin = p.arguments[_named(p, POSITIONS)[0]]
         pair = [_changed(each, POSITIONS, lambda value: value - origin) for each in pair]
     if all(_named(each, ("scale",)) for each in pair):
-        unit = p._values[_named(p, ("scale",))[0]]
+        unit = p.arguments[_named(p, ("scale",))[0]]
         pair = [_changed(each, (*POSITIONS, "scale"), lambda value: value / unit) for each in pair]
         log_unit = np.log(unit)
     return pair[0], pair[1], log_unit
@@ -161,8 +161,8 @@ def _named(distribution: Parametric, roles: tuple[str, ...]) -> list[str]:
 
 
 def _changed(distribution: Parametric, roles: tuple[str, ...], change: Callable) -> Parametric:
-    changed = {name: change(distribution._values[name]) for name in _named(distribution, roles)}
-    return Parametric(distribution.family, distribution._values | changed)
+    changed = {name: change(distribution.arguments[name]) for name in _named(distribution, roles)}
+    return Parametric(distribution.family, distribution.arguments | changed)
 
 
 def _expected(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], roughly: bool = False) -> np.ndarray:
@@ -176,7 +176,7 @@ def _expected(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], roughly: bo
     if hasattr(p, "levels"):
         return np.sum(p.pdf(p.levels.reshape(axis)) * where_possible(p.levels.reshape(axis)), axis=0)
     if p.discrete:
-        total = numerics.expect(where_possible, p._inverse, shape, p._logpdf)
+        total = numerics.expect(where_possible, p.inverse_log_tail, shape, p.log_density)
     elif roughly:
         z = np.linspace(-6, 6, 97).reshape(axis)
         total = np.average(f(p.within_support(p.quantile(scipy.special.ndtr(z)))), 0, np.exp(-(z.ravel() ** 2) / 2))
@@ -184,7 +184,7 @@ def _expected(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], roughly: bo
         total = _integral(p, q, f, shape)
     if _name(q) == "von_mises":  # its ends are only where the circle is cut
         return total
-    low, high = q._ends()
+    low, high = q.support_ends()
     return np.where((p.logcdf(low - q.discrete) > -np.inf) | (p.logsf(high) > -np.inf), np.inf, total)
 
 
@@ -193,7 +193,7 @@ def _integral(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], shape: tupl
     first, third = p.quantile(0.25), p.quantile(0.75)
     if np.any(third - first < FLOATS_NEEDED * np.spacing(abs(first))):
         raise DataError(f"{p!r} is too narrow beside its size to be integrated in floating point.")
-    low, high = p._ends()
+    low, high = p.support_ends()
     ends = _beyond_floats(p, f, low, np.inf) + _beyond_floats(p, f, high, -np.inf)
     cut = np.broadcast_to(np.clip(p.cdf(q.quantile(0.5)), 1e-9, 1 - 1e-9), shape)
     edges = np.stack([0 * cut, np.minimum(cut, 0.5), np.maximum(cut, 0.5), 1 + 0 * cut])
@@ -203,7 +203,7 @@ def _integral(p: Any, q: Any, f: Callable[[np.ndarray], np.ndarray], shape: tupl
         near, far = np.log(mass) + log_tail, np.log(mass) + np.log1p(-np.exp(log_tail))
         below = np.logaddexp(np.log(edges[:-1]), np.where(is_upper, far, near))
         above = np.logaddexp(np.log1p(-edges[1:]), np.where(is_upper, near, far))
-        return p.within_support(p._inverse(np.minimum(below, above), above < below))
+        return p.within_support(p.inverse_log_tail(np.minimum(below, above), above < below))
 
     return ends + np.sum(np.where(mass == 0, 0, mass * numerics.expect(f, inverse, mass.shape, None)), axis=0)
 

@@ -102,23 +102,23 @@ def _moments(coordinates: Coordinates, at: np.ndarray, columns: dict[str, np.nda
 
 def _count_rule(d: Any, first: np.ndarray, stop: np.ndarray) -> dict[str, np.ndarray]:
     """Counts from `from`, `step` apart: all of them, unless their probabilities are many and smooth."""
-    mean, variance = d._mean(), d._variance()
+    mean, variance = d.first_moment(), d.central_moment()
     reach = 9 * np.sqrt(variance)
     low = np.maximum(np.floor(np.minimum(mean, stop) - reach), np.maximum(first + 1, 0))
     high = np.minimum(
-        np.maximum(mean, first) + reach + 25 * np.fmax(variance / mean, 1), np.minimum(stop, d._ends()[1])
+        np.maximum(mean, first) + reach + 25 * np.fmax(variance / mean, 1), np.minimum(stop, d.support_ends()[1])
     )
-    is_bump = (low > np.maximum(first + 1, 0)) & (high < np.minimum(stop, d._ends()[1]))
+    is_bump = (low > np.maximum(first + 1, 0)) & (high < np.minimum(stop, d.support_ends()[1]))
     step = np.maximum(np.where(is_bump, np.floor(reach / 27), 1), np.ceil((high - low + 1) / MOST_COUNTS)).clip(1)
     return {"from": low, "step": step, "count": np.floor((high - low) / step) + 1}
 
 
 def _line_rule(d: Any, first: np.ndarray, stop: np.ndarray) -> dict[str, np.ndarray]:
     """A logistic curve, on the support made unbounded, that follows the distribution between two of its points."""
-    support, (least, most) = d.family.support, d._ends()
+    support, (least, most) = d.family.support, d.support_ends()
     low, high = np.maximum(first, least), np.minimum(stop, most)
     seen = d if np.all(first <= least) else d.given(above=first)
-    left, right = (seen._quantile(np.array(p)) for p in (0.2, 0.8))
+    left, right = (seen.inverse_cdf(np.array(p)) for p in (0.2, 0.8))
     origin, unit = (left + right) / 2, right - left
     left, right, low, high = (_unbounded(x, support, origin, unit) for x in (left, right, low, high))
     centre, width = (left + right) / 2, (right - left) / 2.5

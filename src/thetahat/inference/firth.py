@@ -9,8 +9,8 @@ import numpy as np
 from thetahat.inference.censoring_times import stops_of
 from thetahat.inference.expected import expected
 from thetahat.models.objective import packed
-from thetahat.optimize.estimates import CONVERGED, NO_MAXIMUM, Estimates
-from thetahat.optimize.recorder import Board
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.recorder import Recorder
 
 MOST_STEPS, SETTLED = 300, 1e-9
 UNCORRECTED = "The estimates are not corrected for bias."
@@ -19,10 +19,10 @@ SEPARATED = "The data is separated, so the likelihood has no maximum. Firth's es
 
 def firth(model: Any, plain: Estimates) -> Estimates:
     """Under separation the log-likelihood is the penalised one. Groups that have no root keep their verdict."""
-    groups, k = np.flatnonzero(np.isin(plain.status, (CONVERGED, NO_MAXIMUM)) & (model.n > 0)), model.size
+    groups, k = np.flatnonzero(np.isin(plain.status, (Status.CONVERGED, Status.NO_MAXIMUM)) & (model.n > 0)), model.size
     if not len(groups) or plain.points is None:
         return replace(plain, caveats=np.full(len(model.n), UNCORRECTED, object))
-    stops, separated = stops_of(model.sample, "debias"), plain.status[groups] != CONVERGED
+    stops, separated = stops_of(model.sample, "debias"), plain.status[groups] != Status.CONVERGED
     points = np.where(separated[:, None], model.starts(groups)[0], plain.points[groups])
     value, information = np.zeros(len(groups)), np.zeros((len(groups), k, k))
     (last_score, last_step), live = np.zeros((2, len(groups), k)), np.arange(len(groups))
@@ -45,14 +45,14 @@ def firth(model: Any, plain: Estimates) -> Estimates:
     found = (np.linalg.eigvalsh(correlation)[:, 0] > 1e-12) & np.isfinite(value)
     found[live] = False
 
-    board = Board(model, plain)
+    recorder = Recorder(model, plain)
     values, jacobian = model.report(points[found])
-    board.record(groups[found], points[found], values, jacobian, np.linalg.inv(information[found]))
+    recorder.record(groups[found], points[found], values, jacobian, np.linalg.inv(information[found]))
     rescued, penalised = found & separated, value + _penalty(model, points, information)
-    board.result.mark(groups[rescued], CONVERGED, SEPARATED)
-    board.result.loglik[groups[rescued]] = penalised[rescued]
+    recorder.result.mark(groups[rescued], Status.CONVERGED, SEPARATED)
+    recorder.result.loglik[groups[rescued]] = penalised[rescued]
     caveats = np.where(np.isin(np.arange(len(model.n)), groups[found]), "", UNCORRECTED).astype(object)
-    return replace(board.result, caveats=caveats)
+    return replace(recorder.result, caveats=caveats)
 
 
 def _penalty(model: Any, points: np.ndarray, information: np.ndarray) -> np.ndarray:

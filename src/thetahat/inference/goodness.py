@@ -17,7 +17,7 @@ from thetahat.data.rows import Rows, constant
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
 from thetahat.estimators.registry import estimate, with_prior
-from thetahat.families.distribution import generator, generator_apart, quiet
+from thetahat.families.distribution import generator, generator_apart, public_call
 from thetahat.families.domains import Range, wrapped
 from thetahat.families.numerics import log_between
 from thetahat.inference import grids
@@ -26,7 +26,7 @@ from thetahat.inference.grids import Grid
 from thetahat.inference.resampling import MOST_ROWS, replicas
 from thetahat.inference.scoring import fitted_at, regrouped, spans, values_of
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 ENOUGH_ROWS, ROWS_AT_A_GLANCE = 5000, 500  # observed ones; with more, the statistic's distribution hardly changes
 ROWS_FOR_EACH = 100  # parameter or column
@@ -45,26 +45,26 @@ class Goodness(NamedTuple):
     repeats: Any  # the refits that had an estimate
 
 
-@quiet
+@public_call
 def goodness_of_fit(
     problem: Problem, fitted: Estimates, index: int | slice, repeats: int, enough: int = ENOUGH_ROWS
 ) -> Goodness:
-    asked, family = problem.asked, problem.asked.family
+    spec, family = problem.spec, problem.spec.family
     if isinstance(repeats, bool) or not isinstance(repeats, int | np.integer) or repeats < 1:
         raise DataError(f"repeats is {repeats!r}; it must be a whole number of at least 1.")
-    if family.name in ("categorical", "bernoulli") and not (asked.formulas or asked.fixed):
+    if family.name in ("categorical", "bernoulli") and not (spec.formulas or spec.fixed):
         raise DataError(f"{family.name} can match any frequencies, so there is no fit to test.")
     problem.require_unchanged(fitted)
     problem, method = with_prior(problem), "Anderson-Darling"
     if family.response == "vector":
         method += " of each share" if family.name == "dirichlet" else " of Mahalanobis distances"
-    elif asked.selection.resolution is not None:
+    elif spec.selection.resolution is not None:
         method += " for rounded data"
-    elif family.support.whole or not (asked.selection.event is asked.selection.upper is None):
+    elif family.support.whole or not (spec.selection.event is spec.selection.upper is None):
         method += f" for {'counts' if family.support.whole else 'censored data'}"
     if isinstance(index, slice):
         found = np.tile([np.nan, np.nan, 0], (len(fitted.status), 1))
-        for group in np.flatnonzero(fitted.status <= BOUNDARY).tolist():
+        for group in np.flatnonzero(fitted.status <= Status.BOUNDARY).tolist():
             found[group] = _test(problem, fitted, group, repeats, enough)
         return Goodness(found[index, 0], found[index, 1], method, found[index, 2].astype(int))
     statistic, pvalue, used = _test(problem, fitted, index, repeats, enough)
@@ -82,21 +82,21 @@ def at_a_glance(problem: Problem, fitted: Estimates, group: int) -> Goodness:
 
 def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough: int) -> tuple[float, float, int]:
     rows = predictions.own_rows(problem, group)[1]
-    is_measured = measure(problem.asked.family) == A_DENSITY and "resolution" not in rows.columns
+    is_measured = measure(problem.spec.family) == A_DENSITY and "resolution" not in rows.columns
     grid = grids.grid_of(rows) if is_measured else None
     if is_measured and (unrounded := _without_rounding(problem, fitted, group, rows, grid)):
         refitted = estimate(unrounded)
-        if refitted.status[0] <= BOUNDARY:
+        if refitted.status[0] <= Status.BOUNDARY:
             problem, fitted, group, rows, grid = unrounded, refitted, 0, unrounded.sample.rows, None
     if grid:
         rows = _on_grid(rows, problem.sample.support, grid)
     observed = float(_statistics(problem, fitted, rows, grid, group)[0])
     # With the seed alone, all tests of a family would share one set of draws, and all err the same way.
-    rng = generator([generator(problem.asked.seed).integers(2**32), *f"{observed:.4g}".encode()])
+    rng = generator([generator(problem.spec.seed).integers(2**32), *f"{observed:.4g}".encode()])
     design = at_most(problem, rows, fitted, enough, rng)
     batches = (refit(problem, design, fitted, group, count, rng, grid) for count in batch_sizes(repeats, design))
     drawn = np.concatenate(
-        [np.where(e.status <= BOUNDARY, _statistics(b, e, b.sample.rows, grid), np.nan) for b, e in batches]
+        [np.where(e.status <= Status.BOUNDARY, _statistics(b, e, b.sample.rows, grid), np.nan) for b, e in batches]
     )
     drawn = drawn[~np.isnan(drawn)]  # the data had an estimate, so it is set against samples that have one
     pvalue = (1 + np.count_nonzero(drawn >= observed - 1e-7)) / (1 + len(drawn))  # counts can tie
@@ -111,17 +111,17 @@ def _without_rounding(problem: Problem, fitted: Estimates, group: int, rows: Row
         densities = fitted_at(problem, fitted, some, group).pdf(some["x"])
         share_of_cell = grid.step * float(np.average(densities, weights=some.weights))
     (tied,), (pairs,) = grids.ties(some)
-    asked = replace(problem.asked, debias=False)
+    spec = replace(problem.spec, debias=False)
     if tied > 2 * share_of_cell * pairs + FEW_TIES and _can_be_untied(rows):
-        rows = grids.untied(rows, problem.sample.support, generator_apart(asked.seed))
+        rows = grids.untied(rows, problem.sample.support, generator_apart(spec.seed))
     elif grid and share_of_cell > grids.COARSE:
         x = np.where(bounds(rows, False)[0], grid.nearest(rows["x"]), rows["x"])
         columns = rows.columns | {"x": x, "resolution": constant(grid.step, len(rows))}
         rows = Rows(rounding.as_intervals(columns), rows.starts)
-        asked = replace(asked, selection=replace(asked.selection, resolution=grid.step))
+        spec = replace(spec, selection=replace(spec.selection, resolution=grid.step))
     else:
         return None
-    return regrouped(replace(problem, asked=asked), rows)
+    return regrouped(replace(problem, spec=spec), rows)
 
 
 def _can_be_untied(rows: Rows) -> bool:
@@ -184,7 +184,7 @@ def _statistics(
     if not problem.covariates and (problem.sample.support.whole or "resolution" in rows.columns):
         rows = _tallied(rows)
     shape, weights = (len(rows.sizes), -1), rows.weights.reshape(len(rows.sizes), -1)
-    if problem.asked.family.response == "vector":
+    if problem.spec.family.response == "vector":
         groups = np.arange(len(rows.sizes))[:, None] if group is None else group
         x = values_of(problem.sample, rows)
         odds = _vector_odds(fitted_at(problem, estimates, rows, groups), x.reshape(*shape, x.shape[-1]))
@@ -199,10 +199,10 @@ def _statistics(
         low, high = np.maximum(low - exact * grid.step / 2, first), np.minimum(high + exact * grid.step / 2, last)
     ends = [high] if exact.all() and not (distribution.discrete or grid) else [low, high]
     if rows.columns.keys() & {"low", "high"}:
-        before, *tails, after = zip(*distribution._log_tails(np.array([first, *ends, last])), strict=True)
+        before, *tails, after = zip(*distribution.log_tails(np.array([first, *ends, last])), strict=True)
         odds = [log_between(before, each) - log_between(each, after) for each in tails]
     else:
-        odds = [*np.subtract(*distribution._log_tails(np.array(ends)))]
+        odds = [*np.subtract(*distribution.log_tails(np.array(ends)))]
     return _distance(odds[0].reshape(shape), odds[-1].reshape(shape), weights)
 
 

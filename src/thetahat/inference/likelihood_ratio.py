@@ -16,7 +16,7 @@ from thetahat.inference.likelihood import nested
 from thetahat.inference.likelihood.corrections import gaussian_tail
 from thetahat.inference.resampling import replicas
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED
+from thetahat.optimize.estimates import Status
 
 REPEATS = 999
 FEWEST_BEYOND = 10  # simulated statistics; a smaller p-value is extrapolated along the χ² tail
@@ -77,7 +77,7 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
 
 def _exact(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.ndarray | None:
     """Return the F test, Hotelling's, or the exact test of a share, a rate or a mean life. None for other models."""
-    ours, theirs = small.problem.asked, large.problem.asked
+    ours, theirs = small.problem.spec, large.problem.spec
     if ours.family is not theirs.family or ours.selection.is_incomplete or ours.selection.missing == "use":
         return None
     if closed_forms.has_exact_total(large.problem) and ours.fixed:
@@ -96,8 +96,8 @@ def _exact(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.nd
 
 def _corrected(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.ndarray:
     """Return the p-values of Skovgaard's statistic, and NaN where it does not apply."""
-    pvalues, family, groups = np.full(len(w), np.nan), large.problem.asked.family, large.groups
-    if small.problem.asked.family is not family or family.response != "number" or family.irregular:
+    pvalues, family, groups = np.full(len(w), np.nan), large.problem.spec.family, large.groups
+    if small.problem.spec.family is not family or family.response != "number" or family.irregular:
         return pvalues
     inner, outer = small.problem.model, large.problem.model
     is_at_hand = not (small.problem.sample.is_absent or large.problem.sample.is_absent)
@@ -105,7 +105,7 @@ def _corrected(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> n
         return pvalues
     lows, tops = (each.intervals.likelihood.searched for each in (small, large))
     n, k = outer.n[groups], outer.size
-    is_smooth = (lows.status[groups] == CONVERGED) & (tops.status[groups] == CONVERGED)
+    is_smooth = (lows.status[groups] == Status.CONVERGED) & (tops.status[groups] == Status.CONVERGED)
     chosen = is_smooth & (n <= ROWS_FOR_PROFILE * k) & (n * k * k <= CORRECTION_WORK)
     if chosen.any() and lows.points is not None and tops.points is not None:
         for each in (small, large):
@@ -119,11 +119,11 @@ def _simulated(small: Nested, large: Nested, at: int, w: float, df: int, on_edge
     """Return the share of samples from the smaller fit with as large a statistic. NaN if they cannot be had."""
     inner, outer = small.groups[at], large.groups[at]
     n, k = large.problem.sample.rows.n[outer], large.intervals.fitted.free
-    if n > ROWS_TO_SIMULATE or n * k * k > SIMULATION_WORK or small.intervals.fitted.status[inner] > BOUNDARY:
+    if n > ROWS_TO_SIMULATE or n * k * k > SIMULATION_WORK or small.intervals.fitted.status[inner] > Status.BOUNDARY:
         return np.nan
     if w < TIED:
         return 1.0
-    rng, found = generator(small.problem.asked.seed), []
+    rng, found = generator(small.problem.spec.seed), []
     try:
         samples = replicas(small.problem, small.intervals.fitted, inner, REPEATS, rng, "The test")
         layouts = replicas(large.problem, large.intervals.fitted, outer, REPEATS, rng, "The test")
@@ -147,7 +147,7 @@ def _simulated(small: Nested, large: Nested, at: int, w: float, df: int, on_edge
 
 def _asymptotic(large: Nested, w: np.ndarray, df: np.ndarray, on_edge: bool) -> np.ndarray:
     """Return χ²'s p-values, or for measurements with a fitted spread the F test's, which allows for many terms."""
-    family = large.problem.asked.family
+    family = large.problem.spec.family
     if on_edge or family.response != "number" or family.support.whole or len(large.problem.model.coordinates.free) < 2:
         return _chi_squared(w, df, on_edge)
     return gaussian_tail(w, df, large.problem.sample.rows.n[large.groups], large.parameters)

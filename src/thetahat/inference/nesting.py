@@ -37,21 +37,21 @@ def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any)
         np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours
     ):
         raise DataError("The fits are of different rows, or differ in weights, exposure, censoring or truncation.")
-    inner, outer = smaller.asked.family, larger.asked.family
+    inner, outer = smaller.spec.family, larger.spec.family
     if inner is not outer and not (_is_limit(inner, outer) or outer.name in SPECIAL_CASES.get(inner.name, ())):
         raise DataError(
             f"The fits are not nested as the test needs: {inner.name} is not a special case of {outer.name} for which "
             "the χ² law is known to hold. Compare their AIC."
         )
     if inner is not outer and (
-        larger.asked.fixed
-        or any(p.asked.family.working[n].link != link for p in (smaller, larger) for n, link in p.asked.links.items())
+        larger.spec.fixed
+        or any(p.spec.family.working[n].link != link for p in (smaller, larger) for n, link in p.spec.links.items())
     ):
         raise DataError(
             "Fits of different families are nested only with their own links, and nothing fixed in the larger."
         )
-    for name, value in larger.asked.fixed.items():
-        if not np.array_equal(smaller.asked.fixed.get(name, np.nan), value):
+    for name, value in larger.spec.fixed.items():
+        if not np.array_equal(smaller.spec.fixed.get(name, np.nan), value):
             raise DataError(f"The fits are not nested: the larger fixes {name}, and the smaller does not agree.")
     for name in inner.working if smaller.covariates or larger.covariates else ():
         twin = name if name in outer.working and name != inner.main else outer.main
@@ -61,9 +61,9 @@ def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any)
             )
     if inner is not outer:
         return _is_limit(inner, outer)
-    freed = smaller.asked.fixed.keys() - larger.asked.fixed.keys()
+    freed = smaller.spec.fixed.keys() - larger.spec.fixed.keys()
     return inner.response == "number" and any(
-        smaller.asked.fixed[name] in (inner.working | inner.params)[name].range.closed for name in freed
+        smaller.spec.fixed[name] in (inner.working | inner.params)[name].range.closed for name in freed
     )
 
 
@@ -83,7 +83,7 @@ def _is_limit(inner: Any, outer: Any) -> bool:
 
 def _covers(larger: Any, twin: str, large_index: Any, smaller: Any, name: str, small_index: Any) -> bool:
     """Whether a random mix of the smaller formula's columns is one of the larger's. Curves are taken on trust."""
-    ours, theirs = smaller.asked, larger.asked
+    ours, theirs = smaller.spec, larger.spec
     if twin in theirs.formulas and twin not in theirs.links:
         return set(smaller.covariates.predictors.names if smaller.covariates else ()) <= set(
             larger.covariates.predictors.names
@@ -112,6 +112,6 @@ def _covers(larger: Any, twin: str, large_index: Any, smaller: Any, name: str, s
 
 
 def _glimpse(problem: Problem, index: Any) -> np.ndarray:
-    rows = problem.sample.near.rows
+    rows = problem.sample.subsample.rows
     own = rows["row"] if isinstance(index, slice) else rows["row"][rows.starts[index] : rows.ends[index]]
     return own[:: 1 + len(own) // GLIMPSE].astype(np.intp)

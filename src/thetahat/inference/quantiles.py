@@ -15,10 +15,10 @@ from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Estimates
 
 
-def debiased_quantile(problem: Problem, estimates: Estimates, at: predictions.Place, p: float) -> Any:
+def debiased_quantile(problem: Problem, estimates: Estimates, at: predictions.Conditions, p: float) -> Any:
     """Far in a tail the first term of the bias outgrows the quantile. So the correction goes at most half the way to
     the support's end, and a quarter of the way to the further quartile."""
-    fitted, support = predictions.distribution(problem, estimates, at), problem.asked.family.support
+    fitted, support = predictions.distribution(problem, estimates, at), problem.spec.family.support
     plain = fitted.quantile(p)
     if support.whole or not 0 < p < 1:  # a count's quantile stays a count
         return plain
@@ -34,13 +34,13 @@ def debiased_quantile(problem: Problem, estimates: Estimates, at: predictions.Pl
     return plain - np.clip(shift, -reach, reach)
 
 
-def _first_order(problem: Problem, estimates: Estimates, at: predictions.Place, p: float, shape: tuple) -> Any:
-    asked, family = problem.asked, problem.asked.family
+def _first_order(problem: Problem, estimates: Estimates, at: predictions.Conditions, p: float, shape: tuple) -> Any:
+    spec, family = problem.spec, problem.spec.family
     if is_gaussian(problem):
         df = problem.sample.rows.n[at.groups] - estimates.degrees_of_freedom[at.groups] + 1
         return (
             0
-            if "sd" in asked.fixed
+            if "sd" in spec.fixed
             else scipy.special.ndtri(p) * estimates.params["sd"][at.groups] * (1 - 1 / bias.sd_shortfall(df))
         )
     if estimates.bias is None:  # the parameters are exactly unbiased, so only the quantile's curvature is left

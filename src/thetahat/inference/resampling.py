@@ -25,7 +25,7 @@ def replicas(
     problem: Problem, fitted: Estimates, group: int, repeats: int, rng: np.random.Generator, purpose: str
 ) -> Iterator[Problem]:
     """Batches of samples from one group's fit, with its covariates, truncation, censoring, rounding and gaps."""
-    if problem.asked.selection.weighting == "sampling":
+    if problem.spec.selection.weighting == "sampling":
         raise DataError(f'{purpose} draws new rows, and weighting="sampling" does not tell how they were sampled.')
     at, rows = predictions.own_rows(problem, group)
     rows = rounding.as_recorded(rows)
@@ -47,7 +47,7 @@ def replicas(
         low, high = window(rows.columns.get("low"), rows.columns.get("high"), n, whole)
         model = model.given(low, high + whole)
     kept = rows.replacing(event=None, upper=None, row=rows["row"] if problem.covariates else None)
-    asked = replace(with_prior(problem).asked, debias=False, cov="model")
+    spec = replace(with_prior(problem).spec, debias=False, cov="model")
     for first in range(0, repeats, max(1, MOST_ROWS // n)):
         count = min(repeats - first, max(1, MOST_ROWS // n))
         columns = _drawn(model, rows, (count,) if model.shape else (count, n), rng)
@@ -60,7 +60,7 @@ def replicas(
         sample = replace(
             problem.sample, rows=many, keys=Keys({"replica": np.arange(count)}), track=None, is_checked=True
         )
-        yield Problem(asked, sample, problem.covariates)
+        yield Problem(spec, sample, problem.covariates)
 
 
 def _drawn(model: Any, rows: Rows, size: tuple[int, ...], rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -23,12 +23,12 @@ def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator, 
         np.maximum(np.where(exact, rows["x"] - 1.0 * whole, low), first),
         np.minimum(np.where(exact, rows["x"], high), last),
     )
-    at_low = distribution._log_tails(low)
-    at_high = at_low if not whole and exact.all() else distribution._log_tails(high)
+    at_low = distribution.log_tails(low)
+    at_high = at_low if not whole and exact.all() else distribution.log_tails(high)
     inside, share = numerics.log_between(at_low, at_high), rng.random(len(rows))
     before, after, mass = at_low[0], at_high[1], 0.0
     if rows.columns.keys() & {"low", "high"}:
-        at_first, at_last = distribution._log_tails(first), distribution._log_tails(last)
+        at_first, at_last = distribution.log_tails(first), distribution.log_tails(last)
         before, after = numerics.log_between(at_first, at_low), numerics.log_between(at_high, at_last)
         mass = numerics.log_between(at_first, at_last)  # type: ignore[assignment]
     lower, upper = (
@@ -40,7 +40,7 @@ def quantile_residuals(distribution: Any, rows: Rows, rng: np.random.Generator, 
 
 def squares(model: Any, params: Any, debiased: bool) -> tuple[np.ndarray, np.ndarray]:
     """The mean squared error and R² of a Gaussian regression."""
-    near, n = by_precision(model.sample.near.rows), model.n
+    near, n = by_precision(model.sample.subsample.rows), model.n
     has_level = "mean" not in model.bases or bool(model.bases["mean"].design.unity)
     left, shift, whole, weight = _squares(model, params, np.nan_to_num(near.total("x") / near.n) * has_level)
     used = len(model.covariates.predictors.coefficients) if "mean" in model.curves else len(model.titles("mean"))

@@ -13,8 +13,8 @@ from thetahat.models.blockwise import over_rows
 from thetahat.models.layout import each_block
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import definite, information
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
-from thetahat.optimize.recorder import Board
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.recorder import Recorder
 
 JACKKNIFE_WORK = 2e7  # rows × parameters²
 MOST_LEVERAGE = 0.9
@@ -25,16 +25,16 @@ def sandwich(model: Any, fitted: Estimates, is_sampled: bool) -> Estimates:
 
     A limit's errors come from the limit's own model.
     """
-    groups, board, k = np.flatnonzero(fitted.status == CONVERGED), Board(model, fitted), model.size
-    board.se[fitted.status > BOUNDARY] = board.cov[fitted.status > BOUNDARY] = np.nan
+    groups, recorder, k = np.flatnonzero(fitted.status == Status.CONVERGED), Recorder(model, fitted), model.size
+    recorder.se[fitted.status > Status.BOUNDARY] = recorder.cov[fitted.status > Status.BOUNDARY] = np.nan
     for limit, reached, theirs in fitted.limits:
-        board.boundary(np.flatnonzero(reached), limit, sandwich(theirs.model, theirs, is_sampled))
+        recorder.boundary(np.flatnonzero(reached), limit, sandwich(theirs.model, theirs, is_sampled))
     if len(groups) and fitted.points is not None:
         points = fitted.points[groups]
         bread = np.linalg.inv(information(model.sums(points, groups), k))
         meat = -information(_squared_scores(model, points, groups, is_sampled), k)
-        board.record(groups, points, board.values[groups], model.report(points)[1], bread @ meat @ bread)
-    return board.result
+        recorder.record(groups, points, recorder.values[groups], model.report(points)[1], bread @ meat @ bread)
+    return recorder.result
 
 
 @over_rows

@@ -34,9 +34,11 @@ def fitted_at(problem: Problem, estimates: Estimates, rows: Rows, groups: Any = 
     if groups is None:
         groups = rows.owners if len(rows.sizes) > 1 else 0
     known = rows.known
-    at = predictions.Place(groups, known)
+    at = predictions.Conditions(groups, known)
     if problem.covariates is not None:
-        at = predictions.Place(np.broadcast_to(groups, len(rows)), known, problem.covariates, rows["row"].astype(int))
+        at = predictions.Conditions(
+            np.broadcast_to(groups, len(rows)), known, problem.covariates, rows["row"].astype(int)
+        )
     return predictions.distribution(problem, estimates, at)
 
 
@@ -56,7 +58,7 @@ def log_likelihoods(distribution: Any, sample: Sample, rows: Rows) -> np.ndarray
     exact, low, high, first, last = spans(rows, distribution.discrete)
 
     def within(*ends: np.ndarray) -> np.ndarray:
-        return log_between(*zip(*distribution._log_tails(np.array(ends)), strict=True))
+        return log_between(*zip(*distribution.log_tails(np.array(ends)), strict=True))
 
     values = values if exact.all() else np.where(exact, values, within(low, high))
     return values - within(first, last) if rows.columns.keys() & {"low", "high"} else values
@@ -74,7 +76,7 @@ def penalty(sample: Sample, estimates: Estimates, criterion: str) -> np.ndarray:
 def design_effect(problem: Problem) -> np.ndarray:
     """Return, for each group, by how much sampling weights inflate the variance of a sum (Kish). Otherwise it is 1."""
     rows = problem.sample.rows
-    if problem.asked.selection.weighting != "sampling":
+    if problem.spec.selection.weighting != "sampling":
         return np.ones(len(rows.sizes))
     return problem.total(_squared_weights) / rows.n  # the weights have a mean of 1
 
@@ -87,19 +89,19 @@ class Scorer:
     """A fit's log-likelihood for each row of a block. One that `travels` holds no rows, and can go to a worker."""
 
     def __init__(self, problem: Problem, estimates: Estimates, travels: bool) -> None:
-        self._asked, self._travels = replace(problem.asked, prior=None), travels
+        self.spec, self._travels = replace(problem.spec, prior=None), travels
         self._covariates: Any = problem.covariates and (
             problem.covariates.predictors if travels else problem.covariates
         )
-        self._estimates = _remodelled(estimates, lambda model: model.recipe()) if travels else estimates
+        self.estimates = _remodelled(estimates, lambda model: model.recipe()) if travels else estimates
 
     def __call__(self, block: Problem) -> np.ndarray:
-        sample, covariates, estimates = block.sample, self._covariates, self._estimates
+        sample, covariates, estimates = block.sample, self._covariates, self.estimates
         if self._travels and covariates:
             covariates = covariates.on(sample.table, sample.skipped)
-            estimates = _remodelled(estimates, lambda recipe: recipe(Problem(self._asked, sample, covariates)))
+            estimates = _remodelled(estimates, lambda recipe: recipe(Problem(self.spec, sample, covariates)))
         return log_likelihoods(
-            fitted_at(Problem(self._asked, sample, covariates), estimates, sample.rows), sample, sample.rows
+            fitted_at(Problem(self.spec, sample, covariates), estimates, sample.rows), sample, sample.rows
         )
 
 

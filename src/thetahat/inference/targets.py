@@ -110,7 +110,7 @@ def of_parameters(model: Any, points: np.ndarray, groups: np.ndarray, places: np
 
 
 def of_function(model: Any, function: Callable, at: Any, count: int) -> Target:
-    """`at` is a `Place`, which is broadcast to `count` problems."""
+    """`at` is a `Conditions`, which is broadcast to `count` problems."""
     return _of_columns(model, function, np.broadcast_to(at.groups, count), *_at_rows(model, at, count))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.sample import Sample
-from thetahat.models.objective import Model
+from thetahat.models.objective import Objective
 
 
 def additive(function: Callable, needs_rows: bool = False) -> Callable:
@@ -36,7 +36,7 @@ def _on_bucket(recipe: Callable, function: Callable, bucket: Any, groups: np.nda
     return function(recipe(bucket, groups), groups)
 
 
-class Blockwise(Model):
+class Blockwise(Objective):
     """A model of a `Sample`."""
 
     sample: Sample

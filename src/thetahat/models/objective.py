@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 
-class Model(ABC):
+class Objective(ABC):
     """An objective for each group. A point has `size` free coordinates, then constants."""
 
     names: list[str]  # of the reported parameters
@@ -27,7 +27,7 @@ class Model(ABC):
     can_spike = False  # whether an end of the distribution can close in on an observation
     edges: Sequence[str] = ()  # the parameters that can be at an end of their range in some rows and not in others
     has_wide_starts = False  # whether `wide_starts` finds any
-    corners: Sequence[int] = ()  # the parameters in which the objective is not smooth; they are the first constants
+    nonsmooth: Sequence[int] = ()  # the parameters in which the objective is not smooth; they are the first constants
     probes: Sequence[float] = ()  # for each corner, how many `corner_units` away an equal objective means a flat one
 
     @abstractmethod
@@ -54,11 +54,11 @@ class Model(ABC):
         """Like `sums`, of the logarithm of each row's distance from the `edges`."""
         return np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
 
-    def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
+    def needs_restarts(self, groups: np.ndarray) -> np.ndarray:
         """Where agreement among the first starts is too little evidence."""
         return np.zeros(len(groups), bool)
 
-    def thinned(self) -> Model | None:
+    def thinned(self) -> Objective | None:
         """Nearly the same objective from far fewer rows, if there are many."""
         return None
 
@@ -70,18 +70,18 @@ class Model(ABC):
         """The results of `function(model, groups)`, for models of some of these groups alone."""
         return [function(self, groups)]
 
-    def corner_units(self, groups: np.ndarray) -> np.ndarray | None:
+    def nonsmooth_units(self, groups: np.ndarray) -> np.ndarray | None:
         """The scale on which to search for the corners, or None where they are already in place."""
         return None
 
-    def corner_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def nonsmooth_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return np.empty((len(points), 0))
 
     def resting(self, values: np.ndarray, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For parameters that a run has drifted with: their limits, and which of those are values they may take."""
         return values, np.zeros(values.shape, bool)
 
-    def limits(self) -> Iterator[tuple[Any, Model]]:
+    def limits(self) -> Iterator[tuple[Any, Objective]]:
         """Each `Limit` that can be reached, with its model of the same data."""
         return iter(())
 

@@ -51,13 +51,13 @@ class PlainModel(Blockwise):
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.names, self.n = list(family.params), sample.rows.n
-        corners = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
-        self.coordinates, self._corners = held_by(family, fixed), list(corners.values())
+        nonsmooth = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
+        self.coordinates, self._corners = held_by(family, fixed), list(nonsmooth.values())
         self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
-        self.corners = [self.names.index(name) for name in corners]  # held too, in the columns after the free ones
+        self.nonsmooth = [self.names.index(name) for name in nonsmooth]  # held too, in the columns after the free ones
         self.ranges, self.offsets = [d.range for d in family.params.values()], np.arange(self.size)
         self.curved = slice(None)
-        self.probes = [10.0 if statistic == "median" else 0.01 for statistic in corners.values()]
+        self.probes = [10.0 if statistic == "median" else 0.01 for statistic in nonsmooth.values()]
         self._terms = [self._term(part) for part in sample.parts if with_terms]
         self.is_summarised = family.support.whole or any("anchor" in part.rows.columns for _, part in self._terms)
 
@@ -143,7 +143,7 @@ class PlainModel(Blockwise):
         return 0.0
 
     @additive
-    def heights(self, points: np.ndarray, group: int) -> np.ndarray:
+    def log_densities(self, points: np.ndarray, group: int) -> np.ndarray:
         """The value alone, at many points of one group."""
         total, groups = np.zeros(len(points)), np.full(len(points), group)
         for kernel, part in self._terms:
@@ -174,7 +174,7 @@ class PlainModel(Blockwise):
 
     def thinned(self) -> PlainModel | None:
         if self.reads_blocks:
-            thin = PlainModel(self.family, self.sample.near, self.fixed, self.hints)
+            thin = PlainModel(self.family, self.sample.subsample, self.fixed, self.hints)
             thin.frames, thin._blank = self.frames, self._blank
             return thin
         if not any(part.rows.is_large for _, part in self._terms):
@@ -189,7 +189,7 @@ class PlainModel(Blockwise):
             thin._terms.append((kernel, part))
         return thin
 
-    def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
+    def needs_restarts(self, groups: np.ndarray) -> np.ndarray:
         return (self.sample.rows.sizes[groups] <= FEW_ROWS) | (self.n[groups] <= FEW_ROWS) | bool(self.fixed)
 
     @cached_property
@@ -236,20 +236,20 @@ class PlainModel(Blockwise):
                 values[:, at] = wrapped(values[:, at])
         return values, jacobian
 
-    def corner_units(self, groups: np.ndarray) -> np.ndarray | None:
-        return None if self.sample.is_complete or not self.corners else self._sketch.sd[groups]
+    def nonsmooth_units(self, groups: np.ndarray) -> np.ndarray | None:
+        return None if self.sample.is_complete or not self.nonsmooth else self._sketch.sd[groups]
 
-    def corner_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def nonsmooth_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """From the slope of the likelihood at an end point, and from the scores' variance at a kink."""
-        total, count = self._corner_scores(points, groups), len(self.corners)
+        total, count = self._corner_scores(points, groups), len(self.nonsmooth)
         return np.maximum(total[:, :count] ** 2, total[:, count:]) ** -0.5
 
     @additive
     def _corner_scores(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        coordinates, total = self.coordinates, np.zeros((len(points), 2 * len(self.corners)))
+        coordinates, total = self.coordinates, np.zeros((len(points), 2 * len(self.nonsmooth)))
         for kind, rows, sign in self.sample.parts:
             value = coordinates.log_probability(kind, tuple(rows.columns))
-            scores = [derivative(value, coordinates.params[at]) for at in self.corners]
+            scores = [derivative(value, coordinates.params[at]) for at in self.nonsmooth]
             outputs = terms.weighted([*scores, *(score * score for score in scores)], tuple(rows.columns), sign)
             total += self.summed(rows, outputs, points, groups)
         return total

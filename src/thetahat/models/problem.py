@@ -27,34 +27,32 @@ from thetahat.models.formulas.expression import name_of
 from thetahat.models.moments import moments
 from thetahat.models.plain import PlainModel
 from thetahat.models.regression import RegressionModel, bases_of
-from thetahat.models.specification import Request, by_label
+from thetahat.models.specification import Specification, by_label
 from thetahat.models.terms import weighted
-from thetahat.optimize.estimates import CONVERGED, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 CHANGED = "The data has changed since the fit. Fit it again, or fit a copy."
 
 
 @dataclass(eq=False)
 class Problem:
-    asked: Request
+    spec: Specification
     sample: Sample
     covariates: predictors.Covariates | None = None
 
     def __post_init__(self) -> None:
-        if self.asked.labels or (self.asked.prior is not None and self.asked.family.response == "vector"):
-            self.asked = by_label(self.asked, self.sample.labels)
+        if self.spec.labels or (self.spec.prior is not None and self.spec.family.response == "vector"):
+            self.spec = by_label(self.spec, self.sample.labels)
 
     @cached_property
     def model(self) -> Any:
         """Of a family of one number."""
-        asked, sample = self.asked, self.sample
-        sample.check(asked.family.name)
+        spec, sample = self.spec, self.sample
+        sample.check(spec.family.name)
         if self.covariates is None:
-            return PlainModel(asked.family, sample, asked.fixed, asked.start)
+            return PlainModel(spec.family, sample, spec.fixed, spec.start)
         bases, curves = bases_of(self.covariates, sample), self.covariates.predictors.curves
-        return RegressionModel(
-            asked.family, sample, self.covariates, asked.fixed, asked.start, asked.links, bases, curves
-        )
+        return RegressionModel(spec.family, sample, self.covariates, spec.fixed, spec.start, spec.links, bases, curves)
 
     @cached_property
     def whole(self) -> Problem:
@@ -62,7 +60,7 @@ class Problem:
         if self.sample.elsewhere is None:
             return self
         learnt = self.covariates.predictors.learnt if self.covariates else None
-        whole = pose(self.sample.elsewhere.reached().table(), self.asked, learnt)
+        whole = pose(self.sample.elsewhere.reached().table(), self.spec, learnt)
         if whole.covariates:  # in the same coordinates
             whole.model = self.model.recipe()(whole)
         return whole
@@ -71,29 +69,29 @@ class Problem:
     def slope_facts(self) -> dict[str, np.ndarray]:
         """Of a transformed response such as log(t), for each group. Empty for any other."""
         if self.sample.elsewhere is None:
-            return jacobian.slope_facts(predictors.response_of(self.asked.formulas), self.sample)
+            return jacobian.slope_facts(predictors.response_of(self.spec.formulas), self.sample)
         facts = for_each_group(self.sample.elsewhere.digest.facts["all rows"])
         return {name: facts[name] for name in jacobian.SLOPE_FACTS if name in facts}
 
     @cached_property
     def log_jacobian(self) -> np.ndarray | float:
         """What takes each group's log-likelihood from a transformed response to its column. NaN if nothing can."""
-        return jacobian.log_jacobian(self.slope_facts) if self.asked.formulas and self.slope_facts else 0.0
+        return jacobian.log_jacobian(self.slope_facts) if self.spec.formulas and self.slope_facts else 0.0
 
     @property
     def names_read(self) -> list[Hashable]:
         """The names of the columns that the model reads, by which a Series is known for one row."""
         names: list[Hashable] = [each.name for each in (*self.sample.responses, *self.sample.by)]
-        names += [given for given in self.asked.selection.by_role.values() if isinstance(given, str)]
+        names += [given for given in self.spec.selection.by_role.values() if isinstance(given, str)]
         return [*names, *(self.covariates.predictors.names if self.covariates else ())]
 
     def total(self, function: Callable[[Problem], Any]) -> Any:
         """Of a function that is a sum over the rows."""
         return self.sample.elsewhere.reached().total(function) if self.sample.is_absent else function(self)  # type: ignore[union-attr]
 
-    def asking(self, **changes: Any) -> Problem:
+    def with_changes(self, **changes: Any) -> Problem:
         """Of the same data."""
-        return Problem(replace(self.asked, **changes), self.sample, self.covariates)
+        return Problem(replace(self.spec, **changes), self.sample, self.covariates)
 
     def totals(self) -> np.ndarray:
         """A fingerprint for results without a log-likelihood at hand."""
@@ -110,15 +108,15 @@ class Problem:
 
     def require_unchanged(self, fitted: Estimates) -> None:
         """A fit refers to its data without copying it. The log-likelihood is its fingerprint."""
-        groups = np.flatnonzero(fitted.status == CONVERGED)
+        groups = np.flatnonzero(fitted.status == Status.CONVERGED)
         if not len(groups) or self.sample.elsewhere:  # a stream checks itself on each pass
             return
-        if self.asked.family.response != "number":
+        if self.spec.family.response != "number":
             if (
                 "mean" in fitted.params
-                and self.asked.prior is None
-                and self.asked.selection.missing != "use"
-                and not self.asked.fixed
+                and self.spec.prior is None
+                and self.spec.selection.missing != "use"
+                and not self.spec.fixed
             ):
                 now, then = moments(self.sample.rows).mean[groups], fitted.params["mean"][groups]
                 if not np.array_equal(now, then):
@@ -133,30 +131,30 @@ class Problem:
             raise DataError(CHANGED)
 
 
-def pose(data: Any, asked: Request, learnt: dict[str, Any] | None = None) -> Problem:
+def pose(data: Any, spec: Specification, learnt: dict[str, Any] | None = None) -> Problem:
     """Of data that is read into memory."""
-    sample, formulas = selected(data, asked)
+    sample, formulas = selected(data, spec)
     if formulas is None:
-        return Problem(asked, sample)
+        return Problem(spec, sample)
     formulas.learnt |= learnt or {}
-    return Problem(asked, sample, formulas.fitted_to(sample))
+    return Problem(spec, sample, formulas.fitted_to(sample))
 
 
-def selected(data: Any, asked: Request, is_block: bool = False) -> tuple[Sample, predictors.Predictors | None]:
+def selected(data: Any, spec: Specification, is_block: bool = False) -> tuple[Sample, predictors.Predictors | None]:
     """The checked rows, and the formulas before they have seen any."""
-    table, selection = as_table(data), asked.selection
+    table, selection = as_table(data), spec.selection
     if not len(table):
         raise DataError(NO_ROWS)
     compared = event_columns(selection, table)
     if compared:
-        selection = _with_event_worked_out(selection, table, asked)
-    if asked.formulas:
-        sample, formulas = _with_formulas(table, selection, asked, compared, is_block)
+        selection = _with_event_worked_out(selection, table, spec)
+    if spec.formulas:
+        sample, formulas = _with_formulas(table, selection, spec, compared, is_block)
     else:
-        sample, formulas = read(table, selection, asked.family, None, is_block), None
+        sample, formulas = read(table, selection, spec.family, None, is_block), None
         if selection.y is not None:
-            refuse_unused_data(table, asked.selection, sample)
-    if asked.cov == "robust" and selection.weighting is None:
+            refuse_unused_data(table, spec.selection, sample)
+    if spec.cov == "robust" and selection.weighting is None:
         _refuse_unexplained_weights(sample.rows)
     return sample, formulas
 
@@ -174,10 +172,10 @@ def columns_named(selection: Selection, table: Table) -> list[Hashable] | None:
     return None if names is None else [*names, *compared]
 
 
-def _with_event_worked_out(selection: Selection, table: Table, asked: Request) -> Selection:
+def _with_event_worked_out(selection: Selection, table: Table, spec: Specification) -> Selection:
     condition = conditions.condition_of(selection.event, table)
     assert condition
-    if selection.y is None and not asked.formulas:
+    if selection.y is None and not spec.formulas:
         taken = [*conditions.columns_of(condition, table), *_taken(replace(selection, event=None), table)]
         others = [name for name in data_columns(table) if name not in taken]
         if not others:
@@ -204,15 +202,15 @@ def _refuse_unexplained_weights(rows: Rows) -> None:
 
 
 def _with_formulas(
-    table: Table, selection: Selection, asked: Request, compared: list[Hashable], is_block: bool
+    table: Table, selection: Selection, spec: Specification, compared: list[Hashable], is_block: bool
 ) -> tuple[Sample, predictors.Predictors]:
-    response = predictors.response_of(asked.formulas)
+    response = predictors.response_of(spec.formulas)
     if (response is None) == (selection.y is None) and (
         response is None or [response.text] != np.ravel(selection.y).tolist()
     ):
         raise DataError('Name the response once: before the ~ of the formula, as in "y ~ x", or with y.')
     used = [] if response is None else [table.find(name) for name in factors.columns_among(response.names, table)]
-    formulas = predictors.predictors(asked.formulas, asked.start, table, {*used, *compared, *_taken(selection, table)})
+    formulas = predictors.predictors(spec.formulas, spec.start, table, {*used, *compared, *_taken(selection, table)})
     # A plain response has its gaps judged as it is read, where a blank may be an open end.
     in_expression = [] if response is None or name_of(response.tree) is not None else [*map(str, used)]
     gaps = factors.gaps(table, [*formulas.names, *in_expression]) if selection.missing == "drop" else []
@@ -220,12 +218,12 @@ def _with_formulas(
         weights = selection.references(table).get("w")
         values = predictors.response_values(response, table, gaps, None if weights is None else weights.numbers())
         selection = replace(selection, y=values)
-    return read(table, selection, asked.family, gaps, is_block), formulas
+    return read(table, selection, spec.family, gaps, is_block), formulas
 
 
 def by_name(problem: Problem) -> Selection:
     """The selection as new rows must meet it: what was passed as an array comes under its argument's name."""
-    asked, sample, selection = problem.asked, problem.sample, problem.asked.selection
+    spec, sample, selection = problem.spec, problem.sample, problem.spec.selection
 
     def named(argument: Any, title: str) -> Any:
         if argument is None or np.isscalar(argument):
@@ -235,7 +233,7 @@ def by_name(problem: Problem) -> Selection:
     low, high = selection.truncate or (None, None)
     has_limits = selection.upper is not None and selection.upper is selection.y  # see `with_limits`
     return Selection(
-        None if asked.formulas and selection.y is None else [each.name for each in sample.responses],
+        None if spec.formulas and selection.y is None else [each.name for each in sample.responses],
         [each.name for each in sample.by] or None,
         named(selection.weights, "weights"),
         named(selection.event, "event"),
@@ -257,32 +255,32 @@ def knots_of(problem: Problem) -> dict[str, Any]:
 
 def as_named(problem: Problem, more: Any = None) -> Stacked:
     """The columns in use, under the names of `by_name`, followed by those of `more` rows."""
-    asked, sample, selection = problem.asked, problem.sample, by_name(problem)
+    spec, sample, selection = problem.spec, problem.sample, by_name(problem)
     old = {each.name: each for each in (*(sample.responses if selection.y else ()), *sample.by)}
-    compared = event_columns(asked.selection, sample.table)
+    compared = event_columns(spec.selection, sample.table)
     old |= {name: Reference(sample.table, name) for name in compared}
-    plain = replace(asked.selection, event=None) if compared else asked.selection
+    plain = replace(spec.selection, event=None) if compared else spec.selection
     for role, reference in plain.references(sample.table).items():
         name = selection.by_role[role]
         if not (may_be_number(role) and isinstance(name, Real)):
             old[name] = reference
     if problem.covariates:
-        response = predictors.response_of(asked.formulas)
+        response = predictors.response_of(spec.formulas)
         names = [*problem.covariates.predictors.names, *(response.names if response else ())]
         for name in factors.columns_among(names, sample.table):
             old[name] = Reference(sample.table, sample.table.find(name))
     return Stacked(old, as_table({name: np.zeros(0) for name in old} if more is None else more))
 
 
-def extended(problem: Problem, rows: Any, asked: Request) -> Problem:
-    """The old rows and then the new, in memory. `asked` names their columns. Splines keep their knots."""
+def extended(problem: Problem, rows: Any, spec: Specification) -> Problem:
+    """The old rows and then the new, in memory. `spec` names their columns. Splines keep their knots."""
     sample = problem.sample
     reread = sample.track() if sample.track else sample.rows  # grouped rows are a copy, which misses changes
     if not all(np.array_equal(column, reread[name], equal_nan=True) for name, column in sample.rows.columns.items()):
         raise DataError(CHANGED)
     table = as_named(problem, rows)
-    more = pose(table, asked, knots_of(problem))
-    more.sample.check(more.asked.family.name, more.asked.selection.missing == "use")  # while rows can be located
+    more = pose(table, spec, knots_of(problem))
+    more.sample.check(more.spec.family.name, more.spec.selection.missing == "use")  # while rows can be located
     if more.covariates:
         more.covariates.evaluator.check()
     table.let_go()

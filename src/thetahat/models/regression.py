@@ -24,7 +24,7 @@ from thetahat.models.coordinates import Coordinates, coordinates_of
 from thetahat.models.formulas.predictors import Covariates
 from thetahat.models.layout import Block, Layout, each_block
 from thetahat.models.limits import regression_limits
-from thetahat.models.objective import Model
+from thetahat.models.objective import Objective
 from thetahat.models.plain import FEW_ROWS
 
 ROWS_A_COORDINATE = 20  # that a subsample needs
@@ -81,7 +81,7 @@ class RegressionModel(Blockwise):
             )
             self.advice += ", or pass debias=True for Firth's estimate." if family.name in FIRTH else "."
         self.edges, self.has_wide_starts = list(coordinates.edges), family.main in curves
-        self.most_steps = CURVE_STEPS if curves else Model.most_steps
+        self.most_steps = CURVE_STEPS if curves else Objective.most_steps
         # In a limit a parameter may have another's formula.
         self._formula_of = {
             name: next(owner for owner, design in covariates.designs.items() if design is basis.design)
@@ -166,7 +166,7 @@ class RegressionModel(Blockwise):
         )
 
     @additive
-    def heights(self, points: np.ndarray, group: int) -> np.ndarray:
+    def log_densities(self, points: np.ndarray, group: int) -> np.ndarray:
         """The value alone, at many points of one group: a block's predictors for many points are one product."""
         total, steady = np.zeros(len(points)), self.at_level(points).take(self._steady, axis=1)
         for kind, rows, sign in self.parts:
@@ -244,7 +244,7 @@ class RegressionModel(Blockwise):
     def thinned(self) -> RegressionModel | None:
         if self.reads_blocks:
             thin = copy.copy(self)
-            thin.sample, thin.parts, thin._guess = self.sample.near, self.sample.near.parts, self.guess
+            thin.sample, thin.parts, thin._guess = self.sample.subsample, self.sample.subsample.parts, self.guess
             return thin
         largest = max((int(part.rows.sizes.max()) for part in self.parts if part.rows.is_large), default=0)
         if not largest or max(largest // THINNING, 1024) < ROWS_A_COORDINATE * self.size:
@@ -268,7 +268,7 @@ class RegressionModel(Blockwise):
     def wide_starts(self, groups: np.ndarray) -> np.ndarray:
         return self.guess.wide_starts(groups)
 
-    def is_treacherous(self, groups: np.ndarray) -> np.ndarray:
+    def needs_restarts(self, groups: np.ndarray) -> np.ndarray:
         few = self.sample.rows.sizes[groups] <= FEW_ROWS
         return (few & (not self.family.single_peak)) | bool(self.curves)
 
@@ -317,7 +317,7 @@ class RegressionModel(Blockwise):
 
     def lost_to_rounding(self, groups: np.ndarray) -> np.ndarray:
         """All groups share one centre and scale for each column, in which a narrow group may shrink to a point."""
-        reasons, rows = np.full(len(groups), "", object), self.sample.near.rows
+        reasons, rows = np.full(len(groups), "", object), self.sample.subsample.rows
         for basis in self.bases.values() if len(self.n) > 1 else ():
             for place, column in basis.design.numeric.items():
                 low, high = rows.replacing(column=column[rows["row"].astype(np.intp)].astype(float)).range_of("column")
@@ -348,7 +348,7 @@ def _of_block(
 
 
 def bases_of(covariates: Covariates, sample: Sample) -> dict[str, Basis]:
-    stream, rows = sample.elsewhere and sample.elsewhere.stream, sample.near.rows
+    stream, rows = sample.elsewhere and sample.elsewhere.stream, sample.subsample.rows
     rows_at = rows["row"] if "row" in rows.columns else np.arange(len(covariates.evaluator.table))
     bases = {param: Basis(design, rows_at, stream, param) for param, design in covariates.designs.items()}
     if not all(np.all(abs(np.log(abs(basis.to_coefficients.diagonal()))) < np.inf) for basis in bases.values()):

@@ -23,7 +23,7 @@ MISSING, COVARIANCES = ("error", "drop", "use"), ("model", "robust")
 
 
 @dataclass(slots=True)
-class Request:
+class Specification:
     family: Any
     selection: Selection
     debias: bool = False
@@ -59,11 +59,11 @@ def request(
     cov: str,
     seed: Any,
     prior: Any = None,
-) -> Request:
-    asked = Request(resolve(family), selection, debias, cov, seed, prior)
-    family = asked.family
+) -> Specification:
+    spec = Specification(resolve(family), selection, debias, cov, seed, prior)
+    family = spec.family
     if family.support.whole and isinstance(selection.resolution, Real) and selection.resolution == 1:
-        asked.selection = selection = replace(selection, resolution=None)  # which counts have of themselves
+        spec.selection = selection = replace(selection, resolution=None)  # which counts have of themselves
     _check_selection(family, selection)
     for name, argument in (("fixed", fixed), ("start", start)):
         if not (argument is None or isinstance(argument, Mapping)):
@@ -76,59 +76,59 @@ def request(
         raise DataError("debias is not available with resolution. Leave one of them out.")
     robust = 'cov="robust"'
     if selection.weighting is not None:
-        _check_weighting(asked)
+        _check_weighting(spec)
         if selection.weighting == "sampling":
-            asked.cov, robust = "robust", 'weighting="sampling"'
+            spec.cov, robust = "robust", 'weighting="sampling"'
     if prior is not None and (debias or cov == "robust"):
         raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
     if isinstance(family, VectorFamily):
-        for name, given in (("formula", formula), ("start", start), (robust, asked.cov == "robust")):
+        for name, given in (("formula", formula), ("start", start), (robust, spec.cov == "robust")):
             if given:
                 raise DataError(f"{name} is for families of one number, not for {family.name}.")
     if formula is not None:
-        _add_formulas(asked, formula, link, dict(start or {}))
+        _add_formulas(spec, formula, link, dict(start or {}))
     elif link is not None:
         raise DataError("link has no meaning without a formula.")
     elif start:
-        asked.start = _values(family, family.params, start, "start")
+        spec.start = _values(family, family.params, start, "start")
     if fixed:
-        asked.fixed = _values(family, family.working if asked.formulas else family.params, fixed, "fixed")
-        asked.labels = {name: labels_of(fixed[name]) for name in fixed if hasattr(fixed[name], "keys")}
-    for name in asked.fixed.keys() & asked.formulas.keys():
+        spec.fixed = _values(family, family.working if spec.formulas else family.params, fixed, "fixed")
+        spec.labels = {name: labels_of(fixed[name]) for name in fixed if hasattr(fixed[name], "keys")}
+    for name in spec.fixed.keys() & spec.formulas.keys():
         raise DataError(f"{name} cannot both be fixed and have a formula.")
-    if asked.formulas or asked.cov == "robust":
-        for name in (name for name in family.irregular if name not in asked.fixed):
-            what = "A formula" if asked.formulas else robust
+    if spec.formulas or spec.cov == "robust":
+        for name in (name for name in family.irregular if name not in spec.fixed):
+            what = "A formula" if spec.formulas else robust
             raise DataError(
                 f"{what} needs a regular likelihood, and that of {family.name} is not regular in {name}. "
                 f"Fix {name}, or choose another family."
             )
-    return asked
+    return spec
 
 
-def with_limits(asked: Request, found: CensoredCell) -> Request:
+def with_limits(spec: Specification, found: CensoredCell) -> Specification:
     """Return the request that reads a response with cells such as "<0.5": the one column gives both ends of each row.
 
     Raises the error that was `found` if the request has no plain response that could be censored.
     """
-    selection, family, response = asked.selection, asked.family, predictors.response_of(asked.formulas)
+    selection, family, response = spec.selection, spec.family, predictors.response_of(spec.formulas)
     is_ordered = family.response == "number" and not family.support.circular
     if not is_ordered or selection.event is not None or selection.upper is not None:
         raise found
     if response is not None:
         if name_of(response.tree) is None:
             raise found
-        return replace(asked, selection=replace(selection, upper=name_of(response.tree)))
+        return replace(spec, selection=replace(selection, upper=name_of(response.tree)))
     y = found.column if selection.y is None else selection.y
     y = y[0] if isinstance(y, list | tuple) and len(y) == 1 else y
-    return replace(asked, selection=replace(selection, y=y, upper=y))
+    return replace(spec, selection=replace(selection, y=y, upper=y))
 
 
-def by_label(asked: Request, labels: list[Any]) -> Request:
+def by_label(spec: Specification, labels: list[Any]) -> Specification:
     """With the entries of fixed vectors and of priors in the order of the data's labels."""
-    family = asked.family
-    fixed = {name: family.arranged(name, value, asked.labels.get(name), labels) for name, value in asked.fixed.items()}
-    return replace(asked, fixed=fixed, labels={}, prior=_prior_by_label(asked.prior, labels))
+    family = spec.family
+    fixed = {name: family.arranged(name, value, spec.labels.get(name), labels) for name, value in spec.fixed.items()}
+    return replace(spec, fixed=fixed, labels={}, prior=_prior_by_label(spec.prior, labels))
 
 
 def _prior_by_label(prior: Any, labels: list[Any]) -> Any:
@@ -175,68 +175,68 @@ def _check_selection(family: Any, selection: Selection) -> None:
             raise DataError("Give event or upper, not both. In upper, infinity marks a value that is above y.")
 
 
-def _check_weighting(asked: Request) -> None:
-    family, weighting = asked.family, asked.selection.weighting
+def _check_weighting(spec: Specification) -> None:
+    family, weighting = spec.family, spec.selection.weighting
     if not isinstance(weighting, str) or weighting not in WEIGHTINGS:
         raise unknown("value of weighting", weighting, WEIGHTINGS)
-    if asked.selection.weights is None:
+    if spec.selection.weights is None:
         raise DataError("weighting says what the weights mean, and has no meaning without weights.")
-    if weighting == "sampling" and (asked.prior is not None or asked.debias):
-        what = "debias" if asked.debias else "A prior"
+    if weighting == "sampling" and (spec.prior is not None or spec.debias):
+        what = "debias" if spec.debias else "A prior"
         raise DataError(f'{what} has no meaning with weighting="sampling": such weights do not give a likelihood.')
     if weighting == "precision" and not (isinstance(family, Family) and family.mean_of):
         raise DataError(
             f'weighting="precision" has no meaning for {family.name}: it has no dispersion that a weight could divide. '
             "It is for normal, gamma and inverse_gaussian. For a rate or a share, fit counts with exposure or trials."
         )
-    if weighting == "precision" and isinstance(asked.prior, str) and asked.prior == "pooled":
+    if weighting == "precision" and isinstance(spec.prior, str) and spec.prior == "pooled":
         raise DataError('prior="pooled" is not available with weighting="precision".')
 
 
-def _add_formulas(asked: Request, formula: Any, link: Any, start: dict[str, Any]) -> None:
-    family = asked.family
-    asked.formulas = dict(formula) if isinstance(formula, Mapping) else {family.main: formula}
-    if not asked.formulas:
+def _add_formulas(spec: Specification, formula: Any, link: Any, start: dict[str, Any]) -> None:
+    family = spec.family
+    spec.formulas = dict(formula) if isinstance(formula, Mapping) else {family.main: formula}
+    if not spec.formulas:
         raise DataError("formula is empty.")
-    for name in asked.formulas.keys() - family.working.keys():
+    for name in spec.formulas.keys() - family.working.keys():
         raise unknown(f"parameter of {family.name} regression", name, family.working)
-    asked.formulas = {name: asked.formulas[name] for name in family.working if name in asked.formulas}
-    response = predictors.response_of(asked.formulas)
-    has_limits = not (asked.selection.upper is asked.selection.truncate is asked.selection.resolution is None)
+    spec.formulas = {name: spec.formulas[name] for name in family.working if name in spec.formulas}
+    response = predictors.response_of(spec.formulas)
+    has_limits = not (spec.selection.upper is spec.selection.truncate is spec.selection.resolution is None)
     if response and name_of(response.tree) is None and has_limits:
-        what = "upper and truncate" if asked.selection.resolution is None else "resolution"
+        what = "upper and truncate" if spec.selection.resolution is None else "resolution"
         raise DataError(
             f"{what} could be on the scale of {response.text} or of its column. Make columns of the "
             "transformed response and limits, or keep them as they are and choose a family such as lognormal."
         )
-    rights = {name: syntax.sides(text)[1] for name, text in asked.formulas.items()}
+    rights = {name: syntax.sides(text)[1] for name, text in spec.formulas.items()}
     curves = [syntax.nonlinear(right) for right in rights.values() if syntax.is_nonlinear(right, start)]
     coefficients = {name: start.pop(name) for name in list(start) if any(name in curve.names for curve in curves)}
-    asked.links = {
+    spec.links = {
         name: family.working[name].link
         for name, right in rights.items()
         if not syntax.is_nonlinear(right, coefficients)
     }
     for name, value in coefficients.items():
-        if name in family.working and (name in asked.links or name not in rights):
+        if name in family.working and (name in spec.links or name not in rights):
             raise DataError(f"{name} is a parameter of {family.name}. Give the formula's coefficient another name.")
         if not (isinstance(value, int | float | np.number) and REAL_LINE.contains(value)):
             raise DataError(f"{name} in start is {value!r}; it must be a finite number.")
     for name in start.keys() - family.working.keys() - family.aliases.keys():
         raise DataError(f"{name!r} in start is neither in the formula nor a parameter of {family.name}.")
-    asked.start = {name: float(value) for name, value in coefficients.items()} | _values(
+    spec.start = {name: float(value) for name, value in coefficients.items()} | _values(
         family, family.working, start, "start"
     )
 
     target = next(iter(rights)) if len(rights) == 1 else family.main
     for name, chosen in ({} if link is None else link if isinstance(link, Mapping) else {target: link}).items():
-        if name not in asked.links:
+        if name not in spec.links:
             raise DataError(f"A link on {name!r} has no meaning: it has no linear formula.")
         if not isinstance(chosen, str) or chosen not in LINKS:
             raise unknown("link", chosen, LINKS)
         if chosen not in ("identity", "log") and family.working[name].link != "logit":
             raise DataError(f"The {chosen} link is for probabilities, and {name} of {family.name} is not one.")
-        asked.links[name] = chosen
+        spec.links[name] = chosen
 
 
 def _values(family: Any, params: Mapping[str, Any], given: Mapping[str, Any], argument: str) -> dict[str, Any]:

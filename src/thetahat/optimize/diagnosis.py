@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.models.objective import Model, information
-from thetahat.optimize.estimates import BOUNDARY, NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED
+from thetahat.models.objective import Objective, information
+from thetahat.optimize.estimates import Status
 from thetahat.optimize.newton import Runs
 from thetahat.optimize.step import ESCAPED, FLAT, INFEASIBLE
 
@@ -14,7 +14,17 @@ WEAK, STIFF = 1e-9, 1e6  # curvature per row
 LISTED = 8
 
 DIVERGES, UNBOUNDED, EDGE, RIDGE, IMPOSSIBLE, LOST, RESTS = range(7)
-STATUS = np.array([NO_MAXIMUM, NO_MAXIMUM, NO_MAXIMUM, NOT_IDENTIFIED, NOT_CONVERGED, NOT_CONVERGED, BOUNDARY])
+STATUS = np.array(
+    [
+        Status.NO_MAXIMUM,
+        Status.NO_MAXIMUM,
+        Status.NO_MAXIMUM,
+        Status.NOT_IDENTIFIED,
+        Status.NOT_CONVERGED,
+        Status.NOT_CONVERGED,
+        Status.BOUNDARY,
+    ]
+)
 WORDS = [
     "The likelihood keeps rising as {moves}, so no finite estimate exists. {advice}",
     "The likelihood grows without bound as {moves}. {advice}",
@@ -37,12 +47,12 @@ class Diagnosis(NamedTuple):
     undetermined: np.ndarray  # how many directions the likelihood does not depend on
 
 
-def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, jacobian: np.ndarray) -> Diagnosis:
+def diagnose(model: Objective, groups: np.ndarray, runs: Runs, values: np.ndarray, jacobian: np.ndarray) -> Diagnosis:
     k, n, is_flat, causes = model.size, model.n[groups], runs.state == FLAT, model.causes(groups)
-    flat_corners = (runs.flat_corners[:, None] >> np.arange(len(model.corners))) & 1 == 1
+    flat_nonsmooth = (runs.flat_nonsmooth[:, None] >> np.arange(len(model.nonsmooth))) & 1 == 1
     travel = (runs.points - runs.origins)[:, :k]
     curvature, axes = np.linalg.eigh(np.where(is_flat[:, None, None], information(runs.sums, k), np.eye(k)))
-    least = np.where(flat_corners.any(axis=1, keepdims=True), 0, 10 * abs(curvature[:, :1]))
+    least = np.where(flat_nonsmooth.any(axis=1, keepdims=True), 0, 10 * abs(curvature[:, :1]))
     is_certain = is_flat & model.is_bounded & (runs.value > -WEAK * n)  # the data has been given probability 1
     weak = is_flat[:, None] & ((curvature <= np.maximum(WEAK * n[:, None], least)) | is_certain[:, None])
     onto_weak = (axes * weak[:, None]) @ axes.mT
@@ -65,7 +75,7 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     rows = jacobian / abs(jacobian).max(axis=2, keepdims=True, initial=1e-300)
     trend = (rows @ heading[..., None])[..., 0] / np.maximum(distance, 1e-300)[:, None]
     loose = (abs(rows @ onto_weak).max(axis=2, initial=0) > 1e-6) | (abs(trend) > 1e-6)
-    loose[:, model.corners] |= flat_corners | ~is_flat[:, None]
+    loose[:, model.nonsmooth] |= flat_nonsmooth | ~is_flat[:, None]
     moves = np.where(loose, np.where((abs(trend) > 0.05) & (kind <= UNBOUNDED)[:, None], np.sign(trend), 2), 0)
     growing = (moves == np.sign(values)) & (abs(jacobian @ heading[..., None])[..., 0] > 0.2 * abs(values))
     moves = np.where((abs(moves) == 1) & ~growing, 3 * moves, moves)
@@ -80,7 +90,7 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     is_lost = (rounding != "") & (kind != IMPOSSIBLE)
     kind[is_lost], unknown[is_lost], growing[is_lost] = LOST, True, False
 
-    undetermined = np.where(kind == RIDGE, weak.sum(axis=1) + flat_corners.sum(axis=1), 0)
+    undetermined = np.where(kind == RIDGE, weak.sum(axis=1) + flat_nonsmooth.sum(axis=1), 0)
     if (diverging := is_flat & (kind == DIVERGES) & (weak.sum(axis=1) > 1)).any():
         undetermined[diverging] = _flat_from_the_start(model, groups[diverging], runs.origins[diverging])
 
@@ -95,13 +105,13 @@ def diagnose(model: Model, groups: np.ndarray, runs: Runs, values: np.ndarray, j
     )
 
 
-def _flat_from_the_start(model: Model, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _flat_from_the_start(model: Objective, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Count the collinear directions. Unlike those in which a run diverged, they were flat where it began."""
     curvature = np.linalg.eigvalsh(information(model.sums(starts, groups), model.size))
     return np.count_nonzero(abs(curvature) <= 1e-3 * WEAK * model.n[groups, None], axis=1)
 
 
-def _messages(model: Model, kind: np.ndarray, moves: np.ndarray, causes: np.ndarray) -> np.ndarray:
+def _messages(model: Objective, kind: np.ndarray, moves: np.ndarray, causes: np.ndarray) -> np.ndarray:
     """Worded once for each distinct way of failing, since very many groups may fail."""
     causes, cause = np.unique(causes, return_inverse=True)
     patterns, which = np.unique(np.column_stack([kind, cause, moves]), axis=0, return_inverse=True)

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-STATUSES = np.array(["converged", "boundary", "no_maximum", "not_identified", "not_converged"])
-CONVERGED, BOUNDARY, NO_MAXIMUM, NOT_IDENTIFIED, NOT_CONVERGED = range(5)
+
+class Status(IntEnum):
+    """The verdict on one group's fit, from best to worst. Up to `BOUNDARY` the estimates can be used."""
+
+    CONVERGED = 0
+    BOUNDARY = 1
+    NO_MAXIMUM = 2
+    NOT_IDENTIFIED = 3
+    NOT_CONVERGED = 4
+
+
+STATUSES = np.array([status.name.lower() for status in Status])
 NO_ROWS = "No rows are left: each has a missing value or a weight of 0."
 
 
@@ -25,7 +36,7 @@ class Estimates:
     model: Any = None  # where one was searched
     points: np.ndarray | None = None  # in its coordinates
     # After debias: the estimates that distributions use, if not these; the bias; and why a group has none.
-    plugged: Estimates | None = None
+    uncorrected: Estimates | None = None
     bias: Any = None
     caveats: np.ndarray | None = None
     priors: dict[str, Any] | None = None  # of a mode, as they are shown

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.kernels import jit, threads
-from thetahat.models.objective import Model
+from thetahat.models.objective import Objective
 from thetahat.optimize import step
 
 FINE, COARSE = 2e-7, 2e-5  # a last Newton step this short leaves an error of about its square
@@ -29,7 +29,7 @@ class Runs(NamedTuple):
     walled: np.ndarray  # whether a recent step left the region where the data is possible
     frail: np.ndarray  # whether the Hessian is so near singular that a peak may be rounding on a ridge
     spent: np.ndarray  # whether it ran out of steps
-    flat_corners: np.ndarray  # one bit for each
+    flat_nonsmooth: np.ndarray  # one bit for each
     on_edge: np.ndarray  # whether it ended against a barrier, whose derivatives its sums then include
 
     @property
@@ -52,13 +52,13 @@ class Runs(NamedTuple):
         return Runs(*map(np.concatenate, zip(self, more, strict=True)))
 
 
-def climb(
+def maximize(
     sums: Callable[[np.ndarray, np.ndarray], np.ndarray],
     starts: np.ndarray,
     groups: np.ndarray,
     n: np.ndarray,
     reach: np.ndarray,
-    most_steps: int = Model.most_steps,
+    most_steps: int = Objective.most_steps,
     precision: float = FINE,
     radius: float | None = None,
 ) -> Runs:

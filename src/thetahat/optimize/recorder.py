@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.models.objective import Model
-from thetahat.optimize.estimates import BOUNDARY, NOT_CONVERGED, Estimates
+from thetahat.models.objective import Objective
+from thetahat.optimize.estimates import Estimates, Status
 
 
 def _unknown(*shape: int) -> np.ndarray:
@@ -16,17 +16,21 @@ def _unknown(*shape: int) -> np.ndarray:
     return table
 
 
-class Board:
+class Recorder:
     """`result` is a view of the tables here. With `earlier`, they start as a copy of those estimates."""
 
-    def __init__(self, model: Model, earlier: Estimates | None = None) -> None:
+    def __init__(self, model: Objective, earlier: Estimates | None = None) -> None:
         count, m = len(model.n), len(model.names)
         self.model, self.cov = model, _unknown(count, m, m)
         self.values, self.se = _unknown(count, m), _unknown(count, m)
         params = {name: self.values[:, at] for at, name in enumerate(model.names)}
         se = {name: self.se[:, at] for at, name in enumerate(model.names)}
         if earlier is None:
-            status, loglik, free = np.full(count, NOT_CONVERGED), _unknown(count), model.size + len(model.corners)
+            status, loglik, free = (
+                np.full(count, Status.NOT_CONVERGED),
+                _unknown(count),
+                model.size + len(model.nonsmooth),
+            )
             self.result = Estimates(status, params, se, self.cov.__getitem__, loglik, free, model=model)
             return
         self.values[:], self.se[:] = (np.column_stack([*each.values()]) for each in (earlier.params, earlier.se))
@@ -60,4 +64,4 @@ class Board:
         cov = np.where(unknown[:, None] | unknown[..., None], np.nan, jacobian @ np.nan_to_num(cov) @ jacobian.mT)
         self.values[groups], self.se[groups], self.cov[groups] = values, np.sqrt(cov.diagonal(axis1=1, axis2=2)), cov
         self.result.loglik[groups] = theirs.loglik[groups]
-        self.result.mark(groups, BOUNDARY, limit.describe(self.model.names))
+        self.result.mark(groups, Status.BOUNDARY, limit.describe(self.model.names))

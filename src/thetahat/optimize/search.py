@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from thetahat.models.objective import Model, information
+from thetahat.models.objective import Objective, information
 from thetahat.optimize import edges, ridges
-from thetahat.optimize.newton import COARSE, FINE, Runs, climb
+from thetahat.optimize.newton import COARSE, FINE, Runs, maximize
 from thetahat.optimize.step import ESCAPED, FLAT, INFEASIBLE, PEAK, STUCK
 
 NUDGE, TRACELESS = 0.1, 1e-10
@@ -23,7 +23,7 @@ def tolerance(n: np.ndarray, value: np.ndarray) -> np.ndarray:
 
 
 def search(
-    model: Model, groups: np.ndarray, is_part: bool = False, is_hasty: bool = False
+    model: Objective, groups: np.ndarray, is_part: bool = False, is_hasty: bool = False
 ) -> Iterator[tuple[np.ndarray, Runs]]:
     """Batches of groups, each with all its runs. `is_part` says that a larger model has more groups."""
     if (apart := model.apart(groups)) is not None and apart.any():
@@ -35,12 +35,12 @@ def search(
         yield batch, edges.with_edge_runs(model, runs, batch) if model.edges else runs
 
 
-def _climbs(model: Model, groups: np.ndarray, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
+def _climbs(model: Objective, groups: np.ndarray, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
     if (thin := model.thinned()) is not None:
         for batch, rough in _climbs(thin, groups, is_hasty):
             yield from _followed(model, batch, rough, is_hasty)
         return
-    runs = _climb(model, model.starts(groups), groups)
+    runs = _maximize(model, model.starts(groups), groups)
     if model.single_peak:
         doubtful = (runs.state >= STUCK).all(axis=0)
     else:
@@ -49,18 +49,18 @@ def _climbs(model: Model, groups: np.ndarray, is_hasty: bool) -> Iterator[tuple[
         doubtful = ~agreed.all(axis=0)
         if is_hasty and len(runs.state) > 1 and np.count_nonzero(doubtful):
             doubtful &= ~ridges.towards_a_limit(model, runs, groups)
-        doubtful |= model.is_treacherous(groups)
+        doubtful |= model.needs_restarts(groups)
     if not (model.size and np.count_nonzero(doubtful)):
         yield groups, runs
         return
     if not doubtful.all():
         yield groups[~doubtful], runs.pick(slice(None), ~doubtful)
     batch = groups[doubtful]
-    runs = runs.pick(slice(None), doubtful).joined(_climb(model, model.restarts(batch), batch))
+    runs = runs.pick(slice(None), doubtful).joined(_maximize(model, model.restarts(batch), batch))
     yield batch, _widened(model, runs, batch) if model.has_wide_starts else runs
 
 
-def _widened(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
+def _widened(model: Objective, runs: Runs, groups: np.ndarray) -> Runs:
     """Add runs from all over, unless most runs agree on a peak near the user's start.
 
     Only a higher one counts. So where a curve has several equal fits, as with a sign or an order, the start chooses.
@@ -76,12 +76,12 @@ def _widened(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
     found = model.wide_starts(groups[is_poor])
     starts = np.full((len(found), *best.points.shape), np.nan)
     starts[:, is_poor] = found
-    wide = _climb(model, starts, groups)
+    wide = _maximize(model, starts, groups)
     wide.state[wide.value <= peaks.max(axis=0) + margin] = INFEASIBLE
     return runs.joined(wide)
 
 
-def _followed(model: Model, groups: np.ndarray, rough: Runs, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
+def _followed(model: Objective, groups: np.ndarray, rough: Runs, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
     """On all rows, from what a subsample gave."""
     if is_hasty and (resumed := ridges.resumed(model, rough, groups)):
         places, runs = resumed
@@ -90,10 +90,10 @@ def _followed(model: Model, groups: np.ndarray, rough: Runs, is_hasty: bool) -> 
         groups, rough = groups[others], rough.pick(slice(None), others)
     if len(groups):
         starts = _worth_following(rough, model.starts(groups), model.n[groups])
-        yield groups, _climb(model, starts, groups, 1.0 if model.is_quadratic else COARSE)
+        yield groups, _maximize(model, starts, groups, 1.0 if model.is_quadratic else COARSE)
 
 
-def _searched(is_hasty: bool, model: Model, groups: np.ndarray) -> list[tuple[np.ndarray, Runs]]:
+def _searched(is_hasty: bool, model: Objective, groups: np.ndarray) -> list[tuple[np.ndarray, Runs]]:
     """For a model of these groups alone."""
     return [
         (groups[batch], runs) for batch, runs in search(model, np.arange(len(groups)), is_part=True, is_hasty=is_hasty)
@@ -110,32 +110,34 @@ def _gathered(found: list[list[tuple[np.ndarray, Runs]]]) -> Iterator[tuple[np.n
         yield np.concatenate(batches), Runs(*(np.concatenate(field, axis=1) for field in fields))
 
 
-def _polished(model: Model, runs: Runs, groups: np.ndarray) -> Runs:
+def _polished(model: Objective, runs: Runs, groups: np.ndarray) -> Runs:
     """A climb has its Hessian from before its last step. One more look at the best peak leaves no trace of where it
     began, so that standard errors do not depend on how the data was read."""
     peaks = np.where(runs.state == PEAK, runs.value, -np.inf)
     best = runs.highest(peaks)
     if len(own := np.flatnonzero((best.state == PEAK) & (abs(best.steps).max(axis=1, initial=0) > TRACELESS))):
-        again = climb(model.sums, best.points[None, own], groups[own], model.n, model.reach, 2, 10 * TRACELESS).pick(0)
+        again = maximize(model.sums, best.points[None, own], groups[own], model.n, model.reach, 2, 10 * TRACELESS).pick(
+            0
+        )
         is_same = (abs(runs.points[:, own] - again.points).max(axis=2) < COARSE) & (peaks[:, own] > -np.inf)
         run, at = np.nonzero(is_same & (again.state == PEAK))
         runs.points[run, own[at]], runs.sums[run, own[at]] = again.points[at], again.sums[at]
     return runs
 
 
-def _climb(model: Model, starts: np.ndarray, groups: np.ndarray, precision: float = FINE) -> Runs:
-    runs = climb(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision)
+def _maximize(model: Objective, starts: np.ndarray, groups: np.ndarray, precision: float = FINE) -> Runs:
+    runs = maximize(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision)
     if np.count_nonzero(suspect := runs.frail & (runs.state == PEAK)):
         runs.state[suspect] = _nudged(model, runs.pick(suspect), groups[suspect.nonzero()[1]])
-    units = model.corner_units(groups)
+    units = model.nonsmooth_units(groups)
     return runs if units is None else _zoom(model, runs, groups, units)
 
 
-def _nudged(model: Model, peaks: Runs, groups: np.ndarray) -> np.ndarray:
+def _nudged(model: Objective, peaks: Runs, groups: np.ndarray) -> np.ndarray:
     """A true peak draws a run back after a nudge in its weakest direction. A ridge or a plateau does not."""
     k, starts = model.size, peaks.points.copy()
     starts[:, :k] += NUDGE * np.linalg.eigh(information(peaks.sums, k))[1][..., 0]
-    again = climb(model.sums, starts[None], groups, model.n, model.reach, model.most_steps).pick(0)
+    again = maximize(model.sums, starts[None], groups, model.n, model.reach, model.most_steps).pick(0)
     stayed_away = abs(again.points - peaks.points).max(axis=1) > NUDGE / (10 * k**0.5)
     is_level = again.value >= peaks.value - 0.01 * tolerance(model.n[groups], peaks.value)
     return np.where(stayed_away & is_level, FLAT, PEAK)
@@ -153,14 +155,14 @@ def _worth_following(rough: Runs, starts: np.ndarray, n: np.ndarray) -> np.ndarr
     return points
 
 
-def _zoom(model: Model, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Runs:
+def _zoom(model: Objective, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Runs:
     """Maximises over the parameters in which the likelihood has corners, on a grid that follows the best point."""
-    runs, every, count = runs.highest(runs.value), np.arange(len(groups)), len(model.corners)
+    runs, every, count = runs.highest(runs.value), np.arange(len(groups)), len(model.nonsmooth)
 
     def moved(offsets: np.ndarray, live: np.ndarray) -> Runs:
         starts = np.repeat(runs.points[None, live], len(offsets), axis=0)
         starts[..., model.size : model.size + count] += offsets * units[live, None]
-        return climb(model.sums, starts, groups[live], model.n, model.reach)
+        return maximize(model.sums, starts, groups[live], model.n, model.reach)
 
     grid = np.array([*itertools.product((-1, -0.3, 0, 0.3, 1), repeat=count)])
     width, soaring = np.ones(len(groups)), np.zeros(len(groups), bool)
@@ -176,7 +178,7 @@ def _zoom(model: Model, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Ru
         width[live] *= np.where(is_outside, 2, np.where(better, 0.5, 0.2))
     beside = moved(np.vstack([np.diag(model.probes), -np.diag(model.probes)])[:, None], every)
     is_level = (beside.value >= runs.value - tolerance(model.n[groups], runs.value)).reshape(2, count, -1).any(axis=0)
-    runs.flat_corners[:] = 2 ** np.arange(count) @ is_level
+    runs.flat_nonsmooth[:] = 2 ** np.arange(count) @ is_level
     runs.state[is_level.any(axis=0) & (runs.state == PEAK)] = FLAT
     travel = abs(runs.points - runs.origins)[:, model.size : model.size + count].max(axis=1) / units
     is_gone = (width >= 1e9) | (travel > 1e5)  # so far out, a peak is rounding on a rising ridge

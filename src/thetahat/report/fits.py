@@ -31,9 +31,9 @@ def entries(
                 yield title, value[(..., *place)][()], se[name][(..., *place)][()]
 
 
-def fit_page(fit: Any, columns: dict[str, Any], notes: list[str], cover: Any) -> Page:
-    asked = fit._asked
-    has_tests = bool(asked.formulas) and asked.prior is None
+def fit_page(fit: Any, columns: dict[str, Any], notes: list[str], interval_options: Any) -> Page:
+    spec = fit.spec
+    has_tests = bool(spec.formulas) and spec.prior is None
     listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     for alias, (name, power) in getattr(fit.family, "aliases", {}).items():
         for at, row in [(at, row) for at, row in enumerate(listed) if row["parameter"] == name]:
@@ -49,10 +49,10 @@ def fit_page(fit: Any, columns: dict[str, Any], notes: list[str], cover: Any) ->
             shown = [estimate(row["estimate"], error), blank(row["se"], 4)]
             shown += ["" if np.isnan(row[end]) else estimate(row[end], error, 4) for end in ("low", "high")]
         shown += ["<1e-300" if row["pvalue"] < 1e-300 else blank(row["pvalue"], 2)] if has_tests else []
-        return [row["parameter"], row["link"], *shown] if asked.formulas else [row["parameter"], *shown]
+        return [row["parameter"], row["link"], *shown] if spec.formulas else [row["parameter"], *shown]
 
-    header = ["estimate", "se", f"{cover} low", f"{cover} high"] + ["p-value"] * has_tests
-    header = ["parameter", "link", *header] if asked.formulas else ["parameter", *header]
+    header = ["estimate", "se", f"{interval_options} low", f"{interval_options} high"] + ["p-value"] * has_tests
+    header = ["parameter", "link", *header] if spec.formulas else ["parameter", *header]
     summary = [f"{len(listed) - MOST_ENTRIES:,} more are in to_frame()."] * (len(listed) > MOST_ENTRIES)
     if np.isfinite(fit.loglik):
         summary.append(f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}")
@@ -60,7 +60,7 @@ def fit_page(fit: Any, columns: dict[str, Any], notes: list[str], cover: Any) ->
     return Page(
         title(fit, "fit"),
         f"{fit.status}: {fit.message}",
-        [Grid(header, [*map(cells, listed[:MOST_ENTRIES])], 1 + bool(asked.formulas))],
+        [Grid(header, [*map(cells, listed[:MOST_ENTRIES])], 1 + bool(spec.formulas))],
         summary + notes,
     )
 
@@ -70,7 +70,7 @@ def blank(value: float, digits: int) -> str:
 
 
 def groups_page(fits: Any, kind: str, columns: dict[Any, Any], notes: list[str]) -> Page:
-    sample = fits._sample
+    sample = fits.source
     shown = {name: values[:MOST_GROUPS].tolist() for name, values in columns.items() if name not in ("aic", "bic")}
     for name in list(shown)[: len(sample.keys.columns)]:
         shown[name] = list(map(str, shown[name]))
@@ -90,7 +90,7 @@ def groups_page(fits: Any, kind: str, columns: dict[Any, Any], notes: list[str])
 
 
 def title(result: Any, kind: str) -> str:
-    sample, group = result._sample, result._index
+    sample, group = result.source, result.group_index
     names = [str(response.name) for response in sample.responses]
     subject = f"{result.family.name} {kind} of {', '.join(names) if len(names) <= 6 else f'{len(names)} columns'}"
     if not isinstance(group, int):
@@ -117,29 +117,29 @@ def _censoring(sample: Sample, group: int) -> str:
 
 
 def model_notes(result: Any) -> list[str]:
-    asked = result._asked
-    notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in asked.formulas.items()]
-    notes += ["The mean is per unit of exposure."] * (asked.selection.exposure is not None)
-    notes += [WEIGHTINGS[asked.selection.weighting]] if asked.selection.weighting in WEIGHTINGS else []
+    spec = result.spec
+    notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in spec.formulas.items()]
+    notes += ["The mean is per unit of exposure."] * (spec.selection.exposure is not None)
+    notes += [WEIGHTINGS[spec.selection.weighting]] if spec.selection.weighting in WEIGHTINGS else []
     return notes + [f"Rows left out for missing values: {result.dropped:,}."] * bool(result.dropped)
 
 
 def fit_notes(fit: Any) -> list[str]:
-    asked, notes = fit._asked, model_notes(fit)
-    if asked.is_normal and asked.prior is None and not {*fit.fixed, *asked.formulas} & {"sd", "cov"}:
-        spread, spare = "variance" if fit.family.name == "normal" else "covariance", "N−p" if asked.formulas else "N−1"
+    spec, notes = fit.spec, model_notes(fit)
+    if spec.is_normal and spec.prior is None and not {*fit.fixed, *spec.formulas} & {"sd", "cov"}:
+        spread, spare = "variance" if fit.family.name == "normal" else "covariance", "N−p" if spec.formulas else "N−1"
         if fit.debiased or "mean" in fit.fixed:
             notes.append(f"The {spread} uses the divisor {'N' if fit.fixed else spare}, which is unbiased.")
         else:
             notes.append(f"The {spread} uses the divisor N, by maximum likelihood. debias uses {spare}.")
-    elif fit.debiased and not np.all(fit._estimates.caveats):
-        is_firth = asked.formulas and fit._estimates.plugged is None
+    elif fit.debiased and not np.all(fit.estimates.caveats):
+        is_firth = spec.formulas and fit.estimates.uncorrected is None
         notes.append("These are Firth's estimates." if is_firth else "Each estimate is corrected by its own bias.")
     if np.isnan(fit._log_jacobian).any():
         notes.append(
             "The response is not a smooth, monotone function of its column at every row. So the log-likelihood and "
             "AIC are the transformed values', and cannot be compared with those of the column itself."
         )
-    if asked.cov == "robust":
+    if spec.cov == "robust":
         notes.append("Standard errors are robust (sandwich).")
     return notes

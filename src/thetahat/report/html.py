@@ -11,7 +11,7 @@ import matplotlib
 from thetahat.errors import DataError
 from thetahat.report.plots import plot
 from thetahat.report.plots.canvas import plain
-from thetahat.report.tables import USUAL, Cover
+from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
@@ -29,10 +29,12 @@ img { display: block; max-width: 100%; margin: 2rem 0; break-inside: avoid }
 """
 
 
-def report(result: Any, quantiles: Sequence[float] = (), title: str = "", cover: Cover = USUAL) -> str:
+def report(
+    result: Any, quantiles: Sequence[float] = (), title: str = "", interval_options: IntervalOptions = DEFAULT_INTERVALS
+) -> str:
     """The verdict, tables and usual plots of a fit, a posterior or a comparison. `title` names the data."""
     is_ranking = hasattr(type(result), "ranking")
-    page = result.page() if is_ranking else result.page(result.table(quantiles, cover), cover)
+    page = result.page() if is_ranking else result.page(result.table(quantiles, interval_options), interval_options)
     body = [
         f"<header>{html.escape(title)}</header><h1>{html.escape(page.title)}</h1>",
         f'<p class="verdict">{html.escape(page.verdict)}</p>',

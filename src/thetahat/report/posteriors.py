@@ -20,14 +20,14 @@ def prior_notes(priors: dict[str, Any]) -> list[str]:
     )
 
 
-def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any], cover: Any) -> Page:
+def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any], interval_options: Any) -> Page:
     notes, is_usable = prior_notes(priors) + fits.model_notes(result), result.status == "converged"
     if heavy := [name for name, sd in result.sd.items() if not np.isfinite(np.asarray(sd)[is_usable]).all()]:
         notes.append(
             f"Heavy tails in {', '.join(heavy[:4])}{', …' * (len(heavy) > 4)}: a mean or sd that is not shown as a "
             "number does not exist, or the draws cannot settle it. The intervals hold."
         )
-    if not isinstance(result._index, int):
+    if not isinstance(result.group_index, int):
         return fits.groups_page(result, "posterior", columns, notes)
     rows = [
         [
@@ -40,5 +40,7 @@ def posterior_page(result: Any, columns: dict[Any, Any], priors: dict[str, Any],
     ]
     summary = [f"{len(rows) - fits.MOST_ENTRIES:,} more are in to_frame()."] * (len(rows) > fits.MOST_ENTRIES)
     summary += [f"log evidence {result.log_evidence:.3f}"] * (result.log_evidence == result.log_evidence)
-    grid = Grid(["parameter", "mean", "sd", f"{cover} low", f"{cover} high"], rows[: fits.MOST_ENTRIES])
+    grid = Grid(
+        ["parameter", "mean", "sd", f"{interval_options} low", f"{interval_options} high"], rows[: fits.MOST_ENTRIES]
+    )
     return Page(fits.title(result, "posterior"), f"{result.status}: {result.message}", [grid], summary + notes)

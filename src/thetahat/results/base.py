@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import quiet
+from thetahat.families.distribution import public_call
 from thetahat.models.problem import Problem
 
 MOST_CELLS = 2**30  # parameters × parameters × groups: the size of `cov`, which is then 8 GB
@@ -14,7 +14,7 @@ MOST_CELLS = 2**30  # parameters × parameters × groups: the size of `cov`, whi
 
 def require_holdable(problem: Problem) -> None:
     """Refuses a model whose matrices no memory would hold, before they are made."""
-    family, covariates, groups = problem.asked.family, problem.covariates, len(problem.sample.rows.sizes)
+    family, covariates, groups = problem.spec.family, problem.covariates, len(problem.sample.rows.sizes)
     count = len(family.params) if family.response == "number" else len(problem.sample.labels)
     if covariates:
         count += sum(len(design.names) - 1 for design in covariates.designs.values())
@@ -31,60 +31,60 @@ class View:
     table: Any
 
     def __init__(self, problem: Problem, index: int | slice) -> None:
-        self._problem, self._index, self._asked, self._sample = problem, index, problem.asked, problem.sample
+        self.problem, self.group_index, self.spec, self.source = problem, index, problem.spec, problem.sample
 
     def _own(self, values: np.ndarray) -> Any:
-        own = values[self._index]
+        own = values[self.group_index]
         return own.copy() if own.ndim else own.item()
 
     @property
     def family(self) -> Any:
-        return self._asked.family
+        return self.spec.family
 
     @property
     def fixed(self) -> dict[str, Any]:
-        return dict(self._asked.fixed)
+        return dict(self.spec.fixed)
 
     @property
     def labels(self) -> list[Any]:
         """The columns or levels that the entries of a vector parameter stand for."""
-        return self._sample.labels
+        return self.source.labels
 
     @property
     def links(self) -> dict[str, str]:
         """Of the parameters that have a linear formula."""
-        return dict(self._asked.links)
+        return dict(self.spec.links)
 
     @property
     def dropped(self) -> int:
         """How many rows of the whole data `missing` left out."""
-        return self._sample.dropped
+        return self.source.dropped
 
     @property
     def n(self) -> Any:
         """The number of rows, or their total weight."""
-        n = self._sample.rows.n[self._index]
+        n = self.source.rows.n[self.group_index]
         n = n.astype(np.int64) if np.all((n == np.round(n)) & (n < 2**62)) else n.copy()
         return n if n.ndim else n.item()
 
     def _by_group(self, distribution: Any, rows: Any) -> Any:
         """So that a table of rows in another order is not taken for one row of each group."""
-        if rows is None and not isinstance(self._index, int) and self.family.response == "vector":
-            distribution.groups = self._sample.keys.columns  # type: ignore[union-attr]
+        if rows is None and not isinstance(self.group_index, int) and self.family.response == "vector":
+            distribution.groups = self.source.keys.columns  # type: ignore[union-attr]
         return distribution
 
     def _require_whole(self, purpose: str) -> None:
-        if self._sample.keys is not None and isinstance(self._index, int):
+        if self.source.keys is not None and isinstance(self.group_index, int):
             raise DataError(f"{purpose} is for all the groups together, not for one of them.")
 
-    @quiet
+    @public_call
     def plot(self, kind: str | None = None, **options: Any) -> Any:
         """A Matplotlib figure: the panels that suit the result, or one `kind`."""
         from thetahat.report.plots import plot
 
         return plot(self, kind, **options)
 
-    @quiet
+    @public_call
     def save(self, path: Any) -> None:
         """Writes the result as JSON, for `th.load`."""
         from thetahat.results.saving import save
@@ -107,18 +107,18 @@ class View:
 class ByKey:
     """A result for each group, as a mapping."""
 
-    _sample: Any
+    source: Any
     _at: Any
 
     @property
     def _keys(self) -> Any:
-        return self._sample.keys
+        return self.source.keys
 
     def keys(self) -> list[Any]:
         return list(self._keys.listed)
 
     def __len__(self) -> int:
-        return len(self._sample.rows.n)
+        return len(self.source.rows.n)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._keys.listed)

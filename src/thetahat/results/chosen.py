@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.families.distribution import quiet
+from thetahat.families.distribution import public_call
 from thetahat.inference.intervals.questions import Interval
 from thetahat.inference.scoring import design_effect
 from thetahat.report import tables
@@ -26,10 +26,10 @@ class ChosenFit(Fit):
     """
 
     def __init__(self, fit: Fit, rivals: Sequence[Fit]) -> None:
-        super().__init__(fit._problem, fit._estimates, fit._index)
+        super().__init__(fit.problem, fit.estimates, fit.group_index)
         self._alone, self._rivals = fit, rivals
 
-    @quiet
+    @public_call
     def interval(
         self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None, method: str | None = None
     ) -> Interval:
@@ -59,16 +59,18 @@ class ChosenFit(Fit):
         among = f" over {', '.join([self.family.name, *names])}" if names else ""
         return Interval(low, high, own.method + among)
 
-    @quiet
-    def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
+    @public_call
+    def table(
+        self, quantiles: Sequence[float] = (), interval_options: tables.IntervalOptions = tables.DEFAULT_INTERVALS
+    ) -> tables.Table:
         """Return the fit's table, with a note on what its intervals allow for."""
-        columns, notes = super().table(quantiles, cover)
+        columns, notes = super().table(quantiles, interval_options)
         note = "Intervals of quantiles and other functions allow for the choice of family; those of parameters cannot."
         return tables.Table(columns, [*notes, note] if self._rivals else notes)
 
     @cached_property
     def _design_effect(self) -> float:
-        return design_effect(self._problem)[self._index]
+        return design_effect(self.problem)[self.group_index]
 
     @cached_property
     def _leader(self) -> Fit:
@@ -89,7 +91,7 @@ class ChosenFit(Fit):
 
 
 def _parameters(fit: Fit) -> int:
-    return fit._estimates.degrees_of_freedom[fit._index]
+    return fit.estimates.degrees_of_freedom[fit.group_index]
 
 
 def _closed_ends(fit: Fit, of: Callable, level: float, rows: Any, method: str | None) -> np.ndarray:
@@ -106,7 +108,7 @@ def _closed_ends(fit: Fit, of: Callable, level: float, rows: Any, method: str | 
 
 def _may_hide_negative_values(fit: Fit, level: float, rows: Any) -> bool:
     """Return whether a family can fit positive values by putting negative ones where truncation hides them."""
-    fitted = fit._sample.near.rows
+    fitted = fit.source.subsample.rows
     if "low" not in fitted.columns or fit.family.support.low >= 0 or fitted["low"].min() <= 0:
         return False
     below_zero = fit.interval(lambda d: d.cdf(0), level, "both", rows)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import quiet
+from thetahat.families.distribution import public_call
 from thetahat.inference import goodness
 from thetahat.inference.intervals.questions import Interval
-from thetahat.optimize.estimates import BOUNDARY, STATUSES
+from thetahat.optimize.estimates import STATUSES, Status
 from thetahat.report import tables
 from thetahat.report.fits import MOST_GROUPS, _censoring, _count
 from thetahat.report.page import Grid, Page, number
@@ -58,7 +58,7 @@ class Comparison:
 
     def __post_init__(self) -> None:
         first = next(iter(self._fits.values()))
-        self._names, self._sample, self._asked = np.array([*self._fits], object), first._sample, first._asked
+        self._names, self.source, self.spec = np.array([*self._fits], object), first.source, first.spec
         self._keys = None if isinstance(first, Fit) else first._keys
         self._n, self._is_ranked = self._scores.n, np.isfinite(self._scores.values)
         self._chosen: dict[int, ChosenFit] = {}  # by group
@@ -102,7 +102,7 @@ class Comparison:
             raise DataError(f"There is no best family. {self.message}")
         return self._by_group([self._best(group) for group in range(len(self._n))])
 
-    @quiet
+    @public_call
     def interval(self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None) -> Interval:
         """Return an interval for a function of the distribution that allows for the choice of family, as
         `best.interval` does. With `by` its ends are arrays in the order of the groups, NaN where none is ranked."""
@@ -110,7 +110,7 @@ class Comparison:
             raise DataError("Families differ in their parameters. Ask for a function, such as lambda d: d.mean().")
         if self._keys is None:
             return self.best.interval(of, level, side, rows)
-        if rows is not None or self._asked.formulas:
+        if rows is not None or self.spec.formulas:
             raise DataError("Each group has its own rows. Take comparison.best[key].interval.")
         ends = [best.interval(of, level, side) if best else None for best in self.best.values()]
         unknown_ends = np.nan * np.array(next(filter(None, ends), (0, 0)))
@@ -147,7 +147,7 @@ class Comparison:
 
     def _fit(self, at: int, group: int) -> Fit:
         fit = self._fits[self._names[at]]
-        return fit if self._keys is None else Fit(fit._problem, fit._estimates, group)
+        return fit if self._keys is None else Fit(fit.problem, fit.estimates, group)
 
     def _best(self, group: int) -> ChosenFit | None:
         if group not in self._chosen and self._is_ranked[:, group].any():
@@ -159,22 +159,22 @@ class Comparison:
     def _reason(self, at: int, group: int) -> str:
         """Why a family is not ranked."""
         fit = self._fit(at, group)
-        if fit._estimates.status[fit._index] > BOUNDARY:
+        if fit.estimates.status[fit.group_index] > Status.BOUNDARY:
             return fit.message
         if self.criterion != "kfold":
-            return f"There are too few rows to estimate the error of {fit._estimates.free} parameters."
+            return f"There are too few rows to estimate the error of {fit.estimates.free} parameters."
         is_impossible = self._scores.values[at, group] == np.inf
         return f"Fitted without one of the folds, it {'rules out a row of it' if is_impossible else 'has no estimate'}."
 
     @cached_property
-    @quiet
+    @public_call
     def _numbers(self) -> dict[str, np.ndarray]:
         values, errors = np.where(self._is_ranked, self._scores.values, np.nan), self._scores.errors
         gaps, fits = values - np.fmin.reduce(values, axis=0), self._fits.values()
-        sizes = np.array([np.atleast_1d(fit._estimates.degrees_of_freedom[fit._index]) for fit in fits])
+        sizes = np.array([np.atleast_1d(fit.estimates.degrees_of_freedom[fit.group_index]) for fit in fits])
         odds, excess = np.exp(-gaps / 2), gaps / (2 * self._n)
         return {
-            "status": STATUSES[np.array([np.atleast_1d(fit._estimates.status[fit._index]) for fit in fits])],
+            "status": STATUSES[np.array([np.atleast_1d(fit.estimates.status[fit.group_index]) for fit in fits])],
             "parameters": sizes.astype(int) if np.all(sizes % 1 == 0) else sizes,
             "loglik": np.array([np.atleast_1d(fit.loglik) for fit in fits]),
             self.criterion: values,
@@ -216,10 +216,12 @@ class Comparison:
         """The goodness of fit of the best, in each group that is shown, or why there is none."""
 
         def check(fit: Fit | None) -> goodness.Goodness | str:
-            if self._sample.elsewhere:
+            if self.source.elsewhere:
                 return "The data was read in blocks, and the test needs all its rows in memory."
             try:
-                return goodness.at_a_glance(fit._problem, fit._estimates, fit._index) if fit else "No family is ranked."
+                return (
+                    goodness.at_a_glance(fit.problem, fit.estimates, fit.group_index) if fit else "No family is ranked."
+                )
             except DataError as error:
                 return str(error)
 
@@ -237,9 +239,9 @@ class Comparison:
             return text + bad * any(is_bad)
         if not self.ranking:
             return f"No family could be ranked. {self._names[0]}: {self._reason(0, 0)}"
-        sample = self.best._sample
+        sample = self.best.source
         if sample.levels is None and sample.rows.columns.keys() <= {"x", "w"}:
-            low, high = (end[self.best._index] for end in sample.rows.extremes)
+            low, high = (end[self.best.group_index] for end in sample.rows.extremes)
             if low == high:
                 return f"All values are equal, to {number(low, 6)}, so the ranking says nothing about their spread."
         (best, *rivals), check = self.close, checks[0]
@@ -248,7 +250,7 @@ class Comparison:
             text += f" Too close to call: {_listing(rivals, MOST_NAMES)}."
         elif self.ranking[1:]:
             text += " No other comes close."
-        for title, values in self._quantiles.items() if rivals and self._asked.family.response == "number" else ():
+        for title, values in self._quantiles.items() if rivals and self.spec.family.response == "number" else ():
             among = values[self._numbers["close"]]
             text += f" Among these, {title} runs from {number(among.min(), 4)} to {number(among.max(), 4)}."
         if isinstance(check, str):
@@ -257,19 +259,19 @@ class Comparison:
         outcome = f"Even {best} fits badly" if is_bad[0] else f"A test of {best} finds no misfit"
         return f"{text} {outcome} (Anderson-Darling, {p})."
 
-    @quiet
+    @public_call
     def page(self) -> Page:
         """The printout."""
-        sample, first = self._sample, next(iter(self._fits.values()))
+        sample, first = self.source, next(iter(self._fits.values()))
         title = f"Families for {_listing([str(response.name) for response in sample.responses], MOST_NAMES)}"
         if self._keys is not None:
             title += f" by {', '.join(map(str, self._keys.columns))}"
         elif sample.keys is not None:
-            title += f" in {sample.keys.subset([first._index]).listed[0]!r}"
-        title += f", n = {_count(self._n.sum())}{'' if self._keys else _censoring(sample, first._index)}"
+            title += f" in {sample.keys.subset([first.group_index]).listed[0]!r}"
+        title += f", n = {_count(self._n.sum())}{'' if self._keys else _censoring(sample, first.group_index)}"
         grid, notes = self._of_families() if self._keys is None else self._of_groups()
         notes += _not_ranked(self._refusals)
-        notes += [f"Formula: {text}" for text in self._asked.formulas.values()]
+        notes += [f"Formula: {text}" for text in self.spec.formulas.values()]
         notes += [f"Rows left out for missing values: {sample.dropped:,}."] * bool(sample.dropped)
         grids = [grid] if grid.rows else []
         return Page(f"{title}, ranked by {CRITERIA[self.criterion]}", self.message, grids, notes + self._notes)
@@ -330,7 +332,7 @@ def _are_alike(fit: Fit, other: Fit) -> bool:
     """Return whether a function means the same for both. For counts and measurements, half a unit must not matter."""
     if fit.family.support.whole == other.family.support.whole:
         return True
-    return bool(fit._sample.rows.extremes[0][fit._index] >= LARGE_COUNT)
+    return bool(fit.source.rows.extremes[0][fit.group_index] >= LARGE_COUNT)
 
 
 def _not_ranked(reasons: dict[str, str]) -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.estimators.bayes.posterior import IMPROPER, Belief
+from thetahat.estimators.bayes.posterior import IMPROPER, ParameterPosterior
 from thetahat.estimators.bayes.priors import Prior
 from thetahat.estimators.direct.categorical import counts_of
-from thetahat.estimators.predictions import Place
+from thetahat.estimators.predictions import Conditions
 from thetahat.families import catalog
 from thetahat.families.catalog.dirichlet import log_normaliser
 from thetahat.families.parametric import Parametric
@@ -27,8 +27,8 @@ def member(name: str, *values: Any) -> Parametric:
 def totals(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
     """What each group adds to the prior's two numbers: events, and failures, exposure or time. None if not
     conjugate."""
-    asked, name = problem.asked, problem.asked.family.name
-    if name not in PARTNERS or asked.formulas or asked.fixed:
+    spec, name = problem.spec, problem.spec.family.name
+    if name not in PARTNERS or spec.formulas or spec.fixed:
         return None
     problem.sample.check(name)
     allowed = {("exact", 1), ("above", 1)} if name == "exponential" else {("exact", 1)}
@@ -56,20 +56,20 @@ def _two_numbers(partner: str, prior: Prior) -> tuple[float, float] | None:
     return None
 
 
-def scalar(problem: Problem, prior: Prior, shown: dict[str, Any]) -> Belief | None:
+def scalar(problem: Problem, prior: Prior, shown: dict[str, Any]) -> ParameterPosterior | None:
     added = totals(problem)
-    numbers = added and _two_numbers(partner := PARTNERS[problem.asked.family.name], prior)
+    numbers = added and _two_numbers(partner := PARTNERS[problem.spec.family.name], prior)
     if added is None or numbers is None:
         return None
     a, b = (own + more for own, more in zip(numbers, added, strict=True))
-    (name,), is_proper = problem.asked.family.params, (a > 0) & (b > 0)
+    (name,), is_proper = problem.spec.family.params, (a > 0) & (b > 0)
     a, b = np.where(is_proper, [a, b], np.nan)
     posterior = member(partner, a, 1 / b if partner == "gamma" else b)
     return Scalar(problem, shown, np.where(is_proper, "", IMPROPER.format(name)).astype(object), name, posterior, prior)
 
 
 @dataclass
-class Scalar(Belief):
+class Scalar(ParameterPosterior):
     problem: Problem
     priors: dict[str, Any]
     faults: np.ndarray
@@ -102,9 +102,9 @@ class Scalar(Belief):
         pairs, which = np.unique(first + 1j * (second / scale), return_inverse=True, equal_nan=True)
         return scale * member(self.posterior.family.name, pairs.real, pairs.imag).quantile(p[:, None])[:, which]
 
-    def marginal(self, at: Place) -> Any:
+    def marginal(self, at: Conditions) -> Any:
         a, b = (value[at.groups] for value in self.posterior.params.values())
-        match self.problem.asked.family.name:
+        match self.problem.spec.family.name:
             case "bernoulli":
                 return member("bernoulli", a / (a + b))
             case "binomial":
@@ -114,7 +114,7 @@ class Scalar(Belief):
         return member("lomax", a, b)
 
 
-class Shares(Belief):
+class Shares(ParameterPosterior):
     """The categorical's, under a Dirichlet."""
 
     def __init__(self, problem: Problem, alpha: np.ndarray) -> None:
@@ -138,5 +138,5 @@ class Shares(Belief):
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return self._marginals(groups).quantile(p[:, None, None])
 
-    def marginal(self, at: Place) -> Any:
-        return self.problem.asked.family.make({"p": self._marginals(at.groups).mean()}, self.problem.sample.labels)
+    def marginal(self, at: Conditions) -> Any:
+        return self.problem.spec.family.make({"p": self._marginals(at.groups).mean()}, self.problem.sample.labels)

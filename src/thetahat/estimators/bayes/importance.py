@@ -10,7 +10,7 @@ import scipy
 DF = 8.0
 ENOUGH, HOPELESS = 4000, 400  # effective draws
 LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
-PILOT, USUAL, MOST = 2**11, 2**13, 2**18
+PILOT, DEFAULT_INTERVALS, MOST = 2**11, 2**13, 2**18
 ROUNDS, PARTS = 16, 6
 FINE, ROUGH = 0.03, 0.25  # relative errors of a moment; between them its tail decides
 TAIL_PROBES = (1e-2, 1e-4, 1e-7)  # tail probabilities: a power is measured between two, and moments end at the last
@@ -106,7 +106,7 @@ def sample(
             if is_final and efficiency * MOST < HOPELESS:
                 break
             wanted = ENOUGH * (0.75 if extend and not is_final else 1.3)
-            total, is_final = min(MOST, max(USUAL, wanted / efficiency, 2 * total * is_final)), True
+            total, is_final = min(MOST, max(DEFAULT_INTERVALS, wanted / efficiency, 2 * total * is_final)), True
     return found
 
 

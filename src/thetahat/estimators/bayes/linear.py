@@ -11,9 +11,9 @@ import numpy as np
 import scipy
 
 from thetahat.estimators.bayes.conjugate import member
-from thetahat.estimators.bayes.posterior import IMPROPER, Belief
+from thetahat.estimators.bayes.posterior import IMPROPER, ParameterPosterior
 from thetahat.estimators.bayes.priors import Prior
-from thetahat.estimators.predictions import Place
+from thetahat.estimators.predictions import Conditions
 from thetahat.families import exact
 from thetahat.families.catalog.lognormal import lognormal
 from thetahat.families.log_student import LogStudent
@@ -21,41 +21,41 @@ from thetahat.families.parametric import Parametric
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.objective import information
 from thetahat.models.problem import Problem
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 
 
-def is_gaussian(asked: Request) -> bool:
+def is_gaussian(spec: Specification) -> bool:
     """Whether complete rows, or their logarithms, follow a linear model with one variance."""
-    is_log_normal = asked.family is lognormal and not asked.selection.is_incomplete
-    return (asked.is_normal or is_log_normal) and asked.is_linear
+    is_log_normal = spec.family is lognormal and not spec.selection.is_incomplete
+    return (spec.is_normal or is_log_normal) and spec.is_linear
 
 
-def linear(problem: Problem, prior: Prior, shown: dict[str, Any]) -> Belief | None:
+def linear(problem: Problem, prior: Prior, shown: dict[str, Any]) -> ParameterPosterior | None:
     """If the prior is conjugate."""
-    asked = problem.asked
-    if not is_gaussian(asked):
+    spec = problem.spec
+    if not is_gaussian(spec):
         return None
-    mean_name, sd_name = asked.family.params
-    k = len(problem.model.names) - 1 - (mean_name in asked.fixed)
+    mean_name, sd_name = spec.family.params
+    k = len(problem.model.names) - 1 - (mean_name in spec.fixed)
     if prior.joint:
         return Linear(problem, shown, *prior.joint.for_size(k), prior.joint.shape, prior.joint.scale)
     terms, spread = [prior.on(place) for place in range(k)], prior.on(len(problem.model.names) - 1)
-    if not {term.kind for term in terms} <= ({"power", "normal"} if sd_name in asked.fixed else {"power"}):
+    if not {term.kind for term in terms} <= ({"power", "normal"} if sd_name in spec.fixed else {"power"}):
         return None
     mean, sd = (
         np.array([[*term.distribution.params.values()] if term.distribution else [0, np.inf] for term in terms])
         .reshape(k, 2)
         .T
     )
-    precision = np.diag((asked.fixed.get(sd_name, 1) / sd) ** 2)
-    if sd_name in asked.fixed or spread.kind == "power":
+    precision = np.diag((spec.fixed.get(sd_name, 1) / sd) ** 2)
+    if sd_name in spec.fixed or spread.kind == "power":
         return Linear(problem, shown, mean, precision, (spread.exponent - 1) * spread.power / 2, 0.0)
     if spread.kind == "inverse_gamma" and spread.power == 2:
         return Linear(problem, shown, mean, precision, *spread.distribution.params.values())
     return None
 
 
-class Linear(Belief):
+class Linear(ParameterPosterior):
     """Given the variance, the coefficients are normal. It is worked out in the model's well-conditioned coordinates."""
 
     def __init__(
@@ -118,17 +118,17 @@ class Linear(Belief):
 
     @property
     def only_parameter(self) -> str | None:  # type: ignore[override]
-        free = [name for name in self.names if name not in self.problem.asked.fixed]
+        free = [name for name in self.names if name not in self.problem.spec.fixed]
         return free[0] if len(free) == 1 and not self.problem.covariates else None
 
     @property
     def interval_draws(self) -> int:  # type: ignore[override]
         """In two dimensions, fewer of Sobol's points are as accurate."""
-        return 2**12 if self._k <= 1 else Belief.interval_draws
+        return 2**12 if self._k <= 1 else ParameterPosterior.interval_draws
 
     @property
     def _known_sd(self) -> float | None:
-        return self.problem.asked.fixed.get(self.names[-1])
+        return self.problem.spec.fixed.get(self.names[-1])
 
     @property
     def _k(self) -> int:
@@ -182,9 +182,9 @@ class Linear(Belief):
         at = self.names.index(name)
         return self.centre[groups, at] + self._widths()[groups, at] * scipy.special.stdtrit(df, p)
 
-    def mean_at(self, at: Place) -> tuple[np.ndarray, np.ndarray]:
+    def mean_at(self, at: Conditions) -> tuple[np.ndarray, np.ndarray]:
         """The posterior centre of the mean at each entry, and its leverage: its variance over that of one row."""
-        family, spread = self.problem.asked.family, self.spread
+        family, spread = self.problem.spec.family, self.spread
         if at.covariates is None:
             mean, leverage = self.centre[at.groups, 0], (spread**2).sum(axis=(1, 2))[at.groups]
         else:
@@ -196,10 +196,10 @@ class Linear(Belief):
                 leverage[chunk] = np.vecdot(white, white)
         return mean, leverage
 
-    def function_quantiles(self, function: Callable, at: Place, p: np.ndarray) -> np.ndarray | None:
+    def function_quantiles(self, function: Callable, at: Conditions, p: np.ndarray) -> np.ndarray | None:
         """Exact, if the function depends only on the sd or on one quantile. They are then noncentral t's."""
-        family = self.problem.asked.family
-        if self.problem.asked.fixed:
+        family = self.problem.spec.family
+        if self.problem.spec.fixed:
             return None
 
         def of(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
@@ -209,8 +209,8 @@ class Linear(Belief):
         (mean, leverage), scale = self.mean_at(at), self.scale[at.groups]
         return exact.of_gaussian(of, mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None])
 
-    def marginal(self, at: Place) -> Any:
-        family, (mean, leverage) = self.problem.asked.family, self.mean_at(at)
+    def marginal(self, at: Conditions) -> Any:
+        family, (mean, leverage) = self.problem.spec.family, self.mean_at(at)
         scale = self.scale[at.groups] * np.sqrt(1 / at.known.get("precision", 1.0) + leverage)
         if self._known_sd:
             return member(family.name, mean, scale)

@@ -11,10 +11,10 @@ from thetahat.estimators.bayes.penalised import Penalised
 from thetahat.estimators.bayes.priors import Prior, Term
 from thetahat.families.catalog.normal import normal
 from thetahat.kernels import jit
-from thetahat.models.objective import Model, definite, information
+from thetahat.models.objective import Objective, definite, information
 from thetahat.optimize import verdict
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, NOT_CONVERGED, Estimates
-from thetahat.optimize.recorder import Board
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.recorder import Recorder
 
 MOST_STEPS, SWEEPS = 200, 3000
 CORNERED = (
@@ -25,12 +25,12 @@ CORNERED = (
 _sweep = jit.loop(descent.sweep, "wf1 wf1 f2 f2 i0")
 
 
-def rounded(prior: Prior, corners: Sequence[int] = ()) -> Prior:
+def rounded(prior: Prior, nonsmooth: Sequence[int] = ()) -> Prior:
     """With a normal in the place of each Laplace, except on corners, whose search needs no derivatives."""
     return replace(
         prior,
         terms=[
-            replace(term, distribution=normal(*term.base.params.values())) if _needs_settling(term, corners) else term
+            replace(term, distribution=normal(*term.base.params.values())) if _needs_settling(term, nonsmooth) else term
             for term in prior.terms
         ],
     )
@@ -40,35 +40,35 @@ def _is_kinked(term: Term) -> bool:
     return term.base is not None and term.base.family.name == "laplace" and term.power == 1
 
 
-def _needs_settling(term: Term, corners: Sequence[int]) -> bool:
-    return _is_kinked(term) and not {*term.places} <= {*corners}
+def _needs_settling(term: Term, nonsmooth: Sequence[int]) -> bool:
+    return _is_kinked(term) and not {*term.places} <= {*nonsmooth}
 
 
 def maximise(model: Any, prior: Prior) -> Estimates:
     """`loglik` is the likelihood's alone, and errors come from the curvature of the log posterior."""
-    result = verdict.estimate(cast(Model, Penalised(model, rounded(prior, model.corners))))
+    result = verdict.estimate(cast(Objective, Penalised(model, rounded(prior, model.nonsmooth))))
     low, high = prior.bounds(len(model.names))
     is_bounded = any(a > allowed.low or b < allowed.high for a, b, allowed in zip(low, high, model.ranges, strict=True))
-    is_kinked = any(_needs_settling(term, model.corners) for term in prior.terms)
-    if model.corners:
-        values, is_found = np.column_stack([*result.params.values()]), result.status == CONVERGED
+    is_kinked = any(_needs_settling(term, model.nonsmooth) for term in prior.terms)
+    if model.nonsmooth:
+        values, is_found = np.column_stack([*result.params.values()]), result.status == Status.CONVERGED
         on_bound = ((values == low) | (values == high)).any(axis=1) & is_bounded
-        result.mark(is_found & on_bound, BOUNDARY, "The mode is at an end of a prior.")
+        result.mark(is_found & on_bound, Status.BOUNDARY, "The mode is at an end of a prior.")
         is_lost = is_found & (is_kinked | ((values < low) | (values > high)).any(axis=1))
-        result.mark(is_lost, NOT_CONVERGED, CORNERED)
+        result.mark(is_lost, Status.NOT_CONVERGED, CORNERED)
         for each in (*result.params.values(), *result.se.values()):
             each[is_lost] = np.nan
     elif is_bounded or is_kinked:
-        board = Board(model, result)
-        board.result.limits = []
+        recorder = Recorder(model, result)
+        recorder.result.limits = []
         for group in np.flatnonzero(model.n):
             point = (
                 result.points[group]
-                if result.points is not None and result.status[group] == CONVERGED
+                if result.points is not None and result.status[group] == Status.CONVERGED
                 else model.starts(np.array([group]))[0, 0]
             )
-            _settle(board, prior, point.copy(), np.array([group]))
-        result = board.result
+            _settle(recorder, prior, point.copy(), np.array([group]))
+        result = recorder.result
     _discount(result, prior)
     _unpenalise(result)
     if result.messages is not None:  # the solver's words are for a likelihood
@@ -84,7 +84,7 @@ def _discount(result: Estimates, prior: Prior) -> None:
     For ridge regression that is the trace of the hat matrix. A parameter that a kink or a bound holds counts as 0, so
     for the lasso it is the number of coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007).
     """
-    groups = np.flatnonzero(result.status <= BOUNDARY)
+    groups = np.flatnonzero(result.status <= Status.BOUNDARY)
     if not len(groups):
         return
     values, cov = np.column_stack([*result.params.values()])[groups], result.cov(groups)
@@ -101,9 +101,9 @@ def _discount(result: Estimates, prior: Prior) -> None:
 
 def _unpenalise(result: Estimates) -> None:
     model = result.model = getattr(result.model, "model", result.model)
-    result.loglik[result.status > BOUNDARY] = np.nan
+    result.loglik[result.status > Status.BOUNDARY] = np.nan
     if result.points is not None and len(
-        groups := np.flatnonzero((result.status <= BOUNDARY) & np.isfinite(result.points).all(axis=1))
+        groups := np.flatnonzero((result.status <= Status.BOUNDARY) & np.isfinite(result.points).all(axis=1))
     ):
         result.loglik[groups] = model.sums(result.points[groups], groups)[:, 0]
     for _, reached, theirs in result.limits:
@@ -124,9 +124,9 @@ def _constrained(x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, limits
     return best
 
 
-def _settle(board: Board, prior: Prior, point: np.ndarray, group: np.ndarray) -> None:
+def _settle(recorder: Recorder, prior: Prior, point: np.ndarray, group: np.ndarray) -> None:
     """Newton's method on the parameters' own scale, with each quadratic maximised under the kinks and bounds."""
-    model, free, k = board.model, prior.free, board.model.size
+    model, free, k = recorder.model, prior.free, recorder.model.size
     limits = np.vstack([np.zeros((2, len(model.names))), prior.bounds(len(model.names))])
     for term in filter(_is_kinked, prior.terms):
         limits[:2, term.places] = [[term.base.params["loc"]], [1 / term.base.params["scale"]]]
@@ -159,14 +159,16 @@ def _settle(board: Board, prior: Prior, point: np.ndarray, group: np.ndarray) ->
     on_bound = (wanted == limits[2]) | (wanted == limits[3])
     moving, cov = ~on_bound & ~((wanted == limits[0]) & (limits[1] > 0)), np.zeros((k, k))
     cov[np.ix_(moving, moving)] = np.linalg.inv(curvature[np.ix_(moving, moving)])
-    board.record(group, point[None], values[None], np.eye(len(values))[None][..., free], cov[None])
-    board.se[group, np.array(free)[~moving | (not is_settled)]] = np.nan
+    recorder.record(group, point[None], values[None], np.eye(len(values))[None][..., free], cov[None])
+    recorder.se[group, np.array(free)[~moving | (not is_settled)]] = np.nan
     held = ", ".join(model.names[place] for place in np.array(free)[on_bound])
     if not is_settled:
-        board.result.mark(
-            group, NOT_CONVERGED, "The search stopped before it could verify a mode. Try narrower priors."
+        recorder.result.mark(
+            group, Status.NOT_CONVERGED, "The search stopped before it could verify a mode. Try narrower priors."
         )
     else:
-        board.result.mark(
-            group, BOUNDARY if held else CONVERGED, held and f"The mode has {held} at an end of its prior."
+        recorder.result.mark(
+            group,
+            Status.BOUNDARY if held else Status.CONVERGED,
+            held and f"The mode has {held} at an end of its prior.",
         )

@@ -10,7 +10,7 @@ from thetahat.data.progress import tracked
 from thetahat.estimators.bayes import far_tails, importance, nuts
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
-from thetahat.estimators.bayes.posterior import IMPROPER, Cloud
+from thetahat.estimators.bayes.posterior import IMPROPER, WeightedDraws
 from thetahat.estimators.bayes.priors import Prior
 from thetahat.models.objective import definite, information
 from thetahat.models.problem import Problem
@@ -50,7 +50,7 @@ class Start(NamedTuple):
     cov: np.ndarray
 
 
-def cloud(
+def weighted_draws(
     problem: Problem,
     model: Any,
     prior: Prior,
@@ -58,9 +58,9 @@ def cloud(
     rng: np.random.Generator,
     groups: Any,
     may_walk: bool,
-) -> Cloud:
+) -> WeightedDraws:
     count, target, seed = len(model.n), Penalised(model, prior, of_coordinates=True), int(rng.integers(2**31))
-    found = Cloud.empty(problem, shown, model.names)
+    found = WeightedDraws.empty(problem, shown, model.names)
     methods: dict[str, None] = {}
     smooth: Any = Penalised(model, rounded(prior), of_coordinates=True)
 
@@ -96,7 +96,10 @@ def cloud(
         if fault:
             found.faults[group] = _unverified(target, fault)
         else:
-            weights, log_densities = np.full(len(free), 1 / len(free)), target.heights(_whole(free, start.point), group)
+            weights, log_densities = (
+                np.full(len(free), 1 / len(free)),
+                target.log_densities(_whole(free, start.point), group),
+            )
             record(group, Draws(free, weights, size, np.nan, log_densities, False, "NUTS", start.point))
     found.method = ", ".join(methods)
     return found
@@ -123,7 +126,7 @@ def _sampled(target: Penalised, runs: Runs, group: int, seed: int) -> Draws | St
         return IMPROPER.format(listed(loose))
 
     def exact(free: np.ndarray) -> np.ndarray:
-        return target.heights(whole(free), group)
+        return target.log_densities(whole(free), group)
 
     def as_draws(drawn: importance.Weighted) -> Draws:
         fields = drawn.points, drawn.weights, drawn.ess, drawn.log_mass, drawn.log_densities, drawn.has_far_tails
@@ -136,7 +139,7 @@ def _sampled(target: Penalised, runs: Runs, group: int, seed: int) -> Draws | St
     if drawn.is_reliable:
         may_extend = not drawn.has_far_tails and target.size <= MOST_EXTENDED
         return as_draws(drawn)._replace(extended=(lambda: as_draws(extend(drawn))) if may_extend else None)
-    is_outside = drawn.ess and target.heights(whole(centres[:1]), group)[0] == -np.inf
+    is_outside = drawn.ess and target.log_densities(whole(centres[:1]), group)[0] == -np.inf
     return Start(whole(drawn.points[[drawn.weights.argmax()]] if is_outside else centres[:1])[0], covs[0])
 
 
@@ -158,7 +161,7 @@ def _from_subsample(
         return None
 
     def rough(free: np.ndarray) -> np.ndarray:
-        return near.thin.heights(points := whole(free), group) + near.gap(points, 0)[0]
+        return near.thin.log_densities(points := whole(free), group) + near.gap(points, 0)[0]
 
     drawn = importance.sample(rough, centres, covs, seed, least=0.05)  # far out, the quadratic runs away
     return drawn if drawn.is_reliable and importance.agree(rough, exact, drawn) else None
@@ -214,8 +217,10 @@ def _loose(target: Penalised, whole: Any, runs: Runs, centre: np.ndarray, cov: n
     rays = np.vstack([jacobian != 0, jacobian @ cov * jacobian.any(axis=0)])  # alone, and with their like following
     rays = np.vstack([rays, -rays]) / abs(np.vstack([rays, rays])).max(axis=1, keepdims=True)
     distance = np.where((rays != 0) @ (target.reach < 1e3), 80, 1e3 * np.sqrt(cov.diagonal().max()) + 80)[:, None]
-    near, far = target.heights(whole(centre + np.vstack([distance * rays, 2 * distance * rays])), group).reshape(2, -1)
-    top = target.heights(whole(centre[None]), group)[0]
+    near, far = target.log_densities(whole(centre + np.vstack([distance * rays, 2 * distance * rays])), group).reshape(
+        2, -1
+    )
+    top = target.log_densities(whole(centre[None]), group)[0]
     is_loose = (
         ((far > near - 0.5) & (far > top - np.tile(np.repeat([1e4, 20], len(improper)), 2))).reshape(4, -1).any(axis=0)
     )

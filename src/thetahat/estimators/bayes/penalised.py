@@ -18,7 +18,7 @@ from thetahat.kernels.expr import ZERO
 from thetahat.kernels.kernel import Kernel
 from thetahat.models.coordinates import Coordinates
 from thetahat.models.objective import information, packed
-from thetahat.optimize.newton import climb
+from thetahat.optimize.newton import maximize
 
 CONFLICT = 3.0  # how far the log prior must fall from its median to the data
 PIN = 1e-5  # of a prior's width
@@ -43,11 +43,11 @@ class Penalised:
 
     @property
     def _walls(self) -> np.ndarray:
-        return self.prior.bounds(len(self.names))[:, self.model.corners]
+        return self.prior.bounds(len(self.names))[:, self.model.nonsmooth]
 
     def _within_walls(self, points: np.ndarray) -> np.ndarray:
-        corners = points[..., self.size : self.size + len(self.model.corners)]
-        corners[:] = corners.clip(*self._walls)
+        nonsmooth = points[..., self.size : self.size + len(self.model.nonsmooth)]
+        nonsmooth[:] = nonsmooth.clip(*self._walls)
         return points
 
     def starts(self, groups: np.ndarray) -> np.ndarray:
@@ -68,14 +68,14 @@ class Penalised:
                 axis=1
             )
             pins.append(Term(term.places, Parametric(normal, {"mean": centre, "sd": PIN * (high - low)})))
-            own[:, [self.size + at for at, place in enumerate(self.corners) if place in term.places]] = centre
+            own[:, [self.size + at for at, place in enumerate(self.nonsmooth) if place in term.places]] = centre
         if not (is_at_odds := gain > CONFLICT).any():
             return first[None][:0]
         model, own[~is_at_odds] = self.model, first[~is_at_odds]
         while (thinner := model.thinned()) is not None:
             model = thinner
         pinned = Penalised(model, Prior(pins))
-        own[is_at_odds] = climb(
+        own[is_at_odds] = maximize(
             pinned.sums, own[None, is_at_odds], groups[is_at_odds], self.n, self.reach, 80, 1e-2
         ).points[0]
         return own[None]
@@ -87,8 +87,8 @@ class Penalised:
         model, (values, jacobian) = self.model, self.model.report(points)
         prior_groups = groups if self._groups is None else self._groups[groups]
         value, slope, bend = self.prior.jet(values, prior_groups, self.of_coordinates)
-        if model.corners:  # which are searched on a grid, so that a bound can be a wall
-            own_values, (low, high) = values[:, model.corners], self._walls
+        if model.nonsmooth:  # which are searched on a grid, so that a bound can be a wall
+            own_values, (low, high) = values[:, model.nonsmooth], self._walls
             value[((own_values < low) | (own_values > high)).any(axis=1)] = -np.inf
         gradient = (slope[:, None] @ jacobian)[:, 0]
         hessian = jacobian.mT @ (bend @ jacobian if bend.ndim == 3 else bend[..., None] * jacobian)
@@ -106,7 +106,7 @@ class Penalised:
             hessian[own] -= information(stretch, q)
         return model.sums(points, groups) + packed(value, gradient, hessian)
 
-    def heights(self, points: np.ndarray, group: int) -> np.ndarray:
+    def log_densities(self, points: np.ndarray, group: int) -> np.ndarray:
         """The posterior's log density in the coordinates, at many points of one group."""
         model, groups, values = self.model, np.full(len(points), group), self.model.values(points)
         heights = self.prior.log_density(self._as_reported(values), groups) + model.log_stretch(points[:1])
@@ -117,7 +117,7 @@ class Penalised:
             heights[abs(values[:, at] - model.values(self.peaks[group][None])[0, at]) > np.pi] = -np.inf
         possible = np.isfinite(heights)
         if possible.any():
-            heights[possible] += model.heights(points[possible], group)
+            heights[possible] += model.log_densities(points[possible], group)
         return np.where(np.isfinite(heights), heights, -np.inf)
 
     def drawn_values(self, group: int, points: np.ndarray) -> np.ndarray:
@@ -179,8 +179,8 @@ class Penalised:
     def where_they_lie(self, function: Callable, groups: np.ndarray) -> list[Any]:
         return self.model.where_they_lie(partial(_with_prior, function, self.prior, self.of_coordinates), groups)
 
-    def corner_units(self, groups: np.ndarray) -> np.ndarray | None:
-        return self.model.sample.typical.sketch.sd[groups] if self.model.corners else None
+    def nonsmooth_units(self, groups: np.ndarray) -> np.ndarray | None:
+        return self.model.sample.typical.sketch.sd[groups] if self.model.nonsmooth else None
 
     def limits(self) -> Iterator[tuple[Any, Penalised]]:
         """Those in which every parameter with a prior survives."""

@@ -9,12 +9,12 @@ import numpy as np
 from thetahat.estimators.bayes.conjugate import PARTNERS, Scalar, Shares, member
 from thetahat.estimators.bayes.linear import Linear
 from thetahat.estimators.bayes.pooling import Statistics
-from thetahat.estimators.bayes.posterior import Belief
+from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.estimators.bayes.wishart import Wishart
-from thetahat.estimators.predictions import Place
+from thetahat.estimators.predictions import Conditions
 from thetahat.families.distribution import Distribution
 from thetahat.families.parametric import Parametric
-from thetahat.families.predictive import Mixture
+from thetahat.families.predictive import Predictive
 from thetahat.models.moments import Moments
 
 MANY_GROUPS = 100  # beyond them, a group's own posterior is that under the one prior that stands for the draws
@@ -22,8 +22,8 @@ CELLS = 2**22  # that are drawn at a time
 
 
 @dataclass
-class Pooled(Belief):
-    summary: Belief  # under the one prior that stands for the draws
+class Pooled(ParameterPosterior):
+    summary: ParameterPosterior  # under the one prior that stands for the draws
     prior_draws: Statistics
     statistics: Statistics  # each group's
     learnt_from: int  # how many groups; a saved model may keep fewer
@@ -45,7 +45,7 @@ class Pooled(Belief):
     def log_evidence(self) -> np.ndarray:
         return self.summary.log_evidence
 
-    def _given(self, draws: np.ndarray, groups: np.ndarray) -> Belief:
+    def _given(self, draws: np.ndarray, groups: np.ndarray) -> ParameterPosterior:
         """Return the conjugate posteriors, with that of groups[j] under draws[i] as its group i·len(groups) + j."""
         prior = {name: values[np.repeat(draws, len(groups))] for name, values in self.prior_draws.items()}
         own = {name: values[np.tile(groups, len(draws))] for name, values in self.statistics.items()}
@@ -53,7 +53,7 @@ class Pooled(Belief):
         if isinstance(self.summary, Shares):
             return Shares.restored(alpha=prior["counts"] + own["counts"], **shared)
         if isinstance(self.summary, Scalar):
-            partner, (first, second) = PARTNERS[self.problem.asked.family.name], (prior["counts"] + own["counts"]).T
+            partner, (first, second) = PARTNERS[self.problem.spec.family.name], (prior["counts"] + own["counts"]).T
             posterior = member(partner, first, 1 / second if partner == "gamma" else second)
             return Scalar.restored(name=self.summary.name, posterior=posterior, **shared)
         df = prior.pop("df") + own.pop("df")
@@ -65,7 +65,7 @@ class Pooled(Belief):
         spread, scale = both.n[:, None, None] ** -0.5, np.sqrt(both.scatter[:, 0, 0] / df)
         return Linear.restored(names=["mean", "sd"], centre=both.mean, spread=spread, df=df, scale=scale, **shared)
 
-    def _under_every_draw(self, groups: np.ndarray) -> Belief:
+    def _under_every_draw(self, groups: np.ndarray) -> ParameterPosterior:
         return self._given(np.arange(self._count), groups)
 
     def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -96,7 +96,7 @@ class Pooled(Belief):
             return self.summary.even_draws(count, groups)
         return super().even_draws(count, groups)
 
-    def function_quantiles(self, function: Callable, at: Place, p: np.ndarray) -> np.ndarray | None:
+    def function_quantiles(self, function: Callable, at: Conditions, p: np.ndarray) -> np.ndarray | None:
         return self.summary.function_quantiles(function, at, p) if self.learnt_from > MANY_GROUPS else None
 
     def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -108,32 +108,45 @@ class Pooled(Belief):
         marginals = _marginals(self._under_every_draw(groups), name)
         places = np.arange(np.prod(marginals.shape) // self._count)
         flat = marginals.picked(np.ones(marginals.shape, bool))
-        mixture = Mixture(lambda draws: flat[draws * len(places) + places], self._count, places.shape)
+        mixture = Predictive(lambda draws: flat[draws * len(places) + places], self._count, places.shape)
         found = mixture.quantile(p[:, None]).reshape(len(p), len(groups), *marginals.shape[1:])
         return np.sqrt(found) if name == "sd" else found
 
-    def marginal(self, at: Place) -> Distribution:
+    def marginal(self, at: Conditions) -> Distribution:
         if self.learnt_from > MANY_GROUPS or isinstance(self.summary, Wishart):
             return self.summary.marginal(at)
         if isinstance(self.summary, Shares):
-            return self.problem.asked.family.make({"p": self.moments()[0]["p"][at.groups]}, self.problem.sample.labels)
+            return self.problem.spec.family.make({"p": self.moments()[0]["p"][at.groups]}, self.problem.sample.labels)
         count = len(self.faults)
         given = self._under_every_draw(np.arange(count))
         shape = np.broadcast_shapes(np.shape(at.groups), *map(np.shape, at.known.values()))
-        return Mixture(lambda draws: given.marginal(Place(draws * count + at.groups, at.known)), self._count, shape)
+        return Predictive(
+            lambda draws: given.marginal(Conditions(draws * count + at.groups, at.known)), self._count, shape
+        )
 
 
-def _marginals(belief: Belief, name: str) -> Parametric:
+def _marginals(parameter_posterior: ParameterPosterior, name: str) -> Parametric:
     """Return one parameter's distribution in each group of a conjugate posterior. For "sd" it is the variance's."""
-    if isinstance(belief, Scalar):
-        return belief.posterior
-    if isinstance(belief, Shares):
-        return member("beta", belief.alpha, belief.alpha.sum(axis=1, keepdims=True) - belief.alpha)
-    if isinstance(belief, Wishart):
-        kappa, mean, scale = belief.posterior
-        df = belief.df[:, None] - mean.shape[1] + 1
+    if isinstance(parameter_posterior, Scalar):
+        return parameter_posterior.posterior
+    if isinstance(parameter_posterior, Shares):
+        return member(
+            "beta",
+            parameter_posterior.alpha,
+            parameter_posterior.alpha.sum(axis=1, keepdims=True) - parameter_posterior.alpha,
+        )
+    if isinstance(parameter_posterior, Wishart):
+        kappa, mean, scale = parameter_posterior.posterior
+        df = parameter_posterior.df[:, None] - mean.shape[1] + 1
         return member("student_t", df, mean, np.sqrt(scale.diagonal(axis1=1, axis2=2) / kappa[:, None] / df))
-    assert isinstance(belief, Linear)
+    assert isinstance(parameter_posterior, Linear)
     if name == "sd":
-        return member("inverse_gamma", belief.df / 2, belief.df * belief.scale**2 / 2)
-    return member("student_t", belief.df, belief.centre[:, 0], belief.scale * belief.spread[:, 0, 0])
+        return member(
+            "inverse_gamma", parameter_posterior.df / 2, parameter_posterior.df * parameter_posterior.scale**2 / 2
+        )
+    return member(
+        "student_t",
+        parameter_posterior.df,
+        parameter_posterior.centre[:, 0],
+        parameter_posterior.scale * parameter_posterior.spread[:, 0, 0],
+    )

@@ -22,7 +22,7 @@ from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.models.moments import Moments, moments
 from thetahat.models.objective import information, packed
 from thetahat.models.problem import Problem
-from thetahat.optimize.newton import climb
+from thetahat.optimize.newton import maximize
 
 FEWEST_GROUPS, MOST_LABELS = 3, 30
 NOTHING_TO_LEARN = 'prior="pooled" has nothing to learn from: every outcome is the same.'
@@ -47,12 +47,12 @@ def pooled(problem: Problem) -> Mapping[str, object] | NormalInverseGamma | Norm
 
 def learn(problem: Problem) -> Hierarchy:
     """Return the posterior of the prior that the groups share."""
-    asked, rows, name = problem.asked, problem.sample.rows, problem.asked.family.name
+    spec, rows, name = problem.spec, problem.sample.rows, problem.spec.family.name
     if problem.sample.keys is None or np.count_nonzero(rows.n) < FEWEST_GROUPS:
         raise DataError(f'prior="pooled" learns from groups: it needs by, and at least {FEWEST_GROUPS} of them.')
     if (added := totals(problem)) is not None:
-        return _of_one_parameter(next(iter(asked.family.params)), PARTNERS[name], *added)
-    if not (asked.formulas or asked.fixed or asked.selection.is_incomplete or asked.selection.missing == "use"):
+        return _of_one_parameter(next(iter(spec.family.params)), PARTNERS[name], *added)
+    if not (spec.formulas or spec.fixed or spec.selection.is_incomplete or spec.selection.missing == "use"):
         problem.sample.check(name)
         if name == "normal":
             return _of_normals(_moments(rows))
@@ -86,7 +86,7 @@ def _sampled(
     and the other arguments are `Hyperposterior`'s.
     """
     k, only = len(start), np.zeros(1, int)
-    best = climb(lambda points, _: sums(points), start[None, None], only, np.array([count]), np.full(k, FURTHEST))
+    best = maximize(lambda points, _: sums(points), start[None, None], only, np.array([count]), np.full(k, FURTHEST))
     mode, curvature = best.points[0, 0], information(best.sums[0, 0], k)
     found = hyperposterior.sample(Hyperposterior(log_density, mode, curvature, owners, least_worth, count, cost))
     return np.vstack([found.summary, found.draws]), found.ess

@@ -12,10 +12,10 @@ import numpy as np
 
 from thetahat.estimators import predictions
 from thetahat.estimators.bayes import far_tails, importance
-from thetahat.families.predictive import CircularMixture, Mixture
+from thetahat.families.predictive import CircularMixture, Predictive
 from thetahat.families.sharing import SharedParameters
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import CONVERGED, NO_ROWS, NOT_CONVERGED, Estimates
+from thetahat.optimize.estimates import NO_ROWS, Estimates, Status
 
 IMPROPER = "The posterior is improper: these rows do not make up for the improper prior on {}. Give that a proper one."
 COMPONENTS = 2048  # of a predictive; half as many do for one or two parameters
@@ -29,7 +29,7 @@ class Nodes(NamedTuple):
     weights: np.ndarray
 
 
-class Belief(ABC):
+class ParameterPosterior(ABC):
     """Arrays have a first axis of groups. A group with a fault has NaN for everything."""
 
     method = "exact"
@@ -45,9 +45,9 @@ class Belief(ABC):
     @classmethod
     def restored(cls, **state: Any) -> Any:
         """From what was worked out earlier, without the rows."""
-        belief = object.__new__(cls)
-        vars(belief).update(state)
-        return belief
+        parameter_posterior = object.__new__(cls)
+        vars(parameter_posterior).update(state)
+        return parameter_posterior
 
     @property
     def ess(self) -> np.ndarray:
@@ -73,7 +73,7 @@ class Belief(ABC):
         """As (probabilities, groups, …)."""
         return np.quantile(self.even_draws(20_000, groups)[name], p, axis=0)
 
-    def function_quantiles(self, function: Callable, at: predictions.Place, p: np.ndarray) -> np.ndarray | None:
+    def function_quantiles(self, function: Callable, at: predictions.Conditions, p: np.ndarray) -> np.ndarray | None:
         """Those of a function of each entry's distribution, as (probabilities, entries), if they have a closed form."""
         return None
 
@@ -85,20 +85,22 @@ class Belief(ABC):
         """The same for given values of the parameters, as (count, groups, …)."""
         params = {name: value.reshape(-1, *value.shape[2:]) for name, value in drawn.items()}
         count = len(next(iter(drawn.values())))
-        status = np.tile(np.where(self.faults[groups] == "", CONVERGED, NOT_CONVERGED), count)
+        status = np.tile(np.where(self.faults[groups] == "", Status.CONVERGED, Status.NOT_CONVERGED), count)
         model = self.problem.model if self.problem.covariates else None
         return Estimates(status, params, {}, np.zeros, np.empty(0), 0, model=model)
 
-    def predictive(self, at: predictions.Place) -> Any:
+    def predictive(self, at: predictions.Conditions) -> Any:
         """The distribution of a new value at each entry of a place. Its `sample` draws the entries together."""
         marginal = self.marginal(at)
         is_alone = self.groups_are_independent and np.prod(marginal.shape) == len(np.unique(at.groups))
-        width = len(self.problem.sample.labels) ** 2 if self.problem.asked.family.response != "number" else 1
-        is_direct = is_alone and not isinstance(marginal, Mixture)
+        width = len(self.problem.sample.labels) ** 2 if self.problem.spec.family.response != "number" else 1
+        is_direct = is_alone and not isinstance(marginal, Predictive)
         marginal.shared = SharedParameters(partial(self._components, at), width, is_direct)
         return marginal
 
-    def _components(self, at: predictions.Place, count: int, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def _components(
+        self, at: predictions.Conditions, count: int, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> Any:
         """The distributions at `count` fresh draws of the parameters, as (count, *shape)."""
         groups, which = distinct_groups(at)
         draws = np.arange(count).reshape(-1, *[1] * len(shape))
@@ -111,7 +113,7 @@ class Belief(ABC):
         drawn = self.draws(COMPONENTS, groups, np.random.default_rng(0))
         return drawn, np.full((COMPONENTS, len(groups)), 1 / COMPONENTS)
 
-    def marginal(self, at: predictions.Place) -> Any:
+    def marginal(self, at: predictions.Conditions) -> Any:
         """The distribution of a new value at each entry of a place, taken by itself."""
         groups, which = distinct_groups(at)
         values, weights = self.nodes(groups)
@@ -122,18 +124,18 @@ class Belief(ABC):
             place = replace(at, groups=draws * len(groups) + which, is_checked=True)
             return predictions.distribution(self.problem, drawn, place)
 
-        kind = CircularMixture if self.problem.asked.family.support.circular else Mixture
+        kind = CircularMixture if self.problem.spec.family.support.circular else Predictive
         return kind(component, len(weights), shape, lambda draws: log_weights[draws, which])
 
 
-def distinct_groups(at: predictions.Place) -> tuple[np.ndarray, np.ndarray]:
+def distinct_groups(at: predictions.Conditions) -> tuple[np.ndarray, np.ndarray]:
     """The groups that a place has, and for each of its entries the position of its own among them."""
     groups, which = np.unique(at.groups, return_inverse=True)
     return groups, which.reshape(np.shape(at.groups))
 
 
 @dataclass
-class Cloud(Belief):
+class WeightedDraws(ParameterPosterior):
     """Weighted draws of the reported parameters: for each group an array of (draws, parameters), and the weights."""
 
     problem: Problem

@@ -22,7 +22,7 @@ from thetahat.models.blockwise import additive
 from thetahat.models.layout import Block, each_block
 from thetahat.models.objective import definite
 from thetahat.models.regression import RegressionModel
-from thetahat.optimize.newton import Runs, climb
+from thetahat.optimize.newton import Runs, maximize
 
 LOOSE, TIGHT = 1e5, 1e-4  # multiples of the prior's width that leave the slopes free, and that hold them at 0
 NARROWER = (100.0, 10.0, 1.0)  # those between
@@ -94,7 +94,7 @@ def _pilot_fit(
 
     def maximise(factor: float) -> Runs:
         target = Penalised(model, replace(rounded(prior), predictors=widened(factor)), of_coordinates=True)
-        runs = climb(target.sums, model.starts(groups), groups, model.n, model.reach, model.most_steps)
+        runs = maximize(target.sums, model.starts(groups), groups, model.n, model.reach, model.most_steps)
         return runs.highest(runs.value)
 
     def variance_at(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

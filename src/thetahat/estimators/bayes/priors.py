@@ -56,7 +56,7 @@ class Term:
         """Of v, where the prior is the same for every group."""
         if self.distribution is None or self.is_default or self.is_periodic:
             return -np.inf, np.inf
-        low, high = (np.sign(end) * abs(float(end)) ** (1 / self.power) for end in self.distribution._ends())
+        low, high = (np.sign(end) * abs(float(end)) ** (1 / self.power) for end in self.distribution.support_ends())
         return low, high
 
     def at(self, values: np.ndarray, groups: np.ndarray, order: int, of_v: bool) -> np.ndarray:
@@ -64,7 +64,7 @@ class Term:
 
         With `of_v` it is the density of v rather than of u.
         """
-        own = [self.origin, *(self.base._values.values() if self.base else ())]
+        own = [self.origin, *(self.base.arguments.values() if self.base else ())]
         zero = np.zeros(values.shape)
         columns = [values, *(np.asarray(each)[groups, None] if np.ndim(each) else each for each in own)]
         kernel = _kernel(self.base and self.base.family, self.exponent, self.power, self.side, order, of_v)

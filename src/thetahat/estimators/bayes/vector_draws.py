@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.estimators.bayes.posterior import COMPONENTS, Cloud, distinct_groups, resampled
-from thetahat.estimators.predictions import Place
-from thetahat.families.distribution import draws, quiet
+from thetahat.estimators.bayes.posterior import COMPONENTS, WeightedDraws, distinct_groups, resampled
+from thetahat.estimators.predictions import Conditions
+from thetahat.families.distribution import draws, public_call
 from thetahat.families.vector import Elliptical, Multivariate
 from thetahat.models.problem import Problem
 
@@ -27,7 +27,7 @@ def shaped(problem: Problem, flat: np.ndarray) -> dict[str, np.ndarray]:
 
 def shapes_of(problem: Problem) -> dict[str, tuple[int, ...]]:
     width = len(problem.sample.labels)
-    return {name: (width,) * AXES.get(kind, 1) for name, kind in problem.asked.family.params.items()}
+    return {name: (width,) * AXES.get(kind, 1) for name, kind in problem.spec.family.params.items()}
 
 
 def owners(problem: Problem) -> list[str]:
@@ -35,7 +35,7 @@ def owners(problem: Problem) -> list[str]:
     return [name for name, shape in shapes_of(problem).items() for _ in np.ndindex(shape)]
 
 
-class VectorCloud(Cloud):
+class VectorDraws(WeightedDraws):
     def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         return shaped(self.problem, self.means), shaped(self.problem, self.sds)
 
@@ -47,7 +47,7 @@ class VectorCloud(Cloud):
         own = [(shaped(self.problem, self.values[g])[name], self.weights[g]) for g in groups]
         return np.stack([np.quantile(x, p, axis=0, weights=w, method="inverted_cdf") for x, w in own], axis=1)
 
-    def marginal(self, at: Place) -> Any:
+    def marginal(self, at: Conditions) -> Any:
         groups, which = distinct_groups(at)
         return RowMixture(self.problem, self.even_draws(COMPONENTS, groups), which)
 
@@ -56,7 +56,7 @@ class RowMixture(Multivariate):
     """A family of rows, averaged over draws as (draws, groups, …). `which` gives each entry of `shape` its group."""
 
     def __init__(self, problem: Problem, drawn: dict[str, np.ndarray], which: np.ndarray) -> None:
-        super().__init__(problem.asked.family.name, {}, problem.sample.labels, len(problem.sample.labels))
+        super().__init__(problem.spec.family.name, {}, problem.sample.labels, len(problem.sample.labels))
         self._drawn, self._which, self.shape = drawn, which, which.shape
 
     def _at(self, draw: Any, group: Any) -> Any:
@@ -77,26 +77,26 @@ class RowMixture(Multivariate):
             found[rows] = function(self._at(slice(None), which[rows[0]]), x[rows])
         return found.reshape(shape)[()]
 
-    @quiet
+    @public_call
     def logpdf(self, x: Any) -> Any:
         return self._for_rows(_log_density, x)
 
-    @quiet
+    @public_call
     def pvalue(self, x: Any) -> Any:
         """The probability of a new row that is further out, by the family's measure at the posterior's centre."""
         is_elliptical = isinstance(self._at(0, 0), Elliptical)
         return self._for_rows(_elliptical_tail if is_elliptical else _dirichlet_tail, x)
 
-    @quiet
+    @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
         assert self.shared
         return self.shared.sample(draws(size, ()), self.shape, np.random.default_rng(seed))
 
-    @quiet
+    @public_call
     def mean(self) -> np.ndarray:
         return self._every().mean().mean(axis=0)[self._which]
 
-    @quiet
+    @public_call
     def variance(self) -> np.ndarray:
         """The covariance matrix."""
         gaps = (means := self._every().mean()) - means.mean(axis=0)

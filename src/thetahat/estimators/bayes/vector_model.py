@@ -14,7 +14,7 @@ from thetahat.kernels.expr import symbol
 from thetahat.kernels.kernel import kernel_of
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.moments import by_pattern, logarithms, moments, responses
-from thetahat.models.objective import Model, packed
+from thetahat.models.objective import Objective, packed
 from thetahat.models.problem import Problem
 
 STEP = 5e-3  # of the differences that stand in for derivatives; the coordinates have no units
@@ -24,7 +24,7 @@ CELLS = 2**20  # at a time
 Params = dict[str, np.ndarray]  # with a first axis of points
 
 
-class VectorModel(Model):
+class VectorModel(Objective):
     """Coordinates are logarithms of positive numbers, and for a location and the inverse of a Cholesky factor, their
     departures from the `first` guess in its own spreads. Under an inverse Wishart that inverse has independent entries
     with light tails. With `of_coordinates` the density is theirs, and not the parameters'."""
@@ -43,17 +43,17 @@ class VectorModel(Model):
         self.prior, self.first, self.of_coordinates = prior, {**first, **fixed}, of_coordinates
         self.n, self.width = problem.sample.rows.n[[group]], len(problem.sample.labels)
         self.kinds = {name: kind for name, kind in prior.kinds.items() if name not in fixed}
-        by_kind = {kind: self.first[name] for name, kind in problem.asked.family.params.items()}
+        by_kind = {kind: self.first[name] for name, kind in problem.spec.family.params.items()}
         self.origin = by_kind.get("vector", np.zeros(self.width))
         self.root = np.linalg.cholesky(by_kind.get("covariance", np.eye(self.width)))
-        self._centre = next((name for name, kind in problem.asked.family.params.items() if kind == "vector"), None)
+        self._centre = next((name for name, kind in problem.spec.family.params.items() if kind == "vector"), None)
         self._lower = np.tril_indices(self.width)
         self._follows = {"vector", "covariance"} <= {*self.kinds.values()} and not prior.joint
         counts = {name: entries(kind, self.width) for name, kind in self.kinds.items()}
         self.names = [name if count == 1 else f"{name}[{i}]" for name, count in counts.items() for i in range(count)]
         self.size, self._cuts = len(self.names), np.cumsum([*counts.values()])[:-1]
         self.reach = np.repeat([1e12 if kind == "vector" else 40.0 for kind in self.kinds.values()], [*counts.values()])
-        self._loglik = LIKELIHOODS[problem.asked.family.name](problem, group, self.origin)
+        self._loglik = LIKELIHOODS[problem.spec.family.name](problem, group, self.origin)
 
     def _placed(self, points: np.ndarray) -> tuple[Params, np.ndarray]:
         """The parameters, with the location taken from the origin so that offset data keeps its digits; and the log of
@@ -94,7 +94,7 @@ class VectorModel(Model):
     def loglik(self, points: np.ndarray) -> np.ndarray:
         return self._loglik(**self._placed(points)[0])
 
-    def heights(self, points: np.ndarray) -> np.ndarray:
+    def log_densities(self, points: np.ndarray) -> np.ndarray:
         heights, stride = np.full(len(points), -np.inf), CELLS // self.width**2
         for first in range(0, len(points), stride):
             params, stretch = self._placed(points[first : first + stride])
@@ -108,7 +108,7 @@ class VectorModel(Model):
     def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Central differences over one step and over two, whose leading errors cancel."""
         k, (a, b) = self.size, np.tril_indices(self.size, -1)
-        heights = self.heights((points[:, None] + STEP * _stencil(k)).reshape(-1, k)).reshape(len(points), -1)
+        heights = self.log_densities((points[:, None] + STEP * _stencil(k)).reshape(-1, k)).reshape(len(points), -1)
         up, down, far_up, far_down = np.split(heights[:, 1:] - heights[:, :1], 4, axis=1)
         slopes = (8 * (up - down) - (far_up - far_down)) / (12 * STEP)
         bends = (16 * (up + down) - (far_up + far_down)) / (12 * STEP**2)

@@ -14,7 +14,7 @@ from thetahat.families.joint import NormalInverseWishart
 from thetahat.families.parametric import Parametric
 from thetahat.families.text import distribution_from
 from thetahat.families.vector import Elliptical
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 
 FLAT, JEFFREYS = "flat", "Jeffreys'"
 POSITIVE = '"flat", or a continuous distribution with positive values, such as "gamma(2, 10)"'
@@ -66,10 +66,10 @@ class VectorPrior:
         return total
 
 
-def vector_prior(asked: Request, width: int, with_defaults: bool) -> VectorPrior:
+def vector_prior(spec: Specification, width: int, with_defaults: bool) -> VectorPrior:
     """Parameters that are left out are flat, unless `with_defaults`."""
-    family, given = asked.family, asked.prior
-    kinds = {name: kind for name, kind in family.params.items() if name not in asked.fixed}
+    family, given = spec.family, spec.prior
+    kinds = {name: kind for name, kind in family.params.items() if name not in spec.fixed}
     given = distribution_from(given) if isinstance(given, str) and given != FLAT else given
     each = {name: _default(kind) if with_defaults and given != FLAT else FLAT for name, kind in kinds.items()}
     if isinstance(given, NormalInverseWishart) and "covariance" in family.params.values():
@@ -104,7 +104,7 @@ def _checked(name: str, kind: str, density: Any, width: int) -> Any:
         return density
     base, shapes = getattr(density, "parent", density), [(), (width,)] if kind == "positive vector" else [()]
     if kind.startswith("positive") and isinstance(base, Parametric) and not base.discrete and density.shape in shapes:
-        low, high = density._ends()
+        low, high = density.support_ends()
         if np.all(high > 0):
             return density if np.all(low >= 0) else base.given(np.maximum(low, 0), high)
     raise DataError(f"The prior of {name} must be {WANTED[kind]}.")

@@ -8,10 +8,10 @@ import scipy
 
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
-from thetahat.estimators.bayes.posterior import IMPROPER, Belief
+from thetahat.estimators.bayes.posterior import IMPROPER, ParameterPosterior
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.estimators.direct.vectors import each_group
-from thetahat.estimators.predictions import Place
+from thetahat.estimators.predictions import Conditions
 from thetahat.families import catalog
 from thetahat.families.distribution import floats
 from thetahat.families.joint import NormalInverseWishart
@@ -67,12 +67,12 @@ def _cov_quantiles(scale: np.ndarray, df: np.ndarray, p: np.ndarray) -> np.ndarr
     return found * units
 
 
-class Wishart(Belief):
+class Wishart(ParameterPosterior):
     def __init__(self, problem: Problem, prior: NormalInverseWishart | None, data: Moments) -> None:
         self.problem, self._prior, self._n, p = problem, prior, data.n, data.mean.shape[1]
         self.priors = {"mean and cov": prior or f"∝ |cov|^−{(p + 1) / 2:g}"}
         self.posterior, self.df = updated(prior, data)
-        if (mean := problem.asked.fixed.get("mean")) is not None:  # as if known from endless rows; only under Jeffreys'
+        if (mean := problem.spec.fixed.get("mean")) is not None:  # as if known from endless rows; only under Jeffreys'
             self.priors = {"cov": self.priors["mean and cov"]}
             self.posterior = Moments(np.full(len(data.n), np.inf), np.tile(mean, (len(data.n), 1)), data.about(mean))
             self.df = data.n
@@ -124,12 +124,12 @@ class Wishart(Belief):
             scale.diagonal(axis1=1, axis2=2) / kappa[:, None] / df
         )
 
-    def marginal(self, at: Place) -> Any:
+    def marginal(self, at: Conditions) -> Any:
         kappa, mean, scale = (each[at.groups] for each in self.posterior)
         df = self.df[at.groups] - mean.shape[-1] + 1
         params = {"df": df[()], "loc": mean, "scatter": scale * np.asarray((1 + 1 / kappa) / df)[..., None, None]}
         student = catalog.named("multivariate_t").make(params, self.problem.sample.labels)
-        student.is_from_sample = self.problem.asked.prior is None
+        student.is_from_sample = self.problem.spec.prior is None
         return student
 
 

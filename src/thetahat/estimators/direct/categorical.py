@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.rows import Rows
-from thetahat.optimize.estimates import BOUNDARY, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 
 def counts_of(rows: Rows, levels: int) -> np.ndarray:
@@ -25,5 +25,5 @@ def categorical(rows: Rows, levels: int, fixed: Mapping[str, Any]) -> Estimates:
         np.where(counts > 0, counts * np.log(p), 0).sum(axis=1),
         free * (levels - 1),
     )
-    result.mark(free & (p == 0).any(axis=1), BOUNDARY, "Some labels never occur, so their probability is 0.")
+    result.mark(free & (p == 0).any(axis=1), Status.BOUNDARY, "Some labels never occur, so their probability is 0.")
     return result

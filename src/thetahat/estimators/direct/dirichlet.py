@@ -10,12 +10,12 @@ import scipy
 from thetahat.data.rows import Rows
 from thetahat.families.catalog.dirichlet import log_normaliser
 from thetahat.models.moments import logarithms, moments
-from thetahat.models.objective import Model, packed
-from thetahat.optimize.estimates import NO_MAXIMUM, Estimates
+from thetahat.models.objective import Objective, packed
+from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.verdict import estimate
 
 
-class _DirichletModel(Model):
+class _DirichletModel(Objective):
     """In the logarithms of alpha. The mean log shares are sufficient."""
 
     def __init__(self, rows: Rows) -> None:
@@ -57,7 +57,9 @@ def dirichlet(rows: Rows, fixed: Mapping[str, Any]) -> Estimates:
     result = estimate(model)
     params, se = ({"alpha": np.stack(list(each.values()), axis=1)} for each in (result.params, result.se))
     constant = (rows.n > 0) & ~model.logs.scatter.any(axis=(1, 2))
-    result.mark(constant, NO_MAXIMUM, "All the rows are equal. The likelihood grows without bound as alpha rises.")
+    result.mark(
+        constant, Status.NO_MAXIMUM, "All the rows are equal. The likelihood grows without bound as alpha rises."
+    )
     params["alpha"][constant], se["alpha"][constant], result.loglik[constant] = np.inf, np.nan, np.inf
     return replace(result, params=params, se=se)
 

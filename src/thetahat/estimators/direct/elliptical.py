@@ -11,7 +11,7 @@ from thetahat.estimators.direct.gaussian import singularity
 from thetahat.families.vector import restricted
 from thetahat.kernels import math as m
 from thetahat.models.moments import Moments
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 MOST_ROUNDS = 5000
 SETTLED = 1e-11  # the distance still to go, in standard deviations
@@ -24,7 +24,7 @@ class Solution:
     params: list[Any]
     loglik: float = np.nan
     information: Callable[[], np.ndarray] | None = None
-    status: int = CONVERGED
+    status: int = Status.CONVERGED
     message: str = ""
 
 
@@ -35,7 +35,7 @@ def iterate(update: Callable, loc: np.ndarray, scatter: np.ndarray, names: Seque
         (singular,), (message,) = singularity(scatter[None], names)
         if singular or (scatter.diagonal() < 1e-24 * first).any():
             message = message or "The likelihood grows without bound as the scatter shrinks onto tied rows."
-            return Solution([loc * np.nan, scatter * np.nan], np.inf, None, NO_MAXIMUM, message)
+            return Solution([loc * np.nan, scatter * np.nan], np.inf, None, Status.NO_MAXIMUM, message)
         new_loc, new_scatter = update(loc, scatter)
         white = np.linalg.inv(np.linalg.cholesky(scatter))
         change = max(abs(white @ (new_loc - loc)).max(), abs(white @ (new_scatter - scatter) @ white.T).max())
@@ -44,7 +44,7 @@ def iterate(update: Callable, loc: np.ndarray, scatter: np.ndarray, names: Seque
             return Solution([loc, scatter])
         last = change
     message = "The search stopped before it could verify a maximum. Try fewer columns, or more rows."
-    return Solution([loc * np.nan, scatter * np.nan], np.nan, None, NOT_CONVERGED, message)
+    return Solution([loc * np.nan, scatter * np.nan], np.nan, None, Status.NOT_CONVERGED, message)
 
 
 def gaussian_information(
@@ -71,7 +71,9 @@ def normal_with_gaps(seen: np.ndarray, cells: Moments, fixed: Mapping[str, Any],
         i, j = (together.diagonal().argmin(),) * 2 if not together.diagonal().all() else (i, j)
         cause = f"Column {names[i]!r} is never observed" if i == j else f"No row has both {names[i]!r} and {names[j]!r}"
         params = [np.full(p, np.nan), np.full((p, p), np.nan)]
-        return Solution(params, np.nan, None, NOT_IDENTIFIED, f"{cause}, so the covariance cannot be determined.")
+        return Solution(
+            params, np.nan, None, Status.NOT_IDENTIFIED, f"{cause}, so the covariance cannot be determined."
+        )
     pairs, origin = seen[:, None] & seen[..., None], n @ cells.mean / together.diagonal()
     cells = cells._replace(mean=cells.mean - origin)
 
@@ -90,7 +92,7 @@ def normal_with_gaps(seen: np.ndarray, cells: Moments, fixed: Mapping[str, Any],
     variances = (cells.about(loc) * pairs).sum(axis=0).diagonal() / together.diagonal()
     solution = iterate(update, loc, fixed.get("cov", np.diag(variances)), names)
     loc, cov = solution.params
-    if solution.status == CONVERGED:
+    if solution.status == Status.CONVERGED:
         precision, first, second = residuals(loc, cov)
         log_size = n @ (np.linalg.slogdet(restricted(cov, seen))[1] / 2 + seen.sum(axis=1) * m.LOG_SQRT_2PI)
         solution.loglik = -log_size - (second * cov).sum() / 2
@@ -141,7 +143,7 @@ def gathered(solutions: list[Solution], names: Sequence[str], fixed: Mapping[str
         solution, out, used = solutions[group], np.zeros((len(is_free),) * 2), is_free.copy()
         if solution.information is None:
             return out * np.nan
-        if solution.status == BOUNDARY:
+        if solution.status == Status.BOUNDARY:
             used[0], out[0], out[:, 0] = False, np.nan, np.nan
         with np.errstate(all="ignore"):
             out[np.ix_(used, used)] = np.linalg.inv(solution.information()[np.ix_(used, used)])

@@ -10,7 +10,7 @@ from thetahat.data.sample import Sample
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.moments import Moments, by_precision, log_precision, moments
 from thetahat.optimize.diagnosis import listed
-from thetahat.optimize.estimates import NO_MAXIMUM, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 SINGULAR = 1e-13  # an eigenvalue of the correlation matrix
 
@@ -122,8 +122,8 @@ def singularity(cov: np.ndarray, names: Sequence[Hashable]) -> tuple[np.ndarray,
 
 
 def _fail(result: Estimates, failed: np.ndarray, spread: str, message: Any, n: np.ndarray) -> None:
-    result.mark(failed, NO_MAXIMUM, message)
-    result.mark(failed & (n <= 1), NO_MAXIMUM, f"One row is too few to estimate {spread}. Fix it, or add rows.")
+    result.mark(failed, Status.NO_MAXIMUM, message)
+    result.mark(failed & (n <= 1), Status.NO_MAXIMUM, f"One row is too few to estimate {spread}. Fix it, or add rows.")
     result.loglik[failed], result.params[spread][failed] = np.inf, np.nan
     for error in result.se.values():
         error[failed] = np.nan

@@ -15,7 +15,7 @@ from thetahat.models.moments import by_precision, model_log_precision
 from thetahat.models.objective import information
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize import verdict
-from thetahat.optimize.estimates import CONVERGED, NO_MAXIMUM, NOT_IDENTIFIED, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 EXACT = "The formula fits every row exactly, so the likelihood grows without bound as sd falls."
 AFFORDABLE = 200_000  # cells of a design, up to which the last digits are always worth having
@@ -55,16 +55,16 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
 
     rank = result.degrees_of_freedom  # of the mean alone, as this model holds sd
     size = np.maximum(abs(sketch.min), abs(sketch.max)) * root_precision
-    exact = np.isin(result.status, (CONVERGED, NOT_IDENTIFIED)) & (
+    exact = np.isin(result.status, (Status.CONVERGED, Status.NOT_IDENTIFIED)) & (
         (squares <= n * (4e-16 * size) ** 2) | (rows.sizes <= rank)
     )
     spare = n - rank * debias
     sd = np.sqrt(squares / spare)
-    result.mark((spare <= 0) & ~exact, NO_MAXIMUM, "The weights add up to too few rows for the divisor N−p.")
+    result.mark((spare <= 0) & ~exact, Status.NO_MAXIMUM, "The weights add up to too few rows for the divisor N−p.")
     result.loglik[:] = -n * (0.5 * np.log(squares / n) + 0.5 + LOG_SQRT_2PI)
     if "precision" in rows.columns:
         result.loglik[:] += model_log_precision(gaussian) / 2
-    result.mark(exact & (result.status == CONVERGED), NO_MAXIMUM, EXACT)
+    result.mark(exact & (result.status == Status.CONVERGED), Status.NO_MAXIMUM, EXACT)
     sd[exact], result.loglik[exact] = np.nan, np.inf
     factor, unscaled, at = sd / unit, result.cov, model.names.index("sd")
     se = {name: error * factor for name, error in result.se.items()} | {"sd": sd / np.sqrt(2 * n)}
@@ -83,7 +83,7 @@ def estimate(gaussian: RegressionModel, debias: bool) -> Estimates:
 
 def _root_precision(model: RegressionModel) -> np.ndarray | float:
     """The root of each group's mean precision: how much less a typical row is spread than a single value."""
-    rows = model.sample.near.rows
+    rows = model.sample.subsample.rows
     return np.sqrt(rows.total("precision") / rows.n) if "precision" in rows.columns else 1.0
 
 
@@ -98,7 +98,7 @@ def _polish(model: RegressionModel, result: Estimates, squares: np.ndarray, unit
     threshold = np.maximum(
         1e-12 * abs(values), 0 if cheap else 1e-7 * errors * np.sqrt(squares / model.n / unit**2)[:, None]
     )
-    groups = np.flatnonzero((noise > threshold).any(axis=1) & (result.status == CONVERGED) & (len(names) < 200))
+    groups = np.flatnonzero((noise > threshold).any(axis=1) & (result.status == Status.CONVERGED) & (len(names) < 200))
     if not len(groups) or result.points is None:
         return
     # In the coordinates, since the coefficients' own covariance is singular to rounding where columns are offset.

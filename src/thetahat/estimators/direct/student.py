@@ -16,8 +16,8 @@ from thetahat.kernels.expr import symbol
 from thetahat.kernels.kernel import kernel_of
 from thetahat.models.moments import responses
 from thetahat.models.terms import weighted
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED
-from thetahat.optimize.newton import climb
+from thetahat.optimize.estimates import Status
+from thetahat.optimize.newton import maximize
 
 NORMAL_DF = 1e7  # beyond this the t is at its limit
 NORMAL_LIMIT = "The likelihood is highest in the limit df → ∞, the multivariate_normal distribution."
@@ -103,7 +103,7 @@ def student(
 
     def update(loc: np.ndarray, scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         start = [min(point[eta], 7 if "df" not in fixed else np.inf) if eta is log_df else 0 for eta in order]
-        top = climb(
+        top = maximize(
             lambda points, _: total(_Cloud.radial, loc, scatter, recipe, points),
             np.array([[start]]),
             np.zeros(1, int),
@@ -118,11 +118,11 @@ def student(
     loc = fixed.get("loc", origin) - origin
     solution = iterate(update, loc, fixed.get("scatter", (near.x * near.w) @ near.x.T / near.w.sum()), names)
     (loc, scatter), df = solution.params, fixed.get("df", np.exp(point[log_df]))
-    solution.params = [df if solution.status == CONVERGED else fixed.get("df", np.nan), loc + origin, scatter]
-    if solution.status != CONVERGED:
+    solution.params = [df if solution.status == Status.CONVERGED else fixed.get("df", np.nan), loc + origin, scatter]
+    if solution.status != Status.CONVERGED:
         return solution
     if df > NORMAL_DF and "df" not in fixed:
-        solution.params[0], solution.status, df = np.inf, BOUNDARY, 1e100
+        solution.params[0], solution.status, df = np.inf, Status.BOUNDARY, 1e100
         solution.message = NORMAL_LIMIT
     solution.loglik = total(_Cloud.loglik, loc, scatter, df)
     solution.information = lambda: total(_Cloud.information, loc, scatter, df)

@@ -35,7 +35,9 @@ def estimate(family: VectorFamily, sample: Sample, fixed: Mapping[str, Any], deb
     if family.name == "multivariate_t":
         stream = sample.elsewhere and sample.elsewhere.reached()
         groups = np.where(rows.sizes > 0, np.arange(len(rows.sizes)), np.argmax(rows.sizes > 0)).tolist()
-        solutions = [student.student(sample.near.rows.only(group), fixed, names, stream, group) for group in groups]
+        solutions = [
+            student.student(sample.subsample.rows.only(group), fixed, names, stream, group) for group in groups
+        ]
     elif not gaps:
         raise DataError("The data is too large for its covariance to be held in floating point. Change its units.")
     elif debias:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.families.distribution import Distribution, quiet
+from thetahat.families.distribution import Distribution, public_call
 from thetahat.families.domains import COUNTS
 from thetahat.families.vector import VectorFamily
 
@@ -36,16 +36,16 @@ class Categorical(Distribution):
         places = self._numbers() if self.levels.dtype.kind in "biuf" else np.arange(len(self.levels))
         return np.where(np.isnan(x), np.nan, np.log((self._p * relation(places, x[..., None])).sum(axis=-1)))
 
-    def _logpdf(self, x: np.ndarray) -> np.ndarray:
+    def log_density(self, x: np.ndarray) -> np.ndarray:
         return self._log_share(np.equal, x)
 
-    def _log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._log_share(np.less_equal, x), self._log_share(np.greater, x)
 
-    def _ends(self) -> tuple[Any, Any]:
+    def support_ends(self) -> tuple[Any, Any]:
         return self._numbers().min(), self._numbers().max()
 
-    def _quantile(self, p: np.ndarray) -> np.ndarray:
+    def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
         order = np.argsort(self.levels) if self.levels.dtype.kind in "biuf" else np.arange(len(self.levels))
         below = (np.cumsum(self._p[..., order], axis=-1) < np.maximum(p[..., None] - 1e-12, 1e-300)).sum(axis=-1)
         return np.asarray(self.levels[order[np.minimum(below, len(order) - 1)]])
@@ -53,10 +53,12 @@ class Categorical(Distribution):
     def _expect(self, f: Any) -> np.ndarray:
         return (f(self._numbers().reshape(-1, *[1] * len(self.shape))) * np.moveaxis(self._p, -1, 0)).sum(axis=0)
 
-    @quiet
+    @public_call
     def pvalue(self, x: Any) -> Any:
         """The probability of a label at most as likely."""
-        return (self._p * (self._p <= np.exp(self._logpdf(self._argument(x)))[..., None] * (1 + 1e-12))).sum(axis=-1)
+        return (self._p * (self._p <= np.exp(self.log_density(self._argument(x)))[..., None] * (1 + 1e-12))).sum(
+            axis=-1
+        )
 
     def to_scipy(self) -> Any:
         return scipy.stats.rv_discrete(values=(self._numbers(), self._p))

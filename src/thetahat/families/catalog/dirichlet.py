@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from thetahat.families.distribution import draws, quiet
+from thetahat.families.distribution import draws, public_call
 from thetahat.families.domains import UNIT_INTERVAL
 from thetahat.families.vector import Multivariate, VectorFamily
 
@@ -21,13 +21,13 @@ class Dirichlet(Multivariate):
         self._alpha, self.shape = params["alpha"], params["alpha"].shape[:-1]
         super().__init__("dirichlet", params, columns, self._alpha.shape[-1])
 
-    @quiet
+    @public_call
     def logpdf(self, x: Any) -> Any:
         x = self._rows(x)
         outside = (x < 0).any(axis=-1) | (abs(x.sum(axis=-1) - 1) > SUM_TOLERANCE)
         return np.where(outside, -np.inf, log_normaliser(self._alpha) + scipy.special.xlogy(self._alpha - 1, x).sum(-1))
 
-    @quiet
+    @public_call
     def pvalue(self, x: Any) -> Any:
         """The probability of a row of lower density in log-ratio coordinates, from 20,000 draws."""
         alpha, x = np.broadcast_arrays(self._alpha, self._rows(x))
@@ -37,7 +37,7 @@ class Dirichlet(Multivariate):
             tail = np.where((alpha == own).all(axis=-1), (np.searchsorted(drawn, heights) + 1) / 20_001, tail)
         return np.where(abs(x.sum(axis=-1) - 1) > SUM_TOLERANCE, 0.0, np.where(np.isnan(heights), np.nan, tail))[()]
 
-    @quiet
+    @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
         rng, size = np.random.default_rng(seed), draws(size, self._alpha.shape)
         log_gamma = np.log(rng.standard_gamma(self._alpha + 1, size)) - rng.standard_exponential(size) / self._alpha

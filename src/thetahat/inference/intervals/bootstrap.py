@@ -15,7 +15,7 @@ from thetahat.families.distribution import generator
 from thetahat.inference.intervals.questions import Question
 from thetahat.inference.resampling import replicas
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 REPEATS, ENOUGH_ROWS = 1999, 1000
 
@@ -54,13 +54,13 @@ def accelerated(values: np.ndarray, estimate: Any, refits: np.ndarray, n: float,
 def bootstrap(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray, pivotal: bool) -> np.ndarray:
     """Percentiles of refits. The pivotal form first reflects each refit's error about the estimate, scaled by the
     ratio of their standard errors, which is exact for families of location and scale."""
-    bounds, rng = np.full((len(p), len(question.groups)), np.nan), generator(problem.asked.seed)
+    bounds, rng = np.full((len(p), len(question.groups)), np.nan), generator(problem.spec.seed)
     drawn, groups = _bounded(problem) if pivotal else problem.whole, np.unique(question.groups)
-    for group in groups[fitted.status[groups] <= BOUNDARY].tolist():
+    for group in groups[fitted.status[groups] <= Status.BOUNDARY].tolist():
         found, own = [], question.groups == group
         for replica, plain in refitted(drawn, fitted, group, rng):
             refits = _reflected(problem, plain, fitted, group) if pivotal else plain
-            usable = np.flatnonzero(refits.status <= BOUNDARY)
+            usable = np.flatnonzero(refits.status <= Status.BOUNDARY)
             found.append(question.read(replica, refits, usable[:, None] + 0 * question.groups)[:, own])
         bounds[:, own] = percentiles(np.concatenate(found), p[:, 0])
     return bounds
@@ -94,5 +94,8 @@ def _reflected(problem: Problem, refits: Estimates, fitted: Estimates, group: in
             ours * (ours / theirs) ** (ratio * theirs / ours) if allowed.low == 0 else ours - ratio * (theirs - ours)
         )
     return replace(
-        refits, params=params, status=np.where(refits.status == CONVERGED, CONVERGED, BOUNDARY + 1), limits=[]
+        refits,
+        params=params,
+        status=np.where(refits.status == Status.CONVERGED, Status.CONVERGED, Status.BOUNDARY + 1),
+        limits=[],
     )

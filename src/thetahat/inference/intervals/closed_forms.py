@@ -10,13 +10,13 @@ from thetahat.inference import targets
 from thetahat.inference.intervals.questions import Question
 from thetahat.inference.intervals.wald import Pivot, directions, moved, wald
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 
 def is_gaussian_linear(problem: Problem) -> bool:
     """Whether the values, or their logarithms, are complete and Gaussian, with a linear mean and one sd."""
-    asked = problem.asked
-    return asked.family.name in ("normal", "lognormal") and asked.is_linear and not asked.selection.is_incomplete
+    spec = problem.spec
+    return spec.family.name in ("normal", "lognormal") and spec.is_linear and not spec.selection.is_incomplete
 
 
 def exact_bounds(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray | None:
@@ -28,13 +28,13 @@ def exact_bounds(problem: Problem, fitted: Estimates, question: Question, p: np.
 
 def has_exact_total(problem: Problem) -> bool:
     """Whether there is one parameter, and the total of the values has a known distribution that tells all of it."""
-    asked = problem.asked
-    return asked.family.name in exact.BY_FAMILY and not (asked.fixed or asked.formulas or asked.selection.is_incomplete)
+    spec = problem.spec
+    return spec.family.name in exact.BY_FAMILY and not (spec.fixed or spec.formulas or spec.selection.is_incomplete)
 
 
 def exact_pvalues(problem: Problem, groups: np.ndarray, value: float) -> np.ndarray:
     """Return the p-values of that one parameter's `value`, which agree with its exact interval."""
-    tails = exact.TAILS[exact.BY_FAMILY[problem.asked.family.name]]
+    tails = exact.TAILS[exact.BY_FAMILY[problem.spec.family.name]]
     at_most, at_least = tails(*_totals(problem, groups), value)
     return np.minimum(2 * np.minimum(at_most, at_least), 1)
 
@@ -50,8 +50,8 @@ def student(problem: Problem, fitted: Estimates, question: Question) -> Pivot:
     """Return the exact pivot of quantities that are linear in a Gaussian's mean."""
     estimate, error, *_ = wald(problem, fitted, question)
     n, df = _rows_and_df(problem, fitted, question)
-    _, spread = problem.asked.family.params
-    return Pivot(estimate, error) if spread in problem.asked.fixed else Pivot(estimate, error * np.sqrt(n / df), df)
+    _, spread = problem.spec.family.params
+    return Pivot(estimate, error) if spread in problem.spec.fixed else Pivot(estimate, error * np.sqrt(n / df), df)
 
 
 def _rows_and_df(problem: Problem, fitted: Estimates, question: Question) -> tuple[np.ndarray, np.ndarray]:
@@ -60,16 +60,16 @@ def _rows_and_df(problem: Problem, fitted: Estimates, question: Question) -> tup
 
 
 def _gaussian(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray | None:
-    family, function = problem.asked.family, question.function
+    family, function = problem.spec.family, question.function
     centre, spread = family.params
     n, df = _rows_and_df(problem, fitted, question)
     if function is None:
         pivot = student(problem, fitted, question)
-        is_spread = (np.array(question.names) == spread) & (spread not in problem.asked.fixed)
+        is_spread = (np.array(question.names) == spread) & (spread not in problem.spec.fixed)
         return np.where(is_spread, exact.sd(pivot.estimate * np.sqrt(n / df), df, p), pivot.bounds(p))
-    if question.joined and problem.asked.formulas:
+    if question.joined and problem.spec.formulas:
         return student(problem, fitted, question).bounds(p) if _is_linear(problem, fitted, question) else None
-    if problem.asked.fixed or question.joined:
+    if problem.spec.fixed or question.joined:
         return None
 
     def of(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ def _is_linear(problem: Problem, fitted: Estimates, question: Question) -> bool:
 
 
 def _of_one_parameter(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray) -> np.ndarray:
-    family = problem.asked.family
+    family = problem.spec.family
     problem.require_unchanged(fitted)
     bound = exact.BY_FAMILY[family.name]
     total, size = _totals(problem, question.groups)
@@ -105,7 +105,7 @@ def _of_one_parameter(problem: Problem, fitted: Estimates, question: Question, p
     tail = min(p.min(), 1 - p.max())
     low, high = bound(total, size, np.array([[tail], [1 - tail]]))
     values = np.linspace(low, high, 65)
-    status = np.where(np.isnan(values), BOUNDARY + 1, CONVERGED).ravel()
+    status = np.where(np.isnan(values), Status.BOUNDARY + 1, Status.CONVERGED).ravel()
     each = replace(fitted, params={next(iter(family.params)): values.ravel()}, status=status, limits=[])
     found = question.read(problem, each, np.arange(values.size).reshape(values.shape))
     return np.where(p < 0.5, found.min(axis=0), found.max(axis=0))

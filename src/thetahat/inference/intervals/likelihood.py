@@ -15,7 +15,7 @@ from thetahat.inference.likelihood import profile
 from thetahat.inference.likelihood.constrained import roots_at_zero
 from thetahat.inference.likelihood.corrections import gaussian_root, gaussian_tail
 from thetahat.inference.likelihood.edge_region import EdgeRegion
-from thetahat.inference.likelihood.region import Summit, extremes, with_ridge
+from thetahat.inference.likelihood.region import Optimum, extremes, with_ridge
 from thetahat.inference.likelihood.scores import Scores
 from thetahat.inference.likelihood.spikes import without_spikes
 from thetahat.inference.targets import Target
@@ -23,8 +23,8 @@ from thetahat.models.objective import definite, information
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import Problem
 from thetahat.optimize import verdict
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, NOT_CONVERGED, Estimates
-from thetahat.optimize.newton import climb
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.newton import maximize
 from thetahat.optimize.step import PEAK
 
 SHARP = 2  # an end's power, up to which the information is infinite
@@ -34,7 +34,9 @@ CERTAIN = -1e-6  # a log-likelihood above this gives the data probability 1
 
 def has_supremum(estimates: Estimates) -> np.ndarray:
     """Return the groups whose likelihood has a known finite height, whether or not an estimate reaches it."""
-    return (estimates.status <= BOUNDARY) | ((estimates.status < NOT_CONVERGED) & np.isfinite(estimates.loglik))
+    return (estimates.status <= Status.BOUNDARY) | (
+        (estimates.status < Status.NOT_CONVERGED) & np.isfinite(estimates.loglik)
+    )
 
 
 @dataclass(eq=False)
@@ -54,7 +56,7 @@ class LikelihoodIntervals:
 
         A faint ridge about the point reached makes the flat directions regular, and leaves the others as they are.
         """
-        status = np.where(has_supremum(self.searched), CONVERGED, self.searched.status)
+        status = np.where(has_supremum(self.searched), Status.CONVERGED, self.searched.status)
         settled = replace(self.searched, status=status)
         return LikelihoodIntervals(self.problem, settled, settled, FAINT)
 
@@ -66,36 +68,36 @@ class LikelihoodIntervals:
     @cached_property
     def _is_rescued(self) -> np.ndarray:
         """The groups that have only Firth's estimate."""
-        return (self.reported.status == CONVERGED) & (self.searched.status > BOUNDARY)
+        return (self.reported.status == Status.CONVERGED) & (self.searched.status > Status.BOUNDARY)
 
     @cached_property
-    def summit(self) -> Summit:
+    def optimum(self) -> Optimum:
         model, fitted, rescued = self.problem.model, self.searched, self._is_rescued
         points = np.full((len(model.n), model.starts(np.arange(1)).shape[2]), np.nan)
-        for source, groups in ((fitted, fitted.status == CONVERGED), (self.reported, rescued)):
+        for source, groups in ((fitted, fitted.status == Status.CONVERGED), (self.reported, rescued)):
             if groups.any():
                 points[groups] = source.points[groups]  # type: ignore[index]
-        unreached = np.flatnonzero(has_supremum(fitted) & (fitted.status != CONVERGED) & ~rescued)
+        unreached = np.flatnonzero(has_supremum(fitted) & (fitted.status != Status.CONVERGED) & ~rescued)
         if len(unreached):  # start from some way towards the supremum
-            runs = climb(model.sums, model.starts(unreached), unreached, model.n, model.reach, most_steps=4)
+            runs = maximize(model.sums, model.starts(unreached), unreached, model.n, model.reach, most_steps=4)
             heights = np.where(runs.value <= fitted.loglik[unreached] + 1e-6, runs.value, -np.inf)
             points[unreached] = runs.highest(heights).points
         height = np.where(rescued, self.reported.loglik, fitted.loglik)
         if self.ridge:
-            return Summit(points, height, with_ridge(model.sums, points, model.size, self.ridge))
-        return Summit(points, height, penalised_sums(model, rescued) if rescued.any() else model.sums)
+            return Optimum(points, height, with_ridge(model.sums, points, model.size, self.ridge))
+        return Optimum(points, height, penalised_sums(model, rescued) if rescued.any() else model.sums)
 
     @cached_property
     def _end_powers(self) -> np.ndarray:
-        return end_powers(self.problem.model, self.summit.points)
+        return end_powers(self.problem.model, self.optimum.points)
 
     @cached_property
     def is_sharp(self) -> np.ndarray:
         """The groups whose fitted density ends too sharply for the likelihood to be regular."""
-        return (self.searched.status == CONVERGED) & (self._end_powers.min(axis=0) <= SHARP)
+        return (self.searched.status == Status.CONVERGED) & (self._end_powers.min(axis=0) <= SHARP)
 
     def target(self, question: Question) -> Target:
-        return question.target(self.problem.model, self.summit.points, self.searched)
+        return question.target(self.problem.model, self.optimum.points, self.searched)
 
     def bounds(self, question: Question, p: np.ndarray, corrects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds as (probabilities, quantities), and the name of each quantity's method."""
@@ -111,14 +113,16 @@ class LikelihoodIntervals:
         bounds, is_modified = np.full((len(p), len(groups)), np.nan), np.zeros(len(groups), bool)
         if not is_stepwise.all():
             aim = profile.Aim(-scipy.special.ndtri(tail), radii, modified, self._scores(groups[modified]), is_unreached)
-            bounds, is_modified = profile.ends(model, self.summit, target, sides, aim)
+            bounds, is_modified = profile.ends(model, self.optimum, target, sides, aim)
         if is_stepwise.any():
-            bounds = np.where(is_stepwise, target.value(extremes(model, self.summit, target, sides, radii)), bounds)
+            bounds = np.where(is_stepwise, target.value(extremes(model, self.optimum, target, sides, radii)), bounds)
         names = self._names(groups, corrects, is_modified & ~is_stepwise)
         if model.edges:  # the search above stalls where it meets one
-            ends, touches = EdgeRegion(model, self.summit, target).ends(estimates, radii, tail)
+            ends, touches = EdgeRegion(model, self.optimum, target).ends(estimates, radii, tail)
             places = (sides > 0).astype(int)
-            is_cut = (touches[places] | (self.searched.status[groups] == BOUNDARY) | np.isnan(bounds)) & ~is_stepwise
+            is_cut = (
+                touches[places] | (self.searched.status[groups] == Status.BOUNDARY) | np.isnan(bounds)
+            ) & ~is_stepwise
             bounds = np.where(is_cut, ends[places], bounds)
             names[is_cut.any(axis=0)] = "profile"
         has_moving_end = self._end_powers.min(axis=0)[groups] < np.inf
@@ -130,7 +134,7 @@ class LikelihoodIntervals:
             ]
             bounds = np.where(is_spiked & ~np.isnan(guarded), guarded, bounds)
             names[is_spiked] = "penalised profile"
-        is_fixed = np.isin(question.names or "", [*self.problem.asked.fixed])
+        is_fixed = np.isin(question.names or "", [*self.problem.spec.fixed])
         is_reached = np.isinf(estimates) & (np.sign(estimates) == sides[:, None])
         return np.where(is_fixed | is_reached, estimates, bounds), names
 
@@ -138,10 +142,10 @@ class LikelihoodIntervals:
         """Return the two-sided p-value of each coefficient's being 0, by the method of `bounds`."""
         model, groups = self.problem.model, question.groups
         modified = self._is_modifiable(groups) & corrects
-        r, correction = roots_at_zero(model, self.summit, self.target(question), self._scores(groups[modified]))
+        r, correction = roots_at_zero(model, self.optimum, self.target(question), self._scores(groups[modified]))
         if model.edges:
-            edge_r, touches = EdgeRegion(model, self.summit, self.target(question)).roots_at_zero()
-            is_cut = touches | (self.searched.status[groups] == BOUNDARY) | ~np.isfinite(r + correction)
+            edge_r, touches = EdgeRegion(model, self.optimum, self.target(question)).roots_at_zero()
+            is_cut = touches | (self.searched.status[groups] == Status.BOUNDARY) | ~np.isfinite(r + correction)
             r, correction = np.where(is_cut, edge_r, r), np.where(is_cut, np.nan, correction)
         is_certain = self._is_certain(groups, self._estimates(question))
         return np.select(
@@ -185,23 +189,23 @@ class LikelihoodIntervals:
 
         The fall in likelihood is then itself the probability of so extreme a sample, and needs no χ² law.
         """
-        is_diverging = (self.searched.status[groups] == NO_MAXIMUM) & ~np.isfinite(estimates)
+        is_diverging = (self.searched.status[groups] == Status.NO_MAXIMUM) & ~np.isfinite(estimates)
         return (self._has_certain_data[groups] | is_diverging) & ~self._is_rescued[groups]
 
     @cached_property
     def _has_certain_data(self) -> np.ndarray:
-        return self.problem.model.is_bounded & (self.summit.height > CERTAIN)
+        return self.problem.model.is_bounded & (self.optimum.height > CERTAIN)
 
     @cached_property
     def _is_unreached(self) -> np.ndarray:
-        return ((self.searched.status > BOUNDARY) | self._has_certain_data) & ~self._is_rescued
+        return ((self.searched.status > Status.BOUNDARY) | self._has_certain_data) & ~self._is_rescued
 
     def _is_modifiable(self, groups: np.ndarray) -> np.ndarray:
-        is_regular = (self.searched.status[groups] == CONVERGED) & ~self.is_sharp[groups]
+        is_regular = (self.searched.status[groups] == Status.CONVERGED) & ~self.is_sharp[groups]
         return is_regular & (not self.problem.sample.is_absent)
 
     def _scores(self, groups: np.ndarray) -> Scores | None:
-        return Scores(self.problem.model, self.summit.points, groups, ridge=self.ridge) if len(groups) else None
+        return Scores(self.problem.model, self.optimum.points, groups, ridge=self.ridge) if len(groups) else None
 
     def _names(self, groups: np.ndarray, corrects: np.ndarray, is_modified: np.ndarray | bool) -> np.ndarray:
         is_adjusted = corrects & self._has_spread & ~self._has_certain_data[groups]
@@ -213,16 +217,16 @@ class LikelihoodIntervals:
         if question.function is None or not model.family.support.whole:
             return np.zeros(len(groups), bool)
         distinct, which = np.unique(groups, return_inverse=True)
-        observed = information(self.summit.sums(self.summit.points[distinct], distinct), model.size)
+        observed = information(self.optimum.sums(self.optimum.points[distinct], distinct), model.size)
         cov = np.linalg.inv(definite(observed, 0.25))[which]
-        return target.is_stepwise(self.summit.points[groups], target.steps(cov))
+        return target.is_stepwise(self.optimum.points[groups], target.steps(cov))
 
-    def _off_spikes(self, model: PlainModel, groups: np.ndarray) -> Summit:
+    def _off_spikes(self, model: PlainModel, groups: np.ndarray) -> Optimum:
         """Return the maximum of the likelihood that is penalised at the moving end. Other groups get NaN."""
         sums = without_spikes(model, is_upper=self._end_powers[1] < self._end_powers[0])
-        runs = climb(sums, self.summit.points[None, groups], groups, model.n, model.reach).pick(0)
-        points, height = np.full_like(self.summit.points, np.nan), np.full(len(model.n), np.nan)
+        runs = maximize(sums, self.optimum.points[None, groups], groups, model.n, model.reach).pick(0)
+        points, height = np.full_like(self.optimum.points, np.nan), np.full(len(model.n), np.nan)
         # Where the penalised maximum lies towards a limit, the search starts from the plain one.
-        points[groups] = np.where((runs.state == PEAK)[:, None], runs.points, self.summit.points[groups])
+        points[groups] = np.where((runs.state == PEAK)[:, None], runs.points, self.optimum.points[groups])
         height[groups] = runs.value
-        return Summit(points, height, sums)
+        return Optimum(points, height, sums)

@@ -19,7 +19,7 @@ from thetahat.inference.intervals.questions import Interval, Question, alias_of,
 from thetahat.inference.intervals.vectors import of_vector
 from thetahat.inference.intervals.wald import Pivot, wald
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 METHODS = ("exact", "r*", "profile", "wald", "bootstrap")
 ROWS_FOR_PROFILE = 10_000  # a parameter; beyond it r* is r
@@ -45,16 +45,16 @@ class Intervals:
     @cached_property
     def fitted(self) -> Estimates:
         """At the maximum: debias changes no interval."""
-        if self.reported.plugged and not is_gaussian(self.problem):
-            return self.reported.plugged
-        return estimate(self.problem.asking(debias=False)) if self.problem.asked.debias else self.reported
+        if self.reported.uncorrected and not is_gaussian(self.problem):
+            return self.reported.uncorrected
+        return estimate(self.problem.with_changes(debias=False)) if self.problem.spec.debias else self.reported
 
     @cached_property
     def is_usable(self) -> np.ndarray:
         """The groups that have intervals. A fit without a maximum can still bound its parameters."""
-        asked = self.problem.asked
-        is_smooth = asked.family.response == "number" and not (asked.family.irregular or asked.prior is not None)
-        return has_supremum(self.reported) if is_smooth else self.reported.status <= BOUNDARY
+        spec = self.problem.spec
+        is_smooth = spec.family.response == "number" and not (spec.family.irregular or spec.prior is not None)
+        return has_supremum(self.reported) if is_smooth else self.reported.status <= Status.BOUNDARY
 
     @cached_property
     def likelihood(self) -> LikelihoodIntervals:
@@ -62,7 +62,7 @@ class Intervals:
 
     def of(self, index: Any, of: Any, p: np.ndarray, rows: Any, method: str | None) -> Interval:
         """For a parameter's name or a function, in the shape that the estimate has."""
-        if self.problem.asked.family.response != "number":
+        if self.problem.spec.family.response != "number":
             alias_of(self.problem, self.reported.params, of, rows)
             return of_vector(self.problem, self.fitted, index, of, p, method)
         return posed(self.problem, self.reported, index, of, rows, lambda question: self.answer(question, p, method))
@@ -88,7 +88,7 @@ class Intervals:
         """Return the two-sided p-values of coefficients' being 0, by the methods that `answer` takes for them."""
         if method == "wald":
             return self._wald(question).pvalues()
-        if closed_forms.is_gaussian_linear(self.problem) and self.problem.asked.cov == "model":
+        if closed_forms.is_gaussian_linear(self.problem) and self.problem.spec.cov == "model":
             return closed_forms.student(self.problem, self.fitted, question).pvalues()
         pvalues = np.full(len(question.groups), np.nan)
         for route, own in self._routes(question).items():
@@ -101,7 +101,7 @@ class Intervals:
 
     def bounds(self, question: Question, p: np.ndarray, method: str | None) -> tuple[np.ndarray, np.ndarray | str]:
         """Return the bounds, and the name of the method for each quantity or for all."""
-        problem, is_robust = self.problem, self.problem.asked.cov == "robust"
+        problem, is_robust = self.problem, self.problem.spec.cov == "robust"
         if method == "wald":
             return self._wald(question).bounds(p), "wald"
         if is_robust and method is not None:
@@ -111,7 +111,7 @@ class Intervals:
                 return bounds, "exact"
             if method:
                 raise DataError("No exact interval is known for this quantity. Leave method out.")
-        if method == "bootstrap" or problem.model.corners:
+        if method == "bootstrap" or problem.model.nonsmooth:
             return self._bootstrap(question, p, method)
         if method:
             problem.require_unchanged(self.fitted)
@@ -134,10 +134,10 @@ class Intervals:
         """Return which quantities take each route. Those of one function all take the same."""
         self.problem.require_unchanged(self.fitted)
         routes = np.full(len(question.groups), Route.LIKELIHOOD, object)
-        if self.problem.asked.cov == "robust":
+        if self.problem.spec.cov == "robust":
             routes[:] = Route.ROBUST
         else:
-            has_failed = (self.reported.status > BOUNDARY)[question.groups]
+            has_failed = (self.reported.status > Status.BOUNDARY)[question.groups]
             if question.names and has_failed.any() and self.fitted.points is not None:
                 routes[has_failed & np.isfinite(self._wald(question).error)] = Route.DETERMINED
             if self.problem.model.size and (is_large := large.is_large(self.problem.model, question.groups)).any():
@@ -156,7 +156,7 @@ class Intervals:
         if not is_quadratic.any():
             return
         tried = is_quadratic.copy() if question.names else np.ones(len(routes), bool)
-        points, target = self.likelihood.summit.points, self.likelihood.target(question.only(tried))
+        points, target = self.likelihood.optimum.points, self.likelihood.target(question.only(tried))
         is_quadratic[tried] &= large.is_quadratic(model, points, target, is_coefficient[tried])
         is_quadratic &= ~self.likelihood.is_sharp[question.groups]
         if question.function is not None:
@@ -177,16 +177,16 @@ class Intervals:
             pivot = pivot._replace(is_positive=(least == 0) & (most == np.inf) & (pivot.estimate > 0))
         if route is Route.ROBUST:
             return self._robust(question, pivot)
-        return large.adjusted(model, self.likelihood.summit.points, question, pivot)
+        return large.adjusted(model, self.likelihood.optimum.points, question, pivot)
 
     def _robust(self, question: Question, pivot: Pivot) -> Pivot:
         model, fitted = self.problem.model, self.likelihood.searched
         n = model.n[question.groups]
         df = np.maximum(n - model.size + 1, 1)
         error = pivot.error * np.sqrt(n / df)
-        if robust.can_leave_out_rows(model) and (fitted.status[question.groups] == CONVERGED).any():
-            is_sampled = self.problem.asked.selection.weighting == "sampling"
-            points = np.where((fitted.status == CONVERGED)[:, None], fitted.points, np.nan)  # type: ignore[arg-type]
+        if robust.can_leave_out_rows(model) and (fitted.status[question.groups] == Status.CONVERGED).any():
+            is_sampled = self.problem.spec.selection.weighting == "sampling"
+            points = np.where((fitted.status == Status.CONVERGED)[:, None], fitted.points, np.nan)  # type: ignore[arg-type]
             widening, own_df = robust.jackknife(model, points, question.target(model, points, fitted), is_sampled)
             is_found = np.isfinite(widening)
             error, df = np.where(is_found, pivot.error * widening, error), np.fmin(df, own_df)
@@ -202,10 +202,8 @@ class Intervals:
         if method == "bootstrap":
             return bootstrap(problem, self.fitted, question, p, pivotal=False), "bootstrap"
         if method:
-            raise DataError(
-                f"The {method} interval needs a smooth likelihood, which {problem.asked.family.name} lacks."
-            )
-        has_end = any(domain.corner in ("min", "max") for domain in problem.asked.family.params.values())
+            raise DataError(f"The {method} interval needs a smooth likelihood, which {problem.spec.family.name} lacks.")
+        has_end = any(domain.corner in ("min", "max") for domain in problem.spec.family.params.values())
         if not has_end and large.is_large(problem.model, question.groups).all():  # a median is then Gaussian
             return self._wald(question).bounds(p), "wald"
         try:
@@ -215,7 +213,7 @@ class Intervals:
 
     def _ranges(self, question: Question) -> tuple[np.ndarray, np.ndarray]:
         """Return the ends of each parameter's range."""
-        family = self.problem.asked.family
+        family = self.problem.spec.family
         domains = family.working | family.params
         ranges = {name: domain.range for name, domain in domains.items() if not domain.range.circular}
         ends = [

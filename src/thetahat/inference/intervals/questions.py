@@ -105,7 +105,7 @@ def as_table(values: Any) -> np.ndarray:
 
 def alias_of(problem: Problem, names: Any, of: Any, rows: Any) -> tuple[Any, float]:
     """The parameter that `of` is a power of."""
-    aliases = {alias: rule for alias, rule in getattr(problem.asked.family, "aliases", {}).items() if rule[0] in names}
+    aliases = {alias: rule for alias, rule in getattr(problem.spec.family, "aliases", {}).items() if rule[0] in names}
     if callable(of):
         return of, 1
     if not isinstance(of, str) or (of not in names and of not in aliases):
@@ -161,7 +161,7 @@ def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, 
         shape, question = groups.shape, Question(np.atleast_1d(groups), [of] * groups.size)
     found = answer(question)
     low, high = found
-    domain = problem.asked.family.params.get(of)
+    domain = problem.spec.family.params.get(of)
     if domain and not domain.range.circular:  # an open end is the end of the range
         low, high = (
             np.where(low == -np.inf, domain.range.low, low),

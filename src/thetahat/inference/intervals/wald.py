@@ -9,7 +9,7 @@ import scipy
 from thetahat.inference import targets
 from thetahat.inference.intervals.questions import Question, as_table
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 
 NORMAL_DF = 1e15  # SciPy's Student t takes no infinite degrees of freedom
 
@@ -54,7 +54,7 @@ def moved(problem: Problem, fitted: Estimates, question: Question, steps: np.nda
     """Return the quantities after each of the `steps` from the estimates, as (steps, quantities)."""
     groups, which = np.unique(question.groups, return_inverse=True)
     table = (as_table(fitted.params)[groups] + steps).reshape(-1, len(fitted.params))
-    status = np.where(np.isfinite(table).all(axis=1), CONVERGED, BOUNDARY + 1)
+    status = np.where(np.isfinite(table).all(axis=1), Status.CONVERGED, Status.BOUNDARY + 1)
     params = dict(zip(fitted.params, table.T, strict=True))
-    nearby = replace(fitted, params=params, status=status, limits=[], plugged=None)
+    nearby = replace(fitted, params=params, status=status, limits=[], uncorrected=None)
     return question.read(problem, nearby, np.arange(0, len(table), len(groups))[:, None] + which)

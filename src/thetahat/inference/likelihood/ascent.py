@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from thetahat.inference.likelihood.corrections import log_determinant, root_correction
-from thetahat.inference.likelihood.region import FAITHFUL, Summit
+from thetahat.inference.likelihood.region import FAITHFUL, Optimum
 from thetahat.inference.likelihood.scores import Scores
 from thetahat.inference.targets import Target
 from thetahat.models.objective import definite, information, packed
-from thetahat.optimize.newton import climb
+from thetahat.optimize.newton import maximize
 
 STEPS_A_ROUND = 40
 STIFFNESS = 1.0  # of the penalty, on twice the fall in log-likelihood
@@ -20,17 +20,17 @@ UNBOUNDED = 1e7  # standard errors
 class Ascent:
     """Every side of every problem, in coordinates where a step of 1 is about a standard error."""
 
-    def __init__(self, model: Any, summit: Summit, target: Target, sides: np.ndarray) -> None:
-        self._model, self._summit, self._target, self._sides = model, summit, target, len(sides)
+    def __init__(self, model: Any, optimum: Optimum, target: Target, sides: np.ndarray) -> None:
+        self._model, self._optimum, self._target, self._sides = model, optimum, target, len(sides)
         distinct, which = np.unique(target.groups, return_inverse=True)
-        observed = information(summit.sums(summit.points[distinct], distinct), model.size)
+        observed = information(optimum.sums(optimum.points[distinct], distinct), model.size)
         cov = np.linalg.inv(definite(observed, 0.25))
         self._steps, which = target.steps(cov[which]), np.tile(which, len(sides))
         self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
         self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
-        self.centres, self._force = summit.points[self.groups], np.ones(len(which))
-        self._near = summit.surrogate(model, self.groups)
-        self._is_separable = target.is_separable(summit.points[target.groups])
+        self.centres, self._force = optimum.points[self.groups], np.ones(len(which))
+        self._near = optimum.surrogate(model, self.groups)
+        self._is_separable = target.is_separable(optimum.points[target.groups])
         self.points, self._at = self.centres.copy(), np.zeros((len(which), model.size))
 
     def _jet(self, points: np.ndarray, own: Any = slice(None)) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,22 +97,22 @@ class Ascent:
             self.move(which, self.centres)
             self.rescale()
 
-    def climb(self, live: np.ndarray, threshold: np.ndarray) -> np.ndarray:
+    def maximize(self, live: np.ndarray, threshold: np.ndarray) -> np.ndarray:
         """Returns the log-likelihood's sums where it ends. Many rows are read only there, while a surrogate holds."""
         before = self.points.copy(), self._at.copy()
-        self._climb(live, threshold, self._near.sums if self._near else self._sums)
+        self._maximize(live, threshold, self._near.sums if self._near else self._sums)
         sums = self._sums(self.points[live], live)
         if self._near and not np.all(abs(self._near.sums(self.points[live], live) - sums)[:, 0] < FAITHFUL):
             self._near, (self.points, self._at) = None, before
-            return self.climb(live, threshold)
+            return self.maximize(live, threshold)
         if self._near:
             self._near.anchor(live, self.points[live], sums)
         return sums
 
     def _sums(self, points: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return self._summit.sums(points, self.groups[own])
+        return self._optimum.sums(points, self.groups[own])
 
-    def _climb(self, live: np.ndarray, threshold: np.ndarray, sums_at: Callable) -> None:
+    def _maximize(self, live: np.ndarray, threshold: np.ndarray, sums_at: Callable) -> None:
         k, trial = self._model.size, self.points.copy()
 
         def objective(at: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ class Ascent:
             slope, bend = slope * (damping / unit)[:, None], bend * (damping / unit)[:, None, None]
             sums = sums_at(trial[own], own)
             gradient, curvature = self._turned(sums, own)
-            excess = np.maximum(2 * (self._summit.height[self.groups[own]] - sums[:, 0]) - threshold[own], 0)
+            excess = np.maximum(2 * (self._optimum.height[self.groups[own]] - sums[:, 0]) - threshold[own], 0)
             pull, wall = 4 * STIFFNESS * excess, 8 * STIFFNESS * (excess > 0)
             hessian = (
                 bend
@@ -144,7 +144,7 @@ class Ascent:
         )
         if is_new.any():
             starts = np.where(objective(guess, live)[:, :1] > -4, guess, starts)
-        runs = climb(
+        runs = maximize(
             objective, starts[None], live, np.ones(len(trial)), np.full(k, 10 * UNBOUNDED), STEPS_A_ROUND, 2e-3
         )
         self._at[live] = runs.points[0]

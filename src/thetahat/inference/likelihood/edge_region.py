@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from thetahat.inference.likelihood.region import Summit
+from thetahat.inference.likelihood.region import Optimum
 from thetahat.inference.targets import Target
-from thetahat.models.objective import Model, definite, information, packed
-from thetahat.optimize.newton import climb
+from thetahat.models.objective import Objective, definite, information, packed
+from thetahat.optimize.newton import maximize
 from thetahat.optimize.step import ESCAPED
 
 STRENGTHS = 10.0 ** -np.arange(6)  # of the barriers. An end is off by about the last one, in standard errors.
@@ -19,20 +19,20 @@ CENTRING = 0.1  # the barrier's strength at the centre, which is then at most th
 TOUCHING = 1e-3  # an edge's push, beside the likelihood's, from which on the edge counts
 FAR = 1e4  # standard errors, beyond which an end is open
 
-Objective = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Sums = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class EdgeRegion:
     """For the P quantities of one target. Its `centres` are points near the maximum that are clear of the edges."""
 
-    def __init__(self, model: Model, summit: Summit, target: Target) -> None:
-        self._model, self._summit, self._target = model, summit, target
+    def __init__(self, model: Objective, optimum: Optimum, target: Target) -> None:
+        self._model, self._optimum, self._target = model, optimum, target
         groups, which = np.unique(target.groups, return_inverse=True)
 
         def centred(points: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return summit.sums(points, own) + CENTRING * self._barrier(points, own)
+            return optimum.sums(points, own) + CENTRING * self._barrier(points, own)
 
-        runs = climb(centred, summit.points[None, groups], groups, model.n, model.reach).pick(0)
+        runs = maximize(centred, optimum.points[None, groups], groups, model.n, model.reach).pick(0)
         cov = np.linalg.inv(definite(information(runs.sums, model.size), 0.25))[which]
         self.centres, self._steps = runs.points[which], target.steps(cov)
         slope = target.jet(self.centres, self._steps)[1]
@@ -57,17 +57,17 @@ class EdgeRegion:
     def roots_at_zero(self) -> tuple[np.ndarray, np.ndarray]:
         """Return r with each coefficient held at 0, and where that maximum touches an edge."""
 
-        def objective(strength: float) -> Objective:
+        def objective(strength: float) -> Sums:
             def sums(points: np.ndarray, own: np.ndarray) -> np.ndarray:
                 groups, (value, slope, _) = self._target.groups[own], self._scaled_jet(points, own)
                 penalty = packed(value**2, 2 * value[:, None] * slope, 2 * _outer(slope)) / strength
-                return self._summit.sums(points, groups) + strength * self._barrier(points, groups) - penalty
+                return self._optimum.sums(points, groups) + strength * self._barrier(points, groups) - penalty
 
             return sums
 
         points, _ = self._follow_path(objective)
         groups = self._target.groups
-        fall = self._summit.height[groups] - self._summit.sums(points, groups)[:, 0]
+        fall = self._optimum.height[groups] - self._optimum.sums(points, groups)[:, 0]
         value = self._target.jet(points, self._steps)[0] / self._unit
         is_impossible = value**2 / STRENGTHS[-1] > 0.01  # the penalty could not bring it to 0
         roots = np.where(is_impossible, np.inf, np.sqrt(2 * np.maximum(fall, 0)))
@@ -76,11 +76,11 @@ class EdgeRegion:
     def _end(self, side: int, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         k = self._model.size
 
-        def objective(strength: float) -> Objective:
+        def objective(strength: float) -> Sums:
             def sums(points: np.ndarray, own: np.ndarray) -> np.ndarray:
                 groups = self._target.groups[own]
-                likelihood = self._summit.sums(points, groups)
-                room = likelihood[:, 0] - self._summit.height[groups] + radii[own] ** 2 / 2
+                likelihood = self._optimum.sums(points, groups)
+                room = likelihood[:, 0] - self._optimum.height[groups] + radii[own] ** 2 / 2
                 gradient = likelihood[:, 1 : 1 + k] / room[:, None]
                 hessian = -information(likelihood, k) / room[:, None, None] - _outer(gradient)
                 barriers = packed(np.log(room), gradient, hessian) + self._barrier(points, groups)
@@ -95,13 +95,13 @@ class EdgeRegion:
         ends = np.select([is_open, has_stayed], [side * np.inf, np.nan], self._target.value(points))
         return ends, self._touches(points)
 
-    def _follow_path(self, objective: Callable[[float], Objective]) -> tuple[np.ndarray, np.ndarray]:
+    def _follow_path(self, objective: Callable[[float], Sums]) -> tuple[np.ndarray, np.ndarray]:
         """Return where each problem ends as the barriers weaken, and whether it left for infinity."""
         points, every = self.centres.copy(), np.arange(len(self.centres))
         has_escaped = np.zeros(len(every), bool)
         for strength in STRENGTHS:
             live, sums = every[~has_escaped], objective(strength)
-            runs = climb(sums, points[None, live], live, np.ones(len(every)), self._model.reach).pick(0)
+            runs = maximize(sums, points[None, live], live, np.ones(len(every)), self._model.reach).pick(0)
             is_inside = np.isfinite(sums(runs.points, live)[:, 0])
             points[live[is_inside]], has_escaped[live] = runs.points[is_inside], runs.state == ESCAPED
             if has_escaped.all():
@@ -121,7 +121,7 @@ class EdgeRegion:
     def _touches(self, points: np.ndarray) -> np.ndarray:
         groups, gradient = self._target.groups, slice(1, 1 + self._model.size)
         push = STRENGTHS[-1] * np.linalg.norm(self._barrier(points, groups)[:, gradient], axis=1)
-        return push > TOUCHING * np.linalg.norm(self._summit.sums(points, groups)[:, gradient], axis=1)
+        return push > TOUCHING * np.linalg.norm(self._optimum.sums(points, groups)[:, gradient], axis=1)
 
 
 def _outer(vectors: np.ndarray) -> np.ndarray:

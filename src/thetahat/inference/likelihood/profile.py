@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.inference.likelihood.ascent import STIFFNESS, UNBOUNDED, Ascent
 from thetahat.inference.likelihood.corrections import largest_correction
-from thetahat.inference.likelihood.region import Summit, extremes
+from thetahat.inference.likelihood.region import Optimum, extremes
 from thetahat.inference.likelihood.scores import Scores
 from thetahat.inference.targets import Target
 
@@ -33,15 +33,15 @@ class Aim(NamedTuple):
     is_unreached: np.ndarray  # where no maximum exists, so that the region runs off to infinity
 
 
-def ends(model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim) -> tuple[np.ndarray, np.ndarray]:
+def ends(model: Any, optimum: Optimum, target: Target, sides: np.ndarray, aim: Aim) -> tuple[np.ndarray, np.ndarray]:
     """Return the ends as (sides, problems), and in which problems r* could be found. A side is −1 or 1.
 
     An end that the search loses is NaN.
     """
-    search = _Search(model, summit, target, sides, aim, explores=False)
+    search = _Search(model, optimum, target, sides, aim, explores=False)
     found = search.run().reshape(len(sides), -1)
     if aim.is_unreached.any() and not target.is_parameter:  # an endless region can hide a far part from one start
-        again = _Search(model, summit, target, sides, aim, explores=True).run().reshape(len(sides), -1)
+        again = _Search(model, optimum, target, sides, aim, explores=True).run().reshape(len(sides), -1)
         found = sides[:, None] * np.fmax(sides[:, None] * found, sides[:, None] * again)
     return found, search.corrected.reshape(len(sides), -1).max(axis=0)
 
@@ -52,10 +52,12 @@ class _Search:
     If it `explores`, it seeks only the unreached ones, and starts from the best of many directions.
     """
 
-    def __init__(self, model: Any, summit: Summit, target: Target, sides: np.ndarray, aim: Aim, explores: bool) -> None:
-        self._summit, self._target, self._scores = summit, target, aim.scores
+    def __init__(
+        self, model: Any, optimum: Optimum, target: Target, sides: np.ndarray, aim: Aim, explores: bool
+    ) -> None:
+        self._optimum, self._target, self._scores = optimum, target, aim.scores
         self._modified = np.tile(aim.modified, len(sides))
-        self._ascent = ascent = Ascent(model, summit, target, sides)
+        self._ascent = ascent = Ascent(model, optimum, target, sides)
         count, (self._first, self._unit) = len(ascent.groups), ascent.rescale()
         is_usable = np.isfinite(ascent.centres).all(axis=1)
         self._is_unreached, self._reach = np.tile(aim.is_unreached, len(sides)), np.minimum(model.reach, FAR)
@@ -64,7 +66,7 @@ class _Search:
         is_level = is_usable & (self._unit <= ROUNDING * abs(self._first))
         is_steep = ascent.rate > STEEP  # as a probability is, far in a tail
         if (is_hard := is_level | (is_usable & (is_steep | explores))).any():
-            ascent.move(is_hard, extremes(model, summit, target, sides, aim.radii).reshape(count, -1))
+            ascent.move(is_hard, extremes(model, optimum, target, sides, aim.radii).reshape(count, -1))
             self._first, self._unit = ascent.rescale()
             is_level &= self._unit <= ROUNDING * abs(self._first)
         self._aim, self._wanted = np.full(count, aim.z), np.tile(aim.radii, len(sides))  # r*, and the r that gives it
@@ -84,8 +86,8 @@ class _Search:
 
     def _advance(self, turn: int) -> None:
         ascent, live, threshold = self._ascent, self.live, self._threshold
-        sums, (value, slope) = ascent.climb(live, threshold), ascent.rescale()
-        square = 2 * np.maximum(self._summit.height[ascent.groups[live]] - sums[:, 0], 0)
+        sums, (value, slope) = ascent.maximize(live, threshold), ascent.rescale()
+        square = 2 * np.maximum(self._optimum.height[ascent.groups[live]] - sums[:, 0], 0)
         is_slack, r, change = square < threshold[live] - 1e-6, np.sqrt(square), abs(value - self._first)
         own = self._modified[live] & ~is_slack & (r > NEAREST / 2)
         if self._scores and own.any() and turn < len(TRUST):

@@ -14,7 +14,7 @@ FAITHFUL = 0.01  # a surrogate's error in the log-likelihood
 
 
 @dataclass
-class Summit:
+class Optimum:
     """For each group, where the search starts, and the log-likelihood from which falls are measured."""
 
     points: np.ndarray
@@ -37,11 +37,11 @@ def with_ridge(sums: Callable, centres: np.ndarray, size: int, weight: float) ->
     return penalised
 
 
-def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, radii: np.ndarray) -> np.ndarray:
+def extremes(model: Any, optimum: Optimum, target: Target, sides: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """The points where each quantity is least or greatest, among the ends of many rays at which r is its radius."""
     k, groups = model.size, target.groups
-    centres = summit.points[groups]
-    cov = np.linalg.inv(definite(information(summit.sums(centres, groups), k), 0.05))
+    centres = optimum.points[groups]
+    cov = np.linalg.inv(definite(information(optimum.sums(centres, groups), k), 0.05))
     steps = target.steps(cov)
     rays = np.random.default_rng(0).normal(size=(40, steps.shape[1]))
     # In many dimensions a random ray misses the direction in which the quantity grows, so that one is added.
@@ -55,28 +55,28 @@ def extremes(model: Any, summit: Summit, target: Target, sides: np.ndarray, radi
     own = np.tile(np.arange(len(groups)), len(rays))
 
     def farthest(sums: Callable) -> np.ndarray:
-        among = Summit(centres, summit.height[groups], sums)
+        among = Optimum(centres, optimum.height[groups], sums)
         points = _along(among, own, rays.reshape(-1, k), radii[own]).reshape(len(rays), *centres.shape)
         best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
         return points[best, np.arange(len(groups))]
 
-    if near := summit.surrogate(model, groups):
+    if near := optimum.surrogate(model, groups):
         found = farthest(near.sums)
         ends, theirs = found.reshape(-1, centres.shape[1]), own[: len(sides) * len(groups)]
-        if np.all(abs(near.sums(ends, theirs) - summit.sums(ends, groups[theirs]))[:, 0] < FAITHFUL):
+        if np.all(abs(near.sums(ends, theirs) - optimum.sums(ends, groups[theirs]))[:, 0] < FAITHFUL):
             return found
-    return farthest(lambda points, own: summit.sums(points, groups[own]))
+    return farthest(lambda points, own: optimum.sums(points, groups[own]))
 
 
-def _along(summit: Summit, groups: np.ndarray, rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
+def _along(optimum: Optimum, groups: np.ndarray, rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """Where r reaches its radius on each ray, of about a standard error. r is nearly linear, which suits Newton."""
-    (count, k), centres = rays.shape, summit.points[groups]
+    (count, k), centres = rays.shape, optimum.points[groups]
     near, length, far, live = np.zeros(count), radii.copy(), 8 * radii, np.arange(count)
     for _ in range(14):
         at, points, z = length[live], centres[live], radii[live]
         points[:, :k] += at[:, None] * rays[live]
-        sums = summit.sums(points, groups[live])
-        r = np.sqrt(2 * np.maximum(summit.height[groups[live]] - sums[:, 0], 0))
+        sums = optimum.sums(points, groups[live])
+        r = np.sqrt(2 * np.maximum(optimum.height[groups[live]] - sums[:, 0], 0))
         near[live], far[live] = np.where(r <= z, (at, far[live]), (near[live], at))
         newton = at + (r - z) * r / np.vecdot(sums[:, 1 : 1 + k], rays[live])
         is_inside = (newton >= near[live]) & (newton <= far[live])

@@ -124,7 +124,7 @@ def _possible_outcomes(model: Likelihood, maxima: np.ndarray, groups: np.ndarray
     fitted = model.coordinates.distribution(*model.at_rows(rows, block, maxima))
     first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), support.whole)
     stop = last if stops is None else np.clip(stops, first, last)
-    before, by_stop, by_last = (np.exp(fitted._log_tails(end)[0]) for end in (first, stop, last))
+    before, by_stop, by_last = (np.exp(fitted.log_tails(end)[0]) for end in (first, stop, last))
     values, masses = _nodes(fitted, before, by_stop)
     events = None
     if stops is not None:
@@ -144,9 +144,9 @@ def _possible_outcomes(model: Likelihood, maxima: np.ndarray, groups: np.ndarray
 def _nodes(fitted: Parametric, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return values between the `low` and `high` quantiles of each row, and their probabilities, as (NODES, rows)."""
     z, shares = np.polynomial.hermite_e.hermegauss(NODES)
-    values = fitted._quantile(low + (high - low) * scipy.special.ndtr(z)[:, None])
+    values = fitted.inverse_cdf(low + (high - low) * scipy.special.ndtr(z)[:, None])
     if not fitted.discrete:
         return values, (high - low) * (shares / shares.sum())[:, None]
     # Each count stands for those that are nearest to it.
-    edges = np.exp(fitted._log_tails(np.floor((values[:-1] + values[1:]) / 2))[0])
+    edges = np.exp(fitted.log_tails(np.floor((values[:-1] + values[1:]) / 2))[0])
     return values, np.diff(np.vstack([low, edges.clip(low, high), high]), axis=0)

@@ -18,7 +18,7 @@ Sums = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 def without_spikes(model: PlainModel, is_upper: np.ndarray) -> Sums:
     """Return `model.sums` with the penalty. `is_upper` says for each group which end it guards."""
-    exact = next(part.rows for part in model.sample.near.parts if part.kind == "exact")
+    exact = next(part.rows for part in model.sample.subsample.parts if part.kind == "exact")
     penalties = []
     for kind, sign, guarded in (("below", 1, ~is_upper), ("above", -1, is_upper)):
         x = sign * exact["x"].astype(float)

@@ -19,7 +19,7 @@ from thetahat.data.rows import KNOWN, Rows
 from thetahat.data.sample import Elsewhere, Sample
 from thetahat.errors import RowsNeeded
 from thetahat.models.problem import Problem
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 from thetahat.models.streaming import statistics
 
 KINDS = [(kind, sign) for sign in (1, -1) for kind in ("exact", "above", "below", "between")]
@@ -52,8 +52,8 @@ class Digest:
 
 def condensed(problem: Problem, anchors: np.ndarray | None = None, most: int = MOST_KEPT) -> Digest:
     """Of rows in memory, without a sketch."""
-    sample, family = problem.sample, problem.asked.family
-    totalled = not problem.asked.formulas and (family.support.whole or len(family.params) == 1)
+    sample, family = problem.sample, problem.spec.family
+    totalled = not problem.spec.formulas and (family.support.whole or len(family.params) == 1)
     is_number, facts = family.response == "number", {}
     for part in sample.parts if is_number else ():
         facts[statistics.title_of(part)] = _facts(part.rows, totalled)
@@ -88,7 +88,7 @@ def _within(digest: Digest, most: int) -> Digest:
     return digest if is_small else replace(digest, statistics=None)
 
 
-def merged(asked: Request, digests: Sequence[Digest], most: int = MOST_KEPT) -> tuple[Digest, list[np.ndarray]]:
+def merged(spec: Specification, digests: Sequence[Digest], most: int = MOST_KEPT) -> tuple[Digest, list[np.ndarray]]:
     """The digest of all their rows, and the places that each one's groups have in it."""
     first, keys, places = digests[0], None, [np.zeros(1, np.intp)] * len(digests)
     if first.keys is not None:
@@ -109,7 +109,7 @@ def merged(asked: Request, digests: Sequence[Digest], most: int = MOST_KEPT) -> 
 
     if all(digest.is_sufficient for digest in digests):
         tables = together([digest.statistics for digest in digests])
-        found = {name: statistics.shortened(name, table, asked) for name, table in tables.items()}
+        found = {name: statistics.shortened(name, table, spec) for name, table in tables.items()}
     if all(digest.sketch is not None for digest in digests):
         sketch = _sketch(_unfolded(together([{"": digest.sketch} for digest in digests])[""]))
     facts, dropped = together([digest.facts for digest in digests], added), sum(digest.dropped for digest in digests)
@@ -143,20 +143,20 @@ def digest_of(problem: Problem, like: Digest | None = None) -> Digest:
         digest = condensed(problem, anchors)
     else:
         digest = elsewhere.digest if anchors is None else anchored_again(problem, anchors)
-    return replace(digest, sketch=_sketch(sample.typical)) if problem.asked.family.response == "number" else digest
+    return replace(digest, sketch=_sketch(sample.typical)) if problem.spec.family.response == "number" else digest
 
 
 def anchored_again(problem: Problem, anchors: np.ndarray) -> Digest:
     """A streamed problem's, from a pass in which every block uses the same anchors."""
     elsewhere: Any = problem.sample.elsewhere
     anchors = np.where(np.isnan(anchors), problem.sample.typical.sketch.median, anchors)
-    merge = partial(_merged_alone, replace(problem.asked, prior=None))
+    merge = partial(_merged_alone, replace(problem.spec, prior=None))
     found = elsewhere.stream.fold(partial(condensed, anchors=anchors), merge)
     return replace(elsewhere.digest, statistics=found.statistics)
 
 
-def _merged_alone(asked: Request, digests: list[Digest]) -> Digest:
-    return merged(asked, digests)[0]
+def _merged_alone(spec: Specification, digests: list[Digest]) -> Digest:
+    return merged(spec, digests)[0]
 
 
 def _anchors(old: Digest, keys: groups.Keys | None) -> np.ndarray | None:
@@ -173,22 +173,22 @@ def _anchors(old: Digest, keys: groups.Keys | None) -> np.ndarray | None:
 
 
 def problem_from(
-    digest: Digest, asked: Request, covariates: Any = None, near: Rows | None = None, stream: Any = None
+    digest: Digest, spec: Specification, covariates: Any = None, near: Rows | None = None, stream: Any = None
 ) -> Problem:
     """A problem without its rows. A streamed one has a subsample that is `near`, and the `stream` of its blocks."""
-    support, tables, reason = asked.family.support, digest.statistics or {}, stream.reason if stream else UNSAVED
+    support, tables, reason = spec.family.support, digest.statistics or {}, stream.reason if stream else UNSAVED
     counts = for_each_group(digest.facts["all rows"])
-    if asked.selection.weighting == "sampling":  # whose weights add up to the rows, but for rounding
+    if spec.selection.weighting == "sampling":  # whose weights add up to the rows, but for rounding
         counts["n"] = counts["size"]
     rows: Rows = Absent(digest.roles, counts, tables, reason)
     parts = []
     for part in (Part(kind, rows, sign) for kind, sign in KINDS):
         if (facts := digest.facts.get(statistics.title_of(part))) is not None:
-            own = statistics.for_part(part, tables, asked)
+            own = statistics.for_part(part, tables, spec)
             names = [name.removeprefix("least ") for name in facts.columns if name.startswith("least ")]
             own = own if isinstance(own, Rows) else Absent(names, for_each_group(facts), own, reason)
             parts.append(part._replace(rows=own))
-    if asked.family.response != "number":
+    if spec.family.response != "number":
         parts = [Part("exact", rows)]
     if near is None:
         near = rows if digest.sketch is None else _unfolded(digest.sketch)
@@ -204,7 +204,7 @@ def problem_from(
         sample.typical.extremes = np.min(seen, axis=0)[0], np.max(seen, axis=0)[1]  # which small groups' may lack
     elsewhere = Elsewhere(digest, sample, parts, stream, reason)
     whole = replace(sample, rows=tables.get("frequencies", rows), track=partial(_lacking, reason), elsewhere=elsewhere)
-    return Problem(asked, whole, covariates)
+    return Problem(spec, whole, covariates)
 
 
 def _lacking(reason: str) -> Rows:

@@ -20,50 +20,50 @@ from thetahat.models import problem as problems
 from thetahat.models.formulas import predictors
 from thetahat.models.formulas.factors import columns_among, stateful_calls
 from thetahat.models.problem import Problem
-from thetahat.models.specification import Request, with_limits
+from thetahat.models.specification import Specification, with_limits
 from thetahat.models.streaming import subsample, survey
 
 MOST_CELLS = 8_000_000  # of the columns in use; a file with more is streamed
 
 
-def pose(data: Any, asked: Request) -> Problem:
+def pose(data: Any, spec: Specification) -> Problem:
     if not isinstance(data, np.ndarray):
-        data, asked = opened(data, asked)
+        data, spec = opened(data, spec)
     try:
-        problem = _posed(data, asked)
+        problem = _posed(data, spec)
     except CensoredCell as found:  # reading again costs ordinary data nothing, and has every block agree
-        problem = _posed(data, with_limits(asked, found))
-    if getattr(asked.family, "not_for_binary", ""):
-        misreadings.refuse_binary(problem.sample, asked.family)
+        problem = _posed(data, with_limits(spec, found))
+    if getattr(spec.family, "not_for_binary", ""):
+        misreadings.refuse_binary(problem.sample, spec.family)
     return problem
 
 
-def _posed(data: Any, asked: Request) -> Problem:
+def _posed(data: Any, spec: Specification) -> Problem:
     if isinstance(data, np.ndarray):  # the quickest fits have no time for the rest
-        return problems.pose(data, asked)
-    names = columns_in_use(data, asked) if is_streamed(data) else None
+        return problems.pose(data, spec)
+    names = columns_in_use(data, spec) if is_streamed(data) else None
     if names and isinstance(data, cluster.Collection) and data.is_small:
-        return problems.pose(data.gathered(names), asked)
+        return problems.pose(data.gathered(names), spec)
     if not names or (source := blocks_of(data, names)) is None:
-        return problems.pose(data, asked)
-    asked = survey.with_mean_weights(source, asked)
-    found = survey.surveyed(source, asked)
+        return problems.pose(data, spec)
+    spec = survey.with_mean_weights(source, spec)
+    found = survey.surveyed(source, spec)
     if isinstance(data, cluster.Collection) and found.length <= subsample.SUBSAMPLE:
         data.is_small = True  # the subsample is all of it
-        return problems.pose(data.gathered(names), asked)
-    return survey.problem_of(found, source, asked, len(names))
+        return problems.pose(data.gathered(names), spec)
+    return survey.problem_of(found, source, spec, len(names))
 
 
-def opened(data: Any, asked: Any) -> tuple[Any, Any]:
-    """A path as a file, and a Dask collection as its columns. `asked` is a `Request` or only its `Selection`."""
+def opened(data: Any, spec: Any) -> tuple[Any, Any]:
+    """A path as a file, and a Dask collection as its columns. `spec` is a `Specification` or only its `Selection`."""
     if isinstance(data, str | os.PathLike):
-        return as_table(data), asked
+        return as_table(data), spec
     if not cluster.is_collection(data):
-        return data, asked
-    if isinstance(asked, Request) and not asked.formulas:
-        _refuse_unused_collection(data, asked.selection)
-    table, selection = cluster.opened(data, getattr(asked, "selection", asked))
-    return table, selection if isinstance(asked, Selection) else replace(asked, selection=selection)
+        return data, spec
+    if isinstance(spec, Specification) and not spec.formulas:
+        _refuse_unused_collection(data, spec.selection)
+    table, selection = cluster.opened(data, getattr(spec, "selection", spec))
+    return table, selection if isinstance(spec, Selection) else replace(spec, selection=selection)
 
 
 def _refuse_unused_collection(data: Any, selection: Selection) -> None:
@@ -90,17 +90,17 @@ def blocks_of(data: Any, names: list[Hashable]) -> Blocks | None:
     return of_file(data, names) if data.cells(names) > MOST_CELLS else None
 
 
-def columns_in_use(table: Any, asked: Request) -> list[Hashable] | None:
+def columns_in_use(table: Any, spec: Specification) -> list[Hashable] | None:
     """The columns that the request names. None if it needs the whole table in memory."""
-    selection, response = asked.selection, predictors.response_of(asked.formulas)
+    selection, response = spec.selection, predictors.response_of(spec.formulas)
     named = problems.columns_named(selection, table)
     if named is None or (response and stateful_calls(response)):
         if isinstance(table, cluster.Collection | cluster.OnCluster):
             raise DataError("On Dask, name each column, and write a response that learns nothing from the data.")
         return None
     used = [table.find(name) for name in (*named, *columns_among(response.names if response else [], table))]
-    if asked.formulas:
-        found = predictors.predictors(asked.formulas, asked.start, table, set(used))
+    if spec.formulas:
+        found = predictors.predictors(spec.formulas, spec.start, table, set(used))
         used += map(table.find, columns_among(found.names, table))
     elif selection.y is None:
         used += data_columns(table)

@@ -10,7 +10,7 @@ from thetahat.data.rows import Rows
 from thetahat.models.moments import LOG_PRECISION, anchored, by_precision, log_precision, logarithms, reanchored
 from thetahat.models.plain import held_by
 from thetahat.models.problem import Problem
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 from thetahat.models.summaries import statistics_of, summarised
 
 SMALLEST, LARGEST = 1e-140, 1e140  # values whose squares floats can hold
@@ -22,18 +22,18 @@ def title_of(part: Part) -> str:
 
 def statistics(problem: Problem, anchors: np.ndarray | None) -> dict[str, Rows] | None:
     """A group's sums are taken about its entry in `anchors`, unless that is NaN. Only sums about one anchor merge."""
-    asked, sample = problem.asked, problem.sample
-    family, rows = asked.family, sample.rows
-    if asked.formulas:
+    spec, sample = problem.spec, problem.sample
+    family, rows = spec.family, sample.rows
+    if spec.formulas:
         return None
     if family.response == "labels" or family.support.whole:
-        if asked.selection.weighting == "sampling":  # whose errors need each row's own weight
+        if spec.selection.weighting == "sampling":  # whose errors need each row's own weight
             return None
         return {"frequencies": _frequencies(rows.tallied())}
     if family.name == "dirichlet":
         return {"moments": anchored(logarithms(rows))}
-    if asked.is_normal:
-        table = anchored(by_precision(rows), gaps=asked.selection.missing == "use")
+    if spec.is_normal:
+        table = anchored(by_precision(rows), gaps=spec.selection.missing == "use")
         if "precision" in rows.columns:
             table = table.replacing(**{LOG_PRECISION: log_precision(rows)[rows.sizes > 0]})
         size = np.maximum(*map(abs, rows.extremes))[rows.sizes > 0] if "x" in rows.columns else table["square"] ** 0
@@ -43,7 +43,7 @@ def statistics(problem: Problem, anchors: np.ndarray | None) -> dict[str, Rows] 
         return None
     tables: dict[str, Any] = {}
     for part in sample.parts:
-        if own_sums := statistics_of(held_by(family, asked.fixed), part.kind, part.sign):
+        if own_sums := statistics_of(held_by(family, spec.fixed), part.kind, part.sign):
             own = sample.typical.sketch.median
             own = own if anchors is None else np.where(np.isnan(anchors), own, anchors)
             tables[f"sums of {title_of(part)}"] = summarised(part.rows, own_sums, own)
@@ -71,20 +71,20 @@ def _ends(rows: Rows, function: Any) -> Rows:
     return Rows({name: column.ravel() for name, column in both.columns.items()}, 2 * both.starts)
 
 
-def shortened(name: str, table: Rows, asked: Request) -> Rows:
+def shortened(name: str, table: Rows, spec: Specification) -> Rows:
     """A table that has the rows of several, made as short as it can be."""
     if name.startswith("ends"):
-        return _ends(table, asked.family.linear_in)
+        return _ends(table, spec.family.linear_in)
     return pooled(reanchored(table) if name == "moments" else table)
 
 
-def for_part(part: Part, tables: dict[str, Rows], asked: Request) -> Rows | dict[Any, Rows]:
+def for_part(part: Part, tables: dict[str, Rows], spec: Specification) -> Rows | dict[Any, Rows]:
     """Rows with the likelihood of the part's own; or else any sums, under the statistics that were summed."""
     for kind in ("frequencies", "ends"):
         if (rows := tables.get(f"{kind} of {title_of(part)}")) is not None:
             return rows
     sums = tables.get(f"sums of {title_of(part)}")
-    if (own := tables.get("moments")) is not None and asked.selection.weighting != "precision":
+    if (own := tables.get("moments")) is not None and spec.selection.weighting != "precision":
         columns = {"anchor": own["anchor"], "n": own["n"], "sum 0": own["linear"], "sum 1": own["square"]}
         sums = Rows({name: column.ravel() for name, column in columns.items()}, own.starts)
-    return {} if sums is None else {statistics_of(held_by(asked.family, asked.fixed), part.kind, part.sign): sums}
+    return {} if sums is None else {statistics_of(held_by(spec.family, spec.fixed), part.kind, part.sign): sums}

@@ -22,7 +22,7 @@ from thetahat.errors import DataError, RowsNeeded
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.formulas.predictors import Predictors
 from thetahat.models.problem import CHANGED, Problem, selected
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 from thetahat.models.streaming import subsample
 
 BUCKET_CELLS = 2**21
@@ -33,14 +33,14 @@ FEWEST_NEAR = 256  # rows of the subsample that a group needs to start from
 class Reader:
     """Makes a block into a problem with the groups and levels of the whole data. It travels to the workers."""
 
-    asked: Request
+    spec: Specification
     keys: Keys | None = None
     predictors: Predictors | None = None
 
     def sample(self, table: Any) -> Sample | None:
         if not len(table):
             return None
-        sample = selected(table, self.asked, is_block=True)[0]
+        sample = selected(table, self.spec, is_block=True)[0]
         if self.keys is not None and len(sample.rows):
             places = self.keys.positions(sample.keys)  # type: ignore[arg-type]
             if places.min() < 0:
@@ -53,7 +53,7 @@ class Reader:
         if (sample := self.sample(table)) is None:
             return None
         covariates = self.predictors.on(table, sample.skipped) if self.predictors else None
-        return fingerprint(sample.rows), function(Problem(self.asked, sample, covariates))
+        return fingerprint(sample.rows), function(Problem(self.spec, sample, covariates))
 
     def pieces(self, buckets: np.ndarray, table: Any, number: int) -> list[tuple[int, tuple]]:
         """For each bucket, the block's number, the groups, and their rows."""
@@ -77,8 +77,8 @@ class Reader:
             if self.predictors:
                 table = subsample.Excerpt(rows)
                 rows, covariates = table.rows, self.predictors.on(table)
-            sample = Sample(rows, self.asked.family.support, is_checked=True)
-            results.append(function(Problem(self.asked, sample, covariates), every[wanted[every]]))
+            sample = Sample(rows, self.spec.family.support, is_checked=True)
+            results.append(function(Problem(self.spec, sample, covariates), every[wanted[every]]))
         return results
 
 

@@ -16,7 +16,7 @@ from thetahat.errors import DataError
 from thetahat.estimators.direct import vectors
 from thetahat.models.plain import held_by
 from thetahat.models.problem import Problem, selected
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 from thetahat.models.streaming import digest as digests
 from thetahat.models.streaming import subsample
 from thetahat.models.streaming.digest import Digest
@@ -27,63 +27,65 @@ from thetahat.models.summaries import statistics_of
 
 class Survey(NamedTuple):
     digest: Digest
-    near: Rows | None  # the subsample, unless no row is left
+    subsample: Rows | None  # the subsample, unless no row is left
     predictors: Any
     length: int  # with the rows that are left out
     squares: float  # of the `fingerprint`
 
 
-def bare(asked: Request) -> Request:
+def bare(spec: Specification) -> Specification:
     """What a block needs of it."""
-    return replace(asked, prior=None, seed=None, labels={})
+    return replace(spec, prior=None, seed=None, labels={})
 
 
-def with_mean_weights(source: Blocks, asked: Request) -> Request:
+def with_mean_weights(source: Blocks, spec: Specification) -> Specification:
     """Sampling weights are divided by their group's mean, which takes a pass of its own to find."""
-    if asked.selection.weighting != "sampling":
-        return asked
-    unscaled = replace(asked, selection=replace(asked.selection, mean_weights=None))
+    if spec.selection.weighting != "sampling":
+        return spec
+    unscaled = replace(spec, selection=replace(spec.selection, mean_weights=None))
     digest = surveyed(source, unscaled).digest
     facts = for_each_group(digest.facts["all rows"])
     means = MeanWeights(digest.keys, facts["n"] / np.maximum(facts["size"], 1))
-    return replace(asked, selection=replace(asked.selection, mean_weights=means))
+    return replace(spec, selection=replace(spec.selection, mean_weights=means))
 
 
-def surveyed(source: Blocks, asked: Request) -> Survey:
+def surveyed(source: Blocks, spec: Specification) -> Survey:
     count = -(-subsample.SUBSAMPLE // max(len(source.loaders), 1))
-    found = source.fold(partial(_of_block, bare(asked), count), partial(merged, bare(asked)))
-    if found is None or found.near is None:
+    found = source.fold(partial(_of_block, bare(spec), count), partial(merged, bare(spec)))
+    if found is None or found.subsample is None:
         raise DataError(NO_ROWS if found is None else NONE_LEFT)
     return _ordered(found, source.header)
 
 
-def _of_block(asked: Request, count: int, table: Any, number: int) -> Survey | None:
+def _of_block(spec: Specification, count: int, table: Any, number: int) -> Survey | None:
     if not len(table):
         return None
-    sample, predictors = selected(table, asked, is_block=True)
+    sample, predictors = selected(table, spec, is_block=True)
     near, squares = None, fingerprint(sample.rows)[1]
     if len(sample.rows):
-        vectors.check(asked.family, sample, asked.selection.missing == "use")
+        vectors.check(spec.family, sample, spec.selection.missing == "use")
         near = subsample.of_block(sample, subsample.Carried(sample, predictors), count, number)
     return Survey(
-        digests.condensed(Problem(asked, sample), most=subsample.SUBSAMPLE), near, predictors, len(table), squares
+        digests.condensed(Problem(spec, sample), most=subsample.SUBSAMPLE), near, predictors, len(table), squares
     )
 
 
-def merged(asked: Request, surveys: list[Survey]) -> Survey:
-    digest, places = digests.merged(asked, [survey.digest for survey in surveys], subsample.SUBSAMPLE)
-    filled = [(survey.near, at) for survey, at in zip(surveys, places, strict=True) if survey.near is not None]
+def merged(spec: Specification, surveys: list[Survey]) -> Survey:
+    digest, places = digests.merged(spec, [survey.digest for survey in surveys], subsample.SUBSAMPLE)
+    filled = [
+        (survey.subsample, at) for survey, at in zip(surveys, places, strict=True) if survey.subsample is not None
+    ]
     near, count = None, len(digest.facts["all rows"].sizes)
     if filled:
         near = stacked([rows for rows, _ in filled], [at for _, at in filled], count)
-        near = subsample.thinned(near, asked.family.support)
+        near = subsample.thinned(near, spec.family.support)
     length, squares = sum(each.length for each in surveys), sum(each.squares for each in surveys)
     return Survey(digest, near, surveys[0].predictors, length, squares)
 
 
 def _ordered(survey: Survey, header: Any) -> Survey:
     """With groups and levels in the order that the whole table would give them."""
-    digest, near = survey.digest, survey.near
+    digest, near = survey.digest, survey.subsample
 
     def coded(name: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return subsample.in_order(values, partial(header.ordered, name))
@@ -101,31 +103,31 @@ def _ordered(survey: Survey, header: Any) -> Survey:
         )
         digest = replace(digest, keys=keys.subset(np.sort(codes)), facts=facts, statistics=statistics)  # type: ignore[arg-type]
         near = near.placed(places, count)
-    return survey._replace(digest=digest, near=near)
+    return survey._replace(digest=digest, subsample=near)
 
 
-def problem_of(survey: Survey, source: Blocks, asked: Request, width: int, learnt: Any = None) -> Problem:
+def problem_of(survey: Survey, source: Blocks, spec: Specification, width: int, learnt: Any = None) -> Problem:
     """`learnt` has an earlier fit's knots."""
     digest, near, predictors, *_ = survey
     sizes = digest.facts["all rows"].reduce(np.add, digest.facts["all rows"]["size"], 0.0).astype(np.int64)
-    stream, covariates = Stream(source, Reader(bare(asked), digest.keys), sizes, width, survey), None
+    stream, covariates = Stream(source, Reader(bare(spec), digest.keys), sizes, width, survey), None
     if predictors is not None:
         table = subsample.Excerpt(near, source.header)  # type: ignore[arg-type]
         predictors = replace(predictors, learnt=dict(learnt or {}))
         if learnt is None:
             learn(predictors, table, stream)
         near, covariates, stream.reader.predictors = table.rows, predictors.on(table), predictors
-    problem = digests.problem_from(digest, asked, covariates, near, stream)
+    problem = digests.problem_from(digest, spec, covariates, near, stream)
     if not digest.is_sufficient and _has_sums(problem):  # the blocks' own anchors made too many
         digest = digests.anchored_again(problem, np.full(len(sizes), np.nan))
-        return digests.problem_from(digest, asked, covariates, near, stream)
+        return digests.problem_from(digest, spec, covariates, near, stream)
     return problem
 
 
 def _has_sums(problem: Problem) -> bool:
-    asked = problem.asked
-    if asked.formulas or asked.family.response != "number" or asked.family.support.whole:
+    spec = problem.spec
+    if spec.formulas or spec.family.response != "number" or spec.family.support.whole:
         return False
-    if asked.selection.weighting == "precision":
+    if spec.selection.weighting == "precision":
         return False
-    return all(statistics_of(held_by(asked.family, asked.fixed), kind, sign) for kind, _, sign in problem.sample.parts)
+    return all(statistics_of(held_by(spec.family, spec.fixed), kind, sign) for kind, _, sign in problem.sample.parts)

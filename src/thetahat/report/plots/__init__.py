@@ -26,7 +26,7 @@ def plot(result: Any, kind: str | None = None, **options: Any) -> Figure:
     canvas, first = Canvas(), result[next(iter(result))] if _is_comparison(result) else result
     with np.errstate(all="ignore"):
         first._require_unchanged()
-        draw = _groups if isinstance(first._index, slice) else _single
+        draw = _groups if isinstance(first.group_index, slice) else _single
         return canvas.arranged(draw(canvas, result, kind, options))
 
 
@@ -39,7 +39,7 @@ def _title(result: Any) -> str:
 
 
 def _heading(comparison: Any) -> str:
-    return f"Families for {', '.join(str(each.name) for each in comparison._sample.responses)}"
+    return f"Families for {', '.join(str(each.name) for each in comparison.source.responses)}"
 
 
 def _single(canvas: Canvas, result: Any, kind: str | None, options: dict[str, Any], most: int | None = None) -> str:
@@ -66,7 +66,7 @@ def _single(canvas: Canvas, result: Any, kind: str | None, options: dict[str, An
 
 def _groups(canvas: Canvas, result: Any, kind: str | None, options: dict[str, Any]) -> str:
     """The estimates side by side, or one kind for each of a few groups. Returns the title."""
-    keys, by = result._sample.keys.listed, ", ".join(map(str, result._sample.keys.columns))
+    keys, by = result.source.keys.listed, ", ".join(map(str, result.source.keys.columns))
     if _is_comparison(result):
         title, member = f"{_heading(result)} by {by}", result.group
         usable = result._is_ranked.any(axis=0)
@@ -110,7 +110,7 @@ def _kinds(view: View) -> tuple[dict[str, Callable], list[str]]:
         has_tails, is_alone, varies = family.tails is not None, len(view.results) == 1, view.is_conditional
         is_plain = has_tails and not varies
         has_levels = is_fit and is_plain and not view.discrete and not family.support.circular
-        is_trusted = is_fit and view.problem.asked.cov != "robust" and view.problem.asked.prior is None
+        is_trusted = is_fit and view.problem.spec.cov != "robust" and view.problem.spec.prior is None
         table = {
             "curve": (regression.curve, has_tails and regression.covariates_of(view), True),
             "residuals": (regression.residuals, is_fit and has_tails and varies, True),
@@ -130,7 +130,7 @@ def _kinds(view: View) -> tuple[dict[str, Callable], list[str]]:
             ),
             "profile": (
                 parameters.profile,
-                is_trusted and view.problem.model.size and not view.problem.model.corners,
+                is_trusted and view.problem.model.size and not view.problem.model.nonsmooth,
                 False,
             ),
         }

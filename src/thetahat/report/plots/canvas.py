@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
 
-from thetahat.families.distribution import quiet
+from thetahat.families.distribution import public_call
 from thetahat.report.page import number
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # distinct to colour-blind readers
@@ -31,7 +31,7 @@ def _silent(method: Callable) -> Callable:
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             return method(*args, **kwargs)
 
-    return quiet(call)
+    return public_call(call)
 
 
 class Canvas(Figure):

@@ -27,7 +27,7 @@ def is_skewed(low: float, middle: float, high: float) -> bool:
 def _lines(axes: Axes, view: View, x: Any, of: Callable[[Any], Any], width: float = 2, **style: Any) -> None:
     """One for the result and one for each rival."""
     for at, (result, colour) in enumerate(zip(view.results, COLOURS, strict=False)):
-        label = plain(result._problem.asked.family.name + " predictive" * view.is_posterior)
+        label = plain(result.problem.spec.family.name + " predictive" * view.is_posterior)
         size = 0.55 if at else 1.1  # thinner and on top, so that one which coincides with the first still shows
         axes.plot(x, of(result), color=colour, label=label, zorder=3, lw=width * size, ms=5 * size, **style)
 

@@ -39,8 +39,8 @@ def profile(canvas: Canvas, view: View, level: float = 0.95, of: Any = None) -> 
     names, is_large = chosen("parameter", of, _free(fit, fit.params)), len(view.rows) > ROWS_FOR_PROFILE
     question, roots = Question(np.full(len(names), view.index), names), cut * np.arange(1, 8) / 5
     method = "wald" if is_large else "profile"
-    ends = np.array([fit._intervals.answer(question, scipy.special.ndtr([-r, r]), method) for r in roots])
-    roots, top = np.concatenate([-roots[::-1], [0], roots]), fit._intervals.fitted.params
+    ends = np.array([fit.intervals.answer(question, scipy.special.ndtr([-r, r]), method) for r in roots])
+    roots, top = np.concatenate([-roots[::-1], [0], roots]), fit.intervals.fitted.params
     for at, name in enumerate(names):
         title = "Quadratic approximation to the profile" if is_large else "Profile likelihood"
         axes = canvas.panel("" if at else title, name, "log-likelihood, from its maximum")
@@ -91,7 +91,7 @@ def forest(axes: Axes, labels: list[Any], centre: np.ndarray, low: np.ndarray, h
 
 def groups(canvas: Canvas, result: Any, level: float = 0.95, of: Any = None) -> None:
     """A line for each group. Many are dots against their size, which shows how much of the spread is noise."""
-    sample = result._sample
+    sample = result.source
     what, centres = ("Posterior means", result.mean) if hasattr(result, "draws") else ("Estimates", result.params)
     failed = ~np.isin(result.status, USABLE)
     owners = {

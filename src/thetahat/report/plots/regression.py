@@ -55,7 +55,7 @@ def covariates_of(view: View) -> list[tuple[str, np.ndarray, Any]] | None:
 def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
     """Shares and rates get an interval for their mean: a new row's spread would depend on its trials or exposure."""
     (name, x, levels), *colouring = covariates_of(view) or []
-    rows, exact, selection = view.few, view.exact, view.problem.asked.selection
+    rows, exact, selection = view.few, view.exact, view.problem.spec.selection
     per = next((role for role in ("trials", "exposure") if role in rows.columns), None)
     unit = per and (given if isinstance(given := getattr(selection, per), str) else per)
     is_rate, size = bool(per) or view.family.name == "bernoulli", rows[per] if per else np.ones(len(rows))

@@ -20,8 +20,8 @@ class View:
     """`rivals` are other fits of the same rows. Their curves are drawn beside this one's."""
 
     def __init__(self, result: Any, *rivals: Any) -> None:
-        self.result, self.problem, self.index = result, result._problem, result._index
-        self.results, self.family = (result, *rivals), self.problem.asked.family
+        self.result, self.problem, self.index = result, result.problem, result.group_index
+        self.results, self.family = (result, *rivals), self.problem.spec.family
         self.is_posterior, self.discrete = hasattr(result, "draws"), self.family.support.whole
         self.name = str(self.problem.sample.responses[0].name)
 
@@ -30,7 +30,7 @@ class View:
         sample = self.problem.sample
         if sample.is_absent:
             sample.elsewhere.reached()  # a stream's subsample stands for its rows; a saved model has none
-        rows = as_recorded((sample.near if sample.is_absent else sample).rows.only(self.index))
+        rows = as_recorded((sample.subsample if sample.is_absent else sample).rows.only(self.index))
         if self.family.support.circular and self.problem.covariates is None:
             return rows.replacing(x=self.model(self.result).unwound(rows["x"]))
         return rows
@@ -80,10 +80,10 @@ class View:
         """The distribution of each of the `few`, before truncation."""
         if not self.is_conditional:
             return self.model(result)
-        rows, covariates = self.few, result._problem.covariates
-        at = predictions.Place(np.full(len(rows), self.index), rows.known, covariates)
+        rows, covariates = self.few, result.problem.covariates
+        at = predictions.Conditions(np.full(len(rows), self.index), rows.known, covariates)
         at.rows = rows["row"].astype(np.intp) if covariates else None
-        return predictions.distribution(result._problem, result._estimates, at)
+        return predictions.distribution(result.problem, result.estimates, at)
 
     def as_seen(self, result: Any) -> Any:
         """The same, each cut down to its row's window."""
@@ -94,7 +94,7 @@ class View:
         return distribution.given(low, high + self.discrete) if self.is_truncated else distribution
 
     def residuals(self, rows: Rows) -> np.ndarray:
-        rng = generator_apart(self.problem.asked.seed)
+        rng = generator_apart(self.problem.spec.seed)
         if "resolution" in rows.columns:
             rows = rows.replacing(**as_intervals(rows.columns))
         return quantile_residuals(self.of_rows(self.result), rows, rng, self.family.support.circular)

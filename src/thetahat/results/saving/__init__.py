@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from thetahat.errors import DataError
-from thetahat.families.distribution import quiet
+from thetahat.families.distribution import public_call
 from thetahat.families.family import Family
 from thetahat.kernels import threads
 
 
-@quiet
+@public_call
 def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Writes a fit or a posterior. The file is replaced whole or not at all."""
     from thetahat.results.saving import document, schema
@@ -19,7 +19,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         document.write(schema.content_of(result), path)
 
 
-@quiet
+@public_call
 def load(path: str | os.PathLike[str], families: Iterable[Family] = ()) -> Any:
     """Reads what `save` wrote: a `Fit`, `Fits`, `Posterior` or `Posteriors`, without its rows.
 

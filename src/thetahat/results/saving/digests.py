@@ -10,7 +10,7 @@ from thetahat.data.rows import KNOWN, Rows
 from thetahat.models.formulas.jacobian import SLOPE_FACTS
 from thetahat.models.moments import LOG_PRECISION
 from thetahat.models.plain import held_by
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 from thetahat.models.streaming.digest import KINDS, SKETCHED, Digest
 from thetahat.models.streaming.statistics import title_of
 from thetahat.models.summaries import statistics_of
@@ -40,20 +40,20 @@ def write_digest(digest: Digest, pick: slice) -> dict[str, Any]:
     }
 
 
-def read_digest(node: Node, asked: Request) -> Digest:
-    family, responses, keys = asked.family, values.labels(node["responses"]).tolist(), _read_keys(node["keys"], asked)
+def read_digest(node: Node, spec: Specification) -> Digest:
+    family, responses, keys = spec.family, values.labels(node["responses"]).tolist(), _read_keys(node["keys"], spec)
     is_vector, is_number = family.response == "vector", family.response == "number"
     node["responses"].require(len(responses) == 1 or (responses and is_vector), f"the columns of a {family.name}")
-    node["responses"].require(asked.selection.y == responses or (asked.formulas and asked.selection.y is None), "y")
+    node["responses"].require(spec.selection.y == responses or (spec.formulas and spec.selection.y is None), "y")
     levels = values.labels(node["levels"]) if family.response == "labels" else None
     node["levels"].require(levels is None or 0 < len(set(levels.tolist())) == len(levels), "distinct labels")
     kinds = set() if levels is None else {isinstance(level, tuple) for level in levels.tolist()}
     node["levels"].require(len(kinds) < 2, "labels of one kind")
-    count, roles = 1 if keys is None else len(keys), _roles(asked, len(responses) if is_vector else None)
+    count, roles = 1 if keys is None else len(keys), _roles(spec, len(responses) if is_vector else None)
 
     parts = [name for name in node["facts"].fields() if name != "all rows"]
     node["facts"].require({*parts} <= {*PARTS} if is_number else not parts, "about parts of the likelihood")
-    node["facts"].require(asked.selection.is_incomplete or parts == ["exact rows"] * is_number, "about exact rows")
+    node["facts"].require(spec.selection.is_incomplete or parts == ["exact rows"] * is_number, "about exact rows")
     facts = {name: _read_facts(node["facts"][name], name, roles, count) for name in node["facts"].fields()}
     node["facts"].require("all rows" in facts, 'about "all rows" too')
     digest = Digest(keys, responses, levels, roles, node["dropped"].count(), facts, None)
@@ -61,12 +61,12 @@ def read_digest(node: Node, asked: Request) -> Digest:
         digest.sketch = _read_table(node["sketch"], count, {"n": (), "values": (len(SKETCHED) + 2,)}, one_each=True)
         node["sketch"].require(len(digest.sketch) or count == 1, "filled")
     if node["statistics"]:
-        digest.statistics = _read_statistics(node["statistics"], asked, digest, parts)
+        digest.statistics = _read_statistics(node["statistics"], spec, digest, parts)
     return digest
 
 
-def _read_keys(node: Node, asked: Request) -> Keys | None:
-    if (names := asked.selection.by) is None:
+def _read_keys(node: Node, spec: Specification) -> Keys | None:
+    if (names := spec.selection.by) is None:
         node.require(not node, "null")
         return None
     node.require(
@@ -79,8 +79,8 @@ def _read_keys(node: Node, asked: Request) -> Keys | None:
     return keys
 
 
-def _roles(asked: Request, width: int | None) -> list[str]:
-    selection = asked.selection
+def _roles(spec: Specification, width: int | None) -> list[str]:
+    selection = spec.selection
     roles = [*selection.by_role]
     if selection.resolution is not None:  # rounded rows are held as intervals
         roles = [*(role for role in roles if role not in ("event", "upper")), "upper"]
@@ -124,17 +124,17 @@ def _read_facts(node: Node, title: str, roles: list[str], count: int) -> Rows:
     return facts
 
 
-def _layouts(asked: Request, digest: Digest, parts: list[str]) -> dict[str, Layout]:
+def _layouts(spec: Specification, digest: Digest, parts: list[str]) -> dict[str, Layout]:
     """Of each table of sufficient statistics."""
-    family, p = asked.family, len(digest.responses)
+    family, p = spec.family, len(digest.responses)
     if family.response == "labels" or family.support.whole:
         return {"frequencies": dict.fromkeys([*digest.roles, "w"], ())}
-    if family.response == "vector" or asked.is_normal:
+    if family.response == "vector" or spec.is_normal:
         moments: Layout = {"seen": (p,), "n": (), "anchor": (p,), "linear": (p,), "square": (p, p)}
         return {"moments": moments | {LOG_PRECISION: ()} if "precision" in digest.roles else moments}
     layouts: dict[str, Layout] = {}
     for title in parts:
-        if sums := statistics_of(held_by(family, asked.fixed), *PARTS[title]):
+        if sums := statistics_of(held_by(family, spec.fixed), *PARTS[title]):
             name, columns = "sums", ["anchor", "n", *(f"sum {i}" for i in range(len(sums)))]
         else:
             is_exact = PARTS[title][0] == "exact"
@@ -146,10 +146,10 @@ def _layouts(asked: Request, digest: Digest, parts: list[str]) -> dict[str, Layo
     return layouts
 
 
-def _read_statistics(node: Node, asked: Request, digest: Digest, parts: list[str]) -> dict[str, Rows]:
-    layouts = _layouts(asked, digest, parts)
-    is_possible = not asked.formulas and asked.family.name != "multivariate_t"
-    node.require(is_possible and node.fields().keys() == layouts.keys(), f"those of this {asked.family.name}")
+def _read_statistics(node: Node, spec: Specification, digest: Digest, parts: list[str]) -> dict[str, Rows]:
+    layouts = _layouts(spec, digest, parts)
+    is_possible = not spec.formulas and spec.family.name != "multivariate_t"
+    node.require(is_possible and node.fields().keys() == layouts.keys(), f"those of this {spec.family.name}")
     tables, whole = {}, digest.facts["all rows"]
     for name, each in node.fields().items():
         table = tables[name] = _read_table(each, len(whole.sizes), layouts[name], one_each=name.startswith("sums"))
@@ -161,8 +161,8 @@ def _read_statistics(node: Node, asked: Request, digest: Digest, parts: list[str
             each.require([np.isfinite(column).all() for column in table.columns.values()], "finite")
             table.columns["seen"] = table["seen"] != 0
             is_whole = table["seen"].all() and table.sizes.max() <= 1
-            each.require(is_whole or asked.selection.missing == "use", "of complete rows")
-        elif name == "frequencies" and not asked.selection.is_incomplete:
+            each.require(is_whole or spec.selection.missing == "use", "of complete rows")
+        elif name == "frequencies" and not spec.selection.is_incomplete:
             is_level = digest.levels is None or np.all(table["x"] < len(digest.levels))
-            each.require(is_level and asked.family.support.contains(table["x"]).all(), "of possible values")
+            each.require(is_level and spec.family.support.contains(table["x"]).all(), "of possible values")
     return tables

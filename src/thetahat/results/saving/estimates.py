@@ -11,7 +11,7 @@ from thetahat.families.vector import VectorFamily, is_covariance
 from thetahat.inference.bias import Bias
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, STATUSES, Estimates
+from thetahat.optimize.estimates import STATUSES, Estimates, Status
 from thetahat.results.saving.nodes import Node, numbers, texts
 from thetahat.results.saving.specifications import Families, read_priors, write_priors
 
@@ -34,7 +34,7 @@ def write_estimates(estimates: Estimates, family: Any, pick: slice) -> dict[str,
         "messages": None if estimates.messages is None else texts(estimates.messages[pick]),
         "caveats": None if estimates.caveats is None else texts(estimates.caveats[pick]),
         "priors": None if estimates.priors is None else write_priors(estimates.priors),
-        "plugged": estimates.plugged and _write_point(estimates.plugged, pick),
+        "plugged": estimates.uncorrected and _write_point(estimates.uncorrected, pick),
         "is_bias_first_order": bias is not None,
         "correction": correction,
     }
@@ -65,7 +65,7 @@ def _entries(params: dict[str, np.ndarray]) -> int:
 
 
 def read_estimates(node: Node, problem: Any, families: Families) -> Estimates:
-    family, model = problem.asked.family, problem.model if problem.covariates else None
+    family, model = problem.spec.family, problem.model if problem.covariates else None
     found, count = _read_point(node, problem, family, model), len(problem.sample.rows.n)
     errors = node["se"].fields(found.params)
     found.se = {name: each.numbers(*found.params[name].shape) for name, each in errors.items()}
@@ -80,7 +80,7 @@ def read_estimates(node: Node, problem: Any, families: Families) -> Estimates:
         node[name].texts(count) if node[name] else None for name in ("messages", "caveats")
     )
     found.priors = read_priors(node["priors"], families) if node["priors"] else None
-    found.plugged = _read_point(node["plugged"], problem, family, model) if node["plugged"] else None
+    found.uncorrected = _read_point(node["plugged"], problem, family, model) if node["plugged"] else None
     if node["is_bias_first_order"].flag():
         found.bias = Bias(*[np.empty(0)] * 4)
     if correction := node["correction"]:
@@ -132,13 +132,13 @@ def require_within(node: Node, values: np.ndarray, allowed: Any, status: Any) ->
     """At a boundary a value may be an end of its range, or unknown."""
     is_near = ~((values < allowed.low) | (values > allowed.high))
     is_inside = allowed.contains(values) | (allowed.circular & np.isfinite(values))
-    node.require(np.where(status == CONVERGED, is_inside, is_near | (status > BOUNDARY)), str(allowed))
+    node.require(np.where(status == Status.CONVERGED, is_inside, is_near | (status > Status.BOUNDARY)), str(allowed))
 
 
 def _check_vectors(node: Node, family: VectorFamily, name: str, values: np.ndarray, status: np.ndarray) -> None:
     if family.params[name] == "covariance":
-        node.require(is_covariance(values[status <= BOUNDARY]), "symmetric and positive definite")
+        node.require(is_covariance(values[status <= Status.BOUNDARY]), "symmetric and positive definite")
     elif family.params[name] == "positive":  # the multivariate t's df, whose limit is infinite
-        node.require(values[status <= BOUNDARY] > 0, "positive")
+        node.require(values[status <= Status.BOUNDARY] > 0, "positive")
     else:
-        family.checked(name, values[status <= BOUNDARY])
+        family.checked(name, values[status <= Status.BOUNDARY])

@@ -11,10 +11,10 @@ from thetahat.errors import DataError
 from thetahat.inference.intervals import Intervals, Question, tail_shares
 from thetahat.inference.intervals.closed_forms import is_gaussian_linear
 from thetahat.inference.intervals.large import is_large
-from thetahat.report.tables import USUAL
+from thetahat.report.tables import DEFAULT_INTERVALS
 from thetahat.results.saving.nodes import Node, numbers, texts
 
-TAILS = tail_shares(*USUAL)[:, None]
+TAILS = tail_shares(*DEFAULT_INTERVALS)[:, None]
 
 
 class Kept(NamedTuple):
@@ -62,12 +62,12 @@ def write_intervals(intervals: Intervals, group: int) -> dict[str, Any] | None:
 
 
 def _is_worth_keeping(intervals: Intervals, group: int) -> bool:
-    problem, asked = intervals.problem, intervals.problem.asked
-    if asked.family.response != "number" or asked.prior is not None or not intervals.is_usable[group]:
+    problem, spec = intervals.problem, intervals.problem.spec
+    if spec.family.response != "number" or spec.prior is not None or not intervals.is_usable[group]:
         return False
-    if is_gaussian_linear(problem) and asked.cov == "model":  # exact without the rows
+    if is_gaussian_linear(problem) and spec.cov == "model":  # exact without the rows
         return False
-    return not (problem.model.corners or is_large(problem.model, np.array([group]))[0])
+    return not (problem.model.nonsmooth or is_large(problem.model, np.array([group]))[0])
 
 
 def read_intervals(node: Node, count: int) -> Kept:

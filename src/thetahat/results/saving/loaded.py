@@ -11,10 +11,10 @@ import numpy as np
 
 from thetahat.errors import DataError, FitWarning, RowsNeeded
 from thetahat.estimators.bayes import choice
-from thetahat.estimators.bayes.posterior import Belief
+from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.estimators.direct.least_squares import EXACT
 from thetahat.estimators.registry import estimate
-from thetahat.families.distribution import quiet
+from thetahat.families.distribution import public_call
 from thetahat.inference import residuals as checks
 from thetahat.inference.intervals import Intervals
 from thetahat.kernels import threads
@@ -22,7 +22,7 @@ from thetahat.kernels.lazy import cached_property
 from thetahat.models.problem import Problem
 from thetahat.models.streaming.digest import digest_of, problem_from
 from thetahat.models.streaming.updating import require_same_spellings
-from thetahat.optimize.estimates import BOUNDARY, CONVERGED, NO_MAXIMUM, Estimates
+from thetahat.optimize.estimates import Estimates, Status
 from thetahat.report import tables
 from thetahat.results import fit as results
 from thetahat.results import posterior as posteriors
@@ -38,7 +38,7 @@ ROUNDING = 1e-14  # an sd, as a share of the response's size
 class Saved(Problem):
     """With what was worked out while the rows were at hand."""
 
-    belief: Belief | str | None = None  # a fit's, or why it has none
+    parameter_posterior: ParameterPosterior | str | None = None  # a fit's, or why it has none
     maximum: Estimates | None = None  # of a debiased fit
     squares: tuple[np.ndarray, np.ndarray] | None = None  # mse and r2
     factor: Factor | None = None
@@ -60,7 +60,7 @@ class Saved(Problem):
 
     def require_updatable(self) -> None:
         """For the reasons that only a saved model has."""
-        if self.asked.cov == "robust" and self.sample.is_absent:
+        if self.spec.cov == "robust" and self.sample.is_absent:
             reason = "its statistics are not sufficient for robust errors"
         elif self.factor is None and are_sufficient(self):
             reason = "this regression's sufficient statistics were too many to keep"
@@ -72,45 +72,45 @@ class Saved(Problem):
         """Of a Gaussian linear regression."""
         assert self.factor and self.covariates
         digest, factor = with_more(self, self.factor, rows)
-        more = Saved(self.asked, problem_from(digest, self.asked).sample, self.covariates, factor=factor)
+        more = Saved(self.spec, problem_from(digest, self.spec).sample, self.covariates, factor=factor)
         require_same_spellings(self.sample, more.sample)
         more.model = regressions.outlined(more, {})
         return more
 
 
 class _Fitted(results._Result):
-    _problem: Saved
+    problem: Saved
 
     @property
     def has_squares(self) -> bool:
-        return self._problem.squares is not None
+        return self.problem.squares is not None
 
     @cached_property
     def _squares(self) -> Any:
-        if self._problem.squares is None:
+        if self.problem.squares is None:
             raise AttributeError("mse and r2 are for a Gaussian regression of complete data")
-        return self._problem.squares
+        return self.problem.squares
 
     @cached_property
-    def _intervals(self) -> Intervals:
-        problem, kept = self._problem, self._problem.intervals
-        intervals = KeptIntervals(problem, self._estimates, kept) if kept else Intervals(problem, self._estimates)
+    def intervals(self) -> Intervals:
+        problem, kept = self.problem, self.problem.intervals
+        intervals = KeptIntervals(problem, self.estimates, kept) if kept else Intervals(problem, self.estimates)
         if problem.maximum is not None:
             intervals.fitted = problem.maximum
         return intervals
 
     @cached_property
-    def _belief(self) -> Any:
-        problem, found = self._problem, self._problem.belief
+    def parameter_posterior(self) -> Any:
+        problem, found = self.problem, self.problem.parameter_posterior
         if isinstance(found, str) and not problem.is_sufficient:
             raise RowsNeeded(found)
-        if not isinstance(found, Belief):
-            groups = np.arange(len(self._estimates.status))[self._index].reshape(-1)
+        if not isinstance(found, ParameterPosterior):
+            groups = np.arange(len(self.estimates.status))[self.group_index].reshape(-1)
             with threads.one_blas_thread():
-                found = choice.belief(problem.workbench, groups=groups)
+                found = choice.parameter_posterior(problem.workbench, groups=groups)
             found.problem = problem  # so that no stand-in is taken for a row
-        if isinstance(self._index, int) and found.faults[self._index]:
-            raise DataError(found.faults[self._index])
+        if isinstance(self.group_index, int) and found.faults[self.group_index]:
+            raise DataError(found.faults[self.group_index])
         return found
 
     def _require_unchanged(self) -> None:
@@ -122,7 +122,7 @@ class _Fitted(results._Result):
         try:
             return super().interval(of, level, side, rows, method)
         except RowsNeeded as lack:
-            if method == "wald" or (callable(of) and rows is None and self._asked.formulas):
+            if method == "wald" or (callable(of) and rows is None and self.spec.formulas):
                 raise
             raise RowsNeeded(f'{lack} The interval with method="wald" needs no rows.') from None
 
@@ -134,30 +134,32 @@ class _Fitted(results._Result):
             return answer("wald")
 
     def _posterior_lack(self, group: int) -> str:
-        is_drawn = isinstance(self._problem.belief, Belief) or self._problem.is_sufficient
-        return super()._posterior_lack(group) if is_drawn and self._estimates.free <= results.SAMPLED_AT_ONCE else ""
+        is_drawn = isinstance(self.problem.parameter_posterior, ParameterPosterior) or self.problem.is_sufficient
+        return super()._posterior_lack(group) if is_drawn and self.estimates.free <= results.SAMPLED_AT_ONCE else ""
 
-    @quiet
-    def table(self, quantiles: Sequence[float] = (), cover: tables.Cover = tables.USUAL) -> tables.Table:
+    @public_call
+    def table(
+        self, quantiles: Sequence[float] = (), interval_options: tables.IntervalOptions = tables.DEFAULT_INTERVALS
+    ) -> tables.Table:
         self._has_fallen_back = False
-        columns, notes = super().table(quantiles, cover)
+        columns, notes = super().table(quantiles, interval_options)
         return tables.Table(columns, notes + [WALD] * self._has_fallen_back)
 
-    @quiet
+    @public_call
     def update(self, rows: Any) -> Any:
         self._require_whole("update")
-        self._problem.require_updatable()
-        if self._problem.factor is None:
+        self.problem.require_updatable()
+        if self.problem.factor is None:
             found = super().update(rows)
-            return fit_of(Saved(found._asked, found._sample), found._estimates)
+            return fit_of(Saved(found.spec, found.source), found.estimates)
         with threads.one_blas_thread():
-            problem = self._problem.with_more(rows)
+            problem = self.problem.with_more(rows)
             estimates = _least_squares(problem.workbench, problem)
             if self.debiased:
-                problem.maximum = _least_squares(problem.workbench.asking(debias=False), problem)
+                problem.maximum = _least_squares(problem.workbench.with_changes(debias=False), problem)
             problem.squares = checks.squares(problem.workbench.model, estimates.params, self.debiased)
         result = fit_of(problem, estimates)
-        if estimates.status.max() > BOUNDARY:
+        if estimates.status.max() > Status.BOUNDARY:
             warnings.warn(result.message, FitWarning, stacklevel=3)
         return result
 
@@ -165,10 +167,10 @@ class _Fitted(results._Result):
 def _least_squares(workbench: Problem, problem: Problem) -> Estimates:
     """Stand-ins are more than a few rows were, and are rounded, so an exact fit would pass for a close one."""
     found, rows = estimate(workbench), problem.sample.rows
-    if problem.asked.prior is None and not problem.asked.fixed:
+    if problem.spec.prior is None and not problem.spec.fixed:
         is_exact = (rows.sizes < found.free) | (found.params["sd"] <= ROUNDING * np.maximum(*map(abs, rows.extremes)))
-        if (is_exact := is_exact & (found.status == CONVERGED)).any():
-            found.mark(is_exact, NO_MAXIMUM, EXACT)
+        if (is_exact := is_exact & (found.status == Status.CONVERGED)).any():
+            found.mark(is_exact, Status.NO_MAXIMUM, EXACT)
             for values in (found.params["sd"], *found.se.values()):
                 values[is_exact] = np.nan
             found.loglik[is_exact] = np.inf
@@ -183,7 +185,7 @@ class LoadedFits(_Fitted, results.Fits):
     """`Fits` from a file."""
 
     def _at(self, index: int) -> results.Fit:
-        return LoadedFit(self._problem, self._estimates, index)
+        return LoadedFit(self.problem, self.estimates, index)
 
 
 def fit_of(problem: Saved, estimates: Estimates, is_one: bool = False) -> Any:
@@ -191,19 +193,19 @@ def fit_of(problem: Saved, estimates: Estimates, is_one: bool = False) -> Any:
 
 
 class _Believed(posteriors._Result):
-    _problem: Saved
+    problem: Saved
 
-    @quiet
+    @public_call
     def update(self, rows: Any) -> Any:
         self._require_whole("update")
-        self._problem.require_updatable()
-        if self._problem.factor is None:
+        self.problem.require_updatable()
+        if self.problem.factor is None:
             found = super().update(rows)
-            return posterior_of(Saved(found._asked, found._sample), found._belief)
-        problem = self._problem.with_more(rows)
-        belief = posteriors._solved(problem.workbench, None)._belief
-        belief.problem = problem  # so that no stand-in is taken for a row
-        return posterior_of(problem, belief)
+            return posterior_of(Saved(found.spec, found.source), found.parameter_posterior)
+        problem = self.problem.with_more(rows)
+        parameter_posterior = posteriors._solved(problem.workbench, None).parameter_posterior
+        parameter_posterior.problem = problem  # so that no stand-in is taken for a row
+        return posterior_of(problem, parameter_posterior)
 
 
 class LoadedPosterior(_Believed, posteriors.Posterior):
@@ -214,10 +216,12 @@ class LoadedPosteriors(_Believed, posteriors.Posteriors):
     """`Posteriors` from a file."""
 
     def _at(self, index: int) -> posteriors.Posterior:
-        return LoadedPosterior(self._problem, self._belief, index)
+        return LoadedPosterior(self.problem, self.parameter_posterior, index)
 
 
-def posterior_of(problem: Saved, belief: Belief, is_one: bool = False) -> Any:
-    belief.fingerprint = problem.totals()
+def posterior_of(problem: Saved, parameter_posterior: ParameterPosterior, is_one: bool = False) -> Any:
+    parameter_posterior.fingerprint = problem.totals()
     is_one = is_one or problem.sample.keys is None
-    return LoadedPosterior(problem, belief, 0) if is_one else LoadedPosteriors(problem, belief)
+    return (
+        LoadedPosterior(problem, parameter_posterior, 0) if is_one else LoadedPosteriors(problem, parameter_posterior)
+    )

@@ -10,15 +10,15 @@ from thetahat.estimators.bayes import choice
 from thetahat.estimators.bayes.conjugate import PARTNERS, Scalar, Shares, member
 from thetahat.estimators.bayes.linear import Linear, is_gaussian
 from thetahat.estimators.bayes.pooled import Pooled
-from thetahat.estimators.bayes.posterior import Belief, Cloud, Nodes
+from thetahat.estimators.bayes.posterior import Nodes, ParameterPosterior, WeightedDraws
 from thetahat.estimators.bayes.priors import Prior, Term
-from thetahat.estimators.bayes.vector_draws import VectorCloud, owners, shaped
+from thetahat.estimators.bayes.vector_draws import VectorDraws, owners, shaped
 from thetahat.estimators.bayes.wishart import Augmented, Wishart
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import is_covariance
 from thetahat.models.moments import Moments
 from thetahat.models.problem import Problem
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 from thetahat.results.saving.document import MOST_BYTES
 from thetahat.results.saving.nodes import Node, numbers, texts
 from thetahat.results.saving.specifications import Families, read_family, read_priors, write_priors
@@ -35,62 +35,76 @@ NOT_DRAWN = (
 )
 
 
-def of_fit(fit: Any, pick: slice) -> Belief | str:
+def of_fit(fit: Any, pick: slice) -> ParameterPosterior | str:
     """What its `predict` uses, if that is at hand or quick; otherwise why there is none."""
-    if (kept := vars(fit).get("_belief") or getattr(fit._problem, "belief", None)) is not None:
+    if (kept := vars(fit).get("parameter_posterior") or getattr(fit.problem, "parameter_posterior", None)) is not None:
         return NOT_DRAWN if _is_too_large(kept, pick) else kept
-    sizes, free = fit._sample.rows.sizes, fit._estimates.free
+    sizes, free = fit.source.rows.sizes, fit.estimates.free
     groups = np.arange(len(sizes))[pick]
     is_quick = sizes[pick].sum() * free <= QUICK_CELLS and free <= QUICK_PARAMETERS and len(groups) <= QUICK_GROUPS
-    if not (is_quick and fit.family.response == "number") and not _may_be_closed(fit._asked, len(sizes), free):
+    if not (is_quick and fit.family.response == "number") and not _may_be_closed(fit.spec, len(sizes), free):
         return NOT_DRAWN
     try:
-        problem = getattr(fit._problem, "workbench", fit._problem)
-        found = choice.belief(problem, groups=groups if is_quick else groups[:0], may_walk=False)
+        problem = getattr(fit.problem, "workbench", fit.problem)
+        found = choice.parameter_posterior(problem, groups=groups if is_quick else groups[:0], may_walk=False)
     except DataError as error:
         return str(error)
-    needs_more = isinstance(found, Cloud) and (not is_quick or any("failed its checks" in f for f in found.faults))
+    needs_more = isinstance(found, WeightedDraws) and (
+        not is_quick or any("failed its checks" in f for f in found.faults)
+    )
     return NOT_DRAWN if needs_more else found
 
 
-def _may_be_closed(asked: Request, groups: int, free: int) -> bool:
+def _may_be_closed(spec: Specification, groups: int, free: int) -> bool:
     """Whether the posterior may have a closed form, of a size worth keeping."""
-    if asked.formulas:
-        return is_gaussian(asked) and groups * free**2 <= MOST_CLOSED
-    if asked.selection.missing == "use":
+    if spec.formulas:
+        return is_gaussian(spec) and groups * free**2 <= MOST_CLOSED
+    if spec.selection.missing == "use":
         return groups <= QUICK_GROUPS
-    return asked.family.name in PARTNERS or is_gaussian(asked) or asked.family.response != "number"
+    return spec.family.name in PARTNERS or is_gaussian(spec) or spec.family.response != "number"
 
 
-def _is_too_large(belief: Belief | str, pick: slice) -> bool:
-    cells = sum(each.size + len(each) for each in belief.values[pick]) if isinstance(belief, Cloud) else 0
+def _is_too_large(parameter_posterior: ParameterPosterior | str, pick: slice) -> bool:
+    cells = (
+        sum(each.size + len(each) for each in parameter_posterior.values[pick])
+        if isinstance(parameter_posterior, WeightedDraws)
+        else 0
+    )
     return cells * PACKED_BYTES > MOST_BYTES
 
 
-def write_belief(belief: Any, pick: slice, is_whole: bool) -> dict[str, Any]:
+def write_belief(parameter_posterior: Any, pick: slice, is_whole: bool) -> dict[str, Any]:
     """A fit's is not `is_whole`: it lacks what only a posterior shows."""
-    if isinstance(belief, Pooled):
-        return write_belief(belief.summary, pick, is_whole) | {"pooled": _write_pooled(belief, pick)}
-    if _is_too_large(belief, pick):
+    if isinstance(parameter_posterior, Pooled):
+        return write_belief(parameter_posterior.summary, pick, is_whole) | {
+            "pooled": _write_pooled(parameter_posterior, pick)
+        }
+    if _is_too_large(parameter_posterior, pick):
         raise DataError(f"The draws are too many: a saved model may have {MOST_BYTES:,} bytes. Save fewer groups.")
-    shared = {"faults": texts(belief.faults[pick])}
+    shared = {"faults": texts(parameter_posterior.faults[pick])}
     if is_whole:
         shared |= {
-            "priors": write_priors(belief.priors),
-            "scaled_priors": _write_scaled(belief.terms, pick),
-            "log_evidence": numbers(belief.log_evidence[pick]),
+            "priors": write_priors(parameter_posterior.priors),
+            "scaled_priors": _write_scaled(parameter_posterior.terms, pick),
+            "log_evidence": numbers(parameter_posterior.log_evidence[pick]),
         }
-    kind, arrays = _arrays(belief)
+    kind, arrays = _arrays(parameter_posterior)
     own = {name: numbers(values[pick]) for name, values in arrays.items()}
-    if isinstance(belief, Cloud):
-        own["method"] = belief.method
-        own |= {"counts": numbers([*map(len, belief.weights[pick])])}
-        own |= {"draws": numbers(np.vstack(belief.values[pick])), "weights": numbers(np.hstack(belief.weights[pick]))}
-        if belief.rules:
-            own["nodes"] = _write_nodes([rule() for rule in belief.rules[pick]])
-    if isinstance(belief, Augmented):
-        stride = 1 + (belief.covs[:, pick].size - 1) // MOST_AUGMENTED
-        own |= {"mean_draws": numbers(belief.means[::stride, pick]), "cov_draws": numbers(belief.covs[::stride, pick])}
+    if isinstance(parameter_posterior, WeightedDraws):
+        own["method"] = parameter_posterior.method
+        own |= {"counts": numbers([*map(len, parameter_posterior.weights[pick])])}
+        own |= {
+            "draws": numbers(np.vstack(parameter_posterior.values[pick])),
+            "weights": numbers(np.hstack(parameter_posterior.weights[pick])),
+        }
+        if parameter_posterior.rules:
+            own["nodes"] = _write_nodes([rule() for rule in parameter_posterior.rules[pick]])
+    if isinstance(parameter_posterior, Augmented):
+        stride = 1 + (parameter_posterior.covs[:, pick].size - 1) // MOST_AUGMENTED
+        own |= {
+            "mean_draws": numbers(parameter_posterior.means[::stride, pick]),
+            "cov_draws": numbers(parameter_posterior.covs[::stride, pick]),
+        }
     return {"kind": kind} | shared | own
 
 
@@ -100,63 +114,77 @@ def _write_nodes(nodes: list[Nodes]) -> dict[str, Any]:
     return {"counts": counts, "draws": numbers(np.vstack(values)), "weights": numbers(np.hstack(weights))}
 
 
-def _arrays(belief: Any) -> tuple[str, dict[str, np.ndarray]]:
+def _arrays(parameter_posterior: Any) -> tuple[str, dict[str, np.ndarray]]:
     """Those with an entry for each group."""
-    match belief:
+    match parameter_posterior:
         case Scalar():
-            return "conjugate", dict(zip(("first", "second"), belief.posterior.params.values(), strict=True))
-        case Shares():
-            return "dirichlet", {"alpha": belief.alpha}
-        case Linear():
-            return "linear", {"centre": belief.centre, "spread": belief.spread, "df": belief.df, "scale": belief.scale}
-        case Wishart():
-            arrays = dict(zip(("kappa", "mean", "scale"), belief.posterior, strict=True)) | {"df": belief.df}
-            return (
-                ("augmented", arrays | {"ess": belief.sizes}) if isinstance(belief, Augmented) else ("wishart", arrays)
+            return "conjugate", dict(
+                zip(("first", "second"), parameter_posterior.posterior.params.values(), strict=True)
             )
-    return "draws", {"ess": belief.sizes, "mean": belief.means, "sd": belief.sds}
+        case Shares():
+            return "dirichlet", {"alpha": parameter_posterior.alpha}
+        case Linear():
+            return "linear", {
+                "centre": parameter_posterior.centre,
+                "spread": parameter_posterior.spread,
+                "df": parameter_posterior.df,
+                "scale": parameter_posterior.scale,
+            }
+        case Wishart():
+            arrays = dict(zip(("kappa", "mean", "scale"), parameter_posterior.posterior, strict=True)) | {
+                "df": parameter_posterior.df
+            }
+            return (
+                ("augmented", arrays | {"ess": parameter_posterior.sizes})
+                if isinstance(parameter_posterior, Augmented)
+                else ("wishart", arrays)
+            )
+    return "draws", {"ess": parameter_posterior.sizes, "mean": parameter_posterior.means, "sd": parameter_posterior.sds}
 
 
-def read_belief(node: Node, problem: Problem, families: Families, is_whole: bool) -> Belief:
-    asked, count = problem.asked, len(problem.sample.rows.n)
-    name, is_plain = asked.family.name, not (asked.formulas or asked.fixed)
+def read_belief(node: Node, problem: Problem, families: Families, is_whole: bool) -> ParameterPosterior:
+    spec, count = problem.spec, len(problem.sample.rows.n)
+    name, is_plain = spec.family.name, not (spec.formulas or spec.fixed)
     readers = {
         "conjugate": (name in PARTNERS and is_plain, _scalar),
         "dirichlet": (name == "categorical", _shares),
-        "linear": (asked.family.response == "number" and is_gaussian(asked), _linear),
+        "linear": (spec.family.response == "number" and is_gaussian(spec), _linear),
         "wishart": (name == "multivariate_normal", _wishart),
         "augmented": (name == "multivariate_normal", _augmented),
-        "draws": (asked.family.response != "labels", _cloud),
+        "draws": (spec.family.response != "labels", _cloud),
     }
     faults = node["faults"].texts(count)
-    belief = readers[node["kind"].text([kind for kind, (suits, _) in readers.items() if suits])][1](
+    parameter_posterior = readers[node["kind"].text([kind for kind, (suits, _) in readers.items() if suits])][1](
         node, problem, faults == ""
     )
-    belief.problem, belief.faults, belief.priors = problem, faults, {}
+    parameter_posterior.problem, parameter_posterior.faults, parameter_posterior.priors = problem, faults, {}
     if is_whole:
-        belief.priors, belief.log_evidence = read_priors(node["priors"], families), node["log_evidence"].numbers(count)
-        belief.terms = _read_scaled(node["scaled_priors"], problem, families)
+        parameter_posterior.priors, parameter_posterior.log_evidence = (
+            read_priors(node["priors"], families),
+            node["log_evidence"].numbers(count),
+        )
+        parameter_posterior.terms = _read_scaled(node["scaled_priors"], problem, families)
     pooled = node.optional("pooled")  # the first format has just the one prior
-    return _read_pooled(pooled, belief) if pooled else belief
+    return _read_pooled(pooled, parameter_posterior) if pooled else parameter_posterior
 
 
-def _write_pooled(belief: Pooled, pick: slice) -> dict[str, Any]:
+def _write_pooled(parameter_posterior: Pooled, pick: slice) -> dict[str, Any]:
     return {
-        "prior_draws": {name: numbers(values) for name, values in belief.prior_draws.items()},
-        "statistics": {name: numbers(values[pick]) for name, values in belief.statistics.items()},
-        "learnt_from": belief.learnt_from,
-        "ess": numbers(belief.effective_draws),
+        "prior_draws": {name: numbers(values) for name, values in parameter_posterior.prior_draws.items()},
+        "statistics": {name: numbers(values[pick]) for name, values in parameter_posterior.statistics.items()},
+        "learnt_from": parameter_posterior.learnt_from,
+        "ess": numbers(parameter_posterior.effective_draws),
     }
 
 
-def _read_pooled(node: Node, summary: Belief) -> Pooled:
+def _read_pooled(node: Node, summary: ParameterPosterior) -> Pooled:
     problem, count = summary.problem, len(summary.faults)
-    node.require(problem.asked.prior == "pooled" and summary.method == "exact", 'that of prior="pooled"')
+    node.require(problem.spec.prior == "pooled" and summary.method == "exact", 'that of prior="pooled"')
     size = (
         2
         if isinstance(summary, Scalar)
         else len(problem.sample.labels)
-        if problem.asked.family.response != "number"
+        if problem.spec.family.response != "number"
         else 1
     )
     is_gaussian = isinstance(summary, Linear | Wishart)
@@ -177,9 +205,9 @@ def _read_pooled(node: Node, summary: Belief) -> Pooled:
 
 
 def names_of(problem: Problem) -> list[str]:
-    if problem.asked.family.response == "vector":
+    if problem.spec.family.response == "vector":
         return owners(problem)
-    return problem.model.names if problem.covariates else [*problem.asked.family.params]
+    return problem.model.names if problem.covariates else [*problem.spec.family.params]
 
 
 def _finite(node: Node, usable: np.ndarray, *shape: int, above: float = -np.inf) -> np.ndarray:
@@ -188,19 +216,19 @@ def _finite(node: Node, usable: np.ndarray, *shape: int, above: float = -np.inf)
     return values
 
 
-def _scalar(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
-    family = problem.asked.family
+def _scalar(node: Node, problem: Problem, usable: np.ndarray) -> ParameterPosterior:
+    family = problem.spec.family
     posterior = member(PARTNERS[family.name], *(_finite(node[part], usable, above=0) for part in ("first", "second")))
     return Scalar.restored(name=next(iter(family.params)), posterior=posterior)
 
 
-def _shares(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
+def _shares(node: Node, problem: Problem, usable: np.ndarray) -> ParameterPosterior:
     return Shares.restored(alpha=_finite(node["alpha"], usable | True, len(problem.sample.labels), above=0))
 
 
-def _linear(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
+def _linear(node: Node, problem: Problem, usable: np.ndarray) -> ParameterPosterior:
     names = names_of(problem)
-    k = len(names) - 1 - (problem.asked.family.main in problem.asked.fixed)
+    k = len(names) - 1 - (problem.spec.family.main in problem.spec.fixed)
     return Linear.restored(
         names=names,
         centre=_finite(node["centre"], usable, len(names) - 1),
@@ -210,9 +238,9 @@ def _linear(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
     )
 
 
-def _wishart(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
+def _wishart(node: Node, problem: Problem, usable: np.ndarray) -> ParameterPosterior:
     p = len(problem.sample.labels)
-    is_known = "mean" in problem.asked.fixed
+    is_known = "mean" in problem.spec.fixed
     kappa = np.full(len(usable), np.inf) if is_known else _finite(node["kappa"], usable, above=0)
     mean = _finite(node["mean"], usable, p)
     posterior = Moments(kappa, mean, _finite(node["scale"], usable, p, p))
@@ -220,7 +248,7 @@ def _wishart(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
     return Wishart.restored(posterior=posterior, df=np.where(usable, _finite(node["df"], usable, above=p - 1), np.nan))
 
 
-def _augmented(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
+def _augmented(node: Node, problem: Problem, usable: np.ndarray) -> ParameterPosterior:
     shape = (len(usable), p := len(problem.sample.labels))
     means = node["mean_draws"].numbers(None, *shape)
     covs = node["cov_draws"].numbers(len(means), *shape, p)
@@ -229,14 +257,14 @@ def _augmented(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
     return Augmented.restored(**closed, means=means, covs=covs, sizes=node["ess"].numbers(len(usable)))
 
 
-def _cloud(node: Node, problem: Problem, usable: np.ndarray) -> Belief:
+def _cloud(node: Node, problem: Problem, usable: np.ndarray) -> ParameterPosterior:
     node["mean"].require(len(problem.sample.labels) <= MOST_SAMPLED, f"of at most {MOST_SAMPLED:,} columns")
     names, count = names_of(problem), len(usable)
     values, weights = _weighted_draws(node, problem, usable)
     rules = None  # the first format has no nodes
     if nodes := node.optional("nodes"):
         rules = [partial(Nodes, *own) for own in zip(*_weighted_draws(nodes, problem, usable), strict=True)]
-    return (VectorCloud if problem.asked.family.response == "vector" else Cloud).restored(
+    return (VectorDraws if problem.spec.family.response == "vector" else WeightedDraws).restored(
         names=names,
         values=values,
         weights=weights,
@@ -256,13 +284,13 @@ def _weighted_draws(node: Node, problem: Problem, usable: np.ndarray) -> tuple[l
     ends, draws = np.cumsum(counts), node["draws"].numbers(len(weights), len(names_of(problem)))
     totals = np.add.reduceat(weights, ends - counts)
     node["weights"].require((weights >= 0).all() and np.all(abs(totals[usable] - 1) < 1e-9), "shares that add up to 1")
-    is_vector = problem.asked.family.response == "vector"
+    is_vector = problem.spec.family.response == "vector"
     (_check_vectors if is_vector else _check_numbers)(node["draws"], problem, draws[np.repeat(usable, counts)])
     return np.split(draws, ends[:-1]), np.split(weights, ends[:-1])
 
 
 def _check_numbers(node: Node, problem: Problem, draws: np.ndarray) -> None:
-    family = problem.asked.family
+    family = problem.spec.family
     ranges = problem.model.ranges if problem.covariates else [domain.range for domain in family.params.values()]
     for name, allowed, column in zip(names_of(problem), ranges, draws.T, strict=True):
         is_inside = (column >= allowed.low) & (column <= allowed.high)
@@ -271,7 +299,7 @@ def _check_numbers(node: Node, problem: Problem, draws: np.ndarray) -> None:
 
 def _check_vectors(node: Node, problem: Problem, draws: np.ndarray) -> None:
     for name, values in shaped(problem, draws).items():
-        problem.asked.family.checked(name, values)
+        problem.spec.family.checked(name, values)
 
 
 def _write_scaled(prior: Prior | None, pick: slice) -> list[dict[str, Any]]:

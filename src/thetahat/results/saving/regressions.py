@@ -17,7 +17,7 @@ from thetahat.models.formulas.design import MOST_COLUMNS, Design
 from thetahat.models.formulas.predictors import Covariates, Predictors
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
-from thetahat.models.specification import Request
+from thetahat.models.specification import Specification
 from thetahat.results.saving import values
 from thetahat.results.saving.nodes import Node, numbers
 
@@ -83,12 +83,12 @@ def write_regression(problem: Problem, with_bases: bool) -> dict[str, Any] | Non
     }
 
 
-def read_covariates(node: Node, asked: Request) -> Covariates:
+def read_covariates(node: Node, spec: Specification) -> Covariates:
     """Of a table without rows."""
     table = Columns({each.text(): np.empty(0) for each in node["columns"].entries()}, 0)
-    response, taken = predictors.response_of(asked.formulas), asked.selection.named_columns() or ()
+    response, taken = predictors.response_of(spec.formulas), spec.selection.named_columns() or ()
     formulas = predictors.predictors(
-        asked.formulas, asked.start, table, {*taken, *(response.names if response else ())}, is_saved=True
+        spec.formulas, spec.start, table, {*taken, *(response.names if response else ())}, is_saved=True
     )
     designs = {}
     for name, each in node["designs"].fields(formulas.linear).items():
@@ -124,8 +124,8 @@ def read_bases(node: Node, covariates: Covariates) -> dict[str, np.ndarray]:
 
 def outlined(problem: Problem, to_coefficients: dict[str, np.ndarray]) -> RegressionModel:
     """The model of a problem without rows."""
-    asked, covariates = problem.asked, problem.covariates
+    spec, covariates = problem.spec, problem.covariates
     assert covariates
     bases: Any = {name: Outline(design, to_coefficients.get(name)) for name, design in covariates.designs.items()}
     curves = covariates.predictors.curves
-    return _Outlined(asked.family, problem.sample, covariates, asked.fixed, asked.start, asked.links, bases, curves)
+    return _Outlined(spec.family, problem.sample, covariates, spec.fixed, spec.start, spec.links, bases, curves)

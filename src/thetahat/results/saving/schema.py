@@ -23,27 +23,29 @@ KINDS = ("fit", "fits", "posterior", "posteriors")
 def content_of(result: Any) -> dict[str, Any]:
     if not isinstance(result, results._Result | posteriors._Result):
         raise DataError(f"Fits and posteriors can be saved, but not a {type(result).__name__}.")
-    problem, index, is_fit = result._problem, result._index, isinstance(result, results._Result)
+    problem, index, is_fit = result.problem, result.group_index, isinstance(result, results._Result)
     is_one = isinstance(index, int)
     pick = slice(index, index + 1) if isinstance(index, int) and problem.sample.keys is not None else slice(None)
     result._require_unchanged()
-    is_corrected = isinstance(result, results._Result) and result._estimates.bias is not None
+    is_corrected = isinstance(result, results._Result) and result.estimates.bias is not None
     content = {
         "kind": ("fit" if is_fit else "posterior") + "s" * (not is_one),
-        "request": write_request(problem.asked, by_name(problem)),
+        "request": write_request(problem.spec, by_name(problem)),
         "data": write_digest(digest_of(problem), pick),
         "regression": regressions.write_regression(problem, is_corrected),
         "triangle": _write_factor(problem, pick),
     }
     if isinstance(result, posteriors._Result):
-        return content | {"posterior": beliefs.write_belief(result._belief, pick, True)}
-    belief, family = beliefs.of_fit(result, pick), problem.asked.family
+        return content | {"posterior": beliefs.write_belief(result.parameter_posterior, pick, True)}
+    parameter_posterior, family = beliefs.of_fit(result, pick), problem.spec.family
     return content | {
-        "estimates": write_estimates(result._estimates, family, pick),
-        "maximum": write_estimates(result._intervals.fitted, family, pick) if result.debiased else None,
+        "estimates": write_estimates(result.estimates, family, pick),
+        "maximum": write_estimates(result.intervals.fitted, family, pick) if result.debiased else None,
         "squares": _write_squares(result, pick),
-        "intervals": write_intervals(result._intervals, index) if isinstance(index, int) else None,
-        "posterior": belief if isinstance(belief, str) else beliefs.write_belief(belief, pick, False),
+        "intervals": write_intervals(result.intervals, index) if isinstance(index, int) else None,
+        "posterior": parameter_posterior
+        if isinstance(parameter_posterior, str)
+        else beliefs.write_belief(parameter_posterior, pick, False),
     }
 
 
@@ -77,26 +79,28 @@ def _write_squares(fit: Any, pick: slice) -> dict[str, Any] | None:
 
 
 def result_of(node: Node, families: Families) -> Any:
-    kind, asked = node["kind"].text(KINDS), read_request(node["request"], families)
-    digest = read_digest(node["data"], asked)
-    problem = loaded.Saved(asked, problem_from(digest, asked).sample)
+    kind, spec = node["kind"].text(KINDS), read_request(node["request"], families)
+    digest = read_digest(node["data"], spec)
+    problem = loaded.Saved(spec, problem_from(digest, spec).sample)
     count, is_one = len(problem.sample.rows.n), not kind.endswith("s")
     node["kind"].require(count == 1 if is_one else digest.keys is not None, "that of the groups")
-    if asked.formulas:
-        problem.covariates = regressions.read_covariates(node["regression"], asked)
+    if spec.formulas:
+        problem.covariates = regressions.read_covariates(node["regression"], spec)
         is_corrected = kind.startswith("fit") and node["estimates"]["is_bias_first_order"].flag()
         bases = regressions.read_bases(node["regression"], problem.covariates) if is_corrected else {}
         problem.model = regressions.outlined(problem, bases)
     else:
         node["regression"].require(not node["regression"], "null without a formula")
     problem.factor = _read_factor(node["triangle"], problem) if node["triangle"] else None
-    belief = node["posterior"]
+    parameter_posterior = node["posterior"]
     if kind.startswith("posterior"):
-        return loaded.posterior_of(problem, beliefs.read_belief(belief, problem, families, True), is_one)
-    problem.belief = (
-        belief.raw if isinstance(belief.raw, str) else beliefs.read_belief(belief, problem, families, False)
+        return loaded.posterior_of(problem, beliefs.read_belief(parameter_posterior, problem, families, True), is_one)
+    problem.parameter_posterior = (
+        parameter_posterior.raw
+        if isinstance(parameter_posterior.raw, str)
+        else beliefs.read_belief(parameter_posterior, problem, families, False)
     )
-    problem.maximum = read_estimates(node["maximum"], problem, families) if asked.debias else None
+    problem.maximum = read_estimates(node["maximum"], problem, families) if spec.debias else None
     if node["squares"]:
         problem.squares = node["squares"]["mse"].numbers(count), node["squares"]["r2"].numbers(count)
     estimates = read_estimates(node["estimates"], problem, families)

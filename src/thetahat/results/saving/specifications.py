@@ -13,7 +13,7 @@ from thetahat.families.distribution import Conditional
 from thetahat.families.family import Family
 from thetahat.families.joint import JOINT
 from thetahat.families.parametric import Parametric
-from thetahat.models.specification import Request, request
+from thetahat.models.specification import Specification, request
 from thetahat.results.saving import values
 from thetahat.results.saving.nodes import Node, numbers
 
@@ -40,24 +40,24 @@ def read_family(node: Node, families: Families) -> Any:
     return families[name]
 
 
-def write_request(asked: Request, selection: Selection) -> dict[str, Any]:
+def write_request(spec: Specification, selection: Selection) -> dict[str, Any]:
     """`selection` has names in the place of arrays."""
     return {
-        "family": asked.family.name,
-        "family_check": None if asked.family.is_builtin else numbers(_probed(asked.family)),
+        "family": spec.family.name,
+        "family_check": None if spec.family.is_builtin else numbers(_probed(spec.family)),
         "columns": {role: values.written(getattr(selection, role)) for role in (*COLUMNS, *ADDED_IN_VERSION_2)},
-        "formulas": dict(asked.formulas),
-        "links": dict(asked.links),
-        "fixed": {name: numbers(value) for name, value in asked.fixed.items()},
-        "start": {name: numbers(value) for name, value in asked.start.items()},
-        "prior": write_prior(asked.prior),
-        "debias": bool(asked.debias),
-        "cov": asked.cov,
-        "seed": int(asked.seed) if isinstance(asked.seed, int | np.integer) else None,
+        "formulas": dict(spec.formulas),
+        "links": dict(spec.links),
+        "fixed": {name: numbers(value) for name, value in spec.fixed.items()},
+        "start": {name: numbers(value) for name, value in spec.start.items()},
+        "prior": write_prior(spec.prior),
+        "debias": bool(spec.debias),
+        "cov": spec.cov,
+        "seed": int(spec.seed) if isinstance(spec.seed, int | np.integer) else None,
     }
 
 
-def read_request(node: Node, families: Families) -> Request:
+def read_request(node: Node, families: Families) -> Specification:
     """Through the checks that a call's arguments pass."""
     is_version_1 = len(node["columns"].fields()) == len(COLUMNS)
     named = node["columns"].fields(COLUMNS if is_version_1 else (*COLUMNS, *ADDED_IN_VERSION_2))
@@ -72,7 +72,7 @@ def read_request(node: Node, families: Families) -> Request:
     formulas, links = (
         {name: each.text() for name, each in node[part].fields().items()} for part in ("formulas", "links")
     )
-    asked = request(
+    spec = request(
         read_family(node["family"], families),
         selection,
         formulas or None,
@@ -84,12 +84,12 @@ def read_request(node: Node, families: Families) -> Request:
         node["seed"].count(2**1024) if node["seed"] else None,
         read_prior(node["prior"], families),
     )
-    node["links"].fields(asked.links)
-    if not asked.family.is_builtin:
-        now = _probed(asked.family)
+    node["links"].fields(spec.links)
+    if not spec.family.is_builtin:
+        now = _probed(spec.family)
         if not np.allclose(now, node["family_check"].numbers(len(now)), 1e-9, 1e-12, equal_nan=True):
-            raise DataError(f"The family {asked.family.name} has another density than the one that was saved.")
-    return asked
+            raise DataError(f"The family {spec.family.name} has another density than the one that was saved.")
+    return spec
 
 
 def _probed(family: Family) -> np.ndarray:
@@ -110,7 +110,7 @@ def write_prior(prior: Any, pick: Any = ...) -> Any:
     if isinstance(prior, Conditional):
         return {"cut": write_prior(prior.parent), "above": numbers(prior._above), "below": numbers(prior._below)}
     if isinstance(prior, Parametric):
-        params = {name: numbers(value[pick] if value.ndim else value) for name, value in prior._values.items()}
+        params = {name: numbers(value[pick] if value.ndim else value) for name, value in prior.arguments.items()}
         return {"family": prior.family.name, "params": params}
     if name := next((name for name, kind in JOINT.items() if isinstance(prior, kind)), None):
         return {"family": name, "params": {name: numbers(value) for name, value in vars(prior).items()}}

@@ -22,12 +22,12 @@ CELLS = 2**21  # at a time
 
 
 def are_sufficient(problem: Problem) -> bool:
-    asked = problem.asked
-    if (response := response_of(asked.formulas)) and stateful_calls(response):  # new rows would change the old ones
+    spec = problem.spec
+    if (response := response_of(spec.formulas)) and stateful_calls(response):  # new rows would change the old ones
         return False
-    if asked.selection.weighting == "precision":  # the stand-in rows have frequencies
+    if spec.selection.weighting == "precision":  # the stand-in rows have frequencies
         return False
-    return bool(asked.formulas) and asked.is_normal and asked.is_linear and asked.cov == "model"
+    return bool(spec.formulas) and spec.is_normal and spec.is_linear and spec.cov == "model"
 
 
 def design_of(problem: Problem) -> Design:
@@ -82,18 +82,18 @@ def factor_of(problem: Problem) -> Factor:
 def with_more(problem: Problem, factor: Factor, rows: Any) -> tuple[Digest, Factor]:
     """The design keeps its columns, so a new level is refused."""
     assert problem.covariates
-    asked, formulas = problem.asked, problem.covariates.predictors
-    response = response_of(asked.formulas)
+    spec, formulas = problem.spec, problem.covariates.predictors
+    response = response_of(spec.formulas)
     spelt_out = f"{response.text if response else ''} ~ {formulas.linear['mean'].text}"  # a dot keeps its meaning
-    sample = selected(as_rows(rows, problem.names_read), replace(asked, formulas={"mean": spelt_out}))[0]
-    sample.check(asked.family.name)
+    sample = selected(as_rows(rows, problem.names_read), replace(spec, formulas={"mean": spelt_out}))[0]
+    sample.check(spec.family.name)
     covariates = formulas.on(sample.table, sample.skipped)
     covariates.evaluator.check()
     for title, met in covariates.evaluator.met.items():
         texts = [level for level in (*formulas.learnt[f"{title} levels"], *met.tolist()) if isinstance(level, str)]
         require_distinct(title, texts)
-    more = Problem(asked, sample, covariates)
-    digest, (old, new) = merged(asked, [digest_of(problem), digest_of(more)])
+    more = Problem(spec, sample, covariates)
+    digest, (old, new) = merged(spec, [digest_of(problem), digest_of(more)])
     count = len(digest.facts["all rows"].sizes)
     return digest, factor.placed(old, count) + factor_of(more).placed(new, count)
 
@@ -116,7 +116,7 @@ def stand_in(problem: Problem, factor: Factor) -> Problem:
     rows = Rows({"x": y, "w": np.repeat(weights, cells.shape[1]), "row": places}, starts)
     formulas = problem.covariates.predictors
     return Problem(
-        problem.asked,
+        problem.spec,
         Sample(rows, sample.support, sample.responses, sample.keys, is_checked=True),
         Covariates(formulas, {"mean": design}, {}, Evaluator(Columns({}, len(y)), formulas.learnt)),
     )
