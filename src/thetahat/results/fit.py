@@ -229,14 +229,23 @@ class _Result(View):
             )
         return self.intervals.of(self.group_index, of, tail_shares(level, side), rows, method)
 
-    def _or_wald(self, answer: Callable[[str | None], T]) -> T:
+    def or_wald(self, answer: Callable[[str | None], T]) -> T:
         """Return a table's `answer(method)`. A loaded fit may lack the rows for the default method."""
         return answer(None)
 
+    def table_interval(self, of: Any, interval_options: tables.IntervalOptions) -> Any:
+        return self.or_wald(lambda method: self.interval(of, *interval_options, method=method))
+
+    def _or_wald(self, answer: Callable[[str | None], T]) -> T:
+        return self.or_wald(answer)
+
     def _table_interval(self, of: Any, interval_options: tables.IntervalOptions) -> Any:
-        return self._or_wald(lambda method: self.interval(of, *interval_options, method=method))
+        return self.table_interval(of, interval_options)
 
     def _posterior_lack(self, group: int) -> str:
+        return self.posterior_lack(group)
+
+    def posterior_lack(self, group: int) -> str:
         """Return why a table under a prior has no intervals, or nothing if it has."""
         from thetahat.estimators.bayes.choice import is_quick
 

@@ -126,16 +126,16 @@ class _Fitted(results._Result):
                 raise
             raise RowsNeeded(f'{lack} The interval with method="wald" needs no rows.') from None
 
-    def _or_wald(self, answer: Callable[[str | None], results.T]) -> results.T:
+    def or_wald(self, answer: Callable[[str | None], results.T]) -> results.T:
         try:
             return answer(None)
         except RowsNeeded:
             self._has_fallen_back = True
             return answer("wald")
 
-    def _posterior_lack(self, group: int) -> str:
+    def posterior_lack(self, group: int) -> str:
         is_drawn = isinstance(self.problem.parameter_posterior, ParameterPosterior) or self.problem.is_sufficient
-        return super()._posterior_lack(group) if is_drawn and self.estimates.free <= results.SAMPLED_AT_ONCE else ""
+        return super().posterior_lack(group) if is_drawn and self.estimates.free <= results.SAMPLED_AT_ONCE else ""
 
     @public_call
     def table(
