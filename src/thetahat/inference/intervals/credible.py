@@ -11,6 +11,7 @@ import scipy
 
 from thetahat.estimators import predictions
 from thetahat.inference.intervals.bootstrap import REPEATS
+from thetahat.inference.intervals.interval import from_ends
 from thetahat.inference.intervals.questions import Interval, Question, alias_of, posed
 from thetahat.inference.intervals.vectors import opened, range_of
 
@@ -31,8 +32,8 @@ def credible(parameter_posterior: Any, index: Any, of: Any, p: np.ndarray, rows:
 
     def answer(question: Question) -> Interval:
         if question.names:
-            return Interval.of(opened(parameter_posterior.quantile(question.names[0], p, question.groups), p), method)
-        return Interval.of(opened(_of_function(parameter_posterior, question, p), p), method)
+            return from_ends(opened(parameter_posterior.quantile(question.names[0], p, question.groups), p), method)
+        return from_ends(opened(_of_function(parameter_posterior, question, p), p), method)
 
     if problem.spec.family.response == "number":
         return posed(problem, example, index, of, rows, answer)
@@ -50,7 +51,7 @@ def credible(parameter_posterior: Any, index: Any, of: Any, p: np.ndarray, rows:
             ]
         )
         ends = opened(np.quantile(values.reshape(REPEATS, len(groups), *values.shape[1:]), p, axis=0), p)
-    return Interval.of(ends[:, 0] if isinstance(index, int) else ends, method)
+    return from_ends(ends[:, 0] if isinstance(index, int) else ends, method)
 
 
 def _of_function(parameter_posterior: Any, question: Question, p: np.ndarray) -> np.ndarray:

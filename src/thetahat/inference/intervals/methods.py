@@ -42,6 +42,10 @@ class Intervals:
     problem: Problem
     reported: Estimates
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the searches' cache. `fitted` stays, since it cannot be found again without the rows."""
+        return {name: value for name, value in vars(self).items() if name != "likelihood"}
+
     @cached_property
     def fitted(self) -> Estimates:
         """At the maximum: debias changes no interval."""

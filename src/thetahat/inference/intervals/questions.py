@@ -11,47 +11,11 @@ import numpy as np
 from thetahat.errors import DataError, unknown
 from thetahat.estimators import predictions
 from thetahat.inference import entrywise, targets
+from thetahat.inference.intervals.interval import Interval, from_ends
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Estimates
-
-SIDES = {"both": (0.5, 0.5), "lower": (1.0, 0.0), "upper": (0.0, 1.0)}  # shares of the error
-
-
-class Interval(tuple):
-    """`(low, high)`, which also knows its `method`."""
-
-    method: str
-
-    def __new__(cls, low: Any, high: Any, method: str) -> Interval:
-        self = super().__new__(cls, (low, high))
-        self.method = method
-        return self
-
-    @classmethod
-    def of(cls, ends: Any, method: str) -> Interval:
-        return cls(ends[0], ends[1], method)
-
-    def __getnewargs__(self) -> tuple:
-        return (*self, self.method)
-
-    low = property(lambda self: self[0])
-    high = property(lambda self: self[1])
-
-    def __repr__(self) -> str:
-        return f"Interval(low={self[0]!r}, high={self[1]!r}, method={self.method!r})"
-
-
-def tail_shares(level: float, side: str) -> np.ndarray:
-    """The probabilities that the truth is below the two ends."""
-    if side not in SIDES:
-        raise unknown("side", side, SIDES)
-    if not (isinstance(level, float | np.floating) and (0 if side == "both" else 0.5) < level < 1):
-        more = ", and above 0.5 for one side" * (side != "both")
-        raise DataError(f"level is {level!r}; it must be a probability such as 0.95{more}.")
-    return np.array([(1 - level) * SIDES[side][0], 1 - (1 - level) * SIDES[side][1]])
-
 
 @dataclass
 class Question:
@@ -141,7 +105,7 @@ def posed(problem: Problem, example: Estimates, index: Any, of: Any, rows: Any, 
                 posed(problem, example, index, lambda d, j=j: of(d)[..., j], rows, answer)
                 for j in range(np.shape(value)[1])
             ]
-            return Interval.of(np.stack(columns, axis=-1), columns[0].method)
+            return from_ends(np.stack(columns, axis=-1), columns[0].method)
         if np.ndim(value) > 1:
             raise DataError("The function must give one number for each group or row.")
         if not _combines(of, distribution, np.asarray(value, float)):

@@ -16,6 +16,7 @@ from thetahat.estimators.registry import estimate
 from thetahat.families import exact
 from thetahat.families.distribution import generator
 from thetahat.inference.intervals.bootstrap import REPEATS, accelerated, percentiles, refitted
+from thetahat.inference.intervals.interval import from_ends
 from thetahat.inference.intervals.questions import Interval
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Estimates, Status
@@ -40,7 +41,7 @@ def of_vector(problem: Problem, fitted: Estimates, index: Any, of: Any, p: np.nd
         for at in np.flatnonzero(profiled & (fitted.status[groups] <= Status.BOUNDARY)).tolist():
             ends.reshape(2, -1)[:, at] = [_profiled(problem, fitted, groups[at], of, share) for share in closed.ravel()]
             name = "profile"
-    return Interval.of(opened(ends, p, *range_of(problem, of)), name)
+    return from_ends(opened(ends, p, *range_of(problem, of)), name)
 
 
 def _of_entries(
