@@ -14,7 +14,8 @@ from thetahat.data.rows import Rows
 from thetahat.kernels import threads
 from thetahat.kernels.expr import symbol
 from thetahat.kernels.kernel import Kernel
-from thetahat.models.blockwise import Blockwise, additive
+from thetahat.models.blockwise import additive
+from thetahat.models.likelihood import Likelihood
 from thetahat.models.terms import weighted
 
 LOG_PRECISION = "sum of log precision"  # a column of a table of moments
@@ -63,7 +64,7 @@ def log_precision(rows: Rows) -> np.ndarray:
 
 
 @additive
-def model_log_precision(model: Blockwise) -> np.ndarray:
+def model_log_precision(model: Likelihood) -> np.ndarray:
     """As `log_precision`, of a model whose rows may be in blocks."""
     return log_precision(model.sample.rows)
 

@@ -22,9 +22,10 @@ from thetahat.kernels.expr import Expr
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
-from thetahat.models.blockwise import Blockwise, additive
+from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import SIDES, Coordinates, coordinates_of
 from thetahat.models.layout import Block
+from thetahat.models.likelihood import Likelihood
 from thetahat.models.limits import limits_of
 from thetahat.models.summaries import summarised, summary_of
 
@@ -37,7 +38,7 @@ def scattered(column: int) -> np.ndarray:
     return (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt((2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)[column % 11])) % 1
 
 
-class PlainModel(Blockwise):
+class PlainModel(Likelihood):
     def __init__(
         self,
         family: Family,

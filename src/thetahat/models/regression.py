@@ -19,10 +19,11 @@ from thetahat.kernels.expr import Expr
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.models import guessing, terms
 from thetahat.models.basis import Basis
-from thetahat.models.blockwise import Blockwise, additive
+from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import Coordinates, coordinates_of
 from thetahat.models.formulas.predictors import Covariates
 from thetahat.models.layout import Block, Layout, each_block
+from thetahat.models.likelihood import Likelihood
 from thetahat.models.limits import regression_limits
 from thetahat.models.objective import Objective
 from thetahat.models.plain import FEW_ROWS
@@ -34,7 +35,7 @@ NARROWEST = 1e-5  # a column's range in one group, as a share of its range over 
 EDGE_ROUNDING = 1e-8  # as a share of the largest coefficient
 
 
-class RegressionModel(Blockwise):
+class RegressionModel(Likelihood):
     """`links`, `bases` and `curves` are by parameter. `start` has the curves' coefficients, and any hints."""
 
     flat_advice = "Terms are collinear, or a level has no rows here. Drop or merge them."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.models.objective import Objective
+from thetahat.optimize.covariance import DenseCovariance
 from thetahat.optimize.estimates import Estimates, Status
 
 
@@ -31,7 +32,7 @@ class Recorder:
                 _unknown(count),
                 model.size + len(model.nonsmooth),
             )
-            self.result = Estimates(status, params, se, self.cov.__getitem__, loglik, free, model=model)
+            self.result = Estimates(status, params, se, DenseCovariance(self.cov), loglik, free, model=model)
             return
         self.values[:], self.se[:] = (np.column_stack([*each.values()]) for each in (earlier.params, earlier.se))
         self.cov[:] = earlier.cov(slice(None))
@@ -40,7 +41,7 @@ class Recorder:
             for name in ("status", "loglik", "messages", "points", "unestimated")
             if (value := getattr(earlier, name)) is not None
         }
-        self.result = replace(earlier, params=params, se=se, cov=self.cov.__getitem__, **own)
+        self.result = replace(earlier, params=params, se=se, cov=DenseCovariance(self.cov), **own)
 
     def record(
         self, groups: np.ndarray, points: np.ndarray, values: np.ndarray, jacobian: np.ndarray, cov: np.ndarray

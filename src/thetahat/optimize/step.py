@@ -5,12 +5,26 @@ the problem's total weight, and steps are measured in working coordinates, where
 """
 
 import math
+from enum import IntEnum
 
 import numpy as np
 
 from thetahat.kernels.arrays import dot
 
-RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = range(6)
+
+class State(IntEnum):
+    """How a run from one start ended, from best to worst."""
+
+    RUNNING = 0
+    PEAK = 1  # a verified local maximum
+    FLAT = 2  # the gradient vanishes, but the curvature does too in some direction
+    ESCAPED = 3  # a coordinate went beyond its reach, or the objective is infinite
+    STUCK = 4  # no step gains anything, although the gradient does not vanish; or the steps ran out
+    INFEASIBLE = 5  # the start makes the data impossible, or was skipped
+
+
+# The same as plain integers, which Numba takes as constants and NumPy compares several times more quickly.
+RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = map(int, State)
 RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, FIRMNESS, N = range(9)  # the columns of `memory`
 
 PATIENT_AFTER = 4  # steps

@@ -5,7 +5,7 @@ import numpy as np
 from thetahat.models.objective import Objective, information
 from thetahat.optimize import diagnosis as failures
 from thetahat.optimize import edges, ridges
-from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
 from thetahat.optimize.newton import Runs
 from thetahat.optimize.recorder import Recorder
 from thetahat.optimize.search import search, tolerance
@@ -14,7 +14,7 @@ from thetahat.optimize.step import ESCAPED, FLAT, INFEASIBLE, PEAK
 NEAR_A_LIMIT = 1e-3  # log-likelihood per row
 
 
-def estimate(model: Objective, groups: np.ndarray | None = None) -> Estimates:
+def find_maximum(model: Objective, groups: np.ndarray | None = None) -> Estimates:
     """For the given groups, or all that have rows. The others' entries are left as NaN."""
     recorder = Recorder(model)
     for batch, runs in search(model, model.n.nonzero()[0] if groups is None else groups, is_hasty=True):
@@ -22,6 +22,9 @@ def estimate(model: Objective, groups: np.ndarray | None = None) -> Estimates:
             for some, thorough in search(model, doubted):
                 _judge(recorder, some, thorough, is_hasty=False)
     return recorder.result
+
+
+estimate = find_maximum
 
 
 def _judge(recorder: Recorder, groups: np.ndarray, runs: Runs, is_hasty: bool) -> np.ndarray:
@@ -97,7 +100,7 @@ def _limits(
     """Records the groups where a limit reaches the `bar`, and says which they are."""
     n, winner, fitted = recorder.model.n[groups], np.full(len(groups), -1), []
     for index, (limit, model) in enumerate(recorder.model.limits()):
-        result = estimate(model, groups[unsettled])
+        result = find_maximum(model, groups[unsettled])
         value = np.where(result.status <= Status.BOUNDARY, result.loglik, np.nan)[groups]
         below = runs.value <= value + 50 * tolerance(n, value)
         # Without a peak, a limit from which the likelihood rises into a spike is no maximum.
@@ -109,6 +112,6 @@ def _limits(
         if (winner == index).any():
             recorder.boundary(groups[winner == index], limit, result)
             recorder.result.limits.append(
-                (limit, np.isin(np.arange(len(recorder.values)), groups[winner == index]), result)
+                ReachedLimit(limit, np.isin(np.arange(len(recorder.values)), groups[winner == index]), result)
             )
     return winner >= 0
