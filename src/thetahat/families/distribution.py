@@ -6,7 +6,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -16,12 +16,15 @@ from thetahat.families.domains import COUNTS, wrapped
 from thetahat.families.sharing import SharedParameters
 from thetahat.kernels import jit
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 DEFAULT_SEED = 0
 MOST_DRAWS = 2**32  # numbers, which take 32 GB
 FEWEST_RANKED = 256  # draws, whose ranks carry the dependence between entries
 
 
-def public_call(method: Callable) -> Callable:
+def public_call(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A public call: no NumPy warning reaches the user, and a lone number comes back as a scalar."""
 
     @functools.wraps(method)
@@ -201,7 +204,7 @@ class Distribution(ABC):
         """The distribution of X given above < X < below. Counts exclude both ends."""
         low, high = floats(-np.inf if above is None else above), floats(np.inf if below is None else below)
         conditional = Conditional(self, low, high)
-        if np.any(np.isnan(low) | np.isnan(high) | (conditional._log_mass == -np.inf)):
+        if np.any(np.isnan(low) | np.isnan(high) | (conditional.log_mass == -np.inf)):
             raise DataError(f"{self!r} has no probability above {low} and below {high}")
         return conditional
 
@@ -221,37 +224,43 @@ class Conditional(Distribution):
     def __init__(self, parent: Distribution, above: np.ndarray, below: np.ndarray) -> None:
         self.parent, self.params, self.discrete = parent, parent.params, parent.discrete
         self.shape = np.broadcast_shapes(parent.shape, above.shape, below.shape)
-        self._above, self._below = above, below
-        self._low = np.floor(above) if self.discrete else above
-        self._high = np.ceil(below) - 1 if self.discrete else below
-        self._at_low, self._at_high = parent.log_tails(self._low), parent.log_tails(self._high)
-        self._log_mass = numerics.log_between(self._at_low, self._at_high)
+        self.above, self.below = above, below
+        self.low = np.floor(above) if self.discrete else above
+        self.high = np.ceil(below) - 1 if self.discrete else below
+        self._at_low, self._at_high = parent.log_tails(self.low), parent.log_tails(self.high)
+        self.log_mass = numerics.log_between(self._at_low, self._at_high)
+
+    _above = property(lambda self: self.above)
+    _below = property(lambda self: self.below)
+    _low = property(lambda self: self.low)
+    _high = property(lambda self: self.high)
+    _log_mass = property(lambda self: self.log_mass)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        outside = ((x <= self._low) if self.discrete else (x < self._low)) | (x > self._high)
-        return np.where(outside, -np.inf, self.parent.log_density(x) - self._log_mass)
+        outside = ((x <= self.low) if self.discrete else (x < self.low)) | (x > self.high)
+        return np.where(outside, -np.inf, self.parent.log_density(x) - self.log_mass)
 
     def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at_x = self.parent.log_tails(np.clip(x, self._low, self._high))
+        at_x = self.parent.log_tails(np.clip(x, self.low, self.high))
         lower, upper = numerics.log_between(self._at_low, at_x), numerics.log_between(at_x, self._at_high)
-        return np.minimum(lower - self._log_mass, 0), np.minimum(upper - self._log_mass, 0)
+        return np.minimum(lower - self.log_mass, 0), np.minimum(upper - self.log_mass, 0)
 
     def support_ends(self) -> tuple[Any, Any]:
         low, high = self.parent.support_ends()
-        return np.maximum(low, self._low + self.discrete), np.minimum(high, self._high)
+        return np.maximum(low, self.low + self.discrete), np.minimum(high, self.high)
 
     def quantile_guesses(self, p: np.ndarray) -> Any:
         return self.parent.quantile_guesses(self._in_parent(p).clip(1e-300, 1 - 1e-16))
 
     def _in_parent(self, p: np.ndarray) -> np.ndarray:
-        return np.minimum(np.exp(self._at_low[0]) + p * np.exp(self._log_mass), 1)
+        return np.minimum(np.exp(self._at_low[0]) + p * np.exp(self.log_mass), 1)
 
     def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
         if self.discrete or np.any(
-            self._log_mass + np.log(np.minimum(p, 1 - p)) < -14
+            self.log_mass + np.log(np.minimum(p, 1 - p)) < -14
         ):  # the parent's probabilities would lose digits
             return super().inverse_cdf(p)
-        return np.clip(self.parent.inverse_cdf(self._in_parent(p)), self._low, self._high)
+        return np.clip(self.parent.inverse_cdf(self._in_parent(p)), self.low, self.high)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
         shared = self.parent.shared
@@ -260,13 +269,13 @@ class Conditional(Distribution):
         # Each entry keeps its own distribution, and takes its ranks from draws that share their parameters.
         count = math.prod(size) // math.prod(self.shape)
         components = shared.draw(max(count, FEWEST_RANKED), self.shape, rng)
-        together = Conditional(components, self._above, self._below)._sample(rng, components.shape)
+        together = Conditional(components, self.above, self.below)._sample(rng, components.shape)
         ranks = np.lexsort([rng.random(together.shape), together], axis=0).argsort(axis=0)
         levels = np.take_along_axis(np.sort(rng.random(together.shape), axis=0), ranks[:count], axis=0)
         return self.inverse_cdf(levels).reshape(size)
 
     def __repr__(self) -> str:
-        ends = (("above", self._above), ("below", self._below))
+        ends = (("above", self.above), ("below", self.below))
         return f"{self.parent!r}.given({', '.join(f'{name}={end}' for name, end in ends if np.isfinite(end).any())})"
 
 

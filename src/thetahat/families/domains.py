@@ -1,6 +1,7 @@
 """The values that parameters and observations may take."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from math import inf, pi
 from typing import Any, Literal
 
@@ -39,6 +40,19 @@ COUNTS = Range(0, closed=(0,), whole=True)
 CIRCLE = Range(circular=True)
 
 
+class DomainKind(Enum):
+    """The form of a parameter's value."""
+
+    SCALAR = auto()
+    VECTOR = auto()
+    POSITIVE_VECTOR = auto()
+    SIMPLEX = auto()  # probabilities that sum to 1
+    COVARIANCE = auto()  # a symmetric, positive definite matrix
+
+
+_OLD = dict(zip(DomainKind, ["positive", "vector", "positive vector", "shares", "covariance"], strict=True))
+
+
 @dataclass(frozen=True)
 class Domain:
     """A parameter's range, and its role, from which the solver takes its working scale.
@@ -50,6 +64,33 @@ class Domain:
     range: Range
     role: Literal["shape", "scale", "location", "threshold", "ceiling"] = "shape"
     corner: Literal["min", "max", "median"] | None = None
+    kind: DomainKind = DomainKind.SCALAR
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            _OLD[self.kind] == other
+            if isinstance(other, str)
+            else isinstance(other, Domain) and vars(self) == vars(other)
+        )
+
+    def __hash__(self) -> int:
+        return hash(_OLD[self.kind])
+
+    def startswith(self, text: str) -> bool:
+        return _OLD[self.kind].startswith(text)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes of one value: 0 for a number, 1 for a vector and 2 for a matrix."""
+        return {DomainKind.SCALAR: 0, DomainKind.COVARIANCE: 2}.get(self.kind, 1)
+
+    def free_entries(self, width: int) -> int:
+        """Return how many numbers of one value can vary freely, for data of `width` columns or labels."""
+        if self.kind is DomainKind.COVARIANCE:
+            return width * (width + 1) // 2
+        if self.kind is DomainKind.SIMPLEX:
+            return width - 1
+        return width if self.ndim else 1
 
     @property
     def link(self) -> str:
@@ -69,6 +110,10 @@ SCALE = Domain(ABOVE_ZERO, "scale")
 THRESHOLD = Domain(REAL_LINE, "threshold")  # lies below all the data
 CEILING = Domain(REAL_LINE, "ceiling")  # lies above it
 ANGLE = Domain(CIRCLE)
+VECTOR = Domain(REAL_LINE, kind=DomainKind.VECTOR)
+POSITIVE_VECTOR = Domain(ABOVE_ZERO, kind=DomainKind.POSITIVE_VECTOR)
+SIMPLEX = Domain(PROBABILITY.range, kind=DomainKind.SIMPLEX)
+COVARIANCE = Domain(REAL_LINE, kind=DomainKind.COVARIANCE)
 
 BY_NAME = {
     "real": REAL,

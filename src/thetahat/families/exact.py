@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import scipy
 
+from thetahat.typing import Floats
+
+ExactBound = Callable[[Floats, Floats, Floats], Floats]
 SHIFT_KNOTS = 200
 
 

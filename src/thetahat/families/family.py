@@ -14,11 +14,14 @@ import numpy as np
 from thetahat.errors import DataError, unknown
 from thetahat.families import catalog, domains
 from thetahat.families.domains import Domain, Range
+from thetahat.families.exact import ExactBound
 from thetahat.families.parametric import Parametric
 from thetahat.families.sketch import Sketch
+from thetahat.families.traits import Conjugate, Gaussian, Response
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, lift, symbol, walk
 from thetahat.kernels.tails import Tails
+from thetahat.typing import Floats
 
 
 class Limit:
@@ -70,8 +73,13 @@ class Form:
     from_own: Callable[..., tuple]
 
 
+class _OnlyScalars(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return type(instance) is cls
+
+
 @dataclass(eq=False, repr=False)
-class Family:
+class Family(metaclass=_OnlyScalars):
     """A family of distributions of one number. Calling it with its parameters gives a `Distribution`.
 
     Args:
@@ -123,8 +131,23 @@ class Family:
     entropy: Callable[..., Any] | None = None
     sample: Callable[..., Any] | None = None
     scipy: Callable[..., Any] | None = None
+    kl_divergence: Callable[..., Floats | None] | None = None
 
-    response = "number"
+    response: Response = Response.NUMBER
+    gaussian: Gaussian | None = None
+    exact_bound: ExactBound | None = None
+    conjugate: Conjugate | None = None
+    special_case_of: tuple[str, ...] = ()
+    debias_by_firth: bool = False
+    is_saturated: bool = False
+    on_simplex: bool = False
+    is_elliptical: bool = False
+    allows_gaps: bool = False
+    has_sufficient_statistics: bool = False
+    is_common: bool = False
+    is_l1_penalty: bool = False
+    for_extremes: bool = False
+    for_lifetimes: bool = False
 
     def __post_init__(self) -> None:
         given = self.params
@@ -153,6 +176,19 @@ class Family:
         if original := vars(self).get("_original"):
             return getattr, (original, "smoothed")
         return (built_in, (self.name, self.logpdf.__module__)) if self.is_builtin else super().__reduce_ex__(protocol)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the only values are 0 and 1."""
+        return self.support.whole and self.support.high == 1
+
+    def is_special_case_of(self, other: Family) -> bool:
+        """Return whether fixing parameters of `other` inside their ranges gives this family."""
+        return other.name in self.special_case_of
+
+    def is_limit_of(self, other: Family) -> bool:
+        """Return whether `other` tends to this family at an edge of its parameter space, in one step or several."""
+        return any(limit.family is self or self.is_limit_of(limit.family) for limit in other.limits)
 
     def traced(self) -> tuple[Expr, ...]:
         arguments = [symbol("x"), *(symbol(f"parameter {name}") for name in (*self.params, *self.known))]
@@ -225,6 +261,10 @@ class Family:
         if len(ordered) == 2 and np.any(values[ordered[0]] >= values[ordered[1]]):
             raise DataError(f"{self.name} needs {ordered[0]} below {ordered[1]}")
         return Parametric(self, values)
+
+    def make(self, params: Mapping[str, Any], labels: Any = None) -> Parametric:
+        """Return the distribution with these parameters, unchecked, so that they may be NaN."""
+        return Parametric(self, dict(params))
 
     def checked(self, name: str, value: Any) -> Any:
         """The value of a parameter as floats, or a DataError."""

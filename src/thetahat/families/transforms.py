@@ -54,6 +54,7 @@ def shifted(base: Family, name: str, loc: Domain = THRESHOLD, limits: Sequence[L
         limits=limits,
         priors=base.priors,
         log_link=base.log_link,
+        for_lifetimes=base.for_lifetimes,
         quantile=moved(base.quantile),
         mean=moved(base.mean),
         variance=moved(base.variance, by=0),

@@ -3,36 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import scipy
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import draws, floats, public_call
-from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Range
-from thetahat.families.family import bind, built_in
+from thetahat.families.distribution import Distribution, draws, floats, public_call
+from thetahat.families.domains import ABOVE_ZERO, REAL_LINE, Domain, Range
+from thetahat.families.family import Family, bind, built_in
 from thetahat.families.labelled import are_names, arranged, entries_of, labels_of
 from thetahat.families.sharing import SharedParameters
+from thetahat.families.traits import Response
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, symbol
 from thetahat.kernels.kernel import kernel_of
 
+Made = TypeVar("Made", covariant=True, bound="Distribution | Multivariate")
 
-@dataclass(eq=False, repr=False)
-class VectorFamily:
-    name: str
-    params: dict[str, str]  # each one's kind, as `checked` knows them
-    support: Range
-    make: Callable[[dict[str, Any], Any], Any]  # from parameters, and the names of the columns or levels
-    response: str = "vector"
-    known, is_builtin = (), True
 
-    def __reduce__(self) -> tuple:
+class VectorFamily(Family, Generic[Made]):
+    """A family whose parameters are vectors and matrices."""
+
+    def __init__(self, name: str, params: dict[str, Domain], support: Range, make: Callable[..., Made], **facts: Any):
+        self._make = make
+        super().__init__(name, params, support, _no_formula, **{"response": Response.VECTOR, **facts})
+
+    def make(self, params: Mapping[str, Any], labels: Any = None) -> Made:  # type: ignore[override]
+        return self._make(params, labels)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple:
         return built_in, (self.name,)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Made:  # type: ignore[override]
         given = bind(self.name, list(self.params), args, kwargs)
         labels = next(filter(None, map(labels_of, given.values())), None)
         values = {name: self.checked(name, value) for name, value in given.items()}
@@ -55,6 +58,10 @@ class VectorFamily:
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.params)})"
+
+
+def _no_formula(*arguments: Expr) -> Expr:
+    raise TypeError("A family of vectors or labels has no traced formula.")
 
 
 def is_covariance(matrix: np.ndarray) -> bool:
@@ -80,17 +87,18 @@ _KINDS: dict[str, tuple[str, Callable[[np.ndarray], Any]]] = {
 class Multivariate:
     """A distribution of rows. They may be arrays, or tables with the columns that it was fitted to."""
 
+    shape: tuple[int, ...]
     groups: Mapping[Hashable, np.ndarray] = {}  # the keys, if there is one distribution for each group
     shared: SharedParameters | None = None  # in a predictive whose entries depend on the same uncertain parameters
 
     def __init__(self, name: str, params: dict[str, Any], columns: Sequence[Hashable] | None, width: int) -> None:
-        self.name, self.params, self.columns, self._width = name, params, columns, width
+        self.name, self.params, self.columns, self.width = name, params, columns, width
 
     @property
     def family(self) -> Any:
         return built_in(self.name)
 
-    def _rows(self, x: Any) -> np.ndarray:
+    def as_rows(self, x: Any) -> np.ndarray:
         names = getattr(x, "column_names", getattr(x, "columns", None))
         if (names := labels_of(x) if names is None else list(names)) is not None:
             has_ours = self.columns is not None and {*self.columns} <= {*names}
@@ -103,8 +111,8 @@ class Multivariate:
             self._require_same_groups(x, names)
             x = np.stack([floats(x[name]) for name in wanted], axis=-1)
         x = floats(x)
-        if x.shape[-1:] != (self._width,):
-            raise DataError(f"The rows have the shape {x.shape}; each must have {self._width} values")
+        if x.shape[-1:] != (self.width,):
+            raise DataError(f"The rows have the shape {x.shape}; each must have {self.width} values")
         return x
 
     def _require_same_groups(self, x: Any, names: list[Any]) -> None:
@@ -114,6 +122,9 @@ class Multivariate:
                     f"These distributions go by group, and the rows' {name!r} does not list the groups in their order. "
                     "For each row's own, pass the rows to predict or distribution too."
                 )
+
+    _rows = as_rows
+    _width = property(lambda self: self.width)
 
     def logpdf(self, x: Any) -> Any:
         raise NotImplementedError
@@ -130,7 +141,7 @@ class Multivariate:
     def cdf(self, x: Any) -> Any:
         """The probability that every value is at or below x's, by SciPy's numerical integration."""
         frozen = self.to_scipy()
-        return frozen.cdf(self._rows(x)) if hasattr(frozen, "cdf") else self._no_order()
+        return frozen.cdf(self.as_rows(x)) if hasattr(frozen, "cdf") else self._no_order()
 
     def to_scipy(self) -> Any:
         raise NotImplementedError
@@ -157,26 +168,31 @@ class Elliptical(Multivariate):
 
     def __init__(self, name: str, params: dict[str, Any], columns: Any, loc: Any, scatter: Any, df: Any = np.inf):
         super().__init__(name, params, columns, loc.shape[-1])
-        self._loc, self._scatter, self._df = loc, scatter, floats(df)
-        self.shape = np.broadcast_shapes(loc.shape[:-1], scatter.shape[:-2], self._df.shape)
+        self.loc, self.scatter, self.df = loc, scatter, floats(df)
+        self.shape = np.broadcast_shapes(loc.shape[:-1], scatter.shape[:-2], self.df.shape)
 
-    def _root(self, seen: np.ndarray) -> np.ndarray:
-        usable = np.isfinite(self._scatter).all(axis=(-1, -2))  # groups without an estimate give NaN
-        root = np.linalg.cholesky(restricted(self._scatter, seen & usable[..., None]))
+    def root(self, seen: np.ndarray) -> np.ndarray:
+        usable = np.isfinite(self.scatter).all(axis=(-1, -2))  # groups without an estimate give NaN
+        root = np.linalg.cholesky(restricted(self.scatter, seen & usable[..., None]))
         return np.where(usable[..., None, None], root, np.nan)
 
-    def _distance(self, x: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    _root = root
+    _loc = property(lambda self: self.loc)
+    _scatter = property(lambda self: self.scatter)
+    _df = property(lambda self: self.df)
+
+    def mahalanobis(self, x: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The squared Mahalanobis distance, the number of cells that it is over, and log |scatter|^½ for those."""
-        x = self._rows(x)
+        x = self.as_rows(x)
         seen = ~np.isnan(x)
-        deviation = np.where(seen, x - self._loc, 0)
+        deviation = np.where(seen, x - self.loc, 0)
         if self.shape or seen.all():
-            root = self._root(np.ones(self._width, bool) if seen.all() else seen)
+            root = self.root(np.ones(self.width, bool) if seen.all() else seen)
             white = np.einsum("...ij,...j->...i", np.linalg.inv(root), deviation, optimize=not self.shape)
             log_size = np.log(root.diagonal(axis1=-1, axis2=-2)).sum(axis=-1)
         else:
-            patterns, which = np.unique(seen.reshape(-1, self._width), axis=0, return_inverse=True)
-            root, which = self._root(patterns), which.reshape(seen.shape[:-1])
+            patterns, which = np.unique(seen.reshape(-1, self.width), axis=0, return_inverse=True)
+            root, which = self.root(patterns), which.reshape(seen.shape[:-1])
             log_size, white = np.log(root.diagonal(axis1=-1, axis2=-2)).sum(axis=-1)[which], np.empty(seen.shape)
             for pattern, inverse in enumerate(np.linalg.inv(root)):
                 white[which == pattern] = deviation[which == pattern] @ inverse.T
@@ -185,43 +201,46 @@ class Elliptical(Multivariate):
 
     @public_call
     def logpdf(self, x: Any) -> Any:
-        distance, width, log_size = self._distance(x)
+        distance, width, log_size = self.mahalanobis(x)
         density = kernel_of((radial(*map(symbol, "dvp")),), tuple("dvp"), ())
-        return density(distance, np.minimum(self._df, 1e100), floats(width))[0] - log_size
+        return density(distance, np.minimum(self.df, 1e100), floats(width))[0] - log_size
 
     @public_call
     def pvalue(self, x: Any) -> Any:
         """The probability of a row further from the centre, by Mahalanobis distance."""
-        distance, width, _ = self._distance(x)
-        df = self._df
+        distance, width, _ = self.mahalanobis(x)
+        df = self.df
         if self.is_from_sample:  # Hotelling's test of the seen columns, which spend fewer degrees of freedom than all
-            df = self._df + (self._width - width)
-            distance = distance * df / self._df
+            df = self.df + (self.width - width)
+            distance = distance * df / self.df
         normal, t = scipy.special.chdtrc(width, distance), scipy.special.fdtrc(width, df, distance / width)
-        return np.where(width == 0, np.nan, np.where(np.isinf(self._df), normal, t))
+        return np.where(width == 0, np.nan, np.where(np.isinf(self.df), normal, t))
 
     @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
         rng = np.random.default_rng(seed)
         if self.shared and not self.shared.is_direct:
             return self.shared.sample(draws(size, ()), self.shape, rng)
-        size, df = draws(size, self.shape), np.fmin(self._df, 1e100)
-        white = rng.standard_normal((*size, self._width)) / np.sqrt(rng.chisquare(df, size) / df)[..., None]
-        root = self._root(np.ones(self._width, bool))
-        return self._loc + np.einsum("...ij,...j->...i", root, white, optimize=not self.shape)
+        size, df = draws(size, self.shape), np.fmin(self.df, 1e100)
+        white = rng.standard_normal((*size, self.width)) / np.sqrt(rng.chisquare(df, size) / df)[..., None]
+        root = self.root(np.ones(self.width, bool))
+        return self.loc + np.einsum("...ij,...j->...i", root, white, optimize=not self.shape)
 
     def mean(self) -> np.ndarray:
-        return np.where(self._df[..., None] > 1, self._loc, np.nan)
+        return np.where(self.df[..., None] > 1, self.loc, np.nan)
 
     @public_call
     def variance(self) -> np.ndarray:
         """The covariance matrix."""
-        factor = np.where(self._df > 2, 1 / (1 - 2 / self._df), np.where(self._df > 1, np.inf, np.nan))
-        return factor[..., None, None] * self._scatter
+        factor = np.where(self.df > 2, 1 / (1 - 2 / self.df), np.where(self.df > 1, np.inf, np.nan))
+        return factor[..., None, None] * self.scatter
 
     def to_scipy(self) -> Any:
         if self.shape:
             raise DataError("SciPy, which also gives the cdf, takes one such distribution at a time. Take fits[key].")
-        if np.isinf(self._df).all():
-            return scipy.stats.multivariate_normal(self._loc, self._scatter)
-        return scipy.stats.multivariate_t(self._loc, self._scatter, float(self._df))
+        if np.isinf(self.df).all():
+            return scipy.stats.multivariate_normal(self.loc, self.scatter)
+        return scipy.stats.multivariate_t(self.loc, self.scatter, float(self.df))
+
+
+AnyDistribution: TypeAlias = Distribution | Multivariate

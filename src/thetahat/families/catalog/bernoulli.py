@@ -3,9 +3,12 @@
 import numpy as np
 import scipy
 
+from thetahat.families import exact
 from thetahat.families.domains import PROBABILITY, Range
 from thetahat.families.family import Family
+from thetahat.families.kl import bernoulli_kl
 from thetahat.families.sketch import Sketch
+from thetahat.families.traits import Conjugate
 from thetahat.kernels import math as m
 
 
@@ -26,4 +29,9 @@ bernoulli = Family(
     variance=lambda p: p * (1 - p),
     entropy=lambda p: scipy.special.entr(p) - scipy.special.xlog1py(1 - p, -p),
     scipy=lambda stats, p: stats.bernoulli(p),
+    exact_bound=exact.share,
+    conjugate=Conjugate.BETA,
+    debias_by_firth=True,
+    is_saturated=True,
+    kl_divergence=bernoulli_kl,
 )

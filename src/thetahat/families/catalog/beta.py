@@ -5,11 +5,13 @@ import scipy
 
 from thetahat.families.domains import FRACTION, POSITIVE, UNIT_INTERVAL
 from thetahat.families.family import Family, Form
+from thetahat.families.kl import dirichlet_cross_entropy
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import dirichlet_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import beta_constant, beta_tails
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, a: Expr, b: Expr) -> Expr:
@@ -21,6 +23,12 @@ def start(s: Sketch) -> tuple:
     mean = np.clip(s.mean, 1e-3 * s.max + 1e-300, 1 - 1e-3 * (1 - s.min) - 1e-16)
     precision = np.maximum(mean * (1 - mean) / s.sd**2 - 1, 0.1)
     return mean * precision, (1 - mean) * precision
+
+
+def kl(a: Floats, b: Floats, other_a: Floats, other_b: Floats) -> Floats:
+    shapes = np.stack(np.broadcast_arrays(a, b, other_a, other_b), axis=-1)
+    own, other = np.split(shapes, 2, axis=-1)
+    return dirichlet_cross_entropy(own, other) - dirichlet_cross_entropy(own, own)
 
 
 BY_MEAN = Form(
@@ -43,4 +51,5 @@ beta = Family(
     sample=lambda rng, size, a, b: rng.beta(a, b, size),
     entropy=lambda a, b: dirichlet_entropy(np.stack(np.broadcast_arrays(a, b), axis=-1)),
     scipy=lambda stats, a, b: stats.beta(a, b),
+    kl_divergence=kl,
 )

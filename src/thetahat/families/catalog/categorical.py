@@ -7,7 +7,8 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.families.distribution import Distribution, public_call
-from thetahat.families.domains import COUNTS
+from thetahat.families.domains import COUNTS, SIMPLEX
+from thetahat.families.traits import Response
 from thetahat.families.vector import VectorFamily
 
 
@@ -68,4 +69,13 @@ class Categorical(Distribution):
         return f"categorical(p={shown})"
 
 
-categorical = VectorFamily("categorical", {"p": "shares"}, COUNTS, Categorical, response="labels")
+categorical = VectorFamily(
+    "categorical",
+    {"p": SIMPLEX},
+    COUNTS,
+    Categorical,
+    response=Response.LABELS,
+    single_peak=True,
+    is_saturated=True,
+    has_sufficient_statistics=True,
+)

@@ -39,4 +39,5 @@ cauchy = Family(
     variance=lambda loc, scale: np.nan,
     entropy=lambda loc, scale: np.log(scale) + np.log(4 * np.pi),
     scipy=lambda stats, loc, scale: stats.cauchy(loc, scale),
+    special_case_of=("student_t",),
 )

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from thetahat.families.distribution import draws, public_call
-from thetahat.families.domains import UNIT_INTERVAL
+from thetahat.families.domains import POSITIVE_VECTOR, UNIT_INTERVAL
 from thetahat.families.vector import Multivariate, VectorFamily
 
 SUM_TOLERANCE = 1e-5  # allows shares saved in single precision or to six decimals
@@ -23,16 +23,16 @@ class Dirichlet(Multivariate):
 
     @public_call
     def logpdf(self, x: Any) -> Any:
-        x = self._rows(x)
+        x = self.as_rows(x)
         outside = (x < 0).any(axis=-1) | (abs(x.sum(axis=-1) - 1) > SUM_TOLERANCE)
         return np.where(outside, -np.inf, log_normaliser(self._alpha) + scipy.special.xlogy(self._alpha - 1, x).sum(-1))
 
     @public_call
     def pvalue(self, x: Any) -> Any:
         """The probability of a row of lower density in log-ratio coordinates, from 20,000 draws."""
-        alpha, x = np.broadcast_arrays(self._alpha, self._rows(x))
+        alpha, x = np.broadcast_arrays(self._alpha, self.as_rows(x))
         heights, tail = (alpha * np.log(x)).sum(axis=-1), np.full(x.shape[:-1], np.nan)
-        for own in np.unique(self._alpha.reshape(-1, self._width), axis=0):
+        for own in np.unique(self._alpha.reshape(-1, self.width), axis=0):
             drawn = np.sort(np.log(Dirichlet({"alpha": own}, None).sample(20_000, seed=0)) @ own)
             tail = np.where((alpha == own).all(axis=-1), (np.searchsorted(drawn, heights) + 1) / 20_001, tail)
         return np.where(abs(x.sum(axis=-1) - 1) > SUM_TOLERANCE, 0.0, np.where(np.isnan(heights), np.nan, tail))[()]
@@ -49,10 +49,18 @@ class Dirichlet(Multivariate):
     def variance(self) -> np.ndarray:
         """The covariance matrix."""
         mean = self.mean()[..., None]
-        return mean * (np.eye(self._width) - mean.mT) / (self._alpha.sum(axis=-1)[..., None, None] + 1)
+        return mean * (np.eye(self.width) - mean.mT) / (self._alpha.sum(axis=-1)[..., None, None] + 1)
 
     def to_scipy(self) -> Any:
         return scipy.stats.dirichlet(self._alpha)
 
 
-dirichlet = VectorFamily("dirichlet", {"alpha": "positive vector"}, UNIT_INTERVAL, Dirichlet)
+dirichlet = VectorFamily(
+    "dirichlet",
+    {"alpha": POSITIVE_VECTOR},
+    UNIT_INTERVAL,
+    Dirichlet,
+    single_peak=True,
+    on_simplex=True,
+    has_sufficient_statistics=True,
+)

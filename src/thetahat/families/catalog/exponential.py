@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from thetahat.families import exact
 from thetahat.families.domains import FROM_ZERO, SCALE
 from thetahat.families.family import Family
+from thetahat.families.kl import ratio_kl
+from thetahat.families.traits import Conjugate
 from thetahat.kernels import math as m
 
 exponential = Family(
@@ -19,4 +22,8 @@ exponential = Family(
     variance=lambda scale: scale**2,
     entropy=lambda scale: np.log(scale) + 1,
     scipy=lambda stats, scale: stats.expon(scale=scale),
+    exact_bound=exact.mean_life,
+    conjugate=Conjugate.INVERSE_GAMMA,
+    special_case_of=("gamma", "weibull", "generalized_pareto", "generalized_gamma"),
+    kl_divergence=lambda scale, other_scale: ratio_kl(scale / other_scale),
 )

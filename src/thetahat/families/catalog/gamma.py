@@ -5,6 +5,7 @@ import scipy
 
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family, Form
+from thetahat.families.kl import gamma_kl
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import log_gamma_entropy
 from thetahat.kernels import math as m
@@ -42,4 +43,7 @@ gamma = Family(
     sample=lambda rng, size, shape, scale: rng.gamma(shape, scale, size),
     entropy=lambda shape, scale: np.log(scale) + log_gamma_entropy(shape) + scipy.special.digamma(shape),
     scipy=lambda stats, shape, scale: stats.gamma(shape, scale=scale),
+    special_case_of=("generalized_gamma",),
+    is_common=True,
+    kl_divergence=lambda shape, scale, other_shape, other_scale: gamma_kl(shape, other_shape, scale / other_scale),
 )

@@ -37,4 +37,5 @@ generalized_pareto = Family(
     priors={"shape": "normal(0, 0.5)"},
     entropy=lambda shape, scale: np.log(scale) + shape + 1,
     scipy=lambda stats, shape, scale: stats.genpareto(shape, scale=scale),
+    for_extremes=True,
 )

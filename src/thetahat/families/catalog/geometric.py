@@ -6,6 +6,7 @@ import scipy
 from thetahat.families.catalog.poisson import guess_mean
 from thetahat.families.domains import COUNTS, Domain, Range
 from thetahat.families.family import Family
+from thetahat.families.kl import bernoulli_kl
 from thetahat.kernels import math as m
 
 geometric = Family(
@@ -22,4 +23,6 @@ geometric = Family(
     sample=lambda rng, size, p: rng.geometric(p, size) - 1,
     entropy=lambda p: -np.log(p) - scipy.special.xlog1py(1 - p, -p) / p,
     scipy=lambda stats, p: stats.geom(p, loc=-1),
+    special_case_of=("negative_binomial",),
+    kl_divergence=lambda p, other_p: bernoulli_kl(p, other_p) / p,
 )

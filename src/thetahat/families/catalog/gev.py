@@ -70,4 +70,5 @@ gev = Family(
     priors={"shape": "normal(0, 0.5)"},
     entropy=lambda shape, loc, scale: np.log(scale) + np.euler_gamma * (1 + shape) + 1,
     scipy=lambda stats, shape, loc, scale: stats.genextreme(-shape, loc, scale),
+    for_extremes=True,
 )

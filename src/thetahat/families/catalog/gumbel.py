@@ -33,4 +33,6 @@ gumbel = Family(
     variance=lambda loc, scale: (np.pi * scale) ** 2 / 6,
     entropy=lambda loc, scale: np.log(scale) + np.euler_gamma + 1,
     scipy=lambda stats, loc, scale: stats.gumbel_r(loc, scale),
+    special_case_of=("gev",),
+    for_extremes=True,
 )

@@ -8,6 +8,7 @@ import scipy
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import FROM_ZERO, SCALE
 from thetahat.families.family import Family
+from thetahat.families.kl import ratio_kl
 from thetahat.families.special import NORMAL_ENTROPY
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import polynomial
@@ -35,4 +36,5 @@ half_normal = Family(
     variance=lambda scale: (1 - 2 / np.pi) * scale**2,
     entropy=lambda scale: np.log(scale / 2) + NORMAL_ENTROPY,
     scipy=lambda stats, scale: stats.halfnorm(scale=scale),
+    kl_divergence=lambda scale, other_scale: ratio_kl((scale / other_scale) ** 2) / 2,
 )

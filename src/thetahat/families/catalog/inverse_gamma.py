@@ -6,6 +6,7 @@ import scipy
 from thetahat.families.catalog.gamma import guess_shape
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
+from thetahat.families.kl import gamma_kl
 from thetahat.families.special import log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
@@ -30,4 +31,5 @@ inverse_gamma = Family(
     sample=lambda rng, size, shape, scale: scale / rng.standard_gamma(shape, size),
     entropy=lambda shape, scale: np.log(scale) + log_gamma_entropy(shape) - scipy.special.digamma(shape),
     scipy=lambda stats, shape, scale: stats.invgamma(shape, scale=scale),
+    kl_divergence=lambda shape, scale, other_shape, other_scale: gamma_kl(shape, other_shape, other_scale / scale),
 )

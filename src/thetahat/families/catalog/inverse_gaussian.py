@@ -5,10 +5,12 @@ import numpy as np
 from thetahat.families.catalog.inverse_gamma import inverse_gamma
 from thetahat.families.domains import ABOVE_ZERO, SCALE
 from thetahat.families.family import Family, Limit
+from thetahat.families.kl import ratio_kl
 from thetahat.families.special import NORMAL_ENTROPY, scaled_exp1
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, mean: Expr, shape: Expr) -> Expr:
@@ -30,6 +32,10 @@ def entropy(mean: np.ndarray, shape: np.ndarray) -> np.ndarray:
     return 1.5 * mean_log - 0.5 * np.log(shape) + NORMAL_ENTROPY
 
 
+def kl(mean: Floats, shape: Floats, other_mean: Floats, other_shape: Floats) -> Floats:
+    return (ratio_kl(other_shape / shape) + other_shape / mean * (mean / other_mean - 1) ** 2) / 2
+
+
 inverse_gaussian = Family(
     "inverse_gaussian",
     {"mean": SCALE, "shape": SCALE},
@@ -46,4 +52,5 @@ inverse_gaussian = Family(
     priors={"mean": 1},
     entropy=entropy,
     scipy=lambda stats, mean, shape: stats.invgauss(mean / shape, scale=shape),
+    kl_divergence=kl,
 )

@@ -34,4 +34,5 @@ laplace = Family(
     variance=lambda loc, scale: 2 * scale**2,
     entropy=lambda loc, scale: np.log(scale) + m.LOG_2 + 1,
     scipy=lambda stats, loc, scale: stats.laplace(loc, scale),
+    is_l1_penalty=True,
 )

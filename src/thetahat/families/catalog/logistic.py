@@ -33,4 +33,5 @@ logistic = Family(
     variance=lambda loc, scale: (np.pi * scale) ** 2 / 3,
     entropy=lambda loc, scale: np.log(scale) + 2,
     scipy=lambda stats, loc, scale: stats.logistic(loc, scale),
+    is_common=True,
 )

@@ -37,4 +37,5 @@ loglogistic = Family(
     variance=variance,
     entropy=lambda shape, scale: np.log(scale) - np.log(shape) + 2,
     scipy=lambda stats, shape, scale: stats.fisk(shape, scale=scale),
+    special_case_of=("burr",),
 )

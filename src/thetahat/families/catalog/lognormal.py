@@ -6,7 +6,9 @@ import scipy
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, REAL
 from thetahat.families.family import Family
+from thetahat.families.kl import normal_kl
 from thetahat.families.special import NORMAL_ENTROPY
+from thetahat.families.traits import Gaussian
 from thetahat.kernels import math as m
 from thetahat.kernels.tails import normal_tails
 
@@ -26,4 +28,8 @@ lognormal = Family(
     priors={"meanlog": "flat", "sdlog": "jeffreys"},
     entropy=lambda meanlog, sdlog: meanlog + np.log(sdlog) + NORMAL_ENTROPY,
     scipy=lambda stats, meanlog, sdlog: stats.lognorm(sdlog, scale=np.exp(meanlog)),
+    gaussian=Gaussian.LOGS,
+    special_case_of=("generalized_gamma",),
+    is_common=True,
+    kl_divergence=normal_kl,
 )

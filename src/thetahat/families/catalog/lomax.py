@@ -28,4 +28,5 @@ lomax = Family(
     priors={"shape": "lognormal(1, 1.5)"},
     entropy=lambda shape, scale: np.log(scale) - np.log(shape) + 1 / shape + 1,
     scipy=lambda stats, shape, scale: stats.lomax(shape, scale=scale),
+    special_case_of=("burr",),
 )

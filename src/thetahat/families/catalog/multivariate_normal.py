@@ -1,11 +1,17 @@
 """The Gaussian in p dimensions."""
 
-from thetahat.families.domains import REAL_LINE
+from thetahat.families.domains import COVARIANCE, REAL_LINE, VECTOR
+from thetahat.families.traits import Gaussian
 from thetahat.families.vector import Elliptical, VectorFamily
 
 multivariate_normal = VectorFamily(
     "multivariate_normal",
-    {"mean": "vector", "cov": "covariance"},
+    {"mean": VECTOR, "cov": COVARIANCE},
     REAL_LINE,
     lambda params, columns: Elliptical("multivariate_normal", params, columns, params["mean"], params["cov"]),
+    single_peak=True,
+    gaussian=Gaussian.VALUES,
+    is_elliptical=True,
+    allows_gaps=True,
+    has_sufficient_statistics=True,
 )

@@ -8,10 +8,12 @@ import scipy
 from thetahat.families.catalog.gamma import guess_shape
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
+from thetahat.families.kl import gamma_kl
 from thetahat.families.special import digamma_gap, log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import gamma_constant, gamma_tails
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
@@ -22,6 +24,10 @@ def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
 
 def _mean_ratio(shape: Any) -> Any:
     return scipy.special.poch(shape, 0.5) / np.sqrt(shape)
+
+
+def kl(shape: Floats, scale: Floats, other_shape: Floats, other_scale: Floats) -> Floats:
+    return gamma_kl(shape, other_shape, (scale / other_scale) ** 2 * other_shape / shape)
 
 
 nakagami = Family(
@@ -38,4 +44,5 @@ nakagami = Family(
     sample=lambda rng, size, shape, scale: scale * np.sqrt(rng.standard_gamma(shape, size) / shape),
     entropy=lambda shape, scale: np.log(scale / 2) + log_gamma_entropy(shape) - digamma_gap(shape) / (2 * shape),
     scipy=lambda stats, shape, scale: stats.nakagami(shape, scale=scale),
+    kl_divergence=kl,
 )

@@ -5,7 +5,9 @@ import scipy
 
 from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
 from thetahat.families.family import Family
+from thetahat.families.kl import normal_kl
 from thetahat.families.special import NORMAL_ENTROPY
+from thetahat.families.traits import Gaussian
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import normal_tails
@@ -32,4 +34,8 @@ normal = Family(
     sample=lambda rng, size, mean, sd: rng.normal(mean, sd, size),
     entropy=lambda mean, sd: np.log(sd) + NORMAL_ENTROPY,
     scipy=lambda stats, mean, sd: stats.norm(mean, sd),
+    gaussian=Gaussian.VALUES,
+    special_case_of=("skew_normal",),
+    is_common=True,
+    kl_divergence=normal_kl,
 )

@@ -1,10 +1,13 @@
 """The Poisson distribution."""
 
 import numpy as np
+import scipy
 
+from thetahat.families import exact
 from thetahat.families.domains import COUNTS, FROM_ZERO, Domain
 from thetahat.families.family import Family
 from thetahat.families.sketch import Sketch
+from thetahat.families.traits import Conjugate
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import gamma_tails
@@ -35,4 +38,8 @@ poisson = Family(
     variance=lambda mean: mean,
     sample=lambda rng, size, mean: rng.poisson(mean, size),
     scipy=lambda stats, mean: stats.poisson(mean),
+    exact_bound=exact.rate,
+    conjugate=Conjugate.GAMMA,
+    debias_by_firth=True,
+    kl_divergence=lambda mean, other_mean: scipy.special.kl_div(mean, other_mean),
 )

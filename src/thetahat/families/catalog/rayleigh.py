@@ -4,6 +4,7 @@ import numpy as np
 
 from thetahat.families.domains import ABOVE_ZERO, SCALE
 from thetahat.families.family import Family
+from thetahat.families.kl import ratio_kl
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import from_log_hazard
@@ -27,4 +28,6 @@ rayleigh = Family(
     variance=lambda scale: (2 - np.pi / 2) * scale**2,
     entropy=lambda scale: np.log(scale) + (np.euler_gamma - m.LOG_2) / 2 + 1,
     scipy=lambda stats, scale: stats.rayleigh(scale=scale),
+    special_case_of=("weibull", "nakagami"),
+    kl_divergence=lambda scale, other_scale: ratio_kl((scale / other_scale) ** 2),
 )

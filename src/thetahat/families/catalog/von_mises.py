@@ -9,6 +9,7 @@ from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, from_smaller, log_integral
+from thetahat.typing import Floats
 
 
 def _log_density(angle: Expr, kappa: Expr) -> Expr:
@@ -34,6 +35,13 @@ def entropy(loc: np.ndarray, kappa: np.ndarray) -> np.ndarray:
     return np.log(2 * np.pi * bessel) + np.where(kappa < 200, direct, series)
 
 
+def kl(loc: Floats, kappa: Floats, other_loc: Floats, other_kappa: Floats) -> Floats:
+    bessel = scipy.special.i0e(kappa)
+    resultant_length = scipy.special.i1e(kappa) / bessel
+    log_constants = np.log(scipy.special.i0e(other_kappa) / bessel) + other_kappa - kappa
+    return log_constants + resultant_length * (kappa - other_kappa * np.cos(loc - other_loc))
+
+
 von_mises = Family(
     "von_mises",
     {"loc": ANGLE, "kappa": NONNEGATIVE},
@@ -46,4 +54,5 @@ von_mises = Family(
     sample=lambda rng, size, loc, kappa: loc + rng.vonmises(0, kappa, size),
     entropy=entropy,
     scipy=lambda stats, loc, kappa: stats.vonmises(kappa, loc),
+    kl_divergence=kl,
 )

@@ -47,4 +47,7 @@ weibull = Family(
     variance=variance,
     entropy=lambda shape, scale: np.log(scale) - np.log(shape) + np.euler_gamma * (1 - 1 / shape) + 1,
     scipy=lambda stats, shape, scale: stats.weibull_min(shape, scale=scale),
+    special_case_of=("generalized_gamma",),
+    for_lifetimes=True,
+    is_common=True,
 )
