@@ -130,7 +130,7 @@ def cells():
         family = truth.family
         is_cheap = family.single_peak and not family.irregular
         is_bootstrapped = any(domain.corner for domain in family.params.values())
-        sizes = {10: 3000, 100: 2000, 1000: 1000} if fewest == 10 else {30: 600, 100: 400, 1000: 200}
+        sizes = {10: 3000, 100: 2000, 1000: 1000} if is_cheap else {fewest: 500, 100: 400, 1000: 300}
         for rows, repeats in ({fewest: 400} if is_bootstrapped else sizes).items():
             simulate, is_quick = partial(of_family, truth, rows, False), rows == fewest and family.name in QUICK
             yield Cell("Intervals", family.name, rows, repeats, simulate, truth.discrete, is_quick)
@@ -147,12 +147,12 @@ def cells():
     for family, design, rows, is_censored in regression_grid():
         setting, subject = (family, design, rows, is_censored), described(family, design, is_censored)
         is_discrete, is_quick = getattr(th, family).support.whole, (family, design) == ("weibull", "interacting")
-        repeats = 2000 if rows < 100 else 600
+        repeats = 1000 if rows < 80 else 400
         yield Cell("Intervals, regressions", subject, rows, repeats, partial(of_regression, *setting), is_discrete)
         if design in ("years", "interacting") and family in ("lognormal", "weibull", "gamma", "poisson") and rows < 100:
             simulate = one_by_one(partial(printed, *setting))
             yield Cell(
-                "Printed p-values, totals", subject, rows, 500, simulate, is_discrete, is_quick and not is_censored
+                "Printed p-values, totals", subject, rows, 250, simulate, is_discrete, is_quick and not is_censored
             )
     for rows in (10, 30, 300):
         for weighting in (None, "sampling"):

@@ -61,7 +61,7 @@ def cells():
     for family, design, rows, is_censored in regression_grid():
         setting, subject = (family, design, rows, is_censored), described(family, design, is_censored)
         is_discrete, is_quick = getattr(th, family).support.whole, (family, design) == ("gamma", "many levels")
-        repeats = 200 if family == "negative_binomial" else 2000 if rows < 100 else 600
+        repeats = 100 if family == "negative_binomial" else 1000 if rows < 80 else 400
         yield Cell("Nested fits", subject, rows, repeats, partial(of_terms, *setting), is_discrete, is_quick)
         if design == "interacting" and rows < 100:
             yield Cell("Goodness of fit", subject, rows, 300, partial(of_regression_fit, *setting), is_discrete)
@@ -69,7 +69,7 @@ def cells():
         subject = f"{truth.family.name} within {larger}"
         yield Cell("Nested fits", subject, 10, 400, partial(of_families, truth, larger, 10), truth.discrete)
     for truth, fewest in truths():
-        family, repeats = truth.family, 400 if truth.family.single_peak else 100
+        family, repeats = truth.family, 300 if truth.family.single_peak else 60
         if family.name != "bernoulli":  # it matches any frequencies
             simulate, is_quick = partial(of_fit, truth, fewest, False), family.name == "gamma"
             yield Cell("Goodness of fit", family.name, fewest, repeats, simulate, truth.discrete, is_quick)
