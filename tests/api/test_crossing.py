@@ -463,6 +463,10 @@ def test_an_interval_follows_the_options(case):
         theirs = case.groups(case(th.posterior))[-1][0].interval(name)
         assert_allclose((low, high), [np.ravel(end)[0] for end in theirs], atol=0.05 * se[0])
         return
+    if name == "df" and case.family in VECTORS:  # whose default is the profile interval
+        drops = [2 * (maximum.loglik - profile(case, rows, at, se, end)) for end in (low, high)]
+        assert_allclose(drops, stats.chi2.ppf(0.95, 1), 1e-2)
+        return
     ends = at[0] + stats.norm.ppf([0.025, 0.975]) * se[0]
     if case.family not in {*VECTORS, "laplace"}:
         ends = fit.interval(name, method="profile")

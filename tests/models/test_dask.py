@@ -131,4 +131,4 @@ def test_a_collection_that_has_changed_is_refused(client, frame, tmp_path):
     fit = th.fit(dd.from_map(pd.read_csv, [path, path]), "weibull", y="life")
     (1.02 * frame["life"]).to_csv(path)
     with pytest.raises(th.DataError, match="has changed"):
-        fit.interval("shape")
+        fit.interval("shape", method="profile")

@@ -224,7 +224,7 @@ def test_a_changed_file_is_refused(frame, tmp_path):
     frame[::2].to_parquet(path)
     os.utime(path, (0, 0))
     with pytest.raises(th.DataError, match="changed"):
-        fit.interval("shape")
+        fit.interval("shape", method="profile")
 
 
 def test_groups_keep_their_order_through_updates(tmp_path):
