@@ -14,26 +14,30 @@ from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import platformdirs
+
+Compiled: TypeAlias = Callable[..., Any]  # Numba checks its arguments, which a string describes
 
 SOURCE, SEAL = "kernel.py", "checksum"
 
 
 def is_numba_enabled() -> bool:
-    """False under NUMBA_DISABLE_JIT. Source that was written for Numba cannot run as Python, so NumPy must serve."""
+    """Return False under NUMBA_DISABLE_JIT. Source written for Numba cannot run as Python, so NumPy must serve."""
     import numba
 
     return not numba.config.DISABLE_JIT
 
 
 def folder_for(source: str, entry: str) -> Path:
+    """Return the cache entry's folder, named by a hash of all that the machine code depends on."""
     root = os.environ.get("THETAHAT_CACHE") or platformdirs.user_cache_dir("thetahat")
     return Path(root) / hashlib.sha256(f"{_versions()}{entry}{source}".encode()).hexdigest()[:32]
 
 
-def compiled(source: str, entry: str, arguments: str) -> Callable:
-    """The function `entry` of `source`, for arguments such as "wf2 i1 f0" (see `_signature`)."""
+def compiled(source: str, entry: str, arguments: str) -> Compiled:
+    """Return the function `entry` of `source`, compiled for arguments such as "wf2 i1 f0" (see `_signature`)."""
     folder = folder_for(source, entry)
     if _is_intact(folder):
         return _build(source, entry, arguments, folder.name, folder)
@@ -56,12 +60,13 @@ def compiled(source: str, entry: str, arguments: str) -> Callable:
 
 @cache
 def _versions() -> str:
+    """Return what machine code depends on besides its source: Python, Numba, the processor and our own helpers."""
     own = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("native.py", "arrays.py", "cache.py"))
     return f"{sys.version}{metadata.version('numba')}{_processor()}{own}"
 
 
 def _processor() -> str:
-    """Machines that share a home folder each get their own entries."""
+    """Describe this processor, so that machines that share a home folder each get their own entries."""
     from llvmlite import binding
 
     return binding.get_host_cpu_name() + binding.get_host_cpu_features().flatten()
@@ -79,12 +84,14 @@ def _is_intact(folder: Path) -> bool:
         return False
 
 
-def _build(source: str, entry: str, arguments: str, key: str, folder: Path | None) -> Callable:
+def _build(source: str, entry: str, arguments: str, key: str, folder: Path | None) -> Compiled:
+    """Run the source as a module, inline its other functions into `entry`, and compile that or load it from `folder`."""
     import numba
 
     module = sys.modules[f"thetahat_{key}"] = types.ModuleType(f"thetahat_{key}")
     exec(compile(source, str(folder / SOURCE) if folder else "<kernel>", "exec"), vars(module))
-    function, options = getattr(module, entry), {"error_model": "numpy", "fastmath": {"contract"}}
+    function = getattr(module, entry)
+    options = {"error_model": "numpy", "fastmath": {"contract"}}
     for name, helper in list(vars(module).items()):
         if isinstance(helper, types.FunctionType) and helper.__module__ == module.__name__:
             setattr(module, name, numba.njit(inline="always", **options)(helper))
@@ -101,12 +108,16 @@ def _build(source: str, entry: str, arguments: str, key: str, folder: Path | Non
     return dispatcher
 
 
-def _signature(arguments: str) -> tuple:
-    """Each word is a type (f: float64, i: int64) and a number of dimensions, after "w" if the array is written."""
+def _signature(arguments: str) -> tuple[object, ...]:
+    """Return Numba's types for the words of `arguments`.
+
+    Each word is a type (f: float64, i: int64) and a number of dimensions, after "w" if the array is written.
+    """
     from numba import types
 
     def parse(word: str) -> object:
-        kind, dimensions = {"f": types.float64, "i": types.int64}[word[-2]], int(word[-1])
+        kind = {"f": types.float64, "i": types.int64}[word[-2]]
+        dimensions = int(word[-1])
         return types.Array(kind, dimensions, "C", readonly=word[0] != "w") if dimensions else kind
 
     return tuple(map(parse, arguments.split()))

@@ -1,17 +1,18 @@
 """Exact derivatives of a traced formula."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, wraps
-from typing import Any
+from functools import cache, update_wrapper
 
-from thetahat.kernels.expr import ONE, ZERO, Expr, apply, lift, rewrite, substitute, symbol
+from thetahat.kernels.expr import ONE, ZERO, Expr, Operand, apply, lift, rewrite, substitute, symbol
 
+NEAR_ONE = 0.25  # a ratio within this distance of 1 has its logarithm taken from the difference
 _ARGUMENT = symbol("argument")
 _PIECEWISE_CONSTANT = ("frozen", "floor", "less", "less_equal", "equal", "both", "either", "lookup")
 
 
 @cache
 def derivative(f: Expr, by: Expr) -> Expr:
+    """Return the derivative of `f` in the symbol `by`, by the chain rule."""
     if by.tag not in f.symbols or f.op in _PIECEWISE_CONSTANT:
         return ZERO
     if f is by:
@@ -36,11 +37,7 @@ def derivative(f: Expr, by: Expr) -> Expr:
         case "log":
             return _over(da, a)
         case "log_ratio":
-            below, d_below = f.args[1], derivative(f.args[1], by)
-            far, excess = _over(da, a) - _over(d_below, below), b / below
-            if da is ZERO or d_below is ZERO:
-                return far
-            return apply("where", abs(excess) < 0.25, _over(db - excess * d_below, a), far)
+            return _log_ratio_derivative(f, by)
         case "log1p":
             return _over(da, 1 + a)
         case "sqrt":
@@ -58,13 +55,25 @@ def derivative(f: Expr, by: Expr) -> Expr:
         case "polynomial":
             return polynomial(a, [power * c for power, c in enumerate(f.tag)][1:]) * da
         case "primitive":
-            formula, order = f.tag
-            return apply("primitive", a, tag=(formula, order + 1)) * da
+            function, order = f.tag
+            return apply("primitive", a, tag=(function, order + 1)) * da
     raise NotImplementedError(f.op)
 
 
+def _log_ratio_derivative(f: Expr, by: Expr) -> Expr:
+    """Return the derivative of log(top/bottom), from that of top − bottom where the two are close."""
+    top, bottom, difference = f.args
+    d_top, d_bottom, d_difference = (derivative(arg, by) for arg in f.args)
+    far = _over(d_top, top) - _over(d_bottom, bottom)
+    if d_top is ZERO or d_bottom is ZERO:
+        return far
+    excess = difference / bottom
+    near = _over(d_difference - excess * d_bottom, top)
+    return apply("where", abs(excess) < NEAR_ONE, near, far)
+
+
 def _over(top: Expr, bottom: Expr) -> Expr:
-    """Division that all the derivatives share as one reciprocal, unless it cancels."""
+    """Return top/bottom as a product with one reciprocal that all the derivatives share, unless it cancels."""
     if top.op == "negative":
         return -_over(top.args[0], bottom)
     quotient = top / bottom
@@ -72,44 +81,64 @@ def _over(top: Expr, bottom: Expr) -> Expr:
 
 
 def jet(f: Expr, by: Sequence[Expr]) -> list[Expr]:
-    """The value, the gradient, and the Hessian's lower triangle row by row."""
+    """Return the value, the gradient, and the Hessian's lower triangle row by row, in one list."""
     gradient = [derivative(f, each) for each in by]
-    return [f, *gradient, *(derivative(g, each) for i, g in enumerate(gradient) for each in by[: i + 1])]
+    hessian = [derivative(slope, each) for row, slope in enumerate(gradient) for each in by[: row + 1]]
+    return [f, *gradient, *hessian]
 
 
 def polynomial(x: Expr, coefficients: Iterable[float]) -> Expr:
-    """Σ coefficients[i]·xⁱ."""
+    """Return Σ coefficients[i]·xⁱ as one node."""
     tag = tuple(map(float, coefficients))
     return apply("polynomial", x, tag=tag) if len(tag) > 1 else lift(sum(tag))
 
 
-_SLOPES: dict[Callable[[Expr], Expr], Callable[[Expr], Expr]] = {}  # of the primitives that state their own
+class Primitive:
+    """A function of one argument that is differentiated once for all, and not again through each parameter.
+
+    It stays one node of a graph until `elementary` writes it out. Define it at the top of a module: it is pickled by
+    name, as a function is.
+    """
+
+    __qualname__: str
+
+    def __init__(self, formula: Callable[[Expr], Expr], slope: Callable[[Expr], Expr] | None) -> None:
+        self.formula = formula
+        self.slope = slope
+        update_wrapper(self, formula)
+
+    def __call__(self, x: Operand) -> Expr:
+        return apply("primitive", x, tag=(self, 0))
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
 
 
-def primitive(formula: Callable[[Expr], Expr], slope: Callable[[Expr], Expr] | None = None) -> Callable[[Any], Expr]:
-    """Marks a function of one argument, to be differentiated once for all and not through each parameter.
+def primitive(formula: Callable[[Expr], Expr], slope: Callable[[Expr], Expr] | None = None) -> Primitive:
+    """Decorate a function of one argument as a `Primitive`.
 
     `slope` is its derivative, where that is simpler than what the formula gives, as beside a guard against overflow.
     """
-    if slope:
-        _SLOPES[formula] = slope
-    return wraps(formula)(lambda x: apply("primitive", x, tag=(formula, 0)))
+    return Primitive(formula, slope)
 
 
 @cache
-def _template(formula: Callable[[Expr], Expr], order: int) -> Expr:
-    if order == 1 and formula in _SLOPES:
-        return _SLOPES[formula](_ARGUMENT)
-    return formula(_ARGUMENT) if order == 0 else derivative(_template(formula, order - 1), _ARGUMENT)
+def _template(function: Primitive, order: int) -> Expr:
+    """Return a primitive's derivative of this order, in the symbol `_ARGUMENT`."""
+    if order == 0:
+        return function.formula(_ARGUMENT)
+    if order == 1 and function.slope is not None:
+        return function.slope(_ARGUMENT)
+    return derivative(_template(function, order - 1), _ARGUMENT)
 
 
 @cache
-def _elementary_template(formula: Callable[[Expr], Expr], order: int) -> Expr:
-    return elementary([_template(formula, order)])[0]
+def _elementary_template(function: Primitive, order: int) -> Expr:
+    return elementary([_template(function, order)])[0]
 
 
 def elementary(roots: Iterable[Expr]) -> list[Expr]:
-    """The same values, with only the operations that generated code has."""
+    """Return the same values, in only the operations that generated code has."""
 
     def expand(node: Expr, args: list[Expr]) -> Expr | None:
         match node.op:
@@ -122,9 +151,11 @@ def elementary(roots: Iterable[Expr]) -> list[Expr]:
             case "frozen":
                 return args[0]
             case "log_ratio":
-                ratio, excess = args[0] / args[1], _over(args[2], args[1])
+                top, bottom, difference = args
+                ratio = top / bottom
+                excess = _over(difference, bottom)
                 # Near 1 the logarithm has slope 1, so what rounding took from the ratio can be added back.
-                return apply("log", ratio) + apply("where", abs(excess) < 0.25, excess - (ratio - 1), 0)
+                return apply("log", ratio) + apply("where", abs(excess) < NEAR_ONE, excess - (ratio - 1), 0)
         return None
 
     return rewrite(roots, expand)

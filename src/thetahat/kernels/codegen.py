@@ -26,6 +26,14 @@ class Statements:
     constants: list[str]
     operations: int  # per row, with every term of a total counted
 
+    @property
+    def lines(self) -> int:
+        return (self.hoisted + self.per_row).count("\n")
+
+    @property
+    def has_row_loop(self) -> bool:
+        return "for j" in self.per_row
+
     def for_numpy(self) -> str:
         carried = "".join(f"{name}, " for name in self.carried)
         per_row = _freeing(self.per_row, keep=self.results)

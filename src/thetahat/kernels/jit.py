@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from thetahat.kernels import cache
+from thetahat.kernels.cache import Compiled
 from thetahat.kernels.lazy import cached_property
 from thetahat.kernels.threads import ForkSafeLock
 
@@ -20,19 +21,30 @@ inside_a_job = ContextVar("inside_a_job", default=False)
 
 
 def next_job() -> None:
-    """Marks the start of a public call, unless it is made from inside another."""
+    """Mark the start of a public call, unless it is made from inside another."""
     global _job
-    _job += not inside_a_job.get()
+    if not inside_a_job.get():
+        _job += 1
 
 
 class Compilable:
-    def __init__(self, source: Callable[[], str], entry: str, arguments: str) -> None:
-        self._write_source, self._entry, self._arguments = source, entry, arguments
-        self._compiled: Callable | None = None
-        self._seconds, self._jobs, self._last_job = 0.0, 0, -1
+    """A function that is compiled once that pays, and keeps count of its use until then.
 
-    def choose(self, rows: int, seconds: float) -> Callable | None:
-        """The compiled function, or None if work on `rows` that would take `seconds` should run uncompiled."""
+    `source` writes the module that defines it, `entry` is its name there, and `arguments` gives its types as
+    `cache.compiled` takes them.
+    """
+
+    def __init__(self, source: Callable[[], str], entry: str, arguments: str) -> None:
+        self._write_source = source
+        self._entry = entry
+        self._arguments = arguments
+        self._compiled: Compiled | None = None
+        self._seconds = 0.0  # spent uncompiled so far, by estimate
+        self._jobs = 0  # that have used it
+        self._last_job = -1
+
+    def choose(self, rows: int, seconds: float) -> Compiled | None:
+        """Return the compiled function, or None if work on `rows` that would take `seconds` should run uncompiled."""
         if self._compiled is None and self._is_due(rows, seconds):
             with _compiling:
                 if self._compiled is None and cache.is_numba_enabled():
@@ -40,11 +52,13 @@ class Compilable:
         return None if backend == "numpy" else self._compiled
 
     def _is_due(self, rows: int, seconds: float) -> bool:
+        """Record this use, and return whether it is time to compile."""
         if backend != "auto":
             return backend == "numba"
         self._seconds += seconds
-        self._jobs += self._last_job != _job
-        self._last_job = _job
+        if self._last_job != _job:
+            self._jobs += 1
+            self._last_job = _job
         if rows >= LARGE or self._jobs >= REPEATED or self._seconds >= PATIENCE:
             return True
         return "numba" in sys.modules and self._is_on_disk  # then loading takes a few milliseconds
@@ -59,8 +73,11 @@ class Compilable:
             return cache.folder_for(self._source, self._entry).exists()
 
 
-def loop(function: Callable, arguments: str) -> Callable[[int, float], Callable]:
-    """A plain Python loop, in a module of its own that Numba can compile. Call the result as `Compilable.choose`."""
+def loop(function: Compiled, arguments: str) -> Callable[[int, float], Compiled]:
+    """Make a plain Python loop compilable. It must lie in a module of its own, all of which Numba can compile.
+
+    The result takes a job's rows and its seconds in Python, and returns the loop: compiled, or as it is.
+    """
 
     def source() -> str:
         return inspect.getsource(sys.modules[function.__module__]).replace("kernels.arrays", "kernels.native")
