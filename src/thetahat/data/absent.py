@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.rows import Rows
+from thetahat.data.source import UNSAVED  # noqa: F401  # OLD
 from thetahat.errors import RowsNeeded
-
-UNSAVED = "This needs the rows, which a saved model does not hold. Fit the data again."
-REMOTE = "This needs all the rows in one place. If they fit in memory, fit the result of the collection's compute()."
 
 
 class Absent(Rows):

@@ -12,6 +12,7 @@ from thetahat.data.memory import as_table
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.data.selection import ALLOWED, EXTENDED_LINE, Selection
+from thetahat.data.source import InMemory
 from thetahat.data.table import Table, data_columns
 from thetahat.errors import CensoredCell, DataError
 from thetahat.families import domains
@@ -87,7 +88,9 @@ def read(
         return rows, keys
 
     rows, keys = arranged(covariates is not None)
-    return Sample(rows, family.support, responses, keys, dropped, skipped, levels, lambda: arranged(True)[0], table, by)
+    return Sample(
+        rows, family.support, responses, keys, dropped, skipped, levels, InMemory(lambda: arranged(True)[0]), table, by
+    )
 
 
 def _numbers(role: str, reference: Reference) -> np.ndarray:

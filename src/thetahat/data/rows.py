@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,13 @@ class Rows:
         if np.all(places[1:] > places[:-1]):
             return Rows(self.columns, starts)
         return self.take(np.argsort(np.repeat(places, self.sizes), kind="stable"), starts)
+
+    @property
+    def response_names(self) -> list[str]:
+        """The columns that hold the response: "x", or for a vector "x0", "x1", … in order."""
+        if "x" in self.columns:
+            return ["x"]
+        return list(takewhile(self.columns.__contains__, map("x{}".format, range(len(self.columns)))))
 
     @property
     def owners(self) -> np.ndarray:

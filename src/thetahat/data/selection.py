@@ -1,8 +1,9 @@
 """The arguments that pick from the data."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families import domains
 from thetahat.families.domains import Range
+from thetahat.typing import Column, Label
 
 ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "resolution")  # may name columns
 TITLES = {"w": "weights", "precision": "weights", "low": "truncate's low", "high": "truncate's high"}  # by role
@@ -34,6 +36,10 @@ ALLOWED = {
 }
 
 
+# A column's name or values, several of either, values under a name of their own, a number for all rows, or nothing.
+Argument: TypeAlias = Column | Sequence[Column] | Mapping[str, np.ndarray] | None
+
+
 class MeanWeights(NamedTuple):
     """The mean sampling weight of each group of a stream, which no single block can tell."""
 
@@ -43,18 +49,20 @@ class MeanWeights(NamedTuple):
 
 @dataclass(slots=True)
 class Selection:
-    y: Any = None
-    by: Any = None
-    weights: Any = None
-    event: Any = None
-    upper: Any = None
-    truncate: Any = None
-    trials: Any = None
-    exposure: Any = None
+    """Which columns play which role, as the user gave them."""
+
+    y: Argument = None  # the response, which may be several columns
+    by: Argument = None  # the keys of the groups, likewise
+    weights: Argument = None
+    event: Argument = None
+    upper: Argument = None
+    truncate: Sequence[Argument] | None = None  # (low, high)
+    trials: Argument = None
+    exposure: Argument = None
     missing: str = "error"
     weighting: str | None = None  # one of WEIGHTINGS; if it is not stated, weights are frequencies
-    resolution: Any = None
-    without: frozenset = frozenset()  # the keys of groups that are left empty
+    resolution: Argument = None
+    without: frozenset[Label] = frozenset()  # the keys of groups that are left empty
     mean_weights: MeanWeights | None = None
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.columns import Reference, refer_many
-from thetahat.data.memory import as_table
+from thetahat.data.memory import Columns, as_table
 from thetahat.data.merging import for_each_group
 from thetahat.data.misreadings import refuse_unused_data
 from thetahat.data.reading import NO_ROWS, read
@@ -23,11 +23,13 @@ from thetahat.errors import DataError
 from thetahat.kernels.expr import ZERO
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.formulas import conditions, factors, jacobian, predictors
+from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.moments import moments
 from thetahat.models.plain import PlainModel
 from thetahat.models.regression import RegressionModel, bases_of
 from thetahat.models.specification import Specification, by_label
+from thetahat.models.streaming.digest import digest_of, sample_from
 from thetahat.models.terms import weighted
 from thetahat.optimize.estimates import Estimates, Status
 
@@ -60,7 +62,7 @@ class Problem:
         if self.sample.elsewhere is None:
             return self
         learnt = self.covariates.predictors.learnt if self.covariates else None
-        whole = pose(self.sample.elsewhere.reached().table(), self.spec, learnt)
+        whole = pose_in_memory(self.sample.elsewhere.reached().table(), self.spec, learnt)
         if whole.covariates:  # in the same coordinates
             whole.model = self.model.recipe()(whole)
         return whole
@@ -92,6 +94,15 @@ class Problem:
     def with_changes(self, **changes: Any) -> Problem:
         """Of the same data."""
         return Problem(replace(self.spec, **changes), self.sample, self.covariates)
+
+    def without_rows(self) -> Problem:
+        """Return the same problem with a summary in place of its rows, and no reference to the user's data.
+
+        A regression keeps its formulas, what they have learnt, and the names of their columns.
+        """
+        spec = replace(self.spec, selection=by_name(self))
+        covariates = None if self.covariates is None else _outline(self.covariates)
+        return Problem(spec, sample_from(digest_of(self), spec), covariates)
 
     def totals(self) -> np.ndarray:
         """A fingerprint for results without a log-likelihood at hand."""
@@ -131,13 +142,28 @@ class Problem:
             raise DataError(CHANGED)
 
 
-def pose(data: Any, spec: Specification, learnt: dict[str, Any] | None = None) -> Problem:
+def _outline(covariates: predictors.Covariates) -> predictors.Covariates:
+    """Return the same covariates, of a table without rows."""
+    formulas, table = covariates.predictors, covariates.evaluator.table
+    used = {table.find(name) for name in factors.columns_among(formulas.names, table)}
+    empty = Columns({name: np.empty(0) for name in table.names if name in used}, 0)
+    designs = {
+        param: Design(design.names, intercept=design.intercept, unity=design.unity)
+        for param, design in covariates.designs.items()
+    }
+    return predictors.Covariates(formulas, designs, {}, factors.Evaluator(empty, formulas.learnt))
+
+
+def pose_in_memory(data: Any, spec: Specification, learnt: dict[str, Any] | None = None) -> Problem:
     """Of data that is read into memory."""
     sample, formulas = selected(data, spec)
     if formulas is None:
         return Problem(spec, sample)
     formulas.learnt |= learnt or {}
     return Problem(spec, sample, formulas.fitted_to(sample))
+
+
+pose = pose_in_memory  # OLD
 
 
 def selected(data: Any, spec: Specification, is_block: bool = False) -> tuple[Sample, predictors.Predictors | None]:
@@ -272,14 +298,14 @@ def as_named(problem: Problem, more: Any = None) -> Stacked:
     return Stacked(old, as_table({name: np.zeros(0) for name in old} if more is None else more))
 
 
-def extended(problem: Problem, rows: Any, spec: Specification) -> Problem:
+def append_in_memory(problem: Problem, rows: Any, spec: Specification) -> Problem:
     """The old rows and then the new, in memory. `spec` names their columns. Splines keep their knots."""
     sample = problem.sample
-    reread = sample.track() if sample.track else sample.rows  # grouped rows are a copy, which misses changes
+    reread = sample.source.numbered(sample)  # grouped rows are a copy, which misses changes
     if not all(np.array_equal(column, reread[name], equal_nan=True) for name, column in sample.rows.columns.items()):
         raise DataError(CHANGED)
     table = as_named(problem, rows)
-    more = pose(table, spec, knots_of(problem))
+    more = pose_in_memory(table, spec, knots_of(problem))
     more.sample.check(more.spec.family.name, more.spec.selection.missing == "use")  # while rows can be located
     if more.covariates:
         more.covariates.evaluator.check()

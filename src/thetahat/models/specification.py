@@ -3,38 +3,46 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from thetahat.data.selection import WEIGHTINGS, Selection
 from thetahat.errors import CensoredCell, DataError, unknown
 from thetahat.families import catalog
+from thetahat.families.distribution import Distribution
 from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family
-from thetahat.families.joint import NormalInverseWishart
+from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
 from thetahat.families.labelled import arranged, entries_of, labels_of
-from thetahat.families.vector import Elliptical, VectorFamily
+from thetahat.families.vector import Elliptical, Multivariate, VectorFamily
 from thetahat.models.formulas import predictors, syntax
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.links import LINKS
+from thetahat.typing import Label, Numbers, Seed
 
 MISSING, COVARIANCES = ("error", "drop", "use"), ("model", "robust")
 
 
+OnePrior: TypeAlias = str | Distribution | Multivariate | NormalInverseGamma | NormalInverseWishart
+Prior: TypeAlias = OnePrior | Mapping[str, OnePrior]  # for all the parameters, or by parameter or coefficient
+
+
 @dataclass(slots=True)
 class Specification:
-    family: Any
+    """The model that a call asks for, checked but without its data. `specify` makes one."""
+
+    family: Family
     selection: Selection
     debias: bool = False
-    cov: str = "model"
-    seed: Any = None
-    prior: Any = None
+    cov: str = "model"  # one of COVARIANCES
+    seed: Seed = None
+    prior: Prior | None = None
     formulas: dict[str, str] = field(default_factory=dict)  # by parameter
     links: dict[str, str] = field(default_factory=dict)  # of the parameters with linear formulas
-    fixed: dict[str, Any] = field(default_factory=dict)
-    start: dict[str, Any] = field(default_factory=dict)
-    labels: dict[str, Any] = field(default_factory=dict)  # of fixed vectors, until they are in the data's order
+    fixed: dict[str, Numbers] = field(default_factory=dict)
+    start: dict[str, Numbers] = field(default_factory=dict)
+    labels: dict[str, list[Label] | None] = field(default_factory=dict)  # of fixed vectors, until in the data's order
 
     @property
     def is_normal(self) -> bool:
@@ -48,17 +56,17 @@ class Specification:
         return not self.formulas or ([*self.formulas] == [centre] and self.links == {centre: "identity"})
 
 
-def request(
-    family: Any,
+def specify(
+    family: Family | str,
     selection: Selection,
-    formula: Any,
-    link: Any,
-    fixed: Any,
-    start: Any,
-    debias: bool,
-    cov: str,
-    seed: Any,
-    prior: Any = None,
+    formula: str | Mapping[str, str] | None = None,
+    link: str | Mapping[str, str] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    start: Mapping[str, Any] | None = None,
+    debias: bool = False,
+    cov: str = "model",
+    seed: Seed = None,
+    prior: Prior | None = None,
 ) -> Specification:
     spec = Specification(resolve(family), selection, debias, cov, seed, prior)
     family = spec.family
@@ -104,6 +112,9 @@ def request(
                 f"Fix {name}, or choose another family."
             )
     return spec
+
+
+request = specify  # OLD
 
 
 def with_limits(spec: Specification, found: CensoredCell) -> Specification:

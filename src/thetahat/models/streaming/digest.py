@@ -2,52 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thetahat.data import groups
-from thetahat.data.absent import UNSAVED, Absent
+from thetahat.data.absent import Absent
 from thetahat.data.censoring import Part
 from thetahat.data.columns import Reference
+from thetahat.data.digest import Digest
 from thetahat.data.memory import Columns
 from thetahat.data.merging import added, for_each_group, one_each, stacked
 from thetahat.data.rows import KNOWN, Rows
-from thetahat.data.sample import Elsewhere, Sample
-from thetahat.errors import RowsNeeded
-from thetahat.models.problem import Problem
+from thetahat.data.sample import Sample
+from thetahat.data.source import UNSAVED, InBlocks, SummaryOnly
 from thetahat.models.specification import Specification
 from thetahat.models.streaming import statistics
+
+if TYPE_CHECKING:
+    from thetahat.models.problem import Problem
 
 KINDS = [(kind, sign) for sign in (1, -1) for kind in ("exact", "above", "below", "between")]
 SKETCHED = (0.2, 0.5, 0.8)
 MOST_KEPT, KEPT_OF_A_GROUP = 2**20, 32  # rows of statistics; more would be the data itself
-
-
-@dataclass
-class Digest:
-    """In every table, group g is the g-th of `keys`.
-
-    `facts` has a table for "all rows", and one for each part of the likelihood, such as "above rows" or "between
-    windows". Each has a row for every group that it is about: its "size" and "n", and some extremes and totals.
-    The names of the tables and their columns are part of the saved format.
-    """
-
-    keys: groups.Keys | None
-    responses: list[Hashable]
-    levels: np.ndarray | None  # where the response is labels
-    roles: list[str]  # the rows' columns
-    dropped: int
-    facts: dict[str, Rows]
-    statistics: dict[str, Rows] | None  # the sufficient ones, if there are any
-    sketch: Rows | None = None  # "n", and five "values" for a search to start from
-
-    @property
-    def is_sufficient(self) -> bool:
-        return self.statistics is not None
 
 
 def condensed(problem: Problem, anchors: np.ndarray | None = None, most: int = MOST_KEPT) -> Digest:
@@ -172,9 +152,7 @@ def _anchors(old: Digest, keys: groups.Keys | None) -> np.ndarray | None:
     return np.append(anchors, np.nan)[old.keys.positions(keys)]
 
 
-def problem_from(
-    digest: Digest, spec: Specification, covariates: Any = None, near: Rows | None = None, stream: Any = None
-) -> Problem:
+def sample_from(digest: Digest, spec: Specification, near: Rows | None = None, stream: Any = None) -> Sample:
     """A problem without its rows. A streamed one has a subsample that is `near`, and the `stream` of its blocks."""
     support, tables, reason = spec.family.support, digest.statistics or {}, stream.reason if stream else UNSAVED
     counts = for_each_group(digest.facts["all rows"])
@@ -202,10 +180,13 @@ def problem_from(
         and (seen := [part.rows.extremes for part in parts if part.sign > 0 and "x" in part.rows.columns])
     ):
         sample.typical.extremes = np.min(seen, axis=0)[0], np.max(seen, axis=0)[1]  # which small groups' may lack
-    elsewhere = Elsewhere(digest, sample, parts, stream, reason)
-    whole = replace(sample, rows=tables.get("frequencies", rows), track=partial(_lacking, reason), elsewhere=elsewhere)
-    return Problem(spec, whole, covariates)
+    source = InBlocks(digest, sample, parts, stream) if stream else SummaryOnly(digest, sample, parts)
+    return replace(sample, rows=tables.get("frequencies", rows), source=source, elsewhere=source)
 
 
-def _lacking(reason: str) -> Rows:
-    raise RowsNeeded(reason)
+def problem_from(
+    digest: Digest, spec: Specification, covariates: Any = None, near: Any = None, stream: Any = None
+) -> Problem:
+    from thetahat.models.problem import Problem  # OLD
+
+    return Problem(spec, sample_from(digest, spec, near, stream), covariates)

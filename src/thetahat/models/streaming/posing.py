@@ -40,17 +40,17 @@ def pose(data: Any, spec: Specification) -> Problem:
 
 def _posed(data: Any, spec: Specification) -> Problem:
     if isinstance(data, np.ndarray):  # the quickest fits have no time for the rest
-        return problems.pose(data, spec)
+        return problems.pose_in_memory(data, spec)
     names = columns_in_use(data, spec) if is_streamed(data) else None
     if names and isinstance(data, cluster.Collection) and data.is_small:
-        return problems.pose(data.gathered(names), spec)
+        return problems.pose_in_memory(data.gathered(names), spec)
     if not names or (source := blocks_of(data, names)) is None:
-        return problems.pose(data, spec)
+        return problems.pose_in_memory(data, spec)
     spec = survey.with_mean_weights(source, spec)
     found = survey.surveyed(source, spec)
     if isinstance(data, cluster.Collection) and found.length <= subsample.SUBSAMPLE:
         data.is_small = True  # the subsample is all of it
-        return problems.pose(data.gathered(names), spec)
+        return problems.pose_in_memory(data.gathered(names), spec)
     return survey.problem_of(found, source, spec, len(names))
 
 

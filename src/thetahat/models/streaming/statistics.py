@@ -1,6 +1,8 @@
 """The sufficient statistics of a problem, where it has them, as tables that can be merged."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,9 +11,11 @@ from thetahat.data.merging import one_each, pooled
 from thetahat.data.rows import Rows
 from thetahat.models.moments import LOG_PRECISION, anchored, by_precision, log_precision, logarithms, reanchored
 from thetahat.models.plain import held_by
-from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
 from thetahat.models.summaries import statistics_of, summarised
+
+if TYPE_CHECKING:
+    from thetahat.models.problem import Problem
 
 SMALLEST, LARGEST = 1e-140, 1e140  # values whose squares floats can hold
 

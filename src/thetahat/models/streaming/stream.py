@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.absent import REMOTE
 from thetahat.data.blocks import Blocks
 from thetahat.data.groups import Keys
 from thetahat.data.merging import stacked
 from thetahat.data.ranks import reaching
 from thetahat.data.rows import THINNEST, Rows
 from thetahat.data.sample import Sample
+from thetahat.data.source import REMOTE
 from thetahat.errors import DataError, RowsNeeded
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.formulas.predictors import Predictors

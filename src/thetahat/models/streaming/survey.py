@@ -13,7 +13,6 @@ from thetahat.data.reading import NO_ROWS, NONE_LEFT, as_numbers
 from thetahat.data.rows import Rows
 from thetahat.data.selection import MeanWeights
 from thetahat.errors import DataError
-from thetahat.estimators.direct import vectors
 from thetahat.models.plain import held_by
 from thetahat.models.problem import Problem, selected
 from thetahat.models.specification import Specification
@@ -63,7 +62,7 @@ def _of_block(spec: Specification, count: int, table: Any, number: int) -> Surve
     sample, predictors = selected(table, spec, is_block=True)
     near, squares = None, fingerprint(sample.rows)[1]
     if len(sample.rows):
-        vectors.check(spec.family, sample, spec.selection.missing == "use")
+        sample.check_for(spec.family, spec.selection.missing == "use")
         near = subsample.of_block(sample, subsample.Carried(sample, predictors), count, number)
     return Survey(
         digests.condensed(Problem(spec, sample), most=subsample.SUBSAMPLE), near, predictors, len(table), squares

@@ -23,7 +23,7 @@ from thetahat.models.streaming.digest import digest_of, merged, problem_from
 from thetahat.models.streaming.posing import blocks_of, columns_in_use, is_streamed, opened, pose
 
 
-def extended(problem: Problem, rows: Any) -> Problem:
+def with_more_rows(problem: Problem, rows: Any) -> Problem:
     """The same request, of the old rows and then the new."""
     spec = replace(problem.spec, selection=problems.by_name(problem))
     rows = _one_row_as_table(rows, problem)
@@ -33,6 +33,9 @@ def extended(problem: Problem, rows: Any) -> Problem:
         both = _extended(problem, rows, with_limits(spec, found))
     require_same_spellings(problem.sample, both.sample)
     return both
+
+
+extended = with_more_rows  # OLD
 
 
 def _one_row_as_table(rows: Any, problem: Problem) -> Any:
@@ -52,7 +55,7 @@ def require_same_spellings(old: Sample, both: Sample) -> None:
 def _extended(problem: Problem, rows: Any, spec: Specification) -> Problem:
     elsewhere = problem.sample.elsewhere
     if elsewhere is None and not cluster.is_collection(rows):
-        return problems.extended(problem, rows, spec)
+        return problems.append_in_memory(problem, rows, spec)
     table = _renamed(opened(rows, Selection())[0], spec)
     is_saved = elsewhere is not None and elsewhere.stream is None
     return (_from_statistics if is_saved else _streamed_together)(problem, table, spec)

@@ -1,0 +1,44 @@
+"""A fit refers to its data without copying it, so work done later first checks that the data has not changed."""
+
+import numpy as np
+
+from thetahat.errors import DataError
+from thetahat.kernels.expr import ZERO
+from thetahat.models.moments import moments
+from thetahat.models.problem import CHANGED, Problem
+from thetahat.models.terms import weighted
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Ints
+
+
+def require_unchanged(problem: Problem, fitted: Estimates) -> None:
+    """Raise a DataError unless the problem's rows still give the maximum that was `fitted` to them."""
+    groups = np.flatnonzero(fitted.status == Status.CONVERGED)
+    if not len(groups) or not problem.sample.source.is_in_memory:  # a stream checks itself on each pass
+        return
+    is_unchanged = _has_same_loglik if problem.spec.family.response == "number" else _has_same_mean
+    if not is_unchanged(problem, fitted, groups):
+        raise DataError(CHANGED)
+
+
+def _has_same_loglik(problem: Problem, fitted: Estimates, groups: Ints) -> bool:
+    """Sum the log-likelihood over the rows themselves, since a model's sufficient statistics are from before."""
+    model = problem.model
+    rows, kinds = problem.sample.unified
+    points = model.point_of(fitted.params) if fitted.points is None else fitted.points
+    log_probability = model.coordinates.of_any_row(kinds, model.column_names(rows))
+    size = len(model.offsets)
+    no_derivatives = [ZERO] * (size + size * (size + 1) // 2)
+    outputs = weighted([log_probability, *no_derivatives], tuple(rows.columns))
+    now = model.summed(rows, outputs, points[groups], groups)[:, 0]
+    then = fitted.loglik[groups]
+    return bool(np.all(abs(now - then) <= 1e-4 + 1e-9 * abs(then)))
+
+
+def _has_same_mean(problem: Problem, fitted: Estimates, groups: Ints) -> bool:
+    """Compare a vector's sample mean with its estimate. Where the two need not agree, there is no cheap check."""
+    spec = problem.spec
+    is_sample_mean = spec.prior is None and spec.selection.missing != "use" and not spec.fixed
+    if "mean" not in fitted.params or not is_sample_mean:
+        return True
+    return np.array_equal(moments(problem.sample.rows).mean[groups], fitted.params["mean"][groups])
