@@ -33,6 +33,10 @@ class View:
     def __init__(self, problem: Problem, index: int | slice) -> None:
         self.problem, self.group_index, self.spec, self.source = problem, index, problem.spec, problem.sample
 
+    _require_estimates = property(lambda self: self.require_estimates)
+    _require_unchanged = property(lambda self: self.require_unchanged)
+    _log_jacobian = property(lambda self: self.log_jacobian)
+
     def _own(self, values: np.ndarray) -> Any:
         own = values[self.group_index]
         return own.copy() if own.ndim else own.item()

@@ -59,10 +59,11 @@ class Comparison:
     def __post_init__(self) -> None:
         first = next(iter(self._fits.values()))
         self._names, self.source, self.spec = np.array([*self._fits], object), first.source, first.spec
+        self.sample = first.problem.sample
         self._keys = None if isinstance(first, Fit) else first._keys
-        self._n, self._is_ranked = self._scores.n, np.isfinite(self._scores.values)
+        self._n, self.is_ranked = self._scores.n, np.isfinite(self._scores.values)
         self._chosen: dict[int, ChosenFit] = {}  # by group
-        scores = np.where(self._is_ranked, self._scores.values, np.inf)
+        scores = np.where(self.is_ranked, self._scores.values, np.inf)
         self._order = np.argsort(scores, axis=0, kind="stable")
         if 0 < len(self._preferred) < len(self._names):
             self._put_preferred_first(scores)
@@ -78,6 +79,8 @@ class Comparison:
         scores[firsts, groups] = -np.inf
         self._order = np.argsort(scores, axis=0, kind="stable")
 
+    _is_ranked = property(lambda self: self.is_ranked)
+
     @property
     def criterion(self) -> str:
         return self._scores.criterion
@@ -85,7 +88,7 @@ class Comparison:
     @property
     def ranking(self) -> Any:
         """The names of the families that could be ranked, best first."""
-        return self._by_group([self._among(self._is_ranked, group) for group in range(len(self._n))])
+        return self._by_group([self._among(self.is_ranked, group) for group in range(len(self._n))])
 
     @property
     def close(self) -> Any:
@@ -98,7 +101,7 @@ class Comparison:
 
         With `by`, a group in which none could be ranked has None.
         """
-        if self._keys is None and not self._is_ranked.any():
+        if self._keys is None and not self.is_ranked.any():
             raise DataError(f"There is no best family. {self.message}")
         return self._by_group([self._best(group) for group in range(len(self._n))])
 
@@ -150,8 +153,8 @@ class Comparison:
         return fit if self._keys is None else Fit(fit.problem, fit.estimates, group)
 
     def _best(self, group: int) -> ChosenFit | None:
-        if group not in self._chosen and self._is_ranked[:, group].any():
-            first, *others = (self._fit(at, group) for at in self._order[:, group] if self._is_ranked[at, group])
+        if group not in self._chosen and self.is_ranked[:, group].any():
+            first, *others = (self._fit(at, group) for at in self._order[:, group] if self.is_ranked[at, group])
             rivals = [fit for fit in others if _are_alike(first, fit)]
             self._chosen[group] = ChosenFit(first, rivals)
         return self._chosen.get(group)
@@ -169,7 +172,7 @@ class Comparison:
     @cached_property
     @public_call
     def _numbers(self) -> dict[str, np.ndarray]:
-        values, errors = np.where(self._is_ranked, self._scores.values, np.nan), self._scores.errors
+        values, errors = np.where(self.is_ranked, self._scores.values, np.nan), self._scores.errors
         gaps, fits = values - np.fmin.reduce(values, axis=0), self._fits.values()
         sizes = np.array([np.atleast_1d(fit.estimates.degrees_of_freedom[fit.group_index]) for fit in fits])
         odds, excess = np.exp(-gaps / 2), gaps / (2 * self._n)
@@ -189,7 +192,7 @@ class Comparison:
     def table(self) -> tables.Table:
         """A row for each family, best first; with `by`, for each family in each group."""
         families, groups = self._order.T.ravel(), np.repeat(np.arange(len(self._n)), len(self._names))
-        ranked = self._is_ranked[families, groups]
+        ranked = self.is_ranked[families, groups]
         columns: dict[Any, Any] = {"family": self._names[families]}
         columns["rank"] = np.where(ranked, 1 + np.arange(len(ranked)) % len(self._names), np.nan)
         columns |= {title: values[families, groups] for title, values in self._numbers.items()}
@@ -233,7 +236,7 @@ class Comparison:
         checks = self._checks
         is_bad = [not isinstance(check, str) and check.pvalue < BAD_FIT for check in checks]
         if self._keys is not None:
-            wins = Counter(np.where(self._is_ranked.any(axis=0), self._names[self._order[0]], "none could be ranked"))
+            wins = Counter(np.where(self.is_ranked.any(axis=0), self._names[self._order[0]], "none could be ranked"))
             text = f"Best of {len(self._n):,} groups: {', '.join(f'{k} in {n:,}' for k, n in wins.most_common())}."
             bad = f" Even the best fits badly in {sum(is_bad)} of the {len(checks)} shown (p < {BAD_FIT})."
             return text + bad * any(is_bad)
@@ -281,7 +284,7 @@ class Comparison:
         reasons = {}
         for at in self._order[:, 0]:
             name, own = self._names[at], {title: values[at, 0] for title, values in self._numbers.items()}
-            if not self._is_ranked[at, 0]:
+            if not self.is_ranked[at, 0]:
                 reasons[name] = self._reason(at, 0)
                 continue
             verdict = "best" if not rows else "close" if own["close"] else ""
@@ -302,7 +305,7 @@ class Comparison:
             at, labels = self._order[0, group], [str(column[group]) for column in keys.values()]
             best, *rivals = self._among(self._numbers["close"], group) or ["none"]
             cells = [""] * (2 + len(self._quantiles))
-            if self._is_ranked[at, group]:
+            if self.is_ranked[at, group]:
                 cells = [
                     f"{self._numbers['weight'][at, group]:.3f}",
                     "" if isinstance(check, str) else f"{check.pvalue:.2g}",

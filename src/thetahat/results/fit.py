@@ -59,7 +59,7 @@ class _Result(View):
     def __init__(self, problem: Problem, estimates: Estimates, index: int | slice = slice(None)) -> None:
         super().__init__(problem, index)
         self.estimates = estimates
-        self._log_jacobian = problem.log_jacobian  # now, while the data is as it was fitted
+        self.log_jacobian = problem.log_jacobian  # now, while the data is as it was fitted
 
     @property
     def debiased(self) -> bool:
@@ -105,7 +105,7 @@ class _Result(View):
     @property
     def loglik(self) -> Any:
         """For a transformed response such as log(t) it includes the Jacobian, and so is that of t itself."""
-        return self._own(self.estimates.loglik + np.nan_to_num(self._log_jacobian))
+        return self._own(self.estimates.loglik + np.nan_to_num(self.log_jacobian))
 
     @property
     def aic(self) -> Any:
@@ -126,7 +126,7 @@ class _Result(View):
         if not self.has_squares:
             raise AttributeError("mse and r2 are for a Gaussian regression of complete data")
         with np.errstate(all="ignore"):
-            self._require_unchanged()
+            self.require_unchanged()
             return checks.squares(
                 self.problem.model, (self.estimates.uncorrected or self.estimates).params, self.debiased
             )
@@ -142,34 +142,34 @@ class _Result(View):
         from 0."""
         return self._own(self._squares[1])
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         self.problem.require_unchanged(self.intervals.fitted)
 
-    def _require_estimates(self) -> None:
+    def require_estimates(self) -> None:
         if isinstance(self.group_index, int) and self.estimates.status[self.group_index] > Status.BOUNDARY:
             raise DataError(f"This fit has no distribution: its status is {self.status}. {self.message}")  # type: ignore[attr-defined]
 
     def _require_supremum(self) -> None:
         """Intervals and tests need only the likelihood's height, which a fit without estimates may have too."""
         if not self.intervals.is_usable[self.group_index].all():
-            self._require_estimates()
+            self.require_estimates()
 
     @public_call
     def distribution(self, rows: Any = None) -> Any:
         """At the estimates. `rows` brings covariates, trials and exposure; a regression's default to its own rows."""
-        self._require_estimates()
+        self.require_estimates()
         if rows is None and self.spec.formulas:
-            self._require_unchanged()
+            self.require_unchanged()
         at = predictions.place(self.problem, self.group_index, rows)
         return self._by_group(predictions.distribution(self.problem, self.estimates, at), rows)
 
     @public_call
     def residuals(self, seed: Any = None) -> np.ndarray:
         """Quantile residuals of the rows that were fitted, in their order: standard normal if the model is right."""
-        self._require_estimates()
+        self.require_estimates()
         if self.family.response != "number":
             raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
-        self._require_unchanged()
+        self.require_unchanged()
         at, rows = predictions.own_rows(self.problem, self.group_index)
         fitted = predictions.distribution(self.problem, self.estimates, at)
         rng = generator_apart(self.spec.seed if seed is None else seed)
@@ -198,7 +198,7 @@ class _Result(View):
         """One value for each group or row; a list of probabilities adds a last axis. `debias` corrects each."""
         if np.ndim(p):
             return np.stack([self.quantile(each, rows) for each in p], axis=-1)
-        self._require_estimates()
+        self.require_estimates()
         at = predictions.place(self.problem, self.group_index, rows)
         if self.debiased:
             return debiased_quantile(self.problem, self.estimates, at, p)
@@ -264,14 +264,14 @@ class _Result(View):
         """Tests the family against the data. Its `pvalue` allows for the fitting, by refitting `repeats` samples."""
         from thetahat.inference.goodness import goodness_of_fit
 
-        self._require_estimates()
+        self.require_estimates()
         return goodness_of_fit(self.problem.whole, self.intervals.fitted, self.group_index, repeats)
 
     @cached_property
     def parameter_posterior(self) -> Any:
         from thetahat.estimators.bayes.choice import parameter_posterior
 
-        self._require_unchanged()
+        self.require_unchanged()
         problem, index = self.problem, self.group_index
         with threads.one_blas_thread():
             found = parameter_posterior(problem, groups=np.arange(len(self.estimates.status))[index].reshape(-1))
@@ -283,7 +283,7 @@ class _Result(View):
     def predict(self, rows: Any = None) -> Any:
         """The distribution of a new value, with the parameters' uncertainty: the posterior predictive under the fit's
         priors or the defaults. For a Gaussian it is Student's t."""
-        self._require_estimates()
+        self.require_estimates()
         at = predictions.place(self.problem, self.group_index, rows)
         return self._by_group(self.parameter_posterior.predictive(at), rows)
 
@@ -291,7 +291,7 @@ class _Result(View):
     def update(self, rows: Any) -> Any:
         """The fit of these rows and the earlier ones together."""
         self._require_whole("update")
-        self._require_unchanged()
+        self.require_unchanged()
         return solved(extended(self.problem, rows))
 
     @public_call

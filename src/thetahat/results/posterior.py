@@ -102,7 +102,7 @@ class _Result(View):
         super().__init__(problem, index)
         self.parameter_posterior = parameter_posterior
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         if not np.array_equal(self.problem.totals(), self.parameter_posterior.fingerprint, equal_nan=True):
             raise DataError(CHANGED)
 
@@ -169,7 +169,7 @@ class _Result(View):
         """The distribution of a new value, ∫ p(x | θ) p(θ | X) dθ."""
         self._require_belief()
         if rows is None and self.spec.formulas:
-            self._require_unchanged()
+            self.require_unchanged()
         return self._by_group(
             self.parameter_posterior.predictive(predictions.place(self.problem, self.group_index, rows)), rows
         )
@@ -179,7 +179,7 @@ class _Result(View):
         """The posterior of these rows and the earlier ones together, under the same priors. A pooled prior is learnt
         again, from all the rows."""
         self._require_whole("update")
-        self._require_unchanged()
+        self.require_unchanged()
         problem = extended(self.problem, rows)
         return _solved(problem, lambda prior: _keeping(prior, self.parameter_posterior.terms, problem, self.problem))
 

@@ -113,7 +113,7 @@ class _Fitted(results._Result):
             raise DataError(found.faults[self.group_index])
         return found
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         """There are no rows to change."""
 
     def interval(

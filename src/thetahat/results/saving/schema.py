@@ -26,7 +26,7 @@ def content_of(result: Any) -> dict[str, Any]:
     problem, index, is_fit = result.problem, result.group_index, isinstance(result, results._Result)
     is_one = isinstance(index, int)
     pick = slice(index, index + 1) if isinstance(index, int) and problem.sample.keys is not None else slice(None)
-    result._require_unchanged()
+    result.require_unchanged()
     is_corrected = isinstance(result, results._Result) and result.estimates.bias is not None
     content = {
         "kind": ("fit" if is_fit else "posterior") + "s" * (not is_one),
