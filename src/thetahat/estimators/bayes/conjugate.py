@@ -1,142 +1,189 @@
-"""Exact posteriors of one parameter, and of the categorical's shares."""
+"""The exact posterior of a family with one parameter and a conjugate prior.
+
+Each such prior is worth two counts, to which the data adds its own:
+
+    prior           rows                                first count     second count
+    beta            successes in trials                 successes       failures
+    gamma           Poisson counts                      events          exposure
+    inverse gamma   exponential times, censored or not  events          total time
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.estimators.bayes.posterior import IMPROPER, ParameterPosterior
-from thetahat.estimators.bayes.priors import Prior
-from thetahat.estimators.direct.categorical import counts_of
-from thetahat.estimators.predictions import Conditions
+from thetahat.estimators.bayes.posterior import (
+    ByParameter,
+    ParameterPosterior,
+    PosteriorMoments,
+    improper_unless,
+    legacy,
+    nan_where_faulty,
+)
 from thetahat.families import catalog
-from thetahat.families.catalog.dirichlet import log_normaliser
+from thetahat.families.family import Family
 from thetahat.families.parametric import Parametric
-from thetahat.models.problem import Problem
+from thetahat.families.traits import Conjugate
+from thetahat.typing import Floats, Ints, Numbers
 
-PARTNERS = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "inverse_gamma"}
+if TYPE_CHECKING:
+    from thetahat.estimators.bayes.posterior import ShownPriors
+    from thetahat.estimators.bayes.priors import Prior
+    from thetahat.estimators.predictions import Conditions
+    from thetahat.models.problem import Problem
 
 
-def member(name: str, *values: Any) -> Parametric:
-    """Unchecked, since groups with a fault have NaN."""
+def member(name: str, *values: Numbers) -> Parametric:
+    """Return a built-in family's distribution without checking the values, since groups with a fault have NaN."""
     family = catalog.named(name)
     return Parametric(family, dict(zip((*family.params, *family.known), values, strict=True)))
 
 
-def totals(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
-    """What each group adds to the prior's two numbers: events, and failures, exposure or time. None if not
-    conjugate."""
-    spec, name = problem.spec, problem.spec.family.name
-    if name not in PARTNERS or spec.formulas or spec.fixed:
-        return None
-    problem.sample.check(name)
-    allowed = {("exact", 1), ("above", 1)} if name == "exponential" else {("exact", 1)}
-    if not {(part.kind, part.sign) for part in problem.sample.parts} <= allowed:
-        return None
-    if name == "exponential":
-        events = sum((rows.n for kind, rows, _ in problem.sample.parts if kind == "exact"), 0 * problem.sample.rows.n)
-        return events, sum((rows.total("x") for _, rows, _ in problem.sample.parts), 0 * events)
-    rows = problem.sample.rows
-    size = next((rows.total(role) for role in ("trials", "exposure") if role in rows.columns), rows.n)
-    return rows.total("x"), size if name == "poisson" else size - rows.total("x")
+def partner_of(family: Family) -> str | None:
+    """Return the name of the family of the conjugate prior, if `family` has one parameter and such a prior."""
+    return family.conjugate.value if family.conjugate else None
 
 
-def _two_numbers(partner: str, prior: Prior) -> tuple[float, float] | None:
-    term = prior.on(0)
-    if term.kind == partner:
-        first, second = term.distribution.params.values()
-        return first, 1 / second if partner == "gamma" else second
-    if term.kind == "exponential" and partner == "gamma":
-        return 1.0, 1 / term.distribution.params["scale"]
-    if term.kind == "power" or (term.kind == "uniform" and partner == "beta" and term.ends == (0, 1)):
-        return {"beta": (1.0, 1.0), "gamma": (1 - term.exponent, 0.0), "inverse_gamma": (term.exponent - 1, 0.0)}[
-            partner
-        ]
+def from_counts(family: Family, first: Numbers, second: Numbers) -> Parametric:
+    """Return the conjugate distribution of the parameter of `family` that is worth these two counts."""
+    partner = partner_of(family)
+    assert partner
+    is_rate = family.conjugate is Conjugate.GAMMA  # whose family takes a scale
+    return member(partner, first, 1 / second if is_rate else second)
+
+
+def has_conjugate_likelihood(problem: Problem) -> bool:
+    """Return whether the rows enter the likelihood only through the two counts."""
+    spec = problem.spec
+    if not partner_of(spec.family) or spec.formulas or spec.fixed:
+        return False
+    problem.sample.check(spec.family.name)
+    allowed = {"exact", "above"} if spec.family.conjugate is Conjugate.INVERSE_GAMMA else {"exact"}
+    return all(part.kind in allowed and part.sign == 1 for part in problem.sample.parts)
+
+
+def data_counts(problem: Problem) -> tuple[Floats, Floats]:
+    """Return each group's two counts, for a problem with a conjugate likelihood."""
+    rows, conjugate = problem.sample.rows, problem.spec.family.conjugate
+    if conjugate is Conjugate.INVERSE_GAMMA:
+        parts = problem.sample.parts
+        events = sum((part.rows.n for part in parts if part.kind == "exact"), np.zeros_like(rows.n))
+        time = sum((part.rows.total("x") for part in parts), np.zeros_like(events))
+        return events, time
+    events = rows.total("x")
+    if conjugate is Conjugate.GAMMA:
+        return events, rows.total("exposure") if "exposure" in rows.columns else rows.n
+    trials = rows.total("trials") if "trials" in rows.columns else rows.n
+    return events, trials - events
+
+
+def _prior_counts(family: Family, prior: Prior) -> tuple[Numbers, Numbers] | None:
+    """Return the two counts that the prior is worth, or None if it is neither conjugate nor a limit of such priors."""
+    term, conjugate, partner = prior.on(0), family.conjugate, partner_of(family)
+    assert partner
+    if term.family is catalog.named(partner):
+        first, second = term.parameters
+        return first, 1 / second if conjugate is Conjugate.GAMMA else second
+    if conjugate is Conjugate.BETA:
+        is_uniform = term.is_power_law or (term.family is catalog.named("uniform") and term.ends == (0, 1))
+        return (1.0, 1.0) if is_uniform else None
+    if conjugate is Conjugate.INVERSE_GAMMA:
+        return (term.exponent - 1, 0.0) if term.is_power_law else None
+    if term.is_power_law:
+        return 1 - term.exponent, 0.0
+    if term.family is catalog.named("exponential"):
+        (scale,) = term.parameters
+        return 1.0, 1 / scale
     return None
 
 
-def scalar(problem: Problem, prior: Prior, shown: dict[str, Any]) -> ParameterPosterior | None:
-    added = totals(problem)
-    numbers = added and _two_numbers(partner := PARTNERS[problem.spec.family.name], prior)
-    if added is None or numbers is None:
-        return None
-    a, b = (own + more for own, more in zip(numbers, added, strict=True))
-    (name,), is_proper = problem.spec.family.params, (a > 0) & (b > 0)
-    a, b = np.where(is_proper, [a, b], np.nan)
-    posterior = member(partner, a, 1 / b if partner == "gamma" else b)
-    return Scalar(problem, shown, np.where(is_proper, "", IMPROPER.format(name)).astype(object), name, posterior, prior)
+def supports(problem: Problem, prior: Prior) -> bool:
+    """Return whether both the likelihood and the prior are of the conjugate form."""
+    return has_conjugate_likelihood(problem) and _prior_counts(problem.spec.family, prior) is not None
 
 
-@dataclass
-class Scalar(ParameterPosterior):
-    problem: Problem
-    priors: dict[str, Any]
-    faults: np.ndarray
-    name: str
-    posterior: Parametric
-    prior: Prior
+def posterior(problem: Problem, prior: Prior, shown: ShownPriors) -> ScalarPosterior:
+    """Add the data's counts to the prior's, for a problem that this module `supports`."""
+    family = problem.spec.family
+    from_prior, from_data = _prior_counts(family, prior), data_counts(problem)
+    assert from_prior is not None
+    first = from_prior[0] + from_data[0]
+    second = from_prior[1] + from_data[1]
+    is_proper = (first > 0) & (second > 0)
+    distribution = from_counts(family, np.where(is_proper, first, np.nan), np.where(is_proper, second, np.nan))
+    (name,) = family.params
+    return ScalarPosterior(problem, improper_unless(is_proper, name), distribution, priors=shown, terms=prior)
 
-    only_parameter = property(lambda self: self.name)
 
-    @cached_property
-    def log_evidence(self) -> np.ndarray:
-        """Bayes' rule, read at one value."""
-        model, value, groups = self.problem.model, self.posterior.quantile(0.5), np.arange(len(self.faults))
-        if self.prior.improper:
-            return np.nan * value
-        likelihood = model.sums(model.point_of({self.name: value}), groups)[:, 0]
-        return likelihood + self.prior.log_density(value[:, None], groups) - self.posterior.logpdf(value)
+@dataclass(eq=False)
+class ScalarPosterior(ParameterPosterior):
+    """A beta, gamma or inverse gamma posterior of a family's only parameter."""
 
-    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        unknown = np.where(self.faults == "", 0, np.nan)
-        return {self.name: self.posterior.mean() + unknown}, {self.name: np.sqrt(self.posterior.variance()) + unknown}
+    posterior: Parametric  # with an entry for each group
 
-    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    @property
+    def name(self) -> str:
+        """The parameter's name."""
+        return next(iter(self.problem.spec.family.params))
+
+    @property
+    def only_parameter(self) -> str:
+        return self.name
+
+    def _log_evidence(self) -> Floats:
+        """Read Bayes' rule at the posterior median: the evidence is likelihood × prior / posterior anywhere."""
+        if self.terms is None or self.terms.improper:
+            return super()._log_evidence()
+        model, groups = self.problem.model, np.arange(len(self.faults))
+        median = self.posterior.quantile(0.5)
+        log_likelihood = model.sums(model.point_of({self.name: median}), groups)[:, 0]
+        return log_likelihood + self.terms.log_density(median[:, None], groups) - self.posterior.logpdf(median)
+
+    def moments(self) -> PosteriorMoments:
+        blank = nan_where_faulty(self.faults)
+        mean = self.posterior.mean() + blank
+        sd = np.sqrt(self.posterior.variance()) + blank
+        return PosteriorMoments({self.name: mean}, {self.name: sd})
+
+    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
         return {self.name: self.posterior[groups].sample(count, rng)}
 
-    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """Quantiles are slow, and many groups of counts have the same posterior, at least apart from its scale."""
+    def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
+        # Quantiles are slow, and many groups of counts have the same posterior, at least apart from its scale.
         first, second = (value[groups] for value in self.posterior.params.values())
         scale = second if "scale" in self.posterior.params else 1.0
-        pairs, which = np.unique(first + 1j * (second / scale), return_inverse=True, equal_nan=True)
-        return scale * member(self.posterior.family.name, pairs.real, pairs.imag).quantile(p[:, None])[:, which]
+        pairs = first + 1j * (second / scale)  # NumPy finds distinct complex numbers faster than distinct rows
+        distinct, positions = np.unique(pairs, return_inverse=True, equal_nan=True)
+        standard = member(self.posterior.family.name, distinct.real, distinct.imag)
+        return scale * standard.quantile(p[:, None])[:, positions]
 
-    def marginal(self, at: Conditions) -> Any:
-        a, b = (value[at.groups] for value in self.posterior.params.values())
-        match self.problem.spec.family.name:
-            case "bernoulli":
-                return member("bernoulli", a / (a + b))
-            case "binomial":
-                return member("beta_binomial", a, b, at.known["trials"])
-            case "poisson":
-                return member("negative_binomial", a * b * at.known.get("exposure", 1.0), a)
-        return member("lomax", a, b)
+    def marginal(self, at: Conditions) -> Parametric:
+        family = self.problem.spec.family
+        first, second = (value[at.groups] for value in self.posterior.params.values())
+        if family.conjugate is Conjugate.GAMMA:
+            return member("negative_binomial", first * second * at.known.get("exposure", 1.0), first)
+        if family.conjugate is Conjugate.INVERSE_GAMMA:
+            return member("lomax", first, second)
+        if "trials" in family.known:
+            return member("beta_binomial", first, second, at.known["trials"])
+        return member("bernoulli", first / (first + second))
 
 
-class Shares(ParameterPosterior):
-    """The categorical's, under a Dirichlet."""
+PARTNERS = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "inverse_gamma"}
+Scalar = ScalarPosterior
 
-    def __init__(self, problem: Problem, alpha: np.ndarray) -> None:
-        self.problem, self.priors, self._prior = problem, {"p": catalog.named("dirichlet")(alpha)}, alpha
-        self.alpha = alpha + counts_of(problem.sample.rows, len(alpha))
-        self.faults = np.full(len(self.alpha), "", object)
 
-    @cached_property
-    def log_evidence(self) -> np.ndarray:
-        return log_normaliser(self._prior) - log_normaliser(self.alpha)
+def scalar(problem, prior, shown):  # type: ignore[no-untyped-def]
+    return posterior(problem, prior, shown) if supports(problem, prior) else None
 
-    def _marginals(self, groups: Any) -> Parametric:
-        return member("beta", self.alpha[groups], self.alpha[groups].sum(axis=-1, keepdims=True) - self.alpha[groups])
 
-    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        return {"p": self._marginals(...).mean()}, {"p": np.sqrt(self._marginals(...).variance())}
+def __getattr__(name):  # type: ignore[no-untyped-def]
+    if name != "Shares":
+        raise AttributeError(name)
+    import importlib
 
-    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return {"p": catalog.named("dirichlet")(self.alpha[groups]).sample(count, rng)}
-
-    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        return self._marginals(groups).quantile(p[:, None, None])
-
-    def marginal(self, at: Conditions) -> Any:
-        return self.problem.spec.family.make({"p": self._marginals(at.groups).mean()}, self.problem.sample.labels)
+    shares = importlib.import_module("thetahat.estimators.bayes.shares")
+    return legacy(shares.DirichletPosterior, lambda problem, _: shares.posterior(problem))

@@ -1,218 +1,309 @@
 """The exact posterior of a Gaussian's mean or linear coefficients, and of its one variance.
 
-A lognormal's is that of its logarithms.
+Under a normal-inverse-gamma prior or one of its limits, the variance is inverse gamma, and given it the coefficients
+are normal (Gelman and others, Bayesian Data Analysis, chapter 14). A lognormal's posterior is that of its logarithms.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
 
 from thetahat.estimators.bayes.conjugate import member
-from thetahat.estimators.bayes.posterior import IMPROPER, ParameterPosterior
-from thetahat.estimators.bayes.priors import Prior
-from thetahat.estimators.predictions import Conditions
-from thetahat.families import exact
-from thetahat.families.catalog.lognormal import lognormal
+from thetahat.estimators.bayes.posterior import (
+    IMPROPER,
+    ByParameter,
+    ParameterPosterior,
+    PosteriorMoments,
+    improper_unless,
+    nan_where_faulty,
+)
+from thetahat.families import catalog, exact
 from thetahat.families.log_student import LogStudent
 from thetahat.families.parametric import Parametric
+from thetahat.families.traits import Gaussian, Response
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.objective import information
-from thetahat.models.problem import Problem
-from thetahat.models.specification import Specification
+from thetahat.typing import Bools, Floats, Ints, Numbers
+
+if TYPE_CHECKING:
+    from thetahat.estimators.bayes.posterior import ShownPriors
+    from thetahat.estimators.bayes.priors import Prior
+    from thetahat.estimators.predictions import Conditions
+    from thetahat.families.distribution import Distribution
+    from thetahat.models.problem import Problem
+    from thetahat.models.specification import Specification
+
+KNOWN_SD_DF = 1e30  # a known sd is the limit of infinitely many degrees of freedom
+CELLS = 2**22  # numbers at a time
+
+
+class _ConjugatePrior(NamedTuple):
+    """variance ~ inverse_gamma(shape, scale), and given that, coefficients ~ normal(mean, variance / precision).
+
+    A flat prior has a precision of 0, and a power of the variance has a scale of 0.
+    """
+
+    mean: Floats  # (k,)
+    precision: Floats  # (k, k)
+    shape: Numbers
+    scale: Numbers
 
 
 def is_gaussian(spec: Specification) -> bool:
-    """Whether complete rows, or their logarithms, follow a linear model with one variance."""
-    is_log_normal = spec.family is lognormal and not spec.selection.is_incomplete
-    return (spec.is_normal or is_log_normal) and spec.is_linear
+    """Return whether complete rows, or their logarithms, follow a linear model with one variance."""
+    has_gaussian_rows = spec.family.gaussian is not None and spec.family.response == Response.NUMBER
+    return has_gaussian_rows and not spec.selection.is_incomplete and spec.is_linear
 
 
-def linear(problem: Problem, prior: Prior, shown: dict[str, Any]) -> ParameterPosterior | None:
-    """If the prior is conjugate."""
-    spec = problem.spec
-    if not is_gaussian(spec):
-        return None
-    mean_name, sd_name = spec.family.params
-    k = len(problem.model.names) - 1 - (mean_name in spec.fixed)
+def supports(problem: Problem, prior: Prior) -> bool:
+    """Return whether the model is linear and Gaussian, and the prior conjugate."""
+    return is_gaussian(problem.spec) and _as_conjugate(problem, prior) is not None
+
+
+def _as_conjugate(problem: Problem, prior: Prior) -> _ConjugatePrior | None:
+    """Return the prior in the conjugate form, if it has one."""
+    fixed = problem.spec.fixed
+    mean_name, sd_name = problem.spec.family.params
+    sd_place = len(problem.model.names) - 1
+    k = 0 if mean_name in fixed else sd_place
     if prior.joint:
-        return Linear(problem, shown, *prior.joint.for_size(k), prior.joint.shape, prior.joint.scale)
-    terms, spread = [prior.on(place) for place in range(k)], prior.on(len(problem.model.names) - 1)
-    if not {term.kind for term in terms} <= ({"power", "normal"} if sd_name in spec.fixed else {"power"}):
-        return None
-    mean, sd = (
-        np.array([[*term.distribution.params.values()] if term.distribution else [0, np.inf] for term in terms])
-        .reshape(k, 2)
-        .T
-    )
-    precision = np.diag((spec.fixed.get(sd_name, 1) / sd) ** 2)
-    if sd_name in spec.fixed or spread.kind == "power":
-        return Linear(problem, shown, mean, precision, (spread.exponent - 1) * spread.power / 2, 0.0)
-    if spread.kind == "inverse_gamma" and spread.power == 2:
-        return Linear(problem, shown, mean, precision, *spread.distribution.params.values())
+        return _ConjugatePrior(*prior.joint.for_size(k), prior.joint.shape, prior.joint.scale)
+
+    # A normal prior of a coefficient does not scale with the variance, so it is conjugate only if that is known.
+    means, sds = np.zeros(k), np.full(k, np.inf)
+    for place in range(k):
+        term = prior.on(place)
+        if sd_name in fixed and term.family is catalog.named("normal"):
+            means[place], sds[place] = term.parameters
+        elif not term.is_power_law:
+            return None
+    precision = np.diag((fixed.get(sd_name, 1) / sds) ** 2)
+
+    of_sd = prior.on(sd_place)
+    if sd_name in fixed or of_sd.is_power_law:
+        return _ConjugatePrior(means, precision, (of_sd.exponent - 1) * of_sd.power / 2, 0.0)
+    if of_sd.family is catalog.named("inverse_gamma") and of_sd.power == 2:
+        return _ConjugatePrior(means, precision, *of_sd.parameters)
     return None
 
 
-class Linear(ParameterPosterior):
-    """Given the variance, the coefficients are normal. It is worked out in the model's well-conditioned coordinates."""
+class _Ridge(NamedTuple):
+    """Least squares with the prior as a penalty, for each group, in the model's well-conditioned coordinates."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        priors: dict[str, Any],
-        mean: np.ndarray,
-        precision: np.ndarray,
-        shape: float,
-        scale: float,
-    ) -> None:
-        model, k = problem.model, len(mean)
-        self.problem, self.priors, self.names, n = problem, priors, model.names, model.n
-        groups, known_sd = np.arange(len(n)), self._known_sd
-        points = model.starts(groups)[0]
-        (values, jacobian), sums = model.report(points), model.sums(points, groups)
-        jacobian, variance = jacobian[:, :k, :k], values[:, -1] ** 2
-        # The log-likelihood is constant − n·log(sd·√2π) − squares / (2·variance), where the constant comes from logged
-        # values or precision weights. Its slope in log sd tells the two apart, and with a known sd nothing need.
-        misfit = sums[:, 0] + n * (np.log(values[:, -1]) + LOG_SQRT_2PI)
-        squares = 0 * n if known_sd else variance * (n + sums[:, 1 + k])
-        constant = misfit + squares / (2 * variance)
-        pull = (mean - values[:, :k]) @ precision
-        gram = variance[:, None, None] * information(sums, model.size)[:, :k, :k] + jacobian.mT @ precision @ jacobian
-        slope = variance[:, None] * sums[:, 1 : 1 + k] + (pull[:, None] @ jacobian)[:, 0]
-        size = np.sqrt(gram.diagonal(axis1=1, axis2=2))
-        is_determined = (
-            np.linalg.eigvalsh(np.nan_to_num(gram / size[:, None] / size[..., None])).min(axis=1, initial=1) > 1e-12
-        )
-        gram[~is_determined] = np.eye(k)
-        self.spread = jacobian @ np.linalg.inv(np.linalg.cholesky(gram)).mT  # a root of cov / variance
-        step = np.linalg.solve(gram, slope[..., None])
-        before = squares + np.vecdot(pull, mean - values[:, :k])
-        squares = before - np.vecdot(slope, step[..., 0])
-        if not known_sd:
-            squares[squares < 1e-13 * (before + n * variance)] = 0
-        a, b = shape + (n - k + np.count_nonzero(precision.diagonal())) / 2, scale + squares / 2
-        is_spread = ((a > 0) & (b > 0)) | bool(known_sd)
-        self.faults = np.where(
-            is_determined, np.where(is_spread, "", IMPROPER.format(self.names[-1])), IMPROPER.format("the mean")
-        ).astype(object)
-        unknown = np.where(self.faults == "", 0, np.nan)
-        self.centre = values[:, :-1] + unknown[:, None]
-        self.centre[:, :k] += (jacobian @ step)[..., 0]
-        # A known variance is the limit of infinitely many degrees of freedom.
-        self.df = unknown + (1e30 if known_sd else 2 * a)
-        self.scale = unknown + (known_sd or np.sqrt(b / a))
+    centre: Floats  # (groups, coefficients), fixed ones included
+    gram: Floats  # (groups, k, k): XᵀX plus the prior's precision
+    jacobian: Floats  # (groups, k, k): of the coefficients in the coordinates
+    squares: Floats  # the least sum of squared residuals plus penalty
+    constant: Floats  # the term of the log-likelihood that logged values or precision weights add
+    is_determined: Bools
 
-        volume = (np.linalg.slogdet(precision)[1] - np.linalg.slogdet(gram)[1]) / 2 + np.linalg.slogdet(jacobian)[1]
-        if known_sd:
-            rest = -n * np.log(known_sd) - squares / (2 * known_sd**2)
-        else:
-            rest = shape * np.log(scale) - a * np.log(b) + scipy.special.gammaln(a) - scipy.special.gammaln(shape)
-        evidence = volume + rest + constant - n * LOG_SQRT_2PI + unknown
-        self._evidence = np.where(np.isfinite(evidence), evidence, np.nan)
 
-    @cached_property
-    def log_evidence(self) -> np.ndarray:
-        return self._evidence
+def _ridge(problem: Problem, prior: _ConjugatePrior, is_sd_known: bool) -> _Ridge:
+    """Solve the penalised least squares by one Newton step from the model's start, which is exact for a quadratic."""
+    model, k = problem.model, len(prior.mean)
+    n, groups = model.n, np.arange(len(model.n))
+    start = model.starts(groups)[0]
+    values, jacobian = model.report(start)
+    jacobian = jacobian[:, :k, :k]
+    variance = values[:, -1] ** 2
+    sums = model.sums(start, groups)
+
+    # The log-likelihood is constant − n·log(sd·√2π) − squares / (2·variance). Its slope in log sd tells the constant
+    # from the squares, and with a known sd nothing need tell them apart.
+    misfit = sums[:, 0] + n * (np.log(values[:, -1]) + LOG_SQRT_2PI)
+    residual_squares = np.zeros(len(n)) if is_sd_known else variance * (n + sums[:, 1 + k])
+    constant = misfit + residual_squares / (2 * variance)
+
+    to_prior_mean = prior.mean - values[:, :k]
+    prior_slope = to_prior_mean @ prior.precision
+    slope = variance[:, None] * sums[:, 1 : 1 + k] + (prior_slope[:, None] @ jacobian)[:, 0]
+    data_gram = variance[:, None, None] * information(sums, model.size)[:, :k, :k]
+    gram = data_gram + jacobian.mT @ prior.precision @ jacobian
+
+    lengths = np.sqrt(gram.diagonal(axis1=1, axis2=2))
+    correlations = np.nan_to_num(gram / lengths[:, None] / lengths[..., None])
+    is_determined = np.linalg.eigvalsh(correlations).min(axis=1, initial=1) > 1e-12
+    gram[~is_determined] = np.eye(k)
+
+    step = np.linalg.solve(gram, slope[..., None])
+    centre = values[:, :-1].copy()
+    centre[:, :k] += (jacobian @ step)[..., 0]
+    squares_at_start = residual_squares + np.vecdot(prior_slope, to_prior_mean)
+    squares = squares_at_start - np.vecdot(slope, step[..., 0])
+    if not is_sd_known:
+        is_rounding = squares < 1e-13 * (squares_at_start + n * variance)
+        squares[is_rounding] = 0
+    return _Ridge(centre, gram, jacobian, squares, constant, is_determined)
+
+
+def posterior(problem: Problem, prior: Prior, shown: ShownPriors) -> LinearPosterior:
+    """Return the posterior of a problem that this module `supports`."""
+    conjugate = _as_conjugate(problem, prior)
+    assert conjugate is not None
+    names, n = problem.model.names, problem.model.n
+    known_sd = problem.spec.fixed.get(names[-1])
+    ridge = _ridge(problem, conjugate, bool(known_sd))
+
+    # The variance's inverse gamma. Each coefficient with a flat prior uses up a row.
+    spare_rows = n - len(conjugate.mean) + np.count_nonzero(conjugate.precision.diagonal())
+    shape = conjugate.shape + spare_rows / 2
+    scale = conjugate.scale + ridge.squares / 2
+    faults = improper_unless(((shape > 0) & (scale > 0)) | bool(known_sd), names[-1])
+    faults[~ridge.is_determined] = IMPROPER.format("the mean")
+    blank = nan_where_faulty(faults)
+
+    log_det_ratio = np.linalg.slogdet(conjugate.precision)[1] - np.linalg.slogdet(ridge.gram)[1]
+    of_coefficients = log_det_ratio / 2 + np.linalg.slogdet(ridge.jacobian)[1]
+    if known_sd:
+        of_variance = -n * np.log(known_sd) - ridge.squares / (2 * known_sd**2)
+    else:
+        powers = conjugate.shape * np.log(conjugate.scale) - shape * np.log(scale)
+        of_variance = powers + scipy.special.gammaln(shape) - scipy.special.gammaln(conjugate.shape)
+    evidence = of_coefficients + of_variance + ridge.constant - n * LOG_SQRT_2PI + blank
+
+    return LinearPosterior(
+        problem,
+        faults,
+        names,
+        centre=ridge.centre + blank[:, None],
+        spread=ridge.jacobian @ np.linalg.inv(np.linalg.cholesky(ridge.gram)).mT,
+        df=blank + (KNOWN_SD_DF if known_sd else 2 * shape),
+        scale=blank + (known_sd or np.sqrt(scale / shape)),
+        priors=shown,
+        evidence=np.where(np.isfinite(evidence), evidence, np.nan),
+        terms=prior,
+    )
+
+
+@dataclass(eq=False)
+class LinearPosterior(ParameterPosterior):
+    """sd = scale·√(df / χ²(df)), and given that, the k free coefficients are centre + sd·spread·z for normal z."""
+
+    names: list[str]  # the coefficients', and then the sd's
+    centre: Floats  # (groups, coefficients)
+    spread: Floats  # (groups, k, k); k is 0 if the mean is fixed
+    df: Floats
+    scale: Floats
 
     @property
-    def only_parameter(self) -> str | None:  # type: ignore[override]
+    def only_parameter(self) -> str | None:
         free = [name for name in self.names if name not in self.problem.spec.fixed]
         return free[0] if len(free) == 1 and not self.problem.covariates else None
 
     @property
-    def interval_draws(self) -> int:  # type: ignore[override]
-        """In two dimensions, fewer of Sobol's points are as accurate."""
-        return 2**12 if self._k <= 1 else ParameterPosterior.interval_draws
+    def interval_draws(self) -> int:
+        return 2**12 if self._k <= 1 else super().interval_draws  # Sobol's points are more accurate in two dimensions
 
     @property
-    def _known_sd(self) -> float | None:
-        return self.problem.spec.fixed.get(self.names[-1])
+    def _is_sd_known(self) -> bool:
+        return self.names[-1] in self.problem.spec.fixed
 
     @property
     def _k(self) -> int:
         return self.spread.shape[1]
 
-    def _named(self, coefficients: np.ndarray, sd: np.ndarray) -> dict[str, np.ndarray]:
+    def _by_parameter(self, coefficients: Floats, sd: Floats) -> ByParameter:
         return dict(zip(self.names, [*np.moveaxis(coefficients, -1, 0), sd], strict=True))
 
-    def _widths(self) -> np.ndarray:
-        """The scales of the coefficients' Student t."""
-        widths = np.zeros(self.centre.shape)
-        widths[:, : self._k] = np.linalg.norm(self.spread, axis=2)
-        return widths * self.scale[:, None]
+    def _student_scales(self) -> Floats:
+        """Return the scale of each coefficient's marginal Student t, which is 0 for a fixed one."""
+        norms = np.zeros(self.centre.shape)
+        norms[:, : self._k] = np.linalg.norm(self.spread, axis=2)
+        return norms * self.scale[:, None]
 
-    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        df, is_known = self.df, bool(self._known_sd)
-        square = np.where(df <= 2, np.inf, df / (df - 2))  # E variance, and E sd, over the scale's
-        first = np.where(df <= 1, np.inf, np.sqrt(df / 2) / scipy.special.poch((df - 1) / 2, 0.5))
-        spread = 0 * df if is_known else np.where(df <= 2, np.inf, np.sqrt(square - first**2))
-        widths = self._widths()
-        return (
-            self._named(
-                np.where((df <= 1)[:, None] & (widths > 0), np.nan, self.centre),
-                self.scale * (1 if is_known else first),
-            ),
-            self._named(np.where(widths == 0, 0, widths * np.sqrt(square)[:, None]), self.scale * spread),
-        )
+    def moments(self) -> PosteriorMoments:
+        df, scales = self.df, self._student_scales()
+        second_moment = np.where(df <= 2, np.inf, df / (df - 2))  # of sd / scale
+        if self._is_sd_known:
+            mean_of_sd, sd_of_sd = self.scale.copy(), self.scale * (0 * df)
+        else:
+            first_moment = np.where(df <= 1, np.inf, np.sqrt(df / 2) / scipy.special.poch((df - 1) / 2, 0.5))
+            mean_of_sd = self.scale * first_moment
+            sd_of_sd = self.scale * np.where(df <= 2, np.inf, np.sqrt(second_moment - first_moment**2))
+        has_no_mean = (df <= 1)[:, None] & (scales > 0)
+        means = np.where(has_no_mean, np.nan, self.centre)
+        sds = np.where(scales == 0, 0, scales * np.sqrt(second_moment)[:, None])
+        return PosteriorMoments(self._by_parameter(means, mean_of_sd), self._by_parameter(sds, sd_of_sd))
 
-    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
         chi_square = rng.chisquare(np.nan_to_num(self.df[groups], nan=1), (count, len(groups)))
-        return self._drawn(groups, chi_square, rng.standard_normal((len(groups), self._k, count)))
+        return self._from_standard(groups, chi_square, rng.standard_normal((len(groups), self._k, count)))
 
-    def even_draws(self, count: int, groups: np.ndarray) -> dict[str, np.ndarray]:
-        cube = scipy.stats.qmc.Sobol(1 + self._k, rng=0).random(count).clip(1e-12, 1 - 1e-12)
-        dfs, which = np.unique(self.df[groups], return_inverse=True)
-        chi_square = np.where(self._known_sd is None, scipy.special.chdtri(np.minimum(dfs, 1e12), cube[:, :1]), dfs)
-        return self._drawn(groups, chi_square[:, which], scipy.special.ndtri(cube[:, 1:].T))
+    def even_draws(self, count: int, groups: Ints) -> ByParameter:
+        uniform = scipy.stats.qmc.Sobol(1 + self._k, rng=0).random(count).clip(1e-12, 1 - 1e-12)
+        distinct_df, positions = np.unique(self.df[groups], return_inverse=True)
+        if self._is_sd_known:
+            chi_square = np.tile(distinct_df, (count, 1))
+        else:
+            chi_square = scipy.special.chdtri(np.minimum(distinct_df, 1e12), uniform[:, :1])
+        return self._from_standard(groups, chi_square[:, positions], scipy.special.ndtri(uniform[:, 1:].T))
 
-    def _drawn(self, groups: np.ndarray, chi_square: np.ndarray, normal: np.ndarray) -> dict[str, np.ndarray]:
-        """From χ² draws as (count, groups), and standard normal ones as (…, coefficients, count)."""
-        count, sd = len(chi_square), self.scale[groups] * np.sqrt(self.df[groups] / chi_square)
+    def _from_standard(self, groups: Ints, chi_square: Floats, normal: Floats) -> ByParameter:
+        """Return draws, given χ² draws as (count, groups) and standard normal ones as (…, k, count)."""
+        sd = self.scale[groups] * np.sqrt(self.df[groups] / chi_square)
         noise = self.spread[groups] @ normal
-        coefficients = np.repeat(self.centre[None, groups], count, axis=0)
+        coefficients = np.repeat(self.centre[None, groups], len(chi_square), axis=0)
         coefficients[..., : self._k] += sd[..., None] * noise.transpose(2, 0, 1)
-        return self._named(coefficients, sd)
+        return self._by_parameter(coefficients, sd)
 
-    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
         df, p = self.df[groups], p[:, None]
         if name == self.names[-1]:
-            return self.scale[groups] * np.where(df > 1e20, 1 + 0 * p, np.sqrt(df / scipy.special.chdtri(df, p)))
-        at = self.names.index(name)
-        return self.centre[groups, at] + self._widths()[groups, at] * scipy.special.stdtrit(df, p)
+            is_known = df > 1e20
+            return self.scale[groups] * np.where(is_known, 1.0, np.sqrt(df / scipy.special.chdtri(df, p)))
+        place = self.names.index(name)
+        return self.centre[groups, place] + self._student_scales()[groups, place] * scipy.special.stdtrit(df, p)
 
-    def mean_at(self, at: Conditions) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior centre of the mean at each entry, and its leverage: its variance over that of one row."""
-        family, spread = self.problem.spec.family, self.spread
+    def mean_at(self, at: Conditions) -> tuple[Floats, Floats]:
+        """Return the posterior centre of each entry's mean, and its leverage: its variance over that of one row."""
         if at.covariates is None:
-            mean, leverage = self.centre[at.groups, 0], (spread**2).sum(axis=(1, 2))[at.groups]
-        else:
-            design, rows = at.covariates.designs[family.main], np.arange(len(at.covariates.evaluator.table))[at.rows]
-            mean, leverage = design.times(self.centre, at.groups, rows) + np.zeros(len(rows)), np.empty(len(rows))
-            for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) * self._k**2 // 2**22):
-                columns = design.dense(rows[chunk]).T
-                white = columns @ spread[0] if len(spread) == 1 else (columns[:, None] @ spread[at.groups[chunk]])[:, 0]
-                leverage[chunk] = np.vecdot(white, white)
+            return self.centre[at.groups, 0], (self.spread**2).sum(axis=(1, 2))[at.groups]
+        design = at.covariates.designs[self.problem.spec.family.main]
+        rows = np.arange(len(at.covariates.evaluator.table))[at.rows]
+        mean = design.times(self.centre, at.groups, rows) + np.zeros(len(rows))
+        leverage = np.empty(len(rows))
+        for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) * self._k**2 // CELLS):
+            columns = design.dense(rows[chunk]).T
+            if len(self.spread) == 1:
+                whitened = columns @ self.spread[0]
+            else:
+                whitened = (columns[:, None] @ self.spread[at.groups[chunk]])[:, 0]
+            leverage[chunk] = np.vecdot(whitened, whitened)
         return mean, leverage
 
-    def function_quantiles(self, function: Callable, at: Conditions, p: np.ndarray) -> np.ndarray | None:
-        """Exact, if the function depends only on the sd or on one quantile. They are then noncentral t's."""
+    def function_quantiles(
+        self, function: Callable[[Distribution], Numbers], at: Conditions, p: Floats
+    ) -> Floats | None:
+        """Return exact quantiles if the function depends only on the sd, or on one quantile: a noncentral t."""
         family = self.problem.spec.family
         if self.problem.spec.fixed:
             return None
 
-        def of(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        def of_mean_and_sd(mean: Numbers, sd: Numbers) -> Numbers:
             params = dict(zip(family.params, np.broadcast_arrays(mean, sd), strict=True))
             return function(Parametric(family, family.for_row(params, at.known)))
 
-        (mean, leverage), scale = self.mean_at(at), self.scale[at.groups]
-        return exact.of_gaussian(of, mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None])
+        mean, leverage = self.mean_at(at)
+        scale = self.scale[at.groups]
+        return exact.of_gaussian(of_mean_and_sd, mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None])
 
-    def marginal(self, at: Conditions) -> Any:
-        family, (mean, leverage) = self.problem.spec.family, self.mean_at(at)
+    def marginal(self, at: Conditions) -> Distribution:
+        family = self.problem.spec.family
+        mean, leverage = self.mean_at(at)
         scale = self.scale[at.groups] * np.sqrt(1 / at.known.get("precision", 1.0) + leverage)
-        if self._known_sd:
+        if self._is_sd_known:
             return member(family.name, mean, scale)
         student = member("student_t", self.df[at.groups], mean, scale)
-        return LogStudent(student) if family is lognormal else student
+        return LogStudent(student) if family.gaussian is Gaussian.LOGS else student
+
+
+Linear = LinearPosterior
+
+
+def linear(problem, prior, shown):  # type: ignore[no-untyped-def]
+    return posterior(problem, prior, shown) if supports(problem, prior) else None

@@ -10,8 +10,9 @@ from thetahat.data.progress import tracked
 from thetahat.estimators.bayes import far_tails, importance, nuts
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
-from thetahat.estimators.bayes.posterior import IMPROPER, WeightedDraws
+from thetahat.estimators.bayes.posterior import IMPROPER
 from thetahat.estimators.bayes.priors import Prior
+from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.models.objective import definite, information
 from thetahat.models.problem import Problem
 from thetahat.optimize.diagnosis import listed
@@ -93,6 +94,7 @@ def weighted_draws(
             in_vain = in_vain + 1 if fault else 0
         else:
             fault = UNSAMPLED + f", and NUTS was given up after failing in {in_vain} other groups" * may_walk
+            found.needs_nuts = True
         if fault:
             found.faults[group] = _unverified(target, fault)
         else:

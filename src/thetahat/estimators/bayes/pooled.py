@@ -1,152 +1,215 @@
-"""The groups' posteriors under a pooled prior: for each, the average of its conjugate posteriors under draws of it."""
+"""The groups' posteriors under a prior that is learnt from all of them.
+
+That prior is itself uncertain, so a group's posterior is the average of its conjugate posteriors under draws of it.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.estimators.bayes.conjugate import PARTNERS, Scalar, Shares, member
-from thetahat.estimators.bayes.linear import Linear
-from thetahat.estimators.bayes.pooling import Statistics
-from thetahat.estimators.bayes.posterior import ParameterPosterior
-from thetahat.estimators.bayes.wishart import Wishart
+from thetahat.estimators.bayes import conjugate, pooling
+from thetahat.estimators.bayes.conjugate import ScalarPosterior, member
+from thetahat.estimators.bayes.linear import LinearPosterior
+from thetahat.estimators.bayes.posterior import QUANTILE_DRAWS, ByParameter, ParameterPosterior, PosteriorMoments
+from thetahat.estimators.bayes.shares import DirichletPosterior
+from thetahat.estimators.bayes.wishart import WishartPosterior
 from thetahat.estimators.predictions import Conditions
 from thetahat.families.distribution import Distribution
-from thetahat.families.parametric import Parametric
 from thetahat.families.predictive import Predictive
 from thetahat.models.moments import Moments
+from thetahat.typing import Floats, Ints, Numbers
 
-MANY_GROUPS = 100  # beyond them, a group's own posterior is that under the one prior that stands for the draws
-CELLS = 2**22  # that are drawn at a time
+if TYPE_CHECKING:
+    from thetahat.estimators.bayes.pooling import Statistics
+    from thetahat.estimators.bayes.posterior import AnyDistribution
+    from thetahat.families.parametric import Parametric
+    from thetahat.models.problem import Problem
+
+MANY_GROUPS = 100  # beyond them the prior is so sure that one prior can stand for its draws
+CELLS = 2**22  # numbers that are drawn at a time
+FEWEST_COV_DRAWS = 400
 
 
-@dataclass
-class Pooled(ParameterPosterior):
-    summary: ParameterPosterior  # under the one prior that stands for the draws
-    prior_draws: Statistics
-    statistics: Statistics  # each group's
-    learnt_from: int  # how many groups; a saved model may keep fewer
-    effective_draws: float
+def supports(problem: Problem) -> bool:
+    """Return whether a pooled prior was asked for. `pooling.learn` says so if the model cannot have one."""
+    return isinstance(problem.spec.prior, str) and problem.spec.prior == "pooled"
+
+
+def posterior(problem: Problem, solve: Callable[[Problem], ParameterPosterior]) -> PooledPosterior:
+    """Learn the prior and return the posterior. `solve` gives the posterior of a problem with an ordinary prior."""
+    learnt = pooling.learn(problem)
+    summary = solve(problem.with_changes(prior=learnt.prior))
+    groups_with_rows = int(np.count_nonzero(problem.sample.rows.n))
+    return PooledPosterior(summary, learnt.draws, learnt.groups, groups_with_rows, learnt.ess)
+
+
+class PooledPosterior(ParameterPosterior):
+    """An equal mixture of conjugate posteriors, one for each draw of the prior.
+
+    Args:
+        summary: The posterior under the one prior that stands best for the draws.
+        prior_draws: The draws of the prior, along the first axis.
+        statistics: Each group's data, in the same form.
+        learnt_from: The number of groups that gave the prior. A saved model may keep fewer.
+        effective_draws: The effective number of draws of the prior.
+    """
 
     method = "pooling"
     groups_are_independent = False
 
-    def __post_init__(self) -> None:
-        self.problem, self.priors, self.faults = self.summary.problem, self.summary.priors, self.summary.faults
-        self.only_parameter = self.summary.only_parameter
-        self.terms, self._count = self.summary.terms, len(next(iter(self.prior_draws.values())))
+    def __init__(
+        self,
+        summary: ParameterPosterior,
+        prior_draws: Statistics,
+        statistics: Statistics,
+        learnt_from: int,
+        effective_draws: float,
+    ) -> None:
+        super().__init__(summary.problem, summary.faults, priors=summary.priors, terms=summary.terms)
+        self.summary = summary
+        self.prior_draws = prior_draws
+        self.statistics = statistics
+        self.learnt_from = learnt_from
+        self.effective_draws = effective_draws
 
     @property
-    def ess(self) -> np.ndarray:
+    def ess(self) -> Floats:
         return np.where(self.faults == "", self.effective_draws, np.nan)
 
-    @cached_property
-    def log_evidence(self) -> np.ndarray:
+    @property
+    def only_parameter(self) -> str | None:
+        return self.summary.only_parameter
+
+    @property
+    def _draw_count(self) -> int:
+        return len(next(iter(self.prior_draws.values())))
+
+    @property
+    def _summary_suffices(self) -> bool:
+        """Whether the summary answers questions about each group by itself. Joint draws still need the mixture."""
+        return self.learnt_from > MANY_GROUPS
+
+    def _log_evidence(self) -> Floats:
         return self.summary.log_evidence
 
-    def _given(self, draws: np.ndarray, groups: np.ndarray) -> ParameterPosterior:
+    def _conditional(self, draws: Ints, groups: Ints) -> ParameterPosterior:
         """Return the conjugate posteriors, with that of groups[j] under draws[i] as its group i·len(groups) + j."""
         prior = {name: values[np.repeat(draws, len(groups))] for name, values in self.prior_draws.items()}
-        own = {name: values[np.tile(groups, len(draws))] for name, values in self.statistics.items()}
-        shared = {"problem": self.problem, "faults": np.full(len(draws) * len(groups), "")}
-        if isinstance(self.summary, Shares):
-            return Shares.restored(alpha=prior["counts"] + own["counts"], **shared)
-        if isinstance(self.summary, Scalar):
-            partner, (first, second) = PARTNERS[self.problem.spec.family.name], (prior["counts"] + own["counts"]).T
-            posterior = member(partner, first, 1 / second if partner == "gamma" else second)
-            return Scalar.restored(name=self.summary.name, posterior=posterior, **shared)
-        df = prior.pop("df") + own.pop("df")
-        both = Moments(**prior).merged(Moments(**own))
+        data = {name: values[np.tile(groups, len(draws))] for name, values in self.statistics.items()}
+        problem, no_faults = self.problem, np.full(len(draws) * len(groups), "")
+        if isinstance(self.summary, DirichletPosterior):
+            return DirichletPosterior(problem, no_faults, prior["counts"] + data["counts"])
+        if isinstance(self.summary, ScalarPosterior):
+            first, second = (prior["counts"] + data["counts"]).T
+            return ScalarPosterior(problem, no_faults, conjugate.from_counts(problem.spec.family, first, second))
+
+        df = prior.pop("df") + data.pop("df")
+        combined = Moments(**prior).merged(Moments(**data))
         has_fault = np.tile(self.faults[groups] != "", len(draws))
-        df[has_fault] = both.mean[has_fault] = np.nan
-        if isinstance(self.summary, Wishart):
-            return Wishart.restored(posterior=both, df=df, **shared)
-        spread, scale = both.n[:, None, None] ** -0.5, np.sqrt(both.scatter[:, 0, 0] / df)
-        return Linear.restored(names=["mean", "sd"], centre=both.mean, spread=spread, df=df, scale=scale, **shared)
+        df[has_fault] = np.nan
+        combined.mean[has_fault] = np.nan
+        if isinstance(self.summary, WishartPosterior):
+            return WishartPosterior(problem, no_faults, combined, df)
+        spread = combined.n[:, None, None] ** -0.5
+        scale = np.sqrt(combined.scatter[:, 0, 0] / df)
+        return LinearPosterior(problem, no_faults, list(problem.spec.family.params), combined.mean, spread, df, scale)
 
-    def _under_every_draw(self, groups: np.ndarray) -> ParameterPosterior:
-        return self._given(np.arange(self._count), groups)
+    def _under_every_draw(self, groups: Ints) -> ParameterPosterior:
+        return self._conditional(np.arange(self._draw_count), groups)
 
-    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        if self.learnt_from > MANY_GROUPS:
+    def moments(self) -> PosteriorMoments:
+        if self._summary_suffices:
             return self.summary.moments()
-        means, sds = self._under_every_draw(np.arange(len(self.faults))).moments()
-        for name in means:
-            mean, sd = (each[name].reshape(self._count, -1, *each[name].shape[1:]) for each in (means, sds))
-            means[name] = mean.mean(axis=0)
-            sds[name] = np.where(np.isinf(sd).any(axis=0), np.inf, np.sqrt((sd**2).mean(axis=0) + mean.var(axis=0)))
-        return means, sds
+        conditional = self._under_every_draw(np.arange(len(self.faults))).moments()
+        overall = PosteriorMoments({}, {})
+        for name, values in conditional.mean.items():
+            by_draw = (self._draw_count, -1, *values.shape[1:])
+            means, sds = values.reshape(by_draw), conditional.sd[name].reshape(by_draw)
+            total_variance = (sds**2).mean(axis=0) + means.var(axis=0)
+            overall.mean[name] = means.mean(axis=0)
+            overall.sd[name] = np.where(np.isinf(sds).any(axis=0), np.inf, np.sqrt(total_variance))
+        return overall
 
-    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """The groups of one draw share their prior. It is taken in turn, so groups that are drawn apart do too."""
-        picked = np.arange(count) % self._count if count >= self._count else rng.integers(self._count, size=count)
+    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
+        """Return draws in which all groups share a prior. Priors are taken in turn, so separate calls agree on them."""
+        if count >= self._draw_count:
+            priors = np.arange(count) % self._draw_count
+        else:
+            priors = rng.integers(self._draw_count, size=count)
         cells = count * len(groups) * max(values[0].size for values in self.statistics.values())
-        pieces = [
-            self._given(some, groups).draws(1, np.arange(len(some) * len(groups)), rng)
-            for some in np.array_split(picked, min(1 + cells // CELLS, max(count, 1)))
-        ]
+        pieces = []
+        for some in np.array_split(priors, min(1 + cells // CELLS, max(count, 1))):
+            pieces.append(self._conditional(some, groups).draws(1, np.arange(len(some) * len(groups)), rng))
         return {
             name: np.concatenate([piece[name][0] for piece in pieces]).reshape(count, len(groups), *first.shape[2:])
             for name, first in pieces[0].items()
         }
 
-    def even_draws(self, count: int, groups: np.ndarray) -> dict[str, np.ndarray]:
-        if self.learnt_from > MANY_GROUPS:
+    def even_draws(self, count: int, groups: Ints) -> ByParameter:
+        if self._summary_suffices:
             return self.summary.even_draws(count, groups)
         return super().even_draws(count, groups)
 
-    def function_quantiles(self, function: Callable, at: Conditions, p: np.ndarray) -> np.ndarray | None:
-        return self.summary.function_quantiles(function, at, p) if self.learnt_from > MANY_GROUPS else None
+    def function_quantiles(
+        self, function: Callable[[Distribution], Numbers], at: Conditions, p: Floats
+    ) -> Floats | None:
+        return self.summary.function_quantiles(function, at, p) if self._summary_suffices else None
 
-    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        if self.learnt_from > MANY_GROUPS:
+    def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
+        if self._summary_suffices:
             return self.summary.quantile(name, p, groups)
         if name == "cov":  # whose entries have no closed form
-            count = int(np.clip(2**23 // self.statistics["scatter"][groups].size, 400, 20_000))
-            return np.quantile(self.draws(count, groups, np.random.default_rng(0))[name], p, axis=0)
-        marginals = _marginals(self._under_every_draw(groups), name)
-        places = np.arange(np.prod(marginals.shape) // self._count)
+            affordable = 2 * CELLS // self.statistics["scatter"][groups].size
+            count = int(np.clip(affordable, FEWEST_COV_DRAWS, QUANTILE_DRAWS))
+            return np.quantile(self.even_draws(count, groups)[name], p, axis=0)
+        marginals = _marginal_of_parameter(self._under_every_draw(groups), name)
+        entries = np.arange(np.prod(marginals.shape) // self._draw_count)
         flat = marginals.picked(np.ones(marginals.shape, bool))
-        mixture = Predictive(lambda draws: flat[draws * len(places) + places], self._count, places.shape)
-        found = mixture.quantile(p[:, None]).reshape(len(p), len(groups), *marginals.shape[1:])
-        return np.sqrt(found) if name == "sd" else found
+        mixture = Predictive(lambda draws: flat[draws * len(entries) + entries], self._draw_count, entries.shape)
+        quantiles = mixture.quantile(p[:, None]).reshape(len(p), len(groups), *marginals.shape[1:])
+        return np.sqrt(quantiles) if name == "sd" else quantiles
 
-    def marginal(self, at: Conditions) -> Distribution:
-        if self.learnt_from > MANY_GROUPS or isinstance(self.summary, Wishart):
+    def marginal(self, at: Conditions) -> AnyDistribution:
+        if self._summary_suffices or isinstance(self.summary, WishartPosterior):
             return self.summary.marginal(at)
-        if isinstance(self.summary, Shares):
-            return self.problem.spec.family.make({"p": self.moments()[0]["p"][at.groups]}, self.problem.sample.labels)
-        count = len(self.faults)
-        given = self._under_every_draw(np.arange(count))
+        if isinstance(self.summary, DirichletPosterior):
+            return self.problem.spec.family.make({"p": self.moments().mean["p"][at.groups]}, self.problem.sample.labels)
+        group_count = len(self.faults)
+        components = _Components(self._under_every_draw(np.arange(group_count)), group_count, at)
         shape = np.broadcast_shapes(np.shape(at.groups), *map(np.shape, at.known.values()))
-        return Predictive(
-            lambda draws: given.marginal(Conditions(draws * count + at.groups, at.known)), self._count, shape
-        )
+        return Predictive(components, self._draw_count, shape)
 
 
-def _marginals(parameter_posterior: ParameterPosterior, name: str) -> Parametric:
+@dataclass(eq=False)
+class _Components:
+    """The predictive under each draw of the prior, as a function of an array of the draws' numbers."""
+
+    conditional: ParameterPosterior  # of every group under every draw
+    group_count: int
+    at: Conditions
+
+    def __call__(self, draws: Ints) -> Distribution:
+        predictive = self.conditional.marginal(Conditions(draws * self.group_count + self.at.groups, self.at.known))
+        assert isinstance(predictive, Distribution)
+        return predictive
+
+
+def _marginal_of_parameter(posterior: ParameterPosterior, name: str) -> Parametric:
     """Return one parameter's distribution in each group of a conjugate posterior. For "sd" it is the variance's."""
-    if isinstance(parameter_posterior, Scalar):
-        return parameter_posterior.posterior
-    if isinstance(parameter_posterior, Shares):
-        return member(
-            "beta",
-            parameter_posterior.alpha,
-            parameter_posterior.alpha.sum(axis=1, keepdims=True) - parameter_posterior.alpha,
-        )
-    if isinstance(parameter_posterior, Wishart):
-        kappa, mean, scale = parameter_posterior.posterior
-        df = parameter_posterior.df[:, None] - mean.shape[1] + 1
-        return member("student_t", df, mean, np.sqrt(scale.diagonal(axis1=1, axis2=2) / kappa[:, None] / df))
-    assert isinstance(parameter_posterior, Linear)
+    if isinstance(posterior, ScalarPosterior):
+        return posterior.posterior
+    if isinstance(posterior, DirichletPosterior):
+        return posterior.each_share()
+    if isinstance(posterior, WishartPosterior):
+        return member("student_t", *posterior.student_of_mean())
+    assert isinstance(posterior, LinearPosterior)
     if name == "sd":
-        return member(
-            "inverse_gamma", parameter_posterior.df / 2, parameter_posterior.df * parameter_posterior.scale**2 / 2
-        )
-    return member(
-        "student_t",
-        parameter_posterior.df,
-        parameter_posterior.centre[:, 0],
-        parameter_posterior.scale * parameter_posterior.spread[:, 0, 0],
-    )
+        return member("inverse_gamma", posterior.df / 2, posterior.df * posterior.scale**2 / 2)
+    return member("student_t", posterior.df, posterior.centre[:, 0], posterior.scale * posterior.spread[:, 0, 0])
+
+
+Pooled = PooledPosterior

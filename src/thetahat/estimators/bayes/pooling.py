@@ -10,7 +10,7 @@ import scipy
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import hyperposterior, pooled_vectors
-from thetahat.estimators.bayes.conjugate import PARTNERS, member, totals
+from thetahat.estimators.bayes.conjugate import PARTNERS, data_counts, has_conjugate_likelihood, member
 from thetahat.estimators.bayes.hyperposterior import FURTHEST, Hyperposterior, hyperprior_kernel, log_hyperprior
 from thetahat.estimators.direct.categorical import counts_of
 from thetahat.families import catalog
@@ -50,8 +50,8 @@ def learn(problem: Problem) -> Hierarchy:
     spec, rows, name = problem.spec, problem.sample.rows, problem.spec.family.name
     if problem.sample.keys is None or np.count_nonzero(rows.n) < FEWEST_GROUPS:
         raise DataError(f'prior="pooled" learns from groups: it needs by, and at least {FEWEST_GROUPS} of them.')
-    if (added := totals(problem)) is not None:
-        return _of_one_parameter(next(iter(spec.family.params)), PARTNERS[name], *added)
+    if has_conjugate_likelihood(problem):
+        return _of_one_parameter(next(iter(spec.family.params)), PARTNERS[name], *data_counts(problem))
     if not (spec.formulas or spec.fixed or spec.selection.is_incomplete or spec.selection.missing == "use"):
         problem.sample.check(name)
         if name == "normal":

@@ -48,6 +48,18 @@ class Term:
         return "power" if self.distribution is None else getattr(getattr(self.distribution, "family", None), "name", "")
 
     @property
+    def family(self) -> Any:
+        return self.distribution.family if isinstance(self.distribution, Parametric) else None
+
+    @property
+    def parameters(self) -> list[Any]:
+        return list(self.base.params.values())
+
+    @property
+    def is_power_law(self) -> bool:
+        return self.distribution is None
+
+    @property
     def is_periodic(self) -> bool:
         return self.on_circle and isinstance(self.distribution, Parametric) and self.base.family.support.circular
 

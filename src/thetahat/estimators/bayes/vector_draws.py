@@ -7,7 +7,8 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.estimators.bayes.posterior import COMPONENTS, WeightedDraws, distinct_groups, resampled
+from thetahat.estimators.bayes.posterior import COMPONENTS, distinct_groups
+from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.estimators.predictions import Conditions
 from thetahat.families.distribution import draws, public_call
 from thetahat.families.vector import Elliptical, Multivariate
@@ -36,16 +37,8 @@ def owners(problem: Problem) -> list[str]:
 
 
 class VectorDraws(WeightedDraws):
-    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        return shaped(self.problem, self.means), shaped(self.problem, self.sds)
-
-    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        picked = [resampled(self.values[g], self.weights[g], count, rng) for g in groups]
-        return shaped(self.problem, np.stack(picked, axis=1))
-
-    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        own = [(shaped(self.problem, self.values[g])[name], self.weights[g]) for g in groups]
-        return np.stack([np.quantile(x, p, axis=0, weights=w, method="inverted_cdf") for x, w in own], axis=1)
+    def by_parameter(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        return shaped(self.problem, flat)
 
     def marginal(self, at: Conditions) -> Any:
         groups, which = distinct_groups(at)

@@ -1,240 +1,240 @@
-"""The posterior of a multivariate normal: exact for complete rows, and by data augmentation for rows with gaps."""
+"""The exact posterior of a multivariate normal's mean and covariance, from complete rows.
 
-from functools import cached_property
-from typing import Any
+The normal-inverse-Wishart is conjugate (Gelman and others, Bayesian Data Analysis, section 3.6). Its kappa, mean and
+scale combine with the data just as another sample's count, mean and scatter would, so they are held as `Moments`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
 
-from thetahat.data.rows import Rows
 from thetahat.errors import DataError
-from thetahat.estimators.bayes.posterior import IMPROPER, ParameterPosterior
+from thetahat.estimators.bayes.posterior import (
+    ByParameter,
+    ParameterPosterior,
+    PosteriorMoments,
+    improper_unless,
+    legacy,
+)
+from thetahat.estimators.direct import vectors
 from thetahat.estimators.direct.gaussian import singularity
-from thetahat.estimators.direct.vectors import each_group
-from thetahat.estimators.predictions import Conditions
 from thetahat.families import catalog
 from thetahat.families.distribution import floats
 from thetahat.families.joint import NormalInverseWishart
-from thetahat.families.vector import restricted
-from thetahat.models.moments import Moments, by_pattern
-from thetahat.models.problem import Problem
+from thetahat.families.text import distribution_from
+from thetahat.families.traits import Gaussian, Response
+from thetahat.models.moments import Moments, moments
+from thetahat.typing import Bools, Floats, Ints, Numbers
 
-CHAINS, WARM_UP, KEPT = 16, 60, 400
-LEAST_ESS = 400
-COV_DRAWS, MOST_KNOTS = 2**15, 65  # for a covariance's interval, and correlations between which it is interpolated
+if TYPE_CHECKING:
+    from thetahat.estimators.bayes.posterior import ShownPriors
+    from thetahat.estimators.predictions import Conditions
+    from thetahat.families.family import Family
+    from thetahat.families.vector import Multivariate
+    from thetahat.models.problem import Problem
+
+COV_DRAWS = 2**15  # for the quantiles of a covariance
+MOST_KNOTS = 65  # correlations at which those are worked out; between them they are interpolated
 
 
-def updated(prior: NormalInverseWishart | None, data: Moments) -> tuple[Moments, np.ndarray]:
-    """The posterior's kappa, mean and scale, and its df. Without a prior, Jeffreys' |cov|^(−(p + 1)/2)."""
+def has_normal_rows(family: Family) -> bool:
+    """Return whether the family is a normal distribution of vectors."""
+    return family.response == Response.VECTOR and family.gaussian is Gaussian.VALUES
+
+
+def has_joint_prior(problem: Problem) -> bool:
+    """Return whether mean and cov are both free, under one prior: the normal-inverse-Wishart, or Jeffreys'."""
+    spec = problem.spec
+    is_for_each_parameter = isinstance(spec.prior, Mapping) or spec.prior == "flat"
+    return has_normal_rows(spec.family) and not (spec.fixed or is_for_each_parameter)
+
+
+def has_gaps(problem: Problem) -> bool:
+    """Return whether any row has a missing cell."""
+    rows = problem.sample.rows
+    return problem.spec.selection.missing == "use" and not np.isfinite(moments(rows).scatter[rows.n > 0]).all()
+
+
+def supports(problem: Problem) -> bool:
+    """Return whether the rows are complete and the prior conjugate. With a fixed mean, only the default prior is."""
+    spec = problem.spec
+    has_known_mean = has_normal_rows(spec.family) and list(spec.fixed) == ["mean"]
+    is_conjugate = has_joint_prior(problem) or (has_known_mean and spec.prior is None)
+    return is_conjugate and not has_gaps(problem)
+
+
+def joint_prior(problem: Problem) -> NormalInverseWishart | None:
+    """Return the prior that the user gave, once it is checked. None stands for Jeffreys', |cov|^(−(p + 1)/2)."""
+    given, p = problem.spec.prior, len(problem.sample.labels)
+    prior = distribution_from(given) if isinstance(given, str) else given
+    if prior is None or (isinstance(prior, NormalInverseWishart) and len(prior.mean) == p):
+        return prior
+    raise DataError(f"The prior of a multivariate_normal must be a normal_inverse_wishart in {p} dimensions.")
+
+
+def described(problem: Problem, prior: NormalInverseWishart | None) -> ShownPriors:
+    """Return the prior as a printout shows it."""
+    p = len(problem.sample.labels)
+    return {"cov" if problem.spec.fixed else "mean and cov": prior or f"∝ |cov|^−{(p + 1) / 2:g}"}
+
+
+def updated(prior: NormalInverseWishart | None, data: Moments) -> tuple[Moments, Floats]:
+    """Return the posterior's kappa, mean and scale, and its degrees of freedom."""
     if prior is None:
         return data, data.n - 1
-    return Moments(np.array([float(prior.kappa)]), floats(prior.mean)[None], floats(prior.scale)[None]).merged(
-        data
-    ), prior.df + data.n
+    as_data = Moments(np.array([float(prior.kappa)]), floats(prior.mean)[None], floats(prior.scale)[None])
+    return as_data.merged(data), prior.df + data.n
 
 
-def _drawn(
-    posterior: Moments, df: np.ndarray, size: tuple[int, ...], rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Means, and square roots of covariances, by Bartlett's decomposition."""
-    p = posterior.mean.shape[-1]
-    lower = (
-        np.tril(rng.standard_normal((*size, p, p)), -1)
-        + np.eye(p) * np.sqrt(rng.chisquare(df[..., None] - np.arange(p), (*size, p)))[..., None]
-    )
-    root = np.linalg.cholesky(posterior.scatter) @ np.linalg.inv(lower).mT
-    return posterior.mean + (root @ rng.standard_normal((*size, p, 1)))[..., 0] / np.sqrt(posterior.n)[..., None], root
+def is_proper(problem: Problem, scale: Floats, df: Floats) -> Bools:
+    """Return for each group whether the inverse Wishart with this scale and these degrees of freedom exists."""
+    labels = problem.sample.labels
+    is_singular = singularity(scale, labels)[0]
+    return (df > len(labels) - 1) & ~is_singular
 
 
-def _cov_quantiles(scale: np.ndarray, df: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """Quantiles of each entry of inverse Wishart matrices, as (probabilities, groups, columns, columns).
+def posterior(problem: Problem) -> WishartPosterior:
+    """Return the posterior of a problem that this module `supports`."""
+    spec, prior = problem.spec, joint_prior(problem)
+    n, mean, scatter = moments(problem.sample.rows)
+    data = Moments(n, np.nan_to_num(mean), np.nan_to_num(scatter))  # a group without rows has NaN
+    if spec.fixed:
+        vectors.estimate(spec.family, problem.sample, spec.fixed, False, False)  # refuses a mean of the wrong shape
+        known = spec.fixed["mean"]  # as if from endless rows
+        combined = Moments(np.full(len(n), np.inf), np.tile(known, (len(n), 1)), data.about(known))
+        df = n
+    else:
+        combined, df = updated(prior, data)
+    exists = is_proper(problem, combined.scatter, df)
+    df = np.where(exists, df, np.nan)
+
+    evidence = None
+    if prior is not None:
+        before = _log_normaliser(prior.kappa, prior.df, floats(prior.scale))
+        after = _log_normaliser(combined.n, df, combined.scatter)
+        evidence = after - before - n * mean.shape[1] / 2 * np.log(np.pi)
+    faults = improper_unless(exists, "cov")
+    return WishartPosterior(problem, faults, combined, df, priors=described(problem, prior), evidence=evidence)
+
+
+def _log_normaliser(kappa: Numbers, df: Numbers, scale: Floats) -> Floats:
+    """Return the log of a normal-inverse-Wishart's normalising constant, less terms that the evidence simplifies."""
+    p = scale.shape[-1]
+    log_gammas = scipy.special.gammaln((np.asarray(df)[..., None] - np.arange(p)) / 2).sum(axis=-1)
+    return log_gammas - df / 2 * np.linalg.slogdet(scale)[1] - p / 2 * np.log(kappa)
+
+
+def draw_mean_and_root(
+    parameters: Moments, df: Floats, size: tuple[int, ...], rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Draw means as (*size, p) and square roots of covariances as (*size, p, p) from a normal-inverse-Wishart.
+
+    By Bartlett's decomposition, a Wishart's triangular factor has normals below its diagonal and χ's on it.
+    """
+    kappa, centre, scale = parameters
+    p = centre.shape[-1]
+    below_diagonal = np.tril(rng.standard_normal((*size, p, p)), -1)
+    diagonal = np.sqrt(rng.chisquare(df[..., None] - np.arange(p), (*size, p)))
+    bartlett = below_diagonal + np.eye(p) * diagonal[..., None]
+    root = np.linalg.cholesky(scale) @ np.linalg.inv(bartlett).mT
+    noise = (root @ rng.standard_normal((*size, p, 1)))[..., 0]
+    return centre + noise / np.sqrt(kappa)[..., None], root
+
+
+def _cov_quantiles(scale: Floats, df: Floats, p: Floats) -> Floats:
+    """Return the quantiles of each entry of inverse Wishart matrices, as (probabilities, groups, columns, columns).
 
     `df` is that of a variance, which is its scale over a χ². In units of the scale's diagonal, an entry with the
     correlation r there is (r + t·√((1 − r²) / (df + 1))) / χ², where t has df + 1. So entries and groups share draws.
     """
     sd = np.sqrt(scale.diagonal(axis1=1, axis2=2))
     units = sd[:, None] * sd[..., None]
-    angles, found = np.arcsin((scale / units).clip(-1, 1)), np.full((len(p), *scale.shape), np.nan)
-    for own_df in np.unique(df[~np.isnan(df)]):
-        rng, own = np.random.default_rng(0), df == own_df
-        chi_square, student = rng.chisquare(own_df, COV_DRAWS), rng.standard_t(own_df + 1, COV_DRAWS)
-        knots = np.unique(angles[own])
-        knots = knots if len(knots) <= MOST_KNOTS else np.linspace(knots[0], knots[-1], MOST_KNOTS)
-        entries = (np.sin(knots)[:, None] + np.cos(knots)[:, None] * student / np.sqrt(own_df + 1)) / chi_square
-        found[:, own] = [np.interp(angles[own], knots, ends) for ends in np.quantile(entries, p, axis=1)]
+    angles = np.arcsin((scale / units).clip(-1, 1))  # so that r is a sine, and √(1 − r²) a cosine
+    quantiles = np.full((len(p), *scale.shape), np.nan)
+    for shared_df in np.unique(df[~np.isnan(df)]):
+        has_it = df == shared_df
+        rng = np.random.default_rng(0)
+        chi_square = rng.chisquare(shared_df, COV_DRAWS)
+        student = rng.standard_t(shared_df + 1, COV_DRAWS)
+        knots = np.unique(angles[has_it])
+        if len(knots) > MOST_KNOTS:
+            knots = np.linspace(knots[0], knots[-1], MOST_KNOTS)
+        entries = (np.sin(knots)[:, None] + np.cos(knots)[:, None] * student / np.sqrt(shared_df + 1)) / chi_square
+        quantiles[:, has_it] = [np.interp(angles[has_it], knots, each) for each in np.quantile(entries, p, axis=1)]
     columns = np.arange(scale.shape[1])
-    found[..., columns, columns] = 1 / scipy.special.chdtri(df, p[:, None])[..., None]
-    return found * units
+    quantiles[..., columns, columns] = 1 / scipy.special.chdtri(df, p[:, None])[..., None]  # which are exact
+    return quantiles * units
 
 
-class Wishart(ParameterPosterior):
-    def __init__(self, problem: Problem, prior: NormalInverseWishart | None, data: Moments) -> None:
-        self.problem, self._prior, self._n, p = problem, prior, data.n, data.mean.shape[1]
-        self.priors = {"mean and cov": prior or f"∝ |cov|^−{(p + 1) / 2:g}"}
-        self.posterior, self.df = updated(prior, data)
-        if (mean := problem.spec.fixed.get("mean")) is not None:  # as if known from endless rows; only under Jeffreys'
-            self.priors = {"cov": self.priors["mean and cov"]}
-            self.posterior = Moments(np.full(len(data.n), np.inf), np.tile(mean, (len(data.n), 1)), data.about(mean))
-            self.df = data.n
-        is_proper = (self.df > p - 1) & ~singularity(self.posterior.scatter, problem.sample.labels)[0]
-        self.faults = np.where(is_proper, "", IMPROPER.format("cov")).astype(object)
-        self.df = np.where(is_proper, self.df, np.nan)
+@dataclass(eq=False)
+class WishartPosterior(ParameterPosterior):
+    """cov ~ inverse Wishart(df, scale), and given that, mean ~ normal(centre, cov / kappa)."""
 
-    @cached_property
-    def log_evidence(self) -> np.ndarray:
-        if self._prior is None:
-            return np.nan * self.df
-        p = len(self._prior.mean)
+    posterior: Moments  # kappa, the centre and the scale; kappa is infinite if the mean is fixed
+    df: Floats  # NaN in a group with a fault
 
-        def normaliser(kappa: Any, df: Any, scale: Any) -> Any:
-            gammas = scipy.special.gammaln((np.asarray(df)[..., None] - np.arange(p)) / 2).sum(axis=-1)
-            return gammas - df / 2 * np.linalg.slogdet(scale)[1] - p / 2 * np.log(kappa)
+    def _marginal_df(self, groups: Ints | int | slice) -> Floats:
+        """Return the degrees of freedom that are left for one column."""
+        return self.df[groups] - self.posterior.mean.shape[-1] + 1
 
-        before = normaliser(self._prior.kappa, self._prior.df, self._prior.scale)
-        return normaliser(self.posterior.n, self.df, self.posterior.scatter) - before - self._n * p / 2 * np.log(np.pi)
+    def student_of_mean(self, groups: Ints | slice = slice(None)) -> tuple[Floats, Floats, Floats]:
+        """Return the degrees of freedom, location and scale of the Student t of each entry of the mean."""
+        kappa, centre, scale = (each[groups] for each in self.posterior)
+        df = self._marginal_df(groups)[:, None]
+        return df, centre, np.sqrt(scale.diagonal(axis1=1, axis2=2) / kappa[:, None] / df)
 
-    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        kappa, mean, scale = self.posterior
-        spare, diagonal = (self.df - mean.shape[1])[:, None, None], scale.diagonal(axis1=1, axis2=2)
-        cov = scale / np.maximum(spare - 1, 0)
-        spread = ((spare + 1) * scale**2 + (spare - 1) * diagonal[:, None] * diagonal[..., None]) / (
-            spare * (spare - 1) ** 2 * (spare - 3)
-        )
-        sds = {
-            "mean": np.sqrt(
-                np.where(np.isinf(kappa[:, None]), 0 * spare[:, 0], cov.diagonal(0, 1, 2) / kappa[:, None])
-            ),
-            "cov": np.where(spare <= 3, np.inf, np.sqrt(spread)),
-        }
-        return {"mean": mean + 0 * spare[:, 0], "cov": cov}, sds
+    def moments(self) -> PosteriorMoments:
+        kappa, centre, scale = self.posterior
+        spare = (self.df - centre.shape[1])[:, None, None]
+        blank = 0 * spare[:, 0]  # NaN in a group with a fault
+        expected_cov = scale / np.maximum(spare - 1, 0)
+        variance_of_mean = expected_cov.diagonal(axis1=1, axis2=2) / kappa[:, None]
+        sd_of_mean = np.sqrt(np.where(np.isinf(kappa[:, None]), blank, variance_of_mean))
 
-    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        own, df = Moments(*(each[groups] for each in self.posterior)), self.df[groups]
-        p, unknown = own.mean.shape[1], 0 * df[:, None]
-        usable = own._replace(scatter=np.where(np.isnan(df)[:, None, None], np.eye(p), own.scatter))
-        mean, root = _drawn(usable, np.nan_to_num(df, nan=p), (count, len(groups)), rng)
-        return {"mean": mean + unknown, "cov": root @ root.mT + unknown[..., None]}
+        diagonal = scale.diagonal(axis1=1, axis2=2)
+        numerator = (spare + 1) * scale**2 + (spare - 1) * diagonal[:, None] * diagonal[..., None]
+        variance_of_cov = numerator / (spare * (spare - 1) ** 2 * (spare - 3))
+        sd_of_cov = np.where(spare <= 3, np.inf, np.sqrt(variance_of_cov))
+        return PosteriorMoments({"mean": centre + blank, "cov": expected_cov}, {"mean": sd_of_mean, "cov": sd_of_cov})
 
-    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        kappa, mean, scale = (each[groups] for each in self.posterior)
+    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
+        kappa, centre, scale = (each[groups] for each in self.posterior)
+        df, p = self.df[groups], centre.shape[1]
+        # A group with a fault draws from a stand-in, and its draws are then blanked.
+        scale = np.where(np.isnan(df)[:, None, None], np.eye(p), scale)
+        size = (count, len(groups))
+        mean, root = draw_mean_and_root(Moments(kappa, centre, scale), np.nan_to_num(df, nan=p), size, rng)
+        blank = 0 * df[:, None]
+        return {"mean": mean + blank, "cov": root @ root.mT + blank[..., None]}
+
+    def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
         if name == "cov":
-            return _cov_quantiles(scale, self.df[groups] - mean.shape[1] + 1, p)
-        df = (self.df[groups] - mean.shape[1] + 1)[:, None]
-        return mean + scipy.special.stdtrit(df, p[:, None, None]) * np.sqrt(
-            scale.diagonal(axis1=1, axis2=2) / kappa[:, None] / df
-        )
+            return _cov_quantiles(self.posterior.scatter[groups], self._marginal_df(groups), p)
+        df, centre, scale = self.student_of_mean(groups)
+        return centre + scipy.special.stdtrit(df, p[:, None, None]) * scale
 
-    def marginal(self, at: Conditions) -> Any:
-        kappa, mean, scale = (each[at.groups] for each in self.posterior)
-        df = self.df[at.groups] - mean.shape[-1] + 1
-        params = {"df": df[()], "loc": mean, "scatter": scale * np.asarray((1 + 1 / kappa) / df)[..., None, None]}
+    def marginal(self, at: Conditions) -> Multivariate:
+        kappa, centre, scale = (each[at.groups] for each in self.posterior)
+        df = self._marginal_df(at.groups)
+        widening = np.asarray((1 + 1 / kappa) / df)
+        params = {"df": df[()], "loc": centre, "scatter": scale * widening[..., None, None]}
         student = catalog.named("multivariate_t").make(params, self.problem.sample.labels)
         student.is_from_sample = self.problem.spec.prior is None
         return student
 
 
-class Augmented(Wishart):
-    """Gibbs sampling: fill the gaps from the parameters, then draw the parameters from the filled rows.
-
-    The predictive is that of the normal-inverse-Wishart with the draws' E mean, E cov and E cov⁻¹.
-    """
-
-    method = "data augmentation"
-
-    def __init__(
-        self, problem: Problem, prior: NormalInverseWishart | None, first: dict[str, np.ndarray], rng: Any
-    ) -> None:
-        p, count = len(problem.sample.labels), len(problem.sample.rows.n)
-        self.means, self.covs = (
-            np.full((CHAINS * KEPT, count, p), np.nan),
-            np.full((CHAINS * KEPT, count, p, p), np.nan),
-        )
-        self.sizes, df = np.full(count, np.nan), np.full(count, np.nan)
-        for group, rows in enumerate(each_group(problem.sample.rows)):
-            try:
-                means, covs = _gibbs(rows, prior, first["mean"][group], first["cov"][group], rng)
-                precision = np.linalg.inv(covs).mean(axis=(0, 1))
-            except (np.linalg.LinAlgError, ValueError):  # the chain ran off, as it does where the posterior is improper
-                continue
-            traces = np.concatenate([means, np.log(covs.diagonal(axis1=2, axis2=3))], axis=2)
-            self.sizes[group] = min(
-                CHAINS * KEPT,
-                (traces.var(axis=(0, 1)) / traces.reshape(4, -1, CHAINS, 2 * p).mean(axis=1).var(axis=(0, 1))).min()
-                * 4
-                * CHAINS,
-            )
-            if self.sizes[group] >= LEAST_ESS:
-                self.means[:, group], self.covs[:, group] = means.reshape(-1, p), covs.reshape(-1, p, p)
-                excess = np.trace(covs.mean(axis=(0, 1)) @ precision) / p
-                df[group] = (p + 1) * excess / (excess - 1)
-        scatter = self.covs.mean(axis=0) * (df - p - 1)[:, None, None]
-        super().__init__(problem, None, Moments(df + 1, self.means.mean(axis=0), scatter))
-        self.priors = {"mean and cov": prior} if prior else self.priors
-        self.faults[np.isnan(df)] = (
-            "The posterior could not be verified: too few cells are seen. Give a normal_inverse_wishart prior."
-        )
-
-    ess = property(lambda self: self.sizes)
-
-    def moments(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        drawn = {"mean": self.means, "cov": self.covs}
-        return {name: each.mean(axis=0) for name, each in drawn.items()}, {
-            name: each.std(axis=0) for name, each in drawn.items()
-        }
-
-    def draws(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        picked = rng.integers(len(self.means), size=(count, len(groups)))
-        return {"mean": self.means[picked, groups], "cov": self.covs[picked, groups]}
-
-    def quantile(self, name: str, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        return np.quantile((self.means if name == "mean" else self.covs)[:, groups], p, axis=0)
+Wishart = legacy(WishartPosterior, lambda problem, *_: posterior(problem))
 
 
-def _gibbs(
-    rows: Rows, prior: Any, mean: np.ndarray, cov: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """As (steps, chains, …). Each pattern's rows are replaced by a few with the same moments, and a Wishart
-    remainder."""
-    (seen, cells), p = by_pattern(rows), len(mean)
-    if np.any(cells.n != np.round(cells.n)):
-        raise DataError('A posterior with missing="use" needs weights that are whole numbers.')
-    spread, axes = np.linalg.eigh(cells.scatter)
-    # Per pattern, n rows are their mean's row and n − 1 contrasts, of which at most p carry the observed scatter.
-    contrasts = (axes * np.sqrt(spread.clip(0))[:, None]).mT[:, ::-1]
-    exists, rest = (
-        (np.arange(p) < cells.n[:, None] - 1)[..., None],
-        np.maximum(cells.n - 1 - p, 0)[:, None] - np.arange(p),
-    )
-    pairs, means, covs = seen[:, None] & seen[..., None], [], []
-    mean, root = np.tile(mean, (CHAINS, 1)), np.tile(np.linalg.cholesky(cov), (CHAINS, 1, 1))
-    for _ in range(WARM_UP + KEPT):
-        cov = (root @ root.mT)[:, None]
-        gain = (np.linalg.inv(restricted(cov, seen)) * pairs) @ cov  # a row's seen cells to all its expected cells
-        noise = root.mT[:, None] @ (np.eye(p) - gain)
-        size = (CHAINS, len(seen), p)
-        centres = (
-            mean[:, None]
-            + (
-                (cells.mean - mean[:, None])[..., None, :] @ gain
-                + rng.standard_normal(size)[..., None, :] @ noise / np.sqrt(cells.n)[:, None, None]
-            )[..., 0, :]
-        )
-        filled = exists * (contrasts @ gain + rng.standard_normal((*size, p)) @ noise)
-        remainder = (
-            (rest > 0)[..., None]
-            * (
-                np.triu(rng.standard_normal((*size, p)), 1)
-                + np.eye(p) * np.sqrt(rng.chisquare(rest.clip(1), size))[..., None]
-            )
-            @ noise
-        )
-        centre = cells.n @ centres / cells.n.sum()
-        stacked = np.concatenate(
-            [(np.sqrt(cells.n)[:, None] * (centres - centre[:, None]))[:, :, None], filled, remainder], axis=2
-        ).reshape(CHAINS, -1, p)
-        mean, root = _drawn(
-            *updated(prior, Moments(np.full(CHAINS, cells.n.sum()), centre, stacked.mT @ stacked)), (CHAINS,), rng
-        )
-        means.append(mean)
-        covs.append(root @ root.mT)
-    return np.array(means[WARM_UP:]), np.array(covs[WARM_UP:])
+def __getattr__(name):  # type: ignore[no-untyped-def]
+    if name != "Augmented":
+        raise AttributeError(name)
+    import importlib
+
+    augmentation = importlib.import_module("thetahat.estimators.bayes.augmentation")
+    return legacy(augmentation.AugmentedPosterior, lambda problem, *_: augmentation.posterior(problem))
