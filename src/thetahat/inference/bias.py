@@ -82,7 +82,7 @@ def first_order(model: Any, points: np.ndarray, groups: np.ndarray) -> Bias:
     return bias
 
 
-def corrected(model: Any, fitted: Estimates, only: list[str] | None = None) -> Estimates:
+def cox_snell_corrected(model: Any, fitted: Estimates, only: list[str] | None = None) -> Estimates:
     """With `only`, the other parameters and all standard errors are already right."""
     groups = np.flatnonzero(fitted.status == Status.CONVERGED)
     points = fitted.points if fitted.points is not None else np.empty((len(model.n), 0))
@@ -104,7 +104,7 @@ def of_function(target: Target, points: np.ndarray, bias: Bias) -> np.ndarray:
     return np.nan_to_num(np.vecdot(gradient, bias.of_coordinates[target.groups]) + (hessian * cov).sum(axis=(1, 2)) / 2)
 
 
-def exactly(fitted: Estimates, unbiased: Callable, n: np.ndarray, fixed: Any) -> Estimates:
+def exactly_corrected(fitted: Estimates, unbiased: Callable, n: np.ndarray, fixed: Any) -> Estimates:
     """By a family's own formula."""
     params = dict(zip(fitted.params, unbiased(n, fixed, *fitted.params.values()), strict=True))
     good = np.all([np.isfinite(value) for value in params.values()], axis=0) & (fitted.status == Status.CONVERGED)

@@ -44,9 +44,9 @@ def _needs_settling(term: Term, nonsmooth: Sequence[int]) -> bool:
     return _is_kinked(term) and not {*term.places} <= {*nonsmooth}
 
 
-def maximise(model: Any, prior: Prior) -> Estimates:
+def find_mode(model: Any, prior: Prior) -> Estimates:
     """`loglik` is the likelihood's alone, and errors come from the curvature of the log posterior."""
-    result = verdict.estimate(cast(Objective, Penalised(model, rounded(prior, model.nonsmooth))))
+    result = verdict.find_maximum(cast(Objective, Penalised(model, rounded(prior, model.nonsmooth))))
     low, high = prior.bounds(len(model.names))
     is_bounded = any(a > allowed.low or b < allowed.high for a, b, allowed in zip(low, high, model.ranges, strict=True))
     is_kinked = any(_needs_settling(term, model.nonsmooth) for term in prior.terms)

@@ -12,8 +12,7 @@ from thetahat.estimators.bayes.posterior import IMPROPER
 from thetahat.estimators.bayes.vector_draws import VectorDraws, owners, shapes_of
 from thetahat.estimators.bayes.vector_model import Params, VectorModel, entries
 from thetahat.estimators.bayes.vector_priors import VectorPrior, vector_prior
-from thetahat.estimators.direct import vectors
-from thetahat.estimators.direct.elliptical import Solution, gathered
+from thetahat.estimators.direct.elliptical import Solution, estimates_from
 from thetahat.estimators.direct.student import NORMAL_LIMIT
 from thetahat.models.problem import Problem
 from thetahat.optimize import verdict
@@ -45,10 +44,10 @@ def _prior(problem: Problem, with_defaults: bool) -> VectorPrior:
     return prior
 
 
-def _guesses(problem: Problem, prior: VectorPrior) -> Iterator[Params | str]:
+def _guesses(problem: Problem, prior: VectorPrior, maximum_likelihood: Any) -> Iterator[Params | str]:
     """For each group the likelihood's maximum, or else the prior's centre, or else why there is no guess."""
     spec, joint = problem.spec, prior.joint
-    plain = vectors.estimate(spec.family, problem.sample, spec.fixed, False, spec.selection.missing == "use")
+    plain = maximum_likelihood(problem)
     spare: dict[str, Any] = {"positive": 5.0, "positive vector": np.ones(len(problem.sample.labels))}
     spare |= {"vector": joint.mean, "covariance": np.divide(joint.scale, joint.df)} if joint else {}
     for group, n in enumerate(problem.sample.rows.n):
@@ -63,11 +62,13 @@ def _guesses(problem: Problem, prior: VectorPrior) -> Iterator[Params | str]:
             yield f"{plain.messages[group]} Or give a normal_inverse_wishart prior."  # type: ignore[index]
 
 
-def mode(problem: Problem) -> Estimates:
+def search_mode(problem: Problem, maximum_likelihood: Any) -> Estimates:
     """`loglik` is the likelihood's alone, and errors come from the curvature of the log posterior."""
     spec, prior = problem.spec, _prior(problem, with_defaults=False)
-    solutions = [_mode(problem, group, prior, guess) for group, guess in enumerate(_guesses(problem, prior))]
-    result = gathered(solutions, [*spec.family.params], spec.fixed)
+    solutions = [
+        _mode(problem, group, prior, guess) for group, guess in enumerate(_guesses(problem, prior, maximum_likelihood))
+    ]
+    result = estimates_from(solutions, [*spec.family.params], spec.fixed)
     result.priors = prior.each
     return result
 
@@ -78,10 +79,12 @@ def _mode(problem: Problem, group: int, prior: VectorPrior, guess: Params | str)
         return Solution(unknown, status=Status.NO_MAXIMUM, message=guess)
     if (model := VectorModel(problem, group, prior, guess, fixed, False)).is_torn():
         return Solution(unknown, status=Status.NOT_CONVERGED, message=TORN)
-    found = verdict.estimate(model)
+    found = verdict.find_maximum(model)
     start_height, is_normal = model.log_densities(model.starts(ONLY)[:, 0]).max(), False
     if "df" in prior.improper:
-        limit = verdict.estimate(normal := VectorModel(problem, group, prior, guess, fixed | {"df": ENDLESS_DF}, False))
+        limit = verdict.find_maximum(
+            normal := VectorModel(problem, group, prior, guess, fixed | {"df": ENDLESS_DF}, False)
+        )
         is_normal = _height(limit) > _height(found) and _levels_off(normal, limit.points, model)
         found, model = (limit, normal) if is_normal else (found, model)
     is_lesser_peak = -np.inf < _height(found) < start_height - 100 * tolerance(model.n, start_height)[0]
@@ -114,7 +117,7 @@ def _levels_off(normal: VectorModel, points: Any, model: VectorModel) -> bool:
     return bool(model.log_densities(nearly)[0] < normal.log_densities(points)[0])
 
 
-def weighted_draws(problem: Problem, rng: np.random.Generator, groups: Any) -> VectorDraws:
+def weighted_draws(problem: Problem, maximum_likelihood: Any, rng: np.random.Generator, groups: Any) -> VectorDraws:
     """Only the `groups` are sampled."""
     prior, sizes = _prior(problem, with_defaults=True), problem.sample.rows.sizes
     if "df" in prior.improper:
@@ -128,7 +131,7 @@ def weighted_draws(problem: Problem, rng: np.random.Generator, groups: Any) -> V
         VectorDraws.empty(problem, prior.each, owners(problem), "importance sampling"),
         int(rng.integers(2**31)),
     )
-    guesses = [*_guesses(problem, prior)]
+    guesses = [*_guesses(problem, prior, maximum_likelihood)]
     for group in np.arange(len(sizes))[groups].tolist():
         if isinstance(guess := guesses[group], str):
             found.faults[group] = guess

@@ -1,1 +1,1 @@
-"""Estimates that need no search, or that are found in matrix form: the Gaussian and the vector families."""
+"""The arithmetic of the estimators that need no general search: closed forms, least squares and EM."""

@@ -1,125 +1,140 @@
-"""The multivariate normal from rows with gaps, and what it shares with the t: EM, then the observed information."""
+"""What the EM estimators of a location and a scatter matrix share: the loop, the information, and the estimates."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from thetahat.data.rows import Rows
 from thetahat.estimators.direct.gaussian import singularity
-from thetahat.families.vector import restricted
-from thetahat.kernels import math as m
-from thetahat.models.moments import Moments
+from thetahat.optimize.covariance import LazyCovariance
 from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Bools, Floats, Ints, Label, Numbers
 
 MOST_ROUNDS = 5000
 SETTLED = 1e-11  # the distance still to go, in standard deviations
+ROUNDING = 1e-7  # a change below this that has stopped shrinking is rounding
+COLLAPSED = 1e-24  # a variance, as a share of its starting value
+ONTO_TIES = "The likelihood grows without bound as the scatter shrinks onto tied rows."
+UNVERIFIED = "The search stopped before it could verify a maximum. Try fewer columns, or more rows."
 
 
 @dataclass
 class Solution:
-    """One group's. The information is of all the parameters in order, each matrix by its lower triangle."""
+    """One group's estimates of a family of vectors.
 
-    params: list[Any]
+    `information` works out the observed information of all the parameters in order, a matrix counting by its lower
+    triangle. It is called only when errors are wanted, and must pickle: a `partial`, not a closure.
+    """
+
+    params: list[Floats]  # in the family's order
     loglik: float = np.nan
-    information: Callable[[], np.ndarray] | None = None
-    status: int = Status.CONVERGED
+    information: Callable[[], Floats] | None = None
+    status: Status = Status.CONVERGED
     message: str = ""
 
 
-def iterate(update: Callable, loc: np.ndarray, scatter: np.ndarray, names: Sequence[Hashable]) -> Solution:
-    """Repeats an EM update. Its changes shrink geometrically, which tells how far there is still to go."""
-    last, first = np.inf, scatter.diagonal()
+def iterate_em(
+    update: Callable[[Floats, Floats], tuple[Floats, Floats]], loc: Floats, scatter: Floats, names: Sequence[Label]
+) -> Solution:
+    """Repeat an EM update of the location (p,) and the scatter (p, p) until it settles.
+
+    The changes shrink geometrically, so the ratio of the last two tells how far there is still to go.
+    """
+    unknown = [np.full(loc.shape, np.nan), np.full(scatter.shape, np.nan)]
+    last_change, first_variances = np.inf, scatter.diagonal()
     for _ in range(MOST_ROUNDS):
-        (singular,), (message,) = singularity(scatter[None], names)
-        if singular or (scatter.diagonal() < 1e-24 * first).any():
-            message = message or "The likelihood grows without bound as the scatter shrinks onto tied rows."
-            return Solution([loc * np.nan, scatter * np.nan], np.inf, None, Status.NO_MAXIMUM, message)
+        (is_singular,), (message,) = singularity(scatter[None], names)
+        if is_singular or (scatter.diagonal() < COLLAPSED * first_variances).any():
+            return Solution(unknown, np.inf, status=Status.NO_MAXIMUM, message=message or ONTO_TIES)
         new_loc, new_scatter = update(loc, scatter)
-        white = np.linalg.inv(np.linalg.cholesky(scatter))
-        change = max(abs(white @ (new_loc - loc)).max(), abs(white @ (new_scatter - scatter) @ white.T).max())
+        whitening = np.linalg.inv(np.linalg.cholesky(scatter))
+        loc_change = abs(whitening @ (new_loc - loc)).max()
+        scatter_change = abs(whitening @ (new_scatter - scatter) @ whitening.T).max()
+        change = max(loc_change, scatter_change)
         loc, scatter = new_loc, (new_scatter + new_scatter.T) / 2
-        if change <= SETTLED * (1 - change / last) or last <= change < 1e-7:
+        if change <= SETTLED * (1 - change / last_change) or last_change <= change < ROUNDING:
             return Solution([loc, scatter])
-        last = change
-    message = "The search stopped before it could verify a maximum. Try fewer columns, or more rows."
-    return Solution([loc * np.nan, scatter * np.nan], np.nan, None, Status.NOT_CONVERGED, message)
+        last_change = change
+    return Solution(unknown, status=Status.NOT_CONVERGED, message=UNVERIFIED)
 
 
-def gaussian_information(
-    precision: np.ndarray, n: np.ndarray, weight: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> Any:
-    """Of a Gaussian's mean and covariance, summed over a leading axis. With r = precision·(x − mean), `weight`,
-    `first` and `second` are the weighted sums of 1, r and r·rᵀ."""
+def gaussian_information(precision: Floats, n: Floats, weight: Floats, first: Floats, second: Floats) -> Floats:
+    """Return the observed information of a Gaussian's mean and the lower triangle of its covariance.
+
+    Every argument has a first axis of sets of rows, over which the information is summed. A set has `n` rows and a
+    `precision` (p, p). With r = precision·(x − mean), its `weight`, `first` (p,) and `second` (p, p) are the weighted
+    sums of 1, r and r·rᵀ.
+    """
     p = precision.shape[-1]
-    a, b = np.tril_indices(p)
-    half, flat = np.where(a == b, 0.5, 1.0), precision.reshape(len(n), -1)
-    mixed = (flat.T @ first).reshape(p, p, p)
-    mixed = (mixed[:, a, b] + mixed[:, b, a]) * half
-    t = (flat.T @ (second - n[:, None, None] / 2 * precision).reshape(len(n), -1)).reshape(p, p, p, p)
-    a, b, c, d = a[:, None], b[:, None], a, b
-    spread = (t[b, c, d, a] + t[b, d, c, a] + t[a, c, d, b] + t[a, d, c, b]) * half * half[:, None]
-    return np.block([[np.tensordot(weight, precision, 1), mixed], [mixed.T, spread]])
+    row, column = np.tril_indices(p)
+    half_on_diagonal = np.where(row == column, 0.5, 1.0)  # an entry off the diagonal occurs twice in the matrix
+    flat_precision = precision.reshape(len(n), -1)
+    of_mean = np.tensordot(weight, precision, 1)
+
+    mixed = (flat_precision.T @ first).reshape(p, p, p)
+    mixed = (mixed[:, row, column] + mixed[:, column, row]) * half_on_diagonal
+
+    excess = second - n[:, None, None] / 2 * precision
+    products = (flat_precision.T @ excess.reshape(len(n), -1)).reshape(p, p, p, p)
+    a, b, c, d = row[:, None], column[:, None], row, column  # entry (a, b) against entry (c, d)
+    of_cov = products[b, c, d, a] + products[b, d, c, a] + products[a, c, d, b] + products[a, d, c, b]
+    of_cov = of_cov * half_on_diagonal * half_on_diagonal[:, None]
+    return np.block([[of_mean, mixed], [mixed.T, of_cov]])
 
 
-def normal_with_gaps(seen: np.ndarray, cells: Moments, fixed: Mapping[str, Any], names: Sequence[Hashable]) -> Solution:
-    n, p = cells.n, len(names)
-    together = (seen.T * n) @ seen
-    if "cov" not in fixed and not together.all():
-        i, j = divmod(int(together.argmin()), p)
-        i, j = (together.diagonal().argmin(),) * 2 if not together.diagonal().all() else (i, j)
-        cause = f"Column {names[i]!r} is never observed" if i == j else f"No row has both {names[i]!r} and {names[j]!r}"
-        params = [np.full(p, np.nan), np.full((p, p), np.nan)]
-        return Solution(
-            params, np.nan, None, Status.NOT_IDENTIFIED, f"{cause}, so the covariance cannot be determined."
-        )
-    pairs, origin = seen[:, None] & seen[..., None], n @ cells.mean / together.diagonal()
-    cells = cells._replace(mean=cells.mean - origin)
+@dataclass(eq=False)
+class InverseInformation(LazyCovariance):
+    """The inverse of each solution's information. It has p⁴/4 entries, so it is worked out on demand, and kept."""
 
-    def residuals(loc: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        precision = np.linalg.inv(restricted(cov, seen)) * pairs
-        first = n[:, None] * (precision @ (cells.mean - loc)[..., None])[..., 0]
-        return precision, first, precision @ (cells.about(loc) * pairs) @ precision
+    solutions: list[Solution]
+    is_free: Bools  # for each entry of the parameters
+    _known: dict[int, Floats] = field(default_factory=dict)
 
-    def update(loc: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        precision, first, second = residuals(loc, cov)
-        shift = 0 * loc if "mean" in fixed else cov @ first.sum(axis=0) / n.sum()
-        growth = cov @ (second.sum(axis=0) - np.tensordot(n, precision, 1)) @ cov / n.sum() - np.outer(shift, shift)
-        return loc + shift, cov if "cov" in fixed else cov + growth
+    def compute(self, groups: Ints) -> Floats:
+        matrices = np.empty((len(groups), len(self.is_free), len(self.is_free)))
+        for place, group in enumerate(groups.tolist()):
+            if group not in self._known:
+                self._known[group] = self._inverse(self.solutions[group])
+            matrices[place] = self._known[group]
+        return matrices
 
-    loc = fixed.get("mean", origin) - origin
-    variances = (cells.about(loc) * pairs).sum(axis=0).diagonal() / together.diagonal()
-    solution = iterate(update, loc, fixed.get("cov", np.diag(variances)), names)
-    loc, cov = solution.params
-    if solution.status == Status.CONVERGED:
-        precision, first, second = residuals(loc, cov)
-        log_size = n @ (np.linalg.slogdet(restricted(cov, seen))[1] / 2 + seen.sum(axis=1) * m.LOG_SQRT_2PI)
-        solution.loglik = -log_size - (second * cov).sum() / 2
-        solution.information = lambda: gaussian_information(precision, n, n, first, second)
-    solution.params = [loc + origin, cov]
-    return solution
+    def _inverse(self, solution: Solution) -> Floats:
+        size, is_estimated = len(self.is_free), self.is_free.copy()
+        if solution.information is None:
+            return np.full((size, size), np.nan)
+        cov = np.zeros((size, size))
+        if solution.status == Status.BOUNDARY:  # the t's df, which comes first, is infinite
+            is_estimated[0] = False
+            cov[0] = cov[:, 0] = np.nan
+        block = np.ix_(is_estimated, is_estimated)
+        with np.errstate(all="ignore"):
+            cov[block] = np.linalg.inv(solution.information()[block])
+        return cov
 
 
-class _Errors(Mapping):
-    """Standard errors, worked out when first asked for: the information has p⁴/4 entries."""
+class LazyErrors(Mapping[str, Floats]):
+    """Standard errors in the shapes of the parameters, taken from the covariance when they are first asked for."""
 
-    def __init__(self, params: dict[str, np.ndarray], cov: Callable[[int], np.ndarray]) -> None:
+    def __init__(self, params: dict[str, Floats], cov: LazyCovariance) -> None:
         self._params, self._cov = params, cov
 
     @cached_property
-    def _errors(self) -> dict[str, np.ndarray]:
-        count = len(next(iter(self._params.values())))
-        flat, errors = np.sqrt([self._cov(group).diagonal() for group in range(count)]), {}
+    def _errors(self) -> dict[str, Floats]:
+        remaining = np.sqrt([self._cov(group).diagonal() for group in range(self._cov.count)])
+        errors = {}
         for name, value in self._params.items():
-            own, flat = np.split(flat, [_entries(value)], axis=1)
-            errors[name] = np.empty(value.shape) if value.ndim == 3 else own.reshape(value.shape)
+            entries, remaining = np.split(remaining, [count_entries(value)], axis=1)
             if value.ndim == 3:
-                a, b = np.tril_indices(value.shape[-1])
-                errors[name][:, a, b] = errors[name][:, b, a] = own
+                row, column = np.tril_indices(value.shape[-1])
+                errors[name] = np.empty(value.shape)
+                errors[name][:, row, column] = errors[name][:, column, row] = entries
+            else:
+                errors[name] = entries.reshape(value.shape)
         return errors
 
-    def __getitem__(self, name: str) -> np.ndarray:
+    def __getitem__(self, name: str) -> Floats:
         return self._errors[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -129,32 +144,36 @@ class _Errors(Mapping):
         return len(self._params)
 
 
-def _entries(value: np.ndarray) -> int:
+def count_entries(value: Floats) -> int:
+    """Return how many distinct numbers each group has in a number, vector or symmetric matrix, as (groups, …)."""
+    if value.ndim == 1:
+        return 1
     p = value.shape[-1]
-    return (1, p, p * (p + 1) // 2)[value.ndim - 1]
+    return p if value.ndim == 2 else p * (p + 1) // 2
 
 
-def gathered(solutions: list[Solution], names: Sequence[str], fixed: Mapping[str, Any]) -> Estimates:
+def estimates_from(solutions: list[Solution], names: Sequence[str], fixed: Mapping[str, Numbers]) -> Estimates:
+    """Gather one solution for each group. `names` are the family's parameters."""
     params = {name: np.array([solution.params[i] for solution in solutions]) for i, name in enumerate(names)}
-    is_free = np.repeat([name not in fixed for name in names], [_entries(value) for value in params.values()])
-
-    @cache
-    def cov(group: int) -> np.ndarray:
-        solution, out, used = solutions[group], np.zeros((len(is_free),) * 2), is_free.copy()
-        if solution.information is None:
-            return out * np.nan
-        if solution.status == Status.BOUNDARY:
-            used[0], out[0], out[:, 0] = False, np.nan, np.nan
-        with np.errstate(all="ignore"):
-            out[np.ix_(used, used)] = np.linalg.inv(solution.information()[np.ix_(used, used)])
-        return out
-
+    is_free = np.repeat([name not in fixed for name in names], [count_entries(value) for value in params.values()])
+    cov = InverseInformation(len(solutions), solutions, is_free)
     return Estimates(
-        np.array([solution.status for solution in solutions]),
-        params,
-        _Errors(params, cov),
-        lambda groups: np.vectorize(cov, signature="()->(m,m)")(np.arange(len(solutions))[groups]),
-        np.array([solution.loglik for solution in solutions]),
-        int(is_free.sum()),
-        np.array([solution.message for solution in solutions], object),
+        status=np.array([solution.status for solution in solutions]),
+        params=params,
+        se=LazyErrors(params, cov),
+        cov=cov,
+        loglik=np.array([solution.loglik for solution in solutions]),
+        free=int(is_free.sum()),
+        messages=np.array([solution.message for solution in solutions], object),
     )
+
+
+def groups_to_solve(rows: Rows) -> list[int]:
+    """Return each group's number. An empty group borrows another's, and is marked as empty afterwards."""
+    has_rows = rows.sizes > 0
+    return np.where(has_rows, np.arange(len(has_rows)), has_rows.argmax()).tolist()
+
+
+def each_group(rows: Rows) -> Iterator[Rows]:
+    """Yield the rows of each of the `groups_to_solve`."""
+    return (rows.only(group) for group in groups_to_solve(rows))

@@ -1,168 +1,217 @@
-"""The multivariate t, by EM."""
+"""The multivariate t, by ECME (Liu and Rubin, 1995).
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+Each round maximizes the likelihood over df and a common factor of the scatter. It then weights each row by how close
+to the centre it lies, and takes the weighted mean and covariance.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from thetahat.data.rows import CHUNK, Rows
-from thetahat.estimators.direct.elliptical import Solution, gaussian_information, iterate
+from thetahat.data.sample import Sample
+from thetahat.estimators.direct.elliptical import (
+    Solution,
+    estimates_from,
+    gaussian_information,
+    groups_to_solve,
+    iterate_em,
+)
 from thetahat.families.vector import radial
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import jet
-from thetahat.kernels.expr import symbol
+from thetahat.kernels.expr import Expr, symbol
 from thetahat.kernels.kernel import kernel_of
 from thetahat.models.moments import responses
+from thetahat.models.objective import Packed
+from thetahat.models.problem import Problem
 from thetahat.models.terms import weighted
-from thetahat.optimize.estimates import Status
+from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.newton import maximize
+from thetahat.typing import Floats, Ints, Label
 
+FIRST_DF = 5.0
+LARGEST_FIRST_LOG_DF = 7.0  # beyond it the likelihood is too flat for a search to start on
+LOG_REACH = 40.0
 NORMAL_DF = 1e7  # beyond this the t is at its limit
+ENDLESS_DF = 1e100  # stands for that limit in formulas
 NORMAL_LIMIT = "The likelihood is highest in the limit df → ∞, the multivariate_normal distribution."
 
 
-def _radial_jets(distances: np.ndarray, df: float, width: int) -> np.ndarray:
-    """The log density at these squared distances, and its derivatives by them and by df, to the second."""
-    d = symbol("d")
-    per_row = kernel_of(tuple(jet(radial(d, symbol("df"), width), [d, symbol("df")])), ("d",), ("df",))
-    return per_row.values([distances], np.array([df]))
+class RadialDerivatives(NamedTuple):
+    """The log density of a standard t at squared distances d, with its derivatives by d and by df."""
+
+    value: Floats
+    by_d: Floats
+    by_df: Floats
+    by_d_d: Floats
+    by_d_df: Floats
+    by_df_df: Floats
 
 
-class _Cloud:
-    """One group's rows about an origin, and the sums over them that a multivariate t needs."""
-
-    def __init__(self, rows: Rows, origin: np.ndarray) -> None:
-        self.x, self.w, self._at = np.array(responses(rows), float) - origin[:, None], rows.weights, b""
-
-    def _place(self, loc: np.ndarray, scatter: np.ndarray) -> None:
-        if self._at != (at := loc.tobytes() + scatter.tobytes()):
-            self._at, self.deviation = at, self.x - loc[:, None]
-            white = np.linalg.inv(np.linalg.cholesky(scatter)) @ self.deviation
-            self.distance = np.einsum("ij,ij->j", white, white)
-
-    def radial(self, loc: np.ndarray, scatter: np.ndarray, recipe: tuple, points: np.ndarray) -> np.ndarray:
-        self._place(loc, scatter)
-        rows = Rows.single({"d": self.distance, "w": self.w}, len(self.w))
-        return rows.sums(kernel_of(*recipe), points, np.zeros(len(points), int))
-
-    def reweighted(self, loc: np.ndarray, scatter: np.ndarray, df: float, factor: float) -> np.ndarray:
-        """The sums of u·(1, deviation)·(1, deviation)ᵀ, where u is less for a row that is far out."""
-        self._place(loc, scatter)
-        u = self.w * (df + len(loc)) / (df + self.distance / factor)
-        first = self.deviation @ u
-        return np.block([[u.sum(), first], [first[:, None], (self.deviation * u) @ self.deviation.T]])
-
-    def _jets(self, loc: np.ndarray, scatter: np.ndarray, df: float) -> np.ndarray:
-        self._place(loc, scatter)
-        return self.w * _radial_jets(self.distance, df, len(loc))
-
-    def loglik(self, loc: np.ndarray, scatter: np.ndarray, df: float) -> float:
-        return self._jets(loc, scatter, df)[0].sum() - self.w.sum() * np.linalg.slogdet(scatter)[1] / 2
-
-    def information(self, loc: np.ndarray, scatter: np.ndarray, df: float) -> np.ndarray:
-        _, by_d, _, by_dd, by_d_df, by_df_df = self._jets(loc, scatter, df)
-        precision, (a, b), u = np.linalg.inv(scatter), np.tril_indices(len(loc)), -2 * by_d
-        r, n = precision @ self.deviation, self.w.sum(keepdims=True)
-        rest = gaussian_information(precision[None], n, u.sum(keepdims=True), (r @ u)[None], ((r * u) @ r.T)[None])
-        mixed, stride = np.zeros(len(rest)), 64 * CHUNK // len(rest)
-        for chunk in (slice(first, first + stride) for first in range(0, len(u), stride)):
-            slopes = -np.vstack([2 * r[:, chunk], r[a, chunk] * r[b, chunk] * np.where(a == b, 1, 2)[:, None]])
-            rest -= (slopes * by_dd[chunk]) @ slopes.T
-            mixed -= slopes @ by_d_df[chunk]
-        return np.block([[-by_df_df.sum(), mixed], [mixed[:, None], rest]])
+def radial_derivatives(distances: Floats, df: float, width: int, weights: Floats | float = 1.0) -> RadialDerivatives:
+    """Return the log density and its derivatives at each squared distance in `width` dimensions, times its weight."""
+    d_symbol, df_symbol = symbol("d"), symbol("df")
+    outputs = jet(radial(d_symbol, df_symbol, width), [d_symbol, df_symbol])
+    values = kernel_of(tuple(outputs), ("d",), ("df",)).values([distances], np.array([df]))
+    return RadialDerivatives(*(weights * values))
 
 
-def _of_block(group: int, origin: np.ndarray, method: Callable, arguments: tuple, block: Any) -> Any:
+class CentredRows:
+    """Some rows of one group, measured from an origin, and the sums over them that a multivariate t needs."""
+
+    def __init__(self, rows: Rows, origin: Floats) -> None:
+        self.x = np.array(responses(rows), float) - origin[:, None]  # (p, rows)
+        self.weights = rows.weights
+        self._last: tuple[bytes, Floats, Floats] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_last": None}
+
+    def _deviations(self, loc: Floats, scatter: Floats) -> tuple[Floats, Floats]:
+        """Return x − loc and its squared Mahalanobis distance. A round asks for the same ones many times."""
+        key = loc.tobytes() + scatter.tobytes()
+        if self._last is None or self._last[0] != key:
+            deviation = self.x - loc[:, None]
+            whitened = np.linalg.inv(np.linalg.cholesky(scatter)) @ deviation
+            self._last = key, deviation, np.einsum("ij,ij->j", whitened, whitened)
+        return self._last[1:]
+
+    def radial_sums(
+        self, loc: Floats, scatter: Floats, outputs: tuple[Expr, ...], coordinates: tuple[str, ...], points: Floats
+    ) -> Packed:
+        """Return the sums of `outputs`, which are formulas in the squared distance, at points of the `coordinates`."""
+        _, distance = self._deviations(loc, scatter)
+        rows = Rows.single({"d": distance, "w": self.weights}, len(distance))
+        return rows.sums(kernel_of(outputs, ("d", "w"), coordinates), points, np.zeros(len(points), int))
+
+    def reweighted_moments(self, loc: Floats, scatter: Floats, df: float, factor: float) -> Floats:
+        """Return the sums of u·(1, deviation)·(1, deviation)ᵀ, where the EM weight u is less for a row far out."""
+        deviation, distance = self._deviations(loc, scatter)
+        u = self.weights * (df + len(loc)) / (df + distance / factor)
+        first = deviation @ u
+        return np.block([[u.sum(), first], [first[:, None], (deviation * u) @ deviation.T]])
+
+    def loglik(self, loc: Floats, scatter: Floats, df: float) -> float:
+        _, distance = self._deviations(loc, scatter)
+        standard = radial_derivatives(distance, df, len(loc), self.weights).value.sum()
+        return standard - self.weights.sum() * np.linalg.slogdet(scatter).logabsdet / 2
+
+    def information(self, loc: Floats, scatter: Floats, df: float) -> Floats:
+        """Return the observed information of df, the location, and the scatter's lower triangle.
+
+        It is a Gaussian's for the reweighted rows, less what the weights' own dependence on the parameters takes away.
+        """
+        deviation, distance = self._deviations(loc, scatter)
+        density = radial_derivatives(distance, df, len(loc), self.weights)
+        precision = np.linalg.inv(scatter)
+        u, r = -2 * density.by_d, precision @ deviation
+        n = self.weights.sum(keepdims=True)
+        of_rest = gaussian_information(precision[None], n, u.sum(keepdims=True), (r @ u)[None], ((r * u) @ r.T)[None])
+
+        row, column = np.tril_indices(len(loc))
+        occurrences = np.where(row == column, 1, 2)[:, None]
+        mixed = np.zeros(len(of_rest))
+        stride = 64 * CHUNK // len(of_rest)
+        for first in range(0, len(u), stride):
+            chunk = slice(first, first + stride)
+            distance_slopes = -np.vstack([2 * r[:, chunk], r[row, chunk] * r[column, chunk] * occurrences])
+            of_rest -= (distance_slopes * density.by_d_d[chunk]) @ distance_slopes.T
+            mixed -= distance_slopes @ density.by_d_df[chunk]
+        return np.block([[-density.by_df_df.sum(), mixed], [mixed[:, None], of_rest]])
+
+
+@dataclass
+class _Group:
+    """All the rows of one group, in memory or in a stream."""
+
+    sample: Sample
+    number: int
+    origin: Floats
+    at_hand: CentredRows  # all the rows, or a stream's subsample
+
+    def total(self, of_rows: Callable[[CentredRows], Floats]) -> Floats:
+        """Return a sum over the rows, block by block if they are streamed."""
+        passes = self.sample.source.passes()
+        if passes is None:
+            return of_rows(self.at_hand)
+        return passes.total(partial(_of_block, self.number, self.origin, of_rows))
+
+
+def _of_block(group: int, origin: Floats, of_rows: Callable[[CentredRows], Floats], block: Problem) -> Floats | float:
     rows = block.sample.rows.only(group)
-    return method(_Cloud(rows, origin), *arguments) if len(rows) else 0.0
+    return of_rows(CentredRows(rows, origin)) if len(rows) else 0.0
 
 
-def student(
-    rows: Rows, fixed: Mapping[str, Any], names: Sequence[Hashable], stream: Any = None, group: int = 0
-) -> Solution:
-    """Each round maximises over df and a common factor of the scatter, then reweights the rows.
+class _Update:
+    """One round of ECME. It remembers `log_df` from each round to the next."""
 
-    With a `stream` the rows are a subsample of its `group`, to start from.
-    """
-    origin, p = np.array([np.median(x[:: 1 + len(rows) // 1000]) for x in responses(rows)], float), len(names)
-    near = _Cloud(rows, origin)
+    def __init__(self, group: _Group, n: Floats, fixed: Mapping[str, Floats]) -> None:
+        self.group, self.n, self.fixed = group, n, fixed
+        self.log_df = np.log(fixed.get("df", FIRST_DF))
 
-    def total(method: Callable, *arguments: Any) -> Any:
-        return (
-            stream.total(partial(_of_block, group, origin, method, arguments)) if stream else method(near, *arguments)
+        p = len(group.origin)
+        symbols = {"df": symbol("log df"), "scatter": symbol("log factor")}
+        self.free = [name for name in symbols if name not in fixed]
+        self.order = self.free + [name for name in symbols if name in fixed]  # a point has its constants last
+        self.coordinates = tuple(symbols[name].tag for name in self.order)
+        log_df, log_factor = symbols.values()
+        log_density = radial(symbol("d") / m.exp(log_factor), m.exp(log_df), p) - p / 2 * log_factor
+        self.outputs = weighted(jet(log_density, [symbols[name] for name in self.free]), "w")
+
+    def __call__(self, loc: Floats, scatter: Floats) -> tuple[Floats, Floats]:
+        self.log_df, log_factor = self._best_df_and_factor(loc, scatter)
+        sums = self.group.total(
+            methodcaller("reweighted_moments", loc, scatter, np.exp(self.log_df), np.exp(log_factor))
         )
+        weight, first, second = sums[0, 0], sums[0, 1:], sums[1:, 1:]
+        shift = np.zeros(len(loc)) if "loc" in self.fixed else first / weight
+        return loc + shift, self.fixed.get("scatter", second / weight - np.outer(shift, shift))
 
-    d, log_df, log_factor = map(symbol, ("d", "log df", "log factor"))
-    free = [eta for eta, name in ((log_df, "df"), (log_factor, "scatter")) if name not in fixed]
-    point = {log_df: np.log(fixed.get("df", 5.0)), log_factor: 0.0}
-    order = [*free, *(eta for eta in point if eta.tag not in {each.tag for each in free})]
-    value = radial(d / m.exp(log_factor), m.exp(log_df), p) - p / 2 * log_factor
-    recipe = weighted(jet(value, free), "w"), ("d", "w"), tuple(eta.tag for eta in order)
+    def _best_df_and_factor(self, loc: Floats, scatter: Floats) -> tuple[float, float]:
+        """Return the logarithms of the df, and of the multiple of the scatter, that maximize the likelihood."""
 
-    def update(loc: np.ndarray, scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        start = [min(point[eta], 7 if "df" not in fixed else np.inf) if eta is log_df else 0 for eta in order]
-        top = maximize(
-            lambda points, _: total(_Cloud.radial, loc, scatter, recipe, points),
-            np.array([[start]]),
-            np.zeros(1, int),
-            rows.n,
-            np.full(len(free), 40.0),
-        )
-        point.update(zip(order, top.points[0, 0], strict=True))
-        sums = total(_Cloud.reweighted, loc, scatter, np.exp(point[log_df]), np.exp(point[log_factor]))
-        shift = 0 * loc if "loc" in fixed else sums[0, 1:] / sums[0, 0]
-        return loc + shift, fixed.get("scatter", sums[1:, 1:] / sums[0, 0] - np.outer(shift, shift))
+        def sums(points: Floats, groups: Ints) -> Packed:
+            return self.group.total(methodcaller("radial_sums", loc, scatter, self.outputs, self.coordinates, points))
 
-    loc = fixed.get("loc", origin) - origin
-    solution = iterate(update, loc, fixed.get("scatter", (near.x * near.w) @ near.x.T / near.w.sum()), names)
-    (loc, scatter), df = solution.params, fixed.get("df", np.exp(point[log_df]))
-    solution.params = [df if solution.status == Status.CONVERGED else fixed.get("df", np.nan), loc + origin, scatter]
+        start = {"df": self.log_df if "df" in self.fixed else min(self.log_df, LARGEST_FIRST_LOG_DF), "scatter": 0.0}
+        starts = np.array([[[start[name] for name in self.order]]])
+        runs = maximize(sums, starts, np.zeros(1, int), self.n, np.full(len(self.free), LOG_REACH))
+        best = dict(zip(self.order, runs.points[0, 0], strict=True))
+        return best["df"], best["scatter"]
+
+
+def fit_multivariate_t(sample: Sample, fixed: Mapping[str, Floats]) -> Estimates:
+    """Return each group's df, location and scatter."""
+    solutions = [_solve(sample, group, fixed, sample.labels) for group in groups_to_solve(sample.rows)]
+    return estimates_from(solutions, ["df", "loc", "scatter"], fixed)
+
+
+def _solve(sample: Sample, number: int, fixed: Mapping[str, Floats], names: Sequence[Label]) -> Solution:
+    """Return one group's solution, starting from the medians and the mean squares about them."""
+    rows = sample.subsample.rows.only(number)
+    every = 1 + len(rows) // 1000
+    origin = np.array([np.median(column[::every]) for column in responses(rows)], float)
+    centred = CentredRows(rows, origin)
+    group = _Group(sample, number, origin, centred)
+    mean_square = (centred.x * centred.weights) @ centred.x.T / centred.weights.sum()
+
+    update = _Update(group, rows.n, fixed)
+    solution = iterate_em(update, fixed.get("loc", origin) - origin, fixed.get("scatter", mean_square), names)
+    loc, scatter = solution.params
     if solution.status != Status.CONVERGED:
+        solution.params = [np.asarray(fixed.get("df", np.nan)), loc + origin, scatter]
         return solution
+
+    df = reported_df = fixed.get("df", np.exp(update.log_df))
     if df > NORMAL_DF and "df" not in fixed:
-        solution.params[0], solution.status, df = np.inf, Status.BOUNDARY, 1e100
-        solution.message = NORMAL_LIMIT
-    solution.loglik = total(_Cloud.loglik, loc, scatter, df)
-    solution.information = lambda: total(_Cloud.information, loc, scatter, df)
+        df, reported_df = ENDLESS_DF, np.inf
+        solution.status, solution.message = Status.BOUNDARY, NORMAL_LIMIT
+    solution.params = [np.asarray(reported_df), loc + origin, scatter]
+    solution.loglik = float(group.total(methodcaller("loglik", loc, scatter, df)))
+    solution.information = partial(group.total, methodcaller("information", loc, scatter, df))
     return solution
-
-
-def bias(params: Mapping[str, np.ndarray], fixed: Mapping[str, Any]) -> dict[str, Any]:
-    """Cox and Snell's for one row. By symmetry the location has none, and the scatter's is a multiple of itself."""
-    of_df, share = _standard_bias(float(params["df"]), len(params["loc"]), fixed)
-    return {"df": of_df, "loc": 0 * params["loc"], "scatter": share * params["scatter"]}
-
-
-def _standard_bias(df: float, p: int, fixed: Mapping[str, Any]) -> np.ndarray:
-    """Of df and σ, where the scatter is σ·I + E with a traceless E, at σ = 1, E = 0 and a location of 0.
-
-    With the information K, it is K⁻¹·E ∇(score·K⁻¹·score₀ + ½ tr K⁻¹·Hessian). K is a multiple of the identity for the
-    location, and for E, so the expectation is over the squared distance q alone.
-    """
-    q = np.exp(np.linspace(-60, 15 + min(60 / df, 120), 8000))
-    height, slope = _radial_jets(q, df, p)[:2]
-    weights = scipy.special.softmax(height + p / 2 * np.log(q))
-    shapes, traceless = p * (p + 1) / 2 - 1, q**2 * (1 - 1 / p)
-    for_loc = 0 if "loc" in fixed else p / (weights @ (4 * slope**2 * q))
-    for_shape = 0 if "scatter" in fixed or p == 1 else shapes / (weights @ (slope**2 * traceless))
-
-    def jets(df: float, s: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The score and Hessian in df and σ, and the terms of the other parameters."""
-        d = q / s
-        _, by_d, by_df, by_dd, by_d_df, by_df_df = _radial_jets(d, df, p)
-        mixed, by_ss = -by_d_df * d / s, (by_dd * d**2 + 2 * by_d * d + p / 2) / s**2
-        others = for_loc * (4 * by_d * slope * d + (2 * by_dd * d + p * by_d) / s)
-        others += for_shape / s**2 * ((by_d * slope + by_dd / (2 * s**2)) * traceless + shapes * (by_d * d / p + 1 / 4))
-        return np.array([by_df, -(by_d * d + p / 2) / s]), np.array([[by_df_df, mixed], [mixed, by_ss]]), others
-
-    score, free, cov = jets(df, 1)[0], np.flatnonzero(["df" not in fixed, "scatter" not in fixed]), np.zeros((2, 2))
-    cov[np.ix_(free, free)] = np.linalg.inv((score[free] * weights) @ score[free].T)
-
-    def expected(at: np.ndarray) -> float:
-        own, hessian, others = jets(*at)
-        return weights @ (others + (own * (cov @ score)).sum(axis=0) + np.tensordot(cov, hessian) / 2)
-
-    at = np.array([df, 1])
-    return cov @ [(expected(at + step) - expected(at - step)) / (2 * step.sum()) for step in 1e-4 * np.diag(at)]
