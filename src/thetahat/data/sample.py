@@ -132,7 +132,7 @@ class Sample:
     def check_for(self, family: Family, gaps: bool = False) -> None:
         """Refuse rows that the family cannot have given. With `gaps`, a vector may have missing cells."""
         self.check(family.name, gaps)
-        if family.name == "dirichlet" and not self.is_checked:
+        if family.on_simplex and not self.is_checked:
             self._require_shares(family.name)
 
     def check(self, purpose: str, gaps: bool = False) -> None:

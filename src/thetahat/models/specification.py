@@ -1,9 +1,11 @@
-"""Checks that a call's arguments have a meaning together. None is ever ignored."""
+"""The model that a call asks for, and the checks that its arguments have a meaning together. None is ever ignored."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -15,17 +17,23 @@ from thetahat.families.domains import REAL_LINE
 from thetahat.families.family import Family
 from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
 from thetahat.families.labelled import arranged, entries_of, labels_of
+from thetahat.families.traits import Gaussian, Response
 from thetahat.families.vector import Elliptical, Multivariate, VectorFamily
 from thetahat.models.formulas import predictors, syntax
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.links import LINKS
-from thetahat.typing import Label, Numbers, Seed
 
-MISSING, COVARIANCES = ("error", "drop", "use"), ("model", "robust")
+if TYPE_CHECKING:
+    from thetahat.families.domains import Domain
+    from thetahat.typing import Label, Numbers, Seed
 
+MISSING = ("error", "drop", "use")
+COVARIANCES = ("model", "robust")
 
 OnePrior: TypeAlias = str | Distribution | Multivariate | NormalInverseGamma | NormalInverseWishart
 Prior: TypeAlias = OnePrior | Mapping[str, OnePrior]  # for all the parameters, or by parameter or coefficient
+Texts: TypeAlias = str | Mapping[str, str]  # formulas or links: for the main parameter, or by parameter
+Given: TypeAlias = Mapping[str, object]  # values by parameter, before they are checked
 
 
 @dataclass(slots=True)
@@ -47,7 +55,7 @@ class Specification:
     @property
     def is_normal(self) -> bool:
         """Whether complete rows are fitted by a Gaussian, in any dimension."""
-        return self.family.name in ("normal", "multivariate_normal") and not self.selection.is_incomplete
+        return self.family.gaussian is Gaussian.VALUES and not self.selection.is_incomplete
 
     @property
     def is_linear(self) -> bool:
@@ -59,97 +67,97 @@ class Specification:
 def specify(
     family: Family | str,
     selection: Selection,
-    formula: str | Mapping[str, str] | None = None,
-    link: str | Mapping[str, str] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    start: Mapping[str, Any] | None = None,
+    formula: Texts | None = None,
+    link: Texts | None = None,
+    fixed: Given | None = None,
+    start: Given | None = None,
     debias: bool = False,
     cov: str = "model",
     seed: Seed = None,
     prior: Prior | None = None,
 ) -> Specification:
-    spec = Specification(resolve(family), selection, debias, cov, seed, prior)
-    family = spec.family
+    """Return the specification that these arguments of `fit` make, or raise a DataError that says what is wrong."""
+    family = resolve(family)
     if family.support.whole and isinstance(selection.resolution, Real) and selection.resolution == 1:
-        spec.selection = selection = replace(selection, resolution=None)  # which counts have of themselves
+        selection = replace(selection, resolution=None)  # which counts have of themselves
     _check_selection(family, selection)
     for name, argument in (("fixed", fixed), ("start", start)):
         if not (argument is None or isinstance(argument, Mapping)):
             raise DataError(f"{name} must be a dict from parameter to value.")
-    if debias not in (False, True):
-        raise DataError(f"debias is {debias!r}; it must be True or False.")
-    if cov not in COVARIANCES:
-        raise unknown("value of cov", cov, COVARIANCES)
-    if debias and selection.resolution is not None:
-        raise DataError("debias is not available with resolution. Leave one of them out.")
-    robust = 'cov="robust"'
-    if selection.weighting is not None:
-        _check_weighting(spec)
-        if selection.weighting == "sampling":
-            spec.cov, robust = "robust", 'weighting="sampling"'
-    if prior is not None and (debias or cov == "robust"):
-        raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
-    if isinstance(family, VectorFamily):
-        for name, given in (("formula", formula), ("start", start), (robust, spec.cov == "robust")):
+    spec = Specification(family, selection, debias, cov, seed, prior)
+    _check_options(spec)
+    if selection.weighting == "sampling":
+        spec.cov = "robust"
+    if family.response is not Response.NUMBER:
+        for name, given in (("formula", formula), ("start", start), (_robust_argument(spec), spec.cov == "robust")):
             if given:
                 raise DataError(f"{name} is for families of one number, not for {family.name}.")
+
     if formula is not None:
-        _add_formulas(spec, formula, link, dict(start or {}))
+        _add_formulas(spec, formula, start or {})
+        if link is not None:
+            _choose_links(spec, link)
     elif link is not None:
         raise DataError("link has no meaning without a formula.")
     elif start:
-        spec.start = _values(family, family.params, start, "start")
+        spec.start = _checked_values(family, family.params, start, "start")
     if fixed:
-        spec.fixed = _values(family, family.working if spec.formulas else family.params, fixed, "fixed")
-        spec.labels = {name: labels_of(fixed[name]) for name in fixed if hasattr(fixed[name], "keys")}
-    for name in spec.fixed.keys() & spec.formulas.keys():
-        raise DataError(f"{name} cannot both be fixed and have a formula.")
+        _add_fixed(spec, fixed)
     if spec.formulas or spec.cov == "robust":
-        for name in (name for name in family.irregular if name not in spec.fixed):
-            what = "A formula" if spec.formulas else robust
-            raise DataError(
-                f"{what} needs a regular likelihood, and that of {family.name} is not regular in {name}. "
-                f"Fix {name}, or choose another family."
-            )
+        _require_regular(spec)
     return spec
 
 
 request = specify  # OLD
 
 
-def with_limits(spec: Specification, found: CensoredCell) -> Specification:
-    """Return the request that reads a response with cells such as "<0.5": the one column gives both ends of each row.
+def resolve(family: Family | str) -> Family:
+    """Return the family that is given, or the built-in one that is named."""
+    if isinstance(family, str):
+        return catalog.named(family)
+    if not isinstance(family, Family | VectorFamily):
+        raise DataError(f"family is {family!r}; it must be a name such as 'gamma', or a family such as th.gamma.")
+    return family
 
-    Raises the error that was `found` if the request has no plain response that could be censored.
+
+def with_limits(spec: Specification, found: CensoredCell) -> Specification:
+    """Return the specification that reads a response with cells such as "<0.5": one column gives both ends of a row.
+
+    Raises the error that was `found` if there is no plain response that could be censored.
     """
-    selection, family, response = spec.selection, spec.family, predictors.response_of(spec.formulas)
-    is_ordered = family.response == "number" and not family.support.circular
-    if not is_ordered or selection.event is not None or selection.upper is not None:
+    selection = spec.selection
+    if not _is_ordered(spec.family) or selection.event is not None or selection.upper is not None:
         raise found
+    response = predictors.response_of(spec.formulas)
     if response is not None:
-        if name_of(response.tree) is None:
+        column = name_of(response.tree)
+        if column is None:
             raise found
-        return replace(spec, selection=replace(selection, upper=name_of(response.tree)))
+        return replace(spec, selection=replace(selection, upper=column))
     y = found.column if selection.y is None else selection.y
-    y = y[0] if isinstance(y, list | tuple) and len(y) == 1 else y
+    if isinstance(y, list | tuple) and len(y) == 1:
+        y = y[0]
     return replace(spec, selection=replace(selection, y=y, upper=y))
 
 
-def by_label(spec: Specification, labels: list[Any]) -> Specification:
-    """With the entries of fixed vectors and of priors in the order of the data's labels."""
-    family = spec.family
+def by_label(spec: Specification, labels: list[Label]) -> Specification:
+    """Return the specification with the entries of fixed vectors and of priors in the order of the data's labels."""
+    family, prior = spec.family, spec.prior
+    assert isinstance(family, VectorFamily)
     fixed = {name: family.arranged(name, value, spec.labels.get(name), labels) for name, value in spec.fixed.items()}
-    return replace(spec, fixed=fixed, labels={}, prior=_prior_by_label(spec.prior, labels))
-
-
-def _prior_by_label(prior: Any, labels: list[Any]) -> Any:
     if isinstance(prior, Mapping):
-        return {name: _prior_by_label(each, labels) for name, each in prior.items()}
+        prior = {name: _prior_by_label(each, labels) for name, each in prior.items()}
+    elif prior is not None:
+        prior = _prior_by_label(prior, labels)
+    return replace(spec, fixed=fixed, labels={}, prior=prior)
+
+
+def _prior_by_label(prior: OnePrior, labels: list[Label]) -> OnePrior:
     if isinstance(prior, NormalInverseWishart):
-        mean = arranged(entries_of(prior.mean), labels_of(prior.mean), labels, "The prior's mean")
-        scale = arranged(
-            entries_of(prior.scale), labels_of(prior.scale) or labels_of(prior.mean), labels, "The prior's scale", 2
-        )
+        mean_labels = labels_of(prior.mean)
+        scale_labels = labels_of(prior.scale) or mean_labels
+        mean = arranged(entries_of(prior.mean), mean_labels, labels, "The prior's mean")
+        scale = arranged(entries_of(prior.scale), scale_labels, labels, "The prior's scale", 2)
         return replace(prior, mean=mean, scale=scale)
     if isinstance(prior, Elliptical) and prior.columns is not None:
         params = {name: prior.family.arranged(name, each, prior.columns, labels) for name, each in prior.params.items()}
@@ -157,18 +165,21 @@ def _prior_by_label(prior: Any, labels: list[Any]) -> Any:
     return prior
 
 
-def resolve(family: Any) -> Any:
-    if isinstance(family, Family | VectorFamily):
-        return family
-    if not isinstance(family, str):
-        raise DataError(f"family is {family!r}; it must be a name such as 'gamma', or a family such as th.gamma.")
-    return catalog.named(family)
+def _is_ordered(family: Family) -> bool:
+    """Whether one value can be above another, as censoring, truncation and rounding need."""
+    return family.response is Response.NUMBER and not family.support.circular
 
 
-def _check_selection(family: Any, selection: Selection) -> None:
+def _robust_argument(spec: Specification) -> str:
+    """Return the argument that asked for sandwich errors, as a message names it."""
+    return 'weighting="sampling"' if spec.selection.weighting == "sampling" else 'cov="robust"'
+
+
+def _check_selection(family: Family, selection: Selection) -> None:
+    """Refuse columns that have no meaning for the family."""
     if selection.missing not in MISSING:
         raise unknown("value of missing", selection.missing, MISSING)
-    if selection.missing == "use" and family.name != "multivariate_normal":
+    if selection.missing == "use" and not family.allows_gaps:
         raise DataError(f'missing="use" is for multivariate_normal. For {family.name}, pass missing="drop".')
     if selection.trials is None and family.known:
         raise DataError(f"{family.name} needs trials: a number or a column.")
@@ -179,11 +190,25 @@ def _check_selection(family: Any, selection: Selection) -> None:
     if selection.resolution is not None and family.support.whole:
         raise DataError(f"resolution is for measurements that were rounded, and has no meaning for {family.name}.")
     if selection.is_incomplete:
-        if family.response != "number" or family.support.circular:
+        if not _is_ordered(family):
             what = "event, upper and truncate have" if selection.resolution is None else "resolution has"
             raise DataError(f"{what} no meaning for {family.name}: its values have no order.")
         if selection.event is not None and selection.upper is not None:
             raise DataError("Give event or upper, not both. In upper, infinity marks a value that is above y.")
+
+
+def _check_options(spec: Specification) -> None:
+    """Refuse values of debias, cov and weighting that are unknown, or that contradict another argument."""
+    if spec.debias not in (False, True):
+        raise DataError(f"debias is {spec.debias!r}; it must be True or False.")
+    if spec.cov not in COVARIANCES:
+        raise unknown("value of cov", spec.cov, COVARIANCES)
+    if spec.debias and spec.selection.resolution is not None:
+        raise DataError("debias is not available with resolution. Leave one of them out.")
+    if spec.selection.weighting is not None:
+        _check_weighting(spec)
+    if spec.prior is not None and (spec.debias or spec.cov == "robust"):
+        raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
 
 
 def _check_weighting(spec: Specification) -> None:
@@ -195,7 +220,7 @@ def _check_weighting(spec: Specification) -> None:
     if weighting == "sampling" and (spec.prior is not None or spec.debias):
         what = "debias" if spec.debias else "A prior"
         raise DataError(f'{what} has no meaning with weighting="sampling": such weights do not give a likelihood.')
-    if weighting == "precision" and not (isinstance(family, Family) and family.mean_of):
+    if weighting == "precision" and not family.mean_of:
         raise DataError(
             f'weighting="precision" has no meaning for {family.name}: it has no dispersion that a weight could divide. '
             "It is for normal, gamma and inverse_gaussian. For a rate or a share, fit counts with exposure or trials."
@@ -204,43 +229,78 @@ def _check_weighting(spec: Specification) -> None:
         raise DataError('prior="pooled" is not available with weighting="precision".')
 
 
-def _add_formulas(spec: Specification, formula: Any, link: Any, start: dict[str, Any]) -> None:
+def _require_regular(spec: Specification) -> None:
+    """Regressions and sandwich errors need a likelihood that is smooth in every free parameter."""
+    for name in spec.family.irregular:
+        if name not in spec.fixed:
+            what = "A formula" if spec.formulas else _robust_argument(spec)
+            raise DataError(
+                f"{what} needs a regular likelihood, and that of {spec.family.name} is not regular in {name}. "
+                f"Fix {name}, or choose another family."
+            )
+
+
+def _add_fixed(spec: Specification, fixed: Given) -> None:
     family = spec.family
-    spec.formulas = dict(formula) if isinstance(formula, Mapping) else {family.main: formula}
-    if not spec.formulas:
+    spec.fixed = _checked_values(family, family.working if spec.formulas else family.params, fixed, "fixed")
+    spec.labels = {name: labels_of(value) for name, value in fixed.items() if hasattr(value, "keys")}
+    for name in spec.fixed:
+        if name in spec.formulas:
+            raise DataError(f"{name} cannot both be fixed and have a formula.")
+
+
+def _add_formulas(spec: Specification, formula: Texts, start: Given) -> None:
+    """Fill in the formulas, their default links and the starting values.
+
+    A formula is a curve if it uses a name that has a value in `start`. Such names are its coefficients.
+    """
+    family = spec.family
+    given = formula if isinstance(formula, Mapping) else {family.main: formula}
+    if not given:
         raise DataError("formula is empty.")
-    for name in spec.formulas.keys() - family.working.keys():
-        raise unknown(f"parameter of {family.name} regression", name, family.working)
-    spec.formulas = {name: spec.formulas[name] for name in family.working if name in spec.formulas}
-    response = predictors.response_of(spec.formulas)
-    has_limits = not (spec.selection.upper is spec.selection.truncate is spec.selection.resolution is None)
+    for name in given:
+        if name not in family.working:
+            raise unknown(f"parameter of {family.name} regression", name, family.working)
+    spec.formulas = {name: given[name] for name in family.working if name in given}
+    _refuse_limits_on_transformed_response(spec)
+
+    right_sides = {name: syntax.sides(text)[1] for name, text in spec.formulas.items()}
+    curves = [syntax.nonlinear(right) for right in right_sides.values() if syntax.is_nonlinear(right, start)]
+    coefficients = {name: value for name, value in start.items() if any(name in curve.names for curve in curves)}
+    for name, right in right_sides.items():
+        if not syntax.is_nonlinear(right, coefficients):
+            spec.links[name] = family.working[name].link
+
+    for name, value in coefficients.items():
+        if name in family.working and (name in spec.links or name not in spec.formulas):
+            raise DataError(f"{name} is a parameter of {family.name}. Give the formula's coefficient another name.")
+        if not (isinstance(value, int | float | np.number) and REAL_LINE.contains(value)):
+            raise DataError(f"{name} in start is {value!r}; it must be a finite number.")
+        spec.start[name] = float(value)
+    parameters = {name: value for name, value in start.items() if name not in coefficients}
+    for name in parameters:
+        if name not in family.working and name not in family.aliases:
+            raise DataError(f"{name!r} in start is neither in the formula nor a parameter of {family.name}.")
+    spec.start |= _checked_values(family, family.working, parameters, "start")
+
+
+def _refuse_limits_on_transformed_response(spec: Specification) -> None:
+    selection, response = spec.selection, predictors.response_of(spec.formulas)
+    has_limits = any(given is not None for given in (selection.upper, selection.truncate, selection.resolution))
     if response and name_of(response.tree) is None and has_limits:
-        what = "upper and truncate" if spec.selection.resolution is None else "resolution"
+        what = "upper and truncate" if selection.resolution is None else "resolution"
         raise DataError(
             f"{what} could be on the scale of {response.text} or of its column. Make columns of the "
             "transformed response and limits, or keep them as they are and choose a family such as lognormal."
         )
-    rights = {name: syntax.sides(text)[1] for name, text in spec.formulas.items()}
-    curves = [syntax.nonlinear(right) for right in rights.values() if syntax.is_nonlinear(right, start)]
-    coefficients = {name: start.pop(name) for name in list(start) if any(name in curve.names for curve in curves)}
-    spec.links = {
-        name: family.working[name].link
-        for name, right in rights.items()
-        if not syntax.is_nonlinear(right, coefficients)
-    }
-    for name, value in coefficients.items():
-        if name in family.working and (name in spec.links or name not in rights):
-            raise DataError(f"{name} is a parameter of {family.name}. Give the formula's coefficient another name.")
-        if not (isinstance(value, int | float | np.number) and REAL_LINE.contains(value)):
-            raise DataError(f"{name} in start is {value!r}; it must be a finite number.")
-    for name in start.keys() - family.working.keys() - family.aliases.keys():
-        raise DataError(f"{name!r} in start is neither in the formula nor a parameter of {family.name}.")
-    spec.start = {name: float(value) for name, value in coefficients.items()} | _values(
-        family, family.working, start, "start"
-    )
 
-    target = next(iter(rights)) if len(rights) == 1 else family.main
-    for name, chosen in ({} if link is None else link if isinstance(link, Mapping) else {target: link}).items():
+
+def _choose_links(spec: Specification, link: Texts) -> None:
+    """Replace default links by the user's. A bare one is for the only formula, or else for the main parameter."""
+    family = spec.family
+    target = next(iter(spec.formulas)) if len(spec.formulas) == 1 else family.main
+    links = link if isinstance(link, Mapping) else {target: link}
+    for name, chosen in links.items():
         if name not in spec.links:
             raise DataError(f"A link on {name!r} has no meaning: it has no linear formula.")
         if not isinstance(chosen, str) or chosen not in LINKS:
@@ -250,26 +310,29 @@ def _add_formulas(spec: Specification, formula: Any, link: Any, start: dict[str,
         spec.links[name] = chosen
 
 
-def _values(family: Any, params: Mapping[str, Any], given: Mapping[str, Any], argument: str) -> dict[str, Any]:
-    aliases, values = getattr(family, "aliases", {}), {}
-    for name, value in given.items():
-        if name not in params and name not in aliases:
-            if str(name).partition(":")[0] in params:
-                raise DataError(
-                    f"{argument} takes parameters, not the coefficients of a linear formula such as {name!r}."
-                )
-            if name in family.params:
-                raise DataError(f"With a formula {family.name} has the parameters {', '.join(params)}, and no {name}.")
-            raise unknown(f"parameter of {family.name}", name, [*params, *aliases])
-        name, power = aliases.get(name, (name, 1))
+def _checked_values(family: Family, params: Mapping[str, Domain], given: Given, argument: str) -> dict[str, Numbers]:
+    """Return the values of `fixed` or `start`, under the names in `params`. An alias such as var becomes sd."""
+    values: dict[str, Numbers] = {}
+    for spelt, value in given.items():
+        if spelt not in params and spelt not in family.aliases:
+            raise _not_a_parameter(family, params, spelt, argument)
+        name, power = family.aliases.get(spelt, (spelt, 1))
         if name in values:
             raise DataError(f"{argument} gives {name} twice.")
         values[name] = family.checked(name, value) ** (1 / power)
-        if isinstance(family, Family) and np.ndim(values[name]):
-            raise DataError(f"{name} in {argument} must be one number.")
-        if isinstance(family, VectorFamily):
-            axes = {"positive": 0, "covariance": 2}.get(family.params[name], 1)
-            if np.ndim(values[name]) > axes:
-                kind = ("number", "vector", "matrix")[axes]
-                raise DataError(f"{name} in {argument} has the shape {np.shape(values[name])}; it must be one {kind}.")
+        shape = np.shape(values[name])
+        if family.response is Response.NUMBER:
+            if shape:
+                raise DataError(f"{name} in {argument} must be one number.")
+        elif len(shape) > params[name].ndim:
+            kind = ("number", "vector", "matrix")[params[name].ndim]
+            raise DataError(f"{name} in {argument} has the shape {shape}; it must be one {kind}.")
     return values
+
+
+def _not_a_parameter(family: Family, params: Mapping[str, Domain], name: str, argument: str) -> DataError:
+    if str(name).partition(":")[0] in params:
+        return DataError(f"{argument} takes parameters, not the coefficients of a linear formula such as {name!r}.")
+    if name in family.params:
+        return DataError(f"With a formula {family.name} has the parameters {', '.join(params)}, and no {name}.")
+    return unknown(f"parameter of {family.name}", name, [*params, *family.aliases])
