@@ -8,12 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.data.memory import factorize
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 
 WHOLE = re.compile(r"(-?\d+)[.,]00?")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?")
+
+
+def factorize(values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Codes, and sorted levels. For integers that lie close together the levels are their whole range."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and len(values):
+        low, high = values.min(), values.max()
+        if int(high) - int(low) <= len(values) and high < 2**62:
+            codes = values.astype(np.int64, copy=False)
+            return codes - int(low) if low else codes, np.arange(int(low), int(high) + 1)
+    import pandas as pd
+
+    codes, levels = pd.factorize(values, sort=True)
+    is_plain = isinstance(levels.dtype, np.dtype) and levels.dtype.kind not in "mM"
+    return codes, np.asarray(levels) if is_plain else pd.Index(levels).to_numpy(object)
 
 
 def level_key(level: Any) -> Any:
@@ -101,7 +114,7 @@ def united(levels: np.ndarray, added: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """The codes of `levels` and then of `added`, among the levels of both. Without new ones the old order stands."""
     import pandas as pd
 
-    from thetahat.data.files.spelling import level_order
+    from thetahat.data.text.spelling import level_order
 
     added = as_like(added, levels)
     codes, found = pd.factorize(

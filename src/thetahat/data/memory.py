@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.data.alignment import require_aligned
+from thetahat.data.labels import factorize
 from thetahat.data.native import SAMPLE, Column, plain_column, with_decimals
 from thetahat.data.sentinels import SCREENED, refuse_sentinels
 from thetahat.data.table import Bounds, Table
 from thetahat.errors import DataError, unknown
 
 if TYPE_CHECKING:
-    from thetahat.data.files.parsing import TextColumn
+    from thetahat.data.text.parsing import TextColumn
 
 
 class Columns:
@@ -28,6 +29,10 @@ class Columns:
         self._columns, self._length, self.index = columns, length, index  # pandas', if it has one
         self._plain: dict[Hashable, Column] = {}
         self._screened: set[Hashable] = set()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the converted columns, which can be made again."""
+        return {**vars(self), "_plain": {}}
 
     @property
     def names(self) -> list[Hashable]:
@@ -48,6 +53,11 @@ class Columns:
         """A table of one column, under another name."""
         return Columns({name: self._columns[self.names[0]]}, self._length, self.index)
 
+    def only(self, names: Collection[Hashable]) -> Columns:
+        """Return a table of those columns that are among `names`, with the same rows."""
+        kept = {name: column for name, column in self._columns.items() if name in names}
+        return Columns(kept, self._length, self.index)
+
     def locate(self, row: int) -> str:
         return f"row {row}"
 
@@ -64,7 +74,7 @@ class Columns:
             return True
         if not any(isinstance(cell, str) and any(map(str.isdigit, cell)) for cell in cells):
             return False
-        from thetahat.data.files.parsing import holds_formatted_numbers
+        from thetahat.data.text.parsing import holds_formatted_numbers
 
         return holds_formatted_numbers(first)
 
@@ -107,7 +117,7 @@ class Columns:
         """A column of objects, whose cells may be numbers or their text."""
         import pandas as pd
 
-        from thetahat.data.files.parsing import TextColumn
+        from thetahat.data.text.parsing import TextColumn
 
         objects = pd.Index(values).to_numpy(object) if values.dtype.kind in "mM" else values.astype(object)
         try:
@@ -151,20 +161,6 @@ class Columns:
         distinct = column.unique().drop_nulls().sort()
         codes = column.replace_strict(distinct.to_list(), range(len(distinct)), default=-1, return_dtype=nw.Int64)
         return codes.fill_null(-1).to_numpy(), np.array(distinct.to_list(), dtype=object)
-
-
-def factorize(values: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Codes, and sorted levels. For integers that lie close together the levels are their whole range."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and len(values):
-        low, high = values.min(), values.max()
-        if int(high) - int(low) <= len(values) and high < 2**62:
-            codes = values.astype(np.int64, copy=False)
-            return codes - int(low) if low else codes, np.arange(int(low), int(high) + 1)
-    import pandas as pd
-
-    codes, levels = pd.factorize(values, sort=True)
-    is_plain = isinstance(levels.dtype, np.dtype) and levels.dtype.kind not in "mM"
-    return codes, np.asarray(levels) if is_plain else pd.Index(levels).to_numpy(object)
 
 
 def as_table(data: Any) -> Table:

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from thetahat.data import table
-from thetahat.data.files.spelling import folded, level_order, tidy
 from thetahat.data.progress import tracked
 from thetahat.data.table import Bounds, Table
+from thetahat.data.text.spelling import folded, level_order, tidy
 from thetahat.errors import DataError, unknown
 
 Loader = Callable[[], Table]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from thetahat.data.files import arrow
-from thetahat.data.files.spelling import GROUPING, MISSING, NUMBER, Cell, as_text, has_mark
+from thetahat.data.text.spelling import GROUPING, MISSING, NUMBER, Cell, as_text, has_mark
 
 
 class Cells(Protocol):

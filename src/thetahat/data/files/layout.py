@@ -12,8 +12,8 @@ from statistics import mode
 from typing import NamedTuple
 
 from thetahat.data.files.cutting import LONGEST_CELL
-from thetahat.data.files.spelling import bare_readings, has_mark, mostly, readings
 from thetahat.data.files.units import describes_columns
+from thetahat.data.text.spelling import bare_readings, has_mark, mostly, readings
 from thetahat.errors import DataError
 
 SEPARATORS = "\t;|, "

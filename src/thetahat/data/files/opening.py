@@ -2,12 +2,9 @@
 
 import codecs
 import glob
-import gzip
 import os
 import re
-import sys
-import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,15 +12,16 @@ from pathlib import Path
 from thetahat.data.files.blocked import FileTable
 from thetahat.data.files.options import Codes, MissingValues, Options
 from thetahat.data.files.partitions import Constant, folder_columns
-from thetahat.data.files.scratch import Scratch
 from thetahat.data.files.several import SeveralFiles
-from thetahat.data.files.source import NoRows, Source, reading
+from thetahat.data.files.source import STANDARD_INPUT, NoRows, Source, gunzipped, in_utf8, reading, title_of
 from thetahat.data.files.text import TextFile
 from thetahat.data.progress import tracked
 from thetahat.errors import DataError
 
-GZIP, PARQUET, WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-CHUNK = 2**20
+# The bytes that each kind of file begins with.
+GZIP = b"\x1f\x8b"
+PARQUET = b"PAR1"
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def open_file(
@@ -35,22 +33,51 @@ def open_file(
     na: Codes | Mapping[str, Codes] | None = None,
     skip: int = 0,
 ) -> FileTable:
-    """Open delimited text, Parquet or a workbook, gzipped or not, as data for any verb.
+    r"""Open delimited text, Parquet or a workbook, gzipped or not, to pass as the data of any call.
 
-    `path` may be a pattern such as "data/*.csv", a folder of Parquet files, or "-" for standard input.
-    `decimal` is "." or ",". `sheet` is a sheet's name, or its number from 1.
-    `na` lists codes for a missing value, such as [-9999, "?"], or is a dict of each column's codes.
-    `skip` is the number of lines, or of a sheet's rows, to pass over at the top.
+    A path can be passed as data directly. This function is for files that need an option. The kind of file is told
+    from its content, and the separator, the header and the decimal mark are found by themselves. Columns are read when
+    they are needed, in blocks if the file is large, so the file must not change while it is in use.
+
+    Args:
+        path: A file, a pattern such as "data/*.csv", a folder of Parquet files, or "-" for standard input.
+        encoding: The encoding of a text file, such as "cp1252" or "utf-16".
+        decimal: The decimal mark, "." or ",". It is needed only where the numbers could be read both ways.
+        sheet: The name of a workbook's sheet, or its number from 1. It is needed if several sheets have data.
+        na: Codes for a missing value, such as [-9999, "?"], or a dict of each column's codes.
+        skip: The number of lines, or of a sheet's rows, to pass over at the top.
+
+    Returns:
+        The open file. Its `names` are the columns, and `len` gives its rows. It can be pickled, and then reads the
+        same file from the same path. Rows from standard input last only as long as the table that read them.
+
+    Raises:
+        DataError: If the file cannot be read, or could be read in more than one way.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> import thetahat as th
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "gauge.csv")
+        ...     _ = path.write_text("day;flow\n1;2,5\n2;-9999\n3;3,5\n4;3,0\n")
+        ...     gauge = th.open_file(path, na=[-9999])
+        ...     fit = th.fit(gauge, "normal", y="flow", missing="drop")
+        >>> gauge.names
+        ['day', 'flow']
+        >>> round(float(fit.params["mean"]), 6)
+        3.0
     """
-    options, title = Options(encoding, decimal, sheet, MissingValues(na), skip), os.fspath(path)
-    paths = None if title == "-" else _matches(title)
+    options = Options(encoding, decimal, sheet, MissingValues(na), skip)
+    title = os.fspath(path)
+    paths = None if title == STANDARD_INPUT else _matches(title)
     table = _open_one(title, options, {}, is_one_of_many=False) if paths is None else _open_many(title, paths, options)
     for name in options.missing.by_column:
-        table.find(name)
+        table.find(name)  # refuses a column that `na` names and the file lacks
     return table
 
 
 def _open_many(title: str, paths: list[str], options: Options) -> FileTable:
+    """Open the files of a pattern or a folder as one table, leaving out those without rows."""
     files = []
     with_columns = zip(paths, folder_columns(title, paths), strict=True)
     for path, constants in tracked(with_columns, len(paths), f"Opening {title}"):
@@ -62,18 +89,19 @@ def _open_many(title: str, paths: list[str], options: Options) -> FileTable:
 
 
 def reads(path: str, file: Path) -> bool:
-    """Whether an existing file is among those that `path` stands for."""
-    if path == "-":
+    """Return whether an existing file is among those that `path` stands for."""
+    if path == STANDARD_INPUT:
         return os.path.samestat(file.stat(), os.fstat(0))
     return any(os.path.exists(each) and file.samefile(each) for each in _matches(path) or [path])
 
 
 def _matches(path: str) -> list[str] | None:
-    """The files of a folder or a pattern, in the order of their names. None for the name of one file."""
+    """Return the files of a folder or a pattern, in the order of their names, or None for the name of one file."""
     if os.path.isdir(path):
         # Writers put their own records in _SUCCESS, _metadata, _temporary/ and the like.
-        inside = (name for name in glob.glob("**", root_dir=path, recursive=True) if f"{os.sep}_" not in os.sep + name)
-        parts = [each for name in inside if os.path.isfile(each := os.path.join(path, name)) and _is_parquet(each)]
+        names = glob.glob("**", root_dir=path, recursive=True)
+        inside = [os.path.join(path, name) for name in names if f"{os.sep}_" not in os.sep + name]
+        parts = [each for each in inside if os.path.isfile(each) and _is_parquet(each)]
         if not parts:
             example = os.path.join(path, "*.csv")
             raise DataError(
@@ -90,7 +118,7 @@ def _matches(path: str) -> list[str] | None:
 
 
 def _natural(path: str) -> tuple[str, str]:
-    """Puts part.2 before part.10."""
+    """Return a key for sorting that puts part.2 before part.10."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path), path
 
 
@@ -100,13 +128,13 @@ def _is_parquet(path: str) -> bool:
 
 
 def _open_one(path: str, options: Options, constants: dict[str, Constant], is_one_of_many: bool) -> FileTable:
+    """Open one file as the kind that its first bytes show. `constants` are the columns that its folders name."""
     encoding = options.encoding
-    title, scratch = "standard input" if path == "-" else path, Scratch()
+    title = title_of(path)
     with reading(title, encoding):
-        source = Source(title, _rereadable(path, title, scratch), scratch, options, is_one_of_many)
+        source = Source(path, options, is_one_of_many)
         if _signature(source).startswith(GZIP):
-            with gzip.open(source.path) as packed:
-                source.use_copy(_copy(iter(partial(packed.read, CHUNK), b""), title, scratch))
+            source.convert(gunzipped)
         signature = _signature(source)
         if signature in WORKBOOKS:
             from thetahat.data.files.workbook import Sheet
@@ -121,28 +149,10 @@ def _open_one(path: str, options: Options, constants: dict[str, Constant], is_on
                 raise DataError(f"--skip is for text and workbooks, and {title} is Parquet.")
             return ParquetFile(source, constants)
         if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
-            with source.path.open(encoding=encoding) as text:
-                source.use_copy(_copy(map(str.encode, iter(partial(text.read, CHUNK), "")), title, scratch))
+            source.convert(partial(in_utf8, encoding))
         return TextFile(source)
 
 
 def _signature(source: Source) -> bytes:
     with source.open() as stream:
         return stream.read(4)
-
-
-def _rereadable(path: str, title: str, scratch: Scratch) -> Path:
-    """The file itself, or a copy if it is a pipe."""
-    if path == "-":
-        return _copy(iter(partial(sys.stdin.buffer.read, CHUNK), b""), title, scratch)
-    if os.path.isfile(path):
-        return Path(path)
-    with open(path, "rb") as pipe:
-        return _copy(iter(partial(pipe.read, CHUNK), b""), title, scratch)
-
-
-def _copy(chunks: Iterable[bytes], title: str, scratch: Scratch) -> Path:
-    path = scratch.make() / uuid.uuid4().hex
-    with path.open("wb") as copy:
-        copy.writelines(tracked(chunks, None, f"Reading {title}"))
-    return path

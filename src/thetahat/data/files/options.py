@@ -7,7 +7,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from thetahat.data.files.spelling import Cell, as_text, folded, number, tidy
+from thetahat.data.text.spelling import Cell, as_text, folded, number, tidy
 from thetahat.errors import DataError
 
 Codes = str | float | Iterable[str | float]

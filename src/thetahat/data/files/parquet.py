@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from thetahat.data.files.blocked import FileTable, Loader, block_rows, recently_cached
-from thetahat.data.files.parsing import holds_formatted_numbers
 from thetahat.data.files.partitions import Constant
 from thetahat.data.files.source import Source, reading, unreadable
-from thetahat.data.files.spelling import folded, tidy
 from thetahat.data.files.typed import TypedBlock, level_type
 from thetahat.data.progress import tracked
 from thetahat.data.table import Table
+from thetahat.data.text.parsing import holds_formatted_numbers
+from thetahat.data.text.spelling import folded, tidy
 
 HUGE = 4  # a row group of more blocks than this is sliced
 BUFFER_BYTES = 2**16  # without a buffer Arrow holds a row group's compressed bytes whole

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, locate_among
-from thetahat.data.files.notation import PERCENT
-from thetahat.data.files.spelling import folded
 from thetahat.data.labels import refuse_respelt
 from thetahat.data.table import Bounds, Table
+from thetahat.data.text.notation import PERCENT
+from thetahat.data.text.spelling import folded
 from thetahat.errors import DataError
 
 

@@ -12,9 +12,9 @@ from thetahat.data.files.blocked import block_rows, recently_cached
 from thetahat.data.files.cells import ArrowCells, Cells, ListedCells
 from thetahat.data.files.layout import Row, find_layout, split, table_start, unaligned
 from thetahat.data.files.source import Source, reading
-from thetahat.data.files.spelling import folded
 from thetahat.data.files.written import SAMPLE, Span, WrittenTable, with_advice_to_skip
 from thetahat.data.progress import tracked
+from thetahat.data.text.spelling import folded
 from thetahat.errors import DataError
 
 HEAD_BYTES = 2**19  # ends the sample of a very wide file early

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from thetahat.data.files.spelling import Cell, as_text
+from thetahat.data.text.spelling import Cell, as_text
 from thetahat.errors import DataError
 
 TOTAL = re.compile(r"(?i)\W*(grand |sub-? ?)?totals?\W*")

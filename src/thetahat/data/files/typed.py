@@ -11,9 +11,9 @@ import pyarrow as pa
 from thetahat.data.files import arrow
 from thetahat.data.files.blocked import LONG_DECIMAL, TEXT, Block, FileTable, Labels, held_as, text_labels
 from thetahat.data.files.options import MissingValues, advice_on_code
-from thetahat.data.files.parsing import TextColumn
 from thetahat.data.sentinels import SCREENED, refuse_sentinels
 from thetahat.data.table import Bounds
+from thetahat.data.text.parsing import TextColumn
 from thetahat.errors import DataError
 
 FLOAT_DIGITS = 15  # that a float is sure to keep

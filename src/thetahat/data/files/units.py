@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from thetahat.data.files.spelling import is_missing, is_number, mostly
+from thetahat.data.text.spelling import is_missing, is_number, mostly
 
 SYMBOL = (
     r"[kcmµμun]?(?:m|g|s|l|L|mol|Hz|Pa|bar|Wh?|V|J|S|eq)|(?:M|G|h|d)(?:Hz|Pa|Wh?|J|L|l)|[kmµμ]A|kN|[°º] ?[CFK]?"

@@ -13,9 +13,9 @@ from thetahat.data.files.blocked import block_rows
 from thetahat.data.files.cells import Cells, ListedCells
 from thetahat.data.files.layout import Row, find_header
 from thetahat.data.files.source import NoRows, Source
-from thetahat.data.files.spelling import Cell, as_text, folded
 from thetahat.data.files.unsaved import Address, unsaved_formulas
 from thetahat.data.files.written import SAMPLE, Span, WrittenTable, with_advice_to_skip
+from thetahat.data.text.spelling import Cell, as_text, folded
 from thetahat.errors import DataError, unknown
 
 

@@ -13,11 +13,13 @@ import numpy as np
 from thetahat.data.files import totals
 from thetahat.data.files.blocked import TEXT, Block, FileTable, Labels, Loader, text_labels
 from thetahat.data.files.cells import Cells
-from thetahat.data.files.notation import notation
 from thetahat.data.files.options import MissingCodes, advice_on_code
-from thetahat.data.files.parsing import WrittenColumn, holds_numbers
 from thetahat.data.files.source import NoRows, Source
-from thetahat.data.files.spelling import (
+from thetahat.data.sentinels import refuse_sentinels
+from thetahat.data.table import Bounds
+from thetahat.data.text.notation import notation
+from thetahat.data.text.parsing import WrittenColumn, holds_numbers
+from thetahat.data.text.spelling import (
     TRUTHS,
     Cell,
     as_text,
@@ -30,8 +32,6 @@ from thetahat.data.files.spelling import (
     tidy,
     truth,
 )
-from thetahat.data.sentinels import refuse_sentinels
-from thetahat.data.table import Bounds
 from thetahat.errors import DataError
 
 Span = tuple[int, int]  # where some rows start and stop, in the file's own units

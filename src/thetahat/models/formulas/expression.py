@@ -53,6 +53,9 @@ class Expression:
             ) from None
         self.names = list(dict.fromkeys(self._names(self.tree, 0)))
 
+    def __reduce__(self) -> tuple[type["Expression"], tuple[str]]:
+        return Expression, (self.text,)
+
     def _names(self, node: ast.AST, depth: int) -> list[str]:
         if depth > DEEPEST:
             raise DataError(f"The formula is nested more than {DEEPEST} deep.")

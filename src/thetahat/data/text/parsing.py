@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.data.files.notation import PERCENT, notation
-from thetahat.data.files.spelling import TRUTHS, Cell, as_text, has_mark, is_missing, is_number, number, readings
 from thetahat.data.table import Bounds
+from thetahat.data.text.notation import PERCENT, notation
+from thetahat.data.text.spelling import TRUTHS, Cell, as_text, has_mark, is_missing, is_number, number, readings
 from thetahat.errors import CensoredCell, DataError
 
 ITEM_NUMBER = re.compile(r"\(\d\d?\)")

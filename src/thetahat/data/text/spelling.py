@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Hashable, Iterable
 
-from thetahat.data.files.notation import notation
+from thetahat.data.text.notation import notation
 
 Cell = str | float  # only a workbook has cells that are numbers already
 
