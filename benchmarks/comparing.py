@@ -9,10 +9,13 @@ from harness import Race
 from scipy import stats
 
 import thetahat as th
-from thetahat.api.candidates import OF_COUNTS, OF_MEASUREMENTS
+from thetahat.families import catalog
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from examples import known, typical
+
+OF_COUNTS = [family.name for family in catalog.of_counts()]
+OF_MEASUREMENTS = [family.name for family in catalog.of_measurements()]
 
 REAL = {"normal": "norm", "student_t": "t", "cauchy": "cauchy", "logistic": "logistic", "laplace": "laplace"}
 REAL |= {"skew_normal": "skewnorm", "gumbel": "gumbel_r", "gev": "genextreme"}

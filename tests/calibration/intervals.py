@@ -21,7 +21,7 @@ from calibration.cells import (
     truths,
 )
 from thetahat.families import catalog
-from thetahat.families.domains import wrapped
+from thetahat.families.domains import DomainKind, wrapped
 
 QUICK = ("gamma", "weibull", "gev", "poisson")
 
@@ -44,13 +44,13 @@ def of_family(truth, rows, is_censored, rng, repeats):
 
 def vector_truth(family):
     values = {
-        "vector": [1.0, -2.0, 0.5],
-        "covariance": [[1, 0.6, 0], [0.6, 4, -0.5], [0, -0.5, 0.25]],
-        "positive": 5.0,
-        "positive vector": [2.0, 0.7, 5.0],
-        "shares": [0.2, 0.3, 0.5],
+        DomainKind.VECTOR: [1.0, -2.0, 0.5],
+        DomainKind.COVARIANCE: [[1, 0.6, 0], [0.6, 4, -0.5], [0, -0.5, 0.25]],
+        DomainKind.SCALAR: 5.0,
+        DomainKind.POSITIVE_VECTOR: [2.0, 0.7, 5.0],
+        DomainKind.SIMPLEX: [0.2, 0.3, 0.5],
     }
-    return family(**{name: values[kind] for name, kind in family.params.items()})
+    return family(**{name: values[domain.kind] for name, domain in family.params.items()})
 
 
 def of_vectors(truth, family, rows, rng, repeats):
@@ -140,7 +140,7 @@ def cells():
     for family in map(catalog.named, catalog.NAMES):
         for rows in (10 * len(family.params), 100) if family.response != "number" else ():
             simulate, repeats = partial(of_vectors, vector_truth(family), family, rows), 100
-            repeats = repeats if "positive" in family.params.values() else 2000
+            repeats = repeats if "df" in family.params else 2000
             if family.response == "vector" or rows > 10:  # with fewer, some samples lack a label
                 yield Cell("Intervals, vectors", family.name, rows, repeats, simulate, family.response == "labels")
     yield Cell("Intervals, vectors", "multivariate_normal", 15, 200, one_by_one(partial(of_correlation, 15)))

@@ -1,7 +1,5 @@
 """The list of subcommands."""
 
-from typing import Any
-
 import typer
 
 import thetahat as th
@@ -13,6 +11,8 @@ from thetahat.cli.predict import predict
 from thetahat.cli.study import study
 from thetahat.cli.update import update
 from thetahat.families import catalog
+from thetahat.families.family import Family
+from thetahat.families.traits import Response
 from thetahat.report.page import Grid
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -40,8 +40,9 @@ def families() -> None:
         print(Grid(["kind", "family", "each value is"], rows, labels=3).text())
 
 
-def _values(family: Any) -> str:
-    if family.response == "labels":
+def _values(family: Family) -> str:
+    """Return in words what each value of the family is."""
+    if family.response == Response.LABELS:
         return "a label"
     return "an angle in radians" if family.support.circular else str(family.support)
 

@@ -1,7 +1,7 @@
 """`thetahat compare`."""
 
 from operator import methodcaller
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -10,6 +10,7 @@ import thetahat as th
 from thetahat.cli import output
 from thetahat.cli.sharing import Job, on_a_file
 from thetahat.errors import DataError
+from thetahat.inference.intervals.questions import Interval
 from thetahat.report.tables import DEFAULT_INTERVALS
 
 Families = Annotated[
@@ -28,8 +29,8 @@ Folds = Annotated[int | None, typer.Option(metavar="N", help="For kfold. The def
 @on_a_file
 def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", folds: Folds = None) -> None:
     """Rank families by how well they would predict new data."""
-    families: Any = [name.strip() for text in family for name in text.split(",")] if family else None
-    families = families[0] if families and len(families) == 1 else families  # which may name a kind
+    names = [name.strip() for text in family or () for name in text.split(",")]
+    families = names[0] if len(names) == 1 else names or None  # a single name may be that of a kind
     if job.save and job.arguments["by"]:
         raise DataError("--save keeps one family, and with --by each group has its own best. Use thetahat fit.")
     job.require_intervals(bool(job.quantiles), "only a --quantile has one")
@@ -50,7 +51,7 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
     job.finish(result, result.table, text, [*map(bool, rankings.values())], best)
 
 
-def _interval_lines(result: Any, job: Job, title: str) -> list[str]:
+def _interval_lines(result: th.Comparison, job: Job, title: str) -> list[str]:
     return [
         f"{title}{job.interval_options} interval of quantile({p}), allowing for the choice of family: "
         f"{low:.5g} to {high:.5g}"
@@ -58,17 +59,19 @@ def _interval_lines(result: Any, job: Job, title: str) -> list[str]:
     ]
 
 
-def _spans(result: Any, job: Job) -> dict[float, Any]:
-    """Only if asked for, since they take longer than the comparison."""
+def _spans(result: th.Comparison, job: Job) -> dict[float, Interval]:
+    """Return the quantiles' intervals, but only if asked for, since they take longer than the comparison."""
     if job.interval_options is DEFAULT_INTERVALS or not result.ranking:
         return {}
     return {p: result.interval(methodcaller("quantile", p), *job.interval_options) for p in job.quantiles if 0 < p < 1}
 
 
-def _record(result: Any, job: Job) -> dict[str, Any]:
+def _record(result: th.Comparison, job: Job) -> output.Record:
+    """Return what --json prints of one group's comparison."""
     (columns, notes), ranking = result.table(), result.ranking
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*map(np.ndarray.tolist, columns.values()), strict=True)]
-    record = {
+    lists = [np.asarray(column).tolist() for column in columns.values()]
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
+    record: output.Record = {
         "best": ranking[0] if ranking else None,
         "ranking": ranking,
         "close": result.close,

@@ -1,15 +1,15 @@
 """`thetahat fit`."""
 
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.cli.sharing import Job, on_a_file
-
-USABLE = ("converged", "boundary")
+from thetahat.report.protocols import USABLE
+from thetahat.report.tables import Columns, Table
 
 
 @on_a_file
@@ -21,29 +21,31 @@ def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False,
     present(job, th.fit(job.data, family, debias=debias, cov=cov, **job.arguments))
 
 
-def present(job: Job, result: Any) -> None:
-    usable, table = np.isin(result.status, USABLE), cache(lambda: result.table(job.quantiles, job.interval_options))
-    text = (
-        output.strict_json(_record(result, table, job))
-        if job.as_json
-        else result.page(table(), job.interval_options).text()
-    )
-    job.finish(result, table, text, usable, result)
+def present(job: Job, result: th.Fit | th.Fits) -> None:
+    """Print a fit, and write the files that the job asks for."""
+    table = cache(partial(result.table, job.quantiles, job.interval_options))
+    if job.as_json:
+        text = output.strict_json(_record(result, table, job))
+    else:
+        text = result.page(table(), job.interval_options).text()
+    job.finish(result, table, text, np.isin(result.status, USABLE), result)
 
 
-def _record(result: Any, table: Any, job: Job) -> dict[str, Any]:
-    levels = job.quantiles
+def _record(result: th.Fit | th.Fits, table: Callable[[], Table], job: Job) -> output.Record:
     own = {name: getattr(result, name) for name in ("status", "n", "params", "se", "loglik", "aic", "bic")}
-    own |= {"mse": result.mse, "r2": result.r2} if result.has_squares else {}
-    if levels and np.isin(result.status, USABLE).any():
-        found = {p: _quantile(table().columns, p) for p in levels}
-        own["quantiles"] = {p: estimate for p, (estimate, *_) in found.items()}
-        own["quantile_intervals"] = {p: np.stack(ends, axis=-1) for p, (_, *ends) in found.items()}
+    if result.has_squares:
+        own |= {"mse": result.mse, "r2": result.r2}
+    if job.quantiles and np.isin(result.status, USABLE).any():
+        found = {p: _quantile(table().columns, p, isinstance(result, th.Fits)) for p in job.quantiles}
+        own["quantiles"] = {p: estimate for p, (estimate, _, _) in found.items()}
+        own["quantile_intervals"] = {p: np.stack([low, high], axis=-1) for p, (_, low, high) in found.items()}
     return output.record(result, own) | job.intervals(table)
 
 
-def _quantile(columns: dict[Any, Any], p: float) -> list[Any]:
-    """Its estimate and its interval's ends."""
-    if "status" in columns:
-        return [columns.get(f"{name}({p})", np.nan * columns["n"]) for name in ("quantile", "low", "high")]
-    return [columns[name][columns["parameter"].index(f"quantile({p})")] for name in ("estimate", "low", "high")]
+def _quantile(columns: Columns, p: float, has_groups: bool) -> list[np.ndarray]:
+    """Return a quantile's estimate and its interval's two ends, from the table."""
+    if has_groups:
+        blank = np.full(len(columns["n"]), np.nan)
+        return [np.asarray(columns.get(f"{name}({p})", blank)) for name in ("quantile", "low", "high")]
+    row = list(columns["parameter"]).index(f"quantile({p})")
+    return [np.asarray(columns[name][row]) for name in ("estimate", "low", "high")]

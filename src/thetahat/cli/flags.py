@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -14,14 +14,14 @@ from thetahat.inference.intervals import tail_shares
 from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 
 
-def _flag(name: str, metavar: str, text: str) -> Any:
+def _flag(name: str, metavar: str, text: str) -> object:
     return Option(f"--{name}", metavar=metavar, help=text, show_default=False)
 
 
 File = Annotated[
     str, Argument(metavar="FILE", help="CSV, TSV, a list of numbers, Parquet or a workbook; - for standard input.")
 ]
-Objective = Annotated[str, Argument(metavar="MODEL", help="A file that --save wrote.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A file that --save wrote.")]
 Family = Annotated[str, Option(metavar="NAME", help="See `thetahat families`.")]
 Y = Annotated[list[str] | None, _flag("y", "COLUMN", "The column to fit; several for a multivariate family.")]
 Formula = Annotated[
@@ -94,6 +94,7 @@ def missing_codes(texts: Sequence[str] | None) -> list[str] | dict[str, list[str
 def opened(
     file: str, encoding: str, decimal: str | None, sheet: str | None, na: Sequence[str] | None, skip: int
 ) -> FileTable:
+    """Open the data file as its flags describe it."""
     return open_file(file, encoding=encoding, decimal=decimal, sheet=sheet, na=missing_codes(na), skip=skip)
 
 
@@ -105,6 +106,7 @@ def columns(table: Table, texts: Sequence[str] | None) -> list[str] | None:
 
 
 def number_or_column(table: Table, text: str | None) -> float | str | None:
+    """Return the text as a column's name if the table has it, and otherwise as a number if it is one."""
     if not text or text in table.names:
         return text or None
     try:
@@ -113,7 +115,8 @@ def number_or_column(table: Table, text: str | None) -> float | str | None:
         return None if text.lower() == "none" else text
 
 
-def window(table: Table, text: str | None) -> tuple[Any, Any] | None:
+def window(table: Table, text: str | None) -> tuple[float | str | None, float | str | None] | None:
+    """Return the two ends of --truncate."""
     if text is None:
         return None
     if text.count(",") != 1:
@@ -123,6 +126,7 @@ def window(table: Table, text: str | None) -> tuple[Any, Any] | None:
 
 
 def numbers(flag: str, texts: Sequence[str] | None) -> list[float]:
+    """Return the numbers of a flag that may be repeated, or list them with commas."""
     try:
         return [float(part) for text in texts or () for part in text.split(",")]
     except ValueError as error:
@@ -130,6 +134,7 @@ def numbers(flag: str, texts: Sequence[str] | None) -> list[float]:
 
 
 def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, float] | None:
+    """Return the NAME=VALUE pairs of a flag that may be repeated, or list them with commas."""
     pairs = [part.rpartition("=") for text in texts or () for part in text.split(",")]
     if not all(name for name, _, _ in pairs):
         raise DataError(f"--{flag} must be NAME=VALUE, such as shape=2.")
@@ -165,6 +170,6 @@ def interval_options(level: float | None, side: str) -> IntervalOptions:
     """`DEFAULT_INTERVALS` itself, unless either flag is given."""
     if level is None and side == DEFAULT_INTERVALS.side:
         return DEFAULT_INTERVALS
-    spec = IntervalOptions(DEFAULT_INTERVALS.level if level is None else level, side)
-    tail_shares(*spec)  # which refuses a bad one before the work
-    return spec
+    options = IntervalOptions(DEFAULT_INTERVALS.level if level is None else level, side)
+    tail_shares(*options)  # which refuses a bad one before the work
+    return options

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 INTERRUPTED = 130
 AGAIN_AFTER = 0.05  # seconds
@@ -17,11 +16,11 @@ def stoppable() -> Iterator[None]:
     """Libraries may turn the interrupt into an error of their own, and the compiler's callbacks swallow it."""
     presses, earlier_hook = [], sys.unraisablehook
 
-    def interrupt(*_: Any) -> None:
+    def interrupt(*_: object) -> None:
         presses.append(True)
         raise KeyboardInterrupt
 
-    def swallowed(event: Any) -> None:
+    def swallowed(event: "sys.UnraisableHookArgs") -> None:
         if not presses:
             return earlier_hook(event)
         timer = threading.Timer(AGAIN_AFTER, _thread.interrupt_main)

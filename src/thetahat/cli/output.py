@@ -9,15 +9,18 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
+from thetahat import Fit, Fits, Posterior, Posteriors
 from thetahat.data.files.opening import reads
 from thetahat.errors import DataError
+from thetahat.families.traits import Response
+from thetahat.report.tables import Columns
 from thetahat.results.saving.document import replacing
 
-Columns = dict[Any, Any]
+Record = dict[str, object]  # an object of the JSON output
 SUFFIXES = {
     "output": (".csv", ".parquet"),
     "plot": (".png", ".svg", ".pdf"),
@@ -28,10 +31,10 @@ STRETCH = 2**14
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def strict_json(value: Any) -> str:
+def strict_json(value: object) -> str:
     """Numbers that JSON lacks become the strings "inf", "-inf" and "nan"."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         if isinstance(value, float):
             return value if math.isfinite(value) else str(value)
         if isinstance(value, dict):
@@ -56,7 +59,7 @@ def printing() -> Iterator[None]:
 
 
 def check_targets(source: str, **targets: Path | None) -> None:
-    """Before the work, so that none is wasted."""
+    """Refuse output files that cannot or must not be written, before any work is wasted."""
     for flag, target in targets.items():
         if target is None:
             continue
@@ -73,7 +76,7 @@ def write_table(columns: Columns, target: Path) -> None:
 
 
 def write_blocks(blocks: Iterable[Columns], target: Path) -> int:
-    """Also counts the rows."""
+    """Write the blocks as one CSV or Parquet file, whole or not at all. Return the number of rows."""
     with replacing(target) as scratch:
         if target.suffix.lower() == ".parquet":
             return _write_parquet(blocks, scratch)
@@ -99,9 +102,11 @@ def _write_parquet(blocks: Iterable[Columns], path: Path) -> int:
 
 
 def write_csv(blocks: Iterable[Columns], stream: TextIO, line_end: str) -> int:
+    """Write the blocks under one header, and return the number of rows."""
     writer, count = csv.writer(stream, lineterminator=line_end), 0
     for at, columns in enumerate(blocks):
-        writer.writerows([map(_inert, columns)] * (at == 0))
+        if at == 0:
+            writer.writerow(map(_inert, columns))
         for cells in _stretches(columns):
             inert = (each.tolist() if each.dtype.kind in "biuf" else map(_inert, each.tolist()) for each in cells)
             writer.writerows(zip(*inert, strict=True))
@@ -115,7 +120,7 @@ def print_csv(blocks: Iterable[Columns]) -> None:
     write_csv(blocks, sys.stdout, "\n")
 
 
-def print_json_rows(heading: dict[str, Any], blocks: Iterable[Columns]) -> None:
+def print_json_rows(heading: Record, blocks: Iterable[Columns]) -> None:
     """One object, whose "rows" are printed as they come."""
     before = f'{strict_json(heading)[:-1]}, "rows": ['
     for columns in blocks:
@@ -132,25 +137,29 @@ def _stretches(columns: Columns) -> Iterator[list[np.ndarray]]:
     return ([each[first : first + STRETCH] for each in arrays] for first in range(0, len(arrays[0]), STRETCH))
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(cell, str) and cell.startswith(FORMULA_SIGNS) and not cell[1:].replace(".", "", 1).isdigit():
         return f"'{cell}"
     return cell
 
 
-def record(result: Any, own: dict[str, Any]) -> dict[str, Any]:
-    """What --json prints. With groups, `own` has an entry for each."""
-    shared = {"family": result.family.name, "dropped": result.dropped}
-    shared |= {} if result.family.response == "number" else {"labels": result.labels}
-    if not hasattr(result, "keys"):
+def record(result: Fit | Fits | Posterior | Posteriors, own: Record) -> Record:
+    """Return what --json prints. With groups, each value in `own` has an entry for each."""
+    shared: Record = {"family": result.family.name, "dropped": result.dropped}
+    if result.family.response != Response.NUMBER:
+        shared["labels"] = result.labels
+    if not isinstance(result, Fits | Posteriors):
         return own | {"message": result.message} | shared
-
-    def picked(values: Any, at: int) -> Any:
-        return {name: each[at] for name, each in values.items()} if isinstance(values, dict) else values[at]
-
     groups = [
-        {"key": key, **{name: picked(values, at) for name, values in own.items()}, "message": fit.message}
-        for at, (key, fit) in enumerate(result.items())
+        {"key": key, **{name: _of_group(values, at) for name, values in own.items()}, "message": member.message}
+        for at, (key, member) in enumerate(result.items())
     ]
     return {"groups": groups} | shared
+
+
+def _of_group(values: object, at: int) -> object:
+    """Return one group's entry of an array, or of each array in a dict."""
+    if isinstance(values, dict):
+        return {name: each[at] for name, each in values.items()}
+    return np.asarray(values)[at]

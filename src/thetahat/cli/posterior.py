@@ -1,7 +1,6 @@
 """`thetahat posterior`."""
 
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,15 +18,15 @@ def posterior(job: Job, family: flags.Family = "normal") -> None:
     present(job, result)
 
 
-def present(job: Job, result: Any) -> None:
-    usable, table = (
-        np.asarray(result.status == "converged"),
-        cache(lambda: result.table(job.quantiles, job.interval_options)),
-    )
+def present(job: Job, result: th.Posterior | th.Posteriors) -> None:
+    """Print a posterior, and write the files that the job asks for."""
+    table = cache(partial(result.table, job.quantiles, job.interval_options))
     if job.as_json:
         own = {name: getattr(result, name) for name in ("status", "n", "mean", "sd", "ess", "log_evidence")}
-        own |= {"quantiles": {p: result.predict().quantile(p) for p in job.quantiles}} if job.quantiles else {}
+        if job.quantiles:
+            predictive = result.predict()
+            own["quantiles"] = {p: predictive.quantile(p) for p in job.quantiles}
         text = output.strict_json(output.record(result, own) | {"method": result.method} | job.intervals(table))
     else:
         text = result.page(table(), job.interval_options).text()
-    job.finish(result, table, text, usable, result)
+    job.finish(result, table, text, np.asarray(result.status) == "converged", result)

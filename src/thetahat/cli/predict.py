@@ -1,21 +1,22 @@
 """`thetahat predict`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
 import thetahat as th
 from thetahat.cli import flags, output
-from thetahat.cli.sharing import NO_ESTIMATE
+from thetahat.cli.sharing import NO_ESTIMATE, Estimated
 from thetahat.errors import DataError
+from thetahat.report.protocols import USABLE
 
 PlugIn = Annotated[bool, typer.Option("--plug-in", help="Takes a fit's estimates for the truth, which is quicker.")]
 
 
 def predict(
-    model: flags.Objective,
+    model: flags.Model,
     file: flags.File,
     quantile: flags.Quantile = None,
     plug_in: PlugIn = False,
@@ -34,7 +35,7 @@ def predict(
     for source in (file, model):
         output.check_targets(source, output=target)
     result = th.load(model)
-    if not np.isin(result.status, ("converged", "boundary")).any():
+    if not np.isin(result.status, USABLE).any():
         print(result.message, file=sys.stderr)
         raise typer.Exit(NO_ESTIMATE)
     method, note = _method(result, plug_in)
@@ -55,10 +56,10 @@ def predict(
         print(remark, file=sys.stderr)
 
 
-def _method(result: Any, plug_in: bool) -> tuple[str, str]:
-    """The name of the result's method that gives the distributions, and a note that says so."""
+def _method(result: Estimated, plug_in: bool) -> tuple[str, str]:
+    """Return the name of the result's method that gives the distributions, and a note that says so."""
     without = "Scores are at the estimates, without their uncertainty."
-    if plug_in and not hasattr(result, "distribution"):
+    if plug_in and not isinstance(result, th.Fit | th.Fits):
         raise DataError("--plug-in has no meaning for a posterior, which has no single estimate.")
     if plug_in:
         return "distribution", without

@@ -1,54 +1,81 @@
 """What a model says about each new row."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
+from thetahat import Fit, Fits
+from thetahat.cli.sharing import Estimated
 from thetahat.data.columns import Reference
+from thetahat.data.files import FileTable
 from thetahat.data.labels import level_key, spelt_out
 from thetahat.data.outcomes import response_numbers
 from thetahat.data.table import Bounds, Table, data_columns
 from thetahat.errors import CensoredCell, DataError
+from thetahat.families.traits import Response
 from thetahat.models.formulas import conditions, factors, predictors
 from thetahat.models.formulas.expression import name_of
+from thetahat.report.tables import Columns
 
 
 class Scorer:
-    """`method` is "predict" or "distribution"."""
+    """Scores the rows of a file, a block at a time. `method` is the result's "predict" or "distribution"."""
 
-    def __init__(self, result: Any, table: Table, quantiles: list[float], method: str) -> None:
+    def __init__(self, result: Estimated, table: Table, quantiles: list[float], method: str) -> None:
         self._result, self._quantiles, self._method = result, quantiles, method
-        spec, sample, covariates = result.spec, result.source, result.problem.covariates
-        self._expression, selection = predictors.response_of(spec.formulas), spec.selection
+        selection, keys = result.spec.selection, result.problem.sample.keys
+        self._expression = predictors.response_of(result.spec.formulas)
         self._is_computed = self._expression is not None and name_of(self._expression.tree) is None
-        self._keys = [*map(table.find, sample.keys.columns)] if hasattr(result, "keys") else []
-        brought = [each for each in (selection.trials, selection.exposure) if isinstance(each, str)]
-        brought += [role for role in ("trials", "exposure") if getattr(selection, role) and role in table.names]
-        brought += _present(table, [selection.brought.get("precision")])
-        brought += factors.columns_among(covariates.predictors.names, table) if covariates else []
-        self._brought = [*dict.fromkeys(map(table.find, brought))]
-        needed = [*self._keys, *self._brought]
 
-        wanted = [each.name for each in sample.responses]
-        if self._expression:
-            wanted = factors.columns_among(self._expression.names, table)
-            wanted = [] if factors.stateful_calls(self._expression) else wanted  # what it learnt is not kept
-        self._wanted, self._responses, self._unscored = wanted, _present(table, wanted), 0
-        others = [name for name in data_columns(table) if name not in needed]
-        if not self._responses and wanted in (["data"], [*range(len(wanted))]) and len(others) == len(wanted):
-            self._responses = others  # an array's columns have only their places
-        if 0 < len(self._responses) < len(wanted):
-            for name in wanted:
-                table.find(name)
+        # The file's columns, by what they are for
+        has_groups = not isinstance(result.group_index, int)
+        self._keys = [table.find(name) for name in keys.columns] if keys is not None and has_groups else []
+        self._brought = self._conditions_in(table)
+        self._wanted = self._response_names(table)
+        self._responses = self._responses_in(table)
         self._condition = conditions.condition_of(selection.event, table)
         events = factors.columns_among(self._condition.names, table) if self._condition else [selection.event]
-        self._event, self._upper = _present(table, events), _present(table, [selection.upper])
-        self._names = [*dict.fromkeys([*needed, *self._responses, *self._event, *self._upper])] or table.names[:1]
-        self._shown_as_text: dict[Hashable, bool] = dict.fromkeys(set(self._upper) & set(self._responses), True)
+        self._event = _present(table, events)
+        self._upper = _present(table, [selection.upper])
+        used = [*self._keys, *self._brought, *self._responses, *self._event, *self._upper]
+        self._names = [*dict.fromkeys(used)] or table.names[:1]
 
-    def blocks(self, table: Any) -> Iterator[Table]:
+        self._shown_as_text: dict[Hashable, bool] = dict.fromkeys(set(self._upper) & set(self._responses), True)
+        self._unscored = 0
+
+    def _conditions_in(self, table: Table) -> list[Hashable]:
+        """Return the columns that a row's distribution depends on: covariates, trials, exposure and precision."""
+        selection, covariates = self._result.spec.selection, self._result.problem.covariates
+        names: list[Hashable] = [each for each in (selection.trials, selection.exposure) if isinstance(each, str)]
+        names += [role for role in ("trials", "exposure") if getattr(selection, role) and role in table.names]
+        names += _present(table, [selection.brought.get("precision")])
+        if covariates:
+            names += factors.columns_among(covariates.predictors.names, table)
+        return [*dict.fromkeys(table.find(name) for name in names)]
+
+    def _response_names(self, table: Table) -> list[Hashable]:
+        """Return the columns that the model's response is made from."""
+        if not self._expression:
+            return [each.name for each in self._result.problem.sample.responses]
+        if factors.stateful_calls(self._expression):  # what a response such as scale(y) learnt is not kept
+            return []
+        return [*factors.columns_among(self._expression.names, table)]
+
+    def _responses_in(self, table: Table) -> list[Hashable]:
+        """Return the file's columns for the response. It must have all of them or none."""
+        wanted, found = self._wanted, _present(table, self._wanted)
+        others = [name for name in data_columns(table) if name not in (*self._keys, *self._brought)]
+        was_array = wanted in (["data"], [*range(len(wanted))])
+        if not found and was_array and len(others) == len(wanted):
+            return others  # an array's columns have only their places
+        if 0 < len(found) < len(wanted):
+            for name in wanted:
+                table.find(name)  # which names the one that is missing
+        return found
+
+    def blocks(self, table: FileTable) -> Iterator[Table]:
+        """Yield the blocks of the file that have rows, with only the columns in use."""
         is_empty = True
         for block in filter(len, (load() for load in table.blocks(self._names))):
             is_empty = False
@@ -59,13 +86,15 @@ class Scorer:
     @property
     def notes(self) -> list[str]:
         """What the blocks so far have been left without."""
-        notes = [f"{self._unscored:,} row(s) lack a value that the model needs, so their scores are nan."]
-        notes *= bool(self._unscored)
+        notes = []
+        if self._unscored:
+            notes.append(f"{self._unscored:,} row(s) lack a value that the model needs, so their scores are nan.")
         if self._wanted and not self._responses:
             notes.append(f"There is no logpdf or pvalue, since the file has no column {self._wanted[0]!r}.")
         return notes
 
-    def columns(self, rows: Table) -> dict[Any, np.ndarray]:
+    def columns(self, rows: Table) -> Columns:
+        """Return the columns in use of a block, and then its scores. A row with a gap gets NaN."""
         gaps = factors.gaps(rows, [*map(str, self._brought)])
         gaps += [rows.labels(name)[0] < 0 for name in self._keys]
         whole = np.flatnonzero(~np.any([np.zeros(len(rows), bool), *gaps], axis=0))
@@ -77,7 +106,8 @@ class Scorer:
         given = {name: spelt_out(rows, name) for name in self._keys}
         given |= {name: self._shown_covariate(rows, name) for name in self._brought if name not in given}
         given |= {name: self._shown_response(rows, name) for name in self._responses}
-        return {f"{name} (data)" if name in scores else str(name): column for name, column in given.items()} | scores
+        titled: Columns = {f"{name} (data)" if name in scores else str(name): each for name, each in given.items()}
+        return titled | {name: scores[name] for name in scores}
 
     def _shown_covariate(self, rows: Table, name: Hashable) -> np.ndarray:
         if rows.is_numeric(name) and not self._shown_as_text.get(name):
@@ -88,7 +118,7 @@ class Scorer:
 
     def _shown_response(self, rows: Table, name: Hashable) -> np.ndarray:
         """As numbers, or as text if it has limits such as <0.5. The first block settles which, for all of them."""
-        if self._result.family.response == "labels" or (self._is_computed and not rows.is_numeric(name)):
+        if self._result.family.response == Response.LABELS or (self._is_computed and not rows.is_numeric(name)):
             return spelt_out(rows, name)
         values, has_limits = self._exact(rows, name)
         return spelt_out(rows, name) if self._shown_as_text.setdefault(name, has_limits) else values
@@ -103,18 +133,24 @@ class Scorer:
 
     @property
     def _titles(self) -> list[str]:
-        family, name = self._result.family, "p" if self._result.family.response == "labels" else "mean"
-        centres = [name] if family.response == "number" else [f"{name}[{label}]" for label in self._result.labels]
-        return [*centres, *(f"quantile({p})" for p in self._quantiles), *("logpdf", "pvalue") * bool(self._responses)]
+        family, name = self._result.family, "p" if self._result.family.response == Response.LABELS else "mean"
+        centres = (
+            [name] if family.response == Response.NUMBER else [f"{name}[{label}]" for label in self._result.labels]
+        )
+        titles = [*centres, *(f"quantile({p})" for p in self._quantiles)]
+        return [*titles, "logpdf", "pvalue"] if self._responses else titles
 
     def _scores(self, rows: Table) -> dict[str, np.ndarray]:
         """Of rows that bring all that the model needs."""
         result, kind = self._result, self._result.family.response
         distribution = getattr(result, self._method)(rows)
-        centre = distribution.params["p"] if kind == "labels" else distribution.mean()
-        scores = [centre] if kind == "number" else [*np.moveaxis(centre, -1, 0)]
+        centre = distribution.params["p"] if kind == Response.LABELS else distribution.mean()
+        scores = [centre] if kind == Response.NUMBER else [*np.moveaxis(centre, -1, 0)]
+        is_plug_in = self._method == "distribution"
         for p in self._quantiles:  # a fit's own are debiased
-            scores.append(distribution.quantile(p) if self._method == "predict" else result.quantile(p, rows))
+            scores.append(
+                result.quantile(p, rows) if is_plug_in and isinstance(result, Fit | Fits) else distribution.quantile(p)
+            )
         if self._responses:
             values, is_known = self._values(rows)
             scores += [
@@ -125,7 +161,7 @@ class Scorer:
     def _values(self, rows: Table) -> tuple[np.ndarray, np.ndarray]:
         """The responses, and which of them are neither missing nor censored."""
         kind, names = self._result.family.response, self._responses
-        if kind == "labels":
+        if kind == Response.LABELS:
             known = {level_key(label): label for label in self._result.labels}
             codes, levels = rows.labels(names[0])
             unseen = np.inf if np.asarray(self._result.labels).dtype.kind in "biuf" else None
@@ -136,7 +172,7 @@ class Scorer:
         else:
             values = np.column_stack([self._exact(rows, name)[0] for name in names])
         is_known = ~np.isnan(values).all(axis=1)
-        if kind == "vector":
+        if kind == Response.VECTOR:
             return values, is_known
         values = values[:, 0]
         if self._event:
@@ -183,7 +219,8 @@ class _Some:
         return self._table.locate(int(self._rows[row]))
 
 
-def _present(table: Table, names: list[Any]) -> list[Any]:
+def _present(table: Table, names: Sequence[object]) -> list[Hashable]:
+    """Return those of the names that are the table's columns, as it spells them."""
     found = []
     for name in names:
         try:

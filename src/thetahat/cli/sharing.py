@@ -11,20 +11,27 @@ from typing import Any
 
 import numpy as np
 import typer
+from numpy.typing import ArrayLike
 
+from thetahat import Comparison, Fit, Fits, Posterior, Posteriors
 from thetahat.cli import flags, in_flags, output
+from thetahat.cli.output import Record
 from thetahat.errors import DataError
-from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
+from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions, Table
 from thetahat.results.posterior import NoPosteriorError
+from thetahat.typing import Data
 
 NO_ESTIMATE = 3
+Estimated = Fit | Fits | Posterior | Posteriors
 
 
 @dataclass
 class Job:
+    """What the shared flags ask for: the data, the verb's arguments, and where the results go."""
+
     file: str
-    data: Any
-    arguments: dict[str, Any]  # for the verb
+    data: Data
+    arguments: dict[str, Any]  # for the verb, which checks them
     quantiles: list[float]
     as_json: bool
     output: Path | None
@@ -33,19 +40,32 @@ class Job:
     interval_options: IntervalOptions = DEFAULT_INTERVALS
 
     def require_intervals(self, has_any: bool, where: str) -> None:
+        """Refuse --level and --side if the output has no interval that they could act on."""
         if self.interval_options is not DEFAULT_INTERVALS and not has_any:
             raise DataError(f"--level and --side have no meaning here: {where}.")
 
-    def intervals(self, table: Callable[[], Any]) -> dict[str, Any]:
-        """What --json adds where --level or --side is given."""
+    def intervals(self, table: Callable[[], Table]) -> Record:
+        """Return what --json adds where --level or --side is given."""
         if self.interval_options is DEFAULT_INTERVALS:
             return {}
-        columns = table().columns
-        ends = zip(columns["parameter"], columns["low"], columns["high"], strict=True) if "low" in columns else ()
-        return self.interval_options._asdict() | ({"intervals": {name: own for name, *own in ends}} if ends else {})
+        columns, record = table().columns, self.interval_options._asdict()
+        if "low" in columns:
+            rows = zip(columns["parameter"], columns["low"], columns["high"], strict=True)
+            record["intervals"] = {name: [low, high] for name, low, high in rows}
+        return record
 
-    def finish(self, result: Any, table: Callable[[], Any], text: str, usable: Any, model: Any) -> None:
-        """`usable` marks the groups with an estimate. The model is put in place last, so a failure leaves it."""
+    def finish(
+        self,
+        result: Estimated | Comparison,
+        table: Callable[[], Table],
+        text: str,
+        usable: ArrayLike,
+        model: Estimated | None,
+    ) -> None:
+        """Write the files that were asked for, print the text, and exit with the right code.
+
+        `usable` marks the groups with an estimate. The model is put in place last, so a failure leaves the old one.
+        """
         if self.output:
             output.write_table(table().columns, self.output)
         if self.report:
@@ -109,13 +129,14 @@ def _job(
     skip: flags.Skip = 0,
     scheduler: flags.Scheduler = None,
 ) -> Iterator[Job]:
+    """Check the shared flags and open the data. Its signature declares those flags for every command."""
     quantiles = flags.numbers("quantile", quantile)
     if quantiles and formula:
         raise DataError("--quantile has no meaning with --formula: each row has its own.")
     interval_options = flags.interval_options(level, side)
     output.check_targets(file, output=target, report=report, save=save)
-    data: Any = flags.opened(file, encoding, decimal, sheet, na, skip)
-    arguments = {
+    data = flags.opened(file, encoding, decimal, sheet, na, skip)
+    arguments: dict[str, object] = {
         "y": flags.columns(data, y),
         "formula": flags.by_parameter("formula", formula),
         "link": flags.by_parameter("link", link),
@@ -135,14 +156,15 @@ def _job(
     arguments |= {"weighting": weighting} if weighting else {}
     arguments |= {"resolution": flags.number_or_column(data, resolution)} if resolution else {}
     with ExitStack() as connections:
+        source: Data = data
         if scheduler:
             from thetahat.data.cluster import on_cluster
 
-            data = connections.enter_context(on_cluster(data, scheduler))
-        yield Job(file, data, arguments, quantiles, as_json, target, report, save, interval_options)
+            source = connections.enter_context(on_cluster(data, scheduler))
+        yield Job(file, source, arguments, quantiles, as_json, target, report, save, interval_options)
 
 
-def on_a_file(command: Callable) -> Callable:
+def on_a_file(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the shared flags, in the place of its first parameter, which gets the `Job`."""
     file, *shared = inspect.signature(_job).parameters.values()
     _, *own = inspect.signature(command).parameters.values()

@@ -1,7 +1,5 @@
 """`thetahat study`."""
 
-from typing import Any
-
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.families.text import distribution_from
@@ -28,7 +26,7 @@ def study(
         [int(size) if size.is_integer() else size for size in flags.numbers("n", n)],  # type: ignore[misc]
         repeats,
         quantiles=flags.numbers("quantile", quantile),
-        censoring=censoring and _time_or_distribution(censoring),
+        censoring=_time_or_distribution(censoring) if censoring else None,
         level=level,
         method=method,
         intervals=intervals,
@@ -43,7 +41,7 @@ def study(
         print(output.strict_json({"rows": result.rows, "notes": result.notes}) if as_json else result)
 
 
-def _time_or_distribution(text: str) -> Any:
+def _time_or_distribution(text: str) -> float | th.Distribution:
     try:
         return float(text)
     except ValueError:

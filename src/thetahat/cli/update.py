@@ -8,7 +8,7 @@ from thetahat.cli.sharing import Job, without_estimate
 
 
 def update(
-    model: flags.Objective,
+    model: flags.Model,
     file: flags.File,
     save: flags.Save = None,
     as_json: flags.Json = False,
@@ -24,4 +24,7 @@ def update(
     with without_estimate():
         result = earlier.update(data)
     job = Job(file, data, {}, [], as_json, None, None, save or Path(model))
-    (fit.present if isinstance(result, th.Fit | th.Fits) else posterior.present)(job, result)
+    if isinstance(result, th.Fit | th.Fits):
+        fit.present(job, result)
+    else:
+        posterior.present(job, result)

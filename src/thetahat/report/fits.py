@@ -1,15 +1,22 @@
-"""What a fit looks like."""
+"""The printout of a fit, and the parts that it shares with a posterior's."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from thetahat.data.sample import Sample
-from thetahat.report.page import Grid, Page, estimate, number
+from thetahat.families.traits import Response
+from thetahat.report.page import Cell, Grid, Page, number, significant
+
+if TYPE_CHECKING:
+    from thetahat.report.protocols import FitResult, Result
+    from thetahat.report.tables import Columns, IntervalOptions
 
 MOST_GROUPS, MOST_ENTRIES = 30, 60
 MOST_COLUMNS = 16  # of estimates and their errors, in a table of groups
+MOST_NAMED_COLUMNS = 6  # in a title
 ALWAYS_SHOWN = ("quantile(", "low(", "high(", "predictive quantile(", "loglik")
 CENSORED = {"above": "right-censored", "below": "left-censored", "between": "interval-censored"}
 WEIGHTINGS = {
@@ -18,128 +25,176 @@ WEIGHTINGS = {
 }
 
 
-def entries(
-    params: Mapping[str, Any], se: Mapping[str, Any], labels: list[Any], leading: int = 0
-) -> Iterator[tuple[str, Any, Any]]:
-    """The name, estimate and standard error of every number. A matrix gives its lower triangle."""
-    for name, value in params.items():
-        for place in np.ndindex(np.shape(value)[leading:]):
-            if not place:
-                yield name, value, se[name]
-            elif place[-1] <= place[0]:
-                title = f"{name}[{', '.join(str(labels[i]) for i in place)}]"
-                yield title, value[(..., *place)][()], se[name][(..., *place)][()]
+class _Line(NamedTuple):
+    """A row of a fit's table. The fields are named after its columns."""
+
+    parameter: str
+    estimate: float
+    se: float
+    low: float
+    high: float
+    link: str = ""
+    pvalue: float = np.nan
+
+    def raised(self, alias: str, power: float) -> _Line:
+        """Return the line of a power of the parameter, as the variance is of the sd."""
+        value, low, high = (np.float64(each) ** power for each in (self.estimate, self.low, self.high))
+        error = power * value * (self.se / self.estimate)
+        return self._replace(parameter=alias, estimate=value, se=error, low=low, high=high)
 
 
-def fit_page(fit: Any, columns: dict[str, Any], notes: list[str], interval_options: Any) -> Page:
-    spec = fit.spec
-    has_tests = bool(spec.formulas) and spec.prior is None
-    listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    for alias, (name, power) in getattr(fit.family, "aliases", {}).items():
-        for at, row in [(at, row) for at, row in enumerate(listed) if row["parameter"] == name]:
-            powers = {key: np.float64(row[key]) ** power for key in ("estimate", "low", "high")}
-            error = power * powers["estimate"] * (row["se"] / row["estimate"])
-            listed.insert(at + 1, row | powers | {"parameter": alias, "se": error})
+def fit_page(fit: FitResult, columns: Columns, notes: list[str], options: IntervalOptions) -> Page:
+    """Return the printout of one group's fit, from the columns of its table."""
+    spec = fit.problem.spec
+    has_links = bool(spec.formulas)
+    has_tests = has_links and spec.prior is None
+    lines = []
+    for row in zip(*columns.values(), strict=True):
+        line = _Line(*row)
+        lines.append(line)
+        lines += [line.raised(alias, power) for alias, (name, power) in spec.family.aliases.items() if name == row[0]]
 
-    def cells(row: dict[str, Any]) -> list[str]:
-        if row["se"] == 0 and fit.fixed:
-            shown = [number(row["estimate"]), "fixed", "", ""]
-        else:
-            error = row["se"] if row["se"] > 0 else (row["high"] - row["low"]) / 4
-            shown = [estimate(row["estimate"], error), blank(row["se"], 4)]
-            shown += ["" if np.isnan(row[end]) else estimate(row[end], error, 4) for end in ("low", "high")]
-        shown += ["<1e-300" if row["pvalue"] < 1e-300 else blank(row["pvalue"], 2)] if has_tests else []
-        return [row["parameter"], row["link"], *shown] if spec.formulas else [row["parameter"], *shown]
+    header = ["parameter", "link"] if has_links else ["parameter"]
+    label_count = len(header)
+    header += ["estimate", "se", f"{options} low", f"{options} high"]
+    if has_tests:
+        header.append("p-value")
+    rows = []
+    for line in lines[:MOST_ENTRIES]:
+        cells = [line.parameter, line.link][:label_count] + _numbers(line, bool(spec.fixed))
+        if has_tests:
+            cells.append("<1e-300" if line.pvalue < 1e-300 else blank(line.pvalue, 2))
+        rows.append(cells)
 
-    header = ["estimate", "se", f"{interval_options} low", f"{interval_options} high"] + ["p-value"] * has_tests
-    header = ["parameter", "link", *header] if spec.formulas else ["parameter", *header]
-    summary = [f"{len(listed) - MOST_ENTRIES:,} more are in to_frame()."] * (len(listed) > MOST_ENTRIES)
+    summary = more_entries(len(lines))
     if np.isfinite(fit.loglik):
         summary.append(f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}")
-        summary += [f"mean squared error {number(fit.mse)}, R² {number(fit.r2)}"] if fit.has_squares else []
-    return Page(
-        title(fit, "fit"),
-        f"{fit.status}: {fit.message}",
-        [Grid(header, [*map(cells, listed[:MOST_ENTRIES])], 1 + bool(spec.formulas))],
-        summary + notes,
-    )
+        if fit.has_squares:
+            summary.append(f"mean squared error {number(fit.mse)}, R² {number(fit.r2)}")
+    return Page(title(fit, "fit"), f"{fit.status}: {fit.message}", [Grid(header, rows, label_count)], summary + notes)
+
+
+def _numbers(line: _Line, has_fixed: bool) -> list[str]:
+    """Return the estimate, its error and the interval's ends, with the digits that the error calls for."""
+    if has_fixed and line.se == 0:
+        return [number(line.estimate), "fixed", "", ""]
+    error = line.se if line.se > 0 else (line.high - line.low) / 4
+    return [significant(line.estimate, error), blank(line.se, 4), end(line.low, error), end(line.high, error)]
 
 
 def blank(value: float, digits: int) -> str:
+    """Return the number as text, or nothing for NaN."""
     return "" if np.isnan(value) else number(value, digits)
 
 
-def groups_page(fits: Any, kind: str, columns: dict[Any, Any], notes: list[str]) -> Page:
-    sample = fits.source
-    shown = {name: values[:MOST_GROUPS].tolist() for name, values in columns.items() if name not in ("aic", "bic")}
-    for name in list(shown)[: len(sample.keys.columns)]:
-        shown[name] = list(map(str, shown[name]))
-    more = [f"{len(fits) - MOST_GROUPS:,} more groups are not shown."] if len(fits) > MOST_GROUPS else []
+def end(value: float, error: float) -> str:
+    """Return an end of an interval as text, or nothing for NaN."""
+    return "" if np.isnan(value) else significant(value, error, 4)
+
+
+def more_entries(count: int) -> list[str]:
+    """Return the note on rows that a printout leaves out, if it does."""
+    return [f"{count - MOST_ENTRIES:,} more are in to_frame()."] if count > MOST_ENTRIES else []
+
+
+def groups_page(result: Result, kind: str, columns: Columns, notes: list[str]) -> Page:
+    """Return the printout of all the groups of a "fit" or a "posterior", with a row for each of the first few."""
+    sample = result.problem.sample
+    assert sample.keys is not None
+    key_count, group_count = len(sample.keys.columns), len(sample.rows.n)
+    titles = [name for name in columns if name not in ("aic", "bic")]
     # After the keys, status and n come the parameters. The quantiles were asked for, so they stay.
-    numbers = list(shown)[len(sample.keys.columns) + 2 :]
-    hidden = [name for name in numbers if not name.startswith(ALWAYS_SHOWN)][MOST_COLUMNS:]
-    for name in hidden:
-        del shown[name]
-    more += [f"{len(hidden):,} more columns are in to_frame()."] if hidden else []
-    return Page(
-        title(fits, kind),
-        fits.message,
-        [Grid(list(shown), [list(row) for row in zip(*shown.values(), strict=True)], len(sample.keys.columns) + 1)],
-        more + notes,
-    )
+    parameters = [name for name in titles[key_count + 2 :] if not str(name).startswith(ALWAYS_SHOWN)]
+    hidden = set(parameters[MOST_COLUMNS:])
+    titles = [name for name in titles if name not in hidden]
+    cells: list[list[Cell]] = [np.asarray(columns[name][:MOST_GROUPS]).tolist() for name in titles]
+    cells[:key_count] = [[str(key) for key in keys] for keys in cells[:key_count]]
+
+    omissions = []
+    if group_count > MOST_GROUPS:
+        omissions.append(f"{group_count - MOST_GROUPS:,} more groups are not shown.")
+    if hidden:
+        omissions.append(f"{len(hidden):,} more columns are in to_frame().")
+    grid = Grid(titles, list(zip(*cells, strict=True)), key_count + 1)
+    return Page(title(result, kind), result.message, [grid], omissions + notes)
 
 
-def title(result: Any, kind: str) -> str:
-    sample, group = result.source, result.group_index
+def title(result: Result, kind: str) -> str:
+    """Return a line such as "gamma fit of hours, n = 20 (4 right-censored)"."""
+    sample, group = result.problem.sample, result.group_index
     names = [str(response.name) for response in sample.responses]
-    subject = f"{result.family.name} {kind} of {', '.join(names) if len(names) <= 6 else f'{len(names)} columns'}"
+    responses = ", ".join(names) if len(names) <= MOST_NAMED_COLUMNS else f"{len(names)} columns"
+    subject = f"{result.problem.spec.family.name} {kind} of {responses}"
+    size = f"n = {row_count(np.sum(result.n))}"
     if not isinstance(group, int):
-        return f"{subject} by {', '.join(map(str, sample.keys.columns))}, n = {_count(result.n.sum())}"
-    where = "" if sample.keys is None else f" in {sample.keys.subset([group]).listed[0]!r}"
-    return f"{subject}{where}, n = {_count(result.n)}{_censoring(sample, group)}"
+        assert sample.keys is not None
+        return f"{subject} by {', '.join(map(str, sample.keys.columns))}, {size}"
+    if sample.keys is not None:
+        subject += f" in {sample.keys.subset([group]).listed[0]!r}"
+    return f"{subject}, {size}{censoring_note(sample, group)}"
 
 
-def _count(n: float) -> str:
+def row_count(n: float) -> str:
+    """Return a number of rows, or a total weight, as text."""
     return f"{n:,.0f}" if n == int(n) else f"{n:,.6g}"
 
 
-def _censoring(sample: Sample, group: int) -> str:
+def censoring_note(sample: Sample, group: int) -> str:
+    """Return what the title says of censored, rounded and truncated rows."""
     if "x" not in sample.rows.columns:
         return ""
-    words = CENSORED | ({"between": "rounded"} if "resolution" in sample.rows.columns else {})
+    words = CENSORED | {"between": "rounded"} if "resolution" in sample.rows.columns else CENSORED
     counts = [
-        f"{_count(rows.n[group])} {words[kind]}"
-        for kind, rows, sign in sample.parts
-        if kind in CENSORED and sign > 0 and rows.n[group]
+        f"{row_count(part.rows.n[group])} {words[part.kind]}"
+        for part in sample.parts
+        if part.kind in words and part.sign > 0 and part.rows.n[group]
     ]
-    counts += ["truncated"] * any(part.sign < 0 for part in sample.parts)
+    if any(part.sign < 0 for part in sample.parts):
+        counts.append("truncated")
     return f" ({', '.join(counts)})" if counts else ""
 
 
-def model_notes(result: Any) -> list[str]:
-    spec = result.spec
+def model_notes(result: Result) -> list[str]:
+    """Return the notes on the formulas and on what the rows mean."""
+    spec, dropped = result.problem.spec, result.problem.sample.dropped
     notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in spec.formulas.items()]
-    notes += ["The mean is per unit of exposure."] * (spec.selection.exposure is not None)
-    notes += [WEIGHTINGS[spec.selection.weighting]] if spec.selection.weighting in WEIGHTINGS else []
-    return notes + [f"Rows left out for missing values: {result.dropped:,}."] * bool(result.dropped)
+    if spec.selection.exposure is not None:
+        notes.append("The mean is per unit of exposure.")
+    if spec.selection.weighting in WEIGHTINGS:
+        notes.append(WEIGHTINGS[spec.selection.weighting])
+    if dropped:
+        notes.append(f"Rows left out for missing values: {dropped:,}.")
+    return notes
 
 
-def fit_notes(fit: Any) -> list[str]:
-    spec, notes = fit.spec, model_notes(fit)
-    if spec.is_normal and spec.prior is None and not {*fit.fixed, *spec.formulas} & {"sd", "cov"}:
-        spread, spare = "variance" if fit.family.name == "normal" else "covariance", "N−p" if spec.formulas else "N−1"
-        if fit.debiased or "mean" in fit.fixed:
-            notes.append(f"The {spread} uses the divisor {'N' if fit.fixed else spare}, which is unbiased.")
-        else:
-            notes.append(f"The {spread} uses the divisor N, by maximum likelihood. debias uses {spare}.")
-    elif fit.debiased and not np.all(fit.estimates.caveats):
-        is_firth = spec.formulas and fit.estimates.uncorrected is None
-        notes.append("These are Firth's estimates." if is_firth else "Each estimate is corrected by its own bias.")
-    if np.isnan(fit._log_jacobian).any():
+def fit_notes(fit: FitResult) -> list[str]:
+    """Return the `model_notes`, and those on how the estimates and their errors were found."""
+    notes = model_notes(fit) + _correction_notes(fit)
+    if np.isnan(fit.log_jacobian).any():
         notes.append(
             "The response is not a smooth, monotone function of its column at every row. So the log-likelihood and "
             "AIC are the transformed values', and cannot be compared with those of the column itself."
         )
-    if spec.cov == "robust":
+    if fit.problem.spec.cov == "robust":
         notes.append("Standard errors are robust (sandwich).")
     return notes
+
+
+def _correction_notes(fit: FitResult) -> list[str]:
+    """Return the note on a Gaussian's divisor, or on the correction that `debias` made."""
+    spec = fit.problem.spec
+    has_plain_spread = {*spec.fixed, *spec.formulas}.isdisjoint({"sd", "cov"})
+    if spec.is_normal and spec.prior is None and has_plain_spread:
+        spread = "variance" if spec.family.response == Response.NUMBER else "covariance"
+        unbiased = "N−p" if spec.formulas else "N−1"
+        if spec.debias or "mean" in spec.fixed:
+            return [f"The {spread} uses the divisor {'N' if spec.fixed else unbiased}, which is unbiased."]
+        return [f"The {spread} uses the divisor N, by maximum likelihood. debias uses {unbiased}."]
+    caveats = fit.estimates.caveats
+    if not spec.debias or (caveats is not None and caveats.all()):
+        return []
+    is_firth = spec.formulas and fit.estimates.uncorrected is None
+    return ["These are Firth's estimates." if is_firth else "Each estimate is corrected by its own bias."]
+
+
+_censoring, _count = censoring_note, row_count

@@ -4,13 +4,13 @@ import base64
 import html
 import io
 from collections.abc import Sequence
-from typing import Any
 
 import matplotlib
 
 from thetahat.errors import DataError
 from thetahat.report.plots import plot
 from thetahat.report.plots.canvas import plain
+from thetahat.report.protocols import Ranking, Result
 from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -30,18 +30,40 @@ img { display: block; max-width: 100%; margin: 2rem 0; break-inside: avoid }
 
 
 def report(
-    result: Any, quantiles: Sequence[float] = (), title: str = "", interval_options: IntervalOptions = DEFAULT_INTERVALS
+    result: Result | Ranking,
+    quantiles: Sequence[float] = (),
+    title: str = "",
+    interval_options: IntervalOptions = DEFAULT_INTERVALS,
 ) -> str:
-    """The verdict, tables and usual plots of a fit, a posterior or a comparison. `title` names the data."""
-    is_ranking = hasattr(type(result), "ranking")
-    page = result.page() if is_ranking else result.page(result.table(quantiles, interval_options), interval_options)
+    """Write the verdict, tables and usual plots of a result as one HTML page.
+
+    Args:
+        result: A fit, a posterior or a comparison, with or without groups.
+        quantiles: Probabilities whose quantiles join the table.
+        title: Names the data.
+        interval_options: The level and side of the intervals.
+
+    Returns:
+        The page as text. It loads nothing and runs nothing.
+
+    Example:
+        >>> import thetahat as th
+        >>> report(th.fit([4.1, 5.0, 6.3, 4.8]), title="Trial 7").startswith("<!doctype html>")
+        True
+    """
+    if isinstance(result, Ranking):
+        page = result.page()
+    else:
+        page = result.page(result.table(quantiles, interval_options), interval_options)
     body = [
         f"<header>{html.escape(title)}</header><h1>{html.escape(page.title)}</h1>",
         f'<p class="verdict">{html.escape(page.verdict)}</p>',
         *(f'<div class="table">{grid.html()}</div>' for grid in page.grids),
         f'<p class="notes">{"<br>".join(map(html.escape, page.notes))}</p>',
     ]
-    body.insert(2 if is_ranking else len(body), _picture(result, page.title))  # a long ranking would bury it
+    body.insert(
+        2 if isinstance(result, Ranking) else len(body), _picture(result, page.title)
+    )  # a long ranking would bury it
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
@@ -52,7 +74,8 @@ def report(
     )
 
 
-def _picture(result: Any, heading: str) -> str:
+def _picture(result: Result | Ranking, heading: str) -> str:
+    """Return the result's usual plots as an embedded image, or the reason why there are none."""
     try:
         figure = plot(result)
     except DataError as error:

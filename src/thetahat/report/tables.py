@@ -1,28 +1,34 @@
 """A result's numbers as plain columns, for printouts, frames and files."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.estimators.registry import is_gaussian
-from thetahat.inference import bias
+from thetahat.families.traits import Response
+from thetahat.inference.bias_note import notable_bias
 from thetahat.inference.intervals import Question, tail_shares
-from thetahat.inference.intervals.large import is_large
+from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Status
-from thetahat.report.fits import entries
+from thetahat.report.entries import flattened
+from thetahat.typing import Floats, Label, Numbers
 
-LEVEL = 0.95
-NOTABLE_BIAS = 0.25  # standard errors
+if TYPE_CHECKING:
+    from thetahat.inference.intervals.questions import Interval
+    from thetahat.report.protocols import FitResult, PosteriorResult, Result
+
+Columns = dict[Label, np.ndarray | list]
 
 
 class IntervalOptions(NamedTuple):
     """Which intervals a table has."""
 
-    level: float = LEVEL
+    level: float = 0.95
     side: str = "both"
 
     def __str__(self) -> str:
@@ -33,140 +39,178 @@ DEFAULT_INTERVALS = IntervalOptions()
 
 
 class Table(NamedTuple):
-    columns: dict[Any, Any]
+    """Columns of equal length, and the notes that go under them."""
+
+    columns: Columns
     notes: list[str]
 
 
-def _require_one_distribution(result: Any, quantiles: Sequence[float]) -> None:
-    if len(quantiles) and result.spec.formulas:
+class _Row(NamedTuple):
+    """One quantity in the table of a single fit or posterior."""
+
+    name: str
+    estimate: Numbers
+    error: Numbers = np.nan
+    low: Numbers = np.nan
+    high: Numbers = np.nan
+
+
+class _ParameterIntervals(NamedTuple):
+    low: Floats
+    high: Floats
+    pvalues: Floats  # NaN but for the coefficients of a fit without a prior
+    methods: list[str]
+
+
+def of_fit(fit: FitResult, quantiles: Sequence[float], options: IntervalOptions) -> Table:
+    """Return a row for each parameter and each quantile of one group. Its intervals are those of `fit.interval`."""
+    _require_one_distribution(fit, quantiles)
+    problem, group = fit.problem, fit.group_index
+    assert isinstance(group, int)
+    estimates = flattened(fit.params, problem.sample.labels)
+    errors = flattened(fit.se, problem.sample.labels)
+
+    has_intervals = fit.intervals.is_usable[group]
+    lack = fit.posterior_lack(group) if has_intervals and problem.spec.prior is not None else ""
+    if has_intervals and not lack:
+        low, high, pvalues, methods = _parameter_intervals(fit, group, list(estimates), options)
+    else:
+        low, high, pvalues = np.full((3, len(estimates)), np.nan)
+        methods = []
+    rows = [_Row(name, estimates[name], errors[name], low[at], high[at]) for at, name in enumerate(estimates)]
+
+    for p in quantiles if fit.estimates.status[group] <= Status.BOUNDARY else ():
+        row = _Row(f"quantile({p})", fit.quantile(p))
+        if not lack and (interval := _quantile_interval(fit, p, options)):
+            row = row._replace(low=interval.low, high=interval.high)
+            methods.append(interval.method)
+        rows.append(row)
+
+    columns = _as_columns(("parameter", "estimate", "se", "low", "high"), rows)
+    if problem.spec.formulas:
+        columns |= {"link": _links(fit), "pvalue": pvalues}
+    notes = []
+    if methods:
+        notes.append(f"Intervals: {_distinct(methods)}.")
+    elif lack:
+        notes.append(lack)
+    return Table(columns, notes + _bias_notes(fit, group))
+
+
+def of_groups(fits: FitResult, quantiles: Sequence[float], options: IntervalOptions) -> Table:
+    """Return a row for each group of a `Fits`."""
+    _require_one_distribution(fits, quantiles)
+    columns = _side_by_side(fits, fits.params, fits.se, "se")
+    methods = []
+    for p in quantiles:
+        columns[f"quantile({p})"] = np.asarray(fits.quantile(p))
+        if interval := _quantile_interval(fits, p, options):
+            columns[f"low({p})"] = np.asarray(interval.low)
+            columns[f"high({p})"] = np.asarray(interval.high)
+            methods.append(interval.method)
+    columns |= {"loglik": np.asarray(fits.loglik), "aic": np.asarray(fits.aic), "bic": np.asarray(fits.bic)}
+    notes = [f"{options} intervals: {_distinct(methods)}."] if methods else []
+    return Table(_with_keys(fits, columns), notes)
+
+
+def of_posterior(posterior: PosteriorResult, quantiles: Sequence[float], options: IntervalOptions) -> Table:
+    """Return a row for each parameter and each predictive quantile, or with groups a row for each group."""
+    _require_one_distribution(posterior, quantiles)
+    predicted = {}
+    if quantiles:
+        predictive = posterior.predict()
+        predicted = {f"predictive quantile({p})": predictive.quantile(p) for p in quantiles}
+    if not isinstance(posterior.group_index, int):
+        columns = _side_by_side(posterior, posterior.mean, posterior.sd, "sd")
+        columns |= {name: np.asarray(values) for name, values in predicted.items()}
+        return Table(_with_keys(posterior, columns), [])
+
+    labels = posterior.problem.sample.labels
+    means, sds = flattened(posterior.mean, labels), flattened(posterior.sd, labels)
+    low, high = _flat_ends({name: posterior.interval(name, *options) for name in posterior.mean}, labels)
+    rows = [_Row(name, means[name], sds[name], low[at], high[at]) for at, name in enumerate(means)]
+    rows += [_Row(name, value) for name, value in predicted.items()]
+    for p in quantiles if options is not DEFAULT_INTERVALS else ():
+        interval = posterior.interval(methodcaller("quantile", p), *options)
+        rows.append(_Row(f"quantile({p})", np.nan, np.nan, interval.low, interval.high))
+    return Table(_as_columns(("parameter", "mean", "sd", "low", "high"), rows), [])
+
+
+def _require_one_distribution(result: Result, quantiles: Sequence[float]) -> None:
+    if len(quantiles) and result.problem.spec.formulas:
         raise DataError("quantiles have no meaning with a formula: each row has its own.")
 
 
-def _quantile(fit: Any, p: float, interval_options: IntervalOptions) -> tuple[Any, Any]:
-    if fit.family.response != "number" or not 0 < p < 1:
-        return fit.quantile(p), None
-    return fit.quantile(p), fit._table_interval(lambda d: d.quantile(p), interval_options)
+def _parameter_intervals(fit: FitResult, group: int, names: list[str], options: IntervalOptions) -> _ParameterIntervals:
+    problem = fit.problem
+    pvalues = np.full(len(names), np.nan)
+    if problem.spec.family.response != Response.NUMBER or problem.spec.prior is not None:
+        intervals = {name: fit.table_interval(name, options) for name in fit.params}
+        low, high = _flat_ends(intervals, problem.sample.labels)
+        return _ParameterIntervals(low, high, pvalues, [each.method for each in intervals.values()])
 
-
-def of_fit(fit: Any, quantiles: Sequence[float], interval_options: IntervalOptions) -> Table:
-    """A row for each parameter and each quantile. Its intervals are those of `fit.interval`."""
-    _require_one_distribution(fit, quantiles)
-    problem, group = fit.problem, fit.group_index
-    names, estimates, errors = map(list, zip(*entries(fit.params, fit.se, fit.labels), strict=True))
-    has_intervals, lack = fit.intervals.is_usable[group], ""
-    if has_intervals and problem.spec.prior is not None:
-        lack = fit._posterior_lack(group)
-    ends, pvalues = np.full((2, len(names)), np.nan), np.full(len(names), np.nan)
-    methods: list[str] = []
-    if has_intervals and not lack:
-        ends, pvalues, methods = _parameter_intervals(fit, names, interval_options)
-    rows: list[tuple] = [*zip(names, estimates, errors, *ends, strict=True)]
-    for p in quantiles if fit.estimates.status[group] <= Status.BOUNDARY else ():
-        value, found = (fit.quantile(p), None) if lack else _quantile(fit, p, interval_options)
-        rows.append((f"quantile({p})", value, np.nan, *(found or (np.nan, np.nan))))
-        methods += found.method.split(", ") if found else []
-    columns: dict[Any, Any] = dict(
-        zip(("parameter", "estimate", "se", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)
-    )
+    # One search serves all the parameters.
+    question = Question(np.full(len(names), group), names)
+    interval = fit.or_wald(partial(fit.intervals.answer, question, tail_shares(*options)))
     if problem.spec.formulas:
-        model = problem.model
-        links = [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
-        columns |= {"link": links, "pvalue": pvalues}
-    notes = [f"Intervals: {', '.join(dict.fromkeys(methods))}."] if methods else [lack] * bool(lack)
-    return Table(columns, notes + _bias_note(fit, names, errors))
+        is_tested = question.are_coefficients(problem.model)
+        pvalues[is_tested] = fit.or_wald(partial(fit.intervals.pvalues, question.only(is_tested)))
+    return _ParameterIntervals(np.asarray(interval.low), np.asarray(interval.high), pvalues, [interval.method])
 
 
-def _parameter_intervals(
-    fit: Any, names: list[str], interval_options: IntervalOptions
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Return the (2, names) ends, the coefficients' p-values, and the methods. A prior leaves no p-values."""
-    spec, pvalues = fit.spec, np.full(len(names), np.nan)
-    if fit.family.response != "number" or spec.prior is not None:
-        each = {name: fit._table_interval(name, interval_options) for name in fit.params}
-        lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
-        ends = np.array([ends for _, *ends in entries(lows, highs, fit.labels)]).T
-        return ends, pvalues, [found.method for found in each.values()]
-    question = Question(np.full(len(names), fit.group_index), names)
-    found = fit._or_wald(partial(fit.intervals.answer, question, tail_shares(*interval_options)))
-    if spec.formulas:
-        is_tested = question.are_coefficients(fit.problem.model)
-        pvalues[is_tested] = fit._or_wald(partial(fit.intervals.pvalues, question.only(is_tested)))
-    return np.array(found), pvalues, found.method.split(", ")
+def _quantile_interval(fit: FitResult, p: float, options: IntervalOptions) -> Interval | None:
+    if fit.problem.spec.family.response != Response.NUMBER or not 0 < p < 1:
+        return None
+    return fit.table_interval(methodcaller("quantile", p), options)
 
 
-def _bias_note(fit: Any, names: list[str], errors: list[float]) -> list[str]:
-    estimates, problem, group = fit.estimates, fit.problem, fit.group_index
-    if fit.debiased or estimates.status[group] != Status.CONVERGED or fit.family.response != "number":
+def _flat_ends(intervals: Mapping[str, Interval], labels: Sequence[Label]) -> tuple[Floats, Floats]:
+    """Return the low and the high ends of every entry of the parameters."""
+    low = flattened({name: interval.low for name, interval in intervals.items()}, labels)
+    high = flattened({name: interval.high for name, interval in intervals.items()}, labels)
+    return np.array([*low.values()]), np.array([*high.values()])
+
+
+def _links(fit: FitResult) -> list[str]:
+    """Return the link of each coefficient, and nothing for the other parameters."""
+    model = fit.problem.model
+    assert isinstance(model, RegressionModel)
+    return [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
+
+
+def _bias_notes(fit: FitResult, group: int) -> list[str]:
+    sizes, is_exact = notable_bias(fit.problem, fit.estimates, group)
+    if not sizes:
         return []
-    if problem.spec.prior is not None or problem.spec.selection.weighting == "sampling":
-        return []
-    if is_gaussian(problem) and not fit.fixed:
-        variance, names, errors = fit.params["variance"], ["variance"], [fit.se["variance"]]
-        biases = [variance * (1 - fit.n / (fit.n - estimates.degrees_of_freedom[group] + 1))]
-    elif fit.family.unbiased and not problem.spec.selection.is_incomplete and not problem.spec.formulas:
-        biases = np.subtract(
-            [*fit.params.values()], fit.family.unbiased(np.float64(fit.n), fit.fixed, *fit.params.values())
-        )
-    elif estimates.points is None or problem.model.nonsmooth or is_large(problem.model, np.array([group]))[0]:
-        return []
-    else:
-        try:
-            biases = bias.first_order(problem.model, estimates.points, np.array([group])).of_parameters[group]
-        except DataError:  # interval censoring
-            return []
-    notable = [
-        f"{name} {size:+.3g}"
-        for name, size, se in zip(names, biases, errors, strict=True)
-        if NOTABLE_BIAS * se < abs(size) < np.inf
-    ]
-    share = "it" if is_gaussian(problem) else "nearly all of it"
-    return [f"Estimated bias: {', '.join(notable)}. debias removes {share}."] if notable else []
+    listed = ", ".join(f"{name} {size:+.3g}" for name, size in sizes.items())
+    return [f"Estimated bias: {listed}. debias removes {'it' if is_exact else 'nearly all of it'}."]
 
 
-def of_groups(fits: Any, quantiles: Sequence[float], interval_options: IntervalOptions) -> Table:
-    """A row for each group."""
-    _require_one_distribution(fits, quantiles)
-    columns, methods = {"status": fits.status, "n": fits.n}, []
-    for name, estimate, error in entries(fits.params, fits.se, fits.labels, leading=1):
-        columns |= {name: estimate, f"se({name})": error}
-    for p in quantiles:
-        columns[f"quantile({p})"], found = _quantile(fits, p, interval_options)
-        if found:
-            columns |= {f"low({p})": found.low, f"high({p})": found.high}
-            methods += found.method.split(", ")
-    columns |= {"loglik": fits.loglik, "aic": fits.aic, "bic": fits.bic}
-    return Table(
-        _keyed(fits, columns),
-        [f"{interval_options} intervals: {', '.join(dict.fromkeys(methods))}."] if methods else [],
-    )
+def _side_by_side(
+    result: Result, centres: Mapping[str, Numbers], spreads: Mapping[str, Numbers], spread_title: str
+) -> Columns:
+    """Return each group's status and size, and then every parameter's column beside that of its spread."""
+    labels = result.problem.sample.labels
+    columns: Columns = {"status": np.asarray(result.status), "n": np.asarray(result.n)}
+    flat_spreads = flattened(spreads, labels, leading=1)
+    for name, values in flattened(centres, labels, leading=1).items():
+        columns[name] = values
+        columns[f"{spread_title}({name})"] = flat_spreads[name]
+    return columns
 
 
-def of_posterior(result: Any, quantiles: Sequence[float], interval_options: IntervalOptions) -> Table:
-    """A row for each parameter and each predictive quantile; or a row for each group."""
-    _require_one_distribution(result, quantiles)
-    predictive, labels = result.predict() if quantiles else None, result.labels
-    predicted = {f"predictive quantile({p})": predictive.quantile(p) for p in quantiles}  # type: ignore[union-attr]
-    if not isinstance(result.group_index, int):
-        columns = {"status": result.status, "n": result.n}
-        for name, mean, sd in entries(result.mean, result.sd, labels, leading=1):
-            columns |= {name: mean, f"sd({name})": sd}
-        return Table(_keyed(result, columns | predicted), [])
-    each = {name: result.interval(name, *interval_options) for name in result.mean}
-    lows, highs = ({name: found[end] for name, found in each.items()} for end in (0, 1))
-    rows = [
-        (*row, *ends)
-        for row, (_, *ends) in zip(entries(result.mean, result.sd, labels), entries(lows, highs, labels), strict=True)
-    ]
-    rows += [(name, value, np.nan, np.nan, np.nan) for name, value in predicted.items()]
-    for p in quantiles if interval_options is not DEFAULT_INTERVALS else ():
-        rows.append(
-            (f"quantile({p})", np.nan, np.nan, *result.interval(methodcaller("quantile", p), *interval_options))
-        )
-    return Table(
-        dict(zip(("parameter", "mean", "sd", "low", "high"), map(list, zip(*rows, strict=True)), strict=True)), []
-    )
+def _with_keys(result: Result, columns: Columns) -> Columns:
+    """Put the groups' keys first. A key that is named like another column is told apart."""
+    keys = result.problem.sample.keys
+    assert keys is not None
+    titled: Columns = {f"{name} (group)" if name in columns else name: each for name, each in keys.columns.items()}
+    return titled | columns
 
 
-def _keyed(result: Any, columns: dict[str, Any]) -> dict[Any, Any]:
-    keys = result.source.keys.columns
-    return {f"{name} (group)" if name in columns else name: values for name, values in keys.items()} | columns
+def _as_columns(titles: Sequence[str], rows: Sequence[_Row]) -> Columns:
+    return {title: [row[at] for row in rows] for at, title in enumerate(titles)}
+
+
+def _distinct(methods: Iterable[str]) -> str:
+    """Return each method once. An interval of several quantities lists its methods with commas."""
+    return ", ".join(dict.fromkeys(name for listed in methods for name in listed.split(", ")))

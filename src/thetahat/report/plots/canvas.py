@@ -3,12 +3,13 @@
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
+from numpy.typing import ArrayLike
 
 from thetahat.families.distribution import public_call
 from thetahat.report.page import number
@@ -16,17 +17,27 @@ from thetahat.report.page import number
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # distinct to colour-blind readers
 BLUE, INK, GREY, PALE = COLOURS[0], "#24292f", "#8c959f", "#d5dae0"
 LONGEST_LABEL = 100
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-def plain(text: Any, longest: int = LONGEST_LABEL) -> str:
-    """Matplotlib reads $…$ as mathematics, and leaves a label that starts with _ out of the legend."""
-    text = number(str(text))
-    text = text if len(text) <= longest else text[: longest - 1] + "…"
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+def plain(text: object, longest: int = LONGEST_LABEL) -> str:
+    """Return a label that is shown as it is written.
+
+    Matplotlib reads $…$ as mathematics, and leaves a label that starts with _ out of the legend.
+    """
+    label = number(str(text))
+    if len(label) > longest:
+        label = label[: longest - 1] + "…"
+    if label.startswith("_"):
+        label = f" {label}"
+    return label.replace("$", r"\$")
 
 
-def _silent(method: Callable) -> Callable:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _silent(method: Callable[P, T]) -> Callable[P, T]:
+    """Return the method without warnings about glyphs that the font lacks."""
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             return method(*args, **kwargs)
@@ -39,7 +50,8 @@ class Canvas(Figure):
 
     draw, savefig = _silent(Figure.draw), _silent(Figure.savefig)
 
-    def panel(self, title: Any = "", x: Any = "", y: Any = "") -> Axes:
+    def panel(self, title: object = "", x: object = "", y: object = "") -> Axes:
+        """Add a panel with this title and these labels of its axes."""
         axes = self.add_subplot()
         axes.set_title(plain(title, 52), loc="left", fontsize=10.5, color=INK)
         axes.set(xlabel=plain(x, 56), ylabel=plain(y, 44), axisbelow=True)
@@ -51,6 +63,7 @@ class Canvas(Figure):
         return axes
 
     def arranged(self, title: str, columns: int = 0, height: float = 3.6) -> "Canvas":
+        """Lay the panels out in a grid, each `height` inches tall, and return the finished figure."""
         count = len(self.axes)
         columns = columns or (2 if count == 4 else min(count, 3))
         grid = self.add_gridspec(-(-count // columns), columns)
@@ -58,7 +71,9 @@ class Canvas(Figure):
             axes.set_subplotspec(grid[at])
             if axes.get_legend_handles_labels()[0]:
                 axes.legend(fontsize=8.5, edgecolor="none", framealpha=0.7)
-        self.set_size_inches(7 if columns == 1 else 7.5 + 1.5 * columns, 0.4 + height * grid.nrows + 0.8 * (count == 1))
+        width = 7 if columns == 1 else 7.5 + 1.5 * columns
+        margin = 1.2 if count == 1 else 0.4
+        self.set_size_inches(width, margin + height * grid.nrows)
         self.suptitle(plain(title), x=0.01, ha="left", fontsize=11.5, fontweight="bold", color=INK, wrap=True)
         self.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
         return self
@@ -69,9 +84,11 @@ class Canvas(Figure):
         return buffer.getvalue()
 
 
-def logarithmic(axes: Axes, x: Any = False, y: Any = False) -> None:
+def logarithmic(axes: Axes, x: bool = False, y: bool = False) -> None:
     """Makes those axes logarithmic, with plain numbers where they fit. Call it after drawing."""
-    for name in "x" * bool(x) + "y" * bool(y):
+    for name, is_wanted in (("x", x), ("y", y)):
+        if not is_wanted:
+            continue
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
         low, high = axis.get_view_interval()
@@ -82,17 +99,20 @@ def logarithmic(axes: Axes, x: Any = False, y: Any = False) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def dots(axes: Axes, x: Any, y: Any, color: str = INK, marker: str = "o", **style: Any) -> None:
-    """The more there are, the smaller and fainter."""
+def dots(axes: Axes, x: np.ndarray, y: np.ndarray, color: str = INK, marker: str = "o", **style: Any) -> None:
+    """Draw points. The more there are, the smaller and fainter."""
     size, alpha = (4.5, 0.8) if len(x) <= 100 else (3, 0.55) if len(x) <= 1500 else (2, 0.25)
     style = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, "rasterized": len(x) > 1500} | style
     axes.plot(x, y, linestyle="", marker=marker, color=color, **style)
 
 
 def band(
-    axes: Axes, along: Any, ends: Any, label: str | None, color: str = BLUE, of: str = "y", room: float = 2
+    axes: Axes, along: np.ndarray, ends: ArrayLike, label: str | None, color: str = BLUE, of: str = "y", room: float = 2
 ) -> None:
-    """Around what is drawn. An end further off than `room` times the span of that, or infinite, runs off the axes."""
+    """Shade between two ends.
+
+    An end that is infinite, or further off than `room` times the span of what is drawn, runs off the axes.
+    """
     scale, interval = getattr(axes, f"{of}axis").get_transform(), f"interval{of}"
     low, high = scale.transform(getattr(axes.dataLim, interval))
     near, far = (

@@ -53,6 +53,7 @@ def picked(rows: Rows) -> Rows:
 
 
 def empirical(rows: Rows, support: Range) -> Empirical:
+    """Return Kaplan and Meier's estimate where rows are at most right-censored, and otherwise Turnbull's."""
     first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), support.whole)
     exact, low, high = bounds(rows, support.whole)
     if last.min() == last.max() and np.all(exact | (high >= min(last[0], support.high))):
@@ -70,6 +71,8 @@ def empirical(rows: Rows, support: Range) -> Empirical:
 def _product_limit(
     times: np.ndarray, exact: np.ndarray, weights: np.ndarray | None, entries: np.ndarray, high: float
 ) -> Empirical:
+    """Return the estimate of Kaplan and Meier (1958), for rows that come under observation at their `entries`."""
+
     def below(values: np.ndarray) -> np.ndarray:
         distinct, weight = tally(values, weights)
         return weight[np.searchsorted(distinct, x)]
@@ -95,7 +98,7 @@ def _product_limit(
 
 
 def _thinned(count: int) -> np.ndarray:
-    """Evenly spread, and ever denser towards the ends, where single values matter."""
+    """Return which steps to draw: evenly spread, and ever denser towards the ends, where single values matter."""
     if count <= 2 * MOST_STEPS:
         return np.arange(count)
     ends = np.geomspace(1, count / 2, MOST_STEPS // 2).round() - 1
@@ -105,7 +108,7 @@ def _thinned(count: int) -> np.ndarray:
 def _turnbull(
     low: np.ndarray, high: np.ndarray, weights: np.ndarray | float, first: np.ndarray, last: np.ndarray, whole: bool
 ) -> Empirical:
-    """The nonparametric maximum for low < X ≤ high, seen only if first < X ≤ last."""
+    """Return Turnbull's (1976) estimate for rows with low < X ≤ high, seen only if first < X ≤ last."""
     cuts = np.unique([low, high, first, last])
     holds_mass = np.isin(cuts[:-1], [low, last]) & np.isin(cuts[1:], [high, first])
     left, right = cuts[:-1][holds_mass], cuts[1:][holds_mass]

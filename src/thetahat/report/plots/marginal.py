@@ -7,13 +7,17 @@ import numpy as np
 import scipy
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
 from thetahat.families.catalog.normal import normal
+from thetahat.families.distribution import Distribution
 from thetahat.report.plots.canvas import BLUE, COLOURS, INK, PALE, Canvas, band, dots, logarithmic, plain
 from thetahat.report.plots.empirical import Empirical, empirical, tally
 from thetahat.report.plots.view import View
+from thetahat.report.protocols import Result
+from thetahat.typing import Floats, Numbers
 
 MOST_BARS, POINTS = 60, 301
 FENCE = 6  # interquartile ranges; a histogram that went further would have no shape
@@ -24,44 +28,60 @@ def is_skewed(low: float, middle: float, high: float) -> bool:
     return low > 0 and high > 20 * middle
 
 
-def _lines(axes: Axes, view: View, x: Any, of: Callable[[Any], Any], width: float = 2, **style: Any) -> None:
-    """One for the result and one for each rival."""
+def _lines(axes: Axes, view: View, x: Floats, of: Callable[[Result], Numbers], width: float = 2, **style: Any) -> None:
+    """Draw a curve for the result and one for each rival."""
     for at, (result, colour) in enumerate(zip(view.results, COLOURS, strict=False)):
-        label = plain(result.problem.spec.family.name + " predictive" * view.is_posterior)
+        name = result.problem.spec.family.name
+        label = plain(f"{name} predictive" if view.is_posterior else name)
         size = 0.55 if at else 1.1  # thinner and on top, so that one which coincides with the first still shows
         axes.plot(x, of(result), color=colour, label=label, zorder=3, lw=width * size, ms=5 * size, **style)
 
 
-def histogram(axes: Axes, x: np.ndarray, weights: Any, discrete: bool = False, label: str = "data") -> np.ndarray:
-    """Draws bars whose area is their share of all rows, and returns their edges. The axis may become logarithmic."""
+def histogram(
+    axes: Axes, x: np.ndarray, weights: np.ndarray | None, discrete: bool = False, label: str = "data"
+) -> np.ndarray:
+    """Draw bars whose area is their share of all rows, and return their edges. The axis may become logarithmic."""
     values, below = tally(x, weights)
     n = below[-1]
     first, middle, third, top = values[np.searchsorted(below[1:], n * np.array([0.25, 0.5, 0.75, 0.995]))]
     is_log = not discrete and is_skewed(values[0], middle, top)
-    values, first, third = (np.log10(each) if is_log else each for each in (values, first, third))
-    spread = third - first or np.ptp(values) or 1.0
-    reach = max(FENCE * spread, MOST_BARS / 2 * discrete)
-    shown = values[np.searchsorted(values, first - reach) : np.searchsorted(values, third + reach, "right")]
-    low, span = shown[0], shown[-1] - shown[0] or spread
-    width = span / np.clip(np.ceil(span / (2 * spread) * np.cbrt(max(n, len(values)))), 6, MOST_BARS)
-    step = 1 if discrete else np.diff(shown).min(initial=span)
-    if discrete or (step > width / 8 and np.allclose(places := (shown - low) / step, places.round(), 0, 0.01)):
-        # Each bar must hold the same number of the values that rounded data can take.
-        width = step * (1 if discrete and span < MOST_BARS else np.ceil(width / step))
-        edges = low - step / 2 + width * np.arange(np.ceil((span + step / 2) / width) + 1)
-    else:
-        edges = np.linspace(low, shown[-1] if len(shown) > 1 else low + span, round(span / width) + 1)
-    shares = (
-        np.diff(below[np.append(np.searchsorted(values, edges[:-1]), np.searchsorted(values, edges[-1], "right"))]) / n
-    )
-    if (hidden := 1 - shares.sum()) > 1e-9:
+    if is_log:
+        values, first, third = np.log10(values), np.log10(first), np.log10(third)
+    edges, width = _bins(values, first, third, max(n, len(values)), discrete)
+    places = np.append(np.searchsorted(values, edges[:-1]), np.searchsorted(values, edges[-1], "right"))
+    shares = np.diff(below[places]) / n
+    hidden = 1 - shares.sum()
+    if hidden > 1e-9:
         label += f" ({100 * hidden:.2g}% lie beyond the axis)"
-    edges, heights = 10**edges if is_log else edges, shares if discrete else shares / width
+    edges = 10**edges if is_log else edges
+    heights = shares if discrete else shares / width
     axes.bar(edges[:-1], heights, np.diff(edges), align="edge", color=PALE, edgecolor="white", lw=0.5, label=label)
     axes.set_ylabel("probability" if discrete else "density per decade" if is_log else "density")
     axes.set_ylim(0, 1.3 * heights.max())
     logarithmic(axes, x=is_log)
     return edges
+
+
+def _bins(values: np.ndarray, first: float, third: float, n: float, discrete: bool) -> tuple[np.ndarray, float]:
+    """Return the edges and the width of bars for sorted, distinct values with these quartiles.
+
+    The width is Freedman and Diaconis's (1981). Values beyond the `FENCE` are left out.
+    """
+    spread = third - first or np.ptp(values) or 1.0
+    reach = max(FENCE * spread, MOST_BARS / 2 if discrete else 0)
+    shown = values[np.searchsorted(values, first - reach) : np.searchsorted(values, third + reach, "right")]
+    low = shown[0]
+    span = shown[-1] - low or spread
+    width = span / np.clip(np.ceil(span / (2 * spread) * np.cbrt(n)), 6, MOST_BARS)
+    step = 1 if discrete else np.diff(shown).min(initial=span)
+    places = (shown - low) / step
+    is_rounded = step > width / 8 and np.allclose(places, places.round(), rtol=0, atol=0.01)
+    if not (discrete or is_rounded):
+        high = shown[-1] if len(shown) > 1 else low + span
+        return np.linspace(low, high, round(span / width) + 1), width
+    # Each bar must hold the same number of the values that rounded data can take.
+    width = step * (1 if discrete and span < MOST_BARS else np.ceil(width / step))
+    return low - step / 2 + width * np.arange(np.ceil((span + step / 2) / width) + 1), width
 
 
 def heights(axes: Axes, pdf: Callable[[np.ndarray], np.ndarray], edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,12 +96,16 @@ def heights(axes: Axes, pdf: Callable[[np.ndarray], np.ndarray], edges: np.ndarr
 
 
 def density(canvas: Canvas, view: View) -> None:
-    """Where rows differ in distribution or window, the model's curve is their average."""
-    title = ("Probabilities" if view.discrete else "Density") + ", as truncated" * view.is_truncated
-    axes = canvas.panel(title + ", averaged over the rows" * view.is_conditional, view.name)
+    """Draw a histogram with the model's density. Where rows differ in theirs, the curve is their average."""
+    title = "Probabilities" if view.discrete else "Density"
+    if view.is_truncated:
+        title += ", as truncated"
+    if view.is_conditional:
+        title += ", averaged over the rows"
+    axes = canvas.panel(title, view.name)
     edges = histogram(axes, view.rows["x"], view.rows.columns.get("w"), view.discrete)
 
-    def averaged(result: Any, method: str, x: np.ndarray) -> np.ndarray:
+    def averaged(result: Result, method: str, x: np.ndarray) -> np.ndarray:
         return getattr(view.as_seen(result), method)(x[:, None]).mean(axis=1)
 
     if not view.discrete:
@@ -107,10 +131,12 @@ def _condition(view: View) -> str:
 
 
 def cdf(canvas: Canvas, view: View) -> None:
+    """Draw the data's distribution function and the model's."""
     _steps(canvas.panel(f"Distribution function{_condition(view)}", view.name, "probability at or below"), view, "cdf")
 
 
 def tail(canvas: Canvas, view: View) -> None:
+    """Draw the upper tail of the data and of the model, on a logarithmic axis."""
     axes, left = canvas.panel(f"Upper tail{_condition(view)}", view.name, "probability above"), 1 - view.empirical.after
     _steps(axes, view, "sf")
     axes.set_ylim(np.min(left, where=left > 1e-12, initial=0.5) / 5, 1.3)
@@ -118,6 +144,7 @@ def tail(canvas: Canvas, view: View) -> None:
 
 
 def _steps(axes: Axes, view: View, method: str) -> None:
+    """Draw the data's steps and the models' curves. `method` is "cdf" or "sf"."""
     found = view.empirical
     x, y = np.ravel([found.start, found.x], "F"), np.ravel([found.before, found.after], "F")
     x, y = np.append(x, max([found.end, *x[-1:]])), np.append(y, y[-1:].sum())
@@ -139,7 +166,7 @@ def _steps(axes: Axes, view: View, method: str) -> None:
 
 
 def qq(canvas: Canvas, view: View, level: float = 0.95) -> None:
-    """In the data's units where all rows share a continuous distribution, and otherwise of the quantile residuals."""
+    """Draw a Q-Q plot: of the values if they share a continuous distribution, and otherwise of their residuals."""
     if not (view.is_conditional or view.discrete):
         found, axes = view.empirical, canvas.panel(f"Q-Q{_condition(view)}", f"{view.family.name} quantile", view.name)
         return _quantiles(axes, found, view.within(view.model(view.result), found.low, found.high), level)
@@ -149,18 +176,19 @@ def qq(canvas: Canvas, view: View, level: float = 0.95) -> None:
     return scores(canvas, f"Q-Q of residuals{view.sampled}", "quantile residual", view.residuals(rows), level, censored)
 
 
-def scores(canvas: Canvas, title: str, name: str, z: np.ndarray, level: float, more: dict[str, Any]) -> None:
-    """Of values that should be standard normal."""
+def scores(canvas: Canvas, title: str, name: str, z: np.ndarray, level: float, more: dict[str, np.ndarray]) -> None:
+    """Draw a Q-Q plot of values that should be standard normal. `more` has their censoring."""
     rows = Rows.single({"x": z, **more}, len(z)).where(np.isfinite(z))
     _quantiles(canvas.panel(title, "normal quantile", name), empirical(rows, normal.support), normal(0, 1), level)
 
 
-def _quantiles(axes: Axes, found: Empirical, model: Any, level: float) -> None:
+def _quantiles(axes: Axes, found: Empirical, model: Distribution, level: float) -> None:
+    """Draw the data's quantiles against the model's, with a band for each point."""
     x, p, size = found.points()
     expected = model.quantile(p)
     dots(axes, expected, x, label=found.name, zorder=3)
     axes.plot(expected, expected, color=BLUE, linewidth=1.3)
-    is_log = len(x) and is_skewed(min(x[0], expected[0]), np.median(x), max(x[-1], expected[-1]))
+    is_log = len(x) > 0 and is_skewed(min(x[0], expected[0]), np.median(x), max(x[-1], expected[-1]))
     logarithmic(axes, is_log, is_log)
     if len(x) and np.isfinite(size).all():  # the i-th of n uniform values is Beta(i, n + 1 − i)
         ends = scipy.special.betaincinv(p * size + 0.5, (1 - p) * size + 0.5, 0.5 + level * np.array([[-0.5], [0.5]]))
@@ -170,16 +198,20 @@ def _quantiles(axes: Axes, found: Empirical, model: Any, level: float) -> None:
 def _positions(view: View) -> tuple[np.ndarray, np.ndarray, str]:
     """The data's values, probabilities and label. The model fills in the share that truncation hides."""
     x, seen, _ = view.empirical.points()
-    low, high = view.model(view.result).cdf([view.empirical.low, view.empirical.high])
-    return x, low + seen * (high - low), view.empirical.name + ", allowing for truncation" * view.is_truncated
+    low, high = np.asarray(view.model(view.result).cdf([view.empirical.low, view.empirical.high]))
+    label = f"{view.empirical.name}, allowing for truncation" if view.is_truncated else view.empirical.name
+    return x, low + seen * (high - low), label
 
 
-def _intervals(view: View, p: np.ndarray, level: float) -> tuple[Any, str]:
+def _intervals(view: View, p: np.ndarray, level: float) -> tuple[ArrayLike, str]:
+    """Return the intervals of these quantiles, and their label."""
     ends = view.result.interval(lambda d: d.quantile(p), level)
-    return ends, f"{100 * level:g}% interval" + f" of {view.family.name}" * (len(view.results) > 1)
+    label = f"{100 * level:g}% interval"
+    return np.array(ends), f"{label} of {view.family.name}" if len(view.results) > 1 else label
 
 
 def return_levels(canvas: Canvas, view: View, level: float = 0.95, longest: float | None = None) -> None:
+    """Draw the level that is exceeded once in so many observations, for periods up to `longest`."""
     longest = max(200, 4 * view.rows.n[0]) if longest is None else longest
     if not (isinstance(longest, int | float | np.number) and 2 <= longest <= 1e12):
         raise DataError(f"longest is {longest!r}; it must be a return period from 2 to 1e12.")
@@ -193,9 +225,9 @@ def return_levels(canvas: Canvas, view: View, level: float = 0.95, longest: floa
 
 
 def weibull_paper(canvas: Canvas, view: View, level: float = 0.95) -> None:
-    """On which a Weibull distribution is a straight line, whose slope is its shape."""
+    """Draw the paper on which a Weibull distribution is a straight line, whose slope is its shape."""
 
-    def height(p: Any) -> Any:
+    def height(p: Numbers) -> Floats:
         return np.log(-np.log1p(-p))
 
     axes, rarest = canvas.panel("Weibull paper", view.name, "percent at or below"), min(0.01, 0.4 / view.rows.n[0])
@@ -206,7 +238,7 @@ def weibull_paper(canvas: Canvas, view: View, level: float = 0.95) -> None:
     axes.plot(view.model(view.result).quantile(shares), y, color=BLUE, linewidth=2, label=plain(view.family.name))
     logarithmic(axes, x=True)
     band(axes, y, *_intervals(view, shares, level), of="x", room=0.5)
-    ticks = np.array(
-        [*10.0 ** np.arange(np.ceil(np.log10(rarest)), 0), *[0.03, 0.3, 0.9] * bool(rarest > 1e-4), 0.632, 0.99]
-    )
+    decades = 10.0 ** np.arange(np.ceil(np.log10(rarest)), 0)
+    between = [0.03, 0.3, 0.9] if rarest > 1e-4 else []
+    ticks = np.array([*decades, *between, 0.632, 0.99])
     axes.set_yticks(height(ticks), [f"{100 * tick:g}" for tick in ticks])

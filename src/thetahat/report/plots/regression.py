@@ -1,7 +1,7 @@
 """A response, and its residuals, against what explains it."""
 
 import re
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -11,15 +11,26 @@ from thetahat.errors import DataError
 from thetahat.models.formulas.factors import columns_among
 from thetahat.report.plots.canvas import BLUE, COLOURS, GREY, INK, Canvas, band, dots, plain
 from thetahat.report.plots.view import View
+from thetahat.report.protocols import is_fit
+from thetahat.typing import Numbers
 
 MOST_LEVELS, POINTS, BINS = 30, 41, 10
 
 
+class Covariate(NamedTuple):
+    """A column in the rows that are drawn. The values of a category are places among its `levels`."""
+
+    name: str
+    values: np.ndarray
+    levels: np.ndarray | None
+
+
 def _column(view: View, name: str) -> tuple[np.ndarray, np.ndarray | None]:
-    """Its values in the rows that are drawn. For a category, those are places among its levels."""
+    """Return the values and levels of a `Covariate`."""
     covariates, rows = view.problem.covariates, view.few["row"].astype(np.intp)
+    assert covariates is not None
     table = covariates.evaluator.table
-    name = table.find(name)
+    name = table.find(name)  # type: ignore[assignment]
     if table.is_numeric(name):
         values = table.numbers(name)[rows]
         levels, places = np.unique(values, return_inverse=True)
@@ -40,89 +51,120 @@ def _along(axes: Axes, x: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
     return x + np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
 
 
-def covariates_of(view: View) -> list[tuple[str, np.ndarray, Any]] | None:
-    """The column for the axis, and a category for the colours; or None if a curve could not show them all."""
+def covariates_of(view: View) -> list[Covariate]:
+    """Return the column for the axis, and any category for the colours. Empty if a curve could not show them all."""
     covariates = view.problem.covariates
     names = columns_among(covariates.predictors.names, covariates.evaluator.table) if covariates else []
     if not 0 < len(names) <= 2 or view.family.support.circular:
-        return None
-    found = [(name, *_column(view, name)) for name in names]
-    found.sort(key=lambda each: -np.inf if each[2] is None else -len(each[2]))
-    fits = found[0][2] is None or len(found[0][2]) <= MOST_LEVELS
-    return found if fits and all(each[2] is not None and len(each[2]) <= len(COLOURS) for each in found[1:]) else None
+        return []
+    found = [Covariate(name, *_column(view, name)) for name in names]
+    axis, *others = sorted(found, key=lambda each: -np.inf if each.levels is None else -len(each.levels))
+    axis_fits = axis.levels is None or len(axis.levels) <= MOST_LEVELS
+    colours_fit = all(each.levels is not None and len(each.levels) <= len(COLOURS) for each in others)
+    return [axis, *others] if axis_fits and colours_fit else []
 
 
 def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
-    """Shares and rates get an interval for their mean: a new row's spread would depend on its trials or exposure."""
-    (name, x, levels), *colouring = covariates_of(view) or []
-    rows, exact, selection = view.few, view.exact, view.problem.spec.selection
-    per = next((role for role in ("trials", "exposure") if role in rows.columns), None)
-    unit = per and (given if isinstance(given := getattr(selection, per), str) else per)
-    is_rate, size = bool(per) or view.family.name == "bernoulli", rows[per] if per else np.ones(len(rows))
-    title = f"Fitted {'mean' if view.discrete else 'median'}{', before truncation' * view.is_truncated}{view.sampled}"
-    axes = canvas.panel(title, name, f"{view.name} / {unit}" if per else view.name)
-    spread, y = _along(axes, x, levels), rows["x"] / size
-    by, shades, kinds = colouring[0] if colouring else (None, np.zeros(len(x)), np.zeros(1))
+    """Draw the rows and the fitted curve against one covariate, in a colour for each level of a second.
+
+    Shares and rates get an interval for their mean: a new row's spread would depend on its trials or exposure.
+    """
+    axis, *colouring = covariates_of(view)
+    rows, x, levels = view.few, axis.values, axis.levels
+    unit, size = _denominator(view)
+    is_rate = unit is not None or view.family.is_binary
+    title = "Fitted mean" if view.discrete else "Fitted median"
+    if view.is_truncated:
+        title += ", before truncation"
+    axes = canvas.panel(title + view.sampled, axis.name, f"{view.name} / {unit}" if unit else view.name)
+    jittered = _along(axes, x, levels)
+    by, shades, kinds = colouring[0] if colouring else Covariate("", np.zeros(len(x)), np.zeros(1))
+    assert kinds is not None
+
     for at, colour in enumerate(COLOURS[: len(kinds)]):
-        own, shift = shades == at, 0 if levels is None else (at - (len(kinds) - 1) / 2) * 0.12
+        own, is_first = shades == at, at == 0
         grid = np.linspace(x[own].min(), x[own].max(), POINTS) if levels is None else np.unique(x[own])
-        new = {name: grid if levels is None else levels[grid]}
-        new |= ({by: kinds[np.full(len(grid), at)]} if by else {}) | ({unit: np.ones(len(grid))} if unit else {})
+        new = {axis.name: grid if levels is None else levels[grid]}
+        if by:
+            new[by] = kinds[np.full(len(grid), at)]
+        if unit:
+            new[unit] = np.ones(len(grid))
         centre, ends, meaning = _fitted(view, new, is_rate, level)
-        label, meaning = plain(f"{by} = {kinds[at]}" if by else view.family.name, 40), meaning * (not at)
+        label = plain(f"{by} = {kinds[at]}" if by else view.family.name, 40)
+        meaning = meaning if is_first else ""
+        shift = 0 if levels is None else (at - (len(kinds) - 1) / 2) * 0.12
         if levels is None:
             axes.plot(grid, centre, color=colour, linewidth=2, label=label, zorder=3)
             band(axes, grid, ends, meaning, colour)
         else:
             axes.plot(grid + shift, centre, "D", color=colour, label=label, zorder=4)
             axes.vlines(grid + shift, *ends, color=colour, linewidth=2.5, label=meaning, zorder=3)
-        ink = colour if by else INK if levels is None else GREY
+
         if is_rate and not view.is_censored and own.sum() > 5 * BINS:  # single rows, mostly 0, would hide the trend
-            bins = np.searchsorted(np.quantile(x[own], np.arange(1, BINS) / BINS), x[own]) if levels is None else x[own]
-            total, *sums = (np.bincount(bins, each[own]) for each in (size, x * size, rows["x"]))
-            dots(
-                axes,
-                sums[0] / total + shift + 0.05 * (levels is not None),
-                sums[1] / total,
-                colour if by else INK,
-                label=None if at else "observed mean",
-            )
+            places, means = _binned(x[own], rows["x"][own], size[own], is_category=levels is not None)
+            places += shift if levels is None else shift + 0.05
+            dots(axes, places, means, colour if by else INK, label="observed mean" if is_first else None)
             continue
-        dots(axes, spread[own & exact], y[own & exact], ink)
-        if (hidden := own & ~exact).any():
-            _censored(
-                axes,
-                spread[hidden],
-                y[hidden],
-                rows.columns.get("upper", np.inf + y * 0)[hidden] / size[hidden],
-                ink,
-                not at,
-            )
+        ink = colour if by else INK if levels is None else GREY
+        y, seen, hidden = rows["x"] / size, own & view.exact, own & ~view.exact
+        dots(axes, jittered[seen], y[seen], ink)
+        if hidden.any():
+            upper = rows.columns.get("upper", np.full(len(y), np.inf)) / size
+            _censored(axes, jittered[hidden], y[hidden], upper[hidden], ink, is_first)
+
+
+def _denominator(view: View) -> tuple[str | None, np.ndarray]:
+    """Return the name of the column that makes the response a share or a rate, and its values; or None and ones."""
+    for role in ("trials", "exposure"):
+        if role in view.few.columns:
+            given = getattr(view.problem.spec.selection, role)
+            return given if isinstance(given, str) else role, view.few[role]
+    return None, np.ones(len(view.few))
+
+
+def _binned(x: np.ndarray, counts: np.ndarray, size: np.ndarray, is_category: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean covariate and the observed rate in each level, or in each of `BINS` equal shares of the rows."""
+    bins = x if is_category else np.searchsorted(np.quantile(x, np.arange(1, BINS) / BINS), x)
+    total = np.bincount(bins, size)
+    return np.bincount(bins, x * size) / total, np.bincount(bins, counts) / total
 
 
 def _censored(axes: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str, is_labelled: bool) -> None:
+    """Draw a line for each value that lies between two ends, and a triangle for each with one end."""
     closed = np.isfinite(low) & np.isfinite(high)
     axes.vlines(x[closed], low[closed], high[closed], color=colour, linewidth=0.8, alpha=0.5, rasterized=True)
     for end, other, marker, label in ((low, high, "^", "at least"), (high, low, "v", "at most")):
         if (own := np.isinf(other)).any():
-            dots(axes, x[own], end[own], colour, marker, mfc="none", markeredgewidth=0.8, label=label * is_labelled)
+            dots(
+                axes,
+                x[own],
+                end[own],
+                colour,
+                marker,
+                mfc="none",
+                markeredgewidth=0.8,
+                label=label if is_labelled else "",
+            )
 
 
-def _fitted(view: View, new: dict[Any, Any], is_rate: bool, level: float) -> tuple[Any, Any, str]:
+def _fitted(view: View, new: dict[str, np.ndarray], is_rate: bool, level: float) -> tuple[Numbers, np.ndarray, str]:
+    """Return the curve at the `new` rows, the (2, rows) ends of its band, and the band's label."""
     result = view.result
-    model = result.predict(new) if view.is_posterior else result.distribution(new)
+    model = result.distribution(new) if is_fit(result) else result.predict(new)
     centre = model.mean() if view.discrete else model.quantile(0.5)
     if is_rate:
-        return centre, result.interval(lambda d: d.mean(), level, rows=new), f"{100 * level:g}% interval for the mean"
+        interval = result.interval(lambda d: d.mean(), level, rows=new)
+        return centre, np.array(interval), f"{100 * level:g}% interval for the mean"
     meaning = f"{100 * level:g}% prediction interval"
     try:
         model = model if view.is_posterior else result.predict(new)
     except DataError:  # a fit can have a maximum and yet no proper posterior
         meaning += ", estimates taken as exact"
-    return centre, [model.quantile(0.5 + side * level / 2) for side in (-1, 1)], meaning
+    return centre, np.array([model.quantile(0.5 + side * level / 2) for side in (-1, 1)]), meaning
 
 
 def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = None) -> None:
+    """Draw the quantile residuals against the fitted values, or against the column `x`."""
     z, exact, levels = view.residuals(view.few), view.exact, None
     if x is not None:
         if view.problem.covariates is None:
@@ -131,6 +173,7 @@ def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = N
     else:
         model = view.of_rows(view.result)
         x, along = ("fitted mean", model.mean()) if view.discrete else ("fitted median", model.quantile(0.5))
+        along = np.asarray(along)
     axes = canvas.panel(f"Residuals{view.sampled}", x, "quantile residual")
     along, limit = _along(axes, along, levels), scipy.special.ndtri(0.5 + level / 2)
     axes.axhspan(-limit, limit, color=BLUE, alpha=0.1, linewidth=0, label=f"should hold {100 * level:g}%")

@@ -1,46 +1,50 @@
 """Fits of several columns, and of labels."""
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import scipy
 
 from thetahat.families.catalog.beta import beta
+from thetahat.families.vector import Elliptical
 from thetahat.report.plots import marginal
 from thetahat.report.plots.canvas import BLUE, GREY, Canvas, dots
 from thetahat.report.plots.parameters import MOST_LINES, chosen, forest
 from thetahat.report.plots.view import View
+from thetahat.typing import Label
 
 MOST_PAIRED = 4
 
 
-def _columns(view: View, wanted: Any, most: int) -> dict[int, Any]:
+def _columns(view: View, wanted: object, most: int) -> dict[int, Label]:
+    """Return the columns to draw, by their place."""
     labels = view.problem.sample.labels
     return {labels.index(name): name for name in chosen("column", wanted, labels, most)}
 
 
-def ellipses(canvas: Canvas, view: View, level: float = 0.95, columns: Any = None) -> None:
-    """For each pair of columns, the regions that should hold half of the rows and `level` of them."""
+def ellipses(canvas: Canvas, view: View, level: float = 0.95, columns: object = None) -> None:
+    """Draw, for each pair of columns, the regions that should hold half of the rows and `level` of them."""
     model, angles = view.model(view.result), np.linspace(0, 2 * np.pi, 181)
+    assert isinstance(model, Elliptical)
     for at, ((i, x), (j, y)) in enumerate(combinations(_columns(view, columns, MOST_PAIRED).items(), 2)):
         axes = canvas.panel("" if at else f"Ellipses{view.sampled}", x, y)
         dots(axes, view.few[f"x{i}"], view.few[f"x{j}"], GREY)
-        circle = np.linalg.cholesky(model._scatter[np.ix_([i, j], [i, j])]) @ [np.cos(angles), np.sin(angles)]
+        circle = np.linalg.cholesky(model.scatter[np.ix_([i, j], [i, j])]) @ [np.cos(angles), np.sin(angles)]
         for share, style in ((0.5, "--"), (level, "-")):
-            df = min(model._df, 1e100)
-            outline = model._loc[[i, j], None] + np.sqrt(df * np.expm1(-2 / df * np.log1p(-share))) * circle
+            df = np.fmin(model.df, 1e100)
+            outline = model.loc[[i, j], None] + np.sqrt(df * np.expm1(-2 / df * np.log1p(-share))) * circle
             axes.plot(*outline, style, color=BLUE, linewidth=1.6, label=None if at else f"{100 * share:g}% of rows")
 
 
 def distances(canvas: Canvas, view: View, level: float = 0.95) -> None:
+    """Draw a Q-Q plot of the rows' Mahalanobis distances, as normal scores."""
     rows = np.column_stack([view.few[f"x{i}"] for i in range(len(view.problem.sample.labels))])
-    z = -scipy.special.ndtri(view.model(view.result).pvalue(rows).clip(1e-300))
+    z = -scipy.special.ndtri(np.maximum(view.model(view.result).pvalue(rows), 1e-300))
     marginal.scores(canvas, f"Q-Q of distances{view.sampled}", "Mahalanobis distance as normal score", z, level, {})
 
 
-def margins(canvas: Canvas, view: View, columns: Any = None) -> None:
-    """Each share of a Dirichlet is a beta."""
+def margins(canvas: Canvas, view: View, columns: object = None) -> None:
+    """Draw each share of a Dirichlet, which is a beta, over its histogram."""
     alpha = view.model(view.result).params["alpha"]
     for i, name in _columns(view, columns, 9).items():
         axes = canvas.panel(x=name)
@@ -50,12 +54,11 @@ def margins(canvas: Canvas, view: View, columns: Any = None) -> None:
 
 
 def shares(canvas: Canvas, view: View, level: float = 0.95) -> None:
+    """Draw each label's probability with its interval."""
     p, labels = view.model(view.result).params["p"], view.problem.sample.labels
     shown = np.arange(len(p)) if len(p) <= MOST_LINES else np.argsort(-p, kind="stable")[:MOST_LINES]
     title = "Probabilities" if len(shown) == len(p) else f"The {len(shown)} commonest of {len(p):,} labels"
-    axes, ends = (
-        canvas.panel(title, f"probability, with {100 * level:g}% interval", view.name),
-        view.result.interval("p", level),
-    )
-    forest(axes, [labels[at] for at in shown], p[shown], ends[0][shown], ends[1][shown])
+    axes = canvas.panel(title, f"probability, with {100 * level:g}% interval", view.name)
+    low, high = np.array(view.result.interval("p", level))
+    forest(axes, [labels[at] for at in shown], p[shown], low[shown], high[shown])
     axes.set_xlim(left=0)

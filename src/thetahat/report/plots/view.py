@@ -1,7 +1,6 @@
 """One group of a result: its rows, and the model of what could have been seen in them."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -9,28 +8,32 @@ from thetahat.data.censoring import bounds, window
 from thetahat.data.rounding import as_intervals, as_recorded
 from thetahat.data.rows import Rows
 from thetahat.estimators import predictions
-from thetahat.families.distribution import generator_apart
+from thetahat.families.distribution import Distribution, generator_apart
 from thetahat.inference.residuals import quantile_residuals
 from thetahat.report.plots.empirical import Empirical, empirical, picked
-
-USABLE = ("converged", "boundary")
+from thetahat.report.protocols import FitResult, Result, is_fit, is_posterior
+from thetahat.typing import Numbers
 
 
 class View:
-    """`rivals` are other fits of the same rows. Their curves are drawn beside this one's."""
+    """What every panel of one group draws from.
 
-    def __init__(self, result: Any, *rivals: Any) -> None:
-        self.result, self.problem, self.index = result, result.problem, result.group_index
-        self.results, self.family = (result, *rivals), self.problem.spec.family
-        self.is_posterior, self.discrete = hasattr(result, "draws"), self.family.support.whole
+    `rivals` are other fits of the same rows. Their curves are drawn beside this one's.
+    """
+
+    def __init__(self, result: Result, *rivals: Result) -> None:
+        assert isinstance(result.group_index, int)
+        self.result, self.results = result, (result, *rivals)
+        self.problem, self.index = result.problem, result.group_index
+        self.family = self.problem.spec.family
+        self.is_posterior = is_posterior(result)
+        self.discrete = self.family.support.whole
         self.name = str(self.problem.sample.responses[0].name)
 
     @cached_property
     def rows(self) -> Rows:
-        sample = self.problem.sample
-        if sample.is_absent:
-            sample.elsewhere.reached()  # a stream's subsample stands for its rows; a saved model has none
-        rows = as_recorded((sample.subsample if sample.is_absent else sample).rows.only(self.index))
+        """The group's rows as they were recorded, or a subsample of a stream's."""
+        rows = as_recorded(self.problem.sample.readable().rows.only(self.index))
         if self.family.support.circular and self.problem.covariates is None:
             return rows.replacing(x=self.model(self.result).unwound(rows["x"]))
         return rows
@@ -72,28 +75,37 @@ class View:
     def exact(self) -> np.ndarray:
         return bounds(self.few, self.discrete)[0]
 
-    def model(self, result: Any) -> Any:
-        """Where the rows have one distribution."""
-        return result.predict() if self.is_posterior else result.distribution()
+    @property
+    def fit(self) -> FitResult:
+        """The result, for the panels that only a fit has."""
+        assert is_fit(self.result)
+        return self.result
 
-    def of_rows(self, result: Any) -> Any:
-        """The distribution of each of the `few`, before truncation."""
+    def model(self, result: Result) -> Distribution:
+        """Return a result's fitted or predictive distribution, where all the rows have the same one."""
+        return result.distribution() if is_fit(result) else result.predict()
+
+    def of_rows(self, result: Result) -> Distribution:
+        """Return the distribution of each of the `few`, before truncation."""
         if not self.is_conditional:
             return self.model(result)
+        assert is_fit(result)
         rows, covariates = self.few, result.problem.covariates
         at = predictions.Conditions(np.full(len(rows), self.index), rows.known, covariates)
         at.rows = rows["row"].astype(np.intp) if covariates else None
         return predictions.distribution(result.problem, result.estimates, at)
 
-    def as_seen(self, result: Any) -> Any:
-        """The same, each cut down to its row's window."""
+    def as_seen(self, result: Result) -> Distribution:
+        """Return the distributions `of_rows`, each cut down to its row's window."""
         ends = window(self.few.columns.get("low"), self.few.columns.get("high"), len(self.few), self.discrete)
         return self.within(self.of_rows(result), *(end if end.min() < end.max() else end[0] for end in ends))
 
-    def within(self, distribution: Any, low: Any, high: Any) -> Any:
+    def within(self, distribution: Distribution, low: Numbers, high: Numbers) -> Distribution:
+        """Return the distribution given low < X ≤ high, if the rows are truncated."""
         return distribution.given(low, high + self.discrete) if self.is_truncated else distribution
 
     def residuals(self, rows: Rows) -> np.ndarray:
+        """Return the quantile residuals of the `few`, which `rows` has with or without their censoring."""
         rng = generator_apart(self.problem.spec.seed)
         if "resolution" in rows.columns:
             rows = rows.replacing(**as_intervals(rows.columns))

@@ -1,0 +1,24 @@
+"""Vector and matrix parameters as single, named numbers."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from thetahat.typing import Floats, Label, Numbers
+
+
+def flattened(params: Mapping[str, Numbers], labels: Sequence[Label], leading: int = 0) -> dict[str, Floats]:
+    """Return every entry of the parameters under a title of its own, such as "cov[x, y]".
+
+    A matrix gives its lower triangle. The first `leading` axes, of groups or of draws, stay as they are.
+    """
+    entries = {}
+    for name, value in params.items():
+        array = np.asarray(value)
+        for place in np.ndindex(array.shape[leading:]):
+            if not place:
+                entries[name] = array[()]
+            elif place[-1] <= place[0]:
+                title = f"{name}[{', '.join(str(labels[at]) for at in place)}]"
+                entries[title] = array[(..., *place)][()]
+    return entries

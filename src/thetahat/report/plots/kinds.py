@@ -1,0 +1,60 @@
+"""Which kinds of panel suit a result, and which of them are drawn unasked."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from thetahat.families.traits import Response
+from thetahat.report.plots import marginal, parameters, regression, vectors
+from thetahat.report.plots.view import View
+
+Panel = Callable[..., None]  # takes the canvas, the view, and then its own options
+
+
+class _Kind(NamedTuple):
+    panel: Panel
+    suits: bool
+    is_usual: bool = True
+
+
+def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
+    """Return the panels that suit the view by their kind, and the usual kinds among them."""
+    kinds = {"prior": _Kind(parameters.prior, view.is_posterior)}
+    kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
+    suitable = {name: kind.panel for name, kind in kinds.items() if kind.suits}
+    usual = [name for name in suitable if kinds[name].is_usual]
+    return suitable, usual or list(suitable)[:1]
+
+
+def _of_vectors(view: View) -> dict[str, _Kind]:
+    family, is_fit = view.family, not view.is_posterior
+    is_elliptical = is_fit and family.is_elliptical
+    return {
+        "ellipses": _Kind(vectors.ellipses, is_elliptical and len(view.problem.sample.labels) > 1),
+        "qq": _Kind(vectors.distances, is_elliptical),
+        "density": _Kind(vectors.margins, is_fit and family.on_simplex),
+        "shares": _Kind(vectors.shares, is_fit and family.response == Response.LABELS),
+    }
+
+
+def _of_numbers(view: View) -> dict[str, _Kind]:
+    family, spec, is_fit = view.family, view.problem.spec, not view.is_posterior
+    has_tails = family.tails is not None
+    is_alone = len(view.results) == 1
+    varies = view.is_conditional
+    has_one_curve = has_tails and not varies
+    has_levels = is_fit and has_one_curve and not view.discrete and not family.support.circular
+    is_positive = has_levels and bool(view.model(view.result).cdf(0) == 0)
+    is_likelihood = is_fit and spec.cov != "robust" and spec.prior is None
+    has_profile = is_likelihood and view.problem.model.size > 0 and not view.problem.model.nonsmooth
+    has_density = not view.is_censored and (is_fit or not varies)
+    return {
+        "curve": _Kind(regression.curve, has_tails and bool(regression.covariates_of(view))),
+        "residuals": _Kind(regression.residuals, is_fit and has_tails and varies),
+        "density": _Kind(marginal.density, has_density, not varies or (view.discrete and not family.is_binary)),
+        "cdf": _Kind(marginal.cdf, has_one_curve, view.is_censored or (view.discrete and is_alone)),
+        "tail": _Kind(marginal.tail, has_one_curve, not is_alone),
+        "qq": _Kind(marginal.qq, is_fit and has_tails, varies or (is_alone and not view.discrete)),
+        "return_levels": _Kind(marginal.return_levels, has_levels, is_alone and family.for_extremes),
+        "weibull": _Kind(marginal.weibull_paper, is_positive, is_alone and family.for_lifetimes and view.is_censored),
+        "profile": _Kind(parameters.profile, has_profile, False),
+    }
