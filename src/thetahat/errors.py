@@ -27,7 +27,7 @@ class FitWarning(UserWarning):
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> DataError:
-    """The error for a name that does not exist, with the nearest one that does."""
+    """Return the error for a name that does not exist, with the nearest one that does."""
     names = [str(each) for each in known]
     folded = {each.casefold(): each for each in names}
     nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)

@@ -24,7 +24,7 @@ SOURCE, SEAL = "kernel.py", "checksum"
 
 
 def is_numba_enabled() -> bool:
-    """Return False under NUMBA_DISABLE_JIT. Source written for Numba cannot run as Python, so NumPy must serve."""
+    """Return False under NUMBA_DISABLE_JIT. Source for Numba cannot run as Python, so NumPy must serve."""
     import numba
 
     return not numba.config.DISABLE_JIT
@@ -60,7 +60,7 @@ def compiled(source: str, entry: str, arguments: str) -> Compiled:
 
 @cache
 def _versions() -> str:
-    """Return what machine code depends on besides its source: Python, Numba, the processor and our own helpers."""
+    """Return what machine code depends on besides its source: Python, Numba, the processor and our helpers."""
     own = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("native.py", "arrays.py", "cache.py"))
     return f"{sys.version}{metadata.version('numba')}{_processor()}{own}"
 
@@ -85,7 +85,7 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _build(source: str, entry: str, arguments: str, key: str, folder: Path | None) -> Compiled:
-    """Run the source as a module, inline its other functions into `entry`, and compile that or load it from `folder`."""
+    """Run the source as a module, inline its helpers into `entry`, and compile that or load it from `folder`."""
     import numba
 
     module = sys.modules[f"thetahat_{key}"] = types.ModuleType(f"thetahat_{key}")

@@ -1,7 +1,15 @@
-"""Writes a formula as Python statements, and frames the same statements for NumPy and for Numba."""
+"""Writes a formula as Python statements, and frames the same statements for NumPy and for Numba.
+
+Each node of the graph becomes one assignment. Columns are named x0, x1, …, constants c0, c1, …, and other values
+v0, v1, …. So for a column x and a constant rate, log(rate) − rate·x is written much like this:
+
+    v1 = log(c0)     # hoisted: worked out once for a segment of rows
+    v3 = c0 * x0     # per row
+    v4 = v1 - v3
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
@@ -12,141 +20,197 @@ INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/",
     "less": "<", "less_equal": "<=", "equal": "==", "both": "&", "either": "|",
 }  # fmt: skip
+TYPICAL_TERMS = 32  # of a total, for estimating its cost
+VARIABLE = re.compile(r"v\d+")
+FIRST_ASSIGNMENT = re.compile(r"^( *)(v\d+) = (?!accumulate)", re.MULTILINE)  # its margin, and its variable
 
 
 @dataclass(frozen=True)
 class Statements:
-    """Columns are named x0, x1, … and constants c0, c1, …"""
+    """The body of a kernel, and the names of the variables through which it is fed and read."""
 
-    hoisted: str  # what needs no column
-    per_row: str
-    carried: list[str]  # the hoisted values that rows use
+    hoisted: str  # the lines that need no column
+    per_row: str  # the other lines
+    carried: list[str]  # the constants and hoisted values that rows use
     results: list[str]
     columns: list[str]
     constants: list[str]
-    operations: int  # per row, with every term of a total counted
+    operations: int  # per row, by estimate
+    has_row_loop: bool  # whether each row has a total of its own to add up
 
     @property
     def lines(self) -> int:
-        return (self.hoisted + self.per_row).count("\n")
-
-    @property
-    def has_row_loop(self) -> bool:
-        return "for j" in self.per_row
+        return self.hoisted.count("\n") + self.per_row.count("\n")
 
     def for_numpy(self) -> str:
+        """Return the source of `kernel(spread, *columns, *constants)`, which returns a tuple of the results.
+
+        `spread` takes the tuple of carried values, and repeats each segment's for its rows.
+        """
         carried = "".join(f"{name}, " for name in self.carried)
-        per_row = _freeing(self.per_row, keep=self.results)
-        body = f"{self.hoisted}({carried}) = spread(({carried}))\n{per_row}return ({', '.join(self.results)},)"
-        return f"def kernel(spread, {', '.join(self.columns + self.constants)}):\n{indent(body, '    ')}\n"
+        body = (
+            self.hoisted
+            + f"({carried}) = spread(({carried}))\n"
+            + _with_deletions(self.per_row, keep=self.results)
+            + f"return ({', '.join(self.results)},)\n"
+        )
+        return f"def kernel(spread, {', '.join(self.columns + self.constants)}):\n" + _indented(body)
 
     def for_numba(self, summed: bool) -> str:
-        """Segment s covers rows begins[s]:ends[s]. Sums go to out[s], and unsummed values to out[:, row]."""
+        """Return the source of `kernel(out, constants, begins, ends, *columns)`, as a module.
+
+        Segment s covers rows begins[s]:ends[s]. Sums go to out[s], and unsummed values to out[:, row].
+        """
         results = list(enumerate(self.results))
-        head = "".join(f"{name} = constants[s, {i}]\n" for i, name in enumerate(self.constants)) + self.hoisted
-        row = "".join(f"{name} = {name}_all[i]\n" for name in self.columns) + self.per_row
+        before = _lines(f"{name} = constants[s, {i}]" for i, name in enumerate(self.constants)) + self.hoisted
+        each_row = _lines(f"{name} = {name}_all[i]" for name in self.columns) + self.per_row
+        after = ""
         if summed:
-            head += "".join(f"sum{i} = 0.0\n" for i, _ in results)
-            row += "".join(f"sum{i} = accumulate(sum{i}, {name})\n" for i, name in results)
-            tail = "".join(f"out[s, {i}] = sum{i}\n" for i, _ in results)
+            before += _lines(f"sum{i} = 0.0" for i, _ in results)
+            each_row += _lines(f"sum{i} = accumulate(sum{i}, {name})" for i, name in results)
+            after += _lines(f"out[s, {i}] = sum{i}" for i, _ in results)
         else:
-            row += "".join(f"out[{i}, i] = {name}\n" for i, name in results)
-            tail = ""
-        segment = f"{head}for i in range(unsigned(begins[s]), unsigned(ends[s])):\n{indent(row, '    ')}{tail}"
-        columns = "".join(f", {name}_all" for name in self.columns)
-        return (
-            "from thetahat.kernels.native import *\n\n"
-            f"def kernel(out, constants, begins, ends{columns}):\n"
-            f"    for s in range(len(begins)):\n{indent(segment, '        ')}"
-        )
+            each_row += _lines(f"out[{i}, i] = {name}" for i, name in results)
+
+        over_rows = "for i in range(unsigned(begins[s]), unsigned(ends[s])):\n" + _indented(each_row)
+        over_segments = "for s in range(len(begins)):\n" + _indented(before + over_rows + after)
+        arguments = ["out", "constants", "begins", "ends", *(f"{name}_all" for name in self.columns)]
+        definition = f"def kernel({', '.join(arguments)}):\n" + _indented(over_segments)
+        return "from thetahat.kernels.native import *\n\n" + definition
 
 
 def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[str], absorbing: bool) -> Statements:
-    """With `absorbing`, every product treats zero times infinity as zero."""
+    """Return the statements that work out the outputs from the named symbols.
+
+    With `absorbing`, every product takes zero times infinity as zero.
+    """
     outputs = elementary(outputs)
-    inputs = {name: f"x{i}" for i, name in enumerate(columns)} | {name: f"c{i}" for i, name in enumerate(constants)}
-    inputs[INDEX.tag] = "j"
     nodes = walk(outputs)
-    names = {node: _leaf(node, inputs) if not node.args else f"v{i}" for i, node in enumerate(nodes)}
+    inputs = {name: f"x{i}" for i, name in enumerate(columns)} | {name: f"c{i}" for i, name in enumerate(constants)}
+    writer = _Writer(nodes, inputs | {INDEX.tag: "j"}, absorbing)
 
-    def assign(node: Expr) -> str:
-        return f"{names[node]} = {_code(node, [names[arg] for arg in node.args], absorbing)}\n"
-
-    def loop(totals: list[Expr]) -> str:
-        terms = [total.args[0] for total in totals]
-        body = "".join(assign(node) for node in _inside_loop(terms))
-        body += "".join(f"{names[t]} = accumulate({names[t]}, {names[t.args[0]]})\n" for t in totals)
-        zeros = "".join(f"{names[total]} = 0.0\n" for total in totals)
-        return f"{zeros}for j in terms({names[totals[0].args[1]]}):\n{indent(body, '    ')}"
-
-    def block(members: list[Expr]) -> str:
-        """Totals that wait for the same earlier totals, and have the same length, share one loop."""
-        text = ""
-        for level in sorted({depth[node] for node in members}):
-            loops: dict[Expr, list[Expr]] = {}
-            for node in members:
-                if depth[node] == level and node.op == "total":
-                    loops.setdefault(node.args[1], []).append(node)
-            text += "".join(map(loop, loops.values()))
-            text += "".join(assign(node) for node in members if depth[node] == level and node.op != "total")
-        return text
-
-    depth: dict[Expr, int] = {}
-    for node in nodes:
-        depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op == "total")
+    # What depends on the index of a total is written inside that total's loop.
     varying = {node for node in nodes if not node.symbols.isdisjoint(columns)}
-    outside = [node for node in nodes if node.args and INDEX.tag not in node.symbols]
-    per_row = [node for node in outside if node in varying]
-    looped = _inside_loop([node.args[0] for node in per_row if node.op == "total"])
-    needed = dict.fromkeys([*outputs, *(arg for node in per_row + looped for arg in node.args)])
-    carried = [node for node in needed if node.symbols and node not in varying and INDEX.tag not in node.symbols]
+    outside_loops = [node for node in nodes if node.args and not _is_indexed(node)]
+    hoisted = [node for node in outside_loops if node not in varying]
+    per_row = [node for node in outside_loops if node in varying]
+    row_totals = [node for node in per_row if node.op == "total"]
+    in_row_loops = _loop_body(row_totals)
+
+    read_by_rows = dict.fromkeys([*outputs, *(arg for node in per_row + in_row_loops for arg in node.args)])
+    carried = [node for node in read_by_rows if node.symbols and node not in varying and not _is_indexed(node)]
     return Statements(
-        hoisted=block([node for node in outside if node not in varying]),
-        per_row=block(per_row),
-        carried=[names[node] for node in carried],
-        results=[names[node] for node in outputs],
+        hoisted=writer.block(hoisted),
+        per_row=writer.block(per_row),
+        carried=[writer.names[node] for node in carried],
+        results=[writer.names[node] for node in outputs],
         columns=[inputs[name] for name in columns],
         constants=[inputs[name] for name in constants],
-        operations=len(per_row) + 32 * len(looped),
+        operations=len(per_row) + TYPICAL_TERMS * len(in_row_loops),
+        has_row_loop=bool(row_totals),
     )
 
 
-def _freeing(statements: str, keep: list[str]) -> str:
-    """Deletes each array after its last use: fresh memory costs NumPy more than the arithmetic does."""
-    lines, used_later = [], set(keep)
-    owner = {name: margin for margin, name in re.findall(r"^( *)(v\d+) = (?!accumulate)", statements, re.MULTILINE)}
-    for line in reversed(statements.splitlines()):
-        names = dict.fromkeys(re.findall(r"v\d+", line))
-        margin = line[: len(line) - len(line.lstrip())]
-        dead = [name for name in names if name not in used_later and owner.get(name) == margin]
-        lines.append(f"{line}; del {', '.join(dead)}\n" if dead and not line.endswith(":") else f"{line}\n")
-        used_later.update(names)
-    return "".join(reversed(lines))
+class _Writer:
+    """Names the nodes of one graph, which come after their arguments, and writes their assignments."""
+
+    def __init__(self, nodes: list[Expr], inputs: dict[str, str], absorbing: bool) -> None:
+        self._absorbing = absorbing
+        self.names: dict[Expr, str] = {}
+        self._stages: dict[Expr, int] = {}  # how many totals, one after another, a node must wait for
+        for number, node in enumerate(nodes):
+            if node.op == "symbol":
+                self.names[node] = inputs[node.tag]
+            elif node.op == "constant":
+                self.names[node] = f"({node.tag!r})"
+            else:
+                self.names[node] = f"v{number}"
+            stage = max((self._stages[arg] for arg in node.args), default=0)
+            self._stages[node] = stage + 1 if node.op == "total" else stage
+
+    def block(self, nodes: list[Expr]) -> str:
+        """Return the lines for these nodes, stage by stage. A stage's totals of one length share a loop."""
+        text = ""
+        for stage in sorted({self._stages[node] for node in nodes}):
+            totals_by_length: dict[Expr, list[Expr]] = {}
+            others = []
+            for node in nodes:
+                if self._stages[node] != stage:
+                    continue
+                if node.op == "total":
+                    totals_by_length.setdefault(node.args[1], []).append(node)
+                else:
+                    others.append(node)
+            for length, totals in totals_by_length.items():
+                text += self._loop(totals, length)
+            text += _lines(map(self._assignment, others))
+        return text
+
+    def _loop(self, totals: list[Expr], length: Expr) -> str:
+        """Return one loop that adds up all these totals."""
+        names = self.names
+        zeros = _lines(f"{names[total]} = 0.0" for total in totals)
+        body = _lines(map(self._assignment, _loop_body(totals)))
+        body += _lines(f"{names[total]} = accumulate({names[total]}, {names[total.args[0]]})" for total in totals)
+        return zeros + f"for j in terms({names[length]}):\n" + _indented(body)
+
+    def _assignment(self, node: Expr) -> str:
+        args = [self.names[arg] for arg in node.args]
+        match node.op:
+            case "multiply" if self._absorbing:
+                value = f"times({args[0]}, {args[1]})"
+            case "negative":
+                value = f"-{args[0]}"
+            case "lookup":
+                value = f"{node.tag}[{args[0]}]"
+            case "polynomial":
+                value = f"polynomial({args[0]}, {node.tag!r})"
+            case op if op in INFIX:
+                value = f"{args[0]} {INFIX[op]} {args[1]}"
+            case op:
+                value = f"{op}({', '.join(args)})"
+        return f"{self.names[node]} = {value}"
 
 
-def _inside_loop(terms: list[Expr]) -> list[Expr]:
-    """The nodes that change from one term to the next, leaving out the insides of earlier totals."""
-    inside, pending = set(), list(terms)
+def _is_indexed(node: Expr) -> bool:
+    """Return whether a node changes from one term of a total to the next."""
+    return INDEX.tag in node.symbols
+
+
+def _loop_body(totals: list[Expr]) -> list[Expr]:
+    """Return the operations to repeat for each term of these totals, leaving out the insides of earlier totals."""
+    terms = [total.args[0] for total in totals]
+    inside: set[Expr] = set()
+    pending = list(terms)
     while pending:
         node = pending.pop()
-        if node not in inside and INDEX.tag in node.symbols:
+        if node not in inside and _is_indexed(node):
             inside.add(node)
             pending += node.args
     return [node for node in walk(terms) if node in inside and node.args]
 
 
-def _leaf(node: Expr, inputs: dict[str, str]) -> str:
-    return inputs[node.tag] if node.op == "symbol" else f"({node.tag!r})"
+def _with_deletions(statements: str, keep: list[str]) -> str:
+    """Delete each array after its last use, since fresh memory costs NumPy more than the arithmetic does.
+
+    A variable is deleted only at the margin where it was made: one from outside a loop is needed in the next round.
+    """
+    margin_of = {name: margin for margin, name in FIRST_ASSIGNMENT.findall(statements)}
+    used_later = set(keep)
+    backwards = []
+    for line in reversed(statements.splitlines()):
+        used = dict.fromkeys(VARIABLE.findall(line))
+        margin = line[: len(line) - len(line.lstrip())]
+        dead = [name for name in used if name not in used_later and margin_of.get(name) == margin]
+        opens_loop = line.endswith(":")
+        backwards.append(f"{line}; del {', '.join(dead)}" if dead and not opens_loop else line)
+        used_later.update(used)
+    return _lines(reversed(backwards))
 
 
-def _code(node: Expr, args: list[str], absorbing: bool) -> str:
-    match node.op:
-        case "multiply" if absorbing:
-            return f"times({args[0]}, {args[1]})"
-        case "negative":
-            return f"-{args[0]}"
-        case "lookup":
-            return f"{node.tag}[{args[0]}]"
-        case "polynomial":
-            return f"polynomial({args[0]}, {node.tag!r})"
-    return f" {INFIX[node.op]} ".join(args) if node.op in INFIX else f"{node.op}({', '.join(args)})"
+def _lines(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _indented(text: str) -> str:
+    return indent(text, "    ")

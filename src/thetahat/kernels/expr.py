@@ -42,7 +42,7 @@ class Expr:
         self.op = op
         self.args = args
         self.tag: Any = tag  # its type depends on `op`
-        own_symbols = frozenset([self.tag] if op == "symbol" else ())
+        own_symbols = frozenset([str(tag)] if op == "symbol" else ())
         self.symbols: frozenset[str] = own_symbols.union(*(arg.symbols for arg in args))
         if op == "total":
             self.symbols -= {INDEX.tag}

@@ -12,8 +12,8 @@ from typing import TypeAlias
 import numpy as np
 
 from thetahat.kernels import arrays, codegen, threads
-from thetahat.kernels.expr import Expr, FlatNode, flatten, unflatten
 from thetahat.kernels.cache import Compiled
+from thetahat.kernels.expr import Expr, FlatNode, flatten, unflatten
 from thetahat.kernels.jit import Compilable
 from thetahat.kernels.lazy import cached_property
 

@@ -1,19 +1,29 @@
 """Attributes that are worked out when first read."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, Self, TypeVar, overload
 
 T = TypeVar("T")
 
 
 class cached_property(Generic[T]):
-    """Python 3.11's holds one lock for all instances, so threads that work on blocks would wait for each other."""
+    """Like `functools.cached_property`, but without a lock.
 
-    def __init__(self, function: Callable[[Any], T]) -> None:
-        self._function, self.__doc__ = function, function.__doc__
+    Python 3.11's holds one lock for all instances, so threads that work on blocks would wait for each other.
+    """
 
-    def __get__(self, instance: Any, owner: Any = None) -> T:
+    def __init__(self, function: Callable[..., T]) -> None:
+        self._function = function
+        self.__doc__ = function.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> T: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self | T:
         if instance is None:
-            return self  # type: ignore[return-value]
+            return self
         value = vars(instance)[self._function.__name__] = self._function(instance)
         return value

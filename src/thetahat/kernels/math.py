@@ -189,7 +189,7 @@ def log_rising(a: Expr, k: Operand) -> Expr:
 
 
 @cache
-def _interpolant(f: Callable[[np.ndarray], np.ndarray], degree: int) -> np.ndarray:
+def _interpolant(f: Callable, degree: int) -> np.ndarray:
     """Return the coefficients, lowest power first, of the Chebyshev interpolant of f on [−1, 1]."""
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(f, degree))
 

@@ -4,9 +4,11 @@ Calls to the C library's exp and log would keep a loop from being vectorised, so
 branches. They are within 2 ulp, and right for infinities, NaN, zero and subnormals.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
@@ -15,6 +17,11 @@ from numba.extending import intrinsic
 from numpy import arctan, cos, floor, inf, nan, sin, sqrt  # noqa: F401
 
 from thetahat.kernels.arrays import GAUSS_NODES, GAUSS_WEIGHTS  # noqa: F401
+
+if TYPE_CHECKING:
+    from llvmlite.ir import IRBuilder, Value
+    from numba.core.base import BaseContext
+    from numba.core.typing import Signature
 
 unsigned = np.uint64  # an index that cannot be negative needs no wraparound check
 inline = numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True)
@@ -27,29 +34,37 @@ ATANH_SERIES = tuple(2 / (2 * i + 1) for i in range(1, 11))
 SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
+# An intrinsic is called with the types of its arguments. It returns its signature, and a function that emits its code.
+
+
 @intrinsic
-def where(typing: Any, condition: Any, then: Any, otherwise: Any) -> tuple[Any, Callable]:
+def where(
+    typing: object, condition: types.Type, then: types.Type, otherwise: types.Type
+) -> tuple[Signature, Callable[..., Value]]:
+    """Choose between two values without a branch."""
     signature = types.float64(types.boolean, types.float64, types.float64)
     return signature, lambda context, builder, _, args: builder.select(*args)
 
 
 @intrinsic
-def accumulate(typing: Any, total: Any, value: Any) -> tuple[Any, Callable]:
-    """The one addition that the compiler may reorder, so that a sum can run in vector lanes."""
+def accumulate(typing: object, total: types.Type, value: types.Type) -> tuple[Signature, Callable[..., Value]]:
+    """Add a value to a total. It is the one addition that the compiler may reorder, to use vector lanes."""
     signature = types.float64(types.float64, types.float64)
     return signature, lambda context, builder, _, args: builder.fadd(*args, flags=("reassoc", "contract"))
 
 
 @intrinsic
-def polynomial(typing: Any, x: Any, coefficients: Any) -> tuple[Any, Callable]:
-    def horner(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def in_square(powers: range) -> Any:
+def polynomial(typing: object, x: types.Type, coefficients: types.Type) -> tuple[Signature, Callable[..., Value]]:
+    """Return Σ coefficients[i]·xⁱ, by Horner's rule in x², unrolled."""
+
+    def horner(context: BaseContext, builder: IRBuilder, signature: Signature, args: list[Value]) -> Value:
+        def in_square(powers: range) -> Value:
             value = builder.extract_value(args[1], powers[-1])
             for power in powers[-2::-1]:
                 value = multiply_add(value, square, builder.extract_value(args[1], power))
             return value
 
-        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+        def multiply_add(a: Value, b: Value, c: Value) -> Value:
             return builder.fadd(builder.fmul(a, b, flags=("contract",)), c, flags=("contract",))
 
         # Odd and even powers form two chains, which halves the wait for one result.
@@ -59,8 +74,10 @@ def polynomial(typing: Any, x: Any, coefficients: Any) -> tuple[Any, Callable]:
     return types.float64(types.float64, coefficients), horner
 
 
-def _reinterpret(source: Any, target: Any) -> Any:
-    def cast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _reinterpret(source: types.Type, target: types.Type) -> Callable:
+    """Return an intrinsic that reads the bits of one type as another."""
+
+    def cast(context: BaseContext, builder: IRBuilder, signature: Signature, args: list[Value]) -> Value:
         return builder.bitcast(args[0], context.get_value_type(target))
 
     return intrinsic(lambda typing, value: (target(source), cast))
@@ -81,7 +98,10 @@ def times(a: float, b: float) -> float:
 
 @inline
 def _split_exp(x: float) -> tuple[float, float, float]:
-    """eˣ = (1 + fraction)·first·second. Two powers of 2 reach the subnormals and infinity, which one cannot."""
+    """Return the parts of eˣ = (1 + fraction)·first·second, by Cody and Waite's reduction x = k·log 2 + r.
+
+    Two powers of 2 reach the subnormals and infinity, which one cannot.
+    """
     x = where(x > 710.0, 710.0, where(x < -746.0, -746.0, x))
     shifted = x * (1 / math.log(2)) + ROUNDER
     k = shifted - ROUNDER
@@ -106,6 +126,7 @@ def expm1(x: float) -> float:
 
 @inline
 def _log_plus(x: float, correction: float) -> float:
+    """Return log(x) + correction, from the exponent of x and the series of 2·atanh for the rest."""
     subnormal = x < 2.0**-1022
     bits = _bits(where(subnormal, x * 2.0**54, x)) - SQRT_HALF_BITS
     exponent = ((bits + (1024 << 52)) >> 52) & 0xFFF
@@ -125,6 +146,7 @@ def log(x: float) -> float:
 
 @inline
 def log1p(x: float) -> float:
+    """Return log(1 + x), adding back what rounding took from 1 + x."""
     rounded = 1 + x
     return _log_plus(rounded, (x - (rounded - 1)) / rounded)
 
@@ -144,8 +166,13 @@ def add_multiple(target: np.ndarray, factor: float, source: np.ndarray, begin: i
 
 
 @inline
-def add_products(square: np.ndarray, z: np.ndarray, bounds: tuple, weights: np.ndarray, begin: int, end: int) -> None:
-    """Three rows by three at a time, so that nine sums stay in registers. BLAS is slower on so few columns."""
+def add_products(
+    square: np.ndarray, z: np.ndarray, bounds: tuple[int, ...], weights: np.ndarray, begin: int, end: int
+) -> None:
+    """Do what `arrays.add_products` does, three rows by three at a time, so that nine sums stay in registers.
+
+    BLAS is slower on so few columns.
+    """
     top, bottom, left, right = bounds
     if bottom - top == 1 and right - left == 1:
         total = 0.0

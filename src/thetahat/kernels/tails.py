@@ -5,74 +5,81 @@ parameters come from the same differentiation as all others, and its cost does n
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
-from thetahat.kernels.expr import INDEX, Expr, apply, lift, substitute, symbol
+from thetahat.kernels.expr import INDEX, Expr, Operand, apply, lift, substitute, symbol
 
 Tails = tuple[Expr, Expr]
-NODES = 48
+NODES = 48  # of the Gauss-Legendre rule
 NEGLIGIBLE = -38.0  # the fall in log density beyond which a tail adds nothing
 
 
 def from_log_hazard(log_hazard: Expr) -> Tails:
-    """From the logarithm of the cumulative hazard, −log P(X > x)."""
+    """Return both tails from the logarithm of the cumulative hazard, −log P(X > x)."""
     hazard = m.exp(log_hazard)
     return m.where(log_hazard < -40, log_hazard, m.log1mexp(-hazard)), -hazard
 
 
 def from_smaller(is_upper: Expr, log_tail: Expr) -> Tails:
+    """Return both tails from the smaller one, which is the upper one where `is_upper` holds."""
     other = m.log1mexp(log_tail)
     return m.where(is_upper, other, log_tail), m.where(is_upper, log_tail, other)
 
 
-def choose(condition: Expr, then: tuple[Any, Any], otherwise: tuple[Any, Any]) -> Tails:
+def choose(condition: Expr, then: tuple[Operand, Operand], otherwise: tuple[Operand, Operand]) -> Tails:
+    """Return one pair of tails where the condition holds, and the other elsewhere."""
     return m.where(condition, then[0], otherwise[0]), m.where(condition, then[1], otherwise[1])
 
 
-BELOW_ALL, ABOVE_ALL = (-m.inf, 0.0), (0.0, -m.inf)
+BELOW_ALL, ABOVE_ALL = (-m.inf, 0.0), (0.0, -m.inf)  # the tails at a point outside the support
 
 
 def normal_tails(z: Expr) -> Tails:
+    """Return both tails of the standard normal distribution."""
     return from_smaller(z > 0, m.log_ndtr(-abs(z)))
 
 
 def log_between(low: Tails, high: Tails) -> Expr:
-    """log P(low < X ≤ high), from whichever side does not cancel."""
+    """Return log P(low < X ≤ high) from the tails at both ends, by whichever side does not cancel."""
     from_above = low[0] > -m.LOG_2
-    whole, excluded = m.where(from_above, low[1], high[0]), m.where(from_above, high[1], low[0])
+    whole = m.where(from_above, low[1], high[0])
+    excluded = m.where(from_above, high[1], low[0])
     return m.where(excluded > -m.inf, whole + m.log1mexp(m.minimum(excluded - whole, 0)), whole)
 
 
-def total(term: Callable[[Expr], Expr], count: Any) -> Expr:
-    """Σ term(j) for j = 0, …, count − 1."""
+def total(term: Callable[[Expr], Expr], count: Expr | int) -> Expr:
+    """Return Σ term(j) for j = 0, …, count − 1, as one node that becomes a loop."""
     if isinstance(count, int):
         return apply("total", term(INDEX), count)
     return apply("total", m.where(count > INDEX, term(INDEX), 0), m.where(count > 0, count, 0))
 
 
 def log_total(log_term: Callable[[Expr], Expr], count: Expr) -> Expr:
-    """log Σ exp(log_term(j)), scaled by the first term against underflow."""
+    """Return log Σ exp(log_term(j)), scaled by the first term against underflow."""
     scale = _frozen(m.maximum(log_term(lift(0)), -690))
     return scale + m.log(total(lambda j: m.exp(log_term(j) - scale), count))
 
 
 def _frozen(value: Expr) -> Expr:
-    """Constant to differentiation: where the nodes lie does not change the integral."""
+    """Return the value as a constant to differentiation: where the nodes lie does not change the integral."""
     return apply("frozen", value)
 
 
-def log_integral(log_density: Callable[[Expr], Expr], t: Expr, sign: Any, width: Any = 1, room: Any = m.inf) -> Expr:
-    """log ∫ exp(log_density) from t in the direction `sign`, for at most `room`. The density must fall that way.
+def log_integral(
+    log_density: Callable[[Expr], Expr], t: Expr, sign: Operand, width: Operand = 1, room: Operand = m.inf
+) -> Expr:
+    """Return log ∫ exp(log_density) from t in the direction `sign`, over at most the distance `room`.
 
-    `width` is the size of the sharpest bend that the density has anywhere.
+    The density must fall that way. `width` is the size of the sharpest bend that it has anywhere. The method is
+    Gauss-Legendre quadrature, up to where the density has become negligible.
     """
-    height, slope, curvature = _local_shape(log_density, t)
+    at_t, slope, curvature = _local_shape(log_density, t)
 
     def fall(distance: Expr) -> Expr:
-        return log_density(t + sign * distance) - height
+        return log_density(t + sign * distance) - at_t
 
+    # The reach starts well inside the density's local scale, and grows by each stride at which the tail still matters.
     log_reach = -m.log(abs(slope) + m.sqrt(abs(curvature)) + 1e-12 / width) - 8
     for count, stride in ((16, 1.6), (12, 1.6 / 12)):  # a coarse, then a fine search for the end of the tail
 
@@ -90,42 +97,45 @@ def log_integral(log_density: Callable[[Expr], Expr], t: Expr, sign: Any, width:
         distance = knee * m.expm1(stretch)
         return apply("lookup", j, tag="GAUSS_WEIGHTS") * m.exp(m.minimum(fall(distance), 1) + stretch)
 
-    return m.where(height > -1e15, height + m.log(knee * span * total(node, NODES)), height)
+    return m.where(at_t > -1e15, at_t + m.log(knee * span * total(node, NODES)), at_t)
 
 
 def _local_shape(log_density: Callable[[Expr], Expr], t: Expr) -> tuple[Expr, Expr, Expr]:
+    """Return the log density and its first two derivatives at t."""
     point = symbol("point")
     slope = derivative(log_density(point), point)
     return log_density(t), substitute(slope, point, t), substitute(derivative(slope, point), point, t)
 
 
-def by_quadrature(log_density: Callable[[Expr], Expr], t: Expr, width: Any = 1) -> Tails:
-    """The tails at t of a density on the real line that has one peak."""
-    slope = _local_shape(log_density, t)[1]
+def by_quadrature(log_density: Callable[[Expr], Expr], t: Expr, width: Operand = 1) -> Tails:
+    """Return the tails at t of a density on the real line that has one peak."""
+    _, slope, _ = _local_shape(log_density, t)
     is_upper = m.where(slope <= m.inf, -slope, t) > 0  # far enough out, the slope overflows into NaN
     tail = log_integral(log_density, t, m.where(is_upper, 1, -1), width)
     return from_smaller(is_upper, m.where(abs(t) < m.inf, m.minimum(tail, 0), -m.inf))
 
 
 def gamma_constant(shape: Expr) -> Expr:
-    """The log density of log X at its peak, for X ~ gamma(shape)."""
+    """Return the log density of log X at its peak, for X ~ gamma(shape)."""
     return 0.5 * m.log(shape) - m.LOG_SQRT_2PI - m.stirling(shape)
 
 
 def gamma_tails(shape: Expr, log_over_mean: Expr) -> Tails:
-    """The regularised incomplete gamma functions, at shape·exp(log_over_mean)."""
+    """Return the logarithms of the regularised incomplete gamma functions, at shape·exp(log_over_mean)."""
     return by_quadrature(lambda t: gamma_constant(shape) - shape * (m.expm1(t) - t), log_over_mean)
 
 
 def beta_constant(a: Expr, b: Expr) -> Expr:
-    """The log density of logit X at its peak, for X ~ beta(a, b)."""
+    """Return the log density of logit X at its peak, for X ~ beta(a, b)."""
     return 0.5 * m.log(a / (a + b) * b) - m.LOG_SQRT_2PI + m.stirling(a + b) - m.stirling(a) - m.stirling(b)
 
 
 def beta_tails(a: Expr, b: Expr, log_odds_over_mean: Expr) -> Tails:
-    """The regularised incomplete beta functions, at the x whose odds are a/b·exp(log_odds_over_mean)."""
+    """Return the log regularised incomplete beta functions, at the x with the odds a/b·exp(log_odds_over_mean)."""
     ordered = a < b  # mirrored so that the mean is at most ½, and log1p stays away from −1
-    small, size, constant = m.where(ordered, a, b), a + b, beta_constant(a, b)
+    small = m.where(ordered, a, b)
+    size = a + b
+    constant = beta_constant(a, b)
     mean = small / size
 
     def log_density(t: Expr) -> Expr:

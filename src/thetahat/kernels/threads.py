@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _requested = os.environ.get("THETAHAT_THREADS", "").strip()
@@ -44,12 +47,17 @@ class ForkSafeLock:
         self._lock.release()
 
 
-def share(work: Callable[[slice], Any], items: int, seconds: float, most: int | None = None) -> None:
-    """Calls `work` on slices of at most `most` that cover range(items). `seconds` estimates the whole."""
+def share(work: Callable[[slice], object], items: int, seconds: float, most: int | None = None) -> None:
+    """Call `work` on slices of at most `most` items that cover range(items), on several threads if that pays.
+
+    `seconds` estimates the whole. The calling thread works too, so that a nested call cannot wait for a full pool.
+    """
     if items <= 1 or (seconds < 2 * WORTH_A_THREAD and not most):
         work(slice(0, items))
         return
-    pieces = max(min(int(seconds / WORTH_A_THREAD), 4 * count), int(seconds / LONGEST_PIECE), 1)
+    for_balance = min(int(seconds / WORTH_A_THREAD), 4 * count)
+    for_interruption = int(seconds / LONGEST_PIECE)
+    pieces = max(for_balance, for_interruption, 1)
     size = min(-(-items // pieces), most or items)
     remaining = iter(range(0, items, size))
 
@@ -73,7 +81,7 @@ def share(work: Callable[[slice], Any], items: int, seconds: float, most: int | 
 
 
 @cache
-def _controller() -> Any:
+def _controller() -> "ThreadpoolController":
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -84,8 +92,11 @@ _limiting_blas = threading.Lock()
 
 @contextmanager
 def _limited_blas() -> Iterator[None]:
-    """The limit is the whole process's, so one caller at a time sets and lifts it. A second would take the first
-    one's limit for the original setting, and restore that for good."""
+    """Limit BLAS to one thread, unless another caller is doing so.
+
+    The limit is the whole process's. A second caller would take the first one's limit for the original setting, and
+    restore that for good.
+    """
     if not _limiting_blas.acquire(blocking=False):
         yield
         return
@@ -96,6 +107,6 @@ def _limited_blas() -> Iterator[None]:
         _limiting_blas.release()
 
 
-def one_blas_thread(when: bool = True) -> AbstractContextManager:
-    """BLAS's own threads spin after each call, on the cores that ours need."""
+def one_blas_thread(when: bool = True) -> AbstractContextManager[None]:
+    """Return a context in which BLAS has one thread. Its own spin after each call, on the cores that ours need."""
     return _limited_blas() if when else nullcontext()
