@@ -51,7 +51,7 @@ def test_a_weight_teaches_what_repeated_rows_do(formula):
 def test_a_stream_learns_by_weight_too(streamed):
     for right in ("scale(x)", "poly(x, 2)", "bs(x, df=5)", "cr(x, df=4, constraints='center')"):
         fit = th.fit(streamed, formula=f"t ~ {right}", weights="w")
-        assert fit.source.elsewhere
+        assert not fit.problem.sample.source.is_in_memory
         assert_allclose(values(fit), values(th.fit(REPEATED, formula=f"t ~ {right}")), rtol=1e-8)
 
 

@@ -10,12 +10,11 @@ import numpy as np
 
 from thetahat.data import table
 from thetahat.data.progress import tracked
-from thetahat.data.table import Bounds, Table
+from thetahat.data.table import Bounds, Labels, Table
 from thetahat.data.text.spelling import folded, level_order, tidy
 from thetahat.errors import DataError, unknown
 
 Loader = Callable[[], Table]
-Labels = tuple[np.ndarray, np.ndarray]
 Value = TypeVar("Value")
 
 KEPT_BLOCKS = 6  # a file of up to this many blocks' cells is parsed once for all of its columns

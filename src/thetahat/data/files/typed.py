@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from thetahat.data.files import arrow
-from thetahat.data.files.blocked import LONG_DECIMAL, TEXT, Block, FileTable, Labels, held_as, text_labels
+from thetahat.data.files.blocked import LONG_DECIMAL, TEXT, Block, FileTable, held_as, text_labels
 from thetahat.data.files.options import MissingValues, advice_on_code
 from thetahat.data.sentinels import SCREENED, refuse_sentinels
-from thetahat.data.table import Bounds
+from thetahat.data.table import Bounds, Labels
 from thetahat.data.text.parsing import TextColumn
 from thetahat.errors import DataError
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from thetahat.data.files import totals
-from thetahat.data.files.blocked import TEXT, Block, FileTable, Labels, Loader, text_labels
+from thetahat.data.files.blocked import TEXT, Block, FileTable, Loader, text_labels
 from thetahat.data.files.cells import Cells
 from thetahat.data.files.options import MissingCodes, advice_on_code
 from thetahat.data.files.source import NoRows, Source
 from thetahat.data.sentinels import refuse_sentinels
-from thetahat.data.table import Bounds
+from thetahat.data.table import Bounds, Labels
 from thetahat.data.text.notation import notation
 from thetahat.data.text.parsing import WrittenColumn, holds_numbers
 from thetahat.data.text.spelling import (

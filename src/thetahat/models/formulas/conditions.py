@@ -31,19 +31,20 @@ def columns_of(condition: Expression, table: Table) -> list[Hashable]:
 def indicator(condition: Expression, table: Table) -> np.ndarray:
     """Return 1 where the comparison holds, 0 where it does not, and NaN where one of its columns has a gap."""
     missing = either(*gaps(table, condition.names))
-    indicator = np.full(len(table), np.nan)
+    values = np.full(len(table), np.nan)
     if missing is not None and missing.all():
-        return indicator
+        return values
     _refuse_near_misses(condition, table)
-    holds = np.asarray(Evaluator(table, {}, missing).value(condition))
+    evaluator = Evaluator(table, {}, missing)
+    holds = np.asarray(evaluator.value(condition))
     if holds.dtype != bool or holds.ndim != 1:
         raise DataError(f"{condition.text!r} must be true or false for each row, as \"state == 'F'\" is.")
-    indicator[slice(None) if missing is None else ~missing] = holds
-    return indicator
+    values[evaluator.kept] = holds
+    return values
 
 
 def _refuse_near_misses(condition: Expression, table: Table) -> None:
-    """A label in another case, type or length matches no row, which would pass for data without events."""
+    """Refuse a label in another case, type or length. It matches no row, which would pass for no events."""
     for node in ast.walk(condition.tree):
         if not (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq)):
             continue
@@ -54,11 +55,13 @@ def _refuse_near_misses(condition: Expression, table: Table) -> None:
 
 
 def _require_comparable(table: Table, name: Hashable, value: object) -> None:
+    """Refuse a value that is nearly, but not quite, one of the column's labels, or is text among numbers."""
     if table.is_numeric(name):
         if isinstance(value, str):
             raise DataError(f"Column {name!r} holds numbers, so none of its rows equals the text {value!r}.")
         return
-    wanted, labels = str(value).strip().lower(), table.labels(name)[1].tolist()
+    wanted = str(value).strip().lower()
+    labels = table.labels(name)[1].tolist()
     is_absent = value not in labels
     for label in labels:
         found = str(label).strip().lower()
@@ -70,5 +73,5 @@ def _require_comparable(table: Table, name: Hashable, value: object) -> None:
 
 
 def _is_abbreviation(short: str, long: str) -> bool:
-    """Whether they are as F and Failed are. Codes such as A and AB, or A1 and A10, are not."""
+    """Return whether two labels are as F and Failed are. Codes such as A and AB, or A1 and A10, are not."""
     return short.isalpha() and long.isalpha() and long.startswith(short) and len(long) > len(short) + 1

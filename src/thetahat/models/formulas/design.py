@@ -1,10 +1,11 @@
-"""A linear formula's columns. Numeric ones stay where they lie, and categories stay codes."""
+"""The design matrix of a linear formula. Numeric columns stay where they lie, and categories stay codes."""
+
+from __future__ import annotations
 
 import itertools
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
@@ -12,81 +13,74 @@ import scipy
 from thetahat.data.labels import level_key
 from thetahat.errors import DataError
 from thetahat.models.formulas import syntax
-from thetahat.models.formulas.factors import Category, Evaluator, Logical, Numeric
+from thetahat.models.formulas.factors import Category, Evaluator, Factor, Logical, Numeric
+from thetahat.models.formulas.terms import Coded, Index, Intercept, NumericColumn, Sparse, Term
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 WIDEST_EXPANDED = 8  # indicator columns; a wider factor is never written out
 MOST_COLUMNS = 10_000
 
 
-class Coded(NamedTuple):
-    """The columns coding[:, codes]·multiplier, written out a block of rows at a time."""
-
-    places: np.ndarray
-    codes: np.ndarray
-    coding: np.ndarray
-    multiplier: np.ndarray | None
-
-
-class Sparse(NamedTuple):
-    """Each row has its multiplier in the column columns[code], or where that is −1 in none."""
-
-    columns: np.ndarray
-    codes: np.ndarray
-    multiplier: np.ndarray | None
-
-
 @dataclass
 class Design:
+    """A design matrix on the rows of one table, kept as its terms. A column's place is its position in `names`."""
+
     names: list[str] = field(default_factory=list)
-    numeric: dict[int, np.ndarray] = field(default_factory=dict)  # by place in `names`
+    numeric: dict[int, np.ndarray] = field(default_factory=dict)  # by place
     coded: list[Coded] = field(default_factory=list)
     sparse: list[Sparse] = field(default_factory=list)
-    intercept: int | None = None
-    unity: list[int] = field(default_factory=list)  # columns that add up to 1, if any do
+    intercept: int | None = None  # its place
+    unity: list[int] = field(default_factory=list)  # the places of columns that add up to 1, if any do
 
     @property
-    def _pieces(self) -> list[Coded | Sparse]:
-        return [*self.coded, *self.sparse]
+    def terms(self) -> list[Term]:
+        """All the terms, in the order in which they are added up."""
+        terms: list[Term] = [] if self.intercept is None else [Intercept(self.intercept)]
+        terms += [NumericColumn(place, values) for place, values in self.numeric.items()]
+        return [*terms, *self.coded, *self.sparse]
 
-    def times(self, coefficients: np.ndarray, groups: Any, rows: Any) -> Any:
-        """The linear predictor at some rows, where the i-th takes coefficients[groups[i]]."""
-        total = 0.0 if self.intercept is None else coefficients[groups, self.intercept]
-        for place, column in self.numeric.items():
-            total = total + coefficients[groups, place] * column[rows].astype(float, copy=False)
-        for piece in self._pieces:
-            if isinstance(piece, Coded):
-                effects = coefficients[:, piece.places] @ piece.coding
-            else:
-                effects = np.where(piece.columns < 0, 0, coefficients[:, piece.columns])
-            total = total + effects[groups, piece.codes[rows]] * (
-                1 if piece.multiplier is None else piece.multiplier[rows]
-            )
-        return total
+    def times(self, coefficients: np.ndarray, groups: Index, rows: Index) -> np.ndarray:
+        """Return the linear predictor at some rows of the table, of which the i-th takes coefficients[groups[i]]."""
+        parts = (term.times(coefficients, groups, rows) for term in self.terms)
+        return sum(parts, next(parts, np.zeros(())))
 
     def dense(self, rows: np.ndarray) -> np.ndarray:
-        """Written out as (columns, rows). For a few rows at a time."""
-        out = np.zeros((len(self.names) + 1, len(rows)))
-        out[-1 if self.intercept is None else self.intercept] = 1
-        for place, column in self.numeric.items():
-            out[place] = column[rows]
-        for piece in self._pieces:
-            multiplier = 1 if piece.multiplier is None else piece.multiplier[rows]
-            if isinstance(piece, Coded):
-                out[piece.places] = piece.coding[:, piece.codes[rows]] * multiplier
-            else:
-                out[piece.columns[piece.codes[rows]], np.arange(len(rows))] = multiplier
-        return out[:-1]
+        """Return the matrix written out, with shape (columns, rows). It is meant for a few rows at a time."""
+        out = np.zeros((len(self.names), len(rows)))
+        for term in self.terms:
+            term.write(out, rows)
+        return out
+
+
+class _Numbers(NamedTuple):
+    """A numeric factor, as it enters one term."""
+
+    names: list[str]
+    columns: list[np.ndarray]
+
+
+class _Contrasts(NamedTuple):
+    """A categorical factor, as it enters one term."""
+
+    names: list[str]
+    codes: np.ndarray
+    coding: csc_array  # (columns, levels)
 
 
 def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
+    """Return the design matrix of a formula on the evaluator's table, with the columns and names that R would give."""
     factors = {title: evaluator.factor(title, expression) for title, expression in formula.factors.items()}
-    spanning = frozenset(title for title, f in factors.items() if not isinstance(f, Numeric) or f.redundant)
+    spanning = frozenset(title for title, factor in factors.items() if factor.spans_intercept)
     built = Design()
-    for term in syntax.structure(formula, spanning):
-        if term.factors:
-            _add(built, [_encoded(title, factors[title], reduced) for title, reduced in term.factors], term.scale)
+    for product in syntax.structure(formula, spanning):
+        if product.factors:
+            encoded = [_encoded(title, factors[title], is_reduced) for title, is_reduced in product.factors]
+            _add_product(built, encoded, product.scale)
         else:
-            built.intercept, built.unity = len(built.names), [len(built.names)]
+            built.intercept = len(built.names)
+            built.unity = [built.intercept]
             built.names.append("Intercept")
     for name, count in Counter(built.names).items():
         if count > 1:
@@ -94,79 +88,106 @@ def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
     return built
 
 
-class _Encoded(NamedTuple):
-    names: list[str]
-    columns: list[np.ndarray] | None = None
-    codes: Any = None
-    coding: Any = None  # a sparse matrix of (columns, levels)
-
-
-def _encoded(title: str, factor: Numeric | Logical | Category, reduced: bool) -> _Encoded:
-    if isinstance(factor, Logical):
-        if reduced:
-            return _Encoded([title], [factor.values])
-        factor = Category((factor.values == 1).astype(np.int32), [False, True])
+def _encoded(title: str, factor: Factor, is_reduced: bool) -> _Numbers | _Contrasts:
+    """Return a factor's columns. A reduced factor leaves out one, which earlier terms already span."""
     if isinstance(factor, Numeric):
-        kept = {key: column for key, column in factor.columns.items() if not (reduced and key == factor.redundant)}
-        return _Encoded([title + key for key in kept], list(kept.values()))
+        left_out = factor.redundant if is_reduced else None
+        kept = {suffix: column for suffix, column in factor.columns.items() if suffix != left_out}
+        return _Numbers([title + suffix for suffix in kept], list(kept.values()))
+    if isinstance(factor, Logical):
+        if is_reduced:
+            return _Numbers([title], [factor.values])
+        factor = Category((factor.values == 1).astype(np.int32), [False, True])
+    return _contrasts_of(title, factor, is_reduced)
+
+
+def _contrasts_of(title: str, factor: Category, is_reduced: bool) -> _Contrasts:
+    """Ask formulaic for the names and the coding matrix of a category's columns."""
     from formulaic.transforms.contrasts import TreatmentContrasts
 
-    contrasts, levels = factor.contrasts or TreatmentContrasts(), factor.levels
+    levels = factor.levels
     if len(levels) > MOST_COLUMNS:
         raise DataError(f"{title} has {len(levels):,} levels, and a formula may have {MOST_COLUMNS:,} columns. Try by.")
+    contrasts = factor.contrasts or TreatmentContrasts()
     try:
-        if hasattr(contrasts, "base"):  # a file's levels are text
-            contrasts = type(contrasts)(
-                next((each for each in levels if level_key(each) == level_key(contrasts.base)), contrasts.base)
-            )
-        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
-        pattern = contrasts.get_factor_format(levels, reduced_rank=reduced)
-        coding = (
-            contrasts.get_coding_matrix(levels, reduced_rank=reduced, sparse=True) if len(fields) else np.zeros((1, 0))
-        )
+        if isinstance(contrasts, TreatmentContrasts):  # a file's levels are text, so the baseline 2 must find "2"
+            alike = (level for level in levels if level_key(level) == level_key(contrasts.base))
+            contrasts = type(contrasts)(next(alike, contrasts.base))
+        fields = contrasts.get_coding_column_names(levels, reduced_rank=is_reduced)
+        pattern = contrasts.get_factor_format(levels, reduced_rank=is_reduced)
+        if len(fields):
+            coding = contrasts.get_coding_matrix(levels, reduced_rank=is_reduced, sparse=True)
+        else:
+            coding = np.zeros((1, 0))
     except (AttributeError, ValueError) as error:
         raise DataError(f"Cannot use the contrasts of {title}: {error}") from None
     names = [pattern.format(name=title, field=each) for each in fields]
-    return _Encoded(names, codes=factor.codes, coding=scipy.sparse.csc_array(coding.T))
+    return _Contrasts(names, factor.codes, scipy.sparse.csc_array(coding.T))
 
 
-def _add(built: Design, factors: list[_Encoded], scale: float) -> None:
-    """A product of factors. The first one's columns vary fastest."""
+def _add_product(built: Design, factors: list[_Numbers | _Contrasts], scale: float) -> None:
+    """Add the columns of an interaction: every product of one column from each factor, times `scale`.
+
+    The categories merge into one. Each choice of numeric columns then gives one term.
+    """
     shape = [len(factor.names) for factor in factors]
     if len(built.names) + np.prod(shape, dtype=float) > MOST_COLUMNS:
         raise DataError(f"The formula has more than {MOST_COLUMNS:,} columns.")
     if 0 in shape:
         return
+
+    # As in R, the first factor's columns vary fastest.
     places = len(built.names) + np.arange(np.prod(shape)).reshape(shape, order="F")
-    built.names += [":".join(names[::-1]) for names in itertools.product(*(factor.names for factor in factors[::-1]))]
-    codes: Any = None
-    coding: Any = None
-    for factor in factors:
-        if factor.columns is None:
-            codes = factor.codes if coding is None else codes * factor.coding.shape[1] + factor.codes
-            coding = factor.coding if coding is None else scipy.sparse.kron(coding, factor.coding, format="csc")
-    choices: list[Any] = [[(slice(None), None)] if f.columns is None else list(enumerate(f.columns)) for f in factors]
-    for choice in itertools.product(*choices):
-        own, columns = places[tuple(at for at, _ in choice)].ravel(), [c for _, c in choice if c is not None]
-        multiplier: Any = None
-        if columns or scale != 1:
-            in_place = len(columns) == 1 and scale == 1
-            multiplier = (
-                columns[0]
-                if in_place
-                else reduce(np.multiply, columns, np.full(len(columns[0] if columns else codes), scale, float))
-            )
-        if coding is None:
-            built.numeric[int(own[0])] = multiplier
-            continue
-        coding.eliminate_zeros()
-        per_level = np.diff(coding.indptr)
-        is_indicator = per_level.max() == 1 and np.all(coding.data == 1)
-        if is_indicator and len(own) > WIDEST_EXPANDED:
-            columns_of = np.full(len(per_level), -1)
-            columns_of[per_level > 0] = own[coding.indices]
-            built.sparse.append(Sparse(columns_of, codes, multiplier))
+    backwards = itertools.product(*(factor.names for factor in reversed(factors)))
+    built.names += [":".join(reversed(names)) for names in backwards]
+
+    numeric = {axis: factor.columns for axis, factor in enumerate(factors) if isinstance(factor, _Numbers)}
+    categories = [factor for factor in factors if isinstance(factor, _Contrasts)]
+    crossed = _crossed(categories) if categories else None
+    for choice in itertools.product(*(range(len(columns)) for columns in numeric.values())):
+        chosen = dict(zip(numeric, choice, strict=True))
+        own_places = places[tuple(chosen.get(axis, slice(None)) for axis in range(len(factors)))].ravel()
+        columns = [numeric[axis][at] for axis, at in chosen.items()]
+        if crossed is None:
+            built.numeric[int(own_places[0])] = _product(columns, scale, len(columns[0]))
         else:
-            built.coded.append(Coded(own, codes, coding.toarray().astype(float), multiplier))
-        if is_indicator and per_level.all() and multiplier is None and not built.unity:
-            built.unity = own.tolist()
+            codes, coding = crossed
+            multiplier = _product(columns, scale, len(codes)) if columns or scale != 1 else None
+            _add_category(built, own_places, codes, coding, multiplier)
+
+
+def _crossed(categories: list[_Contrasts]) -> tuple[np.ndarray, csc_array]:
+    """Return the codes and the coding matrix of the category whose levels are the combinations of these."""
+    codes, coding = categories[0].codes, categories[0].coding
+    for category in categories[1:]:
+        codes = codes * category.coding.shape[1] + category.codes
+        coding = scipy.sparse.kron(coding, category.coding, format="csc")
+    coding.eliminate_zeros()
+    return codes, coding
+
+
+def _product(columns: list[np.ndarray], scale: float, length: int) -> np.ndarray:
+    """Return `scale` times the columns. A lone column is not copied."""
+    if len(columns) == 1 and scale == 1:
+        return columns[0]
+    product = np.full(length, scale, float)
+    for column in columns:
+        product = product * column
+    return product
+
+
+def _add_category(
+    built: Design, places: np.ndarray, codes: np.ndarray, coding: csc_array, multiplier: np.ndarray | None
+) -> None:
+    """Add a category's columns: as a sparse term if they are many indicators, and otherwise as a coded one."""
+    columns_per_level = np.diff(coding.indptr)
+    are_indicators = columns_per_level.max() == 1 and np.all(coding.data == 1)
+    if are_indicators and len(places) > WIDEST_EXPANDED:
+        place_of_level = np.full(len(columns_per_level), -1)
+        place_of_level[columns_per_level > 0] = places[coding.indices]
+        built.sparse.append(Sparse(place_of_level, codes, multiplier))
+    else:
+        built.coded.append(Coded(places, codes, coding.toarray().astype(float), multiplier))
+    add_up_to_one = are_indicators and columns_per_level.all() and multiplier is None
+    if add_up_to_one and not built.unity:
+        built.unity = places.tolist()

@@ -1,43 +1,66 @@
-"""The values of a formula's factors on a table. What the first table teaches (levels, knots) serves for new rows."""
+"""The values of a formula's factors on a table. What the first table teaches (levels, knots) serves for new rows.
+
+A factor is one operand of an interaction, such as x, log(x) or C(site). Its title is its text in the formula.
+"""
+
+from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from thetahat.data.columns import Reference
-from thetahat.data.labels import level_key, two_spellings
-from thetahat.data.memory import factorize
-from thetahat.data.table import Table
+from thetahat.data.labels import factorize, level_key, two_spellings
+from thetahat.data.table import Labels, Table
 from thetahat.errors import DataError
 from thetahat.families.domains import REAL_LINE
-from thetahat.models.formulas.expression import CONSTANTS, Expression, name_of
+from thetahat.models.formulas.expression import (
+    CONSTANTS,
+    Expression,
+    Function,
+    SyntaxFunction,
+    ValueOf,
+    keyword_values,
+    name_of,
+)
+from thetahat.models.formulas.functions import PATSY_CONTRASTS, array_functions
+from thetahat.models.formulas.transforms import TRANSFORMS
 
-ELEMENTWISE = (
-    "abs", "arccos", "arcsin", "arcsinh", "arctan", "ceil", "cos", "cosh", "exp", "exp2", "expm1", "floor", "log",
-    "log10", "log1p", "log2", "maximum", "minimum", "power", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh",
-)  # fmt: skip
-STATEFUL = ("bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize")
-PATSY_CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
-CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
+if TYPE_CHECKING:
+    from formulaic.transforms.contrasts import Contrasts
+
+# What the first table taught, as it is saved with a model. Each transform's state lies under the text of its call,
+# and each factor has some of "TITLE is numeric", "TITLE spans 1" and "TITLE levels".
+Learnt: TypeAlias = dict[str, Any]
 
 
 @dataclass
 class Numeric:
+    """A factor of one or more columns of numbers."""
+
     columns: dict[str, np.ndarray]  # by the suffix of their name
-    redundant: str | None = None  # the one to leave out beside an intercept
+    redundant: str | None = None  # if they add up to 1, the one to leave out beside an intercept
+
+    @property
+    def spans_intercept(self) -> bool:
+        return bool(self.redundant)
 
 
 @dataclass
 class Category:
-    codes: np.ndarray
-    levels: list[Any]
-    contrasts: Any = None
+    """A factor whose rows each have one level."""
+
+    codes: np.ndarray  # each row's position in `levels`
+    levels: list[Hashable]
+    contrasts: Contrasts | None = None
+
+    spans_intercept = True
 
 
 @dataclass
@@ -46,59 +69,91 @@ class Logical:
 
     values: np.ndarray  # 0 or 1
 
+    spans_intercept = True
 
-@cache
-def _functions() -> dict[str, Any]:
-    from formulaic.transforms import TRANSFORMS
 
-    return {
-        **{name: getattr(np, name) for name in ELEMENTWISE},
-        **{f"contr.{name}": getattr(TRANSFORMS["contr"], name) for name in CONTRASTS},
-        **{name: TRANSFORMS[name] for name in (*PATSY_CONTRASTS, *STATEFUL)},
-        "I": lambda x: x,
-        "where": lambda condition, then, otherwise: np.where(condition, then, otherwise),
-        "clip": lambda x, low, high: np.clip(x, low, high),
-    }
+Factor: TypeAlias = Numeric | Category | Logical
 
 
 class Evaluator:
-    """Rows in `skipped` teach nothing, and get arbitrary finite values."""
+    """Works out factors and other expressions on the rows of one table.
 
-    def __init__(self, table: Table, learnt: dict[str, Any], skipped: np.ndarray | None = None) -> None:
-        self.table, self.learnt, self.skipped = table, learnt, skipped
-        self.unchecked: list[Reference] = []  # columns used in place, whose bad values will show in the sums
-        self.met: dict[str, np.ndarray] = {}  # each category's levels, as this table spells them
-        self.kept: Any = slice(None) if skipped is None else ~skipped
+    Attributes:
+        learnt: Filled in where it has no entry yet, and otherwise obeyed.
+        skipped: The rows that the fit leaves out. They teach nothing, and get arbitrary finite values.
+        kept: An index of the other rows.
+        unchecked: The columns that are used in place. A bad value will show in the sums, and `check` then finds it.
+        met: Each category's levels, as this table spells them.
+    """
 
-    def column(self, name: str) -> np.ndarray:
-        """A numeric column, where it lies."""
-        reference = Reference(self.table, self.table.find(name))
-        self.unchecked.append(reference)
-        return reference.numbers()
+    def __init__(self, table: Table, learnt: Learnt, skipped: np.ndarray | None = None) -> None:
+        self.table = table
+        self.learnt = learnt
+        self.skipped = skipped
+        self.kept: slice | np.ndarray = slice(None) if skipped is None else ~skipped
+        self.unchecked: list[Reference] = []
+        self.met: dict[str, np.ndarray] = {}
 
-    def check(self) -> None:
-        for reference in self.unchecked:
-            reference.require(reference.numbers(), REAL_LINE, "", self.skipped)
-
-    def factor(self, title: str, expression: Expression) -> Numeric | Logical | Category:
+    def factor(self, title: str, expression: Expression) -> Factor:
+        """Return a factor's values at all the rows."""
         name = name_of(expression.tree)
         if name is not None:
-            return self._plain(title, name)
+            return self._plain_column(title, name)
         value = self.value(expression, title)
         if isinstance(value, Category):
             return value
-        if getattr(value, "dtype", np.dtype(float)).kind in "OUS":
-            return self._category(title, factorize(self._spread(value.astype(object))))
-        is_logical = getattr(value, "dtype", None) == np.dtype(bool)
-        if is_logical and self.learnt.setdefault(f"{title} spans 1", True):  # False in models saved in format 1
-            return Logical(self._spread(value).view(np.uint8))
+        kind = getattr(value, "dtype", np.dtype(float)).kind
+        if kind in "OUS":
+            return self._category(title, factorize(self._at_all_rows(value.astype(object))))
+        if kind == "b" and self.learnt.setdefault(f"{title} spans 1", True):  # False in models saved in format 1
+            return Logical(self._at_all_rows(value).view(np.uint8))
         return self._numeric(title, value)
 
-    def _plain(self, title: str, name: str) -> Numeric | Logical | Category:
-        """A column as it is. What kind it is, the first table decides."""
+    def value(self, expression: Expression, title: str = "") -> Any:
+        """Return an expression's value at the kept rows: an array, a basis, a `Category` or a constant."""
+        functions: dict[str, Function] = dict(array_functions())
+        for name in TRANSFORMS:
+            functions[name] = SyntaxFunction(partial(self._call_transform, array_functions()[name]))
+        functions["C"] = SyntaxFunction(partial(self._call_category, title))
+        return expression.evaluate(self._lookup, functions)
+
+    def arguments(self, call: ast.Call) -> dict[str, object]:
+        """Return the values of the arguments that a transform is called with, by name."""
+        names = inspect.signature(array_functions()[ast.unparse(call.func)]).parameters
+        nodes = dict(zip(names, call.args, strict=False)) | {str(each.arg): each.value for each in call.keywords}
+        return {name: self.value(Expression(ast.unparse(node))) for name, node in nodes.items()}
+
+    def column(self, name: str) -> np.ndarray:
+        """Return a numeric column where it lies, with its values unchecked."""
+        reference = self._reference(name)
+        self.unchecked.append(reference)
+        return reference.numbers()
+
+    def labels(self, name: str) -> Labels:
+        """Return a column's codes and levels, and refuse a gap in a kept row."""
+        reference = self._reference(name)
+        codes, levels = self.table.labels(reference.name)
+        if codes.min() < 0:
+            reference.refuse(codes < 0, np.full(len(codes), np.nan), "", self.skipped)
+        return codes, levels
+
+    def check(self) -> None:
+        """Refuse a value that is not finite in any column that was used in place."""
+        for reference in self.unchecked:
+            self._require_finite(reference, reference.numbers())
+
+    def _reference(self, name: str) -> Reference:
+        return Reference(self.table, self.table.find(name))
+
+    def _require_finite(self, reference: Reference, values: np.ndarray) -> None:
+        reference.require(values, REAL_LINE, "", self.skipped)
+
+    def _plain_column(self, title: str, name: str) -> Factor:
+        """Return a column as it is. What kind of factor it is, the first table decides."""
         if f"{title} is numeric" not in self.learnt:
-            self.learnt[f"{title} is numeric"] = self.table.is_numeric(self.table.find(name))
-            if self.table.is_logical(self.table.find(name)):
+            own_name = self.table.find(name)
+            self.learnt[f"{title} is numeric"] = self.table.is_numeric(own_name)
+            if self.table.is_logical(own_name):
                 self.learnt[f"{title} spans 1"] = True
         if not self.learnt[f"{title} is numeric"]:
             return self._category(title, self.labels(name))
@@ -106,120 +161,112 @@ class Evaluator:
         if not self.learnt.get(f"{title} spans 1"):
             return Numeric({"": values})
         if values.dtype.kind == "f":  # a gap would pass for False
-            self.unchecked[-1].require(values, REAL_LINE, "", self.skipped)
+            self._require_finite(self._reference(name), values)
         return Logical(values)
 
-    def value(self, expression: Expression, title: str = "") -> Any:
-        """At the rows that are not skipped."""
-        own = {name: with_syntax(partial(self._transform, _functions()[name])) for name in STATEFUL}
-        return expression.evaluate(self._lookup, _functions() | own | {"C": with_syntax(partial(self._c, title))})
-
-    def arguments(self, call: ast.Call) -> dict[str, Any]:
-        """Of a transform, by name."""
-        names = inspect.signature(_functions()[ast.unparse(call.func)]).parameters
-        nodes = dict(zip(names, call.args, strict=False)) | {str(each.arg): each.value for each in call.keywords}
-        return {name: self.value(Expression(ast.unparse(node))) for name, node in nodes.items()}
-
-    def _lookup(self, name: str) -> Any:
+    def _lookup(self, name: str) -> object:
+        """Return what a name in an expression stands for: a column at the kept rows, a constant or contrasts."""
         if not columns_among([name], self.table):
-            return CONSTANTS.get(name) or _functions()[name]
-        reference = Reference(self.table, self.table.find(name))
+            return CONSTANTS.get(name) or array_functions()[name]
+        reference = self._reference(name)
         if not self.table.is_numeric(reference.name):
             codes, levels = self.labels(name)
             return levels.astype(object)[codes[self.kept]]
         values = reference.numbers()
-        reference.require(values, REAL_LINE, "", self.skipped)
+        self._require_finite(reference, values)
         return values[self.kept].astype(float)
 
-    def labels(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        reference = Reference(self.table, self.table.find(name))
-        codes, levels = self.table.labels(reference.name)
-        if codes.min() < 0:
-            reference.refuse(codes < 0, np.full(len(codes), np.nan), "", self.skipped)
-        return codes, levels
+    def _call_transform(self, function: Callable[..., object], call: ast.Call, value_of: ValueOf) -> object:
+        state = self.learnt.setdefault(ast.unparse(call), {})
+        return function(*map(value_of, call.args), **keyword_values(call, value_of), _state=state)
 
-    def _transform(self, function: Callable, node: ast.Call, value: Callable) -> Any:
-        state = self.learnt.setdefault(ast.unparse(node), {})
-        return function(*map(value, node.args), **{str(k.arg): value(k.value) for k in node.keywords}, _state=state)
-
-    def _c(self, title: str, node: ast.Call, value: Callable) -> Category:
-        name = name_of(node.args[0])
-        labels = self.labels(name) if name is not None else factorize(self._spread(value(node.args[0])))
-        return self._category(
-            title, labels, *map(value, node.args[1:]), **{str(k.arg): value(k.value) for k in node.keywords}
-        )
+    def _call_category(self, title: str, call: ast.Call, value_of: ValueOf) -> Category:
+        """Evaluate C(values, contrasts, levels). A bare column is taken as labels, and never read as numbers."""
+        values, options = call.args[0], call.args[1:]
+        name = name_of(values)
+        labels = self.labels(name) if name is not None else factorize(self._at_all_rows(value_of(values)))
+        category: Callable[..., Category] = self._category  # the formula's own arguments are checked by use
+        return category(title, labels, *map(value_of, options), **keyword_values(call, value_of))
 
     def _category(
-        self, title: str, labels: tuple[np.ndarray, np.ndarray], contrasts: Any = None, levels: Any = None
+        self,
+        title: str,
+        labels: Labels,
+        contrasts: Contrasts | type[Contrasts] | None = None,
+        levels: Iterable[Hashable] | None = None,
     ) -> Category:
+        """Return a category coded by the levels of the fit, which by default are those in the first table."""
         codes, found = labels
         require_distinct(title, found.tolist())
         self.met[title] = found
-        used = np.bincount(codes[self.kept], minlength=len(found)) > 0
-        levels = self.learnt.setdefault(f"{title} levels", found[used].tolist() if levels is None else list(levels))
-        places = {level_key(level): at for at, level in enumerate(levels)}
-        recode = np.array([places.get(level_key(level), -1) for level in found.tolist()])
-        if (unseen := used & (recode < 0)).any():
-            row = int(np.argmax(unseen[codes] & (True if self.skipped is None else ~self.skipped)))
-            level = found[codes[row : row + 1]].tolist()[0]
-            raise DataError(f"{title}, {self.table.locate(row)}: the level {level!r} is not among those of the fit.")
-        return Category(
-            np.maximum(recode, 0).astype(np.int32)[codes],
-            levels,
-            contrasts() if isinstance(contrasts, type) else contrasts,
-        )
+        is_used = np.bincount(codes[self.kept], minlength=len(found)) > 0
+        proposed: list[Hashable] = found[is_used].tolist() if levels is None else list(levels)
+        fitted = self.learnt.setdefault(f"{title} levels", proposed)
 
-    def _numeric(self, title: str, value: Any) -> Numeric:
+        position = {level_key(level): at for at, level in enumerate(fitted)}
+        recoding = np.array([position.get(level_key(level), -1) for level in found.tolist()])
+        is_unseen = is_used & (recoding < 0)
+        if is_unseen.any():
+            raise self._unseen_level(title, labels, is_unseen)
+        if isinstance(contrasts, type):  # as in C(site, contr.sum)
+            contrasts = contrasts()
+        return Category(np.maximum(recoding, 0).astype(np.int32)[codes], fitted, contrasts)
+
+    def _unseen_level(self, title: str, labels: Labels, is_unseen: np.ndarray) -> DataError:
+        """Return the error for the first kept row whose level the fit does not have."""
+        codes, levels = labels
+        is_bad = is_unseen[codes] if self.skipped is None else is_unseen[codes] & ~self.skipped
+        row = int(np.argmax(is_bad))
+        level = levels.tolist()[codes[row]]
+        return DataError(f"{title}, {self.table.locate(row)}: the level {level!r} is not among those of the fit.")
+
+    def _numeric(self, title: str, value: object) -> Numeric:
+        """Return a column or a basis as a factor, and refuse a value that is not finite."""
         from formulaic.utils.cast import as_columns
 
-        columns = as_columns(value)
-        named = {f"[{key}]": column for key, column in columns.items()} if isinstance(columns, dict) else {"": columns}
-        named = {key: self._spread(np.asarray(column, float)) for key, column in named.items()}
-        for column in named.values():
+        given = as_columns(value)
+        named = {f"[{key}]": column for key, column in given.items()} if isinstance(given, dict) else {"": given}
+        columns = {suffix: self._at_all_rows(np.asarray(column, float)) for suffix, column in named.items()}
+        for column in columns.values():
             if not np.isfinite(column).all():
                 row = int(np.argmin(np.isfinite(column)))
                 raise DataError(f"{title}, {self.table.locate(row)}: the value {column[row]} must be a finite number.")
-        sums_to_one = self.learnt.setdefault(
-            f"{title} spans 1", len(named) > 1 and bool(np.allclose(sum(named.values()), 1, 0, 1e-9))
-        )
-        return Numeric(named, next(iter(named)) if sums_to_one else None)
+        add_up_to_one = len(columns) > 1 and bool(np.allclose(sum(columns.values()), 1, rtol=0, atol=1e-9))
+        spans_intercept = self.learnt.setdefault(f"{title} spans 1", add_up_to_one)
+        return Numeric(columns, next(iter(columns)) if spans_intercept else None)
 
-    def _spread(self, values: np.ndarray) -> np.ndarray:
-        """From the kept rows to all."""
-        if self.skipped is None and np.shape(values) == (len(self.table),):
-            return values
-        full = np.full(len(self.table), np.ravel(values)[0] if np.size(values) else 0, np.asarray(values).dtype)
-        full[self.kept] = values
+    def _at_all_rows(self, values: object) -> np.ndarray:
+        """Spread a constant, or the values at the kept rows, over all the rows. Skipped ones get the first value."""
+        array = np.asarray(values)
+        if self.skipped is None and array.shape == (len(self.table),):
+            return array
+        full = np.full(len(self.table), array.flat[0] if array.size else 0, array.dtype)
+        full[self.kept] = array
         return full
 
 
-def require_distinct(title: str, levels: list[Any]) -> None:
-    """New rows find their level by its value."""
-    first: dict[Any, Any] = {}
+def require_distinct(title: str, levels: Iterable[Hashable]) -> None:
+    """Refuse two spellings of one value, such as "1" and "1.0", since new rows find their level by its value."""
+    first: dict[Hashable, Hashable] = {}
     for level in levels:
         if (twin := first.setdefault(level_key(level), level)) != level:
             raise two_spellings(title, twin, level)
 
 
-def with_syntax(function: Any) -> Any:
-    """Mark a function that `Expression.evaluate` must call with the syntax of the call, not with its arguments."""
-    function.takes_syntax = True
-    return function
-
-
 def stateful_calls(expression: Expression) -> list[ast.Call]:
-    """The transforms in it that learn from the data."""
-    return [node for node in ast.walk(expression.tree) if isinstance(node, ast.Call) and name_of(node.func) in STATEFUL]
+    """Return the calls in an expression of transforms that learn from the data."""
+    calls = (node for node in ast.walk(expression.tree) if isinstance(node, ast.Call))
+    return [call for call in calls if name_of(call.func) in TRANSFORMS]
 
 
 def columns_among(names: list[str], table: Table) -> list[str]:
+    """Return the names that must be columns. One such as pi or Sum is a column only if the table has it."""
     return [name for name in names if name in table.names or name not in (*CONSTANTS, *PATSY_CONTRASTS)]
 
 
 def gaps(table: Table, names: list[str]) -> list[np.ndarray]:
-    """For each of these columns that has missing values, where they are."""
-    found = map(table.find, columns_among(names, table))
-    masks = (_gaps_of(table, name) for name in found)
+    """Return a mask of the missing values for each of these columns that has any."""
+    masks = (_gaps_of(table, table.find(name)) for name in columns_among(names, table))
     return [mask for mask in masks if mask.any()]
 
 
@@ -227,4 +274,5 @@ def _gaps_of(table: Table, name: Hashable) -> np.ndarray:
     if table.is_numeric(name):
         with suppress(DataError):  # C() may take it as labels. As a number it is refused when it is read.
             return np.isnan(table.numbers(name))
-    return table.labels(name)[0] < 0
+    codes, _ = table.labels(name)
+    return codes < 0

@@ -5,19 +5,20 @@ log-likelihood and AIC can be set against those of any other model of t.
 """
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
 from thetahat.kernels.calculus import derivative
-from thetahat.kernels.expr import ZERO, Expr, lift, symbol
+from thetahat.kernels.expr import ZERO, Expr, Operand, lift, symbol
 from thetahat.kernels.kernel import kernel_of
-from thetahat.models.formulas.expression import CONSTANTS, Expression, name_of
-from thetahat.models.formulas.factors import Evaluator, columns_among, stateful_calls, with_syntax
+from thetahat.models.formulas.expression import CONSTANTS, Expression, Function, SyntaxFunction, ValueOf, name_of
+from thetahat.models.formulas.factors import Evaluator, columns_among, stateful_calls
+from thetahat.models.formulas.functions import TRACEABLE
 from thetahat.models.formulas.learning import kept_weights, learn_with_weights
-from thetahat.models.formulas.syntax import TRACEABLE
 
 SLOPE_FACTS = ("least slope", "most slope", "total log slope")  # for each group; they merge across blocks of rows
 
@@ -36,17 +37,19 @@ def slope_facts(response: Expression | None, sample: Sample) -> dict[str, np.nda
         return {}
     exact = next((part.rows for part in sample.parts if part.kind == "exact"), None)
     if exact is None or not len(exact):
-        return {
-            name: np.full(len(sample.rows.n), value)
-            for name, value in zip(SLOPE_FACTS, (np.inf, -np.inf, 0.0), strict=True)
-        }
-    column = table.numbers(table.find(names[0]))[exact["row"].astype(np.intp, copy=False)].astype(float, copy=False)
+        of_no_rows = zip(SLOPE_FACTS, (np.inf, -np.inf, 0.0), strict=True)
+        return {name: np.full(len(sample.rows.n), value) for name, value in of_no_rows}
+
+    table_rows = exact["row"].astype(np.intp, copy=False)
+    column = table.numbers(table.find(names[0]))[table_rows].astype(float, copy=False)
     with np.errstate(all="ignore"):
-        (slopes,) = kernel_of((_slope(response, names[0], sample),), ("column",), ())(column)
+        slope = _slope(response, names[0], sample)
+        (slopes,) = kernel_of((slope,), ("column",), ())(column)
         slopes = np.where(np.isfinite(slopes), slopes, np.zeros(len(column)))  # 0 stands for any unusable slope
         logs = np.log(abs(slopes), where=slopes != 0, out=np.zeros(len(column)))
     rows = exact.replacing(slope=slopes, log_slope=logs)
-    return dict(zip(SLOPE_FACTS, (*rows.range_of("slope"), rows.total("log_slope")), strict=True))
+    least, most = rows.range_of("slope")
+    return dict(zip(SLOPE_FACTS, (least, most, rows.total("log_slope")), strict=True))
 
 
 def log_jacobian(facts: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -57,17 +60,20 @@ def log_jacobian(facts: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def _slope(response: Expression, name: str, sample: Sample) -> Expr:
     """Return the response's derivative in its column, or 0 if it has jumps, as floor does."""
-    evaluator, column = Evaluator(sample.table, {}, sample.skipped), symbol("column")
+    evaluator = Evaluator(sample.table, {}, sample.skipped)
+    column = symbol("column")
     if stateful_calls(response):
         learn_with_weights([response], evaluator, kept_weights(sample))
 
-    def rescaled(call: ast.Call, value: Callable[[ast.AST], Expr]) -> Expr:
+    def rescaled(call: ast.Call, value_of: ValueOf) -> Operand:
         state = evaluator.learnt[ast.unparse(call)]
-        return (value(call.args[0]) - float(state["center"] or 0)) / float(state["scale"] or 1)
+        values = cast(Operand, value_of(call.args[0]))
+        return (values - float(state["center"] or 0)) / float(state["scale"] or 1)
 
-    functions = TRACEABLE | dict.fromkeys(("center", "scale", "standardize"), with_syntax(rescaled))
+    functions: dict[str, Function] = dict(TRACEABLE)
+    functions |= dict.fromkeys(("center", "scale", "standardize"), SyntaxFunction(rescaled))
     try:
         traced = response.evaluate(lambda each: column if each == name else CONSTANTS[each], functions)
     except DataError:
         return ZERO
-    return derivative(lift(traced), column)
+    return derivative(lift(cast(Operand, traced)), column)

@@ -20,7 +20,7 @@ LITERALS = ("True", "False", "None")
 
 
 def is_plain(name: str) -> bool:
-    """Whether Python reads this name as it is written."""
+    """Return whether Python reads this name as it is written."""
     return name.isidentifier() and not keyword.iskeyword(name) and unicodedata.normalize("NFKC", name) == name
 
 
@@ -49,8 +49,10 @@ class Aliases:
         self._aliases: dict[str, str] = {}
 
     def hide(self, text: str) -> str:
+        """Return the text with an alias in the place of each odd name."""
         return respell_odd_names(text, lambda name: self._aliases.setdefault(name, f"_column{len(self._aliases)}_"))
 
     def reveal(self, text: str, spelling: Callable[[str], str] = str) -> str:
+        """Return the text with `spelling(name)` in the place of each alias."""
         names = {alias: name for name, alias in self._aliases.items()}
         return re.sub(r"\b_column\d+_\b", lambda alias: spelling(names.get(alias[0], alias[0])), text)

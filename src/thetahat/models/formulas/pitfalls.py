@@ -33,7 +33,10 @@ def find_pitfall(right: str, has_dot: bool) -> str | None:
 
 
 def _idle_operator(operator: str, left: ASTNode | Token, right: ASTNode | Token, has_dot: bool) -> str | None:
-    """With a dot, the terms depend on the data, so that a removal may fairly have no effect."""
+    """Return advice if this operation on terms changes nothing, and otherwise None.
+
+    With a dot, the terms depend on the data, so that a removal may fairly have no effect.
+    """
     if operator == "+" or (has_dot and operator == "-"):
         return None
     first, second = _terms(left), _terms(right)

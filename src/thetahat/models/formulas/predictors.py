@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -12,29 +12,34 @@ from thetahat.data.columns import either
 from thetahat.data.sample import Sample
 from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
-from thetahat.kernels.expr import Expr, lift, symbol
+from thetahat.kernels.expr import Expr, Operand, lift, symbol
 from thetahat.models.formulas import syntax
 from thetahat.models.formulas.design import Design, design
 from thetahat.models.formulas.expression import CONSTANTS, Expression, name_of
-from thetahat.models.formulas.factors import Evaluator, Logical, Numeric, stateful_calls
+from thetahat.models.formulas.factors import Evaluator, Learnt, Logical, Numeric, stateful_calls
+from thetahat.models.formulas.functions import TRACEABLE
 from thetahat.models.formulas.learning import kept_weights, learn_with_weights
 
 
 @dataclass
 class Predictors:
+    """The parsed formulas of one model, with what they have learnt from the fitted rows. It holds no rows."""
+
     linear: dict[str, syntax.Linear]  # by parameter
     curves: dict[str, Expr]  # by parameter: nonlinear formulas, in the symbols "coefficient …" and "column …"
     coefficients: list[str]  # of the curves
-    columns: list[str]  # of the curves
-    learnt: dict[str, Any] = field(default_factory=dict)
+    columns: list[str]  # that the curves read
+    learnt: Learnt = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.columns, *(name for each in self.linear.values() for name in each.names)]))
+        """The names that the formulas read, other than coefficients."""
+        of_linear = [name for formula in self.linear.values() for name in formula.names]
+        return list(dict.fromkeys(self.columns + of_linear))
 
     @property
     def stateful(self) -> list[Expression]:
-        """The factors that learn from the data."""
+        """The factors that hold a transform which learns from the data."""
         return [each for linear in self.linear.values() for each in linear.factors.values() if stateful_calls(each)]
 
     def fitted_to(self, sample: Sample) -> Covariates:
@@ -44,6 +49,7 @@ class Predictors:
         return self.on(sample.table, sample.skipped)
 
     def on(self, table: Table, skipped: np.ndarray | None = None) -> Covariates:
+        """Evaluate the formulas on a table. What has not been learnt yet is learnt from its rows, unweighted."""
         evaluator = Evaluator(table, self.learnt, skipped)
         designs = {param: design(formula, evaluator) for param, formula in self.linear.items()}
         columns = {f"column {name}": evaluator.column(name) for name in self.columns}
@@ -54,13 +60,16 @@ class Predictors:
 
 @dataclass
 class Covariates:
+    """The values of a model's formulas on the rows of one table."""
+
     predictors: Predictors
-    designs: dict[str, Design]
-    columns: dict[str, np.ndarray]
+    designs: dict[str, Design]  # by parameter
+    columns: dict[str, np.ndarray]  # that the curves read, by the name of their symbol
     evaluator: Evaluator
 
 
 def response_of(formulas: Mapping[str, str]) -> Expression | None:
+    """Return the response that the formulas share, or None if none has a left side."""
     given = {left.text: left for left, _ in map(syntax.sides, formulas.values()) if left is not None}
     if len(given) > 1:
         raise DataError(f"The formulas have different responses: {', '.join(given)}.")
@@ -69,8 +78,11 @@ def response_of(formulas: Mapping[str, str]) -> Expression | None:
 
 def response_values(
     response: Expression, table: Table, gaps: list[np.ndarray], weights: np.ndarray | None = None
-) -> Any:
-    """Return a column's name, or for an expression a one-column dict. `weights` are for transforms such as scale."""
+) -> str | dict[str, np.ndarray]:
+    """Return the response as `y` would give it: a column's name, or for an expression a dict of one column.
+
+    Rows in any of the masks `gaps` get arbitrary values. `weights` are for transforms such as scale.
+    """
     if (name := name_of(response.tree)) is not None:
         return name
     if weights is not None and stateful_calls(response):
@@ -88,38 +100,64 @@ def response_values(
 
 
 def predictors(
-    formulas: Mapping[str, str], start: Collection[str], table: Table, taken: Collection[Any], is_saved: bool = False
+    formulas: Mapping[str, str],
+    start: Collection[str],
+    table: Table,
+    taken: Collection[Hashable],
+    is_saved: bool = False,
 ) -> Predictors:
-    """Parse each parameter's formula. `taken` are the columns that other arguments use, which a dot leaves out.
+    """Parse each parameter's formula.
 
-    A misleading formula is refused, unless it `is_saved`: a saved model keeps the meaning that it was fitted with.
+    Args:
+        formulas: The text of each, by parameter.
+        start: The names that have a starting value. A formula that uses one is a curve, and it is a coefficient.
+        table: Whose columns the formulas read.
+        taken: The columns that other arguments use, which a dot leaves out.
+        is_saved: Whether to accept a misleading formula, since a saved model keeps the meaning that it was fitted with.
     """
-    built = Predictors({}, {}, [], [])
-
-    def lookup(name: str) -> Any:
-        if name in CONSTANTS and name not in start and name not in table.names:
-            return CONSTANTS[name]
-        if name in start and name in table.names:
-            raise DataError(f"{name} is both a column and, by start, a coefficient. Give the coefficient another name.")
-        kind, names = ("coefficient", built.coefficients) if name in start else ("column", built.columns)
-        if kind == "column":
-            try:
-                table.find(name)
-            except DataError as error:
-                raise DataError(f"{error} If {name} is a coefficient, give it a value in start.") from None
-        names += [name] * (name not in names)
-        return symbol(f"{kind} {name}")
-
+    linear: dict[str, syntax.Linear] = {}
+    curves: dict[str, Expr] = {}
+    tracer = _CurveTracer(start, table)
     for param, formula in formulas.items():
-        right = syntax.sides(formula)[1]
+        _, right = syntax.sides(formula)
         if syntax.is_nonlinear(right, start):
-            built.curves[param] = lift(syntax.nonlinear(right).evaluate(lookup, syntax.TRACEABLE))
-        else:
-            has_dot = syntax.DOT.search(right)
-            built.linear[param] = syntax.linear(
-                right, tuple(str(n) for n in data_columns(table) if n not in taken) if has_dot else ()
-            )
-            if built.linear[param].pitfall and not is_saved:
-                raise DataError(f"In the formula {right[:200]!r}, {built.linear[param].pitfall}")
-    built.coefficients = [name for name in start if name in built.coefficients]
-    return built
+            curves[param] = tracer.trace(syntax.nonlinear(right))
+            continue
+        others = [str(name) for name in data_columns(table) if name not in taken] if syntax.DOT.search(right) else []
+        linear[param] = syntax.linear(right, tuple(others))
+        if linear[param].pitfall and not is_saved:
+            raise DataError(f"In the formula {right[:200]!r}, {linear[param].pitfall}")
+    coefficients = [name for name in start if name in tracer.coefficients]
+    return Predictors(linear, curves, coefficients, tracer.columns)
+
+
+class _CurveTracer:
+    """Traces nonlinear formulas, and notes the coefficients and columns that they use."""
+
+    def __init__(self, start: Collection[str], table: Table) -> None:
+        self._start = start
+        self._table = table
+        self.coefficients: set[str] = set()
+        self.columns: list[str] = []  # in the order of their first use
+
+    def trace(self, curve: Expression) -> Expr:
+        return lift(cast(Operand, curve.evaluate(self._lookup, TRACEABLE)))
+
+    def _lookup(self, name: str) -> Operand:
+        is_column = name in self._table.names
+        if name in self._start:
+            if is_column:
+                raise DataError(
+                    f"{name} is both a column and, by start, a coefficient. Give the coefficient another name."
+                )
+            self.coefficients.add(name)
+            return symbol(f"coefficient {name}")
+        if name in CONSTANTS and not is_column:
+            return CONSTANTS[name]
+        try:
+            self._table.find(name)
+        except DataError as error:
+            raise DataError(f"{error} If {name} is a coefficient, give it a value in start.") from None
+        if name not in self.columns:
+            self.columns.append(name)
+        return symbol(f"column {name}")

@@ -1,68 +1,60 @@
-"""Splits a formula into its response and its terms."""
+"""Splits a formula into its response and its terms, with formulaic's parser."""
 
+from __future__ import annotations
+
+import ast
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from thetahat.errors import DataError
-from thetahat.kernels import math as m
 from thetahat.models.formulas.expression import LONGEST, PARSER, Expression, parsed
 from thetahat.models.formulas.names import Aliases
 from thetahat.models.formulas.pitfalls import find_pitfall
 
-TRACEABLE: dict[str, Any] = {
-    **{name: getattr(m, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "arctan", "arcsinh")},
-    **{name: getattr(m, name) for name in ("lgamma", "softplus", "where", "minimum", "maximum")},
-    "abs": abs,
-    "atan": m.arctan,
-    "arcsin": lambda x: 2 * m.arctan(x / (1 + m.sqrt(1 - x * x))),
-    "arccos": lambda x: 2 * m.arctan(m.sqrt((1 - x) / (1 + x))),
-    "power": pow,
-    "square": lambda x: x * x,
-    "exp2": lambda x: m.exp(x * m.LOG_2),
-    "sign": lambda x: m.where(x > 0, 1, m.where(x < 0, -1, 0)),
-    "clip": lambda x, low, high: m.minimum(m.maximum(x, low), high),
-    "tan": lambda x: m.sin(x) / m.cos(x),
-    "tanh": lambda x: 2 * m.exp(m.log_expits(2 * x)[0]) - 1,
-    "sinh": lambda x: (m.expm1(x) - m.expm1(-x)) / 2,
-    "cosh": lambda x: (m.exp(x) + m.exp(-x)) / 2,
-    "expit": lambda x: m.exp(m.log_expits(x)[0]),
-    "log2": lambda x: m.log(x) / m.LOG_2,
-    "log10": lambda x: m.log(x) / np.log(10),
-    "I": lambda x: x,
-}
-DOT = re.compile(r"(?<![\w.`])\.(?![\w.`])")
+if TYPE_CHECKING:
+    from formulaic.parser.types import Term
+
 MOST_TERMS = 5000
 
+SIDES = re.compile(r"((?:`[^`]*`|[^`~])*)~(.*)", re.DOTALL)  # about the first ~ that is not in backticks
+DOT = re.compile(r"(?<![\w.`])\.(?![\w.`])")  # which stands for all the other columns
+QUOTED = re.compile(r"`[^`]*`")
+VARIABLE = re.compile(r"(?<![\w.])[^\W\d]\w*(?!\w|\s*\()")  # a name that is not a function's
+NAME = re.compile(r"[^\W\d][\w.]*")
+OPAQUE = re.compile(r"`[^`]*`|\w\((?:[^()]|\([^()]*\))*\)|\{[^}]*\}")  # one factor, whatever signs it holds
 
-class Scoped(NamedTuple):
-    """A product of factors. A reduced one leaves out what earlier terms already span."""
 
-    factors: tuple[tuple[str, bool], ...]  # each one's name, and whether it is reduced
+class Product(NamedTuple):
+    """A product of factors, times a number. One without factors is the intercept."""
+
+    factors: tuple[tuple[str, bool], ...]  # each one's title, and whether it leaves out what earlier terms span
     scale: float
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    text: str
-    terms: tuple[Any, ...]  # formulaic's, in which odd names have aliases
+    """The right side of a linear formula, parsed."""
+
+    text: str  # with a dot spelt out
+    terms: tuple[Term, ...]  # formulaic's, in which odd names have aliases
     titles: dict[str, str]  # of the factors, by their names in `terms`
     factors: dict[str, Expression]  # by title
     pitfall: str | None  # why this is probably not the model that was meant
 
     @property
     def names(self) -> list[str]:
+        """The names that its factors read."""
         return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.names))
 
 
-def sides(formula: Any) -> tuple[Expression | None, str]:
+def sides(formula: object) -> tuple[Expression | None, str]:
+    """Return a formula's response, or None if it has none, and the text of its right side."""
     if not isinstance(formula, str) or len(formula) > LONGEST:
         raise DataError(f'A formula must be text such as "y ~ x", of at most {LONGEST:,} characters.')
-    split = re.fullmatch(r"((?:`[^`]*`|[^`~])*)~(.*)", formula, re.DOTALL)
+    split = SIDES.fullmatch(formula)
     left, right = split.groups() if split else ("", formula)
     if not right.strip():
         raise DataError(f"The formula {formula!r} has nothing after its ~.")
@@ -70,85 +62,103 @@ def sides(formula: Any) -> tuple[Expression | None, str]:
 
 
 def is_nonlinear(right: str, start: Collection[str]) -> bool:
-    return not set(re.findall(r"(?<![\w.])[^\W\d]\w*(?!\w|\s*\()", re.sub(r"`[^`]*`", "", right))).isdisjoint(start)
+    """Return whether a right side is a curve, which it is if it names a coefficient that has a starting value."""
+    variables = VARIABLE.findall(QUOTED.sub("", right))
+    return not set(variables).isdisjoint(start)
 
 
 def nonlinear(right: str) -> Expression:
+    """Parse the right side of a nonlinear formula, in which ^ is a power."""
     return parsed(right.replace("^", "**"))
 
 
 @lru_cache(maxsize=256)
 def linear(right: str, others: tuple[str, ...]) -> Linear:
-    """`others` are the columns that a dot stands for."""
+    """Parse the right side of a linear formula. `others` are the columns that a dot stands for."""
     from formulaic import Formula
 
-    aliases, written = Aliases(), right
-    if others:
-        right = DOT.sub(lambda _: f"({' + '.join(f'`{name}`' for name in others)})", right)
-    hidden = aliases.hide(right)
-    _refuse_explosion(re.sub(r"`[^`]*`|\w\((?:[^()]|\([^()]*\))*\)|\{[^}]*\}", "x", hidden))
+    all_others = " + ".join(f"`{name}`" for name in others)
+    text = DOT.sub(lambda _: f"({all_others})", right) if others else right
+    aliases = Aliases()
+    aliased = aliases.hide(text)
+    _refuse_too_many_terms(aliased)
     try:
         with PARSER:
-            terms = tuple(Formula(hidden))
+            terms = tuple(Formula(aliased))
             used = [factor for term in terms for factor in term.factors]
-            pitfall = find_pitfall(hidden, has_dot=bool(others))
+            pitfall = find_pitfall(aliased, has_dot=bool(others))
     except Exception as error:
         cause = "it has several parts" if isinstance(error, AttributeError | TypeError) else str(error).split("\n")[0]
-        raise DataError(f"Cannot read the formula {right[:200]!r}: {aliases.reveal(cause)}") from None
+        raise DataError(f"Cannot read the formula {text[:200]!r}: {aliases.reveal(cause)}") from None
     if not terms:
-        raise DataError(f"The formula {right!r} has no terms.")
+        raise DataError(f"The formula {text!r} has no terms.")
 
     def as_written(name: str) -> str:
-        return f"`{name}`" if f"`{name}`" in written else name
+        return f"`{name}`" if f"`{name}`" in right else name
 
-    titles, factors = {}, {}
+    titles: dict[str, str] = {}
+    factors: dict[str, Expression] = {}
     for factor in used:
-        if factor.eval_method.value == "lookup":
+        if factor.eval_method is factor.EvalMethod.LOOKUP:  # a bare column
             title = titles[factor.expr] = aliases.reveal(factor.expr)
             factors[title] = parsed(f"Q({title!r})")
-        elif factor.eval_method.value == "python":
+        elif factor.eval_method is factor.EvalMethod.PYTHON:
             title = titles[factor.expr] = aliases.reveal(factor.expr, as_written)
             factors[title] = parsed(title)
-    return Linear(right, terms, titles, factors, pitfall and aliases.reveal(pitfall, as_written))
+    return Linear(text, terms, titles, factors, pitfall and aliases.reveal(pitfall, as_written))
 
 
-def _refuse_explosion(bare: str) -> None:
-    """Products and powers of sums multiply out to exponentially many terms, so bound them before that happens."""
+def _refuse_too_many_terms(right: str) -> None:
+    """Bound the number of terms before they are multiplied out, since products of sums give exponentially many."""
+    # The formula becomes Python arithmetic of the same shape, with 1 for each factor and @ for an interaction.
+    arithmetic = OPAQUE.sub("x", right).replace("^", "**").replace("%in%", "*").replace("-", "+")
+    arithmetic = NAME.sub("1", arithmetic).replace(":", "@")
     try:
-        counted = re.sub(r"[^\W\d][\w.]*", "1", bare.replace("^", "**").replace("%in%", "*").replace("-", "+"))
-        bound = _count(parsed("0+" + counted.replace(":", "@")).tree)
+        tree = parsed("0+" + arithmetic).tree
     except DataError:
         return  # formulaic will say what is wrong
-    if bound > MOST_TERMS:
+    if _count_terms(tree) > MOST_TERMS:
         raise DataError(f"The formula multiplies out to more than {MOST_TERMS:,} terms.")
 
 
-def _count(node: Any) -> float:
-    if not hasattr(node, "right"):
-        return _count(node.operand) if hasattr(node, "operand") else 1.0
-    left, right, op = _count(node.left), _count(node.right), type(node.op).__name__
-    if op == "Pow":
-        return min(2.0 ** min(left, 99), (left + 1) ** min(getattr(node.right, "value", 99), 30) / 2)
-    return left * right if op == "MatMult" else left + right + (op == "Mult") * left * right
+def _count_terms(node: ast.AST) -> float:
+    """Return about how many terms a formula of this shape has."""
+    if isinstance(node, ast.UnaryOp):
+        return _count_terms(node.operand)
+    if not isinstance(node, ast.BinOp):
+        return 1.0
+    left, right = _count_terms(node.left), _count_terms(node.right)
+    match node.op:
+        case ast.Pow():  # the subsets of the terms, up to a size; the caps keep it from overflowing
+            exponent = getattr(node.right, "value", 99)
+            return min(2.0 ** min(left, 99), (left + 1) ** min(exponent, 30) / 2)
+        case ast.MatMult():
+            return left * right
+        case ast.Mult():
+            return left + right + left * right
+    return left + right
 
 
 @lru_cache(maxsize=256)
-def structure(formula: Linear, spanning: frozenset[str]) -> list[Scoped]:
-    """Asks formulaic, on two stand-in rows, how to keep the terms free of overlap. `spanning` factors span 1."""
+def structure(formula: Linear, spanning: frozenset[str]) -> list[Product]:
+    """Return the products of factors that make up a formula's columns without overlap.
+
+    `spanning` are the titles of the factors that span the intercept. formulaic decides, on two stand-in rows.
+    """
     import pandas as pd
     from formulaic import Formula
     from formulaic.parser.types import Factor, Term
 
-    terms = [
-        Term([Factor(f.expr, eval_method="lookup") if f.expr in formula.titles else f for f in term.factors])
-        for term in formula.terms
-    ]
+    def as_column(factor: Factor) -> Factor:
+        return Factor(factor.expr, eval_method="lookup") if factor.expr in formula.titles else factor
+
+    terms = [Term([as_column(factor) for factor in term.factors]) for term in formula.terms]
     columns = {
         name: pd.Categorical(["a", "b"]) if title in spanning else [1.0, 2.0] for name, title in formula.titles.items()
     }
     spec = Formula(terms, _ordering="none").get_model_matrix(pd.DataFrame(columns, index=[0, 1])).model_spec
     return [
-        Scoped(tuple((formula.titles[each.factor.expr], each.reduced) for each in scoped.factors), scoped.scale)
+        Product(tuple((formula.titles[each.factor.expr], each.reduced) for each in scoped.factors), scoped.scale)
         for term in spec.structure
         for scoped in term.scoped_terms
     ]
