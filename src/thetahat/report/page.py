@@ -41,8 +41,12 @@ class Grid:
     rows: Sequence[Sequence[Cell]]
     labels: int = 1
 
+    def cells(self) -> list[list[str]]:
+        """Return the header and the rows as text."""
+        return [[number(cell) for cell in row] for row in (self.header, *self.rows)]
+
     def text(self) -> str:
-        lines = [[printable(number(cell)) for cell in row] for row in (self.header, *self.rows)]
+        lines = [[printable(cell) for cell in row] for row in self.cells()]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
 
         def padded(cell: str, at: int) -> str:
@@ -51,14 +55,15 @@ class Grid:
         return "\n".join("  ".join(padded(cell, at) for at, cell in enumerate(line)).rstrip() for line in lines)
 
     def html(self) -> str:
-        body = "".join(self._html_row(row, "td") for row in self.rows)
-        return f"<table><thead>{self._html_row(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
+        header, *rows = self.cells()
+        body = "".join(self._html_row(row, "td") for row in rows)
+        return f"<table><thead>{self._html_row(header, 'th')}</thead><tbody>{body}</tbody></table>"
 
-    def _html_row(self, row: Sequence[Cell], tag: str) -> str:
+    def _html_row(self, row: Sequence[str], tag: str) -> str:
         cells = []
         for at, cell in enumerate(row):
             side = "left" if at < self.labels else "right"
-            cells.append(f'<{tag} style="text-align:{side}">{html.escape(number(cell))}</{tag}>')
+            cells.append(f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>')
         return f"<tr>{''.join(cells)}</tr>"
 
 
