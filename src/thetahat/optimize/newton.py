@@ -1,101 +1,171 @@
-"""Climbs from many starting points at once, and drops each as it finishes."""
+"""Runs Newton's method from many starting points at once, and drops each run as it finishes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.kernels import jit, threads
-from thetahat.models.objective import Objective
+from thetahat.models.objective import Evaluate, Objective, Packed, hessian_entries, packed_width, value_of
 from thetahat.optimize import step
+from thetahat.typing import Bools, Floats, Ints
 
-FINE, COARSE = 2e-7, 2e-5  # a last Newton step this short leaves an error of about its square
-FRAIL = 1e-8
-NEEDLE = 1e13  # curvature a row
+FINE, COARSE = 2e-7, 2e-5  # precisions: a last Newton step this short leaves an error of about its square
+FRAIL = 1e-8  # the least firmness of a peak that needs no second look
+NEEDLE = 1e13  # curvature per row that can only be rounding
+RECENT_STEPS = 12
 
 _advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0 f0")
 
 
 class Runs(NamedTuple):
-    """Where the climbs ended. Each field has the leading shape of the starts."""
+    """Where the runs ended. The leading axes of each field are (starts, groups), until `pick` removes some."""
 
-    state: np.ndarray
-    points: np.ndarray
-    origins: np.ndarray
-    sums: np.ndarray
-    steps: np.ndarray  # the last one tried
-    walled: np.ndarray  # whether a recent step left the region where the data is possible
-    frail: np.ndarray  # whether the Hessian is so near singular that a peak may be rounding on a ridge
-    spent: np.ndarray  # whether it ran out of steps
-    flat_nonsmooth: np.ndarray  # one bit for each
-    on_edge: np.ndarray  # whether it ended against a barrier, whose derivatives its sums then include
+    state: Ints  # values of `step.State`
+    points: Floats
+    origins: Floats  # the starts
+    sums: Packed
+    steps: Floats  # the last one tried
+    walled: Bools  # whether a recent step left the region where the data is possible
+    frail: Bools  # whether the Hessian is so near singular that a peak may be rounding on a ridge
+    spent: Bools  # whether it ran out of steps
+    flat_nonsmooth: Ints  # bit i says that the objective is flat in the non-smooth parameter i
+    on_edge: Bools  # whether it ended against a barrier, whose derivatives its sums then include
 
     @property
-    def value(self) -> np.ndarray:
-        return self.sums[..., 0]
+    def value(self) -> Floats:
+        """The objective where each run ended."""
+        return value_of(self.sums)
 
-    def pick(self, *index: Any) -> Runs:
+    @property
+    def peak_value(self) -> Floats:
+        """The same, but minus infinity for a run that found no peak."""
+        return np.where(self.is_peak, self.value, -np.inf)
+
+    @property
+    def travel(self) -> Floats:
+        """The way from each run's start to its end."""
+        return self.points - self.origins
+
+    @property
+    def is_peak(self) -> Bools:
+        return self.state == step.PEAK
+
+    @property
+    def is_flat(self) -> Bools:
+        return self.state == step.FLAT
+
+    @property
+    def is_stationary(self) -> Bools:
+        """Whether the gradient vanishes: at a peak, or on a ridge or plateau."""
+        return self.state <= step.FLAT
+
+    @property
+    def is_escaped(self) -> Bools:
+        return self.state == step.ESCAPED
+
+    @property
+    def is_stuck(self) -> Bools:
+        return self.state == step.STUCK
+
+    @property
+    def is_infeasible(self) -> Bools:
+        return self.state == step.INFEASIBLE
+
+    def pick(self, *index: int | slice | np.ndarray | list[int] | None) -> Runs:
+        """Return the runs at an index of the leading axes."""
         return Runs._make([field[index] for field in self])
 
-    def highest(self, heights: np.ndarray) -> Runs:
-        """One run for each group."""
-        return self.pick(0) if len(heights) == 1 else self.pick(heights.argmax(axis=0), np.arange(heights.shape[1]))
+    def of_groups(self, places: Ints | Bools) -> Runs:
+        """Return all the runs of some groups."""
+        return self.pick(slice(None), places)
 
-    def take_from(self, others: Runs, where: np.ndarray) -> None:
+    def highest(self, scores: Floats) -> Runs:
+        """Return for each group the run with the highest of `scores`, which is (starts, groups)."""
+        if len(scores) == 1:
+            return self.pick(0)
+        return self.pick(scores.argmax(axis=0), np.arange(scores.shape[1]))
+
+    def take_from(self, others: Runs, where: Bools) -> None:
         """Replace some of these runs, in place."""
         for field, other in zip(self, others, strict=True):
             field[where] = other[where]
 
-    def joined(self, more: Runs) -> Runs:
-        return Runs(*map(np.concatenate, zip(self, more, strict=True)))
+    def joined(self, *more: Runs, axis: int = 0) -> Runs:
+        """Return these runs followed by more: of more starts along axis 0, or of more groups along axis 1."""
+        return Runs._make(np.concatenate(fields, axis) for fields in zip(self, *more, strict=True))
 
 
 def maximize(
-    sums: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    starts: np.ndarray,
-    groups: np.ndarray,
-    n: np.ndarray,
-    reach: np.ndarray,
+    sums: Evaluate,
+    starts: Floats,
+    groups: Ints,
+    n: Floats,
+    reach: Floats,
     most_steps: int = Objective.most_steps,
     precision: float = FINE,
     radius: float | None = None,
 ) -> Runs:
-    """Maximises `sums(points, groups)` over the first len(reach) columns of `starts`; the others stay as they are.
+    """Maximize `sums(points, groups)` from every start, with one call of it for each step of all unfinished runs.
 
-    `starts` has the shape (starts, groups, columns). A start of NaNs is skipped. `n` is indexed by group.
-    `radius` bounds the first step.
+    Args:
+        sums: Gives the packed value, gradient and Hessian.
+        starts: Of shape (starts, groups, columns). A start of NaNs is skipped.
+        groups: The number of each group on the second axis of `starts`.
+        n: The total weight of every group, by number.
+        reach: How far each free coordinate may go. The columns after the first `len(reach)` stay as they are.
+        most_steps: After how many steps a run gives up.
+        precision: The length of a Newton step at which a run has converged.
+        radius: The longest first step.
     """
     shape, k = starts.shape[:2], len(reach)
-    origins = np.ascontiguousarray(starts, float).reshape(shape[0] * shape[1], starts.shape[2])
-    count, points, trials = len(origins), origins.copy(), origins.copy()
-    groups = np.concatenate([groups] * shape[0] or [groups[:0]])
-    best, steps, memory = np.empty((count, (k + 1) * (k + 2) // 2)), np.zeros((count, k)), np.zeros((count, 9))
+    count = shape[0] * shape[1]
+    groups = np.concatenate([groups] * shape[0]) if shape[0] else groups[:0]  # of each run
+    origins = np.ascontiguousarray(starts, float).reshape(count, starts.shape[2])
+    points, trials = origins.copy(), origins.copy()
+    steps = np.zeros((count, k))
+    best = np.empty((count, packed_width(k)))
     best.fill(-np.inf)
-    memory[:, step.RADIUS], memory[:, step.N], memory[:, step.WALL] = (
-        radius or max(k, 2) ** 0.5,
-        n.take(groups),
-        -np.inf,
-    )
-    state = np.isnan(origins[:, 0]) * np.int64(step.INFEASIBLE) if origins.shape[1] else np.zeros(count, np.int64)
+
+    memory = np.zeros((count, step.MEMORY_WIDTH))
+    memory[:, step.RADIUS] = radius or max(k, 2) ** 0.5
+    memory[:, step.N] = n.take(groups)
+    memory[:, step.WALL] = -np.inf
+
+    state = np.zeros(count, np.int64)  # all are running
+    if origins.shape[1]:
+        state[np.isnan(origins[:, 0])] = step.INFEASIBLE
     active = (state == step.RUNNING).nonzero()[0]
     seconds = 1e-7 + 5e-9 * k * k + 5e-11 * k**3  # for one compiled step
 
-    arrays = state, trials, points, best, steps, memory, origins, reach, most_steps, precision
-
     def move(s: slice) -> None:
-        advance(active[s], new[s], *arrays)
+        advance(active[s], new[s], state, trials, points, best, steps, memory, origins, reach, most_steps, precision)
 
     while len(active):
         new = sums(trials, groups) if len(active) == count else sums(trials.take(active, axis=0), groups.take(active))
         advance = _advance(100 * len(active), 300 * seconds * len(active))
         threads.share(move, len(active), seconds * len(active))
         active = (state == step.RUNNING).nonzero()[0]
-    walled = memory[:, step.STEPS] - memory[:, step.WALL] < 12
+
+    walled = memory[:, step.STEPS] - memory[:, step.WALL] < RECENT_STEPS
     if np.count_nonzero(walled):  # within rounding of an end of the support, the gradient is noise
-        is_needle = abs(best[:, 1 + k :]).max(axis=1, initial=0) > NEEDLE * n[groups]
+        is_needle = abs(hessian_entries(best, k)).max(axis=1, initial=0) > NEEDLE * n[groups]
         state[walled & is_needle & (state == step.PEAK)] = step.STUCK
-    frail, spent = memory[:, step.FIRMNESS] < FRAIL, memory[:, step.STEPS] > most_steps
-    fields = state, points, origins, best, steps, walled, frail, spent, np.zeros(count, int), np.zeros(count, bool)
-    return Runs(*[field.reshape(shape + field.shape[1:]) for field in fields])
+    return Runs(
+        state=state.reshape(shape),
+        points=points.reshape(starts.shape),
+        origins=origins.reshape(starts.shape),
+        sums=best.reshape(*shape, best.shape[1]),
+        steps=steps.reshape(*shape, k),
+        walled=walled.reshape(shape),
+        frail=(memory[:, step.FIRMNESS] < FRAIL).reshape(shape),
+        spent=(memory[:, step.STEPS] > most_steps).reshape(shape),
+        flat_nonsmooth=np.zeros(shape, int),
+        on_edge=np.zeros(shape, bool),
+    )
+
+
+def tolerance(n: Floats, value: Floats) -> Floats:
+    """Return how close two log-likelihoods near `value`, of rows with total weight `n`, must be to count as equal."""
+    return 2e-11 * (n + np.where(np.isfinite(value), abs(value), 0))

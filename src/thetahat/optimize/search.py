@@ -1,186 +1,205 @@
-"""Where to climb from: the model's starts, more where they leave doubt, and a subsample before all the rows."""
+"""Chooses where to maximize from: the model's starts, more where they leave doubt, and a subsample before all rows."""
 
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.models.objective import Objective, information
 from thetahat.optimize import edges, ridges
-from thetahat.optimize.newton import COARSE, FINE, Runs, maximize
-from thetahat.optimize.step import ESCAPED, FLAT, INFEASIBLE, PEAK, STUCK
+from thetahat.optimize.newton import COARSE, FINE, Runs, maximize, tolerance
+from thetahat.optimize.nonsmooth import pattern_search
+from thetahat.optimize.step import State
+from thetahat.typing import Bools, Floats, Ints
 
-NUDGE, TRACELESS = 0.1, 1e-10
+SAME_PEAK = 100  # tolerances, within which two runs have reached the same value
+NUDGE = 0.1  # in working coordinates
+TRACELESS = 1e-10  # a last step this short leaves the Hessian as it is at the peak
 NEAR_THE_START = 0.9  # as a share of each coefficient's start
 FEW_TO_POLISH = 4096  # rows of a single fit, which are never read in blocks
 PLAUSIBLE = 0.02  # how far, per row, a run on a subsample may trail the best and still be followed up
 
 
-def tolerance(n: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """Log-likelihoods closer than this are the same."""
-    return 2e-11 * (n + np.where(np.isfinite(value), abs(value), 0))
+class Batch(NamedTuple):
+    """Some groups that needed equally many runs."""
+
+    groups: Ints
+    runs: Runs  # (starts, groups)
 
 
-def search(
-    model: Objective, groups: np.ndarray, is_part: bool = False, is_hasty: bool = False
-) -> Iterator[tuple[np.ndarray, Runs]]:
-    """Batches of groups, each with all its runs. `is_part` says that a larger model has more groups."""
-    if (apart := model.apart(groups)) is not None and apart.any():
-        yield from _gathered(model.where_they_lie(partial(_searched, is_hasty), groups[apart]))
+def search(model: Objective, groups: Ints, is_part: bool = False, is_hasty: bool = False) -> Iterator[Batch]:
+    """Yield the groups in batches, each with all its runs. It is for `verdict` to say what the runs mean.
+
+    Args:
+        model: What to maximize.
+        groups: The numbers of the groups to search.
+        is_part: Whether the model has only some groups of a larger one.
+        is_hasty: Whether to take the shortcuts of `ridges`.
+    """
+    apart = model.apart(groups)
+    if apart is not None and apart.any():
+        yield from _merged(model.where_they_lie(partial(_search_part, is_hasty), groups[apart]))
         groups = groups[~apart]
+    if not len(groups):
+        return
+
     is_small = not is_part and len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH and not model.is_summarised
-    for batch, runs in _climbs(model, groups, is_hasty) if len(groups) else ():
-        runs = runs if is_small or model.is_quadratic else _polished(model, runs, batch)
-        yield batch, edges.with_edge_runs(model, runs, batch) if model.edges else runs
+    for batch, runs in _subsample_first(model, groups, is_hasty):
+        if not (is_small or model.is_quadratic):
+            _polish(model, runs, batch)
+        if model.edges:
+            runs = edges.with_edge_runs(model, runs, batch)
+        yield Batch(batch, runs)
 
 
-def _climbs(model: Objective, groups: np.ndarray, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
-    if (thin := model.thinned()) is not None:
-        for batch, rough in _climbs(thin, groups, is_hasty):
-            yield from _followed(model, batch, rough, is_hasty)
+def _search_part(is_hasty: bool, model: Objective, groups: Ints) -> list[Batch]:
+    """Search a model that has these groups alone, and so numbers them from 0."""
+    batches = search(model, np.arange(len(groups)), is_part=True, is_hasty=is_hasty)
+    return [Batch(groups[places], runs) for places, runs in batches]
+
+
+def _merged(found: list[list[Batch]]) -> Iterator[Batch]:
+    """Merge the batches that have equally many runs, since each may cost a pass over the rows for the limits."""
+    by_starts: dict[int, list[Batch]] = {}
+    for batch in itertools.chain.from_iterable(found):
+        by_starts.setdefault(len(batch.runs.state), []).append(batch)
+    for alike in by_starts.values():
+        groups = np.concatenate([batch.groups for batch in alike])
+        yield Batch(groups, Runs.joined(*(batch.runs for batch in alike), axis=1))
+
+
+def _subsample_first(model: Objective, groups: Ints, is_hasty: bool) -> Iterator[Batch]:
+    """Try the many starts on the smallest subsample, and follow up only the best on each larger set of rows."""
+    thin = model.thinned()
+    if thin is None:
+        yield from _multistart(model, groups, is_hasty)
         return
-    runs = _maximize(model, model.starts(groups), groups)
+    for batch, rough in _subsample_first(thin, groups, is_hasty):
+        yield from _follow_up(model, batch, rough, is_hasty)
+
+
+def _multistart(model: Objective, groups: Ints, is_hasty: bool) -> Iterator[Batch]:
+    """Run from the model's starts, and from its restarts too in the groups that those leave in doubt."""
+    runs = _run_from(model, model.starts(groups), groups)
+    is_doubtful = _is_doubtful(model, runs, groups, is_hasty)
+    if not (model.size and np.count_nonzero(is_doubtful)):
+        yield Batch(groups, runs)
+        return
+    if not is_doubtful.all():
+        yield Batch(groups[~is_doubtful], runs.of_groups(~is_doubtful))
+
+    doubtful = groups[is_doubtful]
+    runs = runs.of_groups(is_doubtful).joined(_run_from(model, model.restarts(doubtful), doubtful))
+    if model.has_wide_starts:
+        runs = _with_wide_runs(model, runs, doubtful)
+    yield Batch(doubtful, runs)
+
+
+def _is_doubtful(model: Objective, runs: Runs, groups: Ints, is_hasty: bool) -> Bools:
+    """Return the groups in which the first runs may have missed the maximum."""
     if model.single_peak:
-        doubtful = (runs.state >= STUCK).all(axis=0)
-    else:
-        best = runs.value.max(axis=0)
-        agreed = (runs.state <= FLAT) & (runs.value >= best - 100 * tolerance(model.n[groups], best))
-        doubtful = ~agreed.all(axis=0)
-        if is_hasty and len(runs.state) > 1 and np.count_nonzero(doubtful):
-            doubtful &= ~ridges.towards_a_limit(model, runs, groups)
-        doubtful |= model.needs_restarts(groups)
-    if not (model.size and np.count_nonzero(doubtful)):
-        yield groups, runs
-        return
-    if not doubtful.all():
-        yield groups[~doubtful], runs.pick(slice(None), ~doubtful)
-    batch = groups[doubtful]
-    runs = runs.pick(slice(None), doubtful).joined(_maximize(model, model.restarts(batch), batch))
-    yield batch, _widened(model, runs, batch) if model.has_wide_starts else runs
+        return np.logical_and.reduce(runs.is_stuck | runs.is_infeasible, axis=0)
+    best = runs.value.max(axis=0)
+    agrees = runs.is_stationary & (runs.value >= best - SAME_PEAK * tolerance(model.n[groups], best))
+    is_doubtful = ~agrees.all(axis=0)
+    if is_hasty and len(runs.state) > 1 and np.count_nonzero(is_doubtful):
+        is_doubtful &= ~ridges.towards_a_limit(model, runs, groups)
+    return is_doubtful | model.needs_restarts(groups)
 
 
-def _widened(model: Objective, runs: Runs, groups: np.ndarray) -> Runs:
+def _with_wide_runs(model: Objective, runs: Runs, groups: Ints) -> Runs:
     """Add runs from all over, unless most runs agree on a peak near the user's start.
 
     Only a higher one counts. So where a curve has several equal fits, as with a sign or an order, the start chooses.
     """
-    peaks = np.where(runs.state == PEAK, runs.value, -np.inf)
+    peaks = runs.peak_value
     best = runs.highest(peaks)
-    margin = 100 * tolerance(model.n[groups], best.value)
-    is_agreed = (runs.value >= best.value - margin).mean(axis=0) > 0.5
+    margin = SAME_PEAK * tolerance(model.n[groups], best.value)
+    most_agree = (runs.value >= best.value - margin).mean(axis=0) > 0.5
     is_near = (abs(best.points - runs.origins[0]) < NEAR_THE_START).all(axis=1)
-    is_poor = ~((best.state == PEAK) & is_agreed & is_near)
+    is_poor = ~(best.is_peak & most_agree & is_near)
     if not is_poor.any():
         return runs
+
     found = model.wide_starts(groups[is_poor])
     starts = np.full((len(found), *best.points.shape), np.nan)
     starts[:, is_poor] = found
-    wide = _maximize(model, starts, groups)
-    wide.state[wide.value <= peaks.max(axis=0) + margin] = INFEASIBLE
+    wide = _run_from(model, starts, groups)
+    wide.state[wide.value <= peaks.max(axis=0) + margin] = State.INFEASIBLE
     return runs.joined(wide)
 
 
-def _followed(model: Objective, groups: np.ndarray, rough: Runs, is_hasty: bool) -> Iterator[tuple[np.ndarray, Runs]]:
-    """On all rows, from what a subsample gave."""
+def _follow_up(model: Objective, groups: Ints, rough: Runs, is_hasty: bool) -> Iterator[Batch]:
+    """Maximize on all the model's rows, from where the `rough` runs on a subsample ended."""
     if is_hasty and (resumed := ridges.resumed(model, rough, groups)):
         places, runs = resumed
-        yield groups[places], runs
+        yield Batch(groups[places], runs)
         others = np.delete(np.arange(len(groups)), places)
-        groups, rough = groups[others], rough.pick(slice(None), others)
+        groups, rough = groups[others], rough.of_groups(others)
     if len(groups):
         starts = _worth_following(rough, model.starts(groups), model.n[groups])
-        yield groups, _maximize(model, starts, groups, 1.0 if model.is_quadratic else COARSE)
+        precision = 1.0 if model.is_quadratic else COARSE
+        yield Batch(groups, _run_from(model, starts, groups, precision))
 
 
-def _searched(is_hasty: bool, model: Objective, groups: np.ndarray) -> list[tuple[np.ndarray, Runs]]:
-    """For a model of these groups alone."""
-    return [
-        (groups[batch], runs) for batch, runs in search(model, np.arange(len(groups)), is_part=True, is_hasty=is_hasty)
-    ]
+def _worth_following(rough: Runs, starts: Floats, n: Floats) -> Floats:
+    """Return as starts each plausible peak once, and afresh those of the model's own `starts` that found none."""
+    is_peak, value = rough.is_peak, rough.value
+    is_plausible = value >= rough.peak_value.max(axis=0) - PLAUSIBLE * n
 
+    # These have the axes (one run, another run, groups).
+    is_same_peak = is_peak[:, None] & (abs(value[:, None] - value) <= SAME_PEAK * tolerance(n, value))
+    is_earlier = np.tri(len(value), k=-1, dtype=bool).T[..., None]
+    is_repeat = (is_same_peak & is_earlier).any(axis=0)
 
-def _gathered(found: list[list[tuple[np.ndarray, Runs]]]) -> Iterator[tuple[np.ndarray, Runs]]:
-    """Batches with as many runs become one, since each may cost a pass for the limits."""
-    alike: dict[int, list] = {}
-    for batch, runs in itertools.chain.from_iterable(found):
-        alike.setdefault(len(runs.state), []).append((batch, *runs))
-    for each in alike.values():
-        batches, *fields = zip(*each, strict=True)
-        yield np.concatenate(batches), Runs(*(np.concatenate(field, axis=1) for field in fields))
-
-
-def _polished(model: Objective, runs: Runs, groups: np.ndarray) -> Runs:
-    """A climb has its Hessian from before its last step. One more look at the best peak leaves no trace of where it
-    began, so that standard errors do not depend on how the data was read."""
-    peaks = np.where(runs.state == PEAK, runs.value, -np.inf)
-    best = runs.highest(peaks)
-    if len(own := np.flatnonzero((best.state == PEAK) & (abs(best.steps).max(axis=1, initial=0) > TRACELESS))):
-        again = maximize(model.sums, best.points[None, own], groups[own], model.n, model.reach, 2, 10 * TRACELESS).pick(
-            0
-        )
-        is_same = (abs(runs.points[:, own] - again.points).max(axis=2) < COARSE) & (peaks[:, own] > -np.inf)
-        run, at = np.nonzero(is_same & (again.state == PEAK))
-        runs.points[run, own[at]], runs.sums[run, own[at]] = again.points[at], again.sums[at]
-    return runs
-
-
-def _maximize(model: Objective, starts: np.ndarray, groups: np.ndarray, precision: float = FINE) -> Runs:
-    runs = maximize(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision)
-    if np.count_nonzero(suspect := runs.frail & (runs.state == PEAK)):
-        runs.state[suspect] = _nudged(model, runs.pick(suspect), groups[suspect.nonzero()[1]])
-    units = model.nonsmooth_units(groups)
-    return runs if units is None else _zoom(model, runs, groups, units)
-
-
-def _nudged(model: Objective, peaks: Runs, groups: np.ndarray) -> np.ndarray:
-    """A true peak draws a run back after a nudge in its weakest direction. A ridge or a plateau does not."""
-    k, starts = model.size, peaks.points.copy()
-    starts[:, :k] += NUDGE * np.linalg.eigh(information(peaks.sums, k))[1][..., 0]
-    again = maximize(model.sums, starts[None], groups, model.n, model.reach, model.most_steps).pick(0)
-    stayed_away = abs(again.points - peaks.points).max(axis=1) > NUDGE / (10 * k**0.5)
-    is_level = again.value >= peaks.value - 0.01 * tolerance(model.n[groups], peaks.value)
-    return np.where(stayed_away & is_level, FLAT, PEAK)
-
-
-def _worth_following(rough: Runs, starts: np.ndarray, n: np.ndarray) -> np.ndarray:
-    """Each plausible peak once, and afresh those of the model's own starts that found none."""
-    is_peak, value = rough.state == PEAK, rough.value
-    plausible = value >= np.where(is_peak, value, -np.inf).max(axis=0) - PLAUSIBLE * n
-    same = is_peak[:, None] & (abs(value[:, None] - value) <= 100 * tolerance(n, value))
-    repeated = (same & np.tri(len(value), k=-1, dtype=bool).T[..., None]).any(axis=0)
-    points = np.where((is_peak & plausible & ~repeated)[..., None], rough.points, np.nan)
-    own = slice(min(len(starts), len(points)))
-    points[own] = np.where((~is_peak & plausible)[own, :, None], starts[own], points[own])
+    is_followed = is_peak & is_plausible & ~is_repeat
+    points = np.where(is_followed[..., None], rough.points, np.nan)
+    first = slice(min(len(starts), len(points)))  # the runs that did not come from restarts
+    is_retried = ~is_peak & is_plausible
+    points[first] = np.where(is_retried[first, :, None], starts[first], points[first])
     return points
 
 
-def _zoom(model: Objective, runs: Runs, groups: np.ndarray, units: np.ndarray) -> Runs:
-    """Maximises over the parameters in which the likelihood has corners, on a grid that follows the best point."""
-    runs, every, count = runs.highest(runs.value), np.arange(len(groups)), len(model.nonsmooth)
+def _run_from(model: Objective, starts: Floats, groups: Ints, precision: float = FINE) -> Runs:
+    """Maximize from these starts, check any frail peaks, and then search the non-smooth parameters."""
+    runs = maximize(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision)
+    is_suspect = runs.frail & runs.is_peak
+    if np.count_nonzero(is_suspect):
+        _, places = is_suspect.nonzero()
+        is_false = _is_false_peak(model, runs.pick(is_suspect), groups[places])
+        runs.state[is_suspect] = np.where(is_false, State.FLAT, State.PEAK)
+    units = model.nonsmooth_units(groups)
+    return runs if units is None else pattern_search(model, runs, groups, units)
 
-    def moved(offsets: np.ndarray, live: np.ndarray) -> Runs:
-        starts = np.repeat(runs.points[None, live], len(offsets), axis=0)
-        starts[..., model.size : model.size + count] += offsets * units[live, None]
-        return maximize(model.sums, starts, groups[live], model.n, model.reach)
 
-    grid = np.array([*itertools.product((-1, -0.3, 0, 0.3, 1), repeat=count)])
-    width, soaring = np.ones(len(groups)), np.zeros(len(groups), bool)
-    while len(live := every[(width > 1e-14) & (width < 1e9)]):
-        tried = moved(grid[:, None] * width[live, None], live)
-        best, value, n = tried.value.argmax(axis=0), runs.value[live], model.n[groups[live]]
-        tried = tried.highest(tried.value)
-        better = tried.value > value + 1e-4 * tolerance(n, value)
-        soaring[live] |= (width[live] < 1e-7) & (tried.value > value + 0.01 * n)
-        for field, new in zip(runs, tried._replace(origins=runs.origins[live]), strict=True):
-            field[live[better]] = new[better]
-        is_outside = np.where(better, abs(grid[best]).max(axis=1) == 1, value == -np.inf)
-        width[live] *= np.where(is_outside, 2, np.where(better, 0.5, 0.2))
-    beside = moved(np.vstack([np.diag(model.probes), -np.diag(model.probes)])[:, None], every)
-    is_level = (beside.value >= runs.value - tolerance(model.n[groups], runs.value)).reshape(2, count, -1).any(axis=0)
-    runs.flat_nonsmooth[:] = 2 ** np.arange(count) @ is_level
-    runs.state[is_level.any(axis=0) & (runs.state == PEAK)] = FLAT
-    travel = abs(runs.points - runs.origins)[:, model.size : model.size + count].max(axis=1) / units
-    is_gone = (width >= 1e9) | (travel > 1e5)  # so far out, a peak is rounding on a rising ridge
-    runs.state[soaring | (is_gone & (runs.state != INFEASIBLE))] = ESCAPED
-    return Runs(*(field[None] for field in runs))
+def _is_false_peak(model: Objective, peaks: Runs, groups: Ints) -> Bools:
+    """Nudge each run in its weakest direction. A true peak draws it back, and a ridge or a plateau does not."""
+    k = model.size
+    weakest = np.linalg.eigh(information(peaks.sums, k)).eigenvectors[..., 0]
+    starts = peaks.points.copy()
+    starts[:, :k] += NUDGE * weakest
+    again = maximize(model.sums, starts[None], groups, model.n, model.reach, model.most_steps).pick(0)
+    stayed_away = abs(again.points - peaks.points).max(axis=1) > NUDGE / (10 * k**0.5)
+    is_level = again.value >= peaks.value - 0.01 * tolerance(model.n[groups], peaks.value)
+    return stayed_away & is_level
+
+
+def _polish(model: Objective, runs: Runs, groups: Ints) -> None:
+    """Evaluate each group's best peak once more, in place.
+
+    A run has its Hessian from before its last step. This leaves no trace of where it began, so that standard errors
+    do not depend on how the data was read.
+    """
+    peaks = runs.peak_value
+    best = runs.highest(peaks)
+    places = np.flatnonzero(best.is_peak & (abs(best.steps).max(axis=1, initial=0) > TRACELESS))
+    if not len(places):
+        return
+    starts = best.points[None, places]
+    again = maximize(model.sums, starts, groups[places], model.n, model.reach, 2, 10 * TRACELESS).pick(0)
+    is_same = (abs(runs.points[:, places] - again.points).max(axis=2) < COARSE) & (peaks[:, places] > -np.inf)
+    run, at = np.nonzero(is_same & again.is_peak)
+    runs.points[run, places[at]] = again.points[at]
+    runs.sums[run, places[at]] = again.sums[at]

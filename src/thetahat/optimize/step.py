@@ -1,7 +1,9 @@
 """One trust-region Newton step for each of many problems. Plain Python, which Numba compiles for large jobs.
 
-A row of sums is the value, the gradient, and the Hessian's lower triangle row by row. Tolerances are per unit of `n`,
-the problem's total weight, and steps are measured in working coordinates, where 1 is a large change.
+The method is that of Nocedal and Wright (Numerical Optimization, 2006, chapter 4), for a maximum. `sums` is one row in
+the packed form of `models.objective`: the value, the gradient, and the Hessian's lower triangle row by row. Tolerances
+are per unit of `n`, the problem's total weight, and steps are measured in working coordinates, where 1 is a large
+change. Nothing here allocates per problem, so functions fill in arrays that they are given.
 """
 
 import math
@@ -25,27 +27,47 @@ class State(IntEnum):
 
 # The same as plain integers, which Numba takes as constants and NumPy compares several times more quickly.
 RUNNING, PEAK, FLAT, ESCAPED, STUCK, INFEASIBLE = map(int, State)
-RADIUS, PREDICTED, LENGTH, STEPS, IDLE, DETOURS, WALL, FIRMNESS, N = range(9)  # the columns of `memory`
 
-PATIENT_AFTER = 4  # steps
+# The columns of `memory`, which is what a run keeps from one step to the next.
+RADIUS = 0  # of the trust region
+PREDICTED = 1  # the gain that the quadratic model predicts for the step on trial
+LENGTH = 2  # of that step
+STEPS = 3  # how many have been tried
+IDLE = 4  # how many in a row have promised no gain
+DETOURS = 5  # how often the step on trial has been corrected
+WALL = 6  # the number of the last step that made the data impossible
+FIRMNESS = 7  # at a peak, how far the Hessian is from singular
+N = 8  # the problem's total weight
+MEMORY_WIDTH = 9
+
+# A step is judged by its gain as a share of the predicted gain.
+ACCEPTABLE, POOR, GOOD = 1e-4, 0.25, 0.7
+
+PATIENT_AFTER = 4  # steps, after which detours are tried
+MOST_DETOURS = 3
+MOST_IDLE = 3
 NO_GAIN = 1e-13
 SINGULAR = 1e-14
 PANEL = 16  # rows of a factor that are filled in together, and so stay in the cache
 
 
 def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> float:
-    """The Cholesky factor of damping − Hessian. Returns the least share that a pivot has of its diagonal entry, or 0
-    if the matrix is not positive definite."""
+    """Fill in `lower` with the Cholesky factor of damping·I − Hessian.
+
+    Returns the least share that a pivot has of its diagonal entry, or 0 if the matrix is not positive definite.
+    """
     share = 1.0
     for top in range(0, k, PANEL):
         bottom = min(top + PANEL, k)
         for j in range(bottom):
             other = lower[j]
             if j >= top:
-                rest, diagonal = dot(other, other, 0, j), damping - sums[1 + k + j * (j + 3) // 2]
+                rest = dot(other, other, 0, j)
+                diagonal = damping - sums[1 + k + j * (j + 3) // 2]
                 if not diagonal - rest > SINGULAR * abs(diagonal):
                     return 0.0
-                other[j], share = math.sqrt(diagonal - rest), min(share, 1 - rest / diagonal)
+                other[j] = math.sqrt(diagonal - rest)
+                share = min(share, 1 - rest / diagonal)
             for i in range(max(top, j + 1), bottom):
                 row = lower[i]
                 row[j] = (-sums[1 + k + i * (i + 1) // 2 + j] - dot(row, other, 0, j)) / other[j]
@@ -53,7 +75,7 @@ def factor(sums: np.ndarray, k: int, damping: float, lower: np.ndarray) -> float
 
 
 def forward(lower: np.ndarray, vector: np.ndarray) -> float:
-    """Solves lower·x = vector in place, and returns x·x."""
+    """Solve lower·x = vector in place, and return x·x."""
     square = 0.0
     for i in range(len(vector)):
         rest = 0.0
@@ -65,11 +87,12 @@ def forward(lower: np.ndarray, vector: np.ndarray) -> float:
 
 
 def direction(sums: np.ndarray, lower: np.ndarray, step: np.ndarray) -> tuple[float, float]:
-    """Fills in the step for a factor, and returns its product with the gradient, and its length."""
+    """Fill in the Newton step for a Cholesky factor. Returns its product with the gradient, and its length."""
     k = len(step)
     for i in range(k):
         step[i] = sums[1 + i]
-    slope, square = forward(lower, step), 0.0
+    slope = forward(lower, step)
+    square = 0.0
     for i in range(k - 1, -1, -1):
         step[i] /= lower[i, i]
         square += step[i] * step[i]
@@ -79,22 +102,26 @@ def direction(sums: np.ndarray, lower: np.ndarray, step: np.ndarray) -> tuple[fl
 
 
 def damped(sums: np.ndarray, radius: float, n: float, lower: np.ndarray, step: np.ndarray, spare: np.ndarray) -> float:
-    """Fills in a step of about `radius`, by Moré and Sorensen's search for the damping. Returns its predicted gain."""
-    k, steepness, size = len(step), 0.0, 0.0
+    """Fill in a step of about `radius`, and return its predicted gain.
+
+    The damping is found by Moré and Sorensen's (1983) safeguarded Newton iteration, between `low` and `high`.
+    """
+    k = len(step)
+    steepness, curvature = 0.0, 0.0
     for i in range(k):
         steepness += abs(sums[1 + i])
     for i in range(1 + k, len(sums)):
-        size += 2 * abs(sums[i])
+        curvature += 2 * abs(sums[i])
     low = 1e-13 * n
-    high = 2 * (low + steepness / radius + size)
+    high = 2 * (low + steepness / radius + curvature)
     damping = max(low, 0.3 * steepness / radius / math.sqrt(k))
     for attempt in range(60):
-        last = attempt == 59 or high < 1.05 * low
-        damping = high if last else damping
+        is_last = attempt == 59 or high < 1.05 * low
+        damping = high if is_last else damping
         guess = 0.0
         if factor(sums, k, damping, lower):
             slope, length = direction(sums, lower, step)
-            if last or 0.8 * radius < length < 1.1 * radius:
+            if is_last or 0.8 * radius < length < 1.1 * radius:
                 return 0.5 * (slope + damping * length * length)
             if length < radius:
                 high = damping
@@ -103,7 +130,7 @@ def damped(sums: np.ndarray, radius: float, n: float, lower: np.ndarray, step: n
             for i in range(k):
                 spare[i] = step[i] / length
             guess = damping + (length / radius - 1) / max(forward(lower, spare), 1e-300)
-        elif last:
+        elif is_last:
             break
         else:
             low = damping
@@ -114,7 +141,7 @@ def damped(sums: np.ndarray, radius: float, n: float, lower: np.ndarray, step: n
 
 
 def gain_of(new: np.ndarray, old: np.ndarray, step: np.ndarray, memory: np.ndarray) -> float:
-    """What the step just tried has gained: minus infinity if it left the region where the data is possible."""
+    """Return what the step on trial has gained: minus infinity if it left the region where the data is possible."""
     for value in new:
         if not abs(value) < 1e300:
             memory[WALL] = memory[STEPS]
@@ -125,6 +152,92 @@ def gain_of(new: np.ndarray, old: np.ndarray, step: np.ndarray, memory: np.ndarr
         for i in range(len(step)):
             gain += 0.5 * (new[1 + i] + old[1 + i]) * step[i]
     return gain
+
+
+def finds_detour(
+    new: np.ndarray, gain: float, memory: np.ndarray, lower: np.ndarray, detour: np.ndarray, spare: np.ndarray
+) -> bool:
+    """Return whether a short `detour` from the trial point, which this fills in, promises to make the step good.
+
+    A straight step leaves a curved ridge. It should return to the ridge before it is judged.
+    """
+    wanted = GOOD * memory[PREDICTED]
+    if not (-math.inf < gain < wanted and memory[DETOURS] < MOST_DETOURS and memory[STEPS] > PATIENT_AFTER):
+        return False
+    memory[DETOURS] += 1
+    room = memory[LENGTH] * 0.2 ** memory[DETOURS]
+    return gain + damped(new, room, memory[N], lower, detour, spare) > wanted
+
+
+def resize_region(gain: float, memory: np.ndarray) -> None:
+    """Shrink the trust region after a poor step, and widen it after a good one."""
+    if gain < POOR * memory[PREDICTED]:
+        memory[RADIUS] = 0.3 * memory[LENGTH]
+    elif gain > GOOD * memory[PREDICTED]:
+        memory[RADIUS] = max(memory[RADIUS], 2 * memory[LENGTH])
+
+
+def state_at(
+    point: np.ndarray,
+    sums: np.ndarray,
+    share: float,
+    slope: float,
+    length: float,
+    lower: np.ndarray,
+    memory: np.ndarray,
+    most_steps: int,
+    precision: float,
+) -> int:
+    """Return RUNNING, or how the run ends at this point.
+
+    `share` and `lower` come from `factor`. `slope` and `length` are the full Newton step's, or infinite without one.
+    """
+    n = memory[N]
+    scale, steepness = 1.0, 0.0
+    for i in range(len(lower)):
+        scale = max(scale, abs(point[i]) / 30)
+        steepness = max(steepness, abs(sums[1 + i]))
+
+    # Beside a flat ridge the Hessian looks definite, by about as much as the step is long.
+    is_firm = length <= 1e-2 * share or precision > 1e-2
+    is_settled = is_firm and length <= precision * scale and slope <= 3 * precision**2 * n
+    is_spent = memory[STEPS] > most_steps
+    if not (is_settled or is_spent or memory[IDLE] >= MOST_IDLE or memory[RADIUS] < 1e-15 * scale):
+        return RUNNING
+
+    is_settled_to_rounding = length <= 1e-3 * scale and slope <= 1e-7 * n and not is_spent
+    if (is_settled or is_settled_to_rounding) and share > 30 * SINGULAR:
+        memory[FIRMNESS] = share
+        for i in range(len(lower)):
+            memory[FIRMNESS] = min(memory[FIRMNESS], (lower[i, i] * scale) ** 2 / n)
+        return PEAK
+    return FLAT if steepness * scale <= 1e-7 * n else STUCK
+
+
+def fit_to_region(
+    sums: np.ndarray,
+    slope: float,
+    length: float,
+    was_taken: bool,
+    memory: np.ndarray,
+    lower: np.ndarray,
+    step: np.ndarray,
+    spare: np.ndarray,
+) -> None:
+    """Damp the Newton step if it leaves the trust region, and note in `memory` what it promises."""
+    predicted = 0.5 * slope
+    if not length <= 1.1 * memory[RADIUS]:
+        predicted = damped(sums, memory[RADIUS], memory[N], lower, step, spare)
+        square = 0.0
+        for i in range(len(step)):
+            square += step[i] * step[i]
+        length = math.sqrt(square)
+    if predicted > NO_GAIN * memory[N]:
+        memory[IDLE] = 0
+    elif length >= 0.5 * memory[LENGTH] or not was_taken:
+        memory[IDLE] += 1
+    memory[PREDICTED] = predicted
+    memory[LENGTH] = length
 
 
 def advance(
@@ -141,72 +254,55 @@ def advance(
     most_steps: int,
     precision: float,
 ) -> None:
-    """Takes in the sums at the trial points of the `active` problems, and gives each a new trial or a final state."""
+    """Take in the sums at the trial points of the `active` problems, and give each a new trial or a final state.
+
+    `new_sums` has a row for each active problem. The arrays from `state` to `origins` have one for every problem:
+    `points` and `sums` are its best so far, and `trials` is `points` plus `steps`.
+    """
     k = len(reach)
     lower, spare, detour = np.zeros((k, k)), np.zeros(k), np.zeros(k)
     for slot in range(len(active)):
         p = active[slot]
-        point, trial, own, step, memory = points[p], trials[p], sums[p], steps[p], memories[p]
-        gain, predicted = gain_of(new_sums[slot], own, step, memory), memory[PREDICTED]
-        if -math.inf < gain < 0.7 * predicted and memory[DETOURS] < 3 and memory[STEPS] > PATIENT_AFTER:
-            # A straight step leaves a curved ridge. Climb back onto it before judging the step.
-            memory[DETOURS] += 1
-            room = memory[LENGTH] * 0.2 ** memory[DETOURS]
-            if gain + damped(new_sums[slot], room, memory[N], lower, detour, spare) > 0.7 * predicted:
-                for i in range(k):
-                    step[i] += detour[i]
-                    trial[i] += detour[i]
-                continue
+        new, best = new_sums[slot], sums[p]
+        point, trial, step = points[p], trials[p], steps[p]
+        memory = memories[p]
+
+        # Judge the step on trial.
+        gain = gain_of(new, best, step, memory)
+        if finds_detour(new, gain, memory, lower, detour, spare):
+            for i in range(k):
+                step[i] += detour[i]
+                trial[i] += detour[i]
+            continue
         memory[DETOURS] = 0
-        if gain < 0.25 * predicted:
-            memory[RADIUS] = 0.3 * memory[LENGTH]
-        elif gain > 0.7 * predicted:
-            memory[RADIUS] = max(memory[RADIUS], 2 * memory[LENGTH])
-        taken = gain >= 1e-4 * predicted
-        if taken:
-            for i in range(len(own)):
-                own[i] = new_sums[slot, i]
+        resize_region(gain, memory)
+        is_taken = gain >= ACCEPTABLE * memory[PREDICTED]
+        if is_taken:
+            for i in range(len(best)):
+                best[i] = new[i]
             for i in range(k):
                 point[i] = trial[i]
                 if abs(point[i] - origins[p, i]) > reach[i]:
                     state[p] = ESCAPED
         elif memory[STEPS] == 0:
-            state[p] = ESCAPED if new_sums[slot, 0] == math.inf else INFEASIBLE
+            state[p] = ESCAPED if new[0] == math.inf else INFEASIBLE
         if state[p] != RUNNING:
             continue
+
+        # The full Newton step tells whether the run is over.
         memory[STEPS] += 1
-        n, slope, length, scale, steepness = memory[N], math.inf, math.inf, 1.0, 0.0
-        share = factor(own, k, 0.0, lower)
+        slope, length = math.inf, math.inf
+        share = factor(best, k, 0.0, lower)
         if share:
-            slope, length = direction(own, lower, step)
-        for i in range(k):
-            scale, steepness = max(scale, abs(point[i]) / 30), max(steepness, abs(own[1 + i]))
-        # Beside a flat ridge the Hessian looks definite, by about as much as the step is long.
-        is_firm = length <= 1e-2 * share or precision > 1e-2
-        settled = is_firm and length <= precision * scale and slope <= 3 * precision**2 * n
-        if settled or memory[IDLE] >= 3 or memory[RADIUS] < 1e-15 * scale or memory[STEPS] > most_steps:
-            nearly = length <= 1e-3 * scale and slope <= 1e-7 * n and memory[STEPS] <= most_steps
-            if (settled or nearly) and share > 30 * SINGULAR:
-                state[p] = PEAK  # exactly, or as nearly as rounding allows
-                own[0] += 0.5 * slope
-                memory[FIRMNESS] = share
-                for i in range(k):
-                    point[i] += step[i]
-                    memory[FIRMNESS] = min(memory[FIRMNESS], (lower[i, i] * scale) ** 2 / n)
-            else:
-                state[p] = FLAT if steepness * scale <= 1e-7 * n else STUCK
-            continue
-        predicted = 0.5 * slope
-        if not length <= 1.1 * memory[RADIUS]:
-            predicted, length = damped(own, memory[RADIUS], n, lower, step, spare), 0.0
+            slope, length = direction(best, lower, step)
+        outcome = state_at(point, best, share, slope, length, lower, memory, most_steps, precision)
+        state[p] = outcome
+        if outcome == PEAK:  # the last step is so short that it is taken unchecked
+            best[0] += 0.5 * slope
             for i in range(k):
-                length += step[i] * step[i]
-            length = math.sqrt(length)
-        if predicted > NO_GAIN * n:
-            memory[IDLE] = 0
-        elif length >= 0.5 * memory[LENGTH] or not taken:
-            memory[IDLE] += 1
-        memory[PREDICTED], memory[LENGTH] = predicted, length
-        for i in range(k):
-            trial[i] = point[i] + step[i]
-            step[i] = trial[i] - point[i]  # as far as floats can take it
+                point[i] += step[i]
+        elif outcome == RUNNING:
+            fit_to_region(best, slope, length, is_taken, memory, lower, step, spare)
+            for i in range(k):
+                trial[i] = point[i] + step[i]
+                step[i] = trial[i] - point[i]  # as far as floats can take it

@@ -1,24 +1,35 @@
 """Turns runs into estimates: the best verified peak, a limit that beats it, or the reason why there is neither."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from thetahat.models.objective import Objective, information
-from thetahat.optimize import diagnosis as failures
 from thetahat.optimize import edges, ridges
+from thetahat.optimize.diagnosis import FAR, diagnose
 from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
-from thetahat.optimize.newton import Runs
+from thetahat.optimize.newton import Runs, tolerance
 from thetahat.optimize.recorder import Recorder
-from thetahat.optimize.search import search, tolerance
-from thetahat.optimize.step import ESCAPED, FLAT, INFEASIBLE, PEAK
+from thetahat.optimize.search import search
+from thetahat.typing import Bools, Floats, Ints
 
 NEAR_A_LIMIT = 1e-3  # log-likelihood per row
+LIMIT_MARGIN = 50  # tolerances, by which a limit's log-likelihood and a run's may differ and still be equal
 
 
-def find_maximum(model: Objective, groups: np.ndarray | None = None) -> Estimates:
-    """For the given groups, or all that have rows. The others' entries are left as NaN."""
+def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
+    """Search for each group's maximum, and return it with its errors and a verdict.
+
+    Args:
+        model: What to maximize.
+        groups: The numbers of the groups to search, by default all that have rows. The others' entries are NaN.
+    """
+    if groups is None:
+        groups = model.n.nonzero()[0]
     recorder = Recorder(model)
-    for batch, runs in search(model, model.n.nonzero()[0] if groups is None else groups, is_hasty=True):
-        if len(doubted := _judge(recorder, batch, runs, is_hasty=True)):
+    for batch, runs in search(model, groups, is_hasty=True):
+        doubted = _judge(recorder, batch, runs, is_hasty=True)
+        if len(doubted):
             for some, thorough in search(model, doubted):
                 _judge(recorder, some, thorough, is_hasty=False)
     return recorder.result
@@ -27,91 +38,126 @@ def find_maximum(model: Objective, groups: np.ndarray | None = None) -> Estimate
 estimate = find_maximum
 
 
-def _judge(recorder: Recorder, groups: np.ndarray, runs: Runs, is_hasty: bool) -> np.ndarray:
-    """Records the groups, but for those that a hasty search sent towards a limit in vain, which it returns."""
-    model, is_peak = recorder.model, runs.state == PEAK
-    peaks = np.where(is_peak, runs.value, -np.inf)
-    best = runs.highest(peaks)
-    is_far = abs(best.points - best.origins) > failures.FAR  # may be rounding on a plateau: must beat the limits
-    is_open = ~is_peak & ((runs.state != INFEASIBLE) | (best.state != PEAK))
-    if not (np.count_nonzero(is_open) or np.count_nonzero(is_far)):
-        _converged(recorder, groups, best)
-        return groups[:0]
-    # Runs that neither peak nor level off are climbing a spike, which only counts where nothing else exists.
-    plateaus = np.where((runs.state == FLAT) | ((runs.state == ESCAPED) & model.is_bounded), runs.value, -np.inf)
-    peak = peaks.max(axis=0)
-    to_beat = np.maximum(peak, plateaus.max(axis=0))
-    slack = tolerance(model.n[groups], to_beat)
-    converged = (peak > -np.inf) & (peak >= to_beat - slack)
-    travel = abs(runs.points - runs.origins)[..., : model.size].max(axis=2, initial=0)
-    on_top = (plateaus > -np.inf) & (plateaus >= to_beat - slack)
-    lost = runs.highest(np.where(on_top.any(axis=0), np.where(on_top, -travel, -np.inf), runs.value))
-    # A run that levels off near where it began is on a ridge. A limit at the end of that ridge is no better.
-    on_ridge = ~converged & (on_top & (travel < failures.FAR / 2)).any(axis=0)
-    bar = to_beat + np.where(on_ridge, 50, -50) * slack
-    reached = _limits(recorder, groups, runs, is_open.any(axis=0) | is_far.any(axis=1), bar, peak > -np.inf)
-    if (chosen := converged & ~reached).any():
-        _converged(recorder, groups[chosen], best.pick(chosen))
-    failed = ~converged & ~reached
-    doubted = failed & (is_hasty and failed.any() and ridges.towards_a_limit(model, runs, groups))
-    if (chosen := failed & ~doubted).any():
-        _failed(recorder, groups[chosen], lost.pick(chosen))
-    return groups[doubted]
+class _Standing(NamedTuple):
+    """How each group's best peak compares with its other runs."""
+
+    has_peak: Bools
+    is_converged: Bools  # whether no plateau is higher than that peak
+    to_beat: Floats  # the log-likelihood that a limit needs in order to win
+    telling: Runs  # the run that best shows what is wrong, if the group has not converged
 
 
-def _converged(recorder: Recorder, groups: np.ndarray, runs: Runs) -> None:
+def _judge(recorder: Recorder, groups: Ints, runs: Runs, is_hasty: bool) -> Ints:
+    """Record the verdict on these groups. Returns, unrecorded, those that a hasty search sent to a limit in vain."""
     model = recorder.model
-    recorder.record(groups, runs.points, *model.report(runs.points), np.linalg.inv(information(runs.sums, model.size)))
-    recorder.result.status[groups], recorder.result.loglik[groups] = Status.CONVERGED, runs.value
+    best = runs.highest(runs.peak_value)
+    is_far = abs(best.travel) > FAR  # such a peak may be rounding on a plateau, so it must beat the limits
+    is_open = ~(runs.is_peak | (runs.is_infeasible & best.is_peak))
+    if not (np.count_nonzero(is_open) or np.count_nonzero(is_far)):
+        _record_peaks(recorder, groups, best)
+        return groups[:0]
+
+    standing = _standing(model, groups, runs)
+    is_unsettled = np.any(is_open, axis=0) | np.any(is_far, axis=1)
+    is_at_limit = _record_limits(recorder, groups, runs, is_unsettled, standing)
+
+    is_converged = standing.is_converged & ~is_at_limit
+    if is_converged.any():
+        _record_peaks(recorder, groups[is_converged], best.pick(is_converged))
+
+    is_failed = ~standing.is_converged & ~is_at_limit
+    is_doubted = np.zeros(len(groups), bool)
+    if is_hasty and is_failed.any():
+        is_doubted = is_failed & ridges.towards_a_limit(model, runs, groups)
+        is_failed &= ~is_doubted
+    if is_failed.any():
+        _record_failures(recorder, groups[is_failed], standing.telling.pick(is_failed))
+    return groups[is_doubted]
+
+
+def _standing(model: Objective, groups: Ints, runs: Runs) -> _Standing:
+    """Compare peaks with plateaus. A run that found neither is on a spike, which only counts if nothing else exists."""
+    peak = runs.peak_value.max(axis=0)
+    plateaus = np.where(runs.is_flat | (runs.is_escaped & model.is_bounded), runs.value, -np.inf)
+    highest = np.maximum(peak, plateaus.max(axis=0))
+    slack = tolerance(model.n[groups], highest)
+    has_peak = peak > -np.inf
+    is_converged = has_peak & (peak >= highest - slack)
+
+    # The most telling run reached the highest plateau by the shortest way. Without a plateau it is the highest run.
+    distance = abs(runs.travel)[..., : model.size].max(axis=2, initial=0)
+    is_on_top = (plateaus > -np.inf) & (plateaus >= highest - slack)
+    nearness = np.where(is_on_top, -distance, -np.inf)
+    telling = runs.highest(np.where(is_on_top.any(axis=0), nearness, runs.value))
+
+    # A limit wins a tie, unless a run levelled off near its start. That is a ridge, and its end is no better.
+    is_on_ridge = ~is_converged & (is_on_top & (distance < FAR / 2)).any(axis=0)
+    to_beat = highest + np.where(is_on_ridge, LIMIT_MARGIN, -LIMIT_MARGIN) * slack
+    return _Standing(has_peak, is_converged, to_beat, telling)
+
+
+def _record_limits(recorder: Recorder, groups: Ints, runs: Runs, is_unsettled: Bools, standing: _Standing) -> Bools:
+    """Fit each limiting family to the unsettled groups, and record those in which one wins. Returns which they are."""
+    n = recorder.model.n[groups]
+    to_beat = standing.to_beat.copy()
+    winner = np.full(len(groups), -1)  # a place in `fitted`
+    fitted = []
+    for place, (limit, limiting) in enumerate(recorder.model.limits()):
+        theirs = find_maximum(limiting, groups[is_unsettled])
+        fitted.append((limit, theirs))
+        value = np.where(theirs.status <= Status.BOUNDARY, theirs.loglik, np.nan)[groups]
+        slack = tolerance(n, value)
+
+        # Without a peak, a limit from which the likelihood rises into a spike is no maximum.
+        is_below = runs.value <= value + LIMIT_MARGIN * slack
+        approaches = is_below & (runs.value > value - NEAR_A_LIMIT * n) & ~runs.is_infeasible
+        is_maximum = standing.has_peak | is_below.all(axis=0) | approaches.any(axis=0)
+
+        wins = (value >= to_beat) & is_maximum
+        winner[wins] = place
+        to_beat[wins] = (value + slack)[wins]
+
+    for place, (limit, theirs) in enumerate(fitted):
+        won = groups[winner == place]
+        if len(won):
+            recorder.boundary(won, limit, theirs)
+            mask = np.isin(np.arange(len(recorder.values)), won)
+            recorder.result.limits.append(ReachedLimit(limit, mask, theirs))
+    return winner >= 0
+
+
+def _record_peaks(recorder: Recorder, groups: Ints, runs: Runs) -> None:
+    """Record one peak for each group, with errors from the observed information."""
+    model = recorder.model
+    values, jacobian = model.report(runs.points)
+    recorder.record(groups, runs.points, values, jacobian, np.linalg.inv(information(runs.sums, model.size)))
+    recorder.result.status[groups] = Status.CONVERGED
+    recorder.result.loglik[groups] = runs.value
     if nonsmooth := model.nonsmooth:
-        se = recorder.se[groups[:, None], nonsmooth] = model.nonsmooth_se(runs.points, groups)
+        se = model.nonsmooth_se(runs.points, groups)
+        recorder.se[groups[:, None], nonsmooth] = se
         recorder.cov[groups[:, None], nonsmooth, nonsmooth] = se**2
     if model.edges and runs.on_edge.any():
-        _on_an_edge(recorder, groups[runs.on_edge], runs.pick(runs.on_edge))
+        _record_edges(recorder, groups[runs.on_edge], runs.pick(runs.on_edge))
 
 
-def _on_an_edge(recorder: Recorder, groups: np.ndarray, runs: Runs) -> None:
-    """The errors are those along the edge. A parameter that the edge holds in place has none."""
+def _record_edges(recorder: Recorder, groups: Ints, runs: Runs) -> None:
+    """Amend peaks that lie on an edge. Their errors are along the edge, so a parameter that it holds has none."""
     is_held = edges.held_by_edges(recorder.model, runs, groups)
-    values, se = recorder.values[groups], recorder.se[groups]
-    recorder.values[groups] = np.where(is_held & (abs(values) < se), 0, values)
-    recorder.se[groups] = np.where(is_held, np.nan, se)
-    recorder.cov[groups] = np.where(is_held[:, None] | is_held[..., None], np.nan, recorder.cov[groups])
+    values = recorder.values[groups]
+    recorder.values[groups] = np.where(is_held & (abs(values) < recorder.se[groups]), 0, values)
+    recorder.drop_errors(groups, is_held)
     names = " or ".join(recorder.model.edges)
-    recorder.result.mark(
-        groups, Status.BOUNDARY, f"The likelihood is highest with {names} at an end of its range in some rows."
-    )
+    message = f"The likelihood is highest with {names} at an end of its range in some rows."
+    recorder.result.mark(groups, Status.BOUNDARY, message)
 
 
-def _failed(recorder: Recorder, groups: np.ndarray, runs: Runs) -> None:
+def _record_failures(recorder: Recorder, groups: Ints, runs: Runs) -> None:
+    """Record the diagnosis of one failed run for each group."""
     values, jacobian = recorder.model.report(runs.points)
-    found = failures.diagnose(recorder.model, groups, runs, values, jacobian)
+    found = diagnose(recorder.model, groups, runs, values, jacobian)
     recorder.record(groups, runs.points, found.values, jacobian, found.cov)
-    recorder.se[groups] = np.where(found.known, recorder.se[groups], np.nan)
-    recorder.cov[groups] = np.where(found.known[:, None] & found.known[..., None], recorder.cov[groups], np.nan)
+    recorder.drop_errors(groups, ~found.known)
     recorder.result.loglik[groups] = found.loglik
     recorder.result.discount(groups, found.undetermined)
     recorder.result.mark(groups, found.status, found.messages)
-
-
-def _limits(
-    recorder: Recorder, groups: np.ndarray, runs: Runs, unsettled: np.ndarray, bar: np.ndarray, has_peak: np.ndarray
-) -> np.ndarray:
-    """Records the groups where a limit reaches the `bar`, and says which they are."""
-    n, winner, fitted = recorder.model.n[groups], np.full(len(groups), -1), []
-    for index, (limit, model) in enumerate(recorder.model.limits()):
-        result = find_maximum(model, groups[unsettled])
-        value = np.where(result.status <= Status.BOUNDARY, result.loglik, np.nan)[groups]
-        below = runs.value <= value + 50 * tolerance(n, value)
-        # Without a peak, a limit from which the likelihood rises into a spike is no maximum.
-        approached = below & (runs.value > value - NEAR_A_LIMIT * n) & (runs.state != INFEASIBLE)
-        wins = (value >= bar) & (has_peak | below.all(axis=0) | approached.any(axis=0))
-        winner[wins], bar[wins] = index, (value + tolerance(n, value))[wins]
-        fitted.append((limit, result))
-    for index, (limit, result) in enumerate(fitted):
-        if (winner == index).any():
-            recorder.boundary(groups[winner == index], limit, result)
-            recorder.result.limits.append(
-                ReachedLimit(limit, np.isin(np.arange(len(recorder.values)), groups[winner == index]), result)
-            )
-    return winner >= 0
