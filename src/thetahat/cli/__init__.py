@@ -3,17 +3,18 @@
 import atexit
 import gc
 import os
-import re
 import sys
 import warnings
 
 from thetahat.cli.interrupts import stoppable
+from thetahat.cli.wording import in_flags
 from thetahat.errors import DataError, FitWarning
 
 BAD_INPUT = 2
 
 
 def main() -> None:
+    """Run the command, and turn bad input into a message and an exit code."""
     warnings.simplefilter("ignore", FitWarning)  # the printout and the exit code carry the verdict
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -27,12 +28,3 @@ def main() -> None:
     except DataError as error:
         print(f"error: {in_flags(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-
-
-def in_flags(message: str) -> str:
-    """Advice for Python, reworded for the command line."""
-    message = re.sub(r'\b(missing|cov|weighting)="(\w+)"', r"--\1 \2", message)
-    message = re.sub(r'\b(event|formula)="', r'--\1 "', message)
-    message = re.sub(r"\bresolution=(?=\d)", "--resolution ", message)
-    message = re.sub(r", or in Python [^(]*\([^)]*\)", "", message)
-    return message.replace("choose with y among", "choose with --y among")

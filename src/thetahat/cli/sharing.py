@@ -14,8 +14,9 @@ import typer
 from numpy.typing import ArrayLike
 
 from thetahat import Comparison, Fit, Fits, Posterior, Posteriors
-from thetahat.cli import flags, in_flags, output
+from thetahat.cli import flags, output
 from thetahat.cli.output import Record
+from thetahat.cli.wording import in_flags
 from thetahat.errors import DataError
 from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions, Table
 from thetahat.results.posterior import NoPosteriorError
