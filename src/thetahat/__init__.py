@@ -1,10 +1,12 @@
 """Estimate probability models from data: right, or saying why not."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from thetahat.api.compare import compare
 from thetahat.api.fit import fit
-from thetahat.api.information import cross_entropy, entropy, kl, kl_noise
+from thetahat.api.information import cross_entropy, entropy, kl
+from thetahat.api.noise import kl_noise
+from thetahat.api.posterior import posterior
 from thetahat.api.study import study
 from thetahat.data.files import open_file
 from thetahat.errors import DataError, FitWarning
@@ -16,23 +18,26 @@ from thetahat.families.joint import NormalInverseWishart as normal_inverse_wisha
 from thetahat.kernels import math
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit, Fits
-from thetahat.results.posterior import Posterior, Posteriors, posterior
-from thetahat.results.saving import load
+from thetahat.results.loading import load
+from thetahat.results.posterior import Posterior, Posteriors
 
 __version__ = "0.2.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
 __all__ += ["Comparison", "compare", "cross_entropy", "entropy", "kl", "kl_noise"]
 __all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_wishart", "posterior"]
 __all__ += ["load", "open_file"]
-__all__ += _catalog.NAMES
 
+if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any name
+    from thetahat.families.catalog.index import *  # noqa: F403
+else:
+    __all__ += _catalog.NAMES
 
-def __getattr__(name: str) -> Any:
-    """The families, such as `th.gamma`."""
-    try:
-        return _catalog.named(name)
-    except DataError as error:
-        raise AttributeError(f"thetahat has no attribute {name!r}. {error}") from None
+    def __getattr__(name: str) -> Family:
+        """Return a built-in family, such as `th.gamma`. Each is imported on first use."""
+        try:
+            return _catalog.named(name)
+        except DataError as error:
+            raise AttributeError(f"thetahat has no attribute {name!r}. {error}") from None
 
 
 def __dir__() -> list[str]:

@@ -17,8 +17,8 @@ from saved.cases import CASES, HERE, NEW, OLD, made, rows, values
 
 import thetahat as th
 from examples import UNIVARIATE, known, typical
+from thetahat.results import keeping
 from thetahat.results.saving import document, estimates
-from thetahat.results.saving import posteriors as beliefs
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -40,7 +40,7 @@ def again(tmp_path):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr(beliefs, "QUICK_CELLS", 0)
+    monkeypatch.setattr(keeping, "QUICK_CELLS", 0)
 
 
 def assert_same(found, wanted, rtol=0.0):

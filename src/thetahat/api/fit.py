@@ -1,42 +1,59 @@
 """`th.fit`."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
 
-from thetahat.data.selection import Selection, unpacked
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Unpack, overload
+
+from thetahat.data.selection import Argument, Selection, unpacked
 from thetahat.families.distribution import public_call
+from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
-from thetahat.models.specification import request
+from thetahat.models.specification import Prior, specify
 from thetahat.models.streaming.posing import pose
-from thetahat.results.fit import solved
+from thetahat.results.base import require_holdable
+from thetahat.results.fit import Fit, Fits, fit_of, warn_of_failure
+
+if TYPE_CHECKING:
+    from thetahat.api.options import Grouping, ModelOptions
+    from thetahat.families.family import Family
+    from thetahat.typing import Data, Seed
+
+
+@overload
+def fit(data: Data, family: str | Family = ..., *, by: None = None, **options: Unpack[ModelOptions]) -> Fit: ...
+
+
+@overload
+def fit(data: Data, family: str | Family = ..., *, by: Grouping, **options: Unpack[ModelOptions]) -> Fits: ...
 
 
 @public_call
 def fit(
-    data: Any,
-    family: Any = "normal",
+    data: Data,
+    family: str | Family = "normal",
     *,
-    y: Any = None,
+    y: Argument = None,
     formula: str | Mapping[str, str] | None = None,
     link: str | Mapping[str, str] | None = None,
-    by: Any = None,
-    weights: Any = None,
+    by: Grouping | None = None,
+    weights: Argument = None,
     weighting: str | None = None,
-    fixed: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, object] | None = None,
     start: Mapping[str, float] | None = None,
-    event: Any = None,
-    upper: Any = None,
-    truncate: tuple[Any, Any] | None = None,
-    resolution: Any = None,
-    trials: Any = None,
-    exposure: Any = None,
+    event: Argument = None,
+    upper: Argument = None,
+    truncate: tuple[Argument, Argument] | None = None,
+    resolution: Argument = None,
+    trials: Argument = None,
+    exposure: Argument = None,
     missing: str = "error",
-    prior: Any = None,
+    prior: Prior | None = None,
     debias: bool = False,
     cov: str = "model",
-    seed: Any = None,
-) -> Any:
-    """Fits a family by maximum likelihood. Returns a `Fit`, or with `by` a `Fits`.
+    seed: Seed = None,
+) -> Fit | Fits:
+    """Fit a family to data by maximum likelihood.
 
     Wherever a column is named, an array of the same length works too.
 
@@ -65,11 +82,23 @@ def fit(
         cov: "robust" gives sandwich standard errors.
         seed: For anything random that is later asked of the fit.
 
+    Returns:
+        A `Fit`, or with `by` a `Fits`. If there is no usable estimate, its `status` and a `FitWarning` say why.
+
     Raises:
         DataError: The input cannot be used. The message names the column, the row, the value and the requirement.
+
+    Example:
+        >>> fit = th.fit({"hours": [3.0, 5.0, 8.0, 9.0], "failed": [1, 1, 1, 0]}, "exponential", event="failed")
+        >>> round(fit.distribution().mean(), 2)
+        8.33
     """
     selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)
     data, selection = unpacked(data, selection)
-    spec = request(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
+    spec = specify(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
     with threads.one_blas_thread(when=bool(spec.formulas)):
-        return solved(pose(data, spec))
+        problem = pose(data, spec)
+        require_holdable(problem)
+        result = fit_of(problem, estimate(problem))
+    warn_of_failure(result)
+    return result

@@ -1,102 +1,236 @@
-"""What all results share: they show one group of a problem, or all of them."""
+"""What fits and posteriors share: each shows one group of a problem, or all of them."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from thetahat.errors import DataError, unknown
 from thetahat.families.distribution import public_call
-from thetahat.models.problem import Problem
+from thetahat.families.traits import Response
+from thetahat.families.vector import Multivariate
+from thetahat.report import tables
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from thetahat.data.groups import Keys
+    from thetahat.data.sample import Sample
+    from thetahat.families.family import Family
+    from thetahat.families.vector import AnyDistribution
+    from thetahat.models.problem import Problem
+    from thetahat.report.page import Page
+    from thetahat.results.kept import Kept, Parts
+    from thetahat.typing import Data, GroupIndex, Ints, Label, Numbers
+
+Number = TypeVar("Number")  # a float for one group, and an array for all
+Text = TypeVar("Text")  # a string for one group, and an array for all
+Same = TypeVar("Same")  # the class of a result that is derived from this one
+Member = TypeVar("Member")  # the result for one group
 
 MOST_CELLS = 2**30  # parameters × parameters × groups: the size of `cov`, which is then 8 GB
 
 
 def require_holdable(problem: Problem) -> None:
-    """Refuses a model whose matrices no memory would hold, before they are made."""
-    family, covariates, groups = problem.spec.family, problem.covariates, len(problem.sample.rows.sizes)
-    count = len(family.params) if family.response == "number" else len(problem.sample.labels)
+    """Refuse a model whose matrices no memory would hold, before they are made."""
+    family, covariates = problem.spec.family, problem.covariates
+    groups = len(problem.sample.rows.sizes)
+    count = len(family.params) if family.response is Response.NUMBER else len(problem.sample.labels)
     if covariates:
         count += sum(len(design.names) - 1 for design in covariates.designs.values())
         count += len(covariates.predictors.coefficients) - len(covariates.predictors.curves)
-    if groups * count ** (1 if family.response == "labels" else 2) > MOST_CELLS:
+    cells_of_a_group = count if family.response is Response.LABELS else count**2
+    if groups * cells_of_a_group > MOST_CELLS:
         raise DataError(
             f"The model is too large: it has {count:,} parameters in each of {groups:,} groups, and parameters × "
             f"parameters × groups may be {MOST_CELLS:,}. Use fewer terms, or fit some groups at a time."
         )
 
 
-class View:
-    page: Any
-    table: Any
+class Result(ABC, Generic[Number, Text, Same]):
+    """The base of `Fit`, `Fits`, `Posterior` and `Posteriors`.
 
-    def __init__(self, problem: Problem, index: int | slice) -> None:
-        self.problem, self.group_index, self.spec, self.source = problem, index, problem.spec, problem.sample
+    Attributes:
+        problem: The specification with its data.
+        spec: The specification: what was asked for.
+        group_index: The position of the group that is shown, or a slice of all groups.
+        kept: None while the rows are at hand. In a loaded result, what was worked out from them before they went.
+    """
+
+    def __init__(self, problem: Problem, group_index: GroupIndex, kept: Kept | None) -> None:
+        self.problem = problem
+        self.spec = problem.spec
+        self.group_index = group_index
+        self.kept = kept
+
+    @property
+    def source(self) -> Sample:
+        """The same as `problem.sample`."""
+        return self.problem.sample
 
     _require_estimates = property(lambda self: self.require_estimates)
     _require_unchanged = property(lambda self: self.require_unchanged)
     _log_jacobian = property(lambda self: self.log_jacobian)
-
-    def _own(self, values: np.ndarray) -> Any:
-        own = values[self.group_index]
-        return own.copy() if own.ndim else own.item()
+    _or_wald = property(lambda self: self.or_wald)
+    _table_interval = property(lambda self: self.table_interval)
+    _posterior_lack = property(lambda self: self.posterior_lack)
 
     @property
-    def family(self) -> Any:
+    def family(self) -> Family:
+        """The family that was fitted.
+
+        Example:
+            >>> th.fit([1.0, 2.0, 6.0], "gamma").family.name
+            'gamma'
+        """
         return self.spec.family
 
     @property
-    def fixed(self) -> dict[str, Any]:
+    def fixed(self) -> dict[str, Numbers]:
+        """The parameters that were held, with their values.
+
+        Example:
+            >>> th.fit([1.0, 2.0, 6.0], fixed={"mean": 0}).fixed
+            {'mean': 0.0}
+        """
         return dict(self.spec.fixed)
 
     @property
-    def labels(self) -> list[Any]:
-        """The columns or levels that the entries of a vector parameter stand for."""
-        return self.source.labels
+    def labels(self) -> list[Label]:
+        """The columns or levels that the entries of a vector parameter stand for.
+
+        Example:
+            >>> th.fit(["b", "a", "b"], "categorical").labels
+            ['a', 'b']
+        """
+        return self.problem.sample.labels
 
     @property
     def links(self) -> dict[str, str]:
-        """Of the parameters that have a linear formula."""
+        """The link function of each parameter that has a linear formula.
+
+        Example:
+            >>> th.fit({"x": [0, 1, 2], "y": [1, 2, 6]}, "poisson", formula="y ~ x").links
+            {'mean': 'log'}
+        """
         return dict(self.spec.links)
 
     @property
     def dropped(self) -> int:
-        """How many rows of the whole data `missing` left out."""
-        return self.source.dropped
+        """How many rows of the whole data `missing` left out.
+
+        Example:
+            >>> th.fit([1.0, np.nan, 6.0], missing="drop").dropped
+            1
+        """
+        return self.problem.sample.dropped
 
     @property
-    def n(self) -> Any:
-        """The number of rows, or their total weight."""
-        n = self.source.rows.n[self.group_index]
-        n = n.astype(np.int64) if np.all((n == np.round(n)) & (n < 2**62)) else n.copy()
-        return n if n.ndim else n.item()
+    def n(self) -> Number:
+        """The number of rows, or their total weight. Whole numbers are integers.
 
-    def _by_group(self, distribution: Any, rows: Any) -> Any:
-        """So that a table of rows in another order is not taken for one row of each group."""
-        if rows is None and not isinstance(self.group_index, int) and self.family.response == "vector":
-            distribution.groups = self.source.keys.columns  # type: ignore[union-attr]
-        return distribution
+        Example:
+            >>> th.fit([1.0, 2.0, 6.0], weights=[1, 1, 3]).n
+            5
+        """
+        n = self.problem.sample.rows.n[self.group_index]
+        is_whole = np.all((n == np.round(n)) & (n < 2**62))
+        return plain(n.astype(np.int64) if is_whole else n)
 
-    def _require_whole(self, purpose: str) -> None:
-        if self.source.keys is not None and isinstance(self.group_index, int):
-            raise DataError(f"{purpose} is for all the groups together, not for one of them.")
+    @property
+    @abstractmethod
+    def message(self) -> str:
+        """The verdict in words."""
+
+    @abstractmethod
+    def require_unchanged(self) -> None:
+        """Raise `DataError` if the data has changed since the call. A result refers to it without copying it."""
+
+    @abstractmethod
+    def table(
+        self, quantiles: Sequence[float] = (), interval_options: tables.IntervalOptions = tables.DEFAULT_INTERVALS
+    ) -> tables.Table:
+        """Return the numbers of the printout as plain columns, with notes."""
+
+    @abstractmethod
+    def page(
+        self, table: tables.Table | None = None, interval_options: tables.IntervalOptions = tables.DEFAULT_INTERVALS
+    ) -> Page:
+        """Return the printout."""
+
+    @abstractmethod
+    def _parts(self) -> Parts:
+        """Return what a file holds of this result."""
+
+    @abstractmethod
+    def _from_parts(self, parts: Parts) -> Same:
+        """Return the result of this kind that is made of `parts`."""
 
     @public_call
-    def plot(self, kind: str | None = None, **options: Any) -> Any:
-        """A Matplotlib figure: the panels that suit the result, or one `kind`."""
+    def plot(self, kind: str | None = None, **options: object) -> Figure:
+        """Draw the result with Matplotlib.
+
+        Args:
+            kind: One panel, such as "qq". The default is the panels that suit the result.
+            options: Those of the panels, such as `level`.
+
+        Returns:
+            The figure.
+
+        Example:
+            >>> len(th.fit([1.0, 2.0, 6.0, 4.0]).plot("qq").axes)
+            1
+        """
         from thetahat.report.plots import plot
 
         return plot(self, kind, **options)
 
     @public_call
-    def save(self, path: Any) -> None:
-        """Writes the result as JSON, for `th.load`."""
-        from thetahat.results.saving import save
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the result as JSON, for `th.load`. The file holds summaries in place of the rows.
 
-        save(self, path)
+        Args:
+            path: The file, which is replaced whole or not at all.
 
-    def to_frame(self) -> Any:
-        """The results as a pandas table."""
+        Example:
+            >>> import tempfile
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     th.fit([1.0, 2.0, 6.0]).save(f"{folder}/fit.json")
+            ...     th.load(f"{folder}/fit.json").params["mean"]
+            3.0
+        """
+        from thetahat.results.saving import files
+
+        files.write(self._parts(), path)
+
+    @public_call
+    def without_data(self) -> Same:
+        """Return the result without its rows, so that it is small to keep, pickle or send.
+
+        Returns:
+            What `save` and then `th.load` would give. It answers from summaries, or says what it lacks.
+
+        Example:
+            >>> th.fit([1.0, 2.0, 6.0]).without_data().update([7.0]).params["mean"]
+            4.0
+        """
+        from thetahat.results.saving import files
+
+        return self._from_parts(files.as_if_saved(self._parts()))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the numbers of the printout as a pandas table: a row for each parameter, or for each group.
+
+        Example:
+            >>> th.fit([1.0, 2.0, 6.0]).to_frame().columns.tolist()
+            ['parameter', 'estimate', 'se', 'low', 'high']
+        """
         import pandas as pd
 
         return pd.DataFrame(self.table().columns)
@@ -107,33 +241,80 @@ class View:
     def _repr_html_(self) -> str:
         return self.page().html()
 
-
-class ByKey:
-    """A result for each group, as a mapping."""
-
-    source: Any
-    _at: Any
+    def _own(self, values: np.ndarray) -> Number:
+        """Return this result's share of an array whose first axis is the groups'."""
+        return plain(values[self.group_index])
 
     @property
-    def _keys(self) -> Any:
-        return self.source.keys
+    def _groups(self) -> Ints:
+        """The positions of the groups that are shown."""
+        return np.arange(len(self.problem.sample.rows.sizes))[self.group_index].reshape(-1)
 
-    def keys(self) -> list[Any]:
+    def _with_group_keys(self, distribution: AnyDistribution, rows: Data) -> AnyDistribution:
+        """Tell a distribution of vectors its groups, so that rows in another order are not taken for one of each."""
+        keys = self.problem.sample.keys
+        is_for_each_group = rows is None and not isinstance(self.group_index, int)
+        if is_for_each_group and keys is not None and isinstance(distribution, Multivariate):
+            distribution.groups = keys.columns
+        return distribution
+
+    def _require_all_groups(self, purpose: str) -> None:
+        if self.problem.sample.keys is not None and isinstance(self.group_index, int):
+            raise DataError(f"{purpose} is for all the groups together, not for one of them.")
+
+
+def plain(values: np.ndarray) -> Any:
+    """Return a copy that the user may change, or a lone value as a Python scalar. Its type follows from its shape."""
+    return values.copy() if values.ndim else values.item()
+
+
+class ByKey(ABC, Generic[Member]):
+    """A result for each group, as a mapping from the group's key."""
+
+    problem: Problem
+
+    @abstractmethod
+    def at(self, position: int) -> Member:
+        """Return the result of the group at this position of `keys()`."""
+
+    def keys(self) -> list[Label]:
+        """Return the groups' keys, in the order of every array of results. With several `by` columns they are tuples.
+
+        Example:
+            >>> th.fit([1, 2, 6, 4], "poisson", by=["b", "b", "a", "a"]).keys()
+            ['a', 'b']
+        """
         return list(self._keys.listed)
 
-    def __len__(self) -> int:
-        return len(self.source.rows.n)
+    def items(self) -> Iterator[tuple[Label, Member]]:
+        """Return each group's key with its own result.
 
-    def __iter__(self) -> Iterator[Any]:
+        Example:
+            >>> fits = th.fit([1, 2, 6, 4], "poisson", by=["b", "b", "a", "a"])
+            >>> {key: round(fit.params["mean"], 1) for key, fit in fits.items()}
+            {'a': 5.0, 'b': 1.5}
+        """
+        return ((key, self.at(position)) for position, key in enumerate(self))
+
+    def __len__(self) -> int:
+        return len(self.problem.sample.rows.n)
+
+    def __iter__(self) -> Iterator[Label]:
         return iter(self._keys.listed)
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return self._keys.position(key) >= 0
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Label) -> Member:
         if key not in self:
             raise KeyError(str(unknown("group", key, self._keys.listed[:1000])))
-        return self._at(self._keys.position(key))
+        return self.at(self._keys.position(key))
 
-    def items(self) -> Iterator[tuple[Any, Any]]:
-        return ((key, self._at(index)) for index, key in enumerate(self))
+    @property
+    def _keys(self) -> Keys:
+        assert self.problem.sample.keys is not None
+        return self.problem.sample.keys
+
+    def _key_at(self, position: int) -> Label:
+        """Return one key, without listing those of a million groups."""
+        return self._keys.subset([position]).listed[0]

@@ -1,18 +1,24 @@
 """The fit that won a comparison, whose intervals allow for the choice of family."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
 
-from thetahat.errors import DataError
+from thetahat.errors import DataError, RowsNeeded
 from thetahat.families.distribution import public_call
-from thetahat.inference.intervals.questions import Interval
+from thetahat.inference.intervals import Interval
 from thetahat.inference.scoring import design_effect
 from thetahat.report import tables
 from thetahat.results.fit import Fit
+
+if TYPE_CHECKING:
+    from thetahat.results.fit_inference import Quantity
+    from thetahat.typing import Data, Floats
 
 MOST_BELOW_ZERO = 0.05  # of the probability of a family that is fitted to truncated, positive values
 LEAST_Z = 0.1  # standard errors; a family with less room is only just plausible, and is left out
@@ -26,14 +32,23 @@ class ChosenFit(Fit):
     """
 
     def __init__(self, fit: Fit, rivals: Sequence[Fit]) -> None:
-        super().__init__(fit.problem, fit.estimates, fit.group_index)
-        self._alone, self._rivals = fit, rivals
+        super().__init__(fit.problem, fit.estimates, fit.group_index, fit.kept)
+        self._alone = fit  # whose intervals take the family as given
+        self._rivals = rivals
 
     @public_call
     def interval(
-        self, of: Any, level: float = 0.95, side: str = "both", rows: Any = None, method: str | None = None
+        self, of: Quantity, level: float = 0.95, side: str = "both", rows: Data = None, method: str | None = None
     ) -> Interval:
-        """Return a confidence interval. That of a parameter takes the family as given, as only it has the parameter."""
+        """Return a confidence interval, with the arguments of `Fit.interval`.
+
+        That of a parameter takes the family as given, as only it has the parameter.
+
+        Example:
+            >>> best = th.compare([1.0, 2.0, 6.0, 4.0, 3.0, 2.5], ["gamma", "weibull"]).best
+            >>> best.interval(lambda d: d.quantile(0.9)).method
+            'r* over gamma, weibull'
+        """
         own = super().interval(of, level, side, rows, method)
         if not (callable(of) and self._rivals):
             return own
@@ -51,6 +66,10 @@ class ChosenFit(Fit):
                 if _may_hide_negative_values(rival, rival_level, rows):
                     continue
                 rival_low, rival_high = _closed_ends(rival, of, rival_level, rows, method)
+            except RowsNeeded:
+                if rival.kept is not None:  # to leave it out would narrow the interval
+                    raise
+                continue
             except (KeyError, NotImplementedError, DataError):  # such as a function of the best family's parameters
                 continue
             low, high = np.fmin(low, rival_low), np.fmax(high, rival_high)
@@ -90,11 +109,11 @@ class ChosenFit(Fit):
         return max(deviance - 2 * spared, 0)
 
 
-def _parameters(fit: Fit) -> int:
+def _parameters(fit: Fit) -> float:
     return fit.estimates.degrees_of_freedom[fit.group_index]
 
 
-def _closed_ends(fit: Fit, of: Callable, level: float, rows: Any, method: str | None) -> np.ndarray:
+def _closed_ends(fit: Fit, of: Quantity, level: float, rows: Data, method: str | None) -> Floats:
     """Return a rival's ends, or NaN where it has none.
 
     Among many families some have a member without a mean, or with any tail at all. That alone should not open the
@@ -106,9 +125,9 @@ def _closed_ends(fit: Fit, of: Callable, level: float, rows: Any, method: str | 
     return np.where(np.isfinite(ends), ends, np.nan)
 
 
-def _may_hide_negative_values(fit: Fit, level: float, rows: Any) -> bool:
+def _may_hide_negative_values(fit: Fit, level: float, rows: Data) -> bool:
     """Return whether a family can fit positive values by putting negative ones where truncation hides them."""
-    fitted = fit.source.subsample.rows
+    fitted = fit.problem.sample.subsample.rows
     if "low" not in fitted.columns or fit.family.support.low >= 0 or fitted["low"].min() <= 0:
         return False
     below_zero = fit.interval(lambda d: d.cdf(0), level, "both", rows)

@@ -7,20 +7,21 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from thetahat.errors import DataError
+from thetahat.results.saving.nodes import Fields
 
 FORMAT, VERSION = "thetahat", 2
 MOST_BYTES, DEEPEST = 2**30, 32
 
 
-def checksum(content: Any) -> str:
-    """Of the content and not of its layout, so that a change of line endings does no harm."""
+def checksum(content: object) -> str:
+    """Return a hash of the content and not of its layout, so that new line endings do no harm."""
     return hashlib.sha256(json.dumps(content, separators=(",", ":"), allow_nan=False).encode()).hexdigest()
 
 
-def write(content: dict[str, Any], path: Any) -> None:
+def write(content: Fields, path: str | os.PathLike[str]) -> None:
+    """Write the content inside its header, and see that it has reached the disk."""
     if _is_too_deep(content):
         raise DataError(f"A saved model may be nested {DEEPEST} deep, and this one's labels are nested deeper.")
     whole = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), "model": content}
@@ -33,7 +34,8 @@ def write(content: dict[str, Any], path: Any) -> None:
         os.fsync(stream.fileno())
 
 
-def read(path: Any) -> Any:
+def _bytes_of(path: str | os.PathLike[str]) -> bytes:
+    """Return a file's bytes, without reading one that is too large."""
     try:
         with _path(path).open("rb") as stream:
             size = os.fstat(stream.fileno()).st_size
@@ -42,6 +44,12 @@ def read(path: Any) -> Any:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     if max(size, len(data)) > MOST_BYTES:
         raise DataError(f"{path} is too large: a saved model may have {MOST_BYTES:,} bytes.")
+    return data
+
+
+def read(path: str | os.PathLike[str]) -> object:
+    """Return a file's content, once its format, version, depth and checksum are found right."""
+    data = _bytes_of(path)
     too_deep = DataError(f"{path} is nested more than {DEEPEST} deep, which no saved model is.")
     try:
         whole = json.loads(data)
@@ -65,7 +73,7 @@ def read(path: Any) -> Any:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """A scratch file that takes the target's place only once it is whole."""
+    """Yield a scratch file that takes the target's place only once it is whole."""
     real = Path(os.path.realpath(target))
     if real.exists() and not real.is_file():
         raise DataError(f"Cannot write {target}: it is not a regular file.")
@@ -83,13 +91,14 @@ def replacing(target: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
-def _path(path: Any) -> Path:
+def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"The path is a {type(path).__name__}; it must be the name of a file.")
     return Path(path)
 
 
-def _is_too_deep(content: Any) -> bool:
+def _is_too_deep(content: object) -> bool:
+    """Return whether objects and lists are nested more than `DEEPEST` deep. It goes by levels, so cannot overflow."""
     level = [content]
     for _ in range(DEEPEST):
         boxes = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
@@ -97,8 +106,8 @@ def _is_too_deep(content: Any) -> bool:
     return bool(level)
 
 
-def _laid_out(value: Any, indent: str) -> Iterator[str]:
-    """A line for each field, with arrays on one."""
+def _laid_out(value: object, indent: str) -> Iterator[str]:
+    """Yield the pieces of the JSON text, which has a line for each field and each array on one line."""
     if isinstance(value, dict) and value:
         for at, (name, each) in enumerate(value.items()):
             yield f"{',' if at else '{'}\n{indent}  {json.dumps(name, ensure_ascii=False)}: "

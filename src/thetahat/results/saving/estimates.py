@@ -1,55 +1,57 @@
-"""A fit's estimates, with their limits and their corrections for bias."""
+"""Writes and reads a fit's estimates, with their limits and their corrections for bias."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from thetahat.estimators.bayes.vector_draws import shapes_of
-from thetahat.families.family import Limit
+from thetahat.estimators.registry import choose_estimator
+from thetahat.families.domains import DomainKind, Range
+from thetahat.families.family import Family, Limit
+from thetahat.families.traits import Response
 from thetahat.families.vector import VectorFamily, is_covariance
-from thetahat.inference.bias import Bias
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
-from thetahat.optimize.estimates import STATUSES, Estimates, Status
-from thetahat.results.saving.nodes import Node, numbers, texts
+from thetahat.optimize.covariance import Covariance, DenseCovariance
+from thetahat.optimize.estimates import STATUSES, Bias, Estimates, ReachedLimit, Status
+from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
+from thetahat.results.saving.regressions import regression_of
 from thetahat.results.saving.specifications import Families, read_priors, write_priors
+from thetahat.typing import Floats, Ints
 
-MOST_COV = {"number": 2**24, "vector": 2**20, "labels": 2**20}  # cells; a larger `cov` is left out
+MOST_COV = {Response.NUMBER: 2**24, Response.VECTOR: 2**20, Response.LABELS: 2**20}  # cells; a larger one is left out
+STATUS_BY_NAME = {status.name.lower(): status for status in Status}
 
 
-def write_estimates(estimates: Estimates, family: Any, pick: slice) -> dict[str, Any]:
-    groups, bias, points = np.arange(len(estimates.status))[pick], estimates.bias, estimates.points
-    is_small = len(groups) * _entries(estimates.params) ** 2 <= MOST_COV[family.response]
-    correction = None
-    if bias is not None and points is not None:
-        parts = {"point": points, "bias": bias.of_coordinates, "cov": bias.cov}
-        correction = {name: numbers(each[pick]) for name, each in parts.items()}
-    return _write_point(estimates, pick) | {
+def write_estimates(estimates: Estimates, family: Family, pick: slice) -> Fields:
+    """Return the estimates of the groups that are picked."""
+    groups = np.arange(len(estimates.status))[pick]
+    is_cov_small = len(groups) * _entry_count(estimates.params) ** 2 <= MOST_COV[family.response]
+    return _write_values(estimates, pick) | {
         "se": {name: numbers(estimates.se[name][pick]) for name in estimates.params},
-        "cov": numbers(estimates.cov(groups)) if is_small else None,
+        "cov": numbers(estimates.cov(groups)) if is_cov_small else None,
         "loglik": numbers(estimates.loglik[pick]),
         "free": int(estimates.free),
         "unestimated": None if estimates.unestimated is None else numbers(estimates.unestimated[pick]),
         "messages": None if estimates.messages is None else texts(estimates.messages[pick]),
         "caveats": None if estimates.caveats is None else texts(estimates.caveats[pick]),
         "priors": None if estimates.priors is None else write_priors(estimates.priors),
-        "plugged": estimates.uncorrected and _write_point(estimates.uncorrected, pick),
-        "is_bias_first_order": bias is not None,
-        "correction": correction,
+        "plugged": None if estimates.uncorrected is None else _write_values(estimates.uncorrected, pick),
+        "is_bias_first_order": estimates.bias is not None,
+        "correction": _write_correction(estimates, pick),
     }
 
 
-def _write_point(estimates: Estimates, pick: slice) -> dict[str, Any]:
-    """What a distribution needs."""
+def _write_values(estimates: Estimates, pick: slice) -> Fields:
+    """Return what a distribution needs: the status, the parameters, and the same for each limit that was reached."""
     limits = [
         {
             "family": limit.family.name,
-            "groups": numbers(np.flatnonzero(reached[pick])),
-            "estimates": _write_point(theirs, pick),
+            "groups": numbers(np.flatnonzero(is_reached[pick])),
+            "estimates": _write_values(of_limit, pick),
         }
-        for limit, reached, theirs in estimates.limits
-        if reached[pick].any()
+        for limit, is_reached, of_limit in estimates.limits
+        if is_reached[pick].any()
     ]
     return {
         "status": texts(STATUSES[estimates.status[pick]]),
@@ -58,87 +60,123 @@ def _write_point(estimates: Estimates, pick: slice) -> dict[str, Any]:
     }
 
 
-def _entries(params: dict[str, np.ndarray]) -> int:
-    """A matrix counts by its lower triangle."""
+def _write_correction(estimates: Estimates, pick: slice) -> Json:
+    """Return what a debiased quantile needs, in the solver's coordinates."""
+    if estimates.bias is None or estimates.points is None:
+        return None
+    return {
+        "point": numbers(estimates.points[pick]),
+        "bias": numbers(estimates.bias.of_coordinates[pick]),
+        "cov": numbers(estimates.bias.cov[pick]),
+    }
+
+
+def _entry_count(params: dict[str, Floats]) -> int:
+    """Return how many numbers one group's parameters have. A matrix counts by its lower triangle."""
     shapes = [values.shape[1:] for values in params.values()]
     return sum(shape[0] * (shape[0] + 1) // 2 if len(shape) == 2 else int(np.prod(shape)) for shape in shapes)
 
 
-def read_estimates(node: Node, problem: Any, families: Families) -> Estimates:
-    family, model = problem.spec.family, problem.model if problem.covariates else None
-    found, count = _read_point(node, problem, family, model), len(problem.sample.rows.n)
-    errors = node["se"].fields(found.params)
-    found.se = {name: each.numbers(*found.params[name].shape) for name, each in errors.items()}
-    node["se"].require(not any((each < 0).any() for each in found.se.values()), "at least 0")
-    size = _entries(found.params)
-    found.cov = node["cov"].numbers(count, size, size).__getitem__ if node["cov"] else problem.cov_again
-    found.loglik, found.free = node["loglik"].numbers(count), node["free"].count(size)
-    if unestimated := node.optional("unestimated"):
-        found.unestimated = unestimated.numbers(count)
-        unestimated.require(~((found.unestimated < 0) | (found.unestimated > found.free)), f"from 0 to {found.free}")
-    found.messages, found.caveats = (
-        node[name].texts(count) if node[name] else None for name in ("messages", "caveats")
-    )
-    found.priors = read_priors(node["priors"], families) if node["priors"] else None
-    found.uncorrected = _read_point(node["plugged"], problem, family, model) if node["plugged"] else None
+def read_estimates(node: Node, problem: Problem, families: Families, spare_cov: Covariance) -> Estimates:
+    """Return what `write_estimates` wrote. `spare_cov` stands in for a covariance that was left out."""
+    family = problem.spec.family
+    regression = regression_of(problem)
+    estimates = _read_values(node, problem, family, regression)
+    count, size = len(estimates.status), _entry_count(estimates.params)
+
+    errors = node["se"].fields(estimates.params)
+    estimates.se = {name: each.numbers(*estimates.params[name].shape) for name, each in errors.items()}
+    node["se"].require(not any((each < 0).any() for each in estimates.se.values()), "at least 0")
+    estimates.cov = DenseCovariance(node["cov"].numbers(count, size, size)) if node["cov"] else spare_cov
+    estimates.loglik = node["loglik"].numbers(count)
+    estimates.free = node["free"].count(size)
+    if node.optional("unestimated"):
+        unestimated = estimates.unestimated = node["unestimated"].numbers(count)
+        is_outside = (unestimated < 0) | (unestimated > estimates.free)
+        node["unestimated"].require(~is_outside, f"from 0 to {estimates.free}")
+    estimates.messages = node["messages"].texts(count) if node["messages"] else None
+    estimates.caveats = node["caveats"].texts(count) if node["caveats"] else None
+    estimates.priors = dict(read_priors(node["priors"], families)) if node["priors"] else None
+    estimates.uncorrected = _read_values(node["plugged"], problem, family, regression) if node["plugged"] else None
+    estimates.estimator = choose_estimator(problem.spec).name  # which follows from the specification
+    _read_correction(node, problem, estimates)
+    return estimates
+
+
+def _read_correction(node: Node, problem: Problem, estimates: Estimates) -> None:
+    """Give the estimates their `bias` and `points`. The rest of `Bias` is needed only while fitting."""
+    unsaved, correction = np.empty(0), node["correction"]
     if node["is_bias_first_order"].flag():
-        found.bias = Bias(*[np.empty(0)] * 4)
-    if correction := node["correction"]:
-        correction.require(found.bias is not None and family.response == "number", "null")
-        k, coordinates = problem.model.size, problem.model.coordinates
-        found.points = correction["point"].numbers(count, k + len(coordinates.columns) - len(coordinates.free))
-        found.bias = found.bias._replace(
-            of_coordinates=correction["bias"].numbers(count, k), cov=correction["cov"].numbers(count, k, k)
-        )
-    return found
+        estimates.bias = Bias(unsaved, unsaved, unsaved, unsaved.astype(object))
+    if not correction:
+        return
+    if estimates.bias is None or problem.spec.family.response is not Response.NUMBER:
+        raise correction.error("null")
+    count, size, coordinates = len(estimates.status), problem.model.size, problem.model.coordinates
+    held = len(coordinates.columns) - len(coordinates.free)
+    estimates.points = correction["point"].numbers(count, size + held)
+    estimates.bias = estimates.bias._replace(
+        of_coordinates=correction["bias"].numbers(count, size), cov=correction["cov"].numbers(count, size, size)
+    )
 
 
-def _read_point(node: Node, problem: Problem, family: Any, model: RegressionModel | None) -> Estimates:
-    count, codes = len(problem.sample.rows.n), {name: code for code, name in enumerate(STATUSES.tolist())}
-    status = np.array([codes.get(name, -1) for name in node["status"].texts(count).tolist()])
-    node["status"].require(status >= 0, f"among {', '.join(codes)}")
+def _read_values(node: Node, problem: Problem, family: Family, regression: RegressionModel | None) -> Estimates:
+    """Return what `_write_values` wrote. `family` and `regression` are the problem's own, or those of a limit."""
+    count = len(problem.sample.rows.n)
+    status_names = node["status"].texts(count).tolist()
+    node["status"].require({*status_names} <= STATUS_BY_NAME.keys(), f"among {', '.join(STATUS_BY_NAME)}")
+    status = np.array([STATUS_BY_NAME[name] for name in status_names])
+
     params = {}
-    for at, (name, each) in enumerate(node["params"].fields(model.names if model else family.params).items()):
+    names = regression.names if regression else family.params
+    for place, (name, each) in enumerate(node["params"].fields(names).items()):
         if isinstance(family, VectorFamily):
             params[name] = each.numbers(count, *shapes_of(problem)[name])
-            _check_vectors(each, family, name, params[name], status)
+            _check_vectors(each, family, name, params[name][status <= Status.BOUNDARY])
         else:
             params[name] = each.numbers(count)
-            require_within(each, params[name], model.ranges[at] if model else family.params[name].range, status)
-    found = Estimates(status, params, {}, np.zeros, np.empty(0), 0, model=model)
+            allowed = regression.ranges[place] if regression else family.params[name].range
+            _check_numbers(each, params[name], allowed, status)
+    estimates = Estimates.of_values(status, params, regression)
+
     for each in node["limits"].entries():
-        name, names = each["family"].text(), [*each["estimates"]["params"].fields()]
-        matches = (
-            (limit, theirs)
-            for limit, theirs in _limits(family, model)
-            if limit.family.name == name and (theirs is None or theirs.names == names)
-        )
-        if (match := next(matches, None)) is None:
-            raise each["family"].error(f"a limit of {family.name}")
-        limit, theirs = match
-        reached = np.isin(np.arange(count), each["groups"].counts(None, count - 1))
-        found.limits.append((limit, reached, _read_point(each["estimates"], problem, limit.family, theirs)))
-    return found
+        limit, of_limit = _find_limit(each, family, regression)
+        is_reached = np.isin(np.arange(count), each["groups"].counts(None, count - 1))
+        values = _read_values(each["estimates"], problem, limit.family, of_limit)
+        estimates.limits.append(ReachedLimit(limit, is_reached, values))
+    return estimates
 
 
-def _limits(family: Any, model: RegressionModel | None) -> Iterator[tuple[Any, RegressionModel | None]]:
-    if model:
-        yield from model.limits()
-    elif not isinstance(family, VectorFamily):  # a closed end of a range is a limit within the family
-        yield from ((limit, None) for limit in (Limit(family), *family.limits))
+def _find_limit(node: Node, family: Family, regression: RegressionModel | None) -> tuple[Limit, RegressionModel | None]:
+    """Return the limit that the file names, with its own regression."""
+    name, names = node["family"].text(), [*node["estimates"]["params"].fields()]
+    for limit, of_limit in _limits(family, regression):
+        if limit.family.name == name and (of_limit is None or of_limit.names == names):
+            return limit, of_limit
+    raise node["family"].error(f"a limit of {family.name}")
 
 
-def require_within(node: Node, values: np.ndarray, allowed: Any, status: Any) -> None:
-    """At a boundary a value may be an end of its range, or unknown."""
-    is_near = ~((values < allowed.low) | (values > allowed.high))
+def _limits(family: Family, regression: RegressionModel | None) -> Iterator[tuple[Limit, RegressionModel | None]]:
+    if regression:
+        yield from regression.limits()
+    elif not isinstance(family, VectorFamily):
+        yield Limit(family), None  # a closed end of a range is a limit within the family
+        yield from ((limit, None) for limit in family.limits)
+
+
+def _check_numbers(node: Node, values: Floats, allowed: Range, status: Ints) -> None:
+    """Require a converged estimate to be inside its range. At a boundary it may be an end of it, or unknown."""
     is_inside = allowed.contains(values) | (allowed.circular & np.isfinite(values))
-    node.require(np.where(status == Status.CONVERGED, is_inside, is_near | (status > Status.BOUNDARY)), str(allowed))
+    is_beyond = (values < allowed.low) | (values > allowed.high)
+    has_failed = status > Status.BOUNDARY
+    node.require(np.where(status == Status.CONVERGED, is_inside, ~is_beyond | has_failed), str(allowed))
 
 
-def _check_vectors(node: Node, family: VectorFamily, name: str, values: np.ndarray, status: np.ndarray) -> None:
-    if family.params[name] == "covariance":
-        node.require(is_covariance(values[status <= Status.BOUNDARY]), "symmetric and positive definite")
-    elif family.params[name] == "positive":  # the multivariate t's df, whose limit is infinite
-        node.require(values[status <= Status.BOUNDARY] > 0, "positive")
+def _check_vectors(node: Node, family: VectorFamily, name: str, values: Floats) -> None:
+    kind = family.params[name].kind
+    if kind is DomainKind.COVARIANCE:
+        node.require(is_covariance(values), "symmetric and positive definite")
+    elif kind is DomainKind.SCALAR:  # the multivariate t's df, whose limit is infinite
+        node.require(values > 0, "positive")
     else:
-        family.checked(name, values[status <= Status.BOUNDARY])
+        family.checked(name, values)

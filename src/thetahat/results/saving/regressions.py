@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
-from thetahat.data.absent import UNSAVED
 from thetahat.data.memory import Columns
+from thetahat.data.source import UNSAVED
 from thetahat.data.table import Table
 from thetahat.errors import DataError, RowsNeeded
+from thetahat.models.basis import Basis
 from thetahat.models.formulas import factors, predictors
 from thetahat.models.formulas.design import MOST_COLUMNS, Design
 from thetahat.models.formulas.predictors import Covariates, Predictors
@@ -19,12 +20,13 @@ from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
 from thetahat.models.specification import Specification
 from thetahat.results.saving import values
-from thetahat.results.saving.nodes import Node, numbers
+from thetahat.results.saving.nodes import Json, Node, numbers
+from thetahat.typing import Floats
 
 
 @dataclass
 class Frozen(Predictors):
-    """Learns nothing from new rows, and gives them just the columns that were fitted."""
+    """Formulas that learn nothing from new rows, and give them just the columns that were fitted."""
 
     terms: dict[str, list[str]] = field(default_factory=dict)  # by parameter
 
@@ -39,30 +41,42 @@ class Frozen(Predictors):
                 f"The saved model is damaged: what its formulas have learnt is unusable ({error})."
             ) from error
         is_same = {name: design.names for name, design in found.designs.items()} == self.terms
-        if not is_same or values.written(learnt) != values.written(self.learnt):
+        if not is_same or values.write(learnt) != values.write(self.learnt):
             raise DataError("The saved model is damaged: its formulas do not give the columns that were fitted.")
         return found
 
 
-@dataclass
-class Outline:
-    """In the place of a `Basis`, without rows."""
+class Outline(Basis):
+    """What is left of a basis without rows to make it from. Only a correction for bias needs `to_coefficients`."""
 
-    design: Design
-    to_coefficients: np.ndarray | None  # only a correction for bias needs it
-    size = property(lambda self: len(self.design.names))
-    places = property(lambda self: np.arange(self.size))
-    scales = property(lambda self: np.ones(self.size))
+    def __init__(self, design: Design, to_coefficients: Floats | None) -> None:
+        self.design = design
+        self.size = len(design.names)
+        self.places = np.arange(self.size)
+        self.scales = np.ones(self.size)
+        if to_coefficients is not None:
+            self.to_coefficients = to_coefficients
 
 
 class _Outlined(RegressionModel):
+    """A regression that can score new rows, but has none of its own to be fitted to."""
+
     @property
-    def guess(self) -> Any:
-        """Every search starts here."""
+    def guess(self) -> NoReturn:
+        """Every search starts here, so this refuses them all."""
         raise RowsNeeded(UNSAVED)
 
 
-def write_regression(problem: Problem, with_bases: bool) -> dict[str, Any] | None:
+def regression_of(problem: Problem) -> RegressionModel | None:
+    """Return the problem's model if it has formulas."""
+    if problem.covariates is None:
+        return None
+    assert isinstance(problem.model, RegressionModel)
+    return problem.model
+
+
+def write_regression(problem: Problem, with_bases: bool) -> Json:
+    """Return the field "regression". `with_bases` adds the solver's coordinates, which a correction for bias needs."""
     if (covariates := problem.covariates) is None:
         return None
     table, formulas = covariates.evaluator.table, covariates.predictors
@@ -79,12 +93,12 @@ def write_regression(problem: Problem, with_bases: bool) -> dict[str, Any] | Non
     return {
         "columns": sorted(factors.columns_among(formulas.names, table), key=lambda name: order[table.find(name)]),
         "designs": designs,
-        "learnt": {name: values.written(state) for name, state in formulas.learnt.items()},
+        "learnt": {name: values.write(state) for name, state in formulas.learnt.items()},
     }
 
 
 def read_covariates(node: Node, spec: Specification) -> Covariates:
-    """Of a table without rows."""
+    """Return the formulas with what they have learnt, over a table without rows."""
     table = Columns({each.text(): np.empty(0) for each in node["columns"].entries()}, 0)
     response, taken = predictors.response_of(spec.formulas), spec.selection.named_columns() or ()
     formulas = predictors.predictors(
@@ -106,7 +120,8 @@ def read_covariates(node: Node, spec: Specification) -> Covariates:
     return Covariates(frozen, designs, {}, factors.Evaluator(table, learnt))
 
 
-def _read_learnt(name: str, node: Node) -> Any:
+def _read_learnt(name: str, node: Node) -> object:
+    """Return one thing that a formula has learnt. The end of its name in the format says which kind it is."""
     if name.endswith((" is numeric", " spans 1")):
         return node.flag()
     if name.endswith(" levels"):
@@ -117,15 +132,17 @@ def _read_learnt(name: str, node: Node) -> Any:
     return state
 
 
-def read_bases(node: Node, covariates: Covariates) -> dict[str, np.ndarray]:
+def read_bases(node: Node, covariates: Covariates) -> dict[str, Floats]:
+    """Return for each linear formula the matrix from the solver's coordinates to the coefficients."""
     sizes = {name: len(design.names) for name, design in covariates.designs.items()}
     return {name: node["designs"][name]["to_coefficients"].numbers(size, size) for name, size in sizes.items()}
 
 
 def outlined(problem: Problem, to_coefficients: dict[str, np.ndarray]) -> RegressionModel:
-    """The model of a problem without rows."""
+    """Return the model of a problem without rows."""
     spec, covariates = problem.spec, problem.covariates
     assert covariates
-    bases: Any = {name: Outline(design, to_coefficients.get(name)) for name, design in covariates.designs.items()}
+    bases = {name: Outline(design, to_coefficients.get(name)) for name, design in covariates.designs.items()}
     curves = covariates.predictors.curves
-    return _Outlined(spec.family, problem.sample, covariates, spec.fixed, spec.start, spec.links, bases, curves)
+    start = {name: float(value) for name, value in spec.start.items()}
+    return _Outlined(spec.family, problem.sample, covariates, spec.fixed, start, spec.links, bases, curves)

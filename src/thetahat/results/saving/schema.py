@@ -1,110 +1,141 @@
-"""A whole result as the content of a file, and back. docs/saving.md lists the fields."""
+"""The parts of a result as the content of a file, and back. docs/saving.md lists the fields."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.errors import DataError, RowsNeeded
-from thetahat.models.problem import by_name
-from thetahat.models.streaming.digest import digest_of, problem_from
-from thetahat.results import fit as results
-from thetahat.results import posterior as posteriors
-from thetahat.results.saving import loaded, regressions, squares
-from thetahat.results.saving import posteriors as beliefs
+from thetahat.estimators.bayes.posterior import ParameterPosterior
+from thetahat.models.problem import Problem, by_name
+from thetahat.models.streaming.digest import digest_of, sample_from
+from thetahat.optimize.estimates import Estimates
+from thetahat.results.kept import Kept, KeptBounds, Parts, RecomputedCovariance
+from thetahat.results.saving import regressions, squares
 from thetahat.results.saving.digests import read_digest, write_digest
 from thetahat.results.saving.estimates import read_estimates, write_estimates
-from thetahat.results.saving.intervals import read_intervals, write_intervals
-from thetahat.results.saving.nodes import Node, numbers
-from thetahat.results.saving.specifications import Families, read_request, write_request
+from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
+from thetahat.results.saving.posterior_readers import read_posterior
+from thetahat.results.saving.posteriors import write_posterior
+from thetahat.results.saving.specifications import Families, read_specification, write_specification
 
-KINDS = ("fit", "fits", "posterior", "posteriors")
+
+class Kind(NamedTuple):
+    """Which of the four results a file holds."""
+
+    is_fit: bool
+    is_one: bool
 
 
-def content_of(result: Any) -> dict[str, Any]:
-    if not isinstance(result, results._Result | posteriors._Result):
-        raise DataError(f"Fits and posteriors can be saved, but not a {type(result).__name__}.")
-    problem, index, is_fit = result.problem, result.group_index, isinstance(result, results._Result)
-    is_one = isinstance(index, int)
-    pick = slice(index, index + 1) if isinstance(index, int) and problem.sample.keys is not None else slice(None)
-    result.require_unchanged()
-    is_corrected = isinstance(result, results._Result) and result.estimates.bias is not None
-    content = {
-        "kind": ("fit" if is_fit else "posterior") + "s" * (not is_one),
-        "request": write_request(problem.spec, by_name(problem)),
+KINDS = {
+    "fit": Kind(is_fit=True, is_one=True),
+    "fits": Kind(is_fit=True, is_one=False),
+    "posterior": Kind(is_fit=False, is_one=True),
+    "posteriors": Kind(is_fit=False, is_one=False),
+}
+KIND_NAMES = {kind: name for name, kind in KINDS.items()}
+
+
+def write_result(parts: Parts) -> Fields:
+    """Return the content of a file. One group of many is written by itself: `pick` chooses it from each array."""
+    problem, answer, group_index, kept = parts
+    pick = slice(None)
+    if isinstance(group_index, int) and problem.sample.keys is not None:
+        pick = slice(group_index, group_index + 1)
+    is_corrected = isinstance(answer, Estimates) and answer.bias is not None
+    content: Fields = {
+        "kind": KIND_NAMES[Kind(is_fit=isinstance(answer, Estimates), is_one=isinstance(group_index, int))],
+        "request": write_specification(problem.spec, by_name(problem)),
         "data": write_digest(digest_of(problem), pick),
-        "regression": regressions.write_regression(problem, is_corrected),
-        "triangle": _write_factor(problem, pick),
+        "regression": regressions.write_regression(problem, with_bases=is_corrected),
+        "triangle": None if kept.factor is None else _write_factor(kept.factor, pick),
     }
-    if isinstance(result, posteriors._Result):
-        return content | {"posterior": beliefs.write_belief(result.parameter_posterior, pick, True)}
-    parameter_posterior, family = beliefs.of_fit(result, pick), problem.spec.family
-    return content | {
-        "estimates": write_estimates(result.estimates, family, pick),
-        "maximum": write_estimates(result.intervals.fitted, family, pick) if result.debiased else None,
-        "squares": _write_squares(result, pick),
-        "intervals": write_intervals(result.intervals, index) if isinstance(index, int) else None,
-        "posterior": parameter_posterior
-        if isinstance(parameter_posterior, str)
-        else beliefs.write_belief(parameter_posterior, pick, False),
-    }
+    if not isinstance(answer, Estimates):
+        return content | {"posterior": write_posterior(answer, pick, with_priors=True)}
+
+    family = problem.spec.family
+    content["estimates"] = write_estimates(answer, family, pick)
+    content["maximum"] = None if kept.maximum is None else write_estimates(kept.maximum, family, pick)
+    content["squares"] = None
+    if kept.squares is not None:
+        mse, r2 = kept.squares
+        content["squares"] = {"mse": numbers(mse[pick]), "r2": numbers(r2[pick])}
+    content["intervals"] = None if kept.intervals is None else _write_intervals(kept.intervals)
+    if isinstance(kept.posterior, ParameterPosterior):
+        return content | {"posterior": write_posterior(kept.posterior, pick, with_priors=False)}
+    return content | {"posterior": kept.posterior}
 
 
-def _write_factor(problem: Any, pick: slice) -> Any:
-    if isinstance(problem, loaded.Saved):
-        factor = problem.factor
+def read_result(node: Node, families: Families) -> Parts:
+    """Return the parts of the result that a file's content describes."""
+    kind = KINDS[node["kind"].text(KINDS)]
+    problem = _read_problem(node, kind, families)
+    group_index = 0 if kind.is_one else slice(None)
+    factor = _read_factor(node["triangle"], problem) if node["triangle"] else None
+    if not kind.is_fit:
+        answer = read_posterior(node["posterior"], problem, families, with_priors=True)
+        answer.fingerprint = problem.totals()
+        return Parts(problem, answer, group_index, Kept(factor))
+
+    posterior: ParameterPosterior | str
+    if isinstance(node["posterior"].raw, str):
+        posterior = node["posterior"].text()
     else:
-        factor = problem.total(squares.factor_of) if squares.are_kept(problem) else None
-    return factor and numbers(factor.r[(pick, *np.triu_indices(factor.r.shape[1]))])
+        posterior = read_posterior(node["posterior"], problem, families, with_priors=False)
+    spare_cov = RecomputedCovariance(problem, Kept(factor))
+    maximum = read_estimates(node["maximum"], problem, families, spare_cov) if problem.spec.debias else None
+    mse_and_r2 = None
+    if node["squares"]:
+        count = len(problem.sample.rows.n)
+        mse_and_r2 = node["squares"]["mse"].numbers(count), node["squares"]["r2"].numbers(count)
+    estimates = read_estimates(node["estimates"], problem, families, spare_cov)
+    intervals = None
+    if node.optional("intervals"):
+        node["intervals"].require(kind.is_one, "null for groups")
+        intervals = _read_intervals(node["intervals"], len(estimates.params))
+    return Parts(problem, estimates, group_index, Kept(factor, posterior, maximum, mse_and_r2, intervals))
 
 
-def _read_factor(node: Node, problem: loaded.Saved) -> squares.Factor:
+def _read_problem(node: Node, kind: Kind, families: Families) -> Problem:
+    """Return the specification with summaries in place of its rows."""
+    spec = read_specification(node["request"], families)
+    digest = read_digest(node["data"], spec)
+    problem = Problem(spec, sample_from(digest, spec))
+    has_right_groups = len(problem.sample.rows.n) == 1 if kind.is_one else digest.keys is not None
+    node["kind"].require(has_right_groups, "that of the groups")
+    if not spec.formulas:
+        node["regression"].require(not node["regression"], "null without a formula")
+        return problem
+    problem.covariates = regressions.read_covariates(node["regression"], spec)
+    is_corrected = kind.is_fit and node["estimates"]["is_bias_first_order"].flag()
+    bases = regressions.read_bases(node["regression"], problem.covariates) if is_corrected else {}
+    problem.model = regressions.outlined(problem, bases)
+    return problem
+
+
+def _write_factor(factor: squares.Factor, pick: slice) -> Json:
+    """Return each group's upper triangle, row by row."""
+    rows, columns = np.triu_indices(factor.r.shape[1])
+    return numbers(factor.r[pick, rows, columns])
+
+
+def _read_factor(node: Node, problem: Problem) -> squares.Factor:
     node.require(squares.are_kept(problem), "null")
-    n, width = problem.sample.rows.n, len(squares.design_of(problem).names) + 2
+    n = problem.sample.rows.n
+    width = len(squares.design_of(problem).names) + 2
     entries = node.numbers(len(n), width * (width + 1) // 2)
-    node.require(
-        np.isfinite(entries).all() and np.allclose(entries[:, 0] ** 2, n, 1e-6, 0), "of as many rows as the facts"
-    )
+    # The first column of the factored matrix is √w, so the first entry's square is the total weight.
+    is_consistent = np.isfinite(entries).all() and np.allclose(entries[:, 0] ** 2, n, rtol=1e-6, atol=0)
+    node.require(is_consistent, "of as many rows as the facts")
     r = np.zeros((len(n), width, width))
-    r[(slice(None), *np.triu_indices(width))] = entries
+    rows, columns = np.triu_indices(width)
+    r[:, rows, columns] = entries
     return squares.Factor(r)
 
 
-def _write_squares(fit: Any, pick: slice) -> dict[str, Any] | None:
-    try:
-        return (
-            {"mse": numbers(fit._squares[0][pick]), "r2": numbers(fit._squares[1][pick])} if fit.has_squares else None
-        )
-    except RowsNeeded:
-        return None
+def _write_intervals(kept: KeptBounds) -> Fields:
+    return {"bounds": numbers(kept.bounds), "methods": texts(kept.methods), "pvalues": numbers(kept.pvalues)}
 
 
-def result_of(node: Node, families: Families) -> Any:
-    kind, spec = node["kind"].text(KINDS), read_request(node["request"], families)
-    digest = read_digest(node["data"], spec)
-    problem = loaded.Saved(spec, problem_from(digest, spec).sample)
-    count, is_one = len(problem.sample.rows.n), not kind.endswith("s")
-    node["kind"].require(count == 1 if is_one else digest.keys is not None, "that of the groups")
-    if spec.formulas:
-        problem.covariates = regressions.read_covariates(node["regression"], spec)
-        is_corrected = kind.startswith("fit") and node["estimates"]["is_bias_first_order"].flag()
-        bases = regressions.read_bases(node["regression"], problem.covariates) if is_corrected else {}
-        problem.model = regressions.outlined(problem, bases)
-    else:
-        node["regression"].require(not node["regression"], "null without a formula")
-    problem.factor = _read_factor(node["triangle"], problem) if node["triangle"] else None
-    parameter_posterior = node["posterior"]
-    if kind.startswith("posterior"):
-        return loaded.posterior_of(problem, beliefs.read_belief(parameter_posterior, problem, families, True), is_one)
-    problem.parameter_posterior = (
-        parameter_posterior.raw
-        if isinstance(parameter_posterior.raw, str)
-        else beliefs.read_belief(parameter_posterior, problem, families, False)
-    )
-    problem.maximum = read_estimates(node["maximum"], problem, families) if spec.debias else None
-    if node["squares"]:
-        problem.squares = node["squares"]["mse"].numbers(count), node["squares"]["r2"].numbers(count)
-    estimates = read_estimates(node["estimates"], problem, families)
-    if intervals := node.optional("intervals"):
-        intervals.require(is_one, "null for groups")
-        problem.intervals = read_intervals(intervals, len(estimates.params))
-    return loaded.fit_of(problem, estimates, is_one)
+def _read_intervals(node: Node, parameters: int) -> KeptBounds:
+    pvalues = node["pvalues"].numbers(parameters)
+    node["pvalues"].require(~((pvalues < 0) | (pvalues > 1)), "probabilities")
+    return KeptBounds(node["bounds"].numbers(2, parameters), node["methods"].texts(parameters), pvalues)

@@ -1,8 +1,8 @@
-"""What was asked for: the family, the columns, the formulas and the priors."""
+"""Writes and reads what was asked for: the family, the columns, the formulas and the priors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,24 +13,39 @@ from thetahat.families.distribution import Conditional
 from thetahat.families.family import Family
 from thetahat.families.joint import JOINT
 from thetahat.families.parametric import Parametric
-from thetahat.models.specification import Specification, request
+from thetahat.families.vector import Multivariate, VectorFamily
+from thetahat.models.specification import OnePrior, Prior, Specification, specify
 from thetahat.results.saving import values
-from thetahat.results.saving.nodes import Node, numbers
+from thetahat.results.saving.nodes import Fields, Json, Node, numbers
+from thetahat.typing import Floats, Numbers
 
-COLUMNS = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "missing")
-ADDED_IN_VERSION_2 = ("weighting", "resolution")
-Families = Mapping[str, Any]  # the user's own, by name
+COLUMNS_OF_VERSION_1 = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "missing")
+COLUMNS = (*COLUMNS_OF_VERSION_1, "weighting", "resolution")
+Families: TypeAlias = Mapping[str, Family]  # the user's own, by name
 
 
-def by_name(families: Any) -> Families:
+def by_name(families: Iterable[Family] | Family) -> Families:
+    """Return the families that the user passed to `load`, checked."""
     given = list(families) if isinstance(families, Iterable) else [families]
     if not all(isinstance(family, Family) for family in given):
         raise DataError("families must be a list of your own th.Family objects.")
     return {family.name: family for family in given}
 
 
-def read_family(node: Node, families: Families) -> Any:
-    if (name := node.text()) in catalog.NAMES:
+def families_in(spec: Specification) -> Iterator[Family]:
+    """Yield the family that is fitted, and those of its priors: all that reading it back may ask for."""
+    yield spec.family
+    for prior in spec.prior.values() if isinstance(spec.prior, Mapping) else [spec.prior]:
+        while isinstance(prior, Conditional):
+            prior = prior.parent
+        if isinstance(prior, Parametric):
+            yield prior.family
+
+
+def read_family(node: Node, families: Families) -> Family:
+    """Return the built-in family of this name, or else the user's."""
+    name = node.text()
+    if name in catalog.NAMES:
         return catalog.named(name)
     if name not in families:
         raise DataError(
@@ -40,107 +55,133 @@ def read_family(node: Node, families: Families) -> Any:
     return families[name]
 
 
-def write_request(spec: Specification, selection: Selection) -> dict[str, Any]:
-    """`selection` has names in the place of arrays."""
+def write_specification(spec: Specification, selection: Selection) -> Fields:
+    """Return the field "request". `selection` has names in the place of arrays."""
     return {
         "family": spec.family.name,
-        "family_check": None if spec.family.is_builtin else numbers(_probed(spec.family)),
-        "columns": {role: values.written(getattr(selection, role)) for role in (*COLUMNS, *ADDED_IN_VERSION_2)},
+        "family_check": None if spec.family.is_builtin else numbers(_fingerprint(spec.family)),
+        "columns": {role: values.write(getattr(selection, role)) for role in COLUMNS},
         "formulas": dict(spec.formulas),
         "links": dict(spec.links),
-        "fixed": {name: numbers(value) for name, value in spec.fixed.items()},
-        "start": {name: numbers(value) for name, value in spec.start.items()},
-        "prior": write_prior(spec.prior),
+        "fixed": _write_params(spec.fixed),
+        "start": _write_params(spec.start),
+        "prior": _write_prior(spec.prior),
         "debias": bool(spec.debias),
         "cov": spec.cov,
         "seed": int(spec.seed) if isinstance(spec.seed, int | np.integer) else None,
     }
 
 
-def read_request(node: Node, families: Families) -> Specification:
-    """Through the checks that a call's arguments pass."""
-    is_version_1 = len(node["columns"].fields()) == len(COLUMNS)
-    named = node["columns"].fields(COLUMNS if is_version_1 else (*COLUMNS, *ADDED_IN_VERSION_2))
-    selection = Selection(**{role: values.read(each) for role, each in named.items()})
-    named["missing"].text()
-    window = selection.truncate
-    named["truncate"].require(window is None or (isinstance(window, tuple) and len(window) == 2), "a pair")
-    for role in ("weights", "event", "upper", "trials", "exposure", "resolution", "truncate"):
-        for each in (window or ()) if role == "truncate" else [getattr(selection, role)]:
-            if not (each is None or type(each) in (str, int, float)):
-                raise named[role].error("a column's name or a number")
-    formulas, links = (
-        {name: each.text() for name, each in node[part].fields().items()} for part in ("formulas", "links")
-    )
-    spec = request(
+def read_specification(node: Node, families: Families) -> Specification:
+    """Return the specification, through the same checks that a call's arguments pass."""
+    selection = _read_selection(node["columns"])
+    formulas = {name: each.text() for name, each in node["formulas"].fields().items()}
+    links = {name: each.text() for name, each in node["links"].fields().items()}
+    spec = specify(
         read_family(node["family"], families),
         selection,
-        formulas or None,
-        links or None,
-        {name: each.array() for name, each in node["fixed"].fields().items()},
-        {name: float(each.numbers()) for name, each in node["start"].fields().items()},
-        node["debias"].flag(),
-        node["cov"].text(),
-        node["seed"].count(2**1024) if node["seed"] else None,
-        read_prior(node["prior"], families),
+        formula=formulas or None,
+        link=links or None,
+        fixed={name: each.array() for name, each in node["fixed"].fields().items()},
+        start={name: float(each.numbers()) for name, each in node["start"].fields().items()},
+        debias=node["debias"].flag(),
+        cov=node["cov"].text(),
+        seed=node["seed"].count(2**1024) if node["seed"] else None,
+        prior=_read_prior(node["prior"], families),
     )
     node["links"].fields(spec.links)
     if not spec.family.is_builtin:
-        now = _probed(spec.family)
-        if not np.allclose(now, node["family_check"].numbers(len(now)), 1e-9, 1e-12, equal_nan=True):
+        now = _fingerprint(spec.family)
+        then = node["family_check"].numbers(len(now))
+        if not np.allclose(now, then, rtol=1e-9, atol=1e-12, equal_nan=True):
             raise DataError(f"The family {spec.family.name} has another density than the one that was saved.")
     return spec
 
 
-def _probed(family: Family) -> np.ndarray:
-    """A user's log density at a few places, which tells it from another family of the same name."""
-    params = dict(zip(family.params, 0.3 + 0.5 * np.arange(len(family.params)) / len(family.params), strict=True))
+def _read_selection(node: Node) -> Selection:
+    is_version_1 = len(node.fields()) == len(COLUMNS_OF_VERSION_1)
+    roles = node.fields(COLUMNS_OF_VERSION_1 if is_version_1 else COLUMNS)
+    selection = Selection(**{role: values.read(each) for role, each in roles.items()})
+    roles["missing"].text()
+    window = selection.truncate
+    roles["truncate"].require(window is None or (isinstance(window, tuple) and len(window) == 2), "a pair")
+    single_roles = ("weights", "event", "upper", "trials", "exposure", "resolution")
+    arguments = [(role, getattr(selection, role)) for role in single_roles]
+    arguments += [("truncate", end) for end in window or ()]
+    for role, argument in arguments:
+        if not (argument is None or type(argument) in (str, int, float)):
+            raise roles[role].error("a column's name or a number")
+    return selection
+
+
+def _fingerprint(family: Family) -> Floats:
+    """Return a user's log density at three places, which tells it from another family of the same name."""
+    count = len(family.params)
+    params = dict(zip(family.params, 0.3 + 0.5 * np.arange(count) / count, strict=True))
     low, high = family.support.low, family.support.high
     steps = np.array([1.0, 2.0, 5.0]) * (1 if family.support.whole else min(0.9, (high - low) / 6))
     x = low + steps if low > -np.inf else min(high, 3) - steps
-    return Parametric(family, params | dict.fromkeys(family.known, 9.0)).logpdf(x)
+    return np.asarray(Parametric(family, params | dict.fromkeys(family.known, 9.0)).logpdf(x))
 
 
-def write_prior(prior: Any, pick: Any = ...) -> Any:
-    """Text, a distribution, or a map of them. `pick` chooses groups, where a distribution has one for each."""
+def _write_params(params: Mapping[str, Numbers]) -> Fields:
+    return {name: numbers(value) for name, value in params.items()}
+
+
+def _write_prior(prior: object) -> Json:
+    """Return a prior that is text, a distribution, a joint prior, or a map of those."""
     if prior is None or isinstance(prior, str):
         return prior
     if isinstance(prior, Mapping):
-        return {"each": {name: write_prior(each) for name, each in prior.items()}}
+        return {"each": write_priors(prior)}
     if isinstance(prior, Conditional):
-        return {"cut": write_prior(prior.parent), "above": numbers(prior._above), "below": numbers(prior._below)}
+        return {"cut": _write_prior(prior.parent), "above": numbers(prior.above), "below": numbers(prior.below)}
     if isinstance(prior, Parametric):
-        params = {name: numbers(value[pick] if value.ndim else value) for name, value in prior.arguments.items()}
-        return {"family": prior.family.name, "params": params}
-    if name := next((name for name, kind in JOINT.items() if isinstance(prior, kind)), None):
-        return {"family": name, "params": {name: numbers(value) for name, value in vars(prior).items()}}
-    labels = prior.columns and values.written(list(prior.columns))
-    return {"family": prior.name, "params": {name: numbers(v) for name, v in prior.params.items()}, "labels": labels}
+        return {"family": prior.family.name, "params": _write_params(prior.arguments)}
+    for name, joint in JOINT.items():
+        if isinstance(prior, joint):
+            return {"family": name, "params": _write_params(vars(prior))}
+    assert isinstance(prior, Multivariate)
+    labels = values.write(list(prior.columns)) if prior.columns else None
+    return {"family": prior.name, "params": _write_params(prior.params), "labels": labels}
 
 
-def read_prior(node: Node, families: Families) -> Any:
-    if not node or isinstance(node.raw, str):
+def _read_prior(node: Node, families: Families) -> Prior | None:
+    if not node:
+        return None
+    if not isinstance(node.raw, str) and "each" in node.fields():
+        return read_priors(node["each"], families)
+    return _read_one_prior(node, families)
+
+
+def _read_one_prior(node: Node, families: Families) -> OnePrior:
+    if isinstance(node.raw, str):
         return node.raw
-    if "each" in node.fields():
-        return {name: read_prior(each, families) for name, each in node["each"].fields().items()}
-    if "cut" in node.raw:
-        parent = read_prior(node["cut"], families)
-        node["cut"].require(isinstance(parent, Parametric | Conditional), "a distribution")
+    if "cut" in node.fields():
+        parent = _read_prior(node["cut"], families)
+        if not isinstance(parent, Parametric | Conditional):
+            raise node["cut"].error("a distribution")
         return parent.given(node["above"].numbers(), node["below"].numbers())
-    kind: Any = JOINT.get(node["family"].text())
-    family = kind or read_family(node["family"], families)
-    names = [each.name for each in fields(kind)] if kind else [*family.params, *family.known]
-    arrays = {name: each.array() for name, each in node["params"].fields(names).items()}
-    found = family(**{name: array if array.ndim else float(array) for name, array in arrays.items()})
-    if not (kind or isinstance(found, Parametric)) and node["labels"]:
-        return family.make(found.params, values.labels(node["labels"]).tolist())
-    return found
+    if node["family"].text() in JOINT:
+        joint: Any = JOINT[node["family"].text()]  # a dataclass, which checks its own arguments
+        return joint(**_read_params(node["params"], [each.name for each in fields(joint)]))
+    family = read_family(node["family"], families)
+    prior = family(**_read_params(node["params"], [*family.params, *family.known]))
+    if isinstance(family, VectorFamily) and node["labels"]:
+        return family.make(prior.params, values.labels(node["labels"]).tolist())
+    return prior
 
 
-def write_priors(shown: dict[str, Any]) -> dict[str, Any]:
-    """As a printout has them: for each parameter a distribution, or words."""
-    return {name: write_prior(prior) for name, prior in shown.items()}
+def _read_params(node: Node, names: list[str]) -> dict[str, Numbers]:
+    arrays = {name: each.array() for name, each in node.fields(names).items()}
+    return {name: array if array.ndim else float(array) for name, array in arrays.items()}
 
 
-def read_priors(node: Node, families: Families) -> dict[str, Any]:
-    return {name: read_prior(each, families) for name, each in node.fields().items()}
+def write_priors(priors: Mapping[str, object]) -> Fields:
+    """Return a prior for each parameter: a distribution, or words."""
+    return {name: _write_prior(prior) for name, prior in priors.items()}
+
+
+def read_priors(node: Node, families: Families) -> dict[str, OnePrior]:
+    """Return what `write_priors` wrote."""
+    return {name: _read_one_prior(each, families) for name, each in node.fields().items()}

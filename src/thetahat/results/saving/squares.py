@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from thetahat.models.formulas.factors import Evaluator, require_distinct, statef
 from thetahat.models.formulas.predictors import Covariates, response_of
 from thetahat.models.problem import Problem, selected
 from thetahat.models.streaming.digest import Digest, digest_of, merged
+from thetahat.typing import Data, Floats, Ints
 
 MOST_CELLS, MOST_TERMS = 2**24, 500  # of all groups' factors, and of the formula
 FEW_TERMS, MOST_WORK = 50, 2e10  # rows × terms², beyond which a wide design would take minutes
@@ -22,6 +22,7 @@ CELLS = 2**21  # at a time
 
 
 def are_sufficient(problem: Problem) -> bool:
+    """Return whether a `Factor` holds all that the rows say about the parameters."""
     spec = problem.spec
     if (response := response_of(spec.formulas)) and stateful_calls(response):  # new rows would change the old ones
         return False
@@ -31,11 +32,13 @@ def are_sufficient(problem: Problem) -> bool:
 
 
 def design_of(problem: Problem) -> Design:
+    """Return the design of the mean, which is the only one."""
     assert problem.covariates
     return problem.covariates.designs["mean"]
 
 
 def are_kept(problem: Problem) -> bool:
+    """Return whether the factor is sufficient, and also small and quick enough to be saved."""
     if not are_sufficient(problem):
         return False
     terms = len(design_of(problem).names)
@@ -47,40 +50,45 @@ def are_kept(problem: Problem) -> bool:
 class Factor:
     """For each group the R of √w·[1, design, y] = QR. Unlike sums of products it does not square the condition."""
 
-    r: np.ndarray
+    r: Floats  # (groups, terms + 2, terms + 2)
 
     def __add__(self, other: Factor) -> Factor:
-        r: Any = np.linalg.qr(np.concatenate([self.r, other.r], axis=1), mode="r")
-        return Factor(r)
+        """Return the factor of both sets of rows."""
+        stacked = np.concatenate([self.r, other.r], axis=1)
+        return Factor(np.asarray(np.linalg.qr(stacked, mode="r")))
 
-    def placed(self, places: np.ndarray, count: int) -> Factor:
-        """Among `count` groups, of which ours are at `places`."""
+    def placed(self, places: Ints, count: int) -> Factor:
+        """Return the same among `count` groups, of which ours are at `places`."""
         r = np.zeros((count, *self.r.shape[1:]))
         r[places] = self.r
         return Factor(r)
 
 
 def factor_of(problem: Problem) -> Factor:
-    """Of rows in memory."""
+    """Return the factor of rows in memory, taking a slice of them at a time."""
     rows, design = problem.sample.rows, design_of(problem)
-    width, owners, roots = len(design.names) + 2, rows.owners, np.sqrt(rows.weights)
-    r, stride = np.zeros((len(rows.sizes), width, width)), max(CELLS // width, 8 * width)
+    width = len(design.names) + 2
+    owners, roots = rows.owners, np.sqrt(rows.weights)
+    r = np.zeros((len(rows.sizes), width, width))
+    stride = max(CELLS // width, 8 * width)
     for first in range(0, len(rows), stride):
         own = slice(first, first + stride)
         columns = design.dense(rows["row"][own].astype(np.intp))
         matrix = (np.vstack([np.ones(columns.shape[1]), columns, rows["x"][own]]) * roots[own]).T
         groups, sizes = np.unique(owners[own], return_counts=True)
-        starts, heights = np.cumsum(sizes) - sizes, 2 ** np.ceil(np.log2(sizes)).astype(int)
+        starts = np.cumsum(sizes) - sizes
+        heights = 2 ** np.ceil(np.log2(sizes)).astype(int)
         for height in np.unique(heights):  # groups of like size are padded with zeros, and make one batch
-            alike, steps = heights == height, np.arange(min(height, sizes.max()))
+            alike = heights == height
+            steps = np.arange(min(height, sizes.max()))
             padded = matrix[np.minimum(starts[alike, None] + steps, len(matrix) - 1)]
             padded[steps >= sizes[alike, None]] = 0
             r[groups[alike]] = (Factor(r[groups[alike]]) + Factor(padded)).r
     return Factor(r)
 
 
-def with_more(problem: Problem, factor: Factor, rows: Any) -> tuple[Digest, Factor]:
-    """The design keeps its columns, so a new level is refused."""
+def with_more(problem: Problem, factor: Factor, rows: Data) -> tuple[Digest, Factor]:
+    """Return the digest and factor of the old rows and these. The design keeps its columns: a new level is refused."""
     assert problem.covariates
     spec, formulas = problem.spec, problem.covariates.predictors
     response = response_of(spec.formulas)
@@ -99,13 +107,20 @@ def with_more(problem: Problem, factor: Factor, rows: Any) -> tuple[Digest, Fact
 
 
 def stand_in(problem: Problem, factor: Factor) -> Problem:
-    """With the same likelihood, from pairs of weighted rows about each group's mean. They are nobody's data, so
-    nothing about single rows may be read from them."""
+    """Return a problem with the same likelihood, made of pairs of weighted rows about each group's mean.
+
+    The first row of R gives the means of the columns, and the others are a root of their scatter. So each of those,
+    added to the means and taken from them, gives a pair. These rows are nobody's data: nothing about single rows may be
+    read from them.
+    """
     assert problem.covariates
     sample, old, n = problem.sample, design_of(problem), problem.sample.rows.n
-    r, weights = factor.r[n > 0], n[n > 0] / (2 * (factor.r.shape[1] - 1))
+    r = factor.r[n > 0]
+    pairs = r.shape[1] - 1
+    weights = n[n > 0] / (2 * pairs)
+    means = r[:, :1, 1:] / r[:, :1, :1]
     steps = r[:, 1:, 1:] / np.sqrt(2 * weights)[:, None, None]
-    cells = r[:, :1, 1:] / r[:, :1, :1] + np.concatenate([steps, -steps], axis=1)
+    cells = means + np.concatenate([steps, -steps], axis=1)  # (groups, 2 × pairs, terms + 1)
     *columns, y = np.ascontiguousarray(cells.reshape(-1, cells.shape[2]).T)
     places = np.arange(len(y))
     numeric = {at: column for at, column in enumerate(columns) if at not in old.unity}

@@ -1,4 +1,7 @@
-"""Keys, labels and what formulas have learnt. A type that JSON lacks is an object whose one field names it."""
+"""Writes and reads keys, labels and what formulas have learnt.
+
+A value of a type that JSON lacks is an object whose one field names the type, and holds the value's parts.
+"""
 
 import datetime as dt
 import math
@@ -6,23 +9,25 @@ import uuid
 import zoneinfo
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.results.saving.nodes import Node, numbers
+from thetahat.results.saving.nodes import Json, Node, numbers
 
 PLAIN = (str, bool, int, type(None))
 
 
-def _pandas() -> Any:
+def _pandas() -> ModuleType:
     import pandas as pd
 
     return pd
 
 
-def _zone(moment: Any) -> str | None:
+def _zone(moment: dt.datetime) -> str | None:
+    """Return the name of the time zone, whether it is zoneinfo's or pytz's."""
     return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
 
 
@@ -31,45 +36,57 @@ def _datetime(text: str, zone: str | None) -> dt.datetime:
     return moment.astimezone(zoneinfo.ZoneInfo(zone)) if zone else moment
 
 
-def _timestamp(text: str, zone: str | None) -> Any:
+def _timestamp(text: str, zone: str | None) -> dt.datetime:
     dt.datetime.fromisoformat(text)  # pandas alone would also take "now"
     moment = _pandas().Timestamp(text)
     return moment.tz_convert(zoneinfo.ZoneInfo(zone)) if zone else moment
 
 
-# By the name of the type: a value's parts, and the value from its parts.
-TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
-    "float": (lambda v: [str(v)], float),
-    "tuple": (list, lambda *parts: parts),
-    "dict": (lambda v: [[*pair] for pair in v.items()], lambda *pairs: dict(pairs)),
-    "bytes": (lambda v: [v.hex()], bytes.fromhex),
-    "Decimal": (lambda v: [str(v)], Decimal),
-    "UUID": (lambda v: [str(v)], uuid.UUID),
-    "date": (lambda v: [v.isoformat()], dt.date.fromisoformat),
-    "time": (lambda v: [v.isoformat()], dt.time.fromisoformat),
-    "datetime": (lambda v: [v.isoformat(), _zone(v)], _datetime),
-    "timedelta": (lambda v: [v.days, v.seconds, v.microseconds], dt.timedelta),
-    "Timestamp": (lambda v: [v.isoformat(), _zone(v)], _timestamp),
-    "Timedelta": (lambda v: [v.value], lambda nanoseconds: _pandas().Timedelta(nanoseconds)),
-    "Period": (lambda v: [v.ordinal, v.freqstr], lambda ordinal, freq: _pandas().Period(ordinal=ordinal, freq=freq)),
-    "Interval": (lambda v: [v.left, v.right, v.closed], lambda *parts: _pandas().Interval(*parts)),
+class Codec(NamedTuple):
+    """How a value of one type is taken apart, and made again from its parts."""
+
+    parts_of: Callable[..., list[object]]
+    make: Callable[..., object]
+
+
+TYPES = {
+    "float": Codec(lambda v: [str(v)], float),
+    "tuple": Codec(list, lambda *parts: parts),
+    "dict": Codec(lambda v: [[*pair] for pair in v.items()], lambda *pairs: dict(pairs)),
+    "bytes": Codec(lambda v: [v.hex()], bytes.fromhex),
+    "Decimal": Codec(lambda v: [str(v)], Decimal),
+    "UUID": Codec(lambda v: [str(v)], uuid.UUID),
+    "date": Codec(lambda v: [v.isoformat()], dt.date.fromisoformat),
+    "time": Codec(lambda v: [v.isoformat()], dt.time.fromisoformat),
+    "datetime": Codec(lambda v: [v.isoformat(), _zone(v)], _datetime),
+    "timedelta": Codec(lambda v: [v.days, v.seconds, v.microseconds], dt.timedelta),
+    "Timestamp": Codec(lambda v: [v.isoformat(), _zone(v)], _timestamp),
+    "Timedelta": Codec(lambda v: [v.value], lambda nanoseconds: _pandas().Timedelta(nanoseconds)),
+    "Period": Codec(
+        lambda v: [v.ordinal, v.freqstr], lambda ordinal, freq: _pandas().Period(ordinal=ordinal, freq=freq)
+    ),
+    "Interval": Codec(lambda v: [v.left, v.right, v.closed], lambda *parts: _pandas().Interval(*parts)),
 }
 
 
-def written(value: Any) -> Any:
+def write(value: object) -> Json:
+    """Return a value as JSON, or raise `DataError` if its type is none of those known."""
     if isinstance(value, np.ndarray) and value.ndim:
         return {"array": numbers(value)}
     value = value.item() if isinstance(value, np.generic | np.ndarray) else value
-    if type(value) in PLAIN or (type(value) is float and math.isfinite(value)):
+    is_plain = type(value) in PLAIN or (type(value) is float and math.isfinite(value))
+    if is_plain and (value is None or isinstance(value, str | int | float)):
         return value
     if isinstance(value, list):
-        return value if set(map(type, value)) <= {*PLAIN} else [*map(written, value)]
-    if (kind := "tuple" if isinstance(value, tuple) else type(value).__name__) not in TYPES:
+        return value if set(map(type, value)) <= {*PLAIN} else [*map(write, value)]
+    kind = "tuple" if isinstance(value, tuple) else type(value).__name__
+    if kind not in TYPES:
         raise DataError(f"Cannot save the label {value!r}, which is a {kind}. Use text, numbers, dates or tuples.")
-    return {kind: written(TYPES[kind][0](value))}
+    return {kind: write(TYPES[kind].parts_of(value))}
 
 
 def read(node: Node) -> Any:
+    """Return what `write` wrote. Only the file knows its type, so the caller checks it."""
     if isinstance(node.raw, list):
         return [*map(read, node.entries())] if {list, dict} & set(map(type, node.raw)) else node.raw
     if not isinstance(node.raw, dict):
@@ -80,13 +97,13 @@ def read(node: Node) -> Any:
         return parts.array()
     arguments = [*map(read, parts.entries())]
     try:
-        return TYPES[kind][1](*arguments)
+        return TYPES[kind].make(*arguments)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, OSError):
         raise node.error(f"a {kind}") from None
 
 
 def labels(node: Node, length: int | None = None) -> np.ndarray:
-    """Numbers of one type get NumPy's."""
+    """Return a list of labels as an array: of numbers if they are all of one numeric type, and otherwise of objects."""
     node.require(length in (None, len(node.of_type(list, "a list"))), f"a list of {length}")
     listed = read(node)
     kinds = set(map(type, listed))

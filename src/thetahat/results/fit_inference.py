@@ -1,0 +1,242 @@
+"""What is inferred from a fit: distributions, intervals, predictions and tests."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, overload
+
+import numpy as np
+
+from thetahat.errors import DataError, RowsNeeded
+from thetahat.estimators import predictions
+from thetahat.families.distribution import generator_apart, public_call
+from thetahat.families.traits import Response
+from thetahat.inference.intervals import credible, tail_shares
+from thetahat.inference.likelihood_ratio import LikelihoodRatio, Nested, likelihood_ratio
+from thetahat.inference.quantiles import debiased_quantile
+from thetahat.inference.residuals import quantile_residuals
+from thetahat.kernels import threads
+from thetahat.results.base import Number, Same, Text
+from thetahat.results.fit_estimates import FitEstimates
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from thetahat.estimators.bayes.posterior import ParameterPosterior
+    from thetahat.families.vector import AnyDistribution
+    from thetahat.inference.goodness import Goodness
+    from thetahat.inference.intervals import Interval
+    from thetahat.typing import Data, Floats, Seed
+
+    Quantity = str | Callable[..., ArrayLike]  # a parameter's name, or a function of the distribution
+
+
+class FitInference(FitEstimates[Number, Text, Same]):
+    """The part of `Fit` and `Fits` that answers questions."""
+
+    _posterior: ParameterPosterior | None = None  # once it has been asked for
+
+    @public_call
+    def distribution(self, rows: Data = None) -> AnyDistribution:
+        """Return the distribution at the estimates. Unlike `predict`, it takes them to be the truth.
+
+        Args:
+            rows: A table that brings covariates, trials, exposure and groups. A regression's default is its own rows.
+
+        Returns:
+            A distribution with an entry for each group or row.
+
+        Example:
+            >>> th.fit([1.0, 5.0]).distribution().cdf(3)
+            0.5
+        """
+        self.require_estimates()
+        if rows is None and self.spec.formulas:
+            self.require_unchanged()
+        conditions = predictions.place(self.problem, self.group_index, rows)
+        return self._with_group_keys(predictions.distribution(self.problem, self.estimates, conditions), rows)
+
+    @public_call
+    def predict(self, rows: Data = None) -> AnyDistribution:
+        """Return the distribution of a new value, which allows for the uncertainty of the parameters.
+
+        Args:
+            rows: As for `distribution`.
+
+        Returns:
+            The posterior predictive under the fit's priors, or the default ones. For a Gaussian it is Student's t.
+
+        Example:
+            >>> round(th.fit([1.0, 2.0, 6.0]).predict().quantile(0.9), 2)
+            8.76
+        """
+        self.require_estimates()
+        conditions = predictions.place(self.problem, self.group_index, rows)
+        return self._with_group_keys(self.parameter_posterior.predictive(conditions), rows)
+
+    @property
+    def parameter_posterior(self) -> ParameterPosterior:
+        """The posterior that `predict` uses, and under a prior `interval`. It is worked out when first read."""
+        if self._posterior is None:
+            self._posterior = self._find_posterior()
+        return self._posterior
+
+    def _find_posterior(self) -> ParameterPosterior:
+        from thetahat.estimators.bayes import choice
+
+        self.require_unchanged()
+        with threads.one_blas_thread():
+            if self.kept is None:
+                posterior = choice.parameter_posterior(self.problem, groups=self._groups)
+            else:
+                posterior = self.kept.posterior_of(self.problem, self._groups)
+        if isinstance(self.group_index, int) and posterior.faults[self.group_index]:
+            raise DataError(posterior.faults[self.group_index])
+        return posterior
+
+    @overload
+    def quantile(self, p: float) -> Number: ...
+
+    @overload
+    def quantile(self, p: float, rows: Data) -> Number | Floats: ...
+
+    @overload
+    def quantile(self, p: Sequence[float] | Floats, rows: Data = None) -> Floats: ...
+
+    @public_call
+    def quantile(self, p: float | Sequence[float] | Floats, rows: Data = None) -> Number | Floats:
+        """Return a quantile of the fitted distribution. With `debias`, each is corrected by its own bias.
+
+        Args:
+            p: The probability below it. A list of probabilities adds a last axis.
+            rows: As for `distribution`.
+
+        Returns:
+            One value for each group or row.
+
+        Example:
+            >>> round(th.fit([1.0, 5.0]).quantile(0.975), 2)
+            6.92
+        """
+        if np.ndim(p):
+            return np.stack([self.quantile(each, rows) for each in np.asarray(p).tolist()], axis=-1)
+        self.require_estimates()
+        conditions = predictions.place(self.problem, self.group_index, rows)
+        if self.debiased:
+            return debiased_quantile(self.problem, self.estimates, conditions, p)
+        return predictions.distribution(self.problem, self.estimates, conditions).quantile(p)
+
+    @public_call
+    def interval(
+        self, of: Quantity, level: float = 0.95, side: str = "both", rows: Data = None, method: str | None = None
+    ) -> Interval[Number]:
+        """Return a confidence interval, or under a prior a credible one.
+
+        Args:
+            of: A parameter's name, or a function of the distribution such as `lambda d: d.quantile(0.99)`.
+            level: The probability that the interval covers the truth.
+            side: "both", or "lower" or "upper" for a single bound.
+            rows: Where a function is wanted, as for `distribution`.
+            method: "wald", "profile" or "bootstrap". The default is exact where possible, and otherwise "r*".
+
+        Returns:
+            `(low, high)`, which also names its `method`. An end that the data cannot close is infinite.
+
+        Example:
+            >>> interval = th.fit([1.0, 2.0, 6.0]).interval("mean")
+            >>> round(interval.low, 2), round(interval.high, 2), interval.method
+            (-3.57, 9.57, 'exact')
+        """
+        try:
+            return self._interval(of, level, side, rows, method)
+        except RowsNeeded as lack:
+            is_at_own_rows = callable(of) and rows is None and self.spec.formulas
+            if self.kept is None or method == "wald" or is_at_own_rows:
+                raise
+            raise RowsNeeded(f'{lack} The interval with method="wald" needs no rows.') from None
+
+    def _interval(self, of: Quantity, level: float, side: str, rows: Data, method: str | None) -> Interval[Number]:
+        self.require_supremum()
+        if self.spec.prior is not None and method is None:
+            return credible(self.parameter_posterior, self.group_index, of, tail_shares(level, side), rows)
+        if self.spec.prior is not None and method != "wald":
+            raise DataError(
+                'Under a prior the interval is the posterior\'s, or with method="wald" its normal approximation.'
+            )
+        return self.intervals.of(self.group_index, of, tail_shares(level, side), rows, method)
+
+    @public_call
+    def residuals(self, seed: Seed = None) -> Floats:
+        """Return the quantile residuals (Dunn and Smyth, 1996), which are standard normal if the model is right.
+
+        Args:
+            seed: For counts and censored values, whose residuals are randomised.
+
+        Returns:
+            One for each row that was fitted, in their order.
+
+        Example:
+            >>> th.fit([1.0, 5.0]).residuals().round(3).tolist()
+            [-1.0, 1.0]
+        """
+        self.require_estimates()
+        if self.family.response is not Response.NUMBER:
+            raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
+        self.require_unchanged()
+        conditions, rows = predictions.own_rows(self.problem, self.group_index)
+        fitted = predictions.distribution(self.problem, self.estimates, conditions)
+        rng = generator_apart(self.spec.seed if seed is None else seed)
+        return quantile_residuals(fitted, rows, rng, self.family.support.circular)
+
+    @public_call
+    def goodness_of_fit(self, repeats: int = 999) -> Goodness:
+        """Test the family against the data, by Anderson and Darling's statistic.
+
+        Args:
+            repeats: How many samples are drawn from the fit and refitted, so that the p-value allows for the fitting.
+
+        Returns:
+            The `statistic` and its `pvalue`. A small p-value speaks against the family.
+
+        Example:
+            >>> values = th.exponential(1).sample(100, seed=0)
+            >>> th.fit(values, "normal").goodness_of_fit(99).pvalue
+            0.01
+        """
+        from thetahat.inference.goodness import goodness_of_fit
+
+        self.require_estimates()
+        return goodness_of_fit(self.problem.whole, self.intervals.fitted, self.group_index, repeats)
+
+    @public_call
+    def likelihood_ratio(self, other: FitInference[Number, Text, Same]) -> LikelihoodRatio:
+        """Test the smaller of two nested fits of the same rows against the larger.
+
+        Args:
+            other: The other fit, which may be the smaller or the larger.
+
+        Returns:
+            `(statistic, df, pvalue)`. A small p-value speaks for the larger model.
+
+        Example:
+            >>> values = [1.0, 2.0, 6.0]
+            >>> round(th.fit(values).likelihood_ratio(th.fit(values, fixed={"mean": 0})).statistic, 2)
+            3.22
+        """
+        is_one = isinstance(self.group_index, int)
+        if not isinstance(other, FitInference) or isinstance(other.group_index, int) != is_one:
+            raise DataError("A likelihood-ratio test needs another fit of the same kind.")
+        smaller, larger = sorted((self, other), key=lambda fit: fit.estimates.degrees_of_freedom[fit.group_index].sum())
+        for fit in (smaller, larger):
+            fit.require_supremum()
+            if fit.spec.prior is not None:
+                raise DataError("A likelihood-ratio test is for maximum likelihood, not for fits with a prior.")
+            if fit.spec.cov == "robust":
+                raise DataError('A likelihood-ratio test trusts the family, which cov="robust" does not. Use interval.')
+            if np.any(fit.intervals.fitted.status > fit.estimates.status):
+                raise DataError(
+                    "Under separation Firth's likelihood is penalised, and cannot be compared. Use interval."
+                )
+        return likelihood_ratio(
+            Nested(smaller.intervals, smaller.group_index), Nested(larger.intervals, larger.group_index)
+        )

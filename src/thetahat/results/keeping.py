@@ -1,0 +1,100 @@
+"""Decides what is worth working out from a result's rows before they go. See `Kept` for the fields."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.errors import DataError
+from thetahat.estimators.bayes import choice
+from thetahat.estimators.bayes.weighted_draws import WeightedDraws
+from thetahat.estimators.registry import choose_estimator
+from thetahat.families.traits import Response
+from thetahat.inference.intervals import Intervals, Question
+from thetahat.inference.intervals.large import is_large
+from thetahat.results.kept import KEPT_TAILS, Kept, KeptBounds
+from thetahat.results.saving import squares
+from thetahat.results.saving.posteriors import has_too_many_draws
+
+if TYPE_CHECKING:
+    from thetahat.estimators.bayes.posterior import ParameterPosterior
+    from thetahat.models.problem import Problem
+    from thetahat.models.specification import Specification
+    from thetahat.optimize.estimates import Estimates
+    from thetahat.typing import GroupIndex, Ints
+
+# Up to these, saving a fit samples its posterior: rows times parameters, parameters, and groups.
+QUICK_CELLS, QUICK_PARAMETERS, QUICK_GROUPS = 50_000, 25, 30
+MOST_CLOSED = 2**24  # numbers in a closed form
+NOT_DRAWN = (
+    "The saved fit lacks the draws that this needs, since making them would have been slow. Use distribution or "
+    'method="wald"; or call predict() before saving, or save a posterior: th.posterior, or thetahat posterior --save.'
+)
+
+
+def factor(problem: Problem, earlier: Kept | None) -> squares.Factor | None:
+    """Return the sufficient statistics of a Gaussian linear regression, unless they are too many."""
+    if earlier is not None:
+        return earlier.factor
+    return problem.total(squares.factor_of) if squares.are_kept(problem) else None
+
+
+def posterior(
+    problem: Problem, estimates: Estimates, groups: Ints, known: ParameterPosterior | None, earlier: Kept | None
+) -> ParameterPosterior | str:
+    """Return the posterior that a fit's `predict` uses, if it is `known` or quick. Otherwise say why there is none."""
+    at_hand = known if known is not None or earlier is None else earlier.posterior
+    if isinstance(at_hand, str):
+        return at_hand
+    if at_hand is not None:
+        return NOT_DRAWN if has_too_many_draws(at_hand, groups) else at_hand
+
+    sizes, free = problem.sample.rows.sizes, estimates.free
+    is_small = sizes[groups].sum() * free <= QUICK_CELLS and free <= QUICK_PARAMETERS and len(groups) <= QUICK_GROUPS
+    is_sampled = is_small and problem.spec.family.response is Response.NUMBER
+    if not (is_sampled or _may_be_closed(problem.spec, len(sizes), free)):
+        return NOT_DRAWN
+    try:
+        solvable = problem if earlier is None else earlier.solvable(problem)
+        found = choice.parameter_posterior(solvable, groups=groups if is_small else groups[:0], may_walk=False)
+    except DataError as error:
+        return str(error)
+    if isinstance(found, WeightedDraws) and (found.needs_nuts or not is_small):
+        return NOT_DRAWN
+    return found
+
+
+def _may_be_closed(spec: Specification, groups: int, free: int) -> bool:
+    """Return whether the posterior may have a closed form, of a size worth keeping."""
+    if spec.formulas:
+        return choice.may_be_conjugate(spec) and groups * free**2 <= MOST_CLOSED
+    if spec.selection.missing == "use":
+        return groups <= QUICK_GROUPS
+    return choice.may_be_conjugate(spec) or spec.family.response is not Response.NUMBER
+
+
+def intervals(of_fit: Intervals, group: GroupIndex) -> KeptBounds | None:
+    """Return one fit's intervals and p-values, unless it can give them without rows or would be slow to give them."""
+    if not isinstance(group, int) or not _are_intervals_worth_keeping(of_fit, group):
+        return None
+    names = [*of_fit.reported.params]
+    question = Question(np.full(len(names), group), names)
+    is_tested = question.are_coefficients(of_fit.problem.model)
+    pvalues = np.full(len(names), np.nan)
+    try:
+        bounds, methods = of_fit.bounds(question, KEPT_TAILS, None)
+        if is_tested.any():
+            pvalues[is_tested] = of_fit.pvalues(question.only(is_tested))
+    except DataError:  # the rows are no longer at hand
+        return None
+    return KeptBounds(bounds, np.broadcast_to(methods, len(names)), pvalues)
+
+
+def _are_intervals_worth_keeping(of_fit: Intervals, group: int) -> bool:
+    problem, spec = of_fit.problem, of_fit.problem.spec
+    if spec.family.response is not Response.NUMBER or spec.prior is not None or not of_fit.is_usable[group]:
+        return False
+    if choose_estimator(spec).has_gaussian_intervals(spec) and spec.cov == "model":  # exact without the rows
+        return False
+    return not (problem.model.nonsmooth or is_large(problem.model, np.array([group]))[0])
