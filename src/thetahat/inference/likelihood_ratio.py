@@ -1,22 +1,36 @@
-"""The likelihood-ratio test of nested fits, and the method that keeps its level."""
+"""The likelihood-ratio test of nested fits.
+
+Each group's p-value comes from the first of these that applies: an exact test, Skovgaard's corrected statistic, a
+simulation from the smaller fit, and the large-sample law.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.estimators.registry import estimate
+from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families.distribution import generator
+from thetahat.families.traits import Response
 from thetahat.inference import nesting
-from thetahat.inference.intervals import Intervals, closed_forms
-from thetahat.inference.intervals.methods import ROWS_FOR_PROFILE
+from thetahat.inference.estimation import estimate
+from thetahat.inference.exactness import ExactTheory, exact_theory
+from thetahat.inference.intervals import closed_forms
+from thetahat.inference.intervals.likelihood import has_free_spread
+from thetahat.inference.intervals.methods import ROWS_FOR_PROFILE, Intervals
 from thetahat.inference.likelihood import nested
 from thetahat.inference.likelihood.corrections import gaussian_tail
+from thetahat.inference.nesting import Nesting
 from thetahat.inference.resampling import replicas
-from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import Status
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Floats, GroupIndex, Ints
+
+if TYPE_CHECKING:
+    from thetahat.models.problem import Problem
 
 REPEATS = 999
 FEWEST_BEYOND = 10  # simulated statistics; a smaller p-value is extrapolated along the χ² tail
@@ -38,125 +52,159 @@ class Nested:
     """One of the two fits, and which of its groups are tested."""
 
     intervals: Intervals
-    index: int | slice
+    index: GroupIndex
 
     @property
     def problem(self) -> Problem:
         return self.intervals.problem
 
     @property
-    def groups(self) -> np.ndarray:
-        return np.atleast_1d(np.arange(len(self.intervals.fitted.status))[self.index])
+    def fitted(self) -> Estimates:
+        """The estimates at the maximum, of all groups."""
+        return self.intervals.fitted
 
     @property
-    def parameters(self) -> np.ndarray:
-        """How many each group estimated. A collinear column, or a level without rows, does not count."""
-        return self.intervals.fitted.degrees_of_freedom[self.groups].astype(int)
+    def groups(self) -> Ints:
+        return np.atleast_1d(np.arange(len(self.fitted.status))[self.index])
+
+    @property
+    def n(self) -> Floats:
+        """The total weight of each tested group."""
+        return self.problem.sample.rows.n[self.groups]
+
+    @property
+    def parameters(self) -> Ints:
+        """How many each tested group estimated. A collinear column, or a level without rows, does not count."""
+        return self.fitted.degrees_of_freedom[self.groups].astype(int)
 
 
 def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
     """Test the smaller model against the larger, or raise a `DataError` if they are not nested."""
-    on_edge = nesting.check(small.problem, large.problem, small.index, large.index)
-    lower, higher = (each.intervals.fitted.loglik[each.groups] for each in (small, large))
+    where = nesting.check(nesting.Part(small.problem, small.index), nesting.Part(large.problem, large.index))
+    lower, higher = small.fitted.loglik[small.groups], large.fitted.loglik[large.groups]
     df = large.parameters - small.parameters
     is_usable = small.intervals.is_usable[small.groups] & large.intervals.is_usable[large.groups]
-    if not df.any() or np.any(is_usable & (higher < lower - 1e-6 * (1 + abs(lower) * 1e-3))):
+    fits_worse = higher < lower - 1e-6 * (1 + abs(lower) * 1e-3)
+    if not df.any() or np.any(is_usable & fits_worse):
         raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
     w = np.where(is_usable & (df > 0), np.maximum(2 * (higher - lower), 0), np.nan)
+
     pvalues = _exact(small, large, w, df)
     if pvalues is None:
-        pvalues = np.full(len(w), np.nan) if on_edge else _corrected(small, large, w, df)
+        pvalues = _corrected(small, large, w, df) if where is Nesting.INSIDE else np.full(len(w), np.nan)
         for at in np.flatnonzero(np.isnan(pvalues) & np.isfinite(w)).tolist():
-            pvalues[at] = _simulated(small, large, at, w[at], df[at], on_edge)
-        pvalues = np.where(np.isnan(pvalues), _asymptotic(large, w, df, on_edge), pvalues)
+            pvalues[at] = _simulated(small, large, at, w[at], df[at], where)
+        pvalues = np.where(np.isnan(pvalues), _asymptotic(large, w, df, where), pvalues)
+
     if isinstance(large.index, int):
         return LikelihoodRatio(w[0], int(df[0]), pvalues[0])
-    tested = np.unique(df[np.isfinite(w)])
-    return LikelihoodRatio(w, int(tested[0]) if len(tested) == 1 else df, pvalues)
+    distinct_df = np.unique(df[np.isfinite(w)])
+    return LikelihoodRatio(w, int(distinct_df[0]) if len(distinct_df) == 1 else df, pvalues)
 
 
-def _exact(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.ndarray | None:
+def _exact(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats | None:
     """Return the F test, Hotelling's, or the exact test of a share, a rate or a mean life. None for other models."""
-    ours, theirs = small.problem.spec, large.problem.spec
-    if ours.family is not theirs.family or ours.selection.is_incomplete or ours.selection.missing == "use":
+    inner, outer = small.problem.spec, large.problem.spec
+    if inner.family is not outer.family or inner.selection.is_incomplete or inner.selection.missing == "use":
         return None
-    if closed_forms.has_exact_total(large.problem) and ours.fixed:
-        (value,) = ours.fixed.values()
-        return np.where(np.isnan(w), np.nan, closed_forms.exact_pvalues(large.problem, large.groups, value))
-    n = large.problem.sample.rows.n[large.groups]
-    if ours.family.name == "multivariate_normal" and [*ours.fixed] == ["mean"]:
-        return gaussian_tail(w, df, n, df + 1)
-    if ours.family.name not in ("normal", "lognormal") or not (ours.is_linear and theirs.is_linear):
-        return None
-    _, spread = ours.family.params
-    if spread in ours.fixed:
-        return scipy.special.chdtrc(df, w) if spread in theirs.fixed else None
-    return gaussian_tail(w, df, n, large.parameters)
+    if exact_theory(outer) is ExactTheory.SUFFICIENT_TOTAL and inner.fixed:
+        (value,) = inner.fixed.values()
+        return np.where(np.isnan(w), np.nan, closed_forms.pvalues_from_total(large.problem, large.groups, value))
+    theory = exact_theory(inner)
+    if theory is ExactTheory.MULTIVARIATE_NORMAL and [*inner.fixed] == ["mean"]:
+        return gaussian_tail(w, df, large.n, df + 1)
+    if theory is ExactTheory.GAUSSIAN_LINEAR and outer.is_linear:
+        _, sd_name = inner.family.params
+        if sd_name not in inner.fixed:
+            return gaussian_tail(w, df, large.n, large.parameters)
+        if sd_name in outer.fixed:
+            return scipy.special.chdtrc(df, w)
+    return None
 
 
-def _corrected(small: Nested, large: Nested, w: np.ndarray, df: np.ndarray) -> np.ndarray:
+def _corrected(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats:
     """Return the p-values of Skovgaard's statistic, and NaN where it does not apply."""
-    pvalues, family, groups = np.full(len(w), np.nan), large.problem.spec.family, large.groups
-    if small.problem.spec.family is not family or family.response != "number" or family.irregular:
+    pvalues = np.full(len(w), np.nan)
+    if not _allows_correction(small, large):
         return pvalues
-    inner, outer = small.problem.model, large.problem.model
-    is_at_hand = not (small.problem.sample.is_absent or large.problem.sample.is_absent)
-    if not is_at_hand or outer.coordinates.absorbing or not np.array_equal(small.groups, groups):
-        return pvalues
-    lows, tops = (each.intervals.likelihood.searched for each in (small, large))
-    n, k = outer.n[groups], outer.size
-    is_smooth = (lows.status[groups] == Status.CONVERGED) & (tops.status[groups] == Status.CONVERGED)
-    chosen = is_smooth & (n <= ROWS_FOR_PROFILE * k) & (n * k * k <= CORRECTION_WORK)
-    if chosen.any() and lows.points is not None and tops.points is not None:
-        for each in (small, large):
-            each.problem.require_unchanged(each.intervals.fitted)
-        statistic = nested.corrected(inner, outer, lows.points, tops.points, groups[chosen], w[chosen])
-        pvalues[chosen] = scipy.special.chdtrc(df[chosen], statistic)
+    groups, model = large.groups, large.problem.model
+    inner, outer = small.intervals.likelihood.searched, large.intervals.likelihood.searched
+    is_regular = (inner.status[groups] == Status.CONVERGED) & (outer.status[groups] == Status.CONVERGED)
+    n, k = model.n[groups], model.size
+    chosen = is_regular & (n <= ROWS_FOR_PROFILE * k) & (n * k * k <= CORRECTION_WORK)
+    if chosen.any() and inner.points is not None and outer.points is not None:
+        for fit in (small, large):
+            require_unchanged(fit.problem, fit.fitted)
+        maxima = nested.Maximum(small.problem.model, inner.points), nested.Maximum(model, outer.points)
+        pvalues[chosen] = scipy.special.chdtrc(df[chosen], nested.corrected(*maxima, groups[chosen], w[chosen]))
     return pvalues
 
 
-def _simulated(small: Nested, large: Nested, at: int, w: float, df: int, on_edge: bool) -> float:
-    """Return the share of samples from the smaller fit with as large a statistic. NaN if they cannot be had."""
-    inner, outer = small.groups[at], large.groups[at]
-    n, k = large.problem.sample.rows.n[outer], large.intervals.fitted.free
-    if n > ROWS_TO_SIMULATE or n * k * k > SIMULATION_WORK or small.intervals.fitted.status[inner] > Status.BOUNDARY:
+def _allows_correction(small: Nested, large: Nested) -> bool:
+    """Return whether the fits are of one smooth family and the same groups, with their rows at hand."""
+    family = large.problem.spec.family
+    if small.problem.spec.family is not family or family.response is not Response.NUMBER or family.irregular:
+        return False
+    if small.problem.sample.is_absent or large.problem.sample.is_absent:
+        return False
+    return not large.problem.model.coordinates.absorbing and np.array_equal(small.groups, large.groups)
+
+
+def _simulated(small: Nested, large: Nested, at: int, w: float, df: int, where: Nesting) -> float:
+    """Return the share of samples from the smaller fit with as large a statistic as the `at`-th tested group has.
+
+    It is NaN if they cannot be had, or would cost too much.
+    """
+    n, k = large.n[at], large.fitted.free
+    if n > ROWS_TO_SIMULATE or n * k * k > SIMULATION_WORK or small.fitted.status[small.groups[at]] > Status.BOUNDARY:
         return np.nan
     if w < TIED:
         return 1.0
-    rng, found = generator(small.problem.spec.seed), []
     try:
-        samples = replicas(small.problem, small.intervals.fitted, inner, REPEATS, rng, "The test")
-        layouts = replicas(large.problem, large.intervals.fitted, outer, REPEATS, rng, "The test")
-        for sample, layout in zip(samples, layouts, strict=True):
-            rows = sample.sample.rows.replacing(row=layout.sample.rows.columns.get("row"))
-            same = replace(layout, sample=replace(layout.sample, rows=rows))
-            found.append(2 * (estimate(same).loglik - estimate(sample).loglik))
-    except DataError:
+        statistics = _null_statistics(small, large, at)
+    except DataError:  # these rows cannot be drawn again
         return np.nan
-    statistics = np.sort(np.concatenate(found))
-    statistics = statistics[np.isfinite(statistics)]
     if len(statistics) < REPEATS / 2:
         return np.nan
     beyond = np.count_nonzero(statistics >= w - TIED)
     if beyond >= FEWEST_BEYOND:
-        return (1 + beyond) / (1 + len(statistics))
-    mark = np.maximum(statistics[-FEWEST_BEYOND], TIED)
-    tails = _chi_squared(np.array([w, mark]), df, on_edge)
-    return float(FEWEST_BEYOND / (1 + len(statistics)) * tails[0] / tails[1])
+        return float((1 + beyond) / (1 + len(statistics)))
+    last_reliable = np.maximum(statistics[-FEWEST_BEYOND], TIED)
+    tail, reliable_tail = _chi_squared(np.array([w, last_reliable]), df, where)
+    return float(FEWEST_BEYOND / (1 + len(statistics)) * tail / reliable_tail)
 
 
-def _asymptotic(large: Nested, w: np.ndarray, df: np.ndarray, on_edge: bool) -> np.ndarray:
+def _null_statistics(small: Nested, large: Nested, at: int) -> Floats:
+    """Return the finite statistics of samples drawn from the smaller fit, in ascending order."""
+    rng = generator(small.problem.spec.seed)
+    batches = replicas(small.problem, small.fitted, small.groups[at], REPEATS, rng, "The test")
+    # The larger fit's samples serve only as templates, whose values are replaced by the smaller's.
+    templates = replicas(large.problem, large.fitted, large.groups[at], REPEATS, rng, "The test")
+    found = []
+    for batch, template in zip(batches, templates, strict=True):
+        rows = batch.sample.rows.replacing(row=template.sample.rows.columns.get("row"))
+        in_larger = replace(template, sample=replace(template.sample, rows=rows))
+        found.append(2 * (estimate(in_larger).loglik - estimate(batch).loglik))
+    statistics = np.sort(np.concatenate(found))
+    return statistics[np.isfinite(statistics)]
+
+
+def _asymptotic(large: Nested, w: Floats, df: Ints, where: Nesting) -> Floats:
     """Return χ²'s p-values, or for measurements with a fitted spread the F test's, which allows for many terms."""
-    family = large.problem.spec.family
-    if on_edge or family.response != "number" or family.support.whole or len(large.problem.model.coordinates.free) < 2:
-        return _chi_squared(w, df, on_edge)
-    return gaussian_tail(w, df, large.problem.sample.rows.n[large.groups], large.parameters)
+    is_of_numbers = large.problem.spec.family.response is Response.NUMBER
+    if where is Nesting.INSIDE and is_of_numbers and has_free_spread(large.problem.model):
+        return gaussian_tail(w, df, large.n, large.parameters)
+    return _chi_squared(w, df, where)
 
 
-def _chi_squared(w: np.ndarray, df: int | np.ndarray, on_edge: bool) -> np.ndarray:
-    """Where the smaller model is a limit of the larger, half of all samples land on it, which halves one degree."""
+def _chi_squared(w: Floats, df: int | Ints, where: Nesting) -> Floats:
+    """Return the large-sample p-values.
+
+    Where the smaller model is on the boundary, half of all samples land on it. The law is then an even mixture of
+    χ² with df and with df − 1 degrees of freedom (Self and Liang, 1987).
+    """
     tail = scipy.special.chdtrc(df, w)
-    if not on_edge:
+    if where is Nesting.INSIDE:
         return tail
-    fewer = np.where(df > 1, scipy.special.chdtrc(df - 1, w), 0)
-    return np.where(w < TIED, 1.0, (tail + fewer) / 2)
+    with_one_fewer = np.where(df > 1, scipy.special.chdtrc(df - 1, w), 0)
+    return np.where(w < TIED, 1.0, (tail + with_one_fewer) / 2)

@@ -1,117 +1,176 @@
-"""Whether one fit's model lies inside another's, on the same rows."""
+"""Checks that one fit's model lies inside another's, on the same rows, as a likelihood-ratio test requires."""
+
+from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.data.merging import for_each_group
 from thetahat.errors import DataError
-from thetahat.models.problem import Problem
+from thetahat.families.traits import Response
+from thetahat.typing import Floats, GroupIndex, Ints
 
-GLIMPSE = 5000  # rows on which formulas are compared
-SPECIAL_CASES = {
-    "exponential": ("gamma", "weibull", "generalized_pareto", "generalized_gamma"),
-    "gamma": ("generalized_gamma",),
-    "weibull": ("generalized_gamma",),
-    "lognormal": ("generalized_gamma",),
-    "rayleigh": ("weibull", "nakagami"),
-    "gumbel": ("gev",),
-    "normal": ("skew_normal",),
-    "cauchy": ("student_t",),
-    "loglogistic": ("burr",),
-    "lomax": ("burr",),
-    "geometric": ("negative_binomial",),
-}
+if TYPE_CHECKING:
+    from thetahat.models.formulas.predictors import Covariates
+    from thetahat.models.problem import Problem
+    from thetahat.models.specification import Specification
+
+COMPARED_ROWS = 5000  # on which two formulas' columns are compared
 
 
-def check(smaller: Problem, larger: Problem, small_index: Any, large_index: Any) -> bool:
-    """Raises unless they are nested. Returns whether the smaller lies on an edge of the larger."""
-    if bool(smaller.sample.elsewhere) != bool(larger.sample.elsewhere):
+class Nesting(Enum):
+    """Where the smaller model lies in the larger's parameter space, which decides the statistic's law."""
+
+    INSIDE = auto()
+    ON_BOUNDARY = auto()
+
+
+class Part(NamedTuple):
+    """The tested groups of a problem."""
+
+    problem: Problem
+    groups: GroupIndex
+
+    @property
+    def spec(self) -> Specification:
+        return self.problem.spec
+
+    @property
+    def covariates(self) -> Covariates:
+        """Those of a problem that is known to have a formula."""
+        assert self.problem.covariates is not None
+        return self.problem.covariates
+
+    @property
+    def covariate_names(self) -> set[str]:
+        return set(self.problem.covariates.predictors.names) if self.problem.covariates else set()
+
+
+def check(smaller: Part, larger: Part) -> Nesting:
+    """Return how the smaller model lies in the larger, or raise a `DataError` that says why it does not."""
+    _require_same_rows(smaller, larger)
+    if smaller.spec.family is not larger.spec.family:
+        _require_nested_families(smaller.spec, larger.spec)
+    _require_same_fixed_values(smaller.spec, larger.spec)
+    if smaller.problem.covariates or larger.problem.covariates:
+        _require_nested_formulas(smaller, larger)
+    return Nesting.ON_BOUNDARY if _is_on_boundary(smaller.spec, larger.spec) else Nesting.INSIDE
+
+
+def _require_same_rows(smaller: Part, larger: Part) -> None:
+    if smaller.problem.sample.source.is_in_memory != larger.problem.sample.source.is_in_memory:
         raise DataError(
             "One fit has its rows in memory, and the other was loaded or streamed, so their rows cannot be compared. "
             "Fit both from the same data."
         )
-    ours, theirs = (_observed(problem, index) for problem, index in ((smaller, small_index), (larger, large_index)))
-    if ours.keys() != theirs.keys() or not all(
-        np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours
+    first, second = _fingerprint(smaller), _fingerprint(larger)
+    if first.keys() != second.keys() or not all(
+        np.array_equal(first[name], second[name], equal_nan=True) for name in first
     ):
         raise DataError("The fits are of different rows, or differ in weights, exposure, censoring or truncation.")
-    inner, outer = smaller.spec.family, larger.spec.family
-    if inner is not outer and not (_is_limit(inner, outer) or outer.name in SPECIAL_CASES.get(inner.name, ())):
+
+
+def _fingerprint(part: Part) -> dict[str, np.ndarray]:
+    """Return arrays that are equal for the same rows: the columns if they are in memory, and otherwise summaries."""
+    sample, groups = part.problem.sample, part.groups
+    rows, digest = sample.rows, sample.source.digest
+    if digest is not None:
+        facts = {name: values[groups] for name, values in digest.group_facts().items() if not name.startswith("total")}
+        roles = {name: np.zeros(0) for name in rows.columns if name not in ("row", "w")}
+        return facts | roles
+    own = groups if isinstance(groups, slice) else slice(rows.starts[groups], rows.ends[groups])
+    columns = {name: column[own] for name, column in rows.columns.items() if name != "row"}
+    return columns | {"sizes": rows.sizes[groups]}
+
+
+def _require_nested_families(smaller: Specification, larger: Specification) -> None:
+    inner, outer = smaller.family, larger.family
+    if not (inner.is_limit_of(outer) or inner.is_special_case_of(outer)):
         raise DataError(
             f"The fits are not nested as the test needs: {inner.name} is not a special case of {outer.name} for which "
             "the χ² law is known to hold. Compare their AIC."
         )
-    if inner is not outer and (
-        larger.spec.fixed
-        or any(p.spec.family.working[n].link != link for p in (smaller, larger) for n, link in p.spec.links.items())
-    ):
+    if larger.fixed or _has_other_links(smaller) or _has_other_links(larger):
         raise DataError(
             "Fits of different families are nested only with their own links, and nothing fixed in the larger."
         )
-    for name, value in larger.spec.fixed.items():
-        if not np.array_equal(smaller.spec.fixed.get(name, np.nan), value):
+
+
+def _has_other_links(spec: Specification) -> bool:
+    """Return whether any formula has a link other than its parameter's default."""
+    return any(spec.family.working[name].link != link for name, link in spec.links.items())
+
+
+def _require_same_fixed_values(smaller: Specification, larger: Specification) -> None:
+    for name, value in larger.fixed.items():
+        if not np.array_equal(smaller.fixed.get(name, np.nan), value):
             raise DataError(f"The fits are not nested: the larger fixes {name}, and the smaller does not agree.")
-    for name in inner.working if smaller.covariates or larger.covariates else ():
-        twin = name if name in outer.working and name != inner.main else outer.main
-        if not _covers(larger, twin, large_index, smaller, name, small_index):
+
+
+def _require_nested_formulas(smaller: Part, larger: Part) -> None:
+    inner, outer = smaller.spec.family, larger.spec.family
+    for name in inner.working:
+        counterpart = name if name in outer.working and name != inner.main else outer.main
+        if not _covers(larger, counterpart, smaller, name):
             raise DataError(
-                f"The fits are not nested: the larger one's {twin} cannot take every form that the smaller's can."
+                f"The fits are not nested: the larger one's {counterpart} cannot take every form that the smaller's "
+                "can."
             )
-    if inner is not outer:
-        return _is_limit(inner, outer)
-    freed = smaller.spec.fixed.keys() - larger.spec.fixed.keys()
-    return inner.response == "number" and any(
-        smaller.spec.fixed[name] in (inner.working | inner.params)[name].range.closed for name in freed
-    )
 
 
-def _observed(problem: Problem, index: Any) -> dict[str, np.ndarray]:
-    rows = problem.sample.rows
-    if problem.sample.elsewhere:
-        facts = for_each_group(problem.sample.elsewhere.digest.facts["all rows"])
-        known = {name: values[index] for name, values in facts.items() if not name.startswith("total")}
-        return known | {name: np.zeros(0) for name in rows.columns if name not in ("row", "w")}
-    own = index if isinstance(index, slice) else slice(rows.starts[index], rows.ends[index])
-    return {name: column[own] for name, column in rows.columns.items() if name != "row"} | {"sizes": rows.sizes[index]}
+def _covers(larger: Part, counterpart: str, smaller: Part, name: str) -> bool:
+    """Return whether the larger's `counterpart` can be any function of the rows that the smaller's `name` can.
 
-
-def _is_limit(inner: Any, outer: Any) -> bool:
-    return any(limit.family is inner or _is_limit(inner, limit.family) for limit in getattr(outer, "limits", ()))
-
-
-def _covers(larger: Any, twin: str, large_index: Any, smaller: Any, name: str, small_index: Any) -> bool:
-    """Whether a random mix of the smaller formula's columns is one of the larger's. Curves are taken on trust."""
-    ours, theirs = smaller.spec, larger.spec
-    if twin in theirs.formulas and twin not in theirs.links:
-        return set(smaller.covariates.predictors.names if smaller.covariates else ()) <= set(
-            larger.covariates.predictors.names
-        )
-    if name not in ours.formulas:
-        return twin not in theirs.formulas or name in ours.fixed or bool(larger.covariates.designs[twin].unity)
-    if (
-        name not in ours.links
-        or (ours.links[name] != theirs.links.get(twin) and smaller.covariates.designs[name].names != ["Intercept"])
-        or twin not in theirs.links
-    ):
+    A formula is linear if it has a link, and otherwise a curve.
+    """
+    inner, outer = smaller.spec, larger.spec
+    if counterpart in outer.formulas and counterpart not in outer.links:  # a curve is taken on trust
+        return smaller.covariate_names <= larger.covariate_names
+    if name not in inner.formulas:  # a constant, which a linear formula covers if its columns can add up to 1
+        if counterpart not in outer.formulas or name in inner.fixed:
+            return True
+        return bool(larger.covariates.designs[counterpart].unity)
+    if name not in inner.links or counterpart not in outer.links:
         return False
-    if larger.sample.elsewhere:  # their subsamples differ
-        larger.sample.elsewhere.reached()
-        if not {*smaller.covariates.predictors.names} <= {*larger.covariates.predictors.names}:
+    is_constant = smaller.covariates.designs[name].names == ["Intercept"]
+    if inner.links[name] != outer.links[counterpart] and not is_constant:
+        return False
+
+    source = larger.problem.sample.source
+    if not source.is_in_memory:  # the two subsamples differ, so both formulas are worked out on the larger's
+        source.require_rows()
+        if not smaller.covariate_names <= larger.covariate_names:
             return False
-        smaller = replace(larger, covariates=smaller.covariates.predictors.on(larger.covariates.evaluator.table))
-        small_index = large_index
-    columns, basis = (
-        smaller.covariates.designs[name].dense(_glimpse(smaller, small_index)),
-        larger.model.bases[twin].expanded(_glimpse(larger, large_index)),
-    )
-    size = columns.std(axis=1, keepdims=True) + 1e-6 * abs(columns).max(axis=1, keepdims=True) + 1e-300
-    mix = np.random.default_rng(0).normal(size=len(columns)) @ (columns / size)
-    return bool(abs(mix - basis @ np.linalg.lstsq(basis, mix)[0]).max() < 1e-9 * abs(mix).max())
+        covariates = smaller.covariates.predictors.on(larger.covariates.evaluator.table)
+        smaller = Part(replace(larger.problem, covariates=covariates), larger.groups)
+    columns = smaller.covariates.designs[name].dense(_some_rows(smaller))
+    return _spans(larger.problem.model.bases[counterpart].expanded(_some_rows(larger)), columns)
 
 
-def _glimpse(problem: Problem, index: Any) -> np.ndarray:
-    rows = problem.sample.subsample.rows
-    own = rows["row"] if isinstance(index, slice) else rows["row"][rows.starts[index] : rows.ends[index]]
-    return own[:: 1 + len(own) // GLIMPSE].astype(np.intp)
+def _spans(basis: Floats, columns: Floats) -> bool:
+    """Return whether a (rows, k) basis spans the (count, rows) `columns`, by trying a random mix of them."""
+    sizes = columns.std(axis=1, keepdims=True) + 1e-6 * abs(columns).max(axis=1, keepdims=True) + 1e-300
+    mix = np.random.default_rng(0).normal(size=len(columns)) @ (columns / sizes)
+    residuals = mix - basis @ np.linalg.lstsq(basis, mix)[0]
+    return bool(abs(residuals).max() < 1e-9 * abs(mix).max())
+
+
+def _some_rows(part: Part) -> Ints:
+    """Return the places in the table of at most `COMPARED_ROWS` evenly spaced rows."""
+    rows, groups = part.problem.sample.subsample.rows, part.groups
+    places = rows["row"] if isinstance(groups, slice) else rows["row"][rows.starts[groups] : rows.ends[groups]]
+    return places[:: 1 + len(places) // COMPARED_ROWS].astype(np.intp)
+
+
+def _is_on_boundary(smaller: Specification, larger: Specification) -> bool:
+    """Return whether the smaller is a limit of the larger family, or fixes a parameter at an end of its range."""
+    family = smaller.family
+    if family is not larger.family:
+        return family.is_limit_of(larger.family)
+    if family.response is not Response.NUMBER:
+        return False
+    domains = family.working | family.params
+    freed = smaller.fixed.keys() - larger.fixed.keys()
+    return any(smaller.fixed[name] in domains[name].range.closed for name in freed)

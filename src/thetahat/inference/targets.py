@@ -1,150 +1,262 @@
-"""Quantities to be estimated, as functions of a model's coordinates: a parameter, or a user's function of the
-distribution. The latter is a black box, so it is differenced, in the few coordinates that one row depends on."""
+"""The quantities that are estimated, as functions of a model's coordinates, with their numerical derivatives.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+A target is a reported parameter, or a user's function of the distribution. The latter is a black box, so it is
+differentiated by central differences. To keep that cheap, the differences are taken in the target's few *inputs*: in
+a regression the linear predictors of one row, and otherwise the model's free coordinates themselves.
+
+Shapes: a target holds P quantities. A point has the model's k free coordinates, then constants. Arrays of points are
+(…, P, columns), so that a user's arrays broadcast with them. There are q inputs.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.inference.entrywise import row_by_row
+from thetahat.inference.entrywise import Function, row_by_row
+from thetahat.models.regression import RegressionModel
+from thetahat.typing import Bools, Floats, Ints, Numbers
 
-STEP = 2e-3  # standard errors
-FEW = 8  # problems, which cost no more than one
+if TYPE_CHECKING:
+    from thetahat.estimators.predictions import Conditions
+    from thetahat.models.likelihood import Likelihood
+
+STEP = 2e-3  # of a central difference, in standard errors
+FEW = 8  # quantities, which cost no more than one
 
 
-@dataclass
-class Target:
-    """One quantity for each of P problems. Points are (…, P, columns), so that a user's arrays broadcast with them."""
+class Jet(NamedTuple):
+    """Values with their first and second derivatives, as (…, P), (…, P, k) and (…, P, k, k)."""
 
-    groups: np.ndarray
-    size: int
-    function: Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the row coordinates, and the constants
-    jacobian: np.ndarray | None = None  # (P, row coordinates, size), unless they are the coordinates
-    report: Callable[[np.ndarray], np.ndarray] | None = None  # where `function` is only monotone in the quantity
-    only: Callable[[np.ndarray], "Target"] | None = None  # some of the problems
-    is_parameter: bool = False
+    value: Floats
+    gradient: Floats
+    hessian: Floats
 
-    def is_separable(self, points: np.ndarray) -> bool:
-        """Whether `only` gives the same values. A user's function may hold an array with an entry for each problem."""
-        if self.only is None or len(self.groups) < FEW:
-            return False
-        some = np.arange(1, len(self.groups))[::-1]
-        try:
-            return np.array_equal(self.only(some).value(points[None, some]), self.value(points[None])[:, some], True)
-        except (ValueError, IndexError):
-            return False
 
-    def _split(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        free, constants = points[..., : self.size], points[..., self.size :]
-        return free if self.jacobian is None else (self.jacobian @ free[..., None])[..., 0], constants
+class Target(ABC):
+    """P quantities, of which the i-th belongs to `groups[i]`.
 
-    def value(self, points: np.ndarray) -> np.ndarray:
-        return self.report(points) if self.report else self.function(*self._split(points))
+    `jacobian` is the (P, q, k) linear map from the coordinates to the inputs, or None where they are the same.
+    """
 
-    def steps(self, cov: np.ndarray) -> np.ndarray:
-        """For differences: a row for each direction, in which the row coordinates' estimates are uncorrelated."""
-        cov = cov if self.jacobian is None else self.jacobian @ cov @ self.jacobian.mT
-        size = np.sqrt(cov.diagonal(axis1=1, axis2=2))
-        size = np.where((size > 0) & (size < np.inf), size, 1)
-        correlation = np.nan_to_num(cov / size[..., None] / size[:, None], posinf=0, neginf=0)
-        spread, axes = np.linalg.eigh(correlation)
-        return STEP * (axes * np.sqrt(spread.clip(1e-14))[:, None]).mT * size[:, None]
+    is_parameter = False
 
-    def _beside(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`function` at (P, columns) points, and as (directions, P) one step ahead and one step behind."""
-        (etas, constants), axes = self._split(points), steps.swapaxes(0, 1)
-        values = self.function(etas + np.concatenate([0 * axes[:1], axes, -axes]), constants)
-        return values[0], values[1 : 1 + len(axes)], values[1 + len(axes) :]
+    def __init__(self, model: Likelihood, groups: Ints, jacobian: Floats | None = None) -> None:
+        self.model = model
+        self.groups = groups
+        self.jacobian = jacobian
 
-    def rises(self, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Return how much the quantity grows from a step behind to a step ahead, as (P, directions)."""
-        _, ahead, behind = self._beside(points, steps)
+    @abstractmethod
+    def _evaluate(self, inputs: Floats, constants: Floats) -> Floats:
+        """Return the quantities, or an increasing function of them, as (…, P)."""
+
+    def only(self, chosen: Ints) -> Target | None:
+        """Return the target of some of the quantities, or None if they cannot be evaluated apart."""
+        return None
+
+    def value(self, points: Floats) -> Floats:
+        """Return the quantities at the points, as (…, P)."""
+        return self._evaluate(*self._inputs_and_constants(points))
+
+    def steps(self, cov: Floats) -> Floats:
+        """Return the (P, q, q) steps for differences, given the (P, k, k) covariance of the coordinates."""
+        if self.jacobian is not None:
+            cov = self.jacobian @ cov @ self.jacobian.mT
+        return uncorrelated_steps(cov)
+
+    def jet(self, points: Floats, steps: Floats) -> Jet:
+        """Return the value of `_evaluate`, with its gradient and Hessian in the coordinates, by central differences."""
+        inputs, constants = self._inputs_and_constants(points)
+        q = steps.shape[1]
+        first, second = np.nonzero(np.tri(q, k=-1, dtype=bool))  # every pair of directions
+        moves = steps.swapaxes(0, 1)
+        offsets = np.concatenate(
+            [0 * moves[:1], moves, -moves, moves[first] + moves[second], -moves[first] - moves[second]]
+        )
+        leading_axes = [1] * (inputs.ndim - 2)
+        values = self._evaluate(inputs + offsets.reshape(len(offsets), *leading_axes, -1, q), constants)
+
+        # The derivatives in units of the steps.
+        changes = (values[1:] - values[0]).transpose(*range(1, values.ndim), 0)
+        pairs_end = 2 * q + len(first)
+        ahead, behind = changes[..., :q], changes[..., q : 2 * q]
+        both_ahead, both_behind = changes[..., 2 * q : pairs_end], changes[..., pairs_end:]
+        gradient = (ahead - behind) / 2
+        diagonal = ahead + behind
+        mixed = (both_ahead + both_behind - diagonal[..., first] - diagonal[..., second]) / 2
+        hessian = np.zeros((*ahead.shape, q))
+        hessian[..., range(q), range(q)] = diagonal
+        hessian[..., first, second] = hessian[..., second, first] = mixed
+
+        # The chain rule takes them back to the coordinates.
+        chain = np.linalg.inv(steps).mT
+        if self.jacobian is not None:
+            chain = chain @ self.jacobian
+        return Jet(values[0], (gradient[..., None, :] @ chain)[..., 0, :], chain.mT @ hessian @ chain)
+
+    def differences(self, points: Floats, steps: Floats) -> Floats:
+        """Return how much each quantity grows from a step behind to a step ahead, as (P, q)."""
+        _, ahead, behind = self._around(points, steps)
         return (ahead - behind).T
 
-    def is_stepwise(self, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def is_stepwise(self, points: Floats, steps: Floats) -> Bools:
         """Return which quantities move in jumps, as a count's quantile does: a tiny step leaves them as they are."""
-        here, ahead, behind = self._beside(points, 1e-4 * steps)
+        here, ahead, behind = self._around(points, 1e-4 * steps)
         return np.all((ahead == here) | (behind == here), axis=0)
 
-    def jet(self, points: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The value of `function`, and its gradient and Hessian in the coordinates."""
-        (etas, constants), q = self._split(points), steps.shape[1]
-        a, b = np.nonzero(np.tri(q, k=-1, dtype=bool))
-        axes = steps.swapaxes(0, 1)
-        offsets = np.concatenate([0 * axes[:1], axes, -axes, axes[a] + axes[b], -axes[a] - axes[b]])
-        values = self.function(etas + offsets.reshape(len(offsets), *[1] * (etas.ndim - 2), -1, q), constants)
-        rises, pairs = (values[1:] - values[0]).transpose(*range(1, values.ndim), 0), 2 * q + len(a)
-        up, down, both_up, both_down = (
-            rises[..., :q],
-            rises[..., q : 2 * q],
-            rises[..., 2 * q : pairs],
-            rises[..., pairs:],
-        )
-        bend, hessian = up + down, np.zeros((*up.shape, q))
-        hessian[..., range(q), range(q)] = bend
-        hessian[..., a, b] = hessian[..., b, a] = (both_up + both_down - bend[..., a] - bend[..., b]) / 2
-        back = np.linalg.inv(steps).mT
-        back = back if self.jacobian is None else back @ self.jacobian
-        return values[0], (((up - down) / 2)[..., None, :] @ back)[..., 0, :], back.mT @ hessian @ back
+    def is_separable(self, points: Floats) -> bool:
+        """Return whether `only` is worth using, and right. A user's function may hold an array of P entries."""
+        if len(self.groups) < FEW:
+            return False
+        shuffled = np.arange(1, len(self.groups))[::-1]
+        try:
+            part = self.only(shuffled)
+            if part is None:
+                return False
+            apart, together = part.value(points[None, shuffled]), self.value(points[None])[:, shuffled]
+        except (ValueError, IndexError):
+            return False
+        return np.array_equal(apart, together, equal_nan=True)
+
+    def _inputs_and_constants(self, points: Floats) -> tuple[Floats, Floats]:
+        free, constants = points[..., : self.model.size], points[..., self.model.size :]
+        if self.jacobian is None:
+            return free, constants
+        return (self.jacobian @ free[..., None])[..., 0], constants
+
+    def _around(self, points: Floats, steps: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the values at (P, columns) points, and as (q, P) those one step ahead and one step behind."""
+        inputs, constants = self._inputs_and_constants(points)
+        moves = steps.swapaxes(0, 1)
+        values = self._evaluate(inputs + np.concatenate([0 * moves[:1], moves, -moves]), constants)
+        return values[0], values[1 : 1 + len(moves)], values[1 + len(moves) :]
 
 
-def of_parameters(model: Any, points: np.ndarray, groups: np.ndarray, places: np.ndarray) -> Target:
-    """The reported parameter places[i] of group groups[i]."""
+class ParameterTarget(Target):
+    """The reported parameter `places[i]` of `groups[i]`, in a model without formulas."""
 
-    def report(at: np.ndarray) -> np.ndarray:
-        flat = at.reshape(-1, at.shape[-1])
-        values = model.values(flat).reshape(*at.shape[:-1], -1)
-        return np.take_along_axis(values, np.broadcast_to(places[:, None], (*at.shape[:-1], 1)), axis=-1)[..., 0]
+    is_parameter = True
 
-    def only(some: np.ndarray) -> Target:
-        return of_parameters(model, points, groups[some], places[some])
+    def __init__(self, model: Likelihood, groups: Ints, places: Ints) -> None:
+        super().__init__(model, groups)
+        self._places = places
 
-    if not model.coordinates.is_regression:
-        return Target(
-            groups, model.size, lambda etas, constants: report(_joined(etas, constants)), None, None, only, True
-        )
-    distinct, which = np.unique(groups, return_inverse=True)
-    slopes = np.nan_to_num(model.report(points[distinct])[1])[which, places]
-    return Target(groups, model.size, lambda etas, _: etas[..., 0], slopes[:, None], report, is_parameter=True)
+    def _evaluate(self, inputs: Floats, constants: Floats) -> Floats:
+        return _reported(self.model, _as_points(inputs, constants), self._places)
+
+    def only(self, chosen: Ints) -> Target:
+        return ParameterTarget(self.model, self.groups[chosen], self._places[chosen])
 
 
-def of_function(model: Any, function: Callable, at: Any, count: int) -> Target:
-    """`at` is a `Conditions`, which is broadcast to `count` problems."""
-    return _of_columns(model, function, np.broadcast_to(at.groups, count), *_at_rows(model, at, count))
+class CoefficientTarget(Target):
+    """The same in a regression, where each parameter increases with one linear combination of the coordinates.
+
+    That combination is the only input, and is what a search maximises. `slopes` holds it, as (P, k).
+    """
+
+    is_parameter = True
+
+    def __init__(self, model: Likelihood, groups: Ints, places: Ints, maxima: Floats) -> None:
+        distinct, which = np.unique(groups, return_inverse=True)
+        _, jacobian = model.report(maxima[distinct])
+        self.slopes = np.nan_to_num(jacobian)[which, places]
+        super().__init__(model, groups, self.slopes[:, None])
+        self._places = places
+
+    def _evaluate(self, inputs: Floats, constants: Floats) -> Floats:
+        return inputs[..., 0]
+
+    def value(self, points: Floats) -> Floats:
+        return _reported(self.model, points, self._places)
 
 
-def of_joined_rows(model: Any, function: Callable, at: Any, count: int, groups: np.ndarray) -> Target:
-    """For a function of `count` rows together, which depends on all the coordinates."""
-    columns, jacobian = _at_rows(model, at, count)
+class FunctionTarget(Target):
+    """A user's function of one row's distribution. `columns` holds what the P rows bring, such as their trials."""
 
-    def evaluate(free: np.ndarray, constants: np.ndarray) -> np.ndarray:
-        etas = free[..., None, :] if jacobian is None else (jacobian @ free[..., None, :, None])[..., 0]
-        distribution = model.coordinates.distribution(_joined(etas, constants[..., None, :]), columns)
-        return row_by_row(function, distribution).diagonal(axis1=-2, axis2=-1).copy()
+    def __init__(
+        self, model: Likelihood, groups: Ints, function: Function, columns: dict[str, Numbers], jacobian: Floats | None
+    ) -> None:
+        super().__init__(model, groups, jacobian)
+        self._function = function
+        self._columns = columns
 
-    return Target(groups, model.size, evaluate)
+    def _evaluate(self, inputs: Floats, constants: Floats) -> Floats:
+        distribution = self.model.coordinates.distribution(_as_points(inputs, constants), self._columns)
+        return np.asarray(self._function(distribution))
+
+    def only(self, chosen: Ints) -> Target:
+        count = len(self.groups)
+        columns: dict[str, Numbers] = {
+            name: np.broadcast_to(column, count)[chosen] for name, column in self._columns.items()
+        }
+        jacobian = None if self.jacobian is None else self.jacobian[chosen]
+        return FunctionTarget(self.model, self.groups[chosen], self._function, columns, jacobian)
 
 
-def _at_rows(model: Any, at: Any, count: int) -> tuple[dict[str, Any], Any]:
-    """The rows' columns, and the Jacobian of their coordinates."""
+class JoinedRowsTarget(Target):
+    """A user's function of `count` rows together, such as a ratio of two means. All coordinates are its inputs."""
+
+    def __init__(self, model: Likelihood, groups: Ints, function: Function, at: Conditions, count: int) -> None:
+        super().__init__(model, groups)
+        self._function = function
+        self._columns, self._row_jacobian = _rows_of(model, at, count)
+
+    def _evaluate(self, inputs: Floats, constants: Floats) -> Floats:
+        if self._row_jacobian is None:
+            predictors = inputs[..., None, :]
+        else:
+            predictors = (self._row_jacobian @ inputs[..., None, :, None])[..., 0]
+        points = _as_points(predictors, constants[..., None, :])  # (…, P, rows, columns)
+        outputs = row_by_row(self._function, self.model.coordinates.distribution(points, self._columns))
+        return outputs.diagonal(axis1=-2, axis2=-1).copy()  # quantity i is output i at point i
+
+
+def of_parameters(model: Likelihood, maxima: Floats, groups: Ints, places: Ints) -> Target:
+    """Return the target of the reported parameter `places[i]` of `groups[i]`. `maxima` has every group's point."""
+    if model.coordinates.is_regression:
+        return CoefficientTarget(model, groups, places, maxima)
+    return ParameterTarget(model, groups, places)
+
+
+def of_function(model: Likelihood, function: Function, at: Conditions, count: int) -> Target:
+    """Return the target of a function of the distribution under the conditions `at`, broadcast to `count` entries."""
+    columns, jacobian = _rows_of(model, at, count)
+    return FunctionTarget(model, np.broadcast_to(at.groups, count), function, columns, jacobian)
+
+
+def uncorrelated_steps(cov: Floats) -> Floats:
+    """Return a row for each principal axis of the (P, q, q) correlations, `STEP` standard errors long."""
+    sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))
+    sd = np.where((sd > 0) & (sd < np.inf), sd, 1)
+    correlation = np.nan_to_num(cov / sd[..., None] / sd[:, None], posinf=0, neginf=0)
+    variances, axes = np.linalg.eigh(correlation)
+    return STEP * (axes * np.sqrt(variances.clip(1e-14))[:, None]).mT * sd[:, None]
+
+
+def _reported(model: Likelihood, points: Floats, places: Ints) -> Floats:
+    """Return the reported parameter `places[i]` at `points[…, i, :]`."""
+    shape = points.shape[:-1]
+    values = model.values(points.reshape(-1, points.shape[-1])).reshape(*shape, -1)
+    return np.take_along_axis(values, np.broadcast_to(places[:, None], (*shape, 1)), axis=-1)[..., 0]
+
+
+def _rows_of(model: Likelihood, at: Conditions, count: int) -> tuple[dict[str, Numbers], Floats | None]:
+    """Return the columns of `count` rows, and in a regression the (count, q, k) Jacobian of their predictors."""
     if at.covariates is None:
         return dict(at.known), None
-    rows = np.broadcast_to(np.arange(len(at.covariates.evaluator.table))[at.rows], count)
+    assert isinstance(model, RegressionModel)
+    rows = table_rows(at, count)
     columns = {name: column[rows] for name, column in at.covariates.columns.items()}
     return at.known | columns, model.jacobian_on(at.covariates, rows)
 
 
-def _of_columns(model: Any, function: Callable, groups: np.ndarray, columns: dict[str, Any], jacobian: Any) -> Target:
-    def evaluate(etas: np.ndarray, constants: np.ndarray) -> np.ndarray:
-        return function(model.coordinates.distribution(_joined(etas, constants), columns))
-
-    def only(some: np.ndarray) -> Target:
-        own = {name: np.broadcast_to(column, len(groups))[some] for name, column in columns.items()}
-        return _of_columns(model, function, groups[some], own, None if jacobian is None else jacobian[some])
-
-    return Target(groups, model.size, evaluate, jacobian, only=only)
+def table_rows(at: Conditions, count: int) -> Ints:
+    """Return the row of the covariates' table for each of `count` entries."""
+    assert at.covariates is not None
+    return np.broadcast_to(np.arange(len(at.covariates.evaluator.table))[at.rows], count)
 
 
-def _joined(etas: np.ndarray, constants: np.ndarray) -> np.ndarray:
-    return np.concatenate([etas, np.broadcast_to(constants, (*etas.shape[:-1], constants.shape[-1]))], axis=-1)
+def _as_points(inputs: Floats, constants: Floats) -> Floats:
+    return np.concatenate([inputs, np.broadcast_to(constants, (*inputs.shape[:-1], constants.shape[-1]))], axis=-1)

@@ -1,79 +1,101 @@
-"""Intervals from parametric refits."""
+"""The parametric bootstrap: intervals from refits of samples that are drawn from the fit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
 
 from thetahat.data.rows import Rows
-from thetahat.estimators.registry import estimate
 from thetahat.families.distribution import generator
-from thetahat.inference.intervals.questions import Question
+from thetahat.inference.estimation import estimate
 from thetahat.inference.resampling import replicas
-from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Floats
 
-REPEATS, ENOUGH_ROWS = 1999, 1000
+if TYPE_CHECKING:
+    from thetahat.inference.intervals.questions import Question
+    from thetahat.models.problem import Problem
 
-
-def refitted(problem: Problem, fitted: Estimates, group: int, rng: Any) -> Iterator[tuple[Problem, Estimates]]:
-    """Batches of samples like the group's, with their fits."""
-    for replica in replicas(problem, fitted, group, REPEATS, rng, "A bootstrap"):
-        yield replica, estimate(replica)
-
-
-def percentiles(values: Any, p: np.ndarray) -> np.ndarray:
-    """NaN unless half the refits have a value."""
-    if len(values) < REPEATS / 2:
-        return np.full((len(p), *np.shape(values)[1:]), np.nan)
-    return np.quantile(values, p, axis=0, method="inverted_cdf")
+REPEATS = 1999
+ENOUGH_ROWS = 1000  # by which a pivot's distribution has settled
 
 
-def accelerated(values: np.ndarray, estimate: Any, refits: np.ndarray, n: float, p: np.ndarray) -> np.ndarray:
-    """Return Efron's (1987) BCa bounds, widened by Student's t as Hesterberg (2015) does, as (p, *one value's shape).
+def bootstrap(problem: Problem, fitted: Estimates, question: Question, p: Floats, *, pivotal: bool) -> Floats:
+    """Return percentiles of the refits' quantities as bounds. `p` is a column.
 
-    `values` has a quantity for each refit, and `refits` their parameters, in which its skew is measured.
+    The `pivotal` form first reflects each refit's error about the estimate, scaled by the ratio of their standard
+    errors. That is the bootstrap-t, which is exact for families of location and scale.
     """
-    flat, centre = values.reshape(len(values), -1), np.ravel(estimate)
-    below = (flat < centre).mean(axis=0) + (flat == centre).mean(axis=0) / 2
-    bias = scipy.special.ndtri(below.clip(1 / len(flat), 1 - 1 / len(flat)))
-    terms = refits[:, np.isfinite(refits).all(axis=0)]
-    terms = np.nan_to_num((terms - terms.mean(axis=0)) / terms.std(axis=0), posinf=0, neginf=0)
-    linear = terms @ np.linalg.lstsq(terms, np.nan_to_num(flat - centre, posinf=0, neginf=0))[0]
-    acceleration = np.nan_to_num((linear**3).mean(axis=0) / linear.std(axis=0) ** 3) / 6
-    z = bias + scipy.special.stdtrit(max(n - 1, 1), p.clip(1e-9, 1 - 1e-9))[:, None] * np.sqrt(n / max(n - 1, 1))
-    shares = scipy.special.ndtr(bias + z / np.maximum(1 - acceleration * z, 1e-3))
-    ranks = np.round(shares * (len(flat) - 1)).astype(int)
-    return np.take_along_axis(np.sort(flat, axis=0), ranks, axis=0).reshape(len(p), *values.shape[1:])
-
-
-def bootstrap(problem: Problem, fitted: Estimates, question: Question, p: np.ndarray, pivotal: bool) -> np.ndarray:
-    """Percentiles of refits. The pivotal form first reflects each refit's error about the estimate, scaled by the
-    ratio of their standard errors, which is exact for families of location and scale."""
-    bounds, rng = np.full((len(p), len(question.groups)), np.nan), generator(problem.spec.seed)
-    drawn, groups = _bounded(problem) if pivotal else problem.whole, np.unique(question.groups)
+    rng = generator(problem.spec.seed)
+    template = _with_enough_rows(problem) if pivotal else problem.whole
+    bounds = np.full((len(p), len(question.groups)), np.nan)
+    groups = np.unique(question.groups)
     for group in groups[fitted.status[groups] <= Status.BOUNDARY].tolist():
-        found, own = [], question.groups == group
-        for replica, plain in refitted(drawn, fitted, group, rng):
-            refits = _reflected(problem, plain, fitted, group) if pivotal else plain
+        is_own = question.groups == group
+        values = []
+        for batch, refits in refitted(template, fitted, group, rng):
+            if pivotal:
+                refits = _reflected(problem, refits, fitted, group)
             usable = np.flatnonzero(refits.status <= Status.BOUNDARY)
-            found.append(question.read(replica, refits, usable[:, None] + 0 * question.groups)[:, own])
-        bounds[:, own] = percentiles(np.concatenate(found), p[:, 0])
+            stand_ins = usable[:, None].repeat(len(question.groups), axis=1)
+            values.append(question.read(batch, refits, stand_ins)[:, is_own])
+        bounds[:, is_own] = percentiles(np.concatenate(values), p[:, 0])
     return bounds
 
 
-def _bounded(problem: Problem) -> Problem:
-    """A pivot's distribution has settled by `ENOUGH_ROWS`. Where rows differ only in their value, none is needed."""
+def refitted(
+    problem: Problem, fitted: Estimates, group: int, rng: np.random.Generator
+) -> Iterator[tuple[Problem, Estimates]]:
+    """Yield batches of samples like the group's, with their fits. Each sample is a group of its batch."""
+    for batch in replicas(problem, fitted, group, REPEATS, rng, "A bootstrap"):
+        yield batch, estimate(batch)
+
+
+def percentiles(values: Floats, p: Floats) -> Floats:
+    """Return quantiles along the first axis, that of the refits. They are NaN unless half the refits have a value."""
+    if len(values) < REPEATS / 2:
+        return np.full((len(p), *values.shape[1:]), np.nan)
+    return np.quantile(values, p, axis=0, method="inverted_cdf")
+
+
+def bca_bounds(values: Floats, estimate: Floats, parameters: Floats, n: float, p: Floats) -> Floats:
+    """Return Efron's (1987) BCa bounds, widened by Student's t as Hesterberg (2015) does, as (p, *one value's shape).
+
+    `values` has the quantity in each refit, `parameters` is (refits, entries), and `n` counts the rows.
+    """
+    flat, centre = values.reshape(len(values), -1), np.ravel(estimate)
+    share_below = (flat < centre).mean(axis=0) + (flat == centre).mean(axis=0) / 2
+    bias = scipy.special.ndtri(share_below.clip(1 / len(flat), 1 - 1 / len(flat)))
+    acceleration = _acceleration(flat - centre, parameters)
+    df = max(n - 1, 1)
+    z = bias + scipy.special.stdtrit(df, p.clip(1e-9, 1 - 1e-9))[:, None] * np.sqrt(n / df)
+    levels = scipy.special.ndtr(bias + z / np.maximum(1 - acceleration * z, 1e-3))
+    ranks = np.round(levels * (len(flat) - 1)).astype(int)
+    return np.take_along_axis(np.sort(flat, axis=0), ranks, axis=0).reshape(len(p), *values.shape[1:])
+
+
+def _acceleration(errors: Floats, parameters: Floats) -> Floats:
+    """Return a sixth of the skewness of the part of each quantity's error that is linear in the parameters."""
+    finite = parameters[:, np.isfinite(parameters).all(axis=0)]
+    standardised = np.nan_to_num((finite - finite.mean(axis=0)) / finite.std(axis=0), posinf=0, neginf=0)
+    linear = standardised @ np.linalg.lstsq(standardised, np.nan_to_num(errors, posinf=0, neginf=0))[0]
+    return np.nan_to_num((linear**3).mean(axis=0) / linear.std(axis=0) ** 3) / 6
+
+
+def _with_enough_rows(problem: Problem) -> Problem:
+    """Return a problem with at most about `ENOUGH_ROWS` rows a group, to draw samples like."""
     rows = problem.sample.rows
     if not rows.columns.keys() <= {"x", "w"}:
         return _thinned(problem.whole)
-    counts = Rows({"x": np.zeros(len(rows.n)), "w": np.minimum(rows.n, ENOUGH_ROWS)}, np.arange(len(rows.n) + 1))
-    counts = counts.replacing(row=np.arange(len(rows.n)))
-    return replace(problem, sample=replace(problem.sample, rows=counts, elsewhere=None))
+    # The rows differ only in their value, which is drawn anew, so one weighted row stands for each group.
+    count = len(rows.n)
+    columns = {"x": np.zeros(count), "w": np.minimum(rows.n, ENOUGH_ROWS)}
+    stand_ins = Rows(columns, np.arange(count + 1)).replacing(row=np.arange(count))
+    return replace(problem, sample=problem.sample.with_rows(stand_ins, problem.sample.keys))
 
 
 def _thinned(problem: Problem) -> Problem:
@@ -87,15 +109,14 @@ def _thinned(problem: Problem) -> Problem:
 
 
 def _reflected(problem: Problem, refits: Estimates, fitted: Estimates, group: int) -> Estimates:
-    params, ranges = {}, problem.model.ranges
-    for (name, theirs), allowed in zip(refits.params.items(), ranges, strict=True):
-        ours, ratio = fitted.params[name][group], np.nan_to_num(fitted.se[name][group] / refits.se[name])
-        params[name] = (
-            ours * (ours / theirs) ** (ratio * theirs / ours) if allowed.low == 0 else ours - ratio * (theirs - ours)
-        )
-    return replace(
-        refits,
-        params=params,
-        status=np.where(refits.status == Status.CONVERGED, Status.CONVERGED, Status.BOUNDARY + 1),
-        limits=[],
-    )
+    """Return the truths for which the group's estimates would have each refit's error, in standard errors."""
+    params = {}
+    for (name, refit), allowed in zip(refits.params.items(), problem.model.ranges, strict=True):
+        original = fitted.params[name][group]
+        error_ratio = np.nan_to_num(fitted.se[name][group] / refits.se[name])
+        if allowed.low == 0:  # on the log scale
+            params[name] = original * (original / refit) ** (error_ratio * refit / original)
+        else:
+            params[name] = original - error_ratio * (refit - original)
+    status = np.where(refits.status == Status.CONVERGED, Status.CONVERGED, Status.NO_MAXIMUM)
+    return replace(refits, params=params, status=status, limits=[])

@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from thetahat.errors import DataError, unknown
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Numbers
 
 End = TypeVar("End", covariant=True)  # a float for one quantity, and an array for several
 
@@ -70,3 +70,15 @@ def tail_shares(level: float, side: str) -> Floats:
         raise DataError(f"level is {level!r}; it must be a probability such as 0.95{more}.")
     below, above = SIDES[side]
     return np.array([(1 - level) * below, 1 - (1 - level) * above])
+
+
+def without_open_ends(p: Floats) -> Floats:
+    """Return the two probabilities with 0.5 in place of a 0 or 1, so that any method can take them."""
+    return np.where(p * (1 - p) == 0, 0.5, p)
+
+
+def with_open_ends(ends: Floats, p: Floats, least: Numbers = -np.inf, most: Numbers = np.inf) -> Floats:
+    """Return (2, …) ends within a range, with the open end of a one-sided interval at the end of that range."""
+    column = p.reshape(2, *[1] * (ends.ndim - 1))
+    is_open = (column * (1 - column) == 0) & ~np.isnan(ends)
+    return np.where(is_open, np.copysign(np.inf, column - 0.5), ends).clip(least, most)

@@ -1,10 +1,9 @@
-"""Intervals for the families whose parameters are vectors."""
+"""Confidence intervals for the families whose parameters are vectors and matrices."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -12,129 +11,157 @@ import scipy
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.estimators.registry import estimate
 from thetahat.families import exact
 from thetahat.families.distribution import generator
-from thetahat.inference.intervals.bootstrap import REPEATS, accelerated, percentiles, refitted
-from thetahat.inference.intervals.interval import from_ends
-from thetahat.inference.intervals.questions import Interval
-from thetahat.models.problem import Problem
+from thetahat.families.domains import DomainKind
+from thetahat.inference.estimation import estimate
+from thetahat.inference.exactness import ExactTheory, exact_theory
+from thetahat.inference.intervals.bootstrap import REPEATS, bca_bounds, percentiles, refitted
+from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
+from thetahat.inference.intervals.questions import Bounds
 from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Floats, GroupIndex, Numbers
 
-ROWS_TO_PROFILE = 1000
+if TYPE_CHECKING:
+    from thetahat.inference.entrywise import Function
+    from thetahat.models.problem import Problem
+
+ROWS_TO_PROFILE = 1000  # with more, the degrees of freedom get Wald's interval
+LEAST_DF = 0.01  # that a profile tries
 
 
-def of_vector(problem: Problem, fitted: Estimates, index: Any, of: Any, p: np.ndarray, method: str | None) -> Interval:
-    """Return the interval of a parameter, entry by entry, or of a function."""
-    if callable(of):
-        if method not in (None, "bootstrap") or not isinstance(index, int):
-            name = problem.spec.family.name
-            raise DataError(f"A function of {name} has only the bootstrap interval, for one group at a time.")
-        return _of_function(problem, fitted, index, of, p, is_corrected=method is None)
-    value, n = fitted.params[of][index], problem.sample.rows.n[index]
-    n = np.reshape(n, (*np.shape(n), *[1] * (value.ndim - np.ndim(n))))
-    closed = np.where(p * (1 - p) == 0, 0.5, p).reshape(2, *[1] * value.ndim)
-    ends, name = _of_entries(problem, of, value, fitted.se[of][index], n, closed, method)
-    if method is None and problem.spec.family.params[of] == "positive" and of not in problem.spec.fixed:
+def of_parameter(
+    problem: Problem, fitted: Estimates, index: GroupIndex, name: str, p: Floats, method: str | None
+) -> Interval:
+    """Return the interval of each entry of a parameter."""
+    estimates, n = fitted.params[name][index], problem.sample.rows.n[index]
+    entry_axes = [1] * (estimates.ndim - np.ndim(n))
+    n = np.reshape(n, (*np.shape(n), *entry_axes))
+    closed = without_open_ends(p)
+    column = closed.reshape(2, *[1] * estimates.ndim)
+    ends, method_name = _of_entries(problem, name, estimates, fitted.se[name][index], n, column, method)
+
+    is_df = problem.spec.family.params[name].kind is DomainKind.SCALAR
+    if method is None and is_df and name not in problem.spec.fixed:
         groups = np.atleast_1d(np.arange(len(fitted.status))[index])
-        profiled = (fitted.status[groups] == Status.BOUNDARY) | (np.ravel(n) <= ROWS_TO_PROFILE)
-        for at in np.flatnonzero(profiled & (fitted.status[groups] <= Status.BOUNDARY)).tolist():
-            ends.reshape(2, -1)[:, at] = [_profiled(problem, fitted, groups[at], of, share) for share in closed.ravel()]
-            name = "profile"
-    return from_ends(opened(ends, p, *range_of(problem, of)), name)
+        status = fitted.status[groups]
+        is_profiled = (status == Status.BOUNDARY) | ((status == Status.CONVERGED) & (np.ravel(n) <= ROWS_TO_PROFILE))
+        for at in np.flatnonzero(is_profiled).tolist():
+            ends.reshape(2, -1)[:, at] = [_profile_bound(problem, fitted, groups[at], name, each) for each in closed]
+            method_name = "profile"
+    return from_ends(with_open_ends(ends, p, *range_of(problem, name)), str(method_name))
+
+
+def of_function(
+    problem: Problem, fitted: Estimates, index: GroupIndex, function: Function, p: Floats, method: str | None
+) -> Interval:
+    """Return the bootstrap interval of a function of one group's distribution: BCa by default, or else percentiles."""
+    if method not in (None, "bootstrap") or not isinstance(index, int):
+        name = problem.spec.family.name
+        raise DataError(f"A function of {name} has only the bootstrap interval, for one group at a time.")
+    values, parameters = [], []
+    for batch, refits in refitted(problem, fitted, index, generator(problem.spec.seed)):
+        usable = np.flatnonzero(refits.status <= Status.BOUNDARY)
+        values += [value_at(batch, refits, group, function) for group in usable.tolist()]
+        parameters.append(np.hstack([each[usable].reshape(len(usable), -1) for each in refits.params.values()]))
+
+    if method is None and len(values) > REPEATS / 2:
+        centre, n = value_at(problem, fitted, index, function), problem.sample.rows.n[index]
+        low, high = bca_bounds(np.array(values, float), centre, np.vstack(parameters), n, p)
+    else:
+        low, high = percentiles(np.array(values), p)
+    name = "BCa bootstrap" if method is None else "bootstrap"
+    return Interval(low if p[0] > 0 else -np.inf, high if p[1] < 1 else np.inf, name)
+
+
+def value_at(problem: Problem, estimates: Estimates, group: int, function: Function) -> Floats:
+    """Return the function of one group's distribution."""
+    return np.asarray(function(predictions.distribution(problem, estimates, predictions.Conditions(group))))
+
+
+def range_of(problem: Problem, name: str) -> tuple[Numbers, float]:
+    """Return the least and the greatest value that each of a parameter's entries can have."""
+    match problem.spec.family.params[name].kind:
+        case DomainKind.COVARIANCE:
+            is_variance = np.eye(len(problem.sample.labels), dtype=bool)
+            return np.where(is_variance, 0, -np.inf), np.inf
+        case DomainKind.VECTOR:
+            return -np.inf, np.inf
+        case DomainKind.SIMPLEX:
+            return 0.0, 1.0
+    return 0.0, np.inf
 
 
 def _of_entries(
-    problem: Problem, of: str, value: np.ndarray, error: np.ndarray, n: np.ndarray, p: np.ndarray, method: str | None
-) -> tuple[np.ndarray, str]:
+    problem: Problem, name: str, value: Floats, error: Floats, n: Floats, p: Floats, method: str | None
+) -> Bounds:
+    """Return the bounds that need no refit, as (2, *the shape of `value`). The arguments broadcast to that."""
     spec = problem.spec
-    kind, is_complete = spec.family.params[of], spec.selection.missing != "use"
-    if method in (None, "exact") and kind == "shares" and not spec.fixed:
-        return exact.share(np.round(n * value, 9), n, p), "exact"
-    if method in (None, "exact") and spec.is_normal and is_complete and of not in spec.fixed:
-        df = n - ("mean" not in spec.fixed)
-        if kind == "covariance":
-            return exact.covariance(value * n / df, df, p), "exact for variances, and MOVER"
-        if not spec.fixed:
-            return exact.student(value, error * np.sqrt(n / df), df, p), "exact"
-        return value + scipy.special.ndtri(p) * error, "exact"
+    kind, is_free = spec.family.params[name].kind, name not in spec.fixed
+    theory = exact_theory(spec) if method in (None, "exact") else None
+    if theory is ExactTheory.PROPORTIONS:
+        return Bounds(exact.share(np.round(n * value, 9), n, p), "exact")
+    if theory is ExactTheory.MULTIVARIATE_NORMAL and is_free:
+        df = n if "mean" in spec.fixed else n - 1
+        if kind is DomainKind.COVARIANCE:
+            return Bounds(exact.covariance(value * n / df, df, p), "exact for variances, and MOVER")
+        if spec.fixed:  # the covariance is known
+            return Bounds(value + scipy.special.ndtri(p) * error, "exact")
+        return Bounds(exact.student(value, error * np.sqrt(n / df), df, p), "exact")
+
     if method not in (None, "wald"):
-        raise DataError(f"{of} of {spec.family.name} has only its default interval and Wald's.")
-    if method is None and of not in spec.fixed:
-        return _adjusted(kind, value, error, n, p), "adjusted wald"
-    low, high = range_of(problem, of)
-    is_positive = (low == 0) & (high == np.inf)
-    reach = scipy.special.ndtri(p) * error
-    return np.where(is_positive, value * np.exp(reach / np.where(is_positive, value, np.inf)), value + reach), "wald"
+        raise DataError(f"{name} of {spec.family.name} has only its default interval and Wald's.")
+    if method is None and is_free:
+        return Bounds(_as_if_gaussian(kind, value, error, n, p), "adjusted wald")
+    least, most = range_of(problem, name)
+    is_positive = (least == 0) & (most == np.inf)
+    margin = scipy.special.ndtri(p) * error
+    on_log_scale = value * np.exp(margin / np.where(is_positive, value, np.inf))
+    return Bounds(np.where(is_positive, on_log_scale, value + margin), "wald")
 
 
-def _adjusted(kind: str, value: np.ndarray, error: np.ndarray, n: np.ndarray, p: np.ndarray) -> np.ndarray:
+def _as_if_gaussian(kind: DomainKind, value: Floats, error: Floats, n: Floats, p: Floats) -> Floats:
     """Return the bounds that a Gaussian's mean, covariance or precision would have with these standard errors."""
-    kept = (n - 1) / n
-    if kind == "vector":
-        return exact.student(value, error / np.sqrt(kept), n - 1, p)
-    rows = 2 * (value / error) ** 2  # as many as give a variance this error
-    if kind != "covariance":
-        return value * scipy.special.chdtri(rows * kept, 1 - p) / rows
-    own = np.diagonal(rows, axis1=-2, axis2=-1)
-    return exact.covariance(value / kept, kept * np.sqrt(own[..., :, None] * own[..., None, :]), p)
+    df_share = (n - 1) / n
+    if kind is DomainKind.VECTOR:
+        return exact.student(value, error / np.sqrt(df_share), n - 1, p)
+    effective_rows = 2 * (value / error) ** 2  # as many as give a variance this error
+    if kind is not DomainKind.COVARIANCE:
+        return value * scipy.special.chdtri(effective_rows * df_share, 1 - p) / effective_rows
+    of_variances = np.diagonal(effective_rows, axis1=-2, axis2=-1)
+    df = df_share * np.sqrt(of_variances[..., :, None] * of_variances[..., None, :])
+    return exact.covariance(value / df_share, df, p)
 
 
-def _profiled(problem: Problem, fitted: Estimates, group: int, name: str, p: float) -> float:
-    """Return an end of the profile interval of degrees of freedom, by refitting. r is nearly linear in 1/df."""
+def _profile_bound(problem: Problem, fitted: Estimates, group: int, name: str, p: float) -> float:
+    """Return one end of the profile interval of the degrees of freedom, by refitting with them held.
+
+    The root is sought in 1/df, in which the signed root r is nearly linear.
+    """
     sample = problem.sample
-    if sample.keys is not None and not sample.elsewhere:
-        problem = Problem(problem.spec, replace(sample, rows=sample.rows.only(group), keys=None, is_checked=True))
-    best, z = 1 / fitted.params[name][group], -scipy.special.ndtri(p)
+    if sample.keys is not None and sample.source.is_in_memory:  # the other groups need no refit
+        problem = replace(problem, sample=sample.with_rows(sample.rows.only(group), None))
+    refit_group = 0 if problem.sample.keys is None else group
+    best, z = 1 / fitted.params[name][group], abs(scipy.special.ndtri(p))
+    is_low_end = p < 0.5
+    open_end = 0.0 if is_low_end else np.inf
 
-    def miss(inverse: float) -> float:
-        held = estimate(problem.with_changes(debias=False, fixed=problem.spec.fixed | {name: 1 / inverse}))
-        fall = fitted.loglik[group] - held.loglik[0 if problem.sample.keys is None else group]
-        return float(np.sqrt(2 * max(fall, 0)) - abs(z))
+    def miss(inverse_df: float) -> float:
+        if inverse_df == best:
+            return -z
+        held = estimate(problem.with_changes(debias=False, fixed=problem.spec.fixed | {name: 1 / inverse_df}))
+        fall = fitted.loglik[group] - held.loglik[refit_group]
+        return float(np.sqrt(2 * max(fall, 0)) - z)
 
-    far = best + (1 + best) / np.sqrt(sample.rows.n[group]) if z > 0 else 1 / NORMAL_DF
-    if z == 0 or (z < 0 and (far >= best or miss(far) <= 0)):
+    # Bracket the root between `best` and `far`.
+    far = best + (1 + best) / np.sqrt(sample.rows.n[group]) if is_low_end else 1 / NORMAL_DF
+    if z == 0 or (not is_low_end and (far >= best or miss(far) <= 0)):
         return np.inf
-    while (excess := miss(far)) < 0 and far < 100:
+    while (excess := miss(far)) < 0 and far < 1 / LEAST_DF:
         far = 2 * far - best
     if not excess >= 0:  # the likelihood has turned into a spike
-        return 0.0 if z > 0 else np.inf
+        return open_end
     try:
-        return 1 / scipy.optimize.brentq(lambda at: -abs(z) if at == best else miss(at), best, far, rtol=1e-3)
+        return 1 / scipy.optimize.brentq(miss, best, far, rtol=1e-3)
     except ValueError:  # a refit on the way has no maximum
-        return 0.0 if z > 0 else np.inf
-
-
-def _of_function(
-    problem: Problem, fitted: Estimates, group: int, function: Callable, p: np.ndarray, is_corrected: bool
-) -> Interval:
-    values, entries, rng = [], [], generator(problem.spec.seed)
-    for replica, refits in refitted(problem, fitted, group, rng):
-        usable = np.flatnonzero(refits.status <= Status.BOUNDARY)
-        values += [function(predictions.distribution(replica, refits, predictions.Conditions(at))) for at in usable]
-        entries.append(np.hstack([each[usable].reshape(len(usable), -1) for each in refits.params.values()]))
-    if is_corrected and len(values) > REPEATS / 2:
-        fitted_value = function(predictions.distribution(problem, fitted, predictions.Conditions(group)))
-        low, high = accelerated(
-            np.array(values, float), fitted_value, np.vstack(entries), problem.sample.rows.n[group], p
-        )
-    else:
-        low, high = percentiles(values, p)
-    return Interval(
-        low if p[0] else -np.inf, high if p[1] < 1 else np.inf, "BCa bootstrap" if is_corrected else "bootstrap"
-    )
-
-
-def range_of(problem: Problem, name: str) -> tuple[Any, float]:
-    """The ends of the range of each of a parameter's entries."""
-    kind = problem.spec.family.params[name]
-    if kind == "covariance":
-        return np.where(np.eye(len(problem.sample.labels)), 0, -np.inf), np.inf
-    return -np.inf if kind == "vector" else 0.0, 1.0 if kind == "shares" else np.inf
-
-
-def opened(ends: np.ndarray, p: np.ndarray, low: Any = -np.inf, high: float = np.inf) -> np.ndarray:
-    """Within the range, and with the open end of a one-sided interval at the range's."""
-    shares = p.reshape(2, *[1] * (ends.ndim - 1))
-    is_open = (shares * (1 - shares) == 0) & ~np.isnan(ends)
-    return np.where(is_open, np.copysign(np.inf, shares - 0.5), ends).clip(low, high)
+        return open_end

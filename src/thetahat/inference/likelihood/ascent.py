@@ -1,165 +1,258 @@
-"""Climbs a quantity ψ against a penalty on the likelihood's fall, and finds the correction that makes r* there."""
+"""Maximises a quantity ψ against a penalty on the likelihood's fall: one round of the search in profile.py.
 
-from collections.abc import Callable
-from typing import Any
+This is the quadratic penalty method for "maximise ψ subject to w ≤ threshold". Newton's method maximises
+
+    force · g(ψ) − STIFFNESS · max(w − threshold, 0)²
+
+in whitened coordinates. The increasing function g makes ψ about linear, with a slope of 1 at the current point, and
+grows only as a logarithm far from there. The low end of an interval is the maximum of −ψ.
+
+There is an *end* for each side of each of the P quantities. Arrays have an entry for each end, side after side.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.inference.likelihood.corrections import log_determinant, root_correction
-from thetahat.inference.likelihood.region import FAITHFUL, Optimum
-from thetahat.inference.likelihood.scores import Scores
-from thetahat.inference.targets import Target
-from thetahat.models.objective import definite, information, packed
+from thetahat.inference.likelihood.batched import along, apply, log_determinant, norm, outer, quadratic_form
+from thetahat.inference.likelihood.corrections import root_correction
+from thetahat.inference.likelihood.optimum import Optimum, Sums, is_faithful
+from thetahat.inference.targets import Jet, Target
+from thetahat.models.objective import information, packed
 from thetahat.optimize.newton import maximize
+from thetahat.typing import Bools, Floats, Ints
 
-STEPS_A_ROUND = 40
-STIFFNESS = 1.0  # of the penalty, on twice the fall in log-likelihood
+if TYPE_CHECKING:
+    from thetahat.inference.likelihood.scores import Scores
+    from thetahat.models.likelihood import Likelihood
+
+STIFFNESS = 1.0  # of the penalty
 UNBOUNDED = 1e7  # standard errors
+STEPS_A_ROUND, PRECISION = 40, 2e-3
+WORST_GUESS = -4  # the objective at which a guessed start is no longer taken
+ALL = slice(None)
+
+
+def resting_excess(r: Floats) -> Floats:
+    """Return by how much w exceeds the threshold where an end with a balanced force comes to rest at this r."""
+    return 0.25 / STIFFNESS / r
+
+
+class Asymptotes(NamedTuple):
+    """Where ψ grows or decays exponentially from 0, or as a probability does from 1, its logarithm is nearly linear."""
+
+    levels: Floats  # NaN for an end whose ψ is left as it is
+    sides: Ints  # −1 where ψ is below its level, and otherwise 1
+
+    @classmethod
+    def of(cls, value: Floats, slope: Floats, rate: Floats, signs: Floats) -> Asymptotes:
+        """Find them from ψ, ψ′ and ψ″/ψ′. For an exponential, (ψ − level)·ψ″/ψ′² is 1."""
+
+        def is_exponential(gap: Floats) -> Bools:
+            return gap / slope * rate > 0.5
+
+        is_from_one = is_exponential(value - signs) & (abs(value - signs) < 0.5)
+        is_from_zero = is_exponential(value) & np.isfinite(value)
+        levels = np.select([is_from_zero, is_from_one], [0, signs], np.nan)
+        return cls(levels, np.where(value < levels, -1, 1))
+
+    def straightened(self, jet: Jet, ends: Ints | slice) -> Jet:
+        """Return the jet of ±log|ψ − level| for those of the `ends` that have a level, and that of ψ for the rest."""
+        levels, sides = self.levels[ends], self.sides[ends]
+        has_level = ~np.isnan(levels)
+        gap = np.where(has_level, sides * (jet.value - levels), 1)
+        gradient = jet.gradient / gap[:, None]
+        hessian = jet.hessian / gap[:, None, None] - np.where(has_level, sides, 0)[:, None, None] * outer(gradient)
+        return Jet(np.where(has_level, sides * np.log(gap), jet.value), gradient, hessian)
+
+
+class Scale(NamedTuple):
+    """Defines g for one round: g = arcsinh(t)/growth, where t = growth·(straightened ψ − origin.value)/unit."""
+
+    asymptotes: Asymptotes
+    origin: Jet  # of the straightened ψ, where the round starts
+    unit: Floats  # the length of its gradient there
+    growth: Floats  # the inverse of the distance over which g is linear
+
+
+class Reading(NamedTuple):
+    """±ψ itself at each end's current point, in whitened coordinates."""
+
+    value: Floats
+    slope: Floats  # the length of the gradient
+    rate: Floats  # |ψ″/ψ′| along the gradient
 
 
 class Ascent:
-    """Every side of every problem, in coordinates where a step of 1 is about a standard error."""
+    """The current point of every end, and the means to move it. Call `rescale` before `maximize`.
 
-    def __init__(self, model: Any, optimum: Optimum, target: Target, sides: np.ndarray) -> None:
-        self._model, self._optimum, self._target, self._sides = model, optimum, target, len(sides)
-        distinct, which = np.unique(target.groups, return_inverse=True)
-        observed = information(optimum.sums(optimum.points[distinct], distinct), model.size)
-        cov = np.linalg.inv(definite(observed, 0.25))
-        self._steps, which = target.steps(cov[which]), np.tile(which, len(sides))
-        self._axes, self._observed = np.linalg.cholesky(cov)[which], observed[which]
-        self.groups, self.signs = distinct[which], np.repeat(sides, len(target.groups))
-        self.centres, self._force = optimum.points[self.groups], np.ones(len(which))
-        self._near = optimum.surrogate(model, self.groups)
+    Attributes:
+        groups, signs: Each end's group, and −1 or 1 for its side.
+        centres, points: Each end's maximum of the likelihood and its current point, in the model's coordinates.
+    """
+
+    def __init__(self, model: Likelihood, optimum: Optimum, target: Target, sides: Floats) -> None:
+        self._size = model.size
+        self._optimum = optimum
+        self._target = target
+        self.groups = np.tile(target.groups, len(sides))
+        self.signs = np.repeat(sides, len(target.groups))
+        self.centres = optimum.points[self.groups]
+        self.points = self.centres.copy()
+
+        curvature = optimum.curvature(self.groups, model.size)
+        self._observed = curvature.observed()
+        self._axes = curvature.axes()
+        self._steps = target.steps(curvature.cov()[: len(target.groups)])
+        self._whitened = np.zeros((len(self.groups), model.size))  # the same points
+        self._force = np.ones(len(self.groups))
+        self._surrogate = optimum.surrogate(model, self.groups)
         self._is_separable = target.is_separable(optimum.points[target.groups])
-        self.points, self._at = self.centres.copy(), np.zeros((len(which), model.size))
 
-    def _jet(self, points: np.ndarray, own: Any = slice(None)) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the `own` among all the points."""
-        if self._is_separable and 2 * len(self.signs[own]) < len(points):
-            problems = own % len(self._steps)
-            jet = self._target.only(problems).jet(points[None, own], self._steps[problems])  # type: ignore[misc]
-            value, slope, bend = (each[0] for each in jet)
-        else:
-            jet = self._target.jet(points.reshape(self._sides, -1, points.shape[1]), self._steps)
-            value, slope, bend = (each.reshape(-1, *each.shape[2:])[own] for each in jet)
-        signs, axes = self.signs[own], self._axes[own]
-        return (
-            signs * value,
-            signs[:, None] * (slope[:, None] @ axes)[:, 0],
-            signs[:, None, None] * axes.mT @ bend @ axes,
-        )
+    def distance(self) -> Floats:
+        """Return how far each end is from the maximum, in standard errors."""
+        return norm(self._whitened)
 
-    def _turned(self, sums: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log-likelihood's gradient, and minus its Hessian."""
-        k, axes = self._model.size, self._axes[live]
-        return (sums[:, None, 1 : 1 + k] @ axes)[:, 0], axes.mT @ information(sums, k) @ axes
+    def move(self, ends: Ints | Bools, points: Floats) -> None:
+        """Put some ends at their entries of `points`."""
+        self.points[ends] = points[ends]
+        offsets = (points - self.centres)[ends, : self._size, None]
+        self._whitened[ends] = np.linalg.solve(self._axes[ends], offsets)[..., 0]
 
-    def rescale(self) -> tuple[np.ndarray, np.ndarray]:
-        """From now on ψ is measured from where it is, in units of its slope there. Returns both.
-
-        Where it grows or decays exponentially from 0, or as a probability does from 1, its log is climbed instead.
-        """
-        value, slope, bend = self._jet(self.points)
-        unit = np.hypot.reduce(slope, axis=1, initial=0)
-        v = slope / unit[:, None]
-        rate, self._anchors = (v[:, None] @ bend @ v[..., None])[:, 0, 0] / unit, np.full(len(unit), np.nan)
-        for anchor in (self.signs, 0):
-            gap = value - anchor
-            self._anchors = np.where((gap / unit * rate > 0.5) & (abs(gap * anchor) < 0.5), anchor, self._anchors)
-        self._above = np.where(value < self._anchors, -1, 1)
-        self._origin, self._slope, self._bend = self._straightened(value, slope, bend, slice(None))
-        self._unit = np.hypot.reduce(self._slope, axis=1, initial=0)
-        bent = abs(v[:, None] @ self._bend @ v[..., None])[:, 0, 0] / self._unit
-        self.rate, self._growth = abs(rate), np.fmax(1 / self.distance().clip(1), bent.clip(max=1e3))
-        return value, unit
-
-    def _straightened(self, value: np.ndarray, slope: np.ndarray, bend: np.ndarray, own: Any) -> tuple[Any, Any, Any]:
-        is_plain, above = np.isnan(self._anchors[own]), self._above[own]
-        gap = np.where(is_plain, 1, above * (value - self._anchors[own]))
-        slope = slope / gap[:, None]
-        bend = bend / gap[:, None, None] - (above * ~is_plain)[:, None, None] * _outer(slope)
-        return np.where(is_plain, value, above * np.log(gap)), slope, bend
-
-    def balance(self, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> None:
-        steepness = np.hypot.reduce(self._turned(sums, live)[0], axis=1, initial=0) / r
-        self._force[live] = np.where(steepness > 0, steepness, 1).clip(1e-9, 1e3)
-
-    def distance(self) -> np.ndarray:
-        return np.hypot.reduce(self._at, axis=1, initial=0)
-
-    def move(self, which: np.ndarray, points: np.ndarray) -> None:
-        self.points[which], k = points[which], self._model.size
-        self._at[which] = np.linalg.solve(self._axes[which], (points - self.centres)[which, :k, None])[..., 0]
-
-    def turn_round(self, which: np.ndarray) -> None:
-        if len(which):
-            self.signs[which] *= -1
-            self.move(which, self.centres)
+    def turn_round(self, ends: Ints) -> None:
+        """Send some ends back to the maximum, to set out to the other side."""
+        if len(ends):
+            self.signs[ends] *= -1
+            self.move(ends, self.centres)
             self.rescale()
 
-    def maximize(self, live: np.ndarray, threshold: np.ndarray) -> np.ndarray:
-        """Returns the log-likelihood's sums where it ends. Many rows are read only there, while a surrogate holds."""
-        before = self.points.copy(), self._at.copy()
-        self._maximize(live, threshold, self._near.sums if self._near else self._sums)
-        sums = self._sums(self.points[live], live)
-        if self._near and not np.all(abs(self._near.sums(self.points[live], live) - sums)[:, 0] < FAITHFUL):
-            self._near, (self.points, self._at) = None, before
-            return self.maximize(live, threshold)
-        if self._near:
-            self._near.anchor(live, self.points[live], sums)
-        return sums
+    def rescale(self) -> Reading:
+        """Fit g to ψ at the current points, and return what ψ is there."""
+        jet = self._jet(self.points, ALL)
+        slope = norm(jet.gradient)
+        uphill = jet.gradient / slope[:, None]
+        rate = quadratic_form(jet.hessian, uphill) / slope
 
-    def _sums(self, points: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return self._optimum.sums(points, self.groups[own])
+        asymptotes = Asymptotes.of(jet.value, slope, rate, self.signs)
+        origin = asymptotes.straightened(jet, ALL)
+        unit = norm(origin.gradient)
+        remaining_rate = abs(quadratic_form(origin.hessian, uphill)) / unit
+        growth = np.fmax(1 / self.distance().clip(1), remaining_rate.clip(max=1e3))
+        self._scale = Scale(asymptotes, origin, unit, growth)
+        return Reading(jet.value, slope, abs(rate))
 
-    def _maximize(self, live: np.ndarray, threshold: np.ndarray, sums_at: Callable) -> None:
-        k, trial = self._model.size, self.points.copy()
+    def balance(self, ends: Ints, sums: Floats, r: Floats) -> None:
+        """Set the force in proportion to the likelihood's slope, so that these ends rest at `resting_excess`."""
+        gradient, _ = self._score_and_information(sums, ends)
+        steepness = norm(gradient) / r
+        self._force[ends] = np.where(steepness > 0, steepness, 1).clip(1e-9, 1e3)
 
-        def objective(at: np.ndarray, own: np.ndarray) -> np.ndarray:
-            trial[own, :k] = self.centres[own, :k] + (self._axes[own] @ at[..., None])[..., 0]
-            value, slope, bend = self._straightened(*self._jet(trial, own), own)
-            unit, growth, force = self._unit[own], self._growth[own], self._force[own]
-            t = (value - self._origin[own]) / unit * growth
-            damping = force / np.hypot(1, t)  # ψ enters as arcsinh(t)/growth, which a slow fall can still hold back
-            slope, bend = slope * (damping / unit)[:, None], bend * (damping / unit)[:, None, None]
-            sums = sums_at(trial[own], own)
-            gradient, curvature = self._turned(sums, own)
-            excess = np.maximum(2 * (self._optimum.height[self.groups[own]] - sums[:, 0]) - threshold[own], 0)
-            pull, wall = 4 * STIFFNESS * excess, 8 * STIFFNESS * (excess > 0)
-            hessian = (
-                bend
-                - (t * damping * growth / force**2)[:, None, None] * _outer(slope)
-                - pull[:, None, None] * curvature
-                - wall[:, None, None] * _outer(gradient)
-            )
-            return packed(
-                np.arcsinh(t) * force / growth - STIFFNESS * excess**2, slope + pull[:, None] * gradient, hessian
-            )
+    def maximize(self, ends: Ints, thresholds: Floats) -> Floats:
+        """Move these ends to the maximum of the objective, and return the log-likelihood's sums there.
 
-        starts = self._at[live]
-        is_new = ~starts.any(axis=1)  # these begin where a quadratic likelihood would end, if that is possible
-        guess = (
-            starts
-            + is_new[:, None] * (self._slope / self._unit[:, None] * np.sqrt(threshold.clip(0) + 0.2)[:, None])[live]
+        While a surrogate proves faithful, all the rows are read only once, where the ends stop.
+        """
+        if self._surrogate:
+            before = self.points.copy(), self._whitened.copy()
+            self._run_newton(ends, thresholds, self._surrogate.sums)
+            sums = self._exact_sums(self.points[ends], ends)
+            if is_faithful(self._surrogate.sums(self.points[ends], ends), sums):
+                self._surrogate.anchor(ends, self.points[ends], sums)
+                return sums
+            self._surrogate = None
+            self.points, self._whitened = before
+        self._run_newton(ends, thresholds, self._exact_sums)
+        return self._exact_sums(self.points[ends], ends)
+
+    def correction(self, scores: Scores, ends: Ints, sums: Floats, r: Floats) -> Floats:
+        """Return r* − r at these ends, each of which maximises the likelihood among the points with its ψ."""
+        origin, unit, axes = self._scale.origin, self._scale.unit[ends], self._axes[ends]
+        normal = origin.gradient[ends] / unit[:, None]
+
+        # The information along a curved constraint is that of the Lagrangian, projected on the constraint.
+        gradient, curvature = self._score_and_information(sums, ends)
+        multiplier = np.vecdot(gradient, normal) / unit
+        curvature += multiplier[:, None, None] * origin.hessian[ends]
+        projection = np.eye(self._size) - outer(normal)
+        nuisance = log_determinant(projection @ curvature @ projection + outer(normal))
+
+        covariances = scores.covariances(self.points[ends], self.groups[ends]).rotated(axes)
+        return root_correction(covariances, axes.mT @ self._observed[ends] @ axes, nuisance, normal, r)
+
+    def _run_newton(self, ends: Ints, thresholds: Floats, likelihood: Sums) -> None:
+        objective = partial(self._objective, self.points.copy(), thresholds, likelihood)
+        starts = self._whitened[ends]
+        is_new = ~np.any(starts, axis=1)
+        if is_new.any():  # these begin where a quadratic likelihood would end, if that is possible
+            uphill = self._scale.origin.gradient / self._scale.unit[:, None]
+            quadratic_ends = uphill * np.sqrt(thresholds.clip(0) + 0.2)[:, None]
+            guesses = starts + is_new[:, None] * quadratic_ends[ends]
+            starts = np.where(objective(guesses, ends)[:, :1] > WORST_GUESS, guesses, starts)
+        n, reach = np.ones(len(self.points)), np.full(self._size, 10 * UNBOUNDED)
+        runs = maximize(objective, starts[None], ends, n, reach, most_steps=STEPS_A_ROUND, precision=PRECISION)
+        self._whitened[ends] = runs.points[0]
+        self.points[ends, : self._size] = self._unwhitened(self._whitened[ends], ends)
+
+    def _objective(self, trials: Floats, thresholds: Floats, likelihood: Sums, whitened: Floats, ends: Ints) -> Floats:
+        """Return the objective's sums at the `whitened` points of some ends.
+
+        `trials` is scratch space with a point for every end, since a user's function may need them all.
+        """
+        trials[ends, : self._size] = self._unwhitened(whitened, ends)
+        reward = self._reward(trials, ends)
+
+        sums = likelihood(trials[ends], ends)
+        score, curvature = self._score_and_information(sums, ends)
+        w = 2 * (self._optimum.loglik[self.groups[ends]] - sums[:, 0])
+        excess = np.maximum(w - thresholds[ends], 0)
+        first = 4 * STIFFNESS * excess  # minus the penalty's first derivative in ℓ
+        second = np.where(excess > 0, 8 * STIFFNESS, 0)  # and its second
+        return packed(
+            reward.value - STIFFNESS * excess**2,
+            reward.gradient + first[:, None] * score,
+            reward.hessian - first[:, None, None] * curvature - second[:, None, None] * outer(score),
         )
-        if is_new.any():
-            starts = np.where(objective(guess, live)[:, :1] > -4, guess, starts)
-        runs = maximize(
-            objective, starts[None], live, np.ones(len(trial)), np.full(k, 10 * UNBOUNDED), STEPS_A_ROUND, 2e-3
+
+    def _reward(self, points: Floats, ends: Ints) -> Jet:
+        """Return the jet of force·g(ψ). Far out it is a logarithm, which even a slow fall of ℓ can hold back."""
+        scale = self._scale
+        unit, growth, force = scale.unit[ends], scale.growth[ends], self._force[ends]
+        jet = scale.asymptotes.straightened(self._jet(points, ends), ends)
+        t = (jet.value - scale.origin.value[ends]) / unit * growth
+        damped_force = force / np.hypot(1, t)
+        gradient = jet.gradient * (damped_force / unit)[:, None]
+        arcsinh_curvature = (t * damped_force * growth / force**2)[:, None, None] * outer(gradient)
+        hessian = jet.hessian * (damped_force / unit)[:, None, None] - arcsinh_curvature
+        return Jet(np.arcsinh(t) * force / growth, gradient, hessian)
+
+    def _jet(self, points: Floats, ends: Ints | slice) -> Jet:
+        """Return the jet of ±ψ in whitened coordinates, for some ends. `points` has a point for every end."""
+        count = len(self._steps)
+        if isinstance(ends, np.ndarray) and self._is_separable and 2 * len(ends) < len(points):
+            quantities = ends % count
+            part = self._target.only(quantities)
+            assert part is not None
+            jet = Jet(*(each[0] for each in part.jet(points[None, ends], self._steps[quantities])))
+        else:
+            by_side = self._target.jet(points.reshape(-1, count, points.shape[1]), self._steps)
+            jet = Jet(*(each.reshape(-1, *each.shape[2:])[ends] for each in by_side))
+        signs, axes = self.signs[ends], self._axes[ends]
+        return Jet(
+            signs * jet.value,
+            signs[:, None] * along(jet.gradient, axes),
+            (signs[:, None, None] * axes.mT) @ jet.hessian @ axes,
         )
-        self._at[live] = runs.points[0]
-        self.points[live, :k] = self.centres[live, :k] + (self._axes[live] @ self._at[live, :, None])[..., 0]
 
-    def correction(self, scores: Scores, live: np.ndarray, sums: np.ndarray, r: np.ndarray) -> np.ndarray:
-        """Return r* − r at the points reached."""
-        (gradient, curvature), unit, axes = self._turned(sums, live), self._unit[live], self._axes[live]
-        normal = self._slope[live] / unit[:, None]
-        across = np.eye(len(normal.T)) - _outer(normal)
-        curvature += (np.vecdot(gradient, normal) / unit)[:, None, None] * self._bend[live]
-        nuisance = log_determinant(across @ curvature @ across + _outer(normal))
-        covariances = scores.covariances(self.points[live], self.groups[live]).rotated(axes)
-        return root_correction(covariances, axes.mT @ self._observed[live] @ axes, nuisance, normal, r)
+    def _score_and_information(self, sums: Floats, ends: Ints) -> tuple[Floats, Floats]:
+        """Return the log-likelihood's gradient, and minus its Hessian, in whitened coordinates."""
+        k, axes = self._size, self._axes[ends]
+        return along(sums[:, 1 : 1 + k], axes), axes.mT @ information(sums, k) @ axes
 
+    def _exact_sums(self, points: Floats, ends: Ints) -> Floats:
+        return self._optimum.sums(points, self.groups[ends])
 
-def _outer(vectors: np.ndarray) -> np.ndarray:
-    return vectors[..., None] * vectors[:, None]
+    def _unwhitened(self, whitened: Floats, ends: Ints) -> Floats:
+        return self.centres[ends, : self._size] + apply(self._axes[ends], whitened)

@@ -1,74 +1,121 @@
 """The likelihood's maximum with one coefficient held at 0, from which the coefficient's p-value follows."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
 
-from thetahat.inference.likelihood.corrections import largest_correction, log_determinant, root_correction
-from thetahat.inference.likelihood.region import Optimum
-from thetahat.inference.likelihood.scores import Scores
-from thetahat.inference.targets import Target
-from thetahat.models.likelihood import Likelihood
-from thetahat.models.objective import definite, information, packed
-from thetahat.optimize.newton import maximize
+from thetahat.inference.likelihood.batched import along, apply, log_determinant, norm
+from thetahat.inference.likelihood.corrections import largest_correction, root_correction
+from thetahat.models.objective import information, packed
+from thetahat.optimize.newton import Runs, maximize
 from thetahat.optimize.step import PEAK
+from thetahat.typing import Floats, Ints
+
+if TYPE_CHECKING:
+    from thetahat.inference.likelihood.optimum import Optimum
+    from thetahat.inference.likelihood.scores import Scores
+    from thetahat.inference.targets import Target
+    from thetahat.models.likelihood import Likelihood
 
 NEAREST = 0.01  # standard errors: nearer to the maximum, the correction of r is rounding
-MOST_STEPS = 60
+MOST_STEPS, PRECISION = 60, 1e-4
 
 
-def roots_at_zero(
-    model: Likelihood, optimum: Optimum, target: Target, scores: Scores | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return r ≥ 0 for each coefficient's being 0, and r* − r, which is NaN without `scores` or where it fails."""
+class Roots(NamedTuple):
+    """For each coefficient's being 0."""
+
+    r: Floats  # never negative
+    correction: Floats  # r* − r, or NaN
+
+
+def roots_at_zero(model: Likelihood, optimum: Optimum, target: Target, scores: Scores | None) -> Roots:
+    """Return r for each coefficient's being 0, and its correction, which is NaN without `scores` or where it fails."""
     groups, k = target.groups, model.size
-    distinct, which = np.unique(groups, return_inverse=True)
-    observed = information(optimum.sums(optimum.points[distinct], distinct), k)
-    axes = np.linalg.cholesky(np.linalg.inv(definite(observed, 0.25)))[which]
-    centres = optimum.points[groups]
-    slopes = target.jacobian[:, 0]  # type: ignore[index]  # a coefficient is linear in the coordinates
-    whitened = (slopes[:, None] @ axes)[:, 0]
-    errors, values = np.hypot.reduce(whitened, axis=1), target.value(centres)
-    normal = -np.copysign(1, values)[:, None] * whitened / errors[:, None]
-    true_distance = abs(values) / errors
-    distance = np.maximum(true_distance, NEAREST)
-    tangent = axes @ np.linalg.qr(normal[..., None], mode="complete")[0][..., 1:]
-    feet = centres.copy()  # where a quadratic likelihood would have its constrained maximum
-    feet[:, :k] += distance[:, None] * (axes @ normal[..., None])[..., 0]
+    planes = _Planes(model, optimum, target)
+    runs = planes.maximize(np.zeros((1, len(groups), k - 1)), np.arange(len(groups)))
+    offsets, sums, is_peak = runs.points, runs.sums, runs.state == PEAK
 
-    def placed(offsets: np.ndarray, own: np.ndarray) -> np.ndarray:
-        points = feet[own]
-        points[:, :k] += (tangent[own] @ offsets[..., None])[..., 0]
+    # Far from the maximum the quadratic misleads, so a search that was lost starts again from wide distributions.
+    lost = np.flatnonzero(~is_peak & np.isfinite(planes.distance))
+    if len(lost) and k > 1:
+        runs = planes.maximize(np.concatenate([offsets[None, lost], planes.wide_starts(lost)]), lost)
+        offsets[lost], sums[lost], is_peak[lost] = runs.points, runs.sums, runs.state == PEAK
+
+    r = np.sqrt(optimum.statistic(sums, groups))
+    correction = np.full(len(groups), np.nan)
+    found = np.flatnonzero(is_peak)
+    if scores is not None and len(found):
+        correction[found] = planes.correction(scores, found, offsets[found], sums[found], r[found])
+    return Roots(r * planes.wald_root / planes.distance, correction)
+
+
+class _Planes:
+    """For each of P coefficients, the plane of coordinates in which it is 0.
+
+    A point in a plane is given by k − 1 whitened offsets from where a quadratic likelihood would have its maximum.
+
+    Attributes:
+        wald_root: How many standard errors the coefficient is from 0.
+        distance: How many the plane is from the maximum. A plane that would be too near is moved out.
+    """
+
+    def __init__(self, model: Likelihood, optimum: Optimum, target: Target) -> None:
+        assert target.jacobian is not None  # a coefficient is linear in the coordinates
+        self._model = model
+        self._optimum = optimum
+        self._groups = target.groups
+        self._slopes = target.jacobian[:, 0]
+        self._curvature = optimum.curvature(target.groups, model.size)
+        self._axes = self._curvature.axes()
+
+        centres = optimum.points[target.groups]
+        estimates = target.value(centres)
+        gradient = along(self._slopes, self._axes)
+        errors = norm(gradient)
+        self.wald_root = abs(estimates) / errors
+        self.distance = np.maximum(self.wald_root, NEAREST)
+        self._normal = -np.copysign(1, estimates)[:, None] * gradient / errors[:, None]
+
+        basis, _ = np.linalg.qr(self._normal[..., None], mode="complete")
+        self._tangents = self._axes @ basis[..., 1:]  # (P, k, k − 1)
+        self._origins = centres.copy()
+        self._origins[:, : model.size] += self.distance[:, None] * apply(self._axes, self._normal)
+
+    def maximize(self, starts: Floats, planes: Ints) -> Runs:
+        """Return the best run in each of some planes, from (starts, planes, k − 1) offsets."""
+        k = self._model.size
+        n, reach = np.ones(len(self._groups)), np.full(k - 1, 1e15)
+        radius = float(np.nanmax(self.distance, initial=k**0.5))
+        runs = maximize(self._sums, starts, planes, n, reach, most_steps=MOST_STEPS, precision=PRECISION, radius=radius)
+        return runs.highest(np.nan_to_num(runs.value, nan=-np.inf, neginf=-np.inf))
+
+    def wide_starts(self, planes: Ints) -> Floats:
+        """Return the offsets of the model's first start and its two widest, projected on some planes."""
+        groups = self._groups[planes]
+        points = np.concatenate([self._model.starts(groups)[:1], self._model.restarts(groups)[-2:]])
+        moves = (points - self._origins[planes])[..., : self._model.size]
+        across = self._slopes[planes] / norm(self._slopes[planes])[:, None]
+        moves -= np.vecdot(moves, across)[..., None] * across
+        return apply(np.linalg.pinv(self._tangents[planes]), moves)
+
+    def correction(self, scores: Scores, planes: Ints, offsets: Floats, sums: Floats, r: Floats) -> Floats:
+        """Return r* − r at the maxima of some planes."""
+        k, groups, axes = self._model.size, self._groups[planes], self._axes[planes]
+        covariances = scores.covariances(self._points(offsets, planes), groups).rotated(axes)
+        observed = axes.mT @ self._curvature.observed()[planes] @ axes
+        nuisance = log_determinant(information(sums, k - 1))
+        largest = largest_correction(self._model.n[groups], k)
+        return root_correction(covariances, observed, nuisance, self._normal[planes], r).clip(-largest, largest)
+
+    def _points(self, offsets: Floats, planes: Ints) -> Floats:
+        points = self._origins[planes]
+        points[:, : self._model.size] += apply(self._tangents[planes], offsets)
         return points
 
-    def along(offsets: np.ndarray, own: np.ndarray) -> np.ndarray:
-        sums, directions = optimum.sums(placed(offsets, own), groups[own]), tangent[own]
-        gradient = (sums[:, None, 1 : 1 + k] @ directions)[:, 0]
-        return packed(sums[:, 0], gradient, -directions.mT @ information(sums, k) @ directions)
-
-    def search(starts: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        reach, radius = np.full(k - 1, 1e15), float(np.nanmax(distance, initial=k**0.5))
-        runs = maximize(along, starts, own, np.ones(len(groups)), reach, MOST_STEPS, 1e-4, radius)
-        best = runs.highest(np.nan_to_num(runs.value, nan=-np.inf, neginf=-np.inf))
-        return best.points, best.sums, best.state == PEAK
-
-    every = np.arange(len(groups))
-    offsets, sums, is_peak = search(np.zeros((1, len(groups), k - 1)), every)
-    if len(lost := np.flatnonzero(~is_peak & np.isfinite(distance))) and k > 1:
-        # Far from the maximum the quadratic misleads, so start again from wide distributions on the constraint.
-        wide = np.concatenate([model.starts(groups[lost])[:1], model.restarts(groups[lost])[-2:]])
-        moves = (wide - feet[lost])[..., :k]
-        across = slopes[lost] / np.hypot.reduce(slopes[lost], axis=1)[:, None]
-        moves -= np.vecdot(moves, across)[..., None] * across
-        starts = (np.linalg.pinv(tangent[lost]) @ moves[..., None])[..., 0]
-        offsets[lost], sums[lost], is_peak[lost] = search(np.concatenate([offsets[None, lost], starts]), lost)
-
-    r = np.sqrt(2 * np.maximum(optimum.height[groups] - sums[:, 0], 0))
-    correction = np.full(len(groups), np.nan)
-    if scores is not None and len(own := np.flatnonzero(is_peak)):
-        covariances = scores.covariances(placed(offsets[own], own), groups[own]).rotated(axes[own])
-        nuisance = log_determinant(information(sums[own], k - 1))
-        at_maximum = axes[own].mT @ observed[which[own]] @ axes[own]
-        largest = largest_correction(model.n[groups[own]], k)
-        correction[own] = root_correction(covariances, at_maximum, nuisance, normal[own], r[own]).clip(
-            -largest, largest
-        )
-    return r * true_distance / distance, correction
+    def _sums(self, offsets: Floats, planes: Ints) -> Floats:
+        """Return the log-likelihood with its derivatives in the offsets."""
+        k, tangents = self._model.size, self._tangents[planes]
+        sums = self._optimum.sums(self._points(offsets, planes), self._groups[planes])
+        return packed(sums[:, 0], along(sums[:, 1 : 1 + k], tangents), -tangents.mT @ information(sums, k) @ tangents)

@@ -1,128 +1,142 @@
 """Profile intervals and tests where the likelihood region is cut off by an edge, as under an identity link.
 
-The ordinary search stalls at an edge. Here both the edges and the rim of the region are barriers, which are made weaker
-step by step, as in `solve/edges.py`.
+The ordinary search stalls at an edge. This is an interior-point method instead: both the edges and the rim of the
+region are logarithmic barriers, which are made weaker step by step, as in optimize/edges.py.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.inference.likelihood.region import Optimum
-from thetahat.inference.targets import Target
-from thetahat.models.objective import Objective, definite, information, packed
+from thetahat.inference.likelihood.batched import apply, outer
+from thetahat.inference.likelihood.optimum import Optimum, covariance
+from thetahat.inference.targets import Jet, Target
+from thetahat.models.objective import Objective, information, packed
 from thetahat.optimize.newton import maximize
 from thetahat.optimize.step import ESCAPED
+from thetahat.typing import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    BarrierObjective = Callable[[float, Floats, Ints], Floats]  # of the barriers' strength, points and their problems
 
 STRENGTHS = 10.0 ** -np.arange(6)  # of the barriers. An end is off by about the last one, in standard errors.
 CENTRING = 0.1  # the barrier's strength at the centre, which is then at most this far below the maximum
 TOUCHING = 1e-3  # an edge's push, beside the likelihood's, from which on the edge counts
 FAR = 1e4  # standard errors, beyond which an end is open
 
-Sums = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+class AtEdges(NamedTuple):
+    """Ends or roots, and which of them were found against an edge."""
+
+    values: Floats
+    touches: Bools
 
 
 class EdgeRegion:
-    """For the P quantities of one target. Its `centres` are points near the maximum that are clear of the edges."""
+    """The likelihood regions of a target's P quantities. Searches start near the maximum, but clear of the edges."""
 
     def __init__(self, model: Objective, optimum: Optimum, target: Target) -> None:
-        self._model, self._optimum, self._target = model, optimum, target
+        self._model = model
+        self._optimum = optimum
+        self._target = target
         groups, which = np.unique(target.groups, return_inverse=True)
+        runs = maximize(self._centring_sums, optimum.points[None, groups], groups, model.n, model.reach).pick(0)
+        cov = covariance(information(runs.sums, model.size))[which]
+        self._centres = runs.points[which]
+        self._steps = target.steps(cov)
+        gradient = target.jet(self._centres, self._steps).gradient
+        self._errors = np.sqrt(np.vecdot(gradient, apply(cov, gradient)))
 
-        def centred(points: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return optimum.sums(points, own) + CENTRING * self._barrier(points, own)
+    def ends(self, estimates: Floats, radii: Floats, tail: float) -> AtEdges:
+        """Return the low and high ends as (2, P).
 
-        runs = maximize(centred, optimum.points[None, groups], groups, model.n, model.reach).pick(0)
-        cov = np.linalg.inv(definite(information(runs.sums, model.size), 0.25))[which]
-        self.centres, self._steps = runs.points[which], target.steps(cov)
-        slope = target.jet(self.centres, self._steps)[1]
-        self._unit = np.sqrt(np.vecdot(slope, (cov @ slope[..., None])[..., 0]))
-
-    def ends(self, estimates: np.ndarray, radii: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the low and high ends as (2, P), and which of them touch an edge.
-
-        A quantity that an edge holds at its estimate has a log-likelihood that falls linearly from there. The tail
+        A quantity that an edge holds at its estimate has a log-likelihood that falls linearly from there. The `tail`
         probability is then exp(−r²/2), which gives Clopper and Pearson's bound for a cell without events.
         """
-        (low, low_touches), (high, high_touches) = (self._end(side, radii) for side in (-1, 1))
-        ends = np.array([low, high])
-        is_held = abs(ends - estimates) < 1e-3 * self._unit
+        low, high = self._end(-1, radii), self._end(1, radii)
+        ends = np.array([low.values, high.values])
+        is_held = abs(ends - estimates) < 1e-3 * self._errors
         for place, side in enumerate((-1, 1)):
-            if (is_opposite := is_held[1 - place]).any():
-                wider = self._end(side, np.maximum(radii, np.sqrt(-2 * np.log(tail))))[0]
-                ends[place] = np.where(is_opposite, wider, ends[place])
-        touches = np.array([low_touches, high_touches]) | is_held.any(axis=0)
-        return np.where(is_held, estimates, ends), touches
+            is_other_end_held = is_held[1 - place]
+            if is_other_end_held.any():
+                wider = self._end(side, np.maximum(radii, np.sqrt(-2 * np.log(tail))))
+                ends[place] = np.where(is_other_end_held, wider.values, ends[place])
+        touches = np.array([low.touches, high.touches]) | is_held.any(axis=0)
+        return AtEdges(np.where(is_held, estimates, ends), touches)
 
-    def roots_at_zero(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return r with each coefficient held at 0, and where that maximum touches an edge."""
-
-        def objective(strength: float) -> Sums:
-            def sums(points: np.ndarray, own: np.ndarray) -> np.ndarray:
-                groups, (value, slope, _) = self._target.groups[own], self._scaled_jet(points, own)
-                penalty = packed(value**2, 2 * value[:, None] * slope, 2 * _outer(slope)) / strength
-                return self._optimum.sums(points, groups) + strength * self._barrier(points, groups) - penalty
-
-            return sums
-
-        points, _ = self._follow_path(objective)
+    def roots_at_zero(self) -> AtEdges:
+        """Return r with each coefficient held at 0."""
+        points, _ = self._follow_path(self._zero_sums)
         groups = self._target.groups
-        fall = self._optimum.height[groups] - self._optimum.sums(points, groups)[:, 0]
-        value = self._target.jet(points, self._steps)[0] / self._unit
-        is_impossible = value**2 / STRENGTHS[-1] > 0.01  # the penalty could not bring it to 0
-        roots = np.where(is_impossible, np.inf, np.sqrt(2 * np.maximum(fall, 0)))
-        return np.where(fall < 10 * STRENGTHS[-1], 0, roots), self._touches(points)
+        fall = self._optimum.loglik[groups] - self._optimum.sums(points, groups)[:, 0]
+        remainder = self._value(points) / self._errors
+        is_impossible = remainder**2 / STRENGTHS[-1] > 0.01  # the penalty could not bring it to 0
+        is_at_maximum = fall < 10 * STRENGTHS[-1]
+        roots = np.select([is_at_maximum, is_impossible], [0, np.inf], np.sqrt(2 * np.maximum(fall, 0)))
+        return AtEdges(roots, self._touches(points))
 
-    def _end(self, side: int, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        k = self._model.size
+    def _end(self, side: int, radii: Floats) -> AtEdges:
+        points, has_escaped = self._follow_path(partial(self._end_sums, side, radii))
+        change = self._value(points) - self._value(self._centres)
+        is_open = has_escaped | (abs(change) > FAR * self._errors)
+        is_lost = (points == self._centres).all(axis=1)
+        ends = np.select([is_open, is_lost], [side * np.inf, np.nan], self._target.value(points))
+        return AtEdges(ends, self._touches(points))
 
-        def objective(strength: float) -> Sums:
-            def sums(points: np.ndarray, own: np.ndarray) -> np.ndarray:
-                groups = self._target.groups[own]
-                likelihood = self._optimum.sums(points, groups)
-                room = likelihood[:, 0] - self._optimum.height[groups] + radii[own] ** 2 / 2
-                gradient = likelihood[:, 1 : 1 + k] / room[:, None]
-                hessian = -information(likelihood, k) / room[:, None, None] - _outer(gradient)
-                barriers = packed(np.log(room), gradient, hessian) + self._barrier(points, groups)
-                return side * packed(*self._scaled_jet(points, own)) + strength * barriers
-
-            return sums
-
-        points, has_escaped = self._follow_path(objective)
-        moved = self._target.jet(points, self._steps)[0] - self._target.jet(self.centres, self._steps)[0]
-        is_open = has_escaped | (abs(moved) > FAR * self._unit)
-        has_stayed = (points == self.centres).all(axis=1)  # so it was lost
-        ends = np.select([is_open, has_stayed], [side * np.inf, np.nan], self._target.value(points))
-        return ends, self._touches(points)
-
-    def _follow_path(self, objective: Callable[[float], Sums]) -> tuple[np.ndarray, np.ndarray]:
+    def _follow_path(self, objective: BarrierObjective) -> tuple[Floats, Bools]:
         """Return where each problem ends as the barriers weaken, and whether it left for infinity."""
-        points, every = self.centres.copy(), np.arange(len(self.centres))
-        has_escaped = np.zeros(len(every), bool)
+        points, count = self._centres.copy(), len(self._centres)
+        has_escaped = np.zeros(count, bool)
         for strength in STRENGTHS:
-            live, sums = every[~has_escaped], objective(strength)
-            runs = maximize(sums, points[None, live], live, np.ones(len(every)), self._model.reach).pick(0)
+            live, sums = np.flatnonzero(~has_escaped), partial(objective, strength)
+            runs = maximize(sums, points[None, live], live, np.ones(count), self._model.reach).pick(0)
             is_inside = np.isfinite(sums(runs.points, live)[:, 0])
-            points[live[is_inside]], has_escaped[live] = runs.points[is_inside], runs.state == ESCAPED
+            points[live[is_inside]] = runs.points[is_inside]
+            has_escaped[live] = runs.state == ESCAPED
             if has_escaped.all():
                 break
         return points, has_escaped
 
-    def _barrier(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def _centring_sums(self, points: Floats, groups: Ints) -> Floats:
+        return self._optimum.sums(points, groups) + CENTRING * self._edge_barrier(points, groups)
+
+    def _end_sums(self, side: int, radii: Floats, strength: float, points: Floats, problems: Ints) -> Floats:
+        """Return the sums of ±ψ, with the barriers of the edges and of the region's rim."""
+        k, groups = self._model.size, self._target.groups[problems]
+        likelihood = self._optimum.sums(points, groups)
+        room = likelihood[:, 0] - self._optimum.loglik[groups] + radii[problems] ** 2 / 2
+        gradient = likelihood[:, 1 : 1 + k] / room[:, None]
+        hessian = -information(likelihood, k) / room[:, None, None] - outer(gradient)
+        barriers = packed(np.log(room), gradient, hessian) + self._edge_barrier(points, groups)
+        return side * packed(*self._scaled_jet(points, problems)) + strength * barriers
+
+    def _zero_sums(self, strength: float, points: Floats, problems: Ints) -> Floats:
+        """Return the sums of ℓ, with the edges' barrier, and a penalty on ψ² that grows as the barrier weakens."""
+        groups = self._target.groups[problems]
+        value, gradient, _ = self._scaled_jet(points, problems)
+        penalty = packed(value**2, 2 * value[:, None] * gradient, 2 * outer(gradient)) / strength
+        return self._optimum.sums(points, groups) + strength * self._edge_barrier(points, groups) - penalty
+
+    def _edge_barrier(self, points: Floats, groups: Ints) -> Floats:
         return self._model.barrier_sums(points, groups) / self._model.n[groups, None]
 
-    def _scaled_jet(self, points: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the `own` quantities in standard errors, with gradients and Hessians. A target takes all at once."""
-        everyones = self.centres.copy()
-        everyones[own] = points
-        (value, slope, bend), unit = self._target.jet(everyones, self._steps), self._unit[own]
-        return value[own] / unit, slope[own] / unit[:, None], bend[own] / unit[:, None, None]
+    def _value(self, points: Floats) -> Floats:
+        """Return ψ on the scale on which it is searched."""
+        return self._target.jet(points, self._steps).value
 
-    def _touches(self, points: np.ndarray) -> np.ndarray:
+    def _scaled_jet(self, points: Floats, problems: Ints) -> Jet:
+        """Return the jet of some quantities, in standard errors. The target is evaluated for all of them at once."""
+        all_points = self._centres.copy()
+        all_points[problems] = points
+        value, gradient, hessian = (each[problems] for each in self._target.jet(all_points, self._steps))
+        errors = self._errors[problems]
+        return Jet(value / errors, gradient / errors[:, None], hessian / errors[:, None, None])
+
+    def _touches(self, points: Floats) -> Bools:
         groups, gradient = self._target.groups, slice(1, 1 + self._model.size)
-        push = STRENGTHS[-1] * np.linalg.norm(self._barrier(points, groups)[:, gradient], axis=1)
+        push = STRENGTHS[-1] * np.linalg.norm(self._edge_barrier(points, groups)[:, gradient], axis=1)
         return push > TOUCHING * np.linalg.norm(self._optimum.sums(points, groups)[:, gradient], axis=1)
-
-
-def _outer(vectors: np.ndarray) -> np.ndarray:
-    return vectors[..., None] * vectors[:, None]

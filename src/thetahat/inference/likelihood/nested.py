@@ -1,83 +1,111 @@
 """The small-sample correction of a likelihood-ratio statistic, where both models are smooth and of one family."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
 
-from thetahat.inference.likelihood.corrections import (
-    corrected_statistic,
-    largest_correction,
-    log_determinant,
-    root_correction,
-)
+from thetahat.inference.likelihood.batched import log_determinant
+from thetahat.inference.likelihood.corrections import corrected_statistic, largest_correction, root_correction
+from thetahat.inference.likelihood.optimum import covariance
 from thetahat.inference.likelihood.scores import Scores
 from thetahat.models.layout import each_block
-from thetahat.models.likelihood import Likelihood
-from thetahat.models.objective import definite, information
+from thetahat.models.objective import information
+from thetahat.typing import Floats, Ints
 
-STEP = 1e-6  # of a row's coordinates
+if TYPE_CHECKING:
+    from thetahat.models.likelihood import Likelihood
+
+STEP = 1e-6  # of a row's coordinates, for differences
 SMALLEST = 1e-4  # statistic, below which the correction is rounding
 
 
-def corrected(
-    small: Likelihood, large: Likelihood, lows: np.ndarray, tops: np.ndarray, groups: np.ndarray, w: np.ndarray
-) -> np.ndarray:
-    """Return a statistic that is χ² to a higher order than `w`, or NaN: r*² for one constraint, and otherwise w*.
+class Maximum(NamedTuple):
+    """A model, and the point of its maximum for every group."""
 
-    `lows` and `tops` are the two models' maxima for every group, and `w` is of the given `groups`.
+    model: Likelihood
+    points: Floats
+
+    def information(self, groups: Ints) -> Floats:
+        """Return the observed information of these groups."""
+        return information(self.model.sums(self.points[groups], groups), self.model.size)
+
+
+def corrected(small: Maximum, large: Maximum, groups: Ints, w: Floats) -> Floats:
+    """Return a statistic that is χ² to a higher order than the groups' `w` is, or NaN.
+
+    It is r*² for one constraint, and for several w* of Skovgaard (2001).
     """
-    k, constrained = large.size, tops.copy()
-    constrained[groups, :k], tangent = _embedded(small, large, lows, tops, groups)
-    observed = information(large.sums(tops[groups], groups), k)
-    axes = np.linalg.cholesky(np.linalg.inv(definite(observed, 0.25)))
+    model, k, free = large.model, large.model.size, small.model.size
+    constrained = large.points.copy()
+    constrained[groups, :k], tangent = _embedded(small, large, groups)
+
+    # Everything is taken to the larger model's whitened coordinates.
+    observed = large.information(groups)
+    axes = np.linalg.cholesky(covariance(observed))
     observed = axes.mT @ observed @ axes
+    gradient = axes.mT @ model.sums(constrained[groups], groups)[:, 1 : 1 + k, None]
+    scores = Scores(model, large.points, groups, expected=k - free > 1)
+    covariances = scores.covariances(constrained[groups], groups).rotated(axes)
+
+    # The first `free` directions lie along the smaller model, and the others across it.
     directions, stretch = np.linalg.qr(np.nan_to_num(np.linalg.solve(axes, tangent)), mode="complete")
-    nuisance = log_determinant(information(small.sums(lows[groups], groups), small.size))
-    nuisance -= log_determinant(stretch.mT @ stretch)
-    gradient = axes.mT @ large.sums(constrained[groups], groups)[:, 1 : 1 + k, None]
-    scores = Scores(large, tops, groups, expected=k > small.size + 1).covariances(constrained[groups], groups)
-    scores, r = scores.rotated(axes), np.sqrt(w)
-    if k == small.size + 1:
-        normal = directions[..., -1] * -np.sign(np.vecdot(directions[..., -1], gradient[..., 0]))[:, None]
-        correction = root_correction(scores, observed, nuisance, normal, r)
+    nuisance = log_determinant(small.information(groups)) - log_determinant(stretch.mT @ stretch)
+
+    r = np.sqrt(w)
+    if k - free == 1:
+        across = directions[..., -1]
+        downhill = across * -np.sign(np.vecdot(across, gradient[..., 0]))[:, None]
+        correction = root_correction(covariances, observed, nuisance, downhill, r)
     else:
-        there = Scores(large, constrained, groups, expected=True).covariances(constrained[groups], groups)
-        expected, along = there.rotated(axes).information, directions[..., : small.size]
-        correction = np.sqrt(corrected_statistic(scores, observed, expected, gradient, along, nuisance, w)) - r
-        correction = np.where(w < 0.1 * (k - small.size), np.minimum(correction, 0), correction)  # it blows up near 0
-    largest = largest_correction(large.n[groups], k)
+        there = Scores(model, constrained, groups, expected=True).covariances(constrained[groups], groups)
+        expected = there.rotated(axes).information
+        w_star = corrected_statistic(covariances, observed, expected, gradient, directions[..., :free], nuisance, w)
+        correction = np.sqrt(w_star) - r
+        correction = np.where(w < 0.1 * (k - free), np.minimum(correction, 0), correction)  # it blows up near 0
+    largest = largest_correction(model.n[groups], k)
     return np.where(w > SMALLEST, (r + correction.clip(-largest, largest)) ** 2, w)
 
 
-def _embedded(
-    small: Likelihood, large: Likelihood, lows: np.ndarray, tops: np.ndarray, groups: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _embedded(small: Maximum, large: Maximum, groups: Ints) -> tuple[Floats, Floats]:
     """Return the smaller model's maximum in the larger's coordinates, and their Jacobian in the smaller's.
 
-    Both are found by least squares from the coordinates of the rows, which the two models share.
+    The shapes are (groups, k) and (groups, k, the smaller's size). Both are found by least squares from the
+    coordinates of the rows, which the two models share.
     """
-    k, q = large.size, len(small.coordinates.free)
-    sums, size = np.zeros((len(groups), k, k + 1 + small.size)), max(256, 2**20 // k)
-    ours, theirs = (each_block(model.sample.rows, groups, size) for model in (small, large))
-    for own, other in zip(ours, theirs, strict=True):
-        at, frames = small.at_rows(small.sample.rows, own, lows[groups])[0], tops[groups][other.owners]
-        moves = STEP * np.eye(q + 1, at.shape[1], -1)
-        here, *beside = (_translated(small, large, at + move, large.at_level(frames)) for move in moves)
+    inner, outer = small.model, large.model
+    k, q = outer.size, len(inner.coordinates.free)
+    normal_equations = np.zeros((len(groups), k, k + 1 + inner.size))  # XᵀX, then Xᵀ of the two right-hand sides
+    block_size = max(256, 2**20 // k)
+    inner_blocks = each_block(inner.sample.rows, groups, block_size)
+    outer_blocks = each_block(outer.sample.rows, groups, block_size)
+    for inner_block, outer_block in zip(inner_blocks, outer_blocks, strict=True):
+        at, _ = inner.at_rows(inner.sample.rows, inner_block, small.points[groups])
+        constants = outer.at_level(large.points[groups][outer_block.owners])
+        moves = STEP * np.eye(q + 1, at.shape[1], -1)  # none, and then one in each of the row's coordinates
+        here, *beside = (_translated(inner, outer, at + move, constants) for move in moves)
         slopes = (np.reshape(beside, (q, *here.shape)) - here).transpose(1, 2, 0) / STEP
-        inner, outer = small.jacobian(own), large.jacobian(other)
-        outer = np.broadcast_to(np.eye(k), (len(at), k, k)) if outer is None else outer
-        right = np.concatenate([outer, here[..., None], slopes if inner is None else slopes @ inner], axis=-1)
-        sums[other.problems] += other.products(outer, right)
-    solved = np.linalg.pinv(sums[..., :k], hermitian=True) @ sums[..., k:]
-    return solved[..., 0], solved[..., 1:]
+        inner_jacobian = inner.jacobian(inner_block)
+        if inner_jacobian is not None:
+            slopes = slopes @ inner_jacobian
+
+        design = outer.jacobian(outer_block)
+        if design is None:
+            design = np.broadcast_to(np.eye(k), (len(at), k, k))
+        right = np.concatenate([design, here[..., None], slopes], axis=-1)
+        normal_equations[outer_block.problems] += outer_block.products(design, right)
+    solution = np.linalg.pinv(normal_equations[..., :k], hermitian=True) @ normal_equations[..., k:]
+    return solution[..., 0], solution[..., 1:]
 
 
-def _translated(small: Likelihood, large: Likelihood, at: np.ndarray, constants: np.ndarray) -> np.ndarray:
-    """Return the larger model's free coordinates of rows whose coordinates in the smaller are `at`."""
-    coordinates = large.coordinates
-    params = small.coordinates.parameters(list(at.T), {})
+def _translated(inner: Likelihood, outer: Likelihood, at: Floats, constants: Floats) -> Floats:
+    """Return the outer model's free coordinates of rows whose coordinates in the inner are `at`."""
+    coordinates = outer.coordinates
+    params = inner.coordinates.parameters(list(at.T), {})
     if coordinates.form:
         params = dict(zip(coordinates.form.params, coordinates.form.from_own(**params), strict=True))
     columns = dict(zip(coordinates.columns, constants.T, strict=True))
     frames = {name: (columns[f"origin {name}"], columns[f"unit {name}"]) for name in coordinates.framed}
-    return np.column_stack(
-        [coordinates.working(name, params[name] + 0 * at[:, 0], frames) for name in coordinates.free]
-    )
+    zeros = 0 * at[:, 0]  # give a fixed parameter an entry for each row
+    return np.column_stack([coordinates.working(name, params[name] + zeros, frames) for name in coordinates.free])

@@ -1,135 +1,198 @@
-"""The ends of likelihood intervals, for any quantity ψ and for many problems at once.
+"""The ends of profile-likelihood intervals, for any quantity ψ and for many problems at once.
 
-An end is the extreme of ψ where the signed root r = √(2·(ℓ̂ − ℓ)) is at most z. The Newton solver climbs ψ against a
-penalty on r, whose threshold is moved until r has the wanted value. That value is z less the correction that makes
-r* = r + log(u/r)/r, which is normal to third order.
+An end is the extreme of ψ over the region where r is at most a radius. Each round of the search does three things:
+
+1. It maximises ψ against a penalty on w beyond a threshold (ascent.py).
+2. Where the interval is to be that of r* = r + log(u/r)/r (Barndorff-Nielsen, 1986), which is normal to third order,
+   it moves the wanted r towards the value at which r* is the normal quantile z.
+3. It moves the threshold, so that the next round stops at the wanted r.
+
+An end is found once r is the wanted one. It is *slack* if ψ stopped rising before the penalty began, and it is open
+if that lasts.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.inference.likelihood.ascent import STIFFNESS, UNBOUNDED, Ascent
+from thetahat.inference.likelihood.ascent import UNBOUNDED, Ascent, Reading, resting_excess
 from thetahat.inference.likelihood.corrections import largest_correction
-from thetahat.inference.likelihood.region import Optimum, extremes
-from thetahat.inference.likelihood.scores import Scores
-from thetahat.inference.targets import Target
+from thetahat.inference.likelihood.region import extremes
+from thetahat.typing import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from thetahat.inference.likelihood.optimum import Optimum
+    from thetahat.inference.likelihood.scores import Scores
+    from thetahat.inference.targets import Target
+    from thetahat.models.likelihood import Likelihood
 
 ROUNDS = 20
-SETTLED, LOST = 2e-5, 0.02  # misses in r
+SETTLED = 2e-5  # the miss in r at which an end is found
+LOST = 0.02  # the miss in r at which an end is given up, after the last round
 TRUST = (1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25)  # in each round's correction, which few rows can make erratic
-NEAREST = 0.1  # the least r at which the correction is more than rounding
-FAR = 1e4  # spreads of the data
-HUGE, ROUNDING, STEEP = 1e300, 1e-10, 20
+LEAST_ROOT = 0.1  # the least r at which the correction is more than rounding
+FAR = 1e4  # for a coordinate, in spreads of the data
+HUGE = 1e300  # a value of ψ that is about to overflow
+FLAT = 1e-10  # a slope of ψ, relative to its value, that is rounding
+STEEP = 20  # the rate at which ψ's slope changes over a standard error, as a probability's does far in a tail
 
 
 class Aim(NamedTuple):
-    """Where the ends of P problems lie: at r* = z in those that are `modified`, and otherwise at r = `radii`."""
+    """Where the ends of P quantities lie: at r* = z for those that `use_r_star`, and otherwise at r = `radii`."""
 
     z: float
-    radii: np.ndarray
-    modified: np.ndarray
-    scores: Scores | None  # if any is modified
-    is_unreached: np.ndarray  # where no maximum exists, so that the region runs off to infinity
+    radii: Floats
+    use_r_star: Bools
+    scores: Scores | None  # needed if any uses r*
+    lacks_maximum: Bools  # where the region runs off to infinity
 
 
-def ends(model: Any, optimum: Optimum, target: Target, sides: np.ndarray, aim: Aim) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ends as (sides, problems), and in which problems r* could be found. A side is −1 or 1.
+class Ends(NamedTuple):
+    """What the search found."""
 
-    An end that the search loses is NaN.
-    """
-    search = _Search(model, optimum, target, sides, aim, explores=False)
-    found = search.run().reshape(len(sides), -1)
-    if aim.is_unreached.any() and not target.is_parameter:  # an endless region can hide a far part from one start
-        again = _Search(model, optimum, target, sides, aim, explores=True).run().reshape(len(sides), -1)
-        found = sides[:, None] * np.fmax(sides[:, None] * found, sides[:, None] * again)
-    return found, search.corrected.reshape(len(sides), -1).max(axis=0)
+    values: Floats  # (sides, P), and NaN for an end that was lost
+    has_r_star: Bools  # (P,): where r* could be worked out
+
+
+def ends(model: Likelihood, optimum: Optimum, target: Target, sides: Floats, aim: Aim) -> Ends:
+    """Return the ends of the target's intervals. A side is −1 for the low end and 1 for the high."""
+    found = _Search(model, optimum, target, sides, aim, from_rays=False).run()
+    if target.is_parameter or not aim.lacks_maximum.any():
+        return found
+    # An endless region can hide a far part from one start, so the further of two searches is taken.
+    again = _Search(model, optimum, target, sides, aim, from_rays=True).run()
+    signs = sides[:, None]
+    return Ends(signs * np.fmax(signs * found.values, signs * again.values), found.has_r_star)
 
 
 class _Search:
-    """The penalty's threshold for each end, and which ends are still `live`.
+    """The state of the search, in arrays with an entry for each end, side after side.
 
-    If it `explores`, it seeks only the unreached ones, and starts from the best of many directions.
+    A search `from_rays` seeks only the ends of fits without a maximum, and starts from the best of many directions.
     """
 
     def __init__(
-        self, model: Any, optimum: Optimum, target: Target, sides: np.ndarray, aim: Aim, explores: bool
+        self, model: Likelihood, optimum: Optimum, target: Target, sides: Floats, aim: Aim, *, from_rays: bool
     ) -> None:
-        self._optimum, self._target, self._scores = optimum, target, aim.scores
-        self._modified = np.tile(aim.modified, len(sides))
+        self._optimum = optimum
+        self._target = target
+        self._scores = aim.scores
+        self._use_r_star = np.tile(aim.use_r_star, len(sides))
+        self._lacks_maximum = np.tile(aim.lacks_maximum, len(sides))
+        self._reach = np.minimum(model.reach, FAR)
         self._ascent = ascent = Ascent(model, optimum, target, sides)
-        count, (self._first, self._unit) = len(ascent.groups), ascent.rescale()
-        is_usable = np.isfinite(ascent.centres).all(axis=1)
-        self._is_unreached, self._reach = np.tile(aim.is_unreached, len(sides)), np.minimum(model.reach, FAR)
-        is_usable &= self._is_unreached | (not explores)
-        self._is_sought = is_usable
-        is_level = is_usable & (self._unit <= ROUNDING * abs(self._first))
-        is_steep = ascent.rate > STEEP  # as a probability is, far in a tail
-        if (is_hard := is_level | (is_usable & (is_steep | explores))).any():
-            ascent.move(is_hard, extremes(model, optimum, target, sides, aim.radii).reshape(count, -1))
-            self._first, self._unit = ascent.rescale()
-            is_level &= self._unit <= ROUNDING * abs(self._first)
-        self._aim, self._wanted = np.full(count, aim.z), np.tile(aim.radii, len(sides))  # r*, and the r that gives it
-        self._threshold = self._wanted**2 - 0.25 / STIFFNESS / self._wanted
-        self._largest = largest_correction(model.n[ascent.groups], model.size)
-        self._last = np.full((2, count), np.nan)  # r and r* in the round before
-        self._was_slack, self._is_far = np.zeros((2, count), bool)
-        self.live, self.corrected = np.flatnonzero(is_usable & ~is_level & (self._unit > 0)), np.zeros(count, bool)
-        self._misses = np.zeros(len(self.live))
+        count = len(ascent.groups)
 
-    def run(self) -> np.ndarray:
-        for turn in range(ROUNDS):
-            if not len(self.live):
+        self._is_sought = np.isfinite(ascent.centres).all(axis=1)
+        if from_rays:
+            self._is_sought &= self._lacks_maximum
+
+        # Where ψ's derivatives at the maximum are no guide, the search starts on the region's rim.
+        start = ascent.rescale()
+        is_flat = self._is_sought & _is_flat(start)
+        needs_rays = is_flat | (self._is_sought & ((start.rate > STEEP) | from_rays))
+        if needs_rays.any():
+            ascent.move(needs_rays, extremes(model, optimum, target, sides, aim.radii).reshape(count, -1))
+            start = ascent.rescale()
+            is_flat &= _is_flat(start)
+        self._start = start
+
+        self._wanted_r_star = np.full(count, aim.z)
+        self._wanted_r = np.tile(aim.radii, len(sides))
+        self._thresholds = self._wanted_r**2 - resting_excess(self._wanted_r)
+        self._largest_correction = largest_correction(model.n[ascent.groups], model.size)
+        self._previous_r = np.full(count, np.nan)
+        self._previous_r_star = np.full(count, np.nan)
+        self._has_r_star = np.zeros(count, bool)
+        self._was_slack = np.zeros(count, bool)
+        self._is_infinite = np.zeros(count, bool)
+        self._live = np.flatnonzero(self._is_sought & ~is_flat & (start.slope > 0))  # the ends not yet finished
+        self._misses = np.zeros(len(self._live))  # theirs, in r
+
+    def run(self) -> Ends:
+        for number in range(ROUNDS):
+            if not len(self._live):
                 break
-            self._advance(turn)
-        return np.where(self._is_sought, self._values(), np.nan)
+            self._run_round(trust=TRUST[number] if number < len(TRUST) else None)
+        by_side = (-1, len(self._target.groups))
+        values = np.where(self._is_sought, self._values(), np.nan)
+        return Ends(values.reshape(by_side), self._has_r_star.reshape(by_side).max(axis=0))
 
-    def _advance(self, turn: int) -> None:
-        ascent, live, threshold = self._ascent, self.live, self._threshold
-        sums, (value, slope) = ascent.maximize(live, threshold), ascent.rescale()
-        square = 2 * np.maximum(self._optimum.height[ascent.groups[live]] - sums[:, 0], 0)
-        is_slack, r, change = square < threshold[live] - 1e-6, np.sqrt(square), abs(value - self._first)
-        own = self._modified[live] & ~is_slack & (r > NEAREST / 2)
-        if self._scores and own.any() and turn < len(TRUST):
-            correction = ascent.correction(self._scores, live[own], sums[own], r[own])
-            self._correct(live[own], r[own], correction, TRUST[turn])
-        # ψ is pushed in proportion to the likelihood's slope, so that it rests at a known excess over the threshold.
+    def _run_round(self, trust: float | None) -> None:
+        """Take the three steps. In late rounds, which have no `trust`, the wanted r stays as it is."""
+        ascent, live = self._ascent, self._live
+        sums = ascent.maximize(live, self._thresholds)
+        reading = ascent.rescale()
+        w = self._optimum.statistic(sums, ascent.groups[live])
+        r = np.sqrt(w)
+        is_slack = w < self._thresholds[live] - 1e-6
+        change = abs(reading.value - self._start.value)
+
+        is_corrected = self._use_r_star[live] & ~is_slack & (r > LEAST_ROOT / 2)
+        if self._scores and trust is not None and is_corrected.any():
+            correction = ascent.correction(self._scores, live[is_corrected], sums[is_corrected], r[is_corrected])
+            self._move_wanted_r(live[is_corrected], r[is_corrected], correction, trust)
+
         ascent.balance(live[~is_slack], sums[~is_slack], r[~is_slack])
-        wanted = self._wanted[live]
-        excess = 0.25 / STIFFNESS / wanted if turn < len(TRUST) else square - threshold[live]
-        threshold[live] = np.where(is_slack, threshold[live], wanted**2 - excess)
-        is_runaway = ~(slope * ascent.distance() < 1e-3 * change) & (change > UNBOUNDED * self._unit)
-        self._is_far[live] = is_runaway[live] & (is_slack | (abs(value[live]) > HUGE))
-        self._drop_finished(is_slack, np.where(is_slack, np.inf, abs(r - wanted) + (ascent.distance()[live] == 0)))
+        wanted = self._wanted_r[live]
+        excess = w - self._thresholds[live] if trust is None else resting_excess(wanted)
+        self._thresholds[live] = np.where(is_slack, self._thresholds[live], wanted**2 - excess)
 
-    def _correct(self, at: np.ndarray, r: np.ndarray, correction: np.ndarray, trust: float) -> None:
-        """Move the wanted r by a secant step towards the aim of r*."""
-        aim, wanted = self._aim, self._wanted
-        modified = r + correction.clip(-self._largest[at], self._largest[at])
-        slope = (modified - self._last[1, at]) / (r - self._last[0, at])
+        has_levelled_off = reading.slope * ascent.distance() < 1e-3 * change
+        is_runaway = ~has_levelled_off & (change > UNBOUNDED * self._start.slope)
+        self._is_infinite[live] = is_runaway[live] & (is_slack | (abs(reading.value[live]) > HUGE))
+
+        has_not_moved = ascent.distance()[live] == 0
+        misses = abs(r - wanted) + np.where(has_not_moved, 1, 0)
+        self._drop_finished(is_slack, np.where(is_slack, np.inf, misses))
+
+    def _move_wanted_r(self, ends: Ints, r: Floats, correction: Floats, trust: float) -> None:
+        """Move the wanted r of some ends by a secant step, towards where r* is as wanted."""
+        largest = self._largest_correction[ends]
+        r_star = r + correction.clip(-largest, largest)
+        slope = (r_star - self._previous_r_star[ends]) / (r - self._previous_r[ends])
         slope = np.where(slope > 0, slope.clip(0.3, 2), 1)
-        self._last[:, at] = r, modified
-        wanted[at] += trust * np.nan_to_num(r + (aim[at] - modified) / slope - wanted[at])
-        self.corrected[at[np.isfinite(correction)]] = True
-        crossing = at[(wanted[at] < -NEAREST) & (aim[at] > 0)]  # this end lies on the estimate's other side
-        self._ascent.turn_round(crossing)
-        self._last[:, crossing] = np.nan
-        for each in (aim, wanted, self._first):
-            each[crossing] *= -1
-        wanted[at] = np.maximum(wanted[at], NEAREST)
+        self._previous_r[ends], self._previous_r_star[ends] = r, r_star
+        self._has_r_star[ends[np.isfinite(correction)]] = True
 
-    def _drop_finished(self, is_slack: np.ndarray, misses: np.ndarray) -> None:
-        """An end is open if the penalty has twice failed to hold it, or once if it has gone far."""
-        is_open = is_slack & (self._was_slack | self._is_far)[self.live]
-        self._was_slack[self.live] = is_slack
-        self.live, self._misses = (each[~(is_open | (misses < SETTLED))] for each in (self.live, misses))
+        secant_root = r + (self._wanted_r_star[ends] - r_star) / slope
+        self._wanted_r[ends] += trust * np.nan_to_num(secant_root - self._wanted_r[ends])
+        self._cross_the_estimate(ends[(self._wanted_r[ends] < -LEAST_ROOT) & (self._wanted_r_star[ends] > 0)])
+        self._wanted_r[ends] = np.maximum(self._wanted_r[ends], LEAST_ROOT)
 
-    def _values(self) -> np.ndarray:
-        ascent, shape = self._ascent, (-1, len(self._target.groups), self._ascent.points.shape[1])
-        values, start = (self._target.value(each.reshape(shape)).ravel() for each in (ascent.points, ascent.centres))
-        values[self.live[self._misses > LOST]] = np.nan
+    def _cross_the_estimate(self, ends: Ints) -> None:
+        """Seek these ends on the estimate's other side, where a large correction has put them."""
+        self._ascent.turn_round(ends)
+        self._previous_r[ends] = self._previous_r_star[ends] = np.nan
+        self._wanted_r_star[ends] *= -1
+        self._wanted_r[ends] *= -1
+        self._start.value[ends] *= -1
+
+    def _drop_finished(self, is_slack: Bools, misses: Floats) -> None:
+        """Drop the ends that are found, and those that are open: slack twice running, or once and far away."""
+        is_open = is_slack & (self._was_slack | self._is_infinite)[self._live]
+        self._was_slack[self._live] = is_slack
+        goes_on = ~(is_open | (misses < SETTLED))
+        self._live, self._misses = self._live[goes_on], misses[goes_on]
+
+    def _values(self) -> Floats:
+        """Return ψ at every end. An open end is the limit that ψ was tending to."""
+        ascent = self._ascent
+        by_side = (-1, len(self._target.groups), ascent.points.shape[1])
+        values = self._target.value(ascent.points.reshape(by_side)).ravel()
+        estimates = self._target.value(ascent.centres.reshape(by_side)).ravel()
+        values[self._live[self._misses > LOST]] = np.nan
+
+        is_infinite = self._is_infinite
         if self._target.is_parameter:
-            has_left = (abs(ascent.points - ascent.centres)[:, : len(self._reach)] > self._reach).any(axis=1)
-            self._is_far |= self._is_unreached & (self._was_slack | has_left)
-        has_vanished = self._was_slack & (abs(values) < 1e-9 * abs(start))
-        return np.where(has_vanished, 0, np.where(self._is_far, ascent.signs * np.inf, values))
+            moves = abs(ascent.points - ascent.centres)[:, : len(self._reach)]
+            is_out_of_reach = (moves > self._reach).any(axis=1)
+            is_infinite = is_infinite | (self._lacks_maximum & (self._was_slack | is_out_of_reach))
+        has_vanished = self._was_slack & (abs(values) < 1e-9 * abs(estimates))
+        return np.select([has_vanished, is_infinite], [0, ascent.signs * np.inf], values)
+
+
+def _is_flat(reading: Reading) -> Bools:
+    return reading.slope <= FLAT * abs(reading.value)

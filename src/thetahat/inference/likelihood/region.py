@@ -1,88 +1,109 @@
-"""The region in which the signed root r = √(2·(ℓ̂ − ℓ)) is at most z, explored along rays from the maximum."""
+"""Explores the likelihood region, where r is at most a radius, along rays from the maximum.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+The extremes of a quantity among the rays' ends approximate its interval without using its derivatives. That serves a
+quantity that moves in jumps, and gives the search of profile.py a start where the quantity is flat or very steep.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thetahat.inference.likelihood.batched import apply
+from thetahat.inference.likelihood.optimum import Optimum, Sums, covariance, is_faithful
 from thetahat.inference.targets import STEP, Target
-from thetahat.models.objective import definite, information, packed
-from thetahat.optimize.surrogate import Surrogate
+from thetahat.models.objective import information
+from thetahat.typing import Floats, Ints
 
-FAITHFUL = 0.01  # a surrogate's error in the log-likelihood
+if TYPE_CHECKING:
+    from thetahat.models.likelihood import Likelihood
 
-
-@dataclass
-class Optimum:
-    """For each group, where the search starts, and the log-likelihood from which falls are measured."""
-
-    points: np.ndarray
-    height: np.ndarray
-    sums: Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-    def surrogate(self, model: Any, groups: np.ndarray) -> Surrogate | None:
-        """Of the likelihood itself, not of a penalised one."""
-        return Surrogate.at(model, self.points[groups], groups) if self.sums == model.sums else None
+RANDOM_RAYS = 40
+LEAST_CURVATURE = 0.05  # less than elsewhere, so that the rays reach far in flat directions
+LONGEST_RAY = 8  # radii
+MOST_STEPS = 14
+SETTLED_STEP, SETTLED_MISS = 0.02, 0.2  # in a ray's length and in r, as shares of the radius
 
 
-def with_ridge(sums: Callable, centres: np.ndarray, size: int, weight: float) -> Callable:
-    """Return `sums` less half the weight times the squared distance from each group's centre."""
+def extremes(model: Likelihood, optimum: Optimum, target: Target, sides: Floats, radii: Floats) -> Floats:
+    """Return the points on the region's rim where each quantity is least or greatest, as (sides, P, columns).
 
-    def penalised(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        offsets = (points - centres[groups])[:, :size]
-        curvature = np.broadcast_to(np.eye(size), (len(points), size, size))
-        return sums(points, groups) - weight * packed(np.vecdot(offsets, offsets) / 2, offsets, curvature)
-
-    return penalised
-
-
-def extremes(model: Any, optimum: Optimum, target: Target, sides: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """The points where each quantity is least or greatest, among the ends of many rays at which r is its radius."""
-    k, groups = model.size, target.groups
+    A side is −1 for the least and 1 for the greatest. `radii` has the rim's r for each of the P quantities.
+    """
+    groups = target.groups
     centres = optimum.points[groups]
-    cov = np.linalg.inv(definite(information(optimum.sums(centres, groups), k), 0.05))
-    steps = target.steps(cov)
-    rays = np.random.default_rng(0).normal(size=(40, steps.shape[1]))
-    # In many dimensions a random ray misses the direction in which the quantity grows, so that one is added.
-    trend = np.nan_to_num(target.rises(centres, steps / STEP), posinf=0, neginf=0) + 1e-300
-    trend /= abs(trend).max(axis=1, keepdims=True)
-    rays = np.concatenate([np.repeat(rays[:, None], len(groups), axis=1), [trend, -trend]])
-    rays = np.einsum("dpq,pqr->dpr", rays / np.linalg.norm(rays, axis=2, keepdims=True), steps / STEP)
-    if target.jacobian is not None:  # the cheapest move of the coordinates that makes each move of the row's
-        spread = cov @ target.jacobian.mT
-        rays = (spread @ np.linalg.pinv(target.jacobian @ spread) @ rays[..., None])[..., 0]
-    own = np.tile(np.arange(len(groups)), len(rays))
+    rays = _rays(model, optimum, target)
+    problems = np.arange(len(groups))
+    problem_of_ray = np.tile(problems, len(rays))
 
-    def farthest(sums: Callable) -> np.ndarray:
-        among = Optimum(centres, optimum.height[groups], sums)
-        points = _along(among, own, rays.reshape(-1, k), radii[own]).reshape(len(rays), *centres.shape)
-        best = np.argmax(np.nan_to_num(sides[:, None, None] * target.value(points), nan=-np.inf), axis=1)
-        return points[best, np.arange(len(groups))]
+    def best_ends(sums: Sums) -> Floats:
+        by_problem = Optimum(centres, optimum.loglik[groups], sums)
+        ends = _rim_points(by_problem, problem_of_ray, rays.reshape(-1, model.size), radii[problem_of_ray])
+        ends = ends.reshape(len(rays), *centres.shape)
+        signed_values = np.nan_to_num(sides[:, None, None] * target.value(ends), nan=-np.inf)
+        return ends[np.argmax(signed_values, axis=1), problems]
 
-    if near := optimum.surrogate(model, groups):
-        found = farthest(near.sums)
-        ends, theirs = found.reshape(-1, centres.shape[1]), own[: len(sides) * len(groups)]
-        if np.all(abs(near.sums(ends, theirs) - optimum.sums(ends, groups[theirs]))[:, 0] < FAITHFUL):
+    def exact_sums(points: Floats, own: Ints) -> Floats:
+        return optimum.sums(points, groups[own])
+
+    if surrogate := optimum.surrogate(model, groups):
+        found = best_ends(surrogate.sums)
+        points, own = found.reshape(-1, centres.shape[1]), np.tile(problems, len(sides))
+        if is_faithful(surrogate.sums(points, own), exact_sums(points, own)):
             return found
-    return farthest(lambda points, own: optimum.sums(points, groups[own]))
+    return best_ends(exact_sums)
 
 
-def _along(optimum: Optimum, groups: np.ndarray, rays: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """Where r reaches its radius on each ray, of about a standard error. r is nearly linear, which suits Newton."""
-    (count, k), centres = rays.shape, optimum.points[groups]
-    near, length, far, live = np.zeros(count), radii.copy(), 8 * radii, np.arange(count)
-    for _ in range(14):
-        at, points, z = length[live], centres[live], radii[live]
-        points[:, :k] += at[:, None] * rays[live]
+def _rays(model: Likelihood, optimum: Optimum, target: Target) -> Floats:
+    """Return moves of the coordinates that are about a standard error long, as (rays, P, k)."""
+    groups = target.groups
+    centres = optimum.points[groups]
+    cov = covariance(information(optimum.sums(centres, groups), model.size), LEAST_CURVATURE)
+    axes = target.steps(cov) / STEP
+    random = np.random.default_rng(0).normal(size=(RANDOM_RAYS, axes.shape[1]))
+
+    # In many dimensions a random ray misses the direction in which the quantity grows, so that one is added.
+    trend = np.nan_to_num(target.differences(centres, axes), posinf=0, neginf=0) + 1e-300
+    trend /= abs(trend).max(axis=1, keepdims=True)
+    directions = np.concatenate([np.repeat(random[:, None], len(groups), axis=1), [trend, -trend]])
+    directions = directions / np.linalg.norm(directions, axis=2, keepdims=True)
+    moves = np.einsum("dpq,pqr->dpr", directions, axes)
+    if target.jacobian is None:
+        return moves
+
+    # These are moves of the target's inputs. Each is made by the move of the coordinates that costs least likelihood.
+    cross_cov = cov @ target.jacobian.mT
+    return apply(cross_cov @ np.linalg.pinv(target.jacobian @ cross_cov), moves)
+
+
+def _rim_points(optimum: Optimum, groups: Ints, rays: Floats, radii: Floats) -> Floats:
+    """Return the point on each ray where r is its radius. `rays` is (count, k), with a group and a radius for each.
+
+    r is nearly linear in the ray's length, which suits Newton's method. A step that leaves the bracket is replaced
+    by bisection.
+    """
+    count, k = rays.shape
+    centres = optimum.points[groups]
+    lengths = radii.copy()
+    inside, outside = np.zeros(count), LONGEST_RAY * radii  # the bracket of each length
+    live = np.arange(count)
+    for _ in range(MOST_STEPS):
+        length, radius, points = lengths[live], radii[live], centres[live]
+        points[:, :k] += length[:, None] * rays[live]
         sums = optimum.sums(points, groups[live])
-        r = np.sqrt(2 * np.maximum(optimum.height[groups[live]] - sums[:, 0], 0))
-        near[live], far[live] = np.where(r <= z, (at, far[live]), (near[live], at))
-        newton = at + (r - z) * r / np.vecdot(sums[:, 1 : 1 + k], rays[live])
-        is_inside = (newton >= near[live]) & (newton <= far[live])
-        length[live] = np.where(is_inside, newton, (near[live] + far[live]) / 2)
-        if not len(live := live[~(is_inside & (abs(newton - at) < 0.02 * z) & (abs(r - z) < 0.2 * z))]):
+        r = np.sqrt(optimum.statistic(sums, groups[live]))
+        inside[live] = np.where(r <= radius, length, inside[live])
+        outside[live] = np.where(r <= radius, outside[live], length)
+
+        loglik_slope = np.vecdot(sums[:, 1 : 1 + k], rays[live])  # r's slope is minus this, divided by r
+        newton = length + (r - radius) * r / loglik_slope
+        is_bracketed = (newton >= inside[live]) & (newton <= outside[live])
+        lengths[live] = np.where(is_bracketed, newton, (inside[live] + outside[live]) / 2)
+        is_close = (abs(newton - length) < SETTLED_STEP * radius) & (abs(r - radius) < SETTLED_MISS * radius)
+        live = live[~(is_bracketed & is_close)]
+        if not len(live):
             break
-    length[live] = near[live]  # those that did not settle stay inside
-    centres[:, :k] += length[:, None] * rays
+    lengths[live] = inside[live]  # those that did not settle stay inside
+    centres[:, :k] += lengths[:, None] * rays
     return centres

@@ -4,38 +4,63 @@ The likelihood is multiplied by P(X ≤ x₁)/P(X ≤ x₂), where x₁ and x₂
 at the upper end. That vanishes on the spike and matters little elsewhere, as the penalty of Hall and Wang (2005) does.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.data.rows import Rows
+from thetahat.inference.likelihood.optimum import Optimum, Sums
 from thetahat.kernels.calculus import jet
 from thetahat.models import terms
-from thetahat.models.plain import PlainModel
+from thetahat.optimize.newton import maximize
+from thetahat.optimize.step import PEAK
+from thetahat.typing import Bools, Floats, Ints
 
-Sums = Callable[[np.ndarray, np.ndarray], np.ndarray]
+if TYPE_CHECKING:
+    from thetahat.models.plain import PlainModel
 
 
-def without_spikes(model: PlainModel, is_upper: np.ndarray) -> Sums:
-    """Return `model.sums` with the penalty. `is_upper` says for each group which end it guards."""
+def maximum_without_spikes(model: PlainModel, plain: Optimum, groups: Ints, is_upper: Bools) -> Optimum:
+    """Return the maximum of the penalised likelihood for these groups, and NaN for the others.
+
+    `is_upper` says for every group whether the end that moves is the upper one.
+    """
+    sums = _penalised_sums(model, is_upper)
+    runs = maximize(sums, plain.points[None, groups], groups, model.n, model.reach).pick(0)
+    points, loglik = np.full_like(plain.points, np.nan), np.full(len(model.n), np.nan)
+    # Where the penalised maximum lies towards a limit, the search starts from the plain one.
+    points[groups] = np.where((runs.state == PEAK)[:, None], runs.points, plain.points[groups])
+    loglik[groups] = runs.value
+    return Optimum(points, loglik, sums)
+
+
+def _penalised_sums(model: PlainModel, is_upper: Bools) -> Sums:
+    """Return `model.sums` with the penalty, which is the likelihood of two censored rows of opposite weights."""
     exact = next(part.rows for part in model.sample.subsample.parts if part.kind == "exact")
     penalties = []
-    for kind, sign, guarded in (("below", 1, ~is_upper), ("above", -1, is_upper)):
-        x = sign * exact["x"].astype(float)
-        first = exact.reduce(np.minimum, x, np.inf)
-        is_first = x == first[exact.owners]
-        second = exact.reduce(np.minimum, np.where(is_first, np.inf, x), np.inf)
-        ties = exact.reduce(np.add, exact.weights * is_first, 0.0)
-        pairs = {"x": sign * np.column_stack([first, second]).ravel(), "w": np.outer(ties, [1, -1]).ravel()}
-        rows = Rows(pairs, 2 * np.arange(len(first) + 1)).where(np.repeat(guarded & np.isfinite(second), 2))
-        tail = model.coordinates.log_probability(kind, ("x", "w"))
+    for kind, sign, is_guarded in (("below", 1, ~is_upper), ("above", -1, is_upper)):
+        rows = _two_outermost(exact, sign, is_guarded)
         if len(rows):
-            penalties.append((rows, terms.weighted(jet(tail, model.coordinates.etas), ("x", "w"))))
+            log_tail = model.coordinates.log_probability(kind, ("x", "w"))
+            penalties.append((rows, terms.weighted(jet(log_tail, model.coordinates.etas), ("x", "w"))))
 
-    def sums(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def sums(points: Floats, groups: Ints) -> Floats:
         total = model.sums(points, groups)
         for rows, outputs in penalties:
             total = total + model.summed(rows, outputs, points, groups)
         return total
 
     return sums
+
+
+def _two_outermost(rows: Rows, sign: int, is_guarded: Bools) -> Rows:
+    """Return x₁ with its weight and x₂ with minus that, for each guarded group. A `sign` of −1 takes the greatest."""
+    x = sign * rows["x"].astype(float)
+    first = rows.reduce(np.minimum, x, np.inf)
+    is_first = x == first[rows.owners]
+    second = rows.reduce(np.minimum, np.where(is_first, np.inf, x), np.inf)
+    weight = rows.reduce(np.add, rows.weights * is_first, 0.0)
+    columns = {"x": sign * np.column_stack([first, second]).ravel(), "w": np.outer(weight, [1, -1]).ravel()}
+    return Rows(columns, 2 * np.arange(len(first) + 1)).where(np.repeat(is_guarded & np.isfinite(second), 2))
