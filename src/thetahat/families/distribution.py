@@ -2,311 +2,347 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families import inverting, numerics
-from thetahat.families.domains import COUNTS, wrapped
-from thetahat.families.sharing import SharedParameters
-from thetahat.kernels import jit
+from thetahat.families.calls import floats, public_call, sample_shape
+from thetahat.families.domains import wrapped
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-DEFAULT_SEED = 0
-MOST_DRAWS = 2**32  # numbers, which take 32 GB
+    from thetahat.families.numerics import LogTails
+    from thetahat.families.sharing import SharedParameters
+    from thetahat.typing import Bools, Floats, Numbers, Seed
+
 FEWEST_RANKED = 256  # draws, whose ranks carry the dependence between entries
-
-
-def public_call(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A public call: no NumPy warning reaches the user, and a lone number comes back as a scalar."""
-
-    @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        jit.next_job()
-        outer = jit.inside_a_job.set(True)
-        try:
-            with np.errstate(all="ignore"):
-                result = method(*args, **kwargs)
-        finally:
-            jit.inside_a_job.reset(outer)
-        return result.item() if isinstance(result, np.ndarray | np.generic) and not result.ndim else result
-
-    return call
-
-
-def floats(values: Any) -> np.ndarray:
-    if hasattr(values, "dtype") and getattr(values.dtype, "kind", "") in ("m", "M"):
-        raise DataError("Numbers are needed, not dates or durations. Convert them to a unit, such as days.")
-    try:
-        is_masked = type(values).__name__ == "MaskedArray"  # by name, since np.ma is slow to import
-        return values.astype(float).filled(np.nan) if is_masked else np.asarray(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"Numbers are needed: {error}") from None
-
-
-def draws(size: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of a sample."""
-    sizes = floats(() if size is None else size).ravel()
-    if not COUNTS.contains(sizes).all():
-        raise DataError(f"size is {size!r}; it must be {COUNTS}, or a tuple of them")
-    whole = (*map(int, sizes), *shape)
-    if math.prod(whole) > MOST_DRAWS:
-        raise DataError(f"size is {size!r}, which gives over {MOST_DRAWS:,} draws. Take them in parts.")
-    return whole
-
-
-def generator(seed: Any) -> np.random.Generator:
-    """For estimates, intervals and tests, which are reproducible without a seed too."""
-    return np.random.default_rng(DEFAULT_SEED if seed is None else seed)
-
-
-def generator_apart(seed: Any) -> np.random.Generator:
-    """For what must be independent of data that `sample` has drawn with the same seed."""
-    return np.random.default_rng(generator(seed).integers(2**63))
+LEAST_LOG_TAIL = -14  # below it, a probability of the uncut distribution would lose digits
 
 
 class Distribution(ABC):
-    """A distribution, or an array of them. Arguments broadcast against the parameters."""
+    """A distribution of one number or label, or an array of them. Arguments broadcast against the parameters.
 
-    params: dict[str, Any]
+    Calling a family gives one, and so do `distribution` and `predict` of a fit. A method returns a float for one
+    value of one distribution, and otherwise an array.
+
+    A subclass gives `log_density`, `log_tails` and `support_ends`. All else follows from those numerically, and it may
+    override the other methods of arrays with exact formulas.
+
+    Attributes:
+        params: The parameters, by name.
+        shape: The shape of the array of distributions, or () for one.
+        discrete: Whether it has probabilities in place of a density.
+
+    Example:
+        >>> import thetahat as th
+        >>> wait = th.exponential(scale=2)
+        >>> wait.mean(), wait.variance(), round(wait.sf(2), 3)
+        (2.0, 4.0, 0.368)
+    """
+
+    params: dict[str, Numbers]
     shape: tuple[int, ...]
     discrete: bool
     shared: SharedParameters | None = None  # in a predictive whose entries depend on the same uncertain parameters
 
-    @abstractmethod
-    def log_density(self, x: np.ndarray) -> np.ndarray: ...
+    # Methods of arrays, which check nothing and leave NumPy's warnings to the caller.
 
     @abstractmethod
-    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def log_density(self, x: Floats) -> Floats:
+        """Return the log density or log probability of x."""
 
     @abstractmethod
-    def support_ends(self) -> tuple[Any, Any]:
-        """Bounds on the values that it takes."""
+    def log_tails(self, x: Floats) -> LogTails:
+        """Return log P(X ≤ x) and log P(X > x)."""
 
-    def _argument(self, x: Any) -> np.ndarray:
-        if len(getattr(x, "columns", ())) == 1 and self.shape == (len(x),):  # or it would broadcast to a square
-            return floats(x).ravel()
-        return floats(x)
+    @abstractmethod
+    def support_ends(self) -> tuple[Numbers, Numbers]:
+        """Return a lower and an upper bound on the values that it takes."""
 
-    def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
+    def inverse_cdf(self, p: Floats) -> Floats:
+        """Return the least x with P(X ≤ x) ≥ p."""
         return self.inverse_log_tail(np.log(np.minimum(p, 1 - p)), p > 0.5)
 
-    def inverse_log_tail(self, log_tail: np.ndarray, is_upper: np.ndarray) -> np.ndarray:
+    def inverse_log_tail(self, log_tail: Floats, is_upper: Bools) -> Floats:
+        """Return the quantile beyond which the lower or upper tail has this log probability, however small."""
         return inverting.quantiles(self, log_tail, is_upper)
 
-    def quantile_guesses(self, p: np.ndarray) -> Any:
-        """A guess at the quantile, then values that probably lie on both sides of it."""
+    def quantile_guesses(self, p: Floats) -> Sequence[Floats]:
+        """Return a guess at the quantile and then values that probably lie on both sides of it, or nothing."""
         return ()
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Floats:
+        """Return independent draws. `size` is the whole shape of the result, and ends with `shape`."""
         return self.inverse_cdf(rng.random(size))
 
-    def _expect(self, f: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return numerics.expect(f, self.inverse_log_tail, self.shape, self.log_density if self.discrete else None)
+    def expectation(self, function: Callable[[Floats], Floats]) -> Floats:
+        """Return the mean of function(X)."""
+        log_mass = self.log_density if self.discrete else None
+        return numerics.expect(function, self.inverse_log_tail, self.shape, log_mass)
 
-    def first_moment(self) -> np.ndarray:
-        return self._expect(lambda x: x)
+    def first_moment(self) -> Floats:
+        """Return the mean, as an array that broadcasts to `shape`."""
+        return self.expectation(lambda x: x)
 
-    def central_moment(self) -> np.ndarray:
+    def central_moment(self) -> Floats:
+        """Return the variance, as an array that broadcasts to `shape`."""
         mean = self.first_moment()
-        return np.where(np.isfinite(mean), self._expect(lambda x: (x - mean) ** 2), abs(mean))
+        return np.where(np.isfinite(mean), self.expectation(lambda x: (x - mean) ** 2), abs(mean))
 
-    @public_call
-    def logpdf(self, x: Any) -> Any:
-        """The log density, or for counts the log probability."""
-        return self.log_density(self._argument(x))
-
-    @public_call
-    def pdf(self, x: Any) -> Any:
-        return np.exp(self.log_density(self._argument(x)))
-
-    @public_call
-    def logcdf(self, x: Any) -> Any:
-        return self.log_tails(self._argument(x))[0]
-
-    @public_call
-    def logsf(self, x: Any) -> Any:
-        return self.log_tails(self._argument(x))[1]
-
-    @public_call
-    def cdf(self, x: Any) -> Any:
-        """P(X ≤ x)."""
-        return np.exp(self.logcdf(x))
-
-    @public_call
-    def sf(self, x: Any) -> Any:
-        """P(X > x), accurate however small."""
-        return np.exp(self.logsf(x))
-
-    def unwound(self, angle: Any) -> np.ndarray:
-        """The same angle, within half a turn of the mean."""
+    def unwound(self, angle: ArrayLike) -> Floats:
+        """Return the same angle, within half a turn of the mean."""
         centre = self.mean()
         return centre + wrapped(floats(angle) - centre)
 
     @public_call
-    def pvalue(self, x: Any) -> Any:
-        """Twice the smaller tail, with x itself counted in both."""
-        x = self._argument(x)
-        lower, upper = self.log_tails(x)
+    def within_support(self, x: Numbers) -> Floats:
+        """Move draws off an end that they were rounded to but that is not in the support, such as 0 for a gamma."""
+        low, high = self.support_ends()
+        return np.asarray(x) if self.discrete else np.clip(x, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
+
+    def _values(self, x: ArrayLike) -> Floats:
+        """Return a user's argument as an array."""
+        is_one_column = len(getattr(x, "columns", ())) == 1
+        values = floats(x)
+        if is_one_column and self.shape == (len(values),):  # or it would broadcast to a square
+            return values.ravel()
+        return values
+
+    # Methods for users.
+
+    @public_call
+    def logpdf(self, x: ArrayLike) -> Numbers:
+        """Return the log density at x, or for counts the log probability."""
+        return self.log_density(self._values(x))
+
+    @public_call
+    def pdf(self, x: ArrayLike) -> Numbers:
+        """Return the density at x, or for counts the probability."""
+        return np.exp(self.log_density(self._values(x)))
+
+    @public_call
+    def logcdf(self, x: ArrayLike) -> Numbers:
+        """Return log P(X ≤ x)."""
+        return self.log_tails(self._values(x))[0]
+
+    @public_call
+    def logsf(self, x: ArrayLike) -> Numbers:
+        """Return log P(X > x)."""
+        return self.log_tails(self._values(x))[1]
+
+    @public_call
+    def cdf(self, x: ArrayLike) -> Numbers:
+        """Return P(X ≤ x)."""
+        return np.exp(self.logcdf(x))
+
+    @public_call
+    def sf(self, x: ArrayLike) -> Numbers:
+        """Return P(X > x), which is accurate however small."""
+        return np.exp(self.logsf(x))
+
+    @public_call
+    def pvalue(self, x: ArrayLike) -> Numbers:
+        """Measure how unusual a value is.
+
+        Args:
+            x: A value, or an array of them.
+
+        Returns:
+            Twice the smaller tail, with x itself counted in both.
+
+        Example:
+            >>> import thetahat as th
+            >>> round(th.normal(0, 1).pvalue(1.96), 3)
+            0.05
+        """
+        values = self._values(x)
+        lower, upper = self.log_tails(values)
         if self.discrete:
-            upper = self.log_tails(np.ceil(x) - 1)[1]
+            upper = self.log_tails(np.ceil(values) - 1)[1]
         return np.minimum(2 * np.exp(np.minimum(lower, upper)), 1.0)
 
     @public_call
-    def quantile(self, p: Any) -> Any:
-        """The least x with P(X ≤ x) ≥ p.
+    def quantile(self, p: ArrayLike) -> Numbers:
+        """Invert the distribution function.
 
-        A flat list or tuple of probabilities adds a last axis. Arrays and nested lists broadcast.
+        Args:
+            p: Probabilities. A flat list or tuple adds a last axis. Arrays and nested lists broadcast.
+
+        Returns:
+            The least x with P(X ≤ x) ≥ p. For a categorical it is a label.
+
+        Example:
+            >>> import thetahat as th
+            >>> th.poisson([2, 20]).quantile([0.1, 0.9]).tolist()
+            [[0.0, 4.0], [14.0, 26.0]]
         """
-        is_flat_list = isinstance(p, list | tuple) and floats(p).ndim == 1
-        p = floats(p)
-        outside = p[~((p >= 0) & (p <= 1))]
+        levels = floats(p)
+        outside = levels[~((levels >= 0) & (levels <= 1))]
         if outside.size:
             raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
-        if is_flat_list:
-            column = p.reshape(-1, *[1] * len(self.shape))
-            return np.moveaxis(self.inverse_cdf(column), 0, -1)
-        if any(a != b and 1 not in (a, b) for a, b in zip(p.shape[::-1], self.shape[::-1], strict=False)):
+        if isinstance(p, list | tuple) and levels.ndim == 1:
+            quantiles = self.inverse_cdf(numerics.along_first_axis(levels, self.shape))
+            return np.moveaxis(quantiles, 0, -1)
+        axes = zip(reversed(levels.shape), reversed(self.shape), strict=False)
+        if any(ours != theirs and 1 not in (ours, theirs) for ours, theirs in axes):
             raise DataError(
-                f"Probabilities of the shape {p.shape} do not broadcast with distributions of the shape {self.shape}. "
-                "For each probability in each distribution, pass a list such as [0.025, 0.975]."
+                f"Probabilities of the shape {levels.shape} do not broadcast with distributions of the shape "
+                f"{self.shape}. For each probability in each distribution, pass a list such as [0.025, 0.975]."
             )
-        return self.inverse_cdf(p)
+        return self.inverse_cdf(levels)
+
+    @overload
+    def sample(self, *, seed: Seed = None) -> Numbers: ...
+
+    @overload
+    def sample(self, size: int | tuple[int, ...], seed: Seed = None) -> Floats: ...
 
     @public_call
-    def sample(self, size: int | tuple[int, ...] = (), seed: Any = None) -> Any:
-        """Draws, of shape `size` followed by the parameters' shape. Without a seed they are fresh at each call.
+    def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Numbers:
+        """Draw random values.
 
-        Draws along `size` are independent. Within one draw, the rows of a predictive share their parameters.
+        Args:
+            size: The number or shape of independent draws. Within one, the rows of a predictive share their parameters.
+            seed: A seed or a NumPy generator. Without one the draws are fresh at each call.
+
+        Returns:
+            Draws, of shape `size` followed by the parameters' shape.
+
+        Example:
+            >>> import thetahat as th
+            >>> th.normal([0, 10], 1).sample(5, seed=0).shape
+            (5, 2)
         """
-        rng, whole = np.random.default_rng(seed), draws(size, self.shape)
+        return self._sample(np.random.default_rng(seed), size)
+
+    def _sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
+        whole = sample_shape(size, self.shape)
         if self.shared and not self.shared.is_direct:
-            return self.shared.sample(draws(size, ()), self.shape, rng)
-        return self._sample(rng, whole)
+            return self.shared.sample(sample_shape(size, ()), self.shape, rng)
+        return self.draw(rng, whole)
 
     @public_call
-    def mean(self) -> Any:
+    def mean(self) -> Numbers:
+        """Return the mean, which is infinite or NaN where it does not exist."""
         return self.first_moment() + np.zeros(self.shape)
 
     @public_call
-    def variance(self) -> Any:
+    def variance(self) -> Numbers:
+        """Return the variance, which is infinite or NaN where it does not exist."""
         return self.central_moment() + np.zeros(self.shape)
 
     @public_call
-    def given(self, above: Any = None, below: Any = None) -> Any:
-        """The distribution of X given above < X < below. Counts exclude both ends."""
-        low, high = floats(-np.inf if above is None else above), floats(np.inf if below is None else below)
+    def given(self, above: ArrayLike | None = None, below: ArrayLike | None = None) -> Conditional:
+        """Truncate the distribution.
+
+        Args:
+            above: The lower end, if there is one.
+            below: The upper end, if there is one.
+
+        Returns:
+            The distribution of X given above < X < below. Counts exclude both ends.
+
+        Example:
+            >>> import thetahat as th
+            >>> round(th.exponential(2).given(above=10).mean(), 6)
+            12.0
+        """
+        low = floats(-np.inf if above is None else above)
+        high = floats(np.inf if below is None else below)
         conditional = Conditional(self, low, high)
         if np.any(np.isnan(low) | np.isnan(high) | (conditional.log_mass == -np.inf)):
             raise DataError(f"{self!r} has no probability above {low} and below {high}")
         return conditional
 
-    @public_call
-    def within_support(self, x: np.ndarray) -> np.ndarray:
-        """Draws can round to an end that is not in the support, such as 0 for a gamma."""
-        low, high = self.support_ends()
-        return x if self.discrete else np.clip(x, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
-
     def to_scipy(self) -> Any:
+        """Return the same distribution, frozen, from `scipy.stats`, or raise NotImplementedError."""
         raise NotImplementedError(f"SciPy has no counterpart of {self!r}")
 
 
 class Conditional(Distribution):
-    """A distribution cut down to low < X ≤ high."""
+    """The distribution `parent`, truncated to above < X < below.
 
-    def __init__(self, parent: Distribution, above: np.ndarray, below: np.ndarray) -> None:
-        self.parent, self.params, self.discrete = parent, parent.params, parent.discrete
+    Attributes:
+        low, high: The same range as low < X ≤ high, which for counts are whole numbers.
+        log_mass: The log probability of the range under the parent.
+    """
+
+    def __init__(self, parent: Distribution, above: Floats, below: Floats) -> None:
+        self.parent = parent
+        self.params = parent.params
+        self.discrete = parent.discrete
         self.shape = np.broadcast_shapes(parent.shape, above.shape, below.shape)
         self.above, self.below = above, below
         self.low = np.floor(above) if self.discrete else above
         self.high = np.ceil(below) - 1 if self.discrete else below
-        self._at_low, self._at_high = parent.log_tails(self.low), parent.log_tails(self.high)
-        self.log_mass = numerics.log_between(self._at_low, self._at_high)
+        self._tails_at_low = parent.log_tails(self.low)
+        self._tails_at_high = parent.log_tails(self.high)
+        self.log_mass = numerics.log_between(self._tails_at_low, self._tails_at_high)
 
-    _above = property(lambda self: self.above)
-    _below = property(lambda self: self.below)
-    _low = property(lambda self: self.low)
-    _high = property(lambda self: self.high)
-    _log_mass = property(lambda self: self.log_mass)
+    def log_density(self, x: Floats) -> Floats:
+        is_below = x <= self.low if self.discrete else x < self.low
+        return np.where(is_below | (x > self.high), -np.inf, self.parent.log_density(x) - self.log_mass)
 
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        outside = ((x <= self.low) if self.discrete else (x < self.low)) | (x > self.high)
-        return np.where(outside, -np.inf, self.parent.log_density(x) - self.log_mass)
-
-    def log_tails(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at_x = self.parent.log_tails(np.clip(x, self.low, self.high))
-        lower, upper = numerics.log_between(self._at_low, at_x), numerics.log_between(at_x, self._at_high)
+    def log_tails(self, x: Floats) -> LogTails:
+        tails_at_x = self.parent.log_tails(np.clip(x, self.low, self.high))
+        lower = numerics.log_between(self._tails_at_low, tails_at_x)
+        upper = numerics.log_between(tails_at_x, self._tails_at_high)
         return np.minimum(lower - self.log_mass, 0), np.minimum(upper - self.log_mass, 0)
 
-    def support_ends(self) -> tuple[Any, Any]:
+    def support_ends(self) -> tuple[Numbers, Numbers]:
         low, high = self.parent.support_ends()
-        return np.maximum(low, self.low + self.discrete), np.minimum(high, self.high)
+        least = self.low + 1 if self.discrete else self.low
+        return np.maximum(low, least), np.minimum(high, self.high)
 
-    def quantile_guesses(self, p: np.ndarray) -> Any:
+    def quantile_guesses(self, p: Floats) -> Sequence[Floats]:
         return self.parent.quantile_guesses(self._in_parent(p).clip(1e-300, 1 - 1e-16))
 
-    def _in_parent(self, p: np.ndarray) -> np.ndarray:
-        return np.minimum(np.exp(self._at_low[0]) + p * np.exp(self.log_mass), 1)
+    def _in_parent(self, p: Floats) -> Floats:
+        """Return the parent's probability of lying below our quantile p."""
+        return np.minimum(np.exp(self._tails_at_low[0]) + p * np.exp(self.log_mass), 1)
 
-    def inverse_cdf(self, p: np.ndarray) -> np.ndarray:
-        if self.discrete or np.any(
-            self.log_mass + np.log(np.minimum(p, 1 - p)) < -14
-        ):  # the parent's probabilities would lose digits
+    def inverse_cdf(self, p: Floats) -> Floats:
+        if self.discrete or np.any(self.log_mass + np.log(np.minimum(p, 1 - p)) < LEAST_LOG_TAIL):
             return super().inverse_cdf(p)
         return np.clip(self.parent.inverse_cdf(self._in_parent(p)), self.low, self.high)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Floats:
+        """Return draws whose entries keep their own distributions, and take their ranks from shared parameters."""
         shared = self.parent.shared
         if not (self.shape and shared) or (shared.is_direct and self.shape == self.parent.shape):
-            return super()._sample(rng, size)
-        # Each entry keeps its own distribution, and takes its ranks from draws that share their parameters.
+            return super().draw(rng, size)
         count = math.prod(size) // math.prod(self.shape)
         components = shared.draw(max(count, FEWEST_RANKED), self.shape, rng)
-        together = Conditional(components, self.above, self.below)._sample(rng, components.shape)
-        ranks = np.lexsort([rng.random(together.shape), together], axis=0).argsort(axis=0)
-        levels = np.take_along_axis(np.sort(rng.random(together.shape), axis=0), ranks[:count], axis=0)
+        assert isinstance(components, Distribution)
+        dependent = Conditional(components, self.above, self.below).draw(rng, components.shape)
+        tie_breakers = rng.random(dependent.shape)
+        ranks = np.lexsort([tie_breakers, dependent], axis=0).argsort(axis=0)
+        sorted_levels = np.sort(rng.random(dependent.shape), axis=0)
+        levels = np.take_along_axis(sorted_levels, ranks[:count], axis=0)
         return self.inverse_cdf(levels).reshape(size)
 
     def __repr__(self) -> str:
-        ends = (("above", self.above), ("below", self.below))
-        return f"{self.parent!r}.given({', '.join(f'{name}={end}' for name, end in ends if np.isfinite(end).any())})"
+        ends = {"above": self.above, "below": self.below}
+        shown = ", ".join(f"{name}={end}" for name, end in ends.items() if np.isfinite(end).any())
+        return f"{self.parent!r}.given({shown})"
 
 
-class Patchwork(Distribution):
-    """One distribution for each group, where groups differ in family: `choice` picks among `options`."""
+# Former names, until their users have moved.
+for _name in ("above", "below", "low", "high", "log_mass"):
+    setattr(Conditional, f"_{_name}", property(attrgetter(_name)))
 
-    def __init__(self, params: dict[str, Any], options: list[Any], choice: np.ndarray) -> None:
-        self.params, self._options, self._choice = params, options, choice
-        self.shape, self.discrete = choice.shape, options[0].discrete
 
-    def __getitem__(self, index: Any) -> Distribution:
-        choice = self._choice[index]
-        if not choice.ndim:
-            return self._options[choice][index]
-        params = {name: np.broadcast_to(value, self.shape)[index] for name, value in self.params.items()}
-        return Patchwork(params, [option[index] for option in self._options], choice)
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
 
-    def _picked(self, method: str, *args: Any) -> Any:
-        return self._pick([getattr(option, method)(*args) for option in self._options])
-
-    def _pick(self, results: Any) -> Any:
-        if isinstance(results[0], tuple):
-            return tuple(self._pick(parts) for parts in zip(*results, strict=True))
-        return np.choose(self._choice, results)
-
-    log_density = functools.partialmethod(_picked, "log_density")
-    log_tails = functools.partialmethod(_picked, "log_tails")
-    support_ends = functools.partialmethod(_picked, "support_ends")
-    inverse_cdf = functools.partialmethod(_picked, "inverse_cdf")
-    first_moment = functools.partialmethod(_picked, "first_moment")
-    central_moment = functools.partialmethod(_picked, "central_moment")
-
-    def __repr__(self) -> str:
-        return f"{self._options[0]!r}, with limits in place of some"
+    if name not in ("Patchwork", "generator", "generator_apart", "draws"):
+        raise AttributeError(name)
+    module = import_module("thetahat.families." + ("patchwork" if name == "Patchwork" else "calls"))
+    return getattr(module, "sample_shape" if name == "draws" else name)

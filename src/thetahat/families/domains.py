@@ -1,34 +1,60 @@
 """The values that parameters and observations may take."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import inf, pi
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
 import numpy as np
+
+from thetahat.errors import DataError, unknown
+
+if TYPE_CHECKING:
+    from thetahat.typing import Bools, Floats, Numbers
+
+# A threshold lies below all the data, and a ceiling above it. Both are in the data's units, as a location is.
+Role: TypeAlias = Literal["shape", "scale", "location", "threshold", "ceiling"]
+Corner: TypeAlias = Literal["min", "max", "median"]
+
+SUM_TOLERANCE = 1e-5  # of shares that sum to 1: it allows those saved in single precision or to six decimals
+_ROLE_OF_CORNER: dict[Corner, Role] = {"min": "threshold", "max": "ceiling", "median": "location"}
 
 
 @dataclass(frozen=True)
 class Range:
+    """An interval of numbers. Its text completes the sentence "it must be …"."""
+
     low: float = -inf
     high: float = inf
     closed: tuple[float, ...] = ()  # the ends that belong to it
-    whole: bool = False
-    circular: bool = False
+    whole: bool = False  # whether it holds only whole numbers
+    circular: bool = False  # whether it holds angles, which repeat after 2π
 
-    def contains(self, x: Any) -> Any:
-        inside = (x >= self.low if self.low in self.closed else x > self.low) & (
-            x <= self.high if self.high in self.closed else x < self.high
-        )
-        return inside & (np.floor(x) == x) if self.whole else inside
+    @overload
+    def contains(self, x: np.ndarray) -> Bools: ...
+
+    @overload
+    def contains(self, x: float) -> bool: ...
+
+    def contains(self, x: Numbers) -> bool | Bools:
+        """Return whether each value lies in the range. NaN never does."""
+        is_above_low = x >= self.low if self.low in self.closed else x > self.low
+        is_below_high = x <= self.high if self.high in self.closed else x < self.high
+        is_inside = is_above_low & is_below_high
+        return is_inside & (np.floor(x) == x) if self.whole else is_inside
 
     def __str__(self) -> str:
-        bounds = [
-            f"{closed if end in self.closed else strict} {end:g}"
-            for end, closed, strict in ((self.low, "at least", "greater than"), (self.high, "at most", "less than"))
-            if np.isfinite(end)
-        ]
-        kind = "a whole number" if self.whole else "a number" if bounds[1:] else "a finite number"
+        bounds = []
+        if np.isfinite(self.low):
+            bounds.append(f"{'at least' if self.low in self.closed else 'greater than'} {self.low:g}")
+        if np.isfinite(self.high):
+            bounds.append(f"{'at most' if self.high in self.closed else 'less than'} {self.high:g}")
+        kind = "a number" if len(bounds) == 2 else "a finite number"
+        if self.whole:
+            kind = "a whole number"
         return f"{kind} {' and '.join(bounds)}".replace("number at", "number of at").strip()
 
 
@@ -55,23 +81,25 @@ _OLD = dict(zip(DomainKind, ["positive", "vector", "positive vector", "shares", 
 
 @dataclass(frozen=True)
 class Domain:
-    """A parameter's range, and its role, from which the solver takes its working scale.
+    """The values that a parameter may take.
 
-    A maximum on a closed end of the range is a `boundary` fit. With `corner`, the likelihood is not smooth in the
-    parameter, and for complete data peaks at that statistic.
+    Attributes:
+        range: That of each entry. A maximum on a closed end of it is a `boundary` fit.
+        role: What the parameter does, from which the solver takes its working scale.
+        corner: If the likelihood is not smooth in the parameter, the statistic at which it peaks for complete data.
+        kind: Whether it is a number, or which kind of vector or matrix.
     """
 
     range: Range
-    role: Literal["shape", "scale", "location", "threshold", "ceiling"] = "shape"
-    corner: Literal["min", "max", "median"] | None = None
+    role: Role = "shape"
+    corner: Corner | None = None
     kind: DomainKind = DomainKind.SCALAR
 
+    # Former names, until their users have moved.
     def __eq__(self, other: object) -> bool:
-        return (
-            _OLD[self.kind] == other
-            if isinstance(other, str)
-            else isinstance(other, Domain) and vars(self) == vars(other)
-        )
+        if isinstance(other, str):
+            return _OLD[self.kind] == other
+        return isinstance(other, Domain) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash(_OLD[self.kind])
@@ -80,9 +108,18 @@ class Domain:
         return _OLD[self.kind].startswith(text)
 
     @property
+    def link(self) -> str:
+        """The name of the link that maps the range onto the real line."""
+        if self.range.low == -inf:
+            return "identity"
+        return "log" if self.range.high == inf else "logit"
+
+    @property
     def ndim(self) -> int:
         """The number of axes of one value: 0 for a number, 1 for a vector and 2 for a matrix."""
-        return {DomainKind.SCALAR: 0, DomainKind.COVARIANCE: 2}.get(self.kind, 1)
+        if self.kind is DomainKind.SCALAR:
+            return 0
+        return 2 if self.kind is DomainKind.COVARIANCE else 1
 
     def free_entries(self, width: int) -> int:
         """Return how many numbers of one value can vary freely, for data of `width` columns or labels."""
@@ -92,12 +129,34 @@ class Domain:
             return width - 1
         return width if self.ndim else 1
 
-    @property
-    def link(self) -> str:
-        return "identity" if self.range.low == -inf else "log" if self.range.high == inf else "logit"
+    def contains(self, values: Floats) -> bool:
+        """Return whether an array is one allowed value, or a stack of them."""
+        if values.ndim < self.ndim:
+            return False
+        if self.kind is DomainKind.COVARIANCE:
+            return is_covariance(values)
+        if self.kind is DomainKind.SIMPLEX:
+            return bool((values >= 0).all() and np.allclose(values.sum(axis=-1), 1))
+        return bool(self.range.contains(values).all())
 
-    def at(self, corner: Literal["min", "max", "median"]) -> "Domain":
+    @property
+    def requirement(self) -> str:
+        """The words that complete the sentence "it must be …"."""
+        return {
+            DomainKind.SCALAR: str(self.range),
+            DomainKind.VECTOR: "a vector of finite numbers",
+            DomainKind.POSITIVE_VECTOR: "a vector of positive numbers",
+            DomainKind.SIMPLEX: "probabilities that sum to 1",
+            DomainKind.COVARIANCE: "a symmetric, positive definite matrix",
+        }[self.kind]
+
+    def at(self, corner: Corner) -> Domain:
+        """Return the domain of a parameter whose estimate from complete data is this statistic."""
         return replace(self, corner=corner)
+
+    def smoothed(self) -> Domain:
+        """Return the domain without its corner, and with the role that keeps the parameter on its side of the data."""
+        return Domain(self.range, _ROLE_OF_CORNER[self.corner]) if self.corner else self
 
 
 REAL = Domain(REAL_LINE)
@@ -107,15 +166,15 @@ PROBABILITY = Domain(Range(0, 1, closed=(0, 1)))
 FRACTION = Domain(UNIT_INTERVAL)
 LOCATION = Domain(REAL_LINE, "location")
 SCALE = Domain(ABOVE_ZERO, "scale")
-THRESHOLD = Domain(REAL_LINE, "threshold")  # lies below all the data
-CEILING = Domain(REAL_LINE, "ceiling")  # lies above it
+THRESHOLD = Domain(REAL_LINE, "threshold")
+CEILING = Domain(REAL_LINE, "ceiling")
 ANGLE = Domain(CIRCLE)
 VECTOR = Domain(REAL_LINE, kind=DomainKind.VECTOR)
 POSITIVE_VECTOR = Domain(ABOVE_ZERO, kind=DomainKind.POSITIVE_VECTOR)
 SIMPLEX = Domain(PROBABILITY.range, kind=DomainKind.SIMPLEX)
 COVARIANCE = Domain(REAL_LINE, kind=DomainKind.COVARIANCE)
 
-BY_NAME = {
+BY_NAME = {  # as users write them
     "real": REAL,
     "positive": POSITIVE,
     "probability": FRACTION,
@@ -128,6 +187,41 @@ BY_NAME = {
 }
 
 
-def wrapped(angle: Any) -> Any:
-    """The same angle in (−π, π]."""
+def as_domain(domain: Domain | str) -> Domain:
+    """Return the domain that a user has named."""
+    if isinstance(domain, Domain):
+        return domain
+    if domain not in BY_NAME:
+        raise unknown("domain", domain, BY_NAME)
+    return BY_NAME[domain]
+
+
+def as_support(support: Range | Sequence[float | None] | str) -> Range:
+    """Return the range that a user has given as "counts", or as (low, high) with None for no end."""
+    if isinstance(support, Range):
+        return support
+    if support == "counts":
+        return COUNTS
+    if isinstance(support, tuple | list) and len(support) == 2:
+        low = -inf if support[0] is None else support[0]
+        high = inf if support[1] is None else support[1]
+        if low < high:
+            return Range(float(low), float(high))
+    raise DataError(f'The support is {support!r}; it must be (low, high) or "counts"')
+
+
+def is_covariance(matrix: Floats) -> bool:
+    """Return whether a matrix, or each in a stack, is positive definite and symmetric to rounding."""
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not np.isfinite(matrix).all():
+        return False
+    try:
+        root = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    sd = np.linalg.norm(root, axis=-1)
+    return bool(np.all(abs(matrix - matrix.mT) <= 1e-10 * sd[..., None] * sd[..., None, :]))
+
+
+def wrapped(angle: Numbers) -> Floats:
+    """Return the same angle in (−π, π]."""
     return angle - 2 * pi * np.ceil(angle / (2 * pi) - 0.5)

@@ -1,86 +1,42 @@
-"""What a family is: a formula for its log density, and whatever else is known about it."""
+"""The base of all families: a declaration, checked, with what follows from it."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, SupportsIndex, TypeVar
 
 import numpy as np
 
-from thetahat.errors import DataError, unknown
-from thetahat.families import catalog, domains
+from thetahat.errors import DataError
+from thetahat.families import catalog, domains, pickling
+from thetahat.families.declaration import Declaration
 from thetahat.families.domains import Domain, Range
-from thetahat.families.exact import ExactBound
 from thetahat.families.parametric import Parametric
-from thetahat.families.sketch import Sketch
-from thetahat.families.traits import Conjugate, Gaussian, Response
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, lift, symbol, walk
-from thetahat.kernels.tails import Tails
-from thetahat.typing import Floats
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from thetahat.kernels.tails import Tails
+    from thetahat.typing import Label, Numbers
+
+Value = TypeVar("Value")
+Scalable = TypeVar("Scalable", Expr, np.ndarray, float | np.ndarray)
+
+USUAL_MAIN = ("mean", "meanlog", "loc", "p", "rate", "scale")  # the parameters that a lone formula acts on, in order
+_BUILT_IN: dict[str, Family] = {}
 
 
-class Limit:
-    """A family that another tends to.
+class Family(Declaration):
+    """A family of distributions. Calling it with its parameters gives a `Distribution`.
 
-    Each keyword gives a parameter's limit: a number, the name of the parameter that it becomes, or a function of the
-    limiting family's parameters. `holding` fixes parameters of the limiting family. In `shapes`, a parameter that
-    runs off names the one that takes over its formula.
-    """
-
-    def __init__(
-        self,
-        family: Family,
-        /,
-        holding: Mapping[str, float] | None = None,
-        shapes: Mapping[str, str] | None = None,
-        **params: Any,
-    ) -> None:
-        self.family, self.holding, self.shapes, self.params = family, dict(holding or {}), dict(shapes or {}), params
-
-    def values(self, names: Sequence[str], theirs: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The limits of the named parameters, as (groups, names), and their Jacobian in the limiting family's."""
-        given = np.array([*theirs.values()])
-        values, jacobian = np.empty((given.shape[1], len(names))), np.zeros((given.shape[1], len(names), len(given)))
-        for at, rule in enumerate(self.params[name] for name in names):
-            values[:, at] = theirs[rule] if isinstance(rule, str) else rule(*given) if callable(rule) else rule
-            if isinstance(rule, str):
-                jacobian[:, at, [*theirs].index(rule)] = 1
-            elif callable(rule):  # by a complex step
-                step = 1e-20 * (abs(given) + 1e-280)
-                jacobian[:, at] = (
-                    rule(*(given + 1j * step * np.eye(len(given))[..., None]).swapaxes(0, 1)).imag / step
-                ).T
-        return values, jacobian
-
-    def describe(self, names: Sequence[str]) -> str:
-        ends = {name: end for name, end in self.params.items() if name in names and isinstance(end, int | float)}
-        moves = " and ".join(f"{name} → {end:g}" for name, end in ends.items() if end == end).replace("inf", "∞")
-        family = "" if self.holding.keys() <= ends.keys() and self.holding else f", the {self.family.name} distribution"
-        return f"The likelihood is highest in the limit {moves}{family}."
-
-
-@dataclass(frozen=True, eq=False)
-class Form:
-    """Other parameters for a family, less correlated than its own. Fits work in them, and formulas act on them."""
-
-    params: dict[str, Domain]
-    to_own: Callable[..., tuple]
-    from_own: Callable[..., tuple]
-
-
-class _OnlyScalars(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return type(instance) is cls
-
-
-@dataclass(eq=False, repr=False)
-class Family(metaclass=_OnlyScalars):
-    """A family of distributions of one number. Calling it with its parameters gives a `Distribution`.
+    Only the first four arguments are needed. The facts that built-in families add to those below are listed in
+    `thetahat.families.declaration`.
 
     Args:
         name: What printouts call it.
@@ -90,92 +46,166 @@ class Family(metaclass=_OnlyScalars):
         logpdf: `logpdf(x, *params)`, written with arithmetic and `th.math`.
         logcdf, logsf: Likewise log P(X ≤ x) and log P(X > x). Either one allows censoring, truncation and quantiles.
         tails: Both at once.
+        known: Arguments after the parameters that the data supplies, such as "trials".
         start: Guesses the parameters from a `Sketch`: a tuple, or a list of them if there can be several peaks.
         single_peak: Whether complete data gives at most one peak, which spares the restarts.
-        quantile, mean, variance, entropy, sample, scipy: Shortcuts on NumPy arrays. Without them the tails
-            are used.
+        quantile, mean, variance, entropy, sample, scipy, kl_divergence: Shortcuts on NumPy arrays. Without them the
+            tails are used. Each takes the parameters: `quantile` after `p`, `sample` after `rng, size`, `scipy` after
+            the module `scipy.stats`, and `kl_divergence` those of two members in turn.
         priors: Default priors where the parameter's role suggests a wrong one: "flat", "jeffreys", a distribution's
             text, or for a wide lognormal about a power of the data's size, that power.
         unbiased: `unbiased(n, fixed, *estimates)`, where the likelihood has corners and the bias is known exactly.
         linear_in: A function of x in which the log density is linear, where it has corners. Its sum is sufficient.
         log_link: The link under which a formula multiplies the values: "identity" if its parameter is a logarithm.
-        known: Arguments after the parameters that the data supplies, such as "trials".
         mean_of: `mean_of(count, *params)` gives the parameters of the mean of `count` values, if that is in the
             family too. It allows precision weights.
         not_for_binary: Advice to whoever fits the family to values that are all 0 or 1, which is then refused.
+
+    Example:
+        >>> import thetahat as th
+        >>> waiting = th.Family("waiting", {"rate": "positive"}, (0, None), lambda x, r: th.math.log(r) - r * x)
+        >>> round(th.fit([1.0, 2.0, 3.0], waiting).params["rate"], 6)
+        0.5
     """
 
-    name: str
-    params: dict[str, Any]
-    support: Any
-    logpdf: Callable[..., Expr]
-    _: KW_ONLY
-    logcdf: Callable[..., Expr] | None = None
-    logsf: Callable[..., Expr] | None = None
-    tails: Callable[..., Tails] | None = None
-    start: Callable[[Sketch], Any] | None = None
-    single_peak: bool = False
-    limits: Sequence[Limit] = ()
-    form: Form | None = None
-    known: tuple[str, ...] = ()
-    aliases: dict[str, tuple[str, float]] = field(default_factory=dict)  # a name for a power of a parameter
-    priors: dict[str, str | int] = field(default_factory=dict)
-    unbiased: Callable[..., tuple] | None = None
-    linear_in: Callable[[Any], Any] | None = None
-    log_link: str = "log"
-    mean_of: Callable[..., tuple] | None = None
-    not_for_binary: str = ""
-    quantile: Callable[..., Any] | None = None
-    mean: Callable[..., Any] | None = None
-    variance: Callable[..., Any] | None = None
-    entropy: Callable[..., Any] | None = None
-    sample: Callable[..., Any] | None = None
-    scipy: Callable[..., Any] | None = None
-    kl_divergence: Callable[..., Floats | None] | None = None
-
-    response: Response = Response.NUMBER
-    gaussian: Gaussian | None = None
-    exact_bound: ExactBound | None = None
-    conjugate: Conjugate | None = None
-    special_case_of: tuple[str, ...] = ()
-    debias_by_firth: bool = False
-    is_saturated: bool = False
-    on_simplex: bool = False
-    is_elliptical: bool = False
-    allows_gaps: bool = False
-    has_sufficient_statistics: bool = False
-    is_common: bool = False
-    is_l1_penalty: bool = False
-    for_extremes: bool = False
-    for_lifetimes: bool = False
+    params: dict[str, Domain]
+    support: Range
+    is_builtin: bool
+    unsmoothed: Family | None = None  # the family of which this is the `smoothed`
 
     def __post_init__(self) -> None:
-        given = self.params
+        given: Mapping[str, Domain | str] = self.params
         if not (isinstance(given, Mapping) and given and callable(self.logpdf)):
             raise DataError('A family needs params such as {"rate": "positive"}, and a function as logpdf.')
-        self.is_builtin = str(getattr(self.logpdf, "__module__", "")).startswith("thetahat.") and all(
-            isinstance(domain, Domain) for domain in given.values()
-        )
-        self.params = {name: _domain(domain) for name, domain in given.items()}
-        if not isinstance(self.support, Range):
-            self.support = _support(self.support)
+        is_ours = str(getattr(self.logpdf, "__module__", "")).startswith("thetahat.")
+        self.is_builtin = is_ours and all(isinstance(domain, Domain) for domain in given.values())
+        self.params = {name: domains.as_domain(domain) for name, domain in given.items()}
+        self.support = domains.as_support(self.support)
         if self.tails is None and (self.logcdf or self.logsf):
-            self.tails = self._both_tails
+            self.tails = partial(_both_tails, self.logcdf, self.logsf)
         if self.is_builtin:
             _BUILT_IN[self.name] = self
-            return
+        else:
+            self._adopt(given)
+
+    def _adopt(self, given: Mapping[str, Domain | str]) -> None:
+        """Check a user's family, and find which of its "real" parameters are locations."""
         if self.name in catalog.NAMES:
             raise DataError(f"{self.name} is a built-in family. Give yours another name.")
-        for formula in filter(None, (self.logpdf, self.logcdf, self.logsf)):
-            _check_arguments(formula, [*self.params, *self.known])
+        for formula in (self.logpdf, self.logcdf, self.logsf):
+            if formula:
+                _check_arguments(formula, [*self.params, *self.known])
         for name in self.params:
             if given[name] == "real" and _only_shifts(self.traced()[0], symbol(f"parameter {name}")):
                 self.params[name] = domains.LOCATION
+        self.token = os.urandom(16)  # by which its pickles are known again
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        if original := vars(self).get("_original"):
-            return getattr, (original, "smoothed")
-        return (built_in, (self.name, self.logpdf.__module__)) if self.is_builtin else super().__reduce_ex__(protocol)
+    def __call__(self, *args: ArrayLike, **kwargs: ArrayLike) -> Parametric:
+        """Make a distribution.
+
+        Args:
+            *args, **kwargs: The parameters, and then any known arguments such as `trials`. Arrays broadcast.
+
+        Returns:
+            The distribution, or an array of them.
+
+        Example:
+            >>> import thetahat as th
+            >>> th.gamma(2, scale=3)
+            gamma(shape=2, scale=3)
+        """
+        values = {name: self.checked(name, value) for name, value in self._bind(args, kwargs).items()}
+        try:
+            np.broadcast_shapes(*map(np.shape, values.values()))
+        except ValueError as error:
+            raise DataError(f"The parameters of {self.name} do not broadcast: {error}") from None
+        ends = [name for name, domain in self.params.items() if domain.corner in ("min", "max")]
+        if len(ends) == 2 and np.any(values[ends[0]] >= values[ends[1]]):
+            raise DataError(f"{self.name} needs {ends[0]} below {ends[1]}")
+        return Parametric(self, values)
+
+    def _bind(self, args: Sequence[Value], kwargs: Mapping[str, Value]) -> dict[str, Value]:
+        """Match a call's arguments to the parameters, as Python would for a function."""
+        names = [*self.params, *self.known]
+        call = f"{self.name}({', '.join(names)})"
+        for name in kwargs:
+            if name not in names:
+                raise TypeError(f"{call} has no parameter {name!r}")
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        try:
+            return inspect.Signature(parameters).bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{call}: {error}") from None
+
+    def checked(self, name: str, value: object) -> Numbers:
+        """Return the value of a parameter as floats, or raise a DataError if it is outside its domain."""
+        allowed = domains.COUNTS if name in self.known else (self.params.get(name) or self.working[name]).range
+        try:
+            numbers = np.asarray(value, dtype=float)
+            bad = numbers[~allowed.contains(numbers)].tolist()
+        except (TypeError, ValueError):
+            bad = [value]
+        if bad:
+            raise DataError(f"{name} of {self.name} is {bad[0]!r}; it must be {allowed}")
+        return numbers if numbers.ndim else float(numbers)
+
+    def make(self, params: Mapping[str, Numbers], labels: Sequence[Label] | None = None) -> Parametric:
+        """Return the distribution with these parameters, which are not checked and so may be NaN.
+
+        `labels` names the columns or levels, for a family of vectors or labels.
+        """
+        return Parametric(self, params)
+
+    def symbols(self) -> list[Expr]:
+        """Return the symbols on which the formulas are traced: x, the parameters and the known arguments."""
+        return [symbol("x"), *(symbol(f"parameter {name}") for name in (*self.params, *self.known))]
+
+    def traced(self) -> tuple[Expr, ...]:
+        """Return the log density on symbols, and then the two log tails if the family has them."""
+        symbols = self.symbols()
+        outputs = [self.logpdf(*symbols), *(self.tails(*symbols) if self.tails else ())]
+        return tuple(map(lift, outputs))
+
+    @property
+    def version(self) -> tuple[Expr, ...]:
+        """A key for caches. A user's formulas may close over values that change, so they are traced each time."""
+        return () if self.is_builtin else self.traced()
+
+    def require_tails(self, purpose: str) -> Callable[..., Tails]:
+        """Return the formula of the log tails, or raise a DataError that says what it was needed for."""
+        if self.tails is None:
+            raise DataError(f"{purpose} needs the distribution function of {self.name}: give it `logcdf` or `logsf`")
+        return self.tails
+
+    @property
+    def working(self) -> dict[str, Domain]:
+        """The parameters that fits work in, and that formulas act on."""
+        return self.form.params if self.form else self.params
+
+    @property
+    def main(self) -> str:
+        """The parameter that a single formula acts on."""
+        params = self.working
+        candidates = [name for name in USUAL_MAIN if name in params]
+        for role in ("location", "scale"):
+            candidates += [name for name, domain in params.items() if domain.role == role]
+        return next((name for name in candidates if params[name].role != "threshold"), next(iter(params)))
+
+    @property
+    def irregular(self) -> list[str]:
+        """The parameters that move an end of the support, or put a corner in the likelihood."""
+        return [name for name, each in self.params.items() if each.corner or each.role in ("threshold", "ceiling")]
+
+    @cached_property
+    def smoothed(self) -> Family:
+        """The same family with its non-smooth parameters as ordinary coordinates, as a sampler needs them."""
+        twin = object.__new__(Family)
+        vars(twin).update(vars(self))
+        twin.unsmoothed = self
+        twin.params = {name: domain.smoothed() for name, domain in self.params.items()}
+        twin.priors = {name: "flat" for name, domain in self.params.items() if domain.corner}
+        twin.priors.update(self.priors)
+        return twin
 
     @property
     def is_binary(self) -> bool:
@@ -190,47 +220,11 @@ class Family(metaclass=_OnlyScalars):
         """Return whether `other` tends to this family at an edge of its parameter space, in one step or several."""
         return any(limit.family is self or self.is_limit_of(limit.family) for limit in other.limits)
 
-    def traced(self) -> tuple[Expr, ...]:
-        arguments = [symbol("x"), *(symbol(f"parameter {name}") for name in (*self.params, *self.known))]
-        return tuple(map(lift, (self.logpdf(*arguments), *(self.tails(*arguments) if self.tails else ()))))
+    def allows(self, columns: Collection[str]) -> bool:
+        """Return whether the family can describe rows that have these columns. A limit of another family may not."""
+        return "precision" not in columns or self.mean_of is not None
 
-    @property
-    def version(self) -> tuple[Expr, ...]:
-        """A user's formulas may close over values that change, so they are traced for every fit."""
-        return () if self.is_builtin else self.traced()
-
-    def _both_tails(self, *args: Expr) -> Tails:
-        lower, upper = (tail(*args) if tail else None for tail in (self.logcdf, self.logsf))
-        return m.log1mexp(upper) if lower is None else lower, m.log1mexp(lower) if upper is None else upper
-
-    @property
-    def working(self) -> dict[str, Domain]:
-        """The parameters that formulas act on."""
-        return self.form.params if self.form else self.params
-
-    @property
-    def main(self) -> str:
-        """The parameter that a single formula acts on."""
-        params = self.working
-        named = (name for name in ("mean", "meanlog", "loc", "p", "rate", "scale") if name in params)
-        by_role = (name for role in ("location", "scale") for name, domain in params.items() if domain.role == role)
-        return next((name for name in (*named, *by_role) if params[name].role != "threshold"), next(iter(params)))
-
-    @cached_property
-    def smoothed(self) -> Family:
-        """With its corners as ordinary coordinates, as a sampler needs them."""
-        twin, roles = object.__new__(Family), {"min": "threshold", "max": "ceiling", "median": "location"}
-        params = {name: Domain(d.range, roles[d.corner]) if d.corner else d for name, d in self.params.items()}  # type: ignore[arg-type]
-        flat = {name: "flat" for name, d in self.params.items() if d.corner}
-        vars(twin).update(vars(self), params=params, priors=flat | self.priors, _original=self)
-        return twin
-
-    @property
-    def irregular(self) -> list[str]:
-        """The parameters that move an end of the support, or put a corner in the likelihood."""
-        return [name for name, d in self.params.items() if d.corner or d.role in ("threshold", "ceiling")]
-
-    def for_row(self, params: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    def for_row(self, params: Mapping[str, Scalable], known: Mapping[str, Scalable]) -> dict[str, Scalable]:
         """Return the parameters of a row that has a known "exposure" or "precision". Symbols and arrays both work."""
         own = dict(params)
         if "exposure" in known:
@@ -241,102 +235,61 @@ class Family(metaclass=_OnlyScalars):
             own = dict(zip(self.params, averaged, strict=True))
         return own
 
-    def allows(self, columns: Collection[str]) -> bool:
-        """Whether the family can describe rows that have these columns. A limit of another family may not."""
-        return "precision" not in columns or self.mean_of is not None
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple:
+        if self.unsmoothed:
+            return getattr, (self.unsmoothed, "smoothed")
+        if self.is_builtin:
+            return built_in, (self.name, self.logpdf.__module__)
+        return pickling.restore, (type(self), pickling.portable_state(self))
 
-    def require_tails(self, purpose: str) -> Callable[..., Tails]:
-        if self.tails is None:
-            raise DataError(f"{purpose} needs the distribution function of {self.name}: give it `logcdf` or `logsf`")
-        return self.tails
+    def __copy__(self) -> Family:
+        return self  # families are compared by identity, and never change
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Parametric:
-        given = bind(self.name, [*self.params, *self.known], args, kwargs)
-        values = {name: self.checked(name, value) for name, value in given.items()}
-        try:
-            np.broadcast_shapes(*map(np.shape, values.values()))
-        except ValueError as error:
-            raise DataError(f"The parameters of {self.name} do not broadcast: {error}") from None
-        ordered = [name for name, domain in self.params.items() if domain.corner in ("min", "max")]
-        if len(ordered) == 2 and np.any(values[ordered[0]] >= values[ordered[1]]):
-            raise DataError(f"{self.name} needs {ordered[0]} below {ordered[1]}")
-        return Parametric(self, values)
-
-    def make(self, params: Mapping[str, Any], labels: Any = None) -> Parametric:
-        """Return the distribution with these parameters, unchecked, so that they may be NaN."""
-        return Parametric(self, dict(params))
-
-    def checked(self, name: str, value: Any) -> Any:
-        """The value of a parameter as floats, or a DataError."""
-        allowed = domains.COUNTS if name in self.known else (self.params.get(name) or self.working[name]).range
-        try:
-            floats = np.asarray(value, dtype=float)
-            bad = floats[~allowed.contains(floats)].tolist()
-        except (TypeError, ValueError):
-            bad = [value]
-        if bad:
-            raise DataError(f"{name} of {self.name} is {bad[0]!r}; it must be {allowed}")
-        return floats if floats.ndim else float(floats)
+    def __deepcopy__(self, memo: dict[int, object]) -> Family:
+        return self
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.params)})"
 
 
-def bind(family: str, names: list[str], args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Matches a call's arguments to a family's parameters."""
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    for name in kwargs.keys() - set(names):
-        raise TypeError(f"{family}({', '.join(names)}) has no parameter {name!r}")
-    try:
-        return inspect.Signature([inspect.Parameter(name, kind) for name in names]).bind(*args, **kwargs).arguments
-    except TypeError as error:
-        raise TypeError(f"{family}({', '.join(names)}): {error}") from None
-
-
-_BUILT_IN: dict[str, Family] = {}
-
-
-def built_in(name: str, module: str = "thetahat") -> Any:
-    """Also those that only occur as limits, or inside an estimator: importing their `module` makes them."""
+def built_in(name: str, module: str = "thetahat") -> Family:
+    """Return a built-in family, even one that only occurs as a limit, or inside the estimator in `module`."""
     importlib.import_module(module)
-    for each in catalog.NAMES if name not in (*catalog.NAMES, *_BUILT_IN) else ():
-        catalog.named(each)
+    if name not in catalog.NAMES and name not in _BUILT_IN:
+        for listed in catalog.NAMES:  # a limit is made when the family that has it is imported
+            catalog.named(listed)
     return _BUILT_IN.get(name) or catalog.named(name)
 
 
-def _check_arguments(formula: Callable, names: list[str]) -> None:
-    signature, wanted = inspect.signature(formula), ", ".join(["x", *names])
+def _both_tails(logcdf: Callable[..., Expr] | None, logsf: Callable[..., Expr] | None, *arguments: Expr) -> Tails:
+    """Return both log tails, taking one that has no formula as the complement of the other."""
+    if logcdf is None:
+        assert logsf
+        upper = logsf(*arguments)
+        return m.log1mexp(upper), upper
+    lower = logcdf(*arguments)
+    return lower, logsf(*arguments) if logsf else m.log1mexp(lower)
+
+
+def _check_arguments(formula: Callable[..., Expr], names: list[str]) -> None:
+    """Refuse a formula that takes the wrong number of arguments, or the parameters in another order."""
+    signature = inspect.signature(formula)
+    mismatch = f"A formula takes {signature}, but is called with ({', '.join(['x', *names])})"
     try:
         signature.bind(None, *names)
     except TypeError:
-        raise DataError(f"A formula takes {signature}, but is called with ({wanted}).") from None
-    if any(own in names and own != name for own, name in zip([*signature.parameters][1:], names, strict=False)):
-        raise DataError(f"A formula takes {signature}, but is called with ({wanted}), in the order of params.")
+        raise DataError(f"{mismatch}.") from None
+    after_x = list(signature.parameters)[1:]
+    if any(taken in names and taken != name for taken, name in zip(after_x, names, strict=False)):
+        raise DataError(f"{mismatch}, in the order of params.")
 
 
 def _only_shifts(formula: Expr, param: Expr) -> bool:
-    """Whether a parameter appears only in its difference from x, and so is in the data's units."""
+    """Return whether a parameter appears only in its difference from x, and so is in the data's units."""
     uses = [node for node in walk([formula]) if any(arg is param for arg in node.args)]
     return all(node.op == "subtract" and any(arg is symbol("x") for arg in node.args) for node in uses)
 
 
-def _domain(domain: Domain | str) -> Domain:
-    if isinstance(domain, Domain):
-        return domain
-    if domain not in domains.BY_NAME:
-        raise unknown("domain", domain, domains.BY_NAME)
-    return domains.BY_NAME[domain]
-
-
-def _support(support: Any) -> Range:
-    if support == "counts":
-        return domains.COUNTS
-    is_pair = isinstance(support, tuple | list) and len(support) == 2
-    low, high = (
-        (open_end if end is None else end for end, open_end in zip(support, (-m.inf, m.inf), strict=True))
-        if is_pair
-        else (0, 0)
-    )
-    if not low < high:
-        raise DataError(f'The support is {support!r}; it must be (low, high) or "counts"')
-    return Range(float(low), float(high))
+# Former names, until their users have moved.
+from thetahat.families.declaration import Form as Form  # noqa: E402
+from thetahat.families.limits import Limit as Limit  # noqa: E402

@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.errors import DataError
+
+if TYPE_CHECKING:
+    from thetahat.families.multivariate import AnyDistribution
+    from thetahat.typing import Floats
 
 CELLS = 2**22  # numbers at a time
 
@@ -23,16 +27,16 @@ class SharedParameters:
     share anything and each has a closed form, so `sample` can draw from that.
     """
 
-    draw: Callable[[int, tuple[int, ...], np.random.Generator], Any]
+    draw: Callable[[int, tuple[int, ...], np.random.Generator], AnyDistribution]
     width: int = 1
     is_direct: bool = False
 
-    def sample(self, size: tuple[int, ...], shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    def sample(self, size: tuple[int, ...], shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Return `size` independent futures, in each of which the entries of `shape` share one draw."""
         count = math.prod(size)
         stride = max(1, CELLS // (math.prod(shape) * self.width))
         counts = [min(stride, count - first) for first in range(0, count, stride)] or [1]
-        values = np.concatenate([self.draw(each, shape, rng).sample(seed=rng) for each in counts])
+        values = np.concatenate([self.draw(each, shape, rng).sample((), rng) for each in counts])
         return values[:count].reshape(size + values.shape[1:])
 
     def __deepcopy__(self, memo: dict) -> SharedParameters:
@@ -43,7 +47,7 @@ class SharedParameters:
         return SharedParameters, (_refuse, self.width, self.is_direct)
 
 
-def _refuse(count: int, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+def _refuse(count: int, shape: tuple[int, ...], rng: np.random.Generator) -> AnyDistribution:
     raise DataError(
         "A pickled predictive lacks the posterior that its rows share, so it cannot draw them. Use save and th.load."
     )

@@ -1,16 +1,17 @@
 """Distributions written as text, such as "gamma(2, scale=3)". The text is read, never run."""
 
 import ast
-from typing import Any
 
 from thetahat.errors import DataError
 from thetahat.families import catalog
-from thetahat.families.joint import JOINT
+from thetahat.families.joint import JOINT, JointPrior
+from thetahat.families.multivariate import AnyDistribution
 
 LONGEST = 20_000
 
 
-def distribution_from(text: str) -> Any:
+def distribution_from(text: str) -> AnyDistribution | JointPrior:
+    """Return the distribution that a call of a built-in family or joint prior, with literal arguments, stands for."""
     if len(text) > LONGEST:
         raise DataError(f"A distribution's text may have {LONGEST:,} characters, and this has {len(text):,}.")
     try:
@@ -22,7 +23,9 @@ def distribution_from(text: str) -> Any:
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
         raise DataError(f'Cannot read {text[:80]!r} as a distribution. Write it like "gamma(2, 3)".') from None
     try:
-        return (JOINT.get(call.func.id) or catalog.named(call.func.id))(*arguments, **keywords)
+        if call.func.id in JOINT:
+            return JOINT[call.func.id](*arguments, **keywords)
+        return catalog.named(call.func.id)(*arguments, **keywords)
     except DataError:
         raise
     except (TypeError, ValueError, ArithmeticError, LookupError) as error:

@@ -11,8 +11,9 @@ import numpy as np
 
 from thetahat.families.family import Family
 from thetahat.kernels.calculus import derivative
-from thetahat.kernels.expr import Expr, symbol
+from thetahat.kernels.expr import Expr
 from thetahat.kernels.kernel import Kernel
+from thetahat.typing import Floats
 
 VALUES = np.geomspace(0.05, 4, 48)
 TOLERANCE = 1e-6
@@ -29,11 +30,13 @@ def unit_powers(family: Family) -> dict[str, float]:
 
 @cache
 def _unit_powers(family: Family, version: tuple[Expr, ...]) -> dict[str, float]:
+    """Find the velocities at two arbitrary points, which agree on v/θ if it is a power. `version` keys the cache."""
     support = family.support
-    if support.whole or family.known or not {abs(support.low), abs(support.high)} <= {0, np.inf}:
+    has_scalable_ends = {abs(support.low), abs(support.high)} <= {0, np.inf}
+    if support.whole or family.known or not has_scalable_ends:
         return {}
     points = 0.3 + 0.5 * np.random.default_rng(0).random((2, len(family.params)))  # allowed in every domain
-    points += [2 * (domain.corner == "max") for domain in family.params.values()]  # above any minimum
+    points += [2 if domain.corner == "max" else 0 for domain in family.params.values()]  # above any minimum
     with np.errstate(all="ignore"):  # some of the values may be impossible
         velocities = np.array([_velocity(family, point) for point in points])
     if np.isnan(velocities).any():
@@ -45,16 +48,17 @@ def _unit_powers(family: Family, version: tuple[Expr, ...]) -> dict[str, float]:
     return powers
 
 
-def _velocity(family: Family, point: np.ndarray) -> np.ndarray:
-    """Solve the module's equation at one value of the parameters. NaN if it has no solution."""
+def _velocity(family: Family, point: Floats) -> Floats:
+    """Return v at one value of the parameters, or NaN if the module's equation has no solution."""
     density = family.traced()[0]
-    symbols = [symbol("x"), *(symbol(f"parameter {name}") for name in family.params)]
+    symbols = family.symbols()
     kernel = Kernel([density, *(derivative(density, each) for each in symbols)], [each.tag for each in symbols], ())
     x = np.concatenate([-VALUES, VALUES])
     x = x[family.support.contains(x)]
     values = kernel.at(np.column_stack([x, np.tile(point, (len(x), 1))]))
     is_possible = np.isfinite(values).all(axis=1)
-    scores, wanted = values[is_possible, 2:], -1 - (x * values[:, 1])[is_possible]
+    by_x, scores = values[is_possible, 1], values[is_possible, 2:]
+    wanted = -1 - x[is_possible] * by_x
     if len(wanted) <= len(point):
         return np.full(len(point), np.nan)
     size = 1 + abs(scores).max(axis=1)  # so that no far tail outweighs the rest
@@ -62,6 +66,6 @@ def _velocity(family: Family, point: np.ndarray) -> np.ndarray:
 
     # Positions are in the data's units. The score of an end of the support could not tell that.
     is_position = np.array([domain.corner is not None for domain in family.params.values()])
-    velocity = point * is_position
+    velocity = np.where(is_position, point, 0)
     velocity[~is_position] = np.linalg.lstsq(scores[:, ~is_position], wanted - scores @ velocity)[0]
     return velocity if abs(scores @ velocity - wanted).max() < TOLERANCE else np.full(len(point), np.nan)

@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from thetahat.families import exact
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import PROBABILITY, Range
 from thetahat.families.family import Family
 from thetahat.families.kl import bernoulli_kl
@@ -12,7 +13,7 @@ from thetahat.families.traits import Conjugate
 from thetahat.kernels import math as m
 
 
-def start(s: Sketch) -> tuple:
+def start(s: Sketch) -> Guess:
     return (np.clip(s.mean, 0.01, 0.99),)
 
 
@@ -29,7 +30,7 @@ bernoulli = Family(
     variance=lambda p: p * (1 - p),
     entropy=lambda p: scipy.special.entr(p) - scipy.special.xlog1py(1 - p, -p),
     scipy=lambda stats, p: stats.bernoulli(p),
-    exact_bound=exact.share,
+    exact_bound=exact.clopper_pearson_bound,
     conjugate=Conjugate.BETA,
     debias_by_firth=True,
     is_saturated=True,

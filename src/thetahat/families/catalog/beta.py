@@ -3,8 +3,9 @@
 import numpy as np
 import scipy
 
+from thetahat.families.declaration import Form, Guess
 from thetahat.families.domains import FRACTION, POSITIVE, UNIT_INTERVAL
-from thetahat.families.family import Family, Form
+from thetahat.families.family import Family
 from thetahat.families.kl import dirichlet_cross_entropy
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import dirichlet_entropy
@@ -15,11 +16,13 @@ from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, a: Expr, b: Expr) -> Expr:
+    """Return the log density as a distance from the mean, which keeps its digits at large shapes."""
     distance = a * m.divergence(x / (a / (a + b))) + b * m.divergence((1 - x) / (b / (a + b)))
     return beta_constant(a, b) - distance - m.log(x) - m.log1p(-x)
 
 
-def start(s: Sketch) -> tuple:
+def start(s: Sketch) -> Guess:
+    """Guess by the method of moments, with the mean kept off the ends."""
     mean = np.clip(s.mean, 1e-3 * s.max + 1e-300, 1 - 1e-3 * (1 - s.min) - 1e-16)
     precision = np.maximum(mean * (1 - mean) / s.sd**2 - 1, 0.1)
     return mean * precision, (1 - mean) * precision

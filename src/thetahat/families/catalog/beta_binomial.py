@@ -7,19 +7,22 @@ from thetahat.families.catalog.beta import start as beta_start
 from thetahat.families.catalog.binomial import binomial
 from thetahat.families.catalog.poisson import log_factorial_excess, poisson
 from thetahat.families.domains import COUNTS, POSITIVE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import ABOVE_ALL, Tails, choose, from_smaller, log_total
 
 
 def logpdf(x: Expr, a: Expr, b: Expr, trials: Expr) -> Expr:
+    """Return a binomial's log probability at the mean of the beta, plus what the mixing adds."""
     joint = poisson.logpdf(x, trials * (a / (a + b))) + poisson.logpdf(trials - x, trials * (b / (a + b)))
     mixing = m.log_rising(a, x) + m.log_rising(b, trials - x) - m.log_rising(a + b, trials)
     return m.where(x <= trials, joint + log_factorial_excess(trials) + mixing, -m.inf)
 
 
 def tails(x: Expr, a: Expr, b: Expr, trials: Expr) -> Tails:
+    """Add up the probabilities on each side of x, and keep the smaller sum, which is the accurate one."""
     last = m.maximum(m.minimum(x, trials - 1), 0)
     lower = log_total(lambda j: logpdf(last - j, a, b, trials), last + 1)
     upper = log_total(lambda j: logpdf(last + 1 + j, a, b, trials), trials - last)

@@ -16,7 +16,7 @@ from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, p: Expr, trials: Expr) -> Expr:
-    """Two Poisson counts given their sum, which is stable for any number of trials."""
+    """Return the log probability of two Poisson counts given their sum, which is stable for any number of trials."""
     joint = poisson.logpdf(x, trials * p) + poisson.logpdf(trials - x, trials * (1 - p))
     return m.where(x <= trials, joint + log_factorial_excess(trials), -m.inf)
 
@@ -44,7 +44,7 @@ binomial = Family(
     variance=lambda p, trials: trials * p * (1 - p),
     sample=lambda rng, size, p, trials: rng.binomial(trials.astype(np.int64), p, size),
     scipy=lambda stats, p, trials: stats.binom(trials.astype(np.int64), p),
-    exact_bound=exact.share,
+    exact_bound=exact.clopper_pearson_bound,
     conjugate=Conjugate.BETA,
     debias_by_firth=True,
     kl_divergence=kl,

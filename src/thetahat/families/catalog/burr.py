@@ -1,19 +1,20 @@
 """Burr's type XII."""
 
-from typing import Any
-
 import numpy as np
 import scipy
 
 from thetahat.families.catalog.loglogistic import tails as loglogistic_tails
 from thetahat.families.catalog.pareto import pareto
 from thetahat.families.catalog.weibull import weibull
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, c: Expr, d: Expr, scale: Expr) -> Expr:
@@ -26,22 +27,24 @@ def tails(x: Expr, c: Expr, d: Expr, scale: Expr) -> Tails:
     return m.where(lower < -600, lower + m.log(d), m.log1mexp(d * upper)), d * upper  # `upper` underflows to 0
 
 
-def _moment(order: int, c: Any, d: Any, scale: Any) -> Any:
+def _moment(order: int, c: Floats, d: Floats, scale: Floats) -> Floats:
+    """Return the mean of X to the power `order`."""
     return np.where(c * d > order, scale**order * d * scipy.special.beta(d - order / c, 1 + order / c), np.inf)
 
 
-def quantile(p: Any, c: Any, d: Any, scale: Any) -> Any:
+def quantile(p: Floats, c: Floats, d: Floats, scale: Floats) -> Floats:
     hazard = -np.log1p(-p) / d
     return scale * np.exp((hazard + np.log(-np.expm1(-hazard))) / c)
 
 
-def start(s: Sketch) -> list[tuple]:
+def start(s: Sketch) -> list[Guess]:
+    """Guess the log-logistic, and a point near each of the two limits."""
     c = 1.3 / s.log.sd
     near_weibull, near_pareto = (c, 8, s.median * 11 ** (1 / c)), (30 * c, 0.025, s.min)
     return [(1.4 * c, 1, s.median), near_weibull, near_pareto]
 
 
-def entropy(c: np.ndarray, d: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def entropy(c: Floats, d: Floats, scale: Floats) -> Floats:
     harmonic = scipy.special.digamma(d + 1) + np.euler_gamma
     return np.log(scale) - np.log(c) - np.log(d) + (1 - 1 / c) * harmonic + 1 / (c * d) + 1
 

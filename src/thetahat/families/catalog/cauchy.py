@@ -1,7 +1,5 @@
 """The Cauchy: Student's t with one degree of freedom."""
 
-from typing import Any
-
 import numpy as np
 
 from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
@@ -10,6 +8,7 @@ from thetahat.families.special import log1p_square
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, from_smaller
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
@@ -23,7 +22,7 @@ def tails(x: Expr, loc: Expr, scale: Expr) -> Tails:
     return from_smaller(z > 0, m.log(angle / m.pi))
 
 
-def quantile(p: Any, loc: Any, scale: Any) -> Any:
+def quantile(p: Floats, loc: Floats, scale: Floats) -> Floats:
     return loc + scale * np.sin(np.pi * (p - 0.5)) / np.sin(np.pi * np.minimum(p, 1 - p))
 
 

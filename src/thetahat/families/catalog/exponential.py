@@ -22,7 +22,7 @@ exponential = Family(
     variance=lambda scale: scale**2,
     entropy=lambda scale: np.log(scale) + 1,
     scipy=lambda stats, scale: stats.expon(scale=scale),
-    exact_bound=exact.mean_life,
+    exact_bound=exact.mean_life_bound,
     conjugate=Conjugate.INVERSE_GAMMA,
     special_case_of=("gamma", "weibull", "generalized_pareto", "generalized_gamma"),
     kl_divergence=lambda scale, other_scale: ratio_kl(scale / other_scale),

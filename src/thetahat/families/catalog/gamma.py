@@ -3,22 +3,24 @@
 import numpy as np
 import scipy
 
+from thetahat.families.declaration import Form
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
-from thetahat.families.family import Family, Form
+from thetahat.families.family import Family
 from thetahat.families.kl import gamma_kl
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import gamma_constant, gamma_tails
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return gamma_constant(shape) - shape * m.divergence(x / (shape * scale)) - m.log(x)
 
 
-def guess_shape(log_values: Sketch, power: float = 1) -> np.ndarray:
-    """The shape of a gamma X^power, from the variance of its logarithm, which is near 1/shape + 1/shape²."""
+def guess_shape(log_values: Sketch, power: float = 1) -> Floats:
+    """Guess the shape of a gamma X^power, from the variance of its logarithm, which is near 1/shape + 1/shape²."""
     variance = (power * log_values.sd) ** 2
     return (1 + np.sqrt(1 + 3 * variance)) / (2 * variance)
 

@@ -2,7 +2,7 @@
 
 from thetahat.families.catalog.gamma import gamma
 from thetahat.families.catalog.normal import normal
-from thetahat.families.family import Limit
+from thetahat.families.limits import Limit
 from thetahat.families.transforms import shifted
 from thetahat.kernels import math as m
 

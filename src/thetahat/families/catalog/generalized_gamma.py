@@ -1,21 +1,25 @@
 """The generalised gamma in Prentice's form: lognormal at q = 0, Weibull at q = 1, gamma at q = scale."""
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from thetahat.families.catalog.pareto import logsf as pareto_logsf
 from thetahat.families.catalog.pareto import pareto
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, REAL, SCALE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import digamma_gap, scaled_log_gamma_entropy, stirling_remainder
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.typing import Floats
 
 
 def _standard(w: Expr, q: Expr) -> Expr:
+    """Return the log density of w = (log x − loc)/scale, in a form that is smooth through q = 0."""
     remainder = m.where(q * q < 1 / 9, m.stirling_series(q * q), m.stirling(1 / (q * q)))
     return -(w * w * m.exp_remainder(q * w)) - (m.LOG_SQRT_2PI + remainder)
 
@@ -24,18 +28,20 @@ def tails(x: Expr, loc: Expr, scale: Expr, q: Expr) -> Tails:
     return by_quadrature(lambda w: _standard(w, q), (m.log(x) - loc) / scale, width=1 / m.sqrt(1 + q * q))
 
 
-def start(s: Sketch) -> list[tuple]:
+def start(s: Sketch) -> list[Guess]:
+    """Guess the lognormal, and a point near each of the two limits."""
     near_limits = [(end, s.log.sd / 6, q) for end, q in ((s.log.max, 6), (s.log.min, -6))]
     return [(s.log.mean, s.log.sd, 0), *near_limits]
 
 
-def sample(rng: np.random.Generator, size: Any, loc: Any, scale: Any, q: Any) -> Any:
+def sample(rng: np.random.Generator, size: tuple[int, ...], loc: Floats, scale: Floats, q: Floats) -> Floats:
+    """Draw a gamma's logarithm by way of the next shape up, so that it cannot underflow, and transform it."""
     shape = 1 / np.maximum(q * q, 1e-16)
     log_gamma = np.log(rng.standard_gamma(shape + 1, size) / shape) - rng.standard_exponential(size) / shape
     return np.exp(loc + scale * np.copysign(np.sqrt(shape), q) * log_gamma)
 
 
-def as_scipy(stats: Any, loc: Any, scale: Any, q: Any) -> Any:
+def as_scipy(stats: ModuleType, loc: Floats, scale: Floats, q: Floats) -> object:
     if np.all(q == 0):
         return stats.lognorm(scale, scale=np.exp(loc))
     return stats.gengamma(q**-2, q / scale, scale=np.exp(loc + scale / q * np.log(q * q)))
@@ -56,7 +62,7 @@ _power_function = Family(
 )
 
 
-def mean(loc: np.ndarray, scale: np.ndarray, q: np.ndarray) -> np.ndarray:
+def mean(loc: Floats, scale: Floats, q: Floats) -> Floats:
     """Return a ratio of gamma functions, by Stirling's formula so that it is smooth through q = 0."""
     shape, u = 1 / (q * q), scale * q
     series = np.polynomial.polynomial.polyval(-u, [1 / ((i + 1) * (i + 2)) for i in range(8)])
@@ -65,7 +71,7 @@ def mean(loc: np.ndarray, scale: np.ndarray, q: np.ndarray) -> np.ndarray:
     return np.where(u <= -1, np.inf, np.exp(loc + scale**2 * leading - 0.5 * np.log1p(u) + remainders))
 
 
-def entropy(loc: np.ndarray, scale: np.ndarray, q: np.ndarray) -> np.ndarray:
+def entropy(loc: Floats, scale: Floats, q: Floats) -> Floats:
     shape = 1 / (q * q)
     mean_log = loc - scale * q * digamma_gap(shape)
     return mean_log + np.log(scale) + scaled_log_gamma_entropy(shape)

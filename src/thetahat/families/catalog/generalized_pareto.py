@@ -3,6 +3,7 @@
 import numpy as np
 
 from thetahat.families.catalog.gev import reduced, unreduced
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import FROM_ZERO, REAL, SCALE
 from thetahat.families.family import Family
 from thetahat.families.sketch import Sketch
@@ -18,8 +19,8 @@ def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return m.where(shape * (x / scale) > -1, -(1 + shape) * reduced(x / scale, shape) - m.log(scale), -m.inf)
 
 
-def start(s: Sketch) -> list[tuple]:
-    """Exponential, and a tail so heavy that the scale is that of the smallest values."""
+def start(s: Sketch) -> list[Guess]:
+    """Guess the exponential, and a tail so heavy that the scale is that of the smallest values."""
     low = np.where(s.quantile(0.1) > 0, s.quantile(0.1), s.mean / 10)
     return [(0, s.mean), (s.average(np.log1p(s.values / low[:, None])), low)]
 

@@ -1,28 +1,29 @@
 """The Gompertz: the hazard is rate·exp(shape·x)."""
 
-from typing import Any
-
 import numpy as np
 
 from thetahat.families.catalog.exponential import exponential
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import FROM_ZERO, NONNEGATIVE, POSITIVE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import scaled_exp1
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
+from thetahat.typing import Floats
 
 
 def logsf(x: Expr, shape: Expr, rate: Expr) -> Expr:
     return -rate * x * m.expm1_ratio(m.minimum(shape * x, 1e100))
 
 
-def start(s: Sketch) -> tuple:
+def start(s: Sketch) -> Guess:
     shape = 1 / np.maximum(s.sd, s.max / 200)
     return shape, shape / s.average(np.expm1(shape[:, None] * s.values))
 
 
-def quantile(p: Any, shape: Any, rate: Any) -> Any:
+def quantile(p: Floats, shape: Floats, rate: Floats) -> Floats:
     hazard = -np.log1p(-p) / rate
     return np.where(shape == 0, hazard, np.log1p(shape * hazard) / shape)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import LOCATION, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.sketch import Sketch
@@ -15,7 +16,7 @@ def logpdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
     return -(z + m.exp(-z)) - m.log(scale)
 
 
-def start(s: Sketch) -> tuple:
+def start(s: Sketch) -> Guess:
     scale = np.maximum(0.78 * s.sd, (s.mean - s.min) / 10)  # a low outlier must not overflow
     return s.mean - np.euler_gamma * scale, scale
 

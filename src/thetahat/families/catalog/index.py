@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 if TYPE_CHECKING:
     from thetahat.families.catalog.categorical import Categorical as _Categorical
     from thetahat.families.family import Family as _Family
-    from thetahat.families.vector import Multivariate as _Rows
+    from thetahat.families.multivariate import Multivariate as _Rows
     from thetahat.families.vector import VectorFamily as _VectorFamily
 
 _RealLine: TypeAlias = Annotated["_Family", "Real line"]

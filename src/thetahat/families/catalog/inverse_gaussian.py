@@ -4,8 +4,9 @@ import numpy as np
 
 from thetahat.families.catalog.inverse_gamma import inverse_gamma
 from thetahat.families.domains import ABOVE_ZERO, SCALE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
 from thetahat.families.kl import ratio_kl
+from thetahat.families.limits import Limit
 from thetahat.families.special import NORMAL_ENTROPY, scaled_exp1
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
@@ -27,7 +28,7 @@ def tails(x: Expr, mean: Expr, shape: Expr) -> Tails:
     return by_quadrature(log_density, m.log_ratio(x, mean))
 
 
-def entropy(mean: np.ndarray, shape: np.ndarray) -> np.ndarray:
+def entropy(mean: Floats, shape: Floats) -> Floats:
     mean_log = np.log(mean) - scaled_exp1(2 * shape / mean)
     return 1.5 * mean_log - 0.5 * np.log(shape) + NORMAL_ENTROPY
 

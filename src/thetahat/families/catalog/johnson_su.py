@@ -1,19 +1,19 @@
 """Johnson's SU: a + b·arcsinh((x − loc)/scale) is standard normal."""
 
-from typing import Any
-
 import numpy as np
 import scipy
 
 from thetahat.families.catalog.lognormal3 import lognormal3
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, POSITIVE, REAL, REAL_LINE, SCALE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.special import log1p_square
 from thetahat.families.transforms import reflected
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import normal_tails
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, a: Expr, b: Expr, loc: Expr, scale: Expr) -> Expr:
@@ -22,11 +22,12 @@ def logpdf(x: Expr, a: Expr, b: Expr, loc: Expr, scale: Expr) -> Expr:
     return -0.5 * (w * w + log1p_square(z)) + (m.log(b) - m.log(scale) - m.LOG_SQRT_2PI)
 
 
-def variance(a: Any, b: Any, loc: Any, scale: Any) -> Any:
+def variance(a: Floats, b: Floats, loc: Floats, scale: Floats) -> Floats:
     return scale**2 / 2 * np.expm1(b**-2) * (np.exp(b**-2) * np.cosh(2 * a / b) + 1)
 
 
 def _lognormal_limit(family: Family, a: float) -> Limit:
+    """Return the limit at an infinite `a`, where the arcsinh becomes a logarithm."""
     return Limit(family, a=a, b=lambda meanlog, sdlog, loc: 1 / sdlog, loc="loc", scale=0)
 
 

@@ -1,6 +1,6 @@
 """The Laplace, or double exponential."""
 
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,14 +9,15 @@ from thetahat.families.family import Family
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import from_smaller
+from thetahat.typing import Floats
 
 
 def logpdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
     return -abs(x - loc) / scale - (m.log(scale) + m.LOG_2)
 
 
-def unbiased(n: Any, fixed: Any, loc: Any, scale: Any) -> tuple:
-    """The median is unbiased. The deviations from it fall short by about half a row."""
+def unbiased(n: Floats, fixed: Collection[str], loc: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """Correct the scale, whose deviations from the median fall short by about half a row."""
     return loc, scale if fixed else scale * n / (n - 0.5)
 
 

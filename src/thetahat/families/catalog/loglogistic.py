@@ -1,7 +1,5 @@
 """The log-logistic, or Fisk distribution."""
 
-from typing import Any
-
 import numpy as np
 
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
@@ -9,6 +7,7 @@ from thetahat.families.family import Family
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails
+from thetahat.typing import Floats
 
 
 def tails(x: Expr, shape: Expr, scale: Expr) -> Tails:
@@ -20,7 +19,7 @@ def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return lower + upper + (m.log(shape) - m.log(x))
 
 
-def variance(shape: Any, scale: Any) -> Any:
+def variance(shape: Floats, scale: Floats) -> Floats:
     return np.where(shape > 2, scale**2 * (1 / np.sinc(2 / shape) - 1 / np.sinc(1 / shape) ** 2), np.inf)
 
 

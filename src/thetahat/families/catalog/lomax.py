@@ -1,16 +1,16 @@
 """The Lomax: a Pareto moved to start at 0."""
 
-from typing import Any
-
 import numpy as np
 
 from thetahat.families.catalog.exponential import exponential
 from thetahat.families.domains import FROM_ZERO, POSITIVE, SCALE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.kernels import math as m
+from thetahat.typing import Floats
 
 
-def variance(shape: Any, scale: Any) -> Any:
+def variance(shape: Floats, scale: Floats) -> Floats:
     return np.where(shape > 2, (scale / (shape - 1)) ** 2 * shape / (shape - 2), np.inf)
 
 

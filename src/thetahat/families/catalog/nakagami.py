@@ -1,7 +1,5 @@
 """The Nakagami: X² is gamma with mean scale²."""
 
-from typing import Any
-
 import numpy as np
 import scipy
 
@@ -22,7 +20,8 @@ def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return (gamma_constant(shape) + m.LOG_2) - shape * divergence - m.log(x)
 
 
-def _mean_ratio(shape: Any) -> Any:
+def _mean_ratio(shape: Floats) -> Floats:
+    """Return the mean over the scale."""
     return scipy.special.poch(shape, 0.5) / np.sqrt(shape)
 
 

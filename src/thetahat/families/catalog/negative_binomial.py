@@ -3,8 +3,10 @@
 import numpy as np
 
 from thetahat.families.catalog.poisson import guess_mean, log_factorial_excess, poisson
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import COUNTS, POSITIVE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
@@ -12,13 +14,15 @@ from thetahat.kernels.tails import beta_tails
 
 
 def logpdf(x: Expr, mean: Expr, size: Expr) -> Expr:
+    """Return the log probability in a form that keeps its digits at large counts and sizes."""
     failures = size * m.log_ratio(size + x, size + mean, x - mean)
     successes = m.times(x, m.log_ratio((size + x) * mean, (size + mean) * x, size * (mean - x)))
     ways = (m.stirling(size + x) - m.stirling(size)) - 0.5 * m.log1p(x / size) - log_factorial_excess(x)
     return (failures + successes) + ways
 
 
-def start(s: Sketch) -> tuple:
+def start(s: Sketch) -> Guess:
+    """Guess by the method of moments, with at least a little overdispersion."""
     mean = guess_mean(s)
     return mean, np.maximum(mean / np.maximum(s.sd**2 / mean - 1, 0.1), 0.05)
 

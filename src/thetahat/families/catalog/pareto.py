@@ -1,6 +1,6 @@
 """The Pareto, type I: a power law above `scale`."""
 
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,15 +9,16 @@ from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
+from thetahat.typing import Floats
 
 
 def logsf(x: Expr, shape: Expr, scale: Expr) -> Expr:
     return m.where(x < scale, 0, -shape * m.log_ratio(x, scale))
 
 
-def unbiased(n: Any, fixed: Any, shape: Any, scale: Any) -> tuple:
-    """Of complete data: n/shape's estimate is gamma, and independent of the least value."""
-    df = n - ("scale" not in fixed)
+def unbiased(n: Floats, fixed: Collection[str], shape: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """Correct for complete data, where n over the estimated shape is gamma and independent of the least value."""
+    df = n if "scale" in fixed else n - 1
     least = 1 - 1 / ((n if "shape" in fixed else df) * shape)
     return (
         shape if "shape" in fixed else np.where(df > 1, shape * (df - 1) / n, np.nan),

@@ -1,20 +1,22 @@
 """Azzalini's skew normal."""
 
-from typing import Any
-
 import numpy as np
 
 from thetahat.families.catalog.half_normal import half_normal
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import LOCATION, REAL, REAL_LINE, SCALE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.sketch import Sketch
 from thetahat.families.transforms import reflected, shifted
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.typing import Floats, Numbers
 
 
 def _standard(z: Expr, shape: Expr) -> Expr:
+    """Return the log density of z = (x − loc)/scale."""
     return m.log_ndtr(shape * z) - 0.5 * z * z + (m.LOG_2 - m.LOG_SQRT_2PI)
 
 
@@ -22,21 +24,21 @@ def tails(x: Expr, shape: Expr, loc: Expr, scale: Expr) -> Tails:
     return by_quadrature(lambda z: _standard(z, shape), (x - loc) / scale, width=1 / m.sqrt(1 + shape * shape))
 
 
-def _standard_mean(shape: Any) -> Any:
+def _standard_mean(shape: Numbers) -> Floats:
     return np.sqrt(2 / np.pi) * shape / np.hypot(1, shape)
 
 
-def start(s: Sketch) -> list[tuple]:
-    """From both sides, since shape 0 is always a stationary point."""
+def start(s: Sketch) -> list[Guess]:
+    """Guess on both sides of shape 0, which is always a stationary point, and near each limit."""
     scales = {shape: s.sd / np.sqrt(1 - _standard_mean(shape) ** 2) for shape in (2, -2)}
     guesses = [(shape, s.mean - scale * _standard_mean(shape), scale) for shape, scale in scales.items()]
     near_limits = [
         (side * 50, end - side * 0.03 * s.sd, np.hypot(s.sd, s.mean - end)) for side, end in ((1, s.min), (-1, s.max))
     ]
-    return guesses + near_limits
+    return [*guesses, *near_limits]
 
 
-def sample(rng: np.random.Generator, size: Any, shape: Any, loc: Any, scale: Any) -> Any:
+def sample(rng: np.random.Generator, size: tuple[int, ...], shape: Floats, loc: Floats, scale: Floats) -> Floats:
     return loc + scale * (shape * abs(rng.standard_normal(size)) + rng.standard_normal(size)) / np.hypot(1, shape)
 
 

@@ -1,20 +1,21 @@
 """Student's t with a location and a scale."""
 
-from typing import Any
-
 import numpy as np
 import scipy
 
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, POSITIVE, REAL_LINE, SCALE
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.special import NORMAL_ENTROPY, digamma_gap, log1p_square, scaled_log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.typing import Floats
 
 
 def _log_height(df: Expr) -> Expr:
+    """Return the standard log density at 0."""
     return m.log_rising(df / 2, 0.5) - m.LOG_SQRT_2PI
 
 
@@ -32,13 +33,13 @@ def tails(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tails:
     return by_quadrature(log_density, m.arcsinh((x - loc) / scale / m.sqrt(df)))
 
 
-def quantile(p: Any, df: Any, loc: Any, scale: Any) -> Any:
+def quantile(p: Floats, df: Floats, loc: Floats, scale: Floats) -> Floats:
     smaller = np.minimum(p, 1 - p)
     size = -scipy.special.stdtrit(df, smaller) if np.any(smaller) else 0 * df  # it is slow to find an infinity
     return loc + scale * np.sign(p - 0.5) * np.where(smaller == 0, np.inf, size)
 
 
-def entropy(df: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def entropy(df: Floats, loc: Floats, scale: Floats) -> Floats:
     """Return the usual formula, regrouped so that no large terms cancel."""
     half = df / 2
     from_gammas = scaled_log_gamma_entropy(half) - scaled_log_gamma_entropy(half + 0.5)

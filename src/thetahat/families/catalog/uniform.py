@@ -1,6 +1,6 @@
 """The uniform distribution on an interval."""
 
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from thetahat.families.family import Family
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
+from thetahat.typing import Floats
 
 
 def tails(x: Expr, low: Expr, high: Expr) -> Tails:
@@ -16,10 +17,10 @@ def tails(x: Expr, low: Expr, high: Expr) -> Tails:
     return choose(low < high, choose(x <= low, BELOW_ALL, choose(x >= high, ABOVE_ALL, inside)), (m.nan, m.nan))
 
 
-def unbiased(n: Any, fixed: Any, low: Any, high: Any) -> tuple:
-    """The rows cut the range into n + 1 gaps, alike on average."""
+def unbiased(n: Floats, fixed: Collection[str], low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Move each free end out by one gap: the rows cut the range into n + 1 gaps, alike on average."""
     gap = (high - low) / (n - 1 + len(fixed))
-    return low - gap * ("low" not in fixed), high + gap * ("high" not in fixed)
+    return (low if "low" in fixed else low - gap), (high if "high" in fixed else high + gap)
 
 
 uniform = Family(

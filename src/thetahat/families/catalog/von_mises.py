@@ -3,6 +3,7 @@
 import numpy as np
 import scipy
 
+from thetahat.families.declaration import Guess
 from thetahat.families.domains import ANGLE, CIRCLE, NONNEGATIVE
 from thetahat.families.family import Family
 from thetahat.families.sketch import Sketch
@@ -22,13 +23,14 @@ def tails(x: Expr, loc: Expr, kappa: Expr) -> Tails:
     return from_smaller(x - loc > 0, m.where(away < m.pi, tail, -m.inf))
 
 
-def start(s: Sketch) -> tuple:
+def start(s: Sketch) -> Guess:
+    """Guess from the mean resultant, by the approximation of Banerjee and others (2005)."""
     resultant = s.average(np.exp(1j * s.values))
     length = np.clip(abs(resultant), 0.05, 1 - 1e-15)
     return np.angle(resultant), length * (2 - length**2) / (1 - length**2)
 
 
-def entropy(loc: np.ndarray, kappa: np.ndarray) -> np.ndarray:
+def entropy(loc: Floats, kappa: Floats) -> Floats:
     bessel = scipy.special.i0e(kappa)
     direct = kappa * (1 - scipy.special.i1e(kappa) / bessel)
     series = np.polynomial.polynomial.polyval(1 / kappa, [1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024])

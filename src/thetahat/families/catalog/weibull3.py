@@ -2,7 +2,7 @@
 
 from thetahat.families.catalog.gumbel import gumbel
 from thetahat.families.catalog.weibull import weibull
-from thetahat.families.family import Limit
+from thetahat.families.limits import Limit
 from thetahat.families.transforms import reflected, shifted
 from thetahat.kernels import math as m
 

@@ -2,7 +2,7 @@
 
 from thetahat.families.catalog.negative_binomial import negative_binomial
 from thetahat.families.catalog.zero_inflated_poisson import zero_inflated_poisson
-from thetahat.families.family import Limit
+from thetahat.families.limits import Limit
 from thetahat.families.transforms import zero_inflated
 from thetahat.kernels import math as m
 
