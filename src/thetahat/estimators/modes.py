@@ -5,11 +5,14 @@ Each imports its arithmetic, from `bayes`, when it is first used.
 
 from collections.abc import Callable
 
+from thetahat.errors import DataError
 from thetahat.estimators.base import BiasCorrection, Estimator
 from thetahat.families.traits import Response
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
 from thetahat.optimize.estimates import Estimates
+
+ALL_FIXED = "Every parameter is fixed, so there is no prior or posterior."
 
 
 class ModeEstimator(Estimator):
@@ -52,14 +55,23 @@ class VectorPosteriorMode(ModeEstimator):
         return spec.prior is not None and spec.family.response is not Response.NUMBER
 
     def fit(self, problem: Problem) -> Estimates:
-        from thetahat.estimators.bayes import vector_conjugate, vector_search
+        from thetahat.estimators.bayes import conjugate_modes, shares, vector_search, wishart
 
         problem = with_learnt_prior(problem)
         if problem.spec.prior == "flat":
             return self.maximum_likelihood(problem)
-        if vector_conjugate.is_exact(problem):
-            return vector_conjugate.conjugate_mode(problem, self.maximum_likelihood)
+        require_free_parameter(problem.spec)
+        if shares.supports(problem):
+            return conjugate_modes.dirichlet_mode(problem)
+        if wishart.supports(problem):
+            return conjugate_modes.wishart_mode(problem)
         return vector_search.search_mode(problem, self.maximum_likelihood)
+
+
+def require_free_parameter(spec: Specification) -> None:
+    """Refuse a prior or a posterior of a family of labels or vectors whose parameters are all fixed."""
+    if spec.fixed.keys() == spec.family.params.keys():
+        raise DataError(ALL_FIXED)
 
 
 def is_pooled(spec: Specification) -> bool:

@@ -1,30 +1,37 @@
 """The ordered list of ways to a posterior, which is the twin of the list of estimators.
 
-The first method that supports the specification, and does not decline the prior or the data, finds the posterior.
+Unlike an estimator, a method may depend on the prior's form and on the data, so it is asked about a whole request.
 """
-
-from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.estimators.bayes import conjugate, defaults, linear, numerical, pooling, vector_conjugate, vector_search
-from thetahat.estimators.bayes.pooled import Pooled
-from thetahat.estimators.bayes.posterior import ParameterPosterior
+from thetahat.estimators.bayes import (
+    augmentation,
+    conjugate,
+    defaults,
+    linear,
+    numerical,
+    pooled,
+    shares,
+    vector_search,
+    wishart,
+)
+from thetahat.estimators.bayes.posterior import ParameterPosterior, ShownPriors
 from thetahat.estimators.bayes.priors import Prior, given_prior
-from thetahat.estimators.modes import is_pooled
+from thetahat.estimators.modes import ALL_FIXED, is_pooled, require_free_parameter
 from thetahat.estimators.registry import maximum_likelihood
 from thetahat.families.distribution import generator
 from thetahat.families.traits import Response
-from thetahat.models.likelihood import Likelihood
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import Problem
+from thetahat.models.regression import RegressionModel
 from thetahat.models.specification import Specification
 from thetahat.typing import Ints
 
@@ -36,7 +43,7 @@ UNDRAWN = (
 
 @dataclass
 class PosteriorRequest:
-    """A problem whose posterior is wanted, and the whole prior that the methods for a family of one number share."""
+    """The arguments of `parameter_posterior`, and the prior that the methods for a family of one number share."""
 
     problem: Problem
     adjust_prior: Callable[[Prior], Prior] | None
@@ -44,52 +51,90 @@ class PosteriorRequest:
     may_walk: bool
 
     @cached_property
-    def model_and_prior(self) -> tuple[Likelihood, Prior]:
-        """The model, and a prior on every one of its free parameters."""
-        model, prior = prior_of(self.problem)
-        if not model.size:
-            raise DataError(vector_conjugate.ALL_FIXED)
-        if self.adjust_prior is not None:
-            prior = self.adjust_prior(prior)
-        return model, defaults.with_formula_defaults(prior, model, np.arange(len(model.n))[self.groups])
+    def _completed(self) -> tuple[PlainModel | RegressionModel, Prior]:
+        return prior_of(self.problem)
+
+    @property
+    def model(self) -> PlainModel | RegressionModel:
+        """The likelihood, with every free parameter as a coordinate."""
+        return self._completed[0]
 
     @cached_property
-    def shown_priors(self) -> dict[str, Any]:
+    def prior(self) -> Prior:
+        """The prior of all the free parameters: the user's, and the defaults for the rest."""
+        model, prior = self._completed
+        if not model.size:
+            raise DataError(ALL_FIXED)
+        if self.adjust_prior is not None:
+            prior = self.adjust_prior(prior)
+        return defaults.with_formula_defaults(prior, model, np.arange(len(model.n))[self.groups])
+
+    @property
+    def shown_priors(self) -> ShownPriors:
         """Each parameter's prior, as the result reports it."""
-        model, prior = self.model_and_prior
         only_group = 0 if self.problem.sample.keys is None else None
-        return defaults.described(prior, model.names, only_group, is_mode=False)
+        return defaults.described(self.prior, self.model.names, only_group, is_mode=False)
 
 
 class PosteriorMethod(ABC):
     """A way to find the posterior of some models."""
 
-    is_conjugate: ClassVar[bool] = False  # whether a few numbers hold the posterior, so that it is cheap to keep
+    is_conjugate: ClassVar[bool] = False  # whether the prior is conjugate, which makes the posterior cheap to keep
 
     @abstractmethod
     def supports(self, spec: Specification) -> bool:
         """Return whether the method is for this kind of model."""
 
+    def accepts(self, request: PosteriorRequest) -> bool:
+        """Return whether the prior and the data of a supported model suit the method too."""
+        return True
+
     @abstractmethod
-    def find(self, request: PosteriorRequest) -> ParameterPosterior | None:
-        """Return the posterior, or None to leave it to the next method, as when the prior is not conjugate."""
+    def find(self, request: PosteriorRequest) -> ParameterPosterior:
+        """Return the posterior of a request that the method supports and accepts."""
 
 
-class PooledGroups(PosteriorMethod):
+class Pooling(PosteriorMethod):
     """Learns a prior from the groups, and allows for its uncertainty."""
 
     def supports(self, spec: Specification) -> bool:
         return is_pooled(spec)
 
     def find(self, request: PosteriorRequest) -> ParameterPosterior:
-        problem = request.problem
-        learnt = pooling.learn(problem)
-        given_the_prior = parameter_posterior(problem.with_changes(prior=learnt.prior))
-        groups_with_rows = int(np.count_nonzero(problem.sample.rows.n))
-        return Pooled(given_the_prior, learnt.draws, learnt.groups, groups_with_rows, learnt.ess)
+        return pooled.posterior(request.problem, parameter_posterior)
 
 
-class ConjugateLabels(PosteriorMethod):
+class ConjugateScalar(PosteriorMethod):
+    """A family of one parameter under its conjugate prior: a beta, a gamma or an inverse gamma."""
+
+    is_conjugate = True
+
+    def supports(self, spec: Specification) -> bool:
+        return spec.family.conjugate is not None and not spec.formulas
+
+    def accepts(self, request: PosteriorRequest) -> bool:
+        return conjugate.supports(request.problem, request.prior)
+
+    def find(self, request: PosteriorRequest) -> ParameterPosterior:
+        return conjugate.posterior(request.problem, request.prior, request.shown_priors)
+
+
+class GaussianLinear(PosteriorMethod):
+    """The Gaussian linear model under a flat or normal-inverse-gamma prior."""
+
+    is_conjugate = True
+
+    def supports(self, spec: Specification) -> bool:
+        return linear.is_gaussian(spec)
+
+    def accepts(self, request: PosteriorRequest) -> bool:
+        return linear.supports(request.problem, request.prior)
+
+    def find(self, request: PosteriorRequest) -> ParameterPosterior:
+        return linear.posterior(request.problem, request.prior, request.shown_priors)
+
+
+class DirichletShares(PosteriorMethod):
     """The categorical under a Dirichlet prior."""
 
     is_conjugate = True
@@ -97,23 +142,40 @@ class ConjugateLabels(PosteriorMethod):
     def supports(self, spec: Specification) -> bool:
         return spec.family.response is Response.LABELS
 
+    def accepts(self, request: PosteriorRequest) -> bool:
+        return shares.supports(request.problem)
+
     def find(self, request: PosteriorRequest) -> ParameterPosterior:
-        vector_conjugate.require_free_parameter(request.problem.spec)
-        return vector_conjugate.dirichlet_posterior(request.problem)
+        require_free_parameter(request.problem.spec)
+        return shares.posterior(request.problem)
 
 
-class ConjugateVectors(PosteriorMethod):
-    """The multivariate normal under a normal-inverse-Wishart prior."""
+class Wishart(PosteriorMethod):
+    """The multivariate normal under a normal-inverse-Wishart prior, from complete rows."""
 
     is_conjugate = True
 
     def supports(self, spec: Specification) -> bool:
-        return spec.family.response is Response.VECTOR and spec.is_normal
+        return wishart.has_normal_rows(spec.family)
 
-    def find(self, request: PosteriorRequest) -> ParameterPosterior | None:
-        if not vector_conjugate.has_wishart_posterior(request.problem):
-            return None
-        return vector_conjugate.wishart_posterior(request.problem, maximum_likelihood)
+    def accepts(self, request: PosteriorRequest) -> bool:
+        return wishart.supports(request.problem)
+
+    def find(self, request: PosteriorRequest) -> ParameterPosterior:
+        return wishart.posterior(request.problem)
+
+
+class DataAugmentation(PosteriorMethod):
+    """The same model and prior from rows with gaps, by a Gibbs sampler that fills them in."""
+
+    def supports(self, spec: Specification) -> bool:
+        return wishart.has_normal_rows(spec.family)
+
+    def accepts(self, request: PosteriorRequest) -> bool:
+        return augmentation.supports(request.problem)
+
+    def find(self, request: PosteriorRequest) -> ParameterPosterior:
+        return augmentation.posterior(request.problem)
 
 
 class VectorSampling(PosteriorMethod):
@@ -124,76 +186,46 @@ class VectorSampling(PosteriorMethod):
 
     def find(self, request: PosteriorRequest) -> ParameterPosterior:
         problem = request.problem
-        vector_conjugate.require_free_parameter(problem.spec)
+        require_free_parameter(problem.spec)
         if not request.may_walk:
             raise DataError(UNDRAWN)
         return vector_search.weighted_draws(problem, maximum_likelihood, generator(problem.spec.seed), request.groups)
 
 
-class ScalarMethod(PosteriorMethod):
-    """A method for a family of one number. Its posterior keeps the prior, for a later update."""
-
-    @abstractmethod
-    def given_prior(self, request: PosteriorRequest, prior: Prior) -> ParameterPosterior | None:
-        """Return the posterior under the whole `prior`, or None if this method cannot find it."""
-
-    def find(self, request: PosteriorRequest) -> ParameterPosterior | None:
-        _, prior = request.model_and_prior
-        posterior = self.given_prior(request, prior)
-        if posterior is not None:
-            posterior.terms = prior
-        return posterior
-
-
-class ConjugateScalar(ScalarMethod):
-    """A family of one parameter under its conjugate prior: a beta, a gamma or an inverse gamma."""
-
-    is_conjugate = True
-
-    def supports(self, spec: Specification) -> bool:
-        family = spec.family
-        has_one_number = family.response is Response.NUMBER and len(family.params) == 1
-        return has_one_number and family.conjugate is not None and not spec.formulas
-
-    def given_prior(self, request: PosteriorRequest, prior: Prior) -> ParameterPosterior | None:
-        return conjugate.scalar(request.problem, prior, request.shown_priors)
-
-
-class GaussianLinear(ScalarMethod):
-    """The Gaussian linear model under a flat or normal-inverse-gamma prior."""
-
-    is_conjugate = True
-
-    def supports(self, spec: Specification) -> bool:
-        return spec.family.response is Response.NUMBER and linear.is_gaussian(spec)
-
-    def given_prior(self, request: PosteriorRequest, prior: Prior) -> ParameterPosterior | None:
-        return linear.linear(request.problem, prior, request.shown_priors)
-
-
-class Sampling(ScalarMethod):
-    """Quadrature, importance sampling or NUTS, for any family of one number."""
+class Sampling(PosteriorMethod):
+    """Importance sampling, and NUTS where that fails, for any family of one number."""
 
     def supports(self, spec: Specification) -> bool:
         return spec.family.response is Response.NUMBER
 
-    def given_prior(self, request: PosteriorRequest, prior: Prior) -> ParameterPosterior:
-        problem, (model, _) = request.problem, request.model_and_prior
-        rng = generator(problem.spec.seed)
-        return numerical.weighted_draws(
-            problem, model, prior, request.shown_priors, rng, request.groups, request.may_walk
+    def find(self, request: PosteriorRequest) -> ParameterPosterior:
+        problem, prior, rng = request.problem, request.prior, generator(request.problem.spec.seed)
+        posterior = numerical.weighted_draws(
+            problem, request.model, prior, request.shown_priors, rng, request.groups, request.may_walk
         )
+        posterior.terms = prior
+        return posterior
 
 
 METHODS: list[PosteriorMethod] = [
-    PooledGroups(),
+    Pooling(),
     ConjugateScalar(),
     GaussianLinear(),
-    ConjugateLabels(),
-    ConjugateVectors(),
+    DirichletShares(),
+    Wishart(),
+    DataAugmentation(),
     VectorSampling(),
     Sampling(),
 ]
+
+
+def choose_method(request: PosteriorRequest) -> PosteriorMethod:
+    """Return the first method that supports the model, and accepts its prior and its data."""
+    spec = request.problem.spec
+    for method in METHODS:
+        if method.supports(spec) and method.accepts(request):
+            return method
+    raise DataError(f"No method finds the posterior of {spec.family.name} with these arguments.")
 
 
 def parameter_posterior(
@@ -202,40 +234,34 @@ def parameter_posterior(
     groups: Ints | slice = slice(None),
     may_walk: bool = True,
 ) -> ParameterPosterior:
-    """Return the posterior of the parameters, by the first method that can find it.
+    """Return the posterior of the parameters.
 
     Args:
         problem: The model, its prior and the data.
         adjust_prior: Changes the completed prior. An update uses it to keep the earlier fit's data-scaled priors.
         groups: The groups to sample. A closed form covers all groups anyway.
-        may_walk: Whether slow sampling is allowed: NUTS, or any sampling for a family of vectors.
+        may_walk: Whether slow sampling is allowed: NUTS, or importance sampling for a family of vectors.
     """
     request = PosteriorRequest(problem, adjust_prior, groups, may_walk)
-    for method in METHODS:
-        if method.supports(problem.spec) and (posterior := method.find(request)) is not None:
-            return posterior
-    raise DataError(f"No method finds the posterior of {problem.spec.family.name} with these arguments.")
+    return choose_method(request).find(request)
 
 
 def may_be_conjugate(spec: Specification) -> bool:
-    """Return whether a conjugate method supports the model. It may yet decline the prior or the data."""
+    """Return whether a conjugate method supports the model. It may yet refuse the prior or the data."""
     return any(method.is_conjugate and method.supports(spec) for method in METHODS)
 
 
 def is_quick(problem: Problem, group: int) -> bool:
-    """Return whether a group's posterior has a closed form and is proper, without sampling anything to find out."""
+    """Return whether one group's posterior is conjugate and proper. Nothing is sampled to find that out."""
     spec = problem.spec
-    if spec.family.response is not Response.NUMBER:
-        is_exact = vector_conjugate.is_exact(problem) and spec.prior != "flat"
-        return is_exact and not parameter_posterior(problem).faults[group]
-    model, prior = prior_of(problem)
-    if not model.size:
+    if not may_be_conjugate(spec) or (spec.family.response is not Response.NUMBER and spec.prior == "flat"):
         return False
-    posterior = conjugate.scalar(problem, prior, {}) or linear.linear(problem, prior, {})
-    return posterior is not None and not posterior.faults[group]
+    request = PosteriorRequest(problem, None, np.array([group]), may_walk=False)
+    method = choose_method(request)
+    return method.is_conjugate and not method.find(request).faults[group]
 
 
-def prior_of(problem: Problem) -> tuple[Likelihood, Prior]:
+def prior_of(problem: Problem) -> tuple[PlainModel | RegressionModel, Prior]:
     """Return a model in which every free parameter is a coordinate, and the user's prior completed with defaults."""
     spec, model = problem.spec, problem.model
     if model.nonsmooth:

@@ -1,21 +1,31 @@
-"""The active-set step for kinks and bounds. Plain Python, which Numba compiles for large jobs."""
+"""Coordinate descent on a quadratic with L1 penalties and bounds. Plain Python, which Numba compiles for large jobs."""
 
 import numpy as np
 
 from thetahat.kernels.arrays import add_multiple
 
+SETTLED = 1e-26  # twice the largest gain of one step in a sweep
 
-def sweep(x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, limits: np.ndarray, sweeps: int) -> None:
-    """Maximises a quadratic less Σ strength·|x − kink| within bounds, one coordinate at a time, so that a kink or a
-    bound is met exactly. `slope` is the quadratic's at x, and `limits` has the rows kink, strength, low and high."""
+
+def sweep(x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, constraints: np.ndarray, sweeps: int) -> None:
+    """Move `x` to the maximum of a quadratic less Σ strength·|x − kink|, within bounds.
+
+    One coordinate moves at a time, by soft thresholding (Friedman, Hastie, Höfling and Tibshirani, 2007), so that a
+    kink or a bound is met exactly. `slope` (k,) is the quadratic's gradient at x, and is kept up to date. `curvature`
+    (k, k) is minus its Hessian. `constraints` (4, k) has the rows kink, strength, low and high.
+    """
     for _ in range(sweeps):
-        largest = 0.0
+        largest_gain = 0.0
         for i in range(len(x)):
-            kink, strength, bend = limits[0, i], limits[1, i], curvature[i, i]
-            free = x[i] + slope[i] / bend - kink
-            new = min(max(kink + np.sign(free) * max(abs(free) - strength / bend, 0.0), limits[2, i]), limits[3, i])
+            kink, strength = constraints[0, i], constraints[1, i]
+            low, high = constraints[2, i], constraints[3, i]
+            bend = curvature[i, i]
+            from_kink = x[i] + slope[i] / bend - kink  # where the quadratic alone would go
+            shrunk = kink + np.sign(from_kink) * max(abs(from_kink) - strength / bend, 0.0)
+            new = min(max(shrunk, low), high)
             if new != x[i]:
                 add_multiple(slope, x[i] - new, curvature[i], 0, len(x))
-                largest, x[i] = max(largest, bend * (new - x[i]) ** 2), new
-        if largest < 1e-26:
+                largest_gain = max(largest_gain, bend * (new - x[i]) ** 2)
+                x[i] = new
+        if largest_gain < SETTLED:
             return

@@ -1,10 +1,10 @@
-"""A model's log-likelihood plus a log prior, as a model of its own."""
+"""A log-likelihood plus a log prior, as an objective of its own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -17,195 +17,298 @@ from thetahat.kernels.calculus import derivative, jet
 from thetahat.kernels.expr import ZERO
 from thetahat.kernels.kernel import Kernel
 from thetahat.models.coordinates import Coordinates
-from thetahat.models.objective import information, packed
+from thetahat.models.likelihood import Likelihood, ValueAndGradient
+from thetahat.models.objective import Objective, Packed, gradient_of, information, packed, value_of
 from thetahat.optimize.newton import maximize
+from thetahat.typing import Bools, Floats, Ints
 
-CONFLICT = 3.0  # how far the log prior must fall from its median to the data
-PIN = 1e-5  # of a prior's width
+if TYPE_CHECKING:
+    from thetahat.families.family import Limit
+
+T = TypeVar("T")
+
+CONFLICT = 3.0  # how far the log prior must fall from its median to the data, for the two to be in conflict
+PIN = 1e-5  # the sd that pins a parameter, as a share of its prior's interquartile range
+PINNED_STEPS, PINNED_PRECISION = 80, 1e-2  # a start need only be rough
 
 
-class Penalised:
-    """Its peak is the mode on the parameters' own scale. With `of_coordinates` it is the posterior's log density in
-    the coordinates, whose peak is where a sampler starts."""
+class Penalised(Objective):
+    """The log posterior density, up to a constant, in the coordinates of a likelihood.
+
+    Args:
+        model: The likelihood.
+        prior: A density of the reported parameters.
+        of_coordinates: Whether to add the log Jacobian, which makes this a density of the coordinates, as a sampler
+            needs. Without it the peak is the mode on the parameters' own scale.
+        groups: The prior's groups that the model has, if not all.
+    """
 
     advice = "Try th.posterior, which needs no mode, or a prior that falls to 0 there."
-    is_quadratic = False
 
-    def __init__(self, model: Any, prior: Prior, of_coordinates: bool = False, groups: Any = None) -> None:
-        """`groups` are the prior's groups that the model has, if not all."""
-        self.model, self.prior, self.of_coordinates, self._groups = model, prior, of_coordinates, groups
-        self.peaks: dict[int, np.ndarray] = {}  # the point of each group about which an angle makes its one turn
-        self._angles = [at for at, allowed in enumerate(model.ranges) if allowed.circular]
-        self.is_bounded, self.single_peak = False, model.single_peak and prior.joint is None
+    def __init__(
+        self, model: Likelihood, prior: Prior, of_coordinates: bool = False, groups: Ints | None = None
+    ) -> None:
+        self.model = model
+        self.prior = prior
+        self.of_coordinates = of_coordinates
+        self.single_peak = model.single_peak and prior.joint is None
+        self.peaks: dict[int, Floats] = {}  # by group: the point about which each angle makes its one turn
+        self._prior_groups = groups
+        self._angles = [place for place, allowed in enumerate(model.ranges) if allowed.circular]
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.model, name)
+        # What a prior does not change.
+        self.names = model.names
+        self.size = model.size
+        self.n = model.n
+        self.reach = model.reach
+        self.ranges = model.ranges
+        self.sample = model.sample
+        self.coordinates = model.coordinates
+        self.most_steps = model.most_steps
+        self.is_summarised = model.is_summarised
+        self.has_wide_starts = model.has_wide_starts
+        self.edges = model.edges
+        self.nonsmooth = model.nonsmooth
+        self.probes = model.probes
+        self.can_spike = model.can_spike
+        self.flat_advice = model.flat_advice
+
+    # The density.
+
+    def sums(self, points: Floats, groups: Ints) -> Packed:
+        model = self.model
+        prior_groups = groups if self._prior_groups is None else self._prior_groups[groups]
+        values, jacobian = model.report(points)
+        value, slope, bend = self.prior.jet(values, prior_groups, self.of_coordinates)
+        if model.nonsmooth:  # these are searched on a grid, so a bound can simply be a wall
+            low, high = self._walls
+            nonsmooth = values[:, model.nonsmooth]
+            value[((nonsmooth < low) | (nonsmooth > high)).any(axis=1)] = -np.inf
+
+        # The chain rule, from the reported parameters to the coordinates. `bend` is a Hessian, or its diagonal.
+        gradient = (slope[:, None] @ jacobian)[:, 0]
+        hessian = jacobian.mT @ (bend @ jacobian if bend.ndim == 3 else bend[..., None] * jacobian)
+        at_offsets = (slice(None), model.offsets[:, None], model.offsets)
+        hessian[at_offsets] += np.einsum("pm,pmab->pab", slope[:, model.curved], model.hessians(points))
+
+        for predictor in self.prior.predictors:
+            log_density, pull = predictor.value_and_gradient(points, prior_groups)
+            value += log_density
+            gradient[:, predictor.span] += pull
+            hessian[:, predictor.span, predictor.span] -= predictor.precision[prior_groups]
+        if self.of_coordinates:
+            q = len(model.offsets)
+            log_jacobian = _log_jacobian(model.coordinates, with_derivatives=True).at(model.at_level(points))
+            value += value_of(log_jacobian) + model.log_stretch(points)
+            gradient[:, model.offsets] += gradient_of(log_jacobian, q)
+            hessian[at_offsets] -= information(log_jacobian, q)
+        return model.sums(points, groups) + packed(value, gradient, hessian)
+
+    def log_densities(self, points: Floats, group: int) -> Floats:
+        """Return the log density of the coordinates at many points of one group, with −∞ outside its support."""
+        model, groups = self.model, np.full(len(points), group)
+        values = model.values(points)
+        total = self.prior.log_density(self._with_angles_wrapped(values), groups) + model.log_stretch(points[:1])
+        total += value_of(_log_jacobian(model.coordinates, with_derivatives=False).at(model.at_level(points)))
+        for predictor in self.prior.predictors:
+            total += predictor.log_density(points, group)
+        for place in self._angles:
+            total[abs(values[:, place] - self._peak_value(group, place)) > np.pi] = -np.inf
+        is_possible = np.isfinite(total)
+        if is_possible.any():
+            total[is_possible] += model.log_densities(points[is_possible], group)
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def gradient(self, group: int, example: Floats) -> ValueAndGradient:
+        """Return a function for `log_densities` and its gradient at one point, as NUTS calls it many times.
+
+        The coefficients of a linear formula are linear in the coordinates, so they are extrapolated from the `example`
+        point. Only the curved parameters are worked out at each call.
+        """
+        model, k, groups = self.model, self.size, np.array([group])
+        coordinates, q = model.coordinates, len(model.offsets)
+        likelihood = model.gradient(group)
+        low, high = self.prior.bounds(len(model.names))
+        (example_values,), (example_jacobian,) = model.report(example[None])
+        log_jacobian_kernel = _log_jacobian(coordinates, with_derivatives=True)
+        curved_domains = [at for at, name in enumerate(coordinates.domains) if name not in coordinates.predictors]
+        curved_block = (np.arange(len(model.names))[model.curved, None], model.offsets)
+
+        def value_and_gradient(point: Floats) -> tuple[float, Floats]:
+            level = model.at_level(point)
+            natural, natural_jacobian = coordinates.report(level)
+            values = example_values + example_jacobian @ (point[0, :k] - example[:k])
+            values[model.curved] = natural[0, curved_domains]
+            values = self._with_angles_wrapped(values)
+            jacobian = example_jacobian.copy()
+            jacobian[curved_block] = natural_jacobian[0, curved_domains]
+
+            value, gradient = likelihood(point)
+            log_prior, prior_slope, _ = self.prior.jet(values[None], groups, True)
+            gradient += prior_slope[0] @ jacobian
+            for predictor in self.prior.predictors:
+                log_density, pull = predictor.value_and_gradient(point, groups)
+                value += log_density[0]
+                gradient[predictor.span] += pull[0]
+            log_jacobian = log_jacobian_kernel.at(level)[0]
+            gradient[model.offsets] += gradient_of(log_jacobian, q)
+            if not np.all((values >= low) & (values <= high)):
+                return -np.inf, gradient
+            return value + log_prior[0] + log_jacobian[0], gradient
+
+        return value_and_gradient
+
+    # Angles.
+
+    def drawn_values(self, group: int, points: Floats) -> Floats:
+        """Return the reported parameters of draws. An angle's draws stay together, about a peak between −π and π."""
+        values = self.model.values(points)
+        for place in self._angles:
+            peak = self._peak_value(group, place)
+            values[:, place] += wrapped(peak) - peak
+        return values
+
+    def _peak_value(self, group: int, place: int) -> float:
+        return self.model.values(self.peaks[group][None])[0, place]
+
+    def _with_angles_wrapped(self, values: Floats) -> Floats:
+        """Return the values with each angle between −π and π, where its prior is."""
+        if self._angles:
+            values = values.copy()
+            values[..., self._angles] = wrapped(values[..., self._angles])
+        return values
+
+    # Where to start.
+
+    def starts(self, groups: Ints) -> Floats:
+        starts = self.model.starts(groups)
+        near_the_prior = self._start_near_the_prior(starts[0], groups)
+        extra = starts[:0] if near_the_prior is None else near_the_prior[None]
+        return self._within_walls(np.concatenate([starts, extra]))
+
+    def restarts(self, groups: Ints) -> Floats:
+        return self._within_walls(self.model.restarts(groups))
+
+    def _start_near_the_prior(self, first: Floats, groups: Ints) -> Floats | None:
+        """Return another start for each group, or None if no group's data is in conflict with the prior.
+
+        A conflict makes a second peak, near the prior, with a spread wide enough to hold the data. It is found from
+        the `first` start by pinning the parameters to their priors' medians, and fitting the rest.
+        """
+        if not self.size:
+            return None
+        values = self.model.values(first)
+        start, pins = first.copy(), []
+        conflict = np.zeros(len(groups))
+        for term in self.prior.terms:
+            if term.distribution is None or term.is_default:
+                continue
+            low, median, high = term.distribution.quantile(np.array([0.25, 0.5, 0.75])) ** (1 / term.power)
+            from_data = values[:, term.places].clip(*term.ends)
+            at_median = term.at(0 * from_data + median, groups, 0, True)[0]
+            at_data = term.at(from_data, groups, 0, True)[0]
+            conflict += np.fmax(at_median - at_data, 0).sum(axis=1)
+            pins.append(Term(term.places, Parametric(normal, {"mean": median, "sd": PIN * (high - low)})))
+            constants = [self.size + at for at, place in enumerate(self.nonsmooth) if place in term.places]
+            start[:, constants] = median
+        in_conflict = conflict > CONFLICT
+        if not in_conflict.any():
+            return None
+
+        start[~in_conflict] = first[~in_conflict]
+        thinnest = self.model
+        while (thinner := thinnest.thinned()) is not None:
+            thinnest = thinner
+        pinned = Penalised(thinnest, Prior(pins))
+        starts, groups = start[None, in_conflict], groups[in_conflict]
+        runs = maximize(pinned.sums, starts, groups, self.n, self.reach, PINNED_STEPS, PINNED_PRECISION)
+        start[in_conflict] = runs.points[0]
+        return start
 
     @property
-    def _walls(self) -> np.ndarray:
-        return self.prior.bounds(len(self.names))[:, self.model.nonsmooth]
+    def _walls(self) -> Floats:
+        """The prior's bounds on the non-smooth parameters, as (2, nonsmooth)."""
+        return self.prior.bounds(len(self.names))[:, self.nonsmooth]
 
-    def _within_walls(self, points: np.ndarray) -> np.ndarray:
-        nonsmooth = points[..., self.size : self.size + len(self.model.nonsmooth)]
+    def _within_walls(self, points: Floats) -> Floats:
+        """Move the non-smooth parameters inside the prior's bounds, in place."""
+        nonsmooth = points[..., self.size : self.size + len(self.nonsmooth)]
         nonsmooth[:] = nonsmooth.clip(*self._walls)
         return points
 
-    def starts(self, groups: np.ndarray) -> np.ndarray:
-        starts = self.model.starts(groups)
-        return self._within_walls(np.concatenate([starts, self._at_the_prior(starts[0], groups)]))
+    def nonsmooth_units(self, groups: Ints) -> Floats | None:
+        """Under a prior a non-smooth parameter is no longer best at the data's statistic, so it is always searched."""
+        return self.sample.typical.sketch.sd[groups] if self.nonsmooth else None
 
-    def _at_the_prior(self, first: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """Where prior and data conflict there is a second peak, near the prior, with a spread wide enough to hold the
-        data. Its start is found by pinning the parameters to their priors' medians. Without conflict there is none."""
-        given = [term for term in self.prior.terms if term.distribution is not None and not term.is_default]
-        if not (given and self.size):
-            return first[None][:0]
-        values, pins, gain, own = self.model.values(first), [], np.zeros(len(groups)), first.copy()
-        for term in given:
-            low, centre, high = term.distribution.quantile(np.array([0.25, 0.5, 0.75])) ** (1 / term.power)
-            here = values[:, term.places].clip(*term.ends)
-            gain += np.fmax(np.subtract(*(term.at(at, groups, 0, True)[0] for at in (0 * here + centre, here))), 0).sum(
-                axis=1
-            )
-            pins.append(Term(term.places, Parametric(normal, {"mean": centre, "sd": PIN * (high - low)})))
-            own[:, [self.size + at for at, place in enumerate(self.nonsmooth) if place in term.places]] = centre
-        if not (is_at_odds := gain > CONFLICT).any():
-            return first[None][:0]
-        model, own[~is_at_odds] = self.model, first[~is_at_odds]
-        while (thinner := model.thinned()) is not None:
-            model = thinner
-        pinned = Penalised(model, Prior(pins))
-        own[is_at_odds] = maximize(
-            pinned.sums, own[None, is_at_odds], groups[is_at_odds], self.n, self.reach, 80, 1e-2
-        ).points[0]
-        return own[None]
-
-    def restarts(self, groups: np.ndarray) -> np.ndarray:
-        return self._within_walls(self.model.restarts(groups))
-
-    def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        model, (values, jacobian) = self.model, self.model.report(points)
-        prior_groups = groups if self._groups is None else self._groups[groups]
-        value, slope, bend = self.prior.jet(values, prior_groups, self.of_coordinates)
-        if model.nonsmooth:  # which are searched on a grid, so that a bound can be a wall
-            own_values, (low, high) = values[:, model.nonsmooth], self._walls
-            value[((own_values < low) | (own_values > high)).any(axis=1)] = -np.inf
-        gradient = (slope[:, None] @ jacobian)[:, 0]
-        hessian = jacobian.mT @ (bend @ jacobian if bend.ndim == 3 else bend[..., None] * jacobian)
-        own = (slice(None), model.offsets[:, None], model.offsets)
-        hessian[own] += np.einsum("pm,pmab->pab", slope[:, model.curved], model.hessians(points))
-        for normal_prior in self.prior.predictors:
-            log_density, pull = normal_prior.value_and_gradient(points, prior_groups)
-            value += log_density
-            gradient[:, normal_prior.span] += pull
-            hessian[:, normal_prior.span, normal_prior.span] -= normal_prior.precision[prior_groups]
-        if self.of_coordinates:
-            stretch, q = _stretch(model.coordinates, 2).at(model.at_level(points)), len(model.offsets)
-            value += stretch[:, 0] + model.log_stretch(points)
-            gradient[:, model.offsets] += stretch[:, 1 : 1 + q]
-            hessian[own] -= information(stretch, q)
-        return model.sums(points, groups) + packed(value, gradient, hessian)
-
-    def log_densities(self, points: np.ndarray, group: int) -> np.ndarray:
-        """The posterior's log density in the coordinates, at many points of one group."""
-        model, groups, values = self.model, np.full(len(points), group), self.model.values(points)
-        heights = self.prior.log_density(self._as_reported(values), groups) + model.log_stretch(points[:1])
-        heights += _stretch(model.coordinates, 0).at(model.at_level(points))[:, 0]
-        for normal_prior in self.prior.predictors:
-            heights += normal_prior.log_density(points, group)
-        for at in self._angles:
-            heights[abs(values[:, at] - model.values(self.peaks[group][None])[0, at]) > np.pi] = -np.inf
-        possible = np.isfinite(heights)
-        if possible.any():
-            heights[possible] += model.log_densities(points[possible], group)
-        return np.where(np.isfinite(heights), heights, -np.inf)
-
-    def drawn_values(self, group: int, points: np.ndarray) -> np.ndarray:
-        """Angles stay together, about a peak between −π and π."""
-        values = self.model.values(points)
-        for at in self._angles:
-            peak = self.model.values(self.peaks[group][None])[0, at]
-            values[:, at] += wrapped(peak) - peak
-        return values
-
-    def _as_reported(self, values: np.ndarray) -> np.ndarray:
-        """With angles between −π and π, where their priors are."""
-        for at in self._angles:
-            values = values.copy()
-            values[..., at] = wrapped(values[..., at])
-        return values
-
-    def gradient(self, group: int, example: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-        """`heights` and its slope at one point at a time, with all that does not change prepared beforehand."""
-        model, groups, k, coordinates = self.model, np.array([group]), self.model.size, self.model.coordinates
-        likelihood, (low, high) = model.gradient(group), self.prior.bounds(len(model.names))
-        (first,), (linear,) = model.report(example[None])
-        stretch, curved = (
-            _stretch(coordinates, 2),
-            [at for at, name in enumerate(coordinates.domains) if name not in coordinates.predictors],
-        )
-
-        def at(point: np.ndarray) -> tuple[float, np.ndarray]:
-            values, jacobian, level = (
-                first + linear @ (point[0, :k] - example[:k]),
-                linear.copy(),
-                model.at_level(point),
-            )
-            natural, slopes = coordinates.report(level)
-            values[model.curved], jacobian[np.arange(len(values))[model.curved, None], model.offsets] = (
-                natural[0, curved],
-                slopes[0, curved],
-            )
-            values = self._as_reported(values)
-            (height, slope), extra = likelihood(point), stretch.at(level)[0]
-            prior, pull, _ = self.prior.jet(values[None], groups, True)
-            slope += pull[0] @ jacobian
-            for normal_prior in self.prior.predictors:
-                log_density, pull = normal_prior.value_and_gradient(point, groups)
-                height += log_density[0]
-                slope[normal_prior.span] += pull[0]
-            slope[model.offsets] += extra[1 : 1 + len(model.offsets)]
-            return height + prior[0] + extra[0] if np.all((values >= low) & (values <= high)) else -np.inf, slope
-
-        return at
+    # Related objectives, under the same prior.
 
     def thinned(self) -> Penalised | None:
         if (model := self.model.thinned()) is None:
             return None
-        thin = Penalised(model, self.prior, self.of_coordinates, self._groups)
+        thin = Penalised(model, self.prior, self.of_coordinates, self._prior_groups)
         thin.peaks = self.peaks
         return thin
 
-    def where_they_lie(self, function: Callable, groups: np.ndarray) -> list[Any]:
-        return self.model.where_they_lie(partial(_with_prior, function, self.prior, self.of_coordinates), groups)
+    def where_they_lie(self, function: Callable[[Objective, Ints], T], groups: Ints) -> list[T]:
+        return self.model.where_they_lie(partial(_call_with_prior, function, self.prior, self.of_coordinates), groups)
 
-    def nonsmooth_units(self, groups: np.ndarray) -> np.ndarray | None:
-        return self.model.sample.typical.sketch.sd[groups] if self.model.nonsmooth else None
+    def limits(self) -> Iterator[tuple[Limit, Penalised]]:
+        """Yield the limits in which every parameter that has a prior survives."""
+        for limit, limit_model in self.model.limits():
+            fates = [limit.params[name] for name in self.names]  # a survivor's is its name in the limiting family
+            places = {at: limit_model.names.index(fate) for at, fate in enumerate(fates) if isinstance(fate, str)}
+            if (prior := self.prior.moved(places)) is not None:
+                yield limit, Penalised(limit_model, prior)
 
-    def limits(self) -> Iterator[tuple[Any, Penalised]]:
-        """Those in which every parameter with a prior survives."""
-        for limit, theirs in self.model.limits():
-            rules = {at: limit.params[name] for at, name in enumerate(self.model.names)}
-            places = {at: theirs.names.index(rule) for at, rule in rules.items() if isinstance(rule, str)}
-            if prior := self.prior.moved(places):
-                yield limit, Penalised(theirs, prior)
+    # Questions that the likelihood answers alone.
+
+    def report(self, points: Floats) -> tuple[Floats, Floats]:
+        return self.model.report(points)
+
+    def needs_restarts(self, groups: Ints) -> Bools:
+        return self.model.needs_restarts(groups)
+
+    def wide_starts(self, groups: Ints) -> Floats:
+        return self.model.wide_starts(groups)
+
+    def apart(self, groups: Ints) -> Bools | None:
+        return self.model.apart(groups)
+
+    def barrier_sums(self, points: Floats, groups: Ints) -> Packed:
+        return self.model.barrier_sums(points, groups)
+
+    def nonsmooth_se(self, points: Floats, groups: Ints) -> Floats:
+        return self.model.nonsmooth_se(points, groups)
+
+    def resting(self, values: Floats, jacobian: Floats) -> tuple[Floats, Bools]:
+        return self.model.resting(values, jacobian)
+
+    def lost_to_rounding(self, groups: Ints) -> np.ndarray:
+        return self.model.lost_to_rounding(groups)
+
+    def causes(self, groups: Ints) -> np.ndarray:
+        return self.model.causes(groups)
 
 
-def _with_prior(function: Callable, prior: Prior, of_coordinates: bool, model: Any, groups: np.ndarray) -> Any:
+def _call_with_prior(
+    function: Callable[[Objective, Ints], T], prior: Prior, of_coordinates: bool, model: Likelihood, groups: Ints
+) -> T:
     return function(Penalised(model, prior, of_coordinates, groups), groups)
 
 
 @cache
-def _stretch(coordinates: Coordinates, order: int) -> Kernel:
-    """The log determinant of the reported parameters in the coordinates, apart from linear predictors."""
-    total, predictors = ZERO, coordinates.predictors
-    for name, eta in zip(coordinates.free, coordinates.etas, strict=True):
-        if name not in predictors:
-            total += m.log(abs(derivative(coordinates.natural[name], eta)))
-    if coordinates.form and not coordinates.is_regression:  # priors are on the family's own parameters, not the form's
-        own = zip(coordinates.family.params, coordinates.params, strict=True)
-        slopes = [
-            derivative(param, eta) for name, param in own if name not in coordinates.held for eta in coordinates.etas
-        ]
-        total = m.log(abs(slopes[0] if len(slopes) == 1 else slopes[0] * slopes[3] - slopes[1] * slopes[2]))
-    return Kernel(jet(total, coordinates.etas if order else []), coordinates.columns, ())
+def _log_jacobian(coordinates: Coordinates, with_derivatives: bool) -> Kernel:
+    """Return the kernel of log |det ∂parameters/∂coordinates|, leaving out the parameters that have linear formulas."""
+    if coordinates.form and not coordinates.is_regression:
+        # The coordinates are those of another parameterisation, of one or two parameters. Priors are on the family's.
+        params = zip(coordinates.family.params, coordinates.params, strict=True)
+        free = [param for name, param in params if name not in coordinates.held]
+        slopes = [derivative(param, eta) for param in free for eta in coordinates.etas]
+        determinant = slopes[0] if len(slopes) == 1 else slopes[0] * slopes[3] - slopes[1] * slopes[2]
+        total = m.log(abs(determinant))
+    else:
+        total = ZERO
+        for name, eta in zip(coordinates.free, coordinates.etas, strict=True):
+            if name not in coordinates.predictors:
+                total += m.log(abs(derivative(coordinates.natural[name], eta)))
+    return Kernel(jet(total, coordinates.etas if with_derivatives else []), coordinates.columns, ())
