@@ -146,7 +146,7 @@ def is_plain(spec: Specification) -> bool:
 
 def _is_maximum(score: Floats, observed: Floats) -> Bools:
     """Return where the information (groups, k, k) is positive definite and the score (groups, k) is negligible."""
-    is_finite = np.isfinite(score).all(axis=1) & np.isfinite(observed).all(axis=(1, 2))
-    curvatures, axes = np.linalg.eigh(np.where(is_finite[:, None, None], observed, 0))
+    is_finite = np.isfinite(observed).all(axis=(1, 2), keepdims=True)
+    curvatures, axes = np.linalg.eigh(np.where(is_finite, observed, 0))
     slopes = (score[:, None] @ axes)[:, 0]
-    return (slopes**2 < NEGLIGIBLE_STEP**2 * curvatures).all(axis=1)
+    return np.asarray((slopes**2 < NEGLIGIBLE_STEP**2 * curvatures).all(axis=1))

@@ -1,113 +1,146 @@
-"""From estimates to distributions, for the groups or for rows."""
+"""From estimates to distributions: for the groups, for the fitted rows, or for new rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from thetahat.data.columns import Reference, refer
+from thetahat.data.groups import Keys
 from thetahat.data.labels import plainly, spelt_out
 from thetahat.data.memory import as_rows
+from thetahat.data.rows import Rows
+from thetahat.data.sample import Sample
 from thetahat.data.selection import ALLOWED
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families.distribution import Distribution, Patchwork
 from thetahat.families.domains import ABOVE_ZERO
+from thetahat.families.family import Family
 from thetahat.families.parametric import Parametric
-from thetahat.families.vector import VectorFamily
+from thetahat.families.traits import Response
+from thetahat.families.vector import AnyDistribution
+from thetahat.models.formulas.predictors import Covariates
 from thetahat.models.problem import Problem
+from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Bools, Data, Floats, GroupIndex, Ints, Numbers
 
 
 @dataclass
 class Conditions:
-    """Where a distribution is wanted: a group or a group for each row, and what those rows bring."""
+    """All that a distribution depends on besides the estimates. Its shape is that of these arrays, broadcast."""
 
-    groups: Any
-    known: dict[str, Any] = field(default_factory=dict)  # trials, exposure and precision
-    covariates: Any = None
-    rows: Any = None  # in the covariates' table
-    is_checked: bool = False  # or need not be, as for the components of a predictive
+    groups: int | Ints  # one group, or the group of each entry
+    known: dict[str, Numbers] = field(default_factory=dict)  # by role: trials, exposure and precision
+    covariates: Covariates | None = None
+    rows: Ints | slice = field(default_factory=lambda: slice(None))  # the entries' places in the covariates' table
+    is_checked: bool = False  # whether the parameters need no check of their ranges, as for a predictive's components
 
 
-def place(problem: Problem, index: Any, rows: Any) -> Conditions:
-    """Without `rows`, a regression's are its own."""
+def place(problem: Problem, index: GroupIndex, rows: Data) -> Conditions:
+    """Return the conditions of new `rows` in one group, or in all. Without rows a regression's are the fitted ones."""
     sample, roles = problem.sample, problem.spec.selection.brought
     if rows is None and problem.covariates is not None:
         return own_rows(problem, index)[0]
     if rows is None:
-        return Conditions(np.arange(len(sample.rows.n))[index], {role: _usual(role, sample, index) for role in roles})
+        every_group = np.arange(len(sample.rows.n))[index]
+        return Conditions(every_group, {role: _usual_value(role, sample, index) for role in roles})
+
     table = as_rows(rows, problem.names_read)
     if not len(table):
         raise DataError("There are no new rows.")
-    groups = _groups_of(table, sample) if isinstance(index, slice) else index
-    known = {role: _brought(role, given, table) for role, given in roles.items()}
+    if isinstance(index, slice):
+        assert sample.keys is not None
+        groups: int | Ints = _groups_of(table, sample.keys)
+    else:
+        groups = index
+    known: dict[str, Numbers] = {role: _known_column(role, argument, table) for role, argument in roles.items()}
     if problem.covariates is None:
         return Conditions(groups, known)
     covariates = problem.covariates.predictors.on(table)
     covariates.evaluator.check()
-    return Conditions(np.broadcast_to(groups, len(table)), known, covariates, slice(None))
+    return Conditions(np.broadcast_to(groups, len(table)), known, covariates)
 
 
-def own_rows(problem: Problem, index: int | slice) -> tuple[Conditions, Any]:
-    """The fitted rows, in the order that the data had them: their place, and their columns."""
+def own_rows(problem: Problem, index: GroupIndex) -> tuple[Conditions, Rows]:
+    """Return the conditions and the columns of the fitted rows of one group, or of all, in the data's order."""
     problem = problem.whole
     rows = problem.sample.tracked
     picked = np.arange(len(rows)) if isinstance(index, slice) else np.arange(rows.starts[index], rows.ends[index])
     picked = picked[np.argsort(rows["row"][picked], kind="stable")]
-    groups = rows.owners[picked] if isinstance(index, slice) else np.full(len(picked), index)
-    rows = rows.take(picked, np.array([0, len(picked)]))
-    at = groups if isinstance(index, slice) or problem.covariates else index
-    return Conditions(at, rows.known, problem.covariates, rows["row"].astype(np.intp)), rows
-
-
-def distribution(problem: Problem, estimates: Estimates, at: Conditions) -> Any:
-    """Groups without an estimate get NaN."""
-    family, estimates = problem.spec.family, estimates.uncorrected or estimates
-    if isinstance(family, VectorFamily):
-        return family.make(_usable(estimates, at.groups), problem.sample.labels)
-    return _univariate(family, estimates, at)
-
-
-def _usable(estimates: Estimates, groups: Any) -> dict[str, Any]:
-    failed, params = estimates.status[groups] > Status.BOUNDARY, {}
-    for name, values in estimates.params.items():
-        params[name] = np.where(
-            np.reshape(failed, (*np.shape(failed), *[1] * (values.ndim - 1))), np.nan, values[groups]
-        )
-    return {name: value if value.ndim else float(value) for name, value in params.items()}
-
-
-def _univariate(family: Any, estimates: Estimates, at: Conditions) -> Distribution:
-    options, choice = [], np.zeros(np.shape(at.groups), int)
-    for limit, reached, theirs in estimates.limits:
-        if reached[at.groups].any():
-            options.append(_univariate(limit.family, theirs, at))
-            choice[reached[at.groups]] = len(options)
-    if len(options) == 1 and choice.all():
-        return options[0]
-    if at.covariates is None:
-        params = _usable(estimates, at.groups)
+    groups: int | Ints
+    if isinstance(index, slice):
+        groups = rows.owners[picked]
     else:
-        params = estimates.model.parameters(_usable(estimates, slice(None)), at.groups, at.covariates, at.rows)
+        groups = np.full(len(picked), index) if problem.covariates else index
+    rows = rows.take(picked, np.array([0, len(picked)]))
+    return Conditions(groups, dict(rows.known), problem.covariates, rows["row"].astype(np.intp)), rows
+
+
+def distribution(problem: Problem, estimates: Estimates, at: Conditions) -> AnyDistribution:
+    """Return the fitted distribution under the conditions. Its parameters are NaN in a group without an estimate."""
+    family = problem.spec.family
+    if family.response is Response.NUMBER:
+        return univariate(problem, estimates, at)
+    return family.make(_usable_params(estimates.uncorrected or estimates, at.groups), problem.sample.labels)
+
+
+def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distribution:
+    """Return `distribution` for a family of one number."""
+    return _of_family(problem.spec.family, estimates.uncorrected or estimates, at)
+
+
+def _of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribution:
+    """Return the family's distribution, with a limiting family's in its place for the groups that reached one."""
+    of_limits = []
+    choice = np.zeros(np.shape(at.groups), int)  # 0 for the family itself, and i for the i-th of `of_limits`
+    for limit, reached, limit_estimates in estimates.limits:
+        if reached[at.groups].any():
+            of_limits.append(_of_family(limit.family, limit_estimates, at))
+            choice[reached[at.groups]] = len(of_limits)
+    if len(of_limits) == 1 and choice.all():
+        return of_limits[0]
+
+    if at.covariates is None:
+        params = _usable_params(estimates, at.groups)
+    else:
+        assert isinstance(estimates.model, RegressionModel)
+        coefficients = {name: np.asarray(each) for name, each in _usable_params(estimates, slice(None)).items()}
+        params = estimates.model.parameters(coefficients, at.groups, at.covariates, at.rows)
     params = family.for_row(params, at.known)
-    own = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()} if options else params
-    interior = Parametric(family, own | at.known)
     if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
         require_allowed(family, params, (estimates.status[at.groups] <= Status.BOUNDARY) & (choice == 0))
-    return Patchwork(params, [interior, *options], choice) if options else interior
+    if not of_limits:
+        return Parametric(family, params | at.known)
+    interior = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()}
+    return Patchwork(params, [Parametric(family, interior | at.known), *of_limits], choice)
 
 
-def require_allowed(family: Any, params: dict[str, np.ndarray], rows: Any, when: str = "") -> None:
-    """A curve, or an identity link, can leave a parameter's range."""
-    for name, values in params.items():
-        if (outside := ~family.params[name].range.contains(values) & ~np.isinf(values) & (values != 0) & rows).any():
-            row, allowed = int(outside.argmax()), family.params[name].range
+def _usable_params(estimates: Estimates, groups: GroupIndex | Ints) -> dict[str, Numbers]:
+    """Return the estimates of these groups, with NaN for any that failed. One group's numbers are plain floats."""
+    has_failed = estimates.status[groups] > Status.BOUNDARY
+    params: dict[str, Numbers] = {}
+    for name, values in estimates.params.items():
+        for_each_entry = np.reshape(has_failed, np.shape(has_failed) + (1,) * (values.ndim - 1))
+        usable = np.where(for_each_entry, np.nan, values[groups])
+        params[name] = usable if usable.ndim else float(usable)
+    return params
+
+
+def require_allowed(family: Family, params: Mapping[str, Numbers], rows: Bools | bool, when: str = "") -> None:
+    """Refuse a parameter that a curve, or an identity link, takes out of its range in one of the marked `rows`."""
+    for name, given in params.items():
+        values, allowed = np.asarray(given), family.params[name].range
+        is_rounded_off = np.isinf(values) | (values == 0)  # as a link's inverse may be, far out
+        is_outside = ~allowed.contains(values) & ~is_rounded_off & rows
+        if is_outside.any():
+            row = int(is_outside.argmax())
             raise DataError(f"In row {row} the formula gives {name} = {values[row]:g}{when}; it must be {allowed}.")
 
 
-def _usual(role: str, sample: Any, index: Any) -> Any:
-    """Without rows: an exposure or precision of 1, or the trials if the data has but one number of them."""
+def _usual_value(role: str, sample: Sample, index: GroupIndex) -> Numbers:
+    """Return what a role is without rows: an exposure or a precision of 1, or the trials if all rows have the same."""
     if role != "trials":
         return 1.0
     least, most = sample.rows.range_of(role)
@@ -116,20 +149,23 @@ def _usual(role: str, sample: Any, index: Any) -> Any:
     return least[index]
 
 
-def _brought(role: str, argument: Any, table: Table) -> np.ndarray:
-    """What was passed as an array or a number is looked for under the argument's name."""
+def _known_column(role: str, argument: object, table: Table) -> Floats:
+    """Return the trials, exposure or precision of new rows. `argument` is what the fit was given for it.
+
+    What was passed as an array is looked for under the argument's name. So is a number, which otherwise holds again.
+    """
     if role == "precision":
-        return _precision(argument if isinstance(argument, str) else "weights", table)
+        return _precision_column(argument if isinstance(argument, str) else "weights", table)
     is_number = isinstance(argument, int | float | np.number)
-    name = argument if isinstance(argument, str) or (is_number and role not in table.names) else role
-    reference = refer(table, name, role, may_be_number=True)
+    holds_again = isinstance(argument, str) or (is_number and role not in table.names)
+    reference = refer(table, argument if holds_again else role, role, may_be_number=True)
     values = reference.numbers()
     reference.require(values, *ALLOWED[role], None)
     return values
 
 
-def _precision(name: str, table: Table) -> np.ndarray:
-    """A new row without a weight is a single value."""
+def _precision_column(name: str, table: Table) -> Floats:
+    """Return the precision weights of new rows. Without that column, each row is a single value."""
     if name not in table.names:
         return np.ones(len(table))
     reference = Reference(table, name)
@@ -138,14 +174,16 @@ def _precision(name: str, table: Table) -> np.ndarray:
     return values.astype(float)
 
 
-def _groups_of(table: Table, sample: Any) -> np.ndarray:
-    references = [Reference(table, table.find(name)) for name in sample.keys.columns]
-    columns = [spelt_out(table, reference.name).tolist() for reference in references]
-    keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-    groups = np.array([sample.keys.position(key) for key in keys], np.intp)
-    for row in np.flatnonzero(groups < 0).tolist():
+def _groups_of(table: Table, fitted: Keys) -> Ints:
+    """Return the number of each new row's group, which must be among the `fitted` ones."""
+    names = [table.find(name) for name in fitted.columns]
+    columns = [spelt_out(table, name).tolist() for name in names]
+    has_one_column = len(columns) == 1
+    keys = columns[0] if has_one_column else list(zip(*columns, strict=True))
+    groups = np.array([fitted.position(key) for key in keys], np.intp)
+    for row in np.flatnonzero(groups < 0).tolist():  # a key may only be spelt differently
         key = keys[row]
-        groups[row] = sample.keys.position(tuple(map(plainly, key)) if columns[1:] else plainly(key))
+        groups[row] = fitted.position(plainly(key) if has_one_column else tuple(map(plainly, key)))
         if groups[row] < 0:
-            raise DataError(f"Column {references[0].name!r}, {table.locate(row)}: the group {key!r} was not fitted.")
+            raise DataError(f"Column {names[0]!r}, {table.locate(row)}: the group {key!r} was not fitted.")
     return groups

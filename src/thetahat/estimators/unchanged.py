@@ -3,6 +3,7 @@
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.families.traits import Response
 from thetahat.kernels.expr import ZERO
 from thetahat.models.moments import moments
 from thetahat.models.problem import CHANGED, Problem
@@ -16,7 +17,7 @@ def require_unchanged(problem: Problem, fitted: Estimates) -> None:
     groups = np.flatnonzero(fitted.status == Status.CONVERGED)
     if not len(groups) or not problem.sample.source.is_in_memory:  # a stream checks itself on each pass
         return
-    is_unchanged = _has_same_loglik if problem.spec.family.response == "number" else _has_same_mean
+    is_unchanged = _has_same_loglik if problem.spec.family.response is Response.NUMBER else _has_same_mean
     if not is_unchanged(problem, fitted, groups):
         raise DataError(CHANGED)
 

@@ -1,4 +1,9 @@
-"""What was set before the values were seen, so that other data from the same study can be imagined."""
+"""What was set before the values were seen, so that other data from the same study can be imagined.
+
+A row's *stop* is the time at which it was censored, or would have been had it not failed first.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,84 +11,107 @@ from thetahat.data.merging import one_each
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
+from thetahat.typing import Bools, Floats, Ints, Numbers
 
 STOPS = 8  # censoring times that stand for all of a group's
 
 
-def right_censored(sample: Sample, purpose: str) -> np.ndarray | None:
-    """Which rows are known only to be above x, if any are."""
+class StopDistribution(NamedTuple):
+    """The distribution of the stops in each group: a step function."""
+
+    ordered: Rows  # the rows' times, as "x", rising within each group
+    cdf: Floats  # for each of those, the probability that censoring comes by then
+
+    def quantile(self, groups: Ints, p: Numbers) -> Floats:
+        """Return the quantiles `p` of the stop in these groups. They are infinite where censoring would not come."""
+        keys = self.cdf + 2 * self.ordered.owners  # which rise through all the groups, so one search serves them all
+        places = np.searchsorted(keys, p + 2 * groups)
+        times = self.ordered["x"][np.minimum(places, len(keys) - 1)]
+        return np.where(places < self.ordered.ends[groups], times, np.inf)
+
+
+def right_censored(sample: Sample, purpose: str) -> Bools | None:
+    """Return which rows are known only to be above x, or None if none is. Other censoring rules out the `purpose`."""
     rows = sample.rows
     if "upper" in rows.columns:
-        hidden = rows["upper"] != rows["x"]
-        if np.any(hidden & (rows["upper"] < sample.support.high)):
+        is_censored = rows["upper"] != rows["x"]
+        if np.any(is_censored & (rows["upper"] < sample.support.high)):
             raise DataError(
                 f"{purpose} needs to know when units would be censored, which left or interval censoring does not tell."
             )
+    elif "event" in rows.columns:
+        is_censored = rows["event"] == 0
     else:
-        hidden = rows["event"] == 0 if "event" in rows.columns else np.False_
-    return hidden if hidden.any() else None
+        return None
+    return is_censored if is_censored.any() else None
 
 
-def stop_distribution(sample: Sample, hidden: np.ndarray) -> tuple[Rows, np.ndarray]:
-    """The reverse Kaplan-Meier estimate: the rows in order of time, and for each P(censoring comes by then)."""
-    rows = sample.rows
-    times = rows["x"] - 1.0 * (hidden & (sample.support.whole and "upper" in rows.columns))
-    group = rows.owners
-    order = np.lexsort((hidden, times, group))  # at a tie, a unit that failed was not yet at risk of being censored
+def _times(sample: Sample, is_censored: Bools) -> Floats:
+    """Return each row's value, or what it is known to exceed. With `upper`, a censored count is at least x."""
+    includes_x = is_censored & (sample.support.whole and "upper" in sample.rows.columns)
+    return sample.rows["x"] - np.where(includes_x, 1.0, 0.0)
+
+
+def stop_distribution(sample: Sample, is_censored: Bools) -> StopDistribution:
+    """Return the reverse Kaplan-Meier estimate, in which censoring is the event and a failure hides it."""
+    rows, times = sample.rows, _times(sample, is_censored)
+    groups = rows.owners
+    order = np.lexsort((is_censored, times, groups))  # at a tie, a unit that failed was not at risk of being censored
     weights = rows.weights[order]
-    at_risk = np.cumsum(rows.n)[group] - np.cumsum(weights) + weights
-    survival = np.cumsum(np.log(np.clip(1 - hidden[order] * weights / at_risk, 1e-12, 1)))
-    return Rows({"x": times[order]}, rows.starts), -np.expm1(survival - np.append(0, survival)[rows.starts[:-1]][group])
+    at_risk = np.cumsum(rows.n)[groups] - np.cumsum(weights) + weights
+    hazard = is_censored[order] * weights / at_risk
+    log_survival = np.cumsum(np.log(np.clip(1 - hazard, 1e-12, 1)))
+    of_earlier_groups = np.append(0, log_survival)[rows.starts[:-1]][groups]
+    return StopDistribution(Rows({"x": times[order]}, rows.starts), -np.expm1(log_survival - of_earlier_groups))
 
 
-def stops_at(ordered: Rows, reached: np.ndarray, groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Quantiles of the censoring time; infinite where censoring would not come."""
-    keys = reached + 2 * ordered.owners
-    at = np.searchsorted(keys, shares + 2 * groups)
-    return np.where(at < ordered.ends[groups], ordered["x"][np.minimum(at, len(keys) - 1)], np.inf)
+def stops_of(sample: Sample, purpose: str) -> Floats | None:
+    """Return a few equally likely stops for each group, as (groups, stops), or None without censoring.
 
-
-def stops_of(sample: Sample, purpose: str) -> np.ndarray | None:
-    """For each group, a few times at which a row could be stopped; None without censoring. A stream's come from its
-    subsample."""
-    if sample.is_absent and sample.rows.columns.keys() & {"event", "upper"}:
-        sample.elsewhere.reached()  # type: ignore[union-attr]
-    hidden = right_censored(sample := sample.subsample if sample.is_absent else sample, purpose)
-    if hidden is None:
+    A stream's come from its subsample.
+    """
+    if not sample.rows.columns.keys() & {"event", "upper"}:
+        return None
+    sample = sample.readable()
+    is_censored = right_censored(sample, purpose)
+    if is_censored is None:
         return None
     groups = np.arange(len(sample.rows.sizes))[:, None]
-    stops = stops_at(*stop_distribution(sample, hidden), groups, (np.arange(STOPS) + 0.5) / STOPS)
+    stops = stop_distribution(sample, is_censored).quantile(groups, (np.arange(STOPS) + 0.5) / STOPS)
     return stops[:, :1] if np.all(stops == stops[:, :1]) else stops
 
 
-def schedule(sample: Sample, stops: np.ndarray | None) -> Rows | None:
-    """The rows without their values, each repeated for its group's stops. None if they differ, and are elsewhere."""
+def schedule(sample: Sample, stops: Floats | None) -> Rows | None:
+    """Return the rows without their values, each repeated for its group's stops, which share its weight.
+
+    That is None if the rows are not in memory, and differ in more than their values.
+    """
     rows = sample.rows
     if sample.is_absent:
         if not rows.columns.keys() <= {"x", "w", "event", "upper"}:
             return None
         rows = one_each({"w": rows.n}, rows.sizes > 0)
-    bare = rows.replacing(x=None, event=None, upper=None).collapsed()
+    design = rows.replacing(x=None, event=None, upper=None).collapsed()
     if stops is None:
-        return bare
+        return design
     count = stops.shape[1]
-    repeated = bare.take(np.repeat(np.arange(len(bare)), count), bare.starts * count)
+    repeated = design.take(np.repeat(np.arange(len(design)), count), design.starts * count)
     weights = repeated.columns.get("w", np.ones(len(repeated))) / count
-    return repeated.replacing(stop=np.repeat(stops, bare.sizes, axis=0).ravel(), w=weights)
+    return repeated.replacing(stop=np.repeat(stops, design.sizes, axis=0).ravel(), w=weights)
 
 
-def likely_stops(sample: Sample, shares: float | np.ndarray = 0.5) -> np.ndarray | None:
-    """Return the time at which each row was censored, or would have been; None without censoring.
+def likely_stops(sample: Sample, shares: Numbers = 0.5) -> Floats | None:
+    """Return each row's stop, or None without censoring.
 
-    A unit that failed would have been censored later: at the `shares` quantile of the times after its failure.
+    A unit that failed would have been censored later: at the quantile `shares` of the stops after its failure. With
+    uniform random `shares`, as (samples, rows), the result is a random draw of that shape.
     """
-    hidden, rows = right_censored(sample, "This"), sample.rows
-    if hidden is None:
+    is_censored, rows = right_censored(sample, "This"), sample.rows
+    if is_censored is None:
         return None
-    ordered, reached = stop_distribution(sample, hidden)
-    times = rows["x"] - 1.0 * (hidden & (sample.support.whole and "upper" in rows.columns))
-    ranks = np.unique(np.concatenate([ordered["x"], times]), return_inverse=True)[1].reshape(2, -1)
-    sorted_keys, keys = ranks + len(rows) * rows.owners  # in order of group, and then of time
+    distribution, times = stop_distribution(sample, is_censored), _times(sample, is_censored)
+    _, ranks = np.unique(np.concatenate([distribution.ordered["x"], times]), return_inverse=True)
+    sorted_keys, keys = ranks.reshape(2, -1) + len(rows) * rows.owners  # in order of group, and then of time
     earlier = np.searchsorted(sorted_keys, keys)
-    passed = np.where(earlier > rows.starts[rows.owners], reached[earlier - 1], 0)
-    return np.where(hidden, times, stops_at(ordered, reached, rows.owners, passed + (1 - passed) * shares))
+    passed = np.where(earlier > rows.starts[rows.owners], distribution.cdf[earlier - 1], 0)
+    return np.where(is_censored, times, distribution.quantile(rows.owners, passed + (1 - passed) * shares))

@@ -1,77 +1,121 @@
-"""Firth's estimate: the root of the adjusted score, which has no first-order bias and is finite under separation."""
+"""Firth's (1993) estimate: the root of the adjusted score. It has no first-order bias, and survives separation."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.inference.censoring_times import stops_of
 from thetahat.inference.expected import expected
-from thetahat.models.objective import packed
+from thetahat.models.likelihood import Likelihood
+from thetahat.models.objective import Evaluate, Packed, gradient_of, packed, value_of
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.recorder import Recorder
+from thetahat.typing import Bools, Floats, Ints
 
-MOST_STEPS, SETTLED = 300, 1e-9
+MOST_STEPS = 300
+SETTLED, LONGEST_STEP = 1e-9, 3  # in any one coordinate
+SINGULAR = 1e-12  # an eigenvalue of the information, scaled to a unit diagonal
+DIFFERENCE = 1e-5  # the step in a coordinate over which the adjustment's slope is taken
 UNCORRECTED = "The estimates are not corrected for bias."
 SEPARATED = "The data is separated, so the likelihood has no maximum. Firth's estimate, which is finite, was verified."
 
 
-def firth(model: Any, plain: Estimates) -> Estimates:
-    """Under separation the log-likelihood is the penalised one. Groups that have no root keep their verdict."""
-    groups, k = np.flatnonzero(np.isin(plain.status, (Status.CONVERGED, Status.NO_MAXIMUM)) & (model.n > 0)), model.size
+class _Roots(NamedTuple):
+    """Where the search for a root ended, for each group that was searched."""
+
+    points: Floats
+    loglik: Floats  # without the penalty
+    information: Floats  # (groups, k, k): the expected one
+    is_found: Bools
+
+
+def firth(model: Likelihood, plain: Estimates) -> Estimates:
+    """Return Firth's estimates, starting from the `plain` maximum-likelihood ones.
+
+    Under separation the reported log-likelihood is the penalised one. A group that has no root keeps its verdict.
+    """
+    caveats = np.full(len(model.n), UNCORRECTED, object)
+    groups = np.flatnonzero(np.isin(plain.status, (Status.CONVERGED, Status.NO_MAXIMUM)) & (model.n > 0))
     if not len(groups) or plain.points is None:
-        return replace(plain, caveats=np.full(len(model.n), UNCORRECTED, object))
-    stops, separated = stops_of(model.sample, "debias"), plain.status[groups] != Status.CONVERGED
-    points = np.where(separated[:, None], model.starts(groups)[0], plain.points[groups])
-    value, information = np.zeros(len(groups)), np.zeros((len(groups), k, k))
-    (last_score, last_step), live = np.zeros((2, len(groups), k)), np.arange(len(groups))
-    for _ in range(MOST_STEPS):
-        sums = model.sums(points[live], groups[live])
-        own, adjustment, _ = expected(model, stops, points[live], groups[live])
-        value[live], information[live], score = sums[:, 0], own, sums[:, 1 : 1 + k] + adjustment
-        step = (np.linalg.pinv(np.nan_to_num(own), hermitian=True) @ score[..., None])[..., 0]
-        # Scoring ignores the adjustment's own slope. The last step shows by what factor that was wrong.
-        taken = last_step[live]
-        ratio = np.einsum("pa,pab,pb->p", taken, own, taken) / np.vecdot(taken, last_score[live] - score)
-        step *= np.where(ratio > 0, ratio.clip(0.2, 5), 1)[:, None]
-        length = abs(step).max(axis=1)
-        last_score[live], last_step[live] = score, step / np.maximum(length / 3, 1)[:, None]
-        points[live, :k] += last_step[live]
-        if not len(live := live[length > SETTLED]):
-            break
-    size = np.sqrt(information.diagonal(axis1=1, axis2=2))
-    correlation = np.nan_to_num(information / size[:, None] / size[..., None], posinf=0, neginf=0)
-    found = (np.linalg.eigvalsh(correlation)[:, 0] > 1e-12) & np.isfinite(value)
-    found[live] = False
+        return replace(plain, caveats=caveats)
+    is_separated = plain.status[groups] != Status.CONVERGED
+    starts = np.where(is_separated[:, None], model.starts(groups)[0], plain.points[groups])
+    points, loglik, information, is_found = _find_roots(model, starts, groups)
 
     recorder = Recorder(model, plain)
-    values, jacobian = model.report(points[found])
-    recorder.record(groups[found], points[found], values, jacobian, np.linalg.inv(information[found]))
-    rescued, penalised = found & separated, value + _penalty(model, points, information)
-    recorder.result.mark(groups[rescued], Status.CONVERGED, SEPARATED)
-    recorder.result.loglik[groups[rescued]] = penalised[rescued]
-    caveats = np.where(np.isin(np.arange(len(model.n)), groups[found]), "", UNCORRECTED).astype(object)
+    values, jacobian = model.report(points[is_found])
+    recorder.record(groups[is_found], points[is_found], values, jacobian, np.linalg.inv(information[is_found]))
+    is_rescued = is_found & is_separated
+    penalised_loglik = loglik + _jeffreys_penalty(model, points, information)
+    recorder.result.mark(groups[is_rescued], Status.CONVERGED, SEPARATED)
+    recorder.result.loglik[groups[is_rescued]] = penalised_loglik[is_rescued]
+    caveats[groups[is_found]] = ""
     return replace(recorder.result, caveats=caveats)
 
 
-def _penalty(model: Any, points: np.ndarray, information: np.ndarray) -> np.ndarray:
-    """Jeffreys': half the log determinant of the coefficients' information."""
-    return np.linalg.slogdet(information)[1] / 2 - np.linalg.slogdet(model.report(points)[1])[1]
+def _find_roots(model: Likelihood, starts: Floats, groups: Ints) -> _Roots:
+    """Solve the adjusted score equations by Fisher scoring, with a secant correction of each step's length."""
+    k, count = model.size, len(groups)
+    stops, points = stops_of(model.sample, "debias"), starts.copy()
+    loglik, information = np.zeros(count), np.zeros((count, k, k))
+    last_score, last_step = np.zeros((2, count, k))
+    unsettled = np.arange(count)
+    for _ in range(MOST_STEPS):
+        sums = model.sums(points[unsettled], groups[unsettled])
+        fisher, adjustment, _ = expected(model, stops, points[unsettled], groups[unsettled])
+        loglik[unsettled], information[unsettled] = value_of(sums), fisher
+        score = gradient_of(sums, k) + adjustment
+        step = (np.linalg.pinv(np.nan_to_num(fisher), hermitian=True) @ score[..., None])[..., 0]
+
+        # Scoring ignores the adjustment's own slope. The last step shows by what factor that was wrong.
+        taken = last_step[unsettled]
+        predicted_fall = np.einsum("pa,pab,pb->p", taken, fisher, taken)
+        ratio = predicted_fall / np.vecdot(taken, last_score[unsettled] - score)
+        step *= np.where(ratio > 0, ratio.clip(0.2, 5), 1)[:, None]
+
+        length = abs(step).max(axis=1)
+        step /= np.maximum(length / LONGEST_STEP, 1)[:, None]
+        last_score[unsettled], last_step[unsettled] = score, step
+        points[unsettled, :k] += step
+        unsettled = unsettled[length > SETTLED]
+        if not len(unsettled):
+            break
+
+    scale = np.sqrt(information.diagonal(axis1=1, axis2=2))
+    correlation = np.nan_to_num(information / scale[:, None] / scale[..., None], posinf=0, neginf=0)
+    is_found = (np.linalg.eigvalsh(correlation)[:, 0] > SINGULAR) & np.isfinite(loglik)
+    is_found[unsettled] = False
+    return _Roots(points, loglik, information, is_found)
 
 
-def penalised_sums(model: Any, is_penalised: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """`model.sums`, with the penalty in some groups. Its Hessian is taken from differences of the adjustment."""
-    stops, k = stops_of(model.sample, "debias"), model.size
+def _jeffreys_penalty(model: Likelihood, points: Floats, information: Floats) -> Floats:
+    """Return half the log determinant of the coefficients' information, given that of the coordinates."""
+    _, jacobian = model.report(points)
+    return np.linalg.slogdet(information).logabsdet / 2 - np.linalg.slogdet(jacobian).logabsdet
 
-    def sums(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        total, own = model.sums(points, groups), is_penalised[groups] & np.isfinite(points).all(axis=1)
-        if own.any():
-            moved = (points[own] + 1e-5 * np.eye(k + 1, points.shape[1], -1)[:, None]).reshape(-1, points.shape[1])
-            information, adjustment, _ = expected(model, stops, moved, np.tile(groups[own], k + 1))
-            here, *beside = adjustment.reshape(k + 1, -1, k)
-            slope = (np.array(beside) - here).swapaxes(0, 1) / 1e-5
-            total[own] += packed(_penalty(model, points[own], information[: len(here)]), here, (slope + slope.mT) / 2)
-        return total
 
+def penalised_sums(model: Likelihood, is_penalised: Bools) -> Evaluate:
+    """Return a function like `model.sums` that adds Jeffreys' penalty in the groups that are marked."""
+    return partial(_penalised_sums, model, is_penalised, stops_of(model.sample, "debias"))
+
+
+def _penalised_sums(
+    model: Likelihood, is_penalised: Bools, stops: Floats | None, points: Floats, groups: Ints
+) -> Packed:
+    """The penalty's gradient is the adjustment of the score, and its Hessian is taken from differences of that."""
+    k, columns = model.size, points.shape[1]
+    sums = model.sums(points, groups)
+    chosen = is_penalised[groups] & np.isfinite(points).all(axis=1)
+    if not chosen.any():
+        return sums
+    moves = DIFFERENCE * np.eye(k + 1, columns, -1)  # none, and then one along each coordinate
+    moved = (points[chosen] + moves[:, None]).reshape(-1, columns)
+    information, adjustments, _ = expected(model, stops, moved, np.tile(groups[chosen], k + 1))
+    adjustments = adjustments.reshape(k + 1, -1, k)
+    gradient = adjustments[0]
+    hessian = (adjustments[1:] - gradient).swapaxes(0, 1) / DIFFERENCE
+    penalty = _jeffreys_penalty(model, points[chosen], information[: len(gradient)])
+    sums[chosen] += packed(penalty, gradient, (hessian + hessian.mT) / 2)
     return sums

@@ -1,8 +1,7 @@
-"""Imagines the same study many times over, as one sample with a group for each time."""
+"""The parametric bootstrap: the same study many times over, as one sample with a group for each time."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,12 @@ from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
-from thetahat.estimators.registry import with_prior
-from thetahat.inference.censoring_times import right_censored, stop_distribution, stops_at
+from thetahat.estimators.modes import with_learnt_prior
+from thetahat.estimators.predictions import Conditions
+from thetahat.families.distribution import Distribution
+from thetahat.families.traits import Response
+from thetahat.families.vector import AnyDistribution
+from thetahat.inference.censoring_times import likely_stops, right_censored
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Estimates
 
@@ -24,52 +27,68 @@ MOST_ROWS = 2**21  # at a time
 def replicas(
     problem: Problem, fitted: Estimates, group: int, repeats: int, rng: np.random.Generator, purpose: str
 ) -> Iterator[Problem]:
-    """Batches of samples from one group's fit, with its covariates, truncation, censoring, rounding and gaps."""
-    if problem.spec.selection.weighting == "sampling":
-        raise DataError(f'{purpose} draws new rows, and weighting="sampling" does not tell how they were sampled.')
-    at, rows = predictions.own_rows(problem, group)
-    rows = rounding.as_recorded(rows)
-    if "w" in rows.columns:
-        if np.any(rows["w"] != np.round(rows["w"])):
-            raise DataError(f"{purpose} draws new rows, so it needs weights that are whole numbers.")
-        repeated = np.repeat(np.arange(len(rows)), rows["w"].astype(np.intp))
-        rows = rows.take(repeated, np.array([0, len(repeated)])).replacing(w=None)
-        at = replace(
-            at,
-            groups=group + 0 * repeated if at.covariates else group,
-            known={role: rows[role] for role in at.known},
-            rows=at.rows[repeated],
-        )
-    own, n = Sample(rows, problem.sample.support), len(rows)
-    hidden, model = right_censored(own, purpose), predictions.distribution(problem, fitted, at)
+    """Yield batches of samples from one group's fit, with its covariates, truncation, censoring, rounding and gaps.
+
+    The batches have `repeats` groups in all. `purpose` names the caller in a refusal.
+    """
+    conditions, rows = _unweighted_rows(problem, group, purpose)
+    n, support = len(rows), problem.sample.support
+    original = Sample(rows, support)
+    is_censored = right_censored(original, purpose) is not None
+    distribution = predictions.distribution(problem, fitted, conditions)
     if rows.columns.keys() & {"low", "high"}:
-        whole = own.support.whole
-        low, high = window(rows.columns.get("low"), rows.columns.get("high"), n, whole)
-        model = model.given(low, high + whole)
-    kept = rows.replacing(event=None, upper=None, row=rows["row"] if problem.covariates else None)
-    spec = replace(with_prior(problem).spec, debias=False, cov="model")
-    for first in range(0, repeats, max(1, MOST_ROWS // n)):
-        count = min(repeats - first, max(1, MOST_ROWS // n))
-        columns = _drawn(model, rows, (count,) if model.shape else (count, n), rng)
-        if hidden is not None:
-            stops = _stops(own, hidden, count, rng).ravel()
-            columns = {"x": np.minimum(columns["x"], stops), "event": columns["x"] <= stops}
+        assert isinstance(distribution, Distribution)
+        first, last = window(rows.columns.get("low"), rows.columns.get("high"), n, support.whole)
+        distribution = distribution.given(first, last + 1 if support.whole else last)
+
+    design = rows.replacing(event=None, upper=None, row=rows["row"] if problem.covariates else None)
+    spec = replace(with_learnt_prior(problem).spec, debias=False, cov="model")
+    batch_size = max(1, MOST_ROWS // n)
+    for done in range(0, repeats, batch_size):
+        count = min(repeats - done, batch_size)
+        columns = _drawn(distribution, spec.family.response, rows, count, rng)
+        if is_censored:
+            stops = likely_stops(original, rng.random((count, n)))
+            assert stops is not None
+            columns = {"x": np.minimum(columns["x"], stops.ravel()), "event": columns["x"] <= stops.ravel()}
         if "resolution" in rows.columns:
             columns = _rounded_like(rows, columns, count)
-        many = kept.take(np.tile(np.arange(n), count), n * np.arange(count + 1)).replacing(**columns)
-        sample = replace(
-            problem.sample, rows=many, keys=Keys({"replica": np.arange(count)}), track=None, is_checked=True
-        )
+        batch = design.take(np.tile(np.arange(n), count), n * np.arange(count + 1)).replacing(**columns)
+        sample = problem.sample.with_rows(batch, Keys({"replica": np.arange(count)}))
         yield Problem(spec, sample, problem.covariates)
 
 
-def _drawn(model: Any, rows: Rows, size: tuple[int, ...], rng: np.random.Generator) -> dict[str, np.ndarray]:
-    if hasattr(model, "levels"):
-        return {"x": rng.choice(len(model.levels), size, p=model.params["p"]).ravel()}
-    values = model.sample(size, rng)
-    if "x" in rows.columns:
-        return {"x": model.within_support(values).ravel()}
-    return {f"x{i}": (values[..., i] + 0 * rows[f"x{i}"]).ravel() for i in range(values.shape[-1])}  # with the gaps
+def _unweighted_rows(problem: Problem, group: int, purpose: str) -> tuple[Conditions, Rows]:
+    """Return a group's rows and their conditions, with each row repeated as often as its weight says."""
+    if problem.spec.selection.weighting == "sampling":
+        raise DataError(f'{purpose} draws new rows, and weighting="sampling" does not tell how they were sampled.')
+    conditions, rows = predictions.own_rows(problem, group)
+    rows = rounding.as_recorded(rows)
+    if "w" not in rows.columns:
+        return conditions, rows
+    if np.any(rows["w"] != np.round(rows["w"])):
+        raise DataError(f"{purpose} draws new rows, so it needs weights that are whole numbers.")
+    repeated = np.repeat(np.arange(len(rows)), rows["w"].astype(np.intp))
+    rows = rows.take(repeated, np.array([0, len(repeated)])).replacing(w=None)
+    groups = np.full(len(rows), group) if conditions.covariates else group
+    return Conditions(groups, rows.known, conditions.covariates, rows["row"].astype(np.intp)), rows
+
+
+def _drawn(
+    distribution: AnyDistribution, response: Response, rows: Rows, count: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Return the response columns of `count` samples like `rows`, one sample after another."""
+    size = (count,) if distribution.shape else (count, len(rows))  # a distribution with a shape has one for each row
+    if response is Response.LABELS:
+        p = distribution.params["p"]
+        return {"x": rng.choice(np.shape(p)[-1], size, p=p).ravel()}
+    values = np.asarray(distribution.sample(size, rng))
+    if isinstance(distribution, Distribution):
+        return {"x": np.ravel(distribution.within_support(values))}
+    return {
+        name: np.where(np.isnan(rows[name]), np.nan, values[..., column]).ravel()  # with the same gaps
+        for column, name in enumerate(rows.response_names)
+    }
 
 
 def _rounded_like(recorded: Rows, drawn: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
@@ -79,12 +98,3 @@ def _rounded_like(recorded: Rows, drawn: dict[str, np.ndarray], count: int) -> d
     x = np.where(drawn.get("event", True), nearest, drawn["x"])
     intervals = rounding.as_intervals(drawn | {"x": x, "resolution": step})
     return {"x": intervals["x"], "upper": intervals["upper"]}
-
-
-def _stops(sample: Sample, hidden: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A censored unit keeps its time. One that failed would have been censored at some later time."""
-    ordered, reached = stop_distribution(sample, hidden)
-    x = sample.rows["x"] - 1.0 * (hidden & (sample.support.whole and "upper" in sample.rows.columns))
-    passed = np.append(0, reached)[np.searchsorted(ordered["x"], x)]
-    shares = passed + (1 - passed) * rng.random((count, len(x)))
-    return np.where(hidden, x, stops_at(ordered, reached, np.zeros(1, int), shares))

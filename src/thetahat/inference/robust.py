@@ -1,6 +1,4 @@
-"""Sandwich errors, which hold also where the family is wrong."""
-
-from typing import Any
+"""Sandwich standard errors (Huber, 1967; White, 1982), which hold also where the family is wrong."""
 
 import numpy as np
 
@@ -12,77 +10,90 @@ from thetahat.models import terms
 from thetahat.models.blockwise import over_rows
 from thetahat.models.layout import each_block
 from thetahat.models.likelihood import Likelihood
-from thetahat.models.objective import definite, information
+from thetahat.models.objective import Packed, definite, information
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.recorder import Recorder
+from thetahat.typing import Floats, Ints
 
 JACKKNIFE_WORK = 2e7  # rows × parameters²
 MOST_LEVERAGE = 0.9
+BLOCK_CELLS = 2**20  # rows × parameters² at a time
 
 
-def sandwich(model: Any, fitted: Estimates, is_sampled: bool) -> Estimates:
-    """H⁻¹·Σ w·s·sᵀ·H⁻¹ at the estimates, which stay as they are. Sampling weights enter the middle sum squared.
+def sandwich(model: Likelihood, fitted: Estimates, is_sampled: bool) -> Estimates:
+    """Return the same estimates with the covariance H⁻¹·(Σ w·s·sᵀ)·H⁻¹, for the Hessian H and each row's score s.
 
-    A limit's errors come from the limit's own model.
+    If the weights w are sampling weights, they enter the middle sum squared. A group that has reached a limiting family
+    gets its errors from that family's model.
     """
-    groups, recorder, k = np.flatnonzero(fitted.status == Status.CONVERGED), Recorder(model, fitted), model.size
-    recorder.se[fitted.status > Status.BOUNDARY] = recorder.cov[fitted.status > Status.BOUNDARY] = np.nan
-    for limit, reached, theirs in fitted.limits:
-        recorder.boundary(np.flatnonzero(reached), limit, sandwich(theirs.model, theirs, is_sampled))
+    recorder, k = Recorder(model, fitted), model.size
+    has_failed = fitted.status > Status.BOUNDARY
+    recorder.se[has_failed] = recorder.cov[has_failed] = np.nan
+    for limit, reached, of_limit in fitted.limits:
+        recorder.boundary(np.flatnonzero(reached), limit, sandwich(of_limit.likelihood, of_limit, is_sampled))
+    groups = np.flatnonzero(fitted.status == Status.CONVERGED)
     if len(groups) and fitted.points is not None:
         points = fitted.points[groups]
         bread = np.linalg.inv(information(model.sums(points, groups), k))
-        meat = -information(_squared_scores(model, points, groups, is_sampled), k)
-        recorder.record(groups, points, recorder.values[groups], model.report(points)[1], bread @ meat @ bread)
+        meat = -information(_score_products(model, points, groups, is_sampled), k)
+        _, jacobian = model.report(points)
+        recorder.record(groups, points, recorder.values[groups], jacobian, bread @ meat @ bread)
     return recorder.result
 
 
 @over_rows
-def _squared_scores(model: Any, points: np.ndarray, groups: np.ndarray, is_sampled: bool) -> np.ndarray:
+def _score_products(model: Likelihood, points: Floats, groups: Ints, is_sampled: bool) -> Packed:
+    """Return sums over the rows that have s·sᵀ where `model.sums` has the Hessian."""
     rows, kinds = model.sample.unified
-    value = model.coordinates.of_any_row(kinds, model.column_names(rows))
-    size = terms.WEIGHT if is_sampled else 1
-    s = [derivative(value, eta) for eta in model.coordinates.etas]
-    outputs = terms.weighted(
-        [ZERO, *s, *(size * a * b for i, a in enumerate(s) for b in s[: i + 1])], tuple(rows.columns)
-    )
+    log_probability = model.coordinates.of_any_row(kinds, model.column_names(rows))
+    scores = [derivative(log_probability, eta) for eta in model.coordinates.etas]
+    extra_weight = terms.WEIGHT if is_sampled else 1
+    lower_triangle = [extra_weight * a * b for i, a in enumerate(scores) for b in scores[: i + 1]]
+    outputs = terms.weighted([ZERO, *scores, *lower_triangle], tuple(rows.columns))
     return model.summed(rows, outputs, points, groups)
 
 
 def can_leave_out_rows(model: Likelihood) -> bool:
-    """Whether `jackknife` has the rows, and is worth its pass over them."""
+    """Return whether `jackknife` has the rows, and is worth its pass over them."""
     return not model.sample.is_absent and model.n.min() * model.size**2 <= JACKKNIFE_WORK and model.size > 0
 
 
-def jackknife(model: Likelihood, points: np.ndarray, target: Target, is_sampled: bool) -> tuple[np.ndarray, np.ndarray]:
+def jackknife(model: Likelihood, points: Floats, target: Target, is_sampled: bool) -> tuple[Floats, Floats]:
     """Return how much wider each quantity's error is than the sandwich's, and the degrees of freedom of that error.
 
     Each row's influence is that of leaving it out, by one Newton step: HC3 of MacKinnon and White (1985). The degrees
     of freedom are Satterthwaite's, and are few where a few rows carry the estimate.
     """
-    (rows, kinds), coordinates, groups = model.sample.unified, model.coordinates, target.groups
+    rows, kinds = model.sample.unified
+    coordinates, groups, k = model.coordinates, target.groups, model.size
     distinct, which = np.unique(groups, return_inverse=True)
-    cov = np.linalg.inv(definite(information(model.sums(points[distinct], distinct), model.size), 0))
-    gradients = target.jet(points[groups], target.steps(cov[which]))[1]
-    directions = (cov[which] @ gradients[..., None])[..., 0]
+    cov = np.linalg.inv(definite(information(model.sums(points[distinct], distinct), k), 0))[which]
+    _, gradients, _ = target.jet(points[groups], target.steps(cov))
+    directions = (cov @ gradients[..., None])[..., 0]  # a row's influence on a quantity is its score times this
+
     names = model.column_names(rows)
     scores = [derivative(coordinates.of_any_row(kinds, names), eta) for eta in coordinates.etas]
     curvatures = [-derivative(score, eta) for score, eta in zip(scores, coordinates.etas, strict=True)]
     kernel = kernel_of((*scores, *curvatures), (*coordinates.columns, *names), (), coordinates.absorbing)
+
     sums = np.zeros((len(groups), 3))
-    for block in each_block(rows, groups, max(256, 2**20 // model.size**2)):
-        at, columns = model.at_rows(rows, block, points[groups])
-        score, curvature = np.split(kernel.values([*at.T, *columns.values()], np.empty(0)).T, 2, axis=1)
-        weights = np.broadcast_to(columns.get("w", 1.0), len(at))
-        size, repeats = (weights, np.ones(len(at))) if is_sampled else (np.ones(len(at)), weights)
+    for block in each_block(rows, groups, max(256, BLOCK_CELLS // k**2)):
+        row_coordinates, columns = model.at_rows(rows, block, points[groups])
+        count = len(row_coordinates)
+        score, curvature = np.split(kernel.values([*row_coordinates.T, *columns.values()], np.empty(0)).T, 2, axis=1)
         jacobian = model.jacobian(block)
-        jacobian = (
-            np.broadcast_to(np.eye(model.size), (len(at), model.size, model.size)) if jacobian is None else jacobian
-        )
-        variance = np.vecdot(block.times(jacobian, cov[which]), jacobian)
-        leverage = (size[:, None] * curvature * variance).clip(0, MOST_LEVERAGE)
-        influences = size[:, None] * score * (jacobian @ directions[block.owners, :, None])[..., 0]
+        if jacobian is None:
+            jacobian = np.broadcast_to(np.eye(k), (count, k, k))
+        # A sampled row is left out whole. A row that occurred several times is left out one occurrence at a time.
+        weights, ones = np.broadcast_to(columns.get("w", 1.0), count)[:, None], np.ones((count, 1))
+        weight_left_out = weights if is_sampled else ones
+        occurrences = ones if is_sampled else weights
+
+        variance = np.vecdot(block.times(jacobian, cov), jacobian)  # of each row coordinate
+        leverage = (weight_left_out * curvature * variance).clip(0, MOST_LEVERAGE)
+        influences = weight_left_out * score * (jacobian @ directions[block.owners, :, None])[..., 0]
         plain, left_out = influences.sum(axis=1), (influences / (1 - leverage)).sum(axis=1)
-        sums[block.problems] += block.sum(repeats[:, None] * np.column_stack([plain**2, left_out**2, left_out**4]))
-    plain, squares, fourths = sums.T
-    return np.sqrt(squares / plain * (1 - 1 / model.n[groups])), 3 * squares**2 / fourths
+        sums[block.problems] += block.sum(occurrences * np.column_stack([plain**2, left_out**2, left_out**4]))
+    sandwich_variance, squares, fourth_powers = sums.T
+    widening = np.sqrt(squares / sandwich_variance * (1 - 1 / model.n[groups]))
+    return widening, 3 * squares**2 / fourth_powers

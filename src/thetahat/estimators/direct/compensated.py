@@ -62,6 +62,6 @@ def residual_sums(design: Design, rows: Rows, group: int | np.integer, coefficie
         terms, term_errors = _two_product(x, weighted)
         term_errors = term_errors + x * (weighted_error + residual_error * weights)
         partial_sums.extend(_accurate_sum(terms, term_errors, axis=1))
-        squares += residual @ weighted
+        squares += float(residual @ weighted)
     leading, remainder = _accurate_sum(np.array(partial_sums), np.zeros(1), axis=0)
     return leading + remainder, squares

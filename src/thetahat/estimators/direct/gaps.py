@@ -14,12 +14,13 @@ from thetahat.families.vector import restricted
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.moments import Moments, by_pattern
 from thetahat.optimize.estimates import Estimates, Status
-from thetahat.typing import Bools, Floats, Label
+from thetahat.typing import Bools, Floats, Label, Numbers
 
 
-def fit_normal_with_gaps(rows: Rows, fixed: Mapping[str, Floats], names: Sequence[Label]) -> Estimates:
+def fit_normal_with_gaps(rows: Rows, fixed: Mapping[str, Numbers], names: Sequence[Label]) -> Estimates:
     """Return each group's mean and covariance. `names` are the columns'."""
-    solutions = [_solve(*by_pattern(group), fixed, names) for group in each_group(rows)]
+    held = {name: np.asarray(value) for name, value in fixed.items()}
+    solutions = [_solve(*by_pattern(group), held, names) for group in each_group(rows)]
     return estimates_from(solutions, ["mean", "cov"], fixed)
 
 

@@ -32,7 +32,7 @@ from thetahat.models.problem import Problem
 from thetahat.models.terms import weighted
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.newton import maximize
-from thetahat.typing import Floats, Ints, Label
+from thetahat.typing import Floats, Ints, Label, Numbers
 
 FIRST_DF = 5.0
 LARGEST_FIRST_LOG_DF = 7.0  # beyond it the likelihood is too flat for a search to start on
@@ -108,7 +108,7 @@ class CentredRows:
         """
         deviation, distance = self._deviations(loc, scatter)
         density = radial_derivatives(distance, df, len(loc), self.weights)
-        precision = np.linalg.inv(scatter)
+        precision = np.asarray(np.linalg.inv(scatter), float)
         u, r = -2 * density.by_d, precision @ deviation
         n = self.weights.sum(keepdims=True)
         of_rest = gaussian_information(precision[None], n, u.sum(keepdims=True), (r @ u)[None], ((r * u) @ r.T)[None])
@@ -139,7 +139,7 @@ class _Group:
         passes = self.sample.source.passes()
         if passes is None:
             return of_rows(self.at_hand)
-        return passes.total(partial(_of_block, self.number, self.origin, of_rows))
+        return np.asarray(passes.total(partial(_of_block, self.number, self.origin, of_rows)))
 
 
 def _of_block(group: int, origin: Floats, of_rows: Callable[[CentredRows], Floats], block: Problem) -> Floats | float:
@@ -152,7 +152,7 @@ class _Update:
 
     def __init__(self, group: _Group, n: Floats, fixed: Mapping[str, Floats]) -> None:
         self.group, self.n, self.fixed = group, n, fixed
-        self.log_df = np.log(fixed.get("df", FIRST_DF))
+        self.log_df = float(np.log(fixed.get("df", FIRST_DF)))
 
         p = len(group.origin)
         symbols = {"df": symbol("log df"), "scatter": symbol("log factor")}
@@ -185,9 +185,10 @@ class _Update:
         return best["df"], best["scatter"]
 
 
-def fit_multivariate_t(sample: Sample, fixed: Mapping[str, Floats]) -> Estimates:
+def fit_multivariate_t(sample: Sample, fixed: Mapping[str, Numbers]) -> Estimates:
     """Return each group's df, location and scatter."""
-    solutions = [_solve(sample, group, fixed, sample.labels) for group in groups_to_solve(sample.rows)]
+    held = {name: np.asarray(value) for name, value in fixed.items()}
+    solutions = [_solve(sample, group, held, sample.labels) for group in groups_to_solve(sample.rows)]
     return estimates_from(solutions, ["df", "loc", "scatter"], fixed)
 
 
@@ -207,7 +208,7 @@ def _solve(sample: Sample, number: int, fixed: Mapping[str, Floats], names: Sequ
         solution.params = [np.asarray(fixed.get("df", np.nan)), loc + origin, scatter]
         return solution
 
-    df = reported_df = fixed.get("df", np.exp(update.log_df))
+    df = reported_df = float(fixed.get("df", np.exp(update.log_df)))
     if df > NORMAL_DF and "df" not in fixed:
         df, reported_df = ENDLESS_DF, np.inf
         solution.status, solution.message = Status.BOUNDARY, NORMAL_LIMIT
