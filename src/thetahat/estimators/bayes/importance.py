@@ -1,194 +1,238 @@
-"""Adaptive importance sampling with quasi-random points, from a Student t at each mode."""
+"""Adaptive importance sampling, with quasi-random points from an equal mixture of Student t's.
+
+The mixture starts with one component at each mode. Small pilot rounds move each component to the weighted moments of
+its share of the draws (Cappé and others, 2008), and add components where the posterior is curved. A final round then
+takes as many draws as are needed. The answer is reliable if its weights pass two checks: see `Weighted.is_reliable`.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
 
-DF = 8.0
+from thetahat.estimators.bayes.weights import normalised, pareto_shape, worst_ess
+from thetahat.typing import Floats
+
+DF = 8.0  # of the proposal's components
 ENOUGH, HOPELESS = 4000, 400  # effective draws
 LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
-PILOT, DEFAULT_INTERVALS, MOST = 2**11, 2**13, 2**18
-ROUNDS, PARTS = 16, 6
-FINE, ROUGH = 0.03, 0.25  # relative errors of a moment; between them its tail decides
-TAIL_PROBES = (1e-2, 1e-4, 1e-7)  # tail probabilities: a power is measured between two, and moments end at the last
-TAIL_MARGIN = 0.25  # by which that power must exceed a moment's order
-HEAVY = 0.8  # Pareto k̂ of a moment's terms: from 1 it does not exist, and k̂ errs low
-GOOD = 0.3  # the share of draws that are effective
+PILOT_DRAWS, FEWEST_FINAL_DRAWS, MOST_DRAWS = 2**11, 2**13, 2**18
+ROUNDS = 16
+GOOD, EXCELLENT = 0.3, 0.6  # efficiencies, or shares of draws that are effective: enough to finish, and to not adapt
+PROGRESS = 1.3  # the factor by which a round must beat the best efficiency so far, or else it has stalled
+CURVE_COMPONENTS, MOST_COMPONENTS = 6, 18  # that are added along a curved posterior, and in all
+FEW_DIMENSIONS = 8  # beyond them, more components do not help
 CHECKED, HARMLESS = 22, 0.005  # draws, and an error in their log weights: a third of what 4,000 draws leave in doubt
 
-
-class Weighted(NamedTuple):
-    points: np.ndarray
-    weights: np.ndarray  # which sum to 1
-    log_mass: float
-    ess: float
-    pareto_k: float
-    log_densities: np.ndarray  # the posterior's, up to a constant
-    log_proposal: np.ndarray
-    centres: np.ndarray  # of the proposal's Student t's, which have equal shares
-    roots: np.ndarray
-    has_far_tails: bool = False
-
-    @property
-    def is_reliable(self) -> bool:
-        return self.ess >= ENOUGH and self.pareto_k < LARGEST_SHAPE
+LogDensity: TypeAlias = Callable[[Floats], Floats]  # from points (draws, k) to (draws,), up to a constant
 
 
 @lru_cache(maxsize=32)
-def standard_points(k: int, count: int, seed: int) -> np.ndarray:
-    """Points of a standard multivariate t, as columns: NumPy is slow along short rows."""
-    cube = scipy.stats.qmc.Sobol(k + 1, rng=seed).random(count).clip(1e-12, 1 - 1e-12)
-    return (scipy.special.ndtri(cube[:, 1:]) / np.sqrt(scipy.special.chdtri(DF, cube[:, :1]) / DF)).T.copy()
+def standard_points(k: int, count: int, seed: int) -> Floats:
+    """Return Sobol points of a standard multivariate t, as (k, count), since NumPy is slow along short rows."""
+    uniform = scipy.stats.qmc.Sobol(k + 1, rng=seed).random(count).clip(1e-12, 1 - 1e-12)
+    normal = scipy.special.ndtri(uniform[:, 1:])
+    chi_square = scipy.special.chdtri(DF, uniform[:, :1])
+    return (normal / np.sqrt(chi_square / DF)).T.copy()
 
 
-def log_student(points: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
-    k, white = len(centre), np.linalg.inv(root) @ (points - centre).T
+def log_student(points: Floats, centre: Floats, root: Floats) -> Floats:
+    """Return the log density at each point of the multivariate t whose scatter has the Cholesky factor `root`."""
+    k = len(centre)
+    whitened = np.linalg.inv(root) @ (points - centre).T
+    distances = (whitened * whitened).sum(axis=0)
     constant = scipy.special.gammaln((DF + k) / 2) - scipy.special.gammaln(DF / 2) - k / 2 * np.log(DF * np.pi)
-    return constant - np.log(root.diagonal()).sum() - (DF + k) / 2 * np.log1p((white * white).sum(axis=0) / DF)
+    return constant - np.log(root.diagonal()).sum() - (DF + k) / 2 * np.log1p(distances / DF)
 
 
-def normalised(log_weights: np.ndarray) -> np.ndarray:
-    weights = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
+class Proposal(NamedTuple):
+    """An equal mixture of multivariate t's."""
+
+    centres: Floats  # (components, k)
+    roots: Floats  # (components, k, k): the Cholesky factors of their scatters
+
+    def points(self, at_least: float, seed: int) -> Floats:
+        """Return points as (draws, k). Each component gives the same power of 2 of them, as Sobol's sequence needs."""
+        components, k = self.centres.shape
+        each = 2 ** int(np.ceil(np.log2(at_least / components)))
+        return np.hstack(self.centres[..., None] + self.roots @ standard_points(k, each, seed)).T
+
+    def log_densities(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the mixture's log density at each point, and each component's, as (components, draws)."""
+        each = np.array([log_student(points, centre, root) for centre, root in zip(*self, strict=True)])
+        if len(each) == 1:
+            return each[0], each
+        largest = each.max(axis=0)
+        return largest + np.log(np.exp(each - largest).mean(axis=0)), each
+
+    def adapted(self, points: Floats, log_weights: Floats, log_shares: Floats) -> Proposal:
+        """Move each component to the moments of its share of the draws. `log_shares` is (components, draws)."""
+        centres, roots = self.centres.copy(), self.roots.copy()
+        k = points.shape[1]
+        for component, log_share in enumerate(log_shares):
+            # Where a few points have all the weight, it is tempered until enough of them count to give a covariance.
+            for power in 0.6 ** np.arange(40):
+                weights = normalised(power * log_weights + log_share)
+                if weights @ weights < 1 / (20 * k + 50):
+                    break
+            centres[component] = weights @ points
+            whitened = np.linalg.inv(roots[component]) @ (points - centres[component]).T
+            trust = 1 / (1 + 2 * k * (weights @ weights))  # in the new covariance; the old one is worth 2k draws
+            cov = trust * (whitened * weights) @ whitened.T + (1 - trust + 1e-9) * np.eye(k)
+            roots[component] = roots[component] @ np.linalg.cholesky(cov)
+        return Proposal(centres, roots)
+
+    def with_outliers(self, points: Floats, log_weights: Floats) -> Proposal:
+        """Add wide components at the two heaviest draws, which have found a region that was missed."""
+        heaviest = points[np.argsort(-log_weights)[:2]]
+        return Proposal(np.vstack([self.centres, heaviest]), np.vstack([self.roots, 2 * self.roots[[0, 0]]]))
+
+    def along_curve(self, points: Floats, log_weights: Floats, rng: np.random.Generator) -> Proposal:
+        """Add narrow components at typical draws, and widen the present ones to cover the gaps between them."""
+        typical = points[rng.choice(len(points), CURVE_COMPONENTS, p=normalised(0.7 * log_weights))]
+        narrow = 0.7 * self.roots[[0] * CURVE_COMPONENTS]
+        return Proposal(np.vstack([self.centres, typical]), np.vstack([1.5 * self.roots, narrow]))
+
+
+class Weighted(NamedTuple):
+    """One round's draws."""
+
+    points: Floats  # (draws, k)
+    weights: Floats  # which sum to 1
+    log_mass: float  # the log of the integral of the target's density
+    ess: float  # the effective sample size of the worst coordinate
+    pareto_k: float
+    log_densities: Floats  # the target's
+    log_proposal: Floats
+    proposal: Proposal
+    has_far_tails: bool = False  # whether `far_tails.extended` has added to them
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether there are enough effective draws, and the weights' tail is light enough to believe that."""
+        return self.ess >= ENOUGH and self.pareto_k < LARGEST_SHAPE
+
+
+def _weighed(log_density: LogDensity, proposal: Proposal, points: Floats, log_proposal: Floats) -> Weighted:
+    """Weigh a proposal's points. If the target allows none of them, the weights and `ess` are 0."""
+    log_densities = log_density(points)
+    log_weights = log_densities - log_proposal
+    if log_weights.max() == -np.inf:
+        return Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf, log_densities, log_proposal, proposal)
+    weights = normalised(log_weights)
+    log_mass = log_weights.max() - np.log(weights.max() * len(points))
+    ess, pareto_k = worst_ess(points, weights), pareto_shape(weights)
+    return Weighted(points, weights, log_mass, ess, pareto_k, log_densities, log_proposal, proposal)
+
+
+@dataclass
+class _Schedule:
+    """The size of the next round, and how well adapting has gone so far."""
+
+    draws: float
+    is_final: bool = False  # whether the round is large enough to be the answer, or only a pilot
+    best_efficiency: float = 0.0
+    stalls: int = 0  # rounds without progress
+
+    def note(self, efficiency: float) -> None:
+        """Count a round as a stall unless it clearly beat the earlier ones."""
+        if efficiency < PROGRESS * self.best_efficiency:
+            self.stalls += 1
+        self.best_efficiency = max(self.best_efficiency, efficiency)
+
+    def return_to_pilots(self, forgiven_stalls: int) -> None:
+        """Give new components some rounds in which to settle."""
+        self.draws = 4 * PILOT_DRAWS
+        self.is_final = False
+        self.stalls = -forgiven_stalls
+
+    def plan_final(self, efficiency: float, will_extend: bool) -> None:
+        """Take as many draws as this efficiency calls for, and after a final round that failed, at least double."""
+        margin = 0.75 if will_extend and not self.is_final else 1.3  # draws in the tails add to the effective size
+        fewest = max(FEWEST_FINAL_DRAWS, 2 * self.draws) if self.is_final else FEWEST_FINAL_DRAWS
+        self.draws = min(MOST_DRAWS, max(fewest, ENOUGH * margin / efficiency))
+        self.is_final = True
 
 
 def sample(
-    height: Callable[[np.ndarray], np.ndarray],
-    centres: np.ndarray,
-    covs: np.ndarray,
+    log_density: LogDensity,
+    centres: Floats,
+    covs: Floats,
     seed: int,
-    least: float = 0.0,
+    least_efficiency: float = 0.0,
     extend: Callable[[Weighted], Weighted] | None = None,
 ) -> Weighted:
-    """The last and best attempt, reliable or not. It gives up on a share of effective draws below `least`.
+    """Return the last round of draws from a target, whether or not they are reliable.
 
-    `extend` adds draws in the tails to a full attempt, which may be all that it lacks to be reliable.
+    Args:
+        log_density: The target's.
+        centres: Its modes, as (modes, k), the heaviest first.
+        covs: The covariances of its normal approximations there, as (modes, k, k).
+        seed: Fixes all draws.
+        least_efficiency: A share of effective draws below which to give up at once.
+        extend: Adds draws in the tails to a final round, which may be all that it lacks to be reliable.
     """
-    k, roots, rng = centres.shape[1], np.linalg.cholesky(covs), np.random.default_rng(seed)
-    total, best, stalls, is_final = max(PILOT, 100 * k), 0.0, 0, False
-    for attempt in range(ROUNDS):
-        standard = standard_points(k, 2 ** int(np.ceil(np.log2(total / len(centres)))), seed + attempt % 2)
-        points = np.hstack(centres[..., None] + roots @ standard).T
-        each = np.array([log_student(points, centre, root) for centre, root in zip(centres, roots, strict=True)])
-        proposal = (top := each.max(axis=0)) + np.log(np.exp(each - top).mean(axis=0)) if len(each) > 1 else each[0]
-        log_densities = height(points)
-        log_weights, source = log_densities - proposal, (log_densities, proposal, centres, roots)
-        if log_weights.max() == -np.inf:
-            roots, found = roots / 10, Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf, *source)
+    k = centres.shape[1]
+    rng = np.random.default_rng(seed)
+    proposal = Proposal(centres, np.linalg.cholesky(covs))
+    schedule = _Schedule(draws=max(PILOT_DRAWS, 100 * k))
+    for round_number in range(ROUNDS):
+        points = proposal.points(schedule.draws, seed + round_number % 2)
+        log_proposal, of_components = proposal.log_densities(points)
+        drawn = _weighed(log_density, proposal, points, log_proposal)
+        log_weights = drawn.log_densities - log_proposal
+        if log_weights.max() == -np.inf:  # every draw fell outside the target's support
+            proposal = Proposal(proposal.centres, proposal.roots / 10)
             continue
-        weights = normalised(log_weights)
-        log_mass = log_weights.max() - np.log(weights.max() * len(points))
-        found = Weighted(points, weights, log_mass, worst_ess(points, weights), pareto_shape(weights), *source)
-        if is_final and extend and found.ess > ENOUGH / 2 and (longer := extend(found)).is_reliable:
-            return longer
-        # Draws far out with too much weight have found a region that the proposal misses, such as a plateau.
-        may_add = k <= 8 and len(centres) < 3 * PARTS and attempt < ROUNDS - 3
-        if is_final and (found.is_reliable or (total >= MOST and not may_add)):
+
+        # Stop if this round will do, or if nothing better can be had.
+        if schedule.is_final and extend and drawn.ess > ENOUGH / 2:
+            extended = extend(drawn)
+            if extended.is_reliable:
+                return extended
+        components, rounds_left = len(proposal.centres), ROUNDS - 1 - round_number
+        may_add_components = k <= FEW_DIMENSIONS and components < MOST_COMPONENTS and rounds_left >= 3
+        is_at_most_draws = schedule.draws >= MOST_DRAWS
+        if schedule.is_final and (drawn.is_reliable or (is_at_most_draws and not may_add_components)):
             break
-        if (efficiency := max(found.ess, 1e-3) / len(points)) < least:
+        efficiency = max(drawn.ess, 1e-3) / len(points)
+        if efficiency < least_efficiency:
             break
-        best, stalls = max(best, efficiency), stalls + (efficiency < 1.3 * best)
-        if efficiency < 0.6:
+
+        schedule.note(efficiency)
+        if efficiency < EXCELLENT:
             try:
-                centres, roots = _adapted(points, log_weights, each - proposal, centres, roots)
+                proposal = proposal.adapted(points, log_weights, of_components - log_proposal)
             except np.linalg.LinAlgError:  # the weight has run off to where floats end
                 break
-        if is_final and may_add and (found.pareto_k >= LARGEST_SHAPE or total >= MOST):
-            centres = np.vstack([centres, points[np.argsort(-log_weights)[:2]]])
-            roots, total, stalls, is_final = np.vstack([roots, 2 * roots[[0, 0]]]), 4 * PILOT, -1, False
-        elif (stalls or attempt > 2) and efficiency < GOOD and len(centres) < PARTS and k <= 8:  # curved: use several
-            centres = np.vstack([centres, points[rng.choice(len(points), PARTS, p=normalised(0.7 * log_weights))]])
-            roots, total, stalls, is_final = np.vstack([1.5 * roots, 0.7 * roots[[0] * PARTS]]), 4 * PILOT, -2, False
-        elif is_final or efficiency > GOOD or stalls > 1 or attempt >= ROUNDS - 4:
-            if is_final and efficiency * MOST < HOPELESS:
-                break
-            wanted = ENOUGH * (0.75 if extend and not is_final else 1.3)
-            total, is_final = min(MOST, max(DEFAULT_INTERVALS, wanted / efficiency, 2 * total * is_final)), True
-    return found
+
+        # Choose the next round. If none of these applies, it is another pilot like this one.
+        misses_a_region = schedule.is_final and (drawn.pareto_k >= LARGEST_SHAPE or is_at_most_draws)
+        seems_curved = efficiency < GOOD and (schedule.stalls != 0 or round_number > 2)
+        is_done_adapting = efficiency > GOOD or schedule.stalls > 1 or rounds_left <= 3
+        if misses_a_region and may_add_components:
+            proposal = proposal.with_outliers(points, log_weights)
+            schedule.return_to_pilots(forgiven_stalls=1)
+        elif seems_curved and components < CURVE_COMPONENTS and k <= FEW_DIMENSIONS:
+            proposal = proposal.along_curve(points, log_weights, rng)
+            schedule.return_to_pilots(forgiven_stalls=2)
+        elif schedule.is_final and efficiency * MOST_DRAWS < HOPELESS:
+            break
+        elif schedule.is_final or is_done_adapting:
+            schedule.plan_final(efficiency, will_extend=extend is not None)
+    return drawn
 
 
-def _adapted(
-    points: np.ndarray, log_weights: np.ndarray, log_shares: np.ndarray, centres: np.ndarray, roots: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Moves each t to the moments of its share. Where a few points have all the weight, it is first spread out."""
-    centres, roots, k = centres.copy(), roots.copy(), points.shape[1]
-    for at, log_share in enumerate(log_shares):
-        for temper in 0.6 ** np.arange(40):
-            weights = normalised(temper * log_weights + log_share)
-            if weights @ weights < 1 / (20 * k + 50):
-                break
-        centres[at] = weights @ points
-        white = np.linalg.inv(roots[at]) @ (points - centres[at]).T
-        trust = 1 / (1 + 2 * k * (weights @ weights))
-        cov = trust * (white * weights) @ white.T + (1 - trust + 1e-9) * np.eye(k)
-        roots[at] = roots[at] @ np.linalg.cholesky(cov)
-    return centres, roots
-
-
-def worst_ess(points: np.ndarray, weights: np.ndarray) -> float:
-    squares = (points - weights @ points) ** 2
-    return float(min(1 / (weights @ weights), np.nan_to_num((weights @ squares) / (weights**2 @ squares)).min()))
-
-
-def agree(rough: Callable, exact: Callable, drawn: Weighted) -> bool:
-    """Whether two log densities do, at draws spread evenly over the weight from its middle to its fringe."""
-    white = np.linalg.qr(drawn.points - drawn.weights @ drawn.points).Q
-    order = np.argsort(np.vecdot(white, white))
-    shares = np.append((np.arange(CHECKED) + 0.5) / CHECKED, [0.995, 0.999])
-    points = drawn.points[order[np.searchsorted(np.cumsum(drawn.weights[order]), shares)]]
-    return bool(np.sqrt(np.mean((rough(points) - exact(points)) ** 2)) < HARMLESS)
-
-
-def moments(values: np.ndarray, weights: np.ndarray, has_far_tails: bool) -> tuple[float, float]:
-    """One parameter's mean and sd. NaN where the tail is too heavy for it to exist, or for the draws to settle it."""
-    centre = np.median(values[:: 1 + len(values) // 1024])  # not the mean, which one draw can carry off
-    offsets = values - centre
-    largest = abs(offsets).max()
-    if largest == 0:
-        return centre, 0.0
-    power = None
-    if has_far_tails:
-        power, largest = _tail(abs(offsets), weights)
-        offsets = offsets.clip(-largest, largest)  # what lies beyond is a matter of the seed
-    has_mean, has_sd = (_is_settled(weights * abs(offsets / largest) ** order, order, power) for order in (1, 2))
-    shift = weights @ offsets
-    sd = largest * np.sqrt(weights @ ((offsets - shift) / largest) ** 2)
-    return centre + shift if has_mean else np.nan, sd if has_mean and has_sd else np.nan
-
-
-def _tail(gaps: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Return the power of a gap by which the probability of a larger one falls, and the gap at the last probe.
-
-    Moments of an order below that power exist.
-    """
-    order = np.argsort(-gaps)
-    log_beyond = np.log(np.cumsum(weights[order]) - weights[order] / 2)
-    probes = np.log(TAIL_PROBES)
-    log_gaps = np.interp(probes, log_beyond, np.log(gaps[order] + 1e-300))
-    return float((probes[0] - probes[1]) / (log_gaps[1] - log_gaps[0])), float(np.exp(log_gaps[2]))
-
-
-def _is_settled(terms: np.ndarray, order: int, tail_power: float | None) -> bool:
-    """Whether the sum of a moment's terms can be trusted. The tail's power is known where draws reach far."""
-    error = np.linalg.norm(terms) / terms.sum()
-    if tail_power is None:
-        return bool(error <= FINE or (error <= ROUGH and pareto_shape(terms) < HEAVY))
-    return bool(error <= FINE or (error <= ROUGH and tail_power > order + TAIL_MARGIN))
-
-
-def pareto_shape(weights: np.ndarray) -> float:
-    """Of the largest weights, by Zhang and Stephens' (2009) estimate for the generalised Pareto."""
-    count = int(3 * np.sqrt(len(weights)))
-    tail = np.sort(np.partition(weights, -count - 1)[-count - 1 :])
-    excess = tail[1:] - tail[0]
-    if tail[-1] < 4 * tail[-20]:  # a bounded tail, on which the estimate is erratic: Hill's, from the very top, is not
-        return float(np.log(tail[-19:] / tail[-20]).mean())
-    if not excess[count // 4] > 0:
-        return np.inf
-    grid = 1 / excess[-1] + (1 - np.sqrt(40 / (np.arange(40) + 0.5))) / (3 * excess[count // 4])
-    shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
-    best = normalised(count * (np.log(-grid / shapes) - shapes - 1)) @ grid
-    return float(np.log1p(-best * excess).mean())
+def densities_agree(rough: LogDensity, exact: LogDensity, drawn: Weighted) -> bool:
+    """Return whether two log densities agree, at draws spread evenly over the weight from its middle to its fringe."""
+    whitened = np.linalg.qr(drawn.points - drawn.weights @ drawn.points).Q
+    from_the_middle = np.argsort(np.vecdot(whitened, whitened))
+    levels = np.append((np.arange(CHECKED) + 0.5) / CHECKED, [0.995, 0.999])
+    picked = from_the_middle[np.searchsorted(np.cumsum(drawn.weights[from_the_middle]), levels)]
+    errors = rough(drawn.points[picked]) - exact(drawn.points[picked])
+    return bool(np.sqrt(np.mean(errors**2)) < HARMLESS)

@@ -1,42 +1,88 @@
-"""The No-U-Turn sampler from nutpie, for posteriors that importance sampling cannot cover."""
+"""The No-U-Turn sampler (Hoffman and Gelman, 2014) from nutpie, for where importance sampling fails."""
 
-import itertools
+from __future__ import annotations
+
+import importlib
 import warnings
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.typing import Floats
+
+if TYPE_CHECKING:
+    from thetahat.estimators.bayes.penalised import Penalised
 
 CHAINS, WARM_UP, DRAWS = 4, 250, 750
 MOST_GRADIENTS = 300_000
-LARGEST_R_HAT, MOST_DIVERGENT, ENOUGH = 1.01, 0.002, 400
+LARGEST_R_HAT, MOST_DIVERGENT, ENOUGH = 1.01, 0.002, 400  # the checks: the last is of effective draws
+ACCEPTANCE_RATES = (0.85, 0.98)  # the second, which takes smaller steps, is tried if the first nearly passes
+NEARLY_MIXED = 1.05  # R̂
 
 
-def library(name: str, purpose: str) -> Any:
+class Outcome(NamedTuple):
+    """The draws of all chains together."""
+
+    points: Floats  # (draws, k), at the free coordinates
+    ess: float
+    fault: str  # what is wrong with them, or ""
+
+
+def _library(name: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return __import__(name)
+            return importlib.import_module(name)
     except ImportError:
         raise DataError(
             f"{purpose} needs {name}. Install thetahat's nuts extra: pip install '.[nuts]' in its source."
         ) from None
 
 
-def as_inference_data(draws: dict[str, np.ndarray]) -> object:
+def as_inference_data(draws: dict[str, Floats]) -> object:
     """Return the draws as one chain, in ArviZ's container: an `InferenceData`, or from its version 1 a `DataTree`."""
-    arviz = library("arviz", "to_arviz")
+    arviz = _library("arviz", "to_arviz")
     chain = {name: values[None] for name, values in draws.items()}
-    return (
-        arviz.from_dict(posterior=chain)
-        if arviz.__version__.startswith("0.")
-        else arviz.from_dict({"posterior": chain})
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(posterior=chain)
+    return arviz.from_dict({"posterior": chain})
+
+
+class _WhitenedDensity:
+    """One group's log density and its gradient, in coordinates where its normal approximation is standard."""
+
+    def __init__(self, target: Penalised, start: Floats, cov: Floats, group: int) -> None:
+        k = len(cov)
+        self.centre, self.constants = start[:k], start[k:]
+        self.root = np.linalg.cholesky(cov)
+        self.calls = 0
+        self._value_and_gradient = target.gradient(group, start)
+
+    def __call__(self, whitened: Floats) -> tuple[float, Floats]:
+        self.calls += 1
+        if self.calls <= MOST_GRADIENTS:
+            point = np.append(self.centre + self.root @ whitened, self.constants)
+            with np.errstate(all="ignore"):
+                log_density, gradient = self._value_and_gradient(point[None])
+            if np.isfinite(log_density + gradient.sum()):
+                return log_density, gradient @ self.root
+        return -np.inf, np.zeros(len(whitened))  # which ends the trajectory at once
+
+
+def _run(nutpie: ModuleType, density: _WhitenedDensity, seed: int, acceptance_rate: float) -> Any:
+    """Run the chains, and return nutpie's trace."""
+    k = len(density.centre)
+    compiled = nutpie.compiled_pyfunc.from_pyfunc(
+        k,
+        lambda: density,
+        lambda *_: lambda whitened: {"whitened": whitened.copy()},
+        [np.dtype(float)],
+        [(k,)],
+        ["whitened"],
+        make_initial_point_fn=lambda seed: 0.3 * np.random.default_rng(seed).normal(size=k),
     )
-
-
-def _run(nutpie: ModuleType, compiled: object, seed: int, acceptance: float) -> Any:
-    """Return nutpie's trace. Its own way of waiting would swallow Ctrl-C, and return the draws so far."""
     sampler = nutpie.sample(
         compiled,
         draws=DRAWS,
@@ -46,8 +92,8 @@ def _run(nutpie: ModuleType, compiled: object, seed: int, acceptance: float) -> 
         seed=seed,
         progress_bar=False,
         save_warmup=False,
-        target_accept=acceptance,
-        blocking=False,
+        target_accept=acceptance_rate,
+        blocking=False,  # nutpie's own way of waiting would swallow Ctrl-C, and return the draws so far
     )
     try:
         return sampler.wait()
@@ -56,48 +102,27 @@ def _run(nutpie: ModuleType, compiled: object, seed: int, acceptance: float) -> 
         raise
 
 
-def sample(target: Any, centre: np.ndarray, cov: np.ndarray, group: int, seed: int) -> tuple[np.ndarray, float, str]:
-    """The free coordinates of the draws, their effective number, and what is wrong with them, if anything."""
+def sample(target: Penalised, start: Floats, cov: Floats, group: int, seed: int) -> Outcome:
+    """Sample one group's posterior from near the point `start`, and check the chains. `cov` is a rough covariance."""
     purpose = "Importance sampling could not be verified for this posterior, so it"
-    nutpie, arviz = library("nutpie", purpose), library("arviz", purpose)
-    k, root, gradient = len(cov), np.linalg.cholesky(cov), target.gradient(group, centre)
-
-    calls = itertools.count()
-
-    def density(white: np.ndarray) -> tuple[float, np.ndarray]:
-        if next(calls) > MOST_GRADIENTS:  # which ends every trajectory at once
-            return -np.inf, np.zeros(k)
-        point = np.append(centre[:k] + root @ white, centre[k:])[None]
-        with np.errstate(all="ignore"):
-            height, slope = gradient(point)
-        return (height, slope @ root) if np.isfinite(height + slope.sum()) else (-np.inf, np.zeros(k))
-
-    def first(seed: int) -> np.ndarray:
-        return 0.3 * np.random.default_rng(seed).normal(size=k)
-
-    compiled = nutpie.compiled_pyfunc.from_pyfunc(
-        k,
-        lambda: density,
-        lambda *_: lambda white: {"white": white.copy()},
-        [np.dtype(float)],
-        [(k,)],
-        ["white"],
-        make_initial_point_fn=first,
-    )
-    for acceptance in (0.85, 0.98):
+    nutpie, arviz = _library("nutpie", purpose), _library("arviz", purpose)
+    density = _WhitenedDensity(target, start, cov, group)
+    no_points = np.empty((0, len(cov)))
+    for acceptance_rate in ACCEPTANCE_RATES:
         with warnings.catch_warnings(action="ignore"):
             try:
-                trace = _run(nutpie, compiled, seed, acceptance)
+                trace = _run(nutpie, density, seed, acceptance_rate)
             except RuntimeError as error:
-                return np.empty((0, k)), 0.0, str(error).split("\n")[0]
-            r_hat, ess = float(arviz.rhat(trace)["white"].max()), float(arviz.ess(trace)["white"].min())
-        if next(calls) > MOST_GRADIENTS:
-            return np.empty((0, k)), 0.0, f"NUTS had not finished after {MOST_GRADIENTS:,} steps"
+                return Outcome(no_points, 0.0, str(error).split("\n")[0])
+            r_hat = float(arviz.rhat(trace)["whitened"].max())
+            ess = float(arviz.ess(trace)["whitened"].min())
+        if density.calls > MOST_GRADIENTS:
+            return Outcome(no_points, 0.0, f"NUTS had not finished after {MOST_GRADIENTS:,} steps")
         divergent = float(trace.sample_stats["diverging"].mean())
-        is_good = r_hat < LARGEST_R_HAT and ess >= ENOUGH and divergent <= MOST_DIVERGENT
-        if is_good or not r_hat < 1.05 or next(calls) > MOST_GRADIENTS / 3:
+        passes = r_hat < LARGEST_R_HAT and ess >= ENOUGH and divergent <= MOST_DIVERGENT
+        is_worth_retrying = r_hat < NEARLY_MIXED and density.calls < MOST_GRADIENTS / 3
+        if passes or not is_worth_retrying:
             break
-    fault = (
-        "" if is_good else f"R̂ is {r_hat:.3f}, the effective size {ess:.0f}, and {divergent:.1%} of the steps diverged"
-    )
-    return centre[:k] + np.asarray(trace.posterior["white"]).reshape(-1, k) @ root.T, ess, fault
+    whitened = np.asarray(trace.posterior["whitened"]).reshape(-1, len(cov))
+    diagnostics = f"R̂ is {r_hat:.3f}, the effective size {ess:.0f}, and {divergent:.1%} of the steps diverged"
+    return Outcome(density.centre + whitened @ density.root.T, ess, "" if passes else diagnostics)

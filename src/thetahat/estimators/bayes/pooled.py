@@ -25,8 +25,8 @@ from thetahat.typing import Floats, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.pooling import Statistics
-    from thetahat.estimators.bayes.posterior import AnyDistribution
     from thetahat.families.parametric import Parametric
+    from thetahat.families.vector import AnyDistribution
     from thetahat.models.problem import Problem
 
 MANY_GROUPS = 100  # beyond them the prior is so sure that one prior can stand for its draws

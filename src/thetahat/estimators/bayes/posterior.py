@@ -26,7 +26,7 @@ from thetahat.typing import Floats, Ints, Numbers, Objects
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.priors import Prior
     from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
-    from thetahat.families.vector import Multivariate
+    from thetahat.families.vector import AnyDistribution
     from thetahat.models.problem import Problem
 
 IMPROPER = "The posterior is improper: these rows do not make up for the improper prior on {}. Give that a proper one."
@@ -34,7 +34,6 @@ COMPONENTS = 2048  # the draws that a predictive averages over
 QUANTILE_DRAWS = 20_000  # for a quantile without a closed form
 
 ByParameter: TypeAlias = dict[str, Floats]
-AnyDistribution: TypeAlias = "Distribution | Multivariate"  # of numbers, or of rows or labels
 # Priors as a printout has them: a distribution for each name, or words where there is none.
 ShownPriors: TypeAlias = "dict[str, str | AnyDistribution | NormalInverseGamma | NormalInverseWishart]"
 
@@ -136,7 +135,7 @@ class ParameterPosterior(ABC):
         count = len(next(iter(drawn.values())))
         status = np.where(self.faults[groups] == "", Status.CONVERGED, Status.NOT_CONVERGED)
         model = self.problem.model if self.problem.covariates else None
-        return Estimates(np.tile(status, count), params, {}, np.zeros, np.empty(0), 0, model=model)
+        return Estimates.of_values(np.tile(status, count), params, model)
 
     def nodes(self, groups: Ints) -> tuple[ByParameter, Floats]:
         """Return the values that a predictive averages over, as (count, groups, …), and their weights."""

@@ -16,7 +16,7 @@ from thetahat.families.catalog.dirichlet import dirichlet, log_normaliser
 from thetahat.families.labelled import arranged
 from thetahat.families.text import distribution_from
 from thetahat.families.traits import Response
-from thetahat.families.vector import Multivariate
+from thetahat.families.vector import AnyDistribution, Multivariate
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -83,5 +83,5 @@ class DirichletPosterior(ParameterPosterior):
     def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
         return self.each_share(groups).quantile(p[:, None, None])
 
-    def marginal(self, at: Conditions) -> Multivariate:
+    def marginal(self, at: Conditions) -> AnyDistribution:
         return self.problem.spec.family.make({"p": self.each_share(at.groups).mean()}, self.problem.sample.labels)

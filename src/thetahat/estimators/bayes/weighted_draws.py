@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from thetahat.estimators.bayes import far_tails, importance
+from thetahat.estimators.bayes import far_tails
 from thetahat.estimators.bayes.posterior import COMPONENTS, ByParameter, ParameterPosterior, PosteriorMoments
+from thetahat.estimators.bayes.weights import mean_and_sd
 from thetahat.optimize.estimates import NO_ROWS
 from thetahat.typing import Floats, Ints
 
@@ -51,13 +52,13 @@ class NodePlan(NamedTuple):
 
     outer_coordinates: Floats  # (draws, 2): the first and the last, along which the choice is stratified
     log_densities: Floats
-    count: int  # type: ignore[assignment]
+    size: int
     favour_tails: bool
 
     def chosen(self, values: Floats, weights: Floats) -> Nodes:
         """Return the nodes among the draws that have these values and weights."""
         picked, new_weights = far_tails.thinned(
-            self.outer_coordinates, weights, self.log_densities, self.count, self.favour_tails
+            self.outer_coordinates, weights, self.log_densities, self.size, self.favour_tails
         )
         return Nodes(values[picked], new_weights)
 
@@ -108,7 +109,7 @@ class WeightedDraws(ParameterPosterior):
         self.weights[group] = weights
         self.faults[group] = ""
         self.sizes[group] = drawn.ess
-        moments = [importance.moments(column, weights, drawn.has_far_tails) for column in values.T]
+        moments = [mean_and_sd(column, weights, drawn.has_far_tails) for column in values.T]
         self.means[group], self.sds[group] = np.transpose(moments)
         self.log_evidence[group] = drawn.log_mass if is_proper else np.nan
 
@@ -125,7 +126,7 @@ class WeightedDraws(ParameterPosterior):
         plan = NodePlan(
             outer_coordinates=drawn.points[:, [0, -1]][is_kept],
             log_densities=drawn.log_densities[is_kept],
-            count=COMPONENTS if dimensions > 2 else COMPONENTS // 2,
+            size=COMPONENTS if dimensions > 2 else COMPONENTS // 2,
             favour_tails=drawn.has_far_tails or dimensions <= FEW_PARAMETERS,
         )
         if not most_kept:
@@ -133,7 +134,7 @@ class WeightedDraws(ParameterPosterior):
             return
         values, weights = self.values[group], self.weights[group]
         self.node_sets[group] = plan.chosen(values, weights)
-        thinning = plan._replace(count=most_kept, favour_tails=False)
+        thinning = plan._replace(size=most_kept, favour_tails=False)
         self.values[group], self.weights[group] = thinning.chosen(values, weights)
         self.sizes[group] = min(self.sizes[group], most_kept)
 

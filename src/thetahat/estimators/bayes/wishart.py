@@ -23,7 +23,7 @@ from thetahat.estimators.bayes.posterior import (
 )
 from thetahat.estimators.direct import vectors
 from thetahat.estimators.direct.gaussian import singularity
-from thetahat.families import catalog
+from thetahat.families.catalog.multivariate_t import multivariate_t
 from thetahat.families.distribution import floats
 from thetahat.families.joint import NormalInverseWishart
 from thetahat.families.text import distribution_from
@@ -105,7 +105,7 @@ def posterior(problem: Problem) -> WishartPosterior:
     data = Moments(n, np.nan_to_num(mean), np.nan_to_num(scatter))  # a group without rows has NaN
     if spec.fixed:
         vectors.estimate(spec.family, problem.sample, spec.fixed, False, False)  # refuses a mean of the wrong shape
-        known = spec.fixed["mean"]  # as if from endless rows
+        known = floats(spec.fixed["mean"])  # as if from endless rows
         combined = Moments(np.full(len(n), np.inf), np.tile(known, (len(n), 1)), data.about(known))
         df = n
     else:
@@ -223,7 +223,7 @@ class WishartPosterior(ParameterPosterior):
         df = self._marginal_df(at.groups)
         widening = np.asarray((1 + 1 / kappa) / df)
         params = {"df": df[()], "loc": centre, "scatter": scale * widening[..., None, None]}
-        student = catalog.named("multivariate_t").make(params, self.problem.sample.labels)
+        student = multivariate_t.make(params, self.problem.sample.labels)
         student.is_from_sample = self.problem.spec.prior is None
         return student
 
