@@ -14,7 +14,8 @@ from thetahat.errors import DataError
 from thetahat.estimators.bayes import wishart
 from thetahat.estimators.bayes.posterior import ByParameter, PosteriorMoments, improper_unless
 from thetahat.estimators.bayes.wishart import WishartPosterior
-from thetahat.estimators.direct import vectors
+from thetahat.estimators.direct.elliptical import each_group
+from thetahat.estimators.vectors import NormalWithGaps
 from thetahat.families.distribution import generator
 from thetahat.families.vector import restricted
 from thetahat.models.moments import Moments, by_pattern
@@ -78,7 +79,7 @@ def posterior(problem: Problem) -> AugmentedPosterior:
     all_covs = np.full((CHAINS * KEPT, count, p, p), np.nan)
     sizes = np.full(count, np.nan)
     df = np.full(count, np.nan)
-    for group, rows in enumerate(vectors.each_group(problem.sample.rows)):
+    for group, rows in enumerate(each_group(problem.sample.rows)):
         try:
             means, covs = _run_chains(rows, prior, first_mean[group], first_cov[group], rng)
             expected_precision = np.linalg.inv(covs).mean(axis=(0, 1))
@@ -104,7 +105,7 @@ def posterior(problem: Problem) -> AugmentedPosterior:
 
 def _starts(problem: Problem, prior: NormalInverseWishart | None) -> tuple[Floats, Floats]:
     """Return each group's first mean and covariance: the maximum likelihood, or where there is none, the prior's."""
-    fitted = vectors.estimate(problem.spec.family, problem.sample, {}, False, True).params
+    fitted = NormalWithGaps().fit(problem.with_changes(prior=None, debias=False)).params
     mean, cov = fitted["mean"], fitted["cov"]
     if prior is None:
         return mean, cov

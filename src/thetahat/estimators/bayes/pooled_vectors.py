@@ -1,123 +1,175 @@
 """The posterior of the normal-inverse-Wishart prior that groups of multivariate normal rows share."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import hyperposterior
-from thetahat.estimators.bayes.hyperposterior import Hyperposterior, hyperprior_kernel
+from thetahat.estimators.bayes.hyperposterior import Hyperposterior, Peak, hyperprior_kernel
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.models.moments import Moments
+from thetahat.typing import Floats, Label
 
+STRENGTHS = 2  # the first coordinates: one for the mean, and one for the covariance
 MOST_COLUMNS = 6  # beyond them the typical covariance has too many entries to sample, and stays at its mode
-STRONGEST = 15.0  # a log strength; beyond it the evidence is rounding
+STRONGEST = 15.0  # a strength; beyond it the evidence is rounding
 STEP = 1e-4  # of the differences that give the curvature
 CELLS = 2**20  # at a time
 
 
-def learn(data: Moments, labels: list[object]) -> tuple[Moments, np.ndarray, float]:
-    """Return the prior's kappa, mean and scale; its df; and the effective number of draws.
+def learn(data: Moments, labels: list[Label]) -> tuple[Moments, Floats, float]:
+    """Learn the prior from the moments of groups that have rows.
 
-    Along the first axis come the one prior that stands for the draws, and then the draws.
+    Return its kappa, mean and scale, and its degrees of freedom, in the order of `Sampled.points`. The last result is
+    the effective number of draws.
     """
-    count, p = data.mean.shape
-    centre, within = data.n @ data.mean / data.n.sum(), data.scatter.sum(axis=0) / (data.n.sum() - count)
-    if data.n.sum() <= count or singularity(within[None], labels)[0][0]:
+    group_count, p = data.mean.shape
+    grand_mean = data.n @ data.mean / data.n.sum()
+    within_cov = data.scatter.sum(axis=0) / (data.n.sum() - group_count)
+    if data.n.sum() <= group_count or singularity(within_cov[None], labels)[0][0]:
         raise DataError('prior="pooled" has nothing to learn cov from: within groups, the columns are dependent.')
-    root = np.linalg.cholesky(within)
-    white = np.linalg.inv(root)
-    evidence = Evidence(Moments(data.n, (data.mean - centre) @ white.T, white @ data.scatter @ white.T))
-    mode = evidence.mode()
-    k = len(mode) if p <= MOST_COLUMNS else 2 + p
+    root = np.linalg.cholesky(within_cov)
+    whitening = np.linalg.inv(root)
+    evidence = Evidence(Moments(data.n, (data.mean - grand_mean) @ whitening.T, whitening @ data.scatter @ whitening.T))
 
-    def completed(points: np.ndarray) -> np.ndarray:
+    points, ess = _sampled(evidence)
+    kappa, df, mean, factor = evidence.parameters(points)
+    scale = df[:, None, None] * (root @ factor) @ (root @ factor).mT
+    return Moments(kappa, grand_mean + mean @ root.T, scale), df, ess
+
+
+def _sampled(evidence: Evidence) -> hyperposterior.Sampled:
+    """Sample the first k coordinates, which with few columns are all of them, and hold the others at the mode."""
+    mode, p = evidence.mode(), evidence.p
+    group_count, cost = len(evidence.data.n), evidence.data.scatter.size
+    k = len(mode) if p <= MOST_COLUMNS else STRENGTHS + p
+
+    def completed(points: Floats) -> Floats:
         return np.hstack([points, np.tile(mode[k:], (len(points), 1))])
 
-    def log_density(points: np.ndarray) -> np.ndarray:
-        pieces = np.array_split(completed(points), min(len(points), 1 + len(points) * data.scatter.size // CELLS))
+    def log_density(points: Floats) -> Floats:
+        pieces = np.array_split(completed(points), min(len(points), 1 + len(points) * cost // CELLS))
         return np.concatenate([evidence.log_density(piece) for piece in pieces])
 
-    slope = evidence.gradient(mode)
-    bends = np.array([slope - evidence.gradient(mode + step) for step in STEP * np.eye(k, len(mode))])[:, :k] / STEP
-    owners, least_worth = [0] * p + [1] * (k - 2 - p), [0.0, (p - 1) / evidence.typical_df]
-    found = hyperposterior.sample(
-        Hyperposterior(log_density, mode[:k], (bends + bends.T) / 2, owners, least_worth, count, data.scatter.size)
+    gradient = evidence.gradient(mode)
+    falls = np.array([gradient - evidence.gradient(mode + step) for step in STEP * np.eye(k, len(mode))])
+    information = falls[:, :k] / STEP
+    target = Hyperposterior(
+        log_density,
+        Peak(mode[:k], (information + information.T) / 2),
+        owners=[0] * p + [1] * (k - STRENGTHS - p),
+        least_worth=[0.0, (p - 1) / evidence.typical_df],
+        groups=group_count,
+        cost=cost,
     )
-    points = completed(np.vstack([found.summary, found.draws]))
+    sampled = hyperposterior.sample(target)
+    points = completed(sampled.points)
     if k < len(mode):  # a covariance that is held cannot be surer than the other groups' rows make it
-        points[1:, 1] = scipy.special.logit(scipy.special.expit(points[1:, 1]) * (1 - 1 / count))
-    kappa, df, loc, factor = evidence.unpacked(points)
-    scale = df[:, None, None] * (root @ factor) @ (root @ factor).mT
-    return Moments(kappa, centre + loc @ root.T, scale), df, found.ess
+        shrinkage = scipy.special.expit(points[1:, 1])
+        points[1:, 1] = scipy.special.logit(shrinkage * (1 - 1 / group_count))
+    return hyperposterior.Sampled(points, sampled.ess)
+
+
+class _Parameters(NamedTuple):
+    """Normal-inverse-Wishart priors, along a first axis of points. The scale is df·factor·factorᵀ."""
+
+    kappa: Floats
+    df: Floats
+    mean: Floats
+    factor: Floats  # lower triangular
 
 
 class Evidence:
     """The log posterior of the prior's parameters, for data in the units of the covariance within groups.
 
-    The coordinates are the strengths on the mean and on the covariance, the mean, and the entries of a triangle L with
-    logarithms on its diagonal. The prior's scale is df·L·Lᵀ.
+    The coordinates are the two strengths, the mean, and the lower triangle of the factor, with logarithms on its
+    diagonal. Only the strengths have a prior that is not flat.
     """
 
     def __init__(self, data: Moments) -> None:
-        self.data, self.p = data, data.mean.shape[1]
-        self.unit = np.sqrt(1 + data.mean.var(axis=0))
+        self.data = data
+        self.p = data.mean.shape[1]
+        self.unit_of_mean = np.sqrt(1 + data.mean.var(axis=0))
         self.typical_n = np.median(data.n)
         self.typical_df = max(self.typical_n - 1, 1)
-        self.rows, self.columns = np.tril_indices(self.p)
+        self._rows, self._columns = np.tril_indices(self.p)
 
-    def unpacked(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Return kappa, df, the mean and L at each row of `points`."""
-        entries, factor = points[:, 2 + self.p :], np.zeros((len(points), self.p, self.p))
-        factor[:, self.rows, self.columns] = np.where(self.rows == self.columns, np.exp(entries), entries)
-        kappa, df = self.typical_n * np.exp(points[:, 0]), self.p - 1 + self.typical_df * np.exp(points[:, 1])
-        return kappa, df, self.unit * points[:, 2 : 2 + self.p], factor
+    def parameters(self, points: Floats) -> _Parameters:
+        """Return the prior at each row of `points`."""
+        kappa = self.typical_n * np.exp(points[:, 0])
+        df = self.p - 1 + self.typical_df * np.exp(points[:, 1])
+        mean = self.unit_of_mean * points[:, STRENGTHS : STRENGTHS + self.p]
+        entries = points[:, STRENGTHS + self.p :]
+        factor = np.zeros((len(points), self.p, self.p))
+        factor[:, self._rows, self._columns] = np.where(self._rows == self._columns, np.exp(entries), entries)
+        return _Parameters(kappa, df, mean, factor)
 
-    def _scales(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the prior's scale at each point, and each group's posterior scale there."""
-        (kappa, df, loc, factor), (n, mean, scatter) = self.unpacked(points), self.data
-        scale, gap = df[:, None, None] * factor @ factor.mT, mean - loc[:, None]
-        weight = kappa[:, None] * n / (kappa[:, None] + n)
-        return scale, scale[:, None] + scatter + weight[..., None, None] * gap[..., None] * gap[..., None, :]
+    def _scales(self, prior: _Parameters) -> tuple[Floats, Floats]:
+        """Return the priors' scales, as (points, p, p), and the groups' posteriors', as (points, groups, p, p)."""
+        n, means, scatters = self.data
+        scale = prior.df[:, None, None] * prior.factor @ prior.factor.mT
+        gaps = means - prior.mean[:, None]
+        weights = prior.kappa[:, None] * n / (prior.kappa[:, None] + n)
+        between = weights[..., None, None] * gaps[..., None] * gaps[..., None, :]
+        return scale, scale[:, None] + scatters + between
 
-    def _gamma_ratios(self, function: np.ufunc, df: np.ndarray) -> np.ndarray:
-        """Return the change in the multivariate log gamma function, or its like, that all the groups' rows make."""
-        sizes, counts = np.unique(self.data.n, return_counts=True)
+    def _gamma_changes(self, function: Callable[[Floats], Floats], df: Floats) -> Floats:
+        """Return the change that all groups' rows make in the multivariate log gamma function, or in its derivative."""
+        sizes, repeats = np.unique(self.data.n, return_counts=True)
         before = (df[:, None, None] - np.arange(self.p)) / 2
-        return (function(before + sizes[:, None] / 2) - function(before)).sum(axis=2) @ counts
+        return (function(before + sizes[:, None] / 2) - function(before)).sum(axis=2) @ repeats
 
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        (kappa, df, _, _), n = self.unpacked(points), self.data.n
-        before, after = (np.linalg.slogdet(each)[1] for each in self._scales(points))
-        each_group = (df * before)[:, None] - (df[:, None] + n) * after - self.p * np.log1p(n / kappa[:, None])
-        strengths = points[:, :2]
+    def log_density(self, points: Floats) -> Floats:
+        """Return the log density at each row of `points`, up to a constant."""
+        prior, n = self.parameters(points), self.data.n
+        log_det_before, log_det_after = (np.linalg.slogdet(scale)[1] for scale in self._scales(prior))
+        of_scales = (prior.df * log_det_before)[:, None] - (prior.df[:, None] + n) * log_det_after
+        each_group = of_scales - self.p * np.log1p(n / prior.kappa[:, None])
+        log_evidence = self._gamma_changes(scipy.special.gammaln, prior.df) + each_group.sum(axis=1) / 2
+        strengths = points[:, :STRENGTHS]
         log_prior = hyperprior_kernel()(strengths)[0].sum(axis=1)
-        total = self._gamma_ratios(scipy.special.gammaln, df) + each_group.sum(axis=1) / 2 + log_prior
-        return np.where(strengths.max(axis=1) <= STRONGEST, total, -np.inf)
+        return np.where(strengths.max(axis=1) <= STRONGEST, log_evidence + log_prior, -np.inf)
 
-    def gradient(self, point: np.ndarray) -> np.ndarray:
-        (kappa,), (df,), (loc,), (factor,) = self.unpacked(point[None])
-        (scale,), (own,) = self._scales(point[None])
-        n, p, gap = self.data.n, self.p, self.data.mean - loc
-        precision, share = np.linalg.inv(own), n / (kappa + n)
-        pull = (df + n)[:, None] * (precision @ gap[..., None])[..., 0]
-        by_scale = len(n) * df * np.linalg.pinv(scale) - np.tensordot(df + n, precision, 1)
-        by_kappa = (p * share - kappa * share**2 * np.vecdot(pull, gap)).sum() / 2
-        log_sizes = (np.linalg.slogdet(scale)[1] - np.linalg.slogdet(own)[1]).sum()
-        gammas = self._gamma_ratios(scipy.special.digamma, np.array([df]))[0]
-        by_df = (gammas + log_sizes + (by_scale * scale).sum() / df) / 2 * (df - p + 1)
-        by_factor = df * by_scale @ factor * np.where(np.eye(p, dtype=bool), factor, 1)
-        by_strengths = np.array([by_kappa, by_df]) + hyperprior_kernel()(point[:2])[1]
-        return np.concatenate([by_strengths, self.unit * (kappa * share @ pull), by_factor[self.rows, self.columns]])
+    def gradient(self, point: Floats) -> Floats:
+        """Return the gradient of `log_density` at one point. Each `by_x` is a derivative with respect to x."""
+        prior, n, p = self.parameters(point[None]), self.data.n, self.p
+        kappa, df, mean, factor = (each[0] for each in prior)
+        scale, posterior_scales = (each[0] for each in self._scales(prior))
+        inverses = np.linalg.inv(posterior_scales)
+        gaps = self.data.mean - mean
+        data_shares = n / (kappa + n)  # of each group's posterior mean
+        scaled_gaps = (df + n)[:, None] * (inverses @ gaps[..., None])[..., 0]
 
-    def mode(self) -> np.ndarray:
-        count, start = len(self.data.n), np.zeros(2 + self.p + len(self.rows))
-        start[0] = -np.log(self.typical_n * self.unit.max() ** 2)
-        high = np.append([STRONGEST] * 2, np.full(len(start) - 2, np.inf))
-        found = scipy.optimize.minimize(
-            lambda point: (-self.log_density(point[None])[0] / count, -self.gradient(point) / count),
-            start,
-            jac=True,
-            bounds=scipy.optimize.Bounds(-np.inf, high),
-            options={"ftol": 1e-15, "gtol": 1e-9, "maxcor": 30},
-        )
-        return found.x
+        by_log_kappa = (p * data_shares - kappa * data_shares**2 * np.vecdot(scaled_gaps, gaps)).sum() / 2
+        by_mean = kappa * data_shares @ scaled_gaps
+        twice_by_scale = len(n) * df * np.linalg.pinv(scale) - np.tensordot(df + n, inverses, 1)
+        by_factor = df * twice_by_scale @ factor * np.where(np.eye(p, dtype=bool), factor, 1)  # its diagonal is logged
+
+        digammas = self._gamma_changes(scipy.special.digamma, prior.df)[0]
+        log_det_changes = (np.linalg.slogdet(scale)[1] - np.linalg.slogdet(posterior_scales)[1]).sum()
+        through_scale = (twice_by_scale * scale).sum() / df  # which is proportional to df
+        by_df = (digammas + log_det_changes + through_scale) / 2
+
+        of_hyperprior = hyperprior_kernel()(point[:STRENGTHS])[1]
+        by_strengths = np.array([by_log_kappa, by_df * (df - p + 1)]) + of_hyperprior
+        return np.concatenate([by_strengths, self.unit_of_mean * by_mean, by_factor[self._rows, self._columns]])
+
+    def mode(self) -> Floats:
+        """Return the coordinates of the highest density, by L-BFGS."""
+        group_count = len(self.data.n)
+        start = np.zeros(STRENGTHS + self.p + len(self._rows))
+        start[0] = -np.log(self.typical_n * self.unit_of_mean.max() ** 2)
+        upper = np.full(len(start), np.inf)
+        upper[:STRENGTHS] = STRONGEST
+
+        def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
+            return -self.log_density(point[None])[0] / group_count, -self.gradient(point) / group_count
+
+        options = {"ftol": 1e-15, "gtol": 1e-9, "maxcor": 30}
+        bounds = scipy.optimize.Bounds(-np.inf, upper)
+        return scipy.optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, options=options).x

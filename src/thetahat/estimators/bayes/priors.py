@@ -1,4 +1,8 @@
-"""A prior as a density on a model's reported parameters."""
+"""A prior as a density on a model's reported parameters, and how one is read from what the user passed.
+
+A parameter's *place* is its position in the model's `names`. Arrays of values are (points, parameters), and `groups`
+gives each point's group, since a default prior is scaled to each group's data.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,88 +20,103 @@ from thetahat.families.domains import Range
 from thetahat.families.joint import NormalInverseGamma
 from thetahat.families.parametric import Parametric
 from thetahat.families.text import distribution_from
+from thetahat.families.traits import Gaussian
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import lift, symbol
 from thetahat.kernels.kernel import Kernel
+from thetahat.typing import Floats, Ints, Numbers
+
+if TYPE_CHECKING:
+    from thetahat.families.family import Family
+    from thetahat.models.likelihood import Likelihood
+
+FLAT = "flat"
+EVERY_SLOPE = ":*"  # the ending of a key such as "mean:*", which stands for all coefficients but the intercept
 
 
 @dataclass
 class Term:
-    """The density of u = (side·(v − origin))^power, for each reported parameter v at `places`.
+    """One density, which each parameter at `places` has independently.
 
-    Without a distribution it is u^(−exponent), which is improper. Arrays have an entry for each group.
+    It is the density of u = (side·(v − origin))^power, where v is the parameter. So a prior on a variance has a power
+    of 2, and a prior on a threshold's distance below the least value has that value as its origin and a side of −1.
     """
 
     places: list[int]
-    distribution: Any = None
-    exponent: float = 0.0
+    distribution: Parametric | Conditional | None = None  # of u; its arrays have an entry for each group
+    exponent: float = 0.0  # without a distribution the density is the power law u^(−exponent), which is improper
     power: float = 1.0
-    origin: Any = 0.0
+    origin: Numbers = 0.0
     side: float = 1.0
     is_default: bool = False
-    on_circle: bool = False
-
-    @property
-    def base(self) -> Any:
-        return getattr(self.distribution, "parent", self.distribution)
-
-    @property
-    def kind(self) -> str:
-        """The family's name, where the density is just that family's; "power" without one."""
-        return "power" if self.distribution is None else getattr(getattr(self.distribution, "family", None), "name", "")
-
-    @property
-    def family(self) -> Any:
-        return self.distribution.family if isinstance(self.distribution, Parametric) else None
-
-    @property
-    def parameters(self) -> list[Any]:
-        return list(self.base.params.values())
+    on_circle: bool = False  # whether the parameter is an angle
 
     @property
     def is_power_law(self) -> bool:
+        """Whether the density is a power of u. A flat prior is the power 0."""
         return self.distribution is None
 
     @property
+    def base(self) -> Parametric | None:
+        """The distribution before any truncation."""
+        base = self.distribution.parent if isinstance(self.distribution, Conditional) else self.distribution
+        return base if isinstance(base, Parametric) else None
+
+    @property
+    def family(self) -> Family | None:
+        """The distribution's family, unless it is truncated."""
+        return self.distribution.family if isinstance(self.distribution, Parametric) else None
+
+    @property
+    def kind(self) -> str:
+        return "power" if self.distribution is None else self.family.name if self.family else ""
+
+    @property
+    def parameters(self) -> list[Numbers]:
+        """The values of the distribution's parameters, in its family's order."""
+        return list(self.base.params.values()) if self.base else []
+
+    @property
     def is_periodic(self) -> bool:
-        return self.on_circle and isinstance(self.distribution, Parametric) and self.base.family.support.circular
+        """Whether the density goes round the circle, and so sets no bounds."""
+        return self.on_circle and self.family is not None and self.family.support.circular
 
     @cached_property
     def ends(self) -> tuple[float, float]:
-        """Of v, where the prior is the same for every group."""
+        """The bounds that the prior sets on v. A default sets none that the likelihood does not."""
         if self.distribution is None or self.is_default or self.is_periodic:
             return -np.inf, np.inf
         low, high = (np.sign(end) * abs(float(end)) ** (1 / self.power) for end in self.distribution.support_ends())
         return low, high
 
-    def at(self, values: np.ndarray, groups: np.ndarray, order: int, of_v: bool) -> np.ndarray:
-        """The log density at `values`, as (points, places), with two derivatives if `order` is 2.
+    def at(self, values: Floats, groups: Ints, order: int, of_v: bool) -> Floats:
+        """Return the log density and its derivatives in v up to `order`, 0 or 2, as (1 + order, points, places).
 
-        With `of_v` it is the density of v rather than of u.
+        `values` is (points, places). With `of_v` it is the density of v, and otherwise that of u.
         """
-        own = [self.origin, *(self.base.arguments.values() if self.base else ())]
-        zero = np.zeros(values.shape)
-        columns = [values, *(np.asarray(each)[groups, None] if np.ndim(each) else each for each in own)]
-        kernel = _kernel(self.base and self.base.family, self.exponent, self.power, self.side, order, of_v)
-        found = kernel.values([(each + zero).ravel() for each in columns], np.empty(0)).reshape(-1, *values.shape)
+        base = self.base
+        columns = [values.astype(float).ravel()]
+        for argument in (self.origin, *(base.arguments.values() if base else ())):
+            of_each_point = np.asarray(argument)[groups, None] if np.ndim(argument) else argument
+            columns.append(np.full(values.shape, of_each_point, float).ravel())
+        kernel = _kernel(base.family if base else None, self.exponent, self.power, self.side, order, of_v)
+        derivatives = kernel.values(columns, np.empty(0)).reshape(-1, *values.shape)
         if isinstance(self.distribution, Conditional):
-            found[0] -= self.distribution._log_mass
-        return found
+            derivatives[0] -= self.distribution.log_mass
+        return derivatives
 
 
 @cache
-def _kernel(family: Any, exponent: float, power: float, side: float, order: int, of_v: bool) -> Kernel:
-    v, origin, params = (
-        symbol("v"),
-        symbol("origin"),
-        [f"parameter {name}" for name in (family.params if family else ())],
-    )
+def _kernel(family: Family | None, exponent: float, power: float, side: float, order: int, of_v: bool) -> Kernel:
+    """Return the kernel of `Term.at`. Its columns are v, the origin and the family's parameters."""
+    v, origin = symbol("v"), symbol("origin")
+    params = [f"parameter {name}" for name in family.params] if family else []
     u = (side * (v - origin)) ** power
-    value = lift(family.logpdf(u, *map(symbol, params)) if family else -exponent * m.log(u))
+    log_density = lift(family.logpdf(u, *map(symbol, params)) if family else -exponent * m.log(u))
     if of_v and power != 1:
-        value += m.log(power * v ** (power - 1))
-    return Kernel(jet(value, [v] * (order // 2)), ["v", "origin", *params], ())
+        log_density += m.log(power * v ** (power - 1))
+    return Kernel(jet(log_density, [v] if order else []), ["v", "origin", *params], ())
 
 
 @dataclass
@@ -110,154 +129,215 @@ class PredictorPrior:
     places: list[int]  # of the coefficients that it is a density of
     improper: list[int]  # those among them that carry a flat direction
     span: slice
-    root: np.ndarray
-    target: np.ndarray
-    log_constant: np.ndarray
+    root: Floats  # (groups, places, coordinates)
+    target: Floats  # (groups, places)
+    log_constant: Floats
 
     @cached_property
-    def precision(self) -> np.ndarray:
+    def precision(self) -> Floats:
+        """Minus the Hessian of the log density, as (groups, coordinates, coordinates)."""
         return self.root.mT @ self.root
 
-    def log_density(self, points: np.ndarray, group: int) -> np.ndarray:
-        """At many points of one group."""
+    def log_density(self, points: Floats, group: int) -> Floats:
+        """Return the log density at many points of one group."""
         residuals = self.root[group] @ points[:, self.span].T - self.target[group, :, None]
         return self.log_constant[group] - (residuals * residuals).sum(axis=0) / 2
 
-    def value_and_gradient(self, points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """At one point for each of the groups."""
+    def value_and_gradient(self, points: Floats, groups: Ints) -> tuple[Floats, Floats]:
+        """Return the log density and its gradient, at one point for each of the groups."""
         root = self.root[groups]
         residuals = (root @ points[:, self.span, None])[..., 0] - self.target[groups]
-        return self.log_constant[groups] - np.vecdot(residuals, residuals) / 2, -(residuals[:, None] @ root)[:, 0]
+        log_density = self.log_constant[groups] - np.vecdot(residuals, residuals) / 2
+        return log_density, -(residuals[:, None] @ root)[:, 0]
+
+
+class Derivatives(NamedTuple):
+    """A log prior density and its derivatives in the reported parameters, at each of P points."""
+
+    value: Floats  # (P,)
+    gradient: Floats  # (P, parameters)
+    hessian: Floats  # (P, parameters, parameters) for a joint prior; otherwise only the diagonal, (P, parameters)
 
 
 @dataclass
 class Prior:
-    """Parameters without a term are flat."""
+    """The prior of all of a model's parameters: independent `terms`, or one `joint` prior. The rest are flat."""
 
     terms: list[Term] = field(default_factory=list)
     joint: NormalInverseGamma | None = None  # on all the parameters, of which the sd is last
-    free: list[int] = field(default_factory=list)
+    free: list[int] = field(default_factory=list)  # the places of the parameters that are not fixed
     predictors: list[PredictorPrior] = field(default_factory=list)  # which `Penalised` adds, as it has the coordinates
 
     @property
     def is_flat(self) -> bool:
-        return self.joint is None and all(term.distribution is None and not term.exponent for term in self.terms)
+        """Whether the mode under this prior is the maximum likelihood."""
+        return self.joint is None and all(term.is_power_law and not term.exponent for term in self.terms)
+
+    @property
+    def covered(self) -> set[int]:
+        """The places that have a term."""
+        return {place for term in self.terms for place in term.places}
 
     @property
     def improper(self) -> list[int]:
-        proper = {place for term in self.terms if term.distribution is not None for place in term.places}
-        proper |= {place for each in self.predictors for place in each.places if place not in each.improper}
-        return [] if self.joint else [place for place in self.free if place not in proper]
+        """The places of the free parameters whose prior has no finite integral."""
+        if self.joint:
+            return []
+        proper = {place for term in self.terms if not term.is_power_law for place in term.places}
+        for predictor in self.predictors:
+            proper |= set(predictor.places) - set(predictor.improper)
+        return [place for place in self.free if place not in proper]
 
     def on(self, place: int) -> Term:
+        """Return one parameter's term, which is flat if it was given none."""
         return next((term for term in self.terms if place in term.places), Term([place]))
 
-    def bounds(self, count: int) -> np.ndarray:
-        """As (2, parameters)."""
+    def bounds(self, count: int) -> Floats:
+        """Return the lower and upper bounds that the priors set on `count` parameters, as (2, count)."""
         bounds = np.array([[-np.inf], [np.inf]]).repeat(count, axis=1)
         for term in self.terms:
             bounds[:, term.places] = np.array(term.ends)[:, None]
         return bounds
 
-    def log_density(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        low, high = self.bounds(values.shape[1])
-        total = self._joint(values, True)[0] if self.joint else np.zeros(len(values))
+    def log_density(self, values: Floats, groups: Ints) -> Floats:
+        """Return the log density of the reported parameters at each point, without that of the `predictors`."""
+        total = _normal_inverse_gamma(self.joint, values, True).value if self.joint else np.zeros(len(values))
         for term in self.terms:
             total += term.at(values[:, term.places], groups, 0, True)[0].sum(axis=1)
-        return np.where(((values >= low) & (values <= high)).all(axis=1), total, -np.inf)
+        low, high = self.bounds(values.shape[1])
+        is_inside = ((values >= low) & (values <= high)).all(axis=1)
+        return np.where(is_inside, total, -np.inf)
 
-    def jet(self, values: np.ndarray, groups: np.ndarray, of_v: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log density, its gradient, and its Hessian, or only that one's diagonal. Bounds are left to the caller:
-        beyond one the density stays what it is there."""
+    def jet(self, values: Floats, groups: Ints, of_v: bool) -> Derivatives:
+        """Return the log density with its gradient and Hessian. `of_v` is as for `Term.at`.
+
+        Bounds are left to the caller: beyond one, the density stays what it is there.
+        """
         if self.joint:
-            return self._joint(values, of_v)
-        total, (gradient, diagonal) = np.zeros(len(values)), np.zeros((2, *values.shape))
+            return _normal_inverse_gamma(self.joint, values, of_v)
+        total, gradient, diagonal = np.zeros(len(values)), np.zeros(values.shape), np.zeros(values.shape)
         for term in self.terms:
-            own = values[:, term.places]
-            inside = own.clip(*term.ends)
-            value, slope, bend = term.at(inside, groups, 2, of_v)
-            total += value.sum(axis=1)
-            gradient[:, term.places], diagonal[:, term.places] = (
-                np.where(inside == own, slope, 0),
-                np.where(inside == own, bend, 0),
-            )
-        return total, gradient, diagonal
-
-    def _joint(self, values: np.ndarray, of_v: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        assert self.joint
-        k, sd, (shape, scale) = values.shape[1] - 1, values[:, -1], (self.joint.shape, self.joint.scale)
-        mean, precision = self.joint.for_size(k)
-        pull = (values[:, :-1] - mean) @ precision
-        squares, power = np.vecdot(pull, values[:, :-1] - mean) + 2 * scale, k + 2 * shape + 2 - of_v
-        constant = np.linalg.slogdet(precision)[1] / 2 - k * m.LOG_SQRT_2PI + shape * np.log(scale) - math.lgamma(shape)
-        hessian = np.empty((len(values), k + 1, k + 1))
-        hessian[:, :k, :k] = -precision / sd[:, None, None] ** 2
-        hessian[:, k, :k] = hessian[:, :k, k] = 2 * pull / sd[:, None] ** 3
-        hessian[:, k, k] = power / sd**2 - 3 * squares / sd**4
-        gradient = np.column_stack([-pull / sd[:, None] ** 2, squares / sd**3 - power / sd])
-        return constant + of_v * m.LOG_2 - power * np.log(sd) - squares / (2 * sd**2), gradient, hessian
+            given = values[:, term.places]
+            clipped = given.clip(*term.ends)
+            log_density, first, second = term.at(clipped, groups, 2, of_v)
+            is_inside = clipped == given
+            total += log_density.sum(axis=1)
+            gradient[:, term.places] = np.where(is_inside, first, 0)
+            diagonal[:, term.places] = np.where(is_inside, second, 0)
+        return Derivatives(total, gradient, diagonal)
 
     def moved(self, places: Mapping[int, int]) -> Prior | None:
-        """On another model's parameters, if each with a prior has its place there."""
-        if self.joint or any(place not in places for term in self.terms for place in term.places):
+        """Return the prior on another model's parameters, if `places` maps each one that has a term to its place."""
+        if self.joint or not self.covered <= places.keys():
             return None
         return Prior([replace(term, places=[places[place] for place in term.places]) for term in self.terms])
 
 
-def given_prior(given: Any, model: Any) -> Prior:
-    """From what the user passed."""
-    names, free = model.names, [at for at, name in enumerate(model.names) if name not in model.fixed]
-    given = distribution_from(given) if isinstance(given, str) and given != "flat" else given
+def _normal_inverse_gamma(prior: NormalInverseGamma, values: Floats, of_sd: bool) -> Derivatives:
+    """Return the joint log density of k coefficients and the sd, or without `of_sd`, of them and the variance.
+
+    It is constant − power·log(sd) − squares / (2·sd²), where the squares are quadratic in the coefficients.
+    """
+    k, sd = values.shape[1] - 1, values[:, -1]
+    mean, precision = prior.for_size(k)
+    deviations = values[:, :-1] - mean
+    half_slope = deviations @ precision  # of the squares
+    squares = np.vecdot(half_slope, deviations) + 2 * prior.scale
+    power = k + 2 * prior.shape + 2
+    of_normal = np.linalg.slogdet(precision)[1] / 2 - k * m.LOG_SQRT_2PI
+    constant = of_normal + prior.shape * np.log(prior.scale) - math.lgamma(prior.shape)
+    if of_sd:  # the Jacobian is 2·sd
+        power -= 1
+        constant += m.LOG_2
+
+    log_density = constant - power * np.log(sd) - squares / (2 * sd**2)
+    gradient = np.column_stack([-half_slope / sd[:, None] ** 2, squares / sd**3 - power / sd])
+    hessian = np.empty((len(values), k + 1, k + 1))
+    hessian[:, :k, :k] = -precision / sd[:, None, None] ** 2
+    hessian[:, k, :k] = hessian[:, :k, k] = 2 * half_slope / sd[:, None] ** 3
+    hessian[:, k, k] = power / sd**2 - 3 * squares / sd**4
+    return Derivatives(log_density, gradient, hessian)
+
+
+def given_prior(given: object, model: Likelihood) -> Prior:
+    """Check the `prior` argument of a call, and return it as a prior on the model's parameters, without defaults."""
+    free = [place for place, name in enumerate(model.names) if name not in model.fixed]
+    if given is None:
+        return Prior(free=free)
+    if isinstance(given, str):
+        if given == FLAT:
+            return Prior([Term(free)], free=free)
+        given = distribution_from(given)
     if isinstance(given, NormalInverseGamma):
-        if model.family.name != "normal" or model.fixed or names[-1] != "sd":
+        if model.family.gaussian is not Gaussian.VALUES or model.fixed or model.names[-1] != "sd":
             raise DataError("normal_inverse_gamma is a prior for a normal's mean, or its coefficients, and its one sd.")
-        return Prior([], given, free)
-    if given is None or given == "flat":
-        return Prior([Term(free)] * (given is not None), None, free)
+        return Prior(joint=given, free=free)
     if not isinstance(given, Mapping):
         raise DataError(
             'prior must be a dict such as {"shape": "lognormal(1, 0.5)"}, a joint conjugate prior, or "pooled".'
         )
-    aliases = {alias: rule for alias, rule in model.family.aliases.items() if rule[0] in names}
-    terms: list[Term] = []
-    for key, density in sorted(given.items(), key=lambda item: str(item[0]).endswith(":*")):  # a name beats a star
+
+    prior = Prior(free=free)
+    aliases = {alias: (name, power) for alias, (name, power) in model.family.aliases.items() if name in model.names}
+    for key in sorted(given, key=_is_pattern):  # so that a coefficient's own prior beats a pattern's
         name, power = aliases.get(key, (key, 1))
-        taken = {place for term in terms for place in term.places}
-        if str(key).endswith(":*"):
-            places = [at for at in free if names[at].startswith(key[:-1]) and names[at] != f"{key[:-1]}Intercept"]
-            if not places:
-                raise DataError(f"The prior {key!r} matches no coefficient.")
-        elif name not in names:
-            raise unknown("parameter", key, [*names, *aliases])
-        elif (places := [names.index(name)])[0] in taken or name in model.fixed:
-            raise DataError(f"{name} is fixed, or has two priors.")
-        allowed, own = model.ranges[places[0]], [place for place in places if place not in taken]
-        terms.append(term := Term(own, _density(key, density), power=power, on_circle=allowed.circular))
-        if allowed.circular and term.distribution is not None and not term.is_periodic:
-            allowed = Range(-np.pi, np.pi)
-            if not abs(term.distribution.quantile(0.5)) < 3.14:
-                raise DataError(f"{name} lies between −π and π, and half its prior beyond. Give it a von_mises prior.")
-        low, high = term.ends
-        if high <= allowed.low or low >= allowed.high:
-            raise DataError(f"The prior of {key} has no probability where {name} is {allowed}.")
-        if (allowed.low > low or allowed.high < high) and terms[-1].distribution is not None:
-            terms[-1] = replace(terms[-1], distribution=_cut(terms[-1].distribution, allowed.low, allowed.high))
-    return Prior(terms, None, free)
+        if _is_pattern(key):
+            places = _matching_places(key, model.names, free)
+        elif name not in model.names:
+            raise unknown("parameter", key, [*model.names, *aliases])
+        else:
+            places = [model.names.index(name)]
+            if places[0] in prior.covered or name in model.fixed:
+                raise DataError(f"{name} is fixed, or has two priors.")
+        allowed = model.ranges[places[0]]
+        covered = prior.covered
+        uncovered = [place for place in places if place not in covered]
+        term = Term(uncovered, _distribution(key, given[key]), power=power, on_circle=allowed.circular)
+        prior.terms.append(_within_range(term, allowed, key, name))
+    return prior
 
 
-def _cut(distribution: Any, low: float, high: float) -> Any:
-    """To the parameter's range, so that the evidence is that of a proper prior."""
-    if isinstance(distribution, Conditional):
-        return distribution.parent.given(max(low, float(distribution._low)), min(high, float(distribution._high)))
-    return distribution.given(low, high)
+def _is_pattern(key: object) -> bool:
+    return str(key).endswith(EVERY_SLOPE)
 
 
-def _density(name: str, density: Any) -> Any:
-    if isinstance(density, str):
-        if density.strip() == "flat":
+def _matching_places(pattern: str, names: list[str], free: list[int]) -> list[int]:
+    """Return the places of the coefficients that a key such as "mean:*" stands for."""
+    prefix = pattern.removesuffix("*")
+    places = [place for place in free if names[place].startswith(prefix) and names[place] != f"{prefix}Intercept"]
+    if not places:
+        raise DataError(f"The prior {pattern!r} matches no coefficient.")
+    return places
+
+
+def _distribution(key: str, given: object) -> Parametric | Conditional | None:
+    """Check the prior that the user gave one key. Return it as a distribution, or None if it is flat."""
+    if isinstance(given, str):
+        if given.strip() == FLAT:
             return None
-        density = distribution_from(density)
-    base = density.parent if isinstance(density, Conditional) else density
-    if not isinstance(base, Parametric) or density.shape or density.discrete:
-        raise DataError(f'The prior of {name} must be "flat", or one continuous distribution such as "normal(0, 10)".')
-    return density
+        given = distribution_from(given)
+    if isinstance(given, Parametric) or (isinstance(given, Conditional) and isinstance(given.parent, Parametric)):
+        is_one_continuous = not (given.shape or given.discrete)
+        if is_one_continuous:
+            return given
+    raise DataError(f'The prior of {key} must be "flat", or one continuous distribution such as "normal(0, 10)".')
+
+
+def _within_range(term: Term, allowed: Range, key: str, name: str) -> Term:
+    """Return the term cut to its parameter's range, so that the evidence is that of a proper prior."""
+    distribution = term.distribution
+    if distribution is None:
+        return term
+    if allowed.circular and not term.is_periodic:
+        allowed = Range(-np.pi, np.pi)
+        if not abs(distribution.quantile(0.5)) < 3.14:
+            raise DataError(f"{name} lies between −π and π, and half its prior beyond. Give it a von_mises prior.")
+    low, high = term.ends
+    if high <= allowed.low or low >= allowed.high:
+        raise DataError(f"The prior of {key} has no probability where {name} is {allowed}.")
+    if allowed.low <= low and high <= allowed.high:
+        return term
+    if isinstance(distribution, Conditional):
+        above, below = max(allowed.low, float(distribution.low)), min(allowed.high, float(distribution.high))
+        return replace(term, distribution=distribution.parent.given(above, below))
+    return replace(term, distribution=distribution.given(allowed.low, allowed.high))

@@ -21,7 +21,7 @@ from thetahat.estimators.bayes.posterior import (
     improper_unless,
     legacy,
 )
-from thetahat.estimators.direct import vectors
+from thetahat.estimators.vectors import require_fixed_shapes
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.families.catalog.multivariate_t import multivariate_t
 from thetahat.families.distribution import floats
@@ -104,7 +104,7 @@ def posterior(problem: Problem) -> WishartPosterior:
     n, mean, scatter = moments(problem.sample.rows)
     data = Moments(n, np.nan_to_num(mean), np.nan_to_num(scatter))  # a group without rows has NaN
     if spec.fixed:
-        vectors.estimate(spec.family, problem.sample, spec.fixed, False, False)  # refuses a mean of the wrong shape
+        require_fixed_shapes(problem)
         known = floats(spec.fixed["mean"])  # as if from endless rows
         combined = Moments(np.full(len(n), np.inf), np.tile(known, (len(n), 1)), data.about(known))
         df = n
