@@ -46,7 +46,7 @@ def extended(drawn: Weighted, log_density: LogDensity, seed: int) -> Weighted:
     centre = drawn.weights @ drawn.points
     deviations = (drawn.points - centre).T
     try:
-        root = np.linalg.cholesky((deviations * drawn.weights) @ deviations.T)
+        root = np.linalg.cholesky((deviations * drawn.weights) @ deviations.T).astype(float)
     except np.linalg.LinAlgError:  # a few draws have all the weight
         return drawn
     pool = _Pool(drawn, log_density, seed)

@@ -60,7 +60,7 @@ class Proposal(NamedTuple):
         """Return points as (draws, k). Each component gives the same power of 2 of them, as Sobol's sequence needs."""
         components, k = self.centres.shape
         each = 2 ** int(np.ceil(np.log2(at_least / components)))
-        return np.hstack(self.centres[..., None] + self.roots @ standard_points(k, each, seed)).T
+        return np.hstack(list(self.centres[..., None] + self.roots @ standard_points(k, each, seed))).T
 
     def log_densities(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the mixture's log density at each point, and each component's, as (components, draws)."""
@@ -179,7 +179,7 @@ def sample(
     """
     k = centres.shape[1]
     rng = np.random.default_rng(seed)
-    proposal = Proposal(centres, np.linalg.cholesky(covs))
+    proposal = Proposal(centres, np.linalg.cholesky(covs).astype(float))
     schedule = _Schedule(draws=max(PILOT_DRAWS, 100 * k))
     for round_number in range(ROUNDS):
         points = proposal.points(schedule.draws, seed + round_number % 2)

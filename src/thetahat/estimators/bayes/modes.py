@@ -70,7 +70,7 @@ def distinct_modes(runs: Runs, k: int) -> Modes:
 
     A kink or a bound can leave no peak. The highest run then stands for one.
     """
-    peaks = runs.pick(runs.is_peak) if runs.is_peak.any() else runs.pick([runs.value.argmax()])
+    peaks = runs.pick(runs.is_peak) if runs.is_peak.any() else runs.pick([int(runs.value.argmax())])
     curvatures = definite(information(peaks.sums, k), np.where(peaks.is_peak, 0.0, BROADEST))
     log_masses = peaks.value - np.linalg.slogdet(curvatures)[1] / 2  # by Laplace's approximation
     kept: list[int] = []

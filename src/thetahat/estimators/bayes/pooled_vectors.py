@@ -28,7 +28,7 @@ def learn(data: Moments, labels: list[Label]) -> tuple[Moments, Floats, float]:
     Return its kappa, mean and scale, and its degrees of freedom, in the order of `Sampled.points`. The last result is
     the effective number of draws.
     """
-    group_count, p = data.mean.shape
+    group_count = len(data.n)
     grand_mean = data.n @ data.mean / data.n.sum()
     within_cov = data.scatter.sum(axis=0) / (data.n.sum() - group_count)
     if data.n.sum() <= group_count or singularity(within_cov[None], labels)[0][0]:

@@ -81,7 +81,9 @@ def _split(bordered: Floats) -> Gram:
 
 
 @additive
-def _bordered_sums(model: RegressionModel, name: str, groups: Ints, points: Floats | None, cov: Floats | None) -> Floats:
+def _bordered_sums(
+    model: RegressionModel, name: str, groups: Ints, points: Floats | None, cov: Floats | None
+) -> Floats:
     """Return Σ w·[1, x]·[1, x]ᵀ for each group. This one array adds up over blocks, and holds all of a `Gram`.
 
     w is the row's own weight. With `points` it is multiplied by the row's information, and with `cov` by xᵀ·cov·x.

@@ -64,7 +64,7 @@ def mean_and_sd(values: Floats, weights: Floats, has_far_tails: bool) -> tuple[f
     distances = abs(offsets / largest)
     if not _is_settled(distances, weights, 1, tail_power):
         return np.nan, np.nan
-    shift = weights @ offsets
+    shift = float(weights @ offsets)
     if not _is_settled(distances, weights, 2, tail_power):
         return centre + shift, np.nan
     return centre + shift, largest * np.sqrt(weights @ ((offsets - shift) / largest) ** 2)

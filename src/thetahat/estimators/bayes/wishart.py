@@ -21,8 +21,8 @@ from thetahat.estimators.bayes.posterior import (
     improper_unless,
     legacy,
 )
-from thetahat.estimators.vectors import require_fixed_shapes
 from thetahat.estimators.direct.gaussian import singularity
+from thetahat.estimators.vectors import require_fixed_shapes
 from thetahat.families.catalog.multivariate_t import multivariate_t
 from thetahat.families.distribution import floats
 from thetahat.families.joint import NormalInverseWishart
