@@ -1,1 +1,1 @@
-"""A family, its fixed values and the data, as one objective."""
+"""What is to be fitted: the specification, its formulas, and the objectives that they make of the data."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
@@ -13,165 +13,255 @@ import scipy
 from thetahat.data.matrix import Matrix
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.formulas.design import Design, Sparse
+from thetahat.typing import Floats, Ints
+
+if TYPE_CHECKING:
+    from thetahat.data.source import Passes
+    from thetahat.models.problem import Problem
 
 GLIMPSE = 2048  # rows, from which centres and scales are taken
 ILL_CONDITIONED = 1e-5  # the least eigenvalue of the columns' correlations
 COLLINEAR = 1e-13  # what is new in a column, as a share of its size
 
+Summarise: TypeAlias = Callable[[Floats], Floats]  # of a block of dense columns, as (columns, rows)
+Merge: TypeAlias = Callable[[list[Floats]], Floats]  # several such summaries into one
+Fold: TypeAlias = Callable[[Summarise, Merge], Floats]  # a pass over all rows
+
+
+class Frame(NamedTuple):
+    """What makes the multiplier of a sparse piece about 1 in size."""
+
+    centre: float
+    scale: float
+
 
 class Basis:
-    """Coordinates keep the places of the design's columns; coefficients = `to_coefficients` · coordinates.
+    """The coordinates of one linear formula, in which its design is well conditioned whatever the covariates' units.
 
-    The dense ones, at `places`, are a block's rows times `scales`.
+    Coordinates keep the places of the design's columns, and coefficients = `to_coefficients` · coordinates. The design
+    is never copied whole. Its dense columns are written out a block of rows at a time by `fill`; times `scales`, they
+    belong to the coordinates at `places`. Its sparse pieces, the factors with many levels, are given by `cells`.
+
+    Args:
+        design: The formula's columns.
+        rows: The places in the table of the rows that are fitted.
+        passes: Where the rows are read in blocks, the passes over them. `design` and `rows` are then a subsample's.
+        param: The parameter under which each block has its own design.
     """
 
-    def __init__(self, design: Design, rows: np.ndarray, stream: Any = None, param: str = "") -> None:
-        """With a `stream`, the rows are a subsample, and each of its blocks has a design for `param`."""
+    def __init__(self, design: Design, rows: np.ndarray, passes: Passes | None = None, param: str = "") -> None:
+        self.design = design
+        self.size = len(design.names)
+        intercept = [] if design.intercept is None else [design.intercept]
+        coded = [place for piece in design.coded for place in piece.places]
+        self.places = np.array([*intercept, *coded, *design.numeric], int)
+        self._numeric = slice(len(intercept) + len(coded), None)  # among the dense columns
+        self._centres = np.zeros(len(design.numeric))
+        self._rotation: Floats | None = None
 
-        def over(function: Callable[[np.ndarray], Any], merge: Callable[[list], Any]) -> Any:
-            if stream is None:
-                return self._folded(function, merge, rows)
-            return stream.fold(partial(_of_block, self.on(None), param, function, merge), merge)
+        glimpse = self._centred(rows[:: 1 + len(rows) // GLIMPSE].astype(np.intp))
+        if design.unity:  # only a formula with a level can absorb a shift
+            self._centres = np.nan_to_num(np.median(glimpse[self._numeric], axis=1), posinf=0, neginf=0)
+            glimpse[self._numeric] -= self._centres[:, None]
+        sizes = _typical_sizes(glimpse)
+        scaled = glimpse / sizes[:, None]
 
-        self.design, self.size = design, len(design.names)
-        self._matrix = Matrix(list(design.numeric.values()))
-        first = [] if design.intercept is None else [design.intercept]
-        self.places = np.array([*first, *(at for piece in design.coded for at in piece.places), *design.numeric], int)
-        self._numeric = slice(len(self.places) - len(design.numeric), None)
-        self.centres = np.zeros(len(design.numeric))
-        self._rotation: np.ndarray | None = None
-
-        glimpse = self._raw(rows[:: 1 + len(rows) // GLIMPSE].astype(np.intp))
-        if design.unity:
-            self.centres = np.nan_to_num(np.median(glimpse[self._numeric], axis=1), posinf=0, neginf=0)
-            glimpse[self._numeric] -= self.centres[:, None]
-        reach, mixing = abs(glimpse).max(axis=1, initial=0), None
-        bulk = 10 * np.quantile(abs(glimpse), 0.9, axis=1, method="lower")  # one wild value must not set the scale
-        reach = np.where((bulk > 0) & (bulk < reach) & (reach < np.inf), bulk, reach)
-        if not _is_well_conditioned(glimpse / reach[:, None]):
-            reach = over(lambda block: abs(block).max(axis=1), _largest)
-            reach[reach == 0] = 1
-            if np.isfinite(reach).all():
-                mixing = self._orthogonalise(over, reach, len(rows) if stream is None else stream.sizes.sum())
-        self.scales = 1 / reach if mixing is None else np.ones(len(reach))
+        mixing = None
+        if not _is_well_conditioned(scaled @ scaled.T):  # the glimpse may mislead, so look at all rows
+            fold = partial(self.fold, rows) if passes is None else partial(self._fold_passes, passes, param)
+            sizes = fold(_largest_entries, _largest)
+            sizes[sizes == 0] = 1
+            if np.isfinite(sizes).all():
+                mixing = self._orthogonalise(fold, sizes, len(rows) if passes is None else int(passes.sizes.sum()))
+        self.scales = 1 / sizes if mixing is None else np.ones(len(sizes))
 
         self.to_coefficients = np.eye(self.size)
         self.to_coefficients[np.ix_(self.places, self.places)] = np.diag(self.scales) if mixing is None else mixing
-        self.to_coefficients[design.unity] -= self.centres @ self.to_coefficients[self.places[self._numeric]]
-        self._sparse_frames = [self._sparse_frame(piece, rows) for piece in design.sparse]
+        self.to_coefficients[design.unity] -= self._centres @ self.to_coefficients[self.places[self._numeric]]
+        self._sparse_frames = [self._frame_sparse(piece, rows) for piece in design.sparse]
 
-    def on(self, design: Design | None) -> Basis:
-        """The same coordinates, for other rows' design. With None it holds no rows, and can be sent to them."""
-        twin: Any = copy.copy(self)
-        twin.design, twin._matrix = design, design and Matrix(list(design.numeric.values()))
-        return twin
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the views of the design's columns, which a pickle would store a second time."""
+        return {name: value for name, value in vars(self).items() if name != "_matrix"}
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        return Matrix(list(self.design.numeric.values()))
 
     @cached_property
     def log_stretch(self) -> float:
+        """The log determinant of `to_coefficients`."""
         return float(np.linalg.slogdet(self.to_coefficients)[1])
 
-    def _sparse_frame(self, piece: Sparse, rows: np.ndarray) -> tuple[float, float]:
-        """The centre and scale of its multiplier. It can be centred where the levels have columns of their own."""
-        if piece.multiplier is None:
-            return 0.0, 1.0
-        values = piece.multiplier[rows.astype(np.intp, copy=False)].astype(float)
-        plain = (other for other in self.design.sparse if other.multiplier is None)
-        twin = next((other for other in plain if np.array_equal(other.codes, piece.codes)), None)
-        centre = (
-            0.0 if twin is None or not self.design.unity else float(np.median(values[:: 1 + len(values) // GLIMPSE]))
-        )
-        scale = 1 / (abs(values - centre).max() or 1)
-        for code in np.flatnonzero(piece.columns >= 0):
-            own = self.to_coefficients[:, piece.columns[code]]
-            own *= scale
-            if twin is not None and twin.columns[code] >= 0:
-                own[twin.columns[code]] -= centre * scale
-            elif twin is not None:  # the baseline is 1 less the other levels
-                own[self.design.unity] -= centre * scale
-                own[twin.columns[twin.columns >= 0]] += centre * scale
-        return centre, scale
+    def on(self, design: Design) -> Basis:
+        """Return the same coordinates for the design of other rows."""
+        twin = copy.copy(self)
+        twin.design = design
+        return twin
 
-    def _raw(self, rows: Any, out: Any = None) -> np.ndarray:
-        out = np.empty((len(self.places), len(rows))) if out is None else out
-        at = int(self.design.intercept is not None)
-        out[:at] = 1
-        for piece in self.design.coded:
-            own, at = out[at : at + len(piece.places)], at + len(piece.places)
-            own[:] = piece.coding.take(piece.codes[rows], axis=1)
-            if piece.multiplier is not None:
-                own *= piece.multiplier[rows]
-        self._matrix.centred(rows, self.centres, out[at:])
-        return out
+    def without_rows(self) -> Basis:
+        """Return the coordinates alone, which are small enough to send to a worker and put `on` its rows."""
+        return self.on(Design())
 
-    def fill(self, rows: slice | np.ndarray, out: np.ndarray) -> None:
-        """The dense columns at these rows of the table, one in each row of `out`."""
-        self._raw(rows, out)
+    def fill(self, rows: slice | Ints, out: Floats) -> None:
+        """Write the dense columns at these rows of the table into `out`, which is (columns, rows)."""
+        self._fill_centred(rows, out)
         if self._rotation is not None:
             out[:] = self._rotation.T @ out
 
-    def _folded(self, function: Callable[[np.ndarray], Any], merge: Callable[[list], Any], rows: np.ndarray) -> Any:
-        blocks = (self._raw(rows[first : first + GLIMPSE].astype(np.intp)) for first in range(0, len(rows), GLIMPSE))
-        return reduce(lambda *two: merge([*two]), map(function, blocks))
-
-    def _orthogonalise(self, over: Callable, reach: np.ndarray, length: int) -> np.ndarray | None:
-        """By QR, a block at a time. A column that the others span becomes zero: a flat direction, which the verdict
-        then finds and names."""
-        count = len(reach)
-        if _is_well_conditioned(None, over(lambda block: (z := block / reach[:, None]) @ z.T, sum)):
-            return None
-        r = _triangle([np.zeros((count, count)), over(lambda block: block.T / reach, _triangle)])
-        size = np.linalg.norm(r, axis=0)
-        size[self._numeric] += np.sqrt(length) * abs(self.centres) / reach[self._numeric]
-        mixing = np.eye(count)
-        kept: list[int] = []
-        for column in range(count):
-            own: Any = np.linalg.qr(r[:, [*kept, column]], mode="r")
-            earlier = scipy.linalg.solve_triangular(own[:-1, :-1], own[:-1, -1]) if kept else np.zeros(0)
-            mixing[kept, column] = -earlier
-            if abs(own[-1, -1]) > COLLINEAR * size[column]:
-                kept.append(column)
-            else:
-                mixing[abs(mixing[:, column]) < 1e-9 * abs(mixing[:, column]).max(), column] = 0
-        mixing /= reach[:, None]
-        mixing[:, kept] /= over(lambda block: abs(mixing[:, kept].T @ block).max(axis=1), _largest)
-        self._rotation = mixing * np.isin(np.arange(count), kept)
-        return mixing
-
-    def cells(self, rows: slice | np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each sparse piece, the place that each row touches, or −1, and its value there."""
-        for piece, (centre, scale) in zip(self.design.sparse, self._sparse_frames, strict=True):
+    def cells(self, rows: slice | Ints) -> Iterator[tuple[Ints, Floats]]:
+        """Yield for each sparse piece the coordinate that each row touches, or −1, and its value there."""
+        for piece, frame in zip(self.design.sparse, self._sparse_frames, strict=True):
             places = piece.columns.take(piece.codes[rows])
-            yield (
-                places,
-                np.ones(len(places))
-                if piece.multiplier is None
-                else scale * (piece.multiplier[rows] - np.float64(centre)),
-            )
+            if piece.multiplier is None:
+                yield places, np.ones(len(places))
+            else:
+                yield places, frame.scale * (piece.multiplier[rows] - np.float64(frame.centre))
 
-    def expanded(self, rows: np.ndarray) -> np.ndarray:
-        """All the coordinates' columns, as (rows, size). For a few rows at a time."""
-        block, out = np.empty((len(self.places), len(rows))), np.zeros((len(rows), self.size + 1))
-        self.fill(rows, block)
-        out[:, self.places] = block.T * self.scales
+    def expanded(self, rows: Ints) -> Floats:
+        """Return the columns of all coordinates, as (rows, size). It is meant for a few rows at a time."""
+        dense = np.empty((len(self.places), len(rows)))
+        self.fill(rows, dense)
+        out = np.zeros((len(rows), self.size + 1))  # the spare column takes the cells at −1
+        out[:, self.places] = dense.T * self.scales
         for places, values in self.cells(rows):
             out[np.arange(len(rows)), places] = values
         return out[:, :-1]
 
+    def fold(self, rows: np.ndarray, summarise: Summarise, merge: Merge) -> Floats:
+        """Return a summary of the centred dense columns at these rows, taken a block at a time."""
+        stretches = (rows[first : first + GLIMPSE].astype(np.intp) for first in range(0, len(rows), GLIMPSE))
+        summaries = (summarise(self._centred(stretch)) for stretch in stretches)
+        return reduce(lambda so_far, more: merge([so_far, more]), summaries)
 
-def _of_block(basis: Basis, param: str, function: Callable, merge: Callable, block: Any) -> Any:
-    return basis.on(block.covariates.designs[param])._folded(function, merge, block.sample.rows["row"])
+    def _fold_passes(self, passes: Passes, param: str, summarise: Summarise, merge: Merge) -> Floats:
+        return passes.fold(partial(_fold_block, self.without_rows(), param, summarise, merge), merge)
+
+    def _centred(self, rows: Ints) -> Floats:
+        out = np.empty((len(self.places), len(rows)))
+        self._fill_centred(rows, out)
+        return out
+
+    def _fill_centred(self, rows: slice | Ints, out: Floats) -> None:
+        """Write the intercept, then the coded factors, then the centred numeric columns."""
+        at = 0 if self.design.intercept is None else 1
+        out[:at] = 1
+        for piece in self.design.coded:
+            own = out[at : at + len(piece.places)]
+            own[:] = piece.coding.take(piece.codes[rows], axis=1)
+            if piece.multiplier is not None:
+                own *= piece.multiplier[rows]
+            at += len(piece.places)
+        self._matrix.centred(rows, self._centres, out[at:])
+
+    def _orthogonalise(self, fold: Fold, sizes: Floats, length: int) -> Floats | None:
+        """Set the rotation that makes the dense columns orthogonal, and return its coefficients; None if not needed.
+
+        It comes from a QR factorisation, taken a block at a time. A column that the others span becomes zero: a flat
+        direction, which the verdict then finds and names.
+        """
+        count = len(sizes)
+        if _is_well_conditioned(fold(partial(_scaled_gram, sizes), _total)):
+            return None
+        triangle = _triangle([np.zeros((count, count)), fold(partial(_scaled_rows, sizes), _triangle)])
+        norms = np.linalg.norm(triangle, axis=0)
+        norms[self._numeric] += np.sqrt(length) * abs(self._centres) / sizes[self._numeric]  # as before centring
+        mixing, kept = _gram_schmidt(triangle, norms)
+        mixing /= sizes[:, None]
+        mixing[:, kept] /= fold(partial(_largest_mixed, mixing[:, kept]), _largest)
+        self._rotation = mixing * np.isin(np.arange(count), kept)
+        return mixing
+
+    def _frame_sparse(self, piece: Sparse, rows: np.ndarray) -> Frame:
+        """Choose the centre and scale of a sparse piece's multiplier, and enter them in `to_coefficients`.
+
+        It can be centred only where its levels also have plain columns of their own, which absorb the shift.
+        """
+        if piece.multiplier is None:
+            return Frame(0.0, 1.0)
+        values = piece.multiplier[rows.astype(np.intp, copy=False)].astype(float)
+        plain = (other for other in self.design.sparse if other.multiplier is None)
+        twin = next((other for other in plain if np.array_equal(other.codes, piece.codes)), None)
+        centre = 0.0
+        if twin is not None and self.design.unity:
+            centre = float(np.median(values[:: 1 + len(values) // GLIMPSE]))
+        scale = 1 / (abs(values - centre).max() or 1)
+
+        for code in np.flatnonzero(piece.columns >= 0):
+            column = self.to_coefficients[:, piece.columns[code]]
+            column *= scale
+            if twin is None:
+                continue
+            if twin.columns[code] >= 0:
+                column[twin.columns[code]] -= centre * scale
+            else:  # the baseline is 1 less the other levels
+                column[self.design.unity] -= centre * scale
+                column[twin.columns[twin.columns >= 0]] += centre * scale
+        return Frame(centre, scale)
 
 
-def _largest(each: list[np.ndarray]) -> np.ndarray:
+def _typical_sizes(columns: Floats) -> Floats:
+    """Return each column's largest entry, or ten times its bulk if that is less: one wild value must not set it."""
+    largest = abs(columns).max(axis=1, initial=0)
+    bulk = 10 * np.quantile(abs(columns), 0.9, axis=1, method="lower")
+    return np.where((bulk > 0) & (bulk < largest) & (largest < np.inf), bulk, largest)
+
+
+def _is_well_conditioned(gram: Floats) -> bool:
+    norms = np.sqrt(gram.diagonal())
+    correlation = gram / norms / norms[:, None]
+    return bool(np.isfinite(correlation).all() and np.linalg.eigvalsh(correlation).min(initial=1) > ILL_CONDITIONED)
+
+
+def _gram_schmidt(triangle: Floats, norms: Floats) -> tuple[Floats, list[int]]:
+    """Return the matrix that takes from each column its part in the earlier ones, and the columns with a remainder."""
+    mixing = np.eye(len(norms))
+    kept: list[int] = []
+    for column in range(len(norms)):
+        own = _triangle([triangle[:, [*kept, column]]])
+        if kept:
+            mixing[kept, column] = -scipy.linalg.solve_triangular(own[:-1, :-1], own[:-1, -1])
+        if abs(own[-1, -1]) > COLLINEAR * norms[column]:
+            kept.append(column)
+        else:  # so that only the columns that are really involved get named
+            weights = abs(mixing[:, column])
+            mixing[weights < 1e-9 * weights.max(), column] = 0
+    return mixing, kept
+
+
+# Summaries of a block and ways to merge them. They are sent to workers, so they are not closures.
+
+
+def _fold_block(basis: Basis, param: str, summarise: Summarise, merge: Merge, block: Problem) -> Floats:
+    assert block.covariates is not None
+    return basis.on(block.covariates.designs[param]).fold(block.sample.rows["row"], summarise, merge)
+
+
+def _largest_entries(block: Floats) -> Floats:
+    return abs(block).max(axis=1)
+
+
+def _largest_mixed(mixing: Floats, block: Floats) -> Floats:
+    return _largest_entries(mixing.T @ block)
+
+
+def _scaled_gram(sizes: Floats, block: Floats) -> Floats:
+    scaled = block / sizes[:, None]
+    return scaled @ scaled.T
+
+
+def _scaled_rows(sizes: Floats, block: Floats) -> Floats:
+    return block.T / sizes
+
+
+def _total(each: list[Floats]) -> Floats:
+    return reduce(np.add, each)
+
+
+def _largest(each: list[Floats]) -> Floats:
     return np.max(each, axis=0)
 
 
-def _triangle(each: list[np.ndarray]) -> Any:
-    return np.linalg.qr(np.vstack(each), mode="r")
-
-
-def _is_well_conditioned(columns: Any, gram: Any = None) -> bool:
-    gram = columns @ columns.T if gram is None else gram
-    size = np.sqrt(gram.diagonal())
-    correlation = gram / size / size[:, None]
-    return bool(np.isfinite(correlation).all() and np.linalg.eigvalsh(correlation).min(initial=1) > ILL_CONDITIONED)
+def _triangle(each: list[Floats]) -> Floats:
+    """Return the triangular factor of these matrices' rows together."""
+    return np.asarray(np.linalg.qr(np.vstack(each), mode="r"))

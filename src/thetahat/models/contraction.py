@@ -1,8 +1,11 @@
-"""Between a block's rows and the coordinates. Plain Python, which Numba compiles for large jobs.
+"""The products with a block's design matrix X: Xβ, and by the chain rule Xᵀg and XᵀHX.
 
-Segment s is the block's rows ends[s − 1]:ends[s], and belongs to one problem. The row coordinate a has the dense
-columns first[a]:first[a + 1]; dense column i, times scales[i], belongs to the coordinate places[i]. Sparse piece t
-belongs to the row coordinate owners[t], and puts values[t, row] in the coordinate cells[t, row].
+This is plain Python, which Numba compiles for large jobs. Both functions take the design as the same arrays:
+
+- Segment s is the block's rows ends[s − 1]:ends[s], and belongs to one problem.
+- The row coordinate a has the dense columns first[a]:first[a + 1].
+- Dense column i is dense[i] times scales[i], and belongs to the coordinate places[i].
+- Sparse piece t belongs to the row coordinate owners[t], and puts values[t, row] in the coordinate cells[t, row].
 """
 
 import numpy as np
@@ -24,7 +27,7 @@ def predict(
     values: np.ndarray,
     owners: np.ndarray,
 ) -> None:
-    """Adds each row's linear predictors to `etas`."""
+    """Add each row's linear predictors to `etas`, which is (row coordinates, rows). `points` has one a segment."""
     begin = 0
     for s in range(len(ends)):
         for low in range(begin, ends[s], 4 * STRETCH):
@@ -39,7 +42,7 @@ def predict(
 
 
 def pair(i: int, j: int, k: int) -> int:
-    """The place of a Hessian's entry in a row of sums."""
+    """Return the place of the Hessian's entry (i, j) in the packed form for k coordinates."""
     return 1 + k + max(i, j) * (max(i, j) + 1) // 2 + min(i, j)
 
 
@@ -56,11 +59,18 @@ def contract(
     values: np.ndarray,
     owners: np.ndarray,
 ) -> None:
-    """Adds the rows' values and derivatives, which are in the row coordinates, to each segment's sums."""
-    q, begin, square = len(first) - 1, 0, np.zeros((len(places), len(places)))
+    """Add the rows' values and derivatives to each segment's `sums`, which are packed for k coordinates.
+
+    `jets` has a column for each row, packed for its q row coordinates.
+    """
+    q = len(first) - 1
+    square = np.zeros((len(places), len(places)))  # one segment's Hessian in the unscaled dense columns
+    begin = 0
     for s in range(len(ends)):
         own, end = sums[s], ends[s]
         own[0] += jets[0, begin:end].sum()
+
+        # The dense columns, alone and with each other.
         for low in range(begin, end, STRETCH):
             high = min(low + STRETCH, end)
             for a in range(q):
@@ -73,6 +83,8 @@ def contract(
             for j in range(i + 1):
                 own[pair(places[i], places[j], k)] += square[i, j] * scales[i] * scales[j]
                 square[i, j] = 0.0
+
+        # Each sparse piece: alone, with the dense columns, and with the pieces up to itself.
         for t in range(len(owners)):
             a = owners[t]
             for row in range(begin, end):

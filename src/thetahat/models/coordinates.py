@@ -1,8 +1,10 @@
 """The unbounded, unit-free coordinates in which a family's parameters are solved for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,91 +18,156 @@ from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
 from thetahat.models.links import LINKS
+from thetahat.typing import Floats, Numbers
 
-SIDES = {"threshold": -1, "ceiling": 1}
-Pairs = tuple[tuple[str, Any], ...]
+SIDES = {"threshold": -1, "ceiling": 1}  # the roles of parameters that end the support, and their side of the data
+
+# How far a coordinate may go before its parameter counts as 0 or infinite.
+LOGARITHMIC_REACH, LINEAR_REACH = 80.0, 1e15
+
+# Pairs by parameter. They are tuples because they are part of a cache's key.
+Links: TypeAlias = tuple[tuple[str, str], ...]
+Curves: TypeAlias = tuple[tuple[str, Expr], ...]
+
+Frames: TypeAlias = Mapping[str, tuple[Numbers, Numbers]]  # the origin and unit of each framed parameter
+
+
+class _Unguarded(NamedTuple):
+    """A parameter whose formula can leave its range."""
+
+    value: Expr
+    allowed: Range
 
 
 class Coordinates:
-    """What one row's likelihood depends on: the free coordinates, then constants. Those are the held values, and an
-    origin and a unit for each coordinate that is a position.
+    """The symbols that one row's likelihood depends on, and the family's parameters as formulas of them.
 
-    `links` replace parameters' own. A parameter in `curves` is a formula of columns and of `coefficients`, which are
-    free coordinates too. With either, the model is a regression.
+    Each free parameter has one coordinate η. A positive one is exp(η), and a probability expit(η). One in the data's
+    units is *framed*: it is origin + unit·η, with an origin and a unit that come from the data, or for an end of the
+    support origin ± unit·exp(η). Get an instance from `coordinates_of`, since kernels are cached by it.
+
+    Args:
+        family: A family of one number.
+        held: The parameters that are constants.
+        links: The link of each parameter that has a linear formula.
+        curves: The formula of each parameter that has a nonlinear one, in columns and `coefficients`.
+        coefficients: The names of the curves' coefficients, which are free coordinates too.
+
+    Attributes:
+        form: The family's less correlated parameters, if it has some and they include all that are held.
+        domains: Of the curves' coefficients, and then of the parameters (the form's, if any) that have no curve.
+        free: The names in `domains` that are not held. `etas` has their symbols.
+        columns: The names of all symbols: the free coordinates, the held values, then each origin and unit.
+        natural: Each name in `domains` as a formula of those symbols. `params` has the family's own likewise.
+        straying: The parameters whose link can leave their range.
+        edges: For each parameter whose formula can pass an end that it may take, those ends.
     """
 
     def __init__(
-        self, family: Family, held: tuple[str, ...], links: Pairs = (), curves: Pairs = (), coefficients: tuple = ()
+        self,
+        family: Family,
+        held: tuple[str, ...],
+        links: Links = (),
+        curves: Curves = (),
+        coefficients: tuple[str, ...] = (),
     ) -> None:
-        self.family, self.held, self.is_regression = family, held, bool(links or curves)
-        self.form = family.form if family.form and set(held) <= set(family.form.params) else None
-        own, curved = self.form.params if self.form else family.params, dict(curves)
-        self.domains = dict.fromkeys(coefficients, LOCATION) | {n: d for n, d in own.items() if n not in curved}
-        self.links = {
-            name: "identity" if domain.role in SIDES else domain.link for name, domain in self.domains.items()
-        } | dict(links)
+        self._arguments = (family, held, links, curves, coefficients)
+        self.family = family
+        self.held = held
+        self.is_regression = bool(links or curves)
+        self.absorbing = bool(curves)  # whether kernels take 0·∞ as 0, as a user's curve needs
         self.predictors = [name for name, _ in links]
+
+        self.form = family.form if family.form and set(held) <= set(family.form.params) else None
+        working = self.form.params if self.form else family.params
+        curved = dict(curves)
+        self.domains = dict.fromkeys(coefficients, LOCATION)
+        self.domains |= {name: domain for name, domain in working.items() if name not in curved}
+        self.links = {name: "identity" if d.role in SIDES else d.link for name, d in self.domains.items()}
+        self.links |= dict(links)
+
         self.free = [name for name in self.domains if name not in held]
         self.framed = [name for name in self.free if self._is_framed(name)]
+        self.reach = np.array([LOGARITHMIC_REACH if self._is_logarithmic(name) else LINEAR_REACH for name in self.free])
         self.etas = [symbol(f"eta {name}") for name in self.free]
         self.columns = (
-            *(eta.tag for eta in self.etas),
+            *(f"eta {name}" for name in self.free),
             *(f"held {name}" for name in held),
             *(f"{part} {name}" for name in self.framed for part in ("origin", "unit")),
         )
-        self.natural = {name: symbol(f"held {name}") if name in held else self._natural(name) for name in self.domains}
-        known = {f"coefficient {name}": self.natural[name] for name in coefficients}
-        bound = rewrite(curved.values(), lambda node, _: known.get(node.tag) if node.op == "symbol" else None)
-        values = {name: (self.natural | dict(zip(curved, bound, strict=True)))[name] for name in own}
-        self.params: list[Expr] = list(map(lift, self.form.to_own(*values.values()) if self.form else values.values()))
+
+        self.natural = {name: self._natural(name) for name in self.domains}
+        formulas = self.natural | self._in_coordinates(curved, coefficients)
+        values = [formulas[name] for name in working]
+        self.params = [lift(value) for value in (self.form.to_own(*values) if self.form else values)]
+
+        self.straying = [name for name in working if self._strays(name)]
         self._unguarded = {
-            name: (values[name], d.range) for name, d in own.items() if name in curved or self._strays(name)
+            name: _Unguarded(formulas[name], domain.range)
+            for name, domain in working.items()
+            if name in curved or name in self.straying
         }
-        self.straying = [name for name in self._unguarded if name not in curved]
-        ends = {name: self._crossable_ends(name, allowed) for name, (_, allowed) in self._unguarded.items()}
-        self.edges = {name: own for name, own in ends.items() if own}
-        self.absorbing = bool(curves)
-        # How far a coordinate may go before the parameter counts as 0 or infinite.
-        self.reach = np.array([80.0 if self._is_logarithmic(name) else 1e15 for name in self.free])
+        self.edges = {name: ends for name in self._unguarded if (ends := self._crossable_ends(name))}
+
+    def __reduce__(self) -> tuple[Callable[..., Coordinates], tuple[object, ...]]:
+        """Pickle only the arguments, so that a copy shares the kernels that its process already has."""
+        return coordinates_of, self._arguments
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Coordinates:
+        return self
 
     def _is_framed(self, name: str) -> bool:
         domain = self.domains[name]
-        return self.links[name] == "identity" and (domain.role != "shape" or domain.link != "identity")
+        is_unitless = domain.role == "shape" and domain.link == "identity"
+        return self.links[name] == "identity" and not is_unitless
 
     def _is_logarithmic(self, name: str) -> bool:
         return self.links[name] != "identity" or self.domains[name].role in SIDES
 
     def _strays(self, name: str) -> bool:
-        """Whether the link can leave the parameter's range."""
-        return (
-            name in self.predictors
-            and self.links[name] != self.domains[name].link
-            and self.links[name] in ("identity", "log")
-        )
+        """Return whether the parameter has a linear formula whose link can leave its range."""
+        if name not in self.predictors:
+            return False
+        return self.links[name] != self.domains[name].link and self.links[name] in ("identity", "log")
 
-    def _crossable_ends(self, name: str, allowed: Range) -> list[float]:
-        """The ends that the parameter may take, and that its formula can pass. A log link never reaches 0."""
-        return [end for end in allowed.closed if abs(end) < np.inf and (end > 0 or self.links.get(name) != "log")]
-
-    def log_distance_from_edges(self) -> Expr:
-        """Of one row. A row that its formula puts exactly on an edge, as a dose of 0 may, adds nothing."""
-        distances = [abs(self._unguarded[name][0] - end) for name, ends in self.edges.items() for end in ends]
-        return sum((m.where(distance > 0, m.log(distance), 0) for distance in distances), lift(0))
+    def _crossable_ends(self, name: str) -> list[float]:
+        """Return the ends that the parameter may take, and that its formula can pass. A log link never reaches 0."""
+        ends = [end for end in self._unguarded[name].allowed.closed if abs(end) < np.inf]
+        return [end for end in ends if end > 0] if self.links.get(name) == "log" else ends
 
     def _natural(self, name: str) -> Expr:
+        """Return the formula from a parameter's coordinate to its value. `working` is the inverse."""
+        if name in self.held:
+            return symbol(f"held {name}")
         eta, role = symbol(f"eta {name}"), self.domains[name].role
         if name not in self.framed:
             return LINKS[self.links[name]].inverse(eta)
         distance = SIDES[role] * m.exp(eta) if role in SIDES else eta
         return apply("offset", symbol(f"origin {name}"), symbol(f"unit {name}") * distance)
 
-    def working(self, name: str, value: Any, frames: Mapping[str, tuple[Any, Any]]) -> Any:
+    def _in_coordinates(self, curves: Mapping[str, Expr], coefficients: Sequence[str]) -> dict[str, Expr]:
+        """Return the curves with each coefficient replaced by its formula of a coordinate."""
+        replacements = {symbol(f"coefficient {name}"): self.natural[name] for name in coefficients}
+        rewritten = rewrite(curves.values(), lambda node, _: replacements.get(node))
+        return dict(zip(curves, rewritten, strict=True))
+
+    def working(self, name: str, value: Numbers, frames: Frames) -> Floats:
+        """Return the coordinate at which a parameter has this value."""
         if name not in self.framed:
-            return LINKS[self.links[name]].forward(value)
-        distance, role = (value - frames[name][0]) / frames[name][1], self.domains[name].role
+            return np.asarray(LINKS[self.links[name]].forward(value))
+        origin, unit = frames[name]
+        distance = np.asarray((value - origin) / unit)
+        role = self.domains[name].role
         return np.log(SIDES[role] * distance) if role in SIDES else distance
 
+    def origin_place(self, name: str) -> int:
+        """Return the place of a framed parameter's origin among a point's constants. Its unit comes next."""
+        return self.columns.index(f"origin {name}") - len(self.free)
+
+    # Formulas for one row.
+
     def log_probability(self, kind: str, columns: Sequence[str]) -> Expr:
+        """Return the term of one row of a `Part`. It is minus infinity where a parameter has left its range."""
         value = terms.log_probability(self.family, kind, self.params, columns)
         for param, allowed in self._unguarded.values():
             if allowed.low > -m.inf:
@@ -108,56 +175,80 @@ class Coordinates:
         return value
 
     def of_any_row(self, kinds: tuple[tuple[str, int], ...], columns: Sequence[str]) -> Expr:
-        """The whole term of a row of `Sample.unified`."""
-        total = lift(0) if kinds else self.log_probability("exact", columns)
+        """Return the whole term of a row of `Sample.unified`, which says which of the `kinds` of part it is in."""
+        if not kinds:
+            return self.log_probability("exact", columns)
+        total = lift(0)
         for i, (kind, sign) in enumerate(kinds):
-            value = substitute(self.log_probability(kind, columns), terms.X, symbol(f"x {i}"))
-            total += m.where(symbol(f"in {i}") > 0, sign * substitute(value, terms.END, symbol(f"end {i}")), 0)
+            value = self.log_probability(kind, columns)
+            value = substitute(value, terms.X, symbol(f"x {i}"))
+            value = substitute(value, terms.END, symbol(f"end {i}"))
+            total += m.where(symbol(f"in {i}") > 0, sign * value, 0)
         return total
 
-    def parameters(self, at: Sequence[Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-        """The family's own, from an array for each of `self.columns`, and the curves' columns."""
-        used = {name: column for name, column in columns.items() if name.startswith("column ")}
-        kernel = kernel_of(tuple(self.params), (*self.columns, *used), (), self.absorbing)
-        values = np.broadcast_arrays(*kernel(*(np.asarray(each, float) for each in (*at, *used.values()))), *at)
-        return dict(zip(self.family.params, values, strict=False))
+    def log_distance_from_edges(self) -> Expr:
+        """Return one row's barrier. A row that its formula puts exactly on an edge, as a dose of 0 may, adds none."""
+        distances = [abs(self._unguarded[name].value - end) for name, ends in self.edges.items() for end in ends]
+        return sum((m.where(distance > 0, m.log(distance), 0) for distance in distances), lift(0))
 
-    def distribution(self, at: np.ndarray, columns: Mapping[str, Any]) -> Parametric:
-        """`at` has `self.columns` along its last axis."""
+    # Numbers, from points whose last axis is `columns`.
+
+    def parameters(self, at: Sequence[Numbers], columns: Mapping[str, Numbers]) -> dict[str, Floats]:
+        """Return the family's own parameters, from an array for each of `self.columns` and the data's `columns`."""
+        of_curves = {name: column for name, column in columns.items() if name.startswith("column ")}
+        kernel = kernel_of(tuple(self.params), (*self.columns, *of_curves), (), self.absorbing)
+        inputs = [np.asarray(each, float) for each in (*at, *of_curves.values())]
+        values = np.broadcast_arrays(*kernel(*inputs), *at)[: len(self.params)]
+        return dict(zip(self.family.params, values, strict=True))
+
+    def distribution(self, at: Floats, columns: Mapping[str, Numbers]) -> Parametric:
+        """Return the distributions of rows that have these points and the data's `columns`."""
         params = self.parameters(list(np.moveaxis(at, -1, 0)), columns)
-        params = self.family.for_row(params, columns)
-        return Parametric(self.family, params | {name: columns[name] for name in self.family.known})
+        known = {name: columns[name] for name in self.family.known}
+        return Parametric(self.family, self.family.for_row(params, columns) | known)
+
+    @cached_property
+    def _reported(self) -> tuple[Expr, ...]:
+        """The family's own parameters, or in a regression those of `domains`."""
+        return tuple(self.natural.values() if self.is_regression else self.params)
 
     @cached_property
     def _report(self) -> Kernel:
-        reported = list(self.natural.values()) if self.is_regression else self.params
-        slopes = [derivative(param, eta) for param in reported for eta in self.etas]
-        return Kernel([*reported, *slopes], self.columns, ())
+        slopes = [derivative(param, eta) for param in self._reported for eta in self.etas]
+        return Kernel([*self._reported, *slopes], self.columns, ())
 
-    def hessians(self, points: np.ndarray) -> np.ndarray:
-        """Of what `report` gives."""
-        reported, q = list(self.natural.values()) if self.is_regression else self.params, len(self.etas)
-        if not q:
-            return np.zeros((len(points), len(reported), 0, 0))
-        bends = tuple(derivative(derivative(param, a), b) for param in reported for a in self.etas for b in self.etas)
-        return kernel_of(bends, self.columns, ()).at(points).reshape(len(points), len(reported), q, q)
+    def values(self, points: Floats) -> Floats:
+        """Return the reported parameters, as (points, reported)."""
+        return kernel_of(self._reported, self.columns, ()).at(points)
 
-    def values(self, points: np.ndarray) -> np.ndarray:
-        return kernel_of(tuple(self.natural.values() if self.is_regression else self.params), self.columns, ()).at(
-            points
-        )
+    def report(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the reported parameters and their Jacobian, as (points, reported, free)."""
+        out, count = self._report.at(points), len(self._reported)
+        return out[:, :count], out[:, count:].reshape(len(points), count, len(self.free))
 
-    def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The family's own parameters at each point, or in a regression those of `domains`, and their Jacobian."""
-        out, k = self._report.at(points), len(self.free)
-        count = out.shape[1] // (1 + k)
-        return out[:, :count], out[:, count:].reshape(len(points), count, k)
+    def hessians(self, points: Floats) -> Floats:
+        """Return the Hessians of the reported parameters, as (points, reported, free, free)."""
+        shape = (len(points), len(self._reported), len(self.free), len(self.free))
+        if not self.free:
+            return np.zeros(shape)
+        seconds = [derivative(derivative(p, a), b) for p in self._reported for a in self.etas for b in self.etas]
+        return kernel_of(tuple(seconds), self.columns, ()).at(points).reshape(shape)
 
 
-def coordinates_of(family: Family, held: Iterable[str], *regression: tuple) -> Coordinates:
-    return _cached(family, family.version, tuple(held), *regression)
+def coordinates_of(
+    family: Family, held: Iterable[str], links: Links = (), curves: Curves = (), coefficients: tuple[str, ...] = ()
+) -> Coordinates:
+    """Return the one `Coordinates` for these arguments. They are made anew if a user's family has changed."""
+    return _cached(family.version, family, tuple(held), links, curves, coefficients)
 
 
 @cache
-def _cached(family: Family, version: tuple[Expr, ...], *arguments: Any) -> Coordinates:
-    return Coordinates(family, *arguments)
+def _cached(
+    version: tuple[Expr, ...],
+    family: Family,
+    held: tuple[str, ...],
+    links: Links,
+    curves: Curves,
+    coefficients: tuple[str, ...],
+) -> Coordinates:
+    return Coordinates(family, held, links, curves, coefficients)

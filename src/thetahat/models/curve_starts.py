@@ -13,13 +13,18 @@ from thetahat.families.domains import Range
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import ZERO, Expr, symbol
 from thetahat.kernels.kernel import kernel_of
+from thetahat.typing import Floats
 
 DRAWS, KEPT, MOST_ROUNDS = 256, 12, 5
 MOST_ROWS = 96  # of a group, on which the draws are judged
 
 
 class CurveSearch:
-    """For one curve. `start` has the user's value of each of its coefficients, and `allowed` is its own range."""
+    """A random search for one curve's coefficients.
+
+    `start` has the user's value of each of its coefficients, `columns` names its covariates, and `allowed` is the range
+    of its values.
+    """
 
     def __init__(self, curve: Expr, start: Mapping[str, float], columns: tuple[str, ...], allowed: Range) -> None:
         symbols = {name: symbol(f"coefficient {name}") for name in start}
@@ -32,16 +37,18 @@ class CurveSearch:
         self.names = [*self.nonlinear, *self.linear]
         outputs = (curve, *(slopes[name] for name in self.linear))
         self._kernel = kernel_of(outputs, (*columns, *(symbols[name].tag for name in self.names)), (), True)
-        self._start, self._allowed = np.array([start[name] for name in self.nonlinear]), allowed
+        self._start = np.array([start[name] for name in self.nonlinear])
+        self._allowed = allowed
 
-    def best(self, columns: np.ndarray, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def best(self, columns: Floats, target: Floats, weights: Floats) -> Floats:
         """Return `KEPT` rows of values for `names`, with which the curve passes near the target. NaN where none does.
 
         `columns` has the shape (covariates, rows). The draws are seeded, so that a fit is reproducible.
         """
         rng = np.random.default_rng(0)
         kept = np.empty((0, len(self.nonlinear)))
-        for _ in range(min(max(2 * len(self.nonlinear) - 1, 1), MOST_ROUNDS)):
+        rounds = min(max(2 * len(self.nonlinear) - 1, 1), MOST_ROUNDS)
+        for _ in range(rounds):
             draws = self._draw(rng, columns)
             if len(kept):  # each draw changes about one coefficient of a kept one
                 is_changed = rng.integers(draws.shape[1], size=(DRAWS, 1)) == np.arange(draws.shape[1])
@@ -53,7 +60,7 @@ class CurveSearch:
             kept = draws[order]
         return np.where(np.isfinite(squares[order, None]), np.hstack([kept, linear[order]]), np.nan)
 
-    def _draw(self, rng: np.random.Generator, columns: np.ndarray) -> np.ndarray:
+    def _draw(self, rng: np.random.Generator, columns: Floats) -> Floats:
         """Return values for the nonlinear coefficients, each of which may play any of the usual parts."""
         shape = (DRAWS, len(self.nonlinear))
         columns = columns if len(columns) else np.ones((1, 1))
@@ -61,7 +68,7 @@ class CurveSearch:
         span = np.ptp(columns, axis=1)[which]
         sign = np.where(rng.random(shape) < 0.7, 1, -1) * np.where(self._start < 0, -1, 1)
 
-        def decades(low: float, high: float) -> np.ndarray:
+        def decades(low: float, high: float) -> Floats:
             return 10 ** rng.uniform(low, high, shape)
 
         position = columns[which, rng.integers(columns.shape[1], size=shape)] + rng.normal(0, 0.01, shape) * span
@@ -72,18 +79,22 @@ class CurveSearch:
         return np.choose(rng.integers(5, size=shape), [position, width, rate, exponent, rescaled])
 
     def _project(
-        self, draws: np.ndarray, columns: np.ndarray, target: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, draws: Floats, columns: Floats, target: Floats, weights: Floats
+    ) -> tuple[Floats, Floats]:
         """Return for each draw the best linear coefficients, and the squares that are left: inf if it is impossible."""
         outputs = self._kernel(*columns, *draws.T[..., None], *np.zeros(len(self.linear)))
         stacked = np.stack([np.broadcast_to(each, (len(draws), len(target))) for each in outputs], axis=1)
         is_finite = (abs(stacked) < 1e150).all(axis=(1, 2))
         stacked[~is_finite] = 0
+
+        # Weighted least squares, with columns scaled to 1 and a slight ridge for those that coincide.
         offset, basis = stacked[:, 0], stacked[:, 1:]
         size = np.maximum(abs(basis).max(axis=2, keepdims=True), 1e-150)
         basis = basis / size
         gram = (basis * weights) @ basis.mT + 1e-10 * weights.sum() * np.eye(len(self.linear))
         coefficients = np.linalg.solve(gram, (basis * weights) @ (target - offset)[..., None])
         fitted = offset + (coefficients * basis).sum(axis=1)
+
         is_possible = is_finite & ((fitted >= self._allowed.low) & (fitted <= self._allowed.high)).all(axis=1)
-        return (coefficients / size)[..., 0], np.where(is_possible, (target - fitted) ** 2 @ weights, np.inf)
+        squares = (target - fitted) ** 2 @ weights
+        return (coefficients / size)[..., 0], np.where(is_possible, squares, np.inf)

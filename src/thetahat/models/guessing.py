@@ -1,166 +1,220 @@
-"""Starting points for a regression: take the covariates' effect out of the response, and let the family guess at
-what is left."""
+"""Starting points for a regression.
+
+The covariates' effect on the main parameter is taken out of the response, by least squares or by the user's curve. The
+family then guesses its parameters from what is left, as it would without covariates.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.data.sample import Sample
 from thetahat.kernels.kernel import Kernel
-from thetahat.models.basis import Basis
 from thetahat.models.curve_starts import KEPT, MOST_ROWS, CurveSearch
 from thetahat.models.layout import Block, Layout, each_block
-from thetahat.models.objective import information
+from thetahat.models.objective import gradient_of, information
 from thetahat.models.plain import RESTARTS, PlainModel, scattered
+from thetahat.typing import Floats, Ints
+
+if TYPE_CHECKING:
+    from thetahat.data.rows import Rows
+    from thetahat.kernels.expr import Expr
+    from thetahat.models.basis import Basis
+    from thetahat.models.regression import RegressionModel
+
+MANY_ROWS, FEW_COORDINATES = 4096, 50  # with both, a subsample serves
 
 
 class Guess:
-    def __init__(self, model: Any) -> None:
-        self._model, self._coordinates, family = model, model.coordinates, model.family
-        rows, count = model.sample.typical, len(model.n)
-        if rows.sizes.max() > 4096 and model.size < 50:
-            rows = rows.thinned()
-        self._rows, self._main = rows, family.main
-        self._slopes: Any = None
-        x, link = rows["x"].astype(float), self._coordinates.links.get(self._main)
-        is_location = family.working[self._main].role == "location"
-        is_size = family.support.low == 0 and family.support.high == np.inf and not family.support.whole
-        least = 1e-6 * rows.sketch.sd if is_location else 0
-        if self._main in model.curves and is_location:
-            x = x - self._curve(model.curves[self._main])
-        elif self._main in model.bases and is_location and link == "identity":
-            x = self._residuals(x)
-        elif self._main in model.bases and is_size and link == family.working[self._main].link:
-            x = np.exp(self._residuals(np.log(np.maximum(x, 1e-6 * np.repeat(rows.sketch.mean, rows.sizes)))))
-        residuals = Sample(rows.replacing(x=np.where(np.isfinite(x), x, rows["x"]), row=None), family.support)
-        hints = {
-            name: value for name, value in model.start.items() if name not in model.covariates.predictors.coefficients
-        }
-        self._plain = PlainModel(family, residuals, model.fixed, hints, with_terms=False)
+    """The starts of one regression model. It also chooses the frames, which are the constants of its points."""
 
-        self._frames = {}
+    def __init__(self, model: RegressionModel) -> None:
+        self._model = model
+        self._main = model.family.main
+        self._main_is_rate = self._main == "rate"  # so that it falls as the response rises
+        self._coefficients = model.covariates.predictors.coefficients  # of the curves
+        rows = model.sample.typical
+        self._rows = rows.thinned() if rows.sizes.max() > MANY_ROWS and model.size < FEW_COORDINATES else rows
+
+        residuals, self._slopes = self._without_covariates()
+        residuals = np.where(np.isfinite(residuals), residuals, self._rows["x"])
+        sample = Sample(self._rows.replacing(x=residuals, row=None), model.family.support)
+        hints = {name: value for name, value in model.start.items() if name not in self._coefficients}
+        self._plain = PlainModel(model.family, sample, model.fixed, hints, with_terms=False)
+
+        count = len(model.n)
         first = self._natural(self._plain.starts(np.arange(count)))
-        for name in self._coordinates.framed:
-            if name not in first:
-                self._frames[name] = np.zeros(count), np.full(count, abs(model.start[name]) or 1.0)
-            elif name not in self._plain.frames:
-                self._frames[name] = np.zeros(count), abs(first[name][0])
-            else:
-                origin, unit = self._plain.frames[name]
-                has_level = name not in model.bases or model.bases[name].design.unity
-                self._frames[name] = origin * bool(has_level), np.maximum(unit, least) if name == self._main else unit
+        self._frames = {name: self._frame(name, first) for name in model.coordinates.framed}
         self._ones = {name: self._one(basis) for name, basis in model.bases.items()}
-        constants = [*model.fixed.values(), *sum(self._frames.values(), ())]
+        constants = [*model.fixed.values(), *(each for frame in self._frames.values() for each in frame)]
         self._constants = np.array([np.zeros(count) + each for each in constants]).reshape(-1, count).T
 
-    def _curve(self, curve: Any) -> np.ndarray:
-        columns, names = self._model.covariates.columns, self._model.covariates.predictors.coefficients
-        kernel = Kernel([curve], ("x", *columns), [f"coefficient {name}" for name in names], True)
-        values = [self._rows["x"], *(column[self._rows["row"].astype(np.intp)] for column in columns.values())]
-        return kernel.values(values, np.array([self._model.start[name] for name in names], float))[0]
-
-    def _least_squares(self, basis: Basis, target: np.ndarray) -> np.ndarray:
-        rows, layout, groups = self._rows, Layout([basis], 0), np.arange(len(self._rows.sizes))
-
-        def jets(block: Block, etas: np.ndarray, _: int) -> np.ndarray:
-            weights = rows["w"][block.rows] if "w" in rows.columns else np.ones(etas.shape[1])
-            return np.array([etas[0], weights * target[block.rows], -1.0 * weights])
-
-        sums = layout.sums(rows, np.zeros((len(groups), basis.size)), groups, jets)
-        gram = information(sums, basis.size)
-        gram += (1e-13 * gram.diagonal(axis1=1, axis2=2) + 1e-300)[..., None] * np.eye(basis.size)
-        gram[~np.isfinite(gram).all(axis=(1, 2))] = np.eye(basis.size)  # the fit will meet the bad value, and name it
-        return np.nan_to_num(np.linalg.solve(gram, sums[:, 1 : 1 + basis.size, None])[..., 0], posinf=0, neginf=0)
-
-    def _residuals(self, target: np.ndarray) -> np.ndarray:
-        """They keep the response's level, if the formula has one."""
-        rows, basis = self._rows, self._model.bases[self._main]
-        level = np.repeat(rows.replacing(x=target).sketch.median, rows.sizes) * bool(basis.design.unity)
-        self._slopes = self._least_squares(basis, target - level)
-        coefficients, fitted = self._slopes @ basis.to_coefficients.T, np.empty(len(rows))
-        for block in each_block(rows, np.arange(len(rows.sizes)), 2**16):
-            fitted[block.rows] = basis.design.times(coefficients, block.owners, block.table_rows)
-        return target - fitted
-
-    def _one(self, basis: Basis) -> np.ndarray:
-        """The coordinates whose predictor is nearest to 1."""
-        if basis.design.unity:
-            return np.linalg.solve(basis.to_coefficients, np.isin(np.arange(basis.size), basis.design.unity))[None]
-        return self._least_squares(basis, np.ones(len(self._rows)))
-
-    def _natural(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        plain = self._plain.coordinates
-        own = plain.report(points.reshape(-1, points.shape[-1]))[0].T.reshape(-1, *points.shape[:2])
-        return dict(zip(plain.domains, plain.form.from_own(*own) if plain.form else own, strict=True))
-
-    def _points(self, plain: np.ndarray, groups: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        model, natural, shape = self._model, self._natural(plain), plain.shape[:2]
-        frames = {name: (origin[groups], unit[groups]) for name, (origin, unit) in self._frames.items()}
-        points = np.empty((*shape, model.size + self._constants.shape[1]))
-        points[..., model.size :] = self._constants[groups]
-        for a, name in enumerate(self._coordinates.free):
-            is_coefficient = name in model.covariates.predictors.coefficients and model.curves
-            value = model.start[name] * factors[:, a, None] if is_coefficient else natural[name]
-            eta = np.nan_to_num(self._coordinates.working(name, value, frames) + np.zeros(shape), posinf=0, neginf=0)[
-                ..., None
-            ]
-            if name in model.bases:
-                ones = self._ones[name]
-                eta = eta * (ones if len(ones) == 1 else ones[groups])
-                if name == self._main and self._slopes is not None:
-                    eta += (
-                        (-1 if name == "rate" and name not in frames else 1)
-                        * self._slopes[groups]
-                        / (frames[name][1][:, None] if name in frames else 1)
-                    )
-            points[..., model.layout.span(a)] = eta
-        return points
-
-    def starts(self, groups: np.ndarray) -> np.ndarray:
+    def starts(self, groups: Ints) -> Floats:
+        """Return a start for each of the family's guesses, with the curves' coefficients as the user gave them."""
         plain = self._plain.starts(groups)
-        return self._points(plain, groups, np.ones((len(plain), len(self._coordinates.free))))
+        return self._points(plain, groups, np.ones((len(plain), len(self._model.coordinates.free))))
 
-    def restarts(self, groups: np.ndarray) -> np.ndarray:
-        """A curve's coefficients are scattered by factors of up to 20."""
-        plain = self._plain.restarts(groups)
+    def restarts(self, groups: Ints) -> Floats:
+        """Return the family's restarts, with the curves' coefficients scattered by factors of up to 20."""
         if self._model.curves and self._model.family.single_peak:
             plain = self._plain.starts(groups)[:1].repeat(RESTARTS, axis=0)
-        shares = np.array([scattered(column) for column in range(len(self._coordinates.free))]).T
+        else:
+            plain = self._plain.restarts(groups)
+        shares = np.array([scattered(column) for column in range(len(self._model.coordinates.free))]).T
         factors = np.exp(np.linspace(0.5, 3, RESTARTS)[:, None] * (2 * shares - 1))
         return self._points(plain, groups, factors)
 
-    def wide_starts(self, groups: np.ndarray) -> np.ndarray:
-        """With the coefficients of the main parameter's curve found from the data, each in a unit of its own size."""
-        model, rows, coordinates = self._model, self._rows, self._coordinates
-        start = {name: model.start[name] for name in model.covariates.predictors.coefficients}
-        columns, allowed = model.covariates.columns, model.family.working[self._main].range
-        search = CurveSearch(model.curves[self._main], start, tuple(columns), allowed)
-        targets, weights = self._targets(), rows.weights
-        found = np.empty((KEPT, len(groups), len(search.names)))
-        for at, group in enumerate(groups):
-            own = np.arange(rows.starts[group], rows.ends[group])
-            own = own[np.isfinite(targets[own])]
-            if len(own) > MOST_ROWS:
-                own = np.random.default_rng(0).choice(own, MOST_ROWS, replace=False)
-            places = rows["row"][own].astype(np.intp)
-            covariates = np.array([column[places] for column in columns.values()], float)
-            found[:, at] = search.best(covariates, targets[own], weights[own]) if len(own) else np.nan
+    def wide_starts(self, groups: Ints) -> Floats:
+        """Return starts with the main curve's coefficients found from the data, each in a unit of its own size."""
+        model, coordinates = self._model, self._model.coordinates
+        start = {name: float(model.start[name]) for name in self._coefficients}
+        allowed = model.family.working[self._main].range
+        search = CurveSearch(model.curves[self._main], start, tuple(model.covariates.columns), allowed)
+        targets = self._targets()
+        found = np.stack([self._search_group(search, targets, group) for group in groups], axis=1)
+
         points = self.starts(groups)[:1].repeat(KEPT, axis=0)
         for name, values in zip(search.names, np.moveaxis(found, 2, 0), strict=True):
             points[..., model.offsets[coordinates.free.index(name)]] = np.sign(values)
-            unit_at = model.size + coordinates.columns.index(f"unit {name}") - len(coordinates.free)
-            points[..., unit_at] = np.where(values == 0, 1, abs(values))
+            points[..., model.size + coordinates.origin_place(name) + 1] = np.where(values == 0, 1, abs(values))
         points[np.isnan(found).any(axis=2)] = np.nan
         return points
 
-    def _targets(self) -> np.ndarray:
-        """What each row alone says of the main parameter, roughly."""
+    def _search_group(self, search: CurveSearch, targets: Floats, group: int) -> Floats:
+        """Return the best coefficients for a few of one group's rows, as (`KEPT`, coefficients)."""
+        rows = self._rows
+        own = np.arange(rows.starts[group], rows.ends[group])
+        own = own[np.isfinite(targets[own])]
+        if not len(own):
+            return np.full((KEPT, len(search.names)), np.nan)
+        if len(own) > MOST_ROWS:
+            own = np.random.default_rng(0).choice(own, MOST_ROWS, replace=False)
+        places = rows["row"][own].astype(np.intp)
+        covariates = np.array([column[places] for column in self._model.covariates.columns.values()], float)
+        return search.best(covariates, targets[own], rows.weights[own])
+
+    def _targets(self) -> Floats:
+        """Return roughly what each row alone says of the main parameter."""
         rows, family = self._rows, self._model.family
         x = rows["x"].astype(float)
         if family.support.low == 0 and family.working[self._main].link == "identity":  # a location on the log scale
             return np.log(x)
         for role in rows.columns.keys() & {"trials", "exposure"}:
             x = x / rows[role]
-        return 1 / x if self._main == "rate" else x
+        return 1 / x if self._main_is_rate else x
+
+    # Taking the covariates out.
+
+    def _without_covariates(self) -> tuple[Floats, Floats | None]:
+        """Return the response without the covariates' effect, and the slopes that were fitted for that, if any."""
+        model, rows, main = self._model, self._rows, self._main
+        domain, support = model.family.working[main], model.family.support
+        x = rows["x"].astype(float)
+        if main in model.curves and domain.role == "location":
+            return x - self._curve_at_start(model.curves[main]), None
+        if main not in model.bases:
+            return x, None
+
+        link = model.coordinates.links[main]
+        if domain.role == "location" and link == "identity":
+            return _detrended(rows, model.bases[main], x)
+        is_size = support.low == 0 and support.high == np.inf and not support.whole
+        if is_size and link == domain.link:
+            least = 1e-6 * np.repeat(rows.sketch.mean, rows.sizes)
+            logs, slopes = _detrended(rows, model.bases[main], np.log(np.maximum(x, least)))
+            return np.exp(logs), slopes
+        return x, None
+
+    def _curve_at_start(self, curve: Expr) -> Floats:
+        """Return a curve's value in each row, with the user's starting coefficients."""
+        columns, places = self._model.covariates.columns, self._rows["row"].astype(np.intp)
+        kernel = Kernel([curve], ("x", *columns), [f"coefficient {name}" for name in self._coefficients], True)
+        data = [self._rows["x"], *(column[places] for column in columns.values())]
+        return kernel.values(data, np.array([self._model.start[name] for name in self._coefficients], float))[0]
+
+    # From the plain model's points to the regression's.
+
+    def _natural(self, points: Floats) -> dict[str, Floats]:
+        """Return the working parameters at the plain model's points, each as (starts, groups)."""
+        plain = self._plain.coordinates
+        values, _ = plain.report(points.reshape(-1, points.shape[-1]))
+        own = values.T.reshape(-1, *points.shape[:2])
+        return dict(zip(plain.domains, plain.form.from_own(*own) if plain.form else own, strict=True))
+
+    def _frame(self, name: str, first: dict[str, Floats]) -> tuple[Floats, Floats]:
+        """Return each group's origin and unit for a framed parameter. `first` has the family's guesses."""
+        model, zeros = self._model, np.zeros(len(self._model.n))
+        if name not in first:  # a curve's coefficient
+            return zeros, zeros + (abs(model.start[name]) or 1.0)
+        if name not in self._plain.frames:  # framed only by its identity link
+            return zeros, abs(first[name][0])
+        origin, unit = self._plain.frames[name]
+        if name in model.bases and not model.bases[name].design.unity:  # no level could absorb an origin
+            origin = zeros
+        if name == self._main and model.family.working[name].role == "location":
+            unit = np.maximum(unit, 1e-6 * self._rows.sketch.sd)  # the residuals of a perfect fit have no spread
+        return origin, unit
+
+    def _one(self, basis: Basis) -> Floats:
+        """Return the coordinates whose linear predictor is nearest to 1: one row for all groups, or one for each."""
+        if basis.design.unity:
+            return np.linalg.solve(basis.to_coefficients, np.isin(np.arange(basis.size), basis.design.unity))[None]
+        return _least_squares(self._rows, basis, np.ones(len(self._rows)))
+
+    def _points(self, plain: Floats, groups: Ints, factors: Floats) -> Floats:
+        """Return the regression's points for the plain model's. `factors` (starts, free) scale curves' coefficients."""
+        model, shape = self._model, plain.shape[:2]
+        natural = self._natural(plain)
+        frames = {name: (origin[groups], unit[groups]) for name, (origin, unit) in self._frames.items()}
+        points = np.empty((*shape, model.size + self._constants.shape[1]))
+        points[..., model.size :] = self._constants[groups]
+        for a, name in enumerate(model.coordinates.free):
+            is_coefficient = name in self._coefficients and bool(model.curves)
+            value = model.start[name] * factors[:, a, None] if is_coefficient else natural[name]
+            eta = model.coordinates.working(name, value, frames) + np.zeros(shape)
+            eta = np.nan_to_num(eta, posinf=0, neginf=0)[..., None]
+            points[..., model.layout.span(a)] = self._linear(name, eta, groups) if name in model.bases else eta
+        return points
+
+    def _linear(self, name: str, level: Floats, groups: Ints) -> Floats:
+        """Return the coordinates of a linear formula that has this level, and the fitted slopes if it is the main."""
+        ones = self._ones[name]
+        coordinates = level * (ones if len(ones) == 1 else ones[groups])
+        if name != self._main or self._slopes is None:
+            return coordinates
+        slopes = self._slopes[groups]
+        if name in self._frames:
+            _, unit = self._frames[name]
+            return coordinates + slopes / unit[groups, None]
+        return coordinates - slopes if self._main_is_rate else coordinates + slopes
+
+
+def _detrended(rows: Rows, basis: Basis, target: Floats) -> tuple[Floats, Floats]:
+    """Return the residuals from least squares, and its coordinates. They keep the median, if the formula has a level."""
+    centred = target
+    if basis.design.unity:
+        centred = target - np.repeat(rows.replacing(x=target).sketch.median, rows.sizes)
+    slopes = _least_squares(rows, basis, centred)
+    coefficients = slopes @ basis.to_coefficients.T
+    fitted = np.empty(len(rows))
+    for block in each_block(rows, np.arange(len(rows.sizes)), 2**16):
+        fitted[block.rows] = basis.design.times(coefficients, block.owners, block.table_rows)
+    return target - fitted, slopes
+
+
+def _least_squares(rows: Rows, basis: Basis, target: Floats) -> Floats:
+    """Return each group's weighted least-squares coordinates: one Newton step from 0 on −½ Σ w·(target − η)²."""
+    groups, k = np.arange(len(rows.sizes)), basis.size
+
+    def jets(block: Block, etas: Floats, job: int) -> Floats:
+        weights = rows["w"][block.rows] if "w" in rows.columns else np.ones(block.length)
+        return np.array([np.zeros(block.length), weights * target[block.rows], -1.0 * weights])  # no value is needed
+
+    sums = Layout([basis], 0).sums(rows, np.zeros((len(groups), k)), groups, jets)
+    gram = information(sums, k)
+    gram += (1e-13 * gram.diagonal(axis1=1, axis2=2) + 1e-300)[..., None] * np.eye(k)  # for collinear columns
+    gram[~np.isfinite(gram).all(axis=(1, 2))] = np.eye(k)  # the fit will meet the bad value, and name it
+    solution = np.linalg.solve(gram, gradient_of(sums, k)[..., None])[..., 0]
+    return np.nan_to_num(solution, posinf=0, neginf=0)

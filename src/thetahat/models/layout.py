@@ -1,8 +1,11 @@
-"""Carries per-row derivatives, which know nothing of design matrices, to the coordinates of a regression."""
+"""Carries per-row derivatives, which know nothing of design matrices, to the coordinates of a regression.
+
+A *problem* is one point with the rows of its group. Several problems may share a group, as several starts do.
+"""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,10 +13,12 @@ from thetahat.data.rows import Rows
 from thetahat.kernels import jit, threads
 from thetahat.models import contraction
 from thetahat.models.basis import Basis
+from thetahat.models.objective import Packed, packed_width
+from thetahat.typing import Floats, Ints
 
 BLOCK_CELLS = 600_000  # large, since threads wait for each other between compiled calls
 
-_COLUMNS = "i1 f2 i1 i1 f1 i2 f2 i1"
+_COLUMNS = "i1 f2 i1 i1 f1 i2 f2 i1"  # the types of `_Columns`
 _predict = jit.loop(contraction.predict, f"wf2 f2 {_COLUMNS}")
 _contract = jit.loop(contraction.contract, f"wf2 i0 f2 {_COLUMNS}")
 
@@ -21,140 +26,200 @@ _contract = jit.loop(contraction.contract, f"wf2 i0 f2 {_COLUMNS}")
 class Block(NamedTuple):
     """Some rows of some problems. Segment s is the rows up to ends[s], and belongs to problem problems[s]."""
 
-    problems: np.ndarray
-    ends: np.ndarray
-    rows: slice | np.ndarray  # in the `Rows`
-    table_rows: slice | np.ndarray
+    problems: Ints
+    ends: Ints
+    rows: slice | Ints  # their places in the `Rows`
+    table_rows: slice | Ints  # their places in the table, where the covariates are
 
     @property
-    def owners(self) -> np.ndarray:
+    def length(self) -> int:
+        """The number of rows."""
+        return int(self.ends[-1])
+
+    @property
+    def owners(self) -> Ints:
+        """Each row's problem."""
         return np.repeat(self.problems, np.diff(self.ends, prepend=0))
 
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        """Over each segment's rows, which lie along the first axis."""
+    def sum(self, values: Floats) -> Floats:
+        """Return the sum over each segment's rows, which lie along the first axis."""
         begins = np.append(0, self.ends[:-1])
-        return (np.add.reduceat(values, begins).T * (self.ends > begins)).T
+        has_rows = self.ends > begins  # reduceat gives an empty segment the next row's value
+        return (np.add.reduceat(values, begins).T * has_rows).T
 
-    def products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """For each segment, Σ leftᵀ·right over its rows."""
+    def products(self, left: Floats, right: Floats) -> Floats:
+        """Return for each segment Σ leftᵀ·right over its rows, each of which has one matrix in both."""
         if len(self.ends) > 1:
             return self.sum(left.mT @ right)
         return (left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1]))[None]
 
-    def times(self, rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-        """Each row's matrix times its problem's."""
+    def times(self, rows: Floats, matrices: Floats) -> Floats:
+        """Return each row's matrix times its problem's."""
         if len(self.ends) > 1:
             return rows @ matrices[self.owners]
         return (rows.reshape(-1, rows.shape[-1]) @ matrices[self.problems[0]]).reshape(*rows.shape[:-1], -1)
 
 
-def blocks(rows: Rows, groups: np.ndarray, in_order: bool, size: int) -> tuple[int, Callable[[int], Block]]:
-    """Lays the problems' rows end to end and cuts them up: how many blocks there are, and a way to get each."""
-    sizes = rows.sizes[groups]
-    limits = np.cumsum(sizes)
-    shifts, total = rows.ends[groups] - limits, int(sizes.sum())
+class Blocks:
+    """The rows of one problem for each of `groups`, laid end to end and cut into `count` blocks of `size` rows.
 
-    def block(number: int) -> Block:
-        low, high = number * size, min((number + 1) * size, total)
-        first, last = limits.searchsorted((low, high - 1), "right")
+    `in_order` says that the rows are the table's own, so that a stretch of them is a stretch of the table.
+    """
+
+    def __init__(self, rows: Rows, groups: Ints, size: int, in_order: bool = False) -> None:
+        self._rows, self._size, self._in_order = rows, size, in_order
+        sizes = rows.sizes[groups]
+        self._ends = np.cumsum(sizes)  # of each problem, in the line
+        self._shifts = rows.ends[groups] - self._ends  # from a place in the line to one in `rows`
+        self.length = int(sizes.sum())
+        self.count = -(-self.length // size)
+
+    def at(self, number: int) -> Block:
+        """Return one block."""
+        low = number * self._size
+        high = min(low + self._size, self.length)
+        first, last = self._ends.searchsorted((low, high - 1), "right")
         problems = np.arange(first, last + 1)
+        places: slice | Ints
         if first == last:
-            ends, own = np.array([high - low]), slice(low + shifts[first], high + shifts[first])
+            ends = np.array([high - low])
+            places = slice(low + self._shifts[first], high + self._shifts[first])
         else:
-            ends = np.minimum(limits[problems], high) - low
-            own = np.arange(low, high) + np.repeat(shifts[problems], np.diff(ends, prepend=0))
-        if "row" not in rows.columns or (in_order and isinstance(own, slice)):
-            return Block(problems, ends, own, own)
-        return Block(problems, ends, own, rows["row"][own].astype(np.intp, copy=False))
+            ends = np.minimum(self._ends[problems], high) - low
+            places = np.arange(low, high) + np.repeat(self._shifts[problems], np.diff(ends, prepend=0))
+        if "row" not in self._rows.columns or (self._in_order and isinstance(places, slice)):
+            return Block(problems, ends, places, places)
+        return Block(problems, ends, places, self._rows["row"][places].astype(np.intp, copy=False))
 
-    return -(-total // size), block
+
+def each_block(rows: Rows, groups: Ints, size: int) -> Iterator[Block]:
+    """Return the `Blocks` in order."""
+    blocks = Blocks(rows, groups, size)
+    return map(blocks.at, range(blocks.count))
+
+
+# Given a block, its row coordinates as (q, rows) and the number of rows in the whole job, it returns each row's value,
+# gradient and Hessian in those coordinates, packed along the first axis.
+RowJets: TypeAlias = Callable[[Block, Floats, int], Floats]
+
+
+class _Columns(NamedTuple):
+    """A block's design, as the loops of `contraction` take it and describe it."""
+
+    ends: Ints
+    dense: Floats
+    first: Ints
+    places: Ints
+    scales: Floats
+    cells: Ints
+    values: Floats
+    owners: Ints
 
 
 class Layout:
-    """Each row coordinate is a linear predictor with a `Basis`, or with None one coordinate of its own."""
+    """Where the coordinates of each of the q row coordinates lie in a point.
+
+    A row coordinate with a `Basis` is a linear predictor. One with None is a single coordinate, the same in all rows.
+    """
 
     def __init__(self, bases: Sequence[Basis | None], table_length: int) -> None:
-        self.bases, self._table_length = bases, table_length
-        self.offsets = np.cumsum([0, *(basis.size if basis else 1 for basis in bases)])
+        self.bases = bases
+        self._table_length = table_length
+        self.offsets = np.cumsum([0, *(basis.size if basis else 1 for basis in bases)])  # (q + 1,)
         self.size = int(self.offsets[-1])
+
+        # A single coordinate counts as one dense column of ones.
         self._first = np.cumsum([0, *(len(basis.places) if basis else 1 for basis in bases)])
-        places = [offset + (basis.places if basis else 0) for basis, offset in zip(bases, self.offsets, strict=False)]
+        places = [self.offsets[a] + (basis.places if basis else 0) for a, basis in enumerate(bases)]
         self._places = np.hstack([np.zeros(0, int), *places])
         self._scales = np.hstack([np.zeros(0), *(basis.scales if basis else 1.0 for basis in bases)])
         self._owners = np.array([a for a, basis in enumerate(bases) if basis for _ in basis.design.sparse], int)
 
     def span(self, a: int) -> slice:
+        """Return the places in a point of the coordinates of row coordinate `a`."""
         return slice(self.offsets[a], self.offsets[a + 1])
 
-    def _columns(self, block: Block, dense: np.ndarray) -> tuple:
-        length, sparse = block.ends[-1], []
-        for a, basis in enumerate(self.bases):
-            if basis:
-                basis.fill(block.table_rows, dense[self._first[a] : self._first[a + 1], :length])
-                for places, values in basis.cells(block.table_rows):
-                    sparse.append((np.maximum(places, 0) + self.offsets[a], values * (places >= 0)))
-            else:
-                dense[self._first[a]] = 1
-        cells = np.array([piece[0] for piece in sparse], int).reshape(-1, length)
-        values = np.array([piece[1] for piece in sparse], float).reshape(-1, length)
-        return block.ends, dense, self._first, self._places, self._scales, cells, values, self._owners
+    def sums(self, rows: Rows, points: Floats, groups: Ints, jets: RowJets) -> Packed:
+        """Return each problem's value, gradient and Hessian, by the chain rule from those of its rows.
 
-    def sums(self, rows: Rows, points: np.ndarray, groups: np.ndarray, jets: Callable[..., np.ndarray]) -> np.ndarray:
-        """`jets(block, etas, total)` gives the value and derivatives of each of a block's rows, out of `total`."""
-        k, total = self.size, int(rows.sizes[groups].sum())
-        width = (k + 1) * (k + 2) // 2
-        size = 8 + 1024 * min(
-            32, 1 + BLOCK_CELLS // 1024 // (1 + len(self._places))
-        )  # a power of 2 would thrash the cache
-        count, block_at = blocks(rows, groups, len(rows) == self._table_length and len(rows.sizes) == 1, size)
-        slow = 3e-6 * len(points) * len(self._places) ** 2 + 1e-6 * total * len(self._owners) * (3 + len(self._places))
-        predict, contract = _predict(total, slow), _contract(total, slow)
-        per_piece = 1 + width // size // 4  # pieces are added in order, whatever the threads
-        pieces: list[Any] = [None] * -(-count // per_piece)
+        Threads each take whole *pieces* of several blocks. These are added in order, whatever the number of threads.
+        """
+        dense_count, width = len(self._places), packed_width(self.size)
+        size = 8 + 1024 * min(32, 1 + BLOCK_CELLS // 1024 // (1 + dense_count))  # a power of 2 would thrash the cache
+        blocks = Blocks(rows, groups, size, in_order=len(rows) == self._table_length and len(rows.sizes) == 1)
+        length = blocks.length
+        interpreted = 3e-6 * len(points) * dense_count**2 + 1e-6 * length * len(self._owners) * (3 + dense_count)
+        predict, contract = _predict(length, interpreted), _contract(length, interpreted)
+
+        blocks_a_piece = 1 + width // size // 4  # so that the pieces' sums take less room than their rows
+        count = -(-blocks.count // blocks_a_piece)
+        pieces: dict[int, tuple[int, Packed]] = {}  # the first problem of each, and the sums from there on
 
         def work(share: slice) -> None:
-            dense = _buffer(len(self._places), min(size, total))
+            dense = _buffer(dense_count, min(size, length))
             for piece in range(share.start, share.stop):
-                own = [block_at(number) for number in range(piece * per_piece, min((piece + 1) * per_piece, count))]
-                base = own[0].problems[0]
-                sums = np.zeros((own[-1].problems[-1] + 1 - base, width))
+                numbers = range(blocks.count)[piece * blocks_a_piece : (piece + 1) * blocks_a_piece]
+                own = [blocks.at(number) for number in numbers]
+                first, last = own[0].problems[0], own[-1].problems[-1]
+                sums = np.zeros((last + 1 - first, width))
                 for block in own:
-                    columns, etas = self._columns(block, dense), np.zeros((len(self.bases), block.ends[-1]))
+                    columns = self._columns(block, dense)
+                    etas = np.zeros((len(self.bases), block.length))
                     predict(etas, points[block.problems], *columns)
-                    contract(sums[block.problems[0] - base :], k, jets(block, etas, total), *columns)
-                pieces[piece] = base, sums
+                    contract(sums[block.problems[0] - first :], self.size, jets(block, etas, length), *columns)
+                pieces[piece] = first, sums
 
-        with threads.one_blas_thread(when=len(pieces) > 1):
-            threads.share(work, len(pieces), total * (2e-8 + 5e-11 * len(self._places) ** 2))
-        out = np.zeros((len(points), width))
-        for base, sums in pieces:
-            out[base : base + len(sums)] += sums
-        return out
+        with threads.one_blas_thread(when=count > 1):
+            threads.share(work, count, length * (2e-8 + 5e-11 * dense_count**2))
+        total = np.zeros((len(points), width))
+        for piece in range(count):
+            first, sums = pieces[piece]
+            total[first : first + len(sums)] += sums
+        return total
 
-    def etas(self, block: Block, points: np.ndarray) -> np.ndarray:
-        """The row coordinates, as (row coordinates, rows)."""
-        etas, dense = np.zeros((len(self.bases), block.ends[-1])), np.empty((len(self._places), block.ends[-1]))
-        _predict(int(block.ends[-1]), 0)(etas, points[block.problems], *self._columns(block, dense))
+    def etas(self, block: Block, points: Floats) -> Floats:
+        """Return the row coordinates of a block, as (q, rows)."""
+        etas = np.zeros((len(self.bases), block.length))
+        columns = self._columns(block, np.empty((len(self._places), block.length)))
+        _predict(block.length, 0)(etas, points[block.problems], *columns)
         return etas
 
-    def jacobian(self, table_rows: np.ndarray) -> np.ndarray:
-        """Of the row coordinates in the coordinates, as (rows, row coordinates, size)."""
+    def jacobian(self, table_rows: Ints) -> Floats:
+        """Return the Jacobian of the row coordinates in the coordinates, as (rows, q, size)."""
         out = np.zeros((len(table_rows), len(self.bases), self.size))
         for a, basis in enumerate(self.bases):
             out[:, a, self.span(a)] = basis.expanded(table_rows) if basis else 1
         return out
 
+    def _columns(self, block: Block, dense: Floats) -> _Columns:
+        """Return a block's design, with its dense columns written into the buffer `dense`."""
+        length = block.length
+        cells, values = [], []
+        for a, basis in enumerate(self.bases):
+            if basis is None:
+                dense[self._first[a]] = 1
+                continue
+            basis.fill(block.table_rows, dense[self._first[a] : self._first[a + 1], :length])
+            for places, entries in basis.cells(block.table_rows):  # a row without a column adds 0 to the first
+                cells.append(np.maximum(places, 0) + self.offsets[a])
+                values.append(entries * (places >= 0))
+        return _Columns(
+            block.ends,
+            dense,
+            self._first,
+            self._places,
+            self._scales,
+            np.array(cells, int).reshape(-1, length),
+            np.array(values, float).reshape(-1, length),
+            self._owners,
+        )
 
-_own = threading.local()
+
+_of_thread = threading.local()
 
 
-def _buffer(rows: int, columns: int) -> np.ndarray:
-    """Kept by each thread, since fresh memory is slow."""
-    if len(getattr(_own, "buffer", ())) <= rows * columns:
-        _own.buffer = np.empty(rows * columns + 1)
-    return _own.buffer[: rows * columns].reshape(rows, columns)
-
-
-def each_block(rows: Rows, groups: np.ndarray, size: int) -> Iterator[Block]:
-    count, block_at = blocks(rows, groups, False, size)
-    return map(block_at, range(count))
+def _buffer(rows: int, columns: int) -> Floats:
+    """Return scratch space of this shape. Each thread keeps its own, since fresh memory is slow."""
+    if len(getattr(_of_thread, "buffer", ())) <= rows * columns:
+        _of_thread.buffer = np.empty(rows * columns + 1)
+    return _of_thread.buffer[: rows * columns].reshape(rows, columns)

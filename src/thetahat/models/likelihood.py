@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from thetahat.models.coordinates import Coordinates
     from thetahat.models.layout import Block
     from thetahat.models.problem import Problem
-    from thetahat.models.streaming.stream import Stream
+    from thetahat.data.source import Passes
 
 T = TypeVar("T")
 
@@ -140,10 +140,11 @@ class Likelihood(Objective):
     # Rows that are not in memory.
 
     @property
-    def stream(self) -> Stream:
-        """The blocks of rows. Raises `RowsNeeded` if they are gone."""
-        assert self.sample.elsewhere is not None
-        return self.sample.elsewhere.reached()
+    def stream(self) -> Passes:
+        """The passes over the blocks of rows. Raises `RowsNeeded` if they are gone."""
+        passes = self.sample.source.passes()
+        assert passes is not None
+        return passes
 
     @property
     def reads_blocks(self) -> bool:

@@ -1,46 +1,89 @@
-"""Which limits a model can still reach, once some parameters are fixed or have formulas."""
+"""Which limiting families a model can still reach, once some parameters are fixed or have formulas."""
+
+from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from thetahat.families.family import Family, Limit
+from thetahat.typing import Numbers
+
+if TYPE_CHECKING:
+    from thetahat.models.regression import RegressionModel
+
+
+class RegressionLimit(NamedTuple):
+    """A limit of a regression, with what it takes to make its model."""
+
+    limit: Limit  # with a rule for each coefficient
+    fixed: dict[str, Numbers]  # of the limiting family's parameters
+    renamed: dict[str, str]  # for each parameter with a formula, the one that has that formula in the limit
 
 
 def limits_of(
-    family: Family, fixed: Mapping[str, Any], free: Sequence[str], modelled: Collection[str] = ()
-) -> Iterator[tuple[Limit, dict[str, Any]]]:
-    """The closed ends of the parameters' ranges, then the declared limits, each with its own fixed values."""
+    family: Family, fixed: Mapping[str, Numbers], free: Sequence[str], modelled: Collection[str] = ()
+) -> Iterator[tuple[Limit, dict[str, Numbers]]]:
+    """Yield the closed ends of the parameters' ranges, then the declared limits, each with its own fixed values.
 
-    def is_reachable(limit: Limit) -> bool:
-        carried = all(isinstance(limit.params.get(name), str) or name in limit.shapes for name in modelled)
-        is_smooth = not modelled or not (limit.family.irregular or any(map(callable, limit.params.values())))
-        return carried and is_smooth and all(isinstance(limit.params.get(name), str) for name in fixed)
-
-    declared = list(filter(is_reachable, family.limits))
+    `modelled` names the parameters that have formulas.
+    """
+    declared = [limit for limit in family.limits if _is_reachable(limit, fixed, modelled)]
     covered = {pair for limit in declared for pair in limit.params.items()}
     ends = [
-        Limit(family, {name: end}, {}, **{each: each for each in family.params} | {name: end})
+        _at_end(family, name, end)
         for name, domain in family.params.items()
         for end in domain.range.closed
         if name in free and name not in modelled and (name, end) not in covered
     ]
-    for limit in (*filter(is_reachable, ends), *declared):
-        yield limit, limit.holding | {limit.params[name]: value for name, value in fixed.items()}
+    for limit in [end for end in ends if _is_reachable(end, fixed, modelled)] + declared:
+        carried = {_successor(limit, name): value for name, value in fixed.items()}
+        yield limit, {**limit.holding, **carried}
 
 
-def regression_limits(model: Any) -> Iterator[tuple[Limit, dict[str, Any], dict[str, str]]]:
-    """With rules for the coefficients, and the name that each parameter with a formula has in the limit."""
+def _at_end(family: Family, name: str, end: float) -> Limit:
+    """Return the family itself as a limit, with one parameter held at an end of its range."""
+    rules: dict[str, str | float] = {each: end if each == name else each for each in family.params}
+    return Limit(family, {name: end}, {}, **rules)
+
+
+def _survives(limit: Limit, name: str) -> bool:
+    """Return whether a parameter simply becomes one of the limiting family's."""
+    return isinstance(limit.params.get(name), str)
+
+
+def _successor(limit: Limit, name: str) -> str:
+    """Return what a parameter that survives is called in the limiting family."""
+    return str(limit.params[name])
+
+
+def _is_reachable(limit: Limit, fixed: Collection[str], modelled: Collection[str]) -> bool:
+    """Return whether the limit keeps every fixed value and every formula."""
+    if not all(_survives(limit, name) for name in fixed):
+        return False
+    if not modelled:
+        return True
+    keeps_formulas = all(_survives(limit, name) or name in limit.shapes for name in modelled)
+    has_derived_parameters = any(callable(rule) for rule in limit.params.values())
+    return keeps_formulas and not limit.family.irregular and not has_derived_parameters
+
+
+def regression_limits(model: RegressionModel) -> Iterator[RegressionLimit]:
+    """Yield the limits that a regression can reach.
+
+    A parameter with a formula may itself run off, if the limit hands its formula on to another (`Limit.shapes`). Its
+    level then goes to the limit, and its other coefficients stay. So it needs a linear formula that has a level.
+    """
     modelled = [*model.bases, *model.curves]
+    with_level = {name for name, basis in model.bases.items() if basis.design.unity}
     for limit, fixed in limits_of(model.family, model.fixed, model.coordinates.free, modelled):
-        renamed = {name: limit.shapes.get(name) or limit.params[name] for name in modelled}
-        if any(
-            name in limit.shapes and not (name in model.bases and model.bases[name].design.unity) for name in modelled
-        ):
+        running_off = {name for name in modelled if name in limit.shapes}
+        if not running_off <= with_level:
             continue
+        renamed = {name: limit.shapes[name] if name in running_off else _successor(limit, name) for name in modelled}
         rules = {name: rule for name, rule in limit.params.items() if name not in modelled}
         rules |= {name: name for name in model.covariates.predictors.coefficients}
         for name, basis in model.bases.items():
             for at, term in enumerate(basis.design.names):
-                moves = name in limit.shapes and at in basis.design.unity
-                rules[f"{name}:{term}"] = limit.params[name] if moves else f"{renamed[name]}:{term}"
-        yield Limit(limit.family, limit.holding, **rules), fixed, renamed
+                runs_off = name in running_off and at in basis.design.unity
+                rules[f"{name}:{term}"] = limit.params[name] if runs_off else f"{renamed[name]}:{term}"
+        yield RegressionLimit(Limit(limit.family, limit.holding, {}, **rules), fixed, renamed)

@@ -1,7 +1,7 @@
-"""Links: from the whole real line to a parameter's range, and back."""
+"""Link functions: from a parameter's range to the whole real line, and back."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -9,11 +9,14 @@ import scipy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import from_log_hazard, normal_tails
+from thetahat.typing import Numbers
 
 
 class Link(NamedTuple):
-    inverse: Callable[[Expr], Expr]  # a formula
-    forward: Callable[[Any], Any]  # on arrays
+    """A link function. The inverse is traced, so that it has derivatives, and keeps both tails of a probability."""
+
+    inverse: Callable[[Expr], Expr]  # from the linear predictor to the parameter, as a formula
+    forward: Callable[[Numbers], Numbers]  # from the parameter to the linear predictor, on arrays
 
 
 LINKS = {

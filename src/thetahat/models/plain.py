@@ -3,276 +3,352 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from thetahat.data.absent import Absent
-from thetahat.data.censoring import Part
-from thetahat.data.rows import Rows
-from thetahat.data.sample import Sample
-from thetahat.families.domains import wrapped
-from thetahat.families.family import Family, Limit
-from thetahat.families.sketch import Sketch
+from thetahat.families.domains import Domain, wrapped
 from thetahat.families.transforms import guesses
 from thetahat.kernels.calculus import derivative, jet
-from thetahat.kernels.expr import Expr
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
 from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import SIDES, Coordinates, coordinates_of
-from thetahat.models.layout import Block
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.limits import limits_of
+from thetahat.models.objective import Packed, packed_width
 from thetahat.models.summaries import summarised, summary_of
+from thetahat.typing import Bools, Floats, Ints, Numbers
+
+if TYPE_CHECKING:
+    from thetahat.data.censoring import Part
+    from thetahat.data.rows import Rows
+    from thetahat.data.sample import Sample
+    from thetahat.families.family import Family, Limit
+    from thetahat.families.sketch import Sketch
+    from thetahat.kernels.expr import Expr
+    from thetahat.models.layout import Block
+    from thetahat.models.problem import Problem
 
 RESTARTS = 12
 FEW_ROWS = 50  # up to here a likelihood that can have several peaks often does
+PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
 
 
-def scattered(column: int) -> np.ndarray:
-    """For each restart a share between 0 and 1, spread evenly, and unrelated from column to column."""
-    return (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt((2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)[column % 11])) % 1
+class Summand(NamedTuple):
+    """One part of the likelihood, ready to be summed."""
+
+    kernel: Kernel  # gives the packed value, gradient and Hessian of one of the part's rows
+    part: Part  # whose rows may be a frequency table, or sufficient statistics
 
 
 class PlainModel(Likelihood):
+    """A family whose parameters are the same in every row of a group.
+
+    A point has a coordinate for each smooth, free parameter. Its constants are the non-smooth parameters, the fixed
+    ones, and the origin and unit of each framed one.
+
+    Args:
+        family: A family of one number.
+        sample: The rows.
+        fixed: The values of the parameters that are held.
+        hints: The user's starting values for some parameters.
+        with_terms: False for a model that is only asked for starts, which spares a pass over the rows.
+    """
+
     def __init__(
         self,
         family: Family,
         sample: Sample,
-        fixed: Mapping[str, Any],
-        hints: Mapping[str, float] | None = None,
+        fixed: Mapping[str, Numbers],
+        hints: Mapping[str, Numbers] | None = None,
         with_terms: bool = True,
     ) -> None:
-        self.family, self.sample, self.fixed, self.hints = family, sample, fixed, hints
-        self.single_peak = family.single_peak and all(part.sign > 0 for part in sample.parts)
+        self.family = family
+        self.sample = sample
+        self.fixed = fixed
+        self.hints = hints
+        self.n = sample.rows.n
+        self.names = list(family.params)
+        self.ranges = [domain.range for domain in family.params.values()]
+
+        self.coordinates = held_by(family, fixed)
+        self.size = len(self.coordinates.free)
+        self.reach = self.coordinates.reach
+        self.offsets = np.arange(self.size)
+        self.curved = slice(None)
+
+        self._peaks_at = _nonsmooth(family, fixed)
+        self.nonsmooth = [self.names.index(name) for name in self._peaks_at]
+        self.probes = [10.0 if statistic == "median" else 0.01 for statistic in self._peaks_at.values()]
+
+        self.single_peak = family.single_peak and not terms.is_truncated(sample)
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
-        self.names, self.n = list(family.params), sample.rows.n
-        nonsmooth = {name: d.corner for name, d in family.params.items() if d.corner and name not in fixed}
-        self.coordinates, self._corners = held_by(family, fixed), list(nonsmooth.values())
-        self.size, self.reach = len(self.coordinates.free), self.coordinates.reach
-        self.nonsmooth = [self.names.index(name) for name in nonsmooth]  # held too, in the columns after the free ones
-        self.ranges, self.offsets = [d.range for d in family.params.values()], np.arange(self.size)
-        self.curved = slice(None)
-        self.probes = [10.0 if statistic == "median" else 0.01 for statistic in nonsmooth.values()]
-        self._terms = [self._term(part) for part in sample.parts if with_terms]
-        self.is_summarised = family.support.whole or any("anchor" in part.rows.columns for _, part in self._terms)
 
-    def recipe(self) -> Callable:
-        return partial(_of_block, self.family, self.fixed, self.hints)
-
-    @cached_property
-    def reads_blocks(self) -> bool:
-        return any(isinstance(part.rows, Absent) for _, part in self._terms)
+        self.summands = [self._summand(part) for part in sample.parts] if with_terms else []
+        self.is_summarised = family.support.whole or any("anchor" in part.rows.columns for _, part in self.summands)
 
     @property
     def _sketch(self) -> Sketch:
         return self.sample.typical.sketch
 
-    @cached_property
-    def frames(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        return {name: self._frame(name) for name in self.coordinates.framed}
+    # The sum.
 
-    @cached_property
-    def _blank(self) -> np.ndarray:
-        """For each group, a point with its constants in place."""
-        constants = [*map(self._corner, self._corners), *self.fixed.values(), *sum(self.frames.values(), ())]
-        blank = np.zeros((len(self.n), self.size + len(constants)))
-        for column, values in enumerate(constants, self.size):
-            blank[:, column] = values
-        return blank
-
-    def _frame(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        side = SIDES.get(self.coordinates.domains[name].role)
-        return self._sketch.median if side is None else self.sample.reach[side > 0], self._sketch.spread
-
-    def _corner(self, statistic: str) -> np.ndarray:
-        if statistic != "median":
-            return self.sample.reach[statistic == "max"]
-        medians = self.sample.typical.medians()
-        return self.stream.medians(medians, self.n) if self.reads_blocks else medians
-
-    def _term(self, part: Part) -> tuple[Kernel, Part]:
-        """Shrinks the rows where it can: counts to a frequency table, others to sufficient statistics."""
+    def _summand(self, part: Part) -> Summand:
+        """Shrink a part's rows where that is possible: counts to a frequency table, others to sufficient statistics."""
         is_absent = isinstance(part.rows, Absent)
         if self.family.support.whole:
-            part = part if is_absent else part._replace(rows=part.rows.tallied())
-        elif summary := summary_of(self.coordinates, part.kind, tuple(part.rows.columns), part.sign):
-            rows = (
-                part.rows.statistics.get(summary[0])
-                if is_absent
-                else summarised(part.rows, summary[0], self._sketch.median)
-            )
-            if rows is not None:
-                return summary[1], part._replace(rows=rows)
-        return _row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign), part
+            return self._row_by_row(part if is_absent else part._replace(rows=part.rows.tallied()))
+        summary = summary_of(self.coordinates, part.kind, tuple(part.rows.columns), part.sign)
+        if summary is None:
+            return self._row_by_row(part)
+        if is_absent:
+            sums = part.rows.statistics.get(summary.statistics)
+        else:
+            sums = summarised(part.rows, summary.statistics, self._sketch.median)
+        return self._row_by_row(part) if sums is None else Summand(summary.kernel, part._replace(rows=sums))
+
+    def _row_by_row(self, part: Part) -> Summand:
+        return Summand(_row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign), part)
+
+    @cached_property
+    def _lacks_rows(self) -> bool:
+        return any(isinstance(part.rows, Absent) for _, part in self.summands)
+
+    @property
+    def reads_blocks(self) -> bool:
+        return self._lacks_rows
 
     @additive
-    def sums(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        sums = [part.rows.sums(kernel, points, groups) for kernel, part in self._terms]
-        return sum(sums[1:], sums[0]) if sums else np.zeros((len(points), (self.size + 1) * (self.size + 2) // 2))
+    def sums(self, points: Floats, groups: Ints) -> Packed:
+        each = [part.rows.sums(kernel, points, groups) for kernel, part in self.summands]
+        return sum(each[1:], each[0]) if each else np.zeros((len(points), packed_width(self.size)))
+
+    @additive
+    def log_densities(self, points: Floats, group: int) -> Floats:
+        total, groups = np.zeros(len(points)), np.full(len(points), group)
+        for kernel, part in self.summands:
+            total += part.rows.sums(kernel.first, points, groups)[:, 0]
+        return total
 
     def column_names(self, rows: Rows) -> tuple[str, ...]:
         return tuple(rows.columns)
 
-    def summed(self, rows: Rows, outputs: tuple[Expr, ...], points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """Like `sums`, for other rows and formulas."""
+    def summed(self, rows: Rows, outputs: tuple[Expr, ...], points: Floats, groups: Ints) -> Packed:
         return rows.sums(kernel_of(outputs, tuple(rows.columns), self.coordinates.columns), points, groups)
 
-    def at_rows(self, rows: Rows, block: Block, points: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """For each row of a block, its `coordinates.columns`; and its other columns."""
+    def at_rows(self, rows: Rows, block: Block, points: Floats) -> tuple[Floats, dict[str, np.ndarray]]:
         return points[block.owners], {name: column[block.rows] for name, column in rows.columns.items()}
 
-    def values(self, points: np.ndarray) -> np.ndarray:
-        """The reported parameters alone, with angles left unwrapped."""
-        return self.coordinates.values(points)
+    def jacobian(self, block: Block) -> None:
+        return None
 
-    def at_level(self, points: np.ndarray) -> np.ndarray:
-        """`coordinates.columns`, where only parameters without a linear formula matter."""
+    # Between points and parameters.
+
+    @cached_property
+    def frames(self) -> dict[str, tuple[Floats, Floats]]:
+        """Each group's origin and unit, for each framed parameter. An end of the support starts from the data's."""
+        frames = {}
+        for name in self.coordinates.framed:
+            side = SIDES.get(self.coordinates.domains[name].role)
+            origin = self._sketch.median if side is None else self.sample.reach[side > 0]
+            frames[name] = origin, self._sketch.spread
+        return frames
+
+    @cached_property
+    def blank_points(self) -> Floats:
+        """For each group, a point with its constants in place and its coordinates at 0."""
+        constants: list[Numbers] = [self._statistic(statistic) for statistic in self._peaks_at.values()]
+        constants += self.fixed.values()
+        for frame in self.frames.values():
+            constants += frame
+        points = np.zeros((len(self.n), self.size + len(constants)))
+        for column, values in enumerate(constants, self.size):
+            points[:, column] = values
         return points
 
-    def hessians(self, points: np.ndarray) -> np.ndarray:
-        """Of the reported parameters at the places `curved`, in the coordinates at `offsets`."""
-        return self.coordinates.hessians(points)
-
-    def log_stretch(self, points: np.ndarray) -> float:
-        """The log determinant of the linear formulas' coefficients in their coordinates."""
-        return 0.0
-
-    @additive
-    def log_densities(self, points: np.ndarray, group: int) -> np.ndarray:
-        """The value alone, at many points of one group."""
-        total, groups = np.zeros(len(points)), np.full(len(points), group)
-        for kernel, part in self._terms:
-            total += part.rows.sums(kernel.first, points, groups)[:, 0]
-        return total
-
-    def point_of(self, params: Mapping[str, Any]) -> np.ndarray:
-        """For each group."""
-        coordinates, points = self.coordinates, self._blank.copy()
-        form = coordinates.form
-        values = dict(zip(coordinates.domains, form.from_own(**params) if form else params.values(), strict=True))
+    def point_of(self, params: Mapping[str, Numbers]) -> Floats:
+        """Return each group's point at which the family's own parameters have these values."""
+        coordinates, form = self.coordinates, self.coordinates.form
+        working = form.from_own(**params) if form else params.values()
+        values = dict(zip(coordinates.domains, working, strict=True))
+        points = self.blank_points.copy()
         for column, name in enumerate(coordinates.free):
             points[:, column] = coordinates.working(name, values[name], self.frames)
         return points
 
-    def jacobian(self, block: Block) -> None:
-        """Of a row's coordinates in the model's: they are the same."""
+    def report(self, points: Floats) -> tuple[Floats, Floats]:
+        values, jacobian = self.coordinates.report(points)
+        for at, allowed in enumerate(self.ranges):
+            if allowed.circular:
+                values[:, at] = wrapped(values[:, at])
+        return values, jacobian
 
-    def resting(self, values: np.ndarray, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, at_rest = values.copy(), np.zeros(values.shape, bool)
+    def values(self, points: Floats) -> Floats:
+        return self.coordinates.values(points)
+
+    def hessians(self, points: Floats) -> Floats:
+        return self.coordinates.hessians(points)
+
+    def log_stretch(self, points: Floats) -> float:
+        return 0.0
+
+    def at_level(self, points: Floats) -> Floats:
+        return points
+
+    def resting(self, values: Floats, jacobian: Floats) -> tuple[Floats, Bools]:
+        values, is_at_rest = values.copy(), np.zeros(values.shape, bool)
         for at, domain in enumerate(self.family.params.values()):
-            if domain.role in SIDES:
-                at_rest[:, at] = abs(jacobian[:, at]).max(axis=1, initial=0) < 1e-6 * self._sketch.spread.max()
+            if domain.role in SIDES:  # it rests against the data, where its coordinate no longer moves it
+                is_at_rest[:, at] = abs(jacobian[:, at]).max(axis=1, initial=0) < 1e-6 * self._sketch.spread.max()
             for end in domain.range.closed:
-                near = abs(values[:, at] - end) < 1e-9
-                values[near, at], at_rest[near, at] = end, True
-        return values, at_rest
+                is_near = abs(values[:, at] - end) < 1e-9
+                values[is_near, at] = end
+                is_at_rest[is_near, at] = True
+        return values, is_at_rest
 
-    def thinned(self) -> PlainModel | None:
-        if self.reads_blocks:
-            thin = PlainModel(self.family, self.sample.subsample, self.fixed, self.hints)
-            thin.frames, thin._blank = self.frames, self._blank
-            return thin
-        if not any(part.rows.is_large for _, part in self._terms):
-            return None
-        self._starts  # noqa: B018  (once, for both)
-        thin = copy.copy(self)
-        thin._terms = []
-        for kernel, part in self._terms:
-            if part.rows.is_large:
-                part = part._replace(rows=part.rows.thinned())
-                kernel = _row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign)
-            thin._terms.append((kernel, part))
-        return thin
-
-    def needs_restarts(self, groups: np.ndarray) -> np.ndarray:
-        return (self.sample.rows.sizes[groups] <= FEW_ROWS) | (self.n[groups] <= FEW_ROWS) | bool(self.fixed)
+    # Starts.
 
     @cached_property
-    def _starts(self) -> np.ndarray:
+    def all_starts(self) -> Floats:
+        """The family's guesses and then the user's, for every group, as (starts, groups, columns)."""
         guessed = [dict(zip(self.names, guess, strict=True)) for guess in guesses(self.family, self._sketch)]
         if self.hints:
-            form, hinted = self.family.form, guessed[0] | dict(self.hints)
-            if form and not self.hints.keys() <= set(self.names):
-                working = dict(zip(form.params, form.from_own(**guessed[0]), strict=True)) | dict(self.hints)
-                hinted = dict(zip(self.names, form.to_own(**working), strict=True))
-            guessed.append(hinted)
-        starts = np.array([*map(self.point_of, guessed)])
+            guessed.append(self._hinted(guessed[0], self.hints))
+        starts = np.array([self.point_of(params) for params in guessed])
         free = starts[..., : self.size]
         free[~np.isfinite(free)] = 0
         return starts
 
-    def starts(self, groups: np.ndarray) -> np.ndarray:
-        return self._starts.take(groups, axis=1)
+    def _hinted(self, guess: Mapping[str, Numbers], hints: Mapping[str, Numbers]) -> dict[str, Numbers]:
+        """Return a guess with the hints in it, which may be of the parameters of the family's form."""
+        form = self.family.form
+        if form is None or hints.keys() <= set(self.names):
+            return {**guess, **hints}
+        working = dict(zip(form.params, form.from_own(**guess), strict=True))
+        return dict(zip(self.names, form.to_own(**{**working, **hints}), strict=True))
 
-    def restarts(self, groups: np.ndarray) -> np.ndarray:
-        """Scattered about the first start, with locations on the data. The last are wide enough to hold any data."""
-        starts = np.repeat(self._starts[:1, groups], RESTARTS, axis=0)
+    def starts(self, groups: Ints) -> Floats:
+        return self.all_starts.take(groups, axis=1)
+
+    def needs_restarts(self, groups: Ints) -> Bools:
+        has_few_rows = (self.sample.rows.sizes[groups] <= FEW_ROWS) | (self.n[groups] <= FEW_ROWS)
+        return has_few_rows | bool(self.fixed)
+
+    def restarts(self, groups: Ints) -> Floats:
+        """Return starts scattered about the first one, with locations at quantiles of the data."""
+        starts = np.repeat(self.all_starts[:1, groups], RESTARTS, axis=0)
         for column, name in enumerate(self.coordinates.free):
-            domain = self.coordinates.domains[name]
-            shares = scattered(column)
+            domain, shares = self.coordinates.domains[name], scattered(column)
             if domain.role == "location":
                 origin, unit = (values[groups] for values in self.frames[name])
                 starts[..., column] = [(self._sketch.quantile(p)[groups] - origin) / unit for p in shares]
             else:
-                shifts = (
-                    np.sinh(5 * shares - 2.5)
-                    if domain.link == "identity" and domain.role == "shape"
-                    else 4.5 * shares - 3
-                )
-                if domain.role == "scale":
-                    shifts[-2:] = 3, 10
-                starts[..., column] += shifts[:, None]
+                starts[..., column] += _shifts(domain, shares)[:, None]
         return starts
 
-    def report(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, jacobian = self.coordinates.report(points)
-        for at, domain in enumerate(self.family.params.values()):
-            if domain.range.circular:
-                values[:, at] = wrapped(values[:, at])
-        return values, jacobian
+    # Non-smooth parameters.
 
-    def nonsmooth_units(self, groups: np.ndarray) -> np.ndarray | None:
+    def _statistic(self, statistic: str) -> Floats:
+        """Return each group's "min", "max" or "median"."""
+        if statistic != "median":
+            lowest, highest = self.sample.reach
+            return highest if statistic == "max" else lowest
+        medians = self.sample.typical.medians()
+        return self.stream.medians(medians, self.n) if self.reads_blocks else medians
+
+    def nonsmooth_units(self, groups: Ints) -> Floats | None:
         return None if self.sample.is_complete or not self.nonsmooth else self._sketch.sd[groups]
 
-    def nonsmooth_se(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """From the slope of the likelihood at an end point, and from the scores' variance at a kink."""
-        total, count = self._corner_scores(points, groups), len(self.nonsmooth)
-        return np.maximum(total[:, :count] ** 2, total[:, count:]) ** -0.5
+    def nonsmooth_se(self, points: Floats, groups: Ints) -> Floats:
+        """Return errors from the likelihood's slope at an end of the support, or the scores' variance at a kink."""
+        slope, variance = np.hsplit(self._nonsmooth_scores(points, groups), 2)
+        return np.maximum(slope**2, variance) ** -0.5
 
     @additive
-    def _corner_scores(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        coordinates, total = self.coordinates, np.zeros((len(points), 2 * len(self.nonsmooth)))
+    def _nonsmooth_scores(self, points: Floats, groups: Ints) -> Floats:
+        """Return the sums of the non-smooth parameters' scores, and then of their squares."""
+        total = np.zeros((len(points), 2 * len(self.nonsmooth)))
         for kind, rows, sign in self.sample.parts:
-            value = coordinates.log_probability(kind, tuple(rows.columns))
-            scores = [derivative(value, coordinates.params[at]) for at in self.nonsmooth]
-            outputs = terms.weighted([*scores, *(score * score for score in scores)], tuple(rows.columns), sign)
-            total += self.summed(rows, outputs, points, groups)
+            columns = tuple(rows.columns)
+            value = self.coordinates.log_probability(kind, columns)
+            scores = [derivative(value, self.coordinates.params[at]) for at in self.nonsmooth]
+            squares = [score * score for score in scores]
+            total += self.summed(rows, terms.weighted(scores + squares, columns, sign), points, groups)
         return total
+
+    # Related models.
+
+    def thinned(self) -> PlainModel | None:
+        if self.reads_blocks:
+            thin = PlainModel(self.family, self.sample.subsample, self.fixed, self.hints)
+            thin.frames, thin.blank_points = self.frames, self.blank_points
+            return thin
+        if not any(part.rows.is_large for _, part in self.summands):
+            return None
+        starts = self.all_starts  # worked out once, with the frames, for both models
+        thin = copy.copy(self)
+        thin.all_starts = starts
+        thin.summands = [self._thinned(summand) for summand in self.summands]
+        return thin
+
+    def _thinned(self, summand: Summand) -> Summand:
+        part = summand.part
+        return self._row_by_row(part._replace(rows=part.rows.thinned())) if part.rows.is_large else summand
 
     def limits(self) -> Iterator[tuple[Limit, PlainModel]]:
         for limit, fixed in limits_of(self.family, self.fixed, self.coordinates.free):
             if limit.family.allows(self.sample.rows.columns):
                 yield limit, PlainModel(limit.family, self.sample, fixed)
 
-    def causes(self, groups: np.ndarray) -> np.ndarray:
-        return terms.causes(self.sample, groups)
+    def recipe(self) -> PlainRecipe:
+        return PlainRecipe(self.family, self.fixed, self.hints)
 
 
-def _of_block(family: Family, fixed: Mapping[str, Any], hints: Any, block: Any, groups: Any = None) -> PlainModel:
-    return PlainModel(family, block.sample, fixed, hints)
+@dataclass(frozen=True, eq=False)
+class PlainRecipe:
+    """The `Recipe` of a `PlainModel`."""
+
+    family: Family
+    fixed: Mapping[str, Numbers]
+    hints: Mapping[str, Numbers] | None
+
+    def __call__(self, block: Problem, groups: Ints | None = None, /) -> PlainModel:
+        return PlainModel(self.family, block.sample, self.fixed, self.hints)
 
 
-def held_by(family: Family, fixed: Mapping[str, Any]) -> Coordinates:
-    """The coordinates in which corners, and then the fixed parameters, are constants."""
-    return coordinates_of(
-        family, (*(name for name, d in family.params.items() if d.corner and name not in fixed), *fixed)
-    )
+def held_by(family: Family, fixed: Mapping[str, Numbers]) -> Coordinates:
+    """Return the coordinates in which the non-smooth parameters, and then the fixed ones, are constants."""
+    return coordinates_of(family, (*_nonsmooth(family, fixed), *fixed))
+
+
+def _nonsmooth(family: Family, fixed: Mapping[str, Numbers]) -> dict[str, str]:
+    """Return for each free, non-smooth parameter the statistic at which the likelihood of complete data peaks."""
+    return {name: domain.corner for name, domain in family.params.items() if domain.corner and name not in fixed}
+
+
+def scattered(column: int) -> Floats:
+    """Return for each restart a share between 0 and 1, spread evenly, and unrelated from column to column.
+
+    These are the multiples of a prime's square root, modulo 1: Richtmyer's low-discrepancy sequence.
+    """
+    return (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt(PRIMES[column % len(PRIMES)])) % 1
+
+
+def _shifts(domain: Domain, shares: Floats) -> Floats:
+    """Return how far each restart moves a coordinate that is not a location."""
+    if domain.role == "shape" and domain.link == "identity":
+        return np.sinh(5 * shares - 2.5)
+    shifts = 4.5 * shares - 3
+    if domain.role == "scale":
+        shifts[-2:] = 3, 10  # wide enough to hold any data
+    return shifts
 
 
 @cache
