@@ -78,9 +78,7 @@ class CurveSearch:
         rescaled = sign * abs(self._start) * decades(-3, 3)
         return np.choose(rng.integers(5, size=shape), [position, width, rate, exponent, rescaled])
 
-    def _project(
-        self, draws: Floats, columns: Floats, target: Floats, weights: Floats
-    ) -> tuple[Floats, Floats]:
+    def _project(self, draws: Floats, columns: Floats, target: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Return for each draw the best linear coefficients, and the squares that are left: inf if it is impossible."""
         outputs = self._kernel(*columns, *draws.T[..., None], *np.zeros(len(self.linear)))
         stacked = np.stack([np.broadcast_to(each, (len(draws), len(target))) for each in outputs], axis=1)

@@ -192,7 +192,7 @@ class Guess:
 
 
 def _detrended(rows: Rows, basis: Basis, target: Floats) -> tuple[Floats, Floats]:
-    """Return the residuals from least squares, and its coordinates. They keep the median, if the formula has a level."""
+    """Return the least-squares residuals and coordinates. The residuals keep the median, if there is a level."""
     centred = target
     if basis.design.unity:
         centred = target - np.repeat(rows.replacing(x=target).sketch.median, rows.sizes)

@@ -17,6 +17,7 @@ from thetahat.typing import Bools, Floats, Ints, Numbers
 if TYPE_CHECKING:
     from thetahat.data.rows import Rows
     from thetahat.data.sample import Sample
+    from thetahat.data.source import Passes
     from thetahat.families.domains import Range
     from thetahat.families.family import Family, Limit
     from thetahat.kernels.expr import Expr
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from thetahat.models.coordinates import Coordinates
     from thetahat.models.layout import Block
     from thetahat.models.problem import Problem
-    from thetahat.data.source import Passes
 
 T = TypeVar("T")
 

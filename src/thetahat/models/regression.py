@@ -138,7 +138,7 @@ class RegressionModel(Likelihood):
         return _jet(self.coordinates, part.kind, self.column_names(part.rows), part.sign)
 
     def row_kernel(self, rows: Rows, outputs: tuple[Expr, ...]) -> Kernel:
-        """Return a kernel whose columns are the `varying` ones and then the data's, and whose constants are `steady`."""
+        """Return a kernel with the `varying` columns and then the data's, and the `steady` ones as constants."""
         names = self.coordinates.columns
         columns = (*(names[a] for a in self.varying), *self.column_names(rows))
         return kernel_of(outputs, columns, tuple(names[a] for a in self.steady), self.coordinates.absorbing)
