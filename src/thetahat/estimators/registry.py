@@ -17,7 +17,8 @@ def maximum_likelihood(problem: Problem) -> Estimates:
     return choose_estimator(plain.spec).fit(plain)
 
 
-# A new estimator goes anywhere above Newton, which takes every family of one number that is left.
+# A new estimator goes anywhere above Newton, which takes every family of one number that is left. Its `supports` must
+# refuse whatever it would ignore, such as a prior or censoring: `base.is_plain` rules all of those out.
 ESTIMATORS: list[Estimator] = [
     Normal(),
     LeastSquares(),

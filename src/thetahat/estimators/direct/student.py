@@ -14,6 +14,7 @@ import numpy as np
 
 from thetahat.data.rows import CHUNK, Rows
 from thetahat.data.sample import Sample
+from thetahat.data.source import Passes
 from thetahat.estimators.direct.elliptical import (
     Solution,
     estimates_from,
@@ -129,17 +130,16 @@ class CentredRows:
 class _Group:
     """All the rows of one group, in memory or in a stream."""
 
-    sample: Sample
+    passes: Passes | None  # None in memory
     number: int
     origin: Floats
     at_hand: CentredRows  # all the rows, or a stream's subsample
 
     def total(self, of_rows: Callable[[CentredRows], Floats]) -> Floats:
         """Return a sum over the rows, block by block if they are streamed."""
-        passes = self.sample.source.passes()
-        if passes is None:
+        if self.passes is None:
             return of_rows(self.at_hand)
-        return np.asarray(passes.total(partial(_of_block, self.number, self.origin, of_rows)))
+        return np.asarray(self.passes.total(partial(_of_block, self.number, self.origin, of_rows)))
 
 
 def _of_block(group: int, origin: Floats, of_rows: Callable[[CentredRows], Floats], block: Problem) -> Floats | float:
@@ -198,7 +198,7 @@ def _solve(sample: Sample, number: int, fixed: Mapping[str, Floats], names: Sequ
     every = 1 + len(rows) // 1000
     origin = np.array([np.median(column[::every]) for column in responses(rows)], float)
     centred = CentredRows(rows, origin)
-    group = _Group(sample, number, origin, centred)
+    group = _Group(sample.source.passes(), number, origin, centred)
     mean_square = (centred.x * centred.weights) @ centred.x.T / centred.weights.sum()
 
     update = _Update(group, rows.n, fixed)
