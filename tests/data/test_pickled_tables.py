@@ -100,3 +100,11 @@ def test_formulas_keep_what_they_have_learnt(twin_of):
     ours, theirs = (each.predictors.on(new_rows).designs["mean"].dense(rows[:1]) for each in (covariates, twin))
     np.testing.assert_array_equal(ours, theirs)
     assert twin.predictors.curves["sd"] is covariates.predictors.curves["sd"]
+
+
+def test_a_table_that_has_been_read_leaves_its_unused_columns_behind():
+    table = as_table(COLUMNS)
+    table.numbers("x")
+    assert round_trip(table).names == ["x", "g"]
+    table.is_read = True
+    assert round_trip(round_trip(table)).names == ["x"]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def require_aligned(ours: pd.Index | None, theirs: pd.Index | None, name: Hashable) -> None:
-    """`ours` is the index of the data, and `theirs` that of a column of the same length."""
+    """Refuse a column whose index, `theirs`, shows other rows than the data's, `ours`. Their lengths are equal."""
     if ours is None or theirs is None or ours.equals(theirs):
         return
     is_shared = theirs.isin(ours)
@@ -28,11 +28,11 @@ def require_aligned(ours: pd.Index | None, theirs: pd.Index | None, name: Hashab
 
 
 def _counts_rows(index: pd.Index) -> bool:
-    """Whether it is the 0, 1, 2 that a new Series gets, which says nothing about its rows."""
+    """Return whether an index is the 0, 1, 2 that a new Series gets, which says nothing about its rows."""
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
 
 
 def _is_lagged(ours: pd.Index, theirs: pd.Index, is_shared: np.ndarray) -> bool:
-    """Whether one is the other moved along, as x[1:] and x[:-1] are on purpose."""
+    """Return whether one index is the other moved along, as x[1:] and x[:-1] are on purpose."""
     lag = int(np.count_nonzero(~is_shared))
     return ours[lag:].equals(theirs[:-lag]) or theirs[lag:].equals(ours[:-lag])

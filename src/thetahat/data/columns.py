@@ -1,9 +1,9 @@
 """Finds the columns that a call's arguments refer to, and checks their values."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -29,15 +29,18 @@ class Reference:
         return self.table.bounds(self.name)
 
     def place(self, row: int) -> str:
+        """Return where the user finds a cell of this column, to begin a message with."""
         return f"Column {self.name!r}, {self.table.locate(row)}"
 
-    def error(self, row: int, value: Any, requirement: str) -> DataError:
-        if value != value:
+    def error(self, row: int, value: float, requirement: str) -> DataError:
+        """Return the error for a cell that is missing, or whose value "must be" the requirement."""
+        if value != value:  # NaN
             advice = 'Pass missing="drop" to leave such rows out of a fit.'
             return DataError(f"{self.place(row)}: the value is missing (NaN or empty). {advice}")
         return DataError(f"{self.place(row)}: the value {_shown(value)} must be {requirement}.")
 
     def refuse(self, bad: np.ndarray, values: np.ndarray, requirement: str, skipped: np.ndarray | None) -> None:
+        """Raise the error for the first `bad` row that is not skipped, if there is one."""
         if skipped is not None:
             bad = bad & ~skipped
         if bad.any():
@@ -45,11 +48,13 @@ class Reference:
             raise self.error(row, values[row], requirement)
 
     def require(self, values: np.ndarray, allowed: Range, purpose: str, skipped: np.ndarray | None) -> None:
+        """Refuse a value outside the allowed range. `purpose` follows the range in the message."""
         if not all_within(values, allowed):
             self.refuse(~allowed.contains(values), values, f"{allowed}{purpose}", skipped)
 
 
-def all_within(values: np.ndarray, allowed: Range, extremes: tuple[Any, Any] | None = None) -> bool:
+def all_within(values: np.ndarray, allowed: Range, extremes: tuple[float, float] | None = None) -> bool:
+    """Return whether all values are in a range, with no temporary array. Give their `extremes` if known."""
     values = values[:1] if is_constant(values) else values
     low, high = extremes or (values.min(), values.max())
     if not (allowed.contains(float(low)) and allowed.contains(float(high))):
@@ -59,7 +64,11 @@ def all_within(values: np.ndarray, allowed: Range, extremes: tuple[Any, Any] | N
     return True
 
 
-def refer(table: Table, argument: Any, role: str, may_be_number: bool = False) -> Reference:
+def refer(table: Table, argument: object, role: str, may_be_number: bool = False) -> Reference:
+    """Return the column that an argument names or holds. `role` is the argument's own name, such as "weights".
+
+    With `may_be_number`, a number stands for that value in every row.
+    """
     if may_be_number and isinstance(argument, Real):
         return Reference(Columns({role: constant(float(argument), len(table))}, len(table)), role)
     if np.isscalar(argument):
@@ -72,11 +81,11 @@ def refer(table: Table, argument: Any, role: str, may_be_number: bool = False) -
     return Reference(given.renamed(name), name)
 
 
-def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
-    """One column or several, each a name or an array."""
+def refer_many(table: Table, argument: object, role: str) -> list[Reference]:
+    """Return the columns of an argument that names or holds one or several."""
     if np.isscalar(argument):
         return [refer(table, argument, role)]
-    if _lists_columns(table, argument):
+    if is_listing(argument) and _lists_columns(table, argument):
         return [refer(table, each, f"{role}{i + 1}") for i, each in enumerate(argument)]
     given = as_table(argument)
     if len(given.names) > 1 and len(given) == len(table):
@@ -86,33 +95,36 @@ def refer_many(table: Table, argument: Any, role: str) -> list[Reference]:
 
 
 def _require_same_rows(table: Table, given: Table, role: str) -> None:
-    """Data without an index takes that of the first argument that has one, to hold the others to it."""
-    ours, theirs = getattr(table, "index", None), getattr(given, "index", None)
+    """Refuse a column with other rows. Data without an index takes that of the first argument that has one."""
+    ours = getattr(table, "index", None)
+    theirs = getattr(given, "index", None)
     require_aligned(ours, theirs, role)
     if ours is None and isinstance(table, Columns):
         table.index = theirs
 
 
-def is_listing(argument: Any) -> bool:
-    """Whether it is of a type that may list names, as a table's `columns` does."""
+def is_listing(argument: object) -> TypeGuard[Sequence[Any]]:
+    """Return whether an argument is of a type that may list names, as a data frame's `columns` is."""
     return isinstance(argument, list | tuple | range) or type(argument).__name__ == "Index"
 
 
-def _lists_columns(table: Table, argument: Any) -> bool:
-    """Whether a sequence holds names or whole columns, rather than one value for each row."""
-    if not is_listing(argument):
+def _lists_columns(table: Table, items: Sequence[Any]) -> bool:
+    """Return whether a sequence holds names or whole columns, rather than one value for each row."""
+    if len(items) == 0:
         return False
-    if len(argument) == 0 or np.ndim(argument[0]):
-        return len(argument) > 0 and len(argument[0]) == len(table)
-    if len(argument) == len(table):
-        return isinstance(argument[0], str) and argument[0] in table.names and len(set(argument)) == len(argument)
-    return isinstance(argument[0], str | int) and len(argument) <= len(table.names) + 1
+    first = items[0]
+    if np.ndim(first):
+        return len(first) == len(table)
+    if len(items) == len(table):
+        return isinstance(first, str) and first in table.names and len(set(items)) == len(items)
+    return isinstance(first, str | int) and len(items) <= len(table.names) + 1
 
 
-def _shown(value: Any) -> str:
+def _shown(value: float) -> str:
     return f"{value:.0f}" if abs(value) < 1e15 and value == int(value) else str(value)
 
 
 def either(*masks: np.ndarray | None) -> np.ndarray | None:
+    """Return where any of the masks holds, or None if all are None."""
     present = [mask for mask in masks if mask is not None]
     return np.logical_or.reduce(present) if present else None

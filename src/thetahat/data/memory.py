@@ -15,24 +15,36 @@ from thetahat.data.alignment import require_aligned
 from thetahat.data.labels import factorize
 from thetahat.data.native import SAMPLE, Column, plain_column, with_decimals
 from thetahat.data.sentinels import SCREENED, refuse_sentinels
-from thetahat.data.table import Bounds, Table
+from thetahat.data.table import Bounds, Labels, Table
 from thetahat.errors import DataError, unknown
+from thetahat.typing import Data
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from thetahat.data.text.parsing import TextColumn
 
 
 class Columns:
-    """Each column is a NumPy array or a Narwhals series."""
+    """A table in memory, each of whose columns is a NumPy array or a Narwhals series.
 
-    def __init__(self, columns: Mapping[Any, Any], length: int, index: Any = None) -> None:
-        self._columns, self._length, self.index = columns, length, index  # pandas', if it has one
-        self._plain: dict[Hashable, Column] = {}
-        self._screened: set[Hashable] = set()
+    Attributes:
+        index: pandas' index of the rows, if they have one.
+        is_read: Set once a fit has read all that it needs, so that a pickle leaves the other columns out.
+    """
+
+    def __init__(self, columns: Mapping[Any, Column], length: int, index: pd.Index | None = None) -> None:
+        self._columns = columns
+        self._length = length
+        self.index = index
+        self.is_read = False
+        self._plain: dict[Hashable, Column] = {}  # the columns that have been used, in their plain types
+        self._screened: set[Hashable] = set()  # the columns that have been searched for codes such as -9999
 
     def __getstate__(self) -> dict[str, object]:
-        """Leave out the converted columns, which can be made again."""
-        return {**vars(self), "_plain": {}}
+        """Leave out the converted columns, which can be made again, and once `is_read` also the unused ones."""
+        columns = {name: column for name, column in self._columns.items() if name in self._plain or not self.is_read}
+        return {**vars(self), "_columns": columns, "_plain": {}, "is_read": False}
 
     @property
     def names(self) -> list[Hashable]:
@@ -49,14 +61,13 @@ class Columns:
                 return own
         raise unknown("column", name, self._columns)
 
-    def renamed(self, name: Hashable) -> Columns:
-        """A table of one column, under another name."""
-        return Columns({name: self._columns[self.names[0]]}, self._length, self.index)
+    def stored(self, name: Hashable) -> Column:
+        """Return a column as it was given, unconverted."""
+        return self._columns[name]
 
-    def only(self, names: Collection[Hashable]) -> Columns:
-        """Return a table of those columns that are among `names`, with the same rows."""
-        kept = {name: column for name, column in self._columns.items() if name in names}
-        return Columns(kept, self._length, self.index)
+    def renamed(self, name: Hashable) -> Columns:
+        """Return a table of the first column alone, under another name."""
+        return Columns({name: self._columns[self.names[0]]}, self._length, self.index)
 
     def locate(self, row: int) -> str:
         return f"row {row}"
@@ -68,15 +79,7 @@ class Columns:
                 return column.dtype.kind in "biufmM"
         elif str(column.dtype) not in ("Object", "String"):
             return bool(column.dtype.is_numeric() or column.dtype.is_temporal() or str(column.dtype) == "Boolean")
-        first = _first_cells(column)
-        cells = set(filter(np.isscalar, first))
-        if any(map(_is_number, cells)):
-            return True
-        if not any(isinstance(cell, str) and any(map(str.isdigit, cell)) for cell in cells):
-            return False
-        from thetahat.data.text.parsing import holds_formatted_numbers
-
-        return holds_formatted_numbers(first)
+        return _are_numbers(_first_cells(column))
 
     def is_logical(self, name: Hashable) -> bool:
         column = self._column(name)
@@ -114,7 +117,7 @@ class Columns:
         return self._plain[name]
 
     def _as_text(self, name: Hashable, values: np.ndarray) -> TextColumn:
-        """A column of objects, whose cells may be numbers or their text."""
+        """Return a column of objects, whose cells may be numbers or their text, ready to be parsed."""
         import pandas as pd
 
         from thetahat.data.text.parsing import TextColumn
@@ -129,16 +132,17 @@ class Columns:
 
     @staticmethod
     def ordered(name: Hashable, levels: np.ndarray) -> np.ndarray:
-        """Distinct labels, as `labels` would list them."""
+        """Return distinct labels in the order in which `labels` would list them."""
         return levels[np.argsort(factorize(levels)[0])]
 
-    def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
+    def labels(self, name: Hashable) -> Labels:
         try:
             return self._labels(name)
         except TypeError:
             raise _nested(name) from None
 
-    def _labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
+    def _labels(self, name: Hashable) -> Labels:
+        """Return codes and levels, by the quickest way that the column's library has."""
         column = self._column(name)
         if (
             isinstance(column, np.ndarray)
@@ -163,7 +167,8 @@ class Columns:
         return codes.fill_null(-1).to_numpy(), np.array(distinct.to_list(), dtype=object)
 
 
-def as_table(data: Any) -> Table:
+def as_table(data: Data) -> Table:
+    """Return any kind of data that a call takes as a table: an array, a list, a dict, a data frame or a path."""
     if isinstance(data, np.ndarray):
         return _from_array(data)
     if isinstance(data, list | tuple):
@@ -174,19 +179,25 @@ def as_table(data: Any) -> Table:
         from thetahat.data.files import open_file
 
         return open_file(data)
-    if callable(getattr(data, "locate", None)):
+    return _from_object(data)
+
+
+def _from_object(data: Any) -> Table:
+    """Tell the other libraries' objects apart by their attributes, so that none of the libraries is imported."""
+    kind = type(data)
+    if callable(getattr(data, "locate", None)):  # a Table already
         return data
-    if hasattr(type(data), "magnitude") and hasattr(type(data), "units"):
+    if hasattr(kind, "magnitude") and hasattr(kind, "units"):  # Pint's
         raise DataError("A quantity with units cannot be data. Pass its numbers in one unit, as from .m_as('metre').")
-    if hasattr(type(data), "dims") and data.ndim in (1, 2):  # xarray's, whose coordinates become the index
+    if hasattr(kind, "dims") and data.ndim in (1, 2):  # xarray's, whose coordinates become the index
         return _from_library(data.to_pandas())
-    if hasattr(type(data), "__dask_graph__") and data.__dask_graph__() is not None:  # new rows, with as many results
+    if hasattr(kind, "__dask_graph__") and data.__dask_graph__() is not None:  # new rows, with as many results
         return as_table(with_decimals(data).compute())
     return _from_library(data)
 
 
-def as_rows(data: object, names: Collection[Hashable]) -> Table:
-    """New rows for a model that reads the columns `names`. One row may be a Series, as `frame.iloc[0]` gives it."""
+def as_rows(data: Data, names: Collection[Hashable]) -> Table:
+    """Return new rows for a model that reads the columns `names`. One row may be a Series, as from `iloc[0]`."""
     if isinstance(data, tuple) and hasattr(data, "_asdict"):
         return _from_records([data._asdict()])
     table = as_table(data)
@@ -197,13 +208,14 @@ def as_rows(data: object, names: Collection[Hashable]) -> Table:
     return table
 
 
-def as_column(values: Any, name: Hashable) -> Any:
+def as_column(values: object, name: Hashable) -> Column:
+    """Return one column of values as a NumPy array or a Narwhals series. `name` is for messages."""
     table = one_column(values, name)
-    return table._columns[table.names[0]]
+    return table.stored(table.names[0])
 
 
 def one_column(values: object, name: Hashable) -> Columns:
-    """A table of these values alone, with their index if they have one."""
+    """Return a table of these values alone, with their index if they have one. `name` is for messages."""
     is_one_value = np.isscalar(values) or values is None or isinstance(values, date | time | timedelta)
     table = as_table([values] if is_one_value else values)
     if not isinstance(table, Columns) or len(table.names) != 1:
@@ -212,6 +224,7 @@ def one_column(values: object, name: Hashable) -> Columns:
 
 
 def _from_dict(data: Mapping[Hashable, object]) -> Columns:
+    """Return the table of a dict of columns, which must agree in length and index."""
     tables = {name: one_column(values, name) for name, values in data.items()}
     lengths = {name: len(table) for name, table in tables.items()}
     if len(set(lengths.values())) > 1:
@@ -219,12 +232,12 @@ def _from_dict(data: Mapping[Hashable, object]) -> Columns:
     index = next((table.index for table in tables.values() if table.index is not None), None)
     for name, table in tables.items():
         require_aligned(index, table.index, f"Column {name!r}")
-    columns = {name: table._columns[table.names[0]] for name, table in tables.items()}
+    columns = {name: table.stored(table.names[0]) for name, table in tables.items()}
     return Columns(columns, max(lengths.values(), default=0), index)
 
 
 def _from_records(records: Sequence[Mapping[Hashable, object]]) -> Columns:
-    """From a dict for each row. A key that a row lacks is a missing value."""
+    """Return the table of a dict for each row. A key that a row lacks is a missing value."""
     if not all(isinstance(record, Mapping) for record in records):
         raise DataError("Some rows of the data are dicts, and others are not")
     names = dict.fromkeys(name for record in records for name in record)
@@ -232,6 +245,7 @@ def _from_records(records: Sequence[Mapping[Hashable, object]]) -> Columns:
 
 
 def _from_array(data: Any) -> Columns:
+    """Return the table of anything that NumPy takes. One column is named "data", and several 0, 1, …."""
     try:
         array = np.asarray(data)
     except ValueError:
@@ -239,7 +253,8 @@ def _from_array(data: Any) -> Columns:
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
         array = np.array(data, dtype=object)  # or one word would turn the numbers beside it into text
     if type(data) is not np.ndarray and np.ma.is_masked(data):
-        array = np.where(data.mask, np.nan if array.dtype.kind in "biuf" else None, array)  # type: ignore[arg-type]
+        gap: Any = np.nan if array.dtype.kind in "biuf" else None  # NumPy's stubs do not allow None
+        array = np.where(data.mask, gap, array)
     if array.dtype.names:
         records = np.atleast_1d(array)  # one record is one row
         return Columns({name: records[name] for name in array.dtype.names}, len(records))
@@ -249,6 +264,7 @@ def _from_array(data: Any) -> Columns:
 
 
 def _from_library(data: Any) -> Columns:
+    """Return the table of a data frame or a series, of any library that Narwhals knows."""
     import narwhals as nw
 
     try:
@@ -270,7 +286,7 @@ def _from_library(data: Any) -> Columns:
     raise DataError(f"The data is a {type(data).__name__}; it must be an array, a list, a dict, a table or a path")
 
 
-def _as_numpy(column: Any) -> np.ndarray:
+def _as_numpy(column: Column) -> np.ndarray:
     return column if isinstance(column, np.ndarray) else column.to_numpy()
 
 
@@ -286,6 +302,18 @@ def _nested(name: Hashable) -> DataError:
 
 def _first_cells(column: Column) -> list[object]:
     return column[:SAMPLE].tolist() if isinstance(column, np.ndarray) else column.head(SAMPLE).to_list()
+
+
+def _are_numbers(cells: list[object]) -> bool:
+    """Return whether some objects are numbers, or text such as "$1,200" that stands for numbers."""
+    distinct = set(filter(np.isscalar, cells))
+    if any(map(_is_number, distinct)):
+        return True
+    if not any(isinstance(cell, str) and any(map(str.isdigit, cell)) for cell in distinct):
+        return False
+    from thetahat.data.text.parsing import holds_formatted_numbers
+
+    return holds_formatted_numbers(cells)
 
 
 def _advice_on_code(code: str) -> str:

@@ -27,12 +27,13 @@ def refuse_binary(sample: Sample, family: Family) -> None:
 
 
 def names_no_column(selection: Selection) -> bool:
-    """Whether y was passed as an array, and no other argument picks from the data either."""
+    """Return whether y was passed as an array, and no other argument picks from the data either."""
     if selection.y is None or np.isscalar(selection.y):
         return False
     for role in ROLES:
         given = getattr(selection, role)
-        for each in given if role in ("by", "truncate") and is_listing(given) and len(given) <= 2 else [given]:
+        is_pair = role in ("by", "truncate") and is_listing(given) and len(given) <= 2
+        for each in given if is_pair else [given]:
             if isinstance(each, str) or (np.isscalar(each) and not may_be_number(role)):
                 return False
     return True
@@ -50,6 +51,7 @@ def refuse_unused_data(table: Table, selection: Selection, sample: Sample) -> No
 
 
 def _are_equal(one: Reference, other: Reference) -> bool:
+    """Return whether two columns have the same numbers, or the same pattern of labels."""
     if one.table.is_numeric(one.name) != other.table.is_numeric(other.name):
         return False
     if one.table.is_numeric(one.name):

@@ -55,7 +55,7 @@ def event_numbers(event: Reference) -> np.ndarray:
 
 
 def _example(column: Reference) -> str:
-    """A comparison of the column with the first of its labels."""
+    """Return a comparison of the column with the first of its labels, for a message."""
     name = str(column.name)
     codes, levels = column.table.labels(column.name)
     label = levels.tolist()[codes[np.argmax(codes >= 0)]]

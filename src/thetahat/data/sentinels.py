@@ -13,7 +13,7 @@ FAR, VERY_FAR = 4, 10  # ranges of the other values
 
 
 def _usual_codes() -> frozenset[float]:
-    """Runs of nines with either sign, and the fill values of well logs, rasters and NetCDF."""
+    """Return runs of nines with either sign, and the fill values of well logs, rasters and NetCDF."""
     nines = [float(f"{'9' * whole}.{'9' * decimals}") for whole in range(2, 11) for decimals in range(5)]
     fills = [-8888, -7777, -6999, -999.25, -32767, -32768, -3.4028235e38, -3.402823e38, 9.96921e36]
     codes = [*nines, *(-nine for nine in nines), *fills]
@@ -47,6 +47,10 @@ def refuse_sentinels(
 
 
 def _lies_apart(code: float, values: np.ndarray) -> bool:
+    """Return whether a code is too far from the column's other values to be one of them.
+
+    A short code such as 99 could well be data, so it needs more evidence than -9999 does.
+    """
     others = values[np.isfinite(values) & ~np.isin(values, list(CODES))].astype(float)
     is_repeated = bool(np.count_nonzero(values == code) > 1)
     if not len(others):
@@ -55,7 +59,8 @@ def _lies_apart(code: float, values: np.ndarray) -> bool:
     if code > -999 and (len(others) < FEWEST_OTHERS or low == high):
         return False
     if code < 0:
-        is_only_negative = low >= 0 and (is_repeated or (code <= -999 and len(others) >= MANY_OTHERS))
+        is_telling = is_repeated or (code <= -999 and len(others) >= MANY_OTHERS)
+        is_only_negative = low >= 0 and is_telling
         return is_only_negative or low - code > max(FAR * (high - low), -code / 2)
     if np.mean(np.floor(np.unique(others)) % 10 == 9) > 0.5:  # prices, such as 9, 19 and 99
         return False

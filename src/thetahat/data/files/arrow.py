@@ -1,12 +1,18 @@
 """Arrow columns to NumPy. Arrow's own conversion would import pandas, which takes a third of a second."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from numpy.typing import DTypeLike
 
-def values_of(array: Any, dtype: Any, missing: Any) -> np.ndarray:
-    """A fixed-width array where it lies, or a copy if it has nulls."""
+
+def values_of(array: pa.Array, dtype: DTypeLike, missing: float) -> np.ndarray:
+    """Return a fixed-width array where it lies, or if it has nulls a copy with `missing` in their place."""
     if not len(array):
         return np.empty(0, dtype)
     validity, data = array.buffers()
@@ -17,15 +23,17 @@ def values_of(array: Any, dtype: Any, missing: Any) -> np.ndarray:
     return np.where(is_valid[array.offset :], values, np.array(missing, dtype))
 
 
-def joined(column: Any) -> Any:
+def joined(column: pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array, which is copied only if it has several chunks."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def floats(array: Any) -> np.ndarray:
+def floats(array: pa.Array) -> np.ndarray:
+    """Return an array of numbers, or of their text, as float64 with NaN for null."""
     return values_of(array if array.type == "double" else array.cast("double", safe=False), np.float64, np.nan)
 
 
-def encoded(array: Any) -> tuple[np.ndarray, Any]:
-    """Codes, with -1 for null, and the distinct values."""
+def encoded(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Return codes, with -1 for null, and the distinct values."""
     coded = array.dictionary_encode()
     return values_of(coded.indices, np.int32, -1), coded.dictionary

@@ -4,7 +4,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from thetahat.data.text.spelling import folded, level_order, tidy
 from thetahat.errors import DataError, unknown
 
 Loader = Callable[[], Table]
+File = TypeVar("File", bound="FileTable")
 Value = TypeVar("Value")
 
 KEPT_BLOCKS = 6  # a file of up to this many blocks' cells is parsed once for all of its columns
@@ -24,12 +25,15 @@ LONG_DECIMAL = np.dtype(np.clongdouble)  # marks the levels that a float would r
 
 
 class Header:
+    """The names of a file's columns, and how the user's spelling of one is matched."""
+
     def __init__(self, title: str, names: list[Hashable]) -> None:
-        self.title, self.names = title, names
+        self.title = title
+        self.names = names
 
     def position(self, name: Hashable) -> int:
-        """Which column the user means: the one with that exact name, or else in another letter case."""
-        for matches in (self._positions.get((False, str(name))), self._positions.get((True, folded(name)))):
+        """Return which column the user means: the one with that exact name, or else in another letter case."""
+        for matches in (self._exact_positions.get(str(name)), self._folded_positions.get(folded(name))):
             if matches and len(matches) > 1:
                 raise DataError(f"{len(matches)} columns are named {name!r} in {self.title}. Give each its own name.")
             if matches:
@@ -37,76 +41,91 @@ class Header:
         raise self.no_column(name)
 
     def no_column(self, name: Hashable) -> DataError:
+        """Return the error for a name that no column has."""
         return unknown("column", name, self.names)
 
     def find(self, name: Hashable) -> Hashable:
         return self.names[self.position(name)]
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what can be read again, so that a loader is small."""
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out what can be read again, so that a pickled loader is small."""
         kind = type(self)
         return {key: each for key, each in vars(self).items() if type(getattr(kind, key, None)) is not cached_property}
 
     @cached_property
-    def _positions(self) -> dict[tuple[bool, str], list[int]]:
-        positions: dict[tuple[bool, str], list[int]] = {}
-        for index, name in enumerate(self.names):
-            for key in ((False, str(name)), (True, folded(name))):
-                positions.setdefault(key, []).append(index)
-        return positions
+    def _exact_positions(self) -> dict[str, list[int]]:
+        return _positions(map(str, self.names))
+
+    @cached_property
+    def _folded_positions(self) -> dict[str, list[int]]:
+        return _positions(map(folded, self.names))
 
     def _is_unique(self, name: Hashable) -> bool:
-        return len(self._positions[False, str(name)]) == 1
+        return len(self._exact_positions[str(name)]) == 1
+
+
+def _positions(names: Iterable[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(name, []).append(position)
+    return positions
 
 
 class FileTable(Header, ABC):
+    """An open file, as `open_file` returns it: a `Table` that can also be read a block of rows at a time.
+
+    A kind of file gives the `loaders` of its blocks, and says what its columns hold. Whole columns are joined here.
+    """
+
     indexes: Sequence[Hashable] = ()  # the columns that only number the rows
     has_decimal_commas = False  # in its first rows, or in those of a file that is read with it
 
     @abstractmethod
     def cells(self, names: Sequence[Hashable]) -> int:
-        """About how many cells these columns have, without a pass over the file."""
+        """Return about how many cells these columns have, without a pass over the file."""
 
     @abstractmethod
     def loaders(self, names: Sequence[Hashable]) -> list[Loader]:
-        """At least one, in file order."""
+        """Return a function for each block that reads these columns of it: at least one, in file order."""
 
     @abstractmethod
-    def is_numeric(self, name: Hashable) -> bool: ...
+    def is_numeric(self, name: Hashable) -> bool:
+        """Return whether a formula should take the column as a number rather than as a category."""
 
     @abstractmethod
-    def is_logical(self, name: Hashable) -> bool: ...
+    def is_logical(self, name: Hashable) -> bool:
+        """Return whether the column holds True and False."""
 
     @abstractmethod
     def level_type(self, name: Hashable) -> np.dtype:
-        """The dtype of a column's levels."""
+        """Return the dtype of a column's levels."""
 
     def start_caching(self) -> None:
         """Keep parsed columns in the temporary folder, if this kind of file is slow to parse."""
 
     def is_typed(self, name: Hashable) -> bool:
-        """False for a column that can hold nothing but missing values."""
+        """Return False for a column that can hold nothing but missing values."""
         return True
 
     def is_typed_text(self, name: Hashable) -> bool:
-        """Whether the file itself says that the column is text."""
+        """Return whether the file itself says that the column is text."""
         return False
 
     def stated_order(self, name: Hashable) -> list[str]:
-        """The levels of a category, if the file keeps their order."""
+        """Return the levels of a category, if the file keeps their order."""
         return []
 
     def unit(self, name: Hashable) -> str | None:
-        """The currency or percent sign of the column's first number: "" if that is bare, and None if unknown."""
+        """Return the currency or percent sign of the column's first number: "" if it is bare, None if unknown."""
         return None
 
     def blocks(self, names: Sequence[Hashable]) -> list[Loader]:
-        """Loaders of these columns, in file order. Each can be repeated, pickled, and called from any thread."""
+        """Return loaders for many passes over these columns. Each can be pickled, and called from any thread."""
         self.start_caching()
         return self.loaders(list(dict.fromkeys(map(self.find, names))))
 
     def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
-        """Distinct levels from the blocks, in the order and dtype that the whole column gives them."""
+        """Return distinct levels from the blocks in the order and dtype that the whole column gives them."""
         kind = self.level_type(name)
         if kind != TEXT:
             return np.sort(np.asarray(levels, held_as(kind)))
@@ -134,6 +153,7 @@ class FileTable(Header, ABC):
             merged = np.array([code_of[level] for level in every], dtype=np.intp)
         else:
             levels, merged = np.unique(every, return_inverse=True)
+        # `merged` has the new code of each block's each level. A code of -1 picks the -1 that is appended.
         recodings = np.split(merged, np.cumsum([len(local) for _, local in parts[:-1]], dtype=np.intp))
         recoded = [np.append(recoding, -1)[codes] for recoding, (codes, _) in zip(recodings, parts, strict=True)]
         return np.concatenate(recoded), levels
@@ -142,16 +162,17 @@ class FileTable(Header, ABC):
         return locate_among(self.read([]), row)
 
     def read(self, names: Sequence[Hashable]) -> Iterator[Table]:
-        """The blocks, from memory if the file is small."""
+        """Return the blocks for one pass, from memory if the file is small."""
         return iter(self._kept) if self.is_worth_keeping else self.stream(names)
 
     def stream(self, names: Sequence[Hashable]) -> Iterator[Table]:
-        """The blocks, one at a time."""
+        """Return the blocks for one pass, each read when its turn comes."""
         loaders = self.loaders(names)
         return tracked((load() for load in loaders), len(loaders), f"Reading {self.title}")
 
     @property
     def is_worth_keeping(self) -> bool:
+        """Whether all the columns should be parsed at once, and kept in memory."""
         return self.cells(self.names) <= KEPT_BLOCKS * table.BLOCK_CELLS
 
     @cached_property
@@ -164,20 +185,24 @@ class FileTable(Header, ABC):
 
 
 class Block:
-    """What a block knows from its file."""
+    """The part of a `Table` that a block takes from its file, so that all blocks agree on it."""
 
     def __init__(self, file: FileTable) -> None:
-        self.names, self.find, self.is_numeric = file.names, file.find, file.is_numeric
-        self.is_logical, self.indexes = file.is_logical, file.indexes
+        self.names = file.names
+        self.indexes = file.indexes
+        self.find = file.find
+        self.is_numeric = file.is_numeric
+        self.is_logical = file.is_logical
 
 
-def recently_cached(compute: Callable[[Any], Value]) -> Callable[[Any], Value]:
-    """For what is large, and would add up over thousands of files."""
+def recently_cached(compute: Callable[[File], Value]) -> Callable[[File], Value]:
+    """Cache a file's method for the last few files only: the result is large, and there may be thousands."""
     cached = lru_cache(RECENT_FILES)(lambda reference: compute(reference()))
     return lambda file: cached(weakref.ref(file))
 
 
 def locate_among(parts: Iterable[Table], row: int) -> str:
+    """Return where the user finds a row of several tables that lie end to end."""
     for part in parts:
         if row < len(part):
             return part.locate(row)
@@ -186,16 +211,17 @@ def locate_among(parts: Iterable[Table], row: int) -> str:
 
 
 def held_as(kind: np.dtype) -> np.dtype:
-    """Dates, times, durations and long decimals are Python's own."""
+    """Return the dtype of an array of such levels. Dates, times, durations and long decimals are Python objects."""
     return TEXT if kind.kind in "mM" or kind == LONG_DECIMAL else kind
 
 
 def text_labels(codes: np.ndarray, spellings: Sequence[str]) -> Labels:
-    """Spellings that look the same become one level, and empty ones none. A code of -1 stays."""
+    """Return labels in which spellings that look the same are one level, and empty ones none. A code of -1 stays."""
     code_of: dict[str, int] = {"": -1}
     recoding = [code_of.setdefault(tidy(each), len(code_of) - 1) for each in spellings]
     return np.array([*recoding, -1], dtype=np.int32)[codes], np.array(list(code_of)[1:], dtype=TEXT)
 
 
 def block_rows(names: Sequence[Hashable]) -> int:
+    """Return how many rows a block of these columns should have."""
     return max(1, table.BLOCK_CELLS // max(1, len(names)))

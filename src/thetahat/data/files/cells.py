@@ -1,32 +1,41 @@
 """The cells of some rows, as they are written. Columns go by their place in the row, their field."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from thetahat.data.files import arrow
 from thetahat.data.text.spelling import GROUPING, MISSING, NUMBER, Cell, as_text, has_mark
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 
 class Cells(Protocol):
+    """The columns in use of one block of a text file or a sheet, not yet read as numbers or labels."""
+
     def __len__(self) -> int: ...
 
     def spellings(self, field: int) -> tuple[np.ndarray, list[Cell]]:
-        """Codes, and the distinct cells in the order in which they first come."""
+        """Return codes, and the distinct cells in the order in which they first come."""
 
     def has_marks(self, field: int) -> bool:
-        """Whether the decimal mark can matter."""
+        """Return whether a cell has a point or a comma, so that the decimal mark can matter."""
 
     def has(self, field: int, pattern: str) -> bool:
-        """Whether a cell matches."""
+        """Return whether a cell matches the pattern."""
 
     def plain_numbers(self, field: int, decimal: str) -> np.ndarray | None:
-        """The values, if there is a quick way to them."""
+        """Return the column as numbers if there is a quick way to them, and otherwise None."""
 
 
 class ListedCells:
+    """Cells in Python lists: slow, but any rows can be held."""
+
     def __init__(self, rows: Iterable[Sequence[Cell]], fields: Sequence[int]) -> None:
         self._columns: dict[int, list[Cell]] = {field: [] for field in fields}
         appends = [(field, column.append) for field, column in self._columns.items()]
@@ -55,12 +64,14 @@ class ListedCells:
 
 
 class ArrowCells:
-    def __init__(self, table: Any) -> None:
+    """Cells in Arrow's arrays of text: quick, for blocks whose rows are regular."""
+
+    def __init__(self, table: pa.Table) -> None:
         self._table = table
 
     @classmethod
-    def parse(cls, text: bytes, separator: str, fields: Sequence[int], needed: int, width: int) -> "ArrowCells | None":
-        """None unless all rows have one length, of at least `needed` cells, and nothing beyond `width` cells."""
+    def parse(cls, text: bytes, separator: str, fields: Sequence[int], needed: int, width: int) -> ArrowCells | None:
+        """Return the cells, or None unless all rows have one length, of at least `needed`, and none beyond `width`."""
         import pyarrow as pa
         from pyarrow import csv
 
@@ -113,8 +124,8 @@ class ArrowCells:
                 return values
         return None
 
-    def _cleanings(self, field: int, decimal: str) -> Iterator[Any]:
-        """The column as it is, without gaps, and without thousands marks. Each costs more than the last."""
+    def _cleanings(self, field: int, decimal: str) -> Iterator[pa.Array]:
+        """Yield the column as it is, without gaps, and without thousands marks. Each costs more than the last."""
         import pyarrow.compute as pc
 
         cells = self._column(field)
@@ -129,15 +140,15 @@ class ArrowCells:
                 cells = pc.replace_substring(cells, mark, "") if self._contains(field, mark.encode()) else cells
             yield cells
 
-    def _column(self, field: int) -> Any:
+    def _column(self, field: int) -> pa.Array:
         return arrow.joined(self._table[str(field)])
 
     def _contains(self, field: int, mark: bytes) -> bool:
         return mark in self._column(field).buffers()[2].to_pybytes()
 
 
-def _without_gaps(column: Any) -> Any:
-    """Cells without padding, and null where they say that a value is missing."""
+def _without_gaps(column: pa.Array) -> pa.Array:
+    """Return cells without padding, and null where they say that a value is missing."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

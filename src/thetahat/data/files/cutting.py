@@ -11,12 +11,14 @@ CHUNK = 2**20
 
 
 class StrayQuote(Exception):
+    """The quotation mark at this offset in the file is not closed at the end of its cell."""
+
     def __init__(self, offset: int) -> None:
         self.offset = offset
 
 
 def cuts(stream: IO[bytes], start: int, stop: int, size: int, separator: str) -> Iterator[int]:
-    """The ends of runs of whole rows, each of about `size` bytes, and `stop` last."""
+    """Yield the ends of runs of whole rows, each of about `size` bytes, and `stop` last."""
     quotes = _Quotes(separator)
     while start < stop:
         length = size if stop - start > size * 1.5 else stop - start
@@ -38,7 +40,7 @@ def cuts(stream: IO[bytes], start: int, stop: int, size: int, separator: str) ->
 
 
 def end_of_data(stream: IO[bytes], start: int, size: int, separator: str) -> int:
-    """Where the last row that is not empty ends."""
+    """Return where the last row that is not empty ends."""
     stop = size
     while stop > start:
         low = max(start, stop - 4096)
@@ -51,6 +53,7 @@ def end_of_data(stream: IO[bytes], start: int, size: int, separator: str) -> int
 
 
 def lines_above(stream: IO[bytes], offset: int) -> int:
+    """Return how many lines end before an offset, whichever line ends they have."""
     stream.seek(0)
     count, previous = 0, b""
     for start in range(0, offset, CHUNK):
@@ -61,7 +64,7 @@ def lines_above(stream: IO[bytes], offset: int) -> int:
 
 
 def end_of_lines(stream: IO[bytes], count: int) -> int:
-    """Where the first `count` lines end, whatever their encoding and line ends."""
+    """Return where the first `count` lines end, whatever their encoding and line ends."""
     lines = io.TextIOWrapper(stream, "latin-1", newline="")  # one character for each byte
     length = sum(map(len, islice(lines, count)))
     lines.detach()
@@ -74,19 +77,21 @@ def _last_line_end(text: bytes) -> int:
 
 
 class _Quotes:
-    """As in `csv`, a mark opens a quotation only at the start of a cell, so that 5" is plain text."""
+    """Finds open quotations. As in `csv`, a mark opens one only at the start of a cell, so that 5" is plain text."""
 
     def __init__(self, separator: str) -> None:
-        self._borders = (separator + "\r\n" + "\t" * (separator == " ")).encode()
+        self._borders = (" \r\n\t" if separator == " " else separator + "\r\n").encode()
         border = re.escape(self._borders)
         quotation = rb'"[^"]*+(?:""[^"]*+)*+"'
         closed = quotation + rb"(?=[ \t]*(?:[" + border + rb"]|\Z))"
         opens = rb"(?:(?<![^" + border + rb"])|(?<=[" + border + rb"] ))"
-        self._quotation, self._closed = re.compile(quotation), re.compile(closed)
+        self._quotation = re.compile(quotation)
+        self._closed = re.compile(closed)  # a quotation that ends its cell
+        # As much text as has only whole quoted cells, and marks in the middle of a cell.
         self._plain = re.compile(rb'[^"]*+(?:(?:' + opens + closed + rb"|(?<=[^ " + border + rb'])")[^"]*+)*+')
 
     def unclosed(self, text: bytes, end: int, offset: int) -> int | None:
-        """Where a quotation opens that is still open at `end`."""
+        """Return where a quotation opens that is still open at `end`. `offset` is that of the text in the file."""
         position = text.find(b'"', 0, end)
         while position >= 0 and (plain := self._plain.match(text, position, end)) and plain.end() < end:
             position = cell_start = plain.end()

@@ -28,11 +28,13 @@ FEWEST_BELOW = 8  # rows of fractions, which make whole numbers above them suspe
 
 
 def _is_value(cell: str) -> bool:
-    """Above the data, (1) and (2024) are more often headings than negative numbers."""
+    """Return whether a cell is a number. Above the data, (1) and (2024) are more often headings than negative."""
     return bool(readings(cell)) and not HEADING_NUMBER.fullmatch(cell)
 
 
 class Row(NamedTuple):
+    """A row's cells, and the lines that it takes up: more than one if a quoted cell has a line break."""
+
     start: int  # the number of lines above it
     end: int
     cells: list[str]
@@ -44,13 +46,15 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """How a text file's table is written."""
+
     separator: str
     header: list[str]  # "" for a column without a name
     skip: int  # lines above the data
 
 
 def split(lines: Iterable[str], separator: str, start: int = 0) -> Iterator[Row]:
-    """The rows that are not empty, with their cells stripped of padding."""
+    """Yield the rows that are not empty, with their cells stripped of padding. `start` lines stand above these."""
     if separator == " ":
         lines = map(unaligned, lines)
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
@@ -67,11 +71,12 @@ def split(lines: Iterable[str], separator: str, start: int = 0) -> Iterator[Row]
 
 
 def unaligned(text: str) -> str:
-    """Columns that are lined up with runs of spaces, with one space between them."""
+    """Return columns that are lined up with runs of spaces, with one space between them."""
     return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
 
 
 def find_layout(lines: list[str], decimal: str | None) -> Layout:
+    """Return the separator, the header and the start of the data, from a file's first lines."""
     top = next((index for index, line in enumerate(lines) if not COMMENT.match(line)), len(lines))
     separator = _separator(lines[top:], decimal)
     rows = list(split(lines[top:], separator, top))
@@ -89,7 +94,7 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
 
 
 def _has_row_names(header: Row, rows: list[Row], lines: list[str], separator: str) -> bool:
-    """Whether each row begins with a name of its own that the header leaves out, as R's write.table does."""
+    """Return whether each row begins with a name that the header leaves out, as R's write.table has it."""
     names = [row.cells[0] for row in rows]
     if not rows or any(len(row.cells) != len(header.cells) + 1 for row in rows) or len(set(names)) < len(names):
         return False
@@ -105,7 +110,7 @@ def _has_row_names(header: Row, rows: list[Row], lines: list[str], separator: st
 
 
 def table_start(lines: list[str], layout: Layout) -> int | None:
-    """How many lines stand above the table, if the layout does not fit and a table begins further down."""
+    """Return how many lines stand above the table, if the layout does not fit and a table begins further down."""
     rows = [row.cells for row in split(lines[layout.skip :], layout.separator)]
     width = max((field + 1 for field, name in enumerate(layout.header) if name), default=len(layout.header))
     fits = all(len(cells) >= width and not any(cells[len(layout.header) :]) for cells in rows)
@@ -117,7 +122,7 @@ def table_start(lines: list[str], layout: Layout) -> int | None:
 
 
 def _tables(lines: list[str], separator: str) -> Iterator[list[Row]]:
-    """Runs of rows of one width that begin with a header, and have numbers below it."""
+    """Yield the runs of rows of one width that begin with a header, and have numbers below it."""
     try:
         rows = list(split(lines, separator))
     except DataError:
@@ -130,7 +135,7 @@ def _tables(lines: list[str], separator: str) -> Iterator[list[Row]]:
 
 
 def _separator(lines: list[str], decimal: str | None) -> str:
-    """Of the separators that split most rows, the one that leaves the most digits in readable numbers."""
+    """Return the separator, among those that split most rows, that leaves the most digits in readable numbers."""
     scores: dict[str, tuple[int, int]] = {}
     for separator in SEPARATORS:
         if separator == " " and scores:
@@ -148,7 +153,7 @@ def _separator(lines: list[str], decimal: str | None) -> str:
 
 
 def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool:
-    """Whether lines such as 1,5 or 1 234 are one number each."""
+    """Return whether lines such as 1,5 or 1 234 are one number each."""
     texts = [line.strip() for line in lines if line.strip()]
     first = next((index for index, text in enumerate(texts) if _is_value(text)), len(texts))
     if not mostly(map(_is_value, texts[first:])) or any(_is_value(text.split(mark)[0]) for text in texts[:first]):
@@ -169,7 +174,10 @@ def _is_inside_numbers(mark: str, lines: list[str], decimal: str | None) -> bool
 
 
 def find_header(rows: list[Row], may_count: bool = True) -> Row | None:
-    """The row of names. Its `end` lies beyond any rows of units that follow it."""
+    """Return the row of names, with its `end` beyond any rows of units that follow it, or None.
+
+    With `may_count`, a first row of 0, 1, 2 may be a header.
+    """
     header = _row_of_names(rows, may_count)
     if header is None:
         return None
@@ -180,12 +188,15 @@ def find_header(rows: list[Row], may_count: bool = True) -> Row | None:
 
 
 def _row_of_names(rows: list[Row], may_count: bool) -> Row | None:
-    """The fullest row of words above the data. Titles are narrower than it, or set off by an empty line."""
+    """Return the fullest row of words above the data. Titles are narrower than it, or set off by an empty line."""
     rows = rows[_details(rows) :]
     width, filled = mode(len(row.cells) for row in rows), mode(row.filled for row in rows)
-    best, best_rank, block = None, (0, 0), 0
+    best: Row | None = None
+    best_rank = (0, 0)
+    paragraph = 0  # among equally full rows, one below an empty line wins
     for index, row in enumerate(rows):
-        block += index > 0 and row.start > rows[index - 1].end
+        if index > 0 and row.start > rows[index - 1].end:
+            paragraph += 1
         below = rows[index + 1].cells if index + 1 < len(rows) else []
         is_bare = width == 1 or (best is not None and not best.cells[0])  # so that a spoilt row could outrank it
         values = _values(row) or [cell for cell in row.cells if is_bare and SPOILT_NUMBER.fullmatch(cell)]
@@ -193,7 +204,7 @@ def _row_of_names(rows: list[Row], may_count: bool) -> Row | None:
         if only_titles_above and _names_by_notation(row, values, rows[index + 1 :]):
             values = []
         if not values or (only_titles_above and _names_columns(row.cells, values, below)):
-            if (rank := (min(row.filled, width), block)) > best_rank:
+            if (rank := (min(row.filled, width), paragraph)) > best_rank:
                 best, best_rank = row, rank
         elif row.filled >= filled and not row.cells[0].endswith(":"):
             return row if best is None and may_count and _counts_columns(row, rows[index + 1 :]) else best
@@ -205,7 +216,7 @@ def _values(row: Row) -> list[str]:
 
 
 def _names_by_notation(row: Row, values: list[str], below: list[Row]) -> bool:
-    """Whether cells such as 95% or >=65 are names: other names stand beside them, and only bare numbers below."""
+    """Return whether cells such as 95% or >=65 are names: others stand beside them, and bare numbers below."""
     if not values or any(bare_readings(cell) or not _is_value(cell) for cell in values):
         return False
     are_limits = all(cell.startswith(("<", "≤")) for cell in values)  # as those of a clean sample are
@@ -218,20 +229,17 @@ def _names_by_notation(row: Row, values: list[str], below: list[Row]) -> bool:
 
 
 def _fullness(row: Row, width: int) -> int:
-    """The header of a table with an index begins with an empty cell."""
+    """Return how many cells a row fills, allowing for the empty one that begins the header of a table with an index."""
     return width if width > 2 and len(row.cells) == width and all(row.cells[1:]) else min(row.filled, width)
 
 
 def _details(rows: list[Row]) -> int:
-    """How many rows such as "Station,12345" stand above an empty line and a header."""
+    """Return how many rows such as "Station,12345" stand above an empty line and a header."""
     keys, has_begun = set(), False
     for index, (row, after, below) in enumerate(zip(rows[:MOST_DETAILS], rows[1:], rows[2:], strict=False)):
         is_key = row.cells[0] not in keys and not any(map(str.isdigit, row.cells[0]))  # unlike a group or a date
-        if (
-            row.filled > 2
-            or _is_value(row.cells[0])
-            or (row.filled == 2 and not (is_key and (has_begun or _values(row))))
-        ):
+        is_detail = is_key and (has_begun or bool(_values(row)))
+        if row.filled > 2 or _is_value(row.cells[0]) or (row.filled == 2 and not is_detail):
             break
         keys.add(row.cells[0])
         has_begun |= row.filled == 2
@@ -241,7 +249,7 @@ def _details(rows: list[Row]) -> int:
 
 
 def _counts_columns(row: Row, below: list[Row]) -> bool:
-    """Whether a first row of 0, 1, 2 is the header that pandas gives columns without names."""
+    """Return whether a first row of 0, 1, 2 is the header that pandas gives columns without names."""
     if row.cells != [*map(str, range(len(row.cells)))] or len(below) < FEWEST_BELOW:
         return False
     enough = mostly if len(row.cells) > 2 else all
@@ -256,7 +264,7 @@ def _counts_columns(row: Row, below: list[Row]) -> bool:
 
 
 def _names_columns(cells: list[str], values: list[str], below: list[str]) -> bool:
-    """Whether a row with numbers in it is a header all the same, as are "id,10,20" and "site,2020,2021"."""
+    """Return whether a row with numbers is a header all the same, as "id,10,20" and "site,2020,2021" are."""
     words = [cell not in values and cell != "" for cell in cells]
     if any(word and _is_value(under) for word, under in zip(words, below, strict=False)):
         return True

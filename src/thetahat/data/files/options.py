@@ -32,7 +32,7 @@ class MissingCodes:
         return text in self.texts or _value(text) in self.values
 
     def without_values(self, values: np.ndarray) -> np.ndarray:
-        """The values with NaN for the codes, also for those that were stored in single precision."""
+        """Return the values with NaN for the codes, also for those that were stored in single precision."""
         if not self.values:
             return values
         with np.errstate(over="ignore"):
@@ -40,6 +40,7 @@ class MissingCodes:
         return np.where(np.isin(values, [*self.values, *rounded]), np.nan, values)
 
     def without_labels(self, codes: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a column's codes and levels, without the levels that stand for a missing value."""
         if not self.texts:
             return codes, levels
         is_kept = np.array([str(level) not in self for level in levels], dtype=bool)
@@ -65,10 +66,12 @@ class MissingValues:
             self._shared.is_complete = not self._shared.texts
 
     def of(self, name: Hashable) -> MissingCodes:
+        """Return the codes of one column."""
         return self.by_column.get(folded(name), self._shared)
 
 
 def advice_on_code(name: Hashable, code: str) -> str:
+    """Return what to do about a value that looks like a code for a missing one."""
     return (
         f"If it is one, add --na={code}, or in Python th.open_file(path, na=[{code}]). "
         f"If it is data, say that the column has no codes: --na '{name}=', or in Python "
@@ -78,6 +81,8 @@ def advice_on_code(name: Hashable, code: str) -> str:
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `open_file`, checked."""
+
     encoding: str
     decimal: str | None
     sheet: str | int | None

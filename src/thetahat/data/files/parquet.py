@@ -1,11 +1,10 @@
 """A Parquet file. Its blocks are runs of row groups, or slices of a huge one."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,11 +26,16 @@ STRINGS = (pa.string(), pa.large_string())
 
 
 class ParquetFile(FileTable):
+    """An open Parquet file. `constants` are the further columns that the names of its folders give."""
+
     def __init__(self, source: Source, constants: dict[str, Constant]) -> None:
-        self.source, self.title = source, source.title
+        self.source = source
+        self.title = source.title
         with self._reader() as reader:
-            schema, self._rows = reader.schema_arrow, reader.metadata.num_rows
-        self._stored, self._types = schema.names, schema.types
+            schema = reader.schema_arrow
+            self._rows = reader.metadata.num_rows
+        self._stored = schema.names  # as the file spells them
+        self._types = schema.types
         stored = set(map(folded, self._stored))
         self._constants: dict[Hashable, Constant] = {
             name: value for name, value in constants.items() if folded(name) not in stored
@@ -53,10 +57,12 @@ class ParquetFile(FileTable):
         return False  # a column can be read without the others
 
     def loaders(self, names: Sequence[Hashable]) -> list[Loader]:
-        size, metadata = block_rows(names), self._metadata
+        size = block_rows(names)
+        metadata = self._metadata
         loaders: list[Loader] = []
-        run: list[int] = []
-        first = run_rows = 0
+        run: list[int] = []  # the row groups that are gathered for the next block
+        run_rows = 0
+        first = 0  # the row at which this group starts
         for group in range(metadata.num_row_groups):
             rows = metadata.row_group(group).num_rows
             if run and run_rows + rows > size:
@@ -68,15 +74,18 @@ class ParquetFile(FileTable):
                     part = range(start, min(start + size, first + rows))
                     loaders.append(partial(self._load_slice, names, part, group, size, index))
             elif rows:
-                run, run_rows = [*run, group], run_rows + rows
+                run.append(group)
+                run_rows += rows
             first += rows
         if run or not loaders:
             loaders.append(partial(self._load_groups, names, range(first - run_rows, first), run))
         return loaders
 
     def stream(self, names: Sequence[Hashable]) -> Iterator[Table]:
-        """With one reader that goes on from where it was, so that no slices need to be kept."""
-        columns, size, first = self._columns(names), block_rows(names), 0
+        """Yield the blocks from one reader that goes on from where it was, so that no slices need to be kept."""
+        columns = self._columns(names)
+        size = block_rows(names)
+        first = 0
         if not (columns and self._rows):
             yield self._load_groups(names, range(self._rows), [])
             return
@@ -124,12 +133,12 @@ class ParquetFile(FileTable):
 
     @property
     @recently_cached
-    def _metadata(self) -> Any:
+    def _metadata(self) -> pq.FileMetaData:
         with self._opened() as stream:
             return pq.ParquetFile(stream).metadata
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self) -> Iterator[pa.OSFile]:
         self.source.check()
         try:
             with reading(self.title), pa.OSFile(str(self.source.path)) as stream:
@@ -139,16 +148,19 @@ class ParquetFile(FileTable):
         self.source.check()
 
     @contextmanager
-    def _reader(self, coded: list[str] | None = None) -> Iterator[Any]:
+    def _reader(self, coded: list[str] | None = None) -> Iterator[pq.ParquetFile]:
+        """Open the file for Arrow. The columns in `coded` are read as dictionaries."""
         with self._opened() as stream:
             yield pq.ParquetFile(
                 stream, metadata=self._metadata, read_dictionary=coded, pre_buffer=False, buffer_size=BUFFER_BYTES
             )
 
     def _columns(self, names: Sequence[Hashable]) -> list[str]:
+        """Return the stored names of these columns, without those that come from folders."""
         return [self._stored[self.position(name)] for name in names if self.find(name) not in self._constants]
 
-    def _block(self, names: Sequence[Hashable], rows: range, stored: Any) -> Table:
+    def _block(self, names: Sequence[Hashable], rows: range, stored: pa.Table | Mapping[str, pa.ChunkedArray]) -> Table:
+        """Return a block of the columns that were read and of those that come from folders."""
         columns = {}
         for name in map(self.find, names):
             if name in self._constants:
@@ -167,9 +179,13 @@ class ParquetFile(FileTable):
             slices = {column: self._slice(reader, column, group, size, index) for column in self._columns(names)}
         return self._block(names, rows, {column: pa.chunked_array([batch[column]]) for column, batch in slices.items()})
 
-    def _slice(self, reader: Any, column: str, group: int, size: int, index: int) -> Any:
-        """A row group can only be read from its start, so all of a column's slices go to the cache in one pass."""
-        scratch, key = self.source.scratch, f"{group} {size} {self._stored.index(column)}"
+    def _slice(self, reader: pq.ParquetFile, column: str, group: int, size: int, index: int) -> pa.RecordBatch:
+        """Return slice number `index`, of `size` rows, of one column of a huge row group.
+
+        A row group can only be read from its start, so all of the column's slices go to the cache in one pass.
+        """
+        scratch = self.source.scratch
+        key = f"{group} {size} {self._stored.index(column)}"
         slices = partial(reader.iter_batches, size, [group], [column], use_threads=False)
         with suppress(OSError):
             with scratch.lock:
@@ -183,7 +199,7 @@ class ParquetFile(FileTable):
 
 
 def _categories(schema: pa.Schema) -> set[str]:
-    """The columns whose levels have an order: Arrow's ordered ones, and each category that pandas wrote."""
+    """Return the columns whose levels have an order: Arrow's ordered ones, and each category that pandas wrote."""
     dictionaries = [field for field in schema if pa.types.is_dictionary(field.type)]
     is_from_pandas = b"pandas" in (schema.metadata or {})
     return {field.name for field in dictionaries if field.type.ordered or is_from_pandas}

@@ -14,7 +14,7 @@ DECIMAL = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?")
 
 
 def folder_columns(given: str, paths: list[str]) -> list[dict[str, Constant]]:
-    """For each file of the folder or pattern that was given, the values that its folders name."""
+    """Return for each file of the folder or pattern that was given the values that its folders name."""
     depth = len(_root(given))
     texts = [_named_values(Path(path).parent.parts[depth:]) for path in paths]
     names = {name for own in texts for name in own}
@@ -23,7 +23,7 @@ def folder_columns(given: str, paths: list[str]) -> list[dict[str, Constant]]:
 
 
 def _root(given: str) -> list[str]:
-    """The folders that all the files share by the user's choice. They are no part of the data."""
+    """Return the folders that all the files share by the user's choice. They are no part of the data."""
     parts = Path(given).parts
     return list(parts if os.path.isdir(given) else takewhile(lambda part: not set(part) & set("*?["), parts))
 
@@ -34,7 +34,7 @@ def _named_values(folders: tuple[str, ...]) -> dict[str, str]:
 
 
 def _type_of(texts: set[str]) -> type:
-    """Numbers, unless that would make one of two folders, such as 7 and 007."""
+    """Return a type of number for these values, or str if that would make one of two folders, such as 7 and 007."""
     for kind, pattern in ((int, WHOLE), (float, DECIMAL)):
         if all(map(pattern.fullmatch, texts)) and len(set(map(kind, texts))) == len(texts):
             return kind

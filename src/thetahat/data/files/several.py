@@ -12,10 +12,15 @@ from thetahat.data.text.notation import PERCENT
 from thetahat.data.text.spelling import folded
 from thetahat.errors import DataError
 
+CONTENTS = {"b": "booleans", "M": "dates", "m": "durations", "O": "text"}  # by the kind of a dtype
+
 
 class SeveralFiles(FileTable):
+    """The rows of several files, end to end. They must agree on the units and types of the columns in use."""
+
     def __init__(self, title: str, files: list[FileTable]) -> None:
-        self.title, self._files = title, files
+        self.title = title
+        self._files = files
         self.names = list(files[0].names)
         known = set(map(folded, self.names))
         for file in files[1:]:
@@ -54,7 +59,7 @@ class SeveralFiles(FileTable):
         return super().bounds(name)
 
     def clash_of_units(self, name: Hashable) -> str | None:
-        """Why the files' numbers cannot be one column, as when one has dollars and another euros."""
+        """Return why the files' numbers cannot be one column, as with dollars and euros, or None if they can."""
         titles = {unit: file.title for file in self._having([self.find(name)]) if (unit := file.unit(name)) is not None}
         places = [f"{unit or 'no unit'} in {title}" for unit, title in titles.items() if unit or PERCENT in titles]
         return f"Column {name!r} has {places[0]} but {places[1]}. Write all in one unit." if places[1:] else None
@@ -66,7 +71,7 @@ class SeveralFiles(FileTable):
         return locate_among(self._files, row)
 
     def is_numeric(self, name: Hashable) -> bool:
-        """Whether it is in any file. Text in another is then refused, where a category would hide it."""
+        """Return whether it is in any file. Text in another is then refused, where a category would hide it."""
         first, *others = self._having([self.find(name)])
         # To look into a column that is typed as text takes a read, so the first file speaks for the rest.
         return first.is_numeric(name) or any(file.is_numeric(name) for file in others if not file.is_typed_text(name))
@@ -78,22 +83,21 @@ class SeveralFiles(FileTable):
     def level_type(self, name: Hashable) -> np.dtype:
         files = [file for file in self._having([self.find(name)]) if file.is_typed(name)] or self._files
         kinds = [file.level_type(name) for file in files]
-        sorts = [
-            {"b": "booleans", "M": "dates", "m": "durations", "O": "text"}.get(kind.kind, "numbers") for kind in kinds
-        ]
+        sorts = [CONTENTS.get(kind.kind, "numbers") for kind in kinds]
         for file, sort in zip(files, sorts, strict=True):
             if sort != sorts[0]:
                 raise DataError(
                     f"Column {self.find(name)!r} holds {sorts[0]} in {files[0].title} but {sort} in {file.title}, "
                     "so its labels cannot be matched. Give it one type."
                 )
-        return TEXT if sorts[0] == "text" else np.result_type(*set(kinds))
+        return TEXT if kinds[0] == TEXT else np.result_type(*set(kinds))
 
     def ordered(self, name: Hashable, levels: np.ndarray) -> np.ndarray:
         refuse_respelt(name, levels[:0], levels)
         return super().ordered(name, levels)
 
     def _having(self, names: Sequence[Hashable]) -> list[FileTable]:
+        """Return all the files, and refuse one that lacks any of these columns."""
         for file in self._files:
             known = set(map(folded, file.names))
             for name in names:
@@ -106,17 +110,24 @@ class _Outline:
     """What the files say together about the columns in use."""
 
     def __init__(self, files: SeveralFiles, names: Sequence[Hashable]) -> None:
-        self.header, self.indexes = Header(files.title, files.names), files.indexes
+        self.header = Header(files.title, files.names)
+        self.indexes = files.indexes
         self.numeric = {name: files.is_numeric(name) for name in names}
         self.logical = {name: files.is_logical(name) for name in names}
         self.clashes = {name: files.clash_of_units(name) for name in names}
 
 
 class _Part:
+    """A block of one of the files, which answers as all the files together do."""
+
     def __init__(self, outline: _Outline, block: Table) -> None:
-        self._outline, self._block = outline, block
-        self.names, self.find, self.indexes = outline.header.names, outline.header.find, outline.indexes
-        self.labels, self.locate = block.labels, block.locate
+        self._outline = outline
+        self._block = block
+        self.names = outline.header.names
+        self.indexes = outline.indexes
+        self.find = outline.header.find
+        self.labels = block.labels
+        self.locate = block.locate
 
     def __len__(self) -> int:
         return len(self._block)

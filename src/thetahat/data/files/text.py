@@ -26,6 +26,8 @@ PROBES = 8  # places at which the length of a line is measured
 
 
 class TextFile(WrittenTable):
+    """An open text file. Its first lines settle the layout, to which every later row is held."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         start, lines = self._first_lines()
@@ -102,18 +104,18 @@ class TextFile(WrittenTable):
         return error
 
     def _refuse_text_above(self, lines: list[str]) -> None:
-        """Prose, or a section with other columns, must not be taken for the table."""
+        """Refuse prose, or a section with other columns, that would be taken for the table."""
         start = table_start(lines, self._layout)
         if start is not None:
             message = f"{self.title} has other text above its table."
             raise with_advice_to_skip(message, "line", self.source.options.skip + start)
 
     def _parse_if_plain(self, text: bytes, fields: Sequence[int]) -> Cells | None:
-        """Arrow parses many times faster than `csv`. It gets the blocks that have nothing to skip or to refuse."""
+        """Parse with Arrow, many times faster than `csv`, or return None if a row may need skipping or refusing."""
         if self._separator == " ":
             text = unaligned(text.decode()).encode()
         elif not text.isascii():
-            text.decode()
+            text.decode()  # only to refuse what is not UTF-8
         separator = re.escape(self._separator.encode())
         blank = rb'[ \t\v\f\x1c-\x1f\x80-\xff"' + separator + rb"]+(?:\n|$)"
         has_empty_row = _has_line(blank, text)
@@ -127,6 +129,7 @@ class TextFile(WrittenTable):
         return ArrowCells.parse(text, self._separator, fields, self.fields[-1] + 1, len(self._layout.header))
 
     def _checked_rows(self, text: bytes, span: Span) -> Iterator[list[str]]:
+        """Yield each row's cells, and refuse a total or a row of another width."""
         width, needed = len(self._layout.header), self.fields[-1] + 1
         may_have_total = totals.may_have_total(text, self._separator)
         for row in self._rows(text):
@@ -144,7 +147,7 @@ class TextFile(WrittenTable):
         return split(io.TextIOWrapper(io.BytesIO(text), encoding="utf-8"), self._separator)
 
     def _bytes(self, span: Span) -> bytes:
-        """With one kind of line end."""
+        """Return a span's bytes, with one kind of line end."""
         with self.source.open() as stream:
             stream.seek(span[0])
             text = stream.read(span[1] - span[0])
@@ -158,7 +161,7 @@ class TextFile(WrittenTable):
         return f"line {lines_above + 1}{self.source.suffix}"
 
     def _first_lines(self) -> tuple[int, list[bytes]]:
-        """Where the text starts, below the lines that the user skips, and its first lines."""
+        """Return where the text starts, below the lines that the user skips, and its first lines."""
         with self.source.open() as stream:
             start = cutting.end_of_lines(stream, self.source.options.skip)
             stream.seek(start)
@@ -178,15 +181,19 @@ class TextFile(WrittenTable):
 
     @cached_property
     def _spans(self) -> dict[int, list[Span]]:
+        """The spans that have been found, by the size in bytes that was asked for."""
         return {}
 
     @cached_property
     def _line_bytes(self) -> float:
-        size, lines, length = self._stop - self._start, 0, 0
+        """The mean length of a line, from a few places in the file."""
+        size = self._stop - self._start
+        lines = length = 0
         for probe in range(PROBES):
             start = self._start + size * probe // PROBES
             text = self._bytes((start, start + min(size // PROBES + 1, 2**16)))
-            lines, length = lines + text.count(b"\n"), length + len(text)
+            lines += text.count(b"\n")
+            length += len(text)
         return max(1, length / (lines + 1))
 
 

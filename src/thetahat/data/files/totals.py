@@ -22,6 +22,7 @@ FOOTER_ROWS = 12
 
 
 def total_row(place: str, evidence: str, is_last: bool = True) -> DataError:
+    """Return the error for a row that looks like a total."""
     return DataError(
         f"{place[0].upper()}{place[1:]} looks like a total row ({evidence}), which is not data. "
         f"Delete that {place.split()[0]}{'' if is_last else ', and any summaries below it'}."
@@ -29,6 +30,7 @@ def total_row(place: str, evidence: str, is_last: bool = True) -> DataError:
 
 
 def total_label(cells: Sequence[Cell]) -> str | None:
+    """Return a row's cell that says "Total" or the like, if it has one."""
     for cell in cells[:LABEL_COLUMNS]:
         if isinstance(cell, str) and ("otal" in cell or "OTAL" in cell) and TOTAL.fullmatch(cell):
             return cell
@@ -36,7 +38,7 @@ def total_label(cells: Sequence[Cell]) -> str | None:
 
 
 def footer_labels(rows: Sequence[Sequence[Cell]], fields: Iterable[int]) -> Iterator[tuple[int, int, list[str]]]:
-    """Among a table's last rows, the labels that may name a summary: (row from the end, field, labels).
+    """Yield the labels among a table's last rows that may name a summary: (row from the end, field, labels).
 
     "Max" or "SD" alone may be anybody's label, so those need a second one below.
     """
@@ -52,19 +54,19 @@ def footer_labels(rows: Sequence[Sequence[Cell]], fields: Iterable[int]) -> Iter
 
 
 def may_have_total(text: bytes, separator: str) -> bool:
-    """Whether some cell ends as a total's label does."""
+    """Return whether some cell ends as a total's label does. It is a quick test of a whole block."""
     ending = rb"[sS]?\W*?(?:[\n\x80-\xff" + re.escape(separator.encode()) + rb"]|$)"
     # The search for one byte is many times quicker than that for four.
     return any(word[3:] in text and re.search(word + ending, text) for word in (b"otal", b"OTAL"))
 
 
 def stands_out(values: np.ndarray) -> bool:
-    """Whether the last value is large enough to be the sum of very many like those above it."""
+    """Return whether the last value is large enough to be the sum of very many like those above it."""
     return bool(abs(values[-1]) / 2 > np.fmax.reduce(np.abs(values[:-1]), initial=0))
 
 
 def is_sum(last: float, above: Iterable[np.ndarray]) -> bool:
-    """Whether a value is an unlabelled total. Small counts add up by chance, so it needs four digits."""
+    """Return whether a value is an unlabelled total. Small counts add up by chance, so it needs four digits."""
     if len(f"{last:.12g}".replace(".", "").lstrip("-0")) < 4:
         return False
     total, terms = 0.0, 0

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +19,16 @@ FLOAT_DIGITS = 15  # that a float is sure to keep
 
 
 class TypedBlock(Block):
-    def __init__(self, file: FileTable, columns: dict[Hashable, Any], rows: range, missing: MissingValues) -> None:
+    """Some columns of a Parquet file at its `rows`, as a `Table`."""
+
+    def __init__(
+        self, file: FileTable, columns: dict[Hashable, pa.ChunkedArray], rows: range, missing: MissingValues
+    ) -> None:
         super().__init__(file)
-        self._file, self._columns, self._rows, self._missing = file, columns, rows, missing
+        self._file = file
+        self._columns = columns
+        self._rows = rows
+        self._missing = missing
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -56,6 +62,7 @@ class TypedBlock(Block):
         return TextColumn(self.find(name), codes, levels.tolist(), self.locate)
 
     def _without_codes(self, name: Hashable, values: np.ndarray) -> np.ndarray:
+        """Return the values with NaN for the user's codes, and refuse what looks like another code."""
         name = self.find(name)
         missing = self._missing.of(name)
         values = missing.without_values(values)
@@ -65,7 +72,8 @@ class TypedBlock(Block):
         return values
 
     def labels(self, name: Hashable) -> Labels:
-        column, kind = self._columns[self.find(name)], self._file.level_type(name)
+        column = self._columns[self.find(name)]
+        kind = self._file.level_type(name)
         if column.null_count == len(column):
             return np.full(len(column), -1, dtype=np.intp), np.empty(0, held_as(kind))
         try:
@@ -78,7 +86,8 @@ class TypedBlock(Block):
         return self._file.locate(self._rows[row])
 
 
-def level_type(stored: Any) -> np.dtype:
+def level_type(stored: pa.DataType) -> np.dtype:
+    """Return the NumPy dtype for the levels of a column of this Arrow type."""
     kind = _plain(stored)
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind):
         return np.dtype(str(kind))
@@ -97,8 +106,8 @@ def _is_text(stored: pa.DataType) -> bool:
     return _plain(stored) in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _plain(kind: Any) -> Any:
-    """The type of a column's values, whichever way they are laid out."""
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """Return the type of a column's values, whichever way they are laid out."""
     if pa.types.is_dictionary(kind):
         return kind.value_type
     if isinstance(kind, pa.BaseExtensionType):
@@ -106,14 +115,16 @@ def _plain(kind: Any) -> Any:
     return {"halffloat": pa.float32(), "date64[ms]": pa.date32()}.get(str(kind), kind)
 
 
-def _decoded(column: Any) -> Any:
+def _decoded(column: pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array of its plain type, with decimals as floats."""
     kind = _plain(column.type)
     if pa.types.is_decimal(kind):
         return arrow.joined(column.cast(pa.string()).cast(pa.float64()))  # through text, a decimal is rounded once
     return arrow.joined(column if column.type == kind else column.cast(kind))
 
 
-def _text_labels(column: Any) -> Labels:
+def _text_labels(column: pa.ChunkedArray) -> Labels:
+    """Return the codes and levels of a column whose labels are taken as text."""
     if pa.types.is_dictionary(column.type):  # which may list values that these rows do not have
         coded = arrow.joined(column)
         codes, used = arrow.encoded(coded.indices)
@@ -128,7 +139,8 @@ def _text_labels(column: Any) -> Labels:
     return codes.astype(np.intp), levels
 
 
-def _typed_labels(column: Any, kind: np.dtype) -> Labels:
+def _typed_labels(column: pa.ChunkedArray, kind: np.dtype) -> Labels:
+    """Return the codes and sorted levels of a column of numbers, truth values, dates or durations."""
     codes, distinct = arrow.encoded(arrow.joined(column) if kind == LONG_DECIMAL else _decoded(column))
     if getattr(distinct.type, "tz", None):  # Python's own times are equal in the hour that autumn repeats
         values = distinct.to_pandas().to_numpy(object)
@@ -137,7 +149,7 @@ def _typed_labels(column: Any, kind: np.dtype) -> Labels:
     else:
         stored = np.uint8 if kind.kind == "b" else kind
         values = arrow.values_of(distinct.cast(pa.from_numpy_dtype(stored)), stored, 0).astype(kind)
-    is_present = values == values
+    is_present = values == values  # not NaN
     recoding = np.full(len(values) + 1, -1, dtype=np.intp)
     levels, recoding[:-1][is_present] = np.unique(values[is_present], return_inverse=True)
     return recoding[codes], levels

@@ -21,7 +21,7 @@ RULE = re.compile(r"|[-=+:| ]{3,}")
 
 
 def describes_columns(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether every cell is a unit, a format or a ruled line. An unknown word alone may be a spoilt value."""
+    """Return whether every cell is a unit, a format or a ruled line. An unknown word alone may be a spoilt value."""
     if all(map(RULE.fullmatch, cells)):
         return True
     if len(cells) > 1 and (all(map(RDB_FORMAT.fullmatch, cells)) or set(cells) <= {"", "-"}):

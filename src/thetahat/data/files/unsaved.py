@@ -12,13 +12,15 @@ UNSAVED = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)>\s*<f\b[^>]*(?:/>|>[^<]*</f>
 
 
 class Address(NamedTuple):
+    """Where a cell lies in its sheet."""
+
     row: int  # from 0
     field: int
     name: str  # such as B7
 
 
 def unsaved_formulas(stream: IO[bytes], sheet: str) -> Iterator[Address]:
-    """Those of a sheet in an xlsx file, from the top. Other kinds of workbook give none."""
+    """Yield the cells of an xlsx sheet that have a formula but no result, from the top. Other kinds give none."""
     if not zipfile.is_zipfile(stream):
         return
     with zipfile.ZipFile(stream) as archive:
@@ -32,7 +34,7 @@ def unsaved_formulas(stream: IO[bytes], sheet: str) -> Iterator[Address]:
 
 
 def _part(archive: zipfile.ZipFile, sheet: str) -> str:
-    """The name of the sheet's own file in the archive."""
+    """Return the name of the sheet's own file in the archive."""
     if not {WORKBOOK, RELATIONS} <= set(archive.namelist()):
         return ""
     targets = {each.get("Id"): each.get("Target", "") for each in ElementTree.fromstring(archive.read(RELATIONS))}
@@ -44,6 +46,7 @@ def _part(archive: zipfile.ZipFile, sheet: str) -> str:
 
 
 def _field(letters: bytes) -> int:
+    """Return the position, from 0, of the column with these letters."""
     number = 0
     for letter in letters:
         number = 26 * number + letter - ord("A") + 1

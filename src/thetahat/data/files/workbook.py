@@ -4,7 +4,6 @@ import datetime
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 import python_calamine as calamine
 
@@ -20,6 +19,8 @@ from thetahat.errors import DataError, unknown
 
 
 class Sheet(WrittenTable):
+    """An open sheet. It is read whole, and a span counts its rows that are not empty."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         with _workbook(source) as book:
@@ -77,7 +78,7 @@ class Sheet(WrittenTable):
             raise self._unsaved_error(address)
 
     def _first_unsaved(self, first_row: int) -> dict[int, Address]:
-        """For each field that has formulas without a result, the first."""
+        """Return the first formula without a result, for each field that has any."""
         first: dict[int, Address] = {}
         with self.source.open() as stream:
             for address in unsaved_formulas(stream, self._sheet):
@@ -125,7 +126,7 @@ class Sheet(WrittenTable):
 
 
 @contextmanager
-def _workbook(source: Source) -> Iterator[Any]:
+def _workbook(source: Source) -> Iterator[calamine.CalamineWorkbook]:
     with source.open() as stream:
         try:
             with calamine.CalamineWorkbook.from_filelike(stream) as book:
@@ -136,8 +137,8 @@ def _workbook(source: Source) -> Iterator[Any]:
             ) from error
 
 
-def _chosen(book: Any, title: str, sheet: str | int | None) -> str:
-    """A name wins over a number, for sheets are often named after years."""
+def _chosen(book: calamine.CalamineWorkbook, title: str, sheet: str | int | None) -> str:
+    """Return the name of the sheet that is meant. A name wins over a number, for sheets are often named after years."""
     names = book.sheet_names
     if sheet is None:
         shown = (each.name for each in book.sheets_metadata if _is_shown_worksheet(each))
@@ -157,11 +158,12 @@ def _chosen(book: Any, title: str, sheet: str | int | None) -> str:
     raise DataError(f"In {title}: {unknown('--sheet', sheet, names)}")
 
 
-def _is_shown_worksheet(sheet: Any) -> bool:
+def _is_shown_worksheet(sheet: calamine.SheetMetadata) -> bool:
     return sheet.typ == calamine.SheetTypeEnum.WorkSheet and sheet.visible == calamine.SheetVisibleEnum.Visible
 
 
-def _cell(value: Any) -> Cell:
+def _cell(value: object) -> Cell:
+    """Return a cell as a float, or as the text that a CSV file would have for it."""
     if isinstance(value, float):
         return value
     if isinstance(value, bool):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,13 +43,21 @@ THREE_DIGITS = r"^\s*[-+]?[0-9]{3}\s*$"
 SMALL_BYTES = 2**24  # a file that is quick to read again
 
 
+class _Kind(NamedTuple):
+    """What a column holds, judged from a sample of its cells."""
+
+    is_numeric: bool
+    is_logical: bool
+
+
 @lru_cache(256)
-def _findings(opening: str) -> tuple[dict, dict]:
+def _findings(opening: str) -> tuple[dict[Hashable, str], dict[Hashable, _Kind]]:
+    """Return this process's record of the columns' decimal marks and kinds, for one opening of a file."""
     return {}, {}
 
 
 def with_advice_to_skip(message: str, unit: str, above: int) -> DataError:
-    """`unit` is "line" or "row", and `above` is how many of them stand above the table."""
+    """Return an error that suggests --skip. `unit` is "line" or "row", of which `above` stand above the table."""
     sentence = message if message.endswith((".", "?")) else f"{message}."
     return DataError(
         f"{sentence} The table seems to begin on {unit} {above + 1}: "
@@ -58,23 +66,31 @@ def with_advice_to_skip(message: str, unit: str, above: int) -> DataError:
 
 
 class WrittenTable(FileTable):
+    """A file without types, whose columns' kinds and decimal marks must be judged from their cells.
+
+    A field is a column's position in a row as written. Columns that have neither a name nor cells are left out.
+    """
+
     def __init__(self, source: Source, header: list[str]) -> None:
-        self.source, self.title, self.decimal = source, source.title, source.options.decimal
+        self.source = source
+        self.title = source.title
+        self.decimal = source.options.decimal
         if not self.head:
             raise NoRows(f"{self.title} has no rows of data.")
         used = {index for cells in self.head for index, cell in enumerate(cells) if cell != ""}
         self.fields = [index for index, name in enumerate(header) if name or index in used]
         self.names = [tidy(header[index]) or f"column{index + 1}" for index in self.fields]
         named = [bool(tidy(header[index])) for index in self.fields]
-        self.indexes = self.names[:1] if named[1:] and all(named[1:]) and not named[0] else []
+        only_first_is_unnamed = len(named) > 1 and not named[0] and all(named[1:])
+        self.indexes = self.names[:1] if only_first_is_unnamed else []
         columns = ([cell for cell in column if cell != ""] for column in zip_longest(*self.head, fillvalue=""))
         self.has_decimal_commas = any(mostly(map(has_decimal_comma, column)) for column in columns)
         self._top = self.head[:TOP_ROWS] if source.suffix else []
         self._marks: dict[Hashable, str] = {}
-        self._kinds: dict[Hashable, tuple[bool, bool]] = {}
+        self._kinds: dict[Hashable, _Kind] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A worker unpickles the file with every loader. The copies share their findings, which can take a pass."""
+        """Share the findings, which can take a pass, among the copies that a worker unpickles with its loaders."""
         vars(self).update(state)
         self._marks, self._kinds = _findings(self.source.scratch.name)
         self._marks.update(state["_marks"])
@@ -87,25 +103,28 @@ class WrittenTable(FileTable):
 
     @property
     @abstractmethod
-    def head_is_whole(self) -> bool: ...
+    def head_is_whole(self) -> bool:
+        """Whether `head` has all the rows."""
 
     @abstractmethod
     def spans(self, names: Sequence[Hashable]) -> list[Span]:
-        """The blocks for these columns. The last one holds the last row of data."""
+        """Return the span of each block for these columns. The last one holds the last row of data."""
 
     @abstractmethod
     def parse(self, span: Span, fields: Sequence[int]) -> Cells:
-        """These columns of some rows, all of which are checked to be data."""
+        """Return these columns of a span's rows, all of which are checked to be data."""
 
     @abstractmethod
-    def place(self, span: Span, row: int) -> str: ...
+    def place(self, span: Span, row: int) -> str:
+        """Return where the user finds a row of a span, such as "line 5"."""
 
     @abstractmethod
-    def last_rows(self, span: Span) -> Sequence[Sequence[Cell]]: ...
+    def last_rows(self, span: Span) -> Sequence[Sequence[Cell]]:
+        """Return the last few rows of a span, among which a summary may stand."""
 
     @abstractmethod
     def takes_point_for_decimal(self, has_three_digit_cells: Callable[[], bool]) -> bool:
-        """Whether 1.234 is an ordinary decimal in this kind of file."""
+        """Return whether 1.234 is an ordinary decimal in this kind of file."""
 
     def field(self, name: Hashable) -> int:
         return self.fields[self.position(name)]
@@ -134,26 +153,27 @@ class WrittenTable(FileTable):
         return TEXT
 
     def is_numeric(self, name: Hashable) -> bool:
-        return self._kind(name)[0]
+        return self._kind(name).is_numeric
 
     def is_logical(self, name: Hashable) -> bool:
-        return self._kind(name)[1]
+        return self._kind(name).is_logical
 
     def decimal_mark(self, name: Hashable, cells: Cells) -> str:
-        """The column's mark. Whole numbers need none, which spares them a search of the file."""
+        """Return the column's decimal mark. Whole numbers need none, which spares them a search of the file."""
         if not (self.decimal or name in self._marks or cells.has_marks(self.field(name))):
             return "."
         if name not in self._marks:
             self._marks[name] = self.decimal or self._shown_mark(name)
         return self._marks[name]
 
-    def _kind(self, name: Hashable) -> tuple[bool, bool]:
+    def _kind(self, name: Hashable) -> _Kind:
         if name not in self._kinds:
             texts = [as_text(cell) for cell in self._sample(name, lambda cell: not is_missing(cell))]
-            self._kinds[name] = holds_numbers(texts), mostly(text.lower() in TRUTHS for text in texts)
+            self._kinds[name] = _Kind(holds_numbers(texts), mostly(text.lower() in TRUTHS for text in texts))
         return self._kinds[name]
 
     def _sample(self, name: Hashable, condition: Callable[[Cell], bool]) -> list[Cell]:
+        """Return some of the column's cells that meet a condition: from the first rows, if those have enough."""
         field, missing = self.field(name), self.missing_codes(name)
 
         def is_wanted(cell: Cell) -> bool:
@@ -165,53 +185,67 @@ class WrittenTable(FileTable):
         return [cell for cell, _ in islice(self._search(name, is_wanted), ENOUGH)]
 
     def _search(self, name: Hashable, is_wanted: Callable[[Cell], bool]) -> Iterator[tuple[Cell, Callable[[], str]]]:
-        """The wanted cells of the whole column, each with a way to its place."""
-        for block in self.stream([self.find(name)]):
-            assert isinstance(block, WrittenBlock)
+        """Yield the wanted cells of the whole column, each with a function that gives its place."""
+        for block in self._blocks_of(name):
             codes, spellings = block.cells.spellings(self.field(name))
             for row in np.flatnonzero(np.array([is_wanted(cell) for cell in spellings], dtype=bool)[codes]):
                 yield spellings[codes[row]], partial(block.locate, int(row))
 
     def _has(self, name: Hashable, pattern: str) -> bool:
-        """Anywhere in the column, since sorted rows keep the small values for last."""
-        blocks: Iterator[Any] = self.stream([self.find(name)])
-        return any(block.cells.has(self.field(name), pattern) for block in blocks)
+        """Return whether a cell matches anywhere in the column, since sorted rows keep the small values for last."""
+        return any(block.cells.has(self.field(name), pattern) for block in self._blocks_of(name))
+
+    def _blocks_of(self, name: Hashable) -> Iterator["WrittenBlock"]:
+        for block in self.stream([self.find(name)]):
+            assert isinstance(block, WrittenBlock)
+            yield block
 
     def _shown_mark(self, name: Hashable) -> str:
-        """The mark that the column shows, or else the rest of the file. 1.234 and 1,234 alone show none."""
+        """Return the mark that the column shows, or else the rest of the file. 1.234 and 1,234 show none."""
         cells = [as_text(cell) for cell in self._sample(name, has_mark)]
         votes = Counter(map(readings, cells))
+        for_point, for_comma = votes["."], votes[","]
         doubtful = [cell for cell in cells if readings(cell) == ".,"]
+        if for_point > for_comma or not doubtful:
+            return "," if for_comma > for_point else "."
 
-        if votes["."] > votes[","] or not doubtful:
-            return "," if votes[","] > votes["."] else "."
-        shown = {readings(cell) for row in self.head for cell in row if isinstance(cell, str)} & {".", ","}
-        if shown == {"."} and not votes[","]:
+        in_file = {readings(cell) for row in self.head for cell in row if isinstance(cell, str)} & {".", ","}
+        if in_file == {"."} and not for_comma:
             return "."
-        points = sum("." in cell for cell in doubtful)
-        is_usual = points > 0 and self.takes_point_for_decimal(partial(self._has, name, THREE_DIGITS))
-        if votes[","]:
-            return "," if votes[","] > votes["."] + is_usual * points else "."
-        if is_usual and ("." in shown or not self.has_decimal_commas):
+        doubtful_points = sum("." in cell for cell in doubtful)
+        point_is_usual = doubtful_points > 0 and self.takes_point_for_decimal(partial(self._has, name, THREE_DIGITS))
+        if for_comma:
+            if point_is_usual:
+                for_point += doubtful_points
+            return "," if for_comma > for_point else "."
+        if point_is_usual and ("." in in_file or not self.has_decimal_commas):
             return "."
-        if shown == {","} and not is_usual:
+        if in_file == {","} and not point_is_usual:
             return ","
-        cell = doubtful[0]
+        raise self._doubtful_mark(name, doubtful[0])
+
+    def _doubtful_mark(self, name: Hashable, cell: str) -> DataError:
         _, place = next(self._search(name, lambda each: each == cell))
-        mark, other = ".," if "." in cell else ",."
-        raise DataError(
+        mark, other = (".", ",") if "." in cell else (",", ".")
+        return DataError(
             f"Column {name!r}, {place()}: {cell!r} may be {cell.replace(mark, '')} or have three "
             f"decimals. Use --decimal '{other}' for the first reading or --decimal '{mark}' for the second."
         )
 
 
 class WrittenBlock(Block):
-    """`above` is given to the last block alone: the other blocks' spans, which a total would sum up."""
+    """One span of a written file, as a `Table`. What it parses is kept in the file's temporary folder.
+
+    `above` is given to the last block alone: the other blocks' spans, which a total would sum up.
+    """
 
     def __init__(self, file: WrittenTable, span: Span, names: Sequence[Hashable], above: list[Span] | None) -> None:
         super().__init__(file)
         file.source.check()
-        self._file, self._span, self._wanted, self._above = file, span, names, above
+        self._file = file
+        self._span = span
+        self._wanted = names
+        self._above = above
         self._cells: Cells | None = None
         self._length = int(self._cached("rows", self._count_rows)[0][0])
 
@@ -275,14 +309,15 @@ class WrittenBlock(Block):
                 raise totals.total_row(self.locate(max(length + row, 0)), repr(labels[0]), row == -1)
 
     def _ends(self, name: Hashable) -> list[np.ndarray]:
-        """The values, or their low and high ends if some cells are inequalities."""
+        """Return the values alone, or their low and high ends if some cells are inequalities."""
         self._file.require_readable(name)
         return self._cached(f"numbers {self._file.field(name)}", partial(self._read_ends, self.find(name)))
 
     def _read_ends(self, name: Hashable) -> list[np.ndarray]:
         if self._file.is_logical(name):
             return [self._truths(name)]
-        decimal, missing = self._file.decimal_mark(name, self.cells), self._file.missing_codes(name)
+        decimal = self._file.decimal_mark(name, self.cells)
+        missing = self._file.missing_codes(name)
         values = self.cells.plain_numbers(self._file.field(name), decimal)
         low, high = self._column(name).bounds(decimal) if values is None else (values, values)
         is_exact = low is high
@@ -296,6 +331,7 @@ class WrittenBlock(Block):
         return [low]
 
     def _refuse_closing_sum(self, name: Hashable, values: np.ndarray) -> None:
+        """Refuse a last row that is the sum of those above. A large file is read again only if that is likely."""
         is_last = self._above is not None and len(values) > 0
         if is_last and (not self._above or self._file.source.size <= SMALL_BYTES or totals.stands_out(values)):
             above = chain((block.bounds(name)[0] for block in self._blocks_above(name)), [values[:-1]])

@@ -17,6 +17,8 @@ ABBREVIATED = re.compile(rf"(.*\d) ?({'|'.join(EXPONENTS)})")
 
 
 class Notation(NamedTuple):
+    """The parts of a written number."""
+
     inequality: str  # "<", "<=", ">", ">=" or ""
     digits: str  # with their sign; what is left of a cell that is no number
     unit: str  # a currency, "%" or ""

@@ -20,7 +20,7 @@ MOST_DOSES = 12  # so few values such as "10 mg" may be meant as labels
 
 
 def holds_numbers(texts: Sequence[str]) -> bool:
-    """Whether a formula should take a column as a number, from a sample of its cells that are not missing."""
+    """Return whether a formula should take a column as a number, from a sample of its cells that are not missing."""
     counts = Counter(texts)
     measurements = [match for text in counts if (match := MEASUREMENT.fullmatch(text))]
     if len(measurements) > MOST_DOSES and len({match[1] or match[2] for match in measurements}) == 1:
@@ -35,7 +35,7 @@ def holds_numbers(texts: Sequence[str]) -> bool:
 
 
 def holds_formatted_numbers(cells: Sequence[object]) -> bool:
-    """The same for a column whose type is text. Bare digits, such as postcodes, were given that type on purpose."""
+    """Return the same for a column typed as text. Bare digits, such as postcodes, have that type on purpose."""
     texts = [cell.strip() for cell in cells if isinstance(cell, str) and not is_missing(cell.strip())]
     return any(map(_is_formatted, set(texts))) and holds_numbers(texts)
 
@@ -47,13 +47,15 @@ def _is_formatted(text: str) -> bool:
 
 @dataclass
 class TextColumn:
+    """A column of written numbers, in which each distinct cell is parsed once. `locate` names a row's place."""
+
     name: Hashable
     codes: np.ndarray  # each row's place in `cells`, or -1 where it is missing
     cells: Sequence[Cell]  # distinct, and without padding
     locate: Callable[[int], str]
 
     def bounds(self, decimal: str) -> Bounds:
-        """Each row's least and greatest value. They are one array if no cell is an inequality."""
+        """Return each row's least and greatest value. They are one array if no cell is an inequality."""
         values = np.full(len(self.cells) + 1, np.nan)
         inequalities: dict[int, str] = {}
         units: dict[str, int] = {}  # the first cell that has each
@@ -79,13 +81,14 @@ class TextColumn:
         return low[self.codes], high[self.codes]
 
     def numbers(self, decimal: str) -> np.ndarray:
+        """Return each row's value, and refuse an inequality."""
         low, high = self.bounds(decimal)
         if low is not high:
             raise self.censored_cell(low, high)
         return low
 
     def shown_mark(self) -> str:
-        """The decimal mark of text in a typed table: a point, unless the cells show a comma."""
+        """Return the decimal mark of text in a typed table: a point, unless the cells show a comma."""
         marked = {code: readings(as_text(cell)) for code, cell in enumerate(self.cells) if has_mark(cell)}
         if "." in marked.values():
             return "."
@@ -97,10 +100,11 @@ class TextColumn:
         return "."
 
     def error(self, code: int, complaint: str) -> DataError:
+        """Return the error that names the first row with this cell, followed by the complaint."""
         return DataError(f"{self._cell(code)} {complaint}")
 
     def censored_cell(self, low: np.ndarray, high: np.ndarray) -> CensoredCell:
-        """The error for the first inequality, where a number is needed."""
+        """Return the error for the first inequality, where a number is needed."""
         code = int(self.codes[np.argmax(low < high)])
         return CensoredCell(
             f"{self._cell(code)} is a limit, not a number. Only a response that is fitted as it stands can hold "
@@ -116,14 +120,14 @@ class TextColumn:
         return self.error(code, "is not a number")
 
     def _require_one_unit(self, units: dict[str, int]) -> None:
-        """Sheets often show the currency in some rows only. But 5 beside 7% may be 5% or 500%."""
+        """Refuse two units. Sheets often show a currency in some rows only, but 5 beside 7% may be 5% or 500%."""
         codes = [code for unit, code in units.items() if unit or PERCENT in units]
         if len(codes) > 1:
             raise self.error(codes[1], f"is not in the unit of {as_text(self.cells[codes[0]])!r}. Write all in one.")
 
 
 class WrittenColumn(TextColumn):
-    """Of a text file or a sheet, whose options can put a cell right."""
+    """A column of a text file or a sheet, whose messages name the options that can put a cell right."""
 
     def _no_number(self, code: int, decimal: str) -> DataError:
         text = as_text(self.cells[code])
@@ -137,7 +141,7 @@ class WrittenColumn(TextColumn):
 
 
 def _interval(inequality: str, limit: float) -> tuple[float, float]:
-    """A strict limit is itself left out, so that the count "<5" is at most 4."""
+    """Return the values that an inequality allows. A strict limit is left out, so that the count "<5" is at most 4."""
     if inequality.startswith("<"):
         return -math.inf, limit if inequality == "<=" else math.nextafter(limit, -math.inf)
     return limit if inequality == ">=" else math.nextafter(limit, math.inf), math.inf

@@ -18,6 +18,7 @@ COMMA_GROUPED = ("$", "US$", "£", "¥", "₹")  # $1,200 is never a price with 
 
 
 def _number(decimal: str) -> str:
+    """Return the pattern of a number that is written with this decimal mark."""
     grouped = f"[1-9][0-9]{{0,2}}([{GROUPING[decimal]}][0-9]{{3}})+"
     return f"[-+−]?((({grouped}|[0-9]+)([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?|{INFINITY})"
 
@@ -27,11 +28,12 @@ PLAIN = {decimal: str.maketrans(decimal + "−", ".-", marks) for decimal, marks
 
 
 def tidy(text: str) -> str:
-    """Text without its padding, with plain spaces and composed accents: what looks the same is the same."""
+    """Return text without its padding, with plain spaces and composed accents: what looks the same is the same."""
     return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
 
 
 def folded(name: Hashable) -> str:
+    """Return a name as it is compared when letter case does not count."""
     return tidy(str(name)).casefold()
 
 
@@ -48,7 +50,7 @@ def has_mark(cell: Cell) -> bool:
 
 
 def number(cell: Cell, decimal: str) -> float | None:
-    """A bare number's value: NaN if it is missing, and None if it is not a number."""
+    """Return a bare number's value: NaN if the cell is missing, and None if it is not a number."""
     if not isinstance(cell, str):
         return cell
     if NUMBER[decimal].fullmatch(cell):
@@ -57,12 +59,15 @@ def number(cell: Cell, decimal: str) -> float | None:
 
 
 def truth(cell: Cell) -> float | None:
+    """Return 1 for true and 0 for false: NaN if the cell is missing, and None if it is neither."""
     word = as_text(cell).lower()
-    return TRUTHS.index(word) if word in TRUTHS else math.nan if is_missing(cell) else None
+    if word in TRUTHS:
+        return TRUTHS.index(word)
+    return math.nan if is_missing(cell) else None
 
 
 def readings(cell: str) -> str:
-    """The decimal marks under which a cell is a number: "." for 1.5, "," for 1,5, and both for 12 or 1.234."""
+    """Return the decimal marks under which a cell is a number: "." for 1.5, "," for 1,5, and both for 12 or 1.234."""
     if marks := bare_readings(cell):
         return marks
     _, digits, unit = notation(cell)
@@ -71,7 +76,7 @@ def readings(cell: str) -> str:
 
 
 def bare_readings(cell: str) -> str:
-    """The same for digits alone, without a currency, a percent sign or an inequality."""
+    """Return the `readings` of digits alone, without a currency, a percent sign or an inequality."""
     return "".join(decimal for decimal, pattern in NUMBER.items() if pattern.fullmatch(cell))
 
 
@@ -84,11 +89,12 @@ def is_number(cell: str) -> bool:
 
 
 def mostly(flags: Iterable[bool]) -> bool:
+    """Return whether more than half of the flags are true."""
     return sum(1 if flag else -1 for flag in flags) > 0
 
 
 def level_order(labels: Collection[str]) -> list[str]:
-    """Labels by value if all are numbers (with NA and its like last), and otherwise as text."""
+    """Return labels sorted by value if all are numbers (with NA and its like last), and otherwise as text."""
     for decimal, pattern in NUMBER.items():
         if all(pattern.fullmatch(label) or label.lower() in MISSING for label in labels):
             plain = PLAIN[decimal]
