@@ -93,8 +93,8 @@ CONJUGATE = [
 @pytest.mark.parametrize(("data", "arguments"), CONJUGATE)
 def test_each_exact_posterior_equals_the_numerical_route(data, arguments, monkeypatch):
     exact, rows = th.posterior(data, **arguments), TABLE[:2] if "formula" in arguments else None
-    monkeypatch.setattr(conjugate, "scalar", lambda *_: None)
-    monkeypatch.setattr(linear, "linear", lambda *_: None)
+    monkeypatch.setattr(conjugate, "supports", lambda *_: False)
+    monkeypatch.setattr(linear, "supports", lambda *_: False)
     sampled = th.posterior(data, **arguments)
     assert (exact.method, sampled.method) == ("exact", "importance sampling") and sampled.ess >= 4000
     assert_allclose(sampled.log_evidence, exact.log_evidence, atol=0.01)

@@ -20,7 +20,6 @@ from thetahat.estimators.bayes.posterior import (
     ParameterPosterior,
     PosteriorMoments,
     improper_unless,
-    legacy,
     nan_where_faulty,
 )
 from thetahat.families import catalog
@@ -42,23 +41,17 @@ def member(name: str, *values: Numbers) -> Parametric:
     return Parametric(family, dict(zip((*family.params, *family.known), values, strict=True)))
 
 
-def partner_of(family: Family) -> str | None:
-    """Return the name of the family of the conjugate prior, if `family` has one parameter and such a prior."""
-    return family.conjugate.value if family.conjugate else None
-
-
 def from_counts(family: Family, first: Numbers, second: Numbers) -> Parametric:
     """Return the conjugate distribution of the parameter of `family` that is worth these two counts."""
-    partner = partner_of(family)
-    assert partner
+    assert family.conjugate
     is_rate = family.conjugate is Conjugate.GAMMA  # whose family takes a scale
-    return member(partner, first, 1 / second if is_rate else second)
+    return member(family.conjugate, first, 1 / second if is_rate else second)
 
 
 def has_conjugate_likelihood(problem: Problem) -> bool:
     """Return whether the rows enter the likelihood only through the two counts."""
     spec = problem.spec
-    if not partner_of(spec.family) or spec.formulas or spec.fixed:
+    if spec.family.conjugate is None or spec.formulas or spec.fixed:
         return False
     problem.sample.check(spec.family.name)
     allowed = {"exact", "above"} if spec.family.conjugate is Conjugate.INVERSE_GAMMA else {"exact"}
@@ -82,9 +75,9 @@ def data_counts(problem: Problem) -> tuple[Floats, Floats]:
 
 def _prior_counts(family: Family, prior: Prior) -> tuple[Numbers, Numbers] | None:
     """Return the two counts that the prior is worth, or None if it is neither conjugate nor a limit of such priors."""
-    term, conjugate, partner = prior.on(0), family.conjugate, partner_of(family)
-    assert partner
-    if term.family is catalog.named(partner):
+    term, conjugate = prior.on(0), family.conjugate
+    assert conjugate
+    if term.family is catalog.named(conjugate):
         first, second = term.parameters
         return first, 1 / second if conjugate is Conjugate.GAMMA else second
     if conjugate is Conjugate.BETA:
@@ -170,20 +163,3 @@ class ScalarPosterior(ParameterPosterior):
         if "trials" in family.known:
             return member("beta_binomial", first, second, at.known["trials"])
         return member("bernoulli", first / (first + second))
-
-
-PARTNERS = {"bernoulli": "beta", "binomial": "beta", "poisson": "gamma", "exponential": "inverse_gamma"}
-Scalar = ScalarPosterior
-
-
-def scalar(problem, prior, shown):  # type: ignore[no-untyped-def]
-    return posterior(problem, prior, shown) if supports(problem, prior) else None
-
-
-def __getattr__(name):  # type: ignore[no-untyped-def]
-    if name != "Shares":
-        raise AttributeError(name)
-    import importlib
-
-    shares = importlib.import_module("thetahat.estimators.bayes.shares")
-    return legacy(shares.DirichletPosterior, lambda problem, _: shares.posterior(problem))

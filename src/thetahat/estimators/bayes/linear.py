@@ -300,10 +300,3 @@ class LinearPosterior(ParameterPosterior):
             return member(family.name, mean, scale)
         student = member("student_t", self.df[at.groups], mean, scale)
         return LogStudent(student) if family.gaussian is Gaussian.LOGS else student
-
-
-Linear = LinearPosterior
-
-
-def linear(problem, prior, shown):  # type: ignore[no-untyped-def]
-    return posterior(problem, prior, shown) if supports(problem, prior) else None

@@ -210,6 +210,3 @@ def _marginal_of_parameter(posterior: ParameterPosterior, name: str) -> Parametr
     if name == "sd":
         return member("inverse_gamma", posterior.df / 2, posterior.df * posterior.scale**2 / 2)
     return member("student_t", posterior.df, posterior.centre[:, 0], posterior.scale * posterior.spread[:, 0, 0])
-
-
-Pooled = PooledPosterior

@@ -64,12 +64,6 @@ class ParameterPosterior(ABC):
     method = "exact"  # as the user is told it
     groups_are_independent = True
 
-    @classmethod
-    def restored(cls, **state):  # type: ignore[no-untyped-def]
-        found = object.__new__(cls)
-        vars(found).update(state)
-        return found
-
     @property
     def ess(self) -> Floats:
         """Each group's effective number of draws, which is infinite for a closed form."""
@@ -205,16 +199,3 @@ def improper_unless(is_proper: np.ndarray, name: str) -> Objects:
 def nan_where_faulty(faults: Objects) -> Floats:
     """Return 0 for each group with a posterior and NaN for the others. Adding it to a result blanks the latter."""
     return np.where(faults == "", 0, np.nan)
-
-
-def __getattr__(name):  # type: ignore[no-untyped-def]
-    if name not in ("WeightedDraws", "Nodes"):
-        raise AttributeError(name)
-    import importlib
-
-    return getattr(importlib.import_module("thetahat.estimators.bayes.weighted_draws"), name)
-
-
-def legacy(cls, make):  # type: ignore[no-untyped-def]
-    members = {"__instancecheck__": lambda _, x: isinstance(x, cls), "__call__": lambda _, *a: make(*a)}
-    return type("Legacy", (type,), members)(cls.__name__, (), {"restored": cls.restored})

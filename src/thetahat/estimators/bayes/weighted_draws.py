@@ -147,14 +147,6 @@ class WeightedDraws(ParameterPosterior):
         return nodes
 
     @property
-    def rules(self):  # type: ignore[no-untyped-def]
-        return self.node_sets and [partial(self.nodes_of, group) for group in range(len(self.faults))]
-
-    @classmethod
-    def restored(cls, rules=None, **state):  # type: ignore[no-untyped-def]
-        return super().restored(node_sets=rules and [rule() for rule in rules], **state)
-
-    @property
     def ess(self) -> Floats:
         return self.sizes
 

@@ -19,7 +19,6 @@ from thetahat.estimators.bayes.posterior import (
     ParameterPosterior,
     PosteriorMoments,
     improper_unless,
-    legacy,
 )
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.estimators.vectors import require_fixed_shapes
@@ -226,15 +225,3 @@ class WishartPosterior(ParameterPosterior):
         student = multivariate_t.make(params, self.problem.sample.labels)
         student.is_from_sample = self.problem.spec.prior is None
         return student
-
-
-Wishart = legacy(WishartPosterior, lambda problem, *_: posterior(problem))
-
-
-def __getattr__(name):  # type: ignore[no-untyped-def]
-    if name != "Augmented":
-        raise AttributeError(name)
-    import importlib
-
-    augmentation = importlib.import_module("thetahat.estimators.bayes.augmentation")
-    return legacy(augmentation.AugmentedPosterior, lambda problem, *_: augmentation.posterior(problem))
