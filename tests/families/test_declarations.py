@@ -82,15 +82,15 @@ def test_the_search_for_names_finds_each_way_of_using_them(source):
 
 
 def test_every_file_in_the_catalog_is_listed():
-    files = {path.stem for path in (SOURCE / "families" / "catalog").glob("*.py")} - {"__init__", "index"}
-    assert files == {*catalog.NAMES}, "Each family needs its file, and its line in catalog/index.py."
+    files = {path.stem for path in (SOURCE / "families" / "catalog").glob("*.py")} - {"__init__"}
+    assert files == {*catalog.NAMES}, "Each family needs its file, and its line in families/index.py."
     assert [family.name for family in FAMILIES] == catalog.NAMES
 
 
 def test_no_family_is_imported_before_it_is_used():
     code = "import sys, thetahat; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "thetahat.families.catalog.index" in loaded
+    assert "thetahat.families.index" in loaded
     assert not {f"thetahat.families.catalog.{name}" for name in ("burr", "weibull", "johnson_su")} & {*loaded}
 
 

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from thetahat.families.numerics import LogTails
     from thetahat.families.sharing import SharedParameters
     from thetahat.typing import Bools, Floats, Numbers, Seed
+
+Index: TypeAlias = int | slice | np.ndarray | tuple[int | slice | np.ndarray | None, ...]
 
 FEWEST_RANKED = 256  # draws, whose ranks carry the dependence between entries
 LEAST_LOG_TAIL = -14  # below it, a probability of the uncut distribution would lose digits
@@ -95,6 +97,10 @@ class Distribution(ABC):
         """Return the variance, as an array that broadcasts to `shape`."""
         mean = self.first_moment()
         return np.where(np.isfinite(mean), self.expectation(lambda x: (x - mean) ** 2), abs(mean))
+
+    def __getitem__(self, index: Index) -> Distribution:
+        """Return some entries of an array of distributions. Only the members of families allow it."""
+        raise TypeError(f"{type(self).__name__!r} object is not subscriptable")
 
     def unwound(self, angle: ArrayLike) -> Floats:
         """Return the same angle, within half a turn of the mean."""

@@ -14,7 +14,7 @@ from thetahat.typing import Floats, Numbers
 
 # For a family of one parameter and complete data: from the total of the values, that of trials or exposure, and p.
 ExactBound: TypeAlias = Callable[[Numbers, Numbers, Floats], Floats]
-ExactTails: TypeAlias = Callable[[Floats, Floats, float], tuple[Floats, Floats]]
+ExactTails: TypeAlias = Callable[[Floats, Floats, Numbers], tuple[Floats, Floats]]
 
 SHIFT_KNOTS = 200
 
@@ -124,20 +124,20 @@ def mean_life_bound(total: Numbers, n: Numbers, p: Floats) -> Floats:
     return total / scipy.special.gammainccinv(n, p)
 
 
-def _binomial_tails(successes: Floats, trials: Floats, p: float) -> tuple[Floats, Floats]:
+def _binomial_tails(successes: Floats, trials: Floats, p: Numbers) -> tuple[Floats, Floats]:
     failures = trials - successes
     at_most = np.where(failures == 0, 1, scipy.special.betaincc(successes + 1, failures, p))
     at_least = np.where(successes == 0, 1, scipy.special.betainc(successes, failures + 1, p))
     return at_most, at_least
 
 
-def _poisson_tails(events: Floats, exposure: Floats, mean: float) -> tuple[Floats, Floats]:
+def _poisson_tails(events: Floats, exposure: Floats, mean: Numbers) -> tuple[Floats, Floats]:
     at_most = scipy.special.gammaincc(events + 1, mean * exposure)
     at_least = np.where(events == 0, 1, scipy.special.gammainc(events, mean * exposure))
     return at_most, at_least
 
 
-def _gamma_tails(total: Floats, n: Floats, scale: float) -> tuple[Floats, Floats]:
+def _gamma_tails(total: Floats, n: Floats, scale: Numbers) -> tuple[Floats, Floats]:
     return scipy.special.gammainc(n, total / scale), scipy.special.gammaincc(n, total / scale)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, SupportsIndex, TypeVar
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.families import catalog, domains, pickling
+from thetahat.families import domains, pickling, registry
 from thetahat.families.declaration import Declaration
 from thetahat.families.domains import Domain, Range
 from thetahat.families.parametric import Parametric
@@ -29,7 +28,6 @@ Value = TypeVar("Value")
 Scalable = TypeVar("Scalable", Expr, np.ndarray, float | np.ndarray)
 
 USUAL_MAIN = ("mean", "meanlog", "loc", "p", "rate", "scale")  # the parameters that a lone formula acts on, in order
-_BUILT_IN: dict[str, Family] = {}
 
 
 class Family(Declaration):
@@ -84,13 +82,13 @@ class Family(Declaration):
         if self.tails is None and (self.logcdf or self.logsf):
             self.tails = partial(_both_tails, self.logcdf, self.logsf)
         if self.is_builtin:
-            _BUILT_IN[self.name] = self
+            registry.MADE[self.name] = self
         else:
             self._adopt(given)
 
     def _adopt(self, given: Mapping[str, Domain | str]) -> None:
         """Check a user's family, and find which of its "real" parameters are locations."""
-        if self.name in catalog.NAMES:
+        if self.name in registry.NAMES:
             raise DataError(f"{self.name} is a built-in family. Give yours another name.")
         for formula in (self.logpdf, self.logcdf, self.logsf):
             if formula:
@@ -239,7 +237,7 @@ class Family(Declaration):
         if self.unsmoothed:
             return getattr, (self.unsmoothed, "smoothed")
         if self.is_builtin:
-            return built_in, (self.name, self.logpdf.__module__)
+            return registry.built_in, (self.name, self.logpdf.__module__)
         return pickling.restore, (type(self), pickling.portable_state(self))
 
     def __copy__(self) -> Family:
@@ -250,15 +248,6 @@ class Family(Declaration):
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.params)})"
-
-
-def built_in(name: str, module: str = "thetahat") -> Family:
-    """Return a built-in family, even one that only occurs as a limit, or inside the estimator in `module`."""
-    importlib.import_module(module)
-    if name not in catalog.NAMES and name not in _BUILT_IN:
-        for listed in catalog.NAMES:  # a limit is made when the family that has it is imported
-            catalog.named(listed)
-    return _BUILT_IN.get(name) or catalog.named(name)
 
 
 def _both_tails(logcdf: Callable[..., Expr] | None, logsf: Callable[..., Expr] | None, *arguments: Expr) -> Tails:

@@ -11,8 +11,8 @@ import numpy as np
 from thetahat.errors import DataError, unknown
 from thetahat.families.calls import floats, public_call
 from thetahat.families.distribution import Distribution
-from thetahat.families.family import built_in
 from thetahat.families.labelled import are_names, labels_of
+from thetahat.families.registry import built_in
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from thetahat.families.calls import floats, generator, public_call
-from thetahat.families.distribution import Distribution
+from thetahat.families.distribution import Distribution, Index
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, lift
 from thetahat.kernels.kernel import kernel_of
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from thetahat.families.numerics import LogTails
     from thetahat.typing import Bools, Floats, Numbers
 
-Index: TypeAlias = int | slice | np.ndarray | tuple[int | slice | np.ndarray | None, ...]
 Formula: TypeAlias = Callable[..., tuple[Expr, ...]]  # of a family, x and the parameters
 
 FEWEST_TABULATED = 256  # counts, from which it pays to evaluate each distinct one once

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.families.distribution import Distribution
+from thetahat.families.distribution import Distribution, Index
 
 if TYPE_CHECKING:
     from thetahat.families.numerics import LogTails
-    from thetahat.families.parametric import Index, Parametric
+    from thetahat.families.parametric import Parametric
     from thetahat.typing import Floats, Ints, Numbers
 
 

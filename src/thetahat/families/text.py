@@ -3,7 +3,7 @@
 import ast
 
 from thetahat.errors import DataError
-from thetahat.families import catalog
+from thetahat.families import registry
 from thetahat.families.joint import JOINT, JointPrior
 from thetahat.families.multivariate import AnyDistribution
 
@@ -25,7 +25,7 @@ def distribution_from(text: str) -> AnyDistribution | JointPrior:
     try:
         if call.func.id in JOINT:
             return JOINT[call.func.id](*arguments, **keywords)
-        return catalog.named(call.func.id)(*arguments, **keywords)
+        return registry.named(call.func.id)(*arguments, **keywords)
     except DataError:
         raise
     except (TypeError, ValueError, ArithmeticError, LookupError) as error:
