@@ -21,7 +21,7 @@ MODELS = CASES | {
     "grouped_regression": (th.fit, "normal", {"formula": "y ~ x", "by": "site"}),
     "student_vectors": (th.fit, "multivariate_t", {"y": ["x", "life"]}),
     "gappy_vectors": (th.fit, "multivariate_normal", {"y": ["gappy", "y"], "missing": "use"}),
-    "penalised": (th.fit, "poisson", {"formula": "count ~ x", "prior": {"x": "normal(0, 1)"}}),
+    "penalised": (th.fit, "poisson", {"formula": "count ~ x", "prior": {"mean:x": "normal(0, 1)"}}),
     "shares": (th.posterior, "categorical", {"y": "g", "by": "site"}),
     "wishart": (th.posterior, "multivariate_normal", {"y": ["x", "y"]}),
 }
@@ -79,7 +79,9 @@ def test_without_data_is_the_loaded_result(name, tmp_path):
         np.testing.assert_equal(answers(twin), expected)
 
 
-@pytest.mark.parametrize("name", ["normal", "censored", "groups", "vectors", "linear", "counts", "pooled", "sampled"])
+@pytest.mark.parametrize(
+    "name", ["normal", "event_as_text", "groups", "vectors", "linear", "counts", "pooled", "sampled"]
+)
 def test_the_pickle_without_data_does_not_grow_with_the_rows(name):
     few, many = (fitted(name, rows(n, 3)) for n in (30_000, 60_000))
     assert len(pickle.dumps(many)) > len(pickle.dumps(few)) + 200_000

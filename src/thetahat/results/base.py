@@ -13,6 +13,7 @@ from thetahat.families.distribution import public_call
 from thetahat.families.traits import Response
 from thetahat.families.vector import Multivariate
 from thetahat.report import tables
+from thetahat.typing import Numbers
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -24,13 +25,15 @@ if TYPE_CHECKING:
     from thetahat.data.sample import Sample
     from thetahat.families.family import Family
     from thetahat.families.vector import AnyDistribution
+    from thetahat.inference.intervals import Interval
     from thetahat.models.problem import Problem
     from thetahat.report.page import Page
+    from thetahat.report.protocols import Quantity
     from thetahat.results.kept import Kept, Parts
-    from thetahat.typing import Data, GroupIndex, Ints, Label, Numbers
+    from thetahat.typing import Data, GroupIndex, Ints, Label
 
-Number = TypeVar("Number")  # a float for one group, and an array for all
-Text = TypeVar("Text")  # a string for one group, and an array for all
+Number = TypeVar("Number", bound=Numbers)  # a float for one group, and an array for all
+Text = TypeVar("Text", bound=str | np.ndarray)  # a string for one group, and an array for all
 Same = TypeVar("Same")  # the class of a result that is derived from this one
 Member = TypeVar("Member")  # the result for one group
 
@@ -73,13 +76,6 @@ class Result(ABC, Generic[Number, Text, Same]):
     def source(self) -> Sample:
         """The same as `problem.sample`."""
         return self.problem.sample
-
-    _require_estimates = property(lambda self: self.require_estimates)
-    _require_unchanged = property(lambda self: self.require_unchanged)
-    _log_jacobian = property(lambda self: self.log_jacobian)
-    _or_wald = property(lambda self: self.or_wald)
-    _table_interval = property(lambda self: self.table_interval)
-    _posterior_lack = property(lambda self: self.posterior_lack)
 
     @property
     def family(self) -> Family:
@@ -145,8 +141,21 @@ class Result(ABC, Generic[Number, Text, Same]):
 
     @property
     @abstractmethod
+    def status(self) -> Text:
+        """The verdict in one word."""
+
+    @property
+    @abstractmethod
     def message(self) -> str:
         """The verdict in words."""
+
+    @abstractmethod
+    def interval(self, of: Quantity, level: float = 0.95, side: str = "both", rows: Data = None) -> Interval[Number]:
+        """Return an interval for a parameter, or for a function of the distribution."""
+
+    @abstractmethod
+    def predict(self, rows: Data = None) -> AnyDistribution:
+        """Return the distribution of a new value."""
 
     @abstractmethod
     def require_unchanged(self) -> None:

@@ -17,7 +17,7 @@ from thetahat.report import tables
 from thetahat.results.fit import Fit
 
 if TYPE_CHECKING:
-    from thetahat.results.fit_inference import Quantity
+    from thetahat.report.protocols import Quantity
     from thetahat.typing import Data, Floats
 
 MOST_BELOW_ZERO = 0.05  # of the probability of a family that is fitted to truncated, positive values

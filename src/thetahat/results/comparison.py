@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from thetahat.families.family import Family
     from thetahat.report.page import Page
-    from thetahat.results.fit_inference import Quantity
+    from thetahat.report.protocols import Quantity
     from thetahat.typing import Data, Floats, Label
 
 __all__ = ["CRITERIA", "Comparison", "Scores"]
@@ -77,9 +77,6 @@ class Comparison:
         if self.ranks.has_promoted and PREFERRED not in self.notes:
             self.notes = [*self.notes, PREFERRED]
         self._best_by_group: dict[int, ChosenFit] = {}
-
-    source = property(lambda self: self.sample)
-    _is_ranked = property(lambda self: self.is_ranked)
 
     @property
     def criterion(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -20,15 +20,12 @@ from thetahat.results.base import Number, Same, Text
 from thetahat.results.fit_estimates import FitEstimates
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from thetahat.estimators.bayes.posterior import ParameterPosterior
     from thetahat.families.vector import AnyDistribution
     from thetahat.inference.goodness import Goodness
     from thetahat.inference.intervals import Interval
+    from thetahat.report.protocols import Quantity
     from thetahat.typing import Data, Floats, Seed
-
-    Quantity = str | Callable[..., ArrayLike]  # a parameter's name, or a function of the distribution
 
 
 class FitInference(FitEstimates[Number, Text, Same]):
@@ -47,8 +44,8 @@ class FitInference(FitEstimates[Number, Text, Same]):
             A distribution with an entry for each group or row.
 
         Example:
-            >>> th.fit([1.0, 5.0]).distribution().cdf(3)
-            0.5
+            >>> round(th.fit([1.0, 5.0]).distribution().cdf(5), 3)
+            0.841
         """
         self.require_estimates()
         if rows is None and self.spec.formulas:
@@ -123,7 +120,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
         self.require_estimates()
         conditions = predictions.place(self.problem, self.group_index, rows)
         if self.debiased:
-            return debiased_quantile(self.problem, self.estimates, conditions, p)
+            return debiased_quantile(self.problem, self.estimates, conditions, np.asarray(p).item())
         return predictions.distribution(self.problem, self.estimates, conditions).quantile(p)
 
     @public_call
@@ -220,7 +217,8 @@ class FitInference(FitEstimates[Number, Text, Same]):
 
         Example:
             >>> values = [1.0, 2.0, 6.0]
-            >>> round(th.fit(values).likelihood_ratio(th.fit(values, fixed={"mean": 0})).statistic, 2)
+            >>> test = th.fit(values).likelihood_ratio(th.fit(values, fixed={"mean": 0}))
+            >>> print(f"{test.statistic:.2f}")
             3.22
         """
         is_one = isinstance(self.group_index, int)

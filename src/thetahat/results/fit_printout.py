@@ -18,7 +18,7 @@ from thetahat.results.fit_inference import FitInference
 if TYPE_CHECKING:
     from thetahat.inference.intervals import Interval
     from thetahat.report.page import Page
-    from thetahat.results.fit_inference import Quantity
+    from thetahat.report.protocols import Quantity
 
 Answer = TypeVar("Answer")
 

@@ -9,12 +9,11 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import choice
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
-from thetahat.estimators.registry import choose_estimator
 from thetahat.families.traits import Response
 from thetahat.inference.intervals import Intervals, Question
 from thetahat.inference.intervals.large import is_large
+from thetahat.results import squares
 from thetahat.results.kept import KEPT_TAILS, Kept, KeptBounds
-from thetahat.results.saving import squares
 from thetahat.results.saving.posteriors import has_too_many_draws
 
 if TYPE_CHECKING:
@@ -95,6 +94,6 @@ def _are_intervals_worth_keeping(of_fit: Intervals, group: int) -> bool:
     problem, spec = of_fit.problem, of_fit.problem.spec
     if spec.family.response is not Response.NUMBER or spec.prior is not None or not of_fit.is_usable[group]:
         return False
-    if choose_estimator(spec).has_gaussian_intervals(spec) and spec.cov == "model":  # exact without the rows
+    if of_fit.is_gaussian_exact:  # exact without the rows
         return False
     return not (problem.model.nonsmooth or is_large(problem.model, np.array([group]))[0])

@@ -13,7 +13,7 @@ from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.estimators.direct.least_squares import EXACT
 from thetahat.inference import residuals
 from thetahat.inference.estimation import estimate
-from thetahat.inference.intervals import Intervals, Question, tail_shares
+from thetahat.inference.intervals import Bounds, Intervals, Question, tail_shares
 from thetahat.kernels import threads
 from thetahat.models.problem import Problem
 from thetahat.models.streaming.digest import digest_of, sample_from
@@ -21,8 +21,9 @@ from thetahat.models.streaming.updating import require_same_spellings, with_more
 from thetahat.optimize.covariance import Covariance
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.report.tables import DEFAULT_INTERVALS
-from thetahat.results.saving import regressions, squares
-from thetahat.results.saving.squares import Factor
+from thetahat.results import squares
+from thetahat.results.outline import outlined
+from thetahat.results.squares import Factor
 
 if TYPE_CHECKING:
     from thetahat.typing import Bools, Data, Floats, GroupIndex, Ints, Objects
@@ -107,7 +108,7 @@ class Kept:
             digest, factor = squares.with_more(problem, self.factor, rows)
         both = Problem(problem.spec, sample_from(digest, problem.spec), problem.covariates)
         require_same_spellings(problem.sample, both.sample)
-        both.model = regressions.outlined(both, {})
+        both.model = outlined(both, {})
         return both, Kept(factor)
 
     def _require_updatable(self, problem: Problem) -> None:
@@ -155,11 +156,11 @@ class KeptIntervals(Intervals):
 
     kept: KeptBounds
 
-    def bounds(self, question: Question, p: Floats, method: str | None) -> tuple[Floats, np.ndarray | str]:
+    def bounds(self, question: Question, p: Floats, method: str | None) -> Bounds:
         if method is not None or question.names is None or not np.array_equal(p, KEPT_TAILS):
             return super().bounds(question, p, method)
         places = question.places(self.reported)
-        return self.kept.bounds[:, places], self.kept.methods[places]
+        return Bounds(self.kept.bounds[:, places], self.kept.methods[places])
 
     def pvalues(self, question: Question, method: str | None = None) -> Floats:
         if method is not None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from thetahat.errors import DataError, FitWarning
 from thetahat.estimators import predictions
-from thetahat.estimators.bayes import choice, nuts
+from thetahat.estimators.bayes import choice, defaults, nuts
 from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.families.distribution import draws as sample_shape
 from thetahat.families.distribution import public_call
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
     from thetahat.families.vector import AnyDistribution
     from thetahat.inference.intervals import Interval
     from thetahat.report.page import Page
-    from thetahat.results.fit_inference import Quantity
+    from thetahat.report.protocols import Quantity
     from thetahat.results.kept import Kept, Parts
     from thetahat.typing import Data, GroupIndex, Seed
 
@@ -221,7 +220,7 @@ class BasePosterior(Result[Number, Text, Same]):
 
     def _with_earlier_scales(self, problem: Problem, prior: Prior) -> Prior:
         assert self.parameter_posterior.terms is not None
-        return _keeping(prior, self.parameter_posterior.terms, problem, self.problem)
+        return defaults.with_earlier_scales(prior, self.parameter_posterior.terms, problem, self.problem)
 
     def to_arviz(self, n: int = 4000) -> Any:
         """Return `n` draws as one chain, for ArviZ. This needs the nuts extra.
@@ -349,36 +348,6 @@ class Posteriors(ByKey[Posterior], BasePosterior[Floats, NDArray[np.str_], "Post
 
     def _of(self, problem: Problem, posterior: ParameterPosterior, kept: Kept | None) -> Posteriors:
         return Posteriors(problem, posterior, kept=kept)
-
-
-def _keeping(prior: Any, earlier: Any, problem: Problem, before: Problem) -> Any:
-    """Data-scaled defaults stay as they were, in the groups and for the parameters that there were."""
-    keys, names, old_names = problem.sample.keys, problem.model.names, before.model.names
-    was = (
-        np.array([before.sample.keys.position(key) for key in keys.listed])
-        if keys and before.sample.keys
-        else np.zeros(1, int)
-    )
-
-    def mixed(new: Any, old: Any) -> Any:
-        return np.where(was >= 0, old[was], new) if np.ndim(old) else old
-
-    terms = []
-    for term in prior.terms:
-        if term.is_default and term.distribution is not None and names[term.places[0]] in old_names:
-            old = earlier.on(old_names.index(names[term.places[0]]))
-            if old.kind != term.kind:
-                raise DataError(f"The saved model is damaged: it lacks the prior of {names[term.places[0]]}.")
-            params = {
-                name: mixed(value, old.distribution.params[name]) for name, value in term.distribution.params.items()
-            }
-            term = replace(
-                term,
-                distribution=predictions.Parametric(term.distribution.family, params),
-                origin=mixed(term.origin, old.origin),
-            )
-        terms.append(term)
-    return replace(prior, terms=terms)
 
 
 def solve(problem: Problem, rescale: Callable[[Prior], Prior] | None = None) -> ParameterPosterior:

@@ -38,5 +38,5 @@ def as_if_saved(parts: Parts) -> Parts:
     """
     with threads.one_blas_thread():
         content = schema.write_result(parts)
-    own_families = specifications.by_name(specifications.families_in(parts.problem.spec))
+    own_families = {family.name: family for family in specifications.families_in(parts.problem.spec)}
     return schema.read_result(Node(content, "model"), own_families)

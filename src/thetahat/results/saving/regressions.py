@@ -1,18 +1,15 @@
-"""What a regression needs to score new rows: the names of its columns, and the levels and knots it has learnt."""
+"""Writes and reads what a regression needs to score new rows: its columns, and the levels and knots it has learnt."""
 
 from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
 
 import numpy as np
 
 from thetahat.data.memory import Columns
-from thetahat.data.source import UNSAVED
 from thetahat.data.table import Table
-from thetahat.errors import DataError, RowsNeeded
-from thetahat.models.basis import Basis
+from thetahat.errors import DataError
 from thetahat.models.formulas import factors, predictors
 from thetahat.models.formulas.design import MOST_COLUMNS, Design
 from thetahat.models.formulas.predictors import Covariates, Predictors
@@ -46,27 +43,6 @@ class Frozen(Predictors):
         return found
 
 
-class Outline(Basis):
-    """What is left of a basis without rows to make it from. Only a correction for bias needs `to_coefficients`."""
-
-    def __init__(self, design: Design, to_coefficients: Floats | None) -> None:
-        self.design = design
-        self.size = len(design.names)
-        self.places = np.arange(self.size)
-        self.scales = np.ones(self.size)
-        if to_coefficients is not None:
-            self.to_coefficients = to_coefficients
-
-
-class _Outlined(RegressionModel):
-    """A regression that can score new rows, but has none of its own to be fitted to."""
-
-    @property
-    def guess(self) -> NoReturn:
-        """Every search starts here, so this refuses them all."""
-        raise RowsNeeded(UNSAVED)
-
-
 def regression_of(problem: Problem) -> RegressionModel | None:
     """Return the problem's model if it has formulas."""
     if problem.covariates is None:
@@ -77,7 +53,8 @@ def regression_of(problem: Problem) -> RegressionModel | None:
 
 def write_regression(problem: Problem, with_bases: bool) -> Json:
     """Return the field "regression". `with_bases` adds the solver's coordinates, which a correction for bias needs."""
-    if (covariates := problem.covariates) is None:
+    covariates, regression = problem.covariates, regression_of(problem) if with_bases else None
+    if covariates is None:
         return None
     table, formulas = covariates.evaluator.table, covariates.predictors
     order = {name: at for at, name in enumerate(table.names)}
@@ -86,7 +63,7 @@ def write_regression(problem: Problem, with_bases: bool) -> Json:
             "terms": design.names,
             "intercept": design.intercept,
             "unity": [*map(int, design.unity)],
-            "to_coefficients": numbers(problem.model.bases[name].to_coefficients) if with_bases else None,
+            "to_coefficients": numbers(regression.bases[name].to_coefficients) if regression else None,
         }
         for name, design in covariates.designs.items()
     }
@@ -136,13 +113,3 @@ def read_bases(node: Node, covariates: Covariates) -> dict[str, Floats]:
     """Return for each linear formula the matrix from the solver's coordinates to the coefficients."""
     sizes = {name: len(design.names) for name, design in covariates.designs.items()}
     return {name: node["designs"][name]["to_coefficients"].numbers(size, size) for name, size in sizes.items()}
-
-
-def outlined(problem: Problem, to_coefficients: dict[str, np.ndarray]) -> RegressionModel:
-    """Return the model of a problem without rows."""
-    spec, covariates = problem.spec, problem.covariates
-    assert covariates
-    bases = {name: Outline(design, to_coefficients.get(name)) for name, design in covariates.designs.items()}
-    curves = covariates.predictors.curves
-    start = {name: float(value) for name, value in spec.start.items()}
-    return _Outlined(spec.family, problem.sample, covariates, spec.fixed, start, spec.links, bases, curves)

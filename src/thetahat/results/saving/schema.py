@@ -8,8 +8,10 @@ from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.models.problem import Problem, by_name
 from thetahat.models.streaming.digest import digest_of, sample_from
 from thetahat.optimize.estimates import Estimates
+from thetahat.results import squares
 from thetahat.results.kept import Kept, KeptBounds, Parts, RecomputedCovariance
-from thetahat.results.saving import regressions, squares
+from thetahat.results.outline import outlined
+from thetahat.results.saving import regressions
 from thetahat.results.saving.digests import read_digest, write_digest
 from thetahat.results.saving.estimates import read_estimates, write_estimates
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
@@ -107,7 +109,7 @@ def _read_problem(node: Node, kind: Kind, families: Families) -> Problem:
     problem.covariates = regressions.read_covariates(node["regression"], spec)
     is_corrected = kind.is_fit and node["estimates"]["is_bias_first_order"].flag()
     bases = regressions.read_bases(node["regression"], problem.covariates) if is_corrected else {}
-    problem.model = regressions.outlined(problem, bases)
+    problem.model = outlined(problem, bases)
     return problem
 
 
