@@ -28,7 +28,7 @@ __all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_w
 __all__ += ["load", "open_file"]
 
 if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any name
-    from thetahat.families.catalog.index import *  # noqa: F403
+    from thetahat.families.index import *  # noqa: F403
 else:
     __all__ += _catalog.NAMES
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack, overload
 
 from thetahat.data.selection import Argument, Selection, unpacked
-from thetahat.families.distribution import public_call
+from thetahat.families.calls import public_call
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
 from thetahat.models.specification import Prior, specify

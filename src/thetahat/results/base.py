@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import public_call
+from thetahat.families.calls import public_call
+from thetahat.families.multivariate import Multivariate
 from thetahat.families.traits import Response
-from thetahat.families.vector import Multivariate
 from thetahat.report import tables
 from thetahat.typing import Numbers
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from thetahat.data.groups import Keys
     from thetahat.data.sample import Sample
     from thetahat.families.family import Family
-    from thetahat.families.vector import AnyDistribution
+    from thetahat.families.multivariate import AnyDistribution
     from thetahat.inference.intervals import Interval
     from thetahat.models.problem import Problem
     from thetahat.report.page import Page

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError, RowsNeeded
-from thetahat.families.distribution import public_call
+from thetahat.families.calls import public_call
 from thetahat.inference.intervals import Interval
 from thetahat.inference.scoring import design_effect
 from thetahat.report import tables

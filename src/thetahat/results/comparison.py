@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.errors import DataError, unknown
-from thetahat.families.distribution import public_call
+from thetahat.families.calls import public_call
 from thetahat.inference import goodness
 from thetahat.inference.intervals import Interval
 from thetahat.optimize.estimates import STATUSES, Status

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thetahat.errors import FitWarning, RowsNeeded
-from thetahat.families.distribution import public_call
+from thetahat.families.calls import public_call
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
 from thetahat.models.streaming.updating import with_more_rows

@@ -9,7 +9,8 @@ import numpy as np
 
 from thetahat.errors import DataError, RowsNeeded
 from thetahat.estimators import predictions
-from thetahat.families.distribution import generator_apart, public_call
+from thetahat.families.calls import generator_apart, public_call
+from thetahat.families.distribution import Distribution
 from thetahat.families.traits import Response
 from thetahat.inference.intervals import credible, tail_shares
 from thetahat.inference.likelihood_ratio import LikelihoodRatio, Nested, likelihood_ratio
@@ -21,11 +22,11 @@ from thetahat.results.fit_estimates import FitEstimates
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.posterior import ParameterPosterior
-    from thetahat.families.vector import AnyDistribution
+    from thetahat.families.multivariate import AnyDistribution
     from thetahat.inference.goodness import Goodness
     from thetahat.inference.intervals import Interval
     from thetahat.report.protocols import Quantity
-    from thetahat.typing import Data, Floats, Seed
+    from thetahat.typing import Data, Floats, Numbers, Seed
 
 
 class FitInference(FitEstimates[Number, Text, Same]):
@@ -79,12 +80,12 @@ class FitInference(FitEstimates[Number, Text, Same]):
         return self._posterior
 
     def _find_posterior(self) -> ParameterPosterior:
-        from thetahat.estimators.bayes import choice
+        from thetahat.estimators.posteriors import parameter_posterior
 
         self.require_unchanged()
         with threads.one_blas_thread():
             if self.kept is None:
-                posterior = choice.parameter_posterior(self.problem, groups=self._groups)
+                posterior = parameter_posterior(self.problem, groups=self._groups)
             else:
                 posterior = self.kept.posterior_of(self.problem, self._groups)
         if isinstance(self.group_index, int) and posterior.faults[self.group_index]:
@@ -101,7 +102,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
     def quantile(self, p: Sequence[float] | Floats, rows: Data = None) -> Floats: ...
 
     @public_call
-    def quantile(self, p: float | Sequence[float] | Floats, rows: Data = None) -> Number | Floats:
+    def quantile(self, p: float | Sequence[float] | Floats, rows: Data = None) -> Numbers:
         """Return a quantile of the fitted distribution. With `debias`, each is corrected by its own bias.
 
         Args:
@@ -182,6 +183,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
         self.require_unchanged()
         conditions, rows = predictions.own_rows(self.problem, self.group_index)
         fitted = predictions.distribution(self.problem, self.estimates, conditions)
+        assert isinstance(fitted, Distribution)
         rng = generator_apart(self.spec.seed if seed is None else seed)
         return quantile_residuals(fitted, rows, rng, self.family.support.circular)
 

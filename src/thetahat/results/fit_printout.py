@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from thetahat.errors import DataError, RowsNeeded
 from thetahat.estimators.modes import with_learnt_prior
-from thetahat.families.distribution import public_call
+from thetahat.families.calls import public_call
 from thetahat.kernels import threads
 from thetahat.report import fits, tables
 from thetahat.report.posteriors import prior_notes
@@ -117,7 +117,7 @@ class FitPrintout(FitInference[Number, Text, Same]):
         return "wald" if is_gaussian and not self._has_exact_posterior(int(self._groups[0])) else None
 
     def _has_exact_posterior(self, group: int) -> bool:
-        from thetahat.estimators.bayes.choice import is_quick
+        from thetahat.estimators.posteriors import is_quick
 
         with threads.one_blas_thread():
             return is_quick(with_learnt_prior(self.problem), group)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.estimators.bayes import choice
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
+from thetahat.estimators.posteriors import may_be_conjugate, parameter_posterior
 from thetahat.families.traits import Response
 from thetahat.inference.intervals import Intervals, Question
 from thetahat.inference.intervals.large import is_large
@@ -56,7 +56,7 @@ def posterior(
         return NOT_DRAWN
     try:
         solvable = problem if earlier is None else earlier.solvable(problem)
-        found = choice.parameter_posterior(solvable, groups=groups if is_small else groups[:0], may_walk=False)
+        found = parameter_posterior(solvable, groups=groups if is_small else groups[:0], may_walk=False)
     except DataError as error:
         return str(error)
     if isinstance(found, WeightedDraws) and (found.needs_nuts or not is_small):
@@ -67,10 +67,10 @@ def posterior(
 def _may_be_closed(spec: Specification, groups: int, free: int) -> bool:
     """Return whether the posterior may have a closed form, of a size worth keeping."""
     if spec.formulas:
-        return choice.may_be_conjugate(spec) and groups * free**2 <= MOST_CLOSED
+        return may_be_conjugate(spec) and groups * free**2 <= MOST_CLOSED
     if spec.selection.missing == "use":
         return groups <= QUICK_GROUPS
-    return choice.may_be_conjugate(spec) or spec.family.response is not Response.NUMBER
+    return may_be_conjugate(spec) or spec.family.response is not Response.NUMBER
 
 
 def intervals(of_fit: Intervals, group: GroupIndex) -> KeptBounds | None:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.errors import RowsNeeded
-from thetahat.estimators.bayes import choice
 from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.estimators.direct.least_squares import EXACT
+from thetahat.estimators.posteriors import parameter_posterior
 from thetahat.inference import residuals
 from thetahat.inference.estimation import estimate
 from thetahat.inference.intervals import Bounds, Intervals, Question, tail_shares
@@ -95,7 +95,7 @@ class Kept:
             return self.posterior
         if self.posterior is not None and not self.is_sufficient(problem):
             raise RowsNeeded(self.posterior)
-        posterior = choice.parameter_posterior(self.solvable(problem), groups=groups)
+        posterior = parameter_posterior(self.solvable(problem), groups=groups)
         posterior.problem = problem  # so that no stand-in is taken for a row
         return posterior
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from thetahat.families.distribution import public_call
+from thetahat.families.calls import public_call
 from thetahat.optimize.estimates import Estimates
 from thetahat.results.fit import Fit, Fits
 from thetahat.results.posterior import Posterior, Posteriors

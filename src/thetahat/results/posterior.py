@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from thetahat.errors import DataError, FitWarning
 from thetahat.estimators import predictions
-from thetahat.estimators.bayes import choice, defaults, nuts
+from thetahat.estimators.bayes import defaults, nuts
 from thetahat.estimators.bayes.posterior import ParameterPosterior
-from thetahat.families.distribution import draws as sample_shape
-from thetahat.families.distribution import public_call
+from thetahat.estimators.posteriors import parameter_posterior
+from thetahat.families.calls import public_call, sample_shape
 from thetahat.inference.estimation import require_audited
 from thetahat.inference.intervals import credible, tail_shares
 from thetahat.kernels import threads
@@ -29,7 +29,7 @@ from thetahat.typing import Floats
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.priors import Prior
-    from thetahat.families.vector import AnyDistribution
+    from thetahat.families.multivariate import AnyDistribution
     from thetahat.inference.intervals import Interval
     from thetahat.report.page import Page
     from thetahat.report.protocols import Quantity
@@ -76,7 +76,7 @@ class BasePosterior(Result[Number, Text, Same]):
         return self.parameter_posterior.method
 
     @property
-    def priors(self) -> dict[str, object]:
+    def priors(self) -> dict[str, Any]:
         """The prior of each parameter: a distribution, or None where it is improper or not of that parameter alone.
 
         Example:
@@ -355,7 +355,7 @@ def solve(problem: Problem, rescale: Callable[[Prior], Prior] | None = None) -> 
     require_holdable(problem)
     require_audited(problem)
     with threads.one_blas_thread():
-        posterior = choice.parameter_posterior(problem, rescale)
+        posterior = parameter_posterior(problem, rescale)
     posterior.fingerprint = problem.totals()
     return posterior
 

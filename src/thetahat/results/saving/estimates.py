@@ -6,10 +6,11 @@ import numpy as np
 
 from thetahat.estimators.bayes.vector_draws import shapes_of
 from thetahat.estimators.registry import choose_estimator
-from thetahat.families.domains import DomainKind, Range
-from thetahat.families.family import Family, Limit
+from thetahat.families.domains import DomainKind, Range, is_covariance
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.families.traits import Response
-from thetahat.families.vector import VectorFamily, is_covariance
+from thetahat.families.vector import VectorFamily
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.covariance import Covariance, DenseCovariance

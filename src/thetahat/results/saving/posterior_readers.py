@@ -17,9 +17,10 @@ from thetahat.estimators.bayes.shares import DirichletPosterior
 from thetahat.estimators.bayes.vector_draws import VectorDraws, owners, shaped
 from thetahat.estimators.bayes.weighted_draws import Nodes, WeightedDraws
 from thetahat.estimators.bayes.wishart import WishartPosterior
+from thetahat.families.domains import is_covariance
 from thetahat.families.parametric import Parametric
 from thetahat.families.traits import Gaussian, Response
-from thetahat.families.vector import VectorFamily, is_covariance
+from thetahat.families.vector import VectorFamily
 from thetahat.models.moments import Moments
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification

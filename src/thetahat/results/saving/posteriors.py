@@ -14,6 +14,7 @@ from thetahat.estimators.bayes.priors import Prior
 from thetahat.estimators.bayes.shares import DirichletPosterior
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.estimators.bayes.wishart import WishartPosterior
+from thetahat.families.parametric import Parametric
 from thetahat.results.saving.document import MOST_BYTES
 from thetahat.results.saving.nodes import Fields, Json, numbers, texts
 from thetahat.results.saving.specifications import write_priors
@@ -112,5 +113,5 @@ def _write_scaled_priors(prior: Prior | None, pick: slice) -> Json:
             "origin": picked(term.origin),
         }
         for term in (prior.terms if prior else [])
-        if term.is_default and term.distribution is not None
+        if term.is_default and isinstance(term.distribution, Parametric)
     ]

@@ -12,8 +12,9 @@ from thetahat.families import catalog
 from thetahat.families.distribution import Conditional
 from thetahat.families.family import Family
 from thetahat.families.joint import JOINT
+from thetahat.families.multivariate import Multivariate
 from thetahat.families.parametric import Parametric
-from thetahat.families.vector import Multivariate, VectorFamily
+from thetahat.families.vector import VectorFamily
 from thetahat.models.specification import OnePrior, Prior, Specification, specify
 from thetahat.results.saving import values
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers
