@@ -42,7 +42,7 @@ class PosteriorMode(ModeEstimator):
         problem = with_learnt_prior(problem)
         prior = priors.given_prior(problem.spec.prior, problem.model)
         estimates = self.maximum_likelihood(problem) if prior.is_flat else mode.find_mode(problem.model, prior)
-        estimates.priors = defaults.described(prior, problem.model.names, None)
+        estimates.priors = dict(defaults.described(prior, problem.model.names, None))
         return estimates
 
 

@@ -107,7 +107,7 @@ def _of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribu
     else:
         assert isinstance(estimates.model, RegressionModel)
         coefficients = {name: np.asarray(each) for name, each in _usable_params(estimates, slice(None)).items()}
-        params = estimates.model.parameters(coefficients, at.groups, at.covariates, at.rows)
+        params = dict(estimates.model.parameters(coefficients, at.groups, at.covariates, at.rows))
     params = family.for_row(params, at.known)
     if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
         require_allowed(family, params, (estimates.status[at.groups] <= Status.BOUNDARY) & (choice == 0))

@@ -55,6 +55,7 @@ def _audit_family(problem: Problem, estimates: Estimates) -> None:
         group = int(has_converged.argmax())
         largest_known = {role: sample.rows.range_of(role)[1][group] for role in spec.family.known}
         fitted = predictions.distribution(problem, estimates, predictions.Conditions(group, largest_known))
+        assert isinstance(fitted, Parametric)  # a group that converged has reached no limit
         audit(fitted, sample.typical.sketch.values[group])
 
 
@@ -106,4 +107,4 @@ def _refuse_impossible_rows(problem: Problem, estimates: Estimates) -> None:
         row = int(is_impossible.argmax())
         held = ", ".join(f"{name} = {value:g}" for name, value in spec.fixed.items())
         requirement = f"possible under {spec.family.name} with {held}"
-        raise problem.sample.responses[0].error(int(conditions.rows[row]), rows["x"][row], requirement)
+        raise problem.sample.responses[0].error(int(rows["row"][row]), rows["x"][row], requirement)

@@ -41,7 +41,7 @@ def debiased_quantile(problem: Problem, estimates: Estimates, at: Conditions, p:
     if not support.circular:
         to_the_end = np.where(shift > 0, plain - support.low, support.high - plain)
         largest = np.minimum(largest, to_the_end / 2)
-    if np.any(abs(shift) > largest):
+    if np.any(np.abs(shift) > largest):
         message = f"quantile({p}) is only partly corrected for bias: these rows cannot support the whole correction."
         warnings.warn(message, FitWarning, stacklevel=4)
     return plain - np.clip(shift, -largest, largest)

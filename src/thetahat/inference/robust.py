@@ -67,7 +67,8 @@ def jackknife(model: Likelihood, points: Floats, target: Target, is_sampled: boo
     rows, kinds = model.sample.unified
     coordinates, groups, k = model.coordinates, target.groups, model.size
     distinct, which = np.unique(groups, return_inverse=True)
-    cov = np.linalg.inv(definite(information(model.sums(points[distinct], distinct), k), 0))[which]
+    observed = definite(information(model.sums(points[distinct], distinct), k), 0)
+    cov = np.asarray(np.linalg.inv(observed), float)[which]
     _, gradients, _ = target.jet(points[groups], target.steps(cov))
     directions = (cov @ gradients[..., None])[..., 0]  # a row's influence on a quantity is its score times this
 

@@ -187,12 +187,12 @@ class VectorModel(Objective):
             return []
         if isinstance(prior, Distribution):
             return [np.ravel(np.log(prior.quantile(0.5) / self.guess[name]))]
-        offset = self._whitened(prior.loc if isinstance(prior, Elliptical) else prior.mean)
+        offset = self._whitened(prior.loc if isinstance(prior, Elliptical) else np.asarray(prior.mean, float))
         if name == self._location:
             return [offset]
         assert isinstance(prior, NormalInverseWishart)
         whitening = np.linalg.inv(self.root)
-        typical = whitening @ prior.scale @ whitening.T / prior.df
+        typical = whitening @ np.asarray(prior.scale, float) @ whitening.T / prior.df
         holding_the_data = np.eye(self.width) * (1 + offset @ offset / FARTHEST**2) + np.outer(offset, offset)
         inverses = np.linalg.inv(np.linalg.cholesky([typical, typical + holding_the_data]))
         diagonal = np.arange(self.width)

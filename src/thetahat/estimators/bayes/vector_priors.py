@@ -78,7 +78,7 @@ class VectorPrior:
         """Return the normal-inverse-Wishart's log density, given whichever of the location and the matrix is fixed."""
         *_, (loc_name, loc), (cov_name, cov) = params.items()
         is_loc_free, is_cov_free = loc_name in self.densities, cov_name in self.densities
-        p, offset = loc.shape[-1], loc - prior.mean
+        p, offset = loc.shape[-1], loc - np.asarray(prior.mean, float)
         offset_square = prior.kappa * offset[..., None] * offset[:, None]
         precision, log_determinant = np.linalg.inv(cov), np.linalg.slogdet(cov).logabsdet
         total = np.zeros(len(cov))
@@ -88,7 +88,7 @@ class VectorPrior:
         if is_cov_free:
             # A fixed location acts on the inverse Wishart as one more row.
             df = prior.df if is_loc_free else prior.df + 1
-            scale = prior.scale if is_loc_free else prior.scale + offset_square[0]
+            scale = np.asarray(prior.scale, float) + (0 if is_loc_free else offset_square[0])
             log_scale = np.linalg.slogdet(scale).logabsdet
             total += df / 2 * (log_scale - p * np.log(2)) - scipy.special.multigammaln(df / 2, p)
             total -= ((df + p + 1) * log_determinant + (precision * scale).sum(axis=(1, 2))) / 2
@@ -108,7 +108,7 @@ def vector_prior(spec: Specification, width: int, with_defaults: bool) -> Vector
 
     if isinstance(given, NormalInverseWishart) and family.is_elliptical:
         covered = [name for name, domain in domains.items() if domain.ndim]
-        if len(given.mean) != width or not covered:
+        if np.size(given.mean) != width or not covered:
             raise DataError(f"The normal_inverse_wishart prior must have {width} dimensions, and something to act on.")
         densities |= dict.fromkeys(covered, given)
     elif isinstance(given, Mapping):
