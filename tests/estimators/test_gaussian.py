@@ -78,7 +78,7 @@ def test_multivariate_normal(p, layout):
 
 def assert_is_maximum(fit, loglik):
     """As in `oracles`, for parameters that are vectors and symmetric matrices."""
-    p = len(fit.source.labels)
+    p = len(fit.problem.sample.labels)
     lower, values = np.tril_indices(p), list(fit.params.values())
     flat = lambda parts: np.concatenate([v[lower] if np.ndim(v) == 2 else np.ravel(v) for v in parts])  # noqa: E731
 

@@ -138,3 +138,11 @@ def test_a_closed_form_keeps_the_verdict_on_degenerate_data(monkeypatch):
 def test_each_posterior_has_its_method(method, data, family, arguments):
     request = posteriors.PosteriorRequest(th.fit(data, family, **arguments).problem, None, slice(None), True)
     assert type(posteriors.choose_method(request)) is method
+
+
+def test_a_closed_form_works_from_the_totals_of_a_saved_model(monkeypatch, tmp_path):
+    add(monkeypatch, ExponentialMean())
+    th.fit({"y": TABLE["y"][:40]}, "exponential").save(tmp_path / "fit.json")
+    updated = th.load(tmp_path / "fit.json").update({"y": TABLE["y"][40:]})
+    assert updated.estimates.estimator == "exponential mean"
+    assert updated.params["scale"] == pytest.approx(TABLE["y"].mean())

@@ -108,7 +108,7 @@ def vector_prior(spec: Specification, width: int, with_defaults: bool) -> Vector
 
     if isinstance(given, NormalInverseWishart) and family.is_elliptical:
         covered = [name for name, domain in domains.items() if domain.ndim]
-        if np.size(given.mean) != width or not covered:
+        if np.asarray(given.mean).size != width or not covered:
             raise DataError(f"The normal_inverse_wishart prior must have {width} dimensions, and something to act on.")
         densities |= dict.fromkeys(covered, given)
     elif isinstance(given, Mapping):

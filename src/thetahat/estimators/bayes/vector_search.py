@@ -8,7 +8,8 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import importance
 from thetahat.estimators.bayes.mode import as_of_posterior
-from thetahat.estimators.bayes.numerical import UNSAMPLED, modes
+from thetahat.estimators.bayes.modes import distinct_modes
+from thetahat.estimators.bayes.numerical import UNSAMPLED
 from thetahat.estimators.bayes.posterior import IMPROPER
 from thetahat.estimators.bayes.vector_draws import VectorDraws, owners, shapes_of
 from thetahat.estimators.bayes.vector_model import Params, VectorModel
@@ -20,7 +21,6 @@ from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import NO_ROWS, Estimates, Status
 from thetahat.optimize.newton import maximize
 from thetahat.optimize.search import tolerance
-from thetahat.optimize.step import State
 from thetahat.optimize.verdict import find_maximum
 from thetahat.typing import Floats, Ints
 
@@ -181,10 +181,9 @@ def _sample_group(posterior: VectorDraws, group: int, model: VectorModel, seed: 
     """Record one group's weighted draws, or that they failed their checks."""
     runs = maximize(model.sums, model.starts(ONLY_GROUP), ONLY_GROUP, model.n, model.reach, precision=ROUGHLY)
     runs = runs.pick(slice(None), 0)
-    is_peak = runs.state == State.PEAK
-    if runs.value.max() > runs.value[is_peak].max(initial=-np.inf) + 1:  # the mass is where no run could settle
-        runs = runs.pick(~is_peak)
-    drawn = importance.sample(model.log_densities, *modes(runs, model.size), seed)
+    if runs.value.max() > runs.value[runs.is_peak].max(initial=-np.inf) + 1:  # the mass is where no run could settle
+        runs = runs.pick(~runs.is_peak)
+    drawn = importance.sample(model.log_densities, *distinct_modes(runs, model.size), seed)
     if drawn.is_reliable:
         posterior.record(group, drawn, model.values, is_proper=not model.prior.improper)
     else:
