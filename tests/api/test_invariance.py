@@ -274,5 +274,5 @@ def test_the_answer_stays_when_the_rows_are_streamed(verb, setting, monkeypatch)
     """A small Dask frame is gathered. Here it is made to stay in its partitions, for the verbs that allow that."""
     monkeypatch.setattr(subsample, "SUBSAMPLE", 30)
     streamed = replace(setting("linear", "dask"))  # a copy, without the fit that it has cached
-    assert streamed.fit.source.is_absent
+    assert streamed.fit.problem.sample.is_absent
     assert_allclose(verb(streamed), answer(verb, setting("linear")), rtol=VERBS[verb], atol=VERBS[verb] / 10)

@@ -11,7 +11,7 @@ from thetahat.api.candidates import Families, candidates
 from thetahat.api.criteria import scores_of
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError, FitWarning, unknown
-from thetahat.families.distribution import floats, public_call
+from thetahat.families.calls import floats, public_call
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
 from thetahat.models.problem import Problem

@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.data.rounding import ties_merged
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
-from thetahat.families.distribution import generator_apart
+from thetahat.families.calls import generator_apart
 from thetahat.inference.scoring import Folds, Scorer, design_effect, penalty
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Status

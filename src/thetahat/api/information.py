@@ -16,8 +16,8 @@ from thetahat.data.rounding import are_rounded
 from thetahat.data.rows import Rows
 from thetahat.data.table import data_columns
 from thetahat.errors import DataError, FitWarning
-from thetahat.families.distribution import public_call
-from thetahat.families.vector import AnyDistribution, Multivariate
+from thetahat.families.calls import public_call
+from thetahat.families.multivariate import AnyDistribution, Multivariate
 from thetahat.inference import divergences, scoring
 from thetahat.inference.entropies import Estimate, entropy_of_frequencies, log_densities
 from thetahat.results.fit import Fit

@@ -16,7 +16,7 @@ from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
 from thetahat.families import catalog
 from thetahat.families.labelled import are_names
-from thetahat.families.vector import AnyDistribution, Multivariate
+from thetahat.families.multivariate import AnyDistribution, Multivariate
 from thetahat.inference import scoring
 from thetahat.models.problem import Problem, pose_in_memory
 from thetahat.results.fit import Fit, Fits

@@ -11,7 +11,7 @@ from thetahat.api.pairing import paired
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
-from thetahat.families.distribution import generator, public_call
+from thetahat.families.calls import generator, public_call
 from thetahat.families.traits import Response
 from thetahat.inference import divergences, goodness
 from thetahat.optimize.estimates import Status

@@ -12,7 +12,7 @@ from thetahat.estimators import predictions
 from thetahat.families import catalog
 from thetahat.families.distribution import Distribution
 from thetahat.families.labelled import are_names
-from thetahat.families.vector import AnyDistribution, Multivariate
+from thetahat.families.multivariate import AnyDistribution, Multivariate
 from thetahat.inference import divergences
 from thetahat.models.formulas.predictors import response_of
 from thetahat.results.fit import Fit, Fits

@@ -12,7 +12,8 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.estimators.predictions import Conditions
-from thetahat.families.distribution import Distribution, floats, public_call
+from thetahat.families.calls import floats, public_call
+from thetahat.families.distribution import Distribution
 from thetahat.families.traits import Gaussian, Response
 from thetahat.inference import bias, targets
 from thetahat.inference.estimation import estimate

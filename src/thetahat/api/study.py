@@ -11,11 +11,11 @@ from thetahat.api.simulation import DEBIASED, PLAIN, Batch, Censoring, Moments, 
 from thetahat.data.progress import tracked
 from thetahat.data.selection import Selection
 from thetahat.errors import DataError, FitWarning, unknown
+from thetahat.families.calls import floats, generator
 from thetahat.families.catalog.categorical import categorical
-from thetahat.families.distribution import floats, generator
 from thetahat.families.domains import COUNTS, wrapped
+from thetahat.families.multivariate import AnyDistribution
 from thetahat.families.parametric import Parametric
-from thetahat.families.vector import AnyDistribution
 from thetahat.inference.intervals import METHODS, tail_shares
 from thetahat.models.specification import specify
 from thetahat.results.study import Study, StudyRow

@@ -195,6 +195,3 @@ def _correction_notes(fit: FitResult) -> list[str]:
         return []
     is_firth = spec.formulas and fit.estimates.uncorrected is None
     return ["These are Firth's estimates." if is_firth else "Each estimate is corrected by its own bias."]
-
-
-_censoring, _count = censoring_note, row_count

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.families.vector import AnyDistribution
+from thetahat.families.multivariate import AnyDistribution
 from thetahat.report.page import Grid, Page, number
 from thetahat.report.tables import Columns
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from thetahat.families.catalog.beta import beta
-from thetahat.families.vector import Elliptical
+from thetahat.families.elliptical import Elliptical
 from thetahat.report.plots import marginal
 from thetahat.report.plots.canvas import BLUE, GREY, Canvas, dots
 from thetahat.report.plots.parameters import MOST_LINES, chosen, forest

@@ -8,7 +8,8 @@ from thetahat.data.censoring import bounds, window
 from thetahat.data.rounding import as_intervals, as_recorded
 from thetahat.data.rows import Rows
 from thetahat.estimators import predictions
-from thetahat.families.distribution import Distribution, generator_apart
+from thetahat.families.calls import generator_apart
+from thetahat.families.distribution import Distribution
 from thetahat.inference.residuals import quantile_residuals
 from thetahat.report.plots.empirical import Empirical, empirical, picked
 from thetahat.report.protocols import FitResult, Result, is_fit, is_posterior
