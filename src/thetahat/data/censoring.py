@@ -7,7 +7,9 @@ import numpy as np
 from thetahat.data.rounding import ties_merged
 from thetahat.data.rows import Rows, is_constant
 from thetahat.families.domains import Range
+from thetahat.typing import Bools, Floats
 
+# The columns that say a value is not simply observed. `rows.replacing(**INCOMPLETE)` removes them.
 INCOMPLETE = {"event": None, "upper": None, "low": None, "high": None, "resolution": None}
 
 
@@ -20,51 +22,86 @@ class Part(NamedTuple):
 
 
 def split(rows: Rows, support: Range) -> tuple[list[Part], Rows]:
-    """The parts of the likelihood, and a typical value for each row to start from."""
+    """Return the parts of the likelihood, and a typical value for each row to start from."""
     if rows.columns.keys().isdisjoint(INCOMPLETE):
         return [Part("exact", rows)], rows
     plain = rows.replacing(**INCOMPLETE)
-    low, high = rows.columns.get("low"), rows.columns.get("high")
-    if low is None and high is None and "event" in rows.columns:  # the common case, without copies
-        observed = rows["event"] != 0
-        hidden = ~observed if support.whole else ~observed & (rows["x"] > support.low)
-        typical = plain.where(observed | hidden)
-        return _filled([Part("exact", plain.where(observed)), Part("above", plain.where(hidden))]), typical or plain
-    first, last = window(low, high, len(rows), support.whole)
-    parts, typical = [Part("exact", plain)], plain
-    if "event" in rows.columns or "upper" in rows.columns:
-        x, (exact, above, end) = rows["x"], bounds(rows, support.whole)
-        above, end = np.maximum(above, first), np.minimum(end, last)
-        intervals = plain.replacing(x=above, end=end).where(~exact)
-        if "resolution" in rows.columns:
-            intervals = ties_merged(intervals)
-        parts = [Part("exact", plain.where(exact)), *_by_kind(intervals, support)]
-        has_low, has_high = _closed(above, end, support)
-        middle = np.where(has_low & has_high, above / 2 + end / 2, np.where(has_low, above, end))
-        typical = plain.replacing(x=np.where(exact, x, middle)).where(exact | has_low | has_high)
-    if low is not None or high is not None:
+    is_truncated = "low" in rows.columns or "high" in rows.columns
+    first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), support.whole)
+    if "event" in rows.columns and not is_truncated:
+        parts, typical = _right_censored(rows, plain, support)
+    elif "event" in rows.columns or "upper" in rows.columns:
+        parts, typical = _interval_censored(rows, plain, support, first, last)
+    else:
+        parts, typical = [Part("exact", plain)], plain
+    if is_truncated:
         windows = plain.replacing(x=first, end=last).collapsed()
-        parts += [Part(kind, window, -1) for kind, window, _ in _by_kind(windows, support)]
-    return _filled(parts), typical or plain
+        parts += [part._replace(sign=-1) for part in _by_kind(windows, support)]
+    filled = [part for part in parts if len(part.rows)]
+    shortened = [part if part.kind == "exact" else part._replace(rows=part.rows.collapsed()) for part in filled]
+    return shortened, typical if len(typical) else plain
 
 
-def bounds(rows: Rows, whole: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which rows are exact, and for the others the ends of low < X ≤ high."""
+def _right_censored(rows: Rows, plain: Rows, support: Range) -> tuple[list[Part], Rows]:
+    """Split the common case, which needs no columns of ends. To be above the support's start says nothing."""
+    observed = rows["event"] != 0
+    censored = ~observed if support.whole else ~observed & (rows["x"] > support.low)
+    parts = [Part("exact", plain.where(observed)), Part("above", plain.where(censored))]
+    return parts, plain.where(observed | censored)
+
+
+def _interval_censored(rows: Rows, plain: Rows, support: Range, first: Floats, last: Floats) -> tuple[list[Part], Rows]:
+    """Split rows with any kind of censoring. Their intervals are cut to the truncation window first < X ≤ last."""
+    is_exact, low, high = bounds(rows, support.whole)
+    low, high = np.maximum(low, first), np.minimum(high, last)
+    intervals = plain.replacing(x=low, end=high).where(~is_exact)
+    if "resolution" in rows.columns:
+        intervals = ties_merged(intervals)
+    parts = [Part("exact", plain.where(is_exact)), *_by_kind(intervals, support)]
+
+    has_low, has_high = _informative(low, high, support)
+    only_end = np.where(has_low, low, high)
+    middle = np.where(has_low & has_high, low / 2 + high / 2, only_end)
+    typical = plain.replacing(x=np.where(is_exact, rows["x"], middle))
+    return parts, typical.where(is_exact | has_low | has_high)
+
+
+def bounds(rows: Rows, whole: bool) -> tuple[Bools, Floats, Floats]:
+    """Return which rows are exact, and for the others the ends of low < X ≤ high. `whole` says that X is a count."""
     x = rows["x"].astype(float)
     if "upper" not in rows.columns:
-        return rows["event"] != 0 if "event" in rows.columns else x == x, x, np.full(len(x), np.inf)
+        is_exact = rows["event"] != 0 if "event" in rows.columns else ~np.isnan(x)
+        return is_exact, x, np.full(len(x), np.inf)
     upper = rows["upper"].astype(float)
-    return upper == x, np.ceil(x) - 1 if whole else x, np.floor(upper) if whole else upper
+    if whole:
+        return upper == x, np.ceil(x) - 1, np.floor(upper)
+    return upper == x, x, upper
+
+
+def window(low: np.ndarray | None, high: np.ndarray | None, length: int, whole: bool) -> tuple[Floats, Floats]:
+    """Return the ends of first < X ≤ last, each of shape (length,), from a truncation's own. None is no limit."""
+    first, last = _distinct_part(low, -np.inf), _distinct_part(high, np.inf)
+    if whole:
+        first, last = np.ceil(first) - 1, np.floor(last)
+    return np.broadcast_to(first, length), np.broadcast_to(last, length)
+
+
+def _distinct_part(column: np.ndarray | None, default: float) -> Floats:
+    """Return the column as floats, with one entry if it is constant or missing."""
+    if column is None:
+        return np.array([default])
+    return (column[:1] if is_constant(column) else column).astype(float)
 
 
 def unified(rows: Rows, support: Range) -> tuple[Rows, tuple[tuple[str, int], ...]]:
-    """For sums that are not linear in the rows' terms: every row once, and the kind and sign of each part.
+    """Return every row once, and the kind and sign of each part, for sums that are not linear in the rows' terms.
 
     Part i has the columns "in i", which marks its rows, "x i" and "end i".
     """
     if rows.columns.keys().isdisjoint(INCOMPLETE):
         return rows, ()
-    parts, columns = split(rows.replacing(row=np.arange(len(rows))), support)[0], {}
+    parts, _ = split(rows.replacing(row=np.arange(len(rows))), support)
+    columns = {}
     for i, part in enumerate(parts):
         for name, values in {"in": 1.0, "x": part.rows["x"], "end": part.rows.columns.get("end", 0.0)}.items():
             columns[f"{name} {i}"] = np.zeros(len(rows))
@@ -72,28 +109,17 @@ def unified(rows: Rows, support: Range) -> tuple[Rows, tuple[tuple[str, int], ..
     return rows.replacing(**INCOMPLETE, **columns), tuple((part.kind, part.sign) for part in parts)
 
 
-def window(low: np.ndarray | None, high: np.ndarray | None, length: int, whole: bool) -> list[np.ndarray]:
-    ends = []
-    for end, default, inward in ((low, -np.inf, lambda v: np.ceil(v) - 1), (high, np.inf, np.floor)):
-        values = np.array([default]) if end is None else (end[:1] if is_constant(end) else end).astype(float)
-        ends.append(np.broadcast_to(inward(values) if whole else values, length))
-    return ends
+def _informative(low: np.ndarray, high: np.ndarray, support: Range) -> tuple[Bools, Bools]:
+    """Return whether each end of low < X ≤ high excludes any of the support."""
+    has_low = low >= support.low if support.whole else low > support.low
+    return has_low, high < support.high
 
 
-def _closed(above: np.ndarray, end: np.ndarray, support: Range) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each end excludes any of the support."""
-    return above >= support.low if support.whole else above > support.low, end < support.high
-
-
-def _by_kind(rows: Rows, support: Range) -> list[Part]:
-    has_low, has_high = _closed(rows["x"], rows["end"], support)
+def _by_kind(intervals: Rows, support: Range) -> list[Part]:
+    """Sort the intervals "x" < X ≤ "end" by which of their ends matter."""
+    has_low, has_high = _informative(intervals["x"], intervals["end"], support)
     return [
-        Part("above", rows.replacing(end=None).where(has_low & ~has_high)),
-        Part("below", rows.replacing(x=rows["end"], end=None).where(has_high & ~has_low)),
-        Part("between", rows.where(has_low & has_high)),
+        Part("above", intervals.replacing(end=None).where(has_low & ~has_high)),
+        Part("below", intervals.replacing(x=intervals["end"], end=None).where(has_high & ~has_low)),
+        Part("between", intervals.where(has_low & has_high)),
     ]
-
-
-def _filled(parts: list[Part]) -> list[Part]:
-    filled = (part for part in parts if len(part.rows))
-    return [part if part.kind == "exact" else part._replace(rows=part.rows.collapsed()) for part in filled]

@@ -1,4 +1,4 @@
-"""A digest: what is kept of rows that are not held in memory. `models.streaming.digest` makes and merges them."""
+"""A digest: what is kept of rows that are not held in memory. `models.digesting` makes and merges them."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

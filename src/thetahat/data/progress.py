@@ -11,7 +11,7 @@ PATIENCE = 0.5  # seconds before a bar is worth showing
 
 
 def tracked(iterable: Iterable[Item], total: int | None, title: str) -> Iterator[Item]:
-    """The items, with a bar on standard error if that is a terminal. The bar goes when they end."""
+    """Yield the items, with a bar on standard error if that is a terminal. The bar goes when they end."""
     items = iter(iterable)
     is_watched = sys.stderr is not None and sys.stderr.isatty()
     deadline = time.monotonic() + PATIENCE
@@ -22,6 +22,7 @@ def tracked(iterable: Iterable[Item], total: int | None, title: str) -> Iterator
 
 
 def _with_bar(items: Iterator[Item], done: int, total: int | None, title: str) -> Iterator[Item]:
+    """Yield the rest of the items under a bar, which starts at `done`."""
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,14 +13,15 @@ from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families import domains
 from thetahat.families.domains import Range
-from thetahat.typing import Column, Label
+from thetahat.typing import Column, Data, Label
 
 ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "resolution")  # may name columns
-TITLES = {"w": "weights", "precision": "weights", "low": "truncate's low", "high": "truncate's high"}  # by role
+MAY_BE_SEVERAL = ("y", "by", "truncate")
+TITLES = {"w": "weights", "precision": "weights", "low": "truncate's low", "high": "truncate's high"}  # in messages
 WEIGHTINGS = ("frequency", "sampling", "precision")
 MOST_NAMES = 10_000  # a longer list holds values
 EXTENDED_LINE = Range(closed=(-np.inf, np.inf))
-ALLOWED = {
+ALLOWED = {  # by role: the values that a column may have, and how a message says what they are for
     "w": (domains.FROM_ZERO, " for a weight"),
     "precision": (domains.FROM_ZERO, " for a weight"),
     "event": (
@@ -68,17 +69,17 @@ class Selection:
     @property
     def is_incomplete(self) -> bool:
         """Whether any value may be censored or rounded, or could not have been seen."""
-        return not (self.event is self.upper is self.truncate is self.resolution is None)
+        return not (self.event is None and self.upper is None and self.truncate is None and self.resolution is None)
 
     @property
-    def brought(self) -> dict[str, Any]:
+    def brought(self) -> dict[str, Argument]:
         """What new rows must bring besides covariates: trials, exposure and precision, where they were given."""
         precision = self.weights if self.weighting == "precision" else None
         arguments = {"trials": self.trials, "exposure": self.exposure, "precision": precision}
         return {role: given for role, given in arguments.items() if given is not None}
 
     @property
-    def by_role(self) -> dict[str, Any]:
+    def by_role(self) -> dict[str, Argument]:
         """The arguments that give a number for each row, under the name of their column in `Rows`."""
         if self.truncate is not None and not (isinstance(self.truncate, tuple | list) and len(self.truncate) == 2):
             raise DataError("truncate must be a pair (low, high), each a number, a column or None")
@@ -95,23 +96,27 @@ class Selection:
         }
         return {role: given for role, given in arguments.items() if given is not None}
 
-    def named_columns(self) -> list[Any] | None:
-        """The names among the arguments, or None if any column was passed as an array."""
-        names = []
+    def named_columns(self) -> list[Label] | None:
+        """Return the names among the arguments, or None if any column was passed as an array."""
+        names: list[Label] = []
         for role in ROLES:
             given = getattr(self, role)
-            is_list = is_listing(given)
-            if is_list and (len(given) > MOST_NAMES or role not in ("y", "by", "truncate")):
+            if not is_listing(given):
+                given = [given]
+            elif len(given) > MOST_NAMES or role not in MAY_BE_SEVERAL:
                 return None
-            for each in given if is_list else [given]:
-                if not (each is None or np.isscalar(each)):
+            for each in given:
+                if each is None or (may_be_number(role) and isinstance(each, Real)):
+                    continue
+                if not np.isscalar(each):
                     return None
-                names += [] if each is None or (may_be_number(role) and isinstance(each, Real)) else [each]
+                names.append(each)
         return names
 
     def references(self, table: Table) -> dict[str, Reference]:
-        if self.weights is self.trials is self.exposure is None and not self.is_incomplete:
-            return {}
+        """Return the column that each argument in `by_role` refers to."""
+        if self.weights is None and self.trials is None and self.exposure is None and not self.is_incomplete:
+            return {}  # without building any dict, which the quickest fits would notice
         return {
             role: refer(table, given, TITLES.get(role, role), may_be_number(role))
             for role, given in self.by_role.items()
@@ -119,21 +124,21 @@ class Selection:
 
 
 def may_be_number(role: str) -> bool:
-    """Whether a number in this role is every row's value, and not the name of a column."""
+    """Return whether a number in this role is every row's value, and not the name of a column."""
     return role in ("truncate", "low", "high", "trials", "exposure", "resolution")
 
 
-def unpacked(data: Any, selection: Selection) -> tuple[Any, Selection]:
-    """SciPy's CensoredData as columns; anything else unchanged."""
-    if type(data).__name__ != "CensoredData":
+def unpacked(data: Data, selection: Selection) -> tuple[Data, Selection]:
+    """Return SciPy's CensoredData as the columns of a response and its `upper`, and anything else unchanged."""
+    if type(data).__name__ != "CensoredData":  # by name, since scipy.stats is slow to import
         return data, selection
     if any(argument is not None for argument in (selection.y, selection.event, selection.upper)):
         raise DataError("CensoredData already says what is censored: leave out y, event and upper.")
     per_row = [selection.by, selection.weights, selection.trials, selection.exposure, selection.resolution]
-    per_row += selection.truncate or ()
-    if any(np.ndim(argument) for argument in per_row):
+    if any(np.asarray(argument).ndim for argument in (*per_row, *(selection.truncate or ()))):
         raise DataError("CensoredData does not keep the order of its rows. With other columns, use event or upper.")
-    exact, left, right, interval = data._uncensored, data._left, data._right, data._interval
+    # SciPy has no public way to read these.
+    exact, left, right, interval = (vars(data)[name] for name in ("_uncensored", "_left", "_right", "_interval"))
     x = np.concatenate([exact, np.full(len(left), -np.inf), right, interval[:, 0]])
     upper = np.concatenate([exact, left, np.full(len(right), np.inf), interval[:, 1]])
     return {"data": x, "upper": upper}, replace(selection, y="data", upper="upper")

@@ -12,18 +12,24 @@ from thetahat.errors import CensoredCell
 
 
 def in_place_of(names: list[Hashable], new: Table) -> dict[Hashable, Hashable] | None:
-    """A bare list of values has no name, and an array's columns have only their places."""
+    """Return the new table's column for each of `names` if they go by position, and None if they go by name.
+
+    A bare list of values has no name, and an array's columns have only their places.
+    """
     theirs = data_columns(new)
-    is_bare = len(theirs) == len(names) and (theirs in (["data"], [*range(len(theirs))]) or names == ["data"])
-    return dict(zip(names, theirs, strict=True)) if is_bare else None
+    is_unnamed = names == ["data"] or theirs == ["data"] or theirs == list(range(len(theirs)))
+    return dict(zip(names, theirs, strict=True)) if is_unnamed and len(theirs) == len(names) else None
 
 
 class Stacked:
-    """Rows are located in the new table, since the old ones have passed their checks."""
+    """A `Table` of the `old` columns followed by the `new` table's. Each is joined when it is first read."""
 
     def __init__(self, old: dict[Hashable, Reference], new: Table) -> None:
-        self._old, self._new, self._before = old, new, len(next(iter(old.values())).table)
-        self.names, self._length = list(old), self._before + len(new)
+        self.names = list(old)
+        self._old = old
+        self._new = new
+        self._before = len(next(iter(old.values())).table)  # how many rows are old
+        self._length = self._before + len(new)
         self._numeric = {name: each.table.is_numeric(each.name) for name, each in old.items()}
         self._logical = {name: each.table.is_logical(each.name) for name, each in old.items()}
         self._numbers: dict[Hashable, np.ndarray] = {}
@@ -53,17 +59,20 @@ class Stacked:
     def bounds(self, name: Hashable) -> Bounds:
         if name not in self._bounds:
             old = self._old[name]
-            (low, high), (more_low, more_high) = old.table.bounds(old.name), self._new.bounds(self._in_new(name))
+            low, high = old.bounds()
+            more_low, more_high = self._new.bounds(self._in_new(name))
             self._bounds[name] = np.concatenate([low, more_low]), np.concatenate([high, more_high])
         return self._bounds[name]
 
     def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
         if name not in self._labels:
             old = self._old[name]
-            (codes, levels), (more, added) = old.table.labels(old.name), self._new.labels(self._in_new(name))
-            recode, merged = united(levels, added)
-            both = [np.append(recode[: len(levels)], -1)[codes], np.append(recode[len(levels) :], -1)[more]]
-            self._labels[name] = np.concatenate(both), merged
+            old_codes, old_levels = old.table.labels(old.name)
+            new_codes, new_levels = self._new.labels(self._in_new(name))
+            recode, levels = united(old_levels, new_levels)
+            from_old = np.append(recode[: len(old_levels)], -1)  # a missing cell's code of −1 stays so
+            from_new = np.append(recode[len(old_levels) :], -1)
+            self._labels[name] = np.concatenate([from_old[old_codes], from_new[new_codes]]), levels
         return self._labels[name]
 
     def is_numeric(self, name: Hashable) -> bool:
@@ -73,10 +82,12 @@ class Stacked:
         return self._logical[name]
 
     def locate(self, row: int) -> str:
+        """Count rows from the start of the new table, since the old ones have passed their checks."""
         return self._new.locate(row - self._before) if row >= self._before else f"earlier row {row}"
 
     def let_go(self) -> None:
-        """Keeps its own copy of what was read, and forgets both tables, which their owners may now change."""
-        copy, self._before = Columns(dict(self._numbers), self._length), self._length
+        """Keep a copy of what was read, and forget both tables, which their owners may now change."""
+        copy = Columns(dict(self._numbers), self._length)
+        self._before = self._length
         self._old = {name: Reference(copy, name) for name in self._numbers}
         self._new = as_table({name: np.zeros(0) for name in self.names})

@@ -7,26 +7,54 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import chain
 from operator import add, attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.data.blocks import Blocks
-from thetahat.data.groups import Keys
 from thetahat.data.merging import stacked
 from thetahat.data.ranks import reaching
 from thetahat.data.rows import THINNEST, Rows
 from thetahat.data.sample import Sample
-from thetahat.data.source import REMOTE
+from thetahat.data.source import REMOTE, Result
 from thetahat.errors import DataError, RowsNeeded
 from thetahat.kernels.lazy import cached_property
-from thetahat.models.formulas.predictors import Predictors
-from thetahat.models.problem import CHANGED, Problem, selected
-from thetahat.models.specification import Specification
+from thetahat.models.problem import CHANGED, Problem
+from thetahat.models.selecting import selected
 from thetahat.models.streaming import subsample
 
+if TYPE_CHECKING:
+    from thetahat.data.blocks import Blocks, TableBlocks
+    from thetahat.data.groups import Keys
+    from thetahat.data.table import Table
+    from thetahat.models.formulas.predictors import Predictors
+    from thetahat.models.specification import Specification
+    from thetahat.models.streaming.survey import Survey
+    from thetahat.typing import Bools, Floats, Ints
+
 BUCKET_CELLS = 2**21
-FEWEST_NEAR = 256  # rows of the subsample that a group needs to start from
+FEWEST_SUBSAMPLED = 256  # rows of the subsample that a group needs to start from
+NO_BUCKET = -1
+
+
+class Fingerprint(NamedTuple):
+    """What each pass checks, since a Dask collection cannot say that it has changed."""
+
+    length: int
+    squares: float  # the sum of the squares of the first response
+
+    @classmethod
+    def of(cls, rows: Rows) -> Fingerprint:
+        x = rows[rows.response_names[0]]
+        squares = float(np.einsum("i,i", x, x, dtype=float, casting="unsafe"))
+        return cls(len(rows), squares if squares < np.inf else 0.0)
+
+
+class Piece(NamedTuple):
+    """What one block has of the groups of one bucket."""
+
+    block: int
+    groups: Ints
+    rows: Rows  # of those groups, with their covariates
 
 
 @dataclass
@@ -37,119 +65,151 @@ class Reader:
     keys: Keys | None = None
     predictors: Predictors | None = None
 
-    def sample(self, table: Any) -> Sample | None:
+    def sample(self, table: Table) -> Sample | None:
+        """Return the block's rows among all the groups, or None if it has none."""
         if not len(table):
             return None
-        sample = selected(table, self.spec, is_block=True)[0]
-        if self.keys is not None and len(sample.rows):
-            places = self.keys.positions(sample.keys)  # type: ignore[arg-type]
+        sample, _ = selected(table, self.spec, is_block=True)
+        if not len(sample.rows):
+            return None
+        if self.keys is not None and sample.keys is not None:
+            places = self.keys.positions(sample.keys)
             if places.min() < 0:
                 raise DataError(CHANGED)
             sample = replace(sample, rows=sample.rows.placed(places, len(self.keys)), keys=self.keys)
-        sample.is_checked = True
-        return sample if len(sample.rows) else None
+        sample.is_checked = True  # by the first pass
+        return sample
 
-    def __call__(self, function: Callable[[Problem], Any], table: Any, number: int) -> tuple[np.ndarray, Any] | None:
-        if (sample := self.sample(table)) is None:
+    def on_block(
+        self, function: Callable[[Problem], Result], table: Table, number: int
+    ) -> tuple[Fingerprint, Result] | None:
+        """Return the block's fingerprint, and the function of its problem."""
+        sample = self.sample(table)
+        if sample is None:
             return None
         covariates = self.predictors.on(table, sample.skipped) if self.predictors else None
-        return fingerprint(sample.rows), function(Problem(self.spec, sample, covariates))
+        return Fingerprint.of(sample.rows), function(Problem(self.spec, sample, covariates))
 
-    def pieces(self, buckets: np.ndarray, table: Any, number: int) -> list[tuple[int, tuple]]:
-        """For each bucket, the block's number, the groups, and their rows."""
-        if (sample := self.sample(table)) is None:
+    def pieces(self, buckets: Ints, table: Table, number: int) -> list[tuple[int, Piece]]:
+        """Return the block's pieces, each with its bucket. `buckets` has each group's, and rises with the group."""
+        sample = self.sample(table)
+        if sample is None:
             return []
-        carried, rows, pieces = subsample.Carried(sample, self.predictors), sample.rows, []
-        groups = np.flatnonzero((rows.sizes > 0) & (buckets >= 0))
-        for own in np.split(groups, 1 + np.flatnonzero(np.diff(buckets[groups]))) if len(groups) else ():
-            pieces.append((int(buckets[own[0]]), (number, own, carried.onto(_of_groups(rows, own)))))
-        return pieces
+        carried = subsample.Carried(sample, self.predictors)
+        groups = np.flatnonzero((sample.rows.sizes > 0) & (buckets != NO_BUCKET))
+        if not len(groups):
+            return []
+        by_bucket = np.split(groups, 1 + np.flatnonzero(np.diff(buckets[groups])))
+        return [
+            (int(buckets[own[0]]), Piece(number, own, carried.onto(_of_groups(sample.rows, own)))) for own in by_bucket
+        ]
 
-    def on_buckets(self, function: Callable, wanted: np.ndarray, buckets: list[list], number: int) -> list[Any]:
+    def on_buckets(
+        self, function: Callable[[Problem, Ints], Result], wanted: Bools, buckets: list[list[Piece]], number: int
+    ) -> list[Result]:
+        """Return `function(problem, its groups)` for each of these buckets that has any `wanted` group."""
         results = []
         for pieces in buckets:
-            _, held, tables = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
-            every = np.unique(np.concatenate(held))
-            if not wanted[every].any():
-                continue
-            rows = stacked(tables, [np.searchsorted(every, own) for own in held], len(every))
-            rows, covariates = _of_groups(rows, np.flatnonzero(wanted[every])), None
-            if self.predictors:
-                table = subsample.Excerpt(rows)
-                rows, covariates = table.rows, self.predictors.on(table)
-            sample = Sample(rows, self.spec.family.support, is_checked=True)
-            results.append(function(Problem(self.spec, sample, covariates), every[wanted[every]]))
+            pieces = sorted(pieces, key=attrgetter("block"))
+            groups = np.unique(np.concatenate([piece.groups for piece in pieces]))
+            if wanted[groups].any():
+                places = [np.searchsorted(groups, piece.groups) for piece in pieces]
+                rows = stacked([piece.rows for piece in pieces], places, len(groups))
+                problem = self._problem_of(_of_groups(rows, np.flatnonzero(wanted[groups])))
+                results.append(function(problem, groups[wanted[groups]]))
         return results
 
-
-def fingerprint(rows: Rows) -> np.ndarray:
-    """How many rows there are, and the squares of the first response. A collection cannot say that it has changed."""
-    x = next(iter(rows.columns.values()))
-    squares = float(np.einsum("i,i", x, x, dtype=float, casting="unsafe"))
-    return np.array([len(rows), squares if squares < np.inf else 0])
-
-
-def _of_groups(rows: Rows, groups: np.ndarray) -> Rows:
-    starts = np.append(0, np.cumsum(rows.sizes[groups]))
-    return rows.take(np.arange(starts[-1]) + np.repeat(rows.starts[groups] - starts[:-1], rows.sizes[groups]), starts)
+    def _problem_of(self, rows: Rows) -> Problem:
+        """Return the problem of rows that carry their covariates."""
+        covariates = None
+        if self.predictors:
+            table = subsample.Excerpt(rows)
+            rows, covariates = table.rows, self.predictors.on(table)
+        return Problem(self.spec, Sample(rows, self.spec.family.support, is_checked=True), covariates)
 
 
 @dataclass
 class Stream:
-    source: Blocks
+    """The `Passes` over a table's blocks.
+
+    Large groups are summed block by block. Small ones are shuffled once into buckets, and fitted there in memory.
+    """
+
+    blocks: TableBlocks
     reader: Reader
-    sizes: np.ndarray  # of the groups
+    sizes: Ints  # of the groups
     width: int  # columns in use
-    survey: Any  # the first pass, for an update to go on from
+    survey: Survey  # the first pass, for an update to go on from
 
-    reason = REMOTE
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the buckets, which are in this process's temporary files or on its cluster."""
+        return {name: value for name, value in vars(self).items() if name != "_buckets"}
 
-    def fold(self, function: Callable[[Problem], Any], merge: Callable[[list], Any]) -> Any:
-        """One pass."""
-        found, result = self.source.fold(partial(self.reader, function), partial(_counted, merge)) or ([0, 0], None)
-        if found[0] != self.sizes.sum() or not np.isclose(found[1], self.survey.squares, 1e-11, 0):
+    def fold(self, function: Callable[[Problem], Result], merge: Callable[[list[Result]], Result]) -> Result:
+        """Return the function merged over the blocks, in one pass, which checks that the data has not changed."""
+        found = self.blocks.fold(partial(self.reader.on_block, function), partial(_with_fingerprints, merge))
+        if found is None:
+            raise DataError(CHANGED)
+        fingerprint, result = found
+        has_same_squares = np.isclose(fingerprint.squares, self.survey.squares, rtol=1e-11, atol=0)
+        if fingerprint.length != self.sizes.sum() or not has_same_squares:
             raise DataError(CHANGED)
         return result
 
-    def total(self, function: Callable[[Problem], Any]) -> Any:
+    def total(self, function: Callable[[Problem], Result]) -> Result:
+        """Return the sum of the function over the blocks."""
         return self.fold(function, partial(reduce, add))
 
-    def medians(self, rough: np.ndarray, n: np.ndarray) -> np.ndarray:
-        """As `Rows.medians`. Small groups keep the `rough` ones, since their own are found where they lie."""
-        groups, medians = np.flatnonzero((self.sizes > 0) & ~self.is_small), rough.copy()
+    def medians(self, rough: Floats, n: Floats) -> Floats:
+        """Return `Rows.medians`, given each group's weight. Small groups keep the `rough` ones, and find their own."""
+        groups = np.flatnonzero((self.sizes > 0) & ~self.is_small)
+        medians = rough.copy()
         if len(groups):
             halves = np.concatenate([n[groups] * (0.5 + side * 1e-12) for side in (-1, 1)])
-            ends = reaching(self, attrgetter("sample.typical"), np.tile(groups, 2), halves)
-            medians[groups] = ends.reshape(2, -1).mean(axis=0)
+            middles = reaching(self, attrgetter("sample.typical"), np.tile(groups, 2), halves)
+            medians[groups] = middles.reshape(2, -1).mean(axis=0)
         return medians
 
-    def table(self) -> Any:
-        """All the rows, in memory."""
-        if self.source.whole is None:
-            raise RowsNeeded(self.reason)
-        return self.source.whole()
+    def table(self) -> Table:
+        """Return all the rows as one table, unless they are on Dask."""
+        if self.blocks.whole is None:
+            raise RowsNeeded(REMOTE)
+        return self.blocks.whole()
 
     @cached_property
-    def is_small(self) -> np.ndarray:
-        """The groups that are fitted where they lie: the subsample has little of them, and a bucket has room."""
-        few = max(4 * THINNEST, FEWEST_NEAR * self.sizes.sum() / subsample.SUBSAMPLE)
-        return (self.sizes <= min(few, BUCKET_CELLS // self.width)) & (self.reader.keys is not None)
+    def is_small(self) -> Bools:
+        """The groups that are fitted in buckets: the subsample has little of them, and a bucket has room."""
+        if self.reader.keys is None:
+            return np.zeros(len(self.sizes), bool)
+        few = max(4 * THINNEST, FEWEST_SUBSAMPLED * self.sizes.sum() / subsample.SUBSAMPLE)
+        return self.sizes <= min(few, BUCKET_CELLS // self.width)
 
     @cached_property
-    def _buckets(self) -> Blocks:
+    def _buckets(self) -> Blocks[list[list[Piece]]]:
         cells = np.cumsum(self.sizes * self.is_small) * self.width
-        size = min(BUCKET_CELLS, cells[-1] // len(self.source.loaders) + 1)  # as many as blocks, to keep workers busy
-        return self.source.shuffled(partial(self.reader.pieces, np.where(self.is_small, cells // size, -1)))
+        size = min(BUCKET_CELLS, cells[-1] // len(self.blocks.loaders) + 1)  # as many as blocks, to keep workers busy
+        buckets = np.where(self.is_small, cells // size, NO_BUCKET)
+        return self.blocks.shuffled(partial(self.reader.pieces, buckets))
 
-    def each_bucket(self, function: Callable[[Problem, np.ndarray], Any], groups: np.ndarray) -> list[Any]:
-        """`function(problem, which groups it has)` for each bucket with any of these small groups."""
+    def each_bucket(self, function: Callable[[Problem, Ints], Result], groups: Ints) -> list[Result]:
+        """Return `function(problem, which groups it has)` for each bucket with any of these small groups."""
         wanted = np.isin(np.arange(len(self.sizes)), groups)
         return self._buckets.fold(partial(self.reader.on_buckets, function, wanted), _chained) or []
 
 
-def _counted(merge: Callable[[list], Any], results: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-    return sum(count for count, _ in results), merge([result for _, result in results])
+def _of_groups(rows: Rows, groups: Ints) -> Rows:
+    """Return the rows of these groups alone."""
+    sizes = rows.sizes[groups]
+    starts = np.append(0, np.cumsum(sizes))
+    return rows.take(np.arange(starts[-1]) + np.repeat(rows.starts[groups] - starts[:-1], sizes), starts)
 
 
-def _chained(results: list[list]) -> list:
-    return [*chain.from_iterable(results)]
+def _with_fingerprints(
+    merge: Callable[[list[Result]], Result], found: list[tuple[Fingerprint, Result]]
+) -> tuple[Fingerprint, Result]:
+    fingerprint = Fingerprint(sum(each.length for each, _ in found), sum(each.squares for each, _ in found))
+    return fingerprint, merge([result for _, result in found])
+
+
+def _chained(results: list[list[Result]]) -> list[Result]:
+    return list(chain.from_iterable(results))

@@ -1,121 +1,162 @@
 """Rows that carry their covariates with them, and the random subsample of them that a search starts from."""
 
+from __future__ import annotations
+
 import ast
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.data import censoring
 from thetahat.data.memory import Columns
-from thetahat.data.rows import Rows
-from thetahat.data.sample import Sample
-from thetahat.families.domains import Range
-from thetahat.models.formulas.expression import name_of
+from thetahat.models.formulas.expression import Expression, name_of
 from thetahat.models.formulas.factors import Category, Evaluator, columns_among, stateful_calls
-from thetahat.models.formulas.predictors import Predictors
+
+if TYPE_CHECKING:
+    from thetahat.data.blocks import Header
+    from thetahat.data.groups import Coded
+    from thetahat.data.rows import Rows
+    from thetahat.data.sample import Sample
+    from thetahat.families.domains import Range
+    from thetahat.models.formulas.predictors import Predictors
+    from thetahat.typing import Ints, Label
 
 SUBSAMPLE = 32_768  # rows
 MANY_GROUPS = 4096
 
+# Among the columns of `Rows`, a covariate has one of these before its name. A formula may use it in both ways.
+NUMBER, LABEL = "number ", "label "
+
 
 class Carried:
-    """A block's covariates: columns "number …", and as codes and levels "label …". Reading them checks them."""
+    """A block's covariates, ready to go with its rows. Reading them checks them."""
 
     def __init__(self, sample: Sample, predictors: Predictors | None) -> None:
         self.numbers: dict[str, np.ndarray] = {}
-        self.labels: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self.labels: dict[str, Coded] = {}
         if predictors is None or not len(sample.rows):
             return
-        table, evaluator = sample.table, Evaluator(sample.table, {}, sample.skipped)
+        table = sample.table
+        evaluator = Evaluator(table, {}, sample.skipped)
         factors = {title: each for linear in predictors.linear.values() for title, each in linear.factors.items()}
-        nodes = [node for each in factors.values() for node in ast.walk(each.tree)]
-        inside = [
-            node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args and name_of(node.func) == "C"
-        ]
-        categories, others = ({*map(name_of, each)} for each in (inside, {*nodes} - {*inside}))
+        inside_c, outside_c = _names_by_use(factors.values())
         for name in columns_among(predictors.names, table):
-            is_number = name in predictors.columns or (name in others and table.is_numeric(table.find(name)))
+            is_number = name in predictors.columns or (name in outside_c and table.is_numeric(table.find(name)))
             if is_number:
-                self.numbers[f"number {name}"] = evaluator.column(name)
-            if name in categories or not is_number:
-                self.labels[f"label {name}"] = evaluator.labels(name)
+                self.numbers[NUMBER + name] = evaluator.column(name)
+            if name in inside_c or not is_number:
+                self.labels[LABEL + name] = evaluator.labels(name)
         evaluator.check()
         for title, expression in factors.items():
             if name_of(expression.tree) is None and not stateful_calls(expression):
                 factor = evaluator.factor(title, expression)
                 if isinstance(factor, Category):  # so that the subsample has each of its levels
-                    self.labels[f"label of {title}"] = factor.codes, np.array([*map(str, factor.levels)], object)
+                    levels = np.array([str(level) for level in factor.levels], object)
+                    self.labels[f"{LABEL}of {title}"] = factor.codes, levels
 
     def onto(self, rows: Rows) -> Rows:
-        """In the place of the column "row"."""
+        """Return some of the block's rows with their covariates in the place of the column "row"."""
         if "row" not in rows.columns:
             return rows
         at = rows["row"].astype(np.intp)
-        columns = {name: column[at] for name, column in self.numbers.items()}
-        return rows.replacing(row=None, **columns, **{name: of[codes[at]] for name, (codes, of) in self.labels.items()})
+        numbers = {name: column[at] for name, column in self.numbers.items()}
+        labels = {name: levels[codes[at]] for name, (codes, levels) in self.labels.items()}
+        return rows.replacing(row=None, **numbers, **labels)
+
+
+def _names_by_use(factors: Iterable[Expression]) -> tuple[set[str | None], set[str | None]]:
+    """Return the names that appear as C(name), which makes them categories, and those that appear otherwise."""
+    nodes = {node for factor in factors for node in ast.walk(factor.tree)}
+    inside = {node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args and name_of(node.func) == "C"}
+    return {name_of(node) for node in inside}, {name_of(node) for node in nodes - inside}
+
+
+def carried_columns(rows: Rows, prefix: str) -> dict[str, np.ndarray]:
+    """Return the covariates that the rows carry as a NUMBER, or as a LABEL."""
+    return {name: column for name, column in rows.columns.items() if name.startswith(prefix)}
 
 
 def of_block(sample: Sample, carried: Carried, count: int, number: int) -> Rows:
-    """Each block gives its share, so the order of the rows does not matter."""
+    """Return about `count` rows of the block with this `number`. Each gives its share, so row order does not matter."""
     rows = sample.rows
-    at: Any = slice(None) if "row" not in rows.columns or rows.ends[0] == len(sample.table) else rows["row"].astype(int)
-    numbers, labels = [each[at] for each in carried.numbers.values()], [c[at] for c, _ in carried.labels.values()]
-    return carried.onto(_picked(rows, sample.support, numbers, labels, count, number))
+    is_in_table_order = "row" not in rows.columns or rows.ends[0] == len(sample.table)
+    at = slice(None) if is_in_table_order else rows["row"].astype(int)
+    numbers = [column[at] for column in carried.numbers.values()]
+    codes = [codes[at] for codes, _ in carried.labels.values()]
+    return carried.onto(_picked(rows, sample.support, numbers, codes, count, seed=number))
 
 
 def thinned(rows: Rows, support: Range) -> Rows:
-    """Of several blocks' subsamples together. Their rare rows, which every block has, would pile up."""
-    if len(rows) <= 1.5 * SUBSAMPLE + len(rows.sizes) + 8 * min(len(rows.sizes), MANY_GROUPS):
+    """Return several blocks' subsamples cut down to size. Their rare rows, which every block has, would pile up."""
+    group_count = len(rows.sizes)
+    room_for_rare = group_count + 8 * min(group_count, MANY_GROUPS)
+    if len(rows) <= 1.5 * SUBSAMPLE + room_for_rare:
         return rows
-    numbers = [column for name, column in rows.columns.items() if name.startswith("number ")]
-    labels = [_coded(column)[0] for name, column in rows.columns.items() if name.startswith("label ")]
-    return _picked(rows, support, numbers, labels, SUBSAMPLE, 0)
+    numbers = list(carried_columns(rows, NUMBER).values())
+    codes = [_coded(column)[0] for column in carried_columns(rows, LABEL).values()]
+    return _picked(rows, support, numbers, codes, SUBSAMPLE, seed=0)
 
 
-def _picked(rows: Rows, support: Range, numbers: list, labels: list, count: int, seed: int) -> Rows:
-    """`count` rows at random, with the rare ones: each group's extremes, which decide what is possible, the
-    covariates' extremes, and a row of each level. Weights make up for the rest, and keep each group's total."""
+def _picked(rows: Rows, support: Range, numbers: list[np.ndarray], codes: list[Ints], count: int, seed: int) -> Rows:
+    """Return a stratified sample of `count` rows, and the rare ones. Weights keep each group's total.
+
+    `numbers` and `codes` are the rows' numeric and categorical covariates.
+    """
     if len(rows) <= count:
         return rows.replacing(w=rows.weights)
-    rare = [rows.starts[:-1][rows.sizes > 0], *([column.argmin(), column.argmax()] for column in numbers)]
-    for codes in labels:
-        last = np.full(codes.max() + 1, -1)
-        last[codes] = np.arange(len(codes))
-        rare.append(last[last >= 0])
-    if "x" in rows.columns:
-        rare += _extremes(rows, support)
     step = len(rows) / count
     drawn = ((np.arange(count) + np.random.default_rng(seed).random(count)) * step).astype(np.intp)
-    if "x" in rows.columns and not np.any(rows["x"][drawn] % 1):  # one fraction tells measurements from counts
-        rare.append([np.argmax(np.floor(rows["x"]) != rows["x"])])
     is_kept = np.zeros(len(rows), bool)
-    is_kept[np.concatenate([drawn, *rare]).astype(np.intp)] = True
+    is_kept[drawn] = True
+    is_kept[_rare(rows, support, numbers, codes)] = True
+    if "x" in rows.columns and not np.any(rows["x"][drawn] % 1):  # one fraction tells measurements from counts
+        is_kept[np.argmax(np.floor(rows["x"]) != rows["x"])] = True
+
     index = np.flatnonzero(is_kept)
     kept = rows.take(index, np.searchsorted(index, rows.starts))
     kept = kept.replacing(w=kept.weights * np.where(np.isin(index, drawn), step, 1))
     return kept.replacing(w=kept["w"] * (rows.n / kept.n)[kept.owners])
 
 
-def _extremes(rows: Rows, support: Range) -> list[np.ndarray]:
-    """Of each kind of row in a group. Among very many groups the small ones need none: they are searched apart."""
+def _rare(rows: Rows, support: Range, numbers: list[np.ndarray], all_codes: list[Ints]) -> Ints:
+    """Return the rows that a subsample must have: one of each group and level, and the extremes of every number."""
+    rare = [rows.starts[:-1][rows.sizes > 0]]
+    rare += [np.array([column.argmin(), column.argmax()]) for column in numbers]
+    for codes in all_codes:
+        last_of_level = np.full(codes.max() + 1, -1)
+        last_of_level[codes] = np.arange(len(codes))
+        rare.append(last_of_level[last_of_level >= 0])
+    if "x" in rows.columns:
+        rare += _at_extremes(rows, support)
+    return np.concatenate(rare).astype(np.intp)
+
+
+def _at_extremes(rows: Rows, support: Range) -> list[Ints]:
+    """Return the rows at the extremes of each kind of row in each group, which decide what parameters are possible.
+
+    Among very many groups the small ones need none, since they are searched in buckets.
+    """
     if len(rows.sizes) == 1 and rows.columns.keys().isdisjoint(censoring.INCOMPLETE):
         return [rows.at_extremes()]
     rows = rows.replacing(row=np.arange(len(rows)))
     if len(rows.sizes) > MANY_GROUPS:
         rows = rows.where(np.repeat(rows.n > rows.n.sum() / MANY_GROUPS, rows.sizes))
     parts, typical = censoring.split(rows, support)
-    return [own["row"][own.at_extremes()] for own in {typical, *(part.rows for part in parts if part.sign > 0)}]
+    kinds = {typical, *(part.rows for part in parts if part.sign > 0)}
+    return [own["row"][own.at_extremes()] for own in kinds]
 
 
-def _coded(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _coded(values: np.ndarray) -> Coded:
+    """Return codes, and the levels in the order in which they appear."""
     import pandas as pd
 
     return pd.factorize(values)
 
 
-def in_order(values: np.ndarray, order: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Codes and levels, with the levels as `order` arranges them."""
+def in_order(values: np.ndarray, order: Callable[[np.ndarray], np.ndarray]) -> Coded:
+    """Return codes, and the levels as `order` arranges them. It may also change their dtype."""
     codes, found = _coded(values)
     levels = order(found)
     places = {level: at for at, level in enumerate(levels.astype(found.dtype).tolist())}
@@ -123,26 +164,31 @@ def in_order(values: np.ndarray, order: Callable[[np.ndarray], np.ndarray]) -> t
 
 
 class Excerpt(Columns):
-    """The covariates that some rows carry, as a table. `header` puts levels in the order of the whole data's."""
+    """The covariates that some rows carry, as a table. `rows` are the same rows without them, numbered.
 
-    def __init__(self, rows: Rows, header: Any = None) -> None:
-        own = {name: column for name, column in rows.columns.items() if name.startswith(("number ", "label "))}
-        super().__init__({name.partition(" ")[2]: column for name, column in own.items()}, len(rows))
-        self._own, self._header = own, header
-        self.rows = rows.replacing(**dict.fromkeys(own), row=np.arange(len(rows)))
+    With a `header`, levels are in the order that the whole data would give them.
+    """
+
+    def __init__(self, rows: Rows, header: Header | None = None) -> None:
+        self._carried = {name: column for name, column in rows.columns.items() if name.startswith((NUMBER, LABEL))}
+        self._header = header
+        super().__init__({name.partition(" ")[2]: column for name, column in self._carried.items()}, len(rows))
+        self.rows = rows.replacing(**dict.fromkeys(self._carried), row=np.arange(len(rows)))
 
     def locate(self, row: int) -> str:
         return "one of the rows"
 
-    def is_numeric(self, name: Hashable) -> bool:
-        return f"number {name}" in self._own
+    def is_numeric(self, name: Label) -> bool:
+        return f"{NUMBER}{name}" in self._carried
 
-    def is_logical(self, name: Hashable) -> bool:
+    def is_logical(self, name: Label) -> bool:
         return self._header is not None and self._header.is_logical(self._header.find(name))
 
-    def numbers(self, name: Hashable) -> np.ndarray:
-        return self._own[f"number {name}"]
+    def numbers(self, name: Label) -> np.ndarray:
+        return self._carried[f"{NUMBER}{name}"]
 
-    def labels(self, name: Hashable) -> tuple[np.ndarray, np.ndarray]:
-        values, header = self._own[f"label {name}"], self._header
-        return in_order(values, lambda levels: header.ordered(header.find(name), levels)) if header else _coded(values)
+    def labels(self, name: Label) -> Coded:
+        values = self._carried[f"{LABEL}{name}"]
+        if self._header is None:
+            return _coded(values)
+        return in_order(values, partial(self._header.ordered, self._header.find(name)))

@@ -1,132 +1,159 @@
 """The first pass, which checks the rows and finds their digest and a subsample. Often it is the only one."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from math import ceil
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from thetahat.data import groups
-from thetahat.data.blocks import Blocks
-from thetahat.data.merging import for_each_group, stacked
+from thetahat.data.merging import stacked
 from thetahat.data.reading import NO_ROWS, NONE_LEFT, as_numbers
-from thetahat.data.rows import Rows
 from thetahat.data.selection import MeanWeights
 from thetahat.errors import DataError
-from thetahat.models.plain import held_by
-from thetahat.models.problem import Problem, selected
-from thetahat.models.specification import Specification
-from thetahat.models.streaming import digest as digests
+from thetahat.families.traits import Response
+from thetahat.models import digesting, sufficient
+from thetahat.models.problem import Problem
+from thetahat.models.selecting import selected
 from thetahat.models.streaming import subsample
-from thetahat.models.streaming.digest import Digest
 from thetahat.models.streaming.learning import learn
-from thetahat.models.streaming.stream import Reader, Stream, fingerprint
-from thetahat.models.summaries import statistics_of
+from thetahat.models.streaming.stream import Fingerprint, Reader, Stream
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from thetahat.data.blocks import Header, TableBlocks
+    from thetahat.data.digest import Digest
+    from thetahat.data.rows import Rows
+    from thetahat.data.table import Table
+    from thetahat.models.formulas.predictors import Predictors
+    from thetahat.models.specification import Specification
+    from thetahat.typing import Label
 
 
 class Survey(NamedTuple):
+    """What the first pass finds in one block, or in several together."""
+
     digest: Digest
-    subsample: Rows | None  # the subsample, unless no row is left
-    predictors: Any
+    subsample: Rows | None  # unless no row is left
+    predictors: Predictors | None  # parsed, before they have learnt anything
     length: int  # with the rows that are left out
-    squares: float  # of the `fingerprint`
+    squares: float  # of the `Fingerprint`
 
 
-def bare(spec: Specification) -> Specification:
-    """What a block needs of it."""
+def for_blocks(spec: Specification) -> Specification:
+    """Return the specification without what a block has no use for, and a worker need not be sent."""
     return replace(spec, prior=None, seed=None, labels={})
 
 
-def with_mean_weights(source: Blocks, spec: Specification) -> Specification:
-    """Sampling weights are divided by their group's mean, which takes a pass of its own to find."""
+def with_mean_weights(blocks: TableBlocks, spec: Specification) -> Specification:
+    """Return the specification with each group's mean sampling weight, which takes a pass of its own to find."""
     if spec.selection.weighting != "sampling":
         return spec
     unscaled = replace(spec, selection=replace(spec.selection, mean_weights=None))
-    digest = surveyed(source, unscaled).digest
-    facts = for_each_group(digest.facts["all rows"])
+    digest = surveyed(blocks, unscaled).digest
+    facts = digest.group_facts()
     means = MeanWeights(digest.keys, facts["n"] / np.maximum(facts["size"], 1))
     return replace(spec, selection=replace(spec.selection, mean_weights=means))
 
 
-def surveyed(source: Blocks, spec: Specification) -> Survey:
-    count = -(-subsample.SUBSAMPLE // max(len(source.loaders), 1))
-    found = source.fold(partial(_of_block, bare(spec), count), partial(merged, bare(spec)))
-    if found is None or found.subsample is None:
-        raise DataError(NO_ROWS if found is None else NONE_LEFT)
-    return _ordered(found, source.header)
+def surveyed(blocks: TableBlocks, spec: Specification) -> Survey:
+    """Make the first pass. It raises a DataError at the first bad row, or if no row is left."""
+    spec = for_blocks(spec)
+    share = ceil(subsample.SUBSAMPLE / max(len(blocks.loaders), 1))
+    found = blocks.fold(partial(_of_block, spec, share), partial(merged, spec))
+    if found is None:
+        raise DataError(NO_ROWS)
+    if found.subsample is None:
+        raise DataError(NONE_LEFT)
+    digest, rows = _with_groups_in_order(found.digest, found.subsample, blocks.header)
+    return found._replace(digest=_with_levels_in_order(digest, blocks.header), subsample=rows)
 
 
-def _of_block(spec: Specification, count: int, table: Any, number: int) -> Survey | None:
+def _of_block(spec: Specification, share: int, table: Table, number: int) -> Survey | None:
+    """Survey one block, which gives about `share` rows to the subsample."""
     if not len(table):
         return None
     sample, predictors = selected(table, spec, is_block=True)
-    near, squares = None, fingerprint(sample.rows)[1]
+    picked = None
     if len(sample.rows):
-        sample.check_for(spec.family, spec.selection.missing == "use")
-        near = subsample.of_block(sample, subsample.Carried(sample, predictors), count, number)
-    return Survey(
-        digests.condensed(Problem(spec, sample), most=subsample.SUBSAMPLE), near, predictors, len(table), squares
-    )
+        sample.check_for(spec.family, gaps=spec.selection.missing == "use")
+        picked = subsample.of_block(sample, subsample.Carried(sample, predictors), share, number)
+    digest = digesting.condensed(Problem(spec, sample), most=subsample.SUBSAMPLE)
+    return Survey(digest, picked, predictors, len(table), Fingerprint.of(sample.rows).squares)
 
 
 def merged(spec: Specification, surveys: list[Survey]) -> Survey:
-    digest, places = digests.merged(spec, [survey.digest for survey in surveys], subsample.SUBSAMPLE)
-    filled = [
-        (survey.subsample, at) for survey, at in zip(surveys, places, strict=True) if survey.subsample is not None
-    ]
-    near, count = None, len(digest.facts["all rows"].sizes)
-    if filled:
-        near = stacked([rows for rows, _ in filled], [at for _, at in filled], count)
-        near = subsample.thinned(near, spec.family.support)
-    length, squares = sum(each.length for each in surveys), sum(each.squares for each in surveys)
-    return Survey(digest, near, surveys[0].predictors, length, squares)
+    """Return the survey of all their blocks."""
+    digest, places = digesting.merged(spec, [survey.digest for survey in surveys], subsample.SUBSAMPLE)
+    subsamples = {at: survey.subsample for at, survey in enumerate(surveys) if survey.subsample is not None}
+    picked = None
+    if subsamples:
+        together = stacked(list(subsamples.values()), [places[at] for at in subsamples], digest.group_count)
+        picked = subsample.thinned(together, spec.family.support)
+    length = sum(survey.length for survey in surveys)
+    squares = sum(survey.squares for survey in surveys)
+    return Survey(digest, picked, surveys[0].predictors, length, squares)
 
 
-def _ordered(survey: Survey, header: Any) -> Survey:
-    """With groups and levels in the order that the whole table would give them."""
-    digest, near = survey.digest, survey.subsample
-
-    def coded(name: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return subsample.in_order(values, partial(header.ordered, name))
-
-    if digest.levels is not None:
-        name = digest.responses[0]
-        codes, levels = coded(name, digest.levels)
-        digest = digests.relabelled(digest, codes, as_numbers(levels) if header.is_numeric(name) else levels)
-    if digest.keys is not None and near is not None:
-        codes, keys = groups.encode({name: coded(name, column) for name, column in digest.keys.columns.items()})
-        places, count = np.argsort(np.argsort(codes)), len(codes)
-        facts, statistics = (
-            tables and {name: table.placed(places, count) for name, table in tables.items()}
-            for tables in (digest.facts, digest.statistics)
-        )
-        digest = replace(digest, keys=keys.subset(np.sort(codes)), facts=facts, statistics=statistics)  # type: ignore[arg-type]
-        near = near.placed(places, count)
-    return survey._replace(digest=digest, subsample=near)
+def _coded(header: Header, name: Label, values: np.ndarray) -> groups.Coded:
+    return subsample.in_order(values, partial(header.ordered, name))
 
 
-def problem_of(survey: Survey, source: Blocks, spec: Specification, width: int, learnt: Any = None) -> Problem:
-    """`learnt` has an earlier fit's knots."""
-    digest, near, predictors, *_ = survey
-    sizes = digest.facts["all rows"].reduce(np.add, digest.facts["all rows"]["size"], 0.0).astype(np.int64)
-    stream, covariates = Stream(source, Reader(bare(spec), digest.keys), sizes, width, survey), None
-    if predictors is not None:
-        table = subsample.Excerpt(near, source.header)  # type: ignore[arg-type]
-        predictors = replace(predictors, learnt=dict(learnt or {}))
+def _with_levels_in_order(digest: Digest, header: Header) -> Digest:
+    """Put a response's levels, if it has any, in the order that the whole table would give them."""
+    if digest.levels is None:
+        return digest
+    name = digest.responses[0]
+    codes, levels = _coded(header, name, digest.levels)
+    return digesting.relabelled(digest, codes, as_numbers(levels) if header.is_numeric(name) else levels)
+
+
+def _with_groups_in_order(digest: Digest, picked: Rows, header: Header) -> tuple[Digest, Rows]:
+    """Put the groups of the digest and of the subsample in the order that the whole table would give them."""
+    if digest.keys is None:
+        return digest, picked
+    codes, keys = groups.encode({name: _coded(header, name, column) for name, column in digest.keys.columns.items()})
+    ranks = np.argsort(np.argsort(codes))
+
+    def in_order(tables: dict[str, Rows]) -> dict[str, Rows]:
+        return {name: table.placed(ranks, len(ranks)) for name, table in tables.items()}
+
+    tables = None if digest.statistics is None else in_order(digest.statistics)
+    ordered = replace(digest, keys=keys.subset(np.sort(codes)), facts=in_order(digest.facts), statistics=tables)
+    return ordered, picked.placed(ranks, len(ranks))
+
+
+def problem_of(
+    survey: Survey, blocks: TableBlocks, spec: Specification, width: int, learnt: Mapping[str, object] | None = None
+) -> Problem:
+    """Return the problem of surveyed blocks that are `width` columns wide. `learnt` has an earlier fit's knots."""
+    digest, picked = survey.digest, survey.subsample
+    assert picked is not None
+    sizes = digest.group_facts()["size"].astype(np.int64)
+    stream = Stream(blocks, Reader(for_blocks(spec), digest.keys), sizes, width, survey)
+    covariates = None
+    if survey.predictors is not None:
+        table = subsample.Excerpt(picked, blocks.header)
+        predictors = replace(survey.predictors, learnt=dict(learnt or {}))
         if learnt is None:
             learn(predictors, table, stream)
-        near, covariates, stream.reader.predictors = table.rows, predictors.on(table), predictors
-    problem = digests.problem_from(digest, spec, covariates, near, stream)
+        picked, covariates = table.rows, predictors.on(table)
+        stream.reader.predictors = predictors  # only now, since blocks must not learn for themselves
+    problem = Problem(spec, digesting.sample_from(digest, spec, picked, stream), covariates)
     if not digest.is_sufficient and _has_sums(problem):  # the blocks' own anchors made too many
-        digest = digests.anchored_again(problem, np.full(len(sizes), np.nan))
-        return digests.problem_from(digest, spec, covariates, near, stream)
+        digest = digesting.anchored_again(problem, digest, np.full(len(sizes), np.nan))
+        return Problem(spec, digesting.sample_from(digest, spec, picked, stream), covariates)
     return problem
 
 
 def _has_sums(problem: Problem) -> bool:
+    """Return whether a few sums about one anchor would give every part of the likelihood."""
     spec = problem.spec
-    if spec.formulas or spec.family.response != "number" or spec.family.support.whole:
+    is_measurement = spec.family.response is Response.NUMBER and not spec.family.support.whole
+    if spec.formulas or not is_measurement or spec.selection.weighting == "precision":
         return False
-    if spec.selection.weighting == "precision":
-        return False
-    return all(statistics_of(held_by(spec.family, spec.fixed), kind, sign) for kind, _, sign in problem.sample.parts)
+    return all(sufficient.summands_of(part, spec) for part in problem.sample.parts)
