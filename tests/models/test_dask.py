@@ -51,7 +51,7 @@ def partitions(client, frame):
 def test_a_fit_on_the_cluster_is_the_fit_in_memory(frame, partitions, case):
     family, arguments = FITS[case]
     ours = th.fit(partitions, family, **arguments)
-    assert ours.source.elsewhere
+    assert not ours.problem.sample.source.is_in_memory
     assert_agree(ours, th.fit(frame, family, **arguments))
 
 

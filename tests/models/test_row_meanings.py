@@ -332,7 +332,7 @@ def test_blocks_agree_with_memory(case, tmp_path, monkeypatch):
     (family, arguments), frame, path = CALLS[case], study(1200), tmp_path / "rows.parquet"
     frame[:900].to_parquet(path, row_group_size=300)
     fit = th.fit(path, family, **arguments)
-    assert fit.source.elsewhere is not None
+    assert not fit.problem.sample.source.is_in_memory
     assert_agree(fit, th.fit(frame[:900], family, **arguments))
     assert_agree(fit.update(frame[900:]), th.fit(frame, family, **arguments))
 

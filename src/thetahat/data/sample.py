@@ -14,7 +14,7 @@ from thetahat.data.columns import Reference, all_within, either
 from thetahat.data.memory import Columns
 from thetahat.data.source import InMemory, RowSource, Summarized
 from thetahat.errors import DataError
-from thetahat.families.catalog.dirichlet import SUM_TOLERANCE
+from thetahat.families.domains import SUM_TOLERANCE
 from thetahat.kernels.lazy import cached_property
 
 if TYPE_CHECKING:

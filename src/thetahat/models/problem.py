@@ -158,6 +158,8 @@ class Problem:
 def pose_in_memory(data: Data, spec: Specification, learnt: Mapping[str, object] | None = None) -> Problem:
     """Return the problem of data that is read whole. `learnt` has an earlier fit's knots and levels, to keep."""
     sample, formulas = selected(data, spec)
+    if isinstance(sample.table, Columns) and sample.table is not data:  # which its owner may yet read more of
+        sample.table.is_read = True
     if formulas is None:
         return Problem(spec, sample)
     formulas.learnt.update(learnt or {})

@@ -14,11 +14,13 @@ from thetahat.errors import CensoredCell, DataError, unknown
 from thetahat.families import catalog
 from thetahat.families.distribution import Distribution
 from thetahat.families.domains import REAL_LINE
+from thetahat.families.elliptical import Elliptical
 from thetahat.families.family import Family
 from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
 from thetahat.families.labelled import arranged, entries_of, labels_of
+from thetahat.families.multivariate import Multivariate
 from thetahat.families.traits import Gaussian, Response
-from thetahat.families.vector import Elliptical, Multivariate, VectorFamily
+from thetahat.families.vector import VectorFamily
 from thetahat.models.formulas import predictors, syntax
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.links import LINKS
@@ -115,7 +117,7 @@ def resolve(family: Family | str) -> Family:
     """Return the family that is given, or the built-in one that is named."""
     if isinstance(family, str):
         return catalog.named(family)
-    if not isinstance(family, Family | VectorFamily):
+    if not isinstance(family, Family):
         raise DataError(f"family is {family!r}; it must be a name such as 'gamma', or a family such as th.gamma.")
     return family
 
@@ -274,7 +276,7 @@ def _add_formulas(spec: Specification, formula: Texts, start: Given) -> None:
     for name, value in coefficients.items():
         if name in family.working and (name in spec.links or name not in spec.formulas):
             raise DataError(f"{name} is a parameter of {family.name}. Give the formula's coefficient another name.")
-        if not (isinstance(value, int | float | np.number) and REAL_LINE.contains(value)):
+        if not (isinstance(value, int | float | np.number) and REAL_LINE.contains(float(value))):
             raise DataError(f"{name} in start is {value!r}; it must be a finite number.")
         spec.start[name] = float(value)
     parameters = {name: value for name, value in start.items() if name not in coefficients}
