@@ -27,7 +27,7 @@ from thetahat.estimators.bayes.posterior import ParameterPosterior, ShownPriors
 from thetahat.estimators.bayes.priors import Prior, given_prior
 from thetahat.estimators.modes import ALL_FIXED, is_pooled, require_free_parameter
 from thetahat.estimators.registry import maximum_likelihood
-from thetahat.families.distribution import generator
+from thetahat.families.calls import generator
 from thetahat.families.traits import Response
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import Problem

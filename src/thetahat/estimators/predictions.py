@@ -14,12 +14,13 @@ from thetahat.data.sample import Sample
 from thetahat.data.selection import ALLOWED
 from thetahat.data.table import Table
 from thetahat.errors import DataError
-from thetahat.families.distribution import Distribution, Patchwork
+from thetahat.families.distribution import Distribution
 from thetahat.families.domains import ABOVE_ZERO
 from thetahat.families.family import Family
+from thetahat.families.multivariate import AnyDistribution
 from thetahat.families.parametric import Parametric
+from thetahat.families.patchwork import Patchwork
 from thetahat.families.traits import Response
-from thetahat.families.vector import AnyDistribution
 from thetahat.models.formulas.predictors import Covariates
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel

@@ -15,8 +15,8 @@ from thetahat.estimators import predictions
 from thetahat.estimators.modes import with_learnt_prior
 from thetahat.estimators.predictions import Conditions
 from thetahat.families.distribution import Distribution
+from thetahat.families.multivariate import AnyDistribution
 from thetahat.families.traits import Response
-from thetahat.families.vector import AnyDistribution
 from thetahat.inference.censoring_times import likely_stops, right_censored
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Estimates

@@ -23,7 +23,7 @@ from thetahat.optimize.newton import maximize
 from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
-    from thetahat.families.family import Limit
+    from thetahat.families.limits import Limit
 
 T = TypeVar("T")
 

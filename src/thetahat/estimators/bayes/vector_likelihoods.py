@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from thetahat.families.catalog.dirichlet import log_normaliser
-from thetahat.families.vector import radial, restricted
+from thetahat.families.elliptical import radial, restricted
+from thetahat.families.kl import log_normaliser
 from thetahat.kernels.expr import symbol
 from thetahat.kernels.kernel import kernel_of
 from thetahat.kernels.math import LOG_SQRT_2PI

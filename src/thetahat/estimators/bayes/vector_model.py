@@ -19,8 +19,8 @@ from thetahat.estimators.bayes.vector_likelihoods import CELLS, log_likelihood_o
 from thetahat.estimators.bayes.vector_priors import Improper, VectorPrior
 from thetahat.families.distribution import Distribution
 from thetahat.families.domains import DomainKind
+from thetahat.families.elliptical import Elliptical
 from thetahat.families.joint import NormalInverseWishart
-from thetahat.families.vector import Elliptical
 from thetahat.models.objective import Objective, Packed, packed
 from thetahat.models.problem import Problem
 from thetahat.typing import Bools, Floats, Ints, Numbers

@@ -14,10 +14,10 @@ from thetahat.estimators.bayes.posterior import ShownPriors
 from thetahat.families import catalog
 from thetahat.families.distribution import Conditional, Distribution
 from thetahat.families.domains import Domain, DomainKind
+from thetahat.families.elliptical import Elliptical
 from thetahat.families.joint import NormalInverseWishart
 from thetahat.families.parametric import Parametric
 from thetahat.families.text import distribution_from
-from thetahat.families.vector import Elliptical
 from thetahat.models.specification import Specification
 from thetahat.typing import Floats, Numbers
 

@@ -8,7 +8,7 @@ import scipy
 
 from thetahat.data.rows import Rows
 from thetahat.estimators.covariances import DiagonalCovariance
-from thetahat.families.catalog.dirichlet import log_normaliser
+from thetahat.families.kl import log_normaliser
 from thetahat.models.moments import logarithms, moments
 from thetahat.models.objective import Objective, Packed, packed, value_of
 from thetahat.optimize.estimates import Estimates, Status

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.data.rows import Rows
 from thetahat.estimators.direct.elliptical import Solution, each_group, estimates_from, gaussian_information, iterate_em
-from thetahat.families.vector import restricted
+from thetahat.families.elliptical import restricted
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.moments import Moments, by_pattern
 from thetahat.optimize.estimates import Estimates, Status

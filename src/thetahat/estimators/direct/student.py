@@ -22,7 +22,7 @@ from thetahat.estimators.direct.elliptical import (
     groups_to_solve,
     iterate_em,
 )
-from thetahat.families.vector import radial
+from thetahat.families.elliptical import radial
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import Expr, symbol
