@@ -63,6 +63,13 @@ def test_a_distribution_keeps_its_draws_and_density(duplicate, distribution):
     assert_array_equal(twin.logpdf(x), distribution.logpdf(x))
 
 
+def test_the_parts_of_a_family_that_fits_hold_can_be_pickled():
+    for family in map(catalog.named, catalog.NAMES):
+        form, limits = pickled((family.form, family.limits))
+        assert (form or family).params == family.working
+        assert [limit.family for limit in limits] == [limit.family for limit in family.limits]
+
+
 def test_a_users_family_of_lambdas_fits_in_another_process():
     family = kumaraswamy(start=lambda s: (1.0, 1 / s.mean))
     x = family(2, 5).sample(100, seed=0)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from thetahat.families.traits import Conjugate, Gaussian, Response
 from thetahat.typing import Floats, Numbers
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from thetahat.kernels.expr import Expr
     from thetahat.kernels.tails import Tails
 
+Value = TypeVar("Value", "Expr", Floats)  # for a function that works on symbols and on arrays alike
 Guess: TypeAlias = tuple[Numbers, ...]  # a value for each parameter: one number, or one for each group
 
 
@@ -29,7 +30,8 @@ Guess: TypeAlias = tuple[Numbers, ...]  # a value for each parameter: one number
 class Form:
     """Other parameters for a family, less correlated than its own. Fits work in them, and formulas act on them.
 
-    `to_own` and `from_own` convert between the two sets, on symbols and on arrays alike.
+    `to_own` and `from_own` convert between the two sets, on symbols and on arrays alike. Fits hold them, so
+    they must be named functions, which pickle.
     """
 
     params: dict[str, Domain]

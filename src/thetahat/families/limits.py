@@ -23,6 +23,7 @@ class Limit:
         holding: Values at which parameters of the limiting family are fixed.
         shapes: For a parameter that runs off, the parameter of the limiting family that takes over its formula.
         **params: The `Rule` for each parameter of the original family. NaN means that it has no definite limit.
+            Fits hold their limit, so a function must be a named one, which pickles.
     """
 
     def __init__(

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from thetahat.families.declaration import Form, Guess
+from thetahat.families.declaration import Form, Guess, Value
 from thetahat.families.domains import FRACTION, POSITIVE, UNIT_INTERVAL
 from thetahat.families.family import Family
 from thetahat.families.kl import dirichlet_cross_entropy
@@ -34,11 +34,15 @@ def kl(a: Floats, b: Floats, other_a: Floats, other_b: Floats) -> Floats:
     return dirichlet_cross_entropy(own, other) - dirichlet_cross_entropy(own, own)
 
 
-BY_MEAN = Form(
-    {"mean": FRACTION, "precision": POSITIVE},
-    to_own=lambda mean, precision: (mean * precision, (1 - mean) * precision),
-    from_own=lambda a, b: (a / (a + b), a + b),
-)
+def from_mean(mean: Value, precision: Value) -> tuple[Value, Value]:
+    return mean * precision, (1 - mean) * precision
+
+
+def to_mean(a: Value, b: Value) -> tuple[Value, Value]:
+    return a / (a + b), a + b
+
+
+BY_MEAN = Form({"mean": FRACTION, "precision": POSITIVE}, to_own=from_mean, from_own=to_mean)
 beta = Family(
     "beta",
     {"a": POSITIVE, "b": POSITIVE},

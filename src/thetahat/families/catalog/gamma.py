@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from thetahat.families.declaration import Form
+from thetahat.families.declaration import Form, Value
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.kl import gamma_kl
@@ -25,6 +25,14 @@ def guess_shape(log_values: Sketch, power: float = 1) -> Floats:
     return (1 + np.sqrt(1 + 3 * variance)) / (2 * variance)
 
 
+def from_mean(mean: Value, shape: Value) -> tuple[Value, Value]:
+    return shape, mean / shape
+
+
+def to_mean(shape: Value, scale: Value) -> tuple[Value, Value]:
+    return shape * scale, shape
+
+
 gamma = Family(
     "gamma",
     {"shape": POSITIVE, "scale": SCALE},
@@ -34,11 +42,7 @@ gamma = Family(
     start=lambda s: (guess_shape(s.log), s.mean / guess_shape(s.log)),
     single_peak=True,
     mean_of=lambda count, shape, scale: (shape * count, scale / count),
-    form=Form(
-        {"mean": SCALE, "shape": POSITIVE},
-        to_own=lambda mean, shape: (shape, mean / shape),
-        from_own=lambda shape, scale: (shape * scale, shape),
-    ),
+    form=Form({"mean": SCALE, "shape": POSITIVE}, to_own=from_mean, from_own=to_mean),
     quantile=lambda p, shape, scale: scale * scipy.special.gammaincinv(shape, p),
     mean=lambda shape, scale: shape * scale,
     variance=lambda shape, scale: shape * scale**2,

@@ -77,6 +77,10 @@ def entropy(loc: Floats, scale: Floats, q: Floats) -> Floats:
     return mean_log + np.log(scale) + scaled_log_gamma_entropy(shape)
 
 
+def _loc_in_limit(shape: Floats, scale: Floats) -> Floats:
+    return np.log(scale)
+
+
 generalized_gamma = Family(
     "generalized_gamma",
     {"loc": REAL, "scale": POSITIVE, "q": REAL},
@@ -85,8 +89,7 @@ generalized_gamma = Family(
     tails=tails,
     start=start,
     limits=[
-        Limit(family, loc=lambda shape, scale: np.log(scale), scale=0, q=q)
-        for family, q in ((_power_function, m.inf), (pareto, -m.inf))
+        Limit(family, loc=_loc_in_limit, scale=0, q=q) for family, q in ((_power_function, m.inf), (pareto, -m.inf))
     ],
     mean=mean,
     sample=sample,

@@ -28,6 +28,10 @@ def quantile(p: Floats, shape: Floats, rate: Floats) -> Floats:
     return np.where(shape == 0, hazard, np.log1p(shape * hazard) / shape)
 
 
+def _rate_in_limit(scale: Floats) -> Floats:
+    return 1 / scale
+
+
 gompertz = Family(
     "gompertz",
     {"shape": NONNEGATIVE, "rate": POSITIVE},
@@ -36,7 +40,7 @@ gompertz = Family(
     logsf=logsf,
     start=start,
     single_peak=True,
-    limits=[Limit(exponential, shape=0, rate=lambda scale: 1 / scale)],
+    limits=[Limit(exponential, shape=0, rate=_rate_in_limit)],
     quantile=quantile,
     mean=lambda shape, rate: np.where(shape == 0, 1 / rate, scaled_exp1(rate / shape) / shape),
     priors={"shape": -1, "rate": "jeffreys"},

@@ -37,6 +37,10 @@ def kl(mean: Floats, shape: Floats, other_mean: Floats, other_shape: Floats) -> 
     return (ratio_kl(other_shape / shape) + other_shape / mean * (mean / other_mean - 1) ** 2) / 2
 
 
+def _shape_in_limit(shape: Floats, scale: Floats) -> Floats:
+    return 2 * scale
+
+
 inverse_gaussian = Family(
     "inverse_gaussian",
     {"mean": SCALE, "shape": SCALE},
@@ -46,7 +50,7 @@ inverse_gaussian = Family(
     start=lambda s: (s.mean, s.median / s.log.sd**2),
     single_peak=True,
     mean_of=lambda count, mean, shape: (mean, shape * count),
-    limits=[Limit(inverse_gamma, holding={"shape": 0.5}, mean=m.inf, shape=lambda shape, scale: 2 * scale)],
+    limits=[Limit(inverse_gamma, holding={"shape": 0.5}, mean=m.inf, shape=_shape_in_limit)],
     mean=lambda mean, shape: mean,
     variance=lambda mean, shape: mean**2 * (mean / shape),
     sample=lambda rng, size, mean, shape: rng.wald(mean, shape, size),

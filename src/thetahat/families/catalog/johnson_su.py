@@ -26,9 +26,13 @@ def variance(a: Floats, b: Floats, loc: Floats, scale: Floats) -> Floats:
     return scale**2 / 2 * np.expm1(b**-2) * (np.exp(b**-2) * np.cosh(2 * a / b) + 1)
 
 
+def _b_in_limit(meanlog: Floats, sdlog: Floats, loc: Floats) -> Floats:
+    return 1 / sdlog
+
+
 def _lognormal_limit(family: Family, a: float) -> Limit:
     """Return the limit at an infinite `a`, where the arcsinh becomes a logarithm."""
-    return Limit(family, a=a, b=lambda meanlog, sdlog, loc: 1 / sdlog, loc="loc", scale=0)
+    return Limit(family, a=a, b=_b_in_limit, loc="loc", scale=0)
 
 
 johnson_su = Family(
