@@ -110,7 +110,7 @@ def test_a_fit_of_a_file(tmp_path):
 
 @pytest.mark.parametrize("by", [None, "site"])
 def test_a_comparison_and_its_best(by):
-    comparison = th.compare(OLD, ["gamma", "weibull", "poisson"], y="life", by=by, quantiles=[0.9])
+    comparison = th.compare(OLD, ["gamma", "weibull", "lognormal"], y="life", by=by, quantiles=[0.9])
     unused, printout = pickled(comparison), repr(comparison)
     interval = comparison.interval(lambda d: d.quantile(0.9))
     for twin in (unused, pickled(comparison), copy.deepcopy(comparison)):
