@@ -63,6 +63,15 @@ def test_a_distribution_keeps_its_draws_and_density(duplicate, distribution):
     assert_array_equal(twin.logpdf(x), distribution.logpdf(x))
 
 
+@pytest.mark.parametrize("duplicate", [pickled, copy.deepcopy])
+@pytest.mark.parametrize("family", ["normal", "lognormal", "gamma"])
+def test_the_rows_of_a_predictive_still_share_their_parameters(duplicate, family):
+    table = {"y": th.gamma(3, 1).sample(40, seed=0), "x": np.linspace(0, 1, 40)}
+    rows = th.fit(table, family, formula="y ~ x").predict({"x": [0.1, 0.5]})
+    assert rows.shared and not rows.shared.is_direct
+    assert_array_equal(duplicate(rows).sample(3, seed=0), rows.sample(3, seed=0))
+
+
 def test_the_parts_of_a_family_that_fits_hold_can_be_pickled():
     for family in map(catalog.named, catalog.NAMES):
         form, limits = pickled((family.form, family.limits))

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.errors import DataError
-
 if TYPE_CHECKING:
     from thetahat.families.multivariate import AnyDistribution
     from thetahat.typing import Floats
@@ -24,7 +22,7 @@ class SharedParameters:
 
     `draw(count, shape, rng)` draws the parameters `count` times, and returns the distributions that they give, as
     (count, *shape). `width` is how many numbers one of those distributions holds. With `is_direct` no two entries
-    share anything and each has a closed form, so `sample` can draw from that.
+    share anything and each has a closed form, so `sample` can draw from that. `draw` must be picklable.
     """
 
     draw: Callable[[int, tuple[int, ...], np.random.Generator], AnyDistribution]
@@ -38,16 +36,3 @@ class SharedParameters:
         counts = [min(stride, count - first) for first in range(0, count, stride)] or [1]
         values = np.concatenate([self.draw(each, shape, rng).sample((), rng) for each in counts])
         return values[:count].reshape(size + values.shape[1:])
-
-    def __deepcopy__(self, memo: dict) -> SharedParameters:
-        return self
-
-    def __reduce__(self) -> tuple:
-        """The posterior holds the fitted rows, which a pickled distribution leaves behind."""
-        return SharedParameters, (_refuse, self.width, self.is_direct)
-
-
-def _refuse(count: int, shape: tuple[int, ...], rng: np.random.Generator) -> AnyDistribution:
-    raise DataError(
-        "A pickled predictive lacks the posterior that its rows share, so it cannot draw them. Use save and th.load."
-    )
