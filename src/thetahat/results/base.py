@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from thetahat.data.groups import Keys
-    from thetahat.data.sample import Sample
     from thetahat.families.family import Family
     from thetahat.families.multivariate import AnyDistribution
     from thetahat.inference.intervals import Interval
@@ -71,11 +70,6 @@ class Result(ABC, Generic[Number, Text, Same]):
         self.spec = problem.spec
         self.group_index = group_index
         self.kept = kept
-
-    @property
-    def source(self) -> Sample:
-        """The same as `problem.sample`."""
-        return self.problem.sample
 
     @property
     def family(self) -> Family:

@@ -15,8 +15,8 @@ from thetahat.inference import residuals
 from thetahat.inference.estimation import estimate
 from thetahat.inference.intervals import Bounds, Intervals, Question, tail_shares
 from thetahat.kernels import threads
+from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.problem import Problem
-from thetahat.models.streaming.digest import digest_of, sample_from
 from thetahat.models.streaming.updating import require_same_spellings, with_more_rows
 from thetahat.optimize.covariance import Covariance
 from thetahat.optimize.estimates import Estimates, Status

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from thetahat.data.digest import Digest
 from thetahat.data.memory import Columns, as_rows
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
+from thetahat.models.digesting import digest_of, merged
 from thetahat.models.formulas.design import Coded, Design
 from thetahat.models.formulas.factors import Evaluator, require_distinct, stateful_calls
 from thetahat.models.formulas.predictors import Covariates, response_of
-from thetahat.models.problem import Problem, selected
-from thetahat.models.streaming.digest import Digest, digest_of, merged
+from thetahat.models.problem import Problem
+from thetahat.models.selecting import selected
 from thetahat.typing import Data, Floats, Ints
 
 MOST_CELLS, MOST_TERMS = 2**24, 500  # of all groups' factors, and of the formula

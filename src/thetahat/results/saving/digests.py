@@ -3,15 +3,16 @@
 import numpy as np
 
 from thetahat.data.censoring import Part
+from thetahat.data.digest import Digest
 from thetahat.data.groups import Keys
 from thetahat.data.rows import KNOWN, Rows
 from thetahat.families.traits import Response
+from thetahat.models.digesting import KINDS, SKETCHED
 from thetahat.models.formulas.jacobian import SLOPE_FACTS
 from thetahat.models.moments import LOG_PRECISION
 from thetahat.models.plain import held_by
 from thetahat.models.specification import Specification
-from thetahat.models.streaming.digest import KINDS, SKETCHED, Digest
-from thetahat.models.streaming.statistics import title_of
+from thetahat.models.sufficient import title_of
 from thetahat.models.summaries import statistics_of
 from thetahat.results.saving import values
 from thetahat.results.saving.nodes import Fields, Node, numbers

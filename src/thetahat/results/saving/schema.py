@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.estimators.bayes.posterior import ParameterPosterior
+from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.problem import Problem, by_name
-from thetahat.models.streaming.digest import digest_of, sample_from
 from thetahat.optimize.estimates import Estimates
 from thetahat.results import squares
 from thetahat.results.kept import Kept, KeptBounds, Parts, RecomputedCovariance
