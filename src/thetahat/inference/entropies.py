@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
+from thetahat.typing import Floats, Ints
 
 NEIGHBOURS = 4
 SHARED_VARIANCE = 0.2  # what a row's term adds by sharing distances with its neighbours' terms; found by simulation
@@ -17,7 +18,7 @@ class Estimate(float):
     se: float
 
     @classmethod
-    def of(cls, terms: np.ndarray, weights: np.ndarray) -> Estimate:
+    def of(cls, terms: Floats, weights: Floats) -> Estimate:
         """Return the mean of the rows' terms, which include their neighbours' estimates of the log density."""
         mean = np.average(terms, weights=weights)
         n = weights.sum()
@@ -26,9 +27,6 @@ class Estimate(float):
         estimate.se = float(np.sqrt((variance + SHARED_VARIANCE) / n))
         return estimate
 
-    def __reduce__(self) -> tuple:
-        return float, (float(self),)
-
     def __str__(self) -> str:
         return repr(float(self))
 
@@ -36,20 +34,24 @@ class Estimate(float):
         return f"{self:.6g} (standard error {self.se:.2g})" if np.isfinite(self) else str(self)
 
 
-def _distinct(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _distinct(x: Floats, weights: Floats) -> tuple[Floats, Floats, Ints]:
     """Return the distinct rows, their total weights, and which of them each row is."""
     points, which = np.unique(x if x.shape[1] > 1 else x[:, 0], axis=0, return_inverse=True)
-    return points.reshape(-1, x.shape[1]), np.bincount(which.ravel(), weights), which.ravel()
+    return points.reshape(-1, x.shape[1]), np.bincount(which.ravel(), weights).astype(float), which.ravel()
 
 
-def entropy_of_frequencies(x: np.ndarray, weights: np.ndarray) -> float:
+def entropy_of_frequencies(x: Floats, weights: Floats) -> float:
     """Return the entropy of the distribution that gives each distinct row its share of the weight."""
-    counts = _distinct(x, weights)[1]
+    _, counts, _ = _distinct(x, weights)
     return scipy.special.entr(counts / counts.sum()).sum()
 
 
-def log_densities(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return Kozachenko and Leonenko's estimate of the log density at each row. Ties count as a mass at one point."""
+def log_densities(x: Floats, weights: Floats) -> Floats:
+    """Return Kozachenko and Leonenko's (1987) estimate of the log density at each of the (rows, columns) `x`.
+
+    It is the share of the rows within the ball that reaches a row's k-th neighbour, over that ball's volume. The
+    columns are whitened first, and ties count as a mass at one point.
+    """
     points, counts, which = _distinct(x, weights)
     width = x.shape[1]
     if len(points) <= NEIGHBOURS + width or counts.min() < 1:
@@ -61,10 +63,14 @@ def log_densities(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     white, lengths, _ = np.linalg.svd(np.nan_to_num(points / units), full_matrices=False)
     if lengths[-1] < 1e-12 * lengths[0]:  # the rows lie in a plane
         return np.full(len(x), np.inf)
-    distances, near = scipy.spatial.KDTree(white).query(white, NEIGHBOURS + 2)
+
+    distances, neighbours = scipy.spatial.KDTree(white).query(white, NEIGHBOURS + 2)
     radius = distances[:, NEIGHBOURS, None]
-    on_edge = abs(distances - radius) <= 1e-9 * radius
-    inside = np.sum(np.where(on_edge, (counts[near] + 1) / 2, counts[near] * (distances < radius)), axis=1) - 1
+    is_on_edge = abs(distances - radius) <= 1e-9 * radius
+    masses = counts[neighbours]
+    within = np.select([is_on_edge, distances < radius], [(masses + 1) / 2, masses], 0)
+    inside = within.sum(axis=1) - 1  # the row itself does not count
+
     log_ball = width / 2 * np.log(np.pi) - scipy.special.gammaln(width / 2 + 1) + width * np.log(radius[:, 0])
     log_volume = log_ball + np.log(lengths).sum() + np.log(units).sum()
     log_share = scipy.special.digamma(inside) - scipy.special.digamma(counts.sum())

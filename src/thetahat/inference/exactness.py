@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from thetahat.estimators.registry import choose_estimator
 from thetahat.families.traits import Response
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def exact_theory(spec: Specification) -> ExactTheory | None:
         has_gaps = spec.selection.missing == "use"
         return None if has_gaps else ExactTheory.MULTIVARIATE_NORMAL
     if family.gaussian is not None:
-        return ExactTheory.GAUSSIAN_LINEAR if spec.is_linear else None
+        return ExactTheory.GAUSSIAN_LINEAR if choose_estimator(spec).has_gaussian_intervals(spec) else None
     if family.exact_bound is not None and not (spec.fixed or spec.formulas):
         return ExactTheory.SUFFICIENT_TOTAL
     return None

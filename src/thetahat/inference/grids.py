@@ -8,6 +8,7 @@ from thetahat.data.censoring import bounds, window
 from thetahat.data.rounding import rounded
 from thetahat.data.rows import Rows
 from thetahat.families.domains import Range
+from thetahat.typing import Bools, Floats, Ints
 
 # The chance that two rows share a cell, from which rounding is coarse. For a normal it is a step of sd/14.
 COARSE = 0.02
@@ -28,9 +29,22 @@ class Grid(NamedTuple):
     origin: float
     step: float
 
-    def nearest(self, x: np.ndarray) -> np.ndarray:
+    def nearest(self, x: Floats) -> Floats:
         """Return the grid's value that each x rounds to."""
         return rounded(x, np.array(self.step), np.array(self.origin))
+
+
+class Ties(NamedTuple):
+    """For each group, how many pairs of observed rows are tied, and how many pairs there are."""
+
+    tied_pairs: Floats
+    pairs: Floats
+
+
+def is_exact(rows: Rows) -> Bools:
+    """Return which rows of measurements are not censored."""
+    exact, _, _ = bounds(rows, whole=False)
+    return exact
 
 
 def glimpse(rows: Rows) -> Rows:
@@ -45,24 +59,32 @@ def glimpse(rows: Rows) -> Rows:
     return rows.take(np.concatenate(picks), np.append(0, np.cumsum(np.minimum(rows.sizes, GLIMPSE))))
 
 
-def _observed(rows: Rows) -> tuple[Rows, np.ndarray]:
+def _observed(rows: Rows) -> tuple[Rows, Floats]:
     """Return the rows that are not censored, and how often each occurred. Fractional weights are not repeats."""
-    rows = rows.where(bounds(rows, False)[0])
+    rows = rows.where(is_exact(rows))
     weights = rows.weights
     return rows, weights if np.all(weights == np.round(weights)) else np.ones(len(rows))
 
 
-def ties(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Return, for each group, how many pairs of observed rows are tied, and how many pairs there are."""
+def ties(rows: Rows) -> Ties:
+    """Count the ties among each group's observed rows."""
     rows, repeats = _observed(rows)
     n = rows.reduce(np.add, repeats, 0.0)
     pairs = n * (n - 1) / 2
     values = np.unique(rows["x"])
     if len(values) == n.sum():
-        return np.zeros(len(n)), pairs
+        return Ties(np.zeros(len(n)), pairs)
     cells, codes = np.unique(rows.owners * len(values) + np.searchsorted(values, rows["x"]), return_inverse=True)
     counts = np.bincount(codes, repeats)
-    return np.bincount(cells // len(values), counts * (counts - 1) / 2, len(n)), pairs
+    group_of_cell = cells // len(values)
+    return Ties(np.bincount(group_of_cell, counts * (counts - 1) / 2, len(n)).astype(float), pairs)
+
+
+def _frequencies(rows: Rows) -> tuple[Floats, Floats]:
+    """Return the distinct observed values in ascending order, and how often each occurred."""
+    rows, repeats = _observed(rows)
+    values, codes = np.unique(rows["x"].astype(float), return_inverse=True)
+    return values, np.bincount(codes, repeats).astype(float)
 
 
 def is_coarse(rows: Rows) -> bool:
@@ -71,8 +93,8 @@ def is_coarse(rows: Rows) -> bool:
     return bool(_are_clearly_coarse(tied_pairs, pairs).any() or tied_pairs.sum() > COARSE * pairs.sum())
 
 
-def _are_clearly_coarse(tied_pairs: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """The ties must be beyond chance, as groups are many."""
+def _are_clearly_coarse(tied_pairs: Floats, pairs: Floats) -> Bools:
+    """Return the groups whose ties are too many even allowing for chance, which matters as groups are many."""
     return tied_pairs - 3 * np.sqrt(tied_pairs) > COARSE * pairs
 
 
@@ -88,7 +110,7 @@ def coarse_step(rows: Rows) -> float | None:
     return grid.step if is_crowded or np.median(x[x > 0]) < STEPS_FROM_ZERO * grid.step else None
 
 
-def steps_of_groups(rows: Rows, shared: float | None) -> np.ndarray | None:
+def steps_of_groups(rows: Rows, shared: float | None) -> Floats | None:
     """Return each group's step, if some group is rounded more coarsely than the `shared` step of them all."""
     steps = np.full(len(rows.sizes), shared or 0.0)
     is_coarser = np.zeros(len(steps), bool)
@@ -120,9 +142,7 @@ def _step_between_heaps(rows: Rows) -> float | None:
 
     This finds rounding that keeps to no grid: some rows have more digits, or a logarithm was taken afterwards.
     """
-    rows, repeats = _observed(rows)
-    values, codes = np.unique(rows["x"].astype(float), return_inverse=True)
-    counts = np.bincount(codes, repeats)
+    values, counts = _frequencies(rows)
     is_heap = counts >= max(HEAP * counts.max(initial=0), 3)
     if np.count_nonzero(is_heap) < 3 or counts[is_heap].sum() < IN_HEAPS * counts.sum():
         return None
@@ -137,9 +157,7 @@ def grid_of(rows: Rows) -> Grid | None:
     Values may have been rounded twice, as inches are when they are converted to centimetres with one decimal. They
     then lie within half a last digit of a grid whose step is not a round number.
     """
-    rows, repeats = _observed(rows)
-    values, codes = np.unique(rows["x"].astype(float), return_inverse=True)
-    counts = np.bincount(codes, repeats)
+    values, counts = _frequencies(rows)
     if len(values) < 3 or counts.max() < 2:
         return None
     commonest = values[counts.argmax()]
@@ -157,24 +175,41 @@ def untied(rows: Rows, support: Range, rng: np.random.Generator) -> Rows:
     """
     repeated = np.repeat(np.arange(len(rows)), rows.weights.astype(np.intp))
     rows = rows.take(repeated, np.array([0, len(repeated)])).replacing(w=None)
-    x, is_observed = rows["x"].astype(float), bounds(rows, False)[0]
+    x, is_observed = rows["x"].astype(float), is_exact(rows)
     values, codes, counts = np.unique(x[is_observed], return_inverse=True, return_counts=True)
     neighbours = np.pad(values, 1, "reflect", reflect_type="odd")
     edges = np.clip((neighbours[:-1] + neighbours[1:]) / 2, support.low, support.high)
-    first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), False)
-    low, high = np.maximum(edges[codes], first[is_observed]), np.minimum(edges[codes + 1], last[is_observed])
+    window_low, window_high = _window(rows)
+    low = np.maximum(edges[codes], window_low[is_observed])
+    high = np.minimum(edges[codes + 1], window_high[is_observed])
     moved = rng.uniform(low, high)
     x[is_observed] = np.where(counts[codes] > 1, moved, values[codes])
     upper = np.where(is_observed, x, rows["upper"]) if "upper" in rows.columns else None
     return rows.replacing(x=x, upper=upper)
 
 
-def _are_most(is_on_grid: np.ndarray, counts: np.ndarray) -> bool:
-    """The commonest value has no say, since a heap of zeros lies on every grid."""
+def on_grid(rows: Rows, support: Range, grid: Grid) -> Rows:
+    """Return the rows with their exact values at the nearest point of the grid that could have been seen."""
+    window_low, window_high = _window(rows)
+    low, high = np.maximum(window_low, support.low), np.minimum(window_high, support.high)
+    margin = 1e-6  # steps; it keeps a point off the end itself
+    first = np.ceil((low - grid.origin) / grid.step + margin)
+    last = np.floor((high - grid.origin) / grid.step - margin)
+    x = grid.origin + grid.step * np.clip(np.round((rows["x"] - grid.origin) / grid.step), first, last)
+    return rows.replacing(x=np.where(is_exact(rows) & (first <= last), x, rows["x"]))
+
+
+def _window(rows: Rows) -> tuple[Floats, Floats]:
+    low, high = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), whole=False)
+    return low, high
+
+
+def _are_most(is_on_grid: Bools, counts: Floats) -> bool:
+    """Return whether nearly all rows are on a grid. The commonest value has no say, as zeros are on every grid."""
     return bool(counts[~is_on_grid].sum() <= (1 - ON_GRID) * (counts.sum() - counts.max()))
 
 
-def _last_digit(values: np.ndarray, counts: np.ndarray, noise: float) -> float | None:
+def _last_digit(values: Floats, counts: Floats, noise: float) -> float | None:
     """Return the unit of the last decimal place in use, or 1 for whole numbers that are not huge."""
     finest = int(np.ceil(np.log10(10 * noise)))
     for power in range(max(finest, 0), finest - 1, -1):
@@ -184,12 +219,35 @@ def _last_digit(values: np.ndarray, counts: np.ndarray, noise: float) -> float |
     return None
 
 
-def _wider_grid(values: np.ndarray, counts: np.ndarray, central: np.ndarray, digit: float) -> Grid | None:
+def _wider_grid(values: Floats, counts: Floats, central: Ints, digit: float) -> Grid | None:
     """Return a grid wider than the last digit, if the values keep closer to one than chance would put them."""
     tied = central[counts[central] > 1]
     core = values[tied if len(tied) >= 5 else central]
     if np.ptp(core) < 1.2 * digit * (len(core) - 1):  # nearly every last digit occurs
         return None
+    grid = _grid_through(core, digit)
+    if grid is None:
+        return None
+    for _ in range(2):  # values further out settle the step better
+        is_near = abs(values - grid.nearest(values)) <= min(2 * digit, 0.45 * grid.step)
+        if np.count_nonzero(is_near) < 3:
+            return None
+        grid = _line_through(np.round((values[is_near] - grid.origin) / grid.step), values[is_near])
+    misses = abs(values - grid.nearest(values))
+    is_on_grid = misses <= 0.62 * digit  # half a digit, and the error of the line
+
+    # The log odds against chance must outweigh the many grids that were tried. Heaps count as a few rows.
+    width = digit if misses[central].max() < 0.01 * digit else 1.24 * digit
+    evidence = np.minimum(counts[central], 4).sum() * np.log(grid.step / width)
+    needed = 6 + 2 * np.log(np.ptp(core) / digit)
+    return grid if evidence > needed and _are_most(is_on_grid, counts) else None
+
+
+def _grid_through(core: Floats, digit: float) -> Grid | None:
+    """Return a grid that passes within half a digit of a few ascending values, with about their least gap as step.
+
+    One that passes through them exactly is preferred, and otherwise the widest.
+    """
     gap = np.diff(core).min()
     steps = gap + digit * np.linspace(-1, 1, 801)
     steps = steps[steps > 1.1 * digit, None]
@@ -202,23 +260,11 @@ def _wider_grid(values: np.ndarray, counts: np.ndarray, central: np.ndarray, dig
     fitting = np.flatnonzero(scatter <= 1.02 * digit)
     if not len(fitting):
         return None
-    is_exact = scatter.min() < 0.01 * digit
-    grid = _line_through(places[scatter.argmin() if is_exact else fitting[-1]], core)
-    for _ in range(2):  # values further out settle the step better
-        is_near = abs(values - grid.nearest(values)) <= min(2 * digit, 0.45 * grid.step)
-        if np.count_nonzero(is_near) < 3:
-            return None
-        grid = _line_through(np.round((values[is_near] - grid.origin) / grid.step), values[is_near])
-    misses = abs(values - grid.nearest(values))
-    is_on_grid = misses <= 0.62 * digit  # half a digit, and the error of the line
-    # The log odds against chance must outweigh the many grids that were tried. Heaps count as a few rows.
-    width = digit if misses[central].max() < 0.01 * digit else 1.24 * digit
-    evidence = np.minimum(counts[central], 4).sum() * np.log(grid.step / width)
-    needed = 6 + 2 * np.log(np.ptp(core) / digit)
-    return grid if evidence > needed and _are_most(is_on_grid, counts) else None
+    best = scatter.argmin() if scatter.min() < 0.01 * digit else fitting[-1]
+    return _line_through(places[best], core)
 
 
-def _line_through(places: np.ndarray, values: np.ndarray) -> Grid:
+def _line_through(places: Floats, values: Floats) -> Grid:
     """Return the least-squares grid, with its step cleared of floating-point error."""
     centred = places - places.mean()
     step = float(f"{centred @ (values - values[0]) / (centred @ centred):.10g}")

@@ -14,7 +14,7 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.estimators.unchanged import require_unchanged
-from thetahat.families.distribution import generator
+from thetahat.families.calls import generator
 from thetahat.families.traits import Response
 from thetahat.inference import nesting
 from thetahat.inference.estimation import estimate

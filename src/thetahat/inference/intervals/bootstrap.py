@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from thetahat.data.rows import Rows
-from thetahat.families.distribution import generator
+from thetahat.families.calls import generator
 from thetahat.inference.estimation import estimate
 from thetahat.inference.resampling import replicas
 from thetahat.optimize.estimates import Estimates, Status

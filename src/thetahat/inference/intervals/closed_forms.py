@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 GRID_POINTS = 65  # across one parameter's interval, at which a function of it is read
 
 
-def is_gaussian_linear(problem: Problem) -> bool:  # OLD
-    return exact_theory(problem.spec) is ExactTheory.GAUSSIAN_LINEAR
-
-
 def exact_bounds(problem: Problem, fitted: Estimates, question: Question, p: Floats) -> Floats | None:
     """Return the bounds, or None unless exact ones are known for all the quantities. `p` is a column."""
     match exact_theory(problem.spec):
@@ -68,7 +64,7 @@ def _gaussian_bounds(problem: Problem, fitted: Estimates, question: Question, p:
     if function is None:
         pivot = student(problem, fitted, question)
         is_sd = (np.array(question.names) == sd_name) & (sd_name not in spec.fixed)
-        return np.where(is_sd, exact.sd(pivot.estimate * np.sqrt(n / df), df, p), pivot.bounds(p))
+        return np.where(is_sd, exact.sd_bound(pivot.estimate * np.sqrt(n / df), df, p), pivot.bounds(p))
     if question.joined_rows and spec.formulas and _is_linear(problem, fitted, question):
         return student(problem, fitted, question).bounds(p)
     if question.joined_rows or spec.fixed:
@@ -80,7 +76,7 @@ def _gaussian_bounds(problem: Problem, fitted: Estimates, question: Question, p:
 
     mean = student(problem, fitted, replace(question, function=lambda d: d.params[mean_name]))
     sd = replace(question, function=lambda d: d.params[sd_name]).value(problem, fitted)
-    return exact.of_gaussian(of_mean_and_sd, mean.estimate, sd * np.sqrt(n / df), mean.error, df, p)
+    return exact.gaussian_function_bound(of_mean_and_sd, mean.estimate, sd * np.sqrt(n / df), mean.error, df, p)
 
 
 def _is_linear(problem: Problem, fitted: Estimates, question: Question) -> bool:

@@ -12,7 +12,7 @@ from thetahat.errors import DataError
 from thetahat.estimators import predictions
 from thetahat.estimators.direct.student import NORMAL_DF
 from thetahat.families import exact
-from thetahat.families.distribution import generator
+from thetahat.families.calls import generator
 from thetahat.families.domains import DomainKind
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
@@ -100,14 +100,14 @@ def _of_entries(
     kind, is_free = spec.family.params[name].kind, name not in spec.fixed
     theory = exact_theory(spec) if method in (None, "exact") else None
     if theory is ExactTheory.PROPORTIONS:
-        return Bounds(exact.share(np.round(n * value, 9), n, p), "exact")
+        return Bounds(exact.clopper_pearson_bound(np.round(n * value, 9), n, p), "exact")
     if theory is ExactTheory.MULTIVARIATE_NORMAL and is_free:
         df = n if "mean" in spec.fixed else n - 1
         if kind is DomainKind.COVARIANCE:
-            return Bounds(exact.covariance(value * n / df, df, p), "exact for variances, and MOVER")
+            return Bounds(exact.covariance_bound(value * n / df, df, p), "exact for variances, and MOVER")
         if spec.fixed:  # the covariance is known
             return Bounds(value + scipy.special.ndtri(p) * error, "exact")
-        return Bounds(exact.student(value, error * np.sqrt(n / df), df, p), "exact")
+        return Bounds(exact.student_bound(value, error * np.sqrt(n / df), df, p), "exact")
 
     if method not in (None, "wald"):
         raise DataError(f"{name} of {spec.family.name} has only its default interval and Wald's.")
@@ -124,13 +124,13 @@ def _as_if_gaussian(kind: DomainKind, value: Floats, error: Floats, n: Floats, p
     """Return the bounds that a Gaussian's mean, covariance or precision would have with these standard errors."""
     df_share = (n - 1) / n
     if kind is DomainKind.VECTOR:
-        return exact.student(value, error / np.sqrt(df_share), n - 1, p)
+        return exact.student_bound(value, error / np.sqrt(df_share), n - 1, p)
     effective_rows = 2 * (value / error) ** 2  # as many as give a variance this error
     if kind is not DomainKind.COVARIANCE:
         return value * scipy.special.chdtri(effective_rows * df_share, 1 - p) / effective_rows
     of_variances = np.diagonal(effective_rows, axis1=-2, axis2=-1)
     df = df_share * np.sqrt(of_variances[..., :, None] * of_variances[..., None, :])
-    return exact.covariance(value / df_share, df, p)
+    return exact.covariance_bound(value / df_share, df, p)
 
 
 def _profile_bound(problem: Problem, fitted: Estimates, group: int, name: str, p: float) -> float:

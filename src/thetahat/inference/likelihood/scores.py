@@ -20,9 +20,10 @@ from thetahat.families.parametric import Parametric
 from thetahat.inference.bias import end_powers
 from thetahat.inference.censoring_times import likely_stops
 from thetahat.kernels.calculus import derivative
-from thetahat.kernels.kernel import kernel_of
-from thetahat.models.layout import each_block
+from thetahat.kernels.kernel import Kernel, kernel_of
+from thetahat.models.layout import Block, each_block
 from thetahat.models.likelihood import Likelihood
+from thetahat.typing import Floats, Ints
 
 NODES = 8  # of the Gauss-Hermite rule over a row's possible values
 ROWS_FOR_OBSERVED = 100  # a parameter
@@ -31,11 +32,11 @@ ROWS_FOR_OBSERVED = 100  # a parameter
 class Covariances(NamedTuple):
     """Sums over the rows, for P problems. A hat marks the maximum, s is a row's score and ℓ its log-likelihood."""
 
-    information: np.ndarray  # (P, k, k): ŝ·ŝᵀ
-    crossed: np.ndarray  # (P, k, k): ŝ·sᵀ
-    fall: np.ndarray  # (P, k, 1): ŝ·(ℓ̂ − ℓ)
+    information: Floats  # (P, k, k): ŝ·ŝᵀ
+    crossed: Floats  # (P, k, k): ŝ·sᵀ
+    fall: Floats  # (P, k, 1): ŝ·(ℓ̂ − ℓ)
 
-    def rotated(self, axes: np.ndarray) -> Covariances:
+    def rotated(self, axes: Floats) -> Covariances:
         """Return them in coordinates whose unit vectors are the columns of `axes`."""
         return Covariances(axes.mT @ self.information @ axes, axes.mT @ self.crossed @ axes, axes.mT @ self.fall)
 
@@ -51,11 +52,12 @@ class Outcomes(NamedTuple):
 class Scores:
     """The scores of some groups of a model. `maxima` has a point for every group.
 
-    A `ridge` counts as a Gaussian observation of each coordinate with that precision.
+    The covariances are over possible outcomes if `expected`, or in a regression with few rows, and otherwise over
+    the observed rows. A `ridge` counts as a Gaussian observation of each coordinate with that precision.
     """
 
     def __init__(
-        self, model: Likelihood, maxima: np.ndarray, groups: np.ndarray, expected: bool = False, ridge: float = 0.0
+        self, model: Likelihood, maxima: Floats, groups: Ints, *, expected: bool = False, ridge: float = 0.0
     ) -> None:
         self._model, self._maxima, self._ridge = model, maxima, ridge
         has_few_rows = model.coordinates.is_regression and model.n[groups].min() < ROWS_FOR_OBSERVED * model.size
@@ -65,7 +67,7 @@ class Scores:
         if self._possible and not expected:
             self._takes_observed[groups] = np.isfinite(end_powers(model, maxima[groups])).any(axis=0)
 
-    def covariances(self, points: np.ndarray, groups: np.ndarray) -> Covariances:
+    def covariances(self, points: Floats, groups: Ints) -> Covariances:
         """Return the covariances between each point and its group's maximum."""
         k = self._model.size
         sums = np.full((len(groups), k, 2 * k + 1), np.nan)
@@ -76,42 +78,54 @@ class Scores:
         if lacking.any():
             observed = Outcomes(*self._model.sample.unified, 1)
             sums[lacking] = self._summed(observed, points[lacking], groups[lacking])
-        ridge, offsets = self._ridge * np.eye(k), (self._maxima[groups] - points)[:, :k, None]
-        return Covariances(sums[..., :k] + ridge, sums[..., k:-1] + ridge, sums[..., -1:] + self._ridge * offsets)
+        ridge = self._ridge * np.eye(k)
+        ridge_fall = self._ridge * (self._maxima[groups] - points)[:, :k, None]
+        return Covariances(sums[..., :k] + ridge, sums[..., k:-1] + ridge, sums[..., -1:] + ridge_fall)
 
-    def _summed(self, outcomes: Outcomes, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        model, (rows, kinds, count) = self._model, outcomes
+    def _summed(self, outcomes: Outcomes, points: Floats, groups: Ints) -> Floats:
+        """Return the three covariances side by side, as (P, k, 2k + 1), summed a block of rows at a time."""
+        model, (rows, kinds, each) = self._model, outcomes
         k, coordinates, names = model.size, model.coordinates, model.column_names(rows)
-        value = coordinates.of_any_row(kinds, names)
-        outputs = (value, *(derivative(value, eta) for eta in coordinates.etas))
+        loglik = coordinates.of_any_row(kinds, names)
+        outputs = (loglik, *(derivative(loglik, eta) for eta in coordinates.etas))
         kernel = kernel_of(outputs, (*coordinates.columns, *names), (), coordinates.absorbing)
+
         sums = np.zeros((len(groups), k, 2 * k + 1))
-        for block in each_block(rows, groups, count * max(256, 2**20 // (k * k + 16 * count))):
-            jets = []  # at each of the two points: (rows, outcomes, ℓ and its derivatives)
-            for where in (self._maxima[groups], points):
-                at, columns = model.at_rows(rows, block, where)
-                values = kernel.values([*at.T, *columns.values()], np.empty(0))
-                jets.append(values.T.reshape(-1, count, len(outputs)))
-            top, other = jets
-            weights = np.broadcast_to(columns.get("w", 1.0), len(at)).reshape(-1, count, 1)
-            scores = top[..., 1:]
-            if count > 1:  # the rule's own error in the mean would spoil a covariance
-                scores = scores - (weights * scores).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
-            paired = np.concatenate([top[..., 1:], other[..., 1:], top[..., :1] - other[..., :1]], axis=-1)
-            products = (weights * scores).mT @ paired
-            first = np.r_[block.table_rows][::count]
-            merged = block._replace(ends=block.ends // count, table_rows=first)
-            jacobian = model.jacobian(merged)
+        for block in each_block(rows, groups, each * max(256, 2**20 // (k * k + 16 * each))):
+            at_maximum, weights = self._row_scores(kernel, outcomes, block, self._maxima[groups])
+            at_point, _ = self._row_scores(kernel, outcomes, block, points)
+            products = _row_covariances(at_maximum, at_point, weights)
+
+            # From here on a row is one of the data's, and the chain rule takes its coordinates to the model's.
+            data_rows = block._replace(ends=block.ends // each, table_rows=np.r_[block.table_rows][::each])
+            jacobian = model.jacobian(data_rows)
             if jacobian is None:
-                sums[block.problems] += merged.sum(products)
-                continue
-            own, crossed, fall = np.split(products, [len(outputs) - 1, -1], axis=-1)
-            right = np.concatenate([own @ jacobian, crossed @ jacobian, fall], axis=-1)
-            sums[block.problems] += merged.products(jacobian, right)
+                sums[block.problems] += data_rows.sum(products)
+            else:
+                information, crossed, fall = np.split(products, [len(coordinates.etas), -1], axis=-1)
+                right = np.concatenate([information @ jacobian, crossed @ jacobian, fall], axis=-1)
+                sums[block.problems] += data_rows.products(jacobian, right)
         return sums
 
+    def _row_scores(self, kernel: Kernel, outcomes: Outcomes, block: Block, points: Floats) -> tuple[Floats, Floats]:
+        """Return ℓ and its q derivatives as (rows, outcomes, 1 + q), and the weights as (rows, outcomes, 1)."""
+        at, columns = self._model.at_rows(outcomes.rows, block, points)
+        values = kernel.values([*at.T, *columns.values()], np.empty(0))
+        weights = np.broadcast_to(columns.get("w", 1.0), len(at))
+        return values.T.reshape(-1, outcomes.each, len(values)), weights.reshape(-1, outcomes.each, 1)
 
-def _possible_outcomes(model: Likelihood, maxima: np.ndarray, groups: np.ndarray) -> Outcomes | None:
+
+def _row_covariances(at_maximum: Floats, at_point: Floats, weights: Floats) -> Floats:
+    """Return each row's three covariances in its own coordinates, as (rows, q, 2q + 1), from two `_row_scores`."""
+    scores = at_maximum[..., 1:]
+    fall = at_maximum[..., :1] - at_point[..., :1]
+    partners = np.concatenate([scores, at_point[..., 1:], fall], axis=-1)
+    if weights.shape[1] > 1:  # the quadrature rule's own error in the mean would spoil a covariance
+        scores = scores - (weights * scores).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+    return (weights * scores).mT @ partners
+
+
+def _possible_outcomes(model: Likelihood, maxima: Floats, groups: Ints) -> Outcomes | None:
     """Replace each row by a few weighted values from its fitted distribution. None where those cannot be had."""
     support, rows = model.sample.support, model.sample.rows
     rows = rounding.as_recorded(rows.where(np.isin(rows.owners, groups)))
@@ -122,16 +136,19 @@ def _possible_outcomes(model: Likelihood, maxima: np.ndarray, groups: np.ndarray
         return None
     block = next(each_block(rows, np.arange(len(rows.sizes)), len(rows)))
     fitted = model.coordinates.distribution(*model.at_rows(rows, block, maxima))
-    first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), support.whole)
-    stop = last if stops is None else np.clip(stops, first, last)
-    before, by_stop, by_last = (np.exp(fitted.log_tails(end)[0]) for end in (first, stop, last))
-    values, masses = _nodes(fitted, before, by_stop)
+
+    # A value is seen if it falls in the truncation window before the row's watch stops.
+    window_low, window_high = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), support.whole)
+    stop = window_high if stops is None else np.clip(stops, window_low, window_high)
+    by_start, by_stop, by_end = (np.exp(fitted.log_tails(end)[0]) for end in (window_low, stop, window_high))
+    values, masses = _nodes(fitted, by_start, by_stop)
     events = None
-    if stops is not None:
-        is_open = by_stop < by_last
-        values = np.vstack([values, np.where(is_open, stop, values[0])])
-        masses = np.vstack([masses, by_last - by_stop])
-        events = np.vstack([np.ones((NODES, len(rows))), ~is_open]).T.ravel()
+    if stops is not None:  # one more outcome: the row is censored at its stop
+        can_be_censored = by_stop < by_end
+        values = np.vstack([values, np.where(can_be_censored, stop, values[0])])
+        masses = np.vstack([masses, by_end - by_stop])
+        events = np.vstack([np.ones((NODES, len(rows))), ~can_be_censored]).T.ravel()
+
     count = len(values)
     weights = rows.weights * masses / masses.sum(axis=0)
     many = rows.take(np.repeat(np.arange(len(rows)), count), rows.starts * count)
@@ -141,7 +158,7 @@ def _possible_outcomes(model: Likelihood, maxima: np.ndarray, groups: np.ndarray
     return Outcomes(*unified(many, support), count)
 
 
-def _nodes(fitted: Parametric, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nodes(fitted: Parametric, low: Floats, high: Floats) -> tuple[Floats, Floats]:
     """Return values between the `low` and `high` quantiles of each row, and their probabilities, as (NODES, rows)."""
     z, shares = np.polynomial.hermite_e.hermegauss(NODES)
     values = fitted.inverse_cdf(low + (high - low) * scipy.special.ndtr(z)[:, None])
