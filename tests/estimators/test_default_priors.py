@@ -11,7 +11,8 @@ from scipy import special, stats
 
 import thetahat as th
 from thetahat import math as m
-from thetahat.estimators.bayes import choice, defaults, importance, nuts, penalised
+from thetahat.estimators.bayes import defaults, importance, nuts, penalised
+from thetahat.estimators.posteriors import prior_of
 from thetahat.families.units import unit_powers
 
 RNG = np.random.default_rng(0)
@@ -103,7 +104,7 @@ def test_separated_outcomes_leave_doubt():
 def test_a_level_that_a_subsample_misses_has_its_prior_too():
     g = np.roll(["a"] * 20_000 + ["b"] * 3, 777)
     table = {"g": g, "y": np.random.default_rng(0).poisson(2.0 * (g == "a"))}
-    model, prior = choice.prior_of(th.fit(table, "poisson", formula="y ~ g", debias=True).problem)
+    model, prior = prior_of(th.fit(table, "poisson", formula="y ~ g", debias=True).problem)
     with np.errstate(all="ignore"):
         (normal,) = defaults.with_formula_defaults(prior, model, np.arange(1)).predictors
     assert_allclose(normal.precision[0], [[0, 0], [0, 1 / (2 * 3**2)]], atol=1e-6)  # of a difference of two levels

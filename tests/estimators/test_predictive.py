@@ -123,3 +123,10 @@ def test_a_sampled_multivariate_pvalue_is_uniform_for_new_rows(truth):
     predictive = th.posterior(truth.sample(10, seed=5), truth.family).predict()
     pvalues = predictive.pvalue(predictive.sample(20_000, seed=6))
     assert_allclose([np.mean(pvalues < 0.01), np.mean(pvalues < 0.3)], [0.01, 0.3], rtol=0.2)
+
+
+@pytest.mark.parametrize("p", [0.9, [0.1, 0.9], np.array([[0.2], [0.7]]), np.linspace(0.1, 0.9, 60)])
+def test_groups_with_equal_counts_share_their_quantiles(p):
+    counts = np.random.default_rng(0).poisson(2.0, 180)
+    predictive = th.posterior(counts, "poisson", by=np.arange(180) // 3).predict()
+    np.testing.assert_array_equal(predictive.quantile(p), th.negative_binomial(**predictive.params).quantile(p))

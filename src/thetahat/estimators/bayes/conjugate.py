@@ -145,21 +145,41 @@ class ScalarPosterior(ParameterPosterior):
         return {self.name: self.posterior[groups].sample(count, rng)}
 
     def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
-        # Quantiles are slow, and many groups of counts have the same posterior, at least apart from its scale.
+        # Many groups have the same posterior, at least apart from its scale.
         first, second = (value[groups] for value in self.posterior.params.values())
         scale = second if "scale" in self.posterior.params else 1.0
-        pairs = first + 1j * (second / scale)  # NumPy finds distinct complex numbers faster than distinct rows
-        distinct, positions = np.unique(pairs, return_inverse=True, equal_nan=True)
-        standard = member(self.posterior.family.name, distinct.real, distinct.imag)
+        standard, positions = _distinct_members(self.posterior.family, first, second / scale)
         return scale * standard.quantile(p[:, None])[:, positions]
 
     def marginal(self, at: Conditions) -> Parametric:
         family = self.problem.spec.family
         first, second = (value[at.groups] for value in self.posterior.params.values())
         if family.conjugate is Conjugate.GAMMA:
-            return member("negative_binomial", first * second * at.known.get("exposure", 1.0), first)
+            counts = member("negative_binomial", first * second * at.known.get("exposure", 1.0), first)
+            return _WithRepeats(counts.family, counts.params)
         if family.conjugate is Conjugate.INVERSE_GAMMA:
             return member("lomax", first, second)
         if "trials" in family.known:
             return member("beta_binomial", first, second, at.known["trials"])
         return member("bernoulli", first / (first + second))
+
+
+def _distinct_members(family: Family, first: Floats, second: Floats) -> tuple[Parametric, Ints]:
+    """Return the distinct distributions among those with these two parameters, and each one's position among them.
+
+    Quantiles are slow, and 100,000 groups of counts may have only a few thousand different totals and sizes.
+    """
+    pairs = first + 1j * second  # NumPy finds distinct complex numbers faster than distinct rows
+    distinct, positions = np.unique(pairs, return_inverse=True, equal_nan=True)
+    return member(family.name, distinct.real, distinct.imag), positions
+
+
+class _WithRepeats(Parametric):
+    """Distributions with two parameters, of which many are alike. A quantile is found once for each distinct one."""
+
+    def inverse_cdf(self, p: Floats) -> Floats:
+        is_same_for_all = np.shape(p)[-1:] in ((), (1,))
+        if len(self.shape) != 1 or not is_same_for_all:
+            return super().inverse_cdf(p)
+        distinct, positions = _distinct_members(self.family, *self.arguments.values())
+        return distinct.inverse_cdf(p)[..., positions]
