@@ -85,8 +85,7 @@ def test_a_pickled_predictive_never_draws_shared_rows_apart():
     assert pickle.loads(pickle.dumps(fits.predict())).sample(3).shape == (3, 2)
     rows = pickle.loads(pickle.dumps(fits.predict(NEW)))
     assert_allclose(rows.cdf(0), fits.predict(NEW).cdf(0))
-    with pytest.raises(th.DataError, match="pickled"):
-        rows.sample(3)
+    assert_allclose(rows.sample(3, seed=0), fits.predict(NEW).sample(3, seed=0))
 
 
 def test_too_many_draws_are_refused():

@@ -16,8 +16,8 @@ from thetahat.estimators.bayes.posterior import ByParameter, PosteriorMoments, i
 from thetahat.estimators.bayes.wishart import WishartPosterior
 from thetahat.estimators.direct.elliptical import each_group
 from thetahat.estimators.vectors import NormalWithGaps
-from thetahat.families.distribution import generator
-from thetahat.families.vector import restricted
+from thetahat.families.calls import generator
+from thetahat.families.elliptical import restricted
 from thetahat.models.moments import Moments, by_pattern
 from thetahat.typing import Floats, Ints
 
@@ -109,7 +109,7 @@ def _starts(problem: Problem, prior: NormalInverseWishart | None) -> tuple[Float
     mean, cov = fitted["mean"], fitted["cov"]
     if prior is None:
         return mean, cov
-    return np.where(np.isnan(mean), prior.mean, mean), np.where(np.isnan(cov), prior.scale, cov)
+    return np.where(np.isnan(mean), np.asarray(prior.mean), mean), np.where(np.isnan(cov), np.asarray(prior.scale), cov)
 
 
 def _effective_size(means: Floats, covs: Floats) -> float:

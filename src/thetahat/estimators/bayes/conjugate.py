@@ -131,7 +131,7 @@ class ScalarPosterior(ParameterPosterior):
         if self.terms is None or self.terms.improper:
             return super()._log_evidence()
         model, groups = self.problem.model, np.arange(len(self.faults))
-        median = self.posterior.quantile(0.5)
+        median = np.asarray(self.posterior.quantile(0.5))
         log_likelihood = model.sums(model.point_of({self.name: median}), groups)[:, 0]
         return log_likelihood + self.terms.log_density(median[:, None], groups) - self.posterior.logpdf(median)
 
@@ -146,14 +146,14 @@ class ScalarPosterior(ParameterPosterior):
 
     def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
         # Many groups have the same posterior, at least apart from its scale.
-        first, second = (value[groups] for value in self.posterior.params.values())
+        first, second = (value[groups] for value in self.posterior.arguments.values())
         scale = second if "scale" in self.posterior.params else 1.0
         standard, positions = _distinct_members(self.posterior.family, first, second / scale)
-        return scale * standard.quantile(p[:, None])[:, positions]
+        return scale * standard.inverse_cdf(p[:, None])[:, positions]
 
     def marginal(self, at: Conditions) -> Parametric:
         family = self.problem.spec.family
-        first, second = (value[at.groups] for value in self.posterior.params.values())
+        first, second = (value[at.groups] for value in self.posterior.arguments.values())
         if family.conjugate is Conjugate.GAMMA:
             counts = member("negative_binomial", first * second * at.known.get("exposure", 1.0), first)
             return _WithRepeats(counts.family, counts.params)

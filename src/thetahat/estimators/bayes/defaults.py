@@ -105,7 +105,7 @@ def _of_curves(model: RegressionModel, places: dict[str, int]) -> list[Term]:
         sd = WIDTH * np.sqrt(model.n) * fitted.se[name]
         is_estimated = np.isfinite(estimate) & (sd > 0) & (sd < np.inf)
         centre = np.where(is_estimated, estimate, start)
-        sd = np.where(is_estimated, sd, WIDE * (abs(start) or 1))
+        sd = np.where(is_estimated, sd, WIDE * (np.abs(start) or 1))
         terms.append(Term([place], member("normal", centre, sd)))
     return terms
 
@@ -184,7 +184,7 @@ def _predictor(model: RegressionModel, name: str) -> Predictor | None:
 
 def _as_normal(distribution: Distribution, link: str) -> tuple[Floats, Floats]:
     """Return the mean and sd of a normal on the link's scale with the same median, and no lighter at either `TAIL`."""
-    low, centre, high = LINKS[link].forward(distribution.quantile(np.array([[TAIL], [0.5], [1 - TAIL]])))
+    low, centre, high = np.asarray(LINKS[link].forward(distribution.inverse_cdf(np.array([[TAIL], [0.5], [1 - TAIL]]))))
     return centre, np.fmax(high - centre, centre - low) / -scipy.special.ndtri(TAIL)
 
 

@@ -272,7 +272,7 @@ class LinearPosterior(ParameterPosterior):
             if len(self.spread) == 1:
                 whitened = columns @ self.spread[0]
             else:
-                whitened = (columns[:, None] @ self.spread[at.groups[chunk]])[:, 0]
+                whitened = (columns[:, None] @ self.spread[np.asarray(at.groups)[chunk]])[:, 0]
             leverage[chunk] = np.vecdot(whitened, whitened)
         return mean, leverage
 
@@ -284,13 +284,15 @@ class LinearPosterior(ParameterPosterior):
         if self.problem.spec.fixed:
             return None
 
-        def of_mean_and_sd(mean: Numbers, sd: Numbers) -> Numbers:
+        def of_mean_and_sd(mean: Numbers, sd: Numbers) -> Floats:
             params = dict(zip(family.params, np.broadcast_arrays(mean, sd), strict=True))
-            return function(Parametric(family, family.for_row(params, at.known)))
+            return np.asarray(function(Parametric(family, family.for_row(params, at.known))))
 
         mean, leverage = self.mean_at(at)
         scale = self.scale[at.groups]
-        return exact.of_gaussian(of_mean_and_sd, mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None])
+        return exact.gaussian_function_bound(
+            of_mean_and_sd, mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None]
+        )
 
     def marginal(self, at: Conditions) -> Distribution:
         family = self.problem.spec.family

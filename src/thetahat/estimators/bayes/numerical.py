@@ -40,8 +40,6 @@ MOST_IN_VAIN = 5  # groups in a row; a run of NUTS that fails takes a minute
 UNSAMPLED = "importance sampling failed its checks"
 IMPOSSIBLE = "No parameter values were found that both the prior and the data allow."
 
-modes = distinct_modes
-
 
 class _NutsStart(NamedTuple):
     """Where NUTS begins in a group for which importance sampling has failed."""

@@ -25,8 +25,8 @@ from thetahat.typing import Floats, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.pooling import Statistics
+    from thetahat.families.multivariate import AnyDistribution
     from thetahat.families.parametric import Parametric
-    from thetahat.families.vector import AnyDistribution
     from thetahat.models.problem import Problem
 
 MANY_GROUPS = 100  # beyond them the prior is so sure that one prior can stand for its draws
@@ -170,7 +170,7 @@ class PooledPosterior(ParameterPosterior):
         entries = np.arange(np.prod(marginals.shape) // self._draw_count)
         flat = marginals.picked(np.ones(marginals.shape, bool))
         mixture = Predictive(lambda draws: flat[draws * len(entries) + entries], self._draw_count, entries.shape)
-        quantiles = mixture.quantile(p[:, None]).reshape(len(p), len(groups), *marginals.shape[1:])
+        quantiles = mixture.inverse_cdf(p[:, None]).reshape(len(p), len(groups), *marginals.shape[1:])
         return np.sqrt(quantiles) if name == "sd" else quantiles
 
     def marginal(self, at: Conditions) -> AnyDistribution:

@@ -21,7 +21,7 @@ from thetahat.models.moments import Moments, moments
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
-    from thetahat.families.vector import AnyDistribution
+    from thetahat.families.multivariate import AnyDistribution
     from thetahat.models.problem import Problem
 
 FEWEST_GROUPS, MOST_LABELS = 3, 30

@@ -26,7 +26,7 @@ from thetahat.typing import Floats, Ints, Numbers, Objects
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.priors import Prior
     from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
-    from thetahat.families.vector import AnyDistribution
+    from thetahat.families.multivariate import AnyDistribution
     from thetahat.models.problem import Problem
 
 IMPROPER = "The posterior is improper: these rows do not make up for the improper prior on {}. Give that a proper one."
@@ -179,7 +179,11 @@ class _Mixture:
 
     def components(self, numbers: Ints) -> Distribution:
         places = numbers * self.log_weights.shape[1] + self.positions
-        return predictions.distribution(self.problem, self.nodes, replace(self.at, groups=places, is_checked=True))
+        components = predictions.distribution(
+            self.problem, self.nodes, replace(self.at, groups=places, is_checked=True)
+        )
+        assert isinstance(components, Distribution)
+        return components
 
     def log_weights_of(self, numbers: Ints) -> Floats:
         return self.log_weights[numbers, self.positions]

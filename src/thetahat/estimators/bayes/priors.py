@@ -69,10 +69,6 @@ class Term:
         return self.distribution.family if isinstance(self.distribution, Parametric) else None
 
     @property
-    def kind(self) -> str:
-        return "power" if self.distribution is None else self.family.name if self.family else ""
-
-    @property
     def parameters(self) -> list[Numbers]:
         """The values of the distribution's parameters, in its family's order."""
         return list(self.base.params.values()) if self.base else []
@@ -330,7 +326,7 @@ def _within_range(term: Term, allowed: Range, key: str, name: str) -> Term:
         return term
     if allowed.circular and not term.is_periodic:
         allowed = Range(-np.pi, np.pi)
-        if not abs(distribution.quantile(0.5)) < 3.14:
+        if not np.abs(distribution.quantile(0.5)) < 3.14:
             raise DataError(f"{name} lies between −π and π, and half its prior beyond. Give it a von_mises prior.")
     low, high = term.ends
     if high <= allowed.low or low >= allowed.high:

@@ -10,8 +10,10 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.estimators.bayes.posterior import COMPONENTS, ByParameter
-from thetahat.families.distribution import draws, public_call
-from thetahat.families.vector import Elliptical, Multivariate
+from thetahat.families.calls import public_call
+from thetahat.families.calls import sample_shape as draws
+from thetahat.families.elliptical import Elliptical
+from thetahat.families.multivariate import Multivariate
 from thetahat.typing import Data, Floats, Ints, Label, Numbers, Seed
 
 if TYPE_CHECKING:
@@ -101,7 +103,7 @@ def _log_density(components: Multivariate, rows: Floats) -> Floats:
 
 def _dirichlet_tail(components: Multivariate, rows: Floats) -> Floats:
     """Return the share of simulated new rows that have a lower density in log-ratios, at the posterior mean."""
-    alpha = components.params["alpha"].mean(axis=0)
+    alpha = np.mean(components.params["alpha"], axis=0)
     simulated = np.sort(np.log(components.sample(REPLICATES, seed=0)) @ alpha, axis=None)
     log_densities = np.log(rows) @ alpha
     tail = (np.searchsorted(simulated, log_densities) + 1) / (simulated.size + 1)

@@ -12,11 +12,12 @@ from thetahat.errors import DataError
 from thetahat.estimators.bayes.conjugate import member
 from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments
 from thetahat.estimators.direct.categorical import counts_of
-from thetahat.families.catalog.dirichlet import dirichlet, log_normaliser
+from thetahat.families.catalog.dirichlet import dirichlet
+from thetahat.families.kl import log_normaliser
 from thetahat.families.labelled import arranged
+from thetahat.families.multivariate import AnyDistribution, Multivariate
 from thetahat.families.text import distribution_from
 from thetahat.families.traits import Response
-from thetahat.families.vector import AnyDistribution, Multivariate
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -51,8 +52,12 @@ def _prior_alpha(problem: Problem) -> Floats:
     if prior == "flat":
         return np.full(len(labels), FLAT_ALPHA)
     given = distribution_from(prior) if isinstance(prior, str) else prior
-    if isinstance(given, Multivariate) and given.family is dirichlet and given.params["alpha"].shape == (len(labels),):
-        return arranged(given.params["alpha"], given.columns, labels, "The prior of p")
+    if (
+        isinstance(given, Multivariate)
+        and given.family is dirichlet
+        and np.shape(given.params["alpha"]) == (len(labels),)
+    ):
+        return arranged(np.asarray(given.params["alpha"]), given.columns, labels, "The prior of p")
     raise DataError(f"The prior of p must be a dirichlet with one number for each label: {labels}.")
 
 
@@ -75,13 +80,13 @@ class DirichletPosterior(ParameterPosterior):
 
     def moments(self) -> PosteriorMoments:
         shares = self.each_share()
-        return PosteriorMoments({"p": shares.mean()}, {"p": np.sqrt(shares.variance())})
+        return PosteriorMoments({"p": shares.first_moment()}, {"p": np.sqrt(shares.central_moment())})
 
     def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
         return {"p": dirichlet(self.alpha[groups]).sample(count, rng)}
 
     def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
-        return self.each_share(groups).quantile(p[:, None, None])
+        return self.each_share(groups).inverse_cdf(p[:, None, None])
 
     def marginal(self, at: Conditions) -> AnyDistribution:
         return self.problem.spec.family.make({"p": self.each_share(at.groups).mean()}, self.problem.sample.labels)

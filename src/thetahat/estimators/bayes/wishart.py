@@ -22,8 +22,8 @@ from thetahat.estimators.bayes.posterior import (
 )
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.estimators.vectors import require_fixed_shapes
+from thetahat.families.calls import floats
 from thetahat.families.catalog.multivariate_t import multivariate_t
-from thetahat.families.distribution import floats
 from thetahat.families.joint import NormalInverseWishart
 from thetahat.families.text import distribution_from
 from thetahat.families.traits import Gaussian, Response
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from thetahat.estimators.bayes.posterior import ShownPriors
     from thetahat.estimators.predictions import Conditions
     from thetahat.families.family import Family
-    from thetahat.families.vector import Multivariate
+    from thetahat.families.multivariate import Multivariate
     from thetahat.models.problem import Problem
 
 COV_DRAWS = 2**15  # for the quantiles of a covariance
@@ -71,7 +71,7 @@ def joint_prior(problem: Problem) -> NormalInverseWishart | None:
     """Return the prior that the user gave, once it is checked. None stands for Jeffreys', |cov|^(−(p + 1)/2)."""
     given, p = problem.spec.prior, len(problem.sample.labels)
     prior = distribution_from(given) if isinstance(given, str) else given
-    if prior is None or (isinstance(prior, NormalInverseWishart) and len(prior.mean) == p):
+    if prior is None or (isinstance(prior, NormalInverseWishart) and np.shape(prior.mean) == (p,)):
         return prior
     raise DataError(f"The prior of a multivariate_normal must be a normal_inverse_wishart in {p} dimensions.")
 
