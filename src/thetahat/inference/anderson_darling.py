@@ -133,7 +133,7 @@ def _vector_odds(distribution: Multivariate, x: Floats) -> Floats:
     """Return the log odds of each share under its beta margin, or of the Mahalanobis distance, as (margins, …)."""
     if not distribution.family.on_simplex:
         return -_clipped_logit(distribution.pvalue(x))[None]
-    alpha = distribution.params["alpha"]
+    alpha = np.asarray(distribution.params["alpha"])
     below = scipy.special.betainc(alpha, alpha.sum(axis=-1, keepdims=True) - alpha, x)
     return np.moveaxis(_clipped_logit(below), -1, 0)
 

@@ -57,7 +57,7 @@ def entropy(p: AnyDistribution) -> Floats:
     if isinstance(p, Parametric) and p.family.entropy:
         values = p.arguments.values()
         zero_or_nan = sum(0 * value for value in values)  # NaN where a group has no estimate, and in p's full shape
-        return np.asarray(p.family.entropy(*values) + zero_or_nan)
+        return np.asarray(p.family.entropy(*values)) + zero_or_nan
     return cross(p, p)
 
 

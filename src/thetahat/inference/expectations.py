@@ -52,7 +52,7 @@ def expectation(f: Integrand, p: Distribution, q: Distribution, *, roughly: bool
 
 def _integral(f: Integrand, p: Distribution, q: Distribution, shape: tuple[int, ...]) -> Floats:
     """Integrate over p's probabilities, in three pieces that meet at the two medians, where kinks may lie."""
-    first_quartile, third_quartile = p.quantile(0.25), p.quantile(0.75)
+    first_quartile, third_quartile = np.asarray(p.quantile(0.25)), np.asarray(p.quantile(0.75))
     if np.any(third_quartile - first_quartile < FLOATS_NEEDED * np.spacing(abs(first_quartile))):
         raise DataError(f"{p!r} is too narrow beside its size to be integrated in floating point.")
     low, high = p.support_ends()
@@ -71,7 +71,7 @@ def _integral(f: Integrand, p: Distribution, q: Distribution, shape: tuple[int, 
         log_above = np.logaddexp(np.log1p(-edges[1:]), np.where(is_upper, log_near, log_far))
         return p.within_support(p.inverse_log_tail(np.minimum(log_below, log_above), log_above < log_below))
 
-    means = numerics.expect(f, quantile_in_piece, masses.shape, None)
+    means = numerics.expect(lambda x: np.asarray(f(x)), quantile_in_piece, masses.shape, None)
     return at_ends + np.sum(np.where(masses == 0, 0, masses * means), axis=0)
 
 

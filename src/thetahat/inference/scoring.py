@@ -54,10 +54,10 @@ def fitted_at(problem: Problem, estimates: Estimates, rows: Rows, groups: int | 
     if groups is None:
         groups = rows.owners if len(rows.sizes) > 1 else 0
     if problem.covariates is None:
-        at = predictions.Conditions(groups, rows.known)
+        at = predictions.Conditions(groups, dict(rows.known))
     else:
         group_of_row = np.broadcast_to(groups, len(rows))
-        at = predictions.Conditions(group_of_row, rows.known, problem.covariates, rows["row"].astype(int))
+        at = predictions.Conditions(group_of_row, dict(rows.known), problem.covariates, rows["row"].astype(int))
     return predictions.distribution(problem, estimates, at)
 
 

@@ -16,13 +16,13 @@ LOG_STEP = 0.25  # of the rectangle rule in log s
 
 def entropy(p: Multivariate) -> Floats:
     """Return −E log p(X)."""
-    return dirichlet_entropy(p.params["alpha"]) if isinstance(p, Dirichlet) else cross(p, p)
+    return dirichlet_entropy(p.alpha) if isinstance(p, Dirichlet) else cross(p, p)
 
 
 def cross(p: Multivariate, q: Multivariate) -> Floats:
     """Return −E log q(X) for X from p."""
     if isinstance(p, Dirichlet) and isinstance(q, Dirichlet):
-        return dirichlet_cross_entropy(p.params["alpha"], q.params["alpha"])
+        return dirichlet_cross_entropy(p.alpha, q.alpha)
     if isinstance(p, Elliptical) and isinstance(q, Elliptical):
         return _elliptical_cross(p, q)
     raise DataError("A predictive of rows that averages draws has no entropy or KL. Use distribution().")

@@ -16,7 +16,7 @@ from thetahat.inference.intervals import vectors
 from thetahat.inference.intervals.bootstrap import REPEATS
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
 from thetahat.inference.intervals.posing import Request, parameter_named
-from thetahat.typing import Bools, Data, Floats, GroupIndex, Ints
+from thetahat.typing import Bools, Data, Floats, GroupIndex, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.posterior import ParameterPosterior
@@ -69,7 +69,8 @@ def _answer(posterior: ParameterPosterior, p: Floats, method: str, question: Que
 
 def _of_function(posterior: ParameterPosterior, question: Question, p: Floats) -> Floats:
     """Return a function's quantiles as (2, entries), by the most exact means that applies."""
-    assert question.function is not None
+    function = question.function
+    assert function is not None
     entries = np.arange(len(question.groups))
     if posterior.only_parameter:
         ends, is_monotone = _at_parameter_quantiles(posterior, question, p)
@@ -78,7 +79,8 @@ def _of_function(posterior: ParameterPosterior, question: Question, p: Floats) -
             ends[:, others] = _in_parts(_on_a_grid, len(SCORES), posterior, question, p, others)
         return ends
     if not question.joined_rows:
-        exact = posterior.function_quantiles(question.function, _part_of(question, entries).conditions, p)
+        at = _part_of(question, entries).conditions
+        exact = posterior.function_quantiles(lambda d: np.asarray(function(d)), at, p)
         if exact is not None:
             return exact
     return _in_parts(_from_draws, posterior.interval_draws, posterior, question, p, entries)
@@ -154,6 +156,6 @@ def _is_separable(posterior: ParameterPosterior, question: Question, entries: In
 def _part_of(question: Question, entries: Ints) -> Question:
     """Return the question about some entries of a function, with conditions that have an entry for each."""
     at, count, groups = question.conditions, len(question.groups), question.groups[entries]
-    known = {name: np.broadcast_to(value, count)[entries] for name, value in at.known.items()}
-    rows = None if at.covariates is None else targets.table_rows(at, count)[entries]
+    known: dict[str, Numbers] = {name: np.broadcast_to(value, count)[entries] for name, value in at.known.items()}
+    rows = at.rows if at.covariates is None else targets.table_rows(at, count)[entries]
     return replace(question, groups=groups, at=replace(at, groups=groups, known=known, rows=rows))

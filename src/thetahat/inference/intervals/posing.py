@@ -76,7 +76,7 @@ class Request:
 
     def _of_function(self, function: Function) -> Interval:
         at = predictions.place(self.problem, self.index, self.rows)
-        distribution = predictions.distribution(self.problem, self.example, replace(at, is_checked=True))
+        distribution = predictions.univariate(self.problem, self.example, replace(at, is_checked=True))
         output = function(distribution)
         value = np.asarray(output)
         if value.dtype.kind not in "biuf":

@@ -58,9 +58,9 @@ class Question:
         if self.joined_rows:
             group_of_row = groups[..., :1].repeat(self.joined_rows, axis=-1)
             at = replace(self.conditions, groups=group_of_row, is_checked=True)
-            return entrywise.row_by_row(self.function, predictions.distribution(problem, estimates, at))
+            return entrywise.row_by_row(self.function, predictions.univariate(problem, estimates, at))
         at = replace(self.conditions, groups=groups)
-        return np.asarray(self.function(predictions.distribution(problem, estimates, at)))
+        return np.asarray(self.function(predictions.univariate(problem, estimates, at)))
 
     def value(self, problem: Problem, estimates: Estimates) -> Floats:
         """Return the P quantities under estimates of the question's own groups."""

@@ -43,7 +43,7 @@ def corrected(small: Maximum, large: Maximum, groups: Ints, w: Floats) -> Floats
 
     # Everything is taken to the larger model's whitened coordinates.
     observed = large.information(groups)
-    axes = np.linalg.cholesky(covariance(observed))
+    axes = np.asarray(np.linalg.cholesky(covariance(observed)), float)
     observed = axes.mT @ observed @ axes
     gradient = axes.mT @ model.sums(constrained[groups], groups)[:, 1 : 1 + k, None]
     scores = Scores(model, large.points, groups, expected=k - free > 1)
