@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
@@ -341,10 +340,6 @@ class Conditional(Distribution):
 
 
 # Former names, until their users have moved.
-for _name in ("above", "below", "low", "high", "log_mass"):
-    setattr(Conditional, f"_{_name}", property(attrgetter(_name)))
-
-
 def __getattr__(name: str) -> Any:
     from importlib import import_module
 

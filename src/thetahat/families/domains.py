@@ -76,9 +76,6 @@ class DomainKind(Enum):
     COVARIANCE = auto()  # a symmetric, positive definite matrix
 
 
-_OLD = dict(zip(DomainKind, ["positive", "vector", "positive vector", "shares", "covariance"], strict=True))
-
-
 @dataclass(frozen=True)
 class Domain:
     """The values that a parameter may take.
@@ -94,18 +91,6 @@ class Domain:
     role: Role = "shape"
     corner: Corner | None = None
     kind: DomainKind = DomainKind.SCALAR
-
-    # Former names, until their users have moved.
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, str):
-            return _OLD[self.kind] == other
-        return isinstance(other, Domain) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash(_OLD[self.kind])
-
-    def startswith(self, text: str) -> bool:
-        return _OLD[self.kind].startswith(text)
 
     @property
     def link(self) -> str:

@@ -144,6 +144,7 @@ class Elliptical(Multivariate):
 
     # Former names, until their users have moved.
     _root = root
+    _width = property(lambda self: self.width)
     _loc = property(lambda self: self.loc)
     _scatter = property(lambda self: self.scatter)
     _df = property(lambda self: self.df)

@@ -151,4 +151,3 @@ TAILS: dict[ExactBound, ExactTails] = {
 # Former names, until their users have moved.
 share, rate, mean_life = clopper_pearson_bound, garwood_bound, mean_life_bound
 student, sd, covariance, of_gaussian = student_bound, sd_bound, covariance_bound, gaussian_function_bound
-BY_FAMILY = {"bernoulli": share, "binomial": share, "poisson": rate, "exponential": mean_life}

@@ -102,6 +102,14 @@ class Multivariate(ABC):
         """Raise a DataError, since rows have no order."""
         self._refuse_order()
 
+    def logcdf(self, x: Data) -> NoReturn:
+        """Raise a DataError, since rows have no order."""
+        self._refuse_order()
+
+    def logsf(self, x: Data) -> NoReturn:
+        """Raise a DataError, since rows have no order."""
+        self._refuse_order()
+
     def given(self, above: ArrayLike | None = None, below: ArrayLike | None = None) -> NoReturn:
         """Raise a DataError, since rows have no order."""
         self._refuse_order()
@@ -152,10 +160,6 @@ class Multivariate(ABC):
             f"{name}={np.array2string(floats(value), precision=6, threshold=16)}" for name, value in self.params.items()
         )
         return f"{self.name}({', '.join(shown)})".replace("\n", "")
-
-    # Former names, until their users have moved.
-    _rows = as_rows
-    _width = property(lambda self: self.width)
 
 
 AnyDistribution: TypeAlias = Distribution | Multivariate  # what `distribution` and `predict` return
