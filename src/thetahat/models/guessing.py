@@ -147,7 +147,7 @@ class Guess:
         """Return each group's origin and unit for a framed parameter. `first` has the family's guesses."""
         model, zeros = self._model, np.zeros(len(self._model.n))
         if name not in first:  # a curve's coefficient
-            return zeros, zeros + (abs(model.start[name]) or 1.0)
+            return zeros, zeros + (abs(float(model.start[name])) or 1.0)
         if name not in self._plain.frames:  # framed only by its identity link
             return zeros, abs(first[name][0])
         origin, unit = self._plain.frames[name]
@@ -157,7 +157,7 @@ class Guess:
             unit = np.maximum(unit, 1e-6 * self._rows.sketch.sd)  # the residuals of a perfect fit have no spread
         return origin, unit
 
-    def _one(self, basis: Basis) -> Floats:
+    def _one(self, basis: Basis) -> np.ndarray:
         """Return the coordinates whose linear predictor is nearest to 1: one row for all groups, or one for each."""
         if basis.design.unity:
             return np.linalg.solve(basis.to_coefficients, np.isin(np.arange(basis.size), basis.design.unity))[None]

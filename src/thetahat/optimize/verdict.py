@@ -35,9 +35,6 @@ def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
     return recorder.result
 
 
-estimate = find_maximum
-
-
 class _Standing(NamedTuple):
     """How each group's best peak compares with its other runs."""
 
