@@ -265,7 +265,7 @@ def test_repeated_deductibles_and_limits_are_merged_without_changing_the_fit():
     low, limit, x = (each[x > low] for each in (low, limit, x))
     fit = th.fit(np.minimum(x, limit), "lognormal", event=x < limit, truncate=(low, None))
     truth = stats.lognorm(fit.params["sdlog"], scale=np.exp(fit.params["meanlog"]))
-    assert [len(part.rows) for part in fit.source.parts[1:]] == [2, 3]
+    assert [len(part.rows) for part in fit.problem.sample.parts[1:]] == [2, 3]
     assert fit.loglik == pytest.approx(
         (np.where(x < limit, truth.logpdf(x), truth.logsf(limit)) - truth.logsf(low)).sum(), 1e-12
     )

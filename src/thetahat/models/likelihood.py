@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from thetahat.data.sample import Sample
     from thetahat.data.source import Passes
     from thetahat.families.domains import Range
-    from thetahat.families.family import Family, Limit
+    from thetahat.families.family import Family
+    from thetahat.families.limits import Limit
     from thetahat.kernels.expr import Expr
     from thetahat.models.basis import Basis
     from thetahat.models.coordinates import Coordinates

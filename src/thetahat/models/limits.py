@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from thetahat.families.family import Family, Limit
+from thetahat.families.family import Family
+from thetahat.families.limits import Limit
 from thetahat.typing import Numbers
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.typing import Bools, Floats, Ints, Numbers
 
 if TYPE_CHECKING:
-    from thetahat.families.family import Limit
+    from thetahat.families.limits import Limit
 
 T = TypeVar("T")
 

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from thetahat.data.censoring import Part
     from thetahat.data.rows import Rows
     from thetahat.data.sample import Sample
-    from thetahat.families.family import Family, Limit
+    from thetahat.families.family import Family
+    from thetahat.families.limits import Limit
     from thetahat.families.sketch import Sketch
     from thetahat.kernels.expr import Expr
     from thetahat.models.layout import Block

@@ -30,7 +30,8 @@ from thetahat.typing import Bools, Floats, Ints, Numbers
 if TYPE_CHECKING:
     from thetahat.data.censoring import Part
     from thetahat.data.sample import Sample
-    from thetahat.families.family import Family, Limit
+    from thetahat.families.family import Family
+    from thetahat.families.limits import Limit
     from thetahat.kernels.expr import Expr
     from thetahat.models.formulas.predictors import Covariates
     from thetahat.models.problem import Problem

@@ -14,7 +14,7 @@ from thetahat.optimize.covariance import Covariance, NoCovariance
 from thetahat.typing import Bools, Floats, Ints, Numbers, Objects
 
 if TYPE_CHECKING:
-    from thetahat.families.family import Limit
+    from thetahat.families.limits import Limit
     from thetahat.models.objective import Objective
 
 

@@ -13,7 +13,7 @@ from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
-    from thetahat.families.family import Limit
+    from thetahat.families.limits import Limit
     from thetahat.models.objective import Objective
 
 
