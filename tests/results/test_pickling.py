@@ -10,6 +10,7 @@ import pytest
 from saved.cases import CASES, NEW, OLD, made, rows, values
 
 import thetahat as th
+from thetahat.models.streaming import posing
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
 
@@ -106,6 +107,17 @@ def test_a_fit_of_a_file(tmp_path):
     OLD.to_csv(tmp_path / "rows.csv", index=False)
     fit = fitted("linear", tmp_path / "rows.csv")
     np.testing.assert_equal(answers(pickled(fit)), answers(fit))
+
+
+@pytest.mark.parametrize("name", ["censored", "linear", "pooled"])
+def test_a_result_of_a_file_that_is_read_in_blocks(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(posing, "MOST_CELLS", 10)
+    OLD.to_parquet(tmp_path / "rows.parquet", row_group_size=16)
+    result = fitted(name, tmp_path / "rows.parquet")
+    assert not result.problem.sample.source.is_in_memory
+    expected = answers(result)
+    for twin in (pickled(result), copy.deepcopy(result)):
+        np.testing.assert_equal(answers(twin), expected)
 
 
 @pytest.mark.parametrize("by", [None, "site"])

@@ -320,4 +320,4 @@ class ByKey(ABC, Generic[Member]):
 
     def _key_at(self, position: int) -> Label:
         """Return one key, without listing those of a million groups."""
-        return self._keys.subset([position]).listed[0]
+        return self._keys.subset(np.array([position])).listed[0]

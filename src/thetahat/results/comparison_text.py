@@ -84,7 +84,7 @@ def _title(comparison: Comparison) -> str:
     sample, group = comparison.sample, comparison.first.group_index
     title = f"Families for {_listing([str(response.name) for response in sample.responses], MOST_NAMES)}"
     if sample.keys is not None and isinstance(group, int):
-        title += f" in {sample.keys.subset([group]).listed[0]!r}"
+        title += f" in {sample.keys.subset(np.array([group])).listed[0]!r}"
     elif sample.keys is not None:
         title += f" by {', '.join(map(str, sample.keys.columns))}"
     title += f", n = {row_count(comparison.scores.n.sum())}"

@@ -12,6 +12,7 @@ from thetahat.errors import DataError, unknown
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.inference import residuals
 from thetahat.inference.intervals import Intervals
+from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import STATUSES, Estimates, Status
 from thetahat.results.base import Number, Result, Same, Text, plain
 
@@ -215,6 +216,7 @@ class FitEstimates(Result[Number, Text, Same]):
         with np.errstate(all="ignore"):
             self.require_unchanged()
             uncorrected = self.estimates.uncorrected or self.estimates
+            assert isinstance(self.problem.model, RegressionModel)
             return residuals.squares(self.problem.model, uncorrected.params, self.debiased)
 
     @cached_property

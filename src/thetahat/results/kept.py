@@ -17,6 +17,7 @@ from thetahat.inference.intervals import Bounds, Intervals, Question, tail_share
 from thetahat.kernels import threads
 from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.problem import Problem
+from thetahat.models.regression import RegressionModel
 from thetahat.models.streaming.updating import require_same_spellings, with_more_rows
 from thetahat.optimize.covariance import Covariance
 from thetahat.optimize.estimates import Estimates, Status
@@ -127,6 +128,7 @@ class Kept:
             stand_in = self.solvable(problem)
             estimates = _fitted_to_stand_in(problem, stand_in)
             maximum = _fitted_to_stand_in(problem, stand_in.with_changes(debias=False)) if is_debiased else None
+            assert isinstance(stand_in.model, RegressionModel)
             mse_and_r2 = residuals.squares(stand_in.model, estimates.params, is_debiased)
         return estimates, Kept(self.factor, maximum=maximum, squares=mse_and_r2)
 
