@@ -8,7 +8,6 @@ from typing import NoReturn, cast
 import numpy as np
 
 from thetahat.data.rows import Rows
-from thetahat.data.source import UNSAVED  # noqa: F401  # OLD
 from thetahat.errors import RowsNeeded
 from thetahat.typing import Floats
 

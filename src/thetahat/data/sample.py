@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -49,16 +49,10 @@ class Sample:
     table: Table = NO_TABLE
     by: list[Reference] = field(default_factory=list)
     is_checked: bool = False
-    track: Any = True  # OLD
-    elsewhere: Any = None  # OLD
-
-    def __post_init__(self) -> None:  # OLD
-        if self.track is None or (self.elsewhere is None and not self.source.is_in_memory):
-            self.source, self.track, self.elsewhere = OWN_ROWS, True, None
 
     def with_rows(self, rows: Rows, keys: Keys | None) -> Sample:
         """Return a sample of the same columns, which holds other rows in memory. They are taken as checked."""
-        return replace(self, rows=rows, keys=keys, source=OWN_ROWS, is_checked=True, elsewhere=None)
+        return replace(self, rows=rows, keys=keys, source=OWN_ROWS, is_checked=True)
 
     @property
     def subsample(self) -> Sample:

@@ -140,9 +140,6 @@ class Summarized(RowSource):
     def numbered(self, sample: Sample) -> NoReturn:
         raise RowsNeeded(self.reason)
 
-    def reached(self):  # type: ignore[no-untyped-def]  # OLD
-        return self.passes()
-
 
 @dataclass(eq=False)
 class InBlocks(Summarized):
@@ -164,7 +161,6 @@ class SummaryOnly(Summarized):
     """The rows are gone, as a saved model's are. Whatever needs them raises `RowsNeeded`."""
 
     reason: ClassVar[str] = UNSAVED
-    stream = None  # OLD
 
     def passes(self) -> NoReturn:
         raise RowsNeeded(self.reason)

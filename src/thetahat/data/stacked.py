@@ -40,7 +40,7 @@ class Stacked:
         return self._length
 
     def find(self, name: Hashable) -> Hashable:
-        return Columns(self._numeric, 0).find(name)
+        return Columns(dict.fromkeys(self.names, np.empty(0)), 0).find(name)
 
     def _in_new(self, name: Hashable) -> Hashable:
         places = in_place_of(self.names, self._new)

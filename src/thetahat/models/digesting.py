@@ -211,7 +211,7 @@ def sample_from(
         if extremes:
             stand_in.typical.extremes = np.min(extremes, axis=0)[0], np.max(extremes, axis=0)[1]
     source = InBlocks(digest, stand_in, parts, stream) if stream else SummaryOnly(digest, stand_in, parts)
-    return replace(stand_in, rows=tables.get("frequencies", rows), source=source, elsewhere=source)
+    return replace(stand_in, rows=tables.get("frequencies", rows), source=source)
 
 
 def _parts_from(digest: Digest, spec: Specification, reason: str) -> list[Part]:

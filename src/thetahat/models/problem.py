@@ -12,21 +12,16 @@ import numpy as np
 
 from thetahat.data.memory import Columns
 from thetahat.data.selection import Argument, Selection
-from thetahat.errors import DataError
 from thetahat.families.traits import Response
-from thetahat.kernels.expr import ZERO
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.formulas import factors, jacobian
 from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.predictors import Covariates, response_of
-from thetahat.models.moments import moments
 from thetahat.models.plain import PlainModel
 from thetahat.models.regression import RegressionModel, bases_of
 from thetahat.models.selecting import selected
 from thetahat.models.specification import Specification, by_label
-from thetahat.models.terms import weighted
-from thetahat.optimize.estimates import Estimates, Status
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -130,30 +125,6 @@ class Problem:
             columns += [each.numbers() for each in self.covariates.evaluator.unchecked]
         return np.array([_sum_of_present(column) for column in columns])
 
-    def require_unchanged(self, fitted: Estimates) -> None:  # OLD
-        """A fit refers to its data without copying it. The log-likelihood is its fingerprint."""
-        groups = np.flatnonzero(fitted.status == Status.CONVERGED)
-        if not len(groups) or self.sample.elsewhere:  # a stream checks itself on each pass
-            return
-        if self.spec.family.response != "number":
-            if (
-                "mean" in fitted.params
-                and self.spec.prior is None
-                and self.spec.selection.missing != "use"
-                and not self.spec.fixed
-            ):
-                now, then = moments(self.sample.rows).mean[groups], fitted.params["mean"][groups]
-                if not np.array_equal(now, then):
-                    raise DataError(CHANGED)
-            return
-        model, (rows, kinds) = self.model, self.sample.unified
-        points = model.point_of(fitted.params) if fitted.points is None else fitted.points
-        value = model.coordinates.of_any_row(kinds, model.column_names(rows))
-        outputs = weighted([value, *[ZERO] * (len(model.offsets) * (len(model.offsets) + 3) // 2)], tuple(rows.columns))
-        now, then = model.summed(rows, outputs, points[groups], groups)[:, 0], fitted.loglik[groups]
-        if not np.all(abs(now - then) <= 1e-4 + 1e-9 * abs(then)):
-            raise DataError(CHANGED)
-
 
 def pose_in_memory(data: Data, spec: Specification, learnt: Mapping[str, object] | None = None) -> Problem:
     """Return the problem of data that is read whole. `learnt` has an earlier fit's knots and levels, to keep."""
@@ -164,9 +135,6 @@ def pose_in_memory(data: Data, spec: Specification, learnt: Mapping[str, object]
         return Problem(spec, sample)
     formulas.learnt.update(learnt or {})
     return Problem(spec, sample, formulas.fitted_to(sample))
-
-
-pose = pose_in_memory  # OLD
 
 
 def by_name(problem: Problem) -> Selection:

@@ -110,9 +110,6 @@ def specify(
     return spec
 
 
-request = specify  # OLD
-
-
 def resolve(family: Family | str) -> Family:
     """Return the family that is given, or the built-in one that is named."""
     if isinstance(family, str):

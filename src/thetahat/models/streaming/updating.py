@@ -48,9 +48,6 @@ def with_more_rows(problem: Problem, rows: Data) -> Problem:
     return both
 
 
-extended = with_more_rows  # OLD
-
-
 def require_same_spellings(old: Sample, both: Sample) -> None:
     """Refuse a new group or level that looks like an old one, spelt otherwise."""
     if old.keys is not None and both.keys is not None and len(both.keys) > len(old.keys):

@@ -1,3 +1,0 @@
-"""OLD"""
-
-from thetahat.models.sufficient import title_of  # noqa: F401
