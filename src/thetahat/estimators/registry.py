@@ -42,25 +42,3 @@ def choose_estimator(spec: Specification) -> Estimator:
         if estimator.supports(spec):
             return estimator
     raise DataError(f"No estimator supports {spec.family.name} with these arguments.")
-
-
-def estimate(problem: Problem) -> Estimates:
-    from thetahat.inference import estimation
-
-    return estimation.estimate(problem)
-
-
-def require_audited(problem: Problem) -> None:
-    from thetahat.inference import estimation
-
-    estimation.require_audited(problem)
-
-
-def with_prior(problem: Problem) -> Problem:
-    from thetahat.estimators.modes import with_learnt_prior
-
-    return with_learnt_prior(problem)
-
-
-def is_gaussian(problem: Problem) -> bool:
-    return choose_estimator(problem.spec).bias_correction(problem.spec).name == "DEGREES_OF_FREEDOM"
