@@ -426,7 +426,7 @@ SOURCES = pytest.mark.parametrize("source", ["array", "polars", "file", "stream"
 @cases(EACH)
 def test_every_source_gives_the_same_fit(case, source, tmp_path, request):
     ours, theirs = from_source(source, case, th.fit, tmp_path, request), case(data=case.rows)
-    assert (ours.source.elsewhere is not None) == (source in ("stream", "dask"))
+    assert (not ours.problem.sample.source.is_in_memory) == (source in ("stream", "dask"))
     for part in ("params", "se"):
         for name, value in getattr(theirs, part).items():
             assert_allclose(getattr(ours, part)[name], value, 1e-9, err_msg=name)

@@ -9,14 +9,14 @@ from scipy import stats
 
 import thetahat as th
 from examples import UNIVARIATE, anywhere, typical
-from thetahat.inference import divergences
+from thetahat.inference.expectations import expectation
 
 
 @pytest.mark.parametrize("name", [name for name in UNIVARIATE if getattr(th, name).entropy])
 def test_a_declared_entropy_equals_quadrature(name):
     p = typical(name)
     with np.errstate(all="ignore"):
-        integral = divergences._expected(p, p, lambda x: -p.logpdf(x))
+        integral = expectation(lambda x: -p.logpdf(x), p, p)
     assert th.entropy(p) == pytest.approx(integral, abs=1e-7)
     other = anywhere(name, np.random.default_rng(0))
     if name != "von_mises":

@@ -7,7 +7,8 @@ from scipy import integrate, optimize, stats
 
 import thetahat as th
 from examples import UNIVARIATE, known, typical
-from thetahat.inference.divergences import CLOSED_FORMS
+
+CLOSED_FORMS = [name for name in UNIVARIATE if getattr(th, name).kl_divergence]
 
 
 def by_scipy(p, q):

@@ -26,7 +26,7 @@ from thetahat.families.domains import Range
 from thetahat.families.family import Family
 from thetahat.families.traits import Response
 from thetahat.inference import grids
-from thetahat.inference.divergences import A_DENSITY, A_MASS, measure
+from thetahat.inference.divergences import Measure, measure
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.formulas.predictors import response_of
 from thetahat.models.problem import Problem
@@ -181,7 +181,7 @@ def _resolution(pilot: Problem, specs: list[Specification]) -> float | np.ndarra
     """
     densities = [spec.family for spec in specs if not spec.family.support.whole]
     selection, response = pilot.spec.selection, response_of(pilot.spec.formulas)
-    if not densities or any(measure(family) != A_DENSITY or family.tails is None for family in densities):
+    if not densities or any(measure(family) != Measure.DENSITY or family.tails is None for family in densities):
         return None
     if "upper" in pilot.sample.subsample.rows.columns or selection.weighting == "precision":
         return None
@@ -245,7 +245,7 @@ def _require_comparable(families: list[Family], pilot: Problem | None) -> None:
     for family in families[1:]:
         measures = {measure(first), measure(family)}
         if len(measures) > 1 and not (
-            measures == {A_DENSITY, A_MASS} and pilot and suitability.are_whole(pilot.sample.subsample)
+            measures == {Measure.DENSITY, Measure.MASS} and pilot and suitability.are_whole(pilot.sample.subsample)
         ):
             raise DataError(
                 f"{first.name} is {measure(first)} and {family.name} is {measure(family)}, "

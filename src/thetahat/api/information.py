@@ -8,7 +8,6 @@ import numpy as np
 
 from thetahat.api.new_rows import PROBABILITIES, are_probabilities, read_as, scored
 from thetahat.api.noise import Divergence
-from thetahat.api.noise import kl_noise as kl_noise
 from thetahat.api.pairing import Model, distribution_of, paired
 from thetahat.api.suitability import look_rounded
 from thetahat.data.memory import as_table

@@ -10,7 +10,7 @@ import thetahat as th
 from thetahat.cli import output
 from thetahat.cli.sharing import Job, on_a_file
 from thetahat.errors import DataError
-from thetahat.inference.intervals.questions import Interval
+from thetahat.inference.intervals import Interval
 from thetahat.report.tables import DEFAULT_INTERVALS
 
 Families = Annotated[

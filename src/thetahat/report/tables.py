@@ -19,7 +19,7 @@ from thetahat.report.entries import flattened
 from thetahat.typing import Floats, Label, Numbers
 
 if TYPE_CHECKING:
-    from thetahat.inference.intervals.questions import Interval
+    from thetahat.inference.intervals import Interval
     from thetahat.report.protocols import FitResult, PosteriorResult, Result
 
 Columns = dict[Label, np.ndarray | list]
