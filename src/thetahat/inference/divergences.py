@@ -38,9 +38,6 @@ class Measure(StrEnum):
     ROWS = "a density of rows"
 
 
-A_DENSITY, A_MASS = Measure.DENSITY, Measure.MASS  # OLD
-
-
 def measure(family: Family) -> Measure:
     """Return the kind of the family's likelihood."""
     if family.support.whole:

@@ -10,7 +10,6 @@ import numpy as np
 
 from thetahat.estimators import predictions
 from thetahat.inference import entrywise, targets
-from thetahat.inference.intervals.interval import Interval as Interval  # OLD
 from thetahat.models.regression import RegressionModel
 from thetahat.typing import Bools, Floats, Ints, Objects
 
