@@ -16,6 +16,7 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.families.traits import Response
 from thetahat.models.objective import information
+from thetahat.models.plain import PlainModel
 from thetahat.optimize import verdict
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.recorder import Recorder
@@ -115,8 +116,8 @@ class ClosedForm(Estimator):
     def fit(self, problem: Problem) -> Estimates:
         """Return the formula's estimates, with standard errors from the observed information."""
         model = problem.model
-        if model.nonsmooth:
-            raise TypeError(f"{self.name!r} must give its own `fit`: the likelihood has no information at its maximum.")
+        if model.nonsmooth or not isinstance(model, PlainModel):
+            raise TypeError(f"{self.name!r} needs a `fit` of its own for a formula or a non-smooth likelihood.")
         solved = self.solve(problem)
         groups = np.flatnonzero(model.n)
         points = model.point_of({name: solved[name] for name in model.names})[groups]

@@ -5,6 +5,7 @@ from thetahat.estimators.base import BiasCorrection, Estimator
 from thetahat.estimators.direct.gaussian import fit_normal
 from thetahat.families.traits import Response
 from thetahat.models.problem import Problem
+from thetahat.models.regression import RegressionModel
 from thetahat.models.specification import Specification
 from thetahat.optimize.estimates import Estimates
 
@@ -39,6 +40,7 @@ class LeastSquares(GaussianEstimator):
     def fit(self, problem: Problem) -> Estimates:
         from thetahat.estimators.direct.least_squares import fit_least_squares
 
+        assert isinstance(problem.model, RegressionModel)
         return fit_least_squares(problem.model, problem.spec.debias)
 
 

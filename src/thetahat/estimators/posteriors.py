@@ -29,9 +29,9 @@ from thetahat.estimators.modes import ALL_FIXED, is_pooled, require_free_paramet
 from thetahat.estimators.registry import maximum_likelihood
 from thetahat.families.calls import generator
 from thetahat.families.traits import Response
+from thetahat.models.likelihood import Likelihood
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import Problem
-from thetahat.models.regression import RegressionModel
 from thetahat.models.specification import Specification
 from thetahat.typing import Ints
 
@@ -51,11 +51,11 @@ class PosteriorRequest:
     may_walk: bool
 
     @cached_property
-    def _completed(self) -> tuple[PlainModel | RegressionModel, Prior]:
+    def _completed(self) -> tuple[Likelihood, Prior]:
         return prior_of(self.problem)
 
     @property
-    def model(self) -> PlainModel | RegressionModel:
+    def model(self) -> Likelihood:
         """The likelihood, with every free parameter as a coordinate."""
         return self._completed[0]
 
@@ -261,7 +261,7 @@ def is_quick(problem: Problem, group: int) -> bool:
     return method.is_conjugate and not method.find(request).faults[group]
 
 
-def prior_of(problem: Problem) -> tuple[PlainModel | RegressionModel, Prior]:
+def prior_of(problem: Problem) -> tuple[Likelihood, Prior]:
     """Return a model in which every free parameter is a coordinate, and the user's prior completed with defaults."""
     spec, model = problem.spec, problem.model
     if model.nonsmooth:

@@ -94,7 +94,7 @@ def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distri
 
 def _of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribution:
     """Return the family's distribution, with a limiting family's in its place for the groups that reached one."""
-    of_limits = []
+    of_limits: list[Distribution] = []
     choice = np.zeros(np.shape(at.groups), int)  # 0 for the family itself, and i for the i-th of `of_limits`
     for limit, reached, limit_estimates in estimates.limits:
         if reached[at.groups].any():
@@ -115,7 +115,8 @@ def _of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribu
     if not of_limits:
         return Parametric(family, params | at.known)
     interior = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()}
-    return Patchwork(params, [Parametric(family, interior | at.known), *of_limits], choice)
+    options: list[Distribution] = [Parametric(family, interior | at.known), *of_limits]
+    return Patchwork(params, options, choice)
 
 
 def _usable_params(estimates: Estimates, groups: GroupIndex | Ints) -> dict[str, Numbers]:

@@ -6,6 +6,7 @@ from thetahat.errors import DataError
 from thetahat.families.traits import Response
 from thetahat.kernels.expr import ZERO
 from thetahat.models.moments import moments
+from thetahat.models.plain import PlainModel
 from thetahat.models.problem import CHANGED, Problem
 from thetahat.models.terms import weighted
 from thetahat.optimize.estimates import Estimates, Status
@@ -26,7 +27,10 @@ def _has_same_loglik(problem: Problem, fitted: Estimates, groups: Ints) -> bool:
     """Sum the log-likelihood over the rows themselves, since a model's sufficient statistics are from before."""
     model = problem.model
     rows, kinds = problem.sample.unified
-    points = model.point_of(fitted.params) if fitted.points is None else fitted.points
+    points = fitted.points
+    if points is None:  # a closed form, which has no formula
+        assert isinstance(model, PlainModel)
+        points = model.point_of(fitted.params)
     log_probability = model.coordinates.of_any_row(kinds, model.column_names(rows))
     size = len(model.offsets)
     no_derivatives = [ZERO] * (size + size * (size + 1) // 2)

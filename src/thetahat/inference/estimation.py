@@ -11,6 +11,7 @@ from thetahat.families.parametric import Parametric
 from thetahat.inference.debiasing import debiased
 from thetahat.inference.robust import sandwich
 from thetahat.models.problem import Problem
+from thetahat.models.regression import RegressionModel
 from thetahat.models.specification import Specification
 from thetahat.optimize import verdict
 from thetahat.optimize.estimates import NO_ROWS, Estimates, Status
@@ -81,13 +82,14 @@ def _refuse_bad_input(problem: Problem, estimates: Estimates) -> None:
 def _refuse_impossible_start(problem: Problem, estimates: Estimates) -> None:
     """Refuse a nonlinear formula whose starting values put a parameter outside its range."""
     model = problem.model
+    assert isinstance(model, RegressionModel)
     conditions, _ = predictions.own_rows(problem, slice(None))
     never_finite = np.isnan(estimates.loglik) | (estimates.loglik == -np.inf)
     if not (model.curves and (estimates.status > Status.BOUNDARY).all() and never_finite.all()):
         return
     first_start = model.values(model.starts(np.arange(len(model.n)))[0])
     coefficients = dict(zip(model.names, first_start.T, strict=True))
-    params = model.parameters(coefficients, conditions.groups, conditions.covariates, conditions.rows)
+    params = model.parameters(coefficients, conditions.groups, model.covariates, conditions.rows)
     predictions.require_allowed(problem.spec.family, params, rows=True, when=" at the start")
 
 

@@ -71,7 +71,7 @@ def _unweighted_rows(problem: Problem, group: int, purpose: str) -> tuple[Condit
     repeated = np.repeat(np.arange(len(rows)), rows["w"].astype(np.intp))
     rows = rows.take(repeated, np.array([0, len(repeated)])).replacing(w=None)
     groups = np.full(len(rows), group) if conditions.covariates else group
-    return Conditions(groups, rows.known, conditions.covariates, rows["row"].astype(np.intp)), rows
+    return Conditions(groups, dict(rows.known), conditions.covariates, rows["row"].astype(np.intp)), rows
 
 
 def _drawn(
