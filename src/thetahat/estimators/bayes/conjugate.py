@@ -26,6 +26,7 @@ from thetahat.families import catalog
 from thetahat.families.family import Family
 from thetahat.families.parametric import Parametric
 from thetahat.families.traits import Conjugate
+from thetahat.models.plain import PlainModel
 from thetahat.typing import Floats, Ints, Numbers
 
 if TYPE_CHECKING:
@@ -131,6 +132,7 @@ class ScalarPosterior(ParameterPosterior):
         if self.terms is None or self.terms.improper:
             return super()._log_evidence()
         model, groups = self.problem.model, np.arange(len(self.faults))
+        assert isinstance(model, PlainModel)
         median = np.asarray(self.posterior.quantile(0.5))
         log_likelihood = model.sums(model.point_of({self.name: median}), groups)[:, 0]
         return log_likelihood + self.terms.log_density(median[:, None], groups) - self.posterior.logpdf(median)

@@ -71,7 +71,7 @@ def joint_prior(problem: Problem) -> NormalInverseWishart | None:
     """Return the prior that the user gave, once it is checked. None stands for Jeffreys', |cov|^(−(p + 1)/2)."""
     given, p = problem.spec.prior, len(problem.sample.labels)
     prior = distribution_from(given) if isinstance(given, str) else given
-    if prior is None or (isinstance(prior, NormalInverseWishart) and np.shape(prior.mean) == (p,)):
+    if prior is None or (isinstance(prior, NormalInverseWishart) and np.asarray(prior.mean).shape == (p,)):
         return prior
     raise DataError(f"The prior of a multivariate_normal must be a normal_inverse_wishart in {p} dimensions.")
 
