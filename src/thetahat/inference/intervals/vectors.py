@@ -19,6 +19,7 @@ from thetahat.inference.exactness import ExactTheory, exact_theory
 from thetahat.inference.intervals.bootstrap import REPEATS, bca_bounds, percentiles, refitted
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
 from thetahat.inference.intervals.questions import Bounds
+from thetahat.inference.likelihood.corrections import gaussian_root
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, GroupIndex, Numbers
 
@@ -142,7 +143,9 @@ def _profile_bound(problem: Problem, fitted: Estimates, group: int, name: str, p
     if sample.keys is not None and sample.source.is_in_memory:  # the other groups need no refit
         problem = replace(problem, sample=sample.with_rows(sample.rows.only(group), None))
     refit_group = 0 if problem.sample.keys is None else group
-    best, z = 1 / fitted.params[name][group], abs(scipy.special.ndtri(p))
+    best = 1 / fitted.params[name][group]
+    # With few rows, r is wider than a standard normal. It is widened as in a Gaussian model of as many parameters.
+    z = float(gaussian_root(2 * min(p, 1 - p), 1, sample.rows.n[group], fitted.free))
     is_low_end = p < 0.5
     open_end = 0.0 if is_low_end else np.inf
 
