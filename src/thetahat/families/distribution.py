@@ -337,13 +337,3 @@ class Conditional(Distribution):
         ends = {"above": self.above, "below": self.below}
         shown = ", ".join(f"{name}={end}" for name, end in ends.items() if np.isfinite(end).any())
         return f"{self.parent!r}.given({shown})"
-
-
-# Former names, until their users have moved.
-def __getattr__(name: str) -> Any:
-    from importlib import import_module
-
-    if name not in ("Patchwork", "generator", "generator_apart", "draws"):
-        raise AttributeError(name)
-    module = import_module("thetahat.families." + ("patchwork" if name == "Patchwork" else "calls"))
-    return getattr(module, "sample_shape" if name == "draws" else name)

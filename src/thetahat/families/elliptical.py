@@ -142,13 +142,6 @@ class Elliptical(Multivariate):
             return scipy.stats.multivariate_normal(self.loc, self.scatter)
         return scipy.stats.multivariate_t(self.loc, self.scatter, float(self.df))
 
-    # Former names, until their users have moved.
-    _root = root
-    _width = property(lambda self: self.width)
-    _loc = property(lambda self: self.loc)
-    _scatter = property(lambda self: self.scatter)
-    _df = property(lambda self: self.df)
-
 
 def _log_determinant(root: Floats) -> Floats:
     """Return the log determinant of each triangular matrix."""

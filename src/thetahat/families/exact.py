@@ -147,7 +147,3 @@ TAILS: dict[ExactBound, ExactTails] = {
     garwood_bound: _poisson_tails,
     mean_life_bound: _gamma_tails,
 }
-
-# Former names, until their users have moved.
-share, rate, mean_life = clopper_pearson_bound, garwood_bound, mean_life_bound
-student, sd, covariance, of_gaussian = student_bound, sd_bound, covariance_bound, gaussian_function_bound

@@ -277,8 +277,3 @@ def _only_shifts(formula: Expr, param: Expr) -> bool:
     """Return whether a parameter appears only in its difference from x, and so is in the data's units."""
     uses = [node for node in walk([formula]) if any(arg is param for arg in node.args)]
     return all(node.op == "subtract" and any(arg is symbol("x") for arg in node.args) for node in uses)
-
-
-# Former names, until their users have moved.
-from thetahat.families.declaration import Form as Form  # noqa: E402
-from thetahat.families.limits import Limit as Limit  # noqa: E402

@@ -77,12 +77,3 @@ class VectorFamily(Family, Generic[Member]):
         """Return a parameter's entries, which have these `labels`, in the order of the `wanted` ones."""
         axes = self.params[name].ndim
         return arranged(np.asarray(value), labels, wanted, name, axes) if axes else value
-
-
-# Former names, until their users have moved.
-from thetahat.families.domains import is_covariance as is_covariance  # noqa: E402
-from thetahat.families.elliptical import Elliptical as Elliptical  # noqa: E402
-from thetahat.families.elliptical import radial as radial  # noqa: E402
-from thetahat.families.elliptical import restricted as restricted  # noqa: E402
-from thetahat.families.multivariate import AnyDistribution as AnyDistribution  # noqa: E402
-from thetahat.families.multivariate import Multivariate as Multivariate  # noqa: E402
