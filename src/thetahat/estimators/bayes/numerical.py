@@ -16,9 +16,15 @@ from thetahat.data.progress import tracked
 from thetahat.estimators.bayes import far_tails, importance, nuts
 from thetahat.estimators.bayes.importance import Weighted
 from thetahat.estimators.bayes.mode import rounded
-from thetahat.estimators.bayes.modes import GroupPosterior, Modes, distinct_modes, improper_parameters, within_bounds
 from thetahat.estimators.bayes.penalised import Penalised
 from thetahat.estimators.bayes.posterior import IMPROPER
+from thetahat.estimators.bayes.sampler_starts import (
+    GroupPosterior,
+    Modes,
+    distinct_modes,
+    improper_parameters,
+    within_bounds,
+)
 from thetahat.estimators.bayes.weighted_draws import SamplerOutput, WeightedDraws
 from thetahat.optimize.diagnosis import listed
 from thetahat.optimize.edges import moved_inside

@@ -86,17 +86,17 @@ class Term:
         low, high = (np.sign(end) * abs(float(end)) ** (1 / self.power) for end in self.distribution.support_ends())
         return low, high
 
-    def at(self, values: Floats, groups: Ints, order: int, of_v: bool) -> Floats:
+    def at(self, values: Floats, groups: Ints, order: int, with_jacobian: bool) -> Floats:
         """Return the log density and its derivatives in v up to `order`, 0 or 2, as (1 + order, points, places).
 
-        `values` is (points, places). With `of_v` it is the density of v, and otherwise that of u.
+        `values` is (points, places). With `with_jacobian` it is the density of v, and otherwise that of u.
         """
         base = self.base
         columns = [values.astype(float).ravel()]
         for argument in (self.origin, *(base.arguments.values() if base else ())):
             of_each_point = np.asarray(argument)[groups, None] if np.ndim(argument) else argument
             columns.append(np.full(values.shape, of_each_point, float).ravel())
-        kernel = _kernel(base.family if base else None, self.exponent, self.power, self.side, order, of_v)
+        kernel = _kernel(base.family if base else None, self.exponent, self.power, self.side, order, with_jacobian)
         derivatives = kernel.values(columns, np.empty(0)).reshape(-1, *values.shape)
         if isinstance(self.distribution, Conditional):
             derivatives[0] -= self.distribution.log_mass
@@ -104,13 +104,15 @@ class Term:
 
 
 @cache
-def _kernel(family: Family | None, exponent: float, power: float, side: float, order: int, of_v: bool) -> Kernel:
+def _kernel(
+    family: Family | None, exponent: float, power: float, side: float, order: int, with_jacobian: bool
+) -> Kernel:
     """Return the kernel of `Term.at`. Its columns are v, the origin and the family's parameters."""
     v, origin = symbol("v"), symbol("origin")
     params = [f"parameter {name}" for name in family.params] if family else []
     u = (side * (v - origin)) ** power
     log_density = lift(family.logpdf(u, *map(symbol, params)) if family else -exponent * m.log(u))
-    if of_v and power != 1:
+    if with_jacobian and power != 1:
         log_density += m.log(power * v ** (power - 1))
     return Kernel(jet(log_density, [v] if order else []), ["v", "origin", *params], ())
 
@@ -204,18 +206,18 @@ class Prior:
         is_inside = ((values >= low) & (values <= high)).all(axis=1)
         return np.where(is_inside, total, -np.inf)
 
-    def jet(self, values: Floats, groups: Ints, of_v: bool) -> Derivatives:
-        """Return the log density with its gradient and Hessian. `of_v` is as for `Term.at`.
+    def jet(self, values: Floats, groups: Ints, with_jacobian: bool) -> Derivatives:
+        """Return the log density with its gradient and Hessian. `with_jacobian` is as for `Term.at`.
 
         Bounds are left to the caller: beyond one, the density stays what it is there.
         """
         if self.joint:
-            return _normal_inverse_gamma(self.joint, values, of_v)
+            return _normal_inverse_gamma(self.joint, values, with_jacobian)
         total, gradient, diagonal = np.zeros(len(values)), np.zeros(values.shape), np.zeros(values.shape)
         for term in self.terms:
             given = values[:, term.places]
             clipped = given.clip(*term.ends)
-            log_density, first, second = term.at(clipped, groups, 2, of_v)
+            log_density, first, second = term.at(clipped, groups, 2, with_jacobian)
             is_inside = clipped == given
             total += log_density.sum(axis=1)
             gradient[:, term.places] = np.where(is_inside, first, 0)

@@ -8,9 +8,9 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import importance
 from thetahat.estimators.bayes.mode import as_of_posterior
-from thetahat.estimators.bayes.modes import distinct_modes
 from thetahat.estimators.bayes.numerical import UNSAMPLED
 from thetahat.estimators.bayes.posterior import IMPROPER
+from thetahat.estimators.bayes.sampler_starts import distinct_modes
 from thetahat.estimators.bayes.vector_draws import VectorDraws, owners, shapes_of
 from thetahat.estimators.bayes.vector_model import Params, VectorModel
 from thetahat.estimators.bayes.vector_priors import VectorPrior, vector_prior
