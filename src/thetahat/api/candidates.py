@@ -68,7 +68,8 @@ class _ReadOnce:
         return _ReadOnce, (self._table,)
 
     def cells(self, names: list[Label]) -> int:
-        return self._table.cells(names) if is_streamed(self._table) else 0
+        is_in_blocks = bool(is_streamed(self._table))
+        return self._table.cells(names) if is_in_blocks else 0
 
     def locate(self, row: int) -> str:
         return self._table.locate(row)

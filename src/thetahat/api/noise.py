@@ -12,6 +12,7 @@ from thetahat.data.rows import Rows
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
 from thetahat.families.calls import generator, public_call
+from thetahat.families.distribution import Distribution
 from thetahat.families.traits import Response
 from thetahat.inference import divergences, goodness
 from thetahat.optimize.estimates import Status
@@ -94,7 +95,7 @@ def _simulated_kls(source: Fit, designs: list[Rows], rng: np.random.Generator) -
         at = predictions.Conditions(
             np.flatnonzero(np.maximum(pair[0][1].status, pair[1][1].status) <= Status.BOUNDARY), known
         )
-        if len(at.groups):
+        if np.size(at.groups):
             first, second = (predictions.distribution(*each, at) for each in pair)
             values += [*divergences.divergence(first, second, roughly=True)]
     return np.array(values)
@@ -122,7 +123,9 @@ def _is_plain(fit: Fit) -> bool:
         return False
     if family.response != Response.NUMBER or family.support.whole or family.support.circular:
         return True
-    return not family.irregular and fit.distribution().support_ends() == (family.support.low, family.support.high)
+    fitted = fit.distribution()
+    assert isinstance(fitted, Distribution)
+    return not family.irregular and fitted.support_ends() == (family.support.low, family.support.high)
 
 
 def is_large(fit: Fit) -> bool:

@@ -71,7 +71,7 @@ def _in_step(p: Fit | Fits, q: Fit | Fits) -> Model:
         return q
     q.require_estimates()
     if not p.spec.formulas:
-        return predictions.distribution(q.problem, q.estimates, predictions.place(q.problem, groups, None))
+        return predictions.distribution(q.problem, q.estimates, predictions.without_rows(q.problem, groups))
 
     # p's own rows, with what q needs of them
     at, sample = predictions.own_rows(p.problem, p.group_index)[0], p.problem.whole.sample

@@ -152,8 +152,8 @@ def record(result: Fit | Fits | Posterior | Posteriors, own: Record) -> Record:
     if not isinstance(result, Fits | Posteriors):
         return own | {"message": result.message} | shared
     groups = [
-        {"key": key, **{name: _of_group(values, at) for name, values in own.items()}, "message": member.message}
-        for at, (key, member) in enumerate(result.items())
+        {"key": key, **{name: _of_group(values, at) for name, values in own.items()}, "message": result.at(at).message}
+        for at, key in enumerate(result.keys())
     ]
     return {"groups": groups} | shared
 

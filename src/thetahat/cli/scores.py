@@ -189,6 +189,7 @@ class Scorer:
         values = np.full(len(rows), np.nan)
         if not is_lacking.all():
             found = predictors.response_values(self._expression, rows, [is_lacking])
+            assert not isinstance(found, str)  # which is only for a response that is a column
             values = np.where(is_lacking, np.nan, found[self._expression.text])
         return values[:, None]
 

@@ -2,6 +2,7 @@
 
 import thetahat as th
 from thetahat.cli import flags, output
+from thetahat.families.multivariate import AnyDistribution
 from thetahat.families.text import distribution_from
 
 
@@ -22,7 +23,7 @@ def study(
     """Simulate an estimator's bias, variance, error and interval coverage."""
     output.check_targets("", output=target, plot=plot)
     result = th.study(
-        distribution_from(distribution),
+        _true_distribution(distribution),
         [int(size) if size.is_integer() else size for size in flags.numbers("n", n)],  # type: ignore[misc]
         repeats,
         quantiles=flags.numbers("quantile", quantile),
@@ -45,4 +46,14 @@ def _time_or_distribution(text: str) -> float | th.Distribution:
     try:
         return float(text)
     except ValueError:
-        return distribution_from(text)
+        times = distribution_from(text)
+    if not isinstance(times, th.Distribution):
+        raise th.DataError(f"--censoring takes a time or a distribution of times, and {text} is neither.")
+    return times
+
+
+def _true_distribution(text: str) -> AnyDistribution:
+    found = distribution_from(text)
+    if not isinstance(found, AnyDistribution):
+        raise th.DataError(f"{text} is a prior. A study needs a distribution of data.")
+    return found

@@ -39,14 +39,20 @@ class Conditions:
     is_checked: bool = False  # whether the parameters need no check of their ranges, as for a predictive's components
 
 
+def without_rows(problem: Problem, index: GroupIndex | Ints) -> Conditions:
+    """Return the conditions of a usual row in these groups, for a model without covariates."""
+    sample, roles = problem.sample, problem.spec.selection.brought
+    groups = np.arange(len(sample.rows.n))[index]
+    return Conditions(groups, {role: _usual_value(role, sample, index) for role in roles})
+
+
 def place(problem: Problem, index: GroupIndex, rows: Data) -> Conditions:
     """Return the conditions of new `rows` in one group, or in all. Without rows a regression's are the fitted ones."""
     sample, roles = problem.sample, problem.spec.selection.brought
     if rows is None and problem.covariates is not None:
         return own_rows(problem, index)[0]
     if rows is None:
-        every_group = np.arange(len(sample.rows.n))[index]
-        return Conditions(every_group, {role: _usual_value(role, sample, index) for role in roles})
+        return without_rows(problem, index)
 
     table = as_rows(rows, problem.names_read)
     if not len(table):
@@ -141,7 +147,7 @@ def require_allowed(family: Family, params: Mapping[str, Numbers], rows: Bools |
             raise DataError(f"In row {row} the formula gives {name} = {values[row]:g}{when}; it must be {allowed}.")
 
 
-def _usual_value(role: str, sample: Sample, index: GroupIndex) -> Numbers:
+def _usual_value(role: str, sample: Sample, index: GroupIndex | Ints) -> Numbers:
     """Return what a role is without rows: an exposure or a precision of 1, or the trials if all rows have the same."""
     if role != "trials":
         return 1.0

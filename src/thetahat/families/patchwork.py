@@ -11,7 +11,6 @@ from thetahat.families.distribution import Distribution, Index
 
 if TYPE_CHECKING:
     from thetahat.families.numerics import LogTails
-    from thetahat.families.parametric import Parametric
     from thetahat.typing import Floats, Ints, Numbers
 
 
@@ -21,14 +20,14 @@ class Patchwork(Distribution):
     Each of the `options` covers all the groups, and `choice` holds the index of the option that applies to each.
     """
 
-    def __init__(self, params: dict[str, Numbers], options: Sequence[Parametric], choice: Ints) -> None:
+    def __init__(self, params: dict[str, Numbers], options: Sequence[Distribution], choice: Ints) -> None:
         self.params = params
         self.shape = choice.shape
         self.discrete = options[0].discrete
         self._options = options
         self._choice = choice
 
-    def __getitem__(self, index: Index) -> Parametric | Patchwork:
+    def __getitem__(self, index: Index) -> Distribution:
         choice = self._choice[index]
         if not choice.ndim:
             return self._options[int(choice)][index]

@@ -130,7 +130,7 @@ def title(result: Result, kind: str) -> str:
         assert sample.keys is not None
         return f"{subject} by {', '.join(map(str, sample.keys.columns))}, {size}"
     if sample.keys is not None:
-        subject += f" in {sample.keys.subset([group]).listed[0]!r}"
+        subject += f" in {sample.keys.subset(np.array([group])).listed[0]!r}"
     return f"{subject}, {size}{censoring_note(sample, group)}"
 
 

@@ -84,7 +84,7 @@ def _bins(values: np.ndarray, first: float, third: float, n: float, discrete: bo
     return low - step / 2 + width * np.arange(np.ceil((span + step / 2) / width) + 1), width
 
 
-def heights(axes: Axes, pdf: Callable[[np.ndarray], np.ndarray], edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def heights(axes: Axes, pdf: Callable[[np.ndarray], Numbers], edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A density in the units of a histogram. The axes grow to hold it, unless it is a spike."""
     is_log = axes.get_xscale() == "log"
     low, high = np.log(edges[[0, -1]]) if is_log else edges[[0, -1]]
@@ -185,7 +185,7 @@ def scores(canvas: Canvas, title: str, name: str, z: np.ndarray, level: float, m
 def _quantiles(axes: Axes, found: Empirical, model: Distribution, level: float) -> None:
     """Draw the data's quantiles against the model's, with a band for each point."""
     x, p, size = found.points()
-    expected = model.quantile(p)
+    expected = np.asarray(model.quantile(p))
     dots(axes, expected, x, label=found.name, zorder=3)
     axes.plot(expected, expected, color=BLUE, linewidth=1.3)
     is_log = len(x) > 0 and is_skewed(min(x[0], expected[0]), np.median(x), max(x[-1], expected[-1]))
@@ -220,7 +220,8 @@ def return_levels(canvas: Canvas, view: View, level: float = 0.95, longest: floa
     x, p, label = _positions(view)
     dots(axes, 1 / (1 - p[p > 0.04]), x[p > 0.04], label=label, zorder=4)
     _lines(axes, view, periods, lambda result: view.model(result).quantile(1 - 1 / periods))
-    logarithmic(axes, x=True, y=is_skewed(axes.dataLim.y0, view.model(view.result).quantile(0.5), axes.dataLim.y1))
+    median = float(view.model(view.result).quantile(0.5))
+    logarithmic(axes, x=True, y=is_skewed(axes.dataLim.y0, median, axes.dataLim.y1))
     band(axes, periods, *_intervals(view, 1 - 1 / periods, level))
 
 

@@ -172,8 +172,8 @@ def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = N
         along, levels = _column(view, x)
     else:
         model = view.of_rows(view.result)
-        x, along = ("fitted mean", model.mean()) if view.discrete else ("fitted median", model.quantile(0.5))
-        along = np.asarray(along)
+        x = "fitted mean" if view.discrete else "fitted median"
+        along = np.asarray(model.mean() if view.discrete else model.quantile(0.5))
     axes = canvas.panel(f"Residuals{view.sampled}", x, "quantile residual")
     along, limit = _along(axes, along, levels), scipy.special.ndtri(0.5 + level / 2)
     axes.axhspan(-limit, limit, color=BLUE, alpha=0.1, linewidth=0, label=f"should hold {100 * level:g}%")

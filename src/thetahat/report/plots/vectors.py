@@ -24,7 +24,7 @@ def _columns(view: View, wanted: object, most: int) -> dict[int, Label]:
 
 def ellipses(canvas: Canvas, view: View, level: float = 0.95, columns: object = None) -> None:
     """Draw, for each pair of columns, the regions that should hold half of the rows and `level` of them."""
-    model, angles = view.model(view.result), np.linspace(0, 2 * np.pi, 181)
+    model, angles = view.joint_model(view.result), np.linspace(0, 2 * np.pi, 181)
     assert isinstance(model, Elliptical)
     for at, ((i, x), (j, y)) in enumerate(combinations(_columns(view, columns, MOST_PAIRED).items(), 2)):
         axes = canvas.panel("" if at else f"Ellipses{view.sampled}", x, y)
@@ -39,13 +39,13 @@ def ellipses(canvas: Canvas, view: View, level: float = 0.95, columns: object = 
 def distances(canvas: Canvas, view: View, level: float = 0.95) -> None:
     """Draw a Q-Q plot of the rows' Mahalanobis distances, as normal scores."""
     rows = np.column_stack([view.few[f"x{i}"] for i in range(len(view.problem.sample.labels))])
-    z = -scipy.special.ndtri(np.maximum(view.model(view.result).pvalue(rows), 1e-300))
+    z = -scipy.special.ndtri(np.maximum(view.joint_model(view.result).pvalue(rows), 1e-300))
     marginal.scores(canvas, f"Q-Q of distances{view.sampled}", "Mahalanobis distance as normal score", z, level, {})
 
 
 def margins(canvas: Canvas, view: View, columns: object = None) -> None:
     """Draw each share of a Dirichlet, which is a beta, over its histogram."""
-    alpha = view.model(view.result).params["alpha"]
+    alpha = np.asarray(view.joint_model(view.result).params["alpha"])
     for i, name in _columns(view, columns, 9).items():
         axes = canvas.panel(x=name)
         edges = marginal.histogram(axes, view.rows[f"x{i}"], view.rows.columns.get("w"))
@@ -55,7 +55,8 @@ def margins(canvas: Canvas, view: View, columns: object = None) -> None:
 
 def shares(canvas: Canvas, view: View, level: float = 0.95) -> None:
     """Draw each label's probability with its interval."""
-    p, labels = view.model(view.result).params["p"], view.problem.sample.labels
+    p = np.asarray(view.joint_model(view.result).params["p"])
+    labels = view.problem.sample.labels
     shown = np.arange(len(p)) if len(p) <= MOST_LINES else np.argsort(-p, kind="stable")[:MOST_LINES]
     title = "Probabilities" if len(shown) == len(p) else f"The {len(shown)} commonest of {len(p):,} labels"
     axes = canvas.panel(title, f"probability, with {100 * level:g}% interval", view.name)

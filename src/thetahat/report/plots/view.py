@@ -10,6 +10,7 @@ from thetahat.data.rows import Rows
 from thetahat.estimators import predictions
 from thetahat.families.calls import generator_apart
 from thetahat.families.distribution import Distribution
+from thetahat.families.multivariate import AnyDistribution
 from thetahat.inference.residuals import quantile_residuals
 from thetahat.report.plots.empirical import Empirical, empirical, picked
 from thetahat.report.protocols import FitResult, Result, is_fit, is_posterior
@@ -84,6 +85,12 @@ class View:
 
     def model(self, result: Result) -> Distribution:
         """Return a result's fitted or predictive distribution, where all the rows have the same one."""
+        model = self.joint_model(result)
+        assert isinstance(model, Distribution)
+        return model
+
+    def joint_model(self, result: Result) -> AnyDistribution:
+        """Return the same as `model`, for a family that may be of vectors."""
         return result.distribution() if is_fit(result) else result.predict()
 
     def of_rows(self, result: Result) -> Distribution:
@@ -92,9 +99,12 @@ class View:
             return self.model(result)
         assert is_fit(result)
         rows, covariates = self.few, result.problem.covariates
-        at = predictions.Conditions(np.full(len(rows), self.index), rows.known, covariates)
-        at.rows = rows["row"].astype(np.intp) if covariates else None
-        return predictions.distribution(result.problem, result.estimates, at)
+        at = predictions.Conditions(np.full(len(rows), self.index), dict(rows.known), covariates)
+        if covariates:
+            at.rows = rows["row"].astype(np.intp)
+        model = predictions.distribution(result.problem, result.estimates, at)
+        assert isinstance(model, Distribution)
+        return model
 
     def as_seen(self, result: Result) -> Distribution:
         """Return the distributions `of_rows`, each cut down to its row's window."""
