@@ -1,13 +1,9 @@
 """Estimate probability models from data: right, or saying why not."""
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from thetahat.api.compare import compare
 from thetahat.api.fit import fit
-from thetahat.api.information import cross_entropy, entropy, kl
-from thetahat.api.noise import kl_noise
-from thetahat.api.posterior import posterior
-from thetahat.api.study import study
 from thetahat.data.files import open_file
 from thetahat.errors import DataError, FitWarning
 from thetahat.families import catalog as _catalog
@@ -16,10 +12,7 @@ from thetahat.families.family import Family
 from thetahat.families.joint import NormalInverseGamma as normal_inverse_gamma
 from thetahat.families.joint import NormalInverseWishart as normal_inverse_wishart
 from thetahat.kernels import math
-from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit, Fits
-from thetahat.results.loading import load
-from thetahat.results.posterior import Posterior, Posteriors
 
 __version__ = "0.2.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
@@ -28,12 +21,37 @@ __all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_w
 __all__ += ["load", "open_file"]
 
 if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any name
+    from thetahat.api.compare import compare
+    from thetahat.api.information import cross_entropy, entropy, kl
+    from thetahat.api.noise import kl_noise
+    from thetahat.api.posterior import posterior
+    from thetahat.api.study import study
     from thetahat.families.index import *  # noqa: F403
+    from thetahat.results.comparison import Comparison
+    from thetahat.results.loading import load
+    from thetahat.results.posterior import Posterior, Posteriors
 else:
     __all__ += _catalog.NAMES
 
-    def __getattr__(name: str) -> Family:
-        """Return a built-in family, such as `th.gamma`. Each is imported on first use."""
+    _MODULES = {
+        "compare": "api.compare",
+        "cross_entropy": "api.information",
+        "entropy": "api.information",
+        "kl": "api.information",
+        "kl_noise": "api.noise",
+        "posterior": "api.posterior",
+        "study": "api.study",
+        "Comparison": "results.comparison",
+        "load": "results.loading",
+        "Posterior": "results.posterior",
+        "Posteriors": "results.posterior",
+    }
+
+    def __getattr__(name: str) -> object:
+        """Import a built-in family, or what a plain fit does not need, on first use. That keeps the start quick."""
+        if name in _MODULES:
+            globals()[name] = getattr(_import_module(f"thetahat.{_MODULES[name]}"), name)
+            return globals()[name]
         try:
             return _catalog.named(name)
         except DataError as error:

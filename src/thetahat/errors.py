@@ -22,6 +22,10 @@ class CensoredCell(DataError):
         self.column = column
 
 
+class NoPosteriorError(DataError):
+    """The input was usable, but its posterior is improper or could not be verified."""
+
+
 class FitWarning(UserWarning):
     """A fit has no usable estimate; the message says why and what to try."""
 

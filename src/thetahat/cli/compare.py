@@ -51,7 +51,7 @@ def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", fo
     job.finish(result, result.table, text, [*map(bool, rankings.values())], best)
 
 
-def _interval_lines(result: th.Comparison, job: Job, title: str) -> list[str]:
+def _interval_lines(result: "th.Comparison", job: Job, title: str) -> list[str]:
     return [
         f"{title}{job.interval_options} interval of quantile({p}), allowing for the choice of family: "
         f"{low:.5g} to {high:.5g}"
@@ -59,14 +59,14 @@ def _interval_lines(result: th.Comparison, job: Job, title: str) -> list[str]:
     ]
 
 
-def _spans(result: th.Comparison, job: Job) -> dict[float, Interval]:
+def _spans(result: "th.Comparison", job: Job) -> dict[float, Interval]:
     """Return the quantiles' intervals, but only if asked for, since they take longer than the comparison."""
     if job.interval_options is DEFAULT_INTERVALS or not result.ranking:
         return {}
     return {p: result.interval(methodcaller("quantile", p), *job.interval_options) for p in job.quantiles if 0 < p < 1}
 
 
-def _record(result: th.Comparison, job: Job) -> output.Record:
+def _record(result: "th.Comparison", job: Job) -> output.Record:
     """Return what --json prints of one group's comparison."""
     (columns, notes), ranking = result.table(), result.ranking
     lists = [np.asarray(column).tolist() for column in columns.values()]

@@ -13,11 +13,12 @@ from typing import TextIO
 
 import numpy as np
 
-from thetahat import Fit, Fits, Posterior, Posteriors
+import thetahat as th
 from thetahat.data.files.opening import reads
 from thetahat.errors import DataError
 from thetahat.families.traits import Response
 from thetahat.report.tables import Columns
+from thetahat.results.base import ByKey
 from thetahat.results.saving.document import replacing
 
 Record = dict[str, object]  # an object of the JSON output
@@ -144,12 +145,12 @@ def _inert(cell: object) -> object:
     return cell
 
 
-def record(result: Fit | Fits | Posterior | Posteriors, own: Record) -> Record:
+def record(result: "th.Fit | th.Fits | th.Posterior | th.Posteriors", own: Record) -> Record:
     """Return what --json prints. With groups, each value in `own` has an entry for each."""
     shared: Record = {"family": result.family.name, "dropped": result.dropped}
     if result.family.response != Response.NUMBER:
         shared["labels"] = result.labels
-    if not isinstance(result, Fits | Posteriors):
+    if not isinstance(result, ByKey):
         return own | {"message": result.message} | shared
     groups = [
         {"key": key, **{name: _of_group(values, at) for name, values in own.items()}, "message": result.at(at).message}

@@ -18,7 +18,7 @@ def posterior(job: Job, family: flags.Family = "normal") -> None:
     present(job, result)
 
 
-def present(job: Job, result: th.Posterior | th.Posteriors) -> None:
+def present(job: Job, result: "th.Posterior | th.Posteriors") -> None:
     """Print a posterior, and write the files that the job asks for."""
     table = cache(partial(result.table, job.quantiles, job.interval_options))
     if job.as_json:

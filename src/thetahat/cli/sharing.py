@@ -7,23 +7,24 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import typer
 from numpy.typing import ArrayLike
 
-from thetahat import Comparison, Fit, Fits, Posterior, Posteriors
 from thetahat.cli import flags, output
 from thetahat.cli.output import Record
 from thetahat.cli.wording import in_flags
-from thetahat.errors import DataError
+from thetahat.errors import DataError, NoPosteriorError
 from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions, Table
-from thetahat.results.posterior import NoPosteriorError
 from thetahat.typing import Data
 
+if TYPE_CHECKING:
+    from thetahat import Comparison, Fit, Fits, Posterior, Posteriors
+
 NO_ESTIMATE = 3
-Estimated = Fit | Fits | Posterior | Posteriors
+Estimated: TypeAlias = "Fit | Fits | Posterior | Posteriors"
 
 
 @dataclass
@@ -57,11 +58,11 @@ class Job:
 
     def finish(
         self,
-        result: Estimated | Comparison,
+        result: "Estimated | Comparison",
         table: Callable[[], Table],
         text: str,
         usable: ArrayLike,
-        model: Estimated | None,
+        model: "Estimated | None",
     ) -> None:
         """Write the files that were asked for, print the text, and exit with the right code.
 

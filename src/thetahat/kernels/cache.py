@@ -12,11 +12,8 @@ import tempfile
 import types
 from collections.abc import Callable
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
-
-import platformdirs
 
 Compiled: TypeAlias = Callable[..., Any]  # Numba checks its arguments, which a string describes
 
@@ -32,6 +29,8 @@ def is_numba_enabled() -> bool:
 
 def folder_for(source: str, entry: str) -> Path:
     """Return the cache entry's folder, named by a hash of all that the machine code depends on."""
+    import platformdirs
+
     root = os.environ.get("THETAHAT_CACHE") or platformdirs.user_cache_dir("thetahat")
     return Path(root) / hashlib.sha256(f"{_versions()}{entry}{source}".encode()).hexdigest()[:32]
 
@@ -61,6 +60,8 @@ def compiled(source: str, entry: str, arguments: str) -> Compiled:
 @cache
 def _versions() -> str:
     """Return what machine code depends on besides its source: Python, Numba, the processor and our helpers."""
+    from importlib import metadata  # slow to import, and small jobs never come here
+
     own = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("native.py", "arrays.py", "cache.py"))
     return f"{sys.version}{metadata.version('numba')}{_processor()}{own}"
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thetahat.errors import DataError, FitWarning
+from thetahat.errors import DataError, FitWarning, NoPosteriorError
 from thetahat.estimators import predictions
 from thetahat.estimators.bayes import defaults, nuts
 from thetahat.estimators.bayes.posterior import ParameterPosterior
@@ -35,10 +35,6 @@ if TYPE_CHECKING:
     from thetahat.report.protocols import Quantity
     from thetahat.results.kept import Kept, Parts
     from thetahat.typing import Data, GroupIndex, Seed
-
-
-class NoPosteriorError(DataError):
-    """The input was usable, but its posterior is improper or could not be verified."""
 
 
 class BasePosterior(Result[Number, Text, Same]):

@@ -90,7 +90,7 @@ def heights(axes: Axes, pdf: Callable[[np.ndarray], Numbers], edges: np.ndarray)
     low, high = np.log(edges[[0, -1]]) if is_log else edges[[0, -1]]
     x = low + (high - low) * np.linspace(-0.03, 1.03, POINTS)
     x = np.exp(x) if is_log else x
-    y = pdf(x) * (x * np.log(10) if is_log else 1)
+    y = np.asarray(pdf(x)) * (x * np.log(10) if is_log else 1)
     axes.set_ylim(0, max(axes.get_ylim()[1], 1.08 * np.sort(y[np.isfinite(y)])[-6:][:1].sum()))
     return x, y
 
