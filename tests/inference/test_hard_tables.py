@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import thetahat as th
 
@@ -110,3 +110,17 @@ def test_a_fixed_value_is_rejected_just_outside_the_exact_interval(family, name,
 def test_no_events_reject_a_rate():
     found = th.fit([0, 0], "poisson").likelihood_ratio(th.fit([0, 0], "poisson", fixed={"mean": 2}))
     assert found.pvalue == pytest.approx(2 * stats.poisson.pmf(0, 4))
+
+
+@pytest.mark.parametrize("combine", [lambda p: p[1] - p[0], lambda p: p.sum(axis=0), lambda p: (p / p[1])[0]])
+def test_rows_can_be_combined_under_separation(combine):
+    x = np.arange(10.0)
+    with pytest.warns(th.FitWarning):
+        fit = th.fit({"x": x, "y": (x > 4) * 1}, "bernoulli", formula="y ~ x")
+    found = fit.interval(lambda d: combine(d.mean()), rows={"x": [2.0, 7.0]})
+
+    # On a grid: the lines under which the data has a probability of at least 2.5%
+    level, slope = np.meshgrid(np.linspace(-30, 30, 1201), np.geomspace(0.01, 100, 900))
+    loglik = sum(special.log_expit(np.sign(at) * (level + slope * at)) for at in x - 4.5)
+    values = combine(special.expit([level - 2.5 * slope, level + 2.5 * slope]))[loglik > np.log(0.025)]
+    assert found == pytest.approx((values.min(), values.max()), abs=0.01)

@@ -90,9 +90,11 @@ def combines_entries(function: Function, distribution: Distribution, value: Floa
     count = int(np.prod(distribution.shape))
     if count == 1:
         return False
+    if np.isnan(value).all() and value.shape != distribution.shape:  # without a maximum, no values can be compared
+        return True
     try:
         values = np.broadcast_to(value, count)
-        alone = {at: np.asarray(function(distribution[at : at + 1]), float) for at in spot_checks(values)}
+        alone = {at: np.asarray(function(distribution[at : at + 1]), float) for at in spot_checks(values) or {0}}
     except (ValueError, IndexError):
         return True
     return not all(_agrees(output, values, at, tolerance=1e-6) for at, output in alone.items())
