@@ -146,3 +146,20 @@ def test_a_closed_form_works_from_the_totals_of_a_saved_model(monkeypatch, tmp_p
     updated = th.load(tmp_path / "fit.json").update({"y": TABLE["y"][40:]})
     assert updated.estimates.estimator == "exponential mean"
     assert updated.params["scale"] == pytest.approx(TABLE["y"].mean())
+
+
+class RayleighScale(ClosedForm):
+    name = "rayleigh scale"
+
+    def supports(self, spec):
+        return spec.family is th.rayleigh and is_plain(spec)
+
+    def solve(self, problem):
+        rows = problem.sample.rows
+        return {"scale": np.sqrt(rows.replacing(square=rows["x"] ** 2).total("square") / (2 * rows.n))}
+
+
+def test_a_closed_form_that_reads_the_rows_gives_way_without_them(monkeypatch):
+    add(monkeypatch, RayleighScale())
+    updated = th.fit({"y": TABLE["y"][:40]}, "rayleigh").without_data().update({"y": TABLE["y"][40:]})
+    assert updated.params["scale"] == pytest.approx(np.sqrt(np.mean(TABLE["y"] ** 2) / 2))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from thetahat.errors import DataError
+from thetahat.errors import DataError, RowsNeeded
 from thetahat.families.traits import Response
 from thetahat.models.objective import information
 from thetahat.models.plain import PlainModel
@@ -111,6 +111,8 @@ class ClosedForm(Estimator):
         """Return the estimate of each of the family's parameters, with one entry for each group.
 
         In `problem.sample.rows`, `n` is each group's total weight and `total("x")` its weighted sum of the values.
+        To sum a function of them, write `rows.replacing(square=rows["x"].astype(float) ** 2).total("square")`: columns
+        keep the user's dtype. Where the rows are not in memory to be read, Newton's method takes over.
         """
 
     def fit(self, problem: Problem) -> Estimates:
@@ -118,7 +120,10 @@ class ClosedForm(Estimator):
         model = problem.model
         if model.nonsmooth or not isinstance(model, PlainModel):
             raise TypeError(f"{self.name!r} needs a `fit` of its own for a formula or a non-smooth likelihood.")
-        solved = self.solve(problem)
+        try:
+            solved = self.solve(problem)
+        except RowsNeeded:  # the rows are in blocks, or summarized, and the search can work with those
+            return verdict.find_maximum(model)
         groups = np.flatnonzero(model.n)
         points = model.point_of({name: solved[name] for name in model.names})[groups]
         sums = model.sums(points, groups)

@@ -12,6 +12,7 @@ from thetahat.kernels.expr import Expr
 
 
 def logsf(x: Expr, shape: Expr, scale: Expr) -> Expr:
+    """`reduced` is log(1 + shape·z) / shape, which here is a standard exponential."""
     return m.where(shape * (x / scale) > -1, -reduced(x / scale, shape), -m.inf)
 
 
@@ -22,7 +23,8 @@ def logpdf(x: Expr, shape: Expr, scale: Expr) -> Expr:
 def start(s: Sketch) -> list[Guess]:
     """Guess the exponential, and a tail so heavy that the scale is that of the smallest values."""
     low = np.where(s.quantile(0.1) > 0, s.quantile(0.1), s.mean / 10)
-    return [(0, s.mean), (s.average(np.log1p(s.values / low[:, None])), low)]
+    shape_at_low = s.average(np.log1p(s.values / low[:, None]))  # for each group, which is a row of `values`
+    return [(0, s.mean), (shape_at_low, low)]
 
 
 generalized_pareto = Family(

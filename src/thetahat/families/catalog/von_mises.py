@@ -19,20 +19,21 @@ def _log_density(angle: Expr, kappa: Expr) -> Expr:
 
 def tails(x: Expr, loc: Expr, kappa: Expr) -> Tails:
     away = abs(x - loc)
-    tail = log_integral(lambda angle: _log_density(angle, kappa), away, 1, room=m.pi - away)
+    tail = log_integral(lambda angle: _log_density(angle, kappa), away, sign=1, room=m.pi - away)
     return from_smaller(x - loc > 0, m.where(away < m.pi, tail, -m.inf))
 
 
 def start(s: Sketch) -> Guess:
     """Guess from the mean resultant, by the approximation of Banerjee and others (2005)."""
     resultant = s.average(np.exp(1j * s.values))
-    length = np.clip(abs(resultant), 0.05, 1 - 1e-15)
+    length = np.clip(abs(resultant), 0.05, 1 - 1e-15)  # so that κ is neither 0 nor infinite
     return np.angle(resultant), length * (2 - length**2) / (1 - length**2)
 
 
 def entropy(loc: Floats, kappa: Floats) -> Floats:
     bessel = scipy.special.i0e(kappa)
     direct = kappa * (1 - scipy.special.i1e(kappa) / bessel)
+    # For a large κ that difference cancels, and its asymptotic series in 1/κ serves.
     series = np.polynomial.polynomial.polyval(1 / kappa, [1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024])
     return np.log(2 * np.pi * bessel) + np.where(kappa < 200, direct, series)
 

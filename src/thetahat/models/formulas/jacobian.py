@@ -38,13 +38,14 @@ def slope_facts(response: Expression | None, sample: Sample) -> dict[str, np.nda
     exact = next((part.rows for part in sample.parts if part.kind == "exact"), None)
     if exact is None or not len(exact):
         of_no_rows = zip(SLOPE_FACTS, (np.inf, -np.inf, 0.0), strict=True)
-        return {name: np.full(len(sample.rows.n), value) for name, value in of_no_rows}
+        groups = len(sample.rows.n)
+        return {name: np.full(groups, value) for name, value in of_no_rows}
 
     table_rows = exact["row"].astype(np.intp, copy=False)
     column = table.numbers(table.find(names[0]))[table_rows].astype(float, copy=False)
     with np.errstate(all="ignore"):
         slope = _slope(response, names[0], sample)
-        (slopes,) = kernel_of((slope,), ("column",), ())(column)
+        (slopes,) = kernel_of(outputs=(slope,), columns=("column",), constants=())(column)
         slopes = np.where(np.isfinite(slopes), slopes, np.zeros(len(column)))  # 0 stands for any unusable slope
         logs = np.log(abs(slopes), where=slopes != 0, out=np.zeros(len(column)))
     rows = exact.replacing(slope=slopes, log_slope=logs)
@@ -74,6 +75,6 @@ def _slope(response: Expression, name: str, sample: Sample) -> Expr:
     functions |= dict.fromkeys(("center", "scale", "standardize"), SyntaxFunction(rescaled))
     try:
         traced = response.evaluate(lambda each: column if each == name else CONSTANTS[each], functions)
-    except DataError:
+    except DataError:  # it was evaluated before, so the one cause is a function without a derivative
         return ZERO
     return derivative(lift(cast(Operand, traced)), column)
