@@ -34,17 +34,28 @@ def of_families(truth, larger, rows, rng, repeats):
     return {"family": tested(th.fit(**arguments | {"family": larger}), th.fit(**arguments))}
 
 
+def pvalues_of_fit(fits):
+    """Yield the p-values that are stated. Where few refits have an estimate, the test refuses and says so."""
+    for _, fit in fits.items():
+        if fit.status not in USABLE:
+            continue
+        try:
+            yield fit.goodness_of_fit(39).pvalue
+        except th.DataError as error:
+            if "too few for a p-value" not in str(error):
+                raise
+
+
 def of_fit(truth, rows, is_censored, rng, repeats):
     arguments = samples(truth, rows, repeats, rng)
     if is_censored:
         arguments["data"], arguments["event"] = censored(arguments["data"], rng)
-    fits = (fit for _, fit in th.fit(**arguments).items() if fit.status in USABLE)
-    return {"p-value": rejected([fit.goodness_of_fit(39).pvalue for fit in fits])}
+    return {"p-value": rejected(list(pvalues_of_fit(th.fit(**arguments))))}
 
 
 def of_regression_fit(family, design, rows, is_censored, rng, repeats):
     fits = th.fit(**regressions(family, design, rows, repeats, rng, is_censored)[0])
-    return {"p-value": rejected([fit.goodness_of_fit(39).pvalue for _, fit in fits.items() if fit.status in USABLE])}
+    return {"p-value": rejected(list(pvalues_of_fit(fits)))}
 
 
 def of_rounded_fit(rows, rng):
