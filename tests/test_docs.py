@@ -79,7 +79,11 @@ def test_the_reference_has_every_public_name():
             public |= {p.name for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD}
     for kind in (th.Fit, th.Fits, th.Posterior, th.Posteriors, th.Comparison, th.Distribution):
         public |= {name for name in dir(kind) if not name.startswith("_")}
-    internal = {"has_squares", "page", "shared", "table", "unwound", "within_support"}
+    # What other layers ask of a result or a distribution
+    internal = {"has_squares", "or_wald", "page", "parameter_posterior", "posterior_lack", "table", "table_interval"}
+    internal |= {"require_estimates", "require_supremum", "require_unchanged", "checks", "numbers", "reason"}
+    internal |= {"central_moment", "expectation", "first_moment", "inverse_cdf", "inverse_log_tail", "log_density"}
+    internal |= {"log_tails", "quantile_guesses", "shared", "support_ends", "unwound", "within_support"}
     assert not public - internal - {*re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose(REFERENCE))))}
 
 

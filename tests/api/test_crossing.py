@@ -465,7 +465,9 @@ def test_an_interval_follows_the_options(case):
         return
     if name == "df" and case.family in VECTORS:  # whose default is the profile interval
         drops = [2 * (maximum.loglik - profile(case, rows, at, se, end)) for end in (low, high)]
-        assert_allclose(drops, stats.chi2.ppf(0.95, 1), 1e-2)
+        residual_df = maximum.n - (maximum.aic / 2 + maximum.loglik) + 1
+        cut = maximum.n * np.log1p(stats.t.ppf(0.975, residual_df) ** 2 / residual_df)  # as in a Gaussian's t interval
+        assert_allclose(drops, cut, 1e-2)
         return
     ends = at[0] + stats.norm.ppf([0.025, 0.975]) * se[0]
     if case.family not in {*VECTORS, "laplace"}:

@@ -201,8 +201,12 @@ def test_ctrl_c_ends_nuts(monkeypatch):
 
     monkeypatch.setattr(importance, "LARGEST_SHAPE", -np.inf)
     monkeypatch.setattr(penalised.Penalised, "gradient", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        th.posterior(TABLE, "gamma", y="size", by="site")
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            th.posterior(TABLE, "gamma", y="size", by="site")
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 def test_too_many_draws_are_refused():
