@@ -49,7 +49,7 @@ def of_parameter(
         is_profiled = (status == Status.BOUNDARY) | ((status == Status.CONVERGED) & (np.ravel(n) <= ROWS_TO_PROFILE))
         for at in np.flatnonzero(is_profiled).tolist():
             ends.reshape(2, -1)[:, at] = [_profile_bound(problem, fitted, groups[at], name, each) for each in closed]
-            method_name = "profile"
+            method_name = "adjusted profile"
     return from_ends(with_open_ends(ends, p, *range_of(problem, name)), str(method_name))
 
 
