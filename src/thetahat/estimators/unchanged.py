@@ -46,4 +46,7 @@ def _has_same_mean(problem: Problem, fitted: Estimates, groups: Ints) -> bool:
     is_sample_mean = spec.prior is None and spec.selection.missing != "use" and not spec.fixed
     if "mean" not in fitted.params or not is_sample_mean:
         return True
-    return np.array_equal(moments(problem.sample.rows).mean[groups], fitted.params["mean"][groups])
+    now = moments(problem.sample.rows).mean[groups]
+    then = fitted.params["mean"][groups]
+    rounding = 1e-9 * fitted.se["mean"][groups] + 1e-14 * abs(then)  # the sum may since have been compiled
+    return bool(np.all(abs(now - then) <= rounding))
