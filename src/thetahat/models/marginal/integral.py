@@ -1,0 +1,90 @@
+"""`Integral`: the inner problem, which integrates out whatever has a Gaussian prior."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from thetahat.typing import Floats
+
+if TYPE_CHECKING:
+    from thetahat.models.marginal.results import JointPrecision, Method
+    from thetahat.models.marginal.split import Split
+
+DIFFERENCE = 1e-6  # in an outer coordinate, over which the gradient is differenced
+
+
+class Evaluation(NamedTuple):
+    """The marginal log-likelihood at one outer point of n coordinates."""
+
+    value: float  # minus infinity where the data is impossible
+    gradient: Floats  # (n,)
+    hessian: Floats | None = None  # (n, n), if it comes cheaply
+
+    @classmethod
+    def impossible(cls, size: int) -> Evaluation:
+        """Return the evaluation of a point that the search must retreat from."""
+        return cls(-np.inf, np.zeros(size), np.zeros((size, size)))
+
+
+class LevelModes(NamedTuple):
+    """One grouped term's standard normal effects u, given the data and the model's k coordinates."""
+
+    modes: Floats  # (levels, q)
+    covariances: Floats  # (levels, q, q)
+    slopes: Floats  # (levels, q, k): of the modes in the coordinates
+
+
+class Conditional(NamedTuple):
+    """What was integrated out, given the data and an outer point of n coordinates."""
+
+    point: Floats  # (columns,): the model's point, with the penalised directions at their mode
+    cov: Floats  # (k, k): of the model's coordinates, which is 0 where nothing is penalised
+    slopes: Floats  # (k, n): of the model's coordinates in the outer ones
+    edf: Floats  # the effective degrees of freedom of each of the split's spreads
+    loglik: float  # marginal, and not restricted
+    conditional_loglik: float  # of the rows alone, at the mode
+    levels: tuple[LevelModes, ...] = ()  # of each grouped term
+    precision: JointPrecision | None = None  # of all their effects, if there are several terms
+
+
+class Integral(ABC):
+    """One group's marginal log-likelihood, as a function of the outer point that its `split` defines.
+
+    An instance may remember its last mode as the next one's start, but its answers must not depend on that.
+    """
+
+    split: Split
+    method: Method
+    nodes: int = 1  # of the quadrature
+    is_restricted: bool = False  # whether the value includes REML's term; if not, a `Restricted` adds it
+    is_orthogonal: bool = False  # whether the coefficients' estimates are uncorrelated with the others in theory
+
+    @abstractmethod
+    def evaluate(self, outer: Floats) -> Evaluation:
+        """Return the value and its exact gradient. A Hessian that comes with them need only guide the search."""
+
+    @abstractmethod
+    def conditional(self, outer: Floats) -> Conditional:
+        """Return the mode and the covariance of what is integrated out."""
+
+    def hessian(self, outer: Floats, at: Evaluation) -> Floats:
+        """Return the Hessian from which errors are taken, given the evaluation there. The default is by differences."""
+        moved = [self.evaluate(outer + step).gradient for step in DIFFERENCE * np.eye(len(outer))]
+        differences = (np.array(moved) - at.gradient) / DIFFERENCE
+        return np.asarray((differences + differences.T) / 2)
+
+    def information(self, outer: Floats) -> Floats:
+        """Return the information in the entries of β that REML integrates out. It must be smooth in the point."""
+        raise NotImplementedError(f"{type(self).__name__} must be restricted by itself.")
+
+    def start(self) -> Floats:
+        """Return the outer point from which to search."""
+        spreads = (spread.coordinates(np.eye(spread.width)) for spread in self.split.spreads)
+        return np.concatenate([np.zeros(self.split.free.shape[1]), *spreads])
+
+    def refined(self) -> Integral | None:
+        """Return the same integral by a finer rule, or None if there is none."""
+        return None

@@ -1,0 +1,112 @@
+"""Splits a regression's coordinates into those that are searched and those that are integrated out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.kernels.lazy import cached_property
+from thetahat.models.marginal.spreads import Spread
+from thetahat.typing import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from thetahat.models.formulas.gaussian_terms import Penalty
+    from thetahat.models.regression import RegressionModel
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The coordinates of one group's marginal likelihood. It holds no rows.
+
+    The model's k coordinates are `base` + `free`·β + `penalised`·(σ·v), where v is standard normal and each of its r
+    entries takes the σ of its penalty. An *outer point* is β followed by the coordinates of each of the `spreads`:
+    first the grouped terms', and then the penalties'.
+    """
+
+    base: Floats  # (columns,): a point of the model, with its constants
+    free: Floats  # (k, f)
+    is_coefficient: Bools  # (f,): the entries of β that REML integrates out
+    penalised: Floats  # (k, r)
+    owners: Ints  # (r,): the place of each one's penalty among the penalties
+    grouped: tuple[Spread, ...] = ()
+    penalties: tuple[Spread, ...] = ()
+
+    @property
+    def spreads(self) -> tuple[Spread, ...]:
+        """The spreads of all the terms."""
+        return self.grouped + self.penalties
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The places of each spread's coordinates in an outer point."""
+        ends = np.cumsum([self.free.shape[1], *(spread.size for spread in self.spreads)]).tolist()
+        return list(map(slice, ends[:-1], ends[1:]))
+
+    @property
+    def size(self) -> int:
+        """The length of an outer point."""
+        return self.free.shape[1] + sum(spread.size for spread in self.spreads)
+
+    def sigmas(self, outer: Floats) -> Floats:
+        """Return the σ of each penalised direction, as (r,). It is the sinh of its penalty's coordinate."""
+        return np.asarray(np.sinh(outer[self.size - len(self.penalties) :])[self.owners])
+
+    def point(self, outer: Floats, v: Floats | None = None) -> Floats:
+        """Return the model's point, as (columns,). Without `v`, the penalised directions are at 0."""
+        point = self.base.copy()
+        point[: len(self.free)] += self.free @ outer[: self.free.shape[1]]
+        if v is not None:
+            point[: len(self.free)] += self.penalised @ (self.sigmas(outer) * v)
+        return point
+
+
+def split_of(model: RegressionModel, point: Floats, penalties: Sequence[Penalty], params: Sequence[str]) -> Split:
+    """Return the split without its spreads, in which the penalised directions are those of the penalties' own σ.
+
+    Args:
+        model: The regression.
+        point: A point of the model, which gives the constants, and `base` apart from what is penalised.
+        penalties: Each must be on a parameter with a linear formula.
+        params: The parameters whose unpenalised coefficients REML integrates out.
+    """
+    k = model.size
+    base, owners = point.copy(), []
+    free, penalised, is_coefficient = [], [np.zeros((k, 0))], []
+    for a, name in enumerate(model.coordinates.free):
+        span = model.layout.span(a)
+        placed = np.eye(k, span.stop - span.start, -span.start)
+        own = {place: penalty for place, penalty in enumerate(penalties) if penalty.param == name}
+        if own:
+            values, jacobian = model.report(point[None])
+            first = model.names.index(model.titles(name)[0])
+            titles = slice(first, first + placed.shape[1])
+            to_coordinates = np.linalg.inv(jacobian[0, titles, span])
+            flat, whitened, projection = _directions(list(own.values()), placed.shape[1])
+            base[span] -= to_coordinates @ (projection @ values[0, titles])
+            penalised.append(placed @ to_coordinates @ whitened)
+            owners += [place for place, penalty in own.items() for _ in range(penalty.rank)]
+            placed = placed @ np.linalg.qr(to_coordinates @ flat).Q
+        free.append(placed)
+        is_coefficient += [name in params and name in model.bases] * placed.shape[1]
+    return Split(base, np.hstack(free), np.array(is_coefficient, bool), np.hstack(penalised), np.array(owners, int))
+
+
+def _directions(penalties: list[Penalty], size: int) -> tuple[Floats, Floats, Floats]:
+    """Return among a formula's coefficients the flat directions, those of unit penalty, and the projection on these."""
+    identity = np.eye(size)
+    flat = [np.delete(identity, np.concatenate([penalty.places for penalty in penalties]), axis=1)]
+    whitened, projection = [], np.zeros((size, size))
+    for penalty in penalties:
+        scales = np.sqrt(penalty.matrix.diagonal())  # taken out, since columns may have very different units
+        scales[scales == 0] = 1
+        eigenvalues, axes = np.linalg.eigh(penalty.matrix / scales / scales[:, None])
+        nullity = len(scales) - penalty.rank
+        placed = identity[:, penalty.places]
+        directions = placed @ (axes / scales[:, None])
+        flat.append(directions[:, :nullity])
+        whitened.append(directions[:, nullity:] / np.sqrt(eigenvalues[nullity:]))
+        projection += directions[:, nullity:] @ (placed @ (axes[:, nullity:] * scales[:, None])).T
+    return np.hstack(flat), np.hstack(whitened), projection
