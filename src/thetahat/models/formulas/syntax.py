@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from thetahat.errors import DataError
-from thetahat.models.formulas.expression import LONGEST, PARSER, Expression, parsed
+from thetahat.models.formulas import random_terms
+from thetahat.models.formulas.expression import LONGEST, PARSER, Expression, name_of, parsed
 from thetahat.models.formulas.names import Aliases
 from thetahat.models.formulas.pitfalls import find_pitfall
 
@@ -34,6 +35,19 @@ class Product(NamedTuple):
     scale: float
 
 
+class RandomTerm(NamedTuple):
+    """Effects that vary from level to level of one grouping factor, as (x | g) asks."""
+
+    effects: Linear
+    columns: tuple[str, ...]  # whose combinations are the levels
+    is_correlated: bool
+
+    @property
+    def factor(self) -> str:
+        """The grouping factor's title."""
+        return ":".join(self.columns)
+
+
 @dataclass(frozen=True, eq=False)
 class Linear:
     """The right side of a linear formula, parsed."""
@@ -41,13 +55,20 @@ class Linear:
     text: str  # with a dot spelt out
     terms: tuple[Term, ...]  # formulaic's, in which odd names have aliases
     titles: dict[str, str]  # of the factors, by their names in `terms`
-    factors: dict[str, Expression]  # by title
+    factors: dict[str, Expression]  # by title, with those of the random slopes
     pitfall: str | None  # why this is probably not the model that was meant
+    random: tuple[RandomTerm, ...] = ()
 
     @property
     def names(self) -> list[str]:
-        """The names that its factors read."""
-        return list(dict.fromkeys(name for factor in self.factors.values() for name in factor.names))
+        """The names that its factors read, and its grouping columns."""
+        of_factors = [name for factor in self.factors.values() for name in factor.names]
+        return list(dict.fromkeys([*of_factors, *self.grouping_columns]))
+
+    @property
+    def grouping_columns(self) -> list[str]:
+        """The columns after the bars of its random terms."""
+        return [name for term in self.random for name in term.columns]
 
 
 def sides(formula: object) -> tuple[Expression | None, str]:
@@ -69,12 +90,50 @@ def is_nonlinear(right: str, start: Collection[str]) -> bool:
 
 def nonlinear(right: str) -> Expression:
     """Parse the right side of a nonlinear formula, in which ^ is a power."""
+    if re.search(r"\(\s*[01]\s*(\+[^()|]*)?\|", right):
+        raise DataError("Random effects such as (1 | g) go in a linear formula, not in one with coefficients in start.")
     return parsed(right.replace("^", "**"))
 
 
 @lru_cache(maxsize=256)
 def linear(right: str, others: tuple[str, ...]) -> Linear:
     """Parse the right side of a linear formula. `others` are the columns that a dot stands for."""
+    fixed_text, random_texts = random_terms.split(right)
+    if not random_texts:
+        return _fixed(right, others)
+    random = tuple(term for text in random_texts for term in _random(text))
+    grouping_columns = {name for term in random for name in term.columns}
+    fixed = _fixed(fixed_text, tuple(name for name in others if name not in grouping_columns))
+    factors = fixed.factors | {title: each for term in random for title, each in term.effects.factors.items()}
+    pitfalls = [fixed.pitfall, *(term.effects.pitfall for term in random)]
+    return replace(fixed, factors=factors, pitfall=next(filter(None, pitfalls), None), random=random)
+
+
+def _random(text: random_terms.RandomText) -> list[RandomTerm]:
+    """Parse one bar. It gives a term for each grouping factor, so that a/b gives those of a and of a:b."""
+    if DOT.search(text.effects) or DOT.search(text.grouping):
+        raise DataError("A random term cannot hold a dot. Name its columns.")
+    effects, grouping = _fixed(text.effects, ()), _fixed(f"0 + {text.grouping}", ())
+    terms = []
+    for term in grouping.terms:
+        expressions = [grouping.factors.get(grouping.titles.get(factor.expr, "")) for factor in term.factors]
+        columns = [name for each in expressions if each and (name := _grouping_column(each))]
+        if len(columns) < len(expressions):
+            raise DataError(f"After a bar come columns, as in g, a:b or a/b. Make a column of {text.grouping[:200]!r}.")
+        terms.append(RandomTerm(effects, tuple(columns), text.is_correlated))
+    return terms
+
+
+def _grouping_column(expression: Expression) -> str | None:
+    """Return the column that an expression is, bare or as C(column), or None if it is anything more."""
+    match expression.tree:
+        case ast.Call(func=ast.Name(id="C"), args=[column], keywords=[]):
+            return name_of(column)
+    return name_of(expression.tree)
+
+
+def _fixed(right: str, others: tuple[str, ...]) -> Linear:
+    """Parse a sum of terms without bars."""
     from formulaic import Formula
 
     all_others = " + ".join(f"`{name}`" for name in others)

@@ -13,6 +13,7 @@ from thetahat.data import censoring
 from thetahat.data.memory import Columns
 from thetahat.models.formulas.expression import Expression, name_of
 from thetahat.models.formulas.factors import Category, Evaluator, columns_among, stateful_calls
+from thetahat.models.formulas.grouped import coded_levels
 
 if TYPE_CHECKING:
     from thetahat.data.blocks import Header
@@ -42,6 +43,8 @@ class Carried:
         evaluator = Evaluator(table, {}, sample.skipped)
         factors = {title: each for linear in predictors.linear.values() for title, each in linear.factors.items()}
         inside_c, outside_c = _names_by_use(factors.values())
+        groupings = {term.factor: term.columns for linear in predictors.linear.values() for term in linear.random}
+        inside_c |= {name for columns in groupings.values() for name in columns}
         for name in columns_among(predictors.names, table):
             is_number = name in predictors.columns or (name in outside_c and table.is_numeric(table.find(name)))
             if is_number:
@@ -55,6 +58,10 @@ class Carried:
                 if isinstance(factor, Category):  # so that the subsample has each of its levels
                     levels = np.array([str(level) for level in factor.levels], object)
                     self.labels[f"{LABEL}of {title}"] = factor.codes, levels
+        for title, columns in groupings.items():
+            if len(columns) > 1:  # so that the subsample has each combination
+                codes, combinations = coded_levels(evaluator, title, columns)
+                self.labels[f"{LABEL}of {title}"] = codes, np.array([*map(str, combinations)], object)
 
     def onto(self, rows: Rows) -> Rows:
         """Return some of the block's rows with their covariates in the place of the column "row"."""
