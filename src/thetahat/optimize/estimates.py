@@ -15,6 +15,7 @@ from thetahat.typing import Bools, Floats, Ints, Numbers, Objects
 
 if TYPE_CHECKING:
     from thetahat.families.limits import Limit
+    from thetahat.models.marginal.results import MarginalFit
     from thetahat.models.objective import Objective
 
 
@@ -71,6 +72,7 @@ class Estimates:
     caveats: Objects | None = None  # why a group was not corrected, or ""
 
     priors: dict[str, object] | None = None  # of a posterior mode, as they are shown
+    marginal: list[MarginalFit | None] | None = None  # for each group, where a prior was learnt
     limits: list[ReachedLimit] = field(default_factory=list)
     unestimated: Floats | None = None  # how many of the `free` parameters were not really estimated; None means 0
     estimator: str = ""  # the name of the estimator that gave them
