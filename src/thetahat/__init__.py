@@ -18,7 +18,7 @@ __version__ = "0.2.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
 __all__ += ["Comparison", "compare", "cross_entropy", "entropy", "kl", "kl_noise"]
 __all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_wishart", "posterior"]
-__all__ += ["load", "open_file"]
+__all__ += ["load", "mixture", "open_file"]
 
 if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any name
     from thetahat.api.compare import compare
@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any na
     from thetahat.api.posterior import posterior
     from thetahat.api.study import study
     from thetahat.families.index import *  # noqa: F403
+    from thetahat.families.mixtures.making import mixture
     from thetahat.results.comparison import Comparison
     from thetahat.results.loading import load
     from thetahat.results.posterior import Posterior, Posteriors
@@ -39,6 +40,7 @@ else:
         "entropy": "api.information",
         "kl": "api.information",
         "kl_noise": "api.noise",
+        "mixture": "families.mixtures.making",
         "posterior": "api.posterior",
         "study": "api.study",
         "Comparison": "results.comparison",

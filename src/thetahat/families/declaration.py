@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from thetahat.families.domains import Domain, Range
     from thetahat.families.exact import ExactBound
     from thetahat.families.limits import Limit
+    from thetahat.families.mixtures.components import Components
     from thetahat.families.sketch import Sketch
     from thetahat.kernels.expr import Expr
     from thetahat.kernels.tails import Tails
@@ -70,6 +71,10 @@ class Declaration:
     is_elliptical: bool = False  # a row's density depends only on its Mahalanobis distance
     allows_gaps: bool = False  # rows with missing cells can be fitted
     not_for_binary: str = ""
+
+    # What it is made of.
+    components: Components | None = None  # of a mixture
+    shares: tuple[str, ...] = ()  # parameters that sum to 1, of which the last that is not fixed follows from the rest
 
     # How to find the maximum.
     start: Callable[[Sketch], Guess | list[Guess]] | None = None

@@ -190,6 +190,20 @@ class Family(Declaration):
         return next((name for name in candidates if params[name].role != "threshold"), next(iter(params)))
 
     @property
+    def mains(self) -> list[str]:
+        """All the parameters that a single formula acts on: `main`, or in a mixture that of each component."""
+        return [self.main]
+
+    def stands_for(self, name: str) -> list[str]:
+        """Return the parameters that a user's name means: itself, or in a mixture each component's of that name."""
+        return [name]
+
+    @property
+    def takes_exposure(self) -> bool:
+        """Whether the values are counts with a mean that an exposure can multiply."""
+        return self.support.whole and "mean" in self.params
+
+    @property
     def irregular(self) -> list[str]:
         """The parameters that move an end of the support, or put a corner in the likelihood."""
         return [name for name, each in self.params.items() if each.corner or each.role in ("threshold", "ceiling")]

@@ -26,7 +26,9 @@ OTHER_NAMES = {
 
 @cache
 def named(name: str) -> Family:
-    """Return a built-in family. Each is imported on first use."""
+    """Return a built-in family, or a mixture of them. Each is imported on first use."""
+    if name.partition("(")[0].strip() == "mixture":
+        return import_module("thetahat.families.mixtures.making").mixture_from(name)
     if name not in NAMES:
         suggestions = [OTHER_NAMES[name.lower()]] if name.lower() in OTHER_NAMES else NAMES
         raise unknown("family", name, suggestions)

@@ -1,0 +1,1 @@
+"""Finite mixtures: families that are made of other families."""

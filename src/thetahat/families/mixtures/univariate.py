@@ -1,0 +1,277 @@
+"""The mixture of families of one number, as an ordinary traced family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, SupportsIndex
+
+import numpy as np
+
+from thetahat.errors import DataError
+from thetahat.families.declaration import Form, Guess
+from thetahat.families.domains import SUM_TOLERANCE, Domain, Range
+from thetahat.families.family import Family, Scalable
+from thetahat.families.mixtures.components import Components
+from thetahat.families.parametric import Parametric
+from thetahat.families.sketch import Sketch
+from thetahat.families.transforms import guesses
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr, apply, lift
+from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from thetahat.typing import Floats, Numbers
+
+NEGLIGIBLE = -300.0  # a log term this far below the greatest adds nothing, while its derivatives may overflow
+
+
+class UnivariateMixture(Family):
+    """A family whose density is Σ weight_j·f_j(x). Make one with `th.mixture`."""
+
+    components: Components
+    maker: Callable[[Components], Family]  # gives the one family of any components
+
+    @classmethod
+    def of(cls, components: Components, maker: Callable[[Components], Family]) -> UnivariateMixture:
+        """Return the mixture of these components."""
+        families = components.families
+        known = tuple(dict.fromkeys(name for family in families for name in family.known))
+        formulas = _Formulas(components, _union([family.support for family in families]), known)
+        mixture = cls(
+            components.text,
+            components.domains([_unbound(family.params) for family in families]),
+            formulas.support,
+            formulas.logpdf,
+            tails=formulas.tails if all(family.tails for family in families) else None,
+            known=known,
+            mean=formulas.mean,
+            variance=formulas.variance,
+            sample=formulas.sample,
+            start=formulas.start,
+            form=_form(components),
+            aliases=_aliases(components),
+            for_lifetimes=any(family.for_lifetimes for family in families),
+            components=components,
+            shares=components.weights,
+        )
+        mixture.maker = maker
+        return mixture
+
+    def __post_init__(self) -> None:
+        """Skip the checks of a user's family, which each component has passed."""
+        self.is_builtin = all(family.is_builtin for family in self.components.families)
+
+    def __call__(self, *args: ArrayLike, **kwargs: ArrayLike) -> Parametric:
+        """Make a distribution from all the parameters, whose weights must sum to 1.
+
+        Example:
+            >>> import thetahat as th
+            >>> th.mixture("poisson", 2)(weight_1=0.5, mean_1=1, weight_2=0.5, mean_2=9).mean()
+            5.0
+        """
+        distribution = super().__call__(*args, **kwargs)
+        total = np.asarray(sum(distribution.params[name] for name in self.shares))
+        if np.any(abs(total - 1) > SUM_TOLERANCE):
+            raise DataError(f"The weights of {self.name} sum to {total.flat[abs(total - 1).argmax()]:g}, not to 1.")
+        return distribution
+
+    def checked(self, name: str, value: object) -> Numbers:
+        if self.shares == (name,) and np.all(np.equal(np.asarray(value, object), 1)):
+            return 1.0  # the weight of a lone component
+        return super().checked(name, value)
+
+    @property
+    def mains(self) -> list[str]:
+        titles = (self.components.title(_main(self.components, j), j) for j in range(len(self.components)))
+        return list(dict.fromkeys(titles))
+
+    @property
+    def main(self) -> str:
+        return self.mains[0]
+
+    def stands_for(self, name: str) -> list[str]:
+        parameter, colon, term = name.partition(":")
+        titles = [f"{parameter}_{j + 1}" for j in range(len(self.components))]
+        known = self.params.keys() | self.working.keys() | self.aliases.keys()
+        return [title + colon + term for title in titles if title in known] or [name]
+
+    @property
+    def takes_exposure(self) -> bool:
+        return all(family.takes_exposure for family in self.components.families)
+
+    def for_row(self, params: Mapping[str, Scalable], known: Mapping[str, Scalable]) -> dict[str, Scalable]:
+        own = dict(params)
+        for j, family in enumerate(self.components.families):
+            of_row = family.for_row(self.components.params_of(j, params), known)
+            own |= {self.components.title(name, j): value for name, value in of_row.items()}
+        return own
+
+    @cached_property
+    def smoothed(self) -> Family:
+        if not self.irregular:
+            return self
+        twin = object.__new__(UnivariateMixture)
+        vars(twin).update(vars(self))
+        twin.unsmoothed = self
+        twin.params = {name: replace(domain, corner=None) for name, domain in self.params.items()}
+        return twin
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple:
+        return super().__reduce_ex__(protocol) if self.unsmoothed else (self.maker, (self.components,))
+
+
+def log_sum(terms: Sequence[Expr]) -> Expr:
+    """Return log Σ exp(terms), without overflow in the value or in its derivatives."""
+    if len(terms) == 1:
+        return terms[0]
+    greatest = apply("frozen", reduce(m.maximum, terms))  # it cancels, so it need not be differentiated
+    scaled = [m.where(term - greatest > NEGLIGIBLE, m.exp(term - greatest), 0) for term in terms]
+    return greatest + m.log(sum(scaled[1:], scaled[0]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Formulas:
+    """The formulas and shortcuts of a mixture. Each takes the mixture's parameters in order, and then `known`."""
+
+    components: Components
+    support: Range
+    known: tuple[str, ...]
+
+    def _each(self, arguments: Sequence[Scalable]) -> list[tuple[Scalable, Family, dict[str, Scalable]]]:
+        """Return each component's weight, its family, and the arguments of that family by name."""
+        components = self.components
+        values = dict(zip([*components.domains(), *self.known], arguments, strict=True))
+        return [
+            (values[weight], family, components.params_of(j, values) | {name: values[name] for name in family.known})
+            for j, (weight, family) in enumerate(zip(components.weights, components.families, strict=True))
+        ]
+
+    def logpdf(self, x: Expr, *arguments: Expr) -> Expr:
+        terms = []
+        for weight, family, own in self._each(arguments):
+            term = m.log(weight) + family.logpdf(x, *own.values())
+            terms.append(term if family.support == self.support else m.where(_holds(family.support, x), term, -m.inf))
+        return log_sum(terms)
+
+    def tails(self, x: Expr, *arguments: Expr) -> Tails:
+        lower, upper = [], []
+        for weight, family, own in self._each(arguments):
+            tails, support = family.require_tails("A mixture")(x, *own.values()), family.support
+            if support.low > self.support.low:
+                tails = choose(x < support.low if support.whole else x <= support.low, BELOW_ALL, tails)
+            if support.high < self.support.high:
+                tails = choose(x >= support.high, ABOVE_ALL, tails)
+            lower.append(m.log(weight) + tails[0])
+            upper.append(m.log(weight) + tails[1])
+        return m.minimum(log_sum(lower), 0), m.minimum(log_sum(upper), 0)
+
+    def mean(self, *arguments: Floats) -> Floats:
+        terms = [weight * Parametric(family, own).first_moment() for weight, family, own in self._each(arguments)]
+        return sum(terms[1:], terms[0])
+
+    def variance(self, *arguments: Floats) -> Floats:
+        """Return the mean of the components' variances, plus the variance of their means."""
+        mean, terms = self.mean(*arguments), []
+        for weight, family, own in self._each(arguments):
+            component = Parametric(family, own)
+            variance = component.central_moment()
+            between = (component.first_moment() - mean) ** 2
+            terms.append(weight * np.where(variance == np.inf, variance, variance + between))
+        return sum(terms[1:], terms[0])
+
+    def sample(self, rng: np.random.Generator, size: tuple[int, ...], *arguments: Floats) -> Floats:
+        values, left = np.full(size, np.nan), rng.random(size)
+        each = self._each(arguments)
+        for j, (weight, family, own) in enumerate(each):
+            is_chosen = (left >= 0) & ((left < weight) | (j == len(each) - 1))
+            chosen = Parametric(family, own).picked(is_chosen)
+            values[is_chosen] = chosen.draw(rng, (np.count_nonzero(is_chosen),))
+            left = left - weight
+        return values
+
+    def start(self, sketch: Sketch) -> Guess:
+        """Give each component an equal slice of the sorted values."""
+        components, count = self.components, len(self.components)
+        params: dict[str, Numbers] = dict.fromkeys(components.weights, 1 / count)
+        width = sketch.values.shape[1]
+        for j, family in enumerate(components.families):
+            first = j * width // count
+            values = sketch.values[:, first : max((j + 1) * width // count, first + 1)]
+            guess = guesses(family, Sketch(values, values[:, 0], values[:, -1]))[0]
+            params |= {components.title(name, j): value for name, value in zip(family.params, guess, strict=True)}
+        return tuple(params[name] for name in components.domains())
+
+
+def _holds(support: Range, x: Expr) -> Expr:
+    """Return whether x lies between the ends of a support."""
+    is_above = x >= support.low if support.low in support.closed else x > support.low
+    is_below = x <= support.high if support.high in support.closed else x < support.high
+    return lift(is_above & is_below)
+
+
+def _union(supports: Sequence[Range]) -> Range:
+    """Return the least range that holds all the supports."""
+    low, high = min(each.low for each in supports), max(each.high for each in supports)
+    closed = tuple(end for end in (low, high) if any(end in each.closed for each in supports))
+    return replace(supports[0], low=low, high=high, closed=closed)
+
+
+def _unbound(params: Mapping[str, Domain]) -> dict[str, Domain]:
+    """Return a component's domains. An end of its support need not lie beyond all the data, as a lone family's does."""
+    return {
+        name: replace(domain, role="location") if domain.role in ("threshold", "ceiling") else domain
+        for name, domain in params.items()
+    }
+
+
+def _aliases(components: Components) -> dict[str, tuple[str, float]]:
+    return {
+        alias if name in components.shared else components.title(alias, j): (components.title(name, j), power)
+        for j, family in enumerate(components.families)
+        for alias, (name, power) in family.aliases.items()
+    }
+
+
+def form_of(components: Components, component: int) -> Form | None:
+    """Return the form that a component is fitted in: its family's, unless that lacks a shared parameter."""
+    family = components.families[component]
+    is_kept = all(name in family.working for name in components.shared if name in family.params)
+    return family.form if is_kept else None
+
+
+def _main(components: Components, component: int) -> str:
+    """Return the parameter of a component that a single formula acts on."""
+    family = components.families[component]
+    if form_of(components, component) or family.main in family.params:
+        return family.main
+    return next((name for name in family.params if name not in components.shared), next(iter(family.params)))
+
+
+def _form(components: Components) -> Form | None:
+    """Return the form in which each component has its own form, or None if none has one."""
+    forms = [form_of(components, j) for j in range(len(components))]
+    if not any(forms):
+        return None
+    of_each = [_unbound((form or family).params) for form, family in zip(forms, components.families, strict=True)]
+    working, own = components.domains(list(of_each)), components.domains()
+    to_own = partial(_converted, components, list(working), list(own), True)
+    return Form(working, to_own, partial(_converted, components, list(own), list(working), False))
+
+
+def _converted(
+    components: Components, given: list[str], wanted: list[str], is_to_own: bool, /, *args: Scalable, **kwargs: Scalable
+) -> tuple[Scalable, ...]:
+    """Convert a mixture's `given` parameters to the `wanted` ones: from its form's to its own, or back."""
+    values = dict(zip(given, args, strict=False)) | kwargs
+    converted = dict(values)
+    for j, family in enumerate(components.families):
+        if form := form_of(components, j):
+            sources, targets = (form.params, family.params) if is_to_own else (family.params, form.params)
+            convert = form.to_own if is_to_own else form.from_own
+            results = convert(*(values[components.title(name, j)] for name in sources))
+            converted |= {components.title(name, j): each for name, each in zip(targets, results, strict=True)}
+    return tuple(converted[name] for name in wanted)
