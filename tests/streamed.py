@@ -78,6 +78,9 @@ FITS = {
     "survival": ("weibull", {"formula": {"scale": "hours ~ x", "shape": "~ site"}, "event": "failed"}),
     "curve": ("normal", {"formula": "y ~ k + m * x + sin(f * z)", "start": {"k": 1, "m": 1, "f": 1}}),
     "lasso": ("normal", {"formula": "y ~ x + z + a", "prior": {"mean:*": "laplace(0, 0.005)"}}),
+    "formula offset": ("poisson", {"formula": "count ~ x + offset(log(z))"}),
+    "clusters": ("normal", {"formula": "y ~ x + offset(z)", "cluster": "unit", "by": "won"}),
+    "clustered counts": ("poisson", {"y": "count", "cluster": "unit"}),
     "group lines": ("normal", {"formula": "y ~ x + z", "by": "unit"}),
     "group regression": ("poisson", {"formula": "count ~ x", "by": "site", "exposure": "z"}),
 }

@@ -51,6 +51,7 @@ def fit(
     prior: Prior | None = None,
     debias: bool = False,
     cov: str = "model",
+    cluster: Argument = None,
     seed: Seed = None,
 ) -> Fit | Fits:
     """Fit a family to data by maximum likelihood.
@@ -80,6 +81,7 @@ def fit(
         prior: Gives the maximum a posteriori. As for `th.posterior`, but parameters that are left out are flat.
         debias: Removes the estimates' bias.
         cov: "robust" gives sandwich standard errors.
+        cluster: A column of labels, within which rows may depend on each other. It gives cluster-robust errors.
         seed: For anything random that is later asked of the fit.
 
     Returns:
@@ -93,7 +95,9 @@ def fit(
         >>> round(fit.distribution().mean(), 2)
         8.33
     """
-    selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)
+    selection = Selection(
+        y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution, cluster
+    )
     data, selection = unpacked(data, selection)
     spec = specify(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
     with threads.one_blas_thread(when=bool(spec.formulas)):

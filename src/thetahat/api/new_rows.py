@@ -121,7 +121,7 @@ def _as_fitted(table: Table, fit: Fit, selection: Selection) -> tuple[Problem, A
     """Return the problem of rows read with the fit's own arguments, and their distributions."""
     fit.require_estimates()
     spec, covariates = fit.spec, fit.problem.covariates
-    for role in (role for role in ROLES if role != "by"):
+    for role in (role for role in ROLES if role not in ("by", "cluster")):
         given = getattr(selection, role)
         columns = given if isinstance(given, list | tuple) and role in ("y", "truncate") else [given]
         if any(np.ndim(column) for column in columns):
@@ -129,7 +129,7 @@ def _as_fitted(table: Table, fit: Fit, selection: Selection) -> tuple[Problem, A
                 f"The fit's {role} was an array, so new rows cannot bring theirs. Fit with its name, "
                 "or for plain values use fit.distribution()."
             )
-    problem = pose_in_memory(table, replace(spec, selection=replace(selection, by=None)))
+    problem = pose_in_memory(table, replace(spec, selection=replace(selection, by=None, cluster=None)))
     sample = problem.sample
     if sample.levels is not None:
         return problem, fit.distribution()

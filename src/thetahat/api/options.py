@@ -33,4 +33,5 @@ class ModelOptions(TypedDict, total=False):
     prior: Prior | None
     debias: bool
     cov: str
+    cluster: Argument
     seed: Seed

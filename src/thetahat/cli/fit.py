@@ -13,12 +13,18 @@ from thetahat.report.tables import Columns, Table
 
 
 @on_a_file
-def fit(job: Job, family: flags.Family = "normal", debias: flags.Debias = False, cov: flags.Cov = "model") -> None:
+def fit(
+    job: Job,
+    family: flags.Family = "normal",
+    debias: flags.Debias = False,
+    cov: flags.Cov = "model",
+    cluster: flags.Cluster = None,
+) -> None:
     """Fit a family by maximum likelihood."""
     job.require_intervals(
         bool(job.quantiles) or not job.arguments["by"], "with --by, only a --quantile has an interval"
     )
-    present(job, th.fit(job.data, family, debias=debias, cov=cov, **job.arguments))
+    present(job, th.fit(job.data, family, debias=debias, cov=cov, cluster=cluster, **job.arguments))
 
 
 def present(job: Job, result: th.Fit | th.Fits) -> None:

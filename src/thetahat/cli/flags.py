@@ -51,6 +51,7 @@ Truncate = Annotated[
 ]
 Trials = Annotated[str | None, _flag("trials", "N|COLUMN", "The number of trials of a binomial.")]
 Exposure = Annotated[str | None, _flag("exposure", "COLUMN", "Multiplies the mean of a count.")]
+Cluster = Annotated[str | None, _flag("cluster", "COLUMN", "Gives errors that let rows with one label be alike.")]
 Missing = Annotated[str, Option(metavar="error|drop|use", help="What to do with missing values.")]
 Debias = Annotated[bool, Option("--debias", help="Removes the estimates' bias.")]
 Quantile = Annotated[list[str] | None, _flag("quantile", "P", "Also reports this quantile. May be repeated.")]

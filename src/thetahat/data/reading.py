@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 NO_ROWS = "The data has no rows."
 NONE_LEFT = "The data has no rows left: each has a missing value or a weight of 0."
-WITHOUT_ENDS = {"w", "precision", "exposure"}  # the roles that put no limit on a row's value
+WITHOUT_ENDS = {"w", "precision", "exposure", "cluster"}  # the roles that put no limit on a row's value
 
 
 def read(
@@ -198,12 +198,23 @@ def _numbers(role: str, reference: Reference) -> np.ndarray:
     """Return the values of a column other than the response. In `upper`, a cell such as "<5" gives its greatest."""
     if role == "event":
         return outcomes.event_numbers(reference)
+    if role == "cluster":
+        return _identities(reference)
     try:
         return reference.numbers()
     except CensoredCell:
         if role != "upper":
             raise
         return reference.bounds()[1]
+
+
+def _identities(reference: Reference) -> Floats:
+    """Return a 53-bit hash of each row's label, or NaN for a gap. Unlike a code, it is the same in every block."""
+    from pandas.util import hash_array
+
+    codes, levels = reference.table.labels(reference.name)
+    hashes = hash_array(levels if levels.dtype == object else levels.astype(str).astype(object), categorize=False)
+    return np.append(hashes >> np.uint64(11), np.nan)[codes]
 
 
 def _lower_ends(response: Reference, support: domains.Range) -> np.ndarray:

@@ -15,7 +15,8 @@ from thetahat.families import domains
 from thetahat.families.domains import Range
 from thetahat.typing import Column, Data, Label
 
-ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "resolution")  # may name columns
+# The arguments that may name columns.
+ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "resolution", "cluster")
 MAY_BE_SEVERAL = ("y", "by", "truncate")
 TITLES = {"w": "weights", "precision": "weights", "low": "truncate's low", "high": "truncate's high"}  # in messages
 WEIGHTINGS = ("frequency", "sampling", "precision")
@@ -31,6 +32,7 @@ ALLOWED = {  # by role: the values that a column may have, and how a message say
     "resolution": (domains.ABOVE_ZERO, " for a resolution"),
     "trials": (domains.COUNTS, " for trials"),
     "exposure": (domains.ABOVE_ZERO, " for an exposure"),
+    "cluster": (domains.REAL_LINE, ""),
     "upper": (EXTENDED_LINE, ""),
     "low": (EXTENDED_LINE, ""),
     "high": (EXTENDED_LINE, ""),
@@ -63,6 +65,7 @@ class Selection:
     missing: str = "error"
     weighting: str | None = None  # one of WEIGHTINGS; if it is not stated, weights are frequencies
     resolution: Argument = None
+    cluster: Argument = None  # the labels within which rows may depend on each other
     without: frozenset[Label] = frozenset()  # the keys of groups that are left empty
     mean_weights: MeanWeights | None = None
 
@@ -93,6 +96,7 @@ class Selection:
             "low": low,
             "high": high,
             "resolution": self.resolution,
+            "cluster": self.cluster,
         }
         return {role: given for role, given in arguments.items() if given is not None}
 
@@ -115,7 +119,8 @@ class Selection:
 
     def references(self, table: Table) -> dict[str, Reference]:
         """Return the column that each argument in `by_role` refers to."""
-        if self.weights is None and self.trials is None and self.exposure is None and not self.is_incomplete:
+        is_plain = self.weights is None and self.trials is None and self.exposure is None and self.cluster is None
+        if is_plain and not self.is_incomplete:
             return {}  # without building any dict, which the quickest fits would notice
         return {
             role: refer(table, given, TITLES.get(role, role), may_be_number(role))
@@ -135,7 +140,7 @@ def unpacked(data: Data, selection: Selection) -> tuple[Data, Selection]:
     if any(argument is not None for argument in (selection.y, selection.event, selection.upper)):
         raise DataError("CensoredData already says what is censored: leave out y, event and upper.")
     per_row = [selection.by, selection.weights, selection.trials, selection.exposure, selection.resolution]
-    if any(np.asarray(argument).ndim for argument in (*per_row, *(selection.truncate or ()))):
+    if any(np.asarray(argument).ndim for argument in (*per_row, selection.cluster, *(selection.truncate or ()))):
         raise DataError("CensoredData does not keep the order of its rows. With other columns, use event or upper.")
     # SciPy has no public way to read these.
     exact, left, right, interval = (vars(data)[name] for name in ("_uncensored", "_left", "_right", "_interval"))

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families.traits import Response
-from thetahat.typing import Floats, GroupIndex, Ints
+from thetahat.typing import Floats, GroupIndex, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.predictors import Covariates
@@ -42,6 +42,10 @@ class Part(NamedTuple):
         """Those of a problem that is known to have a formula."""
         assert self.problem.covariates is not None
         return self.problem.covariates
+
+    @property
+    def has_offsets(self) -> bool:
+        return bool(self.covariates.predictors.with_offsets)
 
     @property
     def covariate_names(self) -> set[str]:
@@ -131,10 +135,12 @@ def _covers(larger: Part, counterpart: str, smaller: Part, name: str) -> bool:
     if name not in inner.formulas:  # a constant, which a linear formula covers if its columns can add up to 1
         if counterpart not in outer.formulas or name in inner.fixed:
             return True
-        return bool(larger.covariates.designs[counterpart].unity)
+        return bool(larger.covariates.designs[counterpart].unity) and _absorbs(larger, counterpart, 0.0)
     if name not in inner.links or counterpart not in outer.links:
         return False
-    is_constant = smaller.covariates.designs[name].names == ["Intercept"]
+    is_constant = smaller.covariates.designs[name].names == ["Intercept"] and not (
+        smaller.has_offsets or larger.has_offsets
+    )
     if inner.links[name] != outer.links[counterpart] and not is_constant:
         return False
 
@@ -145,8 +151,20 @@ def _covers(larger: Part, counterpart: str, smaller: Part, name: str) -> bool:
             return False
         covariates = smaller.covariates.predictors.on(larger.covariates.evaluator.table)
         smaller = Part(replace(larger.problem, covariates=covariates), larger.groups)
-    columns = smaller.covariates.designs[name].dense(_some_rows(smaller))
-    return _spans(larger.problem.model.bases[counterpart].expanded(_some_rows(larger)), columns)
+    design, rows = smaller.covariates.designs[name], _some_rows(smaller)
+    if not _absorbs(larger, counterpart, 0.0 if design.offset is None else design.offset[rows]):
+        return False
+    return _spans(larger.problem.model.bases[counterpart].expanded(_some_rows(larger)), design.dense(rows))
+
+
+def _absorbs(larger: Part, name: str, offset: Numbers) -> bool:
+    """Return whether a linear formula's columns span the difference of its offset from another, at `_some_rows`."""
+    if not (larger.has_offsets or np.any(offset)):
+        return True
+    larger.problem.sample.source.require_rows()
+    basis, rows = larger.problem.model.bases[name], _some_rows(larger)
+    difference = offset - (np.zeros(len(rows)) if basis.design.offset is None else basis.design.offset[rows])
+    return not difference.any() or _spans(basis.expanded(rows), difference[None])
 
 
 def _spans(basis: Floats, columns: Floats) -> bool:

@@ -71,6 +71,8 @@ def _sums_of_squares(model: RegressionModel, params: Mapping[str, Floats], origi
     is_whole_table = len(rows) == len(model.covariates.evaluator.table) and len(rows.n) == 1
     table_rows = slice(None) if is_whole_table else rows["row"].astype(np.intp)
     residuals = x - model.parameters(params, groups, model.covariates, table_rows)["mean"]
+    if "mean" in model.bases and (offset := model.bases["mean"].design.offset) is not None:
+        x = x - offset[table_rows]  # R² is of what the offset leaves
     deviations = x - origins[groups]
     sums = [rows.reduce(np.add, weights * each, 0.0) for each in (residuals**2, deviations, deviations**2)]
     return np.array([*sums, rows.n])

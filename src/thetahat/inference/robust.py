@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from thetahat.inference import clustered
 from thetahat.inference.targets import Target
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import ZERO
@@ -23,8 +24,8 @@ BLOCK_CELLS = 2**20  # rows × parameters² at a time
 def sandwich(model: Likelihood, fitted: Estimates, is_sampled: bool) -> Estimates:
     """Return the same estimates with the covariance H⁻¹·(Σ w·s·sᵀ)·H⁻¹, for the Hessian H and each row's score s.
 
-    If the weights w are sampling weights, they enter the middle sum squared. A group that has reached a limiting family
-    gets its errors from that family's model.
+    If the weights w are sampling weights, they enter the middle sum squared. Where the rows have clusters, that sum is
+    over those. A group that has reached a limiting family gets its errors from that family's model.
     """
     recorder, k = Recorder(model, fitted), model.size
     has_failed = fitted.status > Status.BOUNDARY
@@ -35,7 +36,10 @@ def sandwich(model: Likelihood, fitted: Estimates, is_sampled: bool) -> Estimate
     if len(groups) and fitted.points is not None:
         points = fitted.points[groups]
         bread = np.linalg.inv(information(model.sums(points, groups), k))
-        meat = -information(_score_products(model, points, groups, is_sampled), k)
+        if "cluster" in model.sample.rows.columns:
+            meat = clustered.meat(model, points, groups)
+        else:
+            meat = -information(_score_products(model, points, groups, is_sampled), k)
         _, jacobian = model.report(points)
         recorder.record(groups, points, recorder.values[groups], jacobian, bread @ meat @ bread)
     return recorder.result

@@ -13,7 +13,7 @@ from thetahat.families.family import Family
 from thetahat.families.parametric import Parametric
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
-from thetahat.kernels.expr import Expr, apply, lift, rewrite, substitute, symbol
+from thetahat.kernels.expr import ZERO, Expr, apply, lift, rewrite, substitute, symbol
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
@@ -28,6 +28,7 @@ LOGARITHMIC_REACH, LINEAR_REACH = 80.0, 1e15
 # Pairs by parameter. They are tuples because they are part of a cache's key.
 Links: TypeAlias = tuple[tuple[str, str], ...]
 Curves: TypeAlias = tuple[tuple[str, Expr], ...]
+Offsets: TypeAlias = tuple[tuple[str, str], ...]
 
 Frames: TypeAlias = Mapping[str, tuple[Numbers, Numbers]]  # the origin and unit of each framed parameter
 
@@ -52,6 +53,7 @@ class Coordinates:
         links: The link of each parameter that has a linear formula.
         curves: The formula of each parameter that has a nonlinear one, in columns and `coefficients`.
         coefficients: The names of the curves' coefficients, which are free coordinates too.
+        offsets: For each parameter whose linear formula has an offset, the name of that column.
 
     Attributes:
         form: The family's less correlated parameters, if it has some and they include all that are held.
@@ -70,8 +72,9 @@ class Coordinates:
         links: Links = (),
         curves: Curves = (),
         coefficients: tuple[str, ...] = (),
+        offsets: Offsets = (),
     ) -> None:
-        self._arguments = (family, held, links, curves, coefficients)
+        self._arguments = (family, held, links, curves, coefficients, offsets)
         self.family = family
         self.held = held
         self.is_regression = bool(links or curves)
@@ -98,6 +101,7 @@ class Coordinates:
 
         self.natural = {name: self._natural(name) for name in self.domains}
         formulas = self.natural | self._in_coordinates(curved, coefficients)
+        formulas |= {name: self._natural(name, symbol(column)) for name, column in offsets}
         values = [formulas[name] for name in working]
         self.params = [lift(value) for value in (self.form.to_own(*values) if self.form else values)]
 
@@ -135,15 +139,15 @@ class Coordinates:
         ends = [end for end in self._unguarded[name].allowed.closed if abs(end) < np.inf]
         return [end for end in ends if end > 0] if self.links.get(name) == "log" else ends
 
-    def _natural(self, name: str) -> Expr:
+    def _natural(self, name: str, offset: Expr = ZERO) -> Expr:
         """Return the formula from a parameter's coordinate to its value. `working` is the inverse."""
         if name in self.held:
             return symbol(f"held {name}")
         eta, role = symbol(f"eta {name}"), self.domains[name].role
         if name not in self.framed:
-            return LINKS[self.links[name]].inverse(eta)
+            return LINKS[self.links[name]].inverse(eta + offset)
         distance = SIDES[role] * m.exp(eta) if role in SIDES else eta
-        return apply("offset", symbol(f"origin {name}"), symbol(f"unit {name}") * distance)
+        return apply("offset", symbol(f"origin {name}"), symbol(f"unit {name}") * distance + offset)
 
     def _in_coordinates(self, curves: Mapping[str, Expr], coefficients: Sequence[str]) -> dict[str, Expr]:
         """Return the curves with each coefficient replaced by its formula of a coordinate."""
@@ -236,10 +240,15 @@ class Coordinates:
 
 
 def coordinates_of(
-    family: Family, held: Iterable[str], links: Links = (), curves: Curves = (), coefficients: tuple[str, ...] = ()
+    family: Family,
+    held: Iterable[str],
+    links: Links = (),
+    curves: Curves = (),
+    coefficients: tuple[str, ...] = (),
+    offsets: Offsets = (),
 ) -> Coordinates:
     """Return the one `Coordinates` for these arguments. They are made anew if a user's family has changed."""
-    return _cached(family.version, family, tuple(held), links, curves, coefficients)
+    return _cached(family.version, family, tuple(held), links, curves, coefficients, offsets)
 
 
 @cache
@@ -250,5 +259,6 @@ def _cached(
     links: Links,
     curves: Curves,
     coefficients: tuple[str, ...],
+    offsets: Offsets,
 ) -> Coordinates:
-    return Coordinates(family, held, links, curves, coefficients)
+    return Coordinates(family, held, links, curves, coefficients, offsets)

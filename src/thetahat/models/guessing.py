@@ -38,6 +38,10 @@ class Guess:
         rows = model.sample.typical
         self._rows = rows.thinned() if rows.sizes.max() > MANY_ROWS and model.size < FEW_COORDINATES else rows
 
+        places = self._rows["row"]
+        designs = {name: basis.design for name, basis in model.bases.items() if basis.design.offset is not None}
+        self._offsets = {name: np.take(design.offset, places.astype(np.intp)) for name, design in designs.items()}
+
         residuals, self._slopes = self._without_covariates()
         residuals = np.where(np.isfinite(residuals), residuals, self._rows["x"])
         sample = Sample(self._rows.replacing(x=residuals, row=None), model.family.support)
@@ -48,6 +52,11 @@ class Guess:
         first = self._natural(self._plain.starts(np.arange(count)))
         self._frames = {name: self._frame(name, first) for name in model.coordinates.framed}
         self._ones = {name: self._one(basis) for name, basis in model.bases.items()}
+        self._cancelling = {  # the coordinates that undo each offset as far as they can, unless the slopes allow for it
+            name: -_least_squares(self._rows, model.bases[name], offset)
+            for name, offset in self._offsets.items()
+            if name != self._main or self._slopes is None
+        }
         constants = [*model.fixed.values(), *(each for frame in self._frames.values() for each in frame)]
         self._constants = np.array([np.zeros(count) + each for each in constants]).reshape(-1, count).T
 
@@ -117,13 +126,14 @@ class Guess:
         if main not in model.bases:
             return x, None
 
-        link = model.coordinates.links[main]
+        link, offset = model.coordinates.links[main], self._offsets.get(main, 0.0)
         if domain.role == "location" and link == "identity":
-            return _detrended(rows, model.bases[main], x)
+            return _detrended(rows, model.bases[main], x - offset)
         is_size = support.low == 0 and support.high == np.inf and not support.whole
         if is_size and link == domain.link:
             least = 1e-6 * np.repeat(rows.sketch.mean, rows.sizes)
-            logs, slopes = _detrended(rows, model.bases[main], np.log(np.maximum(x, least)))
+            logs = np.log(np.maximum(x, least)) + (offset if self._main_is_rate else -offset)
+            logs, slopes = _detrended(rows, model.bases[main], logs)
             return np.exp(logs), slopes
         return x, None
 
@@ -182,13 +192,16 @@ class Guess:
         """Return the coordinates of a linear formula that has this level, and the fitted slopes if it is the main."""
         ones = self._ones[name]
         coordinates = level * (ones if len(ones) == 1 else ones[groups])
-        if name != self._main or self._slopes is None:
+        if name in self._cancelling:
+            slopes = self._cancelling[name][groups]
+        elif name == self._main and self._slopes is not None:
+            slopes = -self._slopes[groups] if self._main_is_rate and name not in self._frames else self._slopes[groups]
+        else:
             return coordinates
-        slopes = self._slopes[groups]
         if name in self._frames:
             _, unit = self._frames[name]
             return coordinates + slopes / unit[groups, None]
-        return coordinates - slopes if self._main_is_rate else coordinates + slopes
+        return coordinates + slopes
 
 
 def _detrended(rows: Rows, basis: Basis, target: Floats) -> tuple[Floats, Floats]:

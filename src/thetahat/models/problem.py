@@ -158,6 +158,7 @@ def by_name(problem: Problem) -> Selection:
         missing=selection.missing,
         weighting=selection.weighting,
         resolution=_name_of(selection.resolution, "resolution"),
+        cluster=_name_of(selection.cluster, "cluster"),
     )
 
 

@@ -19,6 +19,7 @@ from thetahat.models import regression_densities, terms
 from thetahat.models.basis import Basis
 from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import LINEAR_REACH, Coordinates, coordinates_of
+from thetahat.models.formulas import offsets
 from thetahat.models.guessing import Guess
 from thetahat.models.layout import Block, Layout
 from thetahat.models.likelihood import Likelihood, ValueAndGradient
@@ -71,7 +72,11 @@ class RegressionModel(Likelihood):
         self._formula_of = {name: formula_of_design[id(basis.design)] for name, basis in bases.items()}  # see `limits`
 
         coefficients = tuple(covariates.predictors.coefficients) if curves else ()
-        coordinates = coordinates_of(family, fixed, tuple(links.items()), tuple(curves.items()), coefficients)
+        with_offsets = covariates.predictors.with_offsets
+        shifts = tuple(
+            (name, offsets.column_name(own)) for name, own in self._formula_of.items() if own in with_offsets
+        )
+        coordinates = coordinates_of(family, fixed, tuple(links.items()), tuple(curves.items()), coefficients, shifts)
         self.coordinates = coordinates
         self.layout = Layout([bases.get(name) for name in coordinates.free], len(covariates.evaluator.table))
         self.size, self.offsets = self.layout.size, self.layout.offsets[:-1]

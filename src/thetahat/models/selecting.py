@@ -39,7 +39,7 @@ def selected(data: Data, spec: Specification, is_block: bool = False) -> tuple[S
         sample, formulas = read(table, selection, spec.family, None, is_block), None
         if selection.y is not None:
             refuse_unused_data(table, spec.selection, sample)
-    if spec.cov == "robust" and selection.weighting is None:
+    if spec.cov == "robust" and selection.weighting is None and selection.cluster is None:
         _refuse_unexplained_weights(sample.rows)
     return sample, formulas
 

@@ -88,7 +88,7 @@ def specify(
             raise DataError(f"{name} must be a dict from parameter to value.")
     spec = Specification(family, selection, debias, cov, seed, prior)
     _check_options(spec)
-    if selection.weighting == "sampling":
+    if selection.weighting == "sampling" or selection.cluster is not None:
         spec.cov = "robust"
     if family.response is not Response.NUMBER:
         for name, given in (("formula", formula), ("start", start), (_robust_argument(spec), spec.cov == "robust")):
@@ -171,6 +171,8 @@ def _is_ordered(family: Family) -> bool:
 
 def _robust_argument(spec: Specification) -> str:
     """Return the argument that asked for sandwich errors, as a message names it."""
+    if spec.selection.cluster is not None:
+        return "cluster"
     return 'weighting="sampling"' if spec.selection.weighting == "sampling" else 'cov="robust"'
 
 
@@ -206,6 +208,8 @@ def _check_options(spec: Specification) -> None:
         raise DataError("debias is not available with resolution. Leave one of them out.")
     if spec.selection.weighting is not None:
         _check_weighting(spec)
+    if spec.prior is not None and spec.selection.cluster is not None:
+        raise DataError("cluster is for maximum likelihood, and has no meaning with a prior. Try a random effect.")
     if spec.prior is not None and (spec.debias or spec.cov == "robust"):
         raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
 

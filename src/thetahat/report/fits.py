@@ -175,7 +175,9 @@ def fit_notes(fit: FitResult) -> list[str]:
             "The response is not a smooth, monotone function of its column at every row. So the log-likelihood and "
             "AIC are the transformed values', and cannot be compared with those of the column itself."
         )
-    if fit.problem.spec.cov == "robust":
+    if fit.problem.spec.selection.cluster is not None:
+        notes.append("Standard errors are cluster-robust (sandwich).")
+    elif fit.problem.spec.cov == "robust":
         notes.append("Standard errors are robust (sandwich).")
     return notes
 

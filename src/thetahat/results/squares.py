@@ -11,6 +11,7 @@ from thetahat.data.memory import Columns, as_rows
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.models.digesting import digest_of, merged
+from thetahat.models.formulas import offsets
 from thetahat.models.formulas.design import Coded, Design
 from thetahat.models.formulas.factors import Evaluator, require_distinct, stateful_calls
 from thetahat.models.formulas.predictors import Covariates, response_of
@@ -50,7 +51,7 @@ def are_kept(problem: Problem) -> bool:
 
 @dataclass
 class Factor:
-    """For each group the R of √w·[1, design, y] = QR. Unlike sums of products it does not square the condition."""
+    """For each group the R of √w·[1, design, y − offset] = QR. Unlike sums of products, it keeps the condition."""
 
     r: Floats  # (groups, terms + 2, terms + 2)
 
@@ -75,8 +76,9 @@ def factor_of(problem: Problem) -> Factor:
     stride = max(CELLS // width, 8 * width)
     for first in range(0, len(rows), stride):
         own = slice(first, first + stride)
-        columns = design.dense(rows["row"][own].astype(np.intp))
-        matrix = (np.vstack([np.ones(columns.shape[1]), columns, rows["x"][own]]) * roots[own]).T
+        places = rows["row"][own].astype(np.intp)
+        y = rows["x"][own] if design.offset is None else rows["x"][own] - design.offset[places]
+        matrix = (np.vstack([np.ones(len(places)), design.dense(places), y]) * roots[own]).T
         groups, sizes = np.unique(owners[own], return_counts=True)
         starts = np.cumsum(sizes) - sizes
         heights = 2 ** np.ceil(np.log2(sizes)).astype(int)
@@ -132,8 +134,9 @@ def stand_in(problem: Problem, factor: Factor) -> Problem:
     starts = np.append(0, np.cumsum(n > 0)) * cells.shape[1]
     rows = Rows({"x": y, "w": np.repeat(weights, cells.shape[1]), "row": places}, starts)
     formulas = problem.covariates.predictors
+    no_offsets = {offsets.column_name(param): np.zeros(len(y)) for param in formulas.with_offsets}
     return Problem(
         problem.spec,
         Sample(rows, sample.support, sample.responses, sample.keys, is_checked=True),
-        Covariates(formulas, {"mean": design}, {}, Evaluator(Columns({}, len(y)), formulas.learnt)),
+        Covariates(formulas, {"mean": design}, no_offsets, Evaluator(Columns({}, len(y)), formulas.learnt)),
     )

@@ -266,6 +266,8 @@ class LinearPosterior(ParameterPosterior):
         design = at.covariates.designs[self.problem.spec.family.main]
         rows = np.arange(len(at.covariates.evaluator.table))[at.rows]
         mean = design.times(self.centre, at.groups, rows) + np.zeros(len(rows))
+        if design.offset is not None:
+            mean += design.offset[rows]
         leverage = np.empty(len(rows))
         for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) * self._k**2 // CELLS):
             columns = design.dense(rows[chunk]).T

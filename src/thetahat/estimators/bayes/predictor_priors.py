@@ -81,6 +81,14 @@ def _span(model: RegressionModel, name: str) -> slice:
     return model.layout.span(model.coordinates.free.index(name))
 
 
+def _mean_offset(model: RegressionModel, name: str) -> Numbers:
+    """Return each group's average offset, which the coefficients need not supply."""
+    offset, rows = model.bases[name].design.offset, model.sample.subsample.rows
+    if offset is None:
+        return 0.0
+    return rows.replacing(offset=offset[rows["row"].astype(np.intp)]).total("offset") / rows.n
+
+
 class _Spread(NamedTuple):
     """How much the predictors vary over each group's rows. Each number is the largest among the predictors."""
 
@@ -207,7 +215,7 @@ def _normal_prior(
     `plain` has the rows' own weights, and tells which directions no row moves.
     """
     basis, group_count = model.bases[predictor.name], len(model.n)
-    centre = np.broadcast_to(predictor.centre, group_count)[groups]
+    centre = np.broadcast_to(predictor.centre - _mean_offset(model, predictor.name), group_count)[groups]
     centre_sd = np.broadcast_to(predictor.centre_sd, group_count)[groups]
     quadratic = _quadratic(predictor.width, centre, centre_sd, weighted, plain)
 

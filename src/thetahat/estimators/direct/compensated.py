@@ -43,17 +43,19 @@ def _accurate_sum(terms: Floats, errors: Floats, axis: int) -> tuple[Floats, Flo
 
 
 def residual_sums(design: Design, rows: Rows, group: int | np.integer, coefficients: Floats) -> tuple[Floats, float]:
-    """Return Xᵀ·w·r and rᵀ·w·r over one group's rows, for the residuals r = y − X·coefficients."""
+    """Return Xᵀ·w·r and rᵀ·w·r over one group's rows, for the residuals r = y − offset − X·coefficients."""
     partial_sums: list[Floats] = []
     squares = 0.0
     stride = 1 + BLOCK_CELLS // len(coefficients)
-    multipliers = np.append(-coefficients, 1)[:, None]
+    multipliers = np.append(-coefficients, [1] if design.offset is None else [1, -1])[:, None]
     for first in range(rows.starts[group], rows.ends[group], stride):
         block = slice(first, min(first + stride, rows.ends[group]))
-        x = design.dense(rows["row"][block].astype(np.intp))  # (coefficients, rows)
+        places = rows["row"][block].astype(np.intp)
+        x = design.dense(places)  # (coefficients, rows)
+        offset = [] if design.offset is None else [design.offset[places]]
         weights = np.asarray(rows["w"][block] if "w" in rows.columns else 1.0, float)
 
-        products, product_errors = _two_product(np.vstack([x, rows["x"][block]]), multipliers)
+        products, product_errors = _two_product(np.vstack([x, rows["x"][block], *offset]), multipliers)
         leading, remainder = _accurate_sum(products, product_errors, axis=0)
         residual = leading + remainder
         residual_error = remainder - (residual - leading)

@@ -14,7 +14,7 @@ from thetahat.estimators.base import BiasCorrection
 from thetahat.estimators.registry import choose_estimator
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families.traits import Response
-from thetahat.inference import robust
+from thetahat.inference import clustered, robust
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
 from thetahat.inference.intervals import closed_forms, large, vectors
@@ -239,7 +239,8 @@ class Intervals:
             least, most = self._ranges(question)
             pivot = pivot._replace(on_log_scale=(least == 0) & (most == np.inf) & (pivot.estimate > 0))
         if route is Route.ROBUST:
-            return self._robust(question, pivot)
+            is_clustered = self.problem.spec.selection.cluster is not None
+            return self._clustered(question, pivot) if is_clustered else self._robust(question, pivot)
         return large.adjusted(self.problem.model, self.likelihood.optimum.points, question, pivot)
 
     def _robust(self, question: Question, pivot: Pivot) -> Pivot:
@@ -258,6 +259,20 @@ class Intervals:
             error = np.where(np.isfinite(widening), pivot.error * widening, error)
             df = np.fmin(df, jackknife_df)
         return pivot._replace(error=error, df=df)
+
+    def _clustered(self, question: Question, pivot: Pivot) -> Pivot:
+        """Allow for few clusters: by the jackknife if it can be had, or else by Student's t."""
+        model, searched = self.problem.model, self.likelihood.searched
+        counts = clustered.counts_of(model)[question.groups]
+        pivot = pivot._replace(df=counts - 1.0)
+        is_converged = searched.status == Status.CONVERGED
+        if not (clustered.can_leave_out(model, counts, len(counts)) and is_converged[question.groups].any()):
+            return pivot
+        assert searched.points is not None
+        maxima = np.where(is_converged[:, None], searched.points, np.nan)
+        widening, df = clustered.jackknife(model, maxima, question.target(model, maxima, searched))
+        error = np.where(np.isfinite(widening), pivot.error * widening, pivot.error)
+        return pivot._replace(error=error, df=np.fmin(pivot.df, df))
 
     def _wald(self, question: Question) -> Pivot:
         has_only_firth = (self.fitted.status > self.reported.status).any()

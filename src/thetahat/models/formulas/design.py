@@ -12,7 +12,7 @@ import scipy
 
 from thetahat.data.labels import level_key
 from thetahat.errors import DataError
-from thetahat.models.formulas import syntax
+from thetahat.models.formulas import offsets, syntax
 from thetahat.models.formulas.factors import Category, Evaluator, Factor, Logical, Numeric
 from thetahat.models.formulas.grouped import MOST_EFFECTS, Grouped, coded_levels
 from thetahat.models.formulas.terms import Coded, Index, Intercept, NumericColumn, Sparse, Term
@@ -35,6 +35,7 @@ class Design:
     intercept: int | None = None  # its place
     unity: list[int] = field(default_factory=list)  # the places of columns that add up to 1, if any do
     grouped: list[Grouped] = field(default_factory=list)  # random effects, which are not among `names` or `terms`
+    offset: np.ndarray | None = None  # (rows,): what the formula adds to the linear predictor besides its columns
 
     @property
     def terms(self) -> list[Term]:
@@ -44,7 +45,7 @@ class Design:
         return [*terms, *self.coded, *self.sparse]
 
     def times(self, coefficients: np.ndarray, groups: Index, rows: Index) -> np.ndarray:
-        """Return the linear predictor at some rows of the table, of which the i-th takes coefficients[groups[i]]."""
+        """Return the linear predictor, less its offset, at some rows. The i-th takes coefficients[groups[i]]."""
         parts = (term.times(coefficients, groups, rows) for term in self.terms)
         return sum(parts, next(parts, np.zeros(())))
 
@@ -86,6 +87,8 @@ def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
 
 def _grouped(term: syntax.RandomTerm, effects: Design, evaluator: Evaluator) -> Grouped:
     """Return a random term, given the design of what stands before its bar."""
+    if effects.offset is not None:
+        raise DataError(f"offset() has no coefficient that could vary by {term.factor}. Write it outside the brackets.")
     count = len(effects.names)
     if not 0 < count <= MOST_EFFECTS:
         raise DataError(f"A term gives each level of {term.factor} {count:,} effects; it may give 1 to {MOST_EFFECTS}.")
@@ -102,7 +105,12 @@ def _multiplied_out(formula: syntax.Linear, factors: dict[str, Factor]) -> Desig
     """Return the columns of a formula's terms, given the values of its factors."""
     spanning = frozenset(title for title, factor in factors.items() if factor.spans_intercept)
     built = Design()
+    offset_titles = offsets.titles_among(formula.factors)
+    if offset_titles:
+        built.offset = offsets.total({title: factors[title] for title in offset_titles})
     for product in syntax.structure(formula, spanning):
+        if offsets.is_offset(product, offset_titles):
+            continue
         if product.factors:
             encoded = [_encoded(title, factors[title], is_reduced) for title, is_reduced in product.factors]
             _add_product(built, encoded, product.scale)
@@ -110,6 +118,8 @@ def _multiplied_out(formula: syntax.Linear, factors: dict[str, Factor]) -> Desig
             built.intercept = len(built.names)
             built.unity = [built.intercept]
             built.names.append("Intercept")
+    if offset_titles and not built.names:
+        raise DataError(f"The formula {formula.text!r} has no coefficient to estimate. Keep its intercept.")
     for name, count in Counter(built.names).items():
         if count > 1:
             raise DataError(f"Two of the formula's terms would be named {name}. Rename the column, or write I({name}).")

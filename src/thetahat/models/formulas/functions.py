@@ -36,6 +36,7 @@ TRACEABLE: dict[str, Callable[..., object]] = {
     "log2": lambda x: m.log(x) / m.LOG_2,
     "log10": lambda x: m.log(x) / np.log(10),
     "I": lambda x: x,
+    "offset": lambda x: x,
 }
 
 
@@ -50,6 +51,7 @@ def array_functions() -> dict[str, Callable[..., object]]:
         **{name: FORMULAIC[name] for name in PATSY_CONTRASTS},
         **{name: transform.load() for name, transform in TRANSFORMS.items()},
         "I": lambda x: x,
+        "offset": lambda x: x,  # `design` gives it no coefficient
         # Wrapped, so that no further argument, such as `out`, can be passed.
         "where": lambda condition, then, otherwise: np.where(condition, then, otherwise),
         "clip": lambda x, low, high: np.clip(x, low, high),

@@ -13,7 +13,7 @@ from thetahat.data.sample import Sample
 from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
 from thetahat.kernels.expr import Expr, Operand, lift, symbol
-from thetahat.models.formulas import syntax
+from thetahat.models.formulas import offsets, syntax
 from thetahat.models.formulas.design import Design, design
 from thetahat.models.formulas.expression import CONSTANTS, Expression, name_of
 from thetahat.models.formulas.factors import Evaluator, Learnt, Logical, Numeric, stateful_calls
@@ -38,6 +38,11 @@ class Predictors:
         return list(dict.fromkeys(self.columns + of_linear))
 
     @property
+    def with_offsets(self) -> list[str]:
+        """The parameters whose linear formula has an offset."""
+        return [param for param, formula in self.linear.items() if offsets.titles_among(formula.factors)]
+
+    @property
     def stateful(self) -> list[Expression]:
         """The factors that hold a transform which learns from the data."""
         return [each for linear in self.linear.values() for each in linear.factors.values() if stateful_calls(each)]
@@ -55,6 +60,7 @@ class Predictors:
         columns = {f"column {name}": evaluator.column(name) for name in self.columns}
         if columns:  # a curve can swallow a NaN
             evaluator.check()
+        columns |= {offsets.column_name(p): each.offset for p, each in designs.items() if each.offset is not None}
         return Covariates(self, designs, columns, evaluator)
 
 
@@ -64,7 +70,7 @@ class Covariates:
 
     predictors: Predictors
     designs: dict[str, Design]  # by parameter
-    columns: dict[str, np.ndarray]  # that the curves read, by the name of their symbol
+    columns: dict[str, np.ndarray]  # the offsets, and those that the curves read, by the name of their symbol
     evaluator: Evaluator
 
 

@@ -62,6 +62,7 @@ def write_specification(spec: Specification, selection: Selection) -> Fields:
         "family": spec.family.name,
         "family_check": None if spec.family.is_builtin else numbers(_fingerprint(spec.family)),
         "columns": {role: values.write(getattr(selection, role)) for role in COLUMNS},
+        "cluster": values.write(selection.cluster),
         "formulas": dict(spec.formulas),
         "links": dict(spec.links),
         "fixed": _write_params(spec.fixed),
@@ -76,6 +77,9 @@ def write_specification(spec: Specification, selection: Selection) -> Fields:
 def read_specification(node: Node, families: Families) -> Specification:
     """Return the specification, through the same checks that a call's arguments pass."""
     selection = _read_selection(node["columns"])
+    if cluster := node.optional("cluster"):
+        selection.cluster = values.read(cluster)
+        cluster.require(type(selection.cluster) in (str, int), "a column's name")
     formulas = {name: each.text() for name, each in node["formulas"].fields().items()}
     links = {name: each.text() for name, each in node["links"].fields().items()}
     spec = specify(
