@@ -23,6 +23,7 @@ RESULTS = [
 MODULES = ["api.fit", "api.posterior", *(f"results.{name}" for name in RESULTS)]
 FOR_THE_PACKAGE = {
     "checks",
+    "distribution_at",
     "intervals",
     "numbers",
     "or_wald",

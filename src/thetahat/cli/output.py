@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ SUFFIXES = {
 }
 STRETCH = 2**14
 FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
+SIGNED_NUMBER = re.compile(r"[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def strict_json(value: object) -> str:
@@ -140,7 +142,7 @@ def _stretches(columns: Columns) -> Iterator[list[np.ndarray]]:
 
 def _inert(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(cell, str) and cell.startswith(FORMULA_SIGNS) and not cell[1:].replace(".", "", 1).isdigit():
+    if isinstance(cell, str) and cell.startswith(FORMULA_SIGNS) and not SIGNED_NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell
 

@@ -13,6 +13,7 @@ from thetahat.errors import DataError
 from thetahat.report.protocols import USABLE
 
 PlugIn = Annotated[bool, typer.Option("--plug-in", help="Takes a fit's estimates for the truth, which is quicker.")]
+Impute = Annotated[bool, typer.Option("--impute", help="Gives the file's own rows, with their gaps filled.")]
 
 
 def predict(
@@ -20,6 +21,7 @@ def predict(
     file: flags.File,
     quantile: flags.Quantile = None,
     plug_in: PlugIn = False,
+    impute: Impute = False,
     as_json: flags.Json = False,
     target: flags.Output = None,
     encoding: flags.Encoding = "utf-8",
@@ -29,20 +31,28 @@ def predict(
     skip: flags.Skip = 0,
 ) -> None:
     """Score new rows with a saved model: each one's mean and quantiles, and its value's log density and p-value."""
+    from thetahat.cli.imputation import Imputer
     from thetahat.cli.scores import Scorer
 
     quantiles = flags.numbers("quantile", quantile)
+    if impute and (quantiles or plug_in):
+        raise DataError("--impute gives the rows and no scores, so it does not go with --quantile or --plug-in.")
     for source in (file, model):
         output.check_targets(source, output=target)
     result = th.load(model)
     if not np.isin(result.status, USABLE).any():
         print(result.message, file=sys.stderr)
         raise typer.Exit(NO_ESTIMATE)
-    method, note = _method(result, plug_in)
     table = flags.opened(file, encoding, decimal, sheet, na, skip)
-    scorer = Scorer(result, table, quantiles, method)
-    blocks = map(scorer.columns, scorer.blocks(table))
-    print(note, file=sys.stderr)
+    scorer: Imputer | Scorer
+    if impute:
+        scorer = Imputer(result, table, keeps_types=target is not None and target.suffix.lower() == ".parquet")
+        method, blocks = "impute", scorer.blocks()
+    else:
+        method, note = _method(result, plug_in)
+        scorer = Scorer(result, table, quantiles, method)
+        blocks = map(scorer.columns, scorer.blocks(table))
+        print(note, file=sys.stderr)
     with output.printing():
         if target:
             count = output.write_blocks(blocks, target)

@@ -43,6 +43,7 @@ class Scorer:
 
         self._shown_as_text: dict[Hashable, bool] = dict.fromkeys(set(self._upper) & set(self._responses), True)
         self._unscored = 0
+        self._has_partial_rows = False
 
     def _conditions_in(self, table: Table) -> list[Hashable]:
         """Return the columns that a row's distribution depends on: covariates, trials, exposure and precision."""
@@ -89,17 +90,24 @@ class Scorer:
         notes = []
         if self._unscored:
             notes.append(f"{self._unscored:,} row(s) lack a value that the model needs, so their scores are nan.")
+        if self._has_partial_rows:
+            notes.append("The means are those of a whole new row, and fill no gaps. For that, add --impute.")
         if self._wanted and not self._responses:
             notes.append(f"There is no logpdf or pvalue, since the file has no column {self._wanted[0]!r}.")
         return notes
 
-    def columns(self, rows: Table) -> Columns:
-        """Return the columns in use of a block, and then its scores. A row with a gap gets NaN."""
+    def usable(self, rows: Table) -> tuple[np.ndarray, Table]:
+        """Return the numbers of the rows that bring their covariates and their group, and those rows."""
         gaps = factors.gaps(rows, [*map(str, self._brought)])
         gaps += [rows.labels(name)[0] < 0 for name in self._keys]
         whole = np.flatnonzero(~np.any([np.zeros(len(rows), bool), *gaps], axis=0))
+        return whole, rows if len(whole) == len(rows) else _Some(rows, whole)
+
+    def columns(self, rows: Table) -> Columns:
+        """Return the columns in use of a block, and then its scores. A row with a gap gets NaN."""
+        whole, usable = self.usable(rows)
         self._unscored += len(rows) - len(whole)
-        found = self._scores(rows if len(whole) == len(rows) else _Some(rows, whole)) if len(whole) else {}
+        found = self._scores(usable) if len(whole) else {}
         scores = {name: np.full(len(rows), np.nan) for name in self._titles}
         for name, column in found.items():
             scores[name][whole] = column
@@ -144,6 +152,8 @@ class Scorer:
         """Of rows that bring all that the model needs."""
         result, kind = self._result, self._result.family.response
         distribution = getattr(result, self._method)(rows)
+        if kind == Response.VECTOR and distribution.is_for_partial_rows:
+            distribution.is_for_partial_rows, self._has_partial_rows = False, True  # a note says it instead
         centre = distribution.params["p"] if kind == Response.LABELS else distribution.mean()
         scores = [centre] if kind == Response.NUMBER else [*np.moveaxis(centre, -1, 0)]
         is_plug_in = self._method == "distribution"

@@ -1,9 +1,12 @@
 """What the rest of the package asks of a source of columns."""
 
 from collections.abc import Hashable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 BLOCK_CELLS = 2**21  # of the columns in use, in each block of data that is streamed
 
@@ -40,6 +43,13 @@ class Table(Protocol):
 
     def locate(self, row: int) -> str:
         """Return where the user finds a row: "row 3", or "line 5" in a text file."""
+
+
+class Copyable(Protocol):
+    """A block of a file, whose columns can be copied to another file without being read as numbers or labels."""
+
+    def stored(self, name: Hashable) -> "np.ndarray | pa.Array":
+        """Return a column's text as it is written, or its Arrow array."""
 
 
 def data_columns(table: Table) -> list[Hashable]:

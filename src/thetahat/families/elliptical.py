@@ -11,11 +11,14 @@ import scipy
 from thetahat.errors import DataError
 from thetahat.families.calls import floats, public_call, sample_shape
 from thetahat.families.multivariate import Multivariate
+from thetahat.families.parametric import Parametric
+from thetahat.families.registry import named
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr, symbol
 from thetahat.kernels.kernel import kernel_of
 
 if TYPE_CHECKING:
+    from thetahat.families.distribution import Distribution
     from thetahat.typing import Bools, Data, Floats, Ints, Label, Numbers, Seed
 
 NORMAL_DF = 1e100  # stands for an infinite df, in formulas that would give NaN
@@ -49,6 +52,7 @@ class Elliptical(Multivariate):
     """
 
     is_from_sample = False  # whether it is the predictive of a sample alone, under Jeffreys' prior
+    shared_df: Floats | None = None  # that of rows drawn through `shared`, where it is not `df`
 
     def __init__(
         self,
@@ -76,27 +80,74 @@ class Elliptical(Multivariate):
     def mahalanobis(self, x: Data) -> Mahalanobis:
         """Return the distance of each row from the centre."""
         rows = self.as_rows(x)
-        seen = ~np.isnan(rows)
+        seen = _seen_cells(rows)
         deviation = np.where(seen, rows - self.loc, 0)
-        if self.shape or seen.all():
-            root = self.root(None if seen.all() else seen)
-            whitened = np.einsum("...ij,...j->...i", np.linalg.inv(root), deviation, optimize=not self.shape)
-            log_size = _log_determinant(root)
+        if seen.ndim > 1 and self._has_one_scatter:  # a filled gap adds nothing to the distance
+            deviation, log_size = self._completed(deviation, seen)
+            root = self.root()
         else:
-            whitened, log_size = self._whitened_by_pattern(deviation, seen)
+            root = self.root(seen)
+            log_size = _log_determinant(root)
+        whitened = _times(np.linalg.inv(root), deviation)
         squared = np.where(np.isinf(rows).any(axis=-1), np.inf, np.einsum("...i,...i->...", whitened, whitened))
-        return Mahalanobis(squared, np.sum(seen, axis=-1), log_size)
+        return Mahalanobis(squared, np.sum(~np.isnan(rows), axis=-1), log_size)
 
-    def _whitened_by_pattern(self, deviation: Floats, seen: Bools) -> tuple[Floats, Floats]:
-        """Return whitened rows and their `log_size`, with one factorisation for each pattern of missing cells."""
-        patterns, pattern_of_row = np.unique(seen.reshape(-1, self.width), axis=0, return_inverse=True)
-        pattern_of_row = pattern_of_row.reshape(seen.shape[:-1])
-        roots = self.root(patterns)
-        whitened = np.empty(seen.shape)
-        for pattern, inverse in enumerate(np.linalg.inv(roots)):
-            has_pattern = pattern_of_row == pattern
-            whitened[has_pattern] = deviation[has_pattern] @ inverse.T
-        return whitened, _log_determinant(roots)[pattern_of_row]
+    @property
+    def _has_one_scatter(self) -> bool:
+        return self.scatter.ndim == 2 and bool(np.isfinite(self.scatter).all())
+
+    def _completed(self, deviation: Floats, seen: Bools) -> tuple[Floats, Floats]:
+        """Return deviations with their gaps filled, and the `log_size` of their seen cells, under one scatter."""
+        from thetahat.families.completion import completed
+
+        flat_seen = np.broadcast_to(seen, deviation.shape).reshape(-1, self.width)
+        filled, log_size = completed(deviation.reshape(-1, self.width), flat_seen, self.scatter)
+        return filled.reshape(deviation.shape), log_size.reshape(deviation.shape[:-1])
+
+    def _regression(self, rows: Floats, kept: Ints | slice) -> tuple[Floats, Floats]:
+        """Return the seen cells' whitened deviations (…, width), and their covariances (…, width, kept) with others."""
+        seen = _seen_cells(rows)
+        whitening = np.linalg.inv(self.root(seen))
+        whitened = _times(whitening, np.where(seen, rows - self.loc, 0))
+        return whitened, whitening @ (self.scatter[..., kept] * seen[..., None])
+
+    def filled(self, rows: Floats) -> Floats:
+        seen = ~np.isnan(rows)
+        if self._has_one_scatter:
+            deviation, _ = self._completed(np.where(seen, rows - self.loc, 0), seen)
+        else:
+            whitened, covariances = self._regression(rows, slice(None))
+            deviation = _times(covariances.mT, whitened)
+        return np.where(seen, rows, self.loc + deviation)
+
+    def conditional(self, rows: Floats, kept: Ints) -> Elliptical:
+        """Return a normal's normal, or a t's t, whose scatter grows with the given cells' distance (Ding, 2016).
+
+        The predictive of a sample alone gives the exact prediction of a regression on the given columns. Its degrees
+        of freedom are the sample's, less one for each column that is given or kept.
+        """
+        whitened, covariances = self._regression(rows, kept)
+        loc = self.loc[..., kept] + _times(covariances.mT, whitened)
+        scatter = self.scatter[..., kept[:, None], kept] - covariances.mT @ covariances
+        columns = [self.names[place] for place in kept]
+        if not self.df.ndim and np.isinf(self.df):
+            return Elliptical("multivariate_normal", {"mean": loc, "cov": scatter}, columns, loc, scatter)
+
+        cells = np.sum(_seen_cells(rows), axis=-1)
+        df = self.df + (self.width - cells - len(kept) if self.is_from_sample else cells)
+        stretch = np.where(np.isinf(df), 1, (self.df + np.vecdot(whitened, whitened)) / df)
+        scatter = scatter * stretch[..., None, None]
+        student = Elliptical("multivariate_t", {"df": df, "loc": loc, "scatter": scatter}, columns, loc, scatter, df)
+        if self.is_from_sample:
+            student.is_from_sample = True
+            student.shared_df = (self.df if self.shared_df is None else self.shared_df) + cells
+        return student
+
+    def univariate(self) -> Distribution:
+        loc, scale = self.loc[..., 0][()], np.sqrt(self.scatter[..., 0, 0])
+        if np.isinf(self.df).all():
+            return Parametric(named("normal"), {"mean": loc, "sd": scale})
+        return Parametric(named("student_t"), {"df": np.minimum(self.df, NORMAL_DF), "loc": loc, "scale": scale})
 
     @public_call
     def logpdf(self, x: Data) -> Numbers:
@@ -119,21 +170,32 @@ class Elliptical(Multivariate):
 
     @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Floats:
+        self.require_whole_rows()
         rng = np.random.default_rng(seed)
         if self.shared and not self.shared.is_direct:
-            return self.shared.sample(sample_shape(size, ()), self.shape, rng)
+            return self._with_own_df(self.shared.sample(sample_shape(size, ()), self.shape, rng))
         shape = sample_shape(size, self.shape)
         df = np.fmin(self.df, NORMAL_DF)
         standard = rng.standard_normal((*shape, self.width)) / np.sqrt(rng.chisquare(df, shape) / df)[..., None]
-        return self.loc + np.einsum("...ij,...j->...i", self.root(), standard, optimize=not self.shape)
+        return self.loc + _times(self.root(), standard)
+
+    def _with_own_df(self, rows: Floats) -> Floats:
+        """Move rows of a t with `shared_df` along their rays from the centre, to the same quantile of ours."""
+        if self.shared_df is None:
+            return rows
+        ratio = self.mahalanobis(rows).squared / self.df
+        tail = scipy.special.betainc(self.shared_df / 2, self.width / 2, 1 / (1 + ratio))
+        wanted = 1 / scipy.special.betaincinv(self.df / 2, self.width / 2, tail) - 1
+        return self.loc + (rows - self.loc) * np.sqrt(wanted / ratio)[..., None]
 
     def mean(self) -> Floats:
+        self.require_whole_rows()
         return np.where(self.df[..., None] > 1, self.loc, np.nan)
 
     @public_call
     def variance(self) -> Floats:
         factor = np.select([self.df > 2, self.df > 1], [1 / (1 - 2 / self.df), np.inf], np.nan)
-        return factor[..., None, None] * self.scatter
+        return factor[..., None, None] * np.broadcast_to(self.scatter, (*self.shape, self.width, self.width))
 
     def to_scipy(self) -> Any:
         if self.shape:
@@ -141,6 +203,18 @@ class Elliptical(Multivariate):
         if np.isinf(self.df).all():
             return scipy.stats.multivariate_normal(self.loc, self.scatter)
         return scipy.stats.multivariate_t(self.loc, self.scatter, float(self.df))
+
+
+def _seen_cells(rows: Floats) -> Bools:
+    """Return which cells are not NaN, as (…, width), or as (width,) if all the rows have the same."""
+    seen = ~np.isnan(rows)
+    flat = seen.reshape(-1, rows.shape[-1])
+    return flat[0] if len(flat) and (flat == flat[0]).all() else seen
+
+
+def _times(matrices: np.ndarray, vectors: Floats) -> Floats:
+    """Return each matrix times its vector. One matrix for all the vectors is a single product."""
+    return vectors @ matrices.T if matrices.ndim == 2 else np.einsum("...ij,...j->...i", matrices, vectors)
 
 
 def _log_determinant(root: Floats) -> Floats:

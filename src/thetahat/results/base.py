@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from thetahat.data.groups import Keys
+    from thetahat.estimators.predictions import Conditions
     from thetahat.families.family import Family
+    from thetahat.families.filling import Rows
     from thetahat.families.multivariate import AnyDistribution
     from thetahat.inference.intervals import Interval
     from thetahat.models.problem import Problem
@@ -152,6 +154,10 @@ class Result(ABC, Generic[Number, Text, Same]):
         """Return the distribution of a new value."""
 
     @abstractmethod
+    def distribution_at(self, conditions: Conditions) -> AnyDistribution:
+        """Return what `impute` goes by: a fit's distribution at its estimates, or a posterior's predictive."""
+
+    @abstractmethod
     def require_unchanged(self) -> None:
         """Raise `DataError` if the data has changed since the call. A result refers to it without copying it."""
 
@@ -174,6 +180,29 @@ class Result(ABC, Generic[Number, Text, Same]):
     @abstractmethod
     def _from_parts(self, parts: Parts) -> Same:
         """Return the result of this kind that is made of `parts`."""
+
+    @public_call
+    def impute(self, rows: Rows) -> Rows:
+        """Fill each gap in a table of vectors with its mean, given the rest of its row.
+
+        Args:
+            rows: An array, a dict or a data frame with the fitted columns, and any covariates and groups.
+
+        Returns:
+            A copy of the same kind. Other cells and other columns are as they were.
+
+        Example:
+            >>> fit = th.fit({"x": [0, 0, 2, 2], "y": [0, 2, 4, 6]}, "multivariate_normal")
+            >>> round(fit.impute({"x": 3, "y": None})["y"], 6)
+            7.0
+        """
+        from thetahat.families import filling
+        from thetahat.results import imputing
+
+        imputing.require_vectors(self.problem)
+        if filling.is_dask(rows):
+            return filling.filled_lazily(rows, self.labels, cast(Self, self.without_data()).impute)
+        return imputing.impute(self, rows)
 
     @public_call
     def plot(self, kind: str | None = None, **options: object) -> Figure:
@@ -254,11 +283,18 @@ class Result(ABC, Generic[Number, Text, Same]):
         return np.arange(len(self.problem.sample.rows.sizes))[self.group_index].reshape(-1)
 
     def _with_group_keys(self, distribution: AnyDistribution, rows: Data) -> AnyDistribution:
-        """Tell a distribution of vectors its groups, so that rows in another order are not taken for one of each."""
+        """Tell a distribution of vectors its groups, so that rows in another order are not taken for one of each.
+
+        Tell it also if the rows have gaps, so that its mean is not taken for their values.
+        """
         keys = self.problem.sample.keys
         is_for_each_group = rows is None and not isinstance(self.group_index, int)
         if is_for_each_group and keys is not None and isinstance(distribution, Multivariate):
             distribution.groups = keys.columns
+        if rows is not None and not self.spec.formulas and isinstance(distribution, Multivariate):
+            from thetahat.results.imputing import has_partial_rows
+
+            distribution.is_for_partial_rows = has_partial_rows(self.problem, rows)
         return distribution
 
     def _require_all_groups(self, purpose: str) -> None:

@@ -54,6 +54,11 @@ class FitInference(FitEstimates[Number, Text, Same]):
         conditions = predictions.place(self.problem, self.group_index, rows)
         return self._with_group_keys(predictions.distribution(self.problem, self.estimates, conditions), rows)
 
+    def distribution_at(self, conditions: predictions.Conditions) -> AnyDistribution:
+        """Return `distribution`, for rows that have been read."""
+        self.require_estimates()
+        return predictions.distribution(self.problem, self.estimates, conditions)
+
     @public_call
     def predict(self, rows: Data = None) -> AnyDistribution:
         """Return the distribution of a new value, which allows for the uncertainty of the parameters.

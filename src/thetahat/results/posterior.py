@@ -187,6 +187,11 @@ class BasePosterior(Result[Number, Text, Same]):
         conditions = predictions.place(self.problem, self.group_index, rows)
         return self._with_group_keys(self.parameter_posterior.predictive(conditions), rows)
 
+    def distribution_at(self, conditions: predictions.Conditions) -> AnyDistribution:
+        """Return `predict`, for rows that have been read and are taken one by one."""
+        self._require_posterior()
+        return self.parameter_posterior.marginal(conditions)
+
     @public_call
     def update(self, rows: Data) -> Same:
         """Return the posterior of these rows and the earlier ones together, under the same priors.

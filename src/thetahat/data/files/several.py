@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from thetahat.data.files.blocked import TEXT, FileTable, Header, Loader, locate_among
 from thetahat.data.labels import refuse_respelt
-from thetahat.data.table import Bounds, Table
+from thetahat.data.table import Bounds, Copyable, Table
 from thetahat.data.text.notation import PERCENT
 from thetahat.data.text.spelling import folded
 from thetahat.errors import DataError
@@ -128,6 +129,7 @@ class _Part:
         self.find = outline.header.find
         self.labels = block.labels
         self.locate = block.locate
+        self.stored = cast(Copyable, block).stored
 
     def __len__(self) -> int:
         return len(self._block)

@@ -57,6 +57,10 @@ class TypedBlock(Block):
         values = self.numbers(name)
         return values, values
 
+    def stored(self, name: Hashable) -> pa.Array:
+        """Return a column as the file has it, to be copied to another."""
+        return self._columns[self.find(name)].combine_chunks()
+
     def _text(self, name: Hashable) -> TextColumn:
         codes, levels = self.labels(name)
         return TextColumn(self.find(name), codes, levels.tolist(), self.locate)

@@ -281,6 +281,12 @@ class WrittenBlock(Block):
         codes, levels = self._cached(f"labels {field}", coded)
         return codes.astype(np.intp), np.array(json.loads(levels.tobytes()), dtype=TEXT)
 
+    def stored(self, name: Hashable) -> np.ndarray:
+        """Return a column's cells as they are written, to be copied to another file. An empty one is None."""
+        self._file.require_readable(name)
+        codes, spellings = self.cells.spellings(self._file.field(name))
+        return np.array([as_text(cell) or None for cell in spellings], dtype=TEXT)[codes]
+
     def locate(self, row: int) -> str:
         return self._file.place(self._span, row)
 

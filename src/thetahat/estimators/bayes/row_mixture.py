@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
+from thetahat.estimators.bayes import conditional_mixture
 from thetahat.estimators.bayes.posterior import COMPONENTS, ByParameter
 from thetahat.families.calls import public_call
 from thetahat.families.calls import sample_shape as draws
@@ -38,23 +39,41 @@ class RowMixture(Multivariate):
         super().__init__(family.name, {}, columns, len(columns))
         self.shape = groups.shape
         self._drawn = drawn
-        self._groups = groups
+        self.entry_groups = groups
 
-    def _components(self, group: int | slice = slice(None)) -> Multivariate:
+    def components(self, group: int | slice = slice(None)) -> Multivariate:
         """Return the distribution at every draw, as (draws,) for one group and otherwise as (draws, groups)."""
         return self.family.make({name: value[:, group] for name, value in self._drawn.items()}, self.columns)
+
+    def at_draws(self, draws: Ints) -> Multivariate:
+        """Return each entry's distribution at some draws, whose numbers broadcast against `shape`."""
+        params = {name: value[draws, self.entry_groups] for name, value in self._drawn.items()}
+        return self.family.make(params, self.columns)
+
+    def conditional(self, rows: Floats, kept: Ints) -> Multivariate:
+        if not self.family.is_elliptical:
+            self._refuse_conditioning()
+        return conditional_mixture.ConditionalMixture(self, rows, kept)
+
+    def filled(self, rows: Floats) -> Floats:
+        return conditional_mixture.filled(self, rows)
+
+    @staticmethod
+    def tail(components: Multivariate, rows: Floats, weights: Floats) -> Floats:
+        """Return the `pvalue` of rows with the same gaps, under normal or t components that have these weights."""
+        return _elliptical_tail(components, rows, weights)
 
     def _for_rows(self, function: Callable[[Multivariate, Floats], Floats], x: Data) -> Numbers:
         """Call `function(components, rows)` on each set of rows that have the same group and the same missing cells."""
         rows = self.as_rows(x)
         shape = np.broadcast_shapes(self.shape, rows.shape[:-1])
         rows = np.broadcast_to(rows, (*shape, self.width)).reshape(-1, self.width)
-        groups = np.broadcast_to(self._groups, shape).ravel()
+        groups = np.broadcast_to(self.entry_groups, shape).ravel()
         patterns = np.unique(np.column_stack([groups, np.isnan(rows)]), axis=0, return_inverse=True)[1]
         results = np.empty(len(rows))
         for pattern in range(patterns.max(initial=-1) + 1):
             alike = np.flatnonzero(patterns == pattern)
-            results[alike] = function(self._components(groups[alike[0]]), rows[alike])
+            results[alike] = function(self.components(groups[alike[0]]), rows[alike])
         return results.reshape(shape)[()]
 
     @public_call
@@ -70,22 +89,24 @@ class RowMixture(Multivariate):
     @public_call
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Floats:
         """Draw new rows. The entries of one draw share their parameters."""
+        self.require_whole_rows()
         assert self.shared
         return self.shared.sample(draws(size, ()), self.shape, np.random.default_rng(seed))
 
     @public_call
     def mean(self) -> Floats:
         """Return the expected row."""
-        return self._components().mean().mean(axis=0)[self._groups]
+        self.require_whole_rows()
+        return self.components().mean().mean(axis=0)[self.entry_groups]
 
     @public_call
     def variance(self) -> Floats:
         """Return the covariance matrix: the components' average one, plus that of their means."""
-        components = self._components()
+        components = self.components()
         means = components.mean()
         deviations = means - means.mean(axis=0)
         about_overall_mean = components.variance() + deviations[..., None] * deviations[..., None, :]
-        return about_overall_mean.mean(axis=0)[self._groups]
+        return about_overall_mean.mean(axis=0)[self.entry_groups]
 
     def to_scipy(self) -> NoReturn:
         raise DataError(f"SciPy has no {self}, and there is no cdf for it. Use sample.")
@@ -110,7 +131,7 @@ def _dirichlet_tail(components: Multivariate, rows: Floats) -> Floats:
     return np.where(np.isnan(log_densities), np.nan, tail)
 
 
-def _elliptical_tail(components: Multivariate, rows: Floats) -> Floats:
+def _elliptical_tail(components: Multivariate, rows: Floats, weights: Floats | None = None) -> Floats:
     """Return the probability of a new row at a greater Mahalanobis distance, over the cells that these rows have.
 
     Each component draws a line through its centre. Where that line leaves the ellipse is a quadratic's root, and the
@@ -146,6 +167,6 @@ def _elliptical_tail(components: Multivariate, rows: Floats) -> Floats:
         one_side = scipy.special.fdtrc(width, np.minimum(components.df, 1e7), radius**2 / width) / 2
         return np.where(radius > 0, one_side, 1 - one_side)
 
-    tails = (beyond((root - b) / a) + beyond((root + b) / a)).mean(axis=1)
+    tails = np.average(beyond((root - b) / a) + beyond((root + b) / a), axis=1, weights=weights)
     log_tails = np.interp(distances, knots, np.log(np.maximum(tails, 1e-300)))
     return np.where(is_finite, np.exp(log_tails), 0.0)
