@@ -81,6 +81,7 @@ FITS = {
     "formula offset": ("poisson", {"formula": "count ~ x + offset(log(z))"}),
     "clusters": ("normal", {"formula": "y ~ x + offset(z)", "cluster": "unit", "by": "won"}),
     "clustered counts": ("poisson", {"y": "count", "cluster": "unit"}),
+    "absolute errors": ("laplace", {"formula": "y ~ x + z", "weights": "w"}),
     "group lines": ("normal", {"formula": "y ~ x + z", "by": "unit"}),
     "group regression": ("poisson", {"formula": "count ~ x", "by": "site", "exposure": "z"}),
 }

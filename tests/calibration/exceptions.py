@@ -1,8 +1,11 @@
 """The rates that are known to lie outside the band, with the reason. docs/calibration.md explains them."""
 
 AT_A_LIMIT = "Too wide: thirty rows seldom rule out the family's limit, which leaves an end open."
+ONE_DOMINATES = "Too wide: one cluster has half the treated rows, which leaves the jackknife two degrees of freedom."
 
 EXCEPTIONS = {
+    "Intervals: normal regression in 20 clusters, n = 180, treated": ONE_DOMINATES,
+    "Intervals: poisson regression in 20 clusters, n = 180, treated": ONE_DOMINATES,
     "Intervals: johnson_su, n = 30, b": AT_A_LIMIT,
     "Intervals: johnson_su, n = 30, scale": AT_A_LIMIT,
     "Intervals: lognormal3, n = 30, sdlog": "Too wide, for a cause that is not known.",

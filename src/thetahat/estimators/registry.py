@@ -3,6 +3,7 @@
 from thetahat.errors import DataError
 from thetahat.estimators.base import Estimator
 from thetahat.estimators.gaussian import LeastSquares, Normal
+from thetahat.estimators.least_absolute import LeastAbsoluteErrors
 from thetahat.estimators.modes import PosteriorMode, VectorPosteriorMode
 from thetahat.estimators.newton import Newton
 from thetahat.estimators.vectors import Categorical, Dirichlet, MultivariateNormal, MultivariateT, NormalWithGaps
@@ -27,6 +28,7 @@ ESTIMATORS: list[Estimator] = [
     NormalWithGaps(),
     MultivariateT(),
     Dirichlet(),
+    LeastAbsoluteErrors(),
     PosteriorMode(maximum_likelihood),
     VectorPosteriorMode(maximum_likelihood),
     Newton(),

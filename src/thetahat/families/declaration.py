@@ -92,6 +92,7 @@ class Declaration:
     conjugate: Conjugate | None = None  # the conjugate prior of its one parameter
     unbiased: Callable[..., tuple[Floats, ...]] | None = None
     debias_by_firth: bool = False  # in a regression, `debias` gives Firth's estimate
+    has_absolute_loss: bool = False  # its log density is −|x − loc|/scale, so a regression minimizes absolute errors
     special_case_of: tuple[str, ...] = ()  # the families that give this one at interior values of their parameters
     is_saturated: bool = False  # it matches any frequencies, so there is no fit to test
 

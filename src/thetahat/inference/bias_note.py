@@ -57,7 +57,7 @@ def _estimated_bias(problem: Problem, estimates: Estimates, group: int) -> dict[
         assert spec.family.unbiased is not None
         values = [value[group] for value in estimates.params.values()]
         sizes = np.subtract(values, spec.family.unbiased(problem.sample.rows.n[group], spec.fixed, *values))
-    elif estimates.points is None or problem.model.nonsmooth or is_large(problem.model, groups)[0]:
+    elif estimates.points is None or not problem.model.is_smooth or is_large(problem.model, groups)[0]:
         return {}
     else:
         try:

@@ -63,6 +63,11 @@ class Likelihood(Objective):
     bases: Mapping[str, Basis] = MappingProxyType({})  # of linear formulas
     curves: Mapping[str, Expr] = MappingProxyType({})  # nonlinear formulas
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the likelihood is regular in every free parameter, as profiles and corrections for bias need."""
+        return all(name in self.fixed for name in self.family.irregular)
+
     def titles(self, name: str) -> list[str]:
         """Return the reported names that stand for a parameter: its coefficients' if it has a linear formula."""
         if name not in self.bases:

@@ -14,6 +14,7 @@ from thetahat.data.memory import Columns
 from thetahat.data.selection import Argument, Selection
 from thetahat.families.traits import Response
 from thetahat.kernels.lazy import cached_property
+from thetahat.models.absolute import AbsoluteErrorModel
 from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.formulas import factors, jacobian
 from thetahat.models.formulas.design import Design
@@ -61,7 +62,8 @@ class Problem:
         if covariates is None:
             return PlainModel(spec.family, sample, spec.fixed, spec.start)
         bases, curves = bases_of(covariates, sample), covariates.predictors.curves
-        return RegressionModel(spec.family, sample, covariates, spec.fixed, spec.start, spec.links, bases, curves)
+        kind = AbsoluteErrorModel if spec.has_absolute_errors else RegressionModel
+        return kind(spec.family, sample, covariates, spec.fixed, spec.start, spec.links, bases, curves)
 
     @cached_property
     def whole(self) -> Problem:

@@ -350,6 +350,7 @@ class RegressionRecipe:
     bases: Mapping[str, Basis]  # without their rows
     curves: Mapping[str, Expr]
     formula_of: Mapping[str, str]  # for each basis, the name of its design among a block's covariates
+    kind: type[RegressionModel] = RegressionModel
 
     def __call__(self, block: Problem, groups: Ints | None = None, /) -> RegressionModel:
         covariates, fixed = block.covariates, self.fixed
@@ -357,7 +358,7 @@ class RegressionRecipe:
         if groups is not None:
             fixed = {name: np.take(value, groups) if np.ndim(value) else value for name, value in fixed.items()}
         bases = {name: basis.on(covariates.designs[self.formula_of[name]]) for name, basis in self.bases.items()}
-        return RegressionModel(self.family, block.sample, covariates, fixed, self.start, self.links, bases, self.curves)
+        return self.kind(self.family, block.sample, covariates, fixed, self.start, self.links, bases, self.curves)
 
 
 def bases_of(covariates: Covariates, sample: Sample) -> dict[str, Basis]:

@@ -60,6 +60,11 @@ class Specification:
         return self.family.gaussian is Gaussian.VALUES and not self.selection.is_incomplete
 
     @property
+    def has_absolute_errors(self) -> bool:
+        """Whether this is a regression whose likelihood has a kink wherever a residual is 0."""
+        return self.family.has_absolute_loss and bool(self.formulas) and self.family.main not in self.fixed
+
+    @property
     def is_linear(self) -> bool:
         """Whether there is no formula but a linear one for the first parameter, without a link."""
         centre = next(iter(self.family.params))
@@ -234,9 +239,15 @@ def _check_weighting(spec: Specification) -> None:
 
 def _require_regular(spec: Specification) -> None:
     """Regressions and sandwich errors need a likelihood that is smooth in every free parameter."""
+    what = "A formula" if spec.formulas else _robust_argument(spec)
+    if spec.has_absolute_errors:  # which has an estimator of its own, for complete rows
+        if spec.debias and "scale" in spec.formulas:
+            raise DataError(f"debias is not available for a formula of the scale of {spec.family.name}.")
+        if spec.cov != "robust" and not spec.selection.is_incomplete:
+            return
+        what = _robust_argument(spec) if spec.cov == "robust" else "A formula for censored, truncated or rounded rows"
     for name in spec.family.irregular:
         if name not in spec.fixed:
-            what = "A formula" if spec.formulas else _robust_argument(spec)
             raise DataError(
                 f"{what} needs a regular likelihood, and that of {spec.family.name} is not regular in {name}. "
                 f"Fix {name}, or choose another family."

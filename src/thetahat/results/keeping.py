@@ -96,4 +96,4 @@ def _are_intervals_worth_keeping(of_fit: Intervals, group: int) -> bool:
         return False
     if of_fit.is_gaussian_exact:  # exact without the rows
         return False
-    return not (problem.model.nonsmooth or is_large(problem.model, np.array([group]))[0])
+    return problem.model.is_smooth and not is_large(problem.model, np.array([group]))[0]

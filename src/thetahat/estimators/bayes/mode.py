@@ -28,8 +28,7 @@ NOT_SMOOTH_ENOUGH = (
 def find_mode(model: Likelihood, prior: Prior) -> Estimates:
     """Return each group's mode. `loglik` is the likelihood's alone, and errors come from the posterior's curvature."""
     estimates = find_maximum(Penalised(model, rounded(prior, model.nonsmooth)))
-    low, high = prior.bounds(len(model.names))
-    is_bounded = any(low[at] > allowed.low or high[at] < allowed.high for at, allowed in enumerate(model.ranges))
+    is_bounded = _has_bounds(prior, model)
     was_rounded = any(_needs_rounding(term, model.nonsmooth) for term in prior.terms)
     if model.nonsmooth:
         _judge_nonsmooth_mode(estimates, prior, is_bounded, was_rounded)
@@ -40,6 +39,16 @@ def find_mode(model: Likelihood, prior: Prior) -> Estimates:
     if estimates.messages is not None:
         estimates.messages[:] = [as_of_posterior(message) for message in estimates.messages]
     return estimates
+
+
+def is_smooth(prior: Prior, model: Likelihood) -> bool:
+    """Return whether the prior has no kink, and no bound inside a parameter's range."""
+    return not (_has_bounds(prior, model) or any(map(has_kink, prior.terms)))
+
+
+def _has_bounds(prior: Prior, model: Likelihood) -> bool:
+    low, high = prior.bounds(len(model.names))
+    return any(low[at] > allowed.low or high[at] < allowed.high for at, allowed in enumerate(model.ranges))
 
 
 def as_of_posterior(message: str) -> str:

@@ -36,4 +36,5 @@ laplace = Family(
     entropy=lambda loc, scale: np.log(scale) + m.LOG_2 + 1,
     scipy=lambda stats, loc, scale: stats.laplace(loc, scale),
     is_l1_penalty=True,
+    has_absolute_loss=True,
 )

@@ -17,7 +17,7 @@ from thetahat.families.traits import Response
 from thetahat.inference import clustered, robust
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
-from thetahat.inference.intervals import closed_forms, large, vectors
+from thetahat.inference.intervals import absolute, closed_forms, large, vectors
 from thetahat.inference.intervals.bootstrap import bootstrap
 from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.intervals.likelihood import LikelihoodIntervals, has_supremum
@@ -129,7 +129,7 @@ class Intervals:
         require_unchanged(problem, self.fitted)
         if method == "bootstrap":
             return Bounds(bootstrap(problem, self.fitted, question, p, pivotal=False), "bootstrap")
-        if problem.model.nonsmooth:
+        if not problem.model.is_smooth:
             return self._nonsmooth_bounds(question, p, method)
         if method is not None:
             return self.likelihood.bounds(question, p, corrects=np.full(len(question.groups), method == "r*"))
@@ -141,6 +141,8 @@ class Intervals:
             return self._wald(question).pvalues()
         if self.is_gaussian_exact:
             return closed_forms.student(self.problem, self.fitted, question).pvalues()
+        if self.problem.spec.has_absolute_errors:
+            return absolute.pivot(self.problem, self.fitted, question).pvalues()
         require_unchanged(self.problem, self.fitted)
         pvalues = np.full(len(question.groups), np.nan)
         for route, is_own in self._routes(question).items():
@@ -160,6 +162,8 @@ class Intervals:
         problem, family = self.problem, self.problem.spec.family
         if method is not None:
             raise DataError(f"The {method} interval needs a smooth likelihood, which {family.name} lacks.")
+        if problem.spec.has_absolute_errors and not absolute.is_bootstrapped(problem, question):
+            return Bounds(absolute.bounds(problem, self.fitted, question, p), absolute.METHOD)
         estimates_an_end = any(domain.corner in ("min", "max") for domain in family.params.values())
         if not estimates_an_end and large.is_large(problem.model, question.groups).all():  # a median is then Gaussian
             return self._wald_bounds(question, p)

@@ -45,7 +45,7 @@ def _of_numbers(view: View) -> dict[str, _Kind]:
     has_levels = is_fit and has_one_curve and not view.discrete and not family.support.circular
     is_positive = has_levels and bool(view.model(view.result).cdf(0) == 0)
     is_likelihood = is_fit and spec.cov != "robust" and spec.prior is None
-    has_profile = is_likelihood and view.problem.model.size > 0 and not view.problem.model.nonsmooth
+    has_profile = is_likelihood and view.problem.model.size > 0 and view.problem.model.is_smooth
     has_density = not view.is_censored and (is_fit or not varies)
     return {
         "curve": _Kind(regression.curve, has_tails and bool(regression.covariates_of(view))),
