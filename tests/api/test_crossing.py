@@ -112,7 +112,10 @@ GAPS = [
     (VECTORS, {"formula"}, "formula is for families of one number"),
     (KINDS, {"upper", "debias"}, "debias"),
     *(({"laplace"}, {option, "debias"}, "debias needs") for option in ("event", "truncate")),
-    ({"laplace", "lognormal3"}, {"formula"}, "formula needs a regular likelihood"),
+    ({"laplace"}, {"formula", "debias"}, "formula of the scale"),
+    ({"laplace"}, {"formula", "prior"}, "bound or kink"),  # as the prior of these cases has
+    ({"lognormal3"}, {"formula"}, "formula needs a regular likelihood"),
+    *(({"laplace"}, {"formula", option}, "needs a regular likelihood") for option in ("event", "upper", "truncate")),
 ]
 
 

@@ -362,7 +362,7 @@ def test_a_dot_and_a_transformed_response():
         ({"formula": "y ~ x", "link": "logit"}, "for probabilities"),
         ({"y": "y", "link": "log"}, "without a formula"),
         ({"formula": "y ~ x", "fixed": {"mean": 0}}, "both be fixed"),
-        ({"formula": "y ~ x", "family": "laplace"}, "regular likelihood"),
+        ({"formula": "y ~ x", "family": "uniform"}, "regular likelihood"),
         ({"formula": "y ~ a * x + b", "start": {"a": 1}}, "give it a value in start"),
         ({"formula": "y ~ x", "start": {"a": 1}}, "neither in the formula"),
         ({"formula": "y ~ I(__import__('os').getpid())"}, "Unknown function"),
