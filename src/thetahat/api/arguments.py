@@ -25,6 +25,7 @@ class SharedArguments(TypedDict, total=False):
     trials: Column | None
     exposure: Column | None
     missing: str
+    structure: str | Sequence[str] | None
     prior: Prior | None
     cov: str
     seed: Seed

@@ -48,6 +48,7 @@ def fit(
     trials: Argument = None,
     exposure: Argument = None,
     missing: str = "error",
+    structure: str | None = None,
     prior: Prior | None = None,
     debias: bool = False,
     cov: str = "model",
@@ -78,6 +79,8 @@ def fit(
         trials: The number of trials of a binomial: a number or a column.
         exposure: Multiplies the mean of a count.
         missing: "error", "drop", or for the multivariate normal "use".
+        structure: Of a covariance matrix: "full", the default, "diagonal", "spherical", "pca(k)", "factor(k)" or
+            "shrunk". All but the first work with more columns than rows.
         prior: Gives the maximum a posteriori. As for `th.posterior`, but parameters that are left out are flat.
         debias: Removes the estimates' bias.
         cov: "robust" gives sandwich standard errors.
@@ -99,7 +102,7 @@ def fit(
         y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution, cluster
     )
     data, selection = unpacked(data, selection)
-    spec = specify(family, selection, formula, link, fixed, start, debias, cov, seed, prior)
+    spec = specify(family, selection, formula, link, fixed, start, debias, cov, seed, prior, structure)
     with threads.one_blas_thread(when=bool(spec.formulas)):
         problem = pose(data, spec)
         require_holdable(problem)

@@ -30,6 +30,7 @@ class ModelOptions(TypedDict, total=False):
     trials: Argument
     exposure: Argument
     missing: str
+    structure: str | None
     prior: Prior | None
     debias: bool
     cov: str

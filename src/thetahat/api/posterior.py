@@ -50,6 +50,7 @@ def posterior(
     trials: Argument = None,
     exposure: Argument = None,
     missing: str = "error",
+    structure: str | None = None,
     prior: Prior | None = None,
     debias: bool = False,
     cov: str = "model",
@@ -62,7 +63,7 @@ def posterior(
         family: A name such as "gamma", or a family such as `th.gamma`.
         prior: A dict from parameter to a distribution, or its text such as "normal(0, 10)" or "flat"; a joint conjugate
             prior; or with `by`, "pooled". Parameters that are left out get defaults.
-        debias, cov: Are for `th.fit`, and are refused.
+        structure, debias, cov: Are for `th.fit`, and are refused.
         seed: For the sampler, and for `draws`.
 
     Returns:
@@ -77,6 +78,8 @@ def posterior(
     """
     if debias or cov != "model":
         raise DataError("debias and cov are for fit: they have no meaning for a posterior.")
+    if structure not in (None, "full"):
+        raise DataError("structure is for fit: a posterior is of the full covariance matrix.")
     if weighting == "sampling":
         raise DataError('A posterior has no meaning with weighting="sampling": such weights do not give a likelihood.')
     selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)

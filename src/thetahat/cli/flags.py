@@ -53,6 +53,10 @@ Trials = Annotated[str | None, _flag("trials", "N|COLUMN", "The number of trials
 Exposure = Annotated[str | None, _flag("exposure", "COLUMN", "Multiplies the mean of a count.")]
 Cluster = Annotated[str | None, _flag("cluster", "COLUMN", "Gives errors that let rows with one label be alike.")]
 Missing = Annotated[str, Option(metavar="error|drop|use", help="What to do with missing values.")]
+Structure = Annotated[
+    list[str] | None,
+    _flag("structure", "NAME", "diagonal, spherical, pca(K), factor(K) or shrunk. compare takes several."),
+]
 Debias = Annotated[bool, Option("--debias", help="Removes the estimates' bias.")]
 Quantile = Annotated[list[str] | None, _flag("quantile", "P", "Also reports this quantile. May be repeated.")]
 Distribution = Annotated[str, Argument(metavar="DISTRIBUTION", help="The truth, such as 'gamma(2, 3)'.")]
@@ -132,6 +136,12 @@ def numbers(flag: str, texts: Sequence[str] | None) -> list[float]:
         return [float(part) for text in texts or () for part in text.split(",")]
     except ValueError as error:
         raise DataError(f"--{flag} needs numbers: {error}") from None
+
+
+def structures(texts: Sequence[str]) -> str | list[str]:
+    """Return the one structure of --structure, or the several that it repeats or lists with commas."""
+    names = [name.strip() for text in texts for name in text.split(",")]
+    return names[0] if len(names) == 1 else names
 
 
 def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, float] | None:

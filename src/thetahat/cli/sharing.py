@@ -116,6 +116,7 @@ def _job(
     trials: flags.Trials = None,
     exposure: flags.Exposure = None,
     missing: flags.Missing = "error",
+    structure: flags.Structure = None,
     seed: flags.Seed = None,
     quantile: flags.Quantile = None,
     level: flags.AskedLevel = None,
@@ -155,6 +156,7 @@ def _job(
         "seed": seed,
     }
     arguments |= {"prior": flags.priors(prior)} if prior else {}
+    arguments |= {"structure": flags.structures(structure)} if structure else {}
     arguments |= {"weighting": weighting} if weighting else {}
     arguments |= {"resolution": flags.number_or_column(data, resolution)} if resolution else {}
     with ExitStack() as connections:

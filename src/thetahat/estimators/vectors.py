@@ -131,4 +131,5 @@ def require_fixed_shapes(problem: Problem) -> None:
 
 
 def _is_of_vectors(spec: Specification) -> bool:
-    return spec.family.response is Response.VECTOR and not spec.formulas and spec.prior is None
+    is_unconstrained = spec.prior is None and spec.structure is None
+    return spec.family.response is Response.VECTOR and not spec.formulas and is_unconstrained

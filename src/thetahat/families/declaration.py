@@ -69,6 +69,7 @@ class Declaration:
     response: Response = Response.NUMBER
     on_simplex: bool = False  # a row's values are shares that sum to 1
     is_elliptical: bool = False  # a row's density depends only on its Mahalanobis distance
+    has_covariance: bool = False  # it has a covariance or scatter matrix, which can be given a structure
     allows_gaps: bool = False  # rows with missing cells can be fitted
     not_for_binary: str = ""
 

@@ -27,6 +27,7 @@ from thetahat.models.links import LINKS
 
 if TYPE_CHECKING:
     from thetahat.families.domains import Domain
+    from thetahat.families.structures.base import Structure
     from thetahat.typing import Label, Numbers, Seed
 
 MISSING = ("error", "drop", "use")
@@ -53,6 +54,7 @@ class Specification:
     fixed: dict[str, Numbers] = field(default_factory=dict)
     start: dict[str, Numbers] = field(default_factory=dict)
     labels: dict[str, list[Label] | None] = field(default_factory=dict)  # of fixed vectors, until in the data's order
+    structure: Structure | None = None  # of the covariance or scatter matrix; None if it is full
 
     @property
     def is_normal(self) -> bool:
@@ -82,6 +84,7 @@ def specify(
     cov: str = "model",
     seed: Seed = None,
     prior: Prior | None = None,
+    structure: str | None = None,
 ) -> Specification:
     """Return the specification that these arguments of `fit` make, or raise a DataError that says what is wrong."""
     family = resolve(family)
@@ -110,6 +113,8 @@ def specify(
         spec.start = _checked_values(family, family.params, start, "start")
     if fixed:
         _add_fixed(spec, fixed)
+    if structure is not None:
+        _add_structure(spec, structure)
     if spec.formulas or spec.cov == "robust":
         _require_regular(spec)
     return spec
@@ -252,6 +257,12 @@ def _require_regular(spec: Specification) -> None:
                 f"{what} needs a regular likelihood, and that of {spec.family.name} is not regular in {name}. "
                 f"Fix {name}, or choose another family."
             )
+
+
+def _add_structure(spec: Specification, text: str) -> None:
+    from thetahat.families.structures.parsing import structure_for
+
+    spec.structure = structure_for(spec.family, text, spec.fixed, spec.prior is not None)
 
 
 def _add_fixed(spec: Specification, fixed: Given) -> None:

@@ -13,6 +13,7 @@ multivariate_normal = VectorFamily(
     single_peak=True,
     gaussian=Gaussian.VALUES,
     is_elliptical=True,
+    has_covariance=True,
     allows_gaps=True,
     has_sufficient_statistics=True,
 )

@@ -12,4 +12,5 @@ multivariate_t = VectorFamily(
         "multivariate_t", params, columns, params["loc"], params["scatter"], params["df"]
     ),
     is_elliptical=True,
+    has_covariance=True,
 )

@@ -71,6 +71,7 @@ def write_specification(spec: Specification, selection: Selection) -> Fields:
         "debias": bool(spec.debias),
         "cov": spec.cov,
         "seed": int(spec.seed) if isinstance(spec.seed, int | np.integer) else None,
+        **({"structure": str(spec.structure)} if spec.structure else {}),
     }
 
 
@@ -93,6 +94,7 @@ def read_specification(node: Node, families: Families) -> Specification:
         cov=node["cov"].text(),
         seed=node["seed"].count(2**1024) if node["seed"] else None,
         prior=_read_prior(node["prior"], families),
+        structure=node["structure"].text() if "structure" in node.fields() else None,
     )
     node["links"].fields(spec.links)
     if not spec.family.is_builtin:
