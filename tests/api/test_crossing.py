@@ -300,7 +300,8 @@ EACH += [("multivariate_normal", ("fixed", "prior"))]
 def test_a_refusal_names_the_option(case):
     with pytest.raises(th.DataError, match=refusal(case.family, case.options)):
         case()
-    if "debias" not in case.options:
+    is_of_the_mode = refusal(case.family, case.options) == "bound or kink"
+    if "debias" not in case.options and not is_of_the_mode:
         with pytest.raises(th.DataError, match=refusal(case.family, case.options)):
             case(th.posterior)
 

@@ -49,11 +49,10 @@ class LeastAbsoluteErrors(Estimator):
     def fit(self, problem: Problem) -> Estimates:
         model = problem.model
         assert isinstance(model, AbsoluteErrorModel)
-        objective, shown_priors = _objective_of(problem, model)
-        rough = find_maximum(objective(FIRST_WIDTH))
+        objective, rough = _first_stage(problem, model)
         recorder = Recorder(model, rough)
         estimates = recorder.result
-        estimates.model, estimates.priors = model, shown_priors
+        estimates.model = model
 
         groups = np.flatnonzero(rough.status == Status.CONVERGED)
         if len(groups):
@@ -69,19 +68,18 @@ class LeastAbsoluteErrors(Estimator):
         return _debiased(problem, estimates) if problem.spec.debias else estimates
 
 
-def _objective_of(
-    problem: Problem, model: AbsoluteErrorModel
-) -> tuple[Callable[[float], Objective], dict[str, object] | None]:
-    """Return what is maximized at each width of rounding, and the priors as they are shown."""
+def _first_stage(problem: Problem, model: AbsoluteErrorModel) -> tuple[Callable[[float], Objective], Estimates]:
+    """Return what is maximized at each width of rounding, and the estimates and verdict at the first."""
     if problem.spec.prior is None:
-        return model.rounded, None
+        return model.rounded, find_maximum(model.rounded(FIRST_WIDTH))
     from thetahat.estimators.bayes import defaults, mode, penalised, priors
 
     prior = priors.given_prior(problem.spec.prior, model)
     if not mode.is_smooth(prior, model):
         raise DataError(mode.NOT_SMOOTH_ENOUGH)
-    shown: dict[str, object] = dict(defaults.described(prior, model.names, None))
-    return lambda width: penalised.Penalised(model.rounded(width), prior), shown
+    rough = mode.find_mode(model.rounded(FIRST_WIDTH), prior)
+    rough.priors = dict(defaults.described(prior, model.names, None))
+    return lambda width: penalised.Penalised(model.rounded(width), prior), rough
 
 
 def _inflation(model: AbsoluteErrorModel, rough: Estimates, groups: Ints) -> Floats:
