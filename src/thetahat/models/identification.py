@@ -35,23 +35,24 @@ class _Block(NamedTuple):
 def require_identified(problem: Problem) -> None:
     """Raise a `DataError` if a formula's random effects cannot be told from each other, or from the rest of it."""
     covariates = problem.covariates
-    if covariates is None or not any(design.grouped for design in covariates.designs.values()):
+    if covariates is None or not covariates.grouped:
         return
     rows = problem.sample.subsample.rows
     places = rows["row"] if "row" in rows.columns else np.arange(len(rows))
     is_frequency = problem.spec.selection.weighting in (None, "frequency") and "w" in rows.columns
     repeats = np.maximum(rows.weights, 1) if is_frequency else np.ones(len(rows))
     for param, design in covariates.designs.items():
-        for term in design.grouped:
+        terms = [term for term in covariates.grouped if term.param == param]
+        for term in terms:
             _require_levels(term)
             _require_not_fixed(param, design, term, places)
-        if not design.grouped:
+        if not terms:
             continue
         noise = _own_noise(problem, param)
-        if not _confounded(design, places[:FIRST_ROWS], repeats[:FIRST_ROWS], noise):
+        if not _confounded(terms, places[:FIRST_ROWS], repeats[:FIRST_ROWS], noise):
             continue
         covariates.evaluator.check()
-        if titles := _confounded(design, places, repeats, noise):
+        if titles := _confounded(terms, places, repeats, noise):
             raise DataError(_refusal(param, titles, noise))
 
 
@@ -72,7 +73,7 @@ def _require_not_fixed(param: str, design: Design, term: Grouped, places: Ints) 
         return
     fixed /= np.maximum(abs(fixed).max(axis=0), 1e-300)
     residuals = mixes - fixed @ np.linalg.lstsq(fixed, mixes)[0]
-    for name, residual, mix in zip(term.names, residuals.T, mixes.T, strict=True):
+    for name, residual, mix in zip(term.effects, residuals.T, mixes.T, strict=True):
         if abs(residual).max() < 1e-9 * abs(mix).max():
             raise DataError(
                 f"The fixed terms of {param} already give each level of {term.factor} its own {name}, so "
@@ -93,10 +94,10 @@ def _own_noise(problem: Problem, param: str) -> str | None:
     return f"the residual {others[0]}" if is_plain else None
 
 
-def _confounded(design: Design, places: Ints, repeats: Floats, noise: str | None) -> list[str]:
+def _confounded(terms: list[Grouped], places: Ints, repeats: Floats, noise: str | None) -> list[str]:
     """Return the titles of the blocks that these rows cannot tell apart, with the `noise` if it is among them."""
     places = places.astype(np.intp)
-    blocks = [_block(term, block, places) for term in design.grouped for block in term.blocks]
+    blocks = [_block(term, block, places) for term in terms for block in _correlated_sets(term)]
     titles = [block.title for block in blocks for _ in range(len(_directions(block)))]
     products = np.block([[_inner_products(one, other, repeats) for other in blocks] for one in blocks])
     if noise is not None:
@@ -111,12 +112,17 @@ def _confounded(design: Design, places: Ints, repeats: Floats, noise: str | None
     return list(dict.fromkeys(title for title, involved in zip(titles, is_involved, strict=True) if involved))
 
 
-def _block(term: Grouped, block: tuple[int, ...], places: Ints) -> _Block:
+def _correlated_sets(term: Grouped) -> list[list[int]]:
+    places = list(range(len(term.effects)))
+    return [places] if term.is_correlated else [[place] for place in places]
+
+
+def _block(term: Grouped, block: list[int], places: Ints) -> _Block:
     """Return a block with orthonormal columns, so that no origin or unit matters. A redundant column becomes 0."""
-    columns = np.stack([np.ones(len(places)) if (c := term.columns[at]) is None else c[places] for at in block], axis=1)
+    columns = term.dense(places)[:, block]
     columns = np.nan_to_num(columns / np.maximum(abs(columns).max(axis=0), 1e-300))
     axes, lengths, _ = np.linalg.svd(columns, full_matrices=False)
-    title = f"({' + '.join(term.names[at] for at in block)} | {term.factor})"
+    title = f"({' + '.join(term.effects[at] for at in block)} | {term.factor})"
     return _Block(title, term.codes[places], axes * (lengths > 1e-12 * lengths[0]))
 
 

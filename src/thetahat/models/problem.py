@@ -176,15 +176,11 @@ def _without_rows(covariates: Covariates) -> Covariates:
     used = {table.find(name) for name in factors.columns_among(formulas.names, table)}
     empty = Columns({name: np.empty(0) for name in table.names if name in used}, 0)
     designs = {
-        param: Design(
-            design.names,
-            intercept=design.intercept,
-            unity=design.unity,
-            grouped=[term.without_rows() for term in design.grouped],
-        )
+        param: Design(design.names, intercept=design.intercept, unity=design.unity)
         for param, design in covariates.designs.items()
     }
-    return Covariates(formulas, designs, {}, factors.Evaluator(empty, formulas.learnt))
+    grouped = [term.without_rows() for term in covariates.grouped]
+    return Covariates(formulas, designs, {}, factors.Evaluator(empty, formulas.learnt), grouped)
 
 
 def _sum_of_present(column: np.ndarray) -> float:

@@ -21,7 +21,7 @@ from thetahat.families.labelled import arranged, entries_of, labels_of
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.traits import Gaussian, Response
 from thetahat.families.vector import VectorFamily
-from thetahat.models.formulas import predictors, syntax
+from thetahat.models.formulas import predictors, random_terms, syntax
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.links import LINKS
 
@@ -65,6 +65,11 @@ class Specification:
     def has_absolute_errors(self) -> bool:
         """Whether this is a regression whose likelihood has a kink wherever a residual is 0."""
         return self.family.has_absolute_loss and bool(self.formulas) and self.family.main not in self.fixed
+
+    @property
+    def has_grouped_terms(self) -> bool:
+        """Whether a formula has random effects, such as (1 | g)."""
+        return any(map(random_terms.has_random_terms, self.formulas.values()))
 
     @property
     def is_linear(self) -> bool:

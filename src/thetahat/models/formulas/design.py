@@ -14,7 +14,6 @@ from thetahat.data.labels import level_key
 from thetahat.errors import DataError
 from thetahat.models.formulas import offsets, syntax
 from thetahat.models.formulas.factors import Category, Evaluator, Factor, Logical, Numeric
-from thetahat.models.formulas.grouped import MOST_EFFECTS, Grouped, coded_levels
 from thetahat.models.formulas.terms import Coded, Index, Intercept, NumericColumn, Sparse, Term
 
 if TYPE_CHECKING:
@@ -34,7 +33,6 @@ class Design:
     sparse: list[Sparse] = field(default_factory=list)
     intercept: int | None = None  # its place
     unity: list[int] = field(default_factory=list)  # the places of columns that add up to 1, if any do
-    grouped: list[Grouped] = field(default_factory=list)  # random effects, which are not among `names` or `terms`
     offset: np.ndarray | None = None  # (rows,): what the formula adds to the linear predictor besides its columns
 
     @property
@@ -74,38 +72,10 @@ class _Contrasts(NamedTuple):
 
 def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
     """Return the design matrix of a formula on the evaluator's table, with the columns and names that R would give."""
-    factors = {title: evaluator.factor(title, expression) for title, expression in formula.factors.items()}
-    built = _multiplied_out(formula, factors)
-    by_factor: dict[frozenset[str], Grouped] = {}
-    for term in formula.random:
-        grouped = _grouped(term, _multiplied_out(term.effects, factors), evaluator)
-        key = frozenset(term.columns)
-        by_factor[key] = by_factor[key].joined(grouped) if key in by_factor else grouped
-    built.grouped = list(by_factor.values())
-    return built
-
-
-def _grouped(term: syntax.RandomTerm, effects: Design, evaluator: Evaluator) -> Grouped:
-    """Return a random term, given the design of what stands before its bar."""
-    if effects.offset is not None:
-        raise DataError(f"offset() has no coefficient that could vary by {term.factor}. Write it outside the brackets.")
-    count = len(effects.names)
-    if not 0 < count <= MOST_EFFECTS:
-        raise DataError(f"A term gives each level of {term.factor} {count:,} effects; it may give 1 to {MOST_EFFECTS}.")
-    columns: list[np.ndarray | None] = [effects.numeric.get(place) for place in range(count)]
-    if effects.coded or effects.sparse:
-        columns = [*effects.dense(np.arange(len(evaluator.table)))]
-    if effects.intercept is not None:
-        columns[effects.intercept] = None
-    blocks = (tuple(range(count)),) if term.is_correlated else tuple((place,) for place in range(count))
-    return Grouped(term.factor, effects.names, columns, blocks, *coded_levels(evaluator, term.factor, term.columns))
-
-
-def _multiplied_out(formula: syntax.Linear, factors: dict[str, Factor]) -> Design:
-    """Return the columns of a formula's terms, given the values of its factors."""
+    factors = {title: evaluator.factor(title, formula.factors[title]) for title in formula.titles.values()}
     spanning = frozenset(title for title, factor in factors.items() if factor.spans_intercept)
     built = Design()
-    offset_titles = offsets.titles_among(formula.factors)
+    offset_titles = offsets.titles_among({title: formula.factors[title] for title in factors})
     if offset_titles:
         built.offset = offsets.total({title: factors[title] for title in offset_titles})
     for product in syntax.structure(formula, spanning):

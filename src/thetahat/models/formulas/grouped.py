@@ -11,69 +11,89 @@ import numpy as np
 
 from thetahat.data.labels import as_like, plainly, refuse_respelt
 from thetahat.errors import DataError
+from thetahat.models.formulas.design import design
+from thetahat.models.formulas.gaussian_terms import GroupedTerm
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.factors import Evaluator
-    from thetahat.models.formulas.terms import Index
+    from thetahat.models.formulas.syntax import Linear, RandomTerm
     from thetahat.typing import Floats, Ints
 
-MOST_EFFECTS = 20  # for each level of one factor
+MOST_EFFECTS = 20  # that one term gives to each level
 
 
 @dataclass(frozen=True, eq=False)
-class Grouped:
-    """All the effects that one formula gives to each level of one grouping factor.
+class Grouped(GroupedTerm):
+    """A grouped term of a formula, with the labels that users know it by.
 
-    Attributes:
-        factor: The grouping factor's title, such as "g" or "a:b".
-        names: Of the q effects, such as "Intercept" and "Days".
-        columns: What multiplies each effect in each row of the table, or None for 1.
-        blocks: The places of the effects that are correlated with each other. Each effect is in one block.
-        codes: Each row's position in `levels`. In new rows, codes from len(levels) on stand for new levels.
-        levels: Those of the fitted rows. A factor of several columns has tuples.
+    In new rows, the codes from `count` on stand for levels that the fit has not seen.
     """
 
-    factor: str
-    names: list[str]
-    columns: list[np.ndarray | None]
-    blocks: tuple[tuple[int, ...], ...]
-    codes: np.ndarray
-    levels: list[Hashable]
+    effects: tuple[str, ...]  # their names, such as "Intercept" and "Days"
+    levels: list[Hashable]  # those of the fitted rows; a factor of several columns has tuples
 
-    @property
-    def spreads(self) -> list[tuple[int, int]]:
-        """The entries of the effects' covariance that are parameters: for each block its sds, then its correlations."""
-        return [pair for block in self.blocks for pair in (*zip(block, block, strict=True), *combinations(block, 2))]
-
-    def spread_names(self, param: str) -> list[str]:
-        """Return the reported names of the `spreads`, such as "mean:sd(Days|Subject)"."""
-        names = self.names
-        return [
-            f"{param}:sd({names[i]}|{self.factor})" if i == j else f"{param}:cor({names[i]},{names[j]}|{self.factor})"
-            for i, j in self.spreads
-        ]
-
-    def dense(self, rows: Index) -> Floats:
-        """Return the columns at these rows of the table, as (*shape of the rows, q)."""
-        ones = np.ones(np.shape(self.codes[rows]))
-        return np.stack([ones if column is None else ones * column[rows] for column in self.columns], axis=-1)
-
-    def joined(self, other: Grouped) -> Grouped:
-        """Return these effects together with those of another term on the same factor, uncorrelated with them."""
-        for name in other.names:
-            if name in self.names:
-                raise DataError(
-                    f"The formula gives {self.factor} the random effect {name} twice. A term has an intercept unless "
-                    f"it starts with 0, as in (1 | {self.factor}) + (0 + x | {self.factor})."
-                )
-        shifted = tuple(tuple(len(self.names) + place for place in block) for block in other.blocks)
-        return replace(
-            self, names=self.names + other.names, columns=self.columns + other.columns, blocks=self.blocks + shifted
-        )
+    def dense(self, rows: Ints) -> Floats:
+        """Return the columns at these rows of the table, as (rows, q)."""
+        return np.column_stack([np.ones(len(rows)) if each is None else each[rows] for each in self.columns]) * 1.0
 
     def without_rows(self) -> Grouped:
         """Return the same effects and levels on a table without rows."""
-        return replace(self, columns=[None] * len(self.names), codes=np.empty(0, np.int32))
+        return replace(self, columns=(None,) * len(self.effects), codes=np.empty(0, np.int32))
+
+
+def spread_names(param: str, factor: str, effects: tuple[str, ...], is_correlated: bool) -> tuple[str, ...]:
+    """Return the reported names of a term's spreads, such as "mean:sd(Days|Subject)"."""
+    sds = (f"{param}:sd({effect}|{factor})" for effect in effects)
+    pairs = combinations(effects, 2) if is_correlated else ()
+    return (*sds, *(f"{param}:cor({one},{other}|{factor})" for one, other in pairs))
+
+
+def grouped_terms(param: str, formula: Linear, evaluator: Evaluator) -> list[Grouped]:
+    """Return the random effects of one parameter's formula. The uncorrelated ones of each factor make one term."""
+    terms: list[Grouped] = []
+    spellings: dict[frozenset[str], tuple[str, ...]] = {}  # a:b and b:a are one factor
+    for parsed in formula.random:
+        columns = spellings.setdefault(frozenset(parsed.columns), parsed.columns)
+        term = _evaluated(param, parsed._replace(columns=columns), evaluator)
+        siblings = [each for each in terms if each.factor == term.factor]
+        _refuse_repeats(term, siblings)
+        partner = next((each for each in siblings if not (each.is_correlated or term.is_correlated)), None)
+        if partner is None:
+            terms.append(term)
+            continue
+        terms[terms.index(partner)] = replace(
+            partner,
+            columns=partner.columns + term.columns,
+            names=partner.names + term.names,
+            effects=partner.effects + term.effects,
+        )
+    return terms
+
+
+def _evaluated(param: str, parsed: RandomTerm, evaluator: Evaluator) -> Grouped:
+    built, factor = design(parsed.effects, evaluator), parsed.factor
+    effects = tuple(built.names)
+    if built.offset is not None:
+        raise DataError(f"offset() has no coefficient that could vary by {factor}. Write it outside the brackets.")
+    if not 0 < len(effects) <= MOST_EFFECTS:
+        raise DataError(f"A term gives each level of {factor} {len(effects):,} effects, not 1 to {MOST_EFFECTS}.")
+    columns = [built.numeric.get(place) for place in range(len(effects))]
+    if built.coded or built.sparse:
+        columns = [*built.dense(np.arange(len(evaluator.table)))]
+    if built.intercept is not None:
+        columns[built.intercept] = None
+    codes, levels = coded_levels(evaluator, factor, parsed.columns)
+    names = spread_names(param, factor, effects, parsed.is_correlated)
+    return Grouped(param, factor, len(levels), codes, tuple(columns), names, effects, levels)
+
+
+def _refuse_repeats(term: Grouped, siblings: list[Grouped]) -> None:
+    for effect in term.effects:
+        if any(effect in each.effects for each in siblings):
+            raise DataError(
+                f"The formula gives {term.factor} the random effect {effect} twice. A term has an intercept unless "
+                f"it starts with 0, as in (1 | {term.factor}) + (0 + x | {term.factor})."
+            )
 
 
 def levels_key(factor: str) -> str:

@@ -18,6 +18,7 @@ from thetahat.models.formulas.design import Design, design
 from thetahat.models.formulas.expression import CONSTANTS, Expression, name_of
 from thetahat.models.formulas.factors import Evaluator, Learnt, Logical, Numeric, stateful_calls
 from thetahat.models.formulas.functions import TRACEABLE
+from thetahat.models.formulas.grouped import Grouped, grouped_terms
 from thetahat.models.formulas.learning import kept_weights, learn_with_weights
 
 
@@ -36,6 +37,12 @@ class Predictors:
         """The names that the formulas read, other than coefficients."""
         of_linear = [name for formula in self.linear.values() for name in formula.names]
         return list(dict.fromkeys(self.columns + of_linear))
+
+    @property
+    def grouping_names(self) -> list[str]:
+        """The names that only group random effects. New rows may lack them."""
+        others = {name for formula in self.linear.values() for each in formula.factors.values() for name in each.names}
+        return [name for name in self.names if name not in others and name not in self.columns]
 
     @property
     def with_offsets(self) -> list[str]:
@@ -61,7 +68,8 @@ class Predictors:
         if columns:  # a curve can swallow a NaN
             evaluator.check()
         columns |= {offsets.column_name(p): each.offset for p, each in designs.items() if each.offset is not None}
-        return Covariates(self, designs, columns, evaluator)
+        grouped = [term for param, formula in self.linear.items() for term in grouped_terms(param, formula, evaluator)]
+        return Covariates(self, designs, columns, evaluator, grouped)
 
 
 @dataclass
@@ -72,6 +80,7 @@ class Covariates:
     designs: dict[str, Design]  # by parameter
     columns: dict[str, np.ndarray]  # the offsets, and those that the curves read, by the name of their symbol
     evaluator: Evaluator
+    grouped: list[Grouped] = field(default_factory=list)  # the random effects, which `designs` leave out
 
 
 def response_of(formulas: Mapping[str, str]) -> Expression | None:
