@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.families import inverting, numerics
+from thetahat.families import inverting, numerics, partial_means
 from thetahat.families.calls import floats, public_call, sample_shape
 from thetahat.families.domains import wrapped
 
@@ -188,20 +189,23 @@ class Distribution(ABC):
             >>> th.poisson([2, 20]).quantile([0.1, 0.9]).tolist()
             [[0.0, 4.0], [14.0, 26.0]]
         """
+        return self._at_levels(p, self.inverse_cdf)
+
+    def _at_levels(self, p: ArrayLike, function: Callable[[Floats], Floats]) -> Floats:
+        """Return a function of a user's probabilities, which are checked. A flat list adds a last axis."""
         levels = floats(p)
         outside = levels[~((levels >= 0) & (levels <= 1))]
         if outside.size:
             raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
         if isinstance(p, list | tuple) and levels.ndim == 1:
-            quantiles = self.inverse_cdf(numerics.along_first_axis(levels, self.shape))
-            return np.moveaxis(quantiles, 0, -1)
+            return np.moveaxis(function(numerics.along_first_axis(levels, self.shape)), 0, -1)
         axes = zip(reversed(levels.shape), reversed(self.shape), strict=False)
         if any(ours != theirs and 1 not in (ours, theirs) for ours, theirs in axes):
             raise DataError(
                 f"Probabilities of the shape {levels.shape} do not broadcast with distributions of the shape "
                 f"{self.shape}. For each probability in each distribution, pass a list such as [0.025, 0.975]."
             )
-        return self.inverse_cdf(levels)
+        return function(levels)
 
     @overload
     def sample(self, *, seed: Seed = None) -> Numbers: ...
@@ -242,6 +246,46 @@ class Distribution(ABC):
     def variance(self) -> Numbers:
         """Return the variance, which is infinite or NaN where it does not exist."""
         return self.central_moment() + np.zeros(self.shape)
+
+    @public_call
+    def hazard(self, x: ArrayLike) -> Numbers:
+        """Return the rate of failure at x among those that have lasted until then. For counts it is a probability.
+
+        Example:
+            >>> import thetahat as th
+            >>> round(th.weibull(2, 10).hazard(5), 6)
+            0.1
+        """
+        values = self._values(x)
+        _, log_at_risk = self.log_tails(np.ceil(values) - 1 if self.discrete else values)
+        return np.exp(self.log_density(values) - log_at_risk)
+
+    @public_call
+    def limited_mean(self, limit: ArrayLike) -> Numbers:
+        """Return the mean of min(X, limit): the expected cost of a claim that is paid up to a limit.
+
+        Example:
+            >>> import thetahat as th
+            >>> round(th.uniform(0, 4).limited_mean(2), 6)
+            1.5
+        """
+        return partial_means.limited_mean(self, self._values(limit))
+
+    @public_call
+    def tail_mean(self, p: ArrayLike) -> Numbers:
+        """Return the mean of the highest share 1 − p of the values: the expected shortfall, or tail value at risk.
+
+        Where the p quantile has a probability of its own, as a count does, just enough of it makes up that share.
+
+        Args:
+            p: Probabilities. A flat list or tuple adds a last axis, as in `quantile`.
+
+        Example:
+            >>> import thetahat as th
+            >>> round(th.uniform(0, 4).tail_mean(0.75), 6)
+            3.5
+        """
+        return self._at_levels(p, partial(partial_means.tail_mean, self))
 
     @public_call
     def given(self, above: ArrayLike | None = None, below: ArrayLike | None = None) -> Conditional:
