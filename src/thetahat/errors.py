@@ -22,6 +22,10 @@ class CensoredCell(DataError):
         self.column = column
 
 
+class UnseenLabel(DataError):
+    """A response has a label for which the model has no parameter."""
+
+
 class NoPosteriorError(DataError):
     """The input was usable, but its posterior is improper or could not be verified."""
 

@@ -17,6 +17,7 @@ from thetahat.errors import DataError
 from thetahat.families import catalog
 from thetahat.families.labelled import are_names
 from thetahat.families.multivariate import AnyDistribution, Multivariate
+from thetahat.families.traits import Response
 from thetahat.inference import scoring
 from thetahat.models.problem import Problem, pose_in_memory
 from thetahat.results.fit import Fit, Fits
@@ -131,7 +132,7 @@ def _as_fitted(table: Table, fit: Fit, selection: Selection) -> tuple[Problem, A
             )
     problem = pose_in_memory(table, replace(spec, selection=replace(selection, by=None, cluster=None)))
     sample = problem.sample
-    if sample.levels is not None:
+    if spec.family.response is Response.LABELS:
         return problem, fit.distribution()
     if covariates is not None:
         problem.covariates = covariates.predictors.on(table, sample.skipped)

@@ -7,9 +7,10 @@ import numpy as np
 
 from thetahat import Fit, Fits
 from thetahat.cli.sharing import Estimated
-from thetahat.data.columns import Reference
+from thetahat.data.columns import Reference, refer
 from thetahat.data.files import FileTable
 from thetahat.data.labels import level_key, spelt_out
+from thetahat.data.levels import as_array, positions_among, refuse_unseen
 from thetahat.data.outcomes import response_numbers
 from thetahat.data.table import Bounds, Table, data_columns
 from thetahat.errors import CensoredCell, DataError
@@ -110,6 +111,8 @@ class Scorer:
         found = self._scores(usable) if len(whole) else {}
         scores = {name: np.full(len(rows), np.nan) for name in self._titles}
         for name, column in found.items():
+            if np.asarray(column).dtype.kind not in "biuf":  # a quantile of labels
+                scores[name] = np.full(len(rows), None)
             scores[name][whole] = column
         given = {name: spelt_out(rows, name) for name in self._keys}
         given |= {name: self._shown_covariate(rows, name) for name in self._brought if name not in given}
@@ -171,6 +174,8 @@ class Scorer:
     def _values(self, rows: Table) -> tuple[np.ndarray, np.ndarray]:
         """The responses, and which of them are neither missing nor censored."""
         kind, names = self._result.family.response, self._responses
+        if (levels := self._result.spec.family.levels) is not None:
+            return self._labels(rows, levels)
         if kind == Response.LABELS:
             known = {level_key(label): label for label in self._result.labels}
             codes, levels = rows.labels(names[0])
@@ -191,6 +196,15 @@ class Scorer:
         for name in self._upper:
             is_known &= rows.bounds(name)[1] == values
         return values, is_known
+
+    def _labels(self, rows: Table, levels: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+        """The like of `_values` for a model whose parameters belong to its levels, which refuses any other label."""
+        column = Reference(rows, self._responses[0])
+        if self._is_computed:
+            column = refer(rows, {"response": self._computed(rows)[:, 0]}, "the response")
+        positions = positions_among(levels, column)
+        refuse_unseen(levels, column, positions, None)
+        return as_array(levels)[np.nan_to_num(positions).astype(np.intp)], ~np.isnan(positions)
 
     def _computed(self, rows: Table) -> np.ndarray:
         """A response such as log(y) as one column, with NaN where a row lacks what it needs."""

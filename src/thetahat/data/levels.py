@@ -39,7 +39,9 @@ def refuse_unseen(levels: Sequence[Label], column: Reference, positions: Floats,
     row = int(is_unseen.argmax())
     codes, found = column.table.labels(column.name)
     known = ", ".join(map(repr, levels[:LISTED_NAMES])) + (", ..." if len(levels) > LISTED_NAMES else "")
-    raise UnseenLabel(f"{column.place(row)}: the label {found.tolist()[codes[row]]!r} is not among the model's: {known}.")
+    raise UnseenLabel(
+        f"{column.place(row)}: the label {found.tolist()[codes[row]]!r} is not among the model's: {known}."
+    )
 
 
 def as_array(levels: Sequence[Label]) -> np.ndarray:

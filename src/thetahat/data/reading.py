@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.data import groups, outcomes, rounding
 from thetahat.data.columns import Reference, either, refer_many
 from thetahat.data.ends import check_ends
+from thetahat.data.levels import as_array, positions_among, refuse_unseen
 from thetahat.data.memory import as_table
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
@@ -72,6 +73,8 @@ def read(
     weights = columns.get("w", columns.get("precision"))
     if weights is not None and not weights.all():
         skipped = either(skipped, weights == 0)
+    if family.levels is not None:
+        refuse_unseen(family.levels, responses[0], y["x"], skipped)
     if "resolution" in columns:
         columns = rounding.as_intervals(columns)
     if others.keys() - WITHOUT_ENDS:
@@ -167,6 +170,8 @@ def _response_columns(
     responses: list[Reference], family: Family, has_upper: bool
 ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
     """Return the response under its names in `Rows`, and its levels if it is labels."""
+    if family.levels is not None:
+        return {"x": positions_among(family.levels, responses[0])}, as_array(family.levels)
     if family.response is Response.NUMBER:
         read_numbers = _lower_ends if has_upper else outcomes.response_numbers
         return {"x": read_numbers(responses[0], family.support)}, None

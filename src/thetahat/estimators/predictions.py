@@ -119,7 +119,7 @@ def _of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribu
     if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
         require_allowed(family, params, (estimates.status[at.groups] <= Status.BOUNDARY) & (choice == 0))
     if not of_limits:
-        return Parametric(family, params | at.known)
+        return family.make(params | at.known)
     interior = {name: np.where(choice > 0, np.nan, value) for name, value in params.items()}
     options: list[Distribution] = [Parametric(family, interior | at.known), *of_limits]
     return Patchwork(params, options, choice)

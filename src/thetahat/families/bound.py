@@ -33,7 +33,7 @@ class BoundFamily(Family):
 
     _: KW_ONLY
     unbound: Family
-    levels: tuple[Label, ...]
+    levels: tuple[Label, ...] = ()
     member: Callable[[dict[str, Numbers], Sequence[Label]], Categorical]
     link: str
     meaning: str
@@ -80,6 +80,6 @@ def positions_of(levels: Sequence[Label]) -> Range:
 
 
 def rough_shares(sketch: Sketch, count: int) -> Floats:
-    """Return each group's share of each of `count` levels, as (count, groups). None is 0, so that any can be a start."""
+    """Return each group's share of each of `count` levels, as (count, groups). None is 0, so all can be starts."""
     frequencies = np.array([np.count_nonzero(sketch.values == position, axis=1) for position in range(count)]) + 0.5
     return frequencies / frequencies.sum(axis=0)

@@ -10,11 +10,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from thetahat.families.traits import Conjugate, Gaussian, Response
-from thetahat.typing import Floats, Numbers
+from thetahat.typing import Floats, Label, Numbers
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from thetahat.families.bound import BoundFamily
     from thetahat.families.domains import Domain, Range
     from thetahat.families.exact import ExactBound
     from thetahat.families.limits import Limit
@@ -72,6 +73,11 @@ class Declaration:
     has_covariance: bool = False  # it has a covariance or scatter matrix, which can be given a structure
     allows_gaps: bool = False  # rows with missing cells can be fitted
     not_for_binary: str = ""
+
+    # A family whose parameters depend on the data's labels is bound to them: see families/bound.py.
+    bind: Callable[[tuple[Label, ...], str], BoundFamily] | None = None  # from the levels and a link
+    levels: tuple[Label, ...] | None = None  # of a bound family, whose x is a position among them
+    cuts: tuple[str, ...] = ()  # parameters that rise, and take the place of the main formula's intercept
 
     # What it is made of.
     components: Components | None = None  # of a mixture

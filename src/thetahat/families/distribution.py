@@ -102,6 +102,10 @@ class Distribution(ABC):
         """Return some entries of an array of distributions. Only the members of families allow it."""
         raise TypeError(f"{type(self).__name__!r} object is not subscriptable")
 
+    def of_positions(self) -> Distribution:
+        """Return the distribution of the values as fitted rows hold them, which for labels is as their positions."""
+        return self
+
     def unwound(self, angle: ArrayLike) -> Floats:
         """Return the same angle, within half a turn of the mean."""
         centre = self.mean()

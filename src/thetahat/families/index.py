@@ -69,6 +69,7 @@ zero_inflated_poisson: _Counts
 zero_inflated_negative_binomial: _Counts
 
 categorical: _Labels
+ordinal: _Labels
 
 multivariate_normal: _Multivariate
 multivariate_t: _Multivariate

@@ -14,7 +14,6 @@ import scipy
 
 from thetahat.data import rounding
 from thetahat.data.rows import Rows
-from thetahat.families.catalog.categorical import Categorical
 from thetahat.families.distribution import Distribution
 from thetahat.families.domains import wrapped
 from thetahat.families.multivariate import Multivariate
@@ -60,8 +59,7 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
 
     distribution = fitted_at(problem, estimates, rows, group)
     assert isinstance(distribution, Distribution)
-    if sample.levels is not None:  # the rows hold the labels' positions
-        distribution = Categorical(distribution.params, None)
+    distribution = distribution.of_positions()
     if sample.support.circular:  # the circle is cut opposite the mode
         mode = distribution.params["loc"]
         rows = rows.replacing(x=mode + wrapped(rows["x"] - mode))

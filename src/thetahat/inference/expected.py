@@ -19,6 +19,7 @@ from thetahat.data.rows import Rows
 from thetahat.families.domains import Range
 from thetahat.families.parametric import Parametric
 from thetahat.inference.censoring_times import schedule
+from thetahat.inference.label_expectations import LabelExpectations
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import Expr, lift, rewrite, symbol
@@ -68,12 +69,14 @@ def _one_pass(model: Likelihood, stops: Floats | None, points: Floats, groups: I
 def _over_schedule(model: Likelihood, rows: Rows, points: Floats, groups: Ints, inverse: Floats | None) -> Expected:
     """Sum over `rows` that have what is set before a value is seen: covariates, truncation, and the "stop"."""
     k, q = model.size, len(model.coordinates.free)
-    blocks = list(each_block(rows, groups, max(64, BLOCK_CELLS // (q * max(k, q * q)))))
-    of_rows = [_row_expectations(model.coordinates, *model.at_rows(rows, block, points)) for block in blocks]
+    has_labels = model.family.levels is not None
+    blocks = list(each_block(rows, groups, max(64, BLOCK_CELLS // (q * max(k, q if has_labels else q * q)))))
+    kind = LabelExpectations if has_labels else _RowExpectations
+    of_rows = [kind(model.coordinates, *model.at_rows(rows, block, points)) for block in blocks]
 
     information = np.zeros((len(points), k, k))
-    for block, (row_information, _) in zip(blocks, of_rows, strict=True):
-        jacobian = model.jacobian(block)
+    for block, own in zip(blocks, of_rows, strict=True):
+        jacobian, row_information = model.jacobian(block), own.information()
         if jacobian is None:
             information[block.problems] += block.sum(row_information)
         else:
@@ -82,10 +85,10 @@ def _over_schedule(model: Likelihood, rows: Rows, points: Floats, groups: Ints, 
         inverse = inverted(information)
 
     adjustment = np.zeros((len(points), k))
-    for block, (_, skewness) in zip(blocks, of_rows, strict=True):
+    for block, own in zip(blocks, of_rows, strict=True):
         jacobian = model.jacobian(block)
         row_cov = inverse[block.owners] if jacobian is None else block.times(jacobian, inverse) @ jacobian.mT
-        row_adjustment = np.einsum("rab,rabc->rc", row_cov, skewness)
+        row_adjustment = own.skewness_times(row_cov)
         if jacobian is not None:
             row_adjustment = np.einsum("rc,rck->rk", row_adjustment, jacobian)
         adjustment[block.problems] += block.sum(row_adjustment) / 2
@@ -97,6 +100,19 @@ def inverted(matrices: Floats) -> Floats:
     is_usable = (np.linalg.slogdet(matrices).sign > 0)[:, None, None]
     inverses = np.linalg.inv(np.where(is_usable, matrices, np.eye(matrices.shape[1])))
     return np.where(is_usable, inverses, np.nan)
+
+
+class _RowExpectations:
+    """The expectations of some rows of numbers. `LabelExpectations` has the same methods, and explains them."""
+
+    def __init__(self, coordinates: Coordinates, at: Floats, columns: Mapping[str, np.ndarray]) -> None:
+        self._information, self._skewness = _row_expectations(coordinates, at, columns)
+
+    def information(self) -> Floats:
+        return self._information
+
+    def skewness_times(self, cov: Floats) -> Floats:
+        return np.einsum("rab,rabc->rc", cov, self._skewness)
 
 
 def _row_expectations(coordinates: Coordinates, at: Floats, columns: Mapping[str, np.ndarray]) -> tuple[Floats, Floats]:

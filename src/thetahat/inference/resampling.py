@@ -82,6 +82,8 @@ def _drawn(
     if response is Response.LABELS:
         p = distribution.params["p"]
         return {"x": rng.choice(np.shape(p)[-1], size, p=p).ravel()}
+    if isinstance(distribution, Distribution):
+        distribution = distribution.of_positions()
     values = np.asarray(distribution.sample(size, rng))
     if isinstance(distribution, Distribution):
         return {"x": np.ravel(distribution.within_support(values))}

@@ -49,6 +49,8 @@ class Basis:
         param: The parameter under which each block has its own design.
     """
 
+    shift: Floats | None = None  # times the coordinates, what centring took from a predictor that `is_level_free`
+
     def __init__(self, design: Design, rows: np.ndarray, passes: Passes | None = None, param: str = "") -> None:
         self.design = design
         self.size = len(design.names)
@@ -60,7 +62,7 @@ class Basis:
         self._rotation: Floats | None = None
 
         glimpse = self._centred(rows[:: 1 + len(rows) // GLIMPSE].astype(np.intp))
-        if design.unity:  # only a formula with a level can absorb a shift
+        if design.unity or design.is_level_free:  # only a formula with a level can absorb a shift
             self._centres = np.nan_to_num(np.median(glimpse[self._numeric], axis=1), posinf=0, neginf=0)
             glimpse[self._numeric] -= self._centres[:, None]
         sizes = _typical_sizes(glimpse)
@@ -77,7 +79,10 @@ class Basis:
 
         self.to_coefficients = np.eye(self.size)
         self.to_coefficients[np.ix_(self.places, self.places)] = np.diag(self.scales) if mixing is None else mixing
-        self.to_coefficients[design.unity] -= self._centres @ self.to_coefficients[self.places[self._numeric]]
+        shift = self._centres @ self.to_coefficients[self.places[self._numeric]]
+        self.to_coefficients[design.unity] -= shift
+        if design.is_level_free and not design.unity:
+            self.shift = shift
         self._sparse_frames = [self._frame_sparse(piece, rows) for piece in design.sparse]
 
     def __getstate__(self) -> dict[str, object]:
@@ -98,6 +103,10 @@ class Basis:
         twin = copy.copy(self)
         twin.design = design
         return twin
+
+    def has_columns_of(self, other: Basis) -> bool:
+        """Return whether both come from one basis by `on`, so that on one table they have the same columns."""
+        return self.scales is other.scales
 
     def without_rows(self) -> Basis:
         """Return the coordinates alone, which are small enough to send to a worker and put `on` its rows."""

@@ -4,7 +4,8 @@ This is plain Python, which Numba compiles for large jobs. Both functions take t
 
 - Segment s is the block's rows ends[s − 1]:ends[s], and belongs to one problem.
 - The row coordinate a has the dense columns first[a]:first[a + 1].
-- Dense column i is dense[i] times scales[i], and belongs to the coordinate places[i].
+- Its column i is dense[i − skipped[a]] times scales[i], and belongs to the coordinate places[i]. Neighbours that have
+  the same columns, as the labels of a softmax do, share one copy of them in `dense`.
 - Sparse piece t belongs to the row coordinate owners[t], and puts values[t, row] in the coordinate cells[t, row].
 """
 
@@ -21,6 +22,7 @@ def predict(
     ends: np.ndarray,
     dense: np.ndarray,
     first: np.ndarray,
+    skipped: np.ndarray,
     places: np.ndarray,
     scales: np.ndarray,
     cells: np.ndarray,
@@ -34,7 +36,7 @@ def predict(
             high = min(low + 4 * STRETCH, ends[s])
             for a in range(len(first) - 1):
                 for i in range(first[a], first[a + 1]):
-                    add_multiple(etas[a], points[s, places[i]] * scales[i], dense[i], low, high)
+                    add_multiple(etas[a], points[s, places[i]] * scales[i], dense[i - skipped[a]], low, high)
         for t in range(len(owners)):
             for row in range(begin, ends[s]):
                 etas[owners[t], row] += points[s, cells[t, row]] * values[t, row]
@@ -53,6 +55,7 @@ def contract(
     ends: np.ndarray,
     dense: np.ndarray,
     first: np.ndarray,
+    skipped: np.ndarray,
     places: np.ndarray,
     scales: np.ndarray,
     cells: np.ndarray,
@@ -75,14 +78,20 @@ def contract(
             high = min(low + STRETCH, end)
             for a in range(q):
                 for i in range(first[a], first[a + 1]):
-                    own[1 + places[i]] += scales[i] * dot(dense[i], jets[1 + a], low, high)
+                    own[1 + places[i]] += scales[i] * dot(dense[i - skipped[a]], jets[1 + a], low, high)
                 for b in range(a + 1):
-                    bounds = first[a], first[a + 1], first[b], first[b + 1]
-                    add_products(square, dense, bounds, jets[pair(a, b, q)], low, high)
-        for i in range(len(places)):
-            for j in range(i + 1):
-                own[pair(places[i], places[j], k)] += square[i, j] * scales[i] * scales[j]
-                square[i, j] = 0.0
+                    up, left = skipped[a], skipped[b]
+                    bounds = first[a] - up, first[a + 1] - up, first[b] - left, first[b + 1] - left
+                    add_products(square[up:, left:], dense, bounds, jets[pair(a, b, q)], low, high)
+        for a in range(q):
+            for b in range(a + 1):
+                up, left = skipped[a], skipped[b]
+                for i in range(first[a], first[a + 1]):
+                    for j in range(first[b], min(first[b + 1], i + 1)):
+                        # The products of shared columns are symmetric, and only their lower triangle was summed.
+                        product = square[i, j] if j - left <= i - up else square[j - left + up, i - up + left]
+                        own[pair(places[i], places[j], k)] += product * scales[i] * scales[j]
+        square[:] = 0.0
 
         # Each sparse piece: alone, with the dense columns, and with the pieces up to itself.
         for t in range(len(owners)):
@@ -93,7 +102,7 @@ def contract(
                 for b in range(q):
                     curvature = value * jets[pair(a, b, q), row]
                     for i in range(first[b], first[b + 1]):
-                        own[pair(cell, places[i], k)] += curvature * scales[i] * dense[i, row]
+                        own[pair(cell, places[i], k)] += curvature * scales[i] * dense[i - skipped[b], row]
                 for u in range(t + 1):
                     own[pair(cell, cells[u, row], k)] += value * values[u, row] * jets[pair(a, owners[u], q), row]
         begin = end

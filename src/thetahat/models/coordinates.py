@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -193,6 +194,8 @@ class Coordinates:
     def log_distance_from_edges(self) -> Expr:
         """Return one row's barrier. A row that its formula puts exactly on an edge, as a dose of 0 may, adds none."""
         distances = [abs(self._unguarded[name].value - end) for name, ends in self.edges.items() for end in ends]
+        own = dict(zip(self.family.params, self.params, strict=True))
+        distances += [own[high] - own[low] for low, high in pairwise(self.family.cuts)]
         return sum((m.where(distance > 0, m.log(distance), 0) for distance in distances), lift(0))
 
     # Numbers, from points whose last axis is `columns`.
@@ -209,7 +212,7 @@ class Coordinates:
         """Return the distributions of rows that have these points and the data's `columns`."""
         params = self.parameters(list(np.moveaxis(at, -1, 0)), columns)
         known = {name: columns[name] for name in self.family.known}
-        return Parametric(self.family, self.family.for_row(params, columns) | known)
+        return self.family.make(self.family.for_row(params, columns) | known)
 
     @cached_property
     def _reported(self) -> tuple[Expr, ...]:
@@ -233,7 +236,7 @@ class Coordinates:
     def hessians(self, points: Floats) -> Floats:
         """Return the Hessians of the reported parameters, as (points, reported, free, free)."""
         shape = (len(points), len(self._reported), len(self.free), len(self.free))
-        if not self.free:
+        if not self.free or all(param.op == "symbol" for param in self._reported):
             return np.zeros(shape)
         seconds = [derivative(derivative(p, a), b) for p in self._reported for a in self.etas for b in self.etas]
         return kernel_of(tuple(seconds), self.columns, ()).at(points).reshape(shape)

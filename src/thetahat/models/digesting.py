@@ -130,7 +130,8 @@ def merged(spec: Specification, digests: Sequence[Digest], most: int = MOST_KEPT
     if all_keys := [digest.keys for digest in digests if digest.keys is not None]:
         places, keys = groups.joined(all_keys)
     count = 1 if keys is None else len(keys)
-    digests = _with_common_levels(digests)
+    if spec.family.levels is None:  # or every block has the family's own
+        digests = _with_common_levels(digests)
 
     facts = _merged_by_name([digest.facts for digest in digests], places, count, added)
     tables = None

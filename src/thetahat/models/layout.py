@@ -18,7 +18,7 @@ from thetahat.typing import Floats, Ints
 
 BLOCK_CELLS = 600_000  # large, since threads wait for each other between compiled calls
 
-_COLUMNS = "i1 f2 i1 i1 f1 i2 f2 i1"  # the types of `_Columns`
+_COLUMNS = "i1 f2 i1 i1 i1 f1 i2 f2 i1"  # the types of `_Columns`
 _predict = jit.loop(contraction.predict, f"wf2 f2 {_COLUMNS}")
 _contract = jit.loop(contraction.contract, f"wf2 i0 f2 {_COLUMNS}")
 
@@ -109,6 +109,7 @@ class _Columns(NamedTuple):
     ends: Ints
     dense: Floats
     first: Ints
+    skipped: Ints
     places: Ints
     scales: Floats
     cells: Ints
@@ -135,6 +136,12 @@ class Layout:
         self._scales = np.hstack([np.zeros(0), *(basis.scales if basis else 1.0 for basis in bases)])
         self._owners = np.array([a for a, basis in enumerate(bases) if basis for _ in basis.design.sparse], int)
 
+        # Columns that the row coordinate before has too are written out once.
+        self._is_repeat = [a > 0 and _have_same_columns(bases[a - 1], bases[a]) for a in range(len(bases))]
+        repeats = np.diff(self._first) * self._is_repeat
+        self._skipped = np.cumsum(repeats, dtype=int)
+        self._written = len(self._places) - int(repeats.sum())
+
     def span(self, a: int) -> slice:
         """Return the places in a point of the coordinates of row coordinate `a`."""
         return slice(self.offsets[a], self.offsets[a + 1])
@@ -145,7 +152,8 @@ class Layout:
         Threads each take whole *pieces* of several blocks. These are added in order, whatever the number of threads.
         """
         dense_count, width = len(self._places), packed_width(self.size)
-        size = 8 + 1024 * min(32, 1 + BLOCK_CELLS // 1024 // (1 + dense_count))  # a power of 2 would thrash the cache
+        cells = max(1 + self._written, packed_width(len(self.bases)))  # of a row: its columns, or its derivatives
+        size = 8 + 1024 * min(32, 1 + BLOCK_CELLS // 1024 // cells)  # a power of 2 would thrash the cache
         blocks = Blocks(rows, groups, size, in_order=len(rows) == self._table_length and len(rows.sizes) == 1)
         length = blocks.length
         interpreted = 3e-6 * len(points) * dense_count**2 + 1e-6 * length * len(self._owners) * (3 + dense_count)
@@ -156,7 +164,7 @@ class Layout:
         pieces: dict[int, tuple[int, Packed]] = {}  # the first problem of each, and the sums from there on
 
         def work(share: slice) -> None:
-            dense = _buffer(dense_count, min(size, length))
+            dense = _buffer(self._written, min(size, length))
             for piece in range(share.start, share.stop):
                 numbers = range(blocks.count)[piece * blocks_a_piece : (piece + 1) * blocks_a_piece]
                 own = [blocks.at(number) for number in numbers]
@@ -180,7 +188,7 @@ class Layout:
     def etas(self, block: Block, points: Floats) -> Floats:
         """Return the row coordinates of a block, as (q, rows)."""
         etas = np.zeros((len(self.bases), block.length))
-        columns = self._columns(block, np.empty((len(self._places), block.length)))
+        columns = self._columns(block, np.empty((self._written, block.length)))
         _predict(block.length, 0)(etas, points[block.problems], *columns)
         return etas
 
@@ -196,10 +204,12 @@ class Layout:
         length = block.length
         cells, values = [], []
         for a, basis in enumerate(self.bases):
+            own = dense[self._first[a] - self._skipped[a] : self._first[a + 1] - self._skipped[a], :length]
             if basis is None:
-                dense[self._first[a]] = 1
+                own[:] = 1
                 continue
-            basis.fill(block.table_rows, dense[self._first[a] : self._first[a + 1], :length])
+            if not self._is_repeat[a]:
+                basis.fill(block.table_rows, own)
             for places, entries in basis.cells(block.table_rows):  # a row without a column adds 0 to the first
                 cells.append(np.maximum(places, 0) + self.offsets[a])
                 values.append(entries * (places >= 0))
@@ -207,12 +217,17 @@ class Layout:
             block.ends,
             dense,
             self._first,
+            self._skipped,
             self._places,
             self._scales,
             np.array(cells, int).reshape(-1, length),
             np.array(values, float).reshape(-1, length),
             self._owners,
         )
+
+
+def _have_same_columns(one: Basis | None, other: Basis | None) -> bool:
+    return one is not None and other is not None and one.has_columns_of(other)
 
 
 _of_thread = threading.local()

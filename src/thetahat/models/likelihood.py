@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from thetahat.models import terms
+from thetahat.models.label_counts import lacking_labels
 from thetahat.models.objective import Objective, Packed, gradient_of
 from thetahat.typing import Bools, Floats, Ints, Numbers
 
@@ -57,6 +58,7 @@ class Likelihood(Objective):
     ranges: list[Range]  # of the reported parameters
     offsets: Ints  # (q,): the place of each row coordinate's first coordinate in a point
     curved: slice | list[int]  # the places in `names` of the parameters that are not linear in the coordinates
+    shifted: tuple[str, ...] = ()  # the cuts, where they are linear in the main formula's coordinates too
 
     # By the name of the parameter that has the formula. A plain model has none.
     links: Mapping[str, str] = MappingProxyType({})
@@ -141,6 +143,8 @@ class Likelihood(Objective):
         """Return what makes this model again for other rows."""
 
     def causes(self, groups: Ints) -> np.ndarray:
+        if self.family.levels is not None:
+            return lacking_labels(self, groups)
         return terms.causes(self.sample, groups)
 
     # Rows that are not in memory.

@@ -19,6 +19,7 @@ from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
 from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import SIDES, Coordinates, coordinates_of
+from thetahat.models.label_counts import gaps_that_can_close
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.limits import limits_of
 from thetahat.models.objective import Packed, packed_width
@@ -92,6 +93,7 @@ class PlainModel(Likelihood):
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
 
+        self.edges = gaps_that_can_close(self)
         self.summands = [self._summand(part) for part in sample.parts] if with_terms else []
         self.is_summarised = family.support.whole or any("anchor" in part.rows.columns for _, part in self.summands)
 
@@ -130,6 +132,10 @@ class PlainModel(Likelihood):
     def sums(self, points: Floats, groups: Ints) -> Packed:
         each = [part.rows.sums(kernel, points, groups) for kernel, part in self.summands]
         return sum(each[1:], each[0]) if each else np.zeros((len(points), packed_width(self.size)))
+
+    def barrier_sums(self, points: Floats, groups: Ints) -> Packed:
+        barrier = tuple(jet(self.coordinates.log_distance_from_edges(), self.coordinates.etas))
+        return self.n[groups, None] * kernel_of(barrier, self.coordinates.columns, ()).at(points)
 
     @additive
     def log_densities(self, points: Floats, group: int) -> Floats:

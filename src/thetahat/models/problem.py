@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.data.memory import Columns
+from thetahat.data.memory import Columns, as_table
 from thetahat.data.selection import Argument, Selection
 from thetahat.families.traits import Response
 from thetahat.kernels.lazy import cached_property
@@ -130,7 +130,13 @@ class Problem:
 
 def pose_in_memory(data: Data, spec: Specification, learnt: Mapping[str, object] | None = None) -> Problem:
     """Return the problem of data that is read whole. `learnt` has an earlier fit's knots and levels, to keep."""
-    sample, formulas = selected(data, spec)
+    table = data
+    if spec.awaits_labels:
+        from thetahat.models.binding import bound_to_table
+
+        table = as_table(data)
+        spec = bound_to_table(table, spec)
+    sample, formulas = selected(table, spec)
     if isinstance(sample.table, Columns) and sample.table is not data:  # which its owner may yet read more of
         sample.table.is_read = True
     if formulas is None:

@@ -21,6 +21,7 @@ from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import LINEAR_REACH, Coordinates, coordinates_of
 from thetahat.models.formulas import offsets
 from thetahat.models.guessing import Guess
+from thetahat.models.label_counts import gaps_that_can_close
 from thetahat.models.layout import Block, Layout
 from thetahat.models.likelihood import Likelihood, ValueAndGradient
 from thetahat.models.limits import regression_limits
@@ -91,12 +92,15 @@ class RegressionModel(Likelihood):
             titles = self.titles(name)
             self.names += titles
             self.ranges += [REAL_LINE if name in bases else domain.range] * len(titles)
-        self.curved = [at for at, name in enumerate(self.names) if name in coordinates.domains]
+        main = bases.get(family.main)
+        self._shift = None if main is None else main.shift  # the cuts' coordinates are about the centred predictor
+        self.shifted = () if self._shift is None else family.cuts
+        self.curved = [at for at, name in enumerate(self.names) if name in coordinates.domains.keys() - self.shifted]
 
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.single_peak = family.single_peak and not curves and len(bases) == 1 and not terms.is_truncated(sample)
-        self.edges = list(coordinates.edges)
+        self.edges = [*coordinates.edges, *gaps_that_can_close(self)]
         self.has_wide_starts = family.main in curves
         if curves:
             self.most_steps = CURVE_STEPS
@@ -173,6 +177,8 @@ class RegressionModel(Likelihood):
                 out[:, a, self.layout.span(a)] = design.dense(rows).T @ self.bases[name].to_coefficients
             else:
                 out[:, a, self.layout.span(a)] = 1
+        if self._shift is not None:
+            out[:, 0, self.layout.span(0)] -= self._shift
         return out
 
     def parameters(
@@ -225,7 +231,10 @@ class RegressionModel(Likelihood):
             self._coefficients(name, points) if name in self.bases else natural[:, i, None]
             for i, name in enumerate(self.coordinates.domains)
         ]
-        return np.hstack(columns)
+        values = np.hstack(columns)
+        if self._shift is not None:
+            values[:, -len(self.shifted) :] += points[:, self.layout.span(0)] @ self._shift[:, None]
+        return values
 
     def _coefficients(self, name: str, points: Floats) -> Floats:
         """Return the coefficients of a parameter's linear formula, as (points, terms)."""
@@ -247,10 +256,12 @@ class RegressionModel(Likelihood):
             else:
                 jacobian[:, row, self.offsets] = slopes[:, i]
                 row += 1
+        if self._shift is not None:
+            jacobian[:, -len(self.shifted) :, self.layout.span(0)] = self._shift
         return self.values(points), jacobian
 
     def hessians(self, points: Floats) -> Floats:
-        is_curved = [name not in self.bases for name in self.coordinates.domains]
+        is_curved = [name not in (*self.bases, *self.shifted) for name in self.coordinates.domains]
         return self.coordinates.hessians(self.at_level(points))[:, is_curved]
 
     def log_stretch(self, points: Floats) -> Numbers:
@@ -365,7 +376,11 @@ def bases_of(covariates: Covariates, sample: Sample) -> dict[str, Basis]:
     """Return the basis of each linear formula. Raises `DataError` if a covariate that is not finite spoils one."""
     rows = sample.subsample.rows
     places = rows["row"] if "row" in rows.columns else np.arange(len(covariates.evaluator.table))
-    bases = {name: Basis(design, places, sample.source.passes(), name) for name, design in covariates.designs.items()}
+    bases: dict[str, Basis] = {}
+    linear = covariates.predictors.linear
+    for name, design in covariates.designs.items():
+        twin = next((basis for other, basis in bases.items() if linear[other] is linear[name]), None)
+        bases[name] = twin.on(design) if twin else Basis(design, places, sample.source.passes(), name)
     scales = (abs(basis.to_coefficients.diagonal()) for basis in bases.values())
     if not all(np.all((each > 0) & (each < np.inf)) for each in scales):
         covariates.evaluator.check()

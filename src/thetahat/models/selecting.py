@@ -91,6 +91,7 @@ def _with_formulas(
     in_response = [table.find(name) for name in factors.columns_among(response.names if response else [], table)]
     taken = {*in_response, *compared, *_taken(selection, table)}
     formulas = predictors.predictors(spec.formulas, spec.start, table, taken)
+    formulas.without_intercept = spec.without_intercept
 
     gaps = []
     if selection.missing == "drop":

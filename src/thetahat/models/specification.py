@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
 from thetahat.data.selection import WEIGHTINGS, Selection
 from thetahat.errors import CensoredCell, DataError, unknown
 from thetahat.families import catalog
+from thetahat.families.bound import BoundFamily
 from thetahat.families.distribution import Distribution
 from thetahat.families.domains import REAL_LINE
 from thetahat.families.elliptical import Elliptical
@@ -55,6 +56,30 @@ class Specification:
     start: dict[str, Numbers] = field(default_factory=dict)
     labels: dict[str, list[Label] | None] = field(default_factory=dict)  # of fixed vectors, until in the data's order
     structure: Structure | None = None  # of the covariance or scatter matrix; None if it is full
+    unbound: Specification | None = None  # what this was before `binding.bound` gave it the data's labels
+
+    @property
+    def awaits_labels(self) -> bool:
+        """Whether the parameters depend on the data's labels, so that it must be bound to those before a fit."""
+        return self.family.bind is not None and bool(self.formulas or not self.family.is_saturated)
+
+    @property
+    def as_asked(self) -> Specification:
+        """The specification in the words of the call, which knew nothing of the data's labels."""
+        if self.unbound is None:
+            return self
+        asked = {name: getattr(self.unbound, name) for name in ("family", "formulas", "links", "fixed", "start")}
+        return replace(self, **asked, prior=None if self.prior is None else self.unbound.prior, unbound=None)
+
+    @property
+    def shown_links(self) -> dict[str, str]:
+        """The `links` as users know them. A family of labels has its link inside its formula."""
+        return dict.fromkeys(self.links, self.family.link) if isinstance(self.family, BoundFamily) else dict(self.links)
+
+    @property
+    def without_intercept(self) -> tuple[str, ...]:
+        """The parameters whose formula leaves its intercept to the family's cuts. A fixed cut gives it back."""
+        return (self.family.main,) if self.family.cuts and self.fixed.keys().isdisjoint(self.family.cuts) else ()
 
     @property
     def is_normal(self) -> bool:
@@ -103,6 +128,32 @@ def specify(
     _check_options(spec)
     if selection.weighting == "sampling" or selection.cluster is not None:
         spec.cov = "robust"
+    if family.bind is not None and (formula is not None or not family.is_saturated):
+        _keep_for_binding(spec, formula, link, fixed, start)
+    else:
+        add_model(spec, formula, link, fixed, start)
+    if structure is not None:
+        _add_structure(spec, structure)
+    return spec
+
+
+def _keep_for_binding(
+    spec: Specification, formula: Texts | None, link: Texts | None, fixed: Given | None, start: Given | None
+) -> None:
+    """Fill in these arguments as they are. They are checked once the labels, and so the parameters, are known."""
+    if formula is not None and not formula:
+        raise DataError("formula is empty.")
+    for given, by_parameter in ((formula, spec.formulas), (link, spec.links)):
+        if given is not None:
+            by_parameter.update(given if isinstance(given, Mapping) else {spec.family.main: given})
+    spec.fixed, spec.start = cast("tuple[dict[str, Numbers], ...]", (dict(fixed or {}), dict(start or {})))
+
+
+def add_model(
+    spec: Specification, formula: Texts | None, link: Texts | None, fixed: Given | None, start: Given | None
+) -> None:
+    """Check the arguments that name the family's parameters, and fill them in."""
+    family = spec.family
     if family.response is not Response.NUMBER:
         for name, given in (("formula", formula), ("start", start), (_robust_argument(spec), spec.cov == "robust")):
             if given:
@@ -118,11 +169,8 @@ def specify(
         spec.start = _checked_values(family, family.params, start, "start")
     if fixed:
         _add_fixed(spec, fixed)
-    if structure is not None:
-        _add_structure(spec, structure)
     if spec.formulas or spec.cov == "robust":
         _require_regular(spec)
-    return spec
 
 
 def resolve(family: Family | str) -> Family:
@@ -181,7 +229,7 @@ def _prior_by_label(prior: OnePrior, labels: list[Label]) -> OnePrior:
 
 def _is_ordered(family: Family) -> bool:
     """Whether one value can be above another, as censoring, truncation and rounding need."""
-    return family.response is Response.NUMBER and not family.support.circular
+    return family.response is Response.NUMBER and not family.support.circular and family.levels is None
 
 
 def _robust_argument(spec: Specification) -> str:
@@ -208,7 +256,8 @@ def _check_selection(family: Family, selection: Selection) -> None:
     if selection.is_incomplete:
         if not _is_ordered(family):
             what = "event, upper and truncate have" if selection.resolution is None else "resolution has"
-            raise DataError(f"{what} no meaning for {family.name}: its values have no order.")
+            why = "its values are labels" if family.bind and not family.is_saturated else "its values have no order"
+            raise DataError(f"{what} no meaning for {family.name}: {why}.")
         if selection.event is not None and selection.upper is not None:
             raise DataError("Give event or upper, not both. In upper, infinity marks a value that is above y.")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.data.sample import Sample
+from thetahat.families.bound import BoundFamily
 from thetahat.families.traits import Response
 from thetahat.report.page import Cell, Grid, Page, number, significant
 
@@ -157,7 +158,9 @@ def censoring_note(sample: Sample, group: int) -> str:
 def model_notes(result: Result) -> list[str]:
     """Return the notes on the formulas and on what the rows mean."""
     spec, dropped = result.problem.spec, result.problem.sample.dropped
-    notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in spec.formulas.items()]
+    notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in spec.as_asked.formulas.items()]
+    if isinstance(spec.family, BoundFamily):
+        notes.append(spec.family.meaning)
     if spec.selection.exposure is not None:
         notes.append("The mean is per unit of exposure.")
     if spec.selection.weighting in WEIGHTINGS:

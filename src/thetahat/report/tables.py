@@ -175,7 +175,8 @@ def _links(fit: FitResult) -> list[str]:
     """Return the link of each coefficient, and nothing for the other parameters."""
     model = fit.problem.model
     assert isinstance(model, RegressionModel)
-    return [model.links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
+    links = fit.problem.spec.shown_links
+    return [links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
 
 
 def _bias_notes(fit: FitResult, group: int) -> list[str]:

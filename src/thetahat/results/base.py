@@ -81,7 +81,7 @@ class Result(ABC, Generic[Number, Text, Same]):
             >>> th.fit([1.0, 2.0, 6.0], "gamma").family.name
             'gamma'
         """
-        return self.spec.family
+        return (self.spec.unbound or self.spec).family
 
     @property
     def fixed(self) -> dict[str, Numbers]:
@@ -111,7 +111,7 @@ class Result(ABC, Generic[Number, Text, Same]):
             >>> th.fit({"x": [0, 1, 2], "y": [1, 2, 6]}, "poisson", formula="y ~ x").links
             {'mean': 'log'}
         """
-        return dict(self.spec.links)
+        return self.spec.shown_links
 
     @property
     def dropped(self) -> int:

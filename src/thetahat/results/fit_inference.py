@@ -183,14 +183,14 @@ class FitInference(FitEstimates[Number, Text, Same]):
             [-1.0, 1.0]
         """
         self.require_estimates()
-        if self.family.response is not Response.NUMBER:
+        if self.family.response is not Response.NUMBER and not self.spec.family.cuts:  # which give labels an order
             raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
         self.require_unchanged()
         conditions, rows = predictions.own_rows(self.problem, self.group_index)
         fitted = predictions.distribution(self.problem, self.estimates, conditions)
         assert isinstance(fitted, Distribution)
         rng = generator_apart(self.spec.seed if seed is None else seed)
-        return quantile_residuals(fitted, rows, rng, self.family.support.circular)
+        return quantile_residuals(fitted.of_positions(), rows, rng, self.family.support.circular)
 
     @public_call
     def goodness_of_fit(self, repeats: int = 999) -> Goodness:

@@ -8,8 +8,8 @@ import scipy
 
 from thetahat.estimators.bayes import shares, wishart
 from thetahat.estimators.covariances import UnknownCovariance
-from thetahat.estimators.direct.categorical import counts_of
 from thetahat.estimators.direct.elliptical import count_entries
+from thetahat.models.label_counts import counts_of
 from thetahat.models.moments import moments
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Estimates, Status

@@ -10,6 +10,7 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.estimators.bayes.conjugate import member
+from thetahat.estimators.bayes.label_priors import LEVEL_SD, with_label_defaults
 from thetahat.estimators.bayes.predictor_priors import Predictor, with_predictor_priors
 from thetahat.estimators.bayes.priors import FLAT, Prior, Term
 from thetahat.families.distribution import Conditional, Distribution
@@ -63,11 +64,11 @@ def completed(prior: Prior, model: Likelihood) -> Prior:
 
 def with_formula_defaults(prior: Prior, model: Likelihood, groups: Ints) -> Prior:
     """Return `prior` with the defaults of linear formulas, for the given groups."""
-    if prior.joint or not isinstance(model, RegressionModel):
-        return prior
-    covered = {model.names[place] for place in prior.covered}
-    predictors = [_predictor(model, name) for name in model.bases if not covered.issuperset(model.titles(name))]
-    return with_predictor_priors(prior, model, [each for each in predictors if each is not None], groups)
+    if not prior.joint and isinstance(model, RegressionModel):
+        covered = {model.names[place] for place in prior.covered}
+        predictors = [_predictor(model, name) for name in model.bases if not covered.issuperset(model.titles(name))]
+        prior = with_predictor_priors(prior, model, [each for each in predictors if each is not None], groups)
+    return prior if model.family.levels is None else with_label_defaults(prior, model, groups)
 
 
 def with_earlier_scales(prior: Prior, earlier_prior: Prior, problem: Problem, earlier_problem: Problem) -> Prior:
@@ -166,6 +167,8 @@ def _predictor(model: RegressionModel, name: str) -> Predictor | None:
 
     The answer is None if it is flat, as it is under an identity link for all but real shapes.
     """
+    if model.family.levels is not None:
+        return Predictor(name, WIDTH, 0.0, np.inf if model.bases[name].design.is_level_free else LEVEL_SD)
     if name in model.coordinates.framed:
         return None
     link, domain = model.links[name], model.family.working[name]

@@ -131,7 +131,8 @@ class Penalised(Objective):
         low, high = self.prior.bounds(len(model.names))
         (example_values,), (example_jacobian,) = model.report(example[None])
         log_jacobian_kernel = _log_jacobian(coordinates, with_derivatives=True)
-        curved_domains = [at for at, name in enumerate(coordinates.domains) if name not in coordinates.predictors]
+        linear = (*coordinates.predictors, *model.shifted)
+        curved_domains = [at for at, name in enumerate(coordinates.domains) if name not in linear]
         curved_block = (np.arange(len(model.names))[model.curved, None], model.offsets)
 
         def value_and_gradient(point: Floats) -> tuple[float, Floats]:

@@ -13,10 +13,10 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import conjugate, pooled_formulas, pooled_shares, pooled_vectors
-from thetahat.estimators.direct.categorical import counts_of
 from thetahat.families.catalog.dirichlet import dirichlet
 from thetahat.families.joint import NormalInverseGamma, NormalInverseWishart
 from thetahat.families.traits import Conjugate, Gaussian, Response
+from thetahat.models.label_counts import counts_of
 from thetahat.models.moments import Moments, moments
 from thetahat.typing import Floats
 

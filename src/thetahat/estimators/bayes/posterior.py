@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from thetahat.estimators import predictions
+from thetahat.estimators.bayes.label_predictive import averaged
 from thetahat.estimators.predictions import Conditions
 from thetahat.families.distribution import Distribution
 from thetahat.families.predictive import CircularMixture, Predictive
@@ -142,6 +143,8 @@ class ParameterPosterior(ABC):
         values, weights = self.nodes(groups)
         mixture = _Mixture(self.problem, self.estimates_at(values, groups), np.log(weights), positions, at)
         shape = np.broadcast_shapes(positions.shape, *map(np.shape, at.known.values()))
+        if self.problem.spec.family.levels is not None:
+            return averaged(mixture.components, len(weights), shape, mixture.log_weights_of)
         kind = CircularMixture if self.problem.spec.family.support.circular else Predictive
         return kind(mixture.components, len(weights), shape, mixture.log_weights_of)
 

@@ -248,4 +248,5 @@ def _normal_prior(
         root=for_every_group(standardising @ quadratic.precision),
         target=for_every_group((standardising @ quadratic.linear)[..., 0]),
         log_constant=for_every_group(np.where(is_flat.any(axis=1), 0, log_constant)),
+        average_row=for_every_group(np.nan_to_num(weighted.sums / weighted.weight[:, None])),
     )

@@ -130,6 +130,7 @@ class PredictorPrior:
     root: Floats  # (groups, places, coordinates)
     target: Floats  # (groups, places)
     log_constant: Floats
+    average_row: Floats | None = None  # (groups, coordinates): the columns at which the predictor has its average
 
     @cached_property
     def precision(self) -> Floats:

@@ -11,13 +11,13 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.estimators.bayes.conjugate import member
 from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments
-from thetahat.estimators.direct.categorical import counts_of
 from thetahat.families.catalog.dirichlet import dirichlet
 from thetahat.families.kl import log_normaliser
 from thetahat.families.labelled import arranged
 from thetahat.families.multivariate import AnyDistribution, Multivariate
 from thetahat.families.text import distribution_from
 from thetahat.families.traits import Response
+from thetahat.models.label_counts import counts_of
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:

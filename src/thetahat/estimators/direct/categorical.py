@@ -7,6 +7,7 @@ import numpy as np
 
 from thetahat.data.rows import Rows
 from thetahat.estimators.covariances import DiagonalCovariance
+from thetahat.models.label_counts import counts_of
 from thetahat.optimize.covariance import LazyCovariance
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, Ints, Numbers
@@ -22,12 +23,6 @@ class MultinomialCovariance(LazyCovariance):
     def compute(self, groups: Ints) -> Floats:
         p = self.p[groups]
         return (p / self.n[groups])[:, :, None] * (np.eye(p.shape[1]) - p[:, None])
-
-
-def counts_of(rows: Rows, levels: int) -> np.ndarray:
-    """Return the total weight of each label in each group, as (groups, levels)."""
-    cells = rows.owners * levels + rows["x"].astype(np.intp)
-    return np.bincount(cells, rows.columns.get("w"), len(rows.n) * levels).reshape(-1, levels)
 
 
 def fit_categorical(rows: Rows, levels: int, fixed: Mapping[str, Numbers]) -> Estimates:

@@ -137,7 +137,9 @@ def softmax_start(count: int, sketch: Sketch) -> Guess:
 def bind(levels: tuple[Label, ...], link: str) -> BoundFamily:
     """Return the family of softmax regression, with a parameter for each level but the first."""
     if link != "logit":
-        raise DataError(f"categorical has only the logit link, not {link!r}. Other links are for ordinal and bernoulli.")
+        raise DataError(
+            f"categorical has only the logit link, not {link!r}. Other links are for ordinal and bernoulli."
+        )
     names = [f"p[{level}]" for level in levels[1:]]
     return BoundFamily(
         "categorical",

@@ -98,7 +98,7 @@ def adjusted(model: Likelihood, maxima: Floats, question: Question, pivot: Pivot
     for at in np.flatnonzero(is_dispersion).tolist():
         shift = _cox_reid_shift(model, maxima, question.groups[at], model.names.index(question.names[at]))
         estimate[at] += pivot.error[at] * shift
-    if len(model.coordinates.free) <= 1:  # the family has no dispersion
+    if len(model.coordinates.free) <= 1 or model.family.levels is not None:  # the family has no dispersion
         return Pivot(estimate, pivot.error)
     n = model.n[question.groups]
     residual_df = np.maximum(n - model.size + 1, 1)

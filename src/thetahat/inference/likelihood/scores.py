@@ -16,7 +16,8 @@ from thetahat.data.censoring import unified, window
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
-from thetahat.families.parametric import Parametric
+from thetahat.families.catalog.categorical import Categorical
+from thetahat.families.distribution import Distribution
 from thetahat.inference.bias import end_powers
 from thetahat.inference.censoring_times import likely_stops
 from thetahat.kernels.calculus import derivative
@@ -131,11 +132,12 @@ def _possible_outcomes(model: Likelihood, maxima: Floats, groups: Ints) -> Outco
     rows = rounding.as_recorded(rows.where(np.isin(rows.owners, groups)))
     try:
         stops = likely_stops(Sample(rows, support))
-        model.family.require_tails("A quantile")
+        if model.family.levels is None:
+            model.family.require_tails("A quantile")
     except DataError:
         return None
     block = next(each_block(rows, np.arange(len(rows.sizes)), len(rows)))
-    fitted = model.coordinates.distribution(*model.at_rows(rows, block, maxima))
+    fitted = model.coordinates.distribution(*model.at_rows(rows, block, maxima)).of_positions()
 
     # A value is seen if it falls in the truncation window before the row's watch stops.
     window_low, window_high = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), support.whole)
@@ -158,8 +160,10 @@ def _possible_outcomes(model: Likelihood, maxima: Floats, groups: Ints) -> Outco
     return Outcomes(*unified(many, support), count)
 
 
-def _nodes(fitted: Parametric, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+def _nodes(fitted: Distribution, low: Floats, high: Floats) -> tuple[Floats, Floats]:
     """Return values between the `low` and `high` quantiles of each row, and their probabilities, as (NODES, rows)."""
+    if isinstance(fitted, Categorical):  # every label, since their order may mean nothing
+        return np.broadcast_to(fitted.levels[:, None], fitted.p.T.shape).astype(float), fitted.p.T
     z, shares = np.polynomial.hermite_e.hermegauss(NODES)
     values = fitted.inverse_cdf(low + (high - low) * scipy.special.ndtr(z)[:, None])
     if not fitted.discrete:

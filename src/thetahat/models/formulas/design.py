@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ class Design:
     intercept: int | None = None  # its place
     unity: list[int] = field(default_factory=list)  # the places of columns that add up to 1, if any do
     offset: np.ndarray | None = None  # (rows,): what the formula adds to the linear predictor besides its columns
+    is_level_free: bool = False  # whether other parameters absorb a constant that is added to the predictor
 
     @property
     def terms(self) -> list[Term]:
@@ -46,6 +47,22 @@ class Design:
         """Return the linear predictor, less its offset, at some rows. The i-th takes coefficients[groups[i]]."""
         parts = (term.times(coefficients, groups, rows) for term in self.terms)
         return sum(parts, next(parts, np.zeros(())))
+
+    def without_intercept(self) -> Design:
+        """Return the design for a family whose cuts take the intercept's place. Factors keep their coding."""
+        if self.intercept is None:
+            return replace(self, is_level_free=True)
+        assert self.intercept == 0  # so every other column moves down one place
+        return replace(
+            self,
+            names=self.names[1:],
+            numeric={place - 1: column for place, column in self.numeric.items()},
+            coded=[piece._replace(places=piece.places - 1) for piece in self.coded],
+            sparse=[piece._replace(columns=np.maximum(piece.columns - 1, -1)) for piece in self.sparse],
+            intercept=None,
+            unity=[],
+            is_level_free=True,
+        )
 
     def dense(self, rows: np.ndarray) -> np.ndarray:
         """Return the matrix written out, with shape (columns, rows). It is meant for a few rows at a time."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
@@ -31,6 +31,7 @@ class Predictors:
     coefficients: list[str]  # of the curves
     columns: list[str]  # that the curves read
     learnt: Learnt = field(default_factory=dict)
+    without_intercept: tuple[str, ...] = field(default=(), kw_only=True)  # as in `Specification`
 
     @property
     def names(self) -> list[str]:
@@ -63,7 +64,10 @@ class Predictors:
     def on(self, table: Table, skipped: np.ndarray | None = None) -> Covariates:
         """Evaluate the formulas on a table. What has not been learnt yet is learnt from its rows, unweighted."""
         evaluator = Evaluator(table, self.learnt, skipped)
-        designs = {param: design(formula, evaluator) for param, formula in self.linear.items()}
+        distinct = {id(formula): formula for formula in self.linear.values()}  # a softmax's labels share one
+        built = {key: design(formula, evaluator) for key, formula in distinct.items()}
+        designs = {param: replace(built[id(formula)]) for param, formula in self.linear.items()}
+        designs |= {param: designs[param].without_intercept() for param in self.without_intercept if param in designs}
         columns = {f"column {name}": evaluator.column(name) for name in self.columns}
         if columns:  # a curve can swallow a NaN
             evaluator.check()

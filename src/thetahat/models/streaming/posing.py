@@ -21,6 +21,7 @@ from thetahat.models.problem import Problem, pose_in_memory
 from thetahat.models.selecting import columns_named
 from thetahat.models.specification import Specification, with_limits
 from thetahat.models.streaming import subsample, survey
+from thetahat.models.streaming.labelling import bound_to_blocks
 
 if TYPE_CHECKING:
     from thetahat.data.selection import Selection
@@ -58,7 +59,7 @@ def _posed(data: Data, spec: Specification) -> Problem:
     blocks = blocks_of(data, names) if names else None
     if not names or blocks is None:
         return pose_in_memory(data, spec)
-    spec = survey.with_mean_weights(blocks, spec)
+    spec = survey.with_mean_weights(blocks, bound_to_blocks(blocks, spec))
     found = survey.surveyed(blocks, spec)
     if isinstance(data, Collection) and found.length <= subsample.SUBSAMPLE:
         data.is_small = True  # the subsample is all of it

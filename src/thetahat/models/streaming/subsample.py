@@ -131,6 +131,8 @@ def _rare(rows: Rows, support: Range, numbers: list[np.ndarray], all_codes: list
     """Return the rows that a subsample must have: one of each group and level, and the extremes of every number."""
     rare = [rows.starts[:-1][rows.sizes > 0]]
     rare += [np.array([column.argmin(), column.argmax()]) for column in numbers]
+    if support.whole and 1 < support.high < np.inf:  # the response is the position of a label
+        all_codes = [*all_codes, rows["x"].astype(np.intp)]
     for codes in all_codes:
         last_of_level = np.full(codes.max() + 1, -1)
         last_of_level[codes] = np.arange(len(codes))

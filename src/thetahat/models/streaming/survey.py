@@ -70,7 +70,9 @@ def surveyed(blocks: TableBlocks, spec: Specification) -> Survey:
     if found.subsample is None:
         raise DataError(NONE_LEFT)
     digest, rows = _with_groups_in_order(found.digest, found.subsample, blocks.header)
-    return found._replace(digest=_with_levels_in_order(digest, blocks.header), subsample=rows)
+    if spec.family.levels is None:
+        digest = _with_levels_in_order(digest, blocks.header)
+    return found._replace(digest=digest, subsample=rows)
 
 
 def _of_block(spec: Specification, share: int, table: Table, number: int) -> Survey | None:

@@ -18,7 +18,8 @@ from thetahat.data.memory import Columns, as_rows, as_table
 from thetahat.data.selection import Selection, may_be_number
 from thetahat.data.source import SummaryOnly
 from thetahat.data.stacked import Stacked, in_place_of
-from thetahat.errors import CensoredCell, DataError, RowsNeeded
+from thetahat.errors import CensoredCell, DataError, RowsNeeded, UnseenLabel
+from thetahat.models import binding
 from thetahat.models.digesting import digest_of, merged, sample_from
 from thetahat.models.formulas.factors import columns_among
 from thetahat.models.formulas.predictors import response_of
@@ -26,6 +27,7 @@ from thetahat.models.problem import CHANGED, Problem, by_name, pose_in_memory
 from thetahat.models.selecting import columns_named, event_columns
 from thetahat.models.specification import Specification, with_limits
 from thetahat.models.streaming import subsample, survey
+from thetahat.models.streaming.labelling import bound_to_blocks
 from thetahat.models.streaming.posing import Streamable, blocks_of, columns_in_use, is_streamed, opened, pose
 from thetahat.models.streaming.stream import Stream
 
@@ -44,6 +46,10 @@ def with_more_rows(problem: Problem, rows: Data) -> Problem:
         both = _appended(problem, rows, spec)
     except CensoredCell as found:
         both = _appended(problem, rows, with_limits(spec, found))
+    except UnseenLabel as unseen:
+        if isinstance(problem.sample.source, SummaryOnly) or not binding.can_grow(spec):
+            raise UnseenLabel(f"{unseen} To add a label here, fit the old and new rows together.") from None
+        both = _appended(problem, rows, spec.as_asked)
     require_same_spellings(problem.sample, both.sample)
     return both
 
@@ -118,10 +124,11 @@ def _appended_in_blocks(problem: Problem, table: Table | Streamable, spec: Speci
     if old.whole and new.whole:
         both.whole = partial(_all_rows, problem, table)
 
-    spec = survey.with_mean_weights(both, spec)
+    has_new_labels = spec.awaits_labels
+    spec = survey.with_mean_weights(both, bound_to_blocks(both, spec))
     # New rows change the mean of sampling weights, and may be the first with a cell such as "<0.5".
     is_read_alike = spec.selection.weighting != "sampling" and not _has_first_limits(problem, spec)
-    before = stream.survey if stream and is_read_alike else survey.surveyed(old, spec)
+    before = stream.survey if stream and is_read_alike and not has_new_labels else survey.surveyed(old, spec)
     added = survey.surveyed(new, spec)
     assert before.subsample is not None and added.subsample is not None
     added = added._replace(subsample=_typed_like(added.subsample, before.subsample))

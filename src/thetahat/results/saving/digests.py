@@ -51,7 +51,8 @@ def read_digest(node: Node, spec: Specification) -> Digest:
     node["responses"].require(len(responses) == 1 or (responses and is_vector), f"the columns of a {family.name}")
     is_named_by_formula = bool(spec.formulas) and spec.selection.y is None
     node["responses"].require(spec.selection.y == responses or is_named_by_formula, "y")
-    levels = _read_levels(node["levels"]) if family.response is Response.LABELS else None
+    has_levels = family.response is Response.LABELS or family.levels is not None
+    levels = read_levels(node["levels"]) if has_levels else None
     count = 1 if keys is None else len(keys)
     roles = _roles(spec, len(responses) if is_vector else None)
 
@@ -69,7 +70,8 @@ def read_digest(node: Node, spec: Specification) -> Digest:
     return digest
 
 
-def _read_levels(node: Node) -> np.ndarray:
+def read_levels(node: Node) -> np.ndarray:
+    """Return the labels of a response."""
     levels = values.labels(node)
     node.require(0 < len(set(levels.tolist())) == len(levels), "distinct labels")
     node.require(len({isinstance(level, tuple) for level in levels.tolist()}) == 1, "labels of one kind")

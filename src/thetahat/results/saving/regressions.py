@@ -84,8 +84,9 @@ def read_covariates(node: Node, spec: Specification) -> Covariates:
     designs = {}
     for name, each in node["designs"].fields(formulas.linear).items():
         terms = [term.text() for term in each["terms"].entries()]
+        fewest = 0 if name in spec.without_intercept else 1
         each["terms"].require(
-            0 < len(set(terms)) == len(terms) <= MOST_COLUMNS, f"up to {MOST_COLUMNS:,} distinct names"
+            fewest <= len(set(terms)) == len(terms) <= MOST_COLUMNS, f"up to {MOST_COLUMNS:,} distinct names"
         )
         intercept = each["intercept"].count(len(terms) - 1) if each["intercept"] else None
         unity = each["unity"].counts(None, len(terms) - 1).tolist()
@@ -94,6 +95,7 @@ def read_covariates(node: Node, spec: Specification) -> Covariates:
     learnt = {name: _read_learnt(name, each) for name, each in node["learnt"].fields().items()}
     terms_of = {name: design.names for name, design in designs.items()}
     frozen = Frozen(formulas.linear, formulas.curves, formulas.coefficients, formulas.columns, learnt, terms_of)
+    frozen.without_intercept = spec.without_intercept
     return Covariates(frozen, designs, {}, factors.Evaluator(table, learnt))
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.estimators.bayes.posterior import ParameterPosterior
+from thetahat.models.binding import bound
 from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.problem import Problem, by_name
 from thetahat.optimize.estimates import Estimates
@@ -12,7 +13,7 @@ from thetahat.results import squares
 from thetahat.results.kept import Kept, KeptBounds, Parts, RecomputedCovariance
 from thetahat.results.outline import outlined
 from thetahat.results.saving import regressions
-from thetahat.results.saving.digests import read_digest, write_digest
+from thetahat.results.saving.digests import read_digest, read_levels, write_digest
 from thetahat.results.saving.estimates import read_estimates, write_estimates
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
 from thetahat.results.saving.posterior_readers import read_posterior
@@ -45,7 +46,7 @@ def write_result(parts: Parts) -> Fields:
     is_corrected = isinstance(answer, Estimates) and answer.bias is not None
     content: Fields = {
         "kind": KIND_NAMES[Kind(is_fit=isinstance(answer, Estimates), is_one=isinstance(group_index, int))],
-        "request": write_specification(problem.spec, by_name(problem)),
+        "request": write_specification(problem.spec.as_asked, by_name(problem)),
         "data": write_digest(digest_of(problem), pick),
         "regression": regressions.write_regression(problem, with_bases=is_corrected),
         "triangle": None if kept.factor is None else _write_factor(kept.factor, pick),
@@ -99,6 +100,8 @@ def read_result(node: Node, families: Families) -> Parts:
 def _read_problem(node: Node, kind: Kind, families: Families) -> Problem:
     """Return the specification with summaries in place of its rows."""
     spec = read_specification(node["request"], families)
+    if spec.awaits_labels:
+        spec = bound(spec, read_levels(node["data"]["levels"]).tolist())
     digest = read_digest(node["data"], spec)
     problem = Problem(spec, sample_from(digest, spec))
     has_right_groups = len(problem.sample.rows.n) == 1 if kind.is_one else digest.keys is not None
