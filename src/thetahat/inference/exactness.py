@@ -40,4 +40,6 @@ def exact_theory(spec: Specification) -> ExactTheory | None:
 
 def is_saturated(spec: Specification) -> bool:
     """Return whether the model can match any frequencies of its outcomes."""
+    if spec.family.cuts:  # one fixed value only says where the cuts are measured from
+        return not spec.formulas and len(spec.fixed) <= 1
     return spec.family.is_saturated and not (spec.fixed or spec.formulas)

@@ -20,7 +20,7 @@ from thetahat.estimators.modes import with_learnt_prior
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families.calls import generator, generator_apart, public_call
 from thetahat.families.traits import Response
-from thetahat.inference import anderson_darling, grids
+from thetahat.inference import anderson_darling, cumulative_residuals, grids
 from thetahat.inference.divergences import Measure, measure
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import is_saturated
@@ -28,7 +28,7 @@ from thetahat.inference.grids import Grid, is_exact
 from thetahat.inference.resampling import MOST_ROWS, replicas
 from thetahat.inference.scoring import fitted_at, regrouped
 from thetahat.optimize.estimates import Estimates, Status
-from thetahat.typing import GroupIndex, Ints, Numbers
+from thetahat.typing import Floats, GroupIndex, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem
@@ -77,7 +77,7 @@ def goodness_of_fit(
     if is_saturated(problem.spec):
         raise DataError(f"{problem.spec.family.name} can match any frequencies, so there is no fit to test.")
     require_unchanged(problem, fitted)
-    method = _method_name(problem.spec)
+    method = cumulative_residuals.NAME if cumulative_residuals.applies(problem) else _method_name(problem.spec)
     problem = with_learnt_prior(problem)
 
     if isinstance(index, slice):
@@ -118,7 +118,7 @@ def _method_name(spec: Specification) -> str:
 def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough_rows: int) -> _Outcome:
     """Set one group's statistic against those of samples from its fit."""
     problem, fitted, group, rows, grid = _allowing_for_rounding(problem, fitted, group)
-    observed = float(anderson_darling.statistics(problem, fitted, rows, grid, group)[0])
+    observed = float(_statistics(problem, fitted, rows, grid, group)[0])
 
     # With the seed alone, all tests of a family would share one set of draws, and all err the same way.
     rng = generator([int(generator(problem.spec.seed).integers(2**32)), *f"{observed:.4g}".encode()])
@@ -126,7 +126,7 @@ def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough_
     by_batch = []
     for count in batch_sizes(repeats, template):
         batch, refits = refit(problem, template, fitted, group, count, rng, grid)
-        statistics = anderson_darling.statistics(batch, refits, batch.sample.rows, grid, group=None)
+        statistics = _statistics(batch, refits, batch.sample.rows, grid, group=None)
         # The data had an estimate, so it is set against samples that have one.
         by_batch.append(statistics[(refits.status <= Status.BOUNDARY) & ~np.isnan(statistics)])
     simulated = np.concatenate(by_batch)
@@ -135,6 +135,12 @@ def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough_
         return _Outcome(observed, np.nan, len(simulated))
     as_large = np.count_nonzero(simulated >= observed - TIED)
     return _Outcome(observed, float((1 + as_large) / (1 + len(simulated))), len(simulated))
+
+
+def _statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int | None) -> Floats:
+    if cumulative_residuals.applies(problem):
+        return cumulative_residuals.statistics(problem, estimates, rows, group)
+    return anderson_darling.statistics(problem, estimates, rows, grid, group)
 
 
 # Rounding that the user did not declare.

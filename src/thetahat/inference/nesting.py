@@ -154,7 +154,14 @@ def _covers(larger: Part, counterpart: str, smaller: Part, name: str) -> bool:
     design, rows = smaller.covariates.designs[name], _some_rows(smaller)
     if not _absorbs(larger, counterpart, 0.0 if design.offset is None else design.offset[rows]):
         return False
-    return _spans(larger.problem.model.bases[counterpart].expanded(_some_rows(larger)), design.dense(rows))
+    return not design.names or _spans(_reachable(larger, counterpart), design.dense(rows))
+
+
+def _reachable(part: Part, name: str) -> Floats:
+    """Return columns that span what a linear formula can be at `_some_rows`, with any level that cuts supply."""
+    basis = part.problem.model.bases[name]
+    columns = basis.expanded(_some_rows(part))
+    return np.column_stack([columns, np.ones(len(columns))]) if basis.design.is_level_free else columns
 
 
 def _absorbs(larger: Part, name: str, offset: Numbers) -> bool:
@@ -164,7 +171,7 @@ def _absorbs(larger: Part, name: str, offset: Numbers) -> bool:
     larger.problem.sample.source.require_rows()
     basis, rows = larger.problem.model.bases[name], _some_rows(larger)
     difference = offset - (np.zeros(len(rows)) if basis.design.offset is None else basis.design.offset[rows])
-    return not difference.any() or _spans(basis.expanded(rows), difference[None])
+    return not difference.any() or _spans(_reachable(larger, name), difference[None])
 
 
 def _spans(basis: Floats, columns: Floats) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,16 +25,16 @@ def counts_of(rows: Rows, levels: int) -> np.ndarray:
 
 
 def gaps_that_can_close(model: Likelihood) -> list[str]:
-    """Return the gaps between cuts that may be best at 0, since some group may have no row between the two.
+    """Return in words the gaps between cuts that may be best at 0, since some group may have no row between the two.
 
     Any other gap has rows that keep it open.
     """
-    cuts = model.family.cuts
+    cuts, levels = model.family.cuts, model.family.levels or ()
     if len(cuts) < 2 or (sample := model.sample.subsample).is_absent:
         return []
     counts = counts_of(sample.rows, len(cuts) + 1)[sample.rows.sizes > 0]
-    can_close = (counts[:, 1:-1] == 0).any(axis=0)
-    return [f"{high} − {low}" for (low, high), closes in zip(pairwise(cuts), can_close, strict=True) if closes]
+    is_lacking = (counts == 0).any(axis=0)
+    return [f"the probability of {levels[at]!r}" for at in range(1, len(cuts)) if is_lacking[at]]
 
 
 def lacking_labels(model: Likelihood, groups: Ints) -> np.ndarray:

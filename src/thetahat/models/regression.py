@@ -193,7 +193,7 @@ class RegressionModel(Likelihood):
         at: list[Numbers] = []
         for name in coordinates.free:
             if name in self.bases:
-                coefficients = np.column_stack([params[title] for title in self.titles(name)])
+                coefficients = np.array([params[title] for title in self.titles(name)]).T.copy()
                 at.append(covariates.designs[self._formula_of[name]].times(coefficients, groups, rows))
             else:
                 at.append(coordinates.working(name, params[name], plain_frames)[groups])

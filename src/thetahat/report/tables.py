@@ -159,7 +159,8 @@ def _parameter_intervals(fit: FitResult, group: int, names: list[str], options: 
 
 
 def _quantile_interval(fit: FitResult, p: float, options: IntervalOptions) -> Interval | None:
-    if fit.problem.spec.family.response != Response.NUMBER or not 0 < p < 1:
+    family = fit.problem.spec.family
+    if family.response != Response.NUMBER or family.levels is not None or not 0 < p < 1:
         return None
     return fit.table_interval(methodcaller("quantile", p), options)
 

@@ -55,7 +55,8 @@ def _test_in_words(family: str, check: Goodness | str) -> str:
         return f"Its fit was not tested: {check}"
     is_least_possible = check.pvalue <= 1 / (1 + check.repeats)
     outcome = f"Even {family} fits badly" if check.pvalue < BAD_FIT else f"A test of {family} finds no misfit"
-    return f"{outcome} (Anderson-Darling, p {'≤' if is_least_possible else '='} {check.pvalue:.2g})."
+    test = check.method.partition(" for ")[0].partition(" of ")[0]  # without its variant
+    return f"{outcome} ({test}, p {'≤' if is_least_possible else '='} {check.pvalue:.2g})."
 
 
 def _message_of_groups(comparison: Comparison) -> str:
@@ -74,7 +75,7 @@ def page(comparison: Comparison) -> Page:
     keys = comparison.group_keys
     grid, notes = _grid_of_families(comparison) if keys is None else _grid_of_groups(comparison, keys)
     notes += _not_ranked(comparison.refusals)
-    notes += [f"Formula: {text}" for text in comparison.spec.formulas.values()]
+    notes += [f"Formula: {text}" for text in comparison.spec.as_asked.formulas.values()]
     if comparison.sample.dropped:
         notes.append(f"Rows left out for missing values: {comparison.sample.dropped:,}.")
     return Page(_title(comparison), comparison.message, [grid] if grid.rows else [], notes + comparison.notes)

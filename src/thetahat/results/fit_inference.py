@@ -194,7 +194,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
 
     @public_call
     def goodness_of_fit(self, repeats: int = 999) -> Goodness:
-        """Test the family against the data, by Anderson and Darling's statistic.
+        """Test the family against the data, by Anderson and Darling's statistic, or for labels by their residuals.
 
         Args:
             repeats: How many samples are drawn from the fit and refitted, so that the p-value allows for the fitting.

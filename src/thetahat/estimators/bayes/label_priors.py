@@ -69,7 +69,7 @@ def _with_cuts(prior: Prior, model: Likelihood, groups: Ints) -> Prior:
     distances = np.zeros((len(model.n), len(places), model.size))
     for at, place in enumerate(places):
         distances[:, at, model.offsets[free.index(model.names[place])]] = 1
-    if isinstance(model, RegressionModel):
+    if isinstance(model, RegressionModel) and model.bases[model.family.main].size:
         distances[..., model.layout.span(0)] = -_average_row(prior, model, groups)[:, None]
     log_orderings = math.lgamma(len(cuts) + 1) if len(places) == len(cuts) else 0.0  # only one is possible
     log_constant = log_orderings - len(places) * (math.log(LEVEL_SD) + LOG_SQRT_2PI)

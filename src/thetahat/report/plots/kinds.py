@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from thetahat.families.traits import Response
-from thetahat.report.plots import marginal, parameters, regression, vectors
+from thetahat.report.plots import labels, marginal, parameters, regression, vectors
 from thetahat.report.plots.view import View
 
 Panel = Callable[..., None]  # takes the canvas, the view, and then its own options
@@ -19,7 +19,10 @@ class _Kind(NamedTuple):
 def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
     """Return the panels that suit the view by their kind, and the usual kinds among them."""
     kinds = {"prior": _Kind(parameters.prior, view.is_posterior)}
-    kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
+    if view.family.levels is not None:
+        kinds |= _of_bound_labels(view)
+    else:
+        kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
     suitable = {name: kind.panel for name, kind in kinds.items() if kind.suits}
     usual = [name for name in suitable if kinds[name].is_usual]
     return suitable, usual or list(suitable)[:1]
@@ -33,6 +36,20 @@ def _of_vectors(view: View) -> dict[str, _Kind]:
         "qq": _Kind(vectors.distances, is_elliptical),
         "density": _Kind(vectors.margins, is_fit and family.on_simplex),
         "shares": _Kind(vectors.shares, is_fit and family.response == Response.LABELS),
+    }
+
+
+def _of_bound_labels(view: View) -> dict[str, _Kind]:
+    spec, is_fit, varies = view.problem.spec, not view.is_posterior, view.is_conditional
+    has_covariates = bool(labels.covariate_names(view))
+    has_residuals = is_fit and varies and bool(view.family.cuts)  # which give the labels an order
+    return {
+        "curve": _Kind(labels.curve, has_covariates),
+        "calibration": _Kind(labels.calibration, varies, is_fit),
+        "shares": _Kind(labels.shares, not varies),
+        "residuals": _Kind(regression.residuals, has_residuals, False),
+        "qq": _Kind(marginal.qq, has_residuals, False),
+        "profile": _Kind(parameters.profile, is_fit and spec.cov != "robust" and spec.prior is None, False),
     }
 
 

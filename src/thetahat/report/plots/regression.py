@@ -25,7 +25,7 @@ class Covariate(NamedTuple):
     levels: np.ndarray | None
 
 
-def _column(view: View, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+def column_of(view: View, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the values and levels of a `Covariate`."""
     covariates, rows = view.problem.covariates, view.few["row"].astype(np.intp)
     assert covariates is not None
@@ -57,7 +57,7 @@ def covariates_of(view: View) -> list[Covariate]:
     names = columns_among(covariates.predictors.names, covariates.evaluator.table) if covariates else []
     if not 0 < len(names) <= 2 or view.family.support.circular:
         return []
-    found = [Covariate(name, *_column(view, name)) for name in names]
+    found = [Covariate(name, *column_of(view, name)) for name in names]
     axis, *others = sorted(found, key=lambda each: -np.inf if each.levels is None else -len(each.levels))
     axis_fits = axis.levels is None or len(axis.levels) <= MOST_LEVELS
     colours_fit = all(each.levels is not None and len(each.levels) <= len(COLOURS) for each in others)
@@ -169,7 +169,7 @@ def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = N
     if x is not None:
         if view.problem.covariates is None:
             raise DataError("x has no meaning without a formula.")
-        along, levels = _column(view, x)
+        along, levels = column_of(view, x)
     else:
         model = view.of_rows(view.result)
         x = "fitted mean" if view.discrete else "fitted median"

@@ -104,7 +104,7 @@ class View:
             at.rows = rows["row"].astype(np.intp)
         model = predictions.distribution(result.problem, result.estimates, at)
         assert isinstance(model, Distribution)
-        return model
+        return model.of_positions()
 
     def as_seen(self, result: Result) -> Distribution:
         """Return the distributions `of_rows`, each cut down to its row's window."""
