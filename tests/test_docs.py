@@ -93,6 +93,7 @@ def member(name):
     matrix = [[2, 0.5], [0.5, 1]]
     others = {
         "categorical": {"p": [0.2, 0.5, 0.3]},
+        "ordinal": {"loc": 0.0, "cuts": [-1.0, 1.0]},
         "multivariate_normal": {"mean": [1, 2], "cov": matrix},
         "multivariate_t": {"df": 5, "loc": [1, 2], "scatter": matrix},
         "dirichlet": {"alpha": [2, 3, 4]},

@@ -226,7 +226,8 @@ class Family(Declaration):
 
     def is_special_case_of(self, other: Family) -> bool:
         """Return whether fixing parameters of `other` inside their ranges gives this family."""
-        return other.name in self.special_case_of
+        is_its_regression = self.is_saturated and other.levels is not None and other.name == self.name
+        return is_its_regression or other.name in self.special_case_of
 
     def is_limit_of(self, other: Family) -> bool:
         """Return whether `other` tends to this family at an edge of its parameter space, in one step or several."""

@@ -167,5 +167,4 @@ categorical: VectorFamily[Categorical] = VectorFamily(
     is_saturated=True,
     has_sufficient_statistics=True,
     bind=bind,
-    special_case_of=("categorical",),  # of its own softmax regression
 )
