@@ -67,8 +67,8 @@ class Likelihood(Objective):
 
     @property
     def is_smooth(self) -> bool:
-        """Whether the likelihood is regular in every free parameter, as profiles and corrections for bias need."""
-        return all(name in self.fixed for name in self.family.irregular)
+        """Whether the likelihood has no corner in a free parameter, as profiles and corrections for bias need."""
+        return all(name in self.fixed for name, domain in self.family.params.items() if domain.corner)
 
     def titles(self, name: str) -> list[str]:
         """Return the reported names that stand for a parameter: its coefficients' if it has a linear formula."""
