@@ -231,7 +231,7 @@ class Family(Declaration):
 
     def is_limit_of(self, other: Family) -> bool:
         """Return whether `other` tends to this family at an edge of its parameter space, in one step or several."""
-        return any(limit.family is self or self.is_limit_of(limit.family) for limit in other.limits)
+        return any(each is self or self.is_limit_of(each) for each in {limit.family for limit in other.limits})
 
     def allows(self, columns: Collection[str]) -> bool:
         """Return whether the family can describe rows that have these columns. A limit of another family may not."""

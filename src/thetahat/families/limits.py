@@ -26,6 +26,8 @@ class Limit:
             Fits hold their limit, so a function must be a named one, which pickles.
     """
 
+    vanishing: frozenset[str] = frozenset()  # parameters that go with their fixed values and formulas: a component's
+
     def __init__(
         self,
         family: Family,

@@ -100,7 +100,8 @@ class Parametric(Distribution):
     def support_ends(self) -> tuple[Numbers, Numbers]:
         support = self.family.support
         if support.circular:
-            return self.arguments["loc"] - np.pi, self.arguments["loc"] + np.pi
+            centre = self.arguments.get("loc", 0.0)  # a mixture of angles has none
+            return centre - np.pi, centre + np.pi
         if self.family.quantile:
             return self.inverse_cdf(floats(0)), self.inverse_cdf(floats(1))
         return support.low, self.arguments.get("trials", support.high)

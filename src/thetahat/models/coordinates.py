@@ -19,6 +19,7 @@ from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
 from thetahat.models.links import LINKS
+from thetahat.models.shares import reference_of, share_formulas
 from thetahat.typing import Floats, Numbers
 
 SIDES = {"threshold": -1, "ceiling": 1}  # the roles of parameters that end the support, and their side of the data
@@ -59,6 +60,7 @@ class Coordinates:
     Attributes:
         form: The family's less correlated parameters, if it has some and they include all that are held.
         domains: Of the curves' coefficients, and then of the parameters (the form's, if any) that have no curve.
+        reference: Of parameters that sum to 1, the one that follows from the others, and so is not free.
         free: The names in `domains` that are not held. `etas` has their symbols.
         columns: The names of all symbols: the free coordinates, the held values, then each origin and unit.
         natural: Each name in `domains` as a formula of those symbols. `params` has the family's own likewise.
@@ -87,10 +89,14 @@ class Coordinates:
         curved = dict(curves)
         self.domains = dict.fromkeys(coefficients, LOCATION)
         self.domains |= {name: domain for name, domain in working.items() if name not in curved}
+        self.reference = reference_of(family.shares, held)
+        self._shares = share_formulas(family.shares, held)
+        if self.reference and set(family.shares) & set(self.predictors):  # then it has no one value to report
+            del self.domains[self.reference]
         self.links = {name: "identity" if d.role in SIDES else d.link for name, d in self.domains.items()}
         self.links |= dict(links)
 
-        self.free = [name for name in self.domains if name not in held]
+        self.free = [name for name in self.domains if name not in held and name != self.reference]
         self.framed = [name for name in self.free if self._is_framed(name)]
         self.reach = np.array([LOGARITHMIC_REACH if self._is_logarithmic(name) else LINEAR_REACH for name in self.free])
         self.etas = [symbol(f"eta {name}") for name in self.free]
@@ -101,7 +107,7 @@ class Coordinates:
         )
 
         self.natural = {name: self._natural(name) for name in self.domains}
-        formulas = self.natural | self._in_coordinates(curved, coefficients)
+        formulas = self._shares | self.natural | self._in_coordinates(curved, coefficients)
         formulas |= {name: self._natural(name, symbol(column)) for name, column in offsets}
         values = [formulas[name] for name in working]
         self.params = [lift(value) for value in (self.form.to_own(*values) if self.form else values)]
@@ -144,6 +150,8 @@ class Coordinates:
         """Return the formula from a parameter's coordinate to its value. `working` is the inverse."""
         if name in self.held:
             return symbol(f"held {name}")
+        if name in self._shares:
+            return self._shares[name]
         eta, role = symbol(f"eta {name}"), self.domains[name].role
         if name not in self.framed:
             return LINKS[self.links[name]].inverse(eta + offset)
@@ -155,6 +163,12 @@ class Coordinates:
         replacements = {symbol(f"coefficient {name}"): self.natural[name] for name in coefficients}
         rewritten = rewrite(curves.values(), lambda node, _: replacements.get(node))
         return dict(zip(curves, rewritten, strict=True))
+
+    def coordinate(self, name: str, values: Mapping[str, Numbers], frames: Frames) -> Floats:
+        """Return a free parameter's coordinate, from the values of all. A share's depends on the reference too."""
+        if self.reference and name in self._shares:
+            return np.asarray(np.log(values[name] / values[self.reference]))
+        return self.working(name, values[name], frames)
 
     def working(self, name: str, value: Numbers, frames: Frames) -> Floats:
         """Return the coordinate at which a parameter has this value."""

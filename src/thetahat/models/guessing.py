@@ -182,8 +182,8 @@ class Guess:
         points[..., model.size :] = self._constants[groups]
         for a, name in enumerate(model.coordinates.free):
             is_coefficient = name in self._coefficients and bool(model.curves)
-            value = model.start[name] * factors[:, a, None] if is_coefficient else natural[name]
-            eta = model.coordinates.working(name, value, frames) + np.zeros(shape)
+            values = {name: model.start[name] * factors[:, a, None]} if is_coefficient else natural
+            eta = model.coordinates.coordinate(name, values, frames) + np.zeros(shape)
             eta = np.nan_to_num(eta, posinf=0, neginf=0)[..., None]
             points[..., model.layout.span(a)] = self._linear(name, eta, groups) if name in model.bases else eta
         return points

@@ -142,6 +142,10 @@ class Likelihood(Objective):
     def recipe(self) -> Recipe:
         """Return what makes this model again for other rows."""
 
+    @property
+    def mixture(self) -> Likelihood | None:
+        return None if self.family.components is None else self
+
     def causes(self, groups: Ints) -> np.ndarray:
         if self.family.levels is not None:
             return lacking_labels(self, groups)

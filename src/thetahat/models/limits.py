@@ -29,6 +29,8 @@ def limits_of(
     `modelled` names the parameters that have formulas.
     """
     declared = [limit for limit in family.limits if _is_reachable(limit, fixed, modelled)]
+    if any(name in fixed or name in modelled for name in family.shares):
+        declared = [limit for limit in declared if not limit.vanishing]
     covered = {pair for limit in declared for pair in limit.params.items()}
     ends = [
         _at_end(family, name, end)
@@ -37,7 +39,7 @@ def limits_of(
         if name in free and name not in modelled and (name, end) not in covered
     ]
     for limit in [end for end in ends if _is_reachable(end, fixed, modelled)] + declared:
-        carried = {_successor(limit, name): value for name, value in fixed.items()}
+        carried = {_successor(limit, name): value for name, value in fixed.items() if name not in limit.vanishing}
         yield limit, {**limit.holding, **carried}
 
 
@@ -59,7 +61,8 @@ def _successor(limit: Limit, name: str) -> str:
 
 def _is_reachable(limit: Limit, fixed: Collection[str], modelled: Collection[str]) -> bool:
     """Return whether the limit keeps every fixed value and every formula."""
-    if not all(_survives(limit, name) for name in fixed):
+    modelled = [name for name in modelled if name not in limit.vanishing]
+    if not all(_survives(limit, name) or name in limit.vanishing for name in fixed):
         return False
     if not modelled:
         return True
@@ -80,11 +83,14 @@ def regression_limits(model: RegressionModel) -> Iterator[RegressionLimit]:
         running_off = {name for name in modelled if name in limit.shapes}
         if not running_off <= with_level:
             continue
-        renamed = {name: limit.shapes[name] if name in running_off else _successor(limit, name) for name in modelled}
+        kept = [name for name in modelled if name not in limit.vanishing]
+        renamed = {name: limit.shapes[name] if name in running_off else _successor(limit, name) for name in kept}
         rules = {name: rule for name, rule in limit.params.items() if name not in modelled}
         rules |= {name: name for name in model.covariates.predictors.coefficients}
         for name, basis in model.bases.items():
             for at, term in enumerate(basis.design.names):
-                runs_off = name in running_off and at in basis.design.unity
+                runs_off = name in limit.vanishing or (name in running_off and at in basis.design.unity)
                 rules[f"{name}:{term}"] = limit.params[name] if runs_off else f"{renamed[name]}:{term}"
-        yield RegressionLimit(Limit(limit.family, limit.holding, {}, **rules), fixed, renamed)
+        of_coefficients = Limit(limit.family, limit.holding, {}, **rules)
+        of_coefficients.vanishing = limit.vanishing
+        yield RegressionLimit(of_coefficients, fixed, renamed)

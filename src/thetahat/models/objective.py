@@ -71,6 +71,15 @@ class Objective(ABC):
     def report(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the reported parameters, as (P, names), and their Jacobian, as (P, names, size)."""
 
+    @property
+    def mixture(self) -> Objective | None:
+        """The likelihood within this objective if it is a mixture's, which has a search of its own."""
+        return None
+
+    def with_likelihood(self, likelihood: Objective) -> Objective:
+        """Return the same objective with another likelihood, of other rows, in the place of its `mixture`."""
+        return likelihood
+
     def restarts(self, groups: Ints) -> Floats:
         """Return more starts, for groups that the first ones leave in doubt."""
         return self.starts(groups)[:0]

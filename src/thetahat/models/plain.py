@@ -187,7 +187,7 @@ class PlainModel(Likelihood):
         values = dict(zip(coordinates.domains, working, strict=True))
         points = self.blank_points.copy()
         for column, name in enumerate(coordinates.free):
-            points[:, column] = coordinates.working(name, values[name], self.frames)
+            points[:, column] = coordinates.coordinate(name, values, self.frames)
         return points
 
     def report(self, points: Floats) -> tuple[Floats, Floats]:

@@ -196,7 +196,7 @@ class RegressionModel(Likelihood):
                 coefficients = np.array([params[title] for title in self.titles(name)]).T.copy()
                 at.append(covariates.designs[self._formula_of[name]].times(coefficients, groups, rows))
             else:
-                at.append(coordinates.working(name, params[name], plain_frames)[groups])
+                at.append(coordinates.coordinate(name, params, plain_frames)[groups])
         at += [params[name][groups] for name in coordinates.held]
         at += [constant for frame in plain_frames.values() for constant in frame]
         own = coordinates.parameters(at, {name: column[rows] for name, column in covariates.columns.items()})
@@ -312,9 +312,9 @@ class RegressionModel(Likelihood):
         start = {name: self.start[name] for name in self.covariates.predictors.coefficients}
         for limit, fixed, renamed in regression_limits(self):
             if limit.family.allows(self.sample.rows.columns):
-                links = {renamed[name]: link for name, link in self.links.items()}
-                bases = {renamed[name]: basis for name, basis in self.bases.items()}
-                curves = {renamed[name]: curve for name, curve in self.curves.items()}
+                links = {renamed[name]: link for name, link in self.links.items() if name in renamed}
+                bases = {renamed[name]: basis for name, basis in self.bases.items() if name in renamed}
+                curves = {renamed[name]: curve for name, curve in self.curves.items() if name in renamed}
                 model = RegressionModel(limit.family, self.sample, self.covariates, fixed, start, links, bases, curves)
                 yield limit, model
 

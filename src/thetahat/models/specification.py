@@ -25,6 +25,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.models.formulas import predictors, random_terms, syntax
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.links import LINKS
+from thetahat.models.mixture_options import check_shares, for_each_component
 
 if TYPE_CHECKING:
     from thetahat.families.domains import Domain
@@ -124,6 +125,11 @@ def specify(
     for name, argument in (("fixed", fixed), ("start", start)):
         if not (argument is None or isinstance(argument, Mapping)):
             raise DataError(f"{name} must be a dict from parameter to value.")
+    if family.components is not None:
+        fixed, start = for_each_component(family, fixed or {}), for_each_component(family, start or {})
+        prior = for_each_component(family, prior) if isinstance(prior, Mapping) else prior
+        formula = for_each_component(family, formula, True) if isinstance(formula, Mapping) else formula
+        link = for_each_component(family, link, True) if isinstance(link, Mapping) else link
     spec = Specification(family, selection, debias, cov, seed, prior)
     _check_options(spec)
     if selection.weighting == "sampling" or selection.cluster is not None:
@@ -169,6 +175,8 @@ def add_model(
         spec.start = _checked_values(family, family.params, start, "start")
     if fixed:
         _add_fixed(spec, fixed)
+    if family.shares:
+        check_shares(family, spec.fixed, spec.formulas, spec.links)
     if spec.formulas or spec.cov == "robust":
         _require_regular(spec)
 
@@ -249,7 +257,7 @@ def _check_selection(family: Family, selection: Selection) -> None:
         raise DataError(f"{family.name} needs trials: a number or a column.")
     if selection.trials is not None and not family.known:
         raise DataError(f"trials has no meaning for {family.name}; it is for binomial and beta_binomial.")
-    if selection.exposure is not None and not (family.support.whole and "mean" in family.params):
+    if selection.exposure is not None and not family.takes_exposure:
         raise DataError(f"exposure has no meaning for {family.name}; it multiplies the mean of a count.")
     if selection.resolution is not None and family.support.whole:
         raise DataError(f"resolution is for measurements that were rounded, and has no meaning for {family.name}.")
@@ -334,7 +342,7 @@ def _add_formulas(spec: Specification, formula: Texts, start: Given) -> None:
     A formula is a curve if it uses a name that has a value in `start`. Such names are its coefficients.
     """
     family = spec.family
-    given = formula if isinstance(formula, Mapping) else {family.main: formula}
+    given = formula if isinstance(formula, Mapping) else dict.fromkeys(family.mains, formula)
     if not given:
         raise DataError("formula is empty.")
     for name in given:
@@ -377,8 +385,8 @@ def _refuse_limits_on_transformed_response(spec: Specification) -> None:
 def _choose_links(spec: Specification, link: Texts) -> None:
     """Replace default links by the user's. A bare one is for the only formula, or else for the main parameter."""
     family = spec.family
-    target = next(iter(spec.formulas)) if len(spec.formulas) == 1 else family.main
-    links = link if isinstance(link, Mapping) else {target: link}
+    targets = list(spec.formulas) if len(spec.formulas) == 1 else family.mains
+    links = link if isinstance(link, Mapping) else dict.fromkeys(targets, link)
     for name, chosen in links.items():
         if name not in spec.links:
             raise DataError(f"A link on {name!r} has no meaning: it has no linear formula.")

@@ -168,13 +168,13 @@ def _run_from(model: Objective, starts: Floats, groups: Ints, precision: float =
     is_suspect = runs.frail & runs.is_peak
     if np.count_nonzero(is_suspect):
         _, places = is_suspect.nonzero()
-        is_false = _is_false_peak(model, runs.pick(is_suspect), groups[places])
+        is_false = is_false_peak(model, runs.pick(is_suspect), groups[places])
         runs.state[is_suspect] = np.where(is_false, State.FLAT, State.PEAK)
     units = model.nonsmooth_units(groups)
     return runs if units is None else pattern_search(model, runs, groups, units)
 
 
-def _is_false_peak(model: Objective, peaks: Runs, groups: Ints) -> Bools:
+def is_false_peak(model: Objective, peaks: Runs, groups: Ints) -> Bools:
     """Nudge each run in its weakest direction. A true peak draws it back, and a ridge or a plateau does not."""
     k = model.size
     weakest = np.linalg.eigh(information(peaks.sums, k)).eigenvectors[..., 0]

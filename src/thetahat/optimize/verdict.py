@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.models.objective import Objective, information
-from thetahat.optimize import edges, ridges
-from thetahat.optimize.diagnosis import FAR, diagnose
+from thetahat.models.objective import Objective
+from thetahat.optimize import ridges
+from thetahat.optimize.diagnosis import FAR
 from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
 from thetahat.optimize.newton import Runs, tolerance
 from thetahat.optimize.recorder import Recorder
+from thetahat.optimize.recording import record_failures, record_peaks
 from thetahat.optimize.search import search
 from thetahat.typing import Bools, Floats, Ints
 
@@ -26,6 +27,10 @@ def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
     """
     if groups is None:
         groups = model.n.nonzero()[0]
+    if model.mixture is not None:
+        from thetahat.optimize.mixtures.verdict import find_mixture
+
+        return find_mixture(model, groups, find_maximum)
     recorder = Recorder(model)
     for batch, runs in search(model, groups, is_hasty=True):
         doubted = _judge(recorder, batch, runs, is_hasty=True)
@@ -51,7 +56,7 @@ def _judge(recorder: Recorder, groups: Ints, runs: Runs, is_hasty: bool) -> Ints
     is_far = abs(best.travel) > FAR  # such a peak may be rounding on a plateau, so it must beat the limits
     is_open = ~(runs.is_peak | (runs.is_infeasible & best.is_peak))
     if not (np.count_nonzero(is_open) or np.count_nonzero(is_far)):
-        _record_peaks(recorder, groups, best)
+        record_peaks(recorder, groups, best)
         return groups[:0]
 
     standing = _standing(model, groups, runs)
@@ -60,7 +65,7 @@ def _judge(recorder: Recorder, groups: Ints, runs: Runs, is_hasty: bool) -> Ints
 
     is_converged = standing.is_converged & ~is_at_limit
     if is_converged.any():
-        _record_peaks(recorder, groups[is_converged], best.pick(is_converged))
+        record_peaks(recorder, groups[is_converged], best.pick(is_converged))
 
     is_failed = ~standing.is_converged & ~is_at_limit
     is_doubted = np.zeros(len(groups), bool)
@@ -68,7 +73,7 @@ def _judge(recorder: Recorder, groups: Ints, runs: Runs, is_hasty: bool) -> Ints
         is_doubted = is_failed & ridges.towards_a_limit(model, runs, groups)
         is_failed &= ~is_doubted
     if is_failed.any():
-        _record_failures(recorder, groups[is_failed], standing.telling.pick(is_failed))
+        record_failures(recorder, groups[is_failed], standing.telling.pick(is_failed))
     return groups[is_doubted]
 
 
@@ -121,40 +126,3 @@ def _record_limits(recorder: Recorder, groups: Ints, runs: Runs, is_unsettled: B
             mask = np.isin(np.arange(len(recorder.values)), won)
             recorder.result.limits.append(ReachedLimit(limit, mask, theirs))
     return winner >= 0
-
-
-def _record_peaks(recorder: Recorder, groups: Ints, runs: Runs) -> None:
-    """Record one peak for each group, with errors from the observed information."""
-    model = recorder.model
-    values, jacobian = model.report(runs.points)
-    recorder.record(groups, runs.points, values, jacobian, np.linalg.inv(information(runs.sums, model.size)))
-    recorder.result.status[groups] = Status.CONVERGED
-    recorder.result.loglik[groups] = runs.value
-    if nonsmooth := model.nonsmooth:
-        se = model.nonsmooth_se(runs.points, groups)
-        recorder.se[groups[:, None], nonsmooth] = se
-        recorder.cov[groups[:, None], nonsmooth, nonsmooth] = se**2
-    if model.edges and runs.on_edge.any():
-        _record_edges(recorder, groups[runs.on_edge], runs.pick(runs.on_edge))
-
-
-def _record_edges(recorder: Recorder, groups: Ints, runs: Runs) -> None:
-    """Amend peaks that lie on an edge. Their errors are along the edge, so a parameter that it holds has none."""
-    is_held = edges.held_by_edges(recorder.model, runs, groups)
-    values = recorder.values[groups]
-    recorder.values[groups] = np.where(is_held & (abs(values) < recorder.se[groups]), 0, values)
-    recorder.drop_errors(groups, is_held)
-    names = " or ".join(recorder.model.edges)
-    message = f"The likelihood is highest with {names} at an end of its range in some rows."
-    recorder.result.mark(groups, Status.BOUNDARY, message)
-
-
-def _record_failures(recorder: Recorder, groups: Ints, runs: Runs) -> None:
-    """Record the diagnosis of one failed run for each group."""
-    values, jacobian = recorder.model.report(runs.points)
-    found = diagnose(recorder.model, groups, runs, values, jacobian)
-    recorder.record(groups, runs.points, found.values, jacobian, found.cov)
-    recorder.drop_errors(groups, ~found.known)
-    recorder.result.loglik[groups] = found.loglik
-    recorder.result.discount(groups, found.undetermined)
-    recorder.result.mark(groups, found.status, found.messages)

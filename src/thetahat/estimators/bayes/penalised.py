@@ -250,6 +250,14 @@ class Penalised(Objective):
         thin.peaks = self.peaks
         return thin
 
+    @property
+    def mixture(self) -> Likelihood | None:
+        return self.model.mixture
+
+    def with_likelihood(self, likelihood: Objective) -> Penalised:
+        assert isinstance(likelihood, Likelihood)
+        return Penalised(likelihood, self.prior, self.of_coordinates, self._prior_groups)
+
     def where_they_lie(self, function: Callable[[Objective, Ints], T], groups: Ints) -> list[T]:
         return self.model.where_they_lie(partial(_call_with_prior, function, self.prior, self.of_coordinates), groups)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -32,7 +32,24 @@ def without(components: Components, kept: Collection[int], maker: Maker) -> Limi
     return limit
 
 
-def limits_of(components: Components, maker: Maker) -> Iterator[Limit]:
+class Limits(Sequence[Limit]):
+    """A mixture's limits, which are made on first use, since each is a mixture with limits of its own."""
+
+    def __init__(self, components: Components, maker: Maker) -> None:
+        self._components, self._maker = components, maker
+
+    @cached_property
+    def _listed(self) -> list[Limit]:
+        return list(_limits_of(self._components, self._maker))
+
+    def __len__(self) -> int:
+        return len(self._listed)
+
+    def __getitem__(self, index: int) -> Limit:  # type: ignore[override]
+        return self._listed[index]
+
+
+def _limits_of(components: Components, maker: Maker) -> Iterator[Limit]:
     """Yield the limits without one component, and then those in which one component is at a limit of its family."""
     count = len(components)
     for dropped in reversed(range(count) if count > 1 else ()):

@@ -14,6 +14,7 @@ from thetahat.families.declaration import Form, Guess
 from thetahat.families.domains import SUM_TOLERANCE, Domain, Range
 from thetahat.families.family import Family, Scalable
 from thetahat.families.mixtures.components import Components
+from thetahat.families.mixtures.limits import Limits
 from thetahat.families.parametric import Parametric
 from thetahat.families.sketch import Sketch
 from thetahat.families.transforms import guesses
@@ -34,6 +35,7 @@ class UnivariateMixture(Family):
 
     components: Components
     maker: Callable[[Components], Family]  # gives the one family of any components
+    _formulas: _Formulas
 
     @classmethod
     def of(cls, components: Components, maker: Callable[[Components], Family]) -> UnivariateMixture:
@@ -41,6 +43,7 @@ class UnivariateMixture(Family):
         families = components.families
         known = tuple(dict.fromkeys(name for family in families for name in family.known))
         formulas = _Formulas(components, _union([family.support for family in families]), known)
+        is_circular = formulas.support.circular  # then each component's own shortcuts are about another turn
         mixture = cls(
             components.text,
             components.domains([_unbound(family.params) for family in families]),
@@ -48,17 +51,19 @@ class UnivariateMixture(Family):
             formulas.logpdf,
             tails=formulas.tails if all(family.tails for family in families) else None,
             known=known,
-            mean=formulas.mean,
-            variance=formulas.variance,
-            sample=formulas.sample,
+            mean=None if is_circular else formulas.mean,
+            variance=None if is_circular else formulas.variance,
+            sample=None if is_circular else formulas.sample,
             start=formulas.start,
             form=_form(components),
+            limits=Limits(components, maker),
             aliases=_aliases(components),
             for_lifetimes=any(family.for_lifetimes for family in families),
             components=components,
             shares=components.weights,
         )
         mixture.maker = maker
+        mixture._formulas = formulas
         return mixture
 
     def __post_init__(self) -> None:
@@ -110,12 +115,23 @@ class UnivariateMixture(Family):
             own |= {self.components.title(name, j): value for name, value in of_row.items()}
         return own
 
+    def alone(self, component: int) -> Family:
+        """Return the formulas of one component, without its weight, as a family that takes the mixture's parameters."""
+        twin = self._twin()
+        twin.logpdf = partial(self._formulas.logpdf_of, component)
+        twin.tails = partial(self._formulas.tails_of, component) if self.tails else None
+        return twin
+
+    def _twin(self) -> UnivariateMixture:
+        twin = object.__new__(UnivariateMixture)
+        vars(twin).update(vars(self))
+        return twin
+
     @cached_property
     def smoothed(self) -> Family:
         if not self.irregular:
             return self
-        twin = object.__new__(UnivariateMixture)
-        vars(twin).update(vars(self))
+        twin = self._twin()
         twin.unsmoothed = self
         twin.params = {name: replace(domain, corner=None) for name, domain in self.params.items()}
         return twin
@@ -151,23 +167,36 @@ class _Formulas:
         ]
 
     def logpdf(self, x: Expr, *arguments: Expr) -> Expr:
-        terms = []
-        for weight, family, own in self._each(arguments):
-            term = m.log(weight) + family.logpdf(x, *own.values())
-            terms.append(term if family.support == self.support else m.where(_holds(family.support, x), term, -m.inf))
-        return log_sum(terms)
+        weights = [weight for weight, _, _ in self._each(arguments)]
+        return log_sum([m.log(weight) + self.logpdf_of(j, x, *arguments) for j, weight in enumerate(weights)])
+
+    def logpdf_of(self, component: int, x: Expr, *arguments: Expr) -> Expr:
+        """Return one component's log density, anywhere in the mixture's support."""
+        _, family, own = self._each(arguments)[component]
+        value = lift(family.logpdf(x, *own.values()))
+        return value if family.support == self.support else m.where(_holds(family.support, x), value, -m.inf)
 
     def tails(self, x: Expr, *arguments: Expr) -> Tails:
         lower, upper = [], []
-        for weight, family, own in self._each(arguments):
-            tails, support = family.require_tails("A mixture")(x, *own.values()), family.support
-            if support.low > self.support.low:
-                tails = choose(x < support.low if support.whole else x <= support.low, BELOW_ALL, tails)
-            if support.high < self.support.high:
-                tails = choose(x >= support.high, ABOVE_ALL, tails)
-            lower.append(m.log(weight) + tails[0])
-            upper.append(m.log(weight) + tails[1])
+        for j, (weight, _, _) in enumerate(self._each(arguments)):
+            log_below, log_above = self.tails_of(j, x, *arguments)
+            lower.append(m.log(weight) + log_below)
+            upper.append(m.log(weight) + log_above)
         return m.minimum(log_sum(lower), 0), m.minimum(log_sum(upper), 0)
+
+    def tails_of(self, component: int, x: Expr, *arguments: Expr) -> Tails:
+        """Return one component's log tails, anywhere in the mixture's support."""
+        _, family, own = self._each(arguments)[component]
+        formula, support = family.require_tails("A mixture"), family.support
+        if support.circular:
+            centre = own["loc"] if "loc" in self.components.shared else lift(0)
+            return _circular_tails(lambda angle: formula(angle, *own.values()), own["loc"], centre, x)
+        tails = formula(x, *own.values())
+        if support.low > self.support.low:
+            tails = choose(x < support.low if support.whole else x <= support.low, BELOW_ALL, tails)
+        if support.high < self.support.high:
+            tails = choose(x >= support.high, ABOVE_ALL, tails)
+        return lift(tails[0]), lift(tails[1])
 
     def mean(self, *arguments: Floats) -> Floats:
         terms = [weight * Parametric(family, own).first_moment() for weight, family, own in self._each(arguments)]
@@ -204,6 +233,17 @@ class _Formulas:
             guess = guesses(family, Sketch(values, values[:, 0], values[:, -1]))[0]
             params |= {components.title(name, j): value for name, value in zip(family.params, guess, strict=True)}
         return tuple(params[name] for name in components.domains())
+
+
+def _circular_tails(tails: Callable[[Expr], Tails], loc: Expr, centre: Expr, x: Expr) -> Tails:
+    """Return the log tails over the turn about `centre`, from a component's `tails` over the turn about its `loc`."""
+
+    def unwound(angle: Expr) -> Expr:  # the distribution function, which gains 1 with each turn
+        turns = m.floor((angle - loc) / (2 * m.pi) + 0.5)
+        return turns + m.exp(tails(angle - 2 * m.pi * turns)[0])
+
+    below = m.minimum(m.maximum(unwound(x) - unwound(centre - m.pi), 0), 1)
+    return m.log(below), m.log1p(-below)
 
 
 def _holds(support: Range, x: Expr) -> Expr:

@@ -108,4 +108,4 @@ def _translated(inner: Likelihood, outer: Likelihood, at: Floats, constants: Flo
     columns = dict(zip(coordinates.columns, constants.T, strict=True))
     frames = {name: (columns[f"origin {name}"], columns[f"unit {name}"]) for name in coordinates.framed}
     zeros = 0 * at[:, 0]  # give a fixed parameter an entry for each row
-    return np.column_stack([coordinates.working(name, params[name] + zeros, frames) for name in coordinates.free])
+    return np.column_stack([coordinates.coordinate(name, params, frames) + zeros for name in coordinates.free])
