@@ -15,8 +15,8 @@ from thetahat.data.outcomes import response_numbers
 from thetahat.data.table import Bounds, Table, data_columns
 from thetahat.errors import CensoredCell, DataError
 from thetahat.families.traits import Response
-from thetahat.models.formulas import conditions, factors, predictors
-from thetahat.models.formulas.expression import name_of
+from thetahat.models.formulas import conditions, factors, predictors, responses
+from thetahat.models.formulas.expression import Expression, name_of
 from thetahat.report.tables import Columns
 
 
@@ -27,7 +27,10 @@ class Scorer:
         self._result, self._quantiles, self._method = result, quantiles, method
         selection, keys = result.spec.selection, result.problem.sample.keys
         self._expression = predictors.response_of(result.spec.formulas)
-        self._is_computed = self._expression is not None and name_of(self._expression.tree) is None
+        self._parts = [] if self._expression is None else [self._expression]  # an expression for each response
+        if self._expression is not None and result.spec.has_several_responses:
+            self._parts = responses.split(self._expression)
+        self._is_computed = any(name_of(part.tree) is None for part in self._parts)
 
         # The file's columns, by what they are for
         has_groups = not isinstance(result.group_index, int)
@@ -183,7 +186,7 @@ class Scorer:
             spelt = [*(known.get(level_key(level), unseen) for level in levels.tolist()), unseen]
             return np.array(spelt, object)[codes], codes >= 0
         if self._is_computed:
-            values = self._computed(rows)
+            values = np.column_stack([self._computed(part, rows) for part in self._parts])
         else:
             values = np.column_stack([self._exact(rows, name)[0] for name in names])
         is_known = ~np.isnan(values).all(axis=1)
@@ -206,16 +209,15 @@ class Scorer:
         refuse_unseen(levels, column, positions, None)
         return as_array(levels)[np.nan_to_num(positions).astype(np.intp)], ~np.isnan(positions)
 
-    def _computed(self, rows: Table) -> np.ndarray:
-        """A response such as log(y) as one column, with NaN where a row lacks what it needs."""
-        assert self._expression is not None
-        is_lacking = np.any([np.zeros(len(rows), bool), *factors.gaps(rows, self._expression.names)], axis=0)
-        values = np.full(len(rows), np.nan)
-        if not is_lacking.all():
-            found = predictors.response_values(self._expression, rows, [is_lacking])
-            assert not isinstance(found, str)  # which is only for a response that is a column
-            values = np.where(is_lacking, np.nan, found[self._expression.text])
-        return values[:, None]
+    @staticmethod
+    def _computed(response: Expression, rows: Table) -> np.ndarray:
+        """A response such as log(y), with NaN where a row lacks what it needs."""
+        is_lacking = np.any([np.zeros(len(rows), bool), *factors.gaps(rows, response.names)], axis=0)
+        if is_lacking.all():
+            return np.full(len(rows), np.nan)
+        found = predictors.response_values(response, rows, [is_lacking])
+        values = rows.numbers(rows.find(found)) if isinstance(found, str) else found[response.text]
+        return np.where(is_lacking, np.nan, values)
 
 
 class _Some:

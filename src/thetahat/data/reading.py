@@ -61,7 +61,7 @@ def read(
         gaps = [np.isnan(column) for column in columns.values() if np.isnan(column.min())]
         skipped = either(unlabelled, *gaps, *(covariates or ()))
     elif selection.missing == "use":
-        skipped = np.logical_and.reduce([np.isnan(column) for column in y.values()])
+        skipped = either(np.logical_and.reduce([np.isnan(column) for column in y.values()]), *(covariates or ()))
     elif levels is not None:
         responses[0].require(y["x"], domains.REAL_LINE, "", None)
     dropped = 0 if skipped is None else int(skipped.sum())

@@ -150,6 +150,21 @@ class DirichletShares(PosteriorMethod):
         return shares.posterior(request.problem)
 
 
+class MatrixNormal(PosteriorMethod):
+    """A regression with several responses: exact from complete rows, and otherwise by data augmentation."""
+
+    is_conjugate = True
+
+    def supports(self, spec: Specification) -> bool:
+        return spec.has_several_responses
+
+    def find(self, request: PosteriorRequest) -> ParameterPosterior:
+        from thetahat.estimators.bayes import matrix_normal, regression_augmentation
+
+        method = regression_augmentation if request.problem.cross_products.has_gaps else matrix_normal
+        return method.posterior(request.problem)
+
+
 class Wishart(PosteriorMethod):
     """The multivariate normal under a normal-inverse-Wishart prior, from complete rows."""
 
@@ -212,6 +227,7 @@ METHODS: list[PosteriorMethod] = [
     ConjugateScalar(),
     GaussianLinear(),
     DirichletShares(),
+    MatrixNormal(),
     Wishart(),
     DataAugmentation(),
     VectorSampling(),

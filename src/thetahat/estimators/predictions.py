@@ -21,6 +21,8 @@ from thetahat.families.multivariate import AnyDistribution
 from thetahat.families.parametric import Parametric
 from thetahat.families.patchwork import Patchwork
 from thetahat.families.traits import Response
+from thetahat.models import coefficients
+from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.predictors import Covariates
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
@@ -90,7 +92,26 @@ def distribution(problem: Problem, estimates: Estimates, at: Conditions) -> AnyD
     family = problem.spec.family
     if family.response is Response.NUMBER:
         return univariate(problem, estimates, at)
+    if problem.spec.has_several_responses:
+        return family.make(_of_several_responses(problem, estimates, at), problem.sample.labels)
     return family.make(_usable_params(estimates.uncorrected or estimates, at.groups), problem.sample.labels)
+
+
+def design_at(at: Conditions) -> tuple[Design, Ints]:
+    """Return the design of a regression's mean, and the places of the entries' rows in it."""
+    assert at.covariates is not None
+    rows = np.arange(len(at.covariates.evaluator.table))[at.rows] if isinstance(at.rows, slice) else at.rows
+    return at.covariates.designs["mean"], rows
+
+
+def _of_several_responses(problem: Problem, estimates: Estimates, at: Conditions) -> dict[str, Numbers]:
+    """Return each entry's mean and covariance. The rows of one group share one matrix."""
+    groups, places = np.unique(coefficients.one_if_same(at.groups), return_inverse=True)
+    blank = np.where(estimates.status[groups] > Status.BOUNDARY, np.nan, 0)[:, None, None]
+    own = {name: values[groups] for name, values in estimates.params.items()}
+    design, rows = design_at(at)
+    mean = coefficients.means(design, coefficients.as_matrices(problem, own) + blank, places, rows)
+    return {"mean": mean, "cov": (own["cov"] + blank)[places]}
 
 
 def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distribution:
@@ -113,8 +134,8 @@ def _of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribu
         params = _usable_params(estimates, at.groups)
     else:
         assert isinstance(estimates.model, RegressionModel)
-        coefficients = {name: np.asarray(each) for name, each in _usable_params(estimates, slice(None)).items()}
-        params = dict(estimates.model.parameters(coefficients, at.groups, at.covariates, at.rows))
+        reported = {name: np.asarray(each) for name, each in _usable_params(estimates, slice(None)).items()}
+        params = dict(estimates.model.parameters(reported, at.groups, at.covariates, at.rows))
     params = family.for_row(params, at.known)
     if at.covariates and np.ndim(at.groups) == 1 and not at.is_checked:
         require_allowed(family, params, (estimates.status[at.groups] <= Status.BOUNDARY) & (choice == 0))

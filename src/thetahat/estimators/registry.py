@@ -6,6 +6,7 @@ from thetahat.estimators.gaussian import LeastSquares, Normal
 from thetahat.estimators.least_absolute import LeastAbsoluteErrors
 from thetahat.estimators.modes import PosteriorMode, VectorPosteriorMode
 from thetahat.estimators.newton import Newton
+from thetahat.estimators.vector_regression import VectorLeastSquares
 from thetahat.estimators.vectors import Categorical, Dirichlet, MultivariateNormal, MultivariateT, NormalWithGaps
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
@@ -28,6 +29,7 @@ ESTIMATORS: list[Estimator] = [
     NormalWithGaps(),
     MultivariateT(),
     Dirichlet(),
+    VectorLeastSquares(),
     LeastAbsoluteErrors(),
     PosteriorMode(maximum_likelihood),
     VectorPosteriorMode(maximum_likelihood),

@@ -1,5 +1,7 @@
 """A fit refers to its data without copying it, so work done later first checks that the data has not changed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from thetahat.errors import DataError
@@ -19,6 +21,8 @@ def require_unchanged(problem: Problem, fitted: Estimates) -> None:
     if not len(groups) or not problem.sample.source.is_in_memory:  # a stream checks itself on each pass
         return
     is_unchanged = _has_same_loglik if problem.spec.family.response is Response.NUMBER else _has_same_mean
+    if problem.spec.has_several_responses:
+        is_unchanged = _has_same_products
     if not is_unchanged(problem, fitted, groups):
         raise DataError(CHANGED)
 
@@ -50,3 +54,12 @@ def _has_same_mean(problem: Problem, fitted: Estimates, groups: Ints) -> bool:
     then = fitted.params["mean"][groups]
     rounding = 1e-9 * fitted.se["mean"][groups] + 1e-14 * abs(then)  # the sum may since have been compiled
     return bool(np.all(abs(now - then) <= rounding))
+
+
+def _has_same_products(problem: Problem, fitted: Estimates, groups: Ints) -> bool:
+    """Sum a regression's products again, and compare them with those that the problem has kept."""
+    then, now = problem.cross_products, replace(problem).cross_products
+    if then.patterns.products.shape != now.patterns.products.shape or not np.array_equal(then.origin, now.origin):
+        return False
+    pairs = (then.patterns.products, now.patterns.products), (then.provisional, now.provisional)
+    return all(np.allclose(old, new, rtol=1e-9, atol=1e-12 * abs(old).max()) for old, new in pairs)

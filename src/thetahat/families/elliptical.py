@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,7 @@ class Elliptical(Multivariate):
         loc: The centre, as (…, width).
         scatter: The scatter matrix, as (…, width, width). It is the normal's covariance.
         df: The degrees of freedom.
+        stretch: A factor of each entry's scatter, which is kept apart so that many entries can share one matrix.
     """
 
     is_from_sample = False  # whether it is the predictive of a sample alone, under Jeffreys' prior
@@ -62,19 +64,31 @@ class Elliptical(Multivariate):
         loc: Numbers,
         scatter: Numbers,
         df: Numbers = np.inf,
+        stretch: Numbers = 1.0,
     ) -> None:
         self.loc = np.asarray(loc)
-        self.scatter = np.asarray(scatter)
-        self.df = floats(df)
-        self.shape = np.broadcast_shapes(self.loc.shape[:-1], self.scatter.shape[:-2], self.df.shape)
+        self._matrix = np.asarray(scatter)
+        self.df, self.stretch = floats(df), floats(stretch)
+        self.shape = np.broadcast_shapes(
+            self.loc.shape[:-1], self._matrix.shape[:-2], self.df.shape, self.stretch.shape
+        )
         super().__init__(name, params, columns, self.loc.shape[-1])
 
-    def root(self, seen: Bools | None = None) -> Floats:
-        """Return the lower Cholesky factor of the scatter, `restricted` to the `seen` cells if those are given."""
+    @property
+    def scatter(self) -> Floats:
+        """The scatter matrix of each entry, or one for all."""
+        return _stretched(self._matrix, self.stretch)
+
+    def root(self) -> Floats:
+        """Return the lower Cholesky factor of the scatter."""
+        return _stretched(self._root(), np.sqrt(self.stretch))
+
+    def _root(self, seen: Bools | None = None) -> Floats:
+        """Return `root` before the stretch, and `restricted` to the `seen` cells if those are given."""
         if seen is None:
             seen = np.ones(self.width, bool)
-        is_usable = np.isfinite(self.scatter).all(axis=(-1, -2))  # groups without an estimate give NaN
-        root = np.linalg.cholesky(restricted(self.scatter, seen & is_usable[..., None]))
+        is_usable = np.isfinite(self._matrix).all(axis=(-1, -2))  # groups without an estimate give NaN
+        root = np.linalg.cholesky(restricted(self._matrix, seen & is_usable[..., None]))
         return np.where(is_usable[..., None, None], root, np.nan)
 
     def mahalanobis(self, x: Data) -> Mahalanobis:
@@ -84,32 +98,33 @@ class Elliptical(Multivariate):
         deviation = np.where(seen, rows - self.loc, 0)
         if seen.ndim > 1 and self._has_one_scatter:  # a filled gap adds nothing to the distance
             deviation, log_size = self._completed(deviation, seen)
-            root = self.root()
+            root = self._root()
         else:
-            root = self.root(seen)
+            root = self._root(seen)
             log_size = _log_determinant(root)
         whitened = _times(np.linalg.inv(root), deviation)
         squared = np.where(np.isinf(rows).any(axis=-1), np.inf, np.einsum("...i,...i->...", whitened, whitened))
-        return Mahalanobis(squared, np.sum(~np.isnan(rows), axis=-1), log_size)
+        cells = np.sum(~np.isnan(rows), axis=-1)
+        return Mahalanobis(squared / self.stretch, cells, log_size + cells * np.log(self.stretch) / 2)
 
     @property
     def _has_one_scatter(self) -> bool:
-        return self.scatter.ndim == 2 and bool(np.isfinite(self.scatter).all())
+        return self._matrix.ndim == 2 and bool(np.isfinite(self._matrix).all())
 
     def _completed(self, deviation: Floats, seen: Bools) -> tuple[Floats, Floats]:
         """Return deviations with their gaps filled, and the `log_size` of their seen cells, under one scatter."""
         from thetahat.families.completion import completed
 
         flat_seen = np.broadcast_to(seen, deviation.shape).reshape(-1, self.width)
-        filled, log_size = completed(deviation.reshape(-1, self.width), flat_seen, self.scatter)
+        filled, log_size = completed(deviation.reshape(-1, self.width), flat_seen, self._matrix)
         return filled.reshape(deviation.shape), log_size.reshape(deviation.shape[:-1])
 
     def _regression(self, rows: Floats, kept: Ints | slice) -> tuple[Floats, Floats]:
         """Return the seen cells' whitened deviations (…, width), and their covariances (…, width, kept) with others."""
         seen = _seen_cells(rows)
-        whitening = np.linalg.inv(self.root(seen))
+        whitening = np.linalg.inv(self._root(seen))
         whitened = _times(whitening, np.where(seen, rows - self.loc, 0))
-        return whitened, whitening @ (self.scatter[..., kept] * seen[..., None])
+        return whitened, whitening @ (self._matrix[..., kept] * seen[..., None])
 
     def filled(self, rows: Floats) -> Floats:
         seen = ~np.isnan(rows)
@@ -128,23 +143,23 @@ class Elliptical(Multivariate):
         """
         whitened, covariances = self._regression(rows, kept)
         loc = self.loc[..., kept] + _times(covariances.mT, whitened)
-        scatter = self.scatter[..., kept[:, None], kept] - covariances.mT @ covariances
+        scatter = self._matrix[..., kept[:, None], kept] - covariances.mT @ covariances
         columns = [self.names[place] for place in kept]
         if not self.df.ndim and np.isinf(self.df):
-            return Elliptical("multivariate_normal", {"mean": loc, "cov": scatter}, columns, loc, scatter)
+            cov = _stretched(scatter, self.stretch)
+            return Elliptical("multivariate_normal", {"mean": loc, "cov": cov}, columns, loc, cov)
 
         cells = np.sum(_seen_cells(rows), axis=-1)
         df = self.df + (self.width - cells - len(kept) if self.is_from_sample else cells)
-        stretch = np.where(np.isinf(df), 1, (self.df + np.vecdot(whitened, whitened)) / df)
-        scatter = scatter * stretch[..., None, None]
-        student = Elliptical("multivariate_t", {"df": df, "loc": loc, "scatter": scatter}, columns, loc, scatter, df)
+        stretch = np.where(np.isinf(df), self.stretch, (self.df * self.stretch + np.vecdot(whitened, whitened)) / df)
+        student = StretchedStudent(columns, loc, scatter, df, stretch)
         if self.is_from_sample:
             student.is_from_sample = True
             student.shared_df = (self.df if self.shared_df is None else self.shared_df) + cells
         return student
 
     def univariate(self) -> Distribution:
-        loc, scale = self.loc[..., 0][()], np.sqrt(self.scatter[..., 0, 0])
+        loc, scale = self.loc[..., 0][()], np.sqrt(self._matrix[..., 0, 0] * self.stretch)
         if np.isinf(self.df).all():
             return Parametric(named("normal"), {"mean": loc, "sd": scale})
         return Parametric(named("student_t"), {"df": np.minimum(self.df, NORMAL_DF), "loc": loc, "scale": scale})
@@ -177,7 +192,7 @@ class Elliptical(Multivariate):
         shape = sample_shape(size, self.shape)
         df = np.fmin(self.df, NORMAL_DF)
         standard = rng.standard_normal((*shape, self.width)) / np.sqrt(rng.chisquare(df, shape) / df)[..., None]
-        return self.loc + _times(self.root(), standard)
+        return self.loc + _times(self._root(), standard) * np.sqrt(self.stretch)[..., None]
 
     def _with_own_df(self, rows: Floats) -> Floats:
         """Move rows of a t with `shared_df` along their rays from the centre, to the same quantile of ours."""
@@ -203,6 +218,25 @@ class Elliptical(Multivariate):
         if np.isinf(self.df).all():
             return scipy.stats.multivariate_normal(self.loc, self.scatter)
         return scipy.stats.multivariate_t(self.loc, self.scatter, float(self.df))
+
+
+class StretchedStudent(Elliptical):
+    """A multivariate t whose entries have multiples of one matrix. Only `params` and `scatter` write them all out."""
+
+    def __init__(
+        self, columns: Sequence[Label] | None, loc: Floats, matrix: Floats, df: Numbers, stretch: Numbers
+    ) -> None:
+        super().__init__("multivariate_t", {}, columns, loc, matrix, df, stretch)
+        del self.params
+
+    @cached_property
+    def params(self) -> dict[str, Numbers]:  # type: ignore[override]
+        """The parameters, by name."""
+        return {"df": self.df[()], "loc": self.loc, "scatter": self.scatter}
+
+
+def _stretched(matrices: Floats, factors: Floats) -> Floats:
+    return matrices if not factors.ndim and factors == 1 else matrices * factors[..., None, None]
 
 
 def _seen_cells(rows: Floats) -> Bools:

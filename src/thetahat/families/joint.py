@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,10 +42,8 @@ class NormalInverseGamma:
     scale: float
 
     def __post_init__(self) -> None:
-        kappa = floats(self.kappa)
-        is_precision = is_covariance(kappa) if kappa.ndim == 2 else ABOVE_ZERO.contains(kappa).all()
         is_variance_prior = ABOVE_ZERO.contains(floats([self.shape, self.scale])).all()
-        if not (np.isfinite(floats(self.mean)).all() and is_precision and is_variance_prior):
+        if not (np.isfinite(floats(self.mean)).all() and _is_precision(self.kappa) and is_variance_prior):
             raise DataError("normal_inverse_gamma needs a finite mean, and positive kappa, shape and scale.")
 
     def for_size(self, k: int) -> tuple[Floats, Floats]:
@@ -69,8 +68,9 @@ class NormalInverseWishart:
     """The prior cov ~ inverse Wishart(df, scale), and given that, mean ~ multivariate_normal(mean, cov/kappa).
 
     Args:
-        mean: The centre, with one entry for each of the p columns. A dict or Series names them.
-        kappa: The number of rows that the centre is worth.
+        mean: The centre, with one entry for each of the p columns. A dict or Series names them. In a regression on k
+            terms it is the intercepts', with 0 for the rest; or a k × p matrix; or a dict of each response's k.
+        kappa: The number of rows that the centre is worth. In a regression: one number, a vector or a k × k matrix.
         df: The degrees of freedom, above p − 1.
         scale: A positive definite p × p matrix.
 
@@ -81,22 +81,41 @@ class NormalInverseWishart:
     """
 
     mean: Labelled
-    kappa: float
+    kappa: ArrayLike
     df: float
     scale: ArrayLike
 
     def __post_init__(self) -> None:
-        mean, scale = entries_of(self.mean), floats(self.scale)
-        arrays_agree = is_covariance(scale) and mean.shape == scale.shape[:1] and np.isfinite(mean).all()
-        if not (arrays_agree and self.kappa > 0 and self.df > len(mean) - 1):
+        mean, scale = self.centre, floats(self.scale)
+        arrays_agree = is_covariance(scale) and mean.ndim <= 2 and mean.shape[-1:] == scale.shape[:1]
+        if not (arrays_agree and np.isfinite(mean).all() and _is_precision(self.kappa) and self.df > len(scale) - 1):
             raise DataError(
                 "normal_inverse_wishart needs p means, a positive kappa, df above p − 1, "
                 "and a positive definite p × p scale."
             )
 
+    @property
+    def centre(self) -> Floats:
+        """The `mean` as an array, whose last axis is the columns'."""
+        return entries_of(self.mean).T if isinstance(self.mean, Mapping) else entries_of(self.mean)
+
+    def for_terms(self, k: int, unity: list[int]) -> tuple[Floats, Floats]:
+        """Return the mean (k, p) and the relative precision (k, k) of k terms. Those at `unity` add up to 1."""
+        mean, kappa = self.centre, floats(self.kappa)
+        if not {*mean.shape[:-1], *kappa.shape} <= {k} or (mean.ndim == 1 and mean.any() and not unity):
+            raise DataError(f"The mean and kappa of normal_inverse_wishart must fit the formula's {k} terms.")
+        if mean.ndim == 1:
+            mean = np.isin(np.arange(k), unity)[:, None] * mean
+        return mean, kappa if kappa.ndim == 2 else kappa * np.eye(k)
+
     def __repr__(self) -> str:
-        mean = entries_of(self.mean).tolist()
-        return f"normal_inverse_wishart(mean={mean}, kappa={self.kappa:g}, df={self.df:g}, scale=…)"
+        kappa = "…" if np.ndim(self.kappa) else f"{self.kappa:g}"
+        return f"normal_inverse_wishart(mean={self.centre.tolist()}, kappa={kappa}, df={self.df:g}, scale=…)"
+
+
+def _is_precision(given: ArrayLike) -> bool:
+    kappa = floats(given)
+    return bool(is_covariance(kappa) if kappa.ndim == 2 else kappa.ndim < 2 and ABOVE_ZERO.contains(kappa).all())
 
 
 JointPrior = NormalInverseGamma | NormalInverseWishart

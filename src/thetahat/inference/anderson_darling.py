@@ -50,11 +50,13 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
     by_group = (len(rows.sizes), -1)
     weights = rows.weights.reshape(by_group)
     if problem.spec.family.response is Response.VECTOR:
-        groups = np.arange(len(rows.sizes))[:, None] if group is None else group
-        x = values_of(sample, rows)
+        groups, x = group, values_of(sample, rows)
+        if not problem.covariates:  # the rows of a group share one distribution
+            groups = np.arange(len(rows.sizes))[:, None] if group is None else group
+            x = x.reshape(*by_group, x.shape[-1])
         vectors = fitted_at(problem, estimates, rows, groups)
         assert isinstance(vectors, Multivariate)
-        margins = _vector_odds(vectors, x.reshape(*by_group, x.shape[-1]))
+        margins = [odds.reshape(by_group) for odds in _vector_odds(vectors, x)]
         return np.sum([distance(odds, odds, weights) for odds in margins], axis=0)
 
     distribution = fitted_at(problem, estimates, rows, group)

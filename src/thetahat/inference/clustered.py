@@ -42,8 +42,12 @@ def meat(model: Likelihood, points: Floats, groups: Ints) -> Floats:
 
     It is NaN for a group that has one cluster. If every group has, that is refused.
     """
-    found = _scores(model, points, groups)
-    counts = np.bincount(found.problems, minlength=len(groups))
+    return meat_of(_scores(model, points, groups), len(groups))
+
+
+def meat_of(found: ClusterScores, problems: int) -> Floats:
+    """Return `meat`, given the clusters' scores in the order of their problems."""
+    counts = np.bincount(found.problems, minlength=problems)
     if counts.max() < 2:
         raise DataError(ONE_CLUSTER)
     products = np.array([scores.T @ scores for scores in np.split(found.scores, np.cumsum(counts)[:-1])])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.estimators import predictions
-from thetahat.estimators.registry import choose_estimator
+from thetahat.estimators.registry import choose_estimator, maximum_likelihood
 from thetahat.families.audit import audit, is_audited
 from thetahat.families.parametric import Parametric
 from thetahat.inference.debiasing import debiased
@@ -62,6 +62,11 @@ def _audit_family(problem: Problem, estimates: Estimates) -> None:
 
 def _with_sandwich_errors(problem: Problem, estimates: Estimates) -> Estimates:
     """Return the estimates with robust standard errors in the place of the model's."""
+    if problem.spec.has_several_responses:
+        from thetahat.inference.vector_sandwich import vector_sandwich
+
+        robust = vector_sandwich(problem, maximum_likelihood(problem) if problem.spec.debias else estimates)
+        return replace(estimates, se=robust.se, cov=robust.cov)
     if estimates.model is None:  # the sandwich needs the maximum's coordinates, which a closed form may not give
         searched = verdict.find_maximum(problem.model)
         estimates = replace(estimates, model=searched.model, points=searched.points)
@@ -74,7 +79,8 @@ def _refuse_bad_input(problem: Problem, estimates: Estimates) -> None:
         return
     if problem.covariates is not None:
         problem.covariates.evaluator.check()
-        _refuse_impossible_start(problem, estimates)
+        if problem.covariates.predictors.curves:
+            _refuse_impossible_start(problem, estimates)
     elif problem.spec.fixed and not problem.spec.selection.is_incomplete:
         _refuse_impossible_rows(problem, estimates)
 

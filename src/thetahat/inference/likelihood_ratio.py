@@ -26,6 +26,7 @@ from thetahat.inference.likelihood import nested
 from thetahat.inference.likelihood.corrections import gaussian_tail
 from thetahat.inference.nesting import Nesting
 from thetahat.inference.resampling import replicas
+from thetahat.inference.wilks import wilks_tail
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, GroupIndex, Ints
 
@@ -111,6 +112,8 @@ def _exact(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats | None:
         (value,) = inner.fixed.values()
         return np.where(np.isnan(w), np.nan, closed_forms.pvalues_from_total(large.problem, large.groups, value))
     theory = exact_theory(inner)
+    if outer.has_several_responses:
+        return _of_several_responses(small, large, w, df)
     if theory is ExactTheory.MULTIVARIATE_NORMAL and [*inner.fixed] == ["mean"]:
         return gaussian_tail(w, df, large.n, df + 1)
     if theory is ExactTheory.GAUSSIAN_LINEAR and outer.is_linear:
@@ -120,6 +123,18 @@ def _exact(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats | None:
         if sd_name in outer.fixed:
             return scipy.special.chdtrc(df, w)
     return None
+
+
+def _of_several_responses(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats | None:
+    """Return the exact test of some terms: Wilks', or χ² if the covariance is known."""
+    inner, outer = small.problem.spec, large.problem.spec
+    if "cov" in outer.fixed:
+        return scipy.special.chdtrc(df, w)
+    if "cov" in inner.fixed or inner.structure is not None or outer.structure is not None:
+        return None
+    p = len(large.problem.sample.labels)
+    terms = (large.parameters - p * (p + 1) // 2) / p
+    return wilks_tail(w, large.n, p, df / p, large.n - terms)
 
 
 def _corrected(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats:

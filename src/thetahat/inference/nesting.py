@@ -13,6 +13,7 @@ from thetahat.families.traits import Response
 from thetahat.typing import Floats, GroupIndex, Ints, Numbers
 
 if TYPE_CHECKING:
+    from thetahat.models.basis import Basis
     from thetahat.models.formulas.predictors import Covariates
     from thetahat.models.problem import Problem
     from thetahat.models.specification import Specification
@@ -42,6 +43,12 @@ class Part(NamedTuple):
         """Those of a problem that is known to have a formula."""
         assert self.problem.covariates is not None
         return self.problem.covariates
+
+    def basis(self, name: str) -> Basis:
+        """Return the coordinates of a parameter's linear formula."""
+        if self.spec.has_several_responses:
+            return self.problem.cross_products.basis.on(self.covariates.designs[name])
+        return self.problem.model.bases[name]
 
     @property
     def has_offsets(self) -> bool:
@@ -159,7 +166,7 @@ def _covers(larger: Part, counterpart: str, smaller: Part, name: str) -> bool:
 
 def _reachable(part: Part, name: str) -> Floats:
     """Return columns that span what a linear formula can be at `_some_rows`, with any level that cuts supply."""
-    basis = part.problem.model.bases[name]
+    basis = part.basis(name)
     columns = basis.expanded(_some_rows(part))
     return np.column_stack([columns, np.ones(len(columns))]) if basis.design.is_level_free else columns
 
@@ -169,7 +176,7 @@ def _absorbs(larger: Part, name: str, offset: Numbers) -> bool:
     if not (larger.has_offsets or np.any(offset)):
         return True
     larger.problem.sample.source.require_rows()
-    basis, rows = larger.problem.model.bases[name], _some_rows(larger)
+    basis, rows = larger.basis(name), _some_rows(larger)
     difference = offset - (np.zeros(len(rows)) if basis.design.offset is None else basis.design.offset[rows])
     return not difference.any() or _spans(_reachable(larger, name), difference[None])
 

@@ -26,6 +26,12 @@ def names_of(problem: Problem) -> list[str]:
     return [f"mean[{label}]:{term}" for label in problem.sample.labels for term in design_of(problem).names]
 
 
+def places_of(problem: Problem) -> dict[str, tuple[int, int]]:
+    """Return each coefficient's term and response, by its name."""
+    k = len(design_of(problem).names)
+    return {name: (place % k, place // k) for place, name in enumerate(names_of(problem))}
+
+
 def by_name(problem: Problem, matrices: Floats) -> dict[str, Floats]:
     """Return the entries of (…, k, p) matrices by name, each as (…)."""
     entries = np.moveaxis(matrices, (-1, -2), (0, 1)).reshape(-1, *matrices.shape[:-2])

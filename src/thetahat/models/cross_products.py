@@ -1,12 +1,12 @@
 """The sufficient statistics of a regression with several responses: the products of its k terms and p responses.
 
 The terms are taken in the coordinates of a `Basis`, and the responses as residuals from provisional coefficients. So
-neither offset data nor a close fit costs digits (iterative refinement: Björck, 1996, section 2.9).
+neither offset data nor a close fit costs digits: this is iterative refinement.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -16,7 +16,7 @@ from thetahat.families.traits import Response
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.absolute import AbsoluteErrorModel
 from thetahat.models.digesting import digest_of, sample_from
-from thetahat.models.formulas import factors, jacobian
+from thetahat.models.formulas import factors, jacobian, responses
 from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.predictors import Covariates, response_of
 from thetahat.models.plain import PlainModel
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from thetahat.data.sample import Sample
     from thetahat.data.source import Result
+    from thetahat.models.cross_products import CrossProducts
     from thetahat.models.likelihood import Likelihood
     from thetahat.typing import Data, Floats, Label, Numbers
 
@@ -66,13 +67,20 @@ class Problem:
         return kind(spec.family, sample, covariates, spec.fixed, spec.start, spec.links, bases, curves)
 
     @cached_property
+    def cross_products(self) -> CrossProducts:
+        """The sufficient statistics of a regression with several responses."""
+        from thetahat.models.cross_products import cross_products
+
+        return cross_products(self)
+
+    @cached_property
     def whole(self) -> Problem:
         """The problem with all its rows in memory, for what cannot be done in blocks. A streamed file is loaded."""
         if self.sample.source.is_in_memory:
             return self
         learnt = self.covariates.predictors.learnt if self.covariates else None
         whole = pose_in_memory(self.sample.source.materialize(self.sample), self.spec, learnt)
-        if whole.covariates:  # in the same coordinates
+        if whole.covariates and not self.spec.has_several_responses:  # in the same coordinates
             whole.model = self.model.recipe()(whole)
         return whole
 
@@ -81,7 +89,8 @@ class Problem:
         """What the Jacobian of a transformed response such as log(t) needs, for each group. Empty for any other."""
         digest = self.sample.source.digest
         if digest is None:
-            return jacobian.slope_facts(response_of(self.spec.formulas), self.sample)
+            slope_facts = responses.slope_facts if self.spec.has_several_responses else jacobian.slope_facts
+            return slope_facts(response_of(self.spec.formulas), self.sample)
         facts = digest.group_facts()
         return {name: facts[name] for name in jacobian.SLOPE_FACTS if name in facts}
 

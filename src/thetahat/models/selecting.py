@@ -13,7 +13,7 @@ from thetahat.data.misreadings import refuse_unused_data
 from thetahat.data.reading import NO_ROWS, read
 from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
-from thetahat.models.formulas import conditions, factors, predictors
+from thetahat.models.formulas import conditions, factors, predictors, responses
 from thetahat.models.formulas.expression import Expression, name_of
 
 if TYPE_CHECKING:
@@ -94,13 +94,15 @@ def _with_formulas(
     formulas.without_intercept = spec.without_intercept
 
     gaps = []
-    if selection.missing == "drop":
+    if selection.missing != "error":
         names = list(formulas.names)
         # A plain response has its gaps judged as it is read, where a blank may be an open end.
-        if response is not None and name_of(response.tree) is None:
+        if response is not None and name_of(response.tree) is None and selection.missing == "drop":
             names += map(str, in_response)
         gaps = factors.gaps(table, names)
-    if response is not None:
+    if response is not None and spec.has_several_responses:
+        selection = replace(selection, y=responses.values(response, table, gaps, selection.missing == "use"))
+    elif response is not None:
         weights = selection.references(table).get("w")
         values = predictors.response_values(response, table, gaps, None if weights is None else weights.numbers())
         selection = replace(selection, y=values)

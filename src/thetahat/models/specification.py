@@ -98,6 +98,11 @@ class Specification:
         return any(map(random_terms.has_random_terms, self.formulas.values()))
 
     @property
+    def has_several_responses(self) -> bool:
+        """Whether this is a regression of a normal vector, which has a matrix of coefficients and no `Likelihood`."""
+        return bool(self.formulas) and self.family.response is Response.VECTOR
+
+    @property
     def is_linear(self) -> bool:
         """Whether there is no formula but a linear one for the first parameter, without a link."""
         centre = next(iter(self.family.params))
@@ -140,6 +145,10 @@ def specify(
         add_model(spec, formula, link, fixed, start)
     if structure is not None:
         _add_structure(spec, structure)
+    if spec.has_several_responses:
+        from thetahat.models import several_responses
+
+        several_responses.check(spec)
     return spec
 
 
@@ -161,7 +170,9 @@ def add_model(
     """Check the arguments that name the family's parameters, and fill them in."""
     family = spec.family
     if family.response is not Response.NUMBER:
-        for name, given in (("formula", formula), ("start", start), (_robust_argument(spec), spec.cov == "robust")):
+        if formula is not None and family.gaussian is None:
+            raise DataError(f"formula is for families of one number and multivariate_normal, not for {family.name}.")
+        for name, given in (("start", start), (_robust_argument(spec), spec.cov == "robust" and formula is None)):
             if given:
                 raise DataError(f"{name} is for families of one number, not for {family.name}.")
 
@@ -226,7 +237,7 @@ def _prior_by_label(prior: OnePrior, labels: list[Label]) -> OnePrior:
     if isinstance(prior, NormalInverseWishart):
         mean_labels = labels_of(prior.mean)
         scale_labels = labels_of(prior.scale) or mean_labels
-        mean = arranged(entries_of(prior.mean), mean_labels, labels, "The prior's mean")
+        mean = arranged(prior.centre, mean_labels, labels, "The prior's mean")
         scale = arranged(entries_of(prior.scale), scale_labels, labels, "The prior's scale", 2)
         return replace(prior, mean=mean, scale=scale)
     if isinstance(prior, Elliptical) and prior.columns is not None:

@@ -70,7 +70,12 @@ def fit_page(fit: FitResult, columns: Columns, notes: list[str], options: Interv
     summary = more_entries(len(lines))
     if np.isfinite(fit.loglik):
         summary.append(f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}")
-        if fit.has_squares:
+        if fit.has_squares and spec.has_several_responses:
+            shares = [
+                f"{label} {number(r2)}" for label, r2 in zip(fit.problem.sample.labels, np.ravel(fit.r2), strict=True)
+            ]
+            summary.append(f"R²: {', '.join(shares[:MOST_COLUMNS])}{', …' * (len(shares) > MOST_COLUMNS)}")
+        elif fit.has_squares:
             summary.append(f"mean squared error {number(fit.mse)}, R² {number(fit.r2)}")
     return Page(title(fit, "fit"), f"{fit.status}: {fit.message}", [Grid(header, rows, label_count)], summary + notes)
 

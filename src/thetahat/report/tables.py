@@ -147,6 +147,9 @@ def _parameter_intervals(fit: FitResult, group: int, names: list[str], options: 
     if problem.spec.family.response != Response.NUMBER or problem.spec.prior is not None:
         intervals = {name: fit.table_interval(name, options) for name in fit.params}
         low, high = _flat_ends(intervals, problem.sample.labels)
+        if problem.spec.has_several_responses and problem.spec.prior is None:  # the coefficients come first
+            tested = fit.or_wald(partial(fit.intervals.responses.pvalues, group))
+            pvalues[: len(tested)] = tested
         return _ParameterIntervals(low, high, pvalues, [each.method for each in intervals.values()])
 
     # One search serves all the parameters.
@@ -174,6 +177,9 @@ def _flat_ends(intervals: Mapping[str, Interval], labels: Sequence[Label]) -> tu
 
 def _links(fit: FitResult) -> list[str]:
     """Return the link of each coefficient, and nothing for the other parameters."""
+    if fit.problem.spec.has_several_responses:
+        entries = flattened(fit.params, fit.problem.sample.labels)
+        return ["identity" if name.startswith("mean[") else "" for name in entries]
     model = fit.problem.model
     assert isinstance(model, RegressionModel)
     links = fit.problem.spec.shown_links

@@ -46,7 +46,9 @@ def require_holdable(problem: Problem) -> None:
     family, covariates = problem.spec.family, problem.covariates
     groups = len(problem.sample.rows.sizes)
     count = len(family.params) if family.response is Response.NUMBER else len(problem.sample.labels)
-    if covariates:
+    if covariates and problem.spec.has_several_responses:  # `cov`, which is much larger, is made on demand
+        count += len(covariates.designs["mean"].names)
+    elif covariates:
         count += sum(len(design.names) - 1 for design in covariates.designs.values())
         count += len(covariates.predictors.coefficients) - len(covariates.predictors.curves)
     cells_of_a_group = count if family.response is Response.LABELS else count**2

@@ -85,6 +85,7 @@ class BaseFit(FitPrintout[Number, Text, Same]):
                 maximum=self.intervals.fitted if self.debiased else None,
                 squares=self._squares_if_known(),
                 intervals=keeping.intervals(self.intervals, self.group_index),
+                widths=keeping.widths(self.intervals),
             )
         return Parts(self.problem, self.estimates, self.group_index, kept)
 

@@ -182,6 +182,8 @@ class FitEstimates(Result[Number, Text, Same]):
         """
         if self.kept is not None:
             return self.kept.squares is not None
+        if self.spec.has_several_responses:
+            return self.spec.prior is None and not self.problem.cross_products.has_gaps
         return bool(self.spec.formulas) and self.spec.is_normal
 
     @property
@@ -214,6 +216,10 @@ class FitEstimates(Result[Number, Text, Same]):
         if not self.has_squares:
             raise AttributeError("mse and r2 are for a Gaussian regression of complete data")
         with np.errstate(all="ignore"):
+            if self.spec.has_several_responses:
+                from thetahat.estimators.direct.vector_least_squares import mse_and_r2
+
+                return mse_and_r2(self.problem)
             self.require_unchanged()
             uncorrected = self.estimates.uncorrected or self.estimates
             assert isinstance(self.problem.model, RegressionModel)

@@ -16,6 +16,7 @@ from thetahat.inference.intervals import credible, tail_shares
 from thetahat.inference.likelihood_ratio import LikelihoodRatio, Nested, likelihood_ratio
 from thetahat.inference.quantiles import debiased_quantile
 from thetahat.inference.residuals import quantile_residuals
+from thetahat.inference.vector_residuals import standardized_residuals
 from thetahat.kernels import threads
 from thetahat.results.base import Number, Same, Text
 from thetahat.results.fit_estimates import FitEstimates
@@ -176,13 +177,16 @@ class FitInference(FitEstimates[Number, Text, Same]):
             seed: For counts and censored values, whose residuals are randomised.
 
         Returns:
-            One for each row that was fitted, in their order.
+            One for each row that was fitted, in their order. Several responses each have a column.
 
         Example:
             >>> th.fit([1.0, 5.0]).residuals().round(3).tolist()
             [-1.0, 1.0]
         """
         self.require_estimates()
+        if self.spec.has_several_responses:
+            self.require_unchanged()
+            return standardized_residuals(self.problem, self.estimates, self.group_index)
         if self.family.response is not Response.NUMBER and not self.spec.family.cuts:  # which give labels an order
             raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
         self.require_unchanged()

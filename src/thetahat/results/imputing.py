@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
+from thetahat.data.columns import either
 from thetahat.data.memory import as_rows
 from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
@@ -16,6 +18,7 @@ from thetahat.families import filling
 from thetahat.families.labelled import are_names
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.traits import Response
+from thetahat.models.formulas import factors, predictors, responses
 
 if TYPE_CHECKING:
     from thetahat.families.filling import Rows
@@ -64,10 +67,12 @@ def require_vectors(problem: Problem) -> None:
             f"impute fills a row's gaps from its other cells, so it is for the multivariate normal and t, not for "
             f"{family.name}. Use predict."
         )
+    if not responses.are_columns(predictors.response_of(problem.spec.formulas)):
+        raise DataError("impute fills columns, but a response is an expression. Make a column of it, and fit that.")
 
 
 def imputed(result: Imputer, table: Table) -> Imputed:
-    """Return the model's columns of a table, with conditional means in their gaps."""
+    """Return the model's columns of a table, with conditional means in their gaps, unless a row lacks a covariate."""
     names = response_names(result.problem, table)
     values = np.empty((len(table), len(names)))
     for place, name in enumerate(names):
@@ -76,9 +81,17 @@ def imputed(result: Imputer, table: Table) -> Imputed:
             where = table.locate(int(is_infinite.argmax()))
             raise DataError(f"Column {name!r}, {where}: nothing follows from an infinite value.")
     was_gap = np.isnan(values)
-    if was_gap.any():
-        conditions = predictions.place(result.problem, result.group_index, table)
-        for some, at in _parts(conditions, np.flatnonzero(was_gap.any(axis=1)), len(names)):
+    is_wanted, problem = was_gap.any(axis=1), result.problem
+    formulas = problem.covariates.predictors if problem.covariates else None
+    lacks_covariate = either(*factors.gaps(table, formulas.names)) if formulas else None
+    if lacks_covariate is not None:
+        is_wanted &= ~lacks_covariate
+    if is_wanted.any():
+        conditions = predictions.place(replace(problem, covariates=None), result.group_index, table)
+        if formulas:
+            conditions.covariates = formulas.on(table, lacks_covariate)
+            conditions.covariates.evaluator.check()
+        for some, at in _parts(conditions, np.flatnonzero(is_wanted), len(names)):
             distribution = result.distribution_at(at)
             assert isinstance(distribution, Multivariate)
             values[some] = distribution.filled(values[some])
@@ -107,7 +120,7 @@ def response_names(problem: Problem, table: Table) -> list[Hashable]:
     labels, names = problem.sample.labels, data_columns(table)
     keys = problem.sample.keys.columns if problem.sample.keys else {}
     others = [name for name in names if name not in keys]
-    is_by_place = not (are_names(labels) and are_names(names)) and len(others) == len(labels)
+    is_by_place = not (problem.covariates or (are_names(labels) and are_names(names))) and len(others) == len(labels)
     return others if is_by_place else [table.find(label) for label in labels]
 
 

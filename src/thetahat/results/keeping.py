@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from thetahat.models.problem import Problem
     from thetahat.models.specification import Specification
     from thetahat.optimize.estimates import Estimates
-    from thetahat.typing import GroupIndex, Ints
+    from thetahat.typing import Floats, GroupIndex, Ints
 
 # Up to these, saving a fit samples its posterior: rows times parameters, parameters, and groups.
 QUICK_CELLS, QUICK_PARAMETERS, QUICK_GROUPS = 50_000, 25, 30
@@ -66,7 +66,7 @@ def posterior(
 
 def _may_be_closed(spec: Specification, groups: int, free: int) -> bool:
     """Return whether the posterior may have a closed form, of a size worth keeping."""
-    if spec.formulas:
+    if spec.formulas and spec.selection.missing != "use":
         return may_be_conjugate(spec) and groups * free**2 <= MOST_CLOSED
     if spec.selection.missing == "use":
         return groups <= QUICK_GROUPS
@@ -88,6 +88,12 @@ def intervals(of_fit: Intervals, group: GroupIndex) -> KeptBounds | None:
     except DataError:  # the rows are no longer at hand
         return None
     return KeptBounds(bounds, np.broadcast_to(methods, len(names)), pvalues)
+
+
+def widths(of_fit: Intervals) -> tuple[Floats, Floats] | None:
+    """Return what the robust intervals of a regression with several responses need of its rows."""
+    spec = of_fit.problem.spec
+    return of_fit.responses.widths if spec.has_several_responses and spec.cov == "robust" else None
 
 
 def _are_intervals_worth_keeping(of_fit: Intervals, group: int) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.errors import RowsNeeded
 from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.estimators.direct.least_squares import EXACT
+from thetahat.estimators.direct.vector_least_squares import mse_and_r2
 from thetahat.estimators.posteriors import parameter_posterior
 from thetahat.inference import residuals
 from thetahat.inference.estimation import estimate
@@ -60,6 +61,7 @@ class Kept:
         maximum: The estimates of a debiased fit before their correction, for intervals.
         squares: A Gaussian regression's `mse` and `r2`, for each group.
         intervals: Those of a small fit's parameters.
+        widths: What widens the robust errors of a regression with several responses.
     """
 
     factor: Factor | None = None
@@ -67,6 +69,7 @@ class Kept:
     maximum: Estimates | None = None
     squares: tuple[Floats, Floats] | None = None
     intervals: KeptBounds | None = None
+    widths: tuple[Floats, Floats] | None = None
 
     def is_sufficient(self, problem: Problem) -> bool:
         """Return whether the whole likelihood is known without the rows."""
@@ -84,6 +87,8 @@ class Kept:
             intervals = KeptIntervals(problem, estimates, self.intervals)
         if self.maximum is not None:
             intervals.fitted = self.maximum
+        if self.widths is not None:
+            intervals.responses.widths = self.widths
         return intervals
 
     def has_posterior(self, problem: Problem) -> bool:
@@ -109,7 +114,8 @@ class Kept:
             digest, factor = squares.with_more(problem, self.factor, rows)
         both = Problem(problem.spec, sample_from(digest, problem.spec), problem.covariates)
         require_same_spellings(problem.sample, both.sample)
-        both.model = outlined(both, {})
+        if not problem.spec.has_several_responses:
+            both.model = outlined(both, {})
         return both, Kept(factor)
 
     def _require_updatable(self, problem: Problem) -> None:
@@ -126,11 +132,15 @@ class Kept:
         is_debiased = problem.spec.debias
         with threads.one_blas_thread():
             stand_in = self.solvable(problem)
+            if problem.spec.has_several_responses:
+                maximum = estimate(stand_in.with_changes(debias=False)) if is_debiased else None
+                kept = Kept(self.factor, maximum=maximum, squares=None if problem.spec.prior else mse_and_r2(stand_in))
+                return estimate(stand_in), kept
             estimates = _fitted_to_stand_in(problem, stand_in)
             maximum = _fitted_to_stand_in(problem, stand_in.with_changes(debias=False)) if is_debiased else None
             assert isinstance(stand_in.model, RegressionModel)
-            mse_and_r2 = residuals.squares(stand_in.model, estimates.params, is_debiased)
-        return estimates, Kept(self.factor, maximum=maximum, squares=mse_and_r2)
+            found = residuals.squares(stand_in.model, estimates.params, is_debiased)
+        return estimates, Kept(self.factor, maximum=maximum, squares=found)
 
 
 def _fitted_to_stand_in(problem: Problem, stand_in: Problem) -> Estimates:

@@ -10,11 +10,13 @@ from thetahat.data.digest import Digest
 from thetahat.data.memory import Columns, as_rows
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
+from thetahat.models.coefficients import design_of
 from thetahat.models.digesting import digest_of, merged
 from thetahat.models.formulas import offsets
 from thetahat.models.formulas.design import Coded, Design
 from thetahat.models.formulas.factors import Evaluator, require_distinct, stateful_calls
 from thetahat.models.formulas.predictors import Covariates, response_of
+from thetahat.models.moments import responses
 from thetahat.models.problem import Problem
 from thetahat.models.selecting import selected
 from thetahat.typing import Data, Floats, Ints
@@ -29,15 +31,14 @@ def are_sufficient(problem: Problem) -> bool:
     spec = problem.spec
     if (response := response_of(spec.formulas)) and stateful_calls(response):  # new rows would change the old ones
         return False
-    if spec.selection.weighting == "precision":  # the stand-in rows have frequencies
+    if spec.selection.weighting == "precision" or spec.selection.missing == "use":  # stand-ins are whole, and counted
         return False
     return bool(spec.formulas) and spec.is_normal and spec.is_linear and spec.cov == "model"
 
 
-def design_of(problem: Problem) -> Design:
-    """Return the design of the mean, which is the only one."""
-    assert problem.covariates
-    return problem.covariates.designs["mean"]
+def width_of(problem: Problem) -> int:
+    """Return the side of a group's factor."""
+    return 1 + len(design_of(problem).names) + len(problem.sample.labels)
 
 
 def are_kept(problem: Problem) -> bool:
@@ -46,14 +47,14 @@ def are_kept(problem: Problem) -> bool:
         return False
     terms = len(design_of(problem).names)
     is_quick = terms <= FEW_TERMS or len(problem.sample.rows) * terms**2 <= MOST_WORK
-    return is_quick and terms <= MOST_TERMS and len(problem.sample.rows.n) * (terms + 2) ** 2 <= MOST_CELLS
+    return is_quick and terms <= MOST_TERMS and len(problem.sample.rows.n) * width_of(problem) ** 2 <= MOST_CELLS
 
 
 @dataclass
 class Factor:
     """For each group the R of √w·[1, design, y − offset] = QR. Unlike sums of products, it keeps the condition."""
 
-    r: Floats  # (groups, terms + 2, terms + 2)
+    r: Floats  # (groups, 1 + terms + responses, 1 + terms + responses)
 
     def __add__(self, other: Factor) -> Factor:
         """Return the factor of both sets of rows."""
@@ -70,14 +71,16 @@ class Factor:
 def factor_of(problem: Problem) -> Factor:
     """Return the factor of rows in memory, taking a slice of them at a time."""
     rows, design = problem.sample.rows, design_of(problem)
-    width = len(design.names) + 2
+    width = width_of(problem)
     owners, roots = rows.owners, np.sqrt(rows.weights)
     r = np.zeros((len(rows.sizes), width, width))
     stride = max(CELLS // width, 8 * width)
     for first in range(0, len(rows), stride):
         own = slice(first, first + stride)
         places = rows["row"][own].astype(np.intp)
-        y = rows["x"][own] if design.offset is None else rows["x"][own] - design.offset[places]
+        y = np.array([column[own] for column in responses(rows)], float)
+        if design.offset is not None:
+            y -= design.offset[places]
         matrix = (np.vstack([np.ones(len(places)), design.dense(places), y]) * roots[own]).T
         groups, sizes = np.unique(owners[own], return_counts=True)
         starts = np.cumsum(sizes) - sizes
@@ -124,19 +127,26 @@ def stand_in(problem: Problem, factor: Factor) -> Problem:
     weights = n[n > 0] / (2 * pairs)
     means = r[:, :1, 1:] / r[:, :1, :1]
     steps = r[:, 1:, 1:] / np.sqrt(2 * weights)[:, None, None]
-    cells = means + np.concatenate([steps, -steps], axis=1)  # (groups, 2 × pairs, terms + 1)
-    *columns, y = np.ascontiguousarray(cells.reshape(-1, cells.shape[2]).T)
-    places = np.arange(len(y))
+    cells = means + np.concatenate([steps, -steps], axis=1)  # (groups, 2 × pairs, terms + responses)
+    columns, y = np.split(np.ascontiguousarray(cells.reshape(-1, cells.shape[2]).T), [len(old.names)])
+    places = np.arange(y.shape[1])
     numeric = {at: column for at, column in enumerate(columns) if at not in old.unity}
     design = Design(old.names, numeric, intercept=old.intercept, unity=old.unity)
     if old.unity and old.intercept is None:  # these must not be centred, as numeric columns are
         design.coded.append(Coded(np.array(old.unity), places, np.array([columns[at] for at in old.unity]), None))
     starts = np.append(0, np.cumsum(n > 0)) * cells.shape[1]
-    rows = Rows({"x": y, "w": np.repeat(weights, cells.shape[1]), "row": places}, starts)
+    rows = Rows(
+        {
+            **dict(zip(sample.rows.response_names, y, strict=True)),
+            "w": np.repeat(weights, cells.shape[1]),
+            "row": places,
+        },
+        starts,
+    )
     formulas = problem.covariates.predictors
-    no_offsets = {offsets.column_name(param): np.zeros(len(y)) for param in formulas.with_offsets}
+    no_offsets = {offsets.column_name(param): np.zeros(len(places)) for param in formulas.with_offsets}
     return Problem(
         problem.spec,
         Sample(rows, sample.support, sample.responses, sample.keys, is_checked=True),
-        Covariates(formulas, {"mean": design}, no_offsets, Evaluator(Columns({}, len(y)), formulas.learnt)),
+        Covariates(formulas, {"mean": design}, no_offsets, Evaluator(Columns({}, len(places)), formulas.learnt)),
     )

@@ -19,7 +19,7 @@ from thetahat.estimators.vectors import NormalWithGaps
 from thetahat.families.calls import generator
 from thetahat.families.elliptical import restricted
 from thetahat.models.moments import Moments, by_pattern
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.data.rows import Rows
@@ -85,7 +85,7 @@ def posterior(problem: Problem) -> AugmentedPosterior:
             expected_precision = np.linalg.inv(covs).mean(axis=(0, 1))
         except (np.linalg.LinAlgError, ValueError):  # the chain ran off, as it does where the posterior is improper
             continue
-        sizes[group] = _effective_size(means, covs)
+        sizes[group] = effective_size(means, covs)
         if sizes[group] >= LEAST_ESS:
             all_means[:, group] = means.reshape(-1, p)
             all_covs[:, group] = covs.reshape(-1, p, p)
@@ -112,7 +112,7 @@ def _starts(problem: Problem, prior: NormalInverseWishart | None) -> tuple[Float
     return np.where(np.isnan(mean), np.asarray(prior.mean), mean), np.where(np.isnan(cov), np.asarray(prior.scale), cov)
 
 
-def _effective_size(means: Floats, covs: Floats) -> float:
+def effective_size(means: Floats, covs: Floats) -> float:
     """Return the least effective number of draws among the means and log variances, by the method of batch means."""
     traces = np.concatenate([means, np.log(covs.diagonal(axis1=2, axis2=3))], axis=2)
     batch_means = traces.reshape(BATCHES, -1, CHAINS, traces.shape[-1]).mean(axis=1)
@@ -124,7 +124,7 @@ def _run_chains(
     rows: Rows, prior: NormalInverseWishart | None, mean: Floats, cov: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Return one group's means as (steps, chains, p), and its covariances as (steps, chains, p, p)."""
-    patterns = _Patterns(rows)
+    patterns = PatternSampler(*by_pattern(rows))
     mean = np.tile(mean, (CHAINS, 1))
     root = np.tile(np.linalg.cholesky(cov), (CHAINS, 1, 1))
     means, covs = [], []
@@ -137,15 +137,15 @@ def _run_chains(
     return np.array(means[WARM_UP:]), np.array(covs[WARM_UP:])
 
 
-class _Patterns:
+class PatternSampler:
     """One group's rows, summed within each pattern of missing cells, so that a step costs the same for any n.
 
     An orthogonal rotation turns a pattern's n rows into one for their mean and n − 1 contrasts. At most p contrasts
     carry the observed scatter. The others are 0 where seen, so that once filled their scatter is a Wishart.
     """
 
-    def __init__(self, rows: Rows) -> None:
-        self.is_seen, self.observed = by_pattern(rows)  # with a first axis of patterns
+    def __init__(self, is_seen: Bools, observed: Moments) -> None:
+        self.is_seen, self.observed = is_seen, observed  # with a first axis of patterns
         n, p = self.observed.n, self.is_seen.shape[1]
         if np.any(n != np.round(n)):
             raise DataError('A posterior with missing="use" needs weights that are whole numbers.')

@@ -26,7 +26,7 @@ def dirichlet_mode(problem: Problem) -> Estimates:
     is_unbounded = ~(posterior.alpha >= 1).all(axis=1) | np.isnan(p[:, 0])
     p = np.where(is_unbounded[:, None], np.nan, p)
     loglik = scipy.special.xlogy(counts_of(problem.sample.rows, levels), p).sum(axis=1)
-    estimates = _as_estimates({"p": p}, posterior.moments()[1], loglik, levels - 1, is_unbounded)
+    estimates = as_estimates({"p": p}, posterior.moments()[1], loglik, levels - 1, is_unbounded)
     estimates.mark((p == 0).any(axis=1), Status.BOUNDARY, "Some labels have probability 0 at the mode.")
     return estimates
 
@@ -43,10 +43,10 @@ def wishart_mode(problem: Problem) -> Estimates:
     squared_distance = np.linalg.solve(invertible, data.about(mean)).trace(axis1=1, axis2=2)
     loglik = -(squared_distance + data.n * np.linalg.slogdet(2 * np.pi * invertible).logabsdet) / 2
     params = {"mean": mean, "cov": np.where(is_unbounded[:, None, None], np.nan, cov)}
-    return _as_estimates(params, posterior.moments()[1], loglik, p + p * (p + 1) // 2, is_unbounded)
+    return as_estimates(params, posterior.moments()[1], loglik, p + p * (p + 1) // 2, is_unbounded)
 
 
-def _as_estimates(
+def as_estimates(
     params: dict[str, Floats], se: dict[str, Floats], loglik: Floats, free: int, is_unbounded: Bools
 ) -> Estimates:
     """Return a mode as estimates whose covariance is unknown."""

@@ -27,6 +27,7 @@ from thetahat.families.log_student import LogStudent
 from thetahat.families.parametric import Parametric
 from thetahat.families.traits import Gaussian, Response
 from thetahat.kernels.math import LOG_SQRT_2PI
+from thetahat.models.coefficients import leverages
 from thetahat.models.objective import information
 from thetahat.typing import Bools, Floats, Ints, Numbers
 
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from thetahat.models.specification import Specification
 
 KNOWN_SD_DF = 1e30  # a known sd is the limit of infinitely many degrees of freedom
-CELLS = 2**22  # numbers at a time
 
 
 class _ConjugatePrior(NamedTuple):
@@ -268,15 +268,7 @@ class LinearPosterior(ParameterPosterior):
         mean = design.times(self.centre, at.groups, rows) + np.zeros(len(rows))
         if design.offset is not None:
             mean += design.offset[rows]
-        leverage = np.empty(len(rows))
-        for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) * self._k**2 // CELLS):
-            columns = design.dense(rows[chunk]).T
-            if len(self.spread) == 1:
-                whitened = columns @ self.spread[0]
-            else:
-                whitened = (columns[:, None] @ self.spread[np.asarray(at.groups)[chunk]])[:, 0]
-            leverage[chunk] = np.vecdot(whitened, whitened)
-        return mean, leverage
+        return mean, leverages(design, self.spread, at.groups, rows)
 
     def function_quantiles(
         self, function: Callable[[Distribution], Numbers], at: Conditions, p: Floats

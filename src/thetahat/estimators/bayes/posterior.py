@@ -129,7 +129,7 @@ class ParameterPosterior(ABC):
         params = {name: value.reshape(-1, *value.shape[2:]) for name, value in drawn.items()}
         count = len(next(iter(drawn.values())))
         status = np.where(self.faults[groups] == "", Status.CONVERGED, Status.NOT_CONVERGED)
-        model = self.problem.model if self.problem.covariates else None
+        model = self.problem.model if self.problem.covariates and not self.problem.spec.has_several_responses else None
         return Estimates.of_values(np.tile(status, count), params, model)
 
     def nodes(self, groups: Ints) -> tuple[ByParameter, Floats]:

@@ -71,7 +71,11 @@ def joint_prior(problem: Problem) -> NormalInverseWishart | None:
     """Return the prior that the user gave, once it is checked. None stands for Jeffreys', |cov|^(−(p + 1)/2)."""
     given, p = problem.spec.prior, len(problem.sample.labels)
     prior = distribution_from(given) if isinstance(given, str) else given
-    if prior is None or (isinstance(prior, NormalInverseWishart) and np.asarray(prior.mean).shape == (p,)):
+    if prior is None:
+        return None
+    if isinstance(prior, NormalInverseWishart) and prior.centre.shape[-1] == p:
+        if not problem.spec.formulas and (prior.centre.ndim > 1 or np.ndim(prior.kappa)):
+            raise DataError("Without a formula, normal_inverse_wishart takes one mean for each column, and one kappa.")
         return prior
     raise DataError(f"The prior of a multivariate_normal must be a normal_inverse_wishart in {p} dimensions.")
 
@@ -86,7 +90,7 @@ def updated(prior: NormalInverseWishart | None, data: Moments) -> tuple[Moments,
     """Return the posterior's kappa, mean and scale, and its degrees of freedom."""
     if prior is None:
         return data, data.n - 1
-    as_data = Moments(np.array([float(prior.kappa)]), floats(prior.mean)[None], floats(prior.scale)[None])
+    as_data = Moments(floats([prior.kappa]), prior.centre[None], floats(prior.scale)[None])
     return as_data.merged(data), prior.df + data.n
 
 
@@ -114,14 +118,14 @@ def posterior(problem: Problem) -> WishartPosterior:
 
     evidence = None
     if prior is not None:
-        before = _log_normaliser(prior.kappa, prior.df, floats(prior.scale))
-        after = _log_normaliser(combined.n, df, combined.scatter)
+        before = log_normaliser(floats(prior.kappa), prior.df, floats(prior.scale))
+        after = log_normaliser(combined.n, df, combined.scatter)
         evidence = after - before - n * mean.shape[1] / 2 * np.log(np.pi)
     faults = improper_unless(exists, "cov")
     return WishartPosterior(problem, faults, combined, df, priors=described(problem, prior), evidence=evidence)
 
 
-def _log_normaliser(kappa: Numbers, df: Numbers, scale: Floats) -> Floats:
+def log_normaliser(kappa: Numbers, df: Numbers, scale: Floats) -> Floats:
     """Return the log of a normal-inverse-Wishart's normalising constant, less terms that the evidence simplifies."""
     p = scale.shape[-1]
     log_gammas = scipy.special.gammaln((np.asarray(df)[..., None] - np.arange(p)) / 2).sum(axis=-1)

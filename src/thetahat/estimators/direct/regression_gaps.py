@@ -1,6 +1,5 @@
-"""Regression with several responses of which some are missing, by EM (Little and Rubin, 2002, section 11.4)."""
+"""Regression with several responses of which some are missing, by EM (Little and Rubin, 2002)."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,15 +13,19 @@ from thetahat.estimators.direct.elliptical import (
     groups_to_solve,
     iterate_em,
 )
-from thetahat.estimators.direct.vector_least_squares import EXACT, collinearity, undetermined_terms
+from thetahat.estimators.direct.vector_least_squares import (
+    EXACT,
+    CoefficientCovariance,
+    collinearity,
+    undetermined_terms,
+)
 from thetahat.families.elliptical import restricted
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models import coefficients
 from thetahat.models.cross_products import Patterns, least_squares
 from thetahat.models.problem import Problem
-from thetahat.optimize.covariance import LazyCovariance
 from thetahat.optimize.estimates import Estimates, Status
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Floats
 
 TOO_FEW = (
     "Too few rows have {} for the terms and the other responses, so the likelihood grows without bound. "
@@ -36,7 +39,7 @@ def fit_regression_with_gaps(problem: Problem) -> Estimates:
     for argument, is_given in (("debias", spec.debias), ("structure", spec.structure is not None)):
         if is_given:
             raise DataError(
-                f"{argument} is not available for a regression with missing responses. Drop those rows, or leave it out."
+                f"{argument} is not available with missing responses. Drop those rows, or leave it out."
             )
     _, k, p = sums.provisional.shape
     steps, squares = sums.marginal_fit()
@@ -49,7 +52,7 @@ def fit_regression_with_gaps(problem: Problem) -> Estimates:
     params["cov"] = np.array([solution.params[1] for solution in solutions])
     is_free = np.repeat([True, not spec.fixed], [k * p, p * (p + 1) // 2])
     to_coefficients = sums.basis.to_coefficients @ np.array([fit.spread for fit in fits])
-    cov = InCoefficients(len(groups), InverseInformation(len(groups), solutions, is_free), to_coefficients, p)
+    cov = CoefficientCovariance(len(groups), InverseInformation(len(groups), solutions, is_free), to_coefficients, p)
     return Estimates(
         status=np.array([solution.status for solution in solutions]),
         params=params,
@@ -123,7 +126,9 @@ def _solve(problem: Problem, rows: GappedRows, step: Floats, squares: Floats) ->
         loglik = np.inf if status is Status.NO_MAXIMUM else np.nan
         return Solution([np.full((p, k), np.nan), np.full((p, p), np.nan)], loglik, None, status, message)
     first_cov = np.diag(squares / (rows.n @ rows.seen)) if held is None else np.asarray(held)
-    solution = iterate_em(partial(rows.updated, held is not None), np.linalg.solve(rows.spread, step).T, first_cov, labels)
+    solution = iterate_em(
+        partial(rows.updated, held is not None), np.linalg.solve(rows.spread, step).T, first_cov, labels
+    )
     if solution.status == Status.CONVERGED:
         solution.loglik = rows.log_likelihood(*solution.params)
         solution.information = partial(rows.information, *solution.params)
@@ -149,21 +154,3 @@ def _fault(problem: Problem, rows: GappedRows, squares: Floats) -> tuple[Status,
         cause = f"No row has both {labels[i]!r} and {labels[j]!r}"
         return Status.NOT_IDENTIFIED, f"{cause}, so the covariance cannot be determined."
     return Status.CONVERGED, ""
-
-
-@dataclass(eq=False)
-class InCoefficients(LazyCovariance):
-    """A covariance whose first entries are each response's slopes, carried to the coefficients of the user's terms."""
-
-    of_slopes: LazyCovariance
-    to_coefficients: Floats  # (groups, k, k)
-    responses: int
-
-    def compute(self, groups: Ints) -> Floats:
-        matrices = self.of_slopes(groups)
-        for matrix, change in zip(matrices, self.to_coefficients[groups], strict=True):
-            jacobian = np.eye(len(matrix))
-            size = self.responses * len(change)
-            jacobian[:size, :size] = np.kron(np.eye(self.responses), change)
-            matrix[:] = jacobian @ matrix @ jacobian.T
-        return matrices

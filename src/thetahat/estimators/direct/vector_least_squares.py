@@ -27,20 +27,40 @@ COLLINEAR = "The rows cannot determine the coefficients of {}. Terms are colline
 
 
 @dataclass(eq=False)
-class KroneckerCovariance(LazyCovariance):
-    """The covariance of the coefficients, cov ⊗ (XᵀX)⁻¹, and then that of the noise's parameters."""
+class CoefficientCovariance(LazyCovariance):
+    """The covariance of the estimates: each response's coefficients in turn, and then the noise's parameters.
 
-    spread: Floats  # (groups, k, k): a root of (XᵀX)⁻¹
+    It is held for the *slopes* of uncorrelated terms, x·spread, in which it keeps its digits.
+    """
+
+    of_slopes: Covariance
+    spread: Floats  # (groups, k, k): coefficients = spread·slopes
+    responses: int
+
+    def compute(self, groups: Ints) -> Floats:
+        matrices, spread = np.array(self.of_slopes(groups)), self.spread[groups]
+        count, side, _ = matrices.shape
+        size = self.responses * spread.shape[-1]
+        for _ in range(2):  # its rows, and then its columns
+            by_response = matrices[:, :size].reshape(count, self.responses, -1, side)
+            matrices[:, :size] = (spread[:, None] @ by_response).reshape(count, size, side)
+            matrices = matrices.mT
+        return matrices
+
+
+@dataclass(eq=False)
+class _OfOrthonormalSlopes(LazyCovariance):
+    """The covariance from complete rows: cov ⊗ I for the slopes, which are uncorrelated with the noise's parameters."""
+
     cov: Floats  # (groups, p, p)
+    terms: int
     of_noise: Covariance  # that of a fit to the residuals, whose first p entries are a mean's
 
     def compute(self, groups: Ints) -> Floats:
         p = self.cov.shape[-1]
-        size = p * self.spread.shape[-1]
-        of_noise = self.of_noise(groups)[:, p:, p:]
-        inverse_gram = self.spread[groups] @ self.spread[groups].mT
+        size, of_noise = p * self.terms, self.of_noise(groups)[:, p:, p:]
         matrices = np.zeros((len(groups), size + of_noise.shape[1], size + of_noise.shape[1]))
-        matrices[:, :size, :size] = np.einsum("gij,gab->giajb", self.cov[groups], inverse_gram).reshape(-1, size, size)
+        matrices[:, :size, :size] = np.kron(self.cov[groups], np.eye(self.terms))
         matrices[:, size:, size:] = of_noise
         return matrices
 
@@ -64,7 +84,7 @@ def fit_vector_least_squares(problem: Problem) -> Estimates:
         noise.status,
         coefficients.by_name(problem, values) | {name: noise.params[name] for name in names},
         coefficients.by_name(problem, errors) | {name: noise.se[name] for name in names},
-        KroneckerCovariance(len(n), spread, cov, noise.cov),
+        CoefficientCovariance(len(n), _OfOrthonormalSlopes(len(n), cov, k, noise.cov), spread, p),
         noise.loglik,
         k * p + noise.free,
         noise.messages,

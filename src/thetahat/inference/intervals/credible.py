@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
+from thetahat.estimators import predictions
+from thetahat.estimators.bayes.posterior import distinct_groups
 from thetahat.families.traits import Response
 from thetahat.inference import targets
 from thetahat.inference.intervals import vectors
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     Quantiles = Callable[[ParameterPosterior, Question, Floats], Floats]  # of a function, as (2, entries)
 
 CELLS = 2**21  # draws × entries at a time
+ROW_DRAWS = 4000  # for a function of a vector's distribution, which takes them one at a time
 PROBES = 9  # between an interval's ends, at which a function of one parameter must be monotone
 SCORES = np.linspace(-5, 5, 1025)  # normal scores of one parameter, at which any other function is read
 KNOT_SPACING = 16  # of those; the parameter's quantiles between the knots are interpolated
@@ -41,6 +44,8 @@ def credible(posterior: ParameterPosterior, index: GroupIndex, of: str | Functio
         return Request(problem, example, index, rows, partial(_answer, posterior, p, method)).interval(of)
 
     groups = np.atleast_1d(np.arange(len(posterior.faults))[index])
+    if callable(of) and problem.covariates is not None:
+        return from_ends(_at_rows(posterior, predictions.place(problem, index, rows), of, p), method)
     if callable(of):
         drawn = posterior.as_estimates(REPEATS, groups, rng)
         values = np.array([vectors.value_at(problem, drawn, draw, of) for draw in range(len(drawn.status))])
@@ -51,6 +56,15 @@ def credible(posterior: ParameterPosterior, index: GroupIndex, of: str | Functio
         quantiles = posterior.quantile(name, without_open_ends(p), groups)
         ends = with_open_ends(quantiles, p, *vectors.range_of(problem, name))
     return from_ends(ends[:, 0] if isinstance(index, int) else ends, method)
+
+
+def _at_rows(posterior: ParameterPosterior, at: predictions.Conditions, function: Function, p: Floats) -> Floats:
+    """Return the quantiles of a function of the rows' distributions, in a regression with several responses."""
+    groups, positions = distinct_groups(at)
+    drawn = posterior.as_estimates(ROW_DRAWS, groups, np.random.default_rng(0))
+    conditions = (replace(at, groups=draw * len(groups) + positions) for draw in range(ROW_DRAWS))
+    values = [function(predictions.distribution(posterior.problem, drawn, each)) for each in conditions]
+    return with_open_ends(np.quantile(np.array(values), p, axis=0), p)
 
 
 def _one_draw(posterior: ParameterPosterior, rng: np.random.Generator) -> Estimates:

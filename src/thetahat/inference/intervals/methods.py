@@ -22,13 +22,14 @@ from thetahat.inference.intervals.bootstrap import bootstrap
 from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.intervals.likelihood import LikelihoodIntervals, has_supremum
 from thetahat.inference.intervals.posing import Request, parameter_named
-from thetahat.inference.intervals.questions import Bounds, Question
+from thetahat.inference.intervals.questions import Bounds, Question, as_table
 from thetahat.inference.intervals.wald import Pivot, wald
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Bools, Data, Floats, GroupIndex
 
 if TYPE_CHECKING:
     from thetahat.inference.entrywise import Function
+    from thetahat.inference.intervals.responses import ResponseIntervals
     from thetahat.models.problem import Problem
 
 METHODS = ("exact", "r*", "profile", "wald", "bootstrap")  # that a user can ask for
@@ -81,11 +82,20 @@ class Intervals:
         """The methods that search the likelihood."""
         return LikelihoodIntervals(self.problem, self.reported, self.fitted)
 
+    @cached_property
+    def responses(self) -> ResponseIntervals:
+        """The methods of a regression with several responses."""
+        from thetahat.inference.intervals.responses import ResponseIntervals
+
+        return ResponseIntervals(self.problem, self.fitted, _robust_widths)
+
     def of(self, index: GroupIndex, of: str | Function, p: Floats, rows: Data, method: str | None) -> Interval:
         """Return the interval of a parameter's name or of a function, in the shape that its estimate has."""
         problem = self.problem
         if problem.spec.family.response is Response.NUMBER:
             return Request(problem, self.reported, index, rows, partial(self.answer, p=p, method=method)).interval(of)
+        if problem.spec.has_several_responses:
+            return self.responses.of(index, of, p, rows, method)
         if callable(of):
             return vectors.of_function(problem, self.fitted, index, of, p, method)
         name = parameter_named(problem.spec.family, self.reported.params, of, rows).name
@@ -247,6 +257,10 @@ class Intervals:
             return self._clustered(question, pivot) if is_clustered else self._robust(question, pivot)
         return large.adjusted(self.problem.model, self.likelihood.optimum.points, question, pivot)
 
+    def robust_pivot(self, question: Question) -> Pivot:
+        """Return the sandwich's pivot, widened for a small sample."""
+        return self._pivot(Route.ROBUST, question)
+
     def _robust(self, question: Question, pivot: Pivot) -> Pivot:
         """Widen the sandwich's pivot for a small sample: by the jackknife if it can be had, or as Student's t does."""
         model, searched = self.problem.model, self.likelihood.searched
@@ -291,3 +305,12 @@ class Intervals:
         domains = family.working | family.params
         ranges = {name: (d.range.low, d.range.high) for name, d in domains.items() if not d.range.circular}
         return np.transpose([ranges.get(name, (-np.inf, np.inf)) for name in question.names or ()])
+
+
+def _robust_widths(problem: Problem) -> tuple[Floats, Floats]:
+    """Return how much a robust fit widens each parameter's standard error, and the df, as (groups, parameters)."""
+    estimates = estimate(problem)
+    errors = as_table(estimates.se)
+    groups = np.repeat(np.arange(len(errors)), errors.shape[1])
+    pivot = Intervals(problem, estimates).robust_pivot(Question(groups, [*estimates.params] * len(errors)))
+    return pivot.error.reshape(errors.shape) / errors, np.reshape(pivot.df, errors.shape)

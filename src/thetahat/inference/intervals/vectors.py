@@ -54,7 +54,13 @@ def of_parameter(
 
 
 def of_function(
-    problem: Problem, fitted: Estimates, index: GroupIndex, function: Function, p: Floats, method: str | None
+    problem: Problem,
+    fitted: Estimates,
+    index: GroupIndex,
+    function: Function,
+    p: Floats,
+    method: str | None,
+    at: predictions.Conditions | None = None,
 ) -> Interval:
     """Return the bootstrap interval of a function of one group's distribution: BCa by default, or else percentiles."""
     if method not in (None, "bootstrap") or not isinstance(index, int):
@@ -63,11 +69,11 @@ def of_function(
     values, parameters = [], []
     for batch, refits in refitted(problem, fitted, index, generator(problem.spec.seed)):
         usable = np.flatnonzero(refits.status <= Status.BOUNDARY)
-        values += [value_at(batch, refits, group, function) for group in usable.tolist()]
+        values += [value_at(batch, refits, group, function, at) for group in usable.tolist()]
         parameters.append(np.hstack([each[usable].reshape(len(usable), -1) for each in refits.params.values()]))
 
     if method is None and len(values) > REPEATS / 2:
-        centre, n = value_at(problem, fitted, index, function), problem.sample.rows.n[index]
+        centre, n = value_at(problem, fitted, index, function, at), problem.sample.rows.n[index]
         low, high = bca_bounds(np.array(values, float), centre, np.vstack(parameters), n, p)
     else:
         low, high = percentiles(np.array(values), p)
@@ -75,13 +81,18 @@ def of_function(
     return Interval(low if p[0] > 0 else -np.inf, high if p[1] < 1 else np.inf, name)
 
 
-def value_at(problem: Problem, estimates: Estimates, group: int, function: Function) -> Floats:
-    """Return the function of one group's distribution."""
-    return np.asarray(function(predictions.distribution(problem, estimates, predictions.Conditions(group))))
+def value_at(
+    problem: Problem, estimates: Estimates, group: int, function: Function, at: predictions.Conditions | None = None
+) -> Floats:
+    """Return the function of one group's distribution, which in a regression is that of the rows `at`."""
+    at = predictions.Conditions(group) if at is None else replace(at, groups=group)
+    return np.asarray(function(predictions.distribution(problem, estimates, at)))
 
 
 def range_of(problem: Problem, name: str) -> tuple[Numbers, float]:
     """Return the least and the greatest value that each of a parameter's entries can have."""
+    if name not in problem.spec.family.params:  # a coefficient
+        return -np.inf, np.inf
     match problem.spec.family.params[name].kind:
         case DomainKind.COVARIANCE:
             is_variance = np.eye(len(problem.sample.labels), dtype=bool)

@@ -70,7 +70,7 @@ def values(left: Expression, table: Table, skipped: list[Bools], allows_gaps: bo
 
 
 def slope_facts(left: Expression | None, sample: Sample) -> dict[str, Floats]:
-    """Return the `jacobian.SLOPE_FACTS` of all the responses together. The slopes are 1, −1, or 0 for an unusable one."""
+    """Return the `jacobian.SLOPE_FACTS` of all the responses together. A slope is 1, −1, or 0 if unusable."""
     if left is None or are_columns(left):
         return {}
     found = [jacobian.slope_facts(each, one_response(sample, place)) for place, each in enumerate(split(left))]

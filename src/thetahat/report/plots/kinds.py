@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from thetahat.families.traits import Response
-from thetahat.report.plots import labels, marginal, parameters, regression, vectors
+from thetahat.report.plots import labels, marginal, parameters, regression, responses, vectors
 from thetahat.report.plots.view import View
 
 Panel = Callable[..., None]  # takes the canvas, the view, and then its own options
@@ -21,11 +21,23 @@ def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
     kinds = {"prior": _Kind(parameters.prior, view.is_posterior)}
     if view.family.levels is not None:
         kinds |= _of_bound_labels(view)
+    elif view.problem.spec.has_several_responses:
+        kinds |= _of_several_responses(view)
     else:
         kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
     suitable = {name: kind.panel for name, kind in kinds.items() if kind.suits}
     usual = [name for name in suitable if kinds[name].is_usual]
     return suitable, usual or list(suitable)[:1]
+
+
+def _of_several_responses(view: View) -> dict[str, _Kind]:
+    is_fit, has_curve = not view.is_posterior, bool(regression.covariates_of(view))
+    return {
+        "curve": _Kind(responses.curves, has_curve),
+        "residuals": _Kind(responses.residuals, is_fit, not has_curve),
+        "ellipses": _Kind(responses.ellipses, is_fit and len(view.problem.sample.labels) > 1),
+        "qq": _Kind(responses.distances, is_fit),
+    }
 
 
 def _of_vectors(view: View) -> dict[str, _Kind]:

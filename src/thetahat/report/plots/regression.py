@@ -150,14 +150,14 @@ def _censored(axes: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colo
 def _fitted(view: View, new: dict[str, np.ndarray], is_rate: bool, level: float) -> tuple[Numbers, np.ndarray, str]:
     """Return the curve at the `new` rows, the (2, rows) ends of its band, and the band's label."""
     result = view.result
-    model = result.distribution(new) if is_fit(result) else result.predict(new)
+    model = view.of_response(result.distribution(new) if is_fit(result) else result.predict(new))
     centre = model.mean() if view.discrete else model.quantile(0.5)
     if is_rate:
         interval = result.interval(lambda d: d.mean(), level, rows=new)
         return centre, np.array(interval), f"{100 * level:g}% interval for the mean"
     meaning = f"{100 * level:g}% prediction interval"
     try:
-        model = model if view.is_posterior else result.predict(new)
+        model = model if view.is_posterior else view.of_response(result.predict(new))
     except DataError:  # a fit can have a maximum and yet no proper posterior
         meaning += ", estimates taken as exact"
     return centre, np.array([model.quantile(0.5 + side * level / 2) for side in (-1, 1)]), meaning

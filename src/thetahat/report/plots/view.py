@@ -93,6 +93,11 @@ class View:
         """Return the same as `model`, for a family that may be of vectors."""
         return result.distribution() if is_fit(result) else result.predict()
 
+    def of_response(self, distribution: AnyDistribution) -> Distribution:
+        """Return the distribution of the one response that is drawn."""
+        assert isinstance(distribution, Distribution)
+        return distribution
+
     def of_rows(self, result: Result) -> Distribution:
         """Return the distribution of each of the `few`, before truncation."""
         if not self.is_conditional:

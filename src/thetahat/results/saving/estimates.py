@@ -6,11 +6,12 @@ import numpy as np
 
 from thetahat.estimators.bayes.vector_draws import shapes_of
 from thetahat.estimators.registry import choose_estimator
-from thetahat.families.domains import DomainKind, Range, is_covariance
+from thetahat.families.domains import REAL_LINE, DomainKind, Range, is_covariance
 from thetahat.families.family import Family
 from thetahat.families.limits import Limit
 from thetahat.families.traits import Response
 from thetahat.families.vector import VectorFamily
+from thetahat.models.coefficients import names_of
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.covariance import Covariance, DenseCovariance
@@ -130,8 +131,14 @@ def _read_values(node: Node, problem: Problem, family: Family, regression: Regre
 
     params = {}
     names = regression.names if regression else family.params
+    coefficients = names_of(problem) if problem.spec.has_several_responses else []
+    if coefficients:
+        names = [*coefficients, *(name for name in names if name != "mean")]
     for place, (name, each) in enumerate(node["params"].fields(names).items()):
-        if isinstance(family, VectorFamily):
+        if place < len(coefficients):
+            params[name] = each.numbers(count)
+            _check_numbers(each, params[name], REAL_LINE, status)
+        elif isinstance(family, VectorFamily):
             params[name] = each.numbers(count, *shapes_of(problem)[name])
             _check_vectors(each, family, name, params[name][status <= Status.BOUNDARY])
         else:

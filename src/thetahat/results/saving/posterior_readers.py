@@ -24,6 +24,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.models.moments import Moments
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
+from thetahat.results.saving import regression_posteriors
 from thetahat.results.saving.nodes import Node
 from thetahat.results.saving.regressions import regression_of
 from thetahat.results.saving.specifications import Families, read_family, read_priors
@@ -52,6 +53,8 @@ def read_posterior(node: Node, problem: Problem, families: Families, with_priors
 
 def _readers_for(spec: Specification) -> dict[str, Reader]:
     """Return the kinds of posterior that this model can have, each with its reader."""
+    if spec.has_several_responses:
+        return dict(regression_posteriors.READERS)
     family = spec.family
     readers: dict[str, Reader] = {}
     if family.conjugate is not None and not (spec.formulas or spec.fixed):

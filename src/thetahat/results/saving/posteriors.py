@@ -8,13 +8,16 @@ from thetahat.errors import DataError
 from thetahat.estimators.bayes.augmentation import AugmentedPosterior
 from thetahat.estimators.bayes.conjugate import ScalarPosterior
 from thetahat.estimators.bayes.linear import LinearPosterior
+from thetahat.estimators.bayes.matrix_normal import MatrixNormalPosterior
 from thetahat.estimators.bayes.pooled import PooledPosterior
 from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.estimators.bayes.priors import Prior
+from thetahat.estimators.bayes.regression_augmentation import DrawnRegressionPosterior
 from thetahat.estimators.bayes.shares import DirichletPosterior
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.estimators.bayes.wishart import WishartPosterior
 from thetahat.families.parametric import Parametric
+from thetahat.results.saving import regression_posteriors
 from thetahat.results.saving.document import MOST_BYTES
 from thetahat.results.saving.nodes import Fields, Json, numbers, texts
 from thetahat.results.saving.specifications import write_priors
@@ -76,6 +79,8 @@ def _arrays_by_group(posterior: ParameterPosterior) -> tuple[str, dict[str, Floa
             if isinstance(posterior, AugmentedPosterior):
                 return "augmented", arrays | {"ess": posterior.sizes}
             return "wishart", arrays
+        case MatrixNormalPosterior() | DrawnRegressionPosterior():
+            return regression_posteriors.arrays_of(posterior)
         case WeightedDraws():
             return "draws", {"ess": posterior.sizes, "mean": posterior.means, "sd": posterior.sds}
     raise DataError(f"The saved format has no place for a {type(posterior).__name__}.")

@@ -44,8 +44,8 @@ class Frozen(Predictors):
 
 
 def regression_of(problem: Problem) -> RegressionModel | None:
-    """Return the problem's model if it has formulas."""
-    if problem.covariates is None:
+    """Return the problem's model if it has formulas and one response."""
+    if problem.covariates is None or problem.spec.has_several_responses:
         return None
     assert isinstance(problem.model, RegressionModel)
     return problem.model

@@ -6,6 +6,7 @@ import numpy as np
 
 from thetahat.estimators.bayes.posterior import ParameterPosterior
 from thetahat.models.binding import bound
+from thetahat.models.coefficients import design_of
 from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.problem import Problem, by_name
 from thetahat.optimize.estimates import Estimates
@@ -19,6 +20,7 @@ from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
 from thetahat.results.saving.posterior_readers import read_posterior
 from thetahat.results.saving.posteriors import write_posterior
 from thetahat.results.saving.specifications import Families, read_specification, write_specification
+from thetahat.typing import Floats
 
 
 class Kind(NamedTuple):
@@ -62,6 +64,8 @@ def write_result(parts: Parts) -> Fields:
         mse, r2 = kept.squares
         content["squares"] = {"mse": numbers(mse[pick]), "r2": numbers(r2[pick])}
     content["intervals"] = None if kept.intervals is None else _write_intervals(kept.intervals)
+    if kept.widths is not None:
+        content["widths"] = [numbers(each[pick]) for each in kept.widths]
     if isinstance(kept.posterior, ParameterPosterior):
         return content | {"posterior": write_posterior(kept.posterior, pick, with_priors=False)}
     return content | {"posterior": kept.posterior}
@@ -87,14 +91,15 @@ def read_result(node: Node, families: Families) -> Parts:
     maximum = read_estimates(node["maximum"], problem, families, spare_cov) if problem.spec.debias else None
     mse_and_r2 = None
     if node["squares"]:
-        count = len(problem.sample.rows.n)
-        mse_and_r2 = node["squares"]["mse"].numbers(count), node["squares"]["r2"].numbers(count)
+        shape = (len(problem.sample.rows.n), *[len(problem.sample.labels)] * problem.spec.has_several_responses)
+        mse_and_r2 = node["squares"]["mse"].numbers(*shape), node["squares"]["r2"].numbers(*shape)
     estimates = read_estimates(node["estimates"], problem, families, spare_cov)
     intervals = None
     if node.optional("intervals"):
         node["intervals"].require(kind.is_one, "null for groups")
         intervals = _read_intervals(node["intervals"], len(estimates.params))
-    return Parts(problem, estimates, group_index, Kept(factor, posterior, maximum, mse_and_r2, intervals))
+    widths = _read_widths(node["widths"], problem) if node.optional("widths") else None
+    return Parts(problem, estimates, group_index, Kept(factor, posterior, maximum, mse_and_r2, intervals, widths))
 
 
 def _read_problem(node: Node, kind: Kind, families: Families) -> Problem:
@@ -110,6 +115,8 @@ def _read_problem(node: Node, kind: Kind, families: Families) -> Problem:
         node["regression"].require(not node["regression"], "null without a formula")
         return problem
     problem.covariates = regressions.read_covariates(node["regression"], spec)
+    if spec.has_several_responses:
+        return problem
     is_corrected = kind.is_fit and node["estimates"]["is_bias_first_order"].flag()
     bases = regressions.read_bases(node["regression"], problem.covariates) if is_corrected else {}
     problem.model = outlined(problem, bases)
@@ -125,7 +132,7 @@ def _write_factor(factor: squares.Factor, pick: slice) -> Json:
 def _read_factor(node: Node, problem: Problem) -> squares.Factor:
     node.require(squares.are_kept(problem), "null")
     n = problem.sample.rows.n
-    width = len(squares.design_of(problem).names) + 2
+    width = squares.width_of(problem)
     entries = node.numbers(len(n), width * (width + 1) // 2)
     # The first column of the factored matrix is √w, so the first entry's square is the total weight.
     is_consistent = np.isfinite(entries).all() and np.allclose(entries[:, 0] ** 2, n, rtol=1e-6, atol=0)
@@ -144,3 +151,11 @@ def _read_intervals(node: Node, parameters: int) -> KeptBounds:
     pvalues = node["pvalues"].numbers(parameters)
     node["pvalues"].require(~((pvalues < 0) | (pvalues > 1)), "probabilities")
     return KeptBounds(node["bounds"].numbers(2, parameters), node["methods"].texts(parameters), pvalues)
+
+
+def _read_widths(node: Node, problem: Problem) -> tuple[Floats, Floats]:
+    node.require(problem.spec.has_several_responses and len(node.entries()) == 2, "null, or two arrays")
+    shape = len(problem.sample.rows.n), len(design_of(problem).names) + 1, len(problem.sample.labels)
+    widening, df = (each.numbers(*shape) for each in node.entries())
+    node.require(~((widening < 0) | (df <= 0)), "positive")
+    return widening, df
