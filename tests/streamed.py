@@ -82,6 +82,9 @@ FITS = {
     "clusters": ("normal", {"formula": "y ~ x + offset(z)", "cluster": "unit", "by": "won"}),
     "clustered counts": ("poisson", {"y": "count", "cluster": "unit"}),
     "absolute errors": ("laplace", {"formula": "y ~ x + z", "weights": "w"}),
+    "responses": ("multivariate_normal", {"formula": "y + log(z) + clock ~ x + C(unit)", "weights": "w"}),
+    "responses with gaps": ("multivariate_normal", {"formula": "y + holes ~ z + site", "missing": "use", "by": "won"}),
+    "clustered responses": ("multivariate_normal", {"formula": "y + life ~ x + twin", "cluster": "unit"}),
     "group lines": ("normal", {"formula": "y ~ x + z", "by": "unit"}),
     "group regression": ("poisson", {"formula": "count ~ x", "by": "site", "exposure": "z"}),
 }

@@ -28,6 +28,7 @@ WINNERS = [
     ("normal with gaps", GAPS, "multivariate_normal", {"missing": "use"}),
     ("multivariate t", VECTORS, "multivariate_t", {}),
     ("dirichlet", SHARES, "dirichlet", {}),
+    ("vector least squares", TABLE, "multivariate_normal", {"formula": "y + x ~ g"}),
     ("least absolute errors", TABLE, "laplace", {"formula": "y ~ x"}),
     ("posterior mode", TABLE["y"], "normal", {"prior": {"mean": "normal(0, 10)"}}),
     ("vector posterior mode", LABELS, "categorical", {"prior": th.dirichlet([2, 2, 2])}),

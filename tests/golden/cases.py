@@ -147,7 +147,7 @@ def refusals():
         lambda: fit("normal", y="gappy"),
         lambda: fit("normal", y="y", missing="use"),
         lambda: fit("uniform", formula="y ~ x"),
-        lambda: fit("multivariate_normal", formula="y ~ x"),
+        lambda: fit("multivariate_t", formula="y ~ x"),
         lambda: fit("categorical", y="g", cov="robust"),
         lambda: fit("dirichlet", y=["x", "y"]),
         lambda: th.fit(SHARES / 2, "dirichlet"),

@@ -204,7 +204,7 @@ class Scorer:
         """The like of `_values` for a model whose parameters belong to its levels, which refuses any other label."""
         column = Reference(rows, self._responses[0])
         if self._is_computed:
-            column = refer(rows, {"response": self._computed(rows)[:, 0]}, "the response")
+            column = refer(rows, {"response": self._computed(self._parts[0], rows)}, "the response")
         positions = positions_among(levels, column)
         refuse_unseen(levels, column, positions, None)
         return as_array(levels)[np.nan_to_num(positions).astype(np.intp)], ~np.isnan(positions)

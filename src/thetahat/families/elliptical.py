@@ -79,12 +79,13 @@ class Elliptical(Multivariate):
         """The scatter matrix of each entry, or one for all."""
         return _stretched(self._matrix, self.stretch)
 
-    def root(self) -> Floats:
-        """Return the lower Cholesky factor of the scatter."""
-        return _stretched(self._root(), np.sqrt(self.stretch))
+    def root(self, seen: Bools | None = None) -> Floats:
+        """Return the lower Cholesky factor of the scatter, `restricted` to the `seen` cells if those are given."""
+        factors = np.where(True if seen is None else seen, np.sqrt(self.stretch)[..., None], 1)
+        return self._root(seen) * factors[..., None]
 
     def _root(self, seen: Bools | None = None) -> Floats:
-        """Return `root` before the stretch, and `restricted` to the `seen` cells if those are given."""
+        """Return `root` before the stretch."""
         if seen is None:
             seen = np.ones(self.width, bool)
         is_usable = np.isfinite(self._matrix).all(axis=(-1, -2))  # groups without an estimate give NaN

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from thetahat.families.labelled import Labelled
-    from thetahat.typing import Floats
+    from thetahat.typing import Floats, Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class NormalInverseWishart:
     """
 
     mean: Labelled
-    kappa: ArrayLike
+    kappa: Numbers
     df: float
     scale: ArrayLike
 

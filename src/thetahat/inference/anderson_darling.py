@@ -20,7 +20,7 @@ from thetahat.families.multivariate import Multivariate
 from thetahat.families.numerics import log_between
 from thetahat.families.traits import Response
 from thetahat.inference.scoring import fitted_at, is_truncated, spans, values_of
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.inference.grids import Grid
@@ -50,7 +50,8 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
     by_group = (len(rows.sizes), -1)
     weights = rows.weights.reshape(by_group)
     if problem.spec.family.response is Response.VECTOR:
-        groups, x = group, values_of(sample, rows)
+        groups: int | Ints | None = group
+        x = values_of(sample, rows)
         if not problem.covariates:  # the rows of a group share one distribution
             groups = np.arange(len(rows.sizes))[:, None] if group is None else group
             x = x.reshape(*by_group, x.shape[-1])

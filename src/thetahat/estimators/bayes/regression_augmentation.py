@@ -79,11 +79,11 @@ def _run_chains(
     variances = (squares + prior.products[group].diagonal()[k:-1]) / np.maximum(sampler.observed.n @ patterns.seen, 1)
     root = np.linalg.cholesky(np.diag(variances) if held is None else held)
     joint_root = np.tile(np.eye(k + p), (CHAINS, 1, 1))  # the terms' own spread plays no part
-    products = np.zeros((CHAINS, k + p + 1, k + p + 1))
+    products, zero = np.zeros((CHAINS, k + p + 1, k + p + 1)), np.zeros((CHAINS, k + p))
     steps, covs = [], []
     for _ in range(WARM_UP + KEPT):
         joint_root[:, k:, :k], joint_root[:, k:, k:] = step.mT, root
-        products[:, :-1, :-1] = sampler.draw_filled_moments(np.zeros((CHAINS, k + p)), joint_root, rng).about(0)
+        products[:, :-1, :-1] = sampler.draw_filled_moments(zero, joint_root, rng).about(zero)
         fit = least_squares(products + prior.products[group], k)
         if fit.flat.any():
             raise FloatingPointError
@@ -146,7 +146,7 @@ class DrawnRegressionPosterior(ParameterPosterior):
             ratio = np.trace(covs.mean(axis=0) @ np.linalg.inv(covs).mean(axis=0)) / p
             df[own] = 2 + (p + 1) / max(ratio - 1, 1 / LARGEST_DF)
             deviations = (self.coefficients[:, group] - centre[group]).reshape(len(covs), k * p)
-            root = np.linalg.qr(deviations / np.sqrt(len(covs)), mode="r").reshape(-1, k, p)
+            root = np.asarray(np.linalg.qr(deviations / np.sqrt(len(covs)), mode="r")).reshape(-1, k, p)
             for chunk in np.array_split(own, 1 + len(own) * root.size // (k * coefficients.CELLS)):
                 errors = np.tensordot(design.dense(rows[chunk]), root, (0, 1))
                 scatter[chunk] = (covs.mean(axis=0) + errors.mT @ errors) * (1 - 2 / df[chunk, None, None])

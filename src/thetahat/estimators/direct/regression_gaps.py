@@ -38,9 +38,7 @@ def fit_regression_with_gaps(problem: Problem) -> Estimates:
     spec, sums = problem.spec, problem.cross_products
     for argument, is_given in (("debias", spec.debias), ("structure", spec.structure is not None)):
         if is_given:
-            raise DataError(
-                f"{argument} is not available with missing responses. Drop those rows, or leave it out."
-            )
+            raise DataError(f"{argument} is not available with missing responses. Drop those rows, or leave it out.")
     _, k, p = sums.provisional.shape
     steps, squares = sums.marginal_fit()
     groups = groups_to_solve(problem.sample.rows)
