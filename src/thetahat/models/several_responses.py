@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from thetahat.errors import DataError
 from thetahat.families.joint import NormalInverseWishart
-from thetahat.models.formulas import predictors, responses, syntax
+from thetahat.models.formulas import predictors, responses
 
 if TYPE_CHECKING:
     from thetahat.models.specification import Specification
@@ -23,12 +23,11 @@ def check(spec: Specification) -> None:
         raise DataError("With several responses the link is the identity. Transform them, as in log(a) + log(b) ~ x.")
     if left := predictors.response_of(spec.formulas):
         responses.split(left)
-    _, right = syntax.sides(spec.formulas["mean"])
-    if "|" in right and syntax.linear(syntax.DOT.sub("x", right), ()).random:
+    if spec.has_grouped_terms:
         raise DataError(f"Random effects are for one response. {FOR_ONE}")
     _check_prior(spec)
     if spec.structure is not None:
-        raise DataError("Robust errors trust no covariance, so they do not go with structure. Leave one of them out.")
+        raise DataError("structure is not available with a formula.")
 
 
 def _check_prior(spec: Specification) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from thetahat.data.table import Table
     from thetahat.typing import Bools, Floats
 
+QUOTED_NAME = re.compile(r"\bQ\('([^'`\\]*)'\)")  # as the parser spells a name in backticks
+
 
 def split(left: Expression) -> list[Expression]:
     """Return the responses. A sum that is meant as one response is written I(a + b)."""
@@ -25,7 +28,7 @@ def split(left: Expression) -> list[Expression]:
             pass
         case _:
             nodes = _summands(left.tree)
-    responses = [parsed(ast.unparse(node)) for node in nodes]
+    responses = [parsed(QUOTED_NAME.sub(r"`\1`", ast.unparse(node))) for node in nodes]
     titles = [title_of(response) for response in responses]
     for title, response in zip(titles, responses, strict=True):
         if titles.count(title) > 1:
