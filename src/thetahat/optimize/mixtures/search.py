@@ -34,6 +34,7 @@ ROUGH, ROUGH_STEPS = 2e-3, 60  # the precision of a run on the pool, and its mos
 SAME = 1e-5  # log-likelihood per row, within which two rough runs have reached one peak
 DIRECTIONS = 2  # in which each component is split in one round
 APART = 0.6  # how far each half of a split component moves, in standard errors of one row
+EXCESS = 0.6  # of a window's weight, which a component that is put on it starts with
 GROUPS_AT_A_TIME = 256
 KEEPS_ALL = -1
 
@@ -143,7 +144,9 @@ class _Search:
         is_lost = finished.highest(len(self.model.n))[found.groups] < found.scores - self.noise * n
         if np.any(is_lost & ~is_plausible):  # the favourites have collapsed after all
             finished = finished.joined(self._finished(found.pick(is_lost & ~is_plausible)))
-        return finished
+        beaten = found.pick(found.dropped == KEEPS_ALL).best(1)
+        beaten = beaten.pick(~np.isin(beaten.groups, finished.groups[finished.dropped == KEEPS_ALL]))
+        return finished.joined(beaten._replace(scores=np.full(len(beaten.groups), -np.inf)))
 
     def _finished(self, found: Found) -> Found:
         is_whole = found.dropped == KEEPS_ALL
@@ -160,6 +163,7 @@ class _Search:
     def _run(self, starts: Floats, groups: Ints, dropped: Ints | None = None, is_final: bool = False) -> Found:
         """Maximize from each start, without its `dropped` component if those are given, and score the result."""
         objective = self.objective if is_final else self.rough
+        dropped = dropped if len(groups) else None
         model = self.model if is_final else self.pool
         steps, precision = (objective.most_steps, FINE) if is_final else (ROUGH_STEPS, ROUGH)
         if dropped is None:
@@ -175,6 +179,7 @@ class _Search:
             points = self.places.without(runs.points, dropped)
 
         is_usable = np.isfinite(runs.value) & (~runs.is_stuck | (runs.spent & (not is_final)))
+        is_usable &= ~runs.is_escaped | model.is_bounded
         is_usable[is_usable] = ~has_collapsed(model, self.pool, self.places, points[is_usable], groups[is_usable])
         if not is_final:  # so that whatever is built on a failed run is built on its start
             runs.points[~is_usable] = runs.origins[~is_usable]
@@ -243,7 +248,7 @@ class _Search:
         groups = np.repeat(vacancies.groups, kinds * each)
         starts = self.seeds.seeded(bases, component, rows.reshape(len(bases), -1))
         starts[:, self.places.shared] = bases[:, self.places.shared]
-        self.places.set_weight(starts, component, 0.6 * np.minimum(shares.ravel(), 1))
+        self.places.set_weight(starts, component, EXCESS * np.minimum(shares.ravel(), 1))
         values = np.nan_to_num(value_of(self.rough.sums(starts, groups)), nan=-np.inf)
         chosen = values.reshape(-1, each).argmax(axis=1) + np.arange(0, len(starts), each)
         return starts[chosen], groups[chosen]

@@ -51,11 +51,12 @@ class Seeds:
     # Subsets.
 
     def windows(self, groups: Ints, first: Ints, last: Ints) -> Subsets:
-        """Return the sorted rows first:last of each group, which are (groups, …). A window has at least two rows."""
+        """Return the sorted rows first:last of each group, which are (groups, …)."""
         shape = (-1,) + (1,) * (first.ndim - 1)
         start, size = self.rows.starts[groups].reshape(shape), self.rows.sizes[groups].reshape(shape)
-        first = np.clip(first, 0, np.maximum(size - 2, 0))
-        last = np.minimum(np.maximum(last, first + 2), size)
+        least = 1 if self.model.family.support.whole else 2  # rows
+        first = np.clip(first, 0, np.maximum(size - least, 0))
+        last = np.minimum(np.maximum(last, first + least), size)
         low, high = self._passed[start + first], self._passed[start + last]
         wanted = low[..., None] + (high - low)[..., None] * (np.arange(self.length) + 0.5) / self.length
         at = np.searchsorted(self._passed, wanted) - 1
@@ -101,7 +102,12 @@ class Seeds:
         cuts = np.sort(self.widest_gaps(groups, EACH - 1), axis=1)
         firsts.append(np.hstack([0 * size, cuts]))
         lasts.append(np.hstack([cuts, size]))
+        if self.model.family.support.whole:  # a component may have only zeros
+            firsts.append(np.zeros_like(firsts[-1]))
+            lasts.append(firsts[-1] + 1)
         windows = self.windows(groups, np.stack(firsts, axis=1), np.stack(lasts, axis=1))
+        if self.model.family.support.whole:
+            windows.shares[:, -1] *= 0.5 ** np.arange(EACH)
         if not self.model.bases:
             return windows
         handfuls = self._handfuls(groups, points, rng)
