@@ -31,10 +31,12 @@ class Compilable:
     """A function that is compiled once that pays, and keeps count of its use until then.
 
     `source` writes the module that defines it, `entry` is its name there, and `arguments` gives its types as
-    `cache.compiled` takes them.
+    `cache.compiled` takes them. If compiling is unusually slow, `cost` has its seconds, and the function first runs
+    uncompiled for as long.
     """
 
-    def __init__(self, source: Callable[[], str], entry: str, arguments: str) -> None:
+    def __init__(self, source: Callable[[], str], entry: str, arguments: str, cost: float = 0.0) -> None:
+        self._cost = cost
         self._write_source = source
         self._entry = entry
         self._arguments = arguments
@@ -59,7 +61,8 @@ class Compilable:
         if self._last_job != _job:
             self._jobs += 1
             self._last_job = _job
-        if rows >= LARGE or self._jobs >= REPEATED or self._seconds >= PATIENCE:
+        is_worth_it = rows >= LARGE or self._jobs >= REPEATED or self._seconds >= PATIENCE
+        if is_worth_it and self._seconds >= self._cost:
             return True
         return "numba" in sys.modules and self._is_on_disk  # then loading takes a few milliseconds
 

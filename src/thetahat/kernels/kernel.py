@@ -26,6 +26,8 @@ NUMPY_STATEMENT = 1e-6
 NUMPY_OPERATION = 1.5e-9  # on one row
 COMPILED_OPERATION = 1e-10  # on one row
 COMPILED_SEGMENT_SHARE = 5e-4  # starting a segment in compiled code, as a share of one call on NumPy
+COMPILING_OUTPUT_PAIR = 6e-5  # compiling takes this times the square of the outputs,
+WIDE = 150  # which begins to tell beyond so many, as with dozens of labels
 
 Rows: TypeAlias = slice | np.ndarray
 Spread: TypeAlias = Callable[[tuple[np.ndarray, ...]], Sequence[np.ndarray]]  # from a value a segment to one a row
@@ -57,8 +59,9 @@ class Kernel:
         self._stride = 256 if statements.has_row_loop else 8192  # rows that NumPy takes at a time
 
         arguments = "wf2 f2 i1 i1" + " f1" * len(columns)  # out, constants, begins, ends and the columns
-        self._summed = Compilable(partial(statements.for_numba, summed=True), "kernel", arguments)
-        self._mapped = Compilable(partial(statements.for_numba, summed=False), "kernel", arguments)
+        cost = COMPILING_OUTPUT_PAIR * self.width**2 if self.width > WIDE else 0.0
+        self._summed = Compilable(partial(statements.for_numba, summed=True), "kernel", arguments, cost)
+        self._mapped = Compilable(partial(statements.for_numba, summed=False), "kernel", arguments, cost)
 
     def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
         """Pickle only the graph. Code is generated again, once in each process."""

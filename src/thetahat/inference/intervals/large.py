@@ -29,6 +29,7 @@ SMALL_MOVE = 0.1  # of a row's predictors, in units of what one row tells, when 
 SMALL_BEND = 0.02  # of the quantity itself over that move, in standard errors
 BUDGET = 5e8  # for the searches of one table, each of which counts n·k² + 5·k³
 LEVEL_COST = 10  # the levels of a wide factor may take only this small a part of it
+USUAL_LABELS = 3  # up to which a row of labels costs no more than another
 ALWAYS_SEARCHED = 4  # parameters, up to which the budget is ignored
 MOST_SCREENED = 100  # parameters, beyond which even `is_quadratic` costs too much
 
@@ -36,7 +37,12 @@ MOST_SCREENED = 100  # parameters, beyond which even `is_quadratic` costs too mu
 def is_large(model: Likelihood, groups: Ints) -> Bools:
     """Return the groups whose searches would take noticeable time."""
     n, k = model.n[groups], model.size
-    return (n > MANY_ROWS) | (k > MANY_PARAMETERS) | (n * k * k > MANY_CELLS)
+    return (n > MANY_ROWS) | (k > MANY_PARAMETERS) | (n * k * k * _row_cost(model) > MANY_CELLS)
+
+
+def _row_cost(model: Likelihood) -> float:
+    """Return how many ordinary rows one costs. r* sums over every label that a row could have had."""
+    return max(1.0, len(model.family.levels or ()) / USUAL_LABELS) ** 2
 
 
 def is_quadratic(model: Likelihood, maxima: Floats, target: Target, is_coefficient: Bools) -> Bools:
@@ -70,10 +76,11 @@ def is_affordable(model: Likelihood, question: Question, is_coefficient: Bools) 
     if question.names is None or not isinstance(model, RegressionModel):
         return np.ones(len(question.groups), bool)
     k = model.size
-    affordable_searches = BUDGET / (model.n[question.groups] * k**2 + 5 * k**3)
+    affordable_searches = BUDGET / (model.n[question.groups] * k**2 * _row_cost(model) + 5 * k**3)
     levels = _levels_of_wide_factors(model)
     is_level = np.array([name in levels for name in question.names])
-    needed_searches = np.select([is_level, is_coefficient], [LEVEL_COST * k, k - len(levels)], 1)
+    is_one_of_many = is_coefficient | np.isin(question.names, model.family.cuts)
+    needed_searches = np.select([is_level, is_one_of_many], [LEVEL_COST * k, k - len(levels)], 1)
     return (affordable_searches >= needed_searches) | (k <= ALWAYS_SEARCHED)
 
 
@@ -94,7 +101,7 @@ def adjusted(model: Likelihood, maxima: Floats, question: Question, pivot: Pivot
     """
     assert question.names is not None
     estimate = pivot.estimate.copy()
-    is_dispersion = ~question.are_coefficients(model) & (pivot.error > 0)
+    is_dispersion = ~question.are_coefficients(model) & (pivot.error > 0) & (model.family.levels is None)
     for at in np.flatnonzero(is_dispersion).tolist():
         shift = _cox_reid_shift(model, maxima, question.groups[at], model.names.index(question.names[at]))
         estimate[at] += pivot.error[at] * shift
