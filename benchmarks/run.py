@@ -2,6 +2,7 @@
 
 import sys
 
+import classification
 import comparing
 import fits
 import growth
@@ -12,7 +13,7 @@ from harness import run
 
 TABLES = {
     "Fits": {"plain": fits.plain, "groups": fits.groups, "censored": fits.censored},
-    "Regression": {"regression": regression.races},
+    "Regression": {"regression": regression.races, "labels": classification.races},
     "Intervals, posteriors and comparing": {
         "small": inference.small_samples,
         "bayes": inference.bayes,

@@ -20,6 +20,7 @@ INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/",
     "less": "<", "less_equal": "<=", "equal": "==", "both": "&", "either": "|",
 }  # fmt: skip
+MOST_STORED, TILE = 6, 136  # results that a loop stores directly; rows, which a power of 2 would crowd in the cache
 TYPICAL_TERMS = 32  # of a total, for estimating its cost
 VARIABLE = re.compile(r"v\d+")
 FIRST_ASSIGNMENT = re.compile(r"^( *)(v\d+) = (?!accumulate)", re.MULTILINE)  # its margin, and its variable
@@ -64,19 +65,34 @@ class Statements:
         results = list(enumerate(self.results))
         before = _lines(f"{name} = constants[s, {i}]" for i, name in enumerate(self.constants)) + self.hoisted
         each_row = _lines(f"{name} = {name}_all[i]" for name in self.columns) + self.per_row
-        after = ""
+        over_rows = "for i in range(unsigned(begins[s]), unsigned(ends[s])):\n"
+        setup = ""
         if summed:
             before += _lines(f"sum{i} = 0.0" for i, _ in results)
             each_row += _lines(f"sum{i} = accumulate(sum{i}, {name})" for i, name in results)
-            after += _lines(f"out[s, {i}] = sum{i}" for i, _ in results)
+            body = over_rows + _indented(each_row) + _lines(f"out[s, {i}] = sum{i}" for i, _ in results)
+        elif len(results) <= MOST_STORED:
+            body = over_rows + _indented(each_row + _lines(f"out[{i}, i] = {name}" for i, name in results))
         else:
-            each_row += _lines(f"out[{i}, i] = {name}" for i, name in results)
+            setup, body = f"tile = np.empty({TILE * len(results)})\n", self._by_tiles(each_row)
 
-        over_rows = "for i in range(unsigned(begins[s]), unsigned(ends[s])):\n" + _indented(each_row)
-        over_segments = "for s in range(len(begins)):\n" + _indented(before + over_rows + after)
+        over_segments = setup + "for s in range(len(begins)):\n" + _indented(before + body)
         arguments = ["out", "constants", "begins", "ends", *(f"{name}_all" for name in self.columns)]
         definition = f"def kernel({', '.join(arguments)}):\n" + _indented(over_segments)
         return "from thetahat.kernels.native import *\n\n" + definition
+
+    def _by_tiles(self, each_row: str) -> str:
+        """Return a loop over a segment that gathers the results of `TILE` rows at a time, and then copies them out.
+
+        The compiler cannot tell that many rows of `out` do not overlap, and so would not vectorise a loop that wrote
+        to them. In a tile they are a known distance apart.
+        """
+        stores = _lines(f"tile[unsigned({TILE * i}) + r] = {name}" for i, name in enumerate(self.results))
+        over_tile = "for r in range(unsigned(count)):\n"
+        fill = over_tile + _indented("i = unsigned(first) + r\n" + each_row + stores)
+        copy = over_tile + _indented(f"out[k, unsigned(first) + r] = tile[unsigned({TILE} * k) + r]\n")
+        body = f"count = min({TILE}, ends[s] - first)\n" + fill + "for k in range(len(out)):\n" + _indented(copy)
+        return f"for first in range(begins[s], ends[s], {TILE}):\n" + _indented(body)
 
 
 def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[str], absorbing: bool) -> Statements:
