@@ -38,10 +38,7 @@ class Solution:
 def iterate_em(
     update: Callable[[Floats, Floats], tuple[Floats, Floats]], loc: Floats, scatter: Floats, names: Sequence[Label]
 ) -> Solution:
-    """Repeat an EM update of the location (p,) and the scatter (p, p) until it settles.
-
-    The changes shrink geometrically, so the ratio of the last two tells how far there is still to go.
-    """
+    """Repeat an EM update of the location (p,) and the scatter (p, p) until it settles."""
     unknown = [np.full(loc.shape, np.nan), np.full(scatter.shape, np.nan)]
     last_change, first_variances = np.inf, scatter.diagonal()
     for _ in range(MOST_ROUNDS):
@@ -54,10 +51,18 @@ def iterate_em(
         scatter_change = abs(whitening @ (new_scatter - scatter) @ whitening.T).max()
         change = max(loc_change, scatter_change)
         loc, scatter = new_loc, (new_scatter + new_scatter.T) / 2
-        if change <= SETTLED * (1 - change / last_change) or last_change <= change < ROUNDING:
+        if has_settled(change, last_change):
             return Solution([loc, scatter])
         last_change = change
     return Solution(unknown, status=Status.NOT_CONVERGED, message=UNVERIFIED)
+
+
+def has_settled(change: float, last_change: float, tolerance: float = SETTLED) -> bool:
+    """Return whether EM is within `tolerance` of its limit, from the sizes of its last two steps.
+
+    The changes shrink geometrically, so their ratio tells how far there is still to go.
+    """
+    return change <= tolerance * (1 - change / last_change) or last_change <= change < ROUNDING
 
 
 def gaussian_information(precision: Floats, n: Floats, weight: Floats, first: Floats, second: Floats) -> Floats:

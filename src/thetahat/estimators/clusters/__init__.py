@@ -1,0 +1,5 @@
+"""Mixtures of normals and of t's, in any dimension, by EM and Newton's method.
+
+`expectation` and `model` are the two steps of EM, `ascent` repeats them, `search` looks for the best maximum with the
+starts of `moves`, and `fitting` makes the estimates.
+"""
