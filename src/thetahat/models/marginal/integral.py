@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from thetahat.models.marginal.results import JointPrecision, Method
     from thetahat.models.marginal.split import Split
 
-DIFFERENCE = 1e-6  # in an outer coordinate, over which the gradient is differenced
+FORWARD, CENTRAL = 1e-6, 5e-5  # steps in an outer coordinate, over which the gradient is differenced
+FEW_ROWS = 5000  # up to which accuracy is worth more than an evaluation's time
 
 
 class Evaluation(NamedTuple):
@@ -35,6 +36,7 @@ class LevelModes(NamedTuple):
     modes: Floats  # (levels, q)
     covariances: Floats  # (levels, q, q)
     slopes: Floats  # (levels, q, k): of the modes in the coordinates
+    drifts: Floats  # (levels, q, s): the slopes of L·u in the s coordinates of all grouped terms' spreads
 
 
 class Conditional(NamedTuple):
@@ -60,7 +62,8 @@ class Integral(ABC):
     method: Method
     nodes: int = 1  # of the quadrature
     is_restricted: bool = False  # whether the value includes REML's term; if not, a `Restricted` adds it
-    is_orthogonal: bool = False  # whether the coefficients' estimates are uncorrelated with the others in theory
+    is_orthogonal: bool = False  # whether it is Gaussian in the coefficients, whose errors then ignore the spreads'
+    is_cheap: bool = False  # whether an evaluation takes so little time that central differences are worth it
 
     @abstractmethod
     def evaluate(self, outer: Floats) -> Evaluation:
@@ -71,14 +74,28 @@ class Integral(ABC):
         """Return the mode and the covariance of what is integrated out."""
 
     def hessian(self, outer: Floats, at: Evaluation) -> Floats:
-        """Return the Hessian from which errors are taken, given the evaluation there. The default is by differences."""
-        moved = [self.evaluate(outer + step).gradient for step in DIFFERENCE * np.eye(len(outer))]
-        differences = (np.array(moved) - at.gradient) / DIFFERENCE
-        return np.asarray((differences + differences.T) / 2)
+        """Return the Hessian from which errors are taken, given the evaluation there. The default is by differences.
+
+        Where the likelihood is quadratic in the coefficients, only the other coordinates need any.
+        """
+        size = len(outer)
+        hessian, is_known = np.zeros((size, size)), np.zeros(size, bool)
+        if self.is_orthogonal and self.split.is_coefficient.any():
+            is_known[: len(self.split.is_coefficient)] = self.split.is_coefficient
+            hessian[np.ix_(is_known, is_known)] = -self.information(outer)
+        for place in np.flatnonzero(~is_known):
+            step = np.eye(size)[place]
+            if self.is_cheap:
+                above, below = (self.evaluate(outer + side * CENTRAL * step).gradient for side in (1, -1))
+                hessian[place] = (above - below) / (2 * CENTRAL)
+            else:
+                hessian[place] = (self.evaluate(outer + FORWARD * step).gradient - at.gradient) / FORWARD
+            hessian[is_known, place] = hessian[place, is_known]
+        return (hessian + hessian.T) / 2
 
     def information(self, outer: Floats) -> Floats:
         """Return the information in the entries of β that REML integrates out. It must be smooth in the point."""
-        raise NotImplementedError(f"{type(self).__name__} must be restricted by itself.")
+        raise NotImplementedError(f"{type(self).__name__} does not give the coefficients' information.")
 
     def start(self) -> Floats:
         """Return the outer point from which to search."""

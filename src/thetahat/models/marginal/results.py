@@ -35,9 +35,9 @@ class LevelEffects:
 
 
 class JointPrecision(NamedTuple):
-    """The lower triangle of the precision matrix of all grouped terms' standard normal effects, as its entries.
+    """One triangle of the precision matrix of all grouped terms' standard normal effects, as its entries.
 
-    Effects are numbered by term, then by level, then within the level. Times a term's `root` they are its own.
+    Effects are numbered by term, then by effect, then by level. Times a term's `root` they are its own.
     """
 
     rows: Ints

@@ -1,5 +1,6 @@
 """The coordinates in which the covariance matrix of a term's effects is solved for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Spread:
     names: tuple[str, ...]  # the standard deviations, and then any correlations
     frame: Floats  # (q, q): such that L = 1 is about as wide as what the data says of one level's effects
     unit: float  # of the parameter's row coordinate: the effects are reported times this
+    widest_start: float = 1.0  # the L at which the effects move the row coordinate by about 1
 
     @property
     def width(self) -> int:
@@ -87,6 +89,22 @@ class Spread:
         correlations = (directions[a] * directions[b]).sum(axis=1).clip(-1, 1)
         products = direction_slopes[:, a] * directions[b] + directions[a] * direction_slopes[:, b]
         return np.concatenate([sds, correlations]), np.hstack([sd_slopes, products.sum(axis=2)]).T
+
+
+def joined(roots: Sequence[MatrixJet]) -> MatrixJet:
+    """Return the block diagonal matrix of independent terms' roots, in all their coordinates."""
+    if len(roots) == 1:
+        return roots[0]
+    q, m = sum(len(root.value) for root in roots), sum(len(root.slopes) for root in roots)
+    whole = MatrixJet(np.zeros((q, q)), np.zeros((m, q, q)), np.zeros((m, m, q, q)))
+    effects = places = slice(0, 0)
+    for root in roots:
+        effects = slice(effects.stop, effects.stop + len(root.value))
+        places = slice(places.stop, places.stop + len(root.slopes))
+        whole.value[effects, effects] = root.value
+        whole.slopes[places, effects, effects] = root.slopes
+        whole.curvatures[places, places, effects, effects] = root.curvatures
+    return whole
 
 
 def squared(root: MatrixJet) -> MatrixJet:

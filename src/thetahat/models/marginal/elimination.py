@@ -1,0 +1,154 @@
+"""Factors the information of many effects, of which each row of the data touches one in each of a few *sets*.
+
+A set is one effect at every level of a factor, so its own block of the matrix is diagonal. The largest set is
+eliminated first, in linear time. So is each further set whose block is still diagonal: the same factor's other
+effects, and the factors in which it is nested. What is left, the crossed factors, goes to LAPACK as one dense square.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+
+from thetahat.errors import DataError
+from thetahat.kernels import jit
+from thetahat.models.marginal import elimination_loops as loops
+from thetahat.typing import Floats, Ints
+
+ALL_DENSE = 96  # effects, up to which LAPACK alone is quicker
+WIDEST_SQUARE = 20_000
+PYTHON_STEP = 4e-7  # seconds
+
+_eliminate = jit.loop(loops.eliminate, "wf1 i1 i1 i0")
+_invert = jit.loop(loops.invert, "wf1 f1 i1 i1 i0")
+_forward = jit.loop(loops.forward, "wf2 f1 i1 i1")
+_backward = jit.loop(loops.backward, "wf2 f1 i1 i1")
+
+
+class Pattern:
+    """Where a symmetric matrix's entries lie in one array, in the form that `elimination_loops` describes.
+
+    Args:
+        counts: The size of each set. Effects are numbered set by set.
+        left, right: The pairs of effects that may have an entry, in any order and with repeats. The diagonal always has.
+    """
+
+    def __init__(self, counts: Sequence[int], left: Ints, right: Ints) -> None:
+        self.size = size = int(sum(counts))
+        owners = np.repeat(np.arange(len(counts)), counts)
+        by_size = sorted(range(len(counts)), key=lambda each: -counts[each])
+        sparse = _sparse_sets(by_size if size > ALL_DENSE else [], owners, left, right)
+        in_order = [*sparse, *(each for each in by_size if each not in sparse)]
+        self.order = np.argsort(np.argsort(in_order)[owners], kind="stable")  # the effects, as they are eliminated
+        self._ranks = np.argsort(self.order)
+        self.count = count = int(sum(counts[each] for each in sparse))
+        self.tail = size - count
+        if self.tail > WIDEST_SQUARE:
+            raise DataError(
+                f"Beside the largest factor and those that it is nested in, the crossed factors have {self.tail:,} "
+                f"effects, and at most {WIDEST_SQUARE:,} can be fitted. Leave one out, or merge its rare levels."
+            )
+
+        below = [self._ranks[columns] * size + self._ranks[rows] for columns, rows in sparse.values()]
+        self._keys = np.sort(np.concatenate([np.arange(count) * (size + 1), *below]))
+        self.rows = self._keys % max(size, 1)
+        self.starts = np.searchsorted(self._keys, np.arange(count + 1) * size)
+        self.length = len(self._keys) + self.tail**2
+        self.work = int((np.diff(self.starts) ** 2).sum()) // 2  # the steps of one elimination
+        square_diagonal = len(self._keys) + np.arange(self.tail) * (self.tail + 1)
+        self.diagonal = np.concatenate([self.starts[:-1], square_diagonal])[self._ranks]  # each effect's place
+
+    def places(self, left: Ints, right: Ints) -> Ints:
+        """Return where the entries of these pairs of effects lie."""
+        left, right = self._ranks[left], self._ranks[right]
+        columns, rows = np.minimum(left, right), np.maximum(left, right)
+        places = len(self._keys) + (columns - self.count) * self.tail + rows - self.count
+        sparse = np.flatnonzero(columns < self.count)
+        places[sparse] = np.searchsorted(self._keys, columns[sparse] * self.size + rows[sparse])
+        return places
+
+    def entries(self, values: Floats) -> tuple[Ints, Ints, Floats]:
+        """Return the pairs of effects whose entries are not 0, and those entries."""
+        places = np.flatnonzero(values)
+        in_square = places[places >= len(self._keys)] - len(self._keys)
+        keys = self._keys[places[: len(places) - len(in_square)]]
+        columns = np.concatenate([keys // self.size, self.count + in_square // max(self.tail, 1)])
+        rows = np.concatenate([keys % self.size, self.count + in_square % max(self.tail, 1)])
+        return self.order[rows], self.order[columns], values[places]
+
+    def square(self, values: Floats) -> Floats:
+        """Return a view of the dense square, of which only the lower triangle is meaningful."""
+        return values[len(self._keys) :].reshape(self.tail, self.tail).T
+
+
+def _sparse_sets(candidates: list[int], owners: Ints, left: Ints, right: Ints) -> dict[int, tuple[Ints, Ints]]:
+    """Return the sets that can be eliminated in turn, each with the columns and rows of its entries, filled in."""
+    size = len(owners)
+    sparse: dict[int, tuple[Ints, Ints]] = {}
+    is_left = np.ones(size, bool)  # of each effect: whether it has yet to be eliminated
+    for candidate in candidates:
+        is_own = owners == candidate
+        pairs = []
+        for columns, rows in sparse.values():
+            touches = is_own[rows]
+            if np.count_nonzero(np.diff(columns[touches]) == 0):  # that column joins two of the candidate's levels
+                break
+            parents = np.full(size, -1)
+            parents[columns[touches]] = rows[touches]
+            pairs.append((parents[columns], rows))
+        else:
+            is_left &= ~is_own
+            is_own = np.append(is_own, False)  # for the parent −1
+            keys = [(a * size + b)[is_own[a] & is_left[b]] for a, b in [*pairs, (left, right), (right, left)]]
+            ordered = np.sort(np.concatenate(keys))
+            sparse[candidate] = np.divmod(ordered[np.diff(ordered, prepend=-1) > 0], size)
+    return sparse
+
+
+class Factor:
+    """The Cholesky factorisation of a matrix with a `Pattern`. It overwrites `values`.
+
+    Raises:
+        LinAlgError: If the matrix is not positive definite.
+    """
+
+    def __init__(self, pattern: Pattern, values: Floats) -> None:
+        self._pattern, self._values = pattern, values
+        if pattern.work > pattern.count:  # some column has more than its diagonal
+            _eliminate(pattern.work, PYTHON_STEP * pattern.work)(values, pattern.starts, pattern.rows, pattern.tail)
+        self._square = pattern.square(values)
+        failure = 0
+        if pattern.tail:
+            _, failure = scipy.linalg.lapack.dpotrf(self._square, lower=True, overwrite_a=True, clean=False)
+        pivots = np.concatenate([values[pattern.starts[:-1]], self._square.diagonal() ** 2])
+        if failure or not np.all((pivots > 0) & (pivots < np.inf)):
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        self.log_determinant = float(np.log(pivots).sum())
+
+    def solve(self, sides: Floats) -> Floats:
+        """Return the inverse times a vector or a matrix."""
+        pattern = self._pattern
+        if not sides.size:
+            return sides.copy()
+        ordered = np.ascontiguousarray(sides[pattern.order].reshape(pattern.size, -1))
+        cost = pattern.work, 4 * PYTHON_STEP * len(pattern.rows)
+        _forward(*cost)(ordered, self._values, pattern.starts, pattern.rows)
+        if pattern.tail:
+            ordered[pattern.count :], _ = scipy.linalg.lapack.dpotrs(self._square, ordered[pattern.count :], lower=True)
+        _backward(*cost)(ordered, self._values, pattern.starts, pattern.rows)
+        solution = np.empty_like(ordered)
+        solution[pattern.order] = ordered
+        return solution.reshape(sides.shape)
+
+    def inverse(self) -> Floats:
+        """Return those entries of the inverse that the pattern has."""
+        pattern = self._pattern
+        inverse = self._values.copy()
+        inverse[: len(pattern.rows)] = 0
+        if pattern.tail:
+            scipy.linalg.lapack.dpotri(pattern.square(inverse), lower=True, overwrite_c=True)
+        invert = _invert(pattern.work, 2 * PYTHON_STEP * pattern.work)
+        invert(inverse, self._values, pattern.starts, pattern.rows, pattern.tail)
+        return inverse
