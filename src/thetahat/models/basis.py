@@ -51,6 +51,8 @@ class Basis:
 
     shift: Floats | None = None  # times the coordinates, what centring took from a predictor that `is_level_free`
 
+    is_penalised = False  # whether a learnt prior shrinks some columns, which may then outnumber the rows
+
     def __init__(self, design: Design, rows: np.ndarray, passes: Passes | None = None, param: str = "") -> None:
         self.design = design
         self.size = len(design.names)

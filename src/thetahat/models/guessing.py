@@ -36,7 +36,8 @@ class Guess:
         self._main_is_rate = self._main == "rate"  # so that it falls as the response rises
         self._coefficients = model.covariates.predictors.coefficients  # of the curves
         rows = model.sample.typical
-        self._rows = rows.thinned() if rows.sizes.max() > MANY_ROWS and model.size < FEW_COORDINATES else rows
+        is_small = model.size < FEW_COORDINATES or any(basis.is_penalised for basis in model.bases.values())
+        self._rows = rows.thinned() if rows.sizes.max() > MANY_ROWS and is_small else rows
 
         places = self._rows["row"]
         designs = {name: basis.design for name, basis in model.bases.items() if basis.design.offset is not None}
@@ -123,7 +124,7 @@ class Guess:
         x = rows["x"].astype(float)
         if main in model.curves and domain.role == "location":
             return x - self._curve_at_start(model.curves[main]), None
-        if main not in model.bases:
+        if main not in model.bases or model.bases[main].is_penalised:  # which least squares would overfit
             return x, None
 
         link, offset = model.coordinates.links[main], self._offsets.get(main, 0.0)

@@ -13,6 +13,7 @@ import numpy as np
 
 from thetahat.models.basis import Basis, Frame
 from thetahat.models.layout import each_block
+from thetahat.models.penalties import SMOOTH, ShrunkTerm
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -23,6 +24,16 @@ if TYPE_CHECKING:
     from thetahat.models.problem import Problem
 
 BLOCK_CELLS = 2**17
+
+
+def penalised_basis(design: Design, sample: Sample, terms: list[ShrunkTerm]) -> PenalisedBasis:
+    """Return the basis of one parameter's formula, given its terms that are shrunk."""
+    param = terms[0].param
+    if all(term.kind == SMOOTH for term in terms):
+        return PenalisedBasis(design, sample.subsample.rows["row"], sample.source.passes(), param)
+    if any(np.isin(design.unity, term.penalised).any() for term in terms):
+        design.unity = []  # columns that are shrunk towards 0 cannot absorb a shift
+    return StandardisedBasis(design, sample, param)
 
 
 class PenalisedBasis(Basis):

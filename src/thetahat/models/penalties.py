@@ -10,10 +10,11 @@ import numpy as np
 
 from thetahat.errors import DataError, unknown
 from thetahat.models.formulas.gaussian_terms import Penalty
+from thetahat.models.formulas.smooths import curves_of
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.predictors import Covariates
-    from thetahat.models.regression import RegressionModel
+    from thetahat.models.likelihood import Likelihood
     from thetahat.models.specification import OnePrior, Prior, Specification
     from thetahat.typing import Ints
 
@@ -109,8 +110,6 @@ def check(spec: Specification) -> None:
 
 def shrunk_terms(spec: Specification, covariates: Covariates) -> list[ShrunkTerm]:
     """Return the smooths' curves, and then the patterns of a learnt prior. This needs no rows."""
-    from thetahat.models.formulas.smooths import curves_of
-
     terms = []
     owners: dict[str, tuple[str, int]] = {}  # each coefficient's parameter and place, unless it is a smooth's
     for param, design in covariates.designs.items():
@@ -141,7 +140,7 @@ def _no_match(key: str, kind: str, names: list[str]) -> DataError:
     return DataError(f'"{kind}" is for coefficients, such as "mean:*". {unknown("coefficient", key, names)}')
 
 
-def penalties_of(terms: list[ShrunkTerm], model: RegressionModel) -> list[Penalty]:
+def penalties_of(terms: list[ShrunkTerm], model: Likelihood) -> list[Penalty]:
     """Return the terms' Gaussian priors. A ridge's spread is that of the coefficients of standardised columns."""
     penalties = []
     for term in terms:

@@ -19,6 +19,7 @@ from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.formulas import factors, jacobian, responses
 from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.predictors import Covariates, response_of
+from thetahat.models.penalties import ShrunkTerm, penalties_of, shrunk_terms
 from thetahat.models.plain import PlainModel
 from thetahat.models.regression import RegressionModel, bases_of
 from thetahat.models.selecting import selected
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from thetahat.data.sample import Sample
     from thetahat.data.source import Result
     from thetahat.models.cross_products import CrossProducts
+    from thetahat.models.formulas.gaussian_terms import Penalty
     from thetahat.models.likelihood import Likelihood
     from thetahat.typing import Data, Floats, Label, Numbers
 
@@ -62,7 +64,7 @@ class Problem:
         sample.check(spec.family.name)
         if covariates is None:
             return PlainModel(spec.family, sample, spec.fixed, spec.start)
-        bases, curves = bases_of(covariates, sample), covariates.predictors.curves
+        bases, curves = bases_of(covariates, sample, self.shrunk_terms), covariates.predictors.curves
         kind = AbsoluteErrorModel if spec.has_absolute_errors else RegressionModel
         return kind(spec.family, sample, covariates, spec.fixed, spec.start, spec.links, bases, curves)
 
@@ -72,6 +74,23 @@ class Problem:
         from thetahat.models.cross_products import cross_products
 
         return cross_products(self)
+
+    @cached_property
+    def shrunk_terms(self) -> list[ShrunkTerm]:
+        """The smooths' curves, and the coefficients under "ridge" or "lasso". They are known without the rows."""
+        if self.covariates is None or not (self.spec.has_penalties or self.spec.has_lasso):
+            return []
+        return shrunk_terms(self.spec, self.covariates)
+
+    @property
+    def penalties(self) -> list[Penalty]:
+        """The Gaussian priors of the `shrunk_terms`."""
+        return penalties_of(self.shrunk_terms, self.model) if self.shrunk_terms else []
+
+    @property
+    def penalty_names(self) -> list[str]:
+        """The names of the `penalties`, which need no rows."""
+        return [term.spread_name for term in self.shrunk_terms if len(term.penalised)]
 
     @cached_property
     def whole(self) -> Problem:

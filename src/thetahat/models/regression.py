@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from thetahat.families.limits import Limit
     from thetahat.kernels.expr import Expr
     from thetahat.models.formulas.predictors import Covariates
+    from thetahat.models.penalties import ShrunkTerm
     from thetahat.models.problem import Problem
 
 ROWS_A_COORDINATE = 20  # that a subsample needs
@@ -79,7 +80,7 @@ class RegressionModel(Likelihood):
         )
         coordinates = coordinates_of(family, fixed, tuple(links.items()), tuple(curves.items()), coefficients, shifts)
         self.coordinates = coordinates
-        self.layout = Layout([bases.get(name) for name in coordinates.free], len(covariates.evaluator.table))
+        self.layout = _layout_of([bases.get(name) for name in coordinates.free], len(covariates.evaluator.table))
         self.size, self.offsets = self.layout.size, self.layout.offsets[:-1]
         is_linear = [name in bases for name in coordinates.free]
         self.reach = np.repeat(np.where(is_linear, LINEAR_REACH, coordinates.reach), np.diff(self.layout.offsets))
@@ -372,14 +373,28 @@ class RegressionRecipe:
         return self.kind(self.family, block.sample, covariates, fixed, self.start, self.links, bases, self.curves)
 
 
-def bases_of(covariates: Covariates, sample: Sample) -> dict[str, Basis]:
+def _layout_of(bases: list[Basis | None], table_length: int) -> Layout:
+    if not any(basis and basis.design.splines for basis in bases):
+        return Layout(bases, table_length)
+    from thetahat.models.banded_layout import BandedLayout
+
+    return BandedLayout(bases, table_length)
+
+
+def bases_of(covariates: Covariates, sample: Sample, shrunk: Sequence[ShrunkTerm] = ()) -> dict[str, Basis]:
     """Return the basis of each linear formula. Raises `DataError` if a covariate that is not finite spoils one."""
     rows = sample.subsample.rows
     places = rows["row"] if "row" in rows.columns else np.arange(len(covariates.evaluator.table))
     bases: dict[str, Basis] = {}
     linear = covariates.predictors.linear
     for name, design in covariates.designs.items():
-        twin = next((basis for other, basis in bases.items() if linear[other] is linear[name]), None)
+        if own := [term for term in shrunk if term.param == name]:
+            from thetahat.models.penalised_basis import penalised_basis
+
+            bases[name] = penalised_basis(design, sample, own)
+            continue
+        twins = (basis for other, basis in bases.items() if linear[other] is linear[name] and not basis.is_penalised)
+        twin = next(twins, None)
         bases[name] = twin.on(design) if twin else Basis(design, places, sample.source.passes(), name)
     scales = (abs(basis.to_coefficients.diagonal()) for basis in bases.values())
     if not all(np.all((each > 0) & (each < np.inf)) for each in scales):

@@ -22,6 +22,7 @@ from thetahat.families.labelled import arranged, entries_of, labels_of
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.traits import Gaussian, Response
 from thetahat.families.vector import VectorFamily
+from thetahat.models import penalties
 from thetahat.models.formulas import predictors, random_terms, syntax
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.links import LINKS
@@ -101,6 +102,17 @@ class Specification:
     def has_several_responses(self) -> bool:
         """Whether this is a regression of a normal vector, which has a matrix of coefficients and no `Likelihood`."""
         return bool(self.formulas) and self.family.response is Response.VECTOR
+
+    @property
+    def has_penalties(self) -> bool:
+        """Whether a formula has a smooth, or the prior a ridge: a Gaussian prior whose spread is learnt."""
+        has_ridge = self.prior is not None and penalties.RIDGE in penalties.learnt_kinds(self.prior)
+        return has_ridge or any(map(penalties.has_smooth, self.formulas.values()))
+
+    @property
+    def has_lasso(self) -> bool:
+        """Whether the prior has a lasso whose strength is learnt."""
+        return self.prior is not None and penalties.LASSO in penalties.learnt_kinds(self.prior)
 
     @property
     def is_linear(self) -> bool:
@@ -188,6 +200,8 @@ def add_model(
         _add_fixed(spec, fixed)
     if family.shares:
         check_shares(family, spec.fixed, spec.formulas, spec.links)
+    if spec.has_penalties or spec.has_lasso:
+        penalties.check(spec)
     if spec.formulas or spec.cov == "robust":
         _require_regular(spec)
 
@@ -293,7 +307,8 @@ def _check_options(spec: Specification) -> None:
         _check_weighting(spec)
     if spec.prior is not None and spec.selection.cluster is not None:
         raise DataError("cluster is for maximum likelihood, and has no meaning with a prior. Try a random effect.")
-    if spec.prior is not None and (spec.debias or spec.cov == "robust"):
+    refuses_debias = spec.debias and not penalties.learnt_kinds(spec.prior)  # under a ridge it is REML
+    if spec.prior is not None and (refuses_debias or spec.cov == "robust"):
         raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
 
 

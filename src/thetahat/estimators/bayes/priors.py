@@ -25,6 +25,7 @@ from thetahat.kernels import math as m
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import lift, symbol
 from thetahat.kernels.kernel import Kernel
+from thetahat.models import penalties
 from thetahat.typing import Floats, Ints, Numbers
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from thetahat.models.likelihood import Likelihood
 
 FLAT = "flat"
-EVERY_SLOPE = ":*"  # the ending of a key such as "mean:*", which stands for all coefficients but the intercept
 
 
 @dataclass
@@ -278,9 +278,9 @@ def given_prior(given: object, model: Likelihood) -> Prior:
 
     prior = Prior(free=free)
     aliases = {alias: (name, power) for alias, (name, power) in model.family.aliases.items() if name in model.names}
-    for key in sorted(given, key=_is_pattern):  # so that a coefficient's own prior beats a pattern's
+    for key in penalties.most_specific_first(list(given)):  # so that a coefficient's own prior beats a pattern's
         name, power = aliases.get(key, (key, 1))
-        if _is_pattern(key):
+        if penalties.is_pattern(key):
             places = _matching_places(key, model.names, free)
         elif name not in model.names:
             raise unknown("parameter", key, [*model.names, *aliases])
@@ -296,14 +296,9 @@ def given_prior(given: object, model: Likelihood) -> Prior:
     return prior
 
 
-def _is_pattern(key: object) -> bool:
-    return str(key).endswith(EVERY_SLOPE)
-
-
 def _matching_places(pattern: str, names: list[str], free: list[int]) -> list[int]:
     """Return the places of the coefficients that a key such as "mean:*" stands for."""
-    prefix = pattern.removesuffix("*")
-    places = [place for place in free if names[place].startswith(prefix) and names[place] != f"{prefix}Intercept"]
+    places = [place for place in penalties.matching(pattern, names) if place in free]
     if not places:
         raise DataError(f"The prior {pattern!r} matches no coefficient.")
     return places

@@ -12,12 +12,14 @@ import scipy
 
 from thetahat.data.labels import level_key
 from thetahat.errors import DataError
-from thetahat.models.formulas import offsets, syntax
+from thetahat.models.formulas import offsets, smooths, syntax
 from thetahat.models.formulas.factors import Category, Evaluator, Factor, Logical, Numeric
 from thetahat.models.formulas.terms import Coded, Index, Intercept, NumericColumn, Sparse, Term
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
+
+    from thetahat.models.formulas.splines import Spline
 
 WIDEST_EXPANDED = 8  # indicator columns; a wider factor is never written out
 MOST_COLUMNS = 10_000
@@ -34,6 +36,7 @@ class Design:
     intercept: int | None = None  # its place
     unity: list[int] = field(default_factory=list)  # the places of columns that add up to 1, if any do
     offset: np.ndarray | None = None  # (rows,): what the formula adds to the linear predictor besides its columns
+    splines: list[Spline] = field(default_factory=list)  # the smooths
     is_level_free: bool = False  # whether other parameters absorb a constant that is added to the predictor
 
     @property
@@ -41,7 +44,7 @@ class Design:
         """All the terms, in the order in which they are added up."""
         terms: list[Term] = [] if self.intercept is None else [Intercept(self.intercept)]
         terms += [NumericColumn(place, values) for place, values in self.numeric.items()]
-        return [*terms, *self.coded, *self.sparse]
+        return [*terms, *self.coded, *self.sparse, *self.splines]
 
     def times(self, coefficients: np.ndarray, groups: Index, rows: Index) -> np.ndarray:
         """Return the linear predictor, less its offset, at some rows. The i-th takes coefficients[groups[i]]."""
@@ -59,6 +62,7 @@ class Design:
             numeric={place - 1: column for place, column in self.numeric.items()},
             coded=[piece._replace(places=piece.places - 1) for piece in self.coded],
             sparse=[piece._replace(columns=np.maximum(piece.columns - 1, -1)) for piece in self.sparse],
+            splines=[replace(spline, places=spline.places - 1) for spline in self.splines],
             intercept=None,
             unity=[],
             is_level_free=True,
@@ -89,7 +93,9 @@ class _Contrasts(NamedTuple):
 
 def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
     """Return the design matrix of a formula on the evaluator's table, with the columns and names that R would give."""
-    factors = {title: evaluator.factor(title, formula.factors[title]) for title in formula.titles.values()}
+    expressions = {title: formula.factors[title] for title in formula.titles.values()}
+    smooth_calls = smooths.smooths_among(expressions)
+    factors = {title: evaluator.factor(title, each) for title, each in expressions.items() if title not in smooth_calls}
     spanning = frozenset(title for title, factor in factors.items() if factor.spans_intercept)
     built = Design()
     offset_titles = offsets.titles_among({title: formula.factors[title] for title in factors})
@@ -98,7 +104,11 @@ def design(formula: syntax.Linear, evaluator: Evaluator) -> Design:
     for product in syntax.structure(formula, spanning):
         if offsets.is_offset(product, offset_titles):
             continue
-        if product.factors:
+        if smooth := smooths.smooth_of(product, smooth_calls):
+            names, spline = smooths.spline_of(smooth, formula, evaluator, len(built.names))
+            built.names += names
+            built.splines.append(spline)
+        elif product.factors:
             encoded = [_encoded(title, factors[title], is_reduced) for title, is_reduced in product.factors]
             _add_product(built, encoded, product.scale)
         else:

@@ -30,7 +30,7 @@ from thetahat.models.formulas.expression import (
     name_of,
 )
 from thetahat.models.formulas.functions import PATSY_CONTRASTS, array_functions
-from thetahat.models.formulas.transforms import TRANSFORMS
+from thetahat.models.formulas.transforms import TRANSFORMS, without_by
 
 if TYPE_CHECKING:
     from formulaic.transforms.contrasts import Contrasts
@@ -256,7 +256,7 @@ def require_distinct(title: str, levels: Iterable[Hashable]) -> None:
 def stateful_calls(expression: Expression) -> list[ast.Call]:
     """Return the calls in an expression of transforms that learn from the data."""
     calls = (node for node in ast.walk(expression.tree) if isinstance(node, ast.Call))
-    return [call for call in calls if name_of(call.func) in TRANSFORMS]
+    return [without_by(call) for call in calls if name_of(call.func) in TRANSFORMS]
 
 
 def columns_among(names: list[str], table: Table) -> list[str]:

@@ -15,7 +15,7 @@ from thetahat.models.formulas.weighted import Column, ColumnInMemory
 from thetahat.typing import Floats
 
 # By default there is a knot for every few rows, within limits (after Ruppert, 2002).
-ROWS_A_KNOT, FEWEST_KNOTS, MOST_KNOTS, MOST_KNOTS_A_LEVEL = 4, 10, 40, 20
+ROWS_A_KNOT, FEWEST_KNOTS, MOST_KNOTS, MOST_KNOTS_WITH_BY = 4, 10, 40, 20
 BASES = {"cr": False, "tp": False, "cc": True}  # mgcv's names, and whether each is cyclic
 COINCIDENT = 1e-7  # a gap between knots, as a share of the usual one
 
@@ -34,7 +34,7 @@ def s(
     k: object = None,
     bs: object = None,
     period: object = None,
-    has_levels: bool = False,
+    has_by: bool = False,
     *,
     _state: dict[str, object],
 ) -> np.ndarray:
@@ -45,7 +45,7 @@ def s(
         ordered = np.sort(x.astype(float, copy=False))
         if not np.isfinite(ordered[[0, -1]]).all():
             raise DataError("Every value in s() must be a finite number.")
-        arguments = {"k": k, "bs": bs, "period": period, "has_levels": has_levels}
+        arguments = {"k": k, "bs": bs, "period": period, "has_by": has_by}
         learn(_state, arguments, _Ordered(ordered))
     return x
 
@@ -84,7 +84,7 @@ def _checked(arguments: Mapping[str, object]) -> Options:
         raise DataError("period in s() is the length of the cycle, such as 24: one positive number.")
     if period is not None and bs is not None and not BASES[str(bs)]:
         raise DataError(f"period makes a smooth cyclic, which bs={bs!r} is not. Leave bs out.")
-    most = MOST_KNOTS_A_LEVEL if arguments.get("has_levels") else MOST_KNOTS
+    most = MOST_KNOTS_WITH_BY if arguments.get("has_by") else MOST_KNOTS
     length = float(period) if isinstance(period, Real) else None
     return Options(k, most, length is not None or BASES.get(str(bs), False), length)
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from thetahat.typing import Floats, Ints
 
 KEYWORDS = ("k", "bs", "by", "period")
+MOST_SMOOTH_COLUMNS = 5000
 UNPENALISED = ("level", "line")
 
 
@@ -127,6 +128,11 @@ def spline_of(smooth: Smooth, formula: Linear, evaluator: Evaluator, first: int)
     codes, levels, multiplier = _by(smooth, evaluator)
     suffixes = [] if splines.is_cyclic else ["line"]
     suffixes += map(str, range(1, mixing.shape[1] - len(suffixes) + 1))
+    if first + len(levels) * len(splines.knots) > MOST_SMOOTH_COLUMNS:
+        raise DataError(
+            f"With {smooth.name} the formula has over {MOST_SMOOTH_COLUMNS:,} columns. Lower k, or give many levels "
+            "one curve and random effects: s(x) + (x | g)."
+        )
     if smooth.by is not None:
         suffixes, mixing = ["level", *suffixes], np.column_stack([np.ones(len(mixing)), mixing])
 
@@ -163,7 +169,9 @@ def _learnt_basis(smooth: Smooth, x: np.ndarray, evaluator: Evaluator) -> tuple[
             raise
     splines, mixing = BSplines(np.asarray(state["knots"], float), bool(state["is_cyclic"])), state["mixing"]
     if len(splines.knots) == 1:
-        raise DataError(f"{smooth.name} has no curve to fit: {_title_of(smooth.x)} is {splines.knots[0]:g} in every row.")
+        raise DataError(
+            f"{smooth.name} has no curve to fit: {_title_of(smooth.x)} is {splines.knots[0]:g} in every row."
+        )
     if mixing.shape[0] != splines.count or not np.all(np.diff(splines.knots) > 0):
         raise ValueError(f"the knots of {smooth.name} do not suit its basis")  # as only a damaged file can make them
     return splines, mixing

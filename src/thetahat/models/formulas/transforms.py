@@ -4,6 +4,7 @@ formulaic applies them, and learns their state from one unweighted array. Here t
 have weights, or that lie in many blocks, so that a weight of 2 means exactly what a repeated row does.
 """
 
+import ast
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -108,6 +109,26 @@ def _weight_and_column_sums(basis: Mapping[int, np.ndarray], weights: np.ndarray
     return np.array([weights.sum(), *(weights @ column for column in basis.values())])
 
 
+def _load_smooth() -> Callable[..., object]:
+    from thetahat.models.formulas import knots
+
+    return knots.s
+
+
+def _learn_smooth(call: TransformCall) -> None:
+    from thetahat.models.formulas import knots
+
+    knots.learn(call.state, call.arguments, call.values)
+
+
+def without_by(call: ast.Call) -> ast.Call:
+    """Return the call from which a transform learns. A smooth's `by` only multiplies its basis, so it is left out."""
+    keywords = [keyword for keyword in call.keywords if keyword.arg != "by"]
+    if len(keywords) == len(call.keywords) or ast.unparse(call.func) != "s":
+        return call
+    return ast.Call(call.func, call.args, [*keywords, ast.keyword("has_by", ast.Constant(True))])
+
+
 def _from_formulaic(name: str) -> Callable[..., object]:
     from formulaic.transforms import TRANSFORMS as FORMULAIC
 
@@ -121,6 +142,7 @@ TRANSFORMS = {
     "cs": Transform(partial(_from_formulaic, "cs"), _learn_cubic_spline),
     "center": Transform(partial(_from_formulaic, "center"), _learn_centre_and_scale),
     "poly": Transform(partial(_from_formulaic, "poly"), _learn_polynomials),
+    "s": Transform(_load_smooth, _learn_smooth),
     "scale": Transform(partial(_from_formulaic, "scale"), _learn_centre_and_scale),
     "standardize": Transform(partial(_from_formulaic, "standardize"), _learn_centre_and_scale),
 }
