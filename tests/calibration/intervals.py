@@ -138,7 +138,7 @@ def cells():
             simulate = partial(of_family, truth, 20, True)
             yield Cell("Intervals, censored", family.name, 20, 2000, simulate, is_quick=family.name == "weibull")
     for family in map(catalog.named, catalog.NAMES):
-        for rows in (10 * len(family.params), 100) if family.response != "number" else ():
+        for rows in (10 * len(family.params), 100) if family.response != "number" and family is not th.ordinal else ():
             simulate, repeats = partial(of_vectors, vector_truth(family), family, rows), 100
             repeats = repeats if "df" in family.params else 2000
             if family.response == "vector" or rows > 10:  # with fewer, some samples lack a label

@@ -106,7 +106,9 @@ class BandedLayout(Layout):
         """Take derivatives, along their first axis, from the wide coordinates to the model's."""
         narrow = derivatives[: self.size].copy()
         for spline, owner, shift in self._bands:
-            narrow[self.offsets[owner] + spline.places] = spline.mixing.T @ derivatives[shift : shift + len(spline.mixing)]
+            narrow[self.offsets[owner] + spline.places] = (
+                spline.mixing.T @ derivatives[shift : shift + len(spline.mixing)]
+            )
         return narrow
 
     def _entries(self, block: Block) -> _Entries:

@@ -68,7 +68,9 @@ def leap(source: Source, model: Model, runs: Runs, reach: Floats) -> tuple[Sums,
 
     trial_sums, third = em_step(source, model, trial.unless(~trial.is_alive, second))
     is_better = third.is_alive & (trial_sums.loglik >= sums.loglik)
-    reach[:] = np.where(is_better & trial.is_alive, np.where(wanted > reach, 4 * reach, reach), np.maximum(reach / 4, 2))
+    reach[:] = np.where(
+        is_better & trial.is_alive, np.where(wanted > reach, 4 * reach, reach), np.maximum(reach / 4, 2)
+    )
     return sums, third.unless(~is_better, second)
 
 

@@ -111,7 +111,9 @@ class Atlas:
             chart.df[of_df] = 1
             if len(parts[1]):
                 is_shared = "means" in model.shared  # then it moves in the first component's whitened coordinates
-                chart.mean[of_mean] = np.linalg.solve(run.roots[0, j], run.roots[0, 0]).T if is_shared else np.eye(width)
+                chart.mean[of_mean] = (
+                    np.linalg.solve(run.roots[0, j], run.roots[0, 0]).T if is_shared else np.eye(width)
+                )
             if len(parts[2]):
                 chart.cov[of_cov] = directions.whitened
                 for name, changes in directions.extras.items():

@@ -85,7 +85,9 @@ class Expected(NamedTuple):
     u: Numbers  # (runs, k, rows), or 1
     radial: RadialDerivatives | None  # of a t, each as (runs, k, rows)
     whitening: Floats  # (runs, k, p, p)
-    gap_covs: list[Floats]  # for each of the `gaps`: the missing cells' conditional covariances (runs, k, patterns, m, m)
+    gap_covs: list[
+        Floats
+    ]  # for each of the `gaps`: the missing cells' conditional covariances (runs, k, patterns, m, m)
 
 
 @dataclass(eq=False)
@@ -292,7 +294,10 @@ class Points:
         spans = np.full((len(runs), 2), (0, len(self))) if spans is None else spans
         levels = np.log(runs.weights) - runs.log_sizes() - runs.width * LOG_SQRT_2PI
         inputs = [np.ascontiguousarray(each) for each in (spans, levels, runs.means, runs.roots)]
-        optional = np.empty((0, 0, 0)) if overlaps is None else overlaps, np.empty(0) if densities is None else densities
+        optional = (
+            np.empty((0, 0, 0)) if overlaps is None else overlaps,
+            np.empty(0) if densities is None else densities,
+        )
 
         def work(some: slice) -> None:
             outputs = sums.loglik[some], sums.moments[some], sums.distinct[some]

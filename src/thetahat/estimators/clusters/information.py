@@ -184,7 +184,9 @@ class _Component:
         moments = np.add.reduceat(weighted_terms[:, :, None] * terms[:, None], firsts)
         n, hidden, width = np.add.reduceat(self.weights[rows], firsts), self.hidden[patterns], len(self.z)
 
-        of_entries = gaussian_information(np.eye(width) - hidden, n, moments[:, 0, 0], moments[:, 0, 1:], moments[:, 1:, 1:])
+        of_entries = gaussian_information(
+            np.eye(width) - hidden, n, moments[:, 0, 0], moments[:, 0, 1:], moments[:, 1:, 1:]
+        )
         row, column = np.tril_indices(width)
         entries = np.hstack([self.chart.mean, self.chart.cov[:, row, column]])
         as_if_complete = moments.sum(axis=0)

@@ -225,7 +225,9 @@ def _with_strays(group: Group, search: Search, best: Peak) -> tuple[Search, Peak
         if not len(strays.points) or _least_tail(best.run, strays.points) * group.frame.job_rows > SURPRISE:
             break
         rest = search.points.take(own > strays.log_densities[-1])
-        search = Search(search.model, _joined(rest, replace(strays.points, weights=strays.points.weights * scale)), search.size)
+        search = Search(
+            search.model, _joined(rest, replace(strays.points, weights=strays.points.weights * scale)), search.size
+        )
         before, found = best.run, search.from_run(best.run)
         best = found or best
         if best.run.size == before.size and np.allclose(best.run.weights, before.weights, rtol=0.2, atol=0):

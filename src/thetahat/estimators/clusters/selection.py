@@ -46,7 +46,9 @@ def race(points: Points, model: Model, runs: Runs, leaps: int, bar: float = -np.
             break
         sums, runs = leap(points, model, runs, reach)
         logliks, gains = sums.loglik, abs(sums.loglik - logliks)
-        is_solid = runs.is_alive & (sums.distinct > np.minimum(FEW * model.needed, len(points) / runs.size / 2)).all(axis=1)
+        is_solid = runs.is_alive & (sums.distinct > np.minimum(FEW * model.needed, len(points) / runs.size / 2)).all(
+            axis=1
+        )
         bar = max(bar, logliks[is_solid].max(initial=-np.inf))
         has_hope = runs.is_alive & (logliks + HOPE * gains + 4 / (1 + number) > bar)
         has_ended = has_hope & ((gains < STILL) | (number == leaps - 1))

@@ -152,7 +152,9 @@ class Group:
         pool = Points((pool.x - origin[:, None]) / unit, pool.weights, has_gaps, job_rows)
         everything: Source = pool
         if not is_whole:
-            everything = AllRows(frame, None, sample.source.passes(), number) if sample.is_absent else AllRows(frame, rows)
+            everything = (
+                AllRows(frame, None, sample.source.passes(), number) if sample.is_absent else AllRows(frame, rows)
+            )
         return cls(frame, pool, everything, spreads / unit, float(sample.rows.n[number]))
 
 

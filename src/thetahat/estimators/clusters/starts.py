@@ -119,7 +119,9 @@ def splits(model: Model, points: Points, run: Runs, extra: int, rng: np.random.G
         return None
 
     pairs, components = Runs.joined(halves), np.array(owners)
-    pairs.df = np.minimum(run.df[0, components, None], HEAVIEST_START_DF if model.has_df else np.inf) + 0 * pairs.weights
+    pairs.df = (
+        np.minimum(run.df[0, components, None], HEAVIEST_START_DF if model.has_df else np.inf) + 0 * pairs.weights
+    )
     spans = np.column_stack([bounds[components], bounds[components + 1]])
     for step in range(SPLIT_STEPS):
         smoothing = model.needed * SMOOTHING[min(step, len(SMOOTHING) - 1)]

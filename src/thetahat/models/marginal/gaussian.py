@@ -138,7 +138,9 @@ class GaussianLevels(Integral):
         root = spreads.joined([each.root(outer[span]) for each, span in zip(split.grouped, split.spans, strict=False)])
 
         loaded = one_factor.premultiplied(root.value.T * np.sqrt(precision), self._triangles)
-        inverse, log_determinant = one_factor.inverse_of_identity_plus(one_factor.product(loaded.swapaxes(0, 1), loaded))
+        inverse, log_determinant = one_factor.inverse_of_identity_plus(
+            one_factor.product(loaded.swapaxes(0, 1), loaded)
+        )
         inverse *= precision
         weighted = one_factor.product(self._triangles, inverse)
         gram = precision * self._within + _gram(self._centres, one_factor.product(inverse, self._centres))

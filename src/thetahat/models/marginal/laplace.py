@@ -133,7 +133,9 @@ class Laplace(Integral):
         grouped = self._effects.transposed(loadings, scores)
         if not self.split.penalties:
             return grouped
-        return np.concatenate([grouped, self._rows.transposed(scores) @ self.split.penalised * self.split.sigmas(outer)])
+        return np.concatenate(
+            [grouped, self._rows.transposed(scores) @ self.split.penalised * self.split.sigmas(outer)]
+        )
 
     # The value and its gradient.
 

@@ -45,7 +45,9 @@ class RowJets(NamedTuple):
 class GroupRows:
     """Some rows of one group, each once, with its censoring and truncation in one term."""
 
-    def __init__(self, model: RegressionModel, rows: Rows, kinds: tuple[tuple[str, int], ...], table_rows: slice | Ints) -> None:
+    def __init__(
+        self, model: RegressionModel, rows: Rows, kinds: tuple[tuple[str, int], ...], table_rows: slice | Ints
+    ) -> None:
         self.model, self.table_rows = model, table_rows
         self._rows, self._kinds = rows, kinds
         self.length = len(rows)
