@@ -1,0 +1,171 @@
+"""From a problem to the estimates of a mixture of multivariate normals or t's, with a verdict on each group."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.estimators.clusters import starts
+from thetahat.estimators.clusters.ascent import Peak
+from thetahat.estimators.clusters.constrained import best_constrained
+from thetahat.estimators.clusters.errors import KNOWN_MEMBERS, MixtureCovariance, MixtureErrors, has_joint_errors
+from thetahat.estimators.clusters.expectation import Points
+from thetahat.estimators.clusters.model import Model, Role
+from thetahat.estimators.clusters.solution import ROLES, Slot, Solution, in_order, slots_of
+from thetahat.estimators.clusters.sources import Group
+from thetahat.estimators.direct.elliptical import ONTO_TIES, UNVERIFIED, groups_to_solve
+from thetahat.estimators.direct.gaps import unseen_columns
+from thetahat.estimators.direct.gaussian import singularity
+from thetahat.estimators.direct.student import NORMAL_DF
+from thetahat.families.clusters.family import VectorMixture
+from thetahat.families.mixtures.collapse import too_many
+from thetahat.families.structures.kinds import FULL
+from thetahat.models.problem import Problem
+from thetahat.models.specification import Specification
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Floats, Label
+
+NO_FIT_WITH_FIXED = (
+    "With these fixed values, wherever the search starts, a component loses its weight or collapses on a few close or "
+    "tied rows. Try fewer components."
+)
+
+
+def fit_clusters(problem: Problem) -> Estimates:
+    """Return each group's best maximum."""
+    spec, sample, family = problem.spec, problem.sample, problem.spec.family
+    assert isinstance(family, VectorMixture)
+    shapes = family.shapes_under(spec.structure, len(sample.labels))
+    slots = slots_of(family.components_under(spec.structure), family.titles_under(spec.structure), shapes)
+    has_gaps = spec.selection.missing == "use"
+    solutions = [
+        _solve(Group.of(sample, number, has_gaps), spec, slots, sample.labels)
+        for number in groups_to_solve(sample.rows)
+    ]
+
+    params = {slot.title: np.array([solution.value(slot) for solution in solutions]) for slot in slots}
+    is_usable = np.array([solution.peak is not None for solution in solutions])
+    for title, value in spec.fixed.items():  # to the last digit, which the frame may have cost
+        is_spare = np.isnan(params[title]).reshape(len(solutions), -1).any(axis=1)
+        params[title][is_usable & ~is_spare] = value
+    cov = MixtureCovariance(len(solutions), solutions, slots)
+    unestimated = np.array([solution.unestimated for solution in solutions])
+    return Estimates(
+        status=np.array([solution.status for solution in solutions]),
+        params=params,
+        se=MixtureErrors(cov),
+        cov=cov,
+        loglik=np.array([solution.loglik for solution in solutions]),
+        free=solutions[0].model.free_parameters(len(family.components)),
+        messages=np.array([solution.message for solution in solutions], object),
+        unestimated=unestimated if unestimated.any() else None,
+    )
+
+
+def _model(group: Group, spec: Specification, slots: list[Slot]) -> Model:
+    """Return what the components are held to, with the fixed values in the group's frame."""
+    components, frame = spec.family.components, group.frame
+    assert components is not None
+    fixed: dict[Role, Floats] = {}
+    for role in set(ROLES.values()):
+        own = [slot for slot in slots if slot.role == role]
+        if any(slot.title in spec.fixed for slot in own):
+            values = np.array([spec.fixed.get(slot.title, np.full(slot.shape, np.nan)) for slot in own], float)
+            fixed[role] = values[:1] if role != "weights" and (values == values[0]).all() else values
+    if "means" in fixed:
+        fixed["means"] = (fixed["means"] - frame.origin) / frame.unit
+    if "covs" in fixed:
+        fixed["covs"] = fixed["covs"] / frame.unit / frame.unit
+    shared = frozenset(ROLES[name] for name in components.shared)
+    return Model(group.spreads, "df" in components.families[0].params, spec.structure or FULL, shared, fixed)
+
+
+def _solve(group: Group, spec: Specification, slots: list[Slot], names: Sequence[Label]) -> Solution:
+    components, model = spec.family.components, _model(group, spec, slots)
+    assert components is not None
+    failed = Solution(model, group.frame, group.everything, Status.NO_MAXIMUM)
+    if cause := _unseen(group, model, names):
+        return replace(failed, status=Status.NOT_IDENTIFIED, message=cause)
+    peak = best_constrained(group, model, len(components))
+    if peak is None:
+        is_held = not model.is_exchangeable
+        cause = _singular_columns(group, model, names)
+        loglik = np.nan if is_held and not cause else np.inf
+        return replace(failed, message=cause or (NO_FIT_WITH_FIXED if is_held else ONTO_TIES), loglik=loglik)
+    if not peak.is_settled:
+        return replace(failed, status=Status.NOT_CONVERGED, message=UNVERIFIED)
+
+    order = in_order(peak, components.exchangeable(spec.fixed))
+    solution = replace(failed, peak=peak, order=order, loglik=loglik_of(group, peak), unestimated=_spared(model, peak))
+    limits = _limits(solution, slots, names)
+    if peak.run.size < len(components):
+        limits.insert(0, too_many(len(components), peak.run.size))
+    solution.status = Status.BOUNDARY if limits else Status.CONVERGED
+    if not has_joint_errors(model, peak.run.size):
+        limits = [*(limits or ["The estimates have settled."]), KNOWN_MEMBERS]
+    solution.message = " ".join(limits)
+    return solution
+
+
+def loglik_of(group: Group, peak: Peak) -> float:
+    """Return the log-likelihood in the data's units."""
+    if group.frame.unit == 1:
+        return peak.loglik
+    return float(peak.loglik - group.everything.total(_weight_of_cells) * np.log(group.frame.unit))
+
+
+def _weight_of_cells(points: Points) -> float:
+    return float((points.cells * points.weights).sum())
+
+
+def _spared(model: Model, peak: Peak) -> float:
+    """Return how many of the covariances' nominal parameters shrinkage has spared."""
+    if model.structure.is_maximum_likelihood:
+        return 0.0
+    _, scatters = model.scatters(peak.run, peak.sums)
+    fitted = model.covariances(scatters, peak.sums.n, peak.sums.distinct, 0.0, {})
+    return float(np.sum(model.matrix_parameters - np.asarray(fitted.free)))
+
+
+def _limits(solution: Solution, slots: list[Slot], names: Sequence[Label]) -> list[str]:
+    """Return a sentence on the df that are best at infinity, and one on the noise variances that are best at 0."""
+    known = [(slot, solution.in_frame(slot)) for slot in slots if solution.has(slot)]
+    endless = [slot.title for slot, value in known if slot.role == "df" and value >= NORMAL_DF]
+    noiseless = [
+        f"{slot.title}[{names[column]}]"
+        for slot, value in known
+        if slot.role == "noise" and slot.shape
+        for column in np.flatnonzero(value == 0)
+    ]
+    sentences = []
+    if endless:
+        sentences.append(f"The likelihood is highest as {', '.join(endless)} → ∞, where the t is a normal.")
+    if noiseless:
+        sentences.append(f"The likelihood is highest with {', '.join(noiseless)} at 0.")
+    return sentences
+
+
+def _unseen(group: Group, model: Model, names: Sequence[Label]) -> str:
+    """Return which column, or pair of columns that needs a covariance, is never observed. Nothing if there is none."""
+    if not group.frame.has_gaps or _rows_with_both(group.pool).all():
+        return ""
+    rows_with_both = group.everything.total(_rows_with_both)
+    needs_pairs = model.structure.has_any_correlations and not model.is_held("covs", 1).all()
+    is_enough = rows_with_both.all() if needs_pairs else rows_with_both.diagonal().all()
+    return "" if is_enough else unseen_columns(rows_with_both, names)
+
+
+def _rows_with_both(points: Points) -> Floats:
+    return (points.seen * points.weights) @ points.seen.T
+
+
+def _singular_columns(group: Group, model: Model, names: Sequence[Label]) -> str:
+    """Return which columns are constant or linearly dependent in all the rows, if any are."""
+    x = starts.filled(group.pool)
+    deviations = x - np.average(x, axis=1, weights=group.pool.weights)[:, None]
+    scatter = deviations * group.pool.weights @ deviations.T
+    if not model.structure.has_any_correlations:
+        scatter = np.diag(scatter.diagonal())
+    return str(singularity(scatter[None], names)[1][0])
