@@ -94,7 +94,10 @@ def distribution(problem: Problem, estimates: Estimates, at: Conditions) -> AnyD
         return univariate(problem, estimates, at)
     if problem.spec.has_several_responses:
         return family.make(_of_several_responses(problem, estimates, at), problem.sample.labels)
-    return family.make(_usable_params(estimates.uncorrected or estimates, at.groups), problem.sample.labels)
+    params = _usable_params(estimates.uncorrected or estimates, at.groups)
+    if problem.spec.has_structured_matrix:  # the structure's own parameters are in the matrix already
+        params = {name: params[name] for name in family.params}
+    return family.make(params, problem.sample.labels)
 
 
 def design_at(at: Conditions) -> tuple[Design, Ints]:

@@ -6,6 +6,7 @@ from thetahat.estimators.gaussian import LeastSquares, Normal
 from thetahat.estimators.least_absolute import LeastAbsoluteErrors
 from thetahat.estimators.modes import PosteriorMode, VectorPosteriorMode
 from thetahat.estimators.newton import Newton
+from thetahat.estimators.structured import StructuredNormal, StructuredT
 from thetahat.estimators.vector_regression import VectorLeastSquares
 from thetahat.estimators.vectors import Categorical, Dirichlet, MultivariateNormal, MultivariateT, NormalWithGaps
 from thetahat.models.problem import Problem
@@ -28,6 +29,8 @@ ESTIMATORS: list[Estimator] = [
     Categorical(),
     NormalWithGaps(),
     MultivariateT(),
+    StructuredNormal(),
+    StructuredT(),
     Dirichlet(),
     VectorLeastSquares(),
     LeastAbsoluteErrors(),

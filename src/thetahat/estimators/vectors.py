@@ -20,6 +20,9 @@ from thetahat.models.specification import Specification
 from thetahat.optimize.estimates import Estimates
 from thetahat.typing import Floats, Numbers
 
+TOO_LARGE = "The data is too large for its covariance to be held in floating point. Change its units."
+NO_DEBIAS_WITH_GAPS = "debias is not available for rows with missing cells. Drop those rows, or leave debias out."
+
 
 class Categorical(Estimator):
     """Each label's share of the rows."""
@@ -58,7 +61,7 @@ class MultivariateNormal(GaussianEstimator):
     def _fit_without_moments(self, spec: Specification, sample: Sample) -> Estimates:
         """Raise the reason why the moments of complete rows are not finite."""
         sample.check_for(spec.family, gaps=False)
-        raise DataError("The data is too large for its covariance to be held in floating point. Change its units.")
+        raise DataError(TOO_LARGE)
 
 
 class NormalWithGaps(MultivariateNormal):
@@ -74,9 +77,7 @@ class NormalWithGaps(MultivariateNormal):
 
         sample.check_for(spec.family, gaps=True)
         if spec.debias:
-            raise DataError(
-                "debias is not available for rows with missing cells. Drop those rows, or leave debias out."
-            )
+            raise DataError(NO_DEBIAS_WITH_GAPS)
         return fit_normal_with_gaps(sample.rows, spec.fixed, sample.labels)
 
 

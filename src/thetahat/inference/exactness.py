@@ -30,7 +30,7 @@ def exact_theory(spec: Specification) -> ExactTheory | None:
         return None
     if family.gaussian is not None and family.response is Response.VECTOR:
         has_gaps = spec.selection.missing == "use"
-        return None if has_gaps else ExactTheory.MULTIVARIATE_NORMAL
+        return None if has_gaps or spec.has_structured_matrix else ExactTheory.MULTIVARIATE_NORMAL
     if family.gaussian is not None:
         return ExactTheory.GAUSSIAN_LINEAR if choose_estimator(spec).has_gaussian_intervals(spec) else None
     if family.exact_bound is not None and not (spec.fixed or spec.formulas):

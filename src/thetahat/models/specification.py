@@ -115,6 +115,11 @@ class Specification:
         return self.prior is not None and penalties.LASSO in penalties.learnt_kinds(self.prior)
 
     @property
+    def has_structured_matrix(self) -> bool:
+        """Whether this is one multivariate normal or t, without a formula, whose matrix has a `structure`."""
+        return self.structure is not None and self.family.is_elliptical and not self.formulas
+
+    @property
     def is_linear(self) -> bool:
         """Whether there is no formula but a linear one for the first parameter, without a link."""
         centre = next(iter(self.family.params))

@@ -90,7 +90,12 @@ class FitInference(FitEstimates[Number, Text, Same]):
 
         self.require_unchanged()
         with threads.one_blas_thread():
-            if self.kept is None:
+            posterior: ParameterPosterior
+            if self.spec.has_structured_matrix:
+                from thetahat.estimators.bayes.structured import structured_posterior
+
+                posterior = structured_posterior(self.problem, self.intervals.fitted)
+            elif self.kept is None:
                 posterior = parameter_posterior(self.problem, groups=self._groups)
             else:
                 posterior = self.kept.posterior_of(self.problem, self._groups)

@@ -18,6 +18,7 @@ from thetahat.typing import Bools, Floats, Ints, Label, Numbers, Objects
 SINGULAR = 1e-13  # an eigenvalue of the correlation matrix, for each column
 SMALLEST_SD = 1e-140  # below it the squares may have underflowed
 ALL_EQUAL = "All the values are equal. The likelihood grows without bound as sd falls."
+TRY_A_STRUCTURE = 'Leave a column out, or add rows. With few rows, use a structure such as "shrunk" or "factor(2)".'
 
 
 def fit_normal(sample: Sample, fixed: Mapping[str, Numbers], debias: bool) -> Estimates:
@@ -151,7 +152,7 @@ def _mean_log_density(cov: Floats, mean_square: Floats | None) -> Floats:
     return -(half_log_determinant + distance / 2 + p * LOG_SQRT_2PI)
 
 
-def singularity(cov: Floats, names: Sequence[Label]) -> tuple[Bools, Objects]:
+def singularity(cov: Floats, names: Sequence[Label], advice: str = TRY_A_STRUCTURE) -> tuple[Bools, Objects]:
     """Return which of the covariances (groups, p, p) are singular, and for each a message that names the columns."""
     sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))
     correlation = np.nan_to_num(cov / sd[:, None] / sd[..., None], posinf=0, neginf=0)
@@ -161,10 +162,10 @@ def singularity(cov: Floats, names: Sequence[Label]) -> tuple[Bools, Objects]:
     for group, direction in zip(np.flatnonzero(is_singular), null_directions, strict=True):
         involved = [repr(name) for name, weight in zip(names, direction, strict=True) if abs(weight) > 1e-5]
         if len(involved) == 1:
-            cause = f"Column {involved[0]} is constant"
+            cause, remedy = f"Column {involved[0]} is constant", "Leave a column out, or add rows."
         else:
-            cause = f"Columns {listed(involved)} are linearly dependent"
-        messages[group] = f"{cause}, so the likelihood grows without bound. Leave a column out, or add rows."
+            cause, remedy = f"Columns {listed(involved)} are linearly dependent", advice
+        messages[group] = f"{cause}, so the likelihood grows without bound. {remedy}"
     return is_singular, messages
 
 

@@ -42,6 +42,8 @@ NORMAL_DF = 1e7  # beyond this the t is at its limit
 ENDLESS_DF = 1e100  # stands for that limit in formulas
 NORMAL_LIMIT = "The likelihood is highest in the limit df → ∞, the multivariate_normal distribution."
 
+Constraint = Callable[[Floats], Floats]  # from a mean square to the best scatter matrix of some structure
+
 
 class RadialDerivatives(NamedTuple):
     """The log density of a standard t at squared distances d, with its derivatives by d and by df."""
@@ -150,8 +152,8 @@ def _of_block(group: int, origin: Floats, of_rows: Callable[[CentredRows], Float
 class _Update:
     """One round of ECME. It remembers `log_df` from each round to the next."""
 
-    def __init__(self, group: _Group, n: Floats, fixed: Mapping[str, Floats]) -> None:
-        self.group, self.n, self.fixed = group, n, fixed
+    def __init__(self, group: _Group, n: Floats, fixed: Mapping[str, Floats], constrain: Constraint) -> None:
+        self.group, self.n, self.fixed, self.constrain = group, n, fixed, constrain
         self.log_df = float(np.log(fixed.get("df", FIRST_DF)))
 
         p = len(group.origin)
@@ -170,7 +172,7 @@ class _Update:
         )
         weight, first, second = sums[0, 0], sums[0, 1:], sums[1:, 1:]
         shift = np.zeros(len(loc)) if "loc" in self.fixed else first / weight
-        return loc + shift, self.fixed.get("scatter", second / weight - np.outer(shift, shift))
+        return loc + shift, self.fixed.get("scatter", self.constrain(second / weight - np.outer(shift, shift)))
 
     def _best_df_and_factor(self, loc: Floats, scatter: Floats) -> tuple[float, float]:
         """Return the logarithms of the df, and of the multiple of the scatter, that maximize the likelihood."""
@@ -188,20 +190,22 @@ class _Update:
 def fit_multivariate_t(sample: Sample, fixed: Mapping[str, Numbers]) -> Estimates:
     """Return each group's df, location and scatter."""
     held = {name: np.asarray(value) for name, value in fixed.items()}
-    solutions = [_solve(sample, group, held, sample.labels) for group in groups_to_solve(sample.rows)]
+    solutions = [solve_group(sample, group, held, sample.labels) for group in groups_to_solve(sample.rows)]
     return estimates_from(solutions, ["df", "loc", "scatter"], fixed)
 
 
-def _solve(sample: Sample, number: int, fixed: Mapping[str, Floats], names: Sequence[Label]) -> Solution:
+def solve_group(
+    sample: Sample, number: int, fixed: Mapping[str, Floats], names: Sequence[Label], constrain: Constraint = np.asarray
+) -> Solution:
     """Return one group's solution, starting from the medians and the mean squares about them."""
     rows = sample.subsample.rows.only(number)
     every = 1 + len(rows) // 1000
     origin = np.array([np.median(column[::every]) for column in responses(rows)], float)
     centred = CentredRows(rows, origin)
     group = _Group(sample.source.passes(), number, origin, centred)
-    mean_square = (centred.x * centred.weights) @ centred.x.T / centred.weights.sum()
+    mean_square = constrain((centred.x * centred.weights) @ centred.x.T / centred.weights.sum())
 
-    update = _Update(group, rows.n, fixed)
+    update = _Update(group, rows.n, fixed, constrain)
     solution = iterate_em(update, fixed.get("loc", origin) - origin, fixed.get("scatter", mean_square), names)
     loc, scatter = solution.params
     if solution.status != Status.CONVERGED:

@@ -86,9 +86,24 @@ class Structure(ABC):
     name: ClassVar[str]
     extras: ClassVar[tuple[str, ...]] = ()  # the names of the parameters that it adds
     is_maximum_likelihood: ClassVar[bool] = True
+    has_any_correlations: ClassVar[bool] = False  # whether every covariance matrix is within its reach
+    shares_noise: ClassVar[bool] = False  # whether one variance serves all columns, so that their units matter
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def factors(self) -> int:
+        """The number of common factors."""
+        return 0
+
+    def extra_shapes(self, width: int) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each of the `extras`, for this many columns."""
+        return {}
+
+    def rows_spent(self, width: int) -> float:
+        """Return what AICc takes from the number of rows: two, and as many as each column has coefficients."""
+        return 2 + self.factors + (2 / width - 1 if self.shares_noise else 1)
 
     def check(self, width: int) -> None:  # noqa: B027
         """Raise a DataError if it has no meaning for this many columns."""

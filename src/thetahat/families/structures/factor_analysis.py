@@ -7,6 +7,13 @@ from thetahat.families.structures.noise_search import Runs, Spectrum, minimize
 from thetahat.typing import Bools, Floats
 
 LEAST_WARM_START = 1e-4  # of a noise variance, so that one at 0 can leave it
+RIDGE = 0.05  # added to the correlations' diagonal for the first start, since they may be singular
+CLEAR_GAP = 4.0  # the last factor's eigenvalue over the next, beyond which no other direction competes for a factor
+NO_FACTOR = 2.0  # an eigenvalue below which a direction has less common variance than one column has noise
+SMALL_NOISE = 0.01  # as a share of the variance
+MOST_ROUNDS = 5
+BETTER = 1e-6  # a fall of the loss that shows another maximum
+WORK = 2e6  # columns that are tried in a round, times the cube of the width
 
 
 def fit_factors(mean_square: Floats, rank: int, start: Floats | None = None) -> tuple[Floats, Floats, Bools]:
@@ -30,7 +37,49 @@ def fit_factors(mean_square: Floats, rank: int, start: Floats | None = None) -> 
 
 
 def _best_runs(correlation: Floats, rank: int) -> Runs:
-    return minimize(correlation, rank, np.log(np.full(correlation.shape[:2], 0.5)))
+    """Return the best run of each matrix (groups, p, p). Where the first is open to doubt, others are tried."""
+    width = correlation.shape[-1]
+    unexplained = 1 / np.linalg.inv(correlation + RIDGE * np.eye(width)).diagonal(axis1=1, axis2=2)
+    best = minimize(correlation, rank, np.log(unexplained))
+    values = Spectrum.at(correlation, rank, best.log_noise).values
+    last_factor, next_factor = values[:, rank - 1], values[:, rank]
+    is_clear = (last_factor > CLEAR_GAP * next_factor) & (next_factor < NO_FACTOR) & ~best.is_vanishing.any(axis=1)
+    doubtful = np.flatnonzero(~is_clear)
+    for _ in range(MOST_ROUNDS):
+        doubtful = np.array([group for group in doubtful if _improved(correlation[group], rank, best, group)], int)
+    return best
+
+
+def _improved(correlation: Floats, rank: int, best: Runs, group: int) -> bool:
+    """Search from the neighbours of one group's best run, and return whether one of them has taken its place."""
+    starts = _neighbours(correlation, rank, best.log_noise[group])
+    runs = minimize(np.broadcast_to(correlation, (len(starts), *correlation.shape)), rank, starts)
+    winner = int(runs.loss.argmin())
+    if runs.loss[winner] > best.loss[group] - BETTER:
+        return False
+    for kept, found in zip(best, runs, strict=True):
+        kept[group] = found[winner]
+    return True
+
+
+def _neighbours(correlation: Floats, rank: int, log_noise: Floats) -> Floats:
+    """Return starts, as (starts, p), that spend the factors in other ways than these log noise variances do.
+
+    Maxima differ in the columns that their factors follow. So each start gives one column little noise: the columns
+    that fit worst come first. Half of them keep the other noise variances, but for those near 0, and half start anew.
+    """
+    width = len(log_noise)
+    loadings = Spectrum.at(correlation[None], rank, log_noise[None]).loadings()[0]
+    spread = np.sqrt(np.maximum(np.exp(log_noise), SMALL_NOISE))
+    residuals = (correlation - loadings @ loadings.T) / np.outer(spread, spread)
+    np.fill_diagonal(residuals, 0)
+    count = int(np.clip(WORK / width**3, 1, width))
+    columns = np.argsort(-(residuals**4).sum(axis=1), kind="stable")[:count]
+
+    anew = np.full(width, np.log(0.5))
+    near = np.where(log_noise > np.log(SMALL_NOISE), log_noise, anew)
+    is_favoured = np.arange(width) == columns[:, None]
+    return np.vstack([anew, *(np.where(is_favoured, np.log(SMALL_NOISE), start) for start in (near, anew))])
 
 
 def _solutions(cov: Floats, rank: int, runs: Runs) -> tuple[Floats, Floats, Bools]:

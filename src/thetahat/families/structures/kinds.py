@@ -16,6 +16,10 @@ class Full(Structure):
     """Any covariance matrix."""
 
     name = "full"
+    has_any_correlations = True
+
+    def rows_spent(self, width: int) -> float:
+        return width + 2
 
     def degrees_of_freedom(self, width: int) -> int:
         return width * (width + 1) // 2
@@ -42,6 +46,7 @@ class Spherical(Structure):
     """Independent columns with one variance."""
 
     name = "spherical"
+    shares_noise = True
 
     def degrees_of_freedom(self, width: int) -> int:
         return 1
@@ -60,6 +65,13 @@ class LowRank(Structure):
 
     def __str__(self) -> str:
         return f"{self.name}({self.rank})"
+
+    @property
+    def factors(self) -> int:
+        return self.rank
+
+    def extra_shapes(self, width: int) -> dict[str, tuple[int, ...]]:
+        return {"loadings": (width, self.rank), "noise": () if self.shares_noise else (width,)}
 
     def check(self, width: int) -> None:
         most = width * (width + 1) // 2
@@ -80,6 +92,7 @@ class PrincipalComponents(LowRank):
     """Probabilistic PCA, whose columns share one noise variance (Tipping and Bishop, 1999)."""
 
     name = "pca"
+    shares_noise = True
 
     def degrees_of_freedom(self, width: int) -> int:
         return self.free_loadings(width) + 1
@@ -118,6 +131,7 @@ class Shrunk(Structure):
     """The sample's correlations, with their eigenvalues drawn together as far as held-out rows show that they need."""
 
     name = "shrunk"
+    has_any_correlations = True
     is_maximum_likelihood = False
 
     def degrees_of_freedom(self, width: int) -> int:

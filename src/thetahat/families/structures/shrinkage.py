@@ -1,36 +1,63 @@
-"""Shrinkage of a covariance matrix by cross-validated eigenvalues (Abadir, Distaso and Žikeš, 2014; Bartz, 2016).
+"""Shrinkage of a covariance matrix by cross-validated eigenvalues.
 
 A sample's largest eigenvalues are too large and its smallest too small, because its axes were chosen to make them so.
-The variance of held-out rows along each axis has no such bias. All of it is done on the scale of correlations.
+The variance of held-out rows along each axis has no such bias, so it takes the eigenvalue's place. That draws the
+correlations towards a target: none at all, or those of a forest of the clearly correlated pairs, whichever promises to
+predict better. The variances stay the sample's.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from thetahat.families.structures.base import SINGULAR, standardized
-from thetahat.families.structures.folds import draw_folds
+from thetahat.families.structures.folds import Folds, draw_folds
 from thetahat.typing import Floats
 
-FOLDS = 10
+FOLDS, FOLDS_OF_MANY_ROWS = 10, 3
+MANY_ROWS = 100  # for each column
 FEWEST_ROWS = 3  # degrees of freedom; with fewer, nothing can be learnt of the correlations
 MOST_REPEATS = 20
 WORK = 1e6  # repeats times the cube of the rank
+SMOOTHING = 0.1  # the bandwidth in the roots of the eigenvalues, relative to their spread by chance
+FALSE_PAIRS = 1.0  # that chance alone is expected to put in a forest
+CAUTION = 1.25  # the optimism of a forest is itself estimated, and a close call goes to the simpler target
+LARGEST_SQUARE = 1 - 1e-10  # of a correlation in a forest
+
+
+class _Candidate(NamedTuple):
+    """Correlations that were shrunk towards one target."""
+
+    correlation: Floats
+    loss: float  # −2 times the log density to expect of a new row, but for a constant
+    free: float  # the effective number of correlations
 
 
 def shrink(mean_square: Floats, dof: float) -> tuple[Floats, float]:
     """Return the shrunk covariance (p, p) of one sample, and its effective number of parameters."""
     width = len(mean_square)
     sd, correlation = standardized(mean_square)
-    if not (sd > 0).all() or not dof >= FEWEST_ROWS:
+    if not (sd > 0).all() or not dof >= FEWEST_ROWS or width == 1:
         return np.diag(sd**2), width
-    variances, axes = np.linalg.eigh(correlation)
-    variances, axes = variances[::-1], axes[:, ::-1]
+    variances, axes = _falling_spectrum(correlation)
     rows = independent_rows(variances, axes, dof)
     if rows < FEWEST_ROWS:
         return np.diag(sd**2), width
-    shrunk = shrunk_eigenvalues(variances, rows)
-    root = sd[:, None] * axes * np.sqrt(shrunk)
-    return root @ root.T, width + _effective_correlations(variances, shrunk, rows)
+    if variances[min(rows, width) - 1] <= SINGULAR * width:  # some columns determine another, in all of many rows
+        return mean_square, width
+
+    best = _shrunk(variances, axes, rows)
+    if (other := _shrunk_to_forest(correlation, rows)) and other.loss < best.loss:
+        optimism = _optimism_of_forest(variances, axes, rows)
+        if other.loss + CAUTION * optimism < best.loss:
+            best = other._replace(free=other.free + optimism * rows / 2)
+    return best.correlation * np.outer(sd, sd), width + min(best.free, width * (width - 1) / 2)
+
+
+def _falling_spectrum(matrix: Floats) -> tuple[Floats, Floats]:
+    variances, axes = np.linalg.eigh(matrix)
+    return np.maximum(variances[::-1], 0), axes[:, ::-1]
 
 
 def independent_rows(variances: Floats, axes: Floats, dof: float) -> int:
@@ -46,12 +73,50 @@ def independent_rows(variances: Floats, axes: Floats, dof: float) -> int:
     return rank if rows < width or (involves_all and rank < width - 1) else rows
 
 
-def shrunk_eigenvalues(variances: Floats, dof: int) -> Floats:
+def _shrunk(variances: Floats, axes: Floats, dof: int) -> _Candidate:
+    """Return the correlations that these axes have with held-out variances in the place of the sample's."""
+    shrunk = _smoothed(_held_out_variances(variances, dof), variances, dof)
+    root = axes * np.sqrt(shrunk)
+    root /= np.linalg.norm(root, axis=1, keepdims=True)
+    optimism = dof / 2 * np.sum(1 - variances / shrunk)  # by which the sample's own rows flatter the fit: AIC's count
+    return _Candidate(root @ root.T, float(np.log(shrunk).sum()), max(float(optimism), 0))
+
+
+def _shrunk_to_forest(correlation: Floats, dof: int) -> _Candidate | None:
+    """Return the correlations shrunk towards their forest, if they have one. The forest is taken as known."""
+    precision = _forest_precision(correlation, dof)
+    if np.count_nonzero(precision) == len(precision):
+        return None
+    whitening = np.linalg.cholesky(precision).T
+    variances, axes = _falling_spectrum(whitening @ correlation @ whitening.T)
+    found = _shrunk(variances, np.linalg.solve(whitening, axes), dof)
+    return found._replace(loss=found.loss - 2 * np.log(whitening.diagonal()).sum())
+
+
+def _optimism_of_forest(variances: Floats, axes: Floats, dof: int) -> float:
+    """Return by how much a forest's loss is higher for held-out rows than for those that chose it."""
+    roots, sizes = _folds_for(len(variances), dof)
+    rank = roots.shape[-1]
+    root = (axes[:, :rank] * np.sqrt(dof * variances[:rank])).T
+    scatter, excess = root.T @ root, 0.0
+    for fold, size in zip(roots[: 2 * FOLDS] @ root, sizes[: 2 * FOLDS], strict=True):
+        sd, correlation = standardized((scatter - fold.T @ fold) / (dof - size))
+        rows = fold / sd
+        excess += np.vdot(rows @ _forest_precision(correlation, dof - size) - rows, rows)
+    return max(float(excess / sizes[: 2 * FOLDS].sum()), 0)
+
+
+def _folds_for(width: int, dof: int) -> Folds:
+    rank = min(width, dof)
+    folds = FOLDS_OF_MANY_ROWS if dof > MANY_ROWS * width else min(FOLDS, dof)
+    return draw_folds(rank, dof, folds, int(np.clip(WORK / rank**3, 1, MOST_REPEATS)))
+
+
+def _held_out_variances(variances: Floats, dof: int) -> Floats:
     """Return the variance to expect of new rows along each axis of a sample that has these falling eigenvalues (p,)."""
     width, rank = len(variances), min(len(variances), dof)
-    repeats = int(np.clip(WORK / rank**3, 1, MOST_REPEATS))
-    roots, sizes = draw_folds(rank, dof, min(FOLDS, dof), repeats)
-    scatter = dof * np.maximum(variances[:rank], 0)
+    roots, sizes = _folds_for(width, dof)
+    scatter = dof * variances[:rank]
     held_out = roots * np.sqrt(scatter)
     _, axes = np.linalg.eigh(np.diag(scatter) - held_out.mT @ held_out)
     along_axes = np.zeros((len(sizes), width))
@@ -61,12 +126,29 @@ def shrunk_eigenvalues(variances: Floats, dof: int) -> Floats:
     is_unspanned = np.arange(width) >= (dof - sizes)[:, None]
     shared = (along_axes * is_unspanned).sum(axis=1) / np.maximum(is_unspanned.sum(axis=1), 1)
     estimates = np.where(is_unspanned, shared[:, None], along_axes).sum(axis=0) / sizes.sum()
+    estimates += variances[rank:].sum() / width  # which is 0 but in moments that were completed for gaps
     return scipy.optimize.isotonic_regression(estimates, increasing=False).x
 
 
-def _effective_correlations(variances: Floats, shrunk: Floats, dof: int) -> float:
-    """Return by how much the log-likelihood of the sample's own rows flatters the fit, which is what AIC counts."""
-    width = len(variances)
-    with np.errstate(all="ignore"):
-        optimism = dof / 2 * np.nansum(1 - variances / shrunk)
-    return float(np.clip(optimism, 0, width * (width - 1) / 2))
+def _smoothed(held_out: Floats, variances: Floats, dof: int) -> Floats:
+    """Return the held-out variances averaged over axes whose own variances are too close to be told apart."""
+    places = np.sqrt(variances / held_out.min())
+    bandwidth = SMOOTHING * np.sqrt(len(variances) / dof)
+    weights = np.exp(-(((places[:, None] - places) / bandwidth) ** 2) / 2)
+    return weights @ held_out / weights.sum(axis=1)
+
+
+def _forest_precision(correlation: Floats, dof: int) -> Floats:
+    """Return the inverse correlations of the best forest of significant pairs (Chow and Liu, 1968)."""
+    width = len(correlation)
+    level = min(FALSE_PAIRS / (width * (width - 1) / 2), 0.01)
+    least_square = 1 - scipy.special.betaincinv((dof - 1) / 2, 1 / 2, level)
+    squares = np.triu(correlation**2, 1)
+    is_significant = (squares > least_square) & (squares < LARGEST_SQUARE)
+    first, second = scipy.sparse.csgraph.minimum_spanning_tree(np.where(is_significant, -squares, 0)).nonzero()
+    r = correlation[first, second]
+    precision = np.eye(width)
+    precision[first, second] = precision[second, first] = -r / (1 - r**2)
+    for end in (first, second):
+        np.add.at(precision, (end, end), r**2 / (1 - r**2))
+    return precision

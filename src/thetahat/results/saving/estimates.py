@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.estimators.bayes.vector_draws import shapes_of
 from thetahat.estimators.registry import choose_estimator
-from thetahat.families.domains import REAL_LINE, DomainKind, Range, is_covariance
+from thetahat.families.domains import FROM_ZERO, REAL_LINE, DomainKind, Range, is_covariance
 from thetahat.families.family import Family
 from thetahat.families.limits import Limit
 from thetahat.families.traits import Response
@@ -74,9 +74,13 @@ def _write_correction(estimates: Estimates, pick: slice) -> Json:
 
 
 def _entry_count(params: dict[str, Floats]) -> int:
-    """Return how many numbers one group's parameters have. A matrix counts by its lower triangle."""
+    """Return how many numbers one group's parameters have. A square matrix counts by its lower triangle."""
     shapes = [values.shape[1:] for values in params.values()]
-    return sum(shape[0] * (shape[0] + 1) // 2 if len(shape) == 2 else int(np.prod(shape)) for shape in shapes)
+    return sum(shape[0] * (shape[0] + 1) // 2 if _is_square(shape) else int(np.prod(shape)) for shape in shapes)
+
+
+def _is_square(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and shape[0] == shape[1]
 
 
 def read_estimates(node: Node, problem: Problem, families: Families, spare_cov: Covariance) -> Estimates:
@@ -134,8 +138,16 @@ def _read_values(node: Node, problem: Problem, family: Family, regression: Regre
     coefficients = names_of(problem) if problem.spec.has_several_responses else []
     if coefficients:
         names = [*coefficients, *(name for name in names if name != "mean")]
-    for place, (name, each) in enumerate(node["params"].fields(names).items()):
-        if place < len(coefficients):
+    structure, extras = problem.spec.structure, {}
+    if structure is not None and family.is_elliptical:
+        extras = structure.extra_shapes(len(problem.sample.labels))
+    for place, (name, each) in enumerate(node["params"].fields([*names, *extras]).items()):
+        if name in extras:
+            params[name] = each.numbers(count, *extras[name])
+            usable = params[name][status <= Status.BOUNDARY]
+            allowed = FROM_ZERO if name == "noise" else REAL_LINE
+            each.require(allowed.contains(usable), str(allowed))
+        elif place < len(coefficients):
             params[name] = each.numbers(count)
             _check_numbers(each, params[name], REAL_LINE, status)
         elif isinstance(family, VectorFamily):

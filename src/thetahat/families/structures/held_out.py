@@ -1,0 +1,178 @@
+"""The predictive of a structured fit, whose p-values come from the distances of held-out rows.
+
+A new row lies further from a fit than the rows that made it, the more so the more columns there are. By how much is
+measured: the structure is fitted again without each fold, and the fold's distances give the mean and the spread to
+expect. A scaled F distribution is matched to those, for each number of cells that a row may have. The folds are drawn
+from the sample's own scatter, so the p-values also allow for what the structure leaves out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import scipy
+
+from thetahat.errors import DataError
+from thetahat.families.calls import public_call
+from thetahat.families.elliptical import Elliptical
+from thetahat.families.structures.base import Structure, Structured, diagonal_matrix, standardized, with_positive_sums
+from thetahat.families.structures.folds import SEED, draw_folds
+from thetahat.families.structures.shrinkage import independent_rows
+
+if TYPE_CHECKING:
+    from thetahat.typing import Data, Floats, Ints, Label, Numbers
+
+MOST_FOLDS, MOST_REPEATS = 15, 8
+WORK = 5e5  # repeats times the cube of the width
+SPARE_ROWS = 5  # beyond the factors: a fold takes two, and with fewer than three left a distance has no mean
+
+
+def for_new_rows(cov: Floats, noise: Floats | None, factors: int, dof: Numbers) -> Floats:
+    """Return covariances (…, p, p) with the noise that new rows show: the factors both took some, and are in error."""
+    if noise is None:
+        return cov
+    growth = np.asarray(2 * factors / np.maximum(dof - factors, 1))[..., None]
+    return cov + diagonal_matrix(growth * noise.reshape(*cov.shape[:-2], -1) * np.ones(cov.shape[-1]))
+
+
+class DistanceLaw(NamedTuple):
+    """The law of a new row's squared distance over c cells: c·scale[c − 1] times F with c and df[c − 1] degrees."""
+
+    scale: Floats
+    df: Floats
+
+
+@dataclass(eq=False)
+class HeldOut:
+    """One sample, from which the `law` of new rows' distances is worked out when it is first needed.
+
+    Attributes:
+        structure: What was fitted.
+        fitted: Its fit to the `mean_square`.
+        mean_square: The sample's scatter (p, p) over `dof`. Without it, that of a sample drawn from the fit stands in.
+        dof: The number of rows, less that of the means.
+    """
+
+    structure: Structure
+    fitted: Structured
+    mean_square: Floats | None
+    dof: float
+
+    @cached_property
+    def law(self) -> DistanceLaw:
+        """The law of distances under `for_new_rows`, but for the error of the mean. It is NaN with too few rows."""
+        root, dof = self._root()
+        width = root.shape[1]
+        if dof < self.structure.factors + SPARE_ROWS:
+            return DistanceLaw(*np.full((2, width), np.nan))
+        mean_square, folds = root.T @ root / dof, min(MOST_FOLDS, dof // 2)
+        whole = self.fitted if self.mean_square is not None else self.structure.fit(mean_square, dof, self.fitted)
+        repeats = int(np.clip(WORK / width**3, 1, MOST_REPEATS))
+        roots, sizes = draw_folds(len(root), dof, folds, repeats)
+
+        # The first c columns of a random order stand for any c cells. A repeat's folds share one, and so balance.
+        rng, by_content = np.random.default_rng(SEED), np.argsort(root[0] / np.sqrt(mean_square.diagonal()))
+        own, sums = np.zeros(width), np.zeros((3, width))
+        for some in np.split(np.arange(len(sizes)), repeats):
+            order = rng.permutation(by_content)
+            own += np.cumsum(self._whitened(whole, root, order, dof).diagonal()) / (dof * repeats)
+            for fold, size in zip(roots[some] @ root, sizes[some].tolist(), strict=True):
+                refit = self.structure.fit((dof * mean_square - fold.T @ fold) / (dof - size), dof - size, whole)
+                if not refit.is_singular:
+                    sums += _distance_sums(self._whitened(refit, fold, order, dof), size)
+
+        # Folds leave fewer rows than the fit had. For an inverse Wishart, 1 − own/held_out falls as 1/rows exactly.
+        held_out = sums[0] / sizes.sum()
+        mean = own / (1 - (1 - own / held_out) * (1 - 1 / folds))
+        return _matched(mean, sums[1] / sums[2], dof)
+
+    def _root(self) -> tuple[Floats, int]:
+        """Return rows (rank, p) that have the sample's scatter, and the number of independent rows behind it."""
+        sd, correlation = standardized(self.fitted.cov if self.mean_square is None else self.mean_square)
+        variances, axes = np.linalg.eigh(correlation)
+        variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1]
+        root = (with_positive_sums(axes) * np.sqrt(variances)).T * sd
+        if self.mean_square is None:
+            dof = max(round(self.dof), 1)
+            return _wishart_root(len(sd), dof) @ root, dof
+        dof = independent_rows(variances, axes, self.dof)
+        return root[:dof] * np.sqrt(dof), dof
+
+    def _whitened(self, fitted: Structured, rows: Floats, order: Ints, dof: int) -> Floats:
+        """Return the scatter of the rows, with the columns in this order and each whitened by those before it."""
+        cov = for_new_rows(fitted.cov, fitted.extras.get("noise"), self.structure.factors, dof)
+        sd, correlation = standardized(cov[np.ix_(order, order)])
+        whitened = scipy.linalg.solve_triangular(np.linalg.cholesky(correlation), (rows[:, order] / sd).T, lower=True)
+        return whitened @ whitened.T
+
+
+def _wishart_root(width: int, dof: int) -> Floats:
+    """Return rows (at most width, width) with the scatter of `dof` standard normal rows, by Bartlett's triangle."""
+    rng, steps = np.random.default_rng(SEED), np.arange(min(width, dof))
+    root = np.triu(rng.standard_normal((len(steps), width)), 1)
+    root[steps, steps] = np.sqrt(rng.chisquare(dof - steps))
+    return root
+
+
+def _distance_sums(scatter: Floats, rows: int) -> Floats:
+    """Return unbiased estimates, times `rows`, of tr M, tr M² and (tr M)² for the first 1, 2, … columns, as (3, p).
+
+    `scatter` is that of so many Gaussian rows, whose true covariance is M.
+    """
+    trace = np.cumsum(scatter.diagonal())
+    squares = np.cumsum(2 * (np.tril(scatter) ** 2).sum(axis=1) - scatter.diagonal() ** 2)
+    divisor = (rows - 1) * (rows + 2)
+    return np.array([trace, (rows * squares - trace**2) / divisor, ((rows + 1) * trace**2 - 2 * squares) / divisor])
+
+
+def _matched(mean: Floats, dispersion: Floats, dof: int) -> DistanceLaw:
+    """Return the scaled F laws with the mean and the variance of these distances.
+
+    1/`dispersion` is the effective number of independent cells, a. The fit's own error adds the variance of a χ² with
+    a·dof degrees of freedom in the denominator (Box, 1954).
+    """
+    cells = np.arange(1, len(mean) + 1)
+    dispersion = np.clip(dispersion, 1 / cells, 1)
+    denominator = dof / dispersion
+    excess = (1 + 2 * dispersion) / (1 + 2 / cells) * (denominator - 2) / (denominator - 4) - 1
+    df = 4 + 2 / excess
+    return DistanceLaw(mean / cells * (df - 2) / df, df)
+
+
+class HeldOutStudent(Elliptical):
+    """A multivariate t whose `pvalue` comes from held-out rows.
+
+    Args:
+        params: Its df, loc and scatter.
+        columns: The names of the columns.
+        samples: The samples that its entries were fitted to, or None for one without an estimate.
+        places: The position in `samples` of each entry's.
+        tail_df: The degrees of freedom of the rows themselves, for each entry: infinite if they are Gaussian.
+    """
+
+    def __init__(
+        self,
+        params: dict[str, Numbers],
+        columns: Sequence[Label],
+        samples: Sequence[HeldOut | None],
+        places: Ints,
+        tail_df: Numbers,
+    ) -> None:
+        super().__init__("multivariate_t", params, columns, params["loc"], params["scatter"], params["df"])
+        self.samples, self.places, self.tail_df = samples, places, tail_df
+
+    @public_call
+    def pvalue(self, x: Data) -> Numbers:
+        """Return the probability of a new row further from the centre, by Mahalanobis distance."""
+        unknown = np.full((2, self.width), np.nan)
+        laws = np.array([unknown if sample is None else sample.law for sample in self.samples])
+        if not self.shape and np.isnan(laws).all():
+            raise DataError(f"P-values under a structure need {SPARE_ROWS + 1} rows, and one more for each factor.")
+        squared, cells, _ = self.mahalanobis(x)
+        scale, df = laws[self.places, 0, cells - 1], laws[self.places, 1, cells - 1]
+        tail = scipy.special.fdtrc(cells, 1 / (1 / df + 1 / self.tail_df), squared / (cells * scale))
+        return np.where(cells == 0, np.nan, tail)
