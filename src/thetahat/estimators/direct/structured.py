@@ -120,6 +120,8 @@ class MaximizationStep:
     def has_found_better(self) -> bool:
         """Search the last mean square from all starts, and move to a higher maximum if there is one."""
         assert self.fitted is not None
+        if not self.structure.factors:  # only factors can have several maxima
+            return False
         fresh = self.structure.fit(self.mean_square, self.dof)
         gain = fresh.mean_log_density(self.mean_square) - self.fitted.mean_log_density(self.mean_square)
         is_better = bool(gain[0] > 1e-6)

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from thetahat.typing import Data, Floats, Ints, Label, Numbers
 
 MOST_FOLDS, MOST_REPEATS = 15, 8
-WORK = 5e5  # repeats times the cube of the width
+PAIRS = 400  # of rows in one fold, over all folds: they show how much the distances vary
+WORK = 5e6  # repeats times the cube of the width
 SPARE_ROWS = 5  # beyond the factors: a fold takes two, and with fewer than three left a distance has no mean
 
 
@@ -71,7 +72,8 @@ class HeldOut:
             return DistanceLaw(*np.full((2, width), np.nan))
         mean_square, folds = root.T @ root / dof, min(MOST_FOLDS, dof // 2)
         whole = self.fitted if self.mean_square is not None else self.structure.fit(mean_square, dof, self.fitted)
-        repeats = int(np.clip(WORK / width**3, 1, MOST_REPEATS))
+        pairs = dof * (dof / folds - 1) / 2
+        repeats = int(np.clip(min(np.ceil(PAIRS / pairs), WORK / width**3), 1, MOST_REPEATS))
         roots, sizes = draw_folds(len(root), dof, folds, repeats)
 
         # The first c columns of a random order stand for any c cells. A repeat's folds share one, and so balance.
@@ -85,9 +87,11 @@ class HeldOut:
                 if not refit.is_singular:
                     sums += _distance_sums(self._whitened(refit, fold, order, dof), size)
 
-        # Folds leave fewer rows than the fit had. For an inverse Wishart, 1 − own/held_out falls as 1/rows exactly.
-        held_out = sums[0] / sizes.sum()
-        mean = own / (1 - (1 - own / held_out) * (1 - 1 / folds))
+        # Folds leave fewer rows than the fit had. For an inverse Wishart, 1 − own/mean falls as 1/rows exactly.
+        # Shrinkage grows as the rows get fewer, which keeps the mean where it is.
+        mean = sums[0] / sizes.sum()
+        if self.structure.is_maximum_likelihood:
+            mean = own / (1 - (1 - own / mean) * (1 - 1 / folds))
         return _matched(mean, sums[1] / sums[2], dof)
 
     def _root(self) -> tuple[Floats, int]:

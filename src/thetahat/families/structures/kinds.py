@@ -143,7 +143,8 @@ class Shrunk(Structure):
         shape = mean_square.shape[:-2]
         cov, free = np.empty(mean_square.shape), np.empty(shape)
         for index in np.ndindex(shape):
-            cov[index], free[index] = shrink(mean_square[index], float(np.broadcast_to(dof, shape)[index]))
+            own_dof = float(np.broadcast_to(dof, shape)[index])
+            cov[index], free[index] = shrink(mean_square[index], own_dof, is_refit=start is not None)
         return Structured(cov, free)
 
 

@@ -13,17 +13,16 @@ import scipy
 
 from thetahat.families.structures.base import SINGULAR, standardized
 from thetahat.families.structures.folds import Folds, draw_folds
+from thetahat.families.structures.forests import forest_precision
 from thetahat.typing import Floats
 
 FOLDS, FOLDS_OF_MANY_ROWS = 10, 3
 MANY_ROWS = 100  # for each column
 FEWEST_ROWS = 3  # degrees of freedom; with fewer, nothing can be learnt of the correlations
-MOST_REPEATS = 20
+MOST_REPEATS, REPEATS_OF_A_REFIT = 20, 2
 WORK = 1e6  # repeats times the cube of the rank
 SMOOTHING = 0.1  # the bandwidth in the roots of the eigenvalues, relative to their spread by chance
-FALSE_PAIRS = 1.0  # that chance alone is expected to put in a forest
 CAUTION = 1.25  # the optimism of a forest is itself estimated, and a close call goes to the simpler target
-LARGEST_SQUARE = 1 - 1e-10  # of a correlation in a forest
 
 
 class _Candidate(NamedTuple):
@@ -34,8 +33,11 @@ class _Candidate(NamedTuple):
     free: float  # the effective number of correlations
 
 
-def shrink(mean_square: Floats, dof: float) -> tuple[Floats, float]:
-    """Return the shrunk covariance (p, p) of one sample, and its effective number of parameters."""
+def shrink(mean_square: Floats, dof: float, is_refit: bool = False) -> tuple[Floats, float]:
+    """Return the shrunk covariance (p, p) of one sample, and its effective number of parameters.
+
+    A refit is one of many, so it averages over fewer folds.
+    """
     width = len(mean_square)
     sd, correlation = standardized(mean_square)
     if not (sd > 0).all() or not dof >= FEWEST_ROWS or width == 1:
@@ -47,9 +49,10 @@ def shrink(mean_square: Floats, dof: float) -> tuple[Floats, float]:
     if variances[min(rows, width) - 1] <= SINGULAR * width:  # some columns determine another, in all of many rows
         return mean_square, width
 
-    best = _shrunk(variances, axes, rows)
-    if (other := _shrunk_to_forest(correlation, rows)) and other.loss < best.loss:
-        optimism = _optimism_of_forest(variances, axes, rows)
+    folds = _folds_for(width, rows, REPEATS_OF_A_REFIT if is_refit else MOST_REPEATS)
+    best = _shrunk(variances, axes, rows, folds)
+    if (other := _shrunk_to_forest(correlation, rows, folds)) and other.loss < best.loss:
+        optimism = _optimism_of_forest(variances, axes, rows, folds)
         if other.loss + CAUTION * optimism < best.loss:
             best = other._replace(free=other.free + optimism * rows / 2)
     return best.correlation * np.outer(sd, sd), width + min(best.free, width * (width - 1) / 2)
@@ -73,49 +76,48 @@ def independent_rows(variances: Floats, axes: Floats, dof: float) -> int:
     return rank if rows < width or (involves_all and rank < width - 1) else rows
 
 
-def _shrunk(variances: Floats, axes: Floats, dof: int) -> _Candidate:
+def _shrunk(variances: Floats, axes: Floats, dof: int, folds: Folds) -> _Candidate:
     """Return the correlations that these axes have with held-out variances in the place of the sample's."""
-    shrunk = _smoothed(_held_out_variances(variances, dof), variances, dof)
+    shrunk = _smoothed(_held_out_variances(variances, dof, folds), variances, dof)
     root = axes * np.sqrt(shrunk)
     root /= np.linalg.norm(root, axis=1, keepdims=True)
     optimism = dof / 2 * np.sum(1 - variances / shrunk)  # by which the sample's own rows flatter the fit: AIC's count
     return _Candidate(root @ root.T, float(np.log(shrunk).sum()), max(float(optimism), 0))
 
 
-def _shrunk_to_forest(correlation: Floats, dof: int) -> _Candidate | None:
+def _shrunk_to_forest(correlation: Floats, dof: int, folds: Folds) -> _Candidate | None:
     """Return the correlations shrunk towards their forest, if they have one. The forest is taken as known."""
-    precision = _forest_precision(correlation, dof)
+    (precision,) = forest_precision(correlation[None], dof)
     if np.count_nonzero(precision) == len(precision):
         return None
     whitening = np.linalg.cholesky(precision).T
     variances, axes = _falling_spectrum(whitening @ correlation @ whitening.T)
-    found = _shrunk(variances, np.linalg.solve(whitening, axes), dof)
+    found = _shrunk(variances, np.linalg.solve(whitening, axes), dof, folds)
     return found._replace(loss=found.loss - 2 * np.log(whitening.diagonal()).sum())
 
 
-def _optimism_of_forest(variances: Floats, axes: Floats, dof: int) -> float:
+def _optimism_of_forest(variances: Floats, axes: Floats, dof: int, folds: Folds) -> float:
     """Return by how much a forest's loss is higher for held-out rows than for those that chose it."""
-    roots, sizes = _folds_for(len(variances), dof)
+    roots, sizes = folds.roots[: 2 * FOLDS], folds.sizes[: 2 * FOLDS]
     rank = roots.shape[-1]
     root = (axes[:, :rank] * np.sqrt(dof * variances[:rank])).T
-    scatter, excess = root.T @ root, 0.0
-    for fold, size in zip(roots[: 2 * FOLDS] @ root, sizes[: 2 * FOLDS], strict=True):
-        sd, correlation = standardized((scatter - fold.T @ fold) / (dof - size))
-        rows = fold / sd
-        excess += np.vdot(rows @ _forest_precision(correlation, dof - size) - rows, rows)
-    return max(float(excess / sizes[: 2 * FOLDS].sum()), 0)
+    held_out, left = roots @ root, dof - sizes
+    sd, correlation = standardized((root.T @ root - held_out.mT @ held_out) / left[:, None, None])
+    rows = held_out / sd[:, None]
+    excess = np.vdot(rows @ forest_precision(correlation, left) - rows, rows)
+    return max(float(excess / sizes.sum()), 0)
 
 
-def _folds_for(width: int, dof: int) -> Folds:
+def _folds_for(width: int, dof: int, most_repeats: int) -> Folds:
     rank = min(width, dof)
     folds = FOLDS_OF_MANY_ROWS if dof > MANY_ROWS * width else min(FOLDS, dof)
-    return draw_folds(rank, dof, folds, int(np.clip(WORK / rank**3, 1, MOST_REPEATS)))
+    return draw_folds(rank, dof, folds, int(np.clip(WORK / rank**3, 1, most_repeats)))
 
 
-def _held_out_variances(variances: Floats, dof: int) -> Floats:
+def _held_out_variances(variances: Floats, dof: int, folds: Folds) -> Floats:
     """Return the variance to expect of new rows along each axis of a sample that has these falling eigenvalues (p,)."""
     width, rank = len(variances), min(len(variances), dof)
-    roots, sizes = _folds_for(width, dof)
+    roots, sizes = folds
     scatter = dof * variances[:rank]
     held_out = roots * np.sqrt(scatter)
     _, axes = np.linalg.eigh(np.diag(scatter) - held_out.mT @ held_out)
@@ -136,19 +138,3 @@ def _smoothed(held_out: Floats, variances: Floats, dof: int) -> Floats:
     bandwidth = SMOOTHING * np.sqrt(len(variances) / dof)
     weights = np.exp(-(((places[:, None] - places) / bandwidth) ** 2) / 2)
     return weights @ held_out / weights.sum(axis=1)
-
-
-def _forest_precision(correlation: Floats, dof: int) -> Floats:
-    """Return the inverse correlations of the best forest of significant pairs (Chow and Liu, 1968)."""
-    width = len(correlation)
-    level = min(FALSE_PAIRS / (width * (width - 1) / 2), 0.01)
-    least_square = 1 - scipy.special.betaincinv((dof - 1) / 2, 1 / 2, level)
-    squares = np.triu(correlation**2, 1)
-    is_significant = (squares > least_square) & (squares < LARGEST_SQUARE)
-    first, second = scipy.sparse.csgraph.minimum_spanning_tree(np.where(is_significant, -squares, 0)).nonzero()
-    r = correlation[first, second]
-    precision = np.eye(width)
-    precision[first, second] = precision[second, first] = -r / (1 - r**2)
-    for end in (first, second):
-        np.add.at(precision, (end, end), r**2 / (1 - r**2))
-    return precision
