@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 MOST_CELLS = 2**20  # patterns × (terms + responses)², in each chain's step
 LARGEST_DF = 1e6
+THINNINGS = (1, 4, 12)  # steps to each draw, in turn
 
 
 def posterior(problem: Problem) -> DrawnRegressionPosterior:
@@ -50,11 +51,9 @@ def posterior(problem: Problem) -> DrawnRegressionPosterior:
     sizes = np.full(count, np.nan)
     for group in np.unique(sums.patterns.groups).tolist():
         try:
-            steps, own_covs = _run_chains(problem, group, prior, rng)
+            steps, own_covs, sizes[group] = _mixed_chains(problem, group, prior, rng)
         except (np.linalg.LinAlgError, FloatingPointError):  # the chain ran off, as where the posterior is improper
             continue
-        varying_covs = own_covs[..., :0, :0] if problem.spec.fixed else own_covs
-        sizes[group] = effective_size(steps.reshape(KEPT, CHAINS, -1), varying_covs)
         if sizes[group] >= LEAST_ESS:
             drawn[:, group] = sums.coefficients(steps, group).reshape(-1, k, p)
             covs[:, group] = own_covs.reshape(-1, p, p)
@@ -62,8 +61,20 @@ def posterior(problem: Problem) -> DrawnRegressionPosterior:
     return DrawnRegressionPosterior(problem, faults, drawn, covs, sizes, priors=prior.shown)
 
 
-def _run_chains(
+def _mixed_chains(
     problem: Problem, group: int, prior: matrix_normal.ConjugatePrior, rng: np.random.Generator
+) -> tuple[Floats, Floats, float]:
+    """Return `_run_chains` and the effective number of draws. Chains that mix slowly are run again for longer."""
+    for thinning in THINNINGS:
+        steps, covs = _run_chains(problem, group, prior, thinning, rng)
+        size = effective_size(steps.reshape(KEPT, CHAINS, -1), covs[..., :0, :0] if problem.spec.fixed else covs)
+        if not LEAST_ESS / 20 < size < LEAST_ESS:  # far fewer are the sign of an improper posterior
+            break
+    return steps, covs, size
+
+
+def _run_chains(
+    problem: Problem, group: int, prior: matrix_normal.ConjugatePrior, thinning: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Return one group's steps from the provisional coefficients, as (draws, chains, k, p), and its covariances."""
     sums, held = problem.cross_products, problem.spec.fixed.get("cov")
@@ -81,7 +92,7 @@ def _run_chains(
     joint_root = np.tile(np.eye(k + p), (CHAINS, 1, 1))  # the terms' own spread plays no part
     products, zero = np.zeros((CHAINS, k + p + 1, k + p + 1)), np.zeros((CHAINS, k + p))
     steps, covs = [], []
-    for _ in range(WARM_UP + KEPT):
+    for _ in range((WARM_UP + KEPT) * thinning):
         joint_root[:, k:, :k], joint_root[:, k:, k:] = step.mT, root
         products[:, :-1, :-1] = sampler.draw_filled_moments(zero, joint_root, rng).about(zero)
         fit = least_squares(products + prior.products[group], k)
@@ -92,7 +103,7 @@ def _run_chains(
         step = fit.step + fit.spread @ rng.standard_normal((CHAINS, k, p)) @ root.mT
         steps.append(step)
         covs.append(np.broadcast_to(root @ root.mT, (CHAINS, p, p)))
-    return np.array(steps[WARM_UP:]), np.array(covs[WARM_UP:])
+    return np.array(steps[::thinning][WARM_UP:]), np.array(covs[::thinning][WARM_UP:])
 
 
 def _sampler(seen: np.ndarray, products: Floats) -> PatternSampler:
