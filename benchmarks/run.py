@@ -2,6 +2,7 @@
 
 import sys
 
+import absolute
 import classification
 import comparing
 import fits
@@ -9,11 +10,17 @@ import growth
 import inference
 import processes
 import regression
+import responses
 from harness import run
 
 TABLES = {
     "Fits": {"plain": fits.plain, "groups": fits.groups, "censored": fits.censored},
-    "Regression": {"regression": regression.races, "labels": classification.races},
+    "Regression": {
+        "regression": regression.races,
+        "labels": classification.races,
+        "responses": responses.races,
+        "absolute": absolute.races,
+    },
     "Intervals, posteriors and comparing": {
         "small": inference.small_samples,
         "bayes": inference.bayes,

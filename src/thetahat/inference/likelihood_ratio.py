@@ -19,7 +19,7 @@ from thetahat.families.traits import Response
 from thetahat.inference import nesting
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
-from thetahat.inference.intervals import closed_forms
+from thetahat.inference.intervals import absolute, closed_forms
 from thetahat.inference.intervals.likelihood import has_free_spread
 from thetahat.inference.intervals.methods import ROWS_FOR_PROFILE, Intervals
 from thetahat.inference.likelihood import nested
@@ -37,6 +37,7 @@ REPEATS = 999
 FEWEST_BEYOND = 10  # simulated statistics; a smaller p-value is extrapolated along the χ² tail
 ROWS_TO_SIMULATE = 1000
 SIMULATION_WORK, CORRECTION_WORK = 1e5, 5e8  # rows × parameters²
+NEIGHBOURING_KINK = 0.5  # nats, by which a Laplace fit with a formula for the scale may stop below its best peak
 TIED = 1e-7  # statistics that differ by less are equal
 
 
@@ -86,6 +87,8 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
     df = large.parameters - small.parameters
     is_usable = small.intervals.is_usable[small.groups] & large.intervals.is_usable[large.groups]
     fits_worse = higher < lower - 1e-6 * (1 + abs(lower) * 1e-3)
+    if large.problem.spec.has_absolute_errors and "scale" in large.problem.spec.links:
+        fits_worse &= higher < lower - NEIGHBOURING_KINK
     if not df.any() or np.any(is_usable & fits_worse):
         raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
     w = np.where(is_usable & (df > 0), np.maximum(2 * (higher - lower), 0), np.nan)
@@ -95,7 +98,7 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
         pvalues = _corrected(small, large, w, df) if where is Nesting.INSIDE else np.full(len(w), np.nan)
         for at in np.flatnonzero(np.isnan(pvalues) & np.isfinite(w)).tolist():
             pvalues[at] = _simulated(small, large, at, w[at], df[at], where)
-        pvalues = np.where(np.isnan(pvalues), _asymptotic(large, w, df, where), pvalues)
+        pvalues = np.where(np.isnan(pvalues), _asymptotic(small, large, w, df, where), pvalues)
 
     if isinstance(large.index, int):
         return LikelihoodRatio(w[0], int(df[0]), pvalues[0])
@@ -204,8 +207,11 @@ def _null_statistics(small: Nested, large: Nested, at: int) -> Floats:
     return statistics[np.isfinite(statistics)]
 
 
-def _asymptotic(large: Nested, w: Floats, df: Ints, where: Nesting) -> Floats:
+def _asymptotic(small: Nested, large: Nested, w: Floats, df: Ints, where: Nesting) -> Floats:
     """Return χ²'s p-values, or for measurements with a fitted spread the F test's, which allows for many terms."""
+    if large.problem.spec.has_absolute_errors:
+        lower, higher = (absolute.expected_loglik(fit.problem, fit.parameters, fit.n) for fit in (small, large))
+        return absolute.likelihood_ratio_tail(w, df, 2 * (higher - lower))
     is_of_numbers = large.problem.spec.family.response is Response.NUMBER
     if where is Nesting.INSIDE and is_of_numbers and has_free_spread(large.problem.model):
         return gaussian_tail(w, df, large.n, large.parameters)

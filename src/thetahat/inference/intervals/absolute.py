@@ -14,13 +14,17 @@ if TYPE_CHECKING:
     from thetahat.inference.intervals.questions import Question
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
-    from thetahat.typing import Bools, Floats
+    from thetahat.typing import Bools, Floats, Ints
 
 METHOD = "adjusted wald"
 BOOTSTRAPPED_ROWS = 200  # up to which a function gets the pivotal bootstrap
 
 # A median's variance exceeds its limit by a share of order √(k/n), for k coefficients. The factor is from simulation.
 EXCESS_VARIANCE = 2.2
+
+# With a formula for the scale, the k residuals that are 0 mislead it, and it misleads the location in turn. These
+# multiply k/n in a term's likelihood ratio and variance, and the terms' number over df in the location's variance.
+EXCESS_GAIN, EXCESS_OF_SCALE, EXCESS_FROM_SCALE = 3.7, 6.5, 9.0
 
 
 def is_bootstrapped(problem: Problem, question: Question) -> bool:
@@ -31,14 +35,15 @@ def is_bootstrapped(problem: Problem, question: Question) -> bool:
 
 
 def pivot(problem: Problem, fitted: Estimates, question: Question) -> Pivot:
-    """Return Wald's pivot, widened for the scale's bias and, except in the scale's own coefficients, for the kinks."""
+    """Return Wald's pivot, widened for the scale's bias and for the kinks."""
     plain, n = wald(problem, fitted, question), problem.sample.rows.n[question.groups]
     k = _location_coefficients(problem, fitted, question)
+    df = np.maximum(n - fitted.degrees_of_freedom[question.groups] + 1, 1)
     scale_ratio = 1 if "scale" in problem.spec.fixed else n / rows_for_scale(n, k)
     of_location = scale_ratio * np.sqrt(1 + EXCESS_VARIANCE * np.sqrt(k / n * (1 - k / n)))
-    widening = np.where(_is_of_scale(question), np.sqrt(scale_ratio), of_location)
-    df = n - fitted.degrees_of_freedom[question.groups] + 1
-    return plain._replace(error=plain.error * widening, df=np.maximum(df, 1))
+    of_location *= np.sqrt(1 + EXCESS_FROM_SCALE * max(_scale_coefficients(problem) - 1, 0) / df)
+    widening = np.where(_is_of_scale(question), np.sqrt(1 + EXCESS_OF_SCALE * k / n), of_location)
+    return plain._replace(error=plain.error * widening, df=df)
 
 
 def bounds(problem: Problem, fitted: Estimates, question: Question, p: Floats) -> Floats:
@@ -52,9 +57,32 @@ def bounds(problem: Problem, fitted: Estimates, question: Question, p: Floats) -
     return np.where(np.array(question.names) == "scale", of_scale, adjusted.bounds(p))
 
 
+def likelihood_ratio_tail(w: Floats, df: Ints, expected: Floats) -> Floats:
+    """Return the p-values of likelihood ratios, by the scaled χ² that has their `expected` value and their variance.
+
+    The kinks raise the mean by a share of order √(k/n). How much of that is a change of scale is from simulation.
+    """
+    scale = (expected / df) ** ((1 + 1 / df) / 2)
+    return np.asarray(scipy.special.chdtrc(expected / scale, w / scale))
+
+
+def expected_loglik(problem: Problem, parameters: Ints, n: Floats) -> Floats:
+    """Return the mean of the highest log-likelihood of n rows that have the scale 1, plus n·log 2."""
+    of_scale = _scale_coefficients(problem)
+    k = np.asarray(parameters - of_scale, float)
+    shape = rows_for_scale(n, k)  # of the gamma law of the sum of absolute errors
+    if not of_scale:
+        return -shape
+    from_scale_terms = (of_scale - 1) / 2 * (1 + EXCESS_GAIN * k / n)
+    return np.asarray(n * (np.log(n) - scipy.special.digamma(shape) - 1) + from_scale_terms)
+
+
+def _scale_coefficients(problem: Problem) -> int:
+    return 0 if "scale" in problem.spec.fixed else len(problem.model.titles("scale"))
+
+
 def _location_coefficients(problem: Problem, fitted: Estimates, question: Question) -> Floats:
-    of_scale = 0 if "scale" in problem.spec.fixed else len(problem.model.titles("scale"))
-    return np.asarray(fitted.degrees_of_freedom[question.groups] - of_scale, float)
+    return np.asarray(fitted.degrees_of_freedom[question.groups] - _scale_coefficients(problem), float)
 
 
 def _is_of_scale(question: Question) -> Bools | bool:
