@@ -16,7 +16,14 @@ from calibration.exceptions import EXCEPTIONS
 LOW, HIGH = 0.035, 0.065
 ERRORS = 2.5  # of Monte Carlo, by which a rate may lie outside the band
 QUICK_SHARE = 0.3  # of the repeats
-CELLS = [*intervals.cells(), *losses.cells(), *pvalues.cells(), *predictions.cells(), *responses.cells(), *classification.cells()]
+CELLS = [
+    *intervals.cells(),
+    *losses.cells(),
+    *pvalues.cells(),
+    *predictions.cells(),
+    *responses.cells(),
+    *classification.cells(),
+]
 
 
 class Rate(NamedTuple):
