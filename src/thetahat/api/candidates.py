@@ -13,6 +13,7 @@ import numpy as np
 
 from thetahat.api import suitability
 from thetahat.api.fit import fit
+from thetahat.api.structures import with_each_structure
 from thetahat.api.suitability import KINDS
 from thetahat.data.censoring import bounds
 from thetahat.data.cluster import Collection, OnCluster
@@ -89,6 +90,7 @@ def candidates(data: Data, families: Families, shared: Mapping[str, object]) -> 
     if isinstance(selection.resolution, Real) and selection.resolution == 0:  # the values are exact
         selection = replace(selection, resolution=None)
     link = arguments.pop("link")
+    structures = arguments.pop("structure") if isinstance(arguments["structure"], list | tuple) else None
 
     def specify_for(family: Family, selection: Selection = selection) -> Specification:
         # A log link for all families means that covariates multiply the values, as on meanlog they do without one.
@@ -113,9 +115,13 @@ def candidates(data: Data, families: Families, shared: Mapping[str, object]) -> 
     elif pilot and not is_listed and pilot.spec.family.response == Response.NUMBER:
         notes += _ruled_out_by_zeros(pilot, specs)
 
-    problems, everything, refusals = _posed(table, specs, pilot)
+    named, meaningless = {spec.family.name: spec for spec in specs}, dict[str, str]()
+    if structures is not None:
+        named, meaningless = with_each_structure(specs, structures)
+    problems, everything, refusals = _posed(table, named, pilot)
+    refusals |= meaningless
     prefers_counts = bool(counts) and not is_listed and not (pilot and suitability.too_even_for_counts(pilot))
-    shown_refusals = refusals if is_listed else {}
+    shown_refusals = refusals if is_listed or structures else {}
     return Candidates(problems, everything, shown_refusals, refusals, notes, counts if prefers_counts else [])
 
 
@@ -134,12 +140,12 @@ def _rounding_note(step: float | np.ndarray, has_counts: bool) -> str:
 
 
 def _posed(
-    table: Data, specs: list[Specification], pilot: Problem | None
+    table: Data, specs: Mapping[str, Specification], pilot: Problem | None
 ) -> tuple[dict[str, Problem], Problem, dict[str, str]]:
     """Return each family's problem, one that has all the rows, and why the other families have none."""
     posed: dict[tuple[Range, Response], Problem] = {}  # families with one support share their rows
     problems, complete, refusals = {}, [], {}
-    for spec in specs:
+    for name, spec in specs.items():
         family, key = spec.family, (spec.family.support, spec.family.response)
         try:
             if pilot and pilot.spec is spec:
@@ -151,15 +157,17 @@ def _posed(
             posed[key] = problem
             if family.response == Response.NUMBER:
                 problem.sample.check(family.name)
-            problems[family.name] = problem
+            if spec.structure is not None:
+                spec.structure.check(len(problem.sample.labels))
+            problems[name] = problem
             complete.append(problem)
         except DataError as error:
             has_groups = spec.selection.by is not None and family.response == Response.NUMBER
             if has_groups and (part := _where_possible(table, spec)):
-                problems[family.name] = part[0]
+                problems[name] = part[0]
                 complete.append(part[1])
             else:
-                refusals[family.name] = str(error)
+                refusals[name] = str(error)
     if not problems:
         raise DataError(next(iter(refusals.values())))
     # Rounded rows serve the families of counts too, but the rows of counts lack the intervals.

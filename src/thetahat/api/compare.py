@@ -43,7 +43,8 @@ def compare(
         criterion: "aicc", "aic", "bic", or "kfold" for cross-validation.
         folds: For "kfold". The default is 10.
         shared: Any argument of `th.fit` but `debias`. Without a `resolution` it is found from the values, and 0
-            takes them as exact. `link="log"` makes covariates multiply the values in every family.
+            takes them as exact. `link="log"` makes covariates multiply the values in every family. A list as
+            `structure` ranks each of those covariance structures.
 
     Returns:
         The ranking, with every family's fit.

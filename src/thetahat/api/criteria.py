@@ -37,7 +37,7 @@ def _penalised(
     fits: Sequence[Fit | Fits], everything: Problem, criterion: str, effect: float | Floats
 ) -> tuple[Floats, Floats]:
     """Return an information criterion, and the `_squared_gaps`."""
-    penalties = [penalty(fit.problem.sample, fit.estimates, criterion) * effect for fit in fits]
+    penalties = [penalty(fit.problem, fit.estimates, criterion) * effect for fit in fits]
     values = _where_usable(fits, np.array([own - 2 * fit.loglik for own, fit in zip(penalties, fits, strict=True)]))
     scorers = [Scorer(fit.problem, fit.estimates, everything.sample.is_absent) for fit in fits]
     means = np.array([fit.estimates.loglik for fit in fits]) / everything.sample.rows.n

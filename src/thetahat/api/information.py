@@ -139,7 +139,7 @@ def _kl_from_data(data: Data, q: Model) -> float:
 
 def _optimism(fit: Fit) -> float:
     """Return by how much a fit scores better on its own rows than on new ones, in nats a row."""
-    penalty = scoring.penalty(fit.problem.sample, fit.estimates, "aicc")[fit.group_index]
+    penalty = scoring.penalty(fit.problem, fit.estimates, "aicc")[fit.group_index]
     if not np.isfinite(penalty):
         raise DataError(f"{fit.n} rows are too few to estimate the KL of a fit to those same rows.")
     return penalty / (2 * fit.n)

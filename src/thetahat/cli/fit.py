@@ -10,6 +10,7 @@ from thetahat.cli import flags, output
 from thetahat.cli.sharing import Job, on_a_file
 from thetahat.report.protocols import USABLE
 from thetahat.report.tables import Columns, Table
+from thetahat.report.wide import is_summarised
 
 
 @on_a_file
@@ -33,7 +34,9 @@ def present(job: Job, result: th.Fit | th.Fits) -> None:
     if job.as_json:
         text = output.strict_json(_record(result, table, job))
     else:
-        text = result.page(table(), job.interval_options).text()
+        text = result.page(
+            None if is_summarised(result) and not job.quantiles else table(), job.interval_options
+        ).text()
     job.finish(result, table, text, np.isin(result.status, USABLE), result)
 
 

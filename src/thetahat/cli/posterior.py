@@ -7,6 +7,7 @@ import numpy as np
 import thetahat as th
 from thetahat.cli import flags, output
 from thetahat.cli.sharing import Job, on_a_file, without_estimate
+from thetahat.report.wide import is_summarised
 
 
 @on_a_file
@@ -28,5 +29,7 @@ def present(job: Job, result: "th.Posterior | th.Posteriors") -> None:
             own["quantiles"] = {p: predictive.quantile(p) for p in job.quantiles}
         text = output.strict_json(output.record(result, own) | {"method": result.method} | job.intervals(table))
     else:
-        text = result.page(table(), job.interval_options).text()
+        text = result.page(
+            None if is_summarised(result) and not job.quantiles else table(), job.interval_options
+        ).text()
     job.finish(result, table, text, np.asarray(result.status) == "converged", result)

@@ -14,6 +14,7 @@ from thetahat.report.protocols import USABLE
 
 PlugIn = Annotated[bool, typer.Option("--plug-in", help="Takes a fit's estimates for the truth, which is quicker.")]
 Impute = Annotated[bool, typer.Option("--impute", help="Gives the file's own rows, with their gaps filled.")]
+Explain = Annotated[bool, typer.Option("--explain", help="Names the columns that put a row's p-value below 0.01.")]
 
 
 def predict(
@@ -22,6 +23,7 @@ def predict(
     quantile: flags.Quantile = None,
     plug_in: PlugIn = False,
     impute: Impute = False,
+    explain: Explain = False,
     as_json: flags.Json = False,
     target: flags.Output = None,
     encoding: flags.Encoding = "utf-8",
@@ -37,6 +39,8 @@ def predict(
     quantiles = flags.numbers("quantile", quantile)
     if impute and (quantiles or plug_in):
         raise DataError("--impute gives the rows and no scores, so it does not go with --quantile or --plug-in.")
+    if impute and explain:
+        raise DataError("--impute gives the rows and no scores, so it does not go with --explain.")
     for source in (file, model):
         output.check_targets(source, output=target)
     result = th.load(model)
@@ -50,7 +54,7 @@ def predict(
         method, blocks = "impute", scorer.blocks()
     else:
         method, note = _method(result, plug_in)
-        scorer = Scorer(result, table, quantiles, method)
+        scorer = Scorer(result, table, quantiles, method, explain)
         blocks = map(scorer.columns, scorer.blocks(table))
         print(note, file=sys.stderr)
     with output.printing():

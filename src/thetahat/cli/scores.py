@@ -23,7 +23,12 @@ from thetahat.report.tables import Columns
 class Scorer:
     """Scores the rows of a file, a block at a time. `method` is the result's "predict" or "distribution"."""
 
-    def __init__(self, result: Estimated, table: Table, quantiles: list[float], method: str) -> None:
+    def __init__(
+        self, result: Estimated, table: Table, quantiles: list[float], method: str, explains: bool = False
+    ) -> None:
+        if explains and result.family.response != Response.VECTOR:
+            raise DataError(f"--explain names the unusual columns of a row, and {result.family.name} has only one.")
+        self._explains = explains
         self._result, self._quantiles, self._method = result, quantiles, method
         selection, keys = result.spec.selection, result.problem.sample.keys
         self._expression = predictors.response_of(result.spec.formulas)
@@ -114,7 +119,7 @@ class Scorer:
         found = self._scores(usable) if len(whole) else {}
         scores = {name: np.full(len(rows), np.nan) for name in self._titles}
         for name, column in found.items():
-            if np.asarray(column).dtype.kind not in "biuf":  # a quantile of labels
+            if np.asarray(column).dtype.kind not in "biuf":  # a quantile of labels, or names
                 scores[name] = np.full(len(rows), None)
             scores[name][whole] = column
         given = {name: spelt_out(rows, name) for name in self._keys}
@@ -152,7 +157,7 @@ class Scorer:
             [name] if family.response == Response.NUMBER else [f"{name}[{label}]" for label in self._result.labels]
         )
         titles = [*centres, *(f"quantile({p})" for p in self._quantiles)]
-        return [*titles, "logpdf", "pvalue"] if self._responses else titles
+        return [*titles, "logpdf", "pvalue", *["unusual"] * self._explains] if self._responses else titles
 
     def _scores(self, rows: Table) -> dict[str, np.ndarray]:
         """Of rows that bring all that the model needs."""
@@ -172,6 +177,8 @@ class Scorer:
             scores += [
                 np.where(is_known, score(values), np.nan) for score in (distribution.logpdf, distribution.pvalue)
             ]
+            if self._explains:
+                scores.append(np.array([", ".join(map(str, each)) for each in distribution.unusual_columns(values)]))
         return dict(zip(self._titles, scores, strict=True))
 
     def _values(self, rows: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -76,8 +76,6 @@ class StructuredT(StructuredEstimator):
         from thetahat.estimators.direct.student import solve_group
 
         spec, sample, structure = problem.spec, problem.sample, self.checked_structure(problem)
-        if not structure.is_maximum_likelihood:
-            raise DataError(f"structure {structure} is for multivariate_normal: it learns from Gaussian moments.")
         if spec.debias:
             raise DataError(f"debias is not available for {spec.family.name} with a structure. Leave debias out.")
         sample.check_for(spec.family)

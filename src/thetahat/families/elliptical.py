@@ -159,6 +159,9 @@ class Elliptical(Multivariate):
             student.shared_df = (self.df if self.shared_df is None else self.shared_df) + cells
         return student
 
+    def centre_and_spread(self) -> tuple[Floats, Floats]:
+        return self.loc, self._matrix
+
     def univariate(self) -> Distribution:
         loc, scale = self.loc[..., 0][()], np.sqrt(self._matrix[..., 0, 0] * self.stretch)
         if np.isinf(self.df).all():

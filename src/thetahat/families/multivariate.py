@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast, overload
 
 import numpy as np
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from thetahat.families.filling import Rows
     from thetahat.families.sharing import SharedParameters
     from thetahat.families.vector import VectorFamily
-    from thetahat.typing import Data, Floats, Ints, Label, Numbers, Seed
+    from thetahat.typing import Bools, Data, Floats, Ints, Label, Numbers, Seed
 
 NO_IMPUTATION = (
     "These rows have gaps, but this is the distribution of a whole new row: it ignores the cells that they have. "
@@ -209,6 +210,55 @@ class Multivariate(ABC):
         if self._shape_with(cells) != cells.shape[:-1]:
             raise DataError(f"There are distributions of the shape {self.shape}, so impute needs one row for each.")
         return filling.with_gaps_filled(rows, names, self.filled(cells), np.isnan(cells))
+
+    @public_call
+    def unusual_columns(self, x: Data, level: float = 0.01) -> list[Label] | list[list[Label]]:
+        """Return the columns that make each row unusual, worst first.
+
+        The cell that is furthest from what the rest of its row predicts is set aside, until the `pvalue` of the
+        remaining cells is no longer below `level`.
+
+        Args:
+            x: One row, or a table of rows. They may have gaps.
+            level: The p-value below which a row is unusual.
+
+        Returns:
+            A list of names for each row, which is empty for an ordinary one. For one row, just its list.
+
+        Example:
+            >>> import thetahat as th
+            >>> point = th.multivariate_normal({"x": 0, "y": 5, "z": 0}, np.eye(3))
+            >>> point.unusual_columns({"x": [0, 1], "y": [5, 11], "z": [1, 0]})
+            [[], ['y']]
+        """
+        from thetahat.families.unusual import unusual_cells
+
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise DataError(f"level is {level!r}; it must be between 0 and 1.")
+        given, (centre, spread) = self.as_rows(x), self.centre_and_spread()
+        shape = self._shape_with(given)
+        if len(shape) > 1:
+            raise DataError(f"unusual_columns takes one row or one table of rows, not the shape {shape}.")
+        rows, centres = (
+            np.broadcast_to(each, (*shape, self.width)).reshape(-1, self.width) for each in (given, centre)
+        )
+        spreads = spread.reshape(-1, self.width, self.width)
+
+        def is_unusual(some: Floats, positions: Ints) -> Bools:
+            if not self.shape:
+                return np.asarray(self.pvalue(some) < level)
+            each = np.zeros(rows.shape)  # every entry needs its row
+            each[positions] = some
+            return np.asarray(self.pvalue(each) < level)[positions]
+
+        places = unusual_cells(rows, centres, spreads, np.arange(len(rows)) % len(spreads), is_unusual)
+        names = self.names
+        found = [[names[place] for place in of_row] for of_row in places]
+        return found if shape else found[0]
+
+    def centre_and_spread(self) -> tuple[Floats, Floats]:
+        """Return the centre (…, width) and a matrix (…, width, width), by which cells predict each other linearly."""
+        raise DataError(f"unusual_columns is for the multivariate normal and t, not for {self}.")
 
     def conditional(self, rows: Floats, kept: Ints) -> Multivariate:
         """Return the distribution of the columns at the places `kept`, given the cells of `rows` that are not NaN.

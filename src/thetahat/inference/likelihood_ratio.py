@@ -13,8 +13,10 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
+from thetahat.estimators.direct.structured_errors import StructuredCovariance
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families.calls import generator
+from thetahat.families.structures.kinds import FULL
 from thetahat.families.traits import Response
 from thetahat.inference import nesting
 from thetahat.inference.estimation import estimate
@@ -26,6 +28,7 @@ from thetahat.inference.likelihood import nested
 from thetahat.inference.likelihood.corrections import gaussian_tail
 from thetahat.inference.nesting import Nesting
 from thetahat.inference.resampling import replicas
+from thetahat.inference.structure_tests import simulated_tail
 from thetahat.inference.wilks import wilks_tail
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, GroupIndex, Ints
@@ -93,7 +96,8 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
         raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
     w = np.where(is_usable & (df > 0), np.maximum(2 * (higher - lower), 0), np.nan)
 
-    pvalues = _exact(small, large, w, df)
+    is_of_structures = small.problem.spec.structure != large.problem.spec.structure
+    pvalues = _of_structures(small, large, w) if is_of_structures else _exact(small, large, w, df)
     if pvalues is None:
         pvalues = _corrected(small, large, w, df) if where is Nesting.INSIDE else np.full(len(w), np.nan)
         for at in np.flatnonzero(np.isnan(pvalues) & np.isfinite(w)).tolist():
@@ -104,6 +108,21 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
         return LikelihoodRatio(w[0], int(df[0]), pvalues[0])
     distinct_df = np.unique(df[np.isfinite(w)])
     return LikelihoodRatio(w, int(distinct_df[0]) if len(distinct_df) == 1 else df, pvalues)
+
+
+def _of_structures(small: Nested, large: Nested, w: Floats) -> Floats:
+    """Return the p-values of one covariance structure against another, where the fits differ in nothing else."""
+    spec, width = small.problem.spec, len(small.problem.sample.labels)
+    inner, outer = spec.structure or FULL, large.problem.spec.structure or FULL
+    matrices = small.fitted.params[[*spec.family.params][-1]][small.groups]
+    dof = small.n - (small.parameters - inner.degrees_of_freedom(width)) // width  # each column's means are spent
+    shares = np.ones(len(w))
+    if isinstance(small.fitted.cov, StructuredCovariance) and small.fitted.cov.pair_shares is not None:
+        shares = small.fitted.cov.pair_shares[small.groups].mean(axis=(1, 2))  # gaps leave fewer rows for each pair
+    pvalues = np.full(len(w), np.nan)
+    for at in np.flatnonzero(np.isfinite(w)).tolist():
+        pvalues[at] = simulated_tail(inner, outer, matrices[at], small.n[at] * shares[at], dof[at] * shares[at], w[at])
+    return pvalues
 
 
 def _exact(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families.traits import Response
+from thetahat.inference.structure_tests import require_nested_structures
 from thetahat.typing import Floats, GroupIndex, Ints, Numbers
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def check(smaller: Part, larger: Part) -> Nesting:
     if smaller.spec.family is not larger.spec.family:
         _require_nested_families(smaller.spec, larger.spec)
     _require_same_fixed_values(smaller.spec, larger.spec)
+    if smaller.spec.structure or larger.spec.structure:
+        require_nested_structures(smaller.spec, larger.spec)
     if smaller.problem.covariates or larger.problem.covariates:
         _require_nested_formulas(smaller, larger)
     return Nesting.ON_BOUNDARY if _is_on_boundary(smaller.spec, larger.spec) else Nesting.INSIDE

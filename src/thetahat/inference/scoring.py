@@ -13,6 +13,7 @@ from thetahat.data.rows import Rows
 from thetahat.estimators import predictions
 from thetahat.families.distribution import Distribution
 from thetahat.families.numerics import log_between
+from thetahat.families.structures.kinds import FULL
 from thetahat.inference.estimation import estimate
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
@@ -95,14 +96,15 @@ def _log_probability_between(distribution: Distribution, low: Floats, high: Floa
     return log_between(at_low, at_high)
 
 
-def penalty(sample: Sample, estimates: Estimates, criterion: str) -> Floats:
+def penalty(problem: Problem, estimates: Estimates, criterion: str) -> Floats:
     """Return what "aic", "aicc" or "bic" adds to each group's deviance. AICc's is infinite if the rows are too few."""
+    sample, structure = problem.sample, problem.spec.structure or FULL
     n, parameters, width = sample.rows.n, estimates.degrees_of_freedom, len(sample.responses)
     if criterion == "bic":
         return parameters * np.log(n)
     if criterion != "aicc":
         return parameters * 2.0
-    spare_rows = n - (width + 2 if width > 1 else parameters + 1)  # each is exact for the Gaussian
+    spare_rows = n - (structure.rows_spent(width) if width > 1 else parameters + 1)  # each is exact for the Gaussian
     return np.where(spare_rows > 0, 2 * parameters * n / spare_rows, np.inf)
 
 

@@ -131,6 +131,8 @@ def title(result: Result, kind: str) -> str:
     names = [str(response.name) for response in sample.responses]
     responses = ", ".join(names) if len(names) <= MOST_NAMED_COLUMNS else f"{len(names)} columns"
     subject = f"{result.problem.spec.family.name} {kind} of {responses}"
+    if result.problem.spec.structure is not None:
+        subject += f" with the structure {result.problem.spec.structure}"
     size = f"n = {row_count(np.sum(result.n))}"
     if not isinstance(group, int):
         assert sample.keys is not None
@@ -194,6 +196,8 @@ def _correction_notes(fit: FitResult) -> list[str]:
     """Return the note on a Gaussian's divisor, or on the correction that `debias` made."""
     spec = fit.problem.spec
     has_plain_spread = {*spec.fixed, *spec.formulas}.isdisjoint({"sd", "cov"})
+    if spec.structure is not None and not spec.structure.is_maximum_likelihood:
+        return ["AIC and BIC count the effective number of parameters."]
     if spec.is_normal and spec.prior is None and has_plain_spread:
         spread = "variance" if spec.family.response == Response.NUMBER else "covariance"
         unbiased = "N−p" if spec.formulas else "N−1"

@@ -110,7 +110,7 @@ def of_groups(fits: FitResult, quantiles: Sequence[float], options: IntervalOpti
             methods.append(interval.method)
     columns |= {"loglik": np.asarray(fits.loglik), "aic": np.asarray(fits.aic), "bic": np.asarray(fits.bic)}
     notes = [f"{options} intervals: {_distinct(methods)}."] if methods else []
-    return Table(_with_keys(fits, columns), notes)
+    return Table(with_keys(fits, columns), notes)
 
 
 def of_posterior(posterior: PosteriorResult, quantiles: Sequence[float], options: IntervalOptions) -> Table:
@@ -123,7 +123,7 @@ def of_posterior(posterior: PosteriorResult, quantiles: Sequence[float], options
     if not isinstance(posterior.group_index, int):
         columns = _side_by_side(posterior, posterior.mean, posterior.sd, "sd")
         columns |= {name: np.asarray(values) for name, values in predicted.items()}
-        return Table(_with_keys(posterior, columns), [])
+        return Table(with_keys(posterior, columns), [])
 
     labels = posterior.problem.sample.labels
     means, sds = flattened(posterior.mean, labels), flattened(posterior.sd, labels)
@@ -207,7 +207,7 @@ def _side_by_side(
     return columns
 
 
-def _with_keys(result: Result, columns: Columns) -> Columns:
+def with_keys(result: Result, columns: Columns) -> Columns:
     """Put the groups' keys first. A key that is named like another column is told apart."""
     keys = result.problem.sample.keys
     assert keys is not None

@@ -10,7 +10,7 @@ from thetahat.errors import DataError, RowsNeeded
 from thetahat.estimators.modes import with_learnt_prior
 from thetahat.families.calls import public_call
 from thetahat.kernels import threads
-from thetahat.report import fits, tables
+from thetahat.report import fits, tables, wide
 from thetahat.report.posteriors import prior_notes
 from thetahat.results.base import Number, Same, Text
 from thetahat.results.fit_inference import FitInference
@@ -72,6 +72,8 @@ class FitPrintout(FitInference[Number, Text, Same]):
             >>> th.fit({"x": [1.0, 2.0, 6.0]}).page().text().splitlines()[0]
             'normal fit of x, n = 3'
         """
+        if wide.is_summarised(self):
+            return wide.fit_summary(self, interval_options)
         columns, notes = table or self.table((), interval_options)
         notes = [*notes, *prior_notes(self.estimates.priors or {}), *fits.fit_notes(self)]
         if isinstance(self.group_index, int):

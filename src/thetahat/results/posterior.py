@@ -22,7 +22,7 @@ from thetahat.inference.intervals import credible, tail_shares
 from thetahat.kernels import threads
 from thetahat.models.problem import CHANGED, Problem
 from thetahat.models.streaming.updating import with_more_rows
-from thetahat.report import posteriors, tables
+from thetahat.report import posteriors, tables, wide
 from thetahat.results.base import ByKey, Number, Result, Same, Text, plain, require_holdable
 from thetahat.results.fit_estimates import Parameters
 from thetahat.typing import Floats
@@ -261,6 +261,8 @@ class BasePosterior(Result[Number, Text, Same]):
             >>> th.posterior({"x": [1, 2, 6]}, "poisson").page().text().splitlines()[0]
             'poisson posterior of x, n = 3'
         """
+        if wide.is_summarised(self):
+            return wide.posterior_summary(self, self.parameter_posterior.priors, interval_options)
         columns = (table or self.table((), interval_options)).columns
         return posteriors.posterior_page(self, columns, self.parameter_posterior.priors, interval_options)
 

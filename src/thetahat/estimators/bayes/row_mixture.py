@@ -58,6 +58,12 @@ class RowMixture(Multivariate):
     def filled(self, rows: Floats) -> Floats:
         return conditional_mixture.filled(self, rows)
 
+    def centre_and_spread(self) -> tuple[Floats, Floats]:
+        if not self.family.is_elliptical:
+            return super().centre_and_spread()
+        centres, spreads = self.components().centre_and_spread()
+        return centres.mean(axis=0)[self.entry_groups], spreads.mean(axis=0)[self.entry_groups]
+
     @staticmethod
     def tail(components: Multivariate, rows: Floats, weights: Floats) -> Floats:
         """Return the `pvalue` of rows with the same gaps, under normal or t components that have these weights."""

@@ -105,6 +105,12 @@ class Structure(ABC):
         """Return what AICc takes from the number of rows: two, and as many as each column has coefficients."""
         return 2 + self.factors + (2 / width - 1 if self.shares_noise else 1)
 
+    def contains(self, other: Structure) -> bool:
+        """Return whether every matrix of the other structure is also one of this."""
+        if self.has_any_correlations or other.has_any_correlations:
+            return self.has_any_correlations
+        return other.factors <= self.factors and (other.shares_noise or not self.shares_noise)
+
     def check(self, width: int) -> None:  # noqa: B027
         """Raise a DataError if it has no meaning for this many columns."""
 

@@ -38,3 +38,14 @@ def draw_folds(rank: int, dof: int, folds: int, repeats: int) -> Folds:
     stacked = roots.reshape(repeats, folds * height, rank)
     whitened = np.linalg.solve(np.linalg.cholesky(stacked.mT @ stacked), stacked.mT).mT
     return Folds(whitened.reshape(repeats * folds, height, rank), np.tile(sizes, repeats))
+
+
+def wishart_roots(width: int, dof: int, count: int) -> Floats:
+    """Return `count` sets of at most `width` rows, each with the scatter of `dof` standard normal rows.
+
+    They are Bartlett's triangles, and are the same at every call.
+    """
+    rng, steps = np.random.default_rng(SEED), np.arange(min(width, dof))
+    roots = np.triu(rng.standard_normal((count, len(steps), width)), 1)
+    roots[:, steps, steps] = np.sqrt(rng.chisquare(dof - steps, (count, len(steps))))
+    return roots

@@ -20,7 +20,7 @@ from thetahat.errors import DataError
 from thetahat.families.calls import public_call
 from thetahat.families.elliptical import Elliptical
 from thetahat.families.structures.base import Structure, Structured, diagonal_matrix, standardized, with_positive_sums
-from thetahat.families.structures.folds import SEED, draw_folds
+from thetahat.families.structures.folds import SEED, draw_folds, wishart_roots
 from thetahat.families.structures.shrinkage import independent_rows
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class HeldOut:
         root = (with_positive_sums(axes) * np.sqrt(variances)).T * sd
         if self.mean_square is None:
             dof = max(round(self.dof), 1)
-            return _wishart_root(len(sd), dof) @ root, dof
+            return wishart_roots(len(sd), dof, 1)[0] @ root, dof
         dof = independent_rows(variances, axes, self.dof)
         return root[:dof] * np.sqrt(dof), dof
 
@@ -112,14 +112,6 @@ class HeldOut:
         sd, correlation = standardized(cov[np.ix_(order, order)])
         whitened = scipy.linalg.solve_triangular(np.linalg.cholesky(correlation), (rows[:, order] / sd).T, lower=True)
         return whitened @ whitened.T
-
-
-def _wishart_root(width: int, dof: int) -> Floats:
-    """Return rows (at most width, width) with the scatter of `dof` standard normal rows, by Bartlett's triangle."""
-    rng, steps = np.random.default_rng(SEED), np.arange(min(width, dof))
-    root = np.triu(rng.standard_normal((len(steps), width)), 1)
-    root[steps, steps] = np.sqrt(rng.chisquare(dof - steps))
-    return root
 
 
 def _distance_sums(scatter: Floats, rows: int) -> Floats:
@@ -169,11 +161,18 @@ class HeldOutStudent(Elliptical):
         super().__init__("multivariate_t", params, columns, params["loc"], params["scatter"], params["df"])
         self.samples, self.places, self.tail_df = samples, places, tail_df
 
+    def conditional(self, rows: Floats, kept: Ints) -> Elliptical:
+        """Return a t's own conditional. A marginal keeps the held-out laws, which serve any number of cells."""
+        student = super().conditional(rows, kept)
+        if rows.ndim > 1 or not np.isnan(rows).all():
+            return student
+        return HeldOutStudent(student.params, student.names, self.samples, self.places, self.tail_df)
+
     @public_call
     def pvalue(self, x: Data) -> Numbers:
         """Return the probability of a new row further from the centre, by Mahalanobis distance."""
         unknown = np.full((2, self.width), np.nan)
-        laws = np.array([unknown if sample is None else sample.law for sample in self.samples])
+        laws = np.array([unknown if each is None else np.array(each.law)[:, : self.width] for each in self.samples])
         if not self.shape and np.isnan(laws).all():
             raise DataError(f"P-values under a structure need {SPARE_ROWS + 1} rows, and one more for each factor.")
         squared, cells, _ = self.mahalanobis(x)

@@ -20,6 +20,8 @@ def structure_for(family: Family, text: object, fixed: Collection[str], has_prio
         raise DataError(f"structure has no meaning for {family.name}: it has no covariance matrix.")
     if structure == FULL:
         return None
+    if family.is_elliptical and family.gaussian is None and not structure.is_maximum_likelihood:
+        raise DataError(f"structure {structure} is for multivariate_normal: it learns from Gaussian moments.")
     if has_prior:
         raise DataError("structure is not available with a prior, which is on the full matrix. Leave one of them out.")
     for name in fixed:
