@@ -4,6 +4,7 @@ from thetahat.errors import DataError
 from thetahat.estimators.base import Estimator
 from thetahat.estimators.gaussian import LeastSquares, Normal
 from thetahat.estimators.least_absolute import LeastAbsoluteErrors
+from thetahat.estimators.marginal import MarginalLikelihood
 from thetahat.estimators.modes import PosteriorMode, VectorPosteriorMode
 from thetahat.estimators.newton import Newton
 from thetahat.estimators.structured import StructuredNormal, StructuredT
@@ -23,6 +24,7 @@ def maximum_likelihood(problem: Problem) -> Estimates:
 # A new estimator goes anywhere above Newton, which takes every family of one number that is left. Its `supports` must
 # refuse whatever it would ignore, such as a prior or censoring: `base.is_plain` rules all of those out.
 ESTIMATORS: list[Estimator] = [
+    MarginalLikelihood(),
     Normal(),
     LeastSquares(),
     MultivariateNormal(),

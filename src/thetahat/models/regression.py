@@ -182,6 +182,10 @@ class RegressionModel(Likelihood):
             out[:, 0, self.layout.span(0)] -= self._shift
         return out
 
+    def formula_of(self, name: str) -> str:
+        """Return the parameter for which the user wrote the formula that this one has. In a limit they may differ."""
+        return self._formula_of[name]
+
     def parameters(
         self, params: Mapping[str, Floats], groups: Ints | int, covariates: Covariates, rows: Ints | slice | int
     ) -> dict[str, Floats]:

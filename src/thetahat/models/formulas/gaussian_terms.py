@@ -1,6 +1,7 @@
 """The terms whose coefficients have a Gaussian prior with a learnt spread: grouped effects, and penalised columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,10 @@ class GroupedTerm:
         """Whether the covariance matrix is full, and not diagonal."""
         return len(self.names) > len(self.columns)
 
+    def renamed(self, param: str) -> Self:
+        """Return the same term on another parameter."""
+        return replace(self, param=param, names=tuple(param + name.removeprefix(self.param) for name in self.names))
+
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
@@ -41,3 +46,12 @@ class Penalty:
     places: Ints  # (m,): the columns' places in the parameter's `Design`
     matrix: Floats  # (m, m), positive semi-definite, in the units of the reported coefficients
     rank: int  # of the matrix
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of its spreads, as a grouped term gives them."""
+        return (self.name,)
+
+    def renamed(self, param: str) -> Self:
+        """Return the same penalty on another parameter."""
+        return replace(self, param=param, name=param + self.name.removeprefix(self.param))

@@ -13,16 +13,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.models.blockwise import over_rows
 from thetahat.models.marginal import conditioning, one_factor, spreads
 from thetahat.models.marginal.integral import Conditional, Evaluation, Integral, LevelModes
 from thetahat.models.marginal.results import JointPrecision, Method
-from thetahat.models.marginal.rows import add_level_products, hessian_places
+from thetahat.models.marginal.rows import GroupRows, add_level_products, hessian_places, terms_of
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.gaussian_terms import GroupedTerm
-    from thetahat.models.marginal.rows import GroupRows
     from thetahat.models.marginal.split import Split
+    from thetahat.models.regression import RegressionModel
 
 
 @dataclass
@@ -279,6 +280,19 @@ class GaussianLevels(Integral):
             unbounded = replace(spread, widest_start=np.inf)
             outer[span] = conditioning.moment_start(unbounded, scores[:, own], information[:, own, own])
         return outer
+
+
+def of_levels(model: RegressionModel, group: int, split: Split, is_restricted: bool) -> GaussianLevels:
+    """Return one group's marginal likelihood, from one pass over its rows or, if rounding demands, from two."""
+    integral = GaussianLevels(_moments(model, group, split, None), model.layout.span(0), split, is_restricted)
+    if integral.is_rounded:
+        integral.take_within(_moments(model, group, split, integral.level_fits()))
+    return integral
+
+
+@over_rows
+def _moments(model: RegressionModel, group: int, split: Split, fits: Floats | None) -> Moments:
+    return moments_of(GroupRows.of(model, group), terms_of(model), split, fits)
 
 
 def _gram(left: Floats, right: Floats) -> Floats:

@@ -63,6 +63,7 @@ class Integral(ABC):
     nodes: int = 1  # of the quadrature
     is_restricted: bool = False  # whether the value includes REML's term; if not, a `Restricted` adds it
     is_orthogonal: bool = False  # whether it is Gaussian in the coefficients, whose errors then ignore the spreads'
+    has_exact_hessian: bool = True  # whether a Hessian that comes with an evaluation is that of `hessian`
     is_cheap: bool = False  # whether an evaluation takes so little time that central differences are worth it
 
     @abstractmethod
@@ -78,14 +79,25 @@ class Integral(ABC):
 
         Where the likelihood is quadratic in the coefficients, only the other coordinates need any.
         """
+        return self._differenced(outer, at, self.is_orthogonal, self.is_cheap)
+
+    def rough_hessian(self, outer: Floats, at: Evaluation) -> Floats:
+        """Return a Hessian that is good enough to guide the search."""
+        return self._differenced(outer, at, is_quadratic=True, is_central=False)
+
+    def value(self, outer: Floats) -> float:
+        """Return the value alone."""
+        return self.evaluate(outer).value
+
+    def _differenced(self, outer: Floats, at: Evaluation, is_quadratic: bool, is_central: bool) -> Floats:
         size = len(outer)
         hessian, is_known = np.zeros((size, size)), np.zeros(size, bool)
-        if self.is_orthogonal and self.split.is_coefficient.any():
+        if is_quadratic and self.split.is_coefficient.any():
             is_known[: len(self.split.is_coefficient)] = self.split.is_coefficient
             hessian[np.ix_(is_known, is_known)] = -self.information(outer)
         for place in np.flatnonzero(~is_known):
             step = np.eye(size)[place]
-            if self.is_cheap:
+            if is_central:
                 above, below = (self.evaluate(outer + side * CENTRAL * step).gradient for side in (1, -1))
                 hessian[place] = (above - below) / (2 * CENTRAL)
             else:

@@ -143,7 +143,11 @@ class Laplace(Integral):
         mode = self._mode(outer)
         if mode is None:
             return Evaluation.impossible(len(outer))
-        return Evaluation(mode.state.value - mode.system.log_determinant / 2, self._gradient(mode))
+        return Evaluation(self.value(outer), self._gradient(mode))
+
+    def value(self, outer: Floats) -> float:
+        mode = self._mode(outer)
+        return -np.inf if mode is None else mode.state.value - mode.system.log_determinant / 2
 
     def _gradient(self, mode: _Mode) -> Floats:
         outer, state, system = mode

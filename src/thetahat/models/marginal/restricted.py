@@ -19,11 +19,12 @@ class Restricted(Integral):
     moves the spreads and the family's other parameters, and the coefficients still maximize the likelihood given those.
     """
 
-    is_restricted = True
+    is_restricted, has_exact_hessian = True, False
 
     def __init__(self, integral: Integral, anchor: Floats) -> None:
         self._integral, self._anchor = integral, anchor
         self.split, self.method, self.nodes = integral.split, integral.method, integral.nodes
+        self.is_cheap = integral.is_cheap
         self._is_held = np.zeros(len(anchor), bool)
         self._is_held[: len(self.split.is_coefficient)] = self.split.is_coefficient
         self._steps = STEP * np.eye(len(anchor))[~self._is_held]
@@ -60,6 +61,13 @@ class Restricted(Integral):
 
     def hessian(self, outer: Floats, at: Evaluation) -> Floats:
         return self._integral.hessian(outer, self._integral.evaluate(outer)) + self._curvatures(outer, True)
+
+    def rough_hessian(self, outer: Floats, at: Evaluation) -> Floats:
+        return self._integral.rough_hessian(outer, self._integral.evaluate(outer)) + self._curvatures(outer, False)
+
+    def refined(self) -> Restricted | None:
+        finer = self._integral.refined()
+        return None if finer is None else Restricted(finer, self._anchor)
 
     def information(self, outer: Floats) -> Floats:
         return self._integral.information(outer)

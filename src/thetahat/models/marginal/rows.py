@@ -57,8 +57,8 @@ class GroupRows:
 
     @classmethod
     def of(cls, model: RegressionModel, group: int) -> GroupRows:
-        """Return all the rows of a group, which must be in memory."""
-        unified, kinds = model.sample.unified
+        """Return all the rows of a group, or those of the subsample if they are in blocks."""
+        unified, kinds = model.sample.subsample.unified
         rows = unified.only(group)
         is_table = len(model.n) == 1 and len(rows) == len(model.covariates.evaluator.table)
         return cls(model, rows, kinds, slice(0, len(rows)) if is_table else rows["row"].astype(np.intp, copy=False))
@@ -180,6 +180,12 @@ class GroupRows:
     def third_derivatives(self, etas: Floats, point: Floats, among: tuple[int, ...]) -> Floats:
         """Return as (pairs, R, rows) the slopes of the second derivative in each pair a ≤ b of some row coordinates."""
         return self._values(etas, point, among, 0).reshape(-1, self.width, self.length)
+
+
+def terms_of(model: RegressionModel) -> list[GroupedTerm]:
+    """Return a model's grouped terms. In a limit, each is on the parameter that has taken over its formula."""
+    params = {model.formula_of(name): name for name in model.bases}
+    return [term.renamed(params[term.param]) for term in model.covariates.grouped]
 
 
 @cache

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from thetahat.models.formulas.gaussian_terms import Penalty
     from thetahat.models.regression import RegressionModel
 
+INSIDE = 0.3  # a spread's coordinate that is small, and yet clear of 0
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -53,6 +55,14 @@ class Split:
     def sigmas(self, outer: Floats) -> Floats:
         """Return the σ of each penalised direction, as (r,). It is the sinh of its penalty's coordinate."""
         return np.asarray(np.sinh(outer[self.size - len(self.penalties) :])[self.owners])
+
+    def off_zero(self, outer: Floats) -> Floats:
+        """Return the point with each spread that is 0 moved inside, where it has a gradient."""
+        moved = outer.copy()
+        for spread, span in zip(self.spreads, self.spans, strict=True):
+            diagonal = moved[span][: spread.width]
+            diagonal[diagonal == 0] = INSIDE
+        return moved
 
     def point(self, outer: Floats, v: Floats | None = None) -> Floats:
         """Return the model's point, as (columns,). Without `v`, the penalised directions are at 0."""

@@ -43,7 +43,7 @@ class Spread:
         return len(self.names)
 
     @property
-    def _pairs(self) -> tuple[Ints, Ints]:
+    def pairs(self) -> tuple[Ints, Ints]:
         """The earlier and the later effect of each correlation."""
         earlier, later = np.triu_indices(self.width, 1)
         count = self.size - self.width
@@ -56,7 +56,7 @@ class Spread:
         value, slopes, curvatures = np.diag(sinh), np.zeros((m, q, q)), np.zeros((m, m, q, q))
         for row in range(q):
             slopes[row, row, row], curvatures[row, row, row, row] = cosh[row], sinh[row]
-        for at, (column, row) in enumerate(zip(*self._pairs, strict=True) if m > q else (), q):
+        for at, (column, row) in enumerate(zip(*self.pairs, strict=True) if m > q else (), q):
             value[row, column] = curvatures[row, row, row, column] = t[at] * cosh[row]
             slopes[at, row, column], slopes[row, row, column] = cosh[row], t[at] * sinh[row]
             curvatures[at, row, row, column] = curvatures[row, at, row, column] = sinh[row]
@@ -68,7 +68,7 @@ class Spread:
             return np.asarray(np.arcsinh(np.sqrt(covariance.diagonal())))
         root = np.linalg.cholesky(covariance)
         t = np.arcsinh(root.diagonal())
-        columns, rows = self._pairs
+        columns, rows = self.pairs
         return np.concatenate([t, root[rows, columns] / np.cosh(t[rows])])
 
     def reported_root(self, t: Floats) -> Floats:
@@ -85,7 +85,7 @@ class Spread:
         sd_slopes = (slopes * directions).sum(axis=2)
         direction_slopes = (slopes - sd_slopes[..., None] * directions) / divisors
 
-        a, b = self._pairs
+        a, b = self.pairs
         correlations = (directions[a] * directions[b]).sum(axis=1).clip(-1, 1)
         products = direction_slopes[:, a] * directions[b] + directions[a] * direction_slopes[:, b]
         return np.concatenate([sds, correlations]), np.hstack([sd_slopes, products.sum(axis=2)]).T

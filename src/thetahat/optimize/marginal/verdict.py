@@ -1,0 +1,146 @@
+"""The estimates of a regression with random effects: each group's peak, a limit that beats it, or why there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.models.marginal import making
+from thetahat.models.marginal.objective import MarginalObjective
+from thetahat.models.marginal.rows import terms_of
+from thetahat.optimize import verdict
+from thetahat.optimize.diagnosis import FAR, listed
+from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
+from thetahat.optimize.marginal.search import Maximum, climb
+from thetahat.optimize.marginal.summary import solution_at
+from thetahat.optimize.newton import tolerance
+from thetahat.optimize.recorder import Recorder
+from thetahat.optimize.recording import record_failures
+from thetahat.typing import Floats, Ints
+
+if TYPE_CHECKING:
+    from thetahat.models.formulas.gaussian_terms import Penalty
+    from thetahat.models.marginal.results import MarginalFit
+    from thetahat.models.regression import RegressionModel
+
+LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
+
+
+def find_marginal_maximum(
+    model: RegressionModel, penalties: Sequence[Penalty], is_restricted: bool, groups: Ints | None = None
+) -> Estimates:
+    """Return each group's estimates by maximum marginal likelihood, or by REML.
+
+    The result's `model` and `points` are the regression's, without the effects and with the penalised coefficients at
+    their mode. `groups` are as in `verdict.find_maximum`.
+    """
+    groups = model.n.nonzero()[0] if groups is None else groups
+    params = [each.param for each in (*terms_of(model), *penalties)]
+    is_gaussian = making.is_gaussian(model, params)
+    starts = _starts(model, groups, is_fitted=not (penalties or (is_gaussian and len(model.bases) == 1)))
+    points = np.full((len(model.n), starts.shape[1]), np.nan)
+    fits: list[MarginalFit | None] = [None] * len(model.n)
+    recorder, unsettled = None, {}
+    for group, start in zip(groups.tolist(), starts, strict=True):
+        split = making.split_at(model, group, start, penalties)
+        anchor = np.zeros(split.size) if is_restricted and is_gaussian else None
+        found = climb(model, group, making.integral_of(model, group, split, anchor))
+        if not found.is_peak or abs(found.run.travel[0, : split.free.shape[1]]).max(initial=0) > FAR:
+            unsettled[group] = found
+        recorder = recorder or Recorder(found.objective)
+        if is_restricted and not is_gaussian and found.is_peak:
+            found = _restricted(found, group)
+        recorder.model = found.objective
+        points[group], fits[group] = _record(recorder, group, found)
+
+    assert recorder is not None
+    if unsettled:
+        _record_limits(recorder, model, penalties, is_restricted, unsettled)
+    for reached in recorder.result.limits:
+        fits = [None if is_reached else fit for fit, is_reached in zip(fits, reached.groups, strict=True)]
+    return replace(recorder.result, model=model, points=points, marginal=fits)
+
+
+def _starts(model: RegressionModel, groups: Ints, is_fitted: bool) -> Floats:
+    """Return each group's guess, or with `is_fitted` its maximum on a subsample without the effects, if it has one."""
+    starts = model.starts(groups)[0]
+    if not is_fitted:
+        return starts
+    while (thinner := model.thinned()) is not None:
+        model = thinner
+    plain = verdict.find_maximum(model, groups)
+    if plain.points is None:
+        return starts
+    return np.where((plain.status[groups] == Status.CONVERGED)[:, None], plain.points[groups], starts)
+
+
+def _restricted(found: Maximum, group: int) -> Maximum:
+    """Return the maximum by REML, from that by maximum likelihood."""
+    model, integral = found.objective.model, found.objective.integral
+    restricted = making.integral_of(model, group, integral.split, found.outer, integral.nodes)
+    return climb(model, group, restricted, integral.split.off_zero(found.outer))
+
+
+def _record(recorder: Recorder, group: int, found: Maximum) -> tuple[Floats, MarginalFit | None]:
+    """Record one group's peak or failure, and return the model's point and what was learnt."""
+    objective, groups, split = found.objective, np.array([group]), found.objective.integral.split
+    if not found.is_peak:
+        record_failures(recorder, groups, found.run)
+        return split.point(found.outer), None
+
+    solution = solution_at(objective, found.outer, found.information)
+    recorder.record(groups, found.run.points, solution.values[None], solution.jacobian[None], solution.sources[None])
+    recorder.result.loglik[group], recorder.result.status[group] = solution.loglik, Status.CONVERGED
+    if message := _boundary_message(objective, found.outer, solution.values, solution.is_on_boundary):
+        recorder.drop_errors(groups, solution.is_on_boundary[None])
+        recorder.result.mark(groups, Status.BOUNDARY, message)
+    return solution.point, solution.fit
+
+
+def _boundary_message(objective: MarginalObjective, outer: Floats, values: Floats, is_on_boundary: np.ndarray) -> str:
+    """Return the sentence that names the spreads on a boundary, or "" if none is."""
+    split, phrases = objective.integral.split, []
+    for spread, span, places in zip(split.spreads, split.spans, objective.spread_places, strict=True):
+        is_shown = is_on_boundary[places] & ((np.arange(spread.size) < spread.width) | (values[places] != 0))
+        phrases += [f"{objective.names[place]} at {values[place]:.0f}" for place in places[is_shown]]
+        if not (is_shown.any() or outer[span][: spread.width].all()):
+            phrases.append(f"a singular covariance of the effects of {listed(list(spread.names[: spread.width]))}")
+    return f"The likelihood is highest with {listed(phrases)}." if phrases else ""
+
+
+def _record_limits(
+    recorder: Recorder,
+    model: RegressionModel,
+    penalties: Sequence[Penalty],
+    is_restricted: bool,
+    unsettled: dict[int, Maximum],
+) -> None:
+    """Fit each limiting family to the groups whose search by maximum likelihood ran off, and record where one wins."""
+    groups = np.array(list(unsettled))
+    to_beat = np.array([found.run.value[0] for found in unsettled.values()])
+    to_beat -= verdict.LIMIT_MARGIN * tolerance(model.n[groups], to_beat) + LIMIT_SLACK
+    winners: dict[int, ReachedLimit] = {}
+    for limit, limiting in model.limits():
+        params = {limiting.formula_of(name): name for name in limiting.bases}
+        renamed = {name: params[model.formula_of(name)] for name in model.bases if model.formula_of(name) in params}
+        if any(each.param not in renamed for each in (*terms_of(model), *penalties)):
+            continue
+        own = [each.renamed(renamed[each.param]) for each in penalties]
+        theirs = find_marginal_maximum(limiting, own, False, groups)
+        wins = (theirs.status[groups] <= Status.BOUNDARY) & (theirs.loglik[groups] >= to_beat)
+        to_beat[wins] = theirs.loglik[groups[wins]] + LIMIT_SLACK
+        if is_restricted and wins.any():
+            theirs = find_marginal_maximum(limiting, own, True, groups[wins])
+        for term in (*terms_of(model), *penalties):
+            limit.params |= zip(term.names, term.renamed(renamed[term.param]).names, strict=True)
+        reached = ReachedLimit(limit, np.zeros(len(model.n), bool), theirs)
+        winners |= dict.fromkeys(groups[wins].tolist(), reached)
+
+    for group, reached in winners.items():
+        if not reached.groups.any():
+            recorder.result.limits.append(reached)
+        reached.groups[group] = True
+        recorder.boundary(np.array([group]), reached.limit, reached.estimates)
