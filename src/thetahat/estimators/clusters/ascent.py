@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 FEW_COORDINATES = 30  # up to which a step of Newton's method costs little more than one of EM
 MOST_COORDINATES = 1200  # for Newton's method
+MOST_CHART_CELLS = 2**24
 QUICK_RATE = 0.15  # at which EM's steps must shrink for it to finish by itself
 MOST_NEWTON_STEPS = 300
 LONGEST_STEP = 0.7  # on the scales of a chart
@@ -138,9 +139,9 @@ def converge(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
 
 
 def is_affordable(model: Model, size: int, most: int) -> bool:
-    """Return whether the model has at most so many coordinates, and each chart at most 10 × as many cells as they."""
+    """Return whether the model has at most so many coordinates, and charts that are small enough to hold."""
     cells = (model.width + model.matrix_parameters) * model.width**2
-    return model.free_parameters(size) <= most and size * cells <= 10 * most**2
+    return model.free_parameters(size) <= most and size * cells <= MOST_CHART_CELLS
 
 
 def _by_newton(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:

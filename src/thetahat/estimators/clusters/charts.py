@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.estimators.clusters.model import Model, Role
+from thetahat.estimators.clusters.model import Model
+from thetahat.families.clusters.slots import Role
 from thetahat.estimators.clusters.runs import Runs
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.structures.base import Structured
-from thetahat.families.structures.kinds import FULL
 from thetahat.typing import Floats, Ints
 
 
@@ -147,11 +146,29 @@ class Atlas:
 def _directions(model: Model, run: Runs, component: int) -> Directions:
     """Return the directions in which one component's covariance may move."""
     structure = model.structure
-    if structure == FULL or not structure.is_maximum_likelihood:
+    if structure.has_any_correlations:
         return Directions(_symmetric_units(run.width), {})
-    extras = {name: value[0, component] for name, value in run.extras.items()}
-    fitted = Structured(run.covs[0, component], model.matrix_parameters, extras)
-    raise NotImplementedError(fitted)
+    variances, whitening = run.covs[0, component].diagonal(), np.linalg.inv(run.roots[0, component])
+    of_noise = np.full((1, run.width), variances.min()) if structure.shares_noise else np.diag(variances)
+    if not structure.factors:
+        return Directions(whitening * of_noise[:, None] @ whitening.T, {})
+
+    loadings, noise = run.extras["loadings"][0, component], run.extras["noise"][0, component]
+    of_noise = of_noise[np.atleast_1d(noise > 0)]  # one at 0 is held there
+    of_loadings = np.eye(loadings.size).reshape(-1, *loadings.shape) * np.sqrt(variances)[:, None]
+    of_loadings = np.concatenate([of_loadings, np.zeros((len(of_noise), *loadings.shape))])
+    of_noise = np.concatenate([np.zeros((loadings.size, run.width)), of_noise])
+    white_loadings, white_changes = whitening @ loadings, whitening @ of_loadings
+    half = white_changes @ white_loadings.T
+    whitened = half + half.mT + whitening * of_noise[:, None] @ whitening.T
+
+    # Of all the rotations of the factors, the one that is reported keeps loadingsᵀ·cov⁻¹·loadings diagonal.
+    half = white_loadings.T @ white_changes
+    turning = (half + half.mT - white_loadings.T @ whitened @ white_loadings)[:, *np.tril_indices(structure.factors, -1)]
+    unturned = np.linalg.qr(turning, "complete").Q.T[turning.shape[1] :] if turning.size else np.eye(len(turning))
+    extras = {"loadings": of_loadings, "noise": of_noise[:, 0] if structure.shares_noise else of_noise}
+    extras = {name: np.tensordot(unturned, changes, 1) for name, changes in extras.items()}
+    return Directions(np.tensordot(unturned, whitened, 1), extras)
 
 
 @cache

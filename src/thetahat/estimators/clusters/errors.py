@@ -14,7 +14,8 @@ from thetahat.estimators.clusters.ascent import is_affordable
 from thetahat.estimators.clusters.charts import Atlas
 from thetahat.estimators.clusters.information import derivatives
 from thetahat.estimators.clusters.model import Model
-from thetahat.estimators.clusters.solution import Slot, Solution
+from thetahat.estimators.clusters.solution import Solution
+from thetahat.families.clusters.slots import Slot
 from thetahat.estimators.direct.student import NORMAL_DF
 from thetahat.kernels import threads
 from thetahat.optimize.covariance import LazyCovariance

@@ -12,14 +12,14 @@ from thetahat.estimators.clusters.ascent import Peak
 from thetahat.estimators.clusters.constrained import best_constrained
 from thetahat.estimators.clusters.errors import KNOWN_MEMBERS, MixtureCovariance, MixtureErrors, has_joint_errors
 from thetahat.estimators.clusters.expectation import Points
-from thetahat.estimators.clusters.model import Model, Role
-from thetahat.estimators.clusters.solution import ROLES, Slot, Solution, in_order, slots_of
+from thetahat.estimators.clusters.model import Model
+from thetahat.estimators.clusters.solution import Solution, in_order
 from thetahat.estimators.clusters.sources import Group
 from thetahat.estimators.direct.elliptical import ONTO_TIES, UNVERIFIED, groups_to_solve
 from thetahat.estimators.direct.gaps import unseen_columns
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.clusters.family import VectorMixture
+from thetahat.families.clusters.slots import ROLES, Role, Slot, slots_of
 from thetahat.families.mixtures.collapse import too_many
 from thetahat.families.structures.kinds import FULL
 from thetahat.models.problem import Problem
@@ -35,10 +35,8 @@ NO_FIT_WITH_FIXED = (
 
 def fit_clusters(problem: Problem) -> Estimates:
     """Return each group's best maximum."""
-    spec, sample, family = problem.spec, problem.sample, problem.spec.family
-    assert isinstance(family, VectorMixture)
-    shapes = family.shapes_under(spec.structure, len(sample.labels))
-    slots = slots_of(family.components_under(spec.structure), family.titles_under(spec.structure), shapes)
+    spec, sample = problem.spec, problem.sample
+    slots = slots_of(spec.family.components, spec.structure, len(sample.labels))
     has_gaps = spec.selection.missing == "use"
     solutions = [
         _solve(Group.of(sample, number, has_gaps), spec, slots, sample.labels)
@@ -58,7 +56,7 @@ def fit_clusters(problem: Problem) -> Estimates:
         se=MixtureErrors(cov),
         cov=cov,
         loglik=np.array([solution.loglik for solution in solutions]),
-        free=solutions[0].model.free_parameters(len(family.components)),
+        free=solutions[0].model.free_parameters(len(spec.family.shares)),
         messages=np.array([solution.message for solution in solutions], object),
         unestimated=unestimated if unestimated.any() else None,
     )

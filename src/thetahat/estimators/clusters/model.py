@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from thetahat.estimators.clusters.expectation import Sums
 from thetahat.estimators.clusters.runs import Runs
 from thetahat.estimators.direct.student import NORMAL_DF
+from thetahat.families.clusters.slots import Role
 from thetahat.families.structures.base import Structure, Structured
 from thetahat.families.structures.kinds import FULL
-from thetahat.typing import Bools, Floats, Ints
-
-Role: TypeAlias = Literal["weights", "means", "covs", "df"]  # a parameter, under its name in `Runs`
+from thetahat.typing import Bools, Floats
 
 FIRST_DF = 10.0
 NARROWEST = 1e-13  # an sd, as a share of the numbers that it is the spread of
@@ -60,7 +58,7 @@ class Model:
         """How many rows one component can match exactly."""
         if self.structure == FULL:
             return self.width + 1
-        return getattr(self.structure, "rank", 0) + 2
+        return self.structure.factors + 2
 
     @property
     def parameters_of_a_component(self) -> int:
@@ -76,11 +74,6 @@ class Model:
     def exchangeable(self) -> Model:
         """Return the model without the fixed values that tell one component from another."""
         return replace(self, fixed={role: values for role, values in self.fixed.items() if len(values) == 1})
-
-    def only(self, kept: Ints | list[int]) -> Model:
-        """Return the model of just these components."""
-        fixed = {role: values if len(values) == 1 else values[kept] for role, values in self.fixed.items()}
-        return replace(self, fixed={role: values for role, values in fixed.items() if not np.isnan(values).all()})
 
     def is_held(self, role: Role, size: int) -> Bools:
         """Return which of `size` components have this parameter fixed."""
@@ -110,6 +103,17 @@ class Model:
         With `smoothing`, each covariance is drawn towards their average as if by that many rows. A start is then less
         apt to cling to the rows that it happened to begin with.
         """
+        means, scatters = self.scatters(runs, sums)
+        fitted = self.covariances(scatters, sums.n, sums.distinct, smoothing, runs.extras)
+        new = Runs.of(self._weights(sums.n), means, fitted.cov, self._df(runs, sums), fitted.extras)
+
+        sds = new.roots.diagonal(axis1=2, axis2=3)
+        is_sound = (sds > NARROWEST * (self.spreads + abs(means))).all(axis=2) & (sums.distinct > FEWEST_ROWS)
+        new.is_alive &= runs.is_alive & is_sound.all(axis=1)
+        return new
+
+    def scatters(self, runs: Runs, sums: Sums) -> tuple[Floats, Floats]:
+        """Return the means after an M step, and each component's weighted sum of squares about its own."""
         mass, first = sums.moments[..., :1, :1], sums.moments[..., 1:, :1]
         shift = first / mass
         centres = runs.means + (runs.roots @ shift)[..., 0]
@@ -119,13 +123,12 @@ class Model:
         if means is not centres:
             offsets = (centres - means)[..., None]
             scatters += mass * offsets * offsets.mT
-        fitted = self.covariances(scatters, sums.n, sums.distinct, smoothing, runs.extras)
-        new = Runs.of(self._weights(sums.n), means, fitted.cov, self._df(runs, sums), fitted.extras)
+        return means, scatters
 
-        sds = new.roots.diagonal(axis1=2, axis2=3)
-        is_sound = (sds > NARROWEST * (self.spreads + abs(means))).all(axis=2) & (sums.distinct > FEWEST_ROWS)
-        new.is_alive &= runs.is_alive & is_sound.all(axis=1)
-        return new
+    def held(self, runs: Runs) -> Runs:
+        """Return the runs with the fixed values in their places."""
+        means, covs, df = (self._holding(role, getattr(runs, role)) for role in ("means", "covs", "df"))
+        return Runs.of(self._weights(runs.weights), means, covs, df, runs.extras)
 
     def covariances(
         self, scatters: Floats, n: Floats, distinct: Floats, smoothing: float, extras: dict[str, Floats]

@@ -8,9 +8,9 @@ from thetahat.estimators.clusters.errors import JointErrors
 from thetahat.estimators.clusters.fitting import loglik_of
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.search import best_mixture
-from thetahat.estimators.clusters.solution import ROLES, Solution, in_order, slots_of
+from thetahat.estimators.clusters.solution import Solution, in_order
 from thetahat.estimators.clusters.sources import Group
-from thetahat.families.mixtures.components import WEIGHT
+from thetahat.families.clusters.slots import ROLES, slots_of
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import Problem
 from thetahat.optimize import verdict
@@ -40,7 +40,7 @@ def fit_normals(problem: Problem, large: Ints) -> Estimates:
 
 def _peak(problem: Problem, number: int) -> tuple[Floats, Floats, Floats, float] | None:
     """Return one group's estimates, their errors and covariance, and the log-likelihood, if no component is spare."""
-    family, components = problem.spec.family, problem.spec.family.components
+    components = problem.spec.family.components
     assert components is not None
     group = Group.of(problem.sample, number, has_gaps=False)
     model = Model(group.spreads, shared=frozenset(ROLES[name] for name in components.shared))
@@ -50,7 +50,7 @@ def _peak(problem: Problem, number: int) -> tuple[Floats, Floats, Floats, float]
 
     order = in_order(peak, components.exchangeable())
     solution = Solution(model, group.frame, group.everything, Status.CONVERGED, peak=peak, order=order)
-    slots = slots_of(components, list(family.params), {WEIGHT: (), "mean": (1,), "sd": (1, 1)})
+    slots = slots_of(components, None, width=1)
     is_sd, is_mean = (np.array([slot.role == role for slot in slots]) for role in ("covs", "means"))
     values = np.array([solution.in_frame(slot).item() for slot in slots])
     values[is_sd] = np.sqrt(values[is_sd])

@@ -162,9 +162,14 @@ def settled(source: Source, model: Model, run: Runs, tolerance: float) -> Peak |
     return None
 
 
+def first_rows(model: Model, size: int) -> int:
+    """Return the size of the subsample on which a search begins."""
+    return max(FEWEST_ROWS, ROWS_FOR_EACH_NEEDED * size * model.needed)
+
+
 def best_mixture(group: Group, model: Model, size: int) -> Peak | None:
     """Return the best maximum on all of a group's rows. It has fewer than `size` components if they support no more."""
-    count = max(FEWEST_ROWS, ROWS_FOR_EACH_NEEDED * size * model.needed)
+    count = first_rows(model, size)
     search = Search(model, thinned(group.pool, count), size)
     best = search.from_nothing()
     while not search.is_firm and search.points is not group.pool:

@@ -3,57 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.estimators.clusters.ascent import Peak
-from thetahat.estimators.clusters.model import Model, Role
+from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.sources import Frame, Source
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.mixtures.components import WEIGHT, Components
+from thetahat.families.clusters.slots import Slot
 from thetahat.optimize.estimates import Status
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Floats
 
-ROLES: dict[str, Role] = {
-    WEIGHT: "weights",
-    "df": "df",
-    "mean": "means",
-    "loc": "means",
-    "cov": "covs",
-    "scatter": "covs",
-    "sd": "covs",
-}
 POWERS = {"means": 1, "covs": 2, "loadings": 1, "noise": 2}  # of the data's unit, in each parameter that has one
-
-
-class Slot(NamedTuple):
-    """One reported parameter."""
-
-    title: str  # such as "mean_2"
-    role: str  # a `Role`, or the name of one of the structure's own parameters
-    component: int  # 0 if it is shared
-    shape: tuple[int, ...]
-
-    @property
-    def entries(self) -> tuple[Ints, ...] | tuple[()]:
-        """The index that takes its distinct entries from one value. A covariance counts by its lower triangle."""
-        return np.tril_indices(self.shape[0]) if self.role == "covs" else ()
-
-    @property
-    def size(self) -> int:
-        """The number of its distinct entries."""
-        return self.shape[0] * (self.shape[0] + 1) // 2 if self.role == "covs" else int(np.prod(self.shape))
-
-
-def slots_of(components: Components, titles: list[str], shapes: dict[str, tuple[int, ...]]) -> list[Slot]:
-    """Return the slots of these parameters. `shapes` has each one's shape, by its name without a number."""
-    slots = []
-    for title in titles:
-        name, _, number = (title, "", "1") if title in components.shared else title.rpartition("_")
-        role = ROLES.get(name, name)
-        slots.append(Slot(title, role, int(number) - 1, shapes[name]))
-    return slots
 
 
 @dataclass(eq=False)
@@ -83,9 +44,8 @@ class Solution:
         """Return the estimate of a parameter that has one, as it was fitted."""
         assert self.peak is not None
         run = self.peak.run
-        return (run.extras[slot.role] if slot.role in run.extras else getattr(run, slot.role))[
-            0, self.order[slot.component]
-        ]
+        values = run.extras[slot.role] if slot.role in run.extras else getattr(run, slot.role)
+        return np.asarray(values[0, self.order[slot.component]])
 
     def unit_of(self, slot: Slot) -> float:
         """Return what takes a parameter from the frame to the data's units."""

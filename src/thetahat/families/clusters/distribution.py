@@ -138,6 +138,8 @@ class Clusters(Multivariate):
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Floats:
         self.require_whole_rows()
         rng, shape = np.random.default_rng(seed), sample_shape(size, self.shape)
+        if self.shared and not self.shared.is_direct:
+            return self.shared.sample(sample_shape(size, ()), self.shape, rng)
         rows, left = np.full((*shape, self.width), np.nan), rng.random(shape)
         for j, part in enumerate(self.parts):
             weight = self.weights[..., j]
@@ -145,7 +147,9 @@ class Clusters(Multivariate):
             if not part.shape:
                 rows[is_chosen] = part.sample(int(np.count_nonzero(is_chosen)), rng)
             else:
-                rows[is_chosen] = part.broadcast_to(self.shape).sample(size, rng)[is_chosen]
+                loc = np.broadcast_to(part.loc, (*self.shape, self.width))
+                whole = Elliptical(part.name, {}, None, loc, part.scatter, part.df)
+                rows[is_chosen] = whole.sample(size, rng)[is_chosen]
             left = left - weight
         return rows
 

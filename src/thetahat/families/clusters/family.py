@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, SupportsIndex
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families.clusters.distribution import Clusters
-from thetahat.families.domains import REAL_LINE, SUM_TOLERANCE, Domain
+from thetahat.families.domains import REAL_LINE, SUM_TOLERANCE
 from thetahat.families.elliptical import Elliptical
 from thetahat.families.vector import VectorFamily
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from thetahat.families.family import Family
     from thetahat.families.labelled import Labelled
     from thetahat.families.mixtures.components import Components
-    from thetahat.families.structures.base import Structure
     from thetahat.typing import Label, Numbers
 
 
@@ -77,18 +75,6 @@ class VectorMixture(VectorFamily[Clusters]):
     def stands_for(self, name: str) -> list[str]:
         titles = [f"{name}_{j + 1}" for j in range(len(self.components))]
         return [title for title in titles if title in self.params] or [name]
-
-    def components_under(self, structure: Structure | None) -> Components:
-        """Return the components, with the structure's own parameters shared if the matrix is."""
-        *_, matrix = self.components.families[0].params
-        if structure is None or matrix not in self.components.shared:
-            return self.components
-        return replace(self.components, shared=self.components.shared + structure.extras)
-
-    def params_under(self, structure: Structure | None) -> dict[str, Domain]:
-        """Return the parameters that a fit reports. A structure's own follow the matrix that they belong to."""
-        own = self.components.families[0].params | (structure.domains() if structure else {})
-        return self.components_under(structure).domains([own] * len(self.components))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple:
         return self.maker, (self.components,)

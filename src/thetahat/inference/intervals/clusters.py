@@ -12,9 +12,8 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
-from thetahat.estimators.clusters.solution import Slot, slots_of
 from thetahat.families import exact
-from thetahat.families.clusters.family import VectorMixture
+from thetahat.families.clusters.slots import Slot, slots_of
 from thetahat.families.structures.sampling import entry_variances
 from thetahat.inference.intervals import vectors
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
@@ -29,10 +28,7 @@ STEP = 0.05  # of a standard error, over which a function's slope is taken
 
 
 def _slots(problem: Problem) -> list[Slot]:
-    family, structure = problem.spec.family, problem.spec.structure
-    assert isinstance(family, VectorMixture)
-    shapes = family.shapes_under(structure, len(problem.sample.labels))
-    return slots_of(family.components_under(structure), family.titles_under(structure), shapes)
+    return slots_of(problem.spec.family.components, problem.spec.structure, len(problem.sample.labels))
 
 
 def of_parameter(
