@@ -84,7 +84,10 @@ def posterior(
         raise DataError('A posterior has no meaning with weighting="sampling": such weights do not give a likelihood.')
     selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)
     data, selection = unpacked(data, selection)
-    problem = pose(data, specify(family, selection, formula, link, fixed, start, seed=seed, prior=prior))
+    spec = specify(family, selection, formula, link, fixed, start, seed=seed, prior=prior)
+    if spec.has_clusters:
+        raise DataError("A mixture of rows has no posterior. Use fit, whose predict allows for uncertain parameters.")
+    problem = pose(data, spec)
     result = posterior_of(problem, solve(problem))
     require_verified(result)
     return result

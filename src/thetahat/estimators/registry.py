@@ -2,6 +2,7 @@
 
 from thetahat.errors import DataError
 from thetahat.estimators.base import Estimator
+from thetahat.estimators.clusters.estimator import NormalMixture, VectorMixtureEM
 from thetahat.estimators.gaussian import LeastSquares, Normal
 from thetahat.estimators.least_absolute import LeastAbsoluteErrors
 from thetahat.estimators.marginal import MarginalLikelihood
@@ -38,6 +39,8 @@ ESTIMATORS: list[Estimator] = [
     LeastAbsoluteErrors(),
     PosteriorMode(maximum_likelihood),
     VectorPosteriorMode(maximum_likelihood),
+    VectorMixtureEM(),
+    NormalMixture(),
     Newton(),
 ]
 

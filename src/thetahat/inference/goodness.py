@@ -104,6 +104,8 @@ def at_a_glance(problem: Problem, fitted: Estimates, group: int) -> Goodness:
 
 def _method_name(spec: Specification) -> str:
     family, selection = spec.family, spec.selection
+    if spec.has_clusters:
+        return "Anderson-Darling of the rows' p-values"
     if family.response is Response.VECTOR:
         return "Anderson-Darling of each share" if family.on_simplex else "Anderson-Darling of Mahalanobis distances"
     if selection.resolution is not None:

@@ -120,6 +120,11 @@ class Specification:
         return self.structure is not None and self.family.is_elliptical and not self.formulas
 
     @property
+    def has_clusters(self) -> bool:
+        """Whether this is a mixture of multivariate normals or t's."""
+        return self.family.components is not None and self.family.response is Response.VECTOR
+
+    @property
     def is_linear(self) -> bool:
         """Whether there is no formula but a linear one for the first parameter, without a link."""
         centre = next(iter(self.family.params))
@@ -306,6 +311,8 @@ def _check_options(spec: Specification) -> None:
         raise DataError(f"debias is {spec.debias!r}; it must be True or False.")
     if spec.cov not in COVARIANCES:
         raise unknown("value of cov", spec.cov, COVARIANCES)
+    if spec.has_clusters and (spec.debias or spec.prior is not None):
+        raise DataError(f"{'debias' if spec.debias else 'A prior'} is not available for a mixture of rows.")
     if spec.debias and spec.selection.resolution is not None:
         raise DataError("debias is not available with resolution. Leave one of them out.")
     if spec.selection.weighting is not None:

@@ -95,6 +95,10 @@ class FitInference(FitEstimates[Number, Text, Same]):
                 from thetahat.estimators.bayes.structured import structured_posterior
 
                 posterior = structured_posterior(self.problem, self.intervals.fitted)
+            elif self.spec.has_clusters:
+                from thetahat.estimators.clusters.predictive import clusters_posterior
+
+                posterior = clusters_posterior(self.problem, self.estimates)
             elif self.kept is None:
                 posterior = parameter_posterior(self.problem, groups=self._groups)
             else:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Up to these, saving a fit samples its posterior: rows times parameters, parameters, and groups.
 QUICK_CELLS, QUICK_PARAMETERS, QUICK_GROUPS = 50_000, 25, 30
 MOST_CLOSED = 2**24  # numbers in a closed form
-FROM_ESTIMATES = "Under a structure, predict works from the estimates and the moments."
+FROM_ESTIMATES = "Under a structure, or for a mixture of rows, predict works from the estimates and the moments."
 NOT_DRAWN = (
     "The saved fit lacks the draws that this needs, since making them would have been slow. Use distribution or "
     'method="wald"; or call predict() before saving, or save a posterior: th.posterior, or thetahat posterior --save.'
@@ -44,7 +44,7 @@ def posterior(
     problem: Problem, estimates: Estimates, groups: Ints, known: ParameterPosterior | None, earlier: Kept | None
 ) -> ParameterPosterior | str:
     """Return the posterior that a fit's `predict` uses, if it is `known` or quick. Otherwise say why there is none."""
-    if problem.spec.has_structured_matrix:
+    if problem.spec.has_structured_matrix or problem.spec.has_clusters:
         return FROM_ESTIMATES
     at_hand = known if known is not None or earlier is None else earlier.posterior
     if isinstance(at_hand, str):

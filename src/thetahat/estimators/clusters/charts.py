@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.estimators.clusters.model import Model
-from thetahat.families.clusters.slots import Role
 from thetahat.estimators.clusters.runs import Runs
 from thetahat.estimators.direct.student import NORMAL_DF
+from thetahat.families.clusters.slots import Role
 from thetahat.typing import Floats, Ints
 
 
@@ -164,7 +164,9 @@ def _directions(model: Model, run: Runs, component: int) -> Directions:
 
     # Of all the rotations of the factors, the one that is reported keeps loadingsᵀ·cov⁻¹·loadings diagonal.
     half = white_loadings.T @ white_changes
-    turning = (half + half.mT - white_loadings.T @ whitened @ white_loadings)[:, *np.tril_indices(structure.factors, -1)]
+    turning = (half + half.mT - white_loadings.T @ whitened @ white_loadings)[
+        :, *np.tril_indices(structure.factors, -1)
+    ]
     unturned = np.linalg.qr(turning, "complete").Q.T[turning.shape[1] :] if turning.size else np.eye(len(turning))
     extras = {"loadings": of_loadings, "noise": of_noise[:, 0] if structure.shares_noise else of_noise}
     extras = {name: np.tensordot(unturned, changes, 1) for name, changes in extras.items()}

@@ -15,8 +15,8 @@ from thetahat.estimators.clusters.charts import Atlas
 from thetahat.estimators.clusters.information import derivatives
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.solution import Solution
-from thetahat.families.clusters.slots import Slot
 from thetahat.estimators.direct.student import NORMAL_DF
+from thetahat.families.clusters.slots import Slot
 from thetahat.kernels import threads
 from thetahat.optimize.covariance import LazyCovariance
 from thetahat.typing import Floats, Ints
@@ -138,7 +138,9 @@ class MixtureCovariance(LazyCovariance):
                 if not self._is_estimated(solution, slot):
                     continue
                 joint = self._joint_of(group)
-                entries = (joint.errors(slot) if joint else _with_known_members(solution, slot)) * solution.unit_of(slot)
+                entries = (joint.errors(slot) if joint else _with_known_members(solution, slot)) * solution.unit_of(
+                    slot
+                )
                 if slot.role == "covs":
                     errors[group][slot.entries] = errors[group].T[slot.entries] = entries
                 else:

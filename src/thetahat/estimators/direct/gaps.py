@@ -29,7 +29,8 @@ def _solve(is_seen: Bools, patterns: Moments, fixed: Mapping[str, Floats], names
     n = patterns.n
     rows_with_both = (is_seen.T * n) @ is_seen
     if "cov" not in fixed and not rows_with_both.all():
-        return _not_identified(rows_with_both, names)
+        unknown = [np.full(len(names), np.nan), np.full(rows_with_both.shape, np.nan)]
+        return Solution(unknown, status=Status.NOT_IDENTIFIED, message=unseen_columns(rows_with_both, names))
     is_pair_seen = is_seen[:, None] & is_seen[..., None]
     origin = n @ patterns.mean / rows_with_both.diagonal()  # working about it keeps the digits of offset data
     patterns = patterns._replace(mean=patterns.mean - origin)
@@ -65,13 +66,12 @@ def _solve(is_seen: Bools, patterns: Moments, fixed: Mapping[str, Floats], names
     return solution
 
 
-def _not_identified(rows_with_both: Floats, names: Sequence[Label]) -> Solution:
-    """Return the verdict for a group in which some column, or pair of columns, is never observed."""
+def unseen_columns(rows_with_both: Floats, names: Sequence[Label]) -> str:
+    """Return the message for a group in which some column, or pair of columns, is never observed."""
     p, rows_with_each = len(names), rows_with_both.diagonal()
     if rows_with_each.all():
         i, j = divmod(int(rows_with_both.argmin()), p)
         cause = f"No row has both {names[i]!r} and {names[j]!r}"
     else:
         cause = f"Column {names[int(rows_with_each.argmin())]!r} is never observed"
-    unknown = [np.full(p, np.nan), np.full((p, p), np.nan)]
-    return Solution(unknown, status=Status.NOT_IDENTIFIED, message=f"{cause}, so the covariance cannot be determined.")
+    return f"{cause}, so the covariance cannot be determined."

@@ -49,7 +49,10 @@ def mixture_of(components: Components) -> Family:
     """Return the one family that has these components."""
     if components.families[0].response is Response.NUMBER:
         return UnivariateMixture.of(components, mixture_of)
-    raise DataError(f"Mixtures of {components.families[0].name} are not available.")
+
+    from thetahat.families.clusters.family import VectorMixture
+
+    return VectorMixture.of(components, mixture_of)
 
 
 def mixture_from(text: str, own: Mapping[str, Family] | None = None) -> Family:

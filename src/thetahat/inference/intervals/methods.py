@@ -17,7 +17,7 @@ from thetahat.families.traits import Response
 from thetahat.inference import clustered, robust
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
-from thetahat.inference.intervals import absolute, closed_forms, large, structured, vectors
+from thetahat.inference.intervals import absolute, closed_forms, clusters, large, structured, vectors
 from thetahat.inference.intervals.bootstrap import bootstrap
 from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.intervals.likelihood import LikelihoodIntervals, has_supremum
@@ -96,7 +96,7 @@ class Intervals:
             return Request(problem, self.reported, index, rows, partial(self.answer, p=p, method=method)).interval(of)
         if problem.spec.has_several_responses:
             return self.responses.of(index, of, p, rows, method)
-        kind = structured if problem.spec.has_structured_matrix else vectors
+        kind = structured if problem.spec.has_structured_matrix else clusters if problem.spec.has_clusters else vectors
         if callable(of):
             return kind.of_function(problem, self.fitted, index, of, p, method)
         name = parameter_named(problem.spec.family, self.reported.params, of, rows).name

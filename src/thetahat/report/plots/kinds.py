@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from thetahat.families.traits import Response
-from thetahat.report.plots import labels, marginal, parameters, regression, responses, vectors
+from thetahat.report.plots import clusters, labels, marginal, parameters, regression, responses, vectors
 from thetahat.report.plots.view import View
 
 Panel = Callable[..., None]  # takes the canvas, the view, and then its own options
@@ -23,6 +23,8 @@ def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
         kinds |= _of_bound_labels(view)
     elif view.problem.spec.has_several_responses:
         kinds |= _of_several_responses(view)
+    elif view.problem.spec.has_clusters:
+        kinds |= _of_clusters(view)
     else:
         kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
     suitable = {name: kind.panel for name, kind in kinds.items() if kind.suits}
@@ -37,6 +39,15 @@ def _of_several_responses(view: View) -> dict[str, _Kind]:
         "residuals": _Kind(responses.residuals, is_fit, not has_curve),
         "ellipses": _Kind(responses.ellipses, is_fit and len(view.problem.sample.labels) > 1),
         "qq": _Kind(responses.distances, is_fit),
+    }
+
+
+def _of_clusters(view: View) -> dict[str, _Kind]:
+    width = len(view.problem.sample.labels)
+    return {
+        "ellipses": _Kind(clusters.ellipses, width > 1),
+        "density": _Kind(clusters.margins, True, width <= 2),
+        "qq": _Kind(clusters.rarities, True),
     }
 
 

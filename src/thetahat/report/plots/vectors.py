@@ -16,24 +16,29 @@ from thetahat.typing import Label
 MOST_PAIRED = 4
 
 
-def _columns(view: View, wanted: object, most: int) -> dict[int, Label]:
+def columns_by_place(view: View, wanted: object, most: int) -> dict[int, Label]:
     """Return the columns to draw, by their place."""
     labels = view.problem.sample.labels
     return {labels.index(name): name for name in chosen("column", wanted, labels, most)}
 
 
+def outline(model: Elliptical, pair: list[int], share: float) -> np.ndarray:
+    """Return the ellipse that holds this share of a pair of columns, as (2, points)."""
+    angles, df = np.linspace(0, 2 * np.pi, 181), np.fmin(model.df, 1e100)
+    circle = np.linalg.cholesky(model.scatter[np.ix_(pair, pair)]) @ [np.cos(angles), np.sin(angles)]
+    return model.loc[pair, None] + np.sqrt(df * np.expm1(-2 / df * np.log1p(-share))) * circle
+
+
 def ellipses(canvas: Canvas, view: View, level: float = 0.95, columns: object = None) -> None:
     """Draw, for each pair of columns, the regions that should hold half of the rows and `level` of them."""
-    model, angles = view.joint_model(view.result), np.linspace(0, 2 * np.pi, 181)
+    model = view.joint_model(view.result)
     assert isinstance(model, Elliptical)
-    for at, ((i, x), (j, y)) in enumerate(combinations(_columns(view, columns, MOST_PAIRED).items(), 2)):
+    for at, ((i, x), (j, y)) in enumerate(combinations(columns_by_place(view, columns, MOST_PAIRED).items(), 2)):
         axes = canvas.panel("" if at else f"Ellipses{view.sampled}", x, y)
         dots(axes, view.few[f"x{i}"], view.few[f"x{j}"], GREY)
-        circle = np.linalg.cholesky(model.scatter[np.ix_([i, j], [i, j])]) @ [np.cos(angles), np.sin(angles)]
         for share, style in ((0.5, "--"), (level, "-")):
-            df = np.fmin(model.df, 1e100)
-            outline = model.loc[[i, j], None] + np.sqrt(df * np.expm1(-2 / df * np.log1p(-share))) * circle
-            axes.plot(*outline, style, color=BLUE, linewidth=1.6, label=None if at else f"{100 * share:g}% of rows")
+            edge = outline(model, [i, j], share)
+            axes.plot(*edge, style, color=BLUE, linewidth=1.6, label=None if at else f"{100 * share:g}% of rows")
 
 
 def distances(canvas: Canvas, view: View, level: float = 0.95) -> None:
@@ -46,7 +51,7 @@ def distances(canvas: Canvas, view: View, level: float = 0.95) -> None:
 def margins(canvas: Canvas, view: View, columns: object = None) -> None:
     """Draw each share of a Dirichlet, which is a beta, over its histogram."""
     alpha = np.asarray(view.joint_model(view.result).params["alpha"])
-    for i, name in _columns(view, columns, 9).items():
+    for i, name in columns_by_place(view, columns, 9).items():
         axes = canvas.panel(x=name)
         edges = marginal.histogram(axes, view.rows[f"x{i}"], view.rows.columns.get("w"))
         x, y = marginal.heights(axes, beta(alpha[i], alpha.sum() - alpha[i]).pdf, edges)

@@ -16,6 +16,7 @@ from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.covariance import Covariance, DenseCovariance
 from thetahat.optimize.estimates import STATUSES, Bias, Estimates, ReachedLimit, Status
+from thetahat.results.saving.clusters import read_clusters
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
 from thetahat.results.saving.regressions import regression_of
 from thetahat.results.saving.specifications import Families, read_priors, write_priors
@@ -133,6 +134,8 @@ def _read_values(node: Node, problem: Problem, family: Family, regression: Regre
     node["status"].require({*status_names} <= STATUS_BY_NAME.keys(), f"among {', '.join(STATUS_BY_NAME)}")
     status = np.array([STATUS_BY_NAME[name] for name in status_names])
 
+    if problem.spec.has_clusters:
+        return Estimates.of_values(status, read_clusters(node["params"], problem, status))
     params = {}
     names = regression.names if regression else family.params
     coefficients = names_of(problem) if problem.spec.has_several_responses else []
