@@ -33,7 +33,7 @@ COINCIDENT = 0.02  # a whitened difference between two components, within which 
 
 @dataclass(eq=False)
 class Peak:
-    """Where one run has ended. If it is no longer alive, `run` is the last that was, and shows which component failed."""
+    """Where one run has ended. If it has died, `run` is the last that was alive, and shows what failed."""
 
     run: Runs
     sums: Sums
@@ -145,7 +145,7 @@ def is_affordable(model: Model, size: int, most: int) -> bool:
 
 
 def _by_newton(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
-    """Finish by Newton's method, damped by leaving out a share of the missing information. All of it gives EM's step."""
+    """Finish by Newton's method, damped by leaving out a share of the missing information. EM leaves out all."""
     atlas = Atlas.at(model, run)
     here = derivatives(source, atlas)
     damping = 0.0
@@ -157,6 +157,9 @@ def _by_newton(source: Source, model: Model, run: Runs, tolerance: float) -> Pea
             length = max(abs(each).max() for each in (weights, means, covs, df / 2))
             is_lost_in_rounding = here.gradient @ step < 1e-3 * rounding
             if not damping and (length < tolerance or is_lost_in_rounding):
+                if freed := _freed(source, atlas, here):
+                    atlas, here = freed
+                    continue
                 final = atlas.moved(step) if length < 1e-3 else atlas.run
                 return Peak(final, here.sums, information=(atlas, here))
             trial = atlas.moved(step * min(1, LONGEST_STEP / length))
@@ -180,6 +183,19 @@ def _by_newton(source: Source, model: Model, run: Runs, tolerance: float) -> Pea
         if not model.maximized(atlas.run, here.sums).is_alive[0] or coinciding(atlas.run).any():
             return Peak(atlas.run, here.sums, is_alive=False)
     return Peak(atlas.run, here.sums, is_settled=False)
+
+
+def _freed(source: Source, atlas: Atlas, at: Derivatives) -> tuple[Atlas, Derivatives] | None:
+    """Return a higher point if a noise variance that Newton's method has held at 0 is better off above it."""
+    is_held = atlas.run.extras.get("noise", np.ones(1)) == 0
+    if not is_held.any():
+        return None
+    after_em = atlas.model.maximized(atlas.run, at.sums)
+    if not (after_em.is_alive[0] and after_em.extras["noise"][is_held].any()):
+        return None
+    freed = Atlas.at(atlas.model, after_em)
+    there = derivatives(source, freed)
+    return (freed, there) if there.sums.loglik[0] > at.sums.loglik[0] + 1e-6 else None
 
 
 def _damped_step(at: Derivatives, damping: float) -> tuple[Floats | None, float]:

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.estimators.clusters.model import Model
-from thetahat.estimators.clusters.runs import Runs
+from thetahat.estimators.clusters.runs import Runs, cholesky
 from thetahat.estimators.direct.student import NORMAL_DF
 from thetahat.families.clusters.slots import Role
+from thetahat.families.structures.base import Structured, with_positive_sums
 from thetahat.typing import Floats, Ints
 
 
@@ -130,17 +131,32 @@ class Atlas:
         return weights, means, covs, np.array([own @ chart.df for own, chart in steps])
 
     def moved(self, step: Floats) -> Runs:
-        """Return the run after a step. Covariances that it takes off a curved structure are put back on it."""
+        """Return the run after a step."""
         run, model = self.run, self.model
         of_weights, of_means, of_covs, of_df = self.changes(step)
         means = run.means + (run.roots @ of_means[..., None])[..., 0]
         if "means" in model.shared:
             means[:] = means[:, :1]
-        covs = run.covs + run.roots @ of_covs @ run.roots.mT
-        ones = np.ones(run.weights.shape)
-        fitted = model.covariances(covs, ones, ones, 0, run.extras)
+        if run.extras:
+            fitted = self._moved_factors(step)
+        else:
+            ones = np.ones(run.weights.shape)
+            fitted = model.covariances(run.covs + run.roots @ of_covs @ run.roots.mT, ones, ones, 0, {})
         df = np.minimum(run.df * np.exp(of_df), NORMAL_DF) if model.has_df else run.df
         return Runs.of(run.weights * (1 + of_weights), means, fitted.cov, df, fitted.extras)
+
+    def _moved_factors(self, step: Floats) -> Structured:
+        """Return low-rank covariances after a step. A noise variance stops at 0, and the factors are turned back."""
+        loadings, noise = (
+            self.run.extras[name] + [np.tensordot(step[chart.places], chart.extras[name], 1) for chart in self.charts]
+            for name in ("loadings", "noise")
+        )
+        noise = np.maximum(noise, 0)
+        covs = loadings @ loadings.mT + noise.reshape(1, self.run.size, -1, 1) * np.eye(self.run.width)
+        whitened = np.linalg.solve(cholesky(covs)[0], loadings)
+        loadings = loadings @ np.linalg.eigh(np.nan_to_num(whitened.mT @ whitened)).eigenvectors[..., ::-1]
+        sds = 1 if self.model.structure.shares_noise else np.sqrt(covs.diagonal(axis1=2, axis2=3))[..., None]
+        return Structured(covs, 0, {"loadings": with_positive_sums(loadings / sds) * sds, "noise": noise})
 
 
 def _directions(model: Model, run: Runs, component: int) -> Directions:

@@ -85,9 +85,7 @@ class Expected(NamedTuple):
     u: Numbers  # (runs, k, rows), or 1
     radial: RadialDerivatives | None  # of a t, each as (runs, k, rows)
     whitening: Floats  # (runs, k, p, p)
-    gap_covs: list[
-        Floats
-    ]  # for each of the `gaps`: the missing cells' conditional covariances (runs, k, patterns, m, m)
+    gap_covs: list[Floats]  # for each of the `gaps`: their conditional covariances (runs, k, patterns, m, m)
 
 
 @dataclass(eq=False)
@@ -168,10 +166,10 @@ class Points:
         if loop := self._loop(runs, rows):
             return self._by_loop(loop, runs, spans)
         if spans is None:
-            return self._by_numpy(runs)
+            return self.sums_by_numpy(runs)
         firsts = np.flatnonzero(np.diff(spans[:, 0], prepend=-1))  # runs with one span lie next to each other
         parts = [
-            self.take(slice(*spans[own[0]]))._by_numpy(runs.take(own))
+            self.take(slice(*spans[own[0]])).sums_by_numpy(runs.take(own))
             for own in np.split(np.arange(len(runs)), firsts[1:])
         ]
         return Sums(*(np.concatenate(each) for each in zip(*(vars(part).values() for part in parts), strict=True)))
@@ -239,12 +237,13 @@ class Points:
             sums.df_curvature = runs.df**2 * (weights * expected.radial.by_df_df).sum(axis=2) + sums.df_slope
         return sums
 
-    def _by_numpy(self, runs: Runs) -> Sums:
+    def sums_by_numpy(self, runs: Runs) -> Sums:
+        """Return `sums` without the compiled loop."""
         first, *others = (chunk.summed(runs, chunk.expected(runs)) for chunk in self.chunks(runs.means.size))
         return sum(others, first)
 
     def _fill_gaps(self, deviations: Floats, whitening: Floats) -> tuple[Floats, list[Floats]]:
-        """Put their conditional means in the gaps of `deviations`. Return what that adds to log |cov|^½, and `gap_covs`.
+        """Fill the gaps of `deviations` with conditional means. Return what that adds to log |cov|^½, and `gap_covs`.
 
         With the precision K, the missing cells m have the covariance K[m, m]⁻¹, and the mean −K[m, m]⁻¹·K[m, o]·seen.
         """
@@ -264,7 +263,7 @@ class Points:
         return extra_sizes, gap_covs
 
     def _spread_in_gaps(self, weights: Floats, gap_covs: list[Floats]) -> Floats:
-        """Return the sum of the missing cells' conditional covariances, as (runs, k, p, p), with weights (runs, k, rows)."""
+        """Return the gaps' conditional covariances, summed with `weights` (runs, k, rows), as (runs, k, p, p)."""
         width, count = len(self.x), weights[..., 0].size
         components = np.arange(count).reshape(*weights.shape[:2], 1)
         spread = np.zeros(count * width**2)

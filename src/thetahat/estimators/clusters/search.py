@@ -124,7 +124,7 @@ class Search:
         return None if peak is best else peak
 
     def _moved(self, best: Peak, splits: starts.Splits) -> Peak | None:
-        """Return a higher maximum of the same size, from splitting a component and then merging two, if there is one."""
+        """Return a higher maximum of the same size, if splitting a component and then merging two gives one."""
         if best.run.size == 1:
             return None
         count = min(len(splits.runs), self.effort // 2)

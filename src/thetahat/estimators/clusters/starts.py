@@ -150,7 +150,7 @@ def _varied(ranked: Ints, components: Ints, shares: Floats, gains: Floats) -> In
 
 
 def _drawn_components(points: Points, run: Runs, rng: np.random.Generator) -> tuple[Ints, Floats]:
-    """Draw each row's component by its memberships. Return those, and the rows with that component's means in the gaps."""
+    """Draw each row's component by its memberships. Return those, and the rows with their gaps filled by them."""
     labels, rows = [], []
     for chunk in points.chunks(run.means.size):
         expected = chunk.expected(run)

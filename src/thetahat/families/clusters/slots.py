@@ -46,7 +46,7 @@ class Slot(NamedTuple):
 
 
 def slots_of(components: Components | None, structure: Structure | None, width: int) -> list[Slot]:
-    """Return a mixture's parameters for so many columns. A structure's own follow their matrix, and are shared if it is."""
+    """Return a mixture's parameters. A structure's own follow their matrix, and are shared if it is."""
     assert components is not None
     names = [WEIGHT, *components.families[0].params]
     shapes = {name: {"means": (width,), "covs": (width, width)}.get(ROLES[name], ()) for name in names}
