@@ -8,6 +8,7 @@ from thetahat.estimators.least_absolute import LeastAbsoluteErrors
 from thetahat.estimators.marginal import MarginalLikelihood
 from thetahat.estimators.modes import PosteriorMode, VectorPosteriorMode
 from thetahat.estimators.newton import Newton
+from thetahat.estimators.shrinkage.estimator import Shrinkage
 from thetahat.estimators.structured import StructuredNormal, StructuredT
 from thetahat.estimators.vector_regression import VectorLeastSquares
 from thetahat.estimators.vectors import Categorical, Dirichlet, MultivariateNormal, MultivariateT, NormalWithGaps
@@ -27,6 +28,7 @@ def maximum_likelihood(problem: Problem) -> Estimates:
 ESTIMATORS: list[Estimator] = [
     MarginalLikelihood(),
     Normal(),
+    Shrinkage(),
     LeastSquares(),
     MultivariateNormal(),
     Categorical(),

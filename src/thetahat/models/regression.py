@@ -227,6 +227,10 @@ class RegressionModel(Likelihood):
         at = self.size + self.coordinates.origin_place(name)
         return points[:, at, None], points[:, at + 1, None]
 
+    def unit_of(self, name: str, point: Floats) -> float:
+        """Return what a linear predictor moves by at this point, if its row coordinate moves by 1."""
+        return float(self._frame(name, point[None])[1][0, 0])
+
     def at_level(self, points: Floats) -> Floats:
         return np.hstack([points[:, self.offsets], points[:, self.size :]])
 

@@ -4,15 +4,16 @@ import numpy as np
 
 from thetahat.kernels.arrays import add_multiple
 
-SETTLED = 1e-26  # twice the largest gain of one step in a sweep
 
-
-def sweep(x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, constraints: np.ndarray, sweeps: int) -> None:
+def sweep(
+    x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, constraints: np.ndarray, sweeps: int, settled: float
+) -> None:
     """Move `x` to the maximum of a quadratic less Σ strength·|x − kink|, within bounds.
 
     One coordinate moves at a time, by soft thresholding (Friedman, Hastie, Höfling and Tibshirani, 2007), so that a
     kink or a bound is met exactly. `slope` (k,) is the quadratic's gradient at x, and is kept up to date. `curvature`
-    (k, k) is minus its Hessian. `constraints` (4, k) has the rows kink, strength, low and high.
+    (k, k) is minus its Hessian. `constraints` (4, k) has the rows kink, strength, low and high. It stops once twice
+    the largest gain of a step in a sweep is below `settled`.
     """
     for _ in range(sweeps):
         largest_gain = 0.0
@@ -27,5 +28,5 @@ def sweep(x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, constraints: 
                 add_multiple(slope, x[i] - new, curvature[i], 0, len(x))
                 largest_gain = max(largest_gain, bend * (new - x[i]) ** 2)
                 x[i] = new
-        if largest_gain < SETTLED:
+        if largest_gain < settled:
             return

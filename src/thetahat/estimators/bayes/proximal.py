@@ -4,6 +4,7 @@ A Laplace prior has a kink at its centre, and a uniform or truncated one has bou
 of the log posterior by a quadratic on the parameters' own scale, and maximizes that under the kinks and bounds.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,10 +22,16 @@ from thetahat.typing import Bools, Floats
 
 MOST_STEPS, MOST_SWEEPS, MOST_HALVINGS = 200, 3000, 40
 SETTLED = 1e-9  # a step, in units of what one row tells
+LEAST_GAIN = 1e-26  # at which coordinate descent stops
 SHORT_REACH = 1e3  # coordinates with less are logarithms or logits, in which a step of more than 1 is rash
 UNVERIFIED = "The search stopped before it could verify a mode. Try narrower priors."
 
-_sweep = jit.loop(descent.sweep, "wf1 wf1 f2 f2 i0")
+_sweep = jit.loop(descent.sweep, "wf1 wf1 f2 f2 i0 f0")
+
+
+def sweeper(count: int) -> Callable[..., None]:
+    """Return `descent.sweep` for so many coordinates: compiled or not, by the work that is expected."""
+    return _sweep(30 * count**2, 2e-4 * count)
 
 
 class Constraints(NamedTuple):
@@ -139,8 +146,15 @@ def _maximize_quadratic(x: Floats, slope: Floats, curvature: Floats, constraints
     reduced = system[bound] - curvature[np.ix_(bound, loose)] @ eliminated
 
     moved, count = x[bound], int(bound.sum())
-    sweep = _sweep(30 * count**2, 2e-4 * count)  # compiled or not, by the work that is expected
-    sweep(moved, reduced[:, 0].copy(), reduced[:, 1:].copy(), np.array(constraints)[:, bound].copy(), MOST_SWEEPS)
+    sweep = sweeper(count)
+    sweep(
+        moved,
+        reduced[:, 0].copy(),
+        reduced[:, 1:].copy(),
+        np.array(constraints)[:, bound].copy(),
+        MOST_SWEEPS,
+        LEAST_GAIN,
+    )
     best = np.empty_like(x)
     best[bound] = moved
     best[loose] = x[loose] + eliminated[:, 0] - eliminated[:, 1:] @ (moved - x[bound])

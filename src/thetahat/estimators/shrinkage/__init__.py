@@ -1,0 +1,6 @@
+"""Fits smooths, and ridge and lasso priors, with their strengths learnt, where there are no random effects.
+
+All that is needed of the rows is the log-likelihood's gradient and Hessian, which `quadratic` holds. On that `ridge`
+or `lasso` chooses the strengths and the coefficients, and `ascent` repeats this until they settle. A Gaussian needs one
+pass over its rows, and any other family one for each Newton step. `fitting` is where other code comes in.
+"""

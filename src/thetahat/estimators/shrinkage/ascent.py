@@ -1,0 +1,218 @@
+"""Newton's method on a penalised likelihood whose penalty is chosen again on each step's quadratic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from thetahat.estimators.shrinkage.quadratic import Mode, Quadratic, Roles, Shrinker, made_definite
+from thetahat.models.objective import information
+from thetahat.typing import Floats
+
+if TYPE_CHECKING:
+    from thetahat.models.objective import Objective
+
+MOST_STEPS, MOST_HALVINGS = 200, 30
+SETTLED = 1e-9  # a step's squared length, in standard errors
+LONG_STEP = 0.02  # in a coordinate: one that gains nothing is then running off
+LONGEST_NUISANCE_STEP = 1.0
+DIFFERENCE = 1e-6  # in a nuisance coordinate, over which the information is differenced
+CANCELLATION = 1e-5  # the share of a Gaussian's squares below which what is left of them loses its digits
+
+
+class Peak(NamedTuple):
+    """Where an ascent ended."""
+
+    point: Floats
+    value: float  # of the objective, without the learnt penalty
+    quadratic: Quadratic  # the last one
+    mode: Mode  # on it
+    step: Floats  # the last one proposed, which is long if the coordinates are running off
+    is_settled: bool
+    scale: float = 1.0  # what multiplies the quadratic's covariances: a Gaussian's variance by REML
+
+    @property
+    def is_running_off(self) -> bool:
+        """Whether the objective has levelled off, and yet the steps are long."""
+        return self.is_settled and bool(abs(self.step).max(initial=0) > LONG_STEP)
+
+    @property
+    def prior_scales(self) -> Floats:
+        """For each term, the sd of its normal prior or the scale of its Laplace prior, in the coordinates."""
+        scales = np.full(len(self.mode.edf), np.nan)
+        for term, block in enumerate(self.quadratic.roles.blocks):
+            if block.stop > block.start:
+                precision, strength = self.mode.precision[block.start], self.mode.strength[block.start]
+                scales[term] = np.sqrt(self.scale / precision) if precision else self.scale / strength
+        return scales
+
+    @property
+    def held_precision(self) -> Floats:
+        """The precision of a normal prior on each penalised coordinate that is about as strong as the learnt one."""
+        return np.minimum(self.mode.precision + self.mode.strength**2 / 2, 1e3 * self.quadratic.n) / self.scale
+
+
+class _Expansion(NamedTuple):
+    quadratic: Quadratic
+    changes: list[Floats]  # of the information, in each nuisance coordinate
+
+
+@dataclass
+class Ascent:
+    """The search in one group.
+
+    The nuisance coordinates maximize Laplace's approximation of the likelihood with the penalised coefficients
+    integrated out, and the flat ones too, as in REML. The information's change with the coefficients is left out of that,
+    as in Wood, Goude and Shaw (2015).
+
+    Attributes:
+        objective: The log-likelihood, plus any prior that is not learnt.
+        rows: The group's number of rows.
+        is_gaussian: Whether the objective is a Gaussian linear model's with an unknown sd.
+        integrates: Whether the nuisances allow for the coefficients.
+    """
+
+    objective: Objective
+    group: int
+    roles: Roles
+    rows: int
+    is_gaussian: bool
+    integrates: bool = True
+    _last: _Expansion | None = field(default=None, init=False)
+
+    def expand(self, point: Floats) -> Quadratic | None:
+        """Return the quadratic at a point, in one pass over the rows, or None if the data is impossible there."""
+        expansion = self._expansion(point)
+        return None if expansion is None else expansion.quadratic
+
+    def _expansion(self, point: Floats) -> _Expansion | None:
+        moved = self.roles.nuisance if self.integrates and not self.is_gaussian else self.roles.nuisance[:0]
+        last = self._last
+        if last is not None and len(last.changes) >= len(moved) and np.array_equal(last.quadratic.point, point):
+            return last
+        points = np.tile(point, (1 + len(moved), 1))
+        points[1 + np.arange(len(moved)), moved] += DIFFERENCE
+        sums = self.objective.sums(points, np.full(len(points), self.group))
+        if not np.isfinite(sums).all():
+            return None
+        n = float(self.objective.n[self.group])
+        quadratic = Quadratic(self.roles, point, sums[0], n, self.rows, self.is_gaussian)
+        changes = [information(each - sums[0], self.objective.size) / DIFFERENCE for each in sums[1:]]
+        self._last = _Expansion(quadratic, changes)
+        return self._last
+
+    def climb(self, start: Floats, shrinker: Shrinker, tolerance: float = SETTLED) -> Peak | None:
+        """Return where the search from `start` ends, or None if the data is impossible there."""
+        at = self._expansion(start)
+        if at is None:
+            return None
+        if self.is_gaussian:
+            return self._least_squares(at.quadratic, shrinker)
+
+        nuisance, secant = self.roles.nuisance, _Secant()
+        for _ in range(MOST_STEPS):
+            quadratic = at.quadratic
+            mode = shrinker.solve(quadratic)
+            step, pull = quadratic.step(mode.coefficients), np.zeros(len(quadratic.gradient))
+            length = abs(step @ quadratic.information @ step) + mode.precision @ step[self.roles.penalised] ** 2
+            if len(nuisance):
+                cov = quadratic.covariance(shrinker.covariance())
+                pull[nuisance] = self._pull(at, mode, cov)
+                score = (quadratic.gradient + pull - quadratic.information @ step)[nuisance]
+                slopes, curvature = nuisance_slopes(quadratic, cov)
+                move = secant.step(quadratic.point[nuisance], score, curvature, is_near=length < 1)
+                step = step + slopes @ move
+                length += abs(move @ score)
+            is_settled = bool(length < tolerance + 1e-15 * quadratic.n)
+            if is_settled or (ahead := self._along(quadratic, step, mode, pull)) is None:
+                return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled or length < 1e-6)
+            if np.any(abs(ahead.quadratic.point[: len(step)]) > self.objective.reach):
+                break
+            at = ahead
+        return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=False)
+
+    def _pull(self, at: _Expansion, mode: Mode, cov: Floats) -> Floats:
+        """Return the gradient in the nuisances of minus half the log determinant of what is integrated out."""
+        quadratic, roles = at.quadratic, self.roles
+        pulls = np.zeros(len(roles.nuisance))
+        for place, change in enumerate(at.changes if self.integrates else ()):
+            trace = np.vdot(cov, change)
+            if mode.barrier:
+                diagonals = change.diagonal()[roles.penalised], quadratic.information.diagonal()[roles.penalised]
+                trace += mode.barrier * diagonals[0].sum() / diagonals[1].sum()
+            pulls[place] = -trace / 2
+        return pulls
+
+    def _along(self, quadratic: Quadratic, step: Floats, mode: Mode, pull: Floats) -> _Expansion | None:
+        """Return the expansion at the longest share of a step that gains about what the quadratic promises."""
+        rounding = 1e-12 * (quadratic.n + abs(quadratic.value))
+        for share in 0.5 ** np.arange(MOST_HALVINGS):
+            move, point = share * step, quadratic.point.copy()
+            point[: len(step)] += move
+            if (ahead := self._expansion(point)) is None:
+                continue
+            others = pull @ move + mode.penalty(quadratic.origin) - mode.penalty(ahead.quadratic.origin)
+            promised = others + move @ (quadratic.gradient - quadratic.information @ move / 2)
+            gained = others + ahead.quadratic.value - quadratic.value
+            if gained >= min(0.01 * promised, 2 * promised) - rounding:
+                return ahead
+        return None
+
+    def _least_squares(self, quadratic: Quadratic, shrinker: Shrinker) -> Peak:
+        """Solve a Gaussian's one quadratic. Only a fit that leaves next to nothing takes another, nearer one."""
+        n, flats, log_sd = quadratic.n, len(self.roles.flat), self.roles.nuisance[0]
+        for _ in range(4):
+            mode = shrinker.solve(quadratic)
+            squares = max(quadratic.squares - 2 * quadratic.gain(mode.coefficients), 0)
+            point = quadratic.point.copy()
+            point[: len(quadratic.gradient)] += quadratic.step(mode.coefficients)
+            if squares > CANCELLATION * quadratic.squares:
+                break
+            point[log_sd] += np.log(max(squares / quadratic.squares, 1e-14)) / 2
+            if (nearer := self.expand(point)) is None or nearer.squares <= 0:
+                break
+            quadratic = nearer
+
+        # At REML's spreads the penalty on the squares equals what the coefficients fitted of them.
+        fitted = mode.edf.sum() + mode.barrier
+        scale = squares / (n - flats - fitted) if n > flats + fitted else np.nan
+        point[log_sd] = quadratic.point[log_sd] + np.log(scale) / 2
+        value = quadratic.value + (quadratic.squares - squares / scale - n * np.log(scale)) / 2
+        return Peak(point, value, quadratic, mode, np.zeros(0), True, scale)
+
+
+def nuisance_slopes(quadratic: Quadratic, cov: Floats) -> tuple[Floats, Floats]:
+    """Return the slopes of all the coordinates' best values in the nuisances, and the curvature along those.
+
+    `cov` is given the nuisances. Where shrinkage leaves little curvature, the strengths would move to make up for it, so
+    half of what the flat coordinates alone leave is kept.
+    """
+    nuisance, flat = quadratic.roles.nuisance, quadratic.roles.flat
+    coupling = quadratic.information[:, nuisance]
+    slopes = -cov @ coupling
+    curvature = coupling[nuisance] + coupling.T @ slopes
+    least = (coupling[nuisance] - coupling[flat].T @ quadratic.flat_cov @ coupling[flat]) / 2
+    slopes[nuisance] = np.eye(len(nuisance))
+    return slopes, made_definite(curvature if np.all(curvature.diagonal() >= least.diagonal()) else least)
+
+
+class _Secant:
+    """Newton steps in the nuisances, lengthened by what the last step showed of the true curvature.
+
+    With many coefficients a dispersion and the strengths trade off, which the quadratic does not know.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[Floats, Floats] | None = None
+
+    def step(self, values: Floats, score: Floats, curvature: Floats, is_near: bool) -> Floats:
+        """Return the next step. `is_near` says that the coefficients are about at their best, so the score is right."""
+        step = np.linalg.solve(curvature, score)
+        if self._last is not None and is_near:
+            moved, fall = values - self._last[0], self._last[1] - score
+            if (expected := moved @ curvature @ moved) > 0:
+                step /= np.clip(moved @ fall / expected, 0.1, 4)
+        self._last = (values, score) if is_near else None
+        return np.asarray(step / max(abs(step).max() / LONGEST_NUISANCE_STEP, 1))

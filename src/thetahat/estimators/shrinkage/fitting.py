@@ -1,0 +1,137 @@
+"""From a problem with smooths, or a learnt ridge or lasso, to the estimates of all its groups."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.errors import DataError
+from thetahat.estimators.bayes import defaults, mode
+from thetahat.estimators.bayes.priors import Prior, given_prior
+from thetahat.estimators.shrinkage.quadratic import roles_of
+from thetahat.estimators.shrinkage.search import Found, Search
+from thetahat.models import penalties
+from thetahat.models.marginal.results import MarginalFit, Method
+from thetahat.models.regression import RegressionModel
+from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
+from thetahat.optimize.recorder import Recorder
+from thetahat.typing import Floats, Ints
+
+if TYPE_CHECKING:
+    from thetahat.models.penalties import ShrunkTerm
+    from thetahat.models.problem import Problem
+
+AS_GOOD = 1.0  # how far a limit's log-likelihood less its edf may lie below that of a search which ran towards it
+
+
+def fit_shrunk(problem: Problem) -> Estimates:
+    """Return every group's estimates. `loglik` is the rows' own, and the degrees of freedom are the effective ones."""
+    model = problem.model
+    assert isinstance(model, RegressionModel)
+    prior = prior_given_in_full(problem)
+    estimates, _ = _fitted(model, problem.shrunk_terms, prior, model.n.nonzero()[0])
+    if prior.terms:
+        estimates.priors = {name: each for name, each in defaults.described(prior, model.names, None).items() if each}
+    return estimates
+
+
+def prior_given_in_full(problem: Problem) -> Prior:
+    """Return the part of the `prior` argument that is not learnt. Its patterns pass over the shrunk terms."""
+    model, keys = problem.model, penalties.by_key(problem.spec)
+    prior = given_prior({key: each for key, each in keys.items() if not penalties.learnt_kind(each)}, model)
+    shrunk = {model.titles(term.param)[place] for term in problem.shrunk_terms for place in term.places}
+    for key in shrunk.intersection(key for key, each in keys.items() if not penalties.learnt_kind(each)):
+        raise DataError(f"{key} belongs to a smooth, whose prior is learnt. Leave it out of prior.")
+    terms = [replace(term, places=[at for at in term.places if model.names[at] not in shrunk]) for term in prior.terms]
+    prior.terms = [term for term in terms if term.places]
+    if not mode.is_smooth(prior, model):
+        raise DataError('A prior with a kink or a bound does not combine with a smooth, "ridge" or "lasso".')
+    return prior
+
+
+def _fitted(model: RegressionModel, terms: list[ShrunkTerm], prior: Prior, groups: Ints) -> tuple[Estimates, Floats]:
+    """Return the estimates of some groups, and for all groups the log-likelihood less the edf."""
+    is_lasso = terms[0].kind == penalties.LASSO
+    search = Search(roles_of(model, terms), prior, is_lasso, prior.is_flat and _is_least_squares(model))
+    recorder, scores = Recorder(model), np.full(len(model.n), -np.inf)
+    recorder.result.marginal = [None] * len(model.n)
+    for group, found in _searched(search, model, groups).items():
+        scores[group] = found.score if found.edf is None else found.loglik - found.edf.sum()
+        _record(recorder, group, found, terms, search)
+    failed = groups[recorder.result.status[groups] > Status.BOUNDARY]
+    if len(failed):
+        _record_limits(recorder, terms, prior, failed, scores)
+    return recorder.result, scores
+
+
+def _is_least_squares(model: RegressionModel) -> bool:
+    """Return whether complete values, or their logarithms, are Gaussian with a linear mean and one unknown sd."""
+    is_complete = all(part.kind == "exact" and part.sign > 0 for part in model.parts)
+    is_linear = model.links == {model.family.main: "identity"} and not (model.curves or model.fixed)
+    return model.family.gaussian is not None and is_complete and is_linear
+
+
+def _searched(search: Search, model: RegressionModel, groups: Ints) -> dict[int, Found]:
+    """Search each group. The small groups of a large file are searched where their rows lie."""
+    some = model.starts(groups)
+    starts = np.full((len(some), len(model.n), some.shape[2]), np.nan)
+    starts[:, groups] = some
+    found: dict[int, Found] = {}
+    apart = model.apart(groups)
+    if apart is not None and apart.any():
+        for part in model.where_they_lie(partial(search.in_part, starts=starts), groups[apart]):
+            found |= part
+        groups = groups[~apart]
+    return found | {group: search.run(model, group, starts[:, group]) for group in groups.tolist()}
+
+
+def _record(recorder: Recorder, group: int, found: Found, terms: list[ShrunkTerm], search: Search) -> None:
+    result, model = recorder.result, recorder.model
+    if found.cov is None:
+        result.mark(group, found.status, found.message)
+        return
+    assert found.edf is not None and found.prior_scales is not None and result.marginal is not None
+    assert isinstance(model, RegressionModel)
+    values, jacobian = model.report(found.point[None])
+    recorder.record(np.array([group]), found.point[None], values, jacobian, found.cov[None])
+    result.status[group], result.loglik[group] = found.status, found.loglik
+    result.discount(group, max(len(search.roles.penalised) - found.edf.sum(), 0))
+
+    has_prior = np.array([len(term.penalised) > 0 for term in terms])
+    units = np.array([model.unit_of(term.param, found.point) for term in terms])
+    result.marginal[group] = MarginalFit(
+        method=Method.EXACT if search.is_gaussian else Method.LAPLACE,
+        nodes=1,
+        is_restricted=not search.is_lasso,
+        criterion=np.nan,
+        conditional_loglik=found.loglik,
+        edf=found.edf[has_prior],
+        prior_scales=(units * found.prior_scales)[has_prior],
+        predictive_cov=None if found.predictive_cov is None else jacobian[0] @ found.predictive_cov @ jacobian[0].T,
+    )
+
+
+def _record_limits(recorder: Recorder, terms: list[ShrunkTerm], prior: Prior, groups: Ints, scores: Floats) -> None:
+    """Fit each limiting family to the groups without a maximum, and record those in which one is as good."""
+    model = recorder.model
+    assert isinstance(model, RegressionModel)
+    for limit, limiting in model.limits():
+        renamed = {limiting._formula_of[name]: name for name in limiting.bases}
+        fates = [limit.params[name] for name in model.names]
+        moved = prior.moved({at: limiting.names.index(fate) for at, fate in enumerate(fates) if isinstance(fate, str)})
+        if moved is None or not len(groups) or any(model._formula_of[term.param] not in renamed for term in terms):
+            continue
+        own = [term._replace(param=renamed[model._formula_of[term.param]]) for term in terms]
+        theirs, their_scores = _fitted(limiting, own, moved, groups)
+        is_usable = theirs.status[groups] <= Status.BOUNDARY
+        wins = is_usable & (scores[groups] > -np.inf) & (their_scores[groups] >= scores[groups] - AS_GOOD)
+        won, groups = groups[wins], groups[~wins]
+        if len(won):
+            recorder.boundary(won, limit, theirs)
+            assert theirs.unestimated is not None
+            recorder.result.discount(won, theirs.unestimated[won])
+            recorder.result.limits.append(ReachedLimit(limit, np.isin(np.arange(len(scores)), won), theirs))
+            scores[won] = their_scores[won]

@@ -1,0 +1,158 @@
+"""The lasso, with the strength that promises the best predictions.
+
+The strength that maximizes a Laplace prior's marginal likelihood sets few coefficients to 0, and predicts little better
+than no prior. So it is chosen along the path by generalized cross-validation (Craven and Wahba, 1979), in which the
+degrees of freedom are the coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007).
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.estimators.bayes.proximal import MOST_SWEEPS, sweeper
+from thetahat.estimators.shrinkage.quadratic import Mode, Quadratic, Shrinker, Uncertainty, made_definite
+from thetahat.typing import Floats
+
+if TYPE_CHECKING:
+    from thetahat.estimators.shrinkage.ascent import Ascent
+
+RATIO, MOST_STRENGTHS = 0.88, 130  # of neighbours on the path, which so falls by up to seven powers of 10
+PATIENCE = 30.0  # how far the criterion may rise above its least before the path is left
+MOST_SHARE = 0.75  # of the rows, that the coefficients which are not 0 may number
+NEAR = 0.01  # a move's squared length in standard errors, for each row, up to which a quadratic still serves
+ROUGH, FINE = 1e-5, 1e-22  # the gains at which coordinate descent stops: along the path, and at its end
+
+
+class Lasso(Shrinker):
+    """The lasso at one strength, for all its terms. `threshold` is that strength in units of each term's information.
+
+    Where the rows' spread is estimated, the unit moves with it. Otherwise the likelihood would gain from shrinking
+    less, fitting closer, and so shrinking less again.
+    """
+
+    def __init__(self, first: Quadratic) -> None:
+        self._first_units = self._term_units(first)
+        self._first_size = self._size(first)
+        self._quadratic: Quadratic | None = None
+        self.coefficients = np.zeros(len(first.origin))
+        self.tolerance = ROUGH
+        self.threshold = float(np.max(abs(first.slope + first.curvature @ first.origin) / self._first_units))
+
+    @staticmethod
+    def _term_units(quadratic: Quadratic) -> Floats:
+        diagonal = abs(quadratic.curvature.diagonal())
+        sizes = [np.full(len(diagonal[block]), diagonal[block].max() or 1) for block in quadratic.roles.blocks]
+        return np.sqrt(np.concatenate(sizes))
+
+    @staticmethod
+    def _size(quadratic: Quadratic) -> float:
+        """Return how much the rows say of the coefficients, where that depends on a nuisance."""
+        total = abs(quadratic.information.diagonal()[quadratic.roles.penalised]).sum()
+        return float(total or 1) if len(quadratic.roles.nuisance) else 1.0
+
+    def solve(self, quadratic: Quadratic) -> Mode:
+        if quadratic is not self._quadratic:
+            self._quadratic, self._curvature = quadratic, _solvable(quadratic)
+        curvature, count = self._curvature, len(self.coefficients)
+        strength = self.threshold * self._first_units * self._size(quadratic) / self._first_size
+        constraints = np.array([np.zeros(count), strength, np.full(count, -np.inf), np.full(count, np.inf)])
+        best = self.coefficients.copy()
+        slope = quadratic.slope - curvature @ (best - quadratic.origin)
+        sweeper(count)(best, slope, curvature, constraints, MOST_SWEEPS, self.tolerance * self._noise(quadratic))
+        self.coefficients, self._slope = best, slope
+        edf = np.array([np.count_nonzero(best[block]) for block in quadratic.roles.blocks], float)
+        return Mode(best, np.zeros(count), strength, edf)
+
+    def _noise(self, quadratic: Quadratic) -> float:
+        """Return the variance of a row at the last coefficients, as a multiple of the quadratic's."""
+        if not quadratic.is_gaussian:
+            return 1.0
+        df = quadratic.n - len(quadratic.roles.flat) - np.count_nonzero(self.coefficients)
+        return max(quadratic.squares - 2 * quadratic.gain(self.coefficients), 1e-14 * quadratic.squares) / max(df, 1)
+
+    def covariance(self) -> Floats:
+        chosen = np.ix_(*[np.flatnonzero(self.coefficients)] * 2)
+        cov = np.zeros_like(self._curvature)
+        cov[chosen] = np.linalg.inv(made_definite(self._curvature[chosen]))
+        return cov
+
+    def uncertainty(self) -> Uncertainty:
+        """Return each coefficient's mean squared error, bias included, so that intervals hold also for those at 0.
+
+        Bias and variance are those of one Newton step that frees the coefficient and all that were chosen. The others
+        have a normal prior, by which together they may explain as much as the noise of a row. With far more rows than
+        columns that is no restraint, and the step leads to the unpenalised estimate.
+
+        The chosen coefficients alone give the error of a typical prediction, which is what cross-validation measures.
+        """
+        quadratic, curvature = self._quadratic, self._curvature
+        assert quadratic is not None
+        is_zero = self.coefficients == 0
+        prior = is_zero * curvature.diagonal() * is_zero.sum() / quadratic.n
+        cov = np.linalg.inv(made_definite(curvature + np.diag(prior)))
+        freeing = 1 / np.maximum(1 - prior * cov.diagonal(), 1e-6)  # takes away a coefficient's own prior
+        is_seen = curvature.diagonal() > _least_curvature(quadratic)
+        bias = freeing * (cov @ self._slope)
+        cov.flat[:: len(cov) + 1] = freeing * cov.diagonal() + bias**2 / self._noise(quadratic)
+        return Uncertainty(cov * is_seen * is_seen[:, None], self.covariance())
+
+
+def _least_curvature(quadratic: Quadratic) -> float:
+    return 1e-12 * float(abs(quadratic.information.diagonal()[quadratic.roles.penalised]).max() or 1)
+
+
+def _solvable(quadratic: Quadratic) -> Floats:
+    """Return the curvature with no direction in which coordinate descent would run off, as along a constant column."""
+    curvature = quadratic.curvature.copy() if quadratic.is_gaussian else made_definite(quadratic.curvature).copy()
+    curvature.flat[:: len(curvature) + 1] = np.maximum(curvature.diagonal(), _least_curvature(quadratic))
+    return curvature
+
+
+def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
+    """Follow the path from where all coefficients are 0. Return the best lasso on it, and a point near its mode.
+
+    The rows are read again only when the path has left the last quadratic behind, which a Gaussian's never does.
+    """
+    ascent.integrates = False  # the criterion counts the degrees of freedom itself
+    if not ascent.is_gaussian:  # the path begins at the best fit without the penalised coefficients
+        empty = Lasso(quadratic)
+        empty.threshold *= 1e12
+        peak = ascent.climb(quadratic.point, empty, tolerance=1e-6)
+        assert peak is not None
+        quadratic = peak.quadratic
+
+    lasso, n = Lasso(quadratic), quadratic.n
+    others = len(ascent.roles.flat) + len(ascent.roles.nuisance)
+    least, best = np.inf, (lasso.threshold, lasso.coefficients, quadratic.point)
+    for threshold in 1.0001 * lasso.threshold * RATIO ** np.arange(MOST_STRENGTHS):
+        lasso.threshold = threshold
+        step = quadratic.step(lasso.solve(quadratic).coefficients)
+        if not ascent.is_gaussian and step @ quadratic.information @ step > NEAR * n:
+            peak = ascent.climb(quadratic.point, lasso, tolerance=min(NEAR * n, 0.1))
+            if peak is None or not peak.is_settled:
+                break
+            quadratic = peak.quadratic
+        df = others + np.count_nonzero(lasso.coefficients)
+        if df > MOST_SHARE * n and least < np.inf:
+            break
+        criterion = _deviance(quadratic, lasso.coefficients) - 2 * n * np.log1p(-min(df / n, MOST_SHARE))
+        if criterion < least:
+            has_stalled = criterion > least - 1e-3
+            least, best = criterion, (threshold, lasso.coefficients, quadratic.point)
+            if has_stalled:
+                break
+        elif criterion > least + PATIENCE + 0.2 * len(lasso.coefficients):
+            break
+    lasso.threshold, lasso.coefficients, point = best
+    lasso.tolerance, ascent.integrates = FINE, True
+    return lasso, point
+
+
+def _deviance(quadratic: Quadratic, coefficients: Floats) -> float:
+    """Return minus twice the log-likelihood at these penalised coordinates, up to a constant."""
+    gain = quadratic.gain(coefficients)
+    if quadratic.is_gaussian:
+        return quadratic.n * np.log(max(quadratic.squares - 2 * gain, 1e-13 * quadratic.squares))
+    return -2 * (quadratic.value + gain)
