@@ -23,11 +23,13 @@ class Race:
     ours_scale: float = 1.0
     ours_loglik: Callable[[Any], float] = lambda fit: fit.loglik
     warm_ups: int = WARM_UPS
+    peer_times_itself: bool = False  # as one in another process does; `theirs` then gives the seconds and the result
 
     HEADER = "| Work | Peer | Peer's time | Ours | Ratio | Goal | |\n|---|---|--:|--:|--:|--:|---|"
 
     def cells(self) -> list[str]:
-        (ours, fit), (theirs, result) = timed(self.ours, self.warm_ups), timed(self.theirs, 1)
+        ours, fit = timed(self.ours, self.warm_ups)
+        theirs, result = self.theirs() if self.peer_times_itself else timed(self.theirs, 1)
         gap = self.ours_loglik(fit) - self.peer_loglik(result) if self.peer_loglik else 0.0
         ours, theirs = ours * self.ours_scale, theirs * self.peer_scale
         verdict = "**worse fit**" if gap < -1e-5 else "met" if theirs / ours >= self.goal else "**missed**"
