@@ -17,7 +17,7 @@ import scipy
 from thetahat.errors import DataError, unknown
 from thetahat.models.formulas import knots
 from thetahat.models.formulas.expression import Expression, name_of, parsed
-from thetahat.models.formulas.factors import Category, Evaluator, Logical, Numeric
+from thetahat.models.formulas.factors import Category, Evaluator, Learnt, Logical, Numeric
 from thetahat.models.formulas.splines import BSplines, Spline
 from thetahat.models.formulas.transforms import without_by
 
@@ -121,13 +121,28 @@ def curves_of(formula: Linear, names: list[str]) -> list[Curve]:
     return curves
 
 
+def curve_at(curve: Curve, names: list[str], learnt: Learnt, at: int | Floats) -> Spline:
+    """Return one curve's columns, without its `by`, at these values or at so many even ones between its end knots."""
+    state = learnt[ast.unparse(without_by(curve.smooth.call))]
+    splines, mixing = _basis_in(state, curve.smooth)
+    mixes = dict(zip(_suffixes(splines, mixing), mixing.T, strict=True)) | {"level": np.ones(len(mixing))}
+    own = np.column_stack([mixes[names[place].rpartition(".")[2]] for place in curve.places])
+    x = np.linspace(splines.knots[0], splines.knots[-1], at) if isinstance(at, int) else at
+    return Spline(curve.places, splines, own, x)
+
+
+def _suffixes(splines: BSplines, mixing: Floats) -> list[str]:
+    """Return the ends of the names of a basis's columns."""
+    lines = [] if splines.is_cyclic else ["line"]
+    return [*lines, *map(str, range(1, mixing.shape[1] - len(lines) + 1))]
+
+
 def spline_of(smooth: Smooth, formula: Linear, evaluator: Evaluator, first: int) -> tuple[list[str], Spline]:
     """Return the names and the term of a smooth's columns, which take the places from `first` on."""
     x = _covariate(smooth, evaluator)
     splines, mixing = _learnt_basis(smooth, x, evaluator)
     codes, levels, multiplier = _by(smooth, evaluator)
-    suffixes = [] if splines.is_cyclic else ["line"]
-    suffixes += map(str, range(1, mixing.shape[1] - len(suffixes) + 1))
+    suffixes = _suffixes(splines, mixing)
     if first + len(levels) * len(splines.knots) > MOST_SMOOTH_COLUMNS:
         raise DataError(
             f"With {smooth.name} the formula has over {MOST_SMOOTH_COLUMNS:,} columns. Lower k, or give many levels "
@@ -167,6 +182,10 @@ def _learnt_basis(smooth: Smooth, x: np.ndarray, evaluator: Evaluator) -> tuple[
         except DataError:
             evaluator.check()  # which names the row of a bad value
             raise
+    return _basis_in(state, smooth)
+
+
+def _basis_in(state: Mapping[str, Floats], smooth: Smooth) -> tuple[BSplines, Floats]:
     splines, mixing = BSplines(np.asarray(state["knots"], float), bool(state["is_cyclic"])), state["mixing"]
     if len(splines.knots) == 1:
         raise DataError(
