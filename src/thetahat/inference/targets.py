@@ -232,6 +232,9 @@ def uncorrelated_steps(cov: Floats) -> Floats:
     sd = np.where((sd > 0) & (sd < np.inf), sd, 1)
     correlation = np.nan_to_num(cov / sd[..., None] / sd[:, None], posinf=0, neginf=0)
     variances, axes = np.linalg.eigh(correlation)
+    # LAPACK's signs depend on the processor, so each axis is turned towards one fixed direction.
+    direction = np.sqrt(np.arange(1.0, cov.shape[1] + 1))
+    axes = axes * np.copysign(1, direction @ axes)[:, None]
     return STEP * (axes * np.sqrt(variances.clip(1e-14))[:, None]).mT * sd[:, None]
 
 

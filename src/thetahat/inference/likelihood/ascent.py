@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.inference.likelihood.batched import along, apply, log_determinant, norm, outer, quadratic_form
-from thetahat.inference.likelihood.corrections import root_correction
+from thetahat.inference.likelihood.batched import along, apply, norm, outer, quadratic_form
+from thetahat.inference.likelihood.corrections import log_nuisance_information, root_correction
 from thetahat.inference.likelihood.optimum import Optimum, Sums, is_faithful
 from thetahat.inference.targets import Jet, Target
 from thetahat.models.objective import information, packed
@@ -177,7 +177,7 @@ class Ascent:
         multiplier = np.vecdot(gradient, normal) / unit
         curvature += multiplier[:, None, None] * origin.hessian[ends]
         projection = np.eye(self._size) - outer(normal)
-        nuisance = log_determinant(projection @ curvature @ projection + outer(normal))
+        nuisance = log_nuisance_information(projection @ curvature @ projection + outer(normal))
 
         covariances = scores.covariances(self.points[ends], self.groups[ends]).rotated(axes)
         return root_correction(covariances, axes.mT @ self._observed[ends] @ axes, nuisance, normal, r)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.inference.likelihood.batched import along, apply, log_determinant, norm
-from thetahat.inference.likelihood.corrections import largest_correction, root_correction
+from thetahat.inference.likelihood.batched import along, apply, norm
+from thetahat.inference.likelihood.corrections import largest_correction, log_nuisance_information, root_correction
 from thetahat.models.objective import information, packed
 from thetahat.optimize.newton import Runs, maximize
 from thetahat.optimize.step import PEAK
@@ -105,7 +105,7 @@ class _Planes:
         k, groups, axes = self._model.size, self._groups[planes], self._axes[planes]
         covariances = scores.covariances(self._points(offsets, planes), groups).rotated(axes)
         observed = axes.mT @ self._curvature.observed()[planes] @ axes
-        nuisance = log_determinant(information(sums, k - 1))
+        nuisance = log_nuisance_information(information(sums, k - 1))
         largest = largest_correction(self._model.n[groups], k)
         return root_correction(covariances, observed, nuisance, self._normal[planes], r).clip(-largest, largest)
 

@@ -10,7 +10,7 @@ from thetahat.inference.likelihood.batched import log_determinant
 from thetahat.inference.likelihood.scores import Covariances
 from thetahat.typing import Floats, Ints, Numbers
 
-SINGULAR = 1e-4  # the scores' least variance, which is near 1 unless the rows are too few or too alike
+SINGULAR = 1e-4  # an eigenvalue of the information, which is near 1 unless the rows are too few or too alike
 
 
 def root_correction(scores: Covariances, observed: Floats, nuisance: Floats, normal: Floats, r: Floats) -> Floats:
@@ -29,6 +29,15 @@ def root_correction(scores: Covariances, observed: Floats, nuisance: Floats, nor
     log_u += (log_determinant(observed) - nuisance) / 2 - np.log(variances).sum(axis=1)
     is_defined = (sign > 0) & (variances[:, 0] > SINGULAR)
     return np.where(is_defined, (log_u - np.log(r)) / r, np.nan)
+
+
+def log_nuisance_information(matrices: Floats) -> Floats:
+    """Return the log determinants of the information along a constraint, and NaN where it all but vanishes.
+
+    It does where the constrained maximum lies at a limit of the family. A correction would then be rounding noise.
+    """
+    eigenvalues = np.linalg.eigvalsh(np.nan_to_num(matrices))
+    return np.log(np.where(eigenvalues > SINGULAR, eigenvalues, np.nan)).sum(axis=1)
 
 
 def largest_correction(n: Floats, parameters: int) -> Floats:

@@ -35,6 +35,8 @@ TRUST = (1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25)  # in each round's correction, which f
 LEAST_ROOT = 0.1  # the least r at which the correction is more than rounding
 FAR = 1e4  # for a coordinate, in spreads of the data
 HUGE = 1e300  # a value of ψ that is about to overflow
+ADRIFT = 30  # standard errors; a parameter that is this far out when its search gives up has no bound
+RIDGE = 100  # standard errors; only a ridge reaches this far, and a search on one settles by chance
 FLAT = 1e-10  # a slope of ψ, relative to its value, that is rounding
 STEEP = 20  # the rate at which ψ's slope changes over a standard error, as a probability's does far in a tail
 
@@ -108,6 +110,7 @@ class _Search:
         self._has_r_star = np.zeros(count, bool)
         self._was_slack = np.zeros(count, bool)
         self._is_infinite = np.zeros(count, bool)
+        self._is_adrift = np.zeros(count, bool)
         self._live = np.flatnonzero(self._is_sought & ~is_flat & (start.slope > 0))  # the ends not yet finished
         self._misses = np.zeros(len(self._live))  # theirs, in r
 
@@ -143,6 +146,9 @@ class _Search:
         has_levelled_off = reading.slope * ascent.distance() < 1e-3 * change
         is_runaway = ~has_levelled_off & (change > UNBOUNDED * self._start.slope)
         self._is_infinite[live] = is_runaway[live] & (is_slack | (abs(reading.value[live]) > HUGE))
+        is_far = ~has_levelled_off & (change > ADRIFT * self._start.slope)
+        is_unsettled = (abs(r - wanted) > SETTLED) | (ascent.distance()[live] > RIDGE)
+        self._is_adrift[live] = is_far[live] & is_unsettled
 
         has_not_moved = ascent.distance()[live] == 0
         misses = abs(r - wanted) + np.where(has_not_moved, 1, 0)
@@ -189,7 +195,7 @@ class _Search:
         if self._target.is_parameter:
             moves = abs(ascent.points - ascent.centres)[:, : len(self._reach)]
             is_out_of_reach = (moves > self._reach).any(axis=1)
-            is_infinite = is_infinite | (self._lacks_maximum & (self._was_slack | is_out_of_reach))
+            is_infinite = is_infinite | self._is_adrift | (self._lacks_maximum & (self._was_slack | is_out_of_reach))
         has_vanished = self._was_slack & (abs(values) < 1e-9 * abs(estimates))
         return np.select([has_vanished, is_infinite], [0, ascent.signs * np.inf], values)
 
