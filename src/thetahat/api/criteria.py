@@ -9,6 +9,7 @@ import numpy as np
 from thetahat.data.rounding import ties_merged
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
+from thetahat.estimators.with_effects import branches
 from thetahat.families.calls import generator_apart
 from thetahat.inference.scoring import Folds, Scorer, design_effect, penalty
 from thetahat.models.problem import Problem
@@ -40,8 +41,18 @@ def _penalised(
     penalties = [penalty(fit.problem, fit.estimates, criterion) * effect for fit in fits]
     values = _where_usable(fits, np.array([own - 2 * fit.loglik for own, fit in zip(penalties, fits, strict=True)]))
     scorers = [Scorer(fit.problem, fit.estimates, everything.sample.is_absent) for fit in fits]
-    means = np.array([fit.estimates.loglik for fit in fits]) / everything.sample.rows.n
+    means = np.array([_sum_over_rows(fit) for fit in fits]) / everything.sample.rows.n
     return values, everything.total(partial(_squared_gaps_in_block, values, means, scorers))
+
+
+def _sum_over_rows(fit: Fit | Fits) -> Floats:
+    """Return each group's sum of its rows' log-likelihoods, which take any random effects at their estimates."""
+    totals = fit.estimates.loglik.copy()
+    if fit.spec.has_grouped_terms:
+        for branch in branches(fit.estimates):
+            for group in np.flatnonzero(branch.groups).tolist():
+                totals[group] = branch.fit(group).conditional_loglik
+    return totals
 
 
 def _cross_validated(fits: Sequence[Fit | Fits], everything: Problem, fold_count: int) -> tuple[Floats, Floats]:

@@ -78,7 +78,7 @@ def _method(result: Estimated, plug_in: bool) -> tuple[str, str]:
     if plug_in:
         return "distribution", without
     try:
-        result.parameter_posterior  # noqa: B018
+        result.predictor if isinstance(result, th.Fit | th.Fits) else result.parameter_posterior
     except DataError as lack:
         return "distribution", f"{without} {lack}"
     return "predict", "Scores allow for the uncertainty of the parameters."

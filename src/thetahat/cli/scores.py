@@ -40,6 +40,11 @@ class Scorer:
         # The file's columns, by what they are for
         has_groups = not isinstance(result.group_index, int)
         self._keys = [table.find(name) for name in keys.columns] if keys is not None and has_groups else []
+        covariates = result.problem.covariates
+        self._grouping = (
+            covariates.predictors.grouping_names if covariates else []
+        )  # a row without them is in a new level
+        self._levels = _present(table, self._grouping)
         self._brought = self._conditions_in(table)
         self._wanted = self._response_names(table)
         self._responses = self._responses_in(table)
@@ -51,6 +56,7 @@ class Scorer:
         self._names = [*dict.fromkeys(used)] or table.names[:1]
 
         self._shown_as_text: dict[Hashable, bool] = dict.fromkeys(set(self._upper) & set(self._responses), True)
+        self._shown_as_text |= dict.fromkeys(self._levels, True)
         self._unscored = 0
         self._has_partial_rows = False
 
@@ -61,7 +67,8 @@ class Scorer:
         names += [role for role in ("trials", "exposure") if getattr(selection, role) and role in table.names]
         names += _present(table, [selection.brought.get("precision")])
         if covariates:
-            names += factors.columns_among(covariates.predictors.names, table)
+            absent = [name for name in self._grouping if not _present(table, [name])]
+            names += [name for name in factors.columns_among(covariates.predictors.names, table) if name not in absent]
         return [*dict.fromkeys(table.find(name) for name in names)]
 
     def _response_names(self, table: Table) -> list[Hashable]:
@@ -101,13 +108,15 @@ class Scorer:
             notes.append(f"{self._unscored:,} row(s) lack a value that the model needs, so their scores are nan.")
         if self._has_partial_rows:
             notes.append("The means are those of a whole new row, and fill no gaps. For that, add --impute.")
+        if len(self._levels) < len(self._grouping):
+            notes.append("The file lacks a column that groups random effects, so each row is scored as in a new level.")
         if self._wanted and not self._responses:
             notes.append(f"There is no logpdf or pvalue, since the file has no column {self._wanted[0]!r}.")
         return notes
 
     def usable(self, rows: Table) -> tuple[np.ndarray, Table]:
         """Return the numbers of the rows that bring their covariates and their group, and those rows."""
-        gaps = factors.gaps(rows, [*map(str, self._brought)])
+        gaps = factors.gaps(rows, [str(name) for name in self._brought if name not in self._levels])
         gaps += [rows.labels(name)[0] < 0 for name in self._keys]
         whole = np.flatnonzero(~np.any([np.zeros(len(rows), bool), *gaps], axis=0))
         return whole, rows if len(whole) == len(rows) else _Some(rows, whole)

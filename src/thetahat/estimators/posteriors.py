@@ -19,13 +19,14 @@ from thetahat.estimators.bayes import (
     linear,
     numerical,
     pooled,
+    pooling,
     shares,
     vector_search,
     wishart,
 )
 from thetahat.estimators.bayes.posterior import ParameterPosterior, ShownPriors
 from thetahat.estimators.bayes.priors import Prior, given_prior
-from thetahat.estimators.modes import ALL_FIXED, is_pooled, require_free_parameter
+from thetahat.estimators.modes import ALL_FIXED, is_pooled, require_free_parameter, with_learnt_prior
 from thetahat.estimators.registry import maximum_likelihood
 from thetahat.families.calls import generator
 from thetahat.families.traits import Response
@@ -101,7 +102,9 @@ class Pooling(PosteriorMethod):
         return is_pooled(spec)
 
     def find(self, request: PosteriorRequest) -> ParameterPosterior:
-        return pooled.posterior(request.problem, parameter_posterior)
+        if pooling.is_conjugate(request.problem):
+            return pooled.posterior(request.problem, parameter_posterior)
+        return parameter_posterior(with_learnt_prior(request.problem), None, request.groups, request.may_walk)
 
 
 class ConjugateScalar(PosteriorMethod):

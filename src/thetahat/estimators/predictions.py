@@ -119,6 +119,10 @@ def _of_several_responses(problem: Problem, estimates: Estimates, at: Conditions
 
 def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distribution:
     """Return `distribution` for a family of one number."""
+    if at.covariates is not None and at.covariates.grouped:
+        from thetahat.estimators.with_effects import fitted_distribution
+
+        return fitted_distribution(estimates, at)
     return _of_family(problem.spec.family, estimates.uncorrected or estimates, at)
 
 

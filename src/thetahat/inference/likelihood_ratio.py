@@ -86,6 +86,11 @@ class Nested:
 def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
     """Test the smaller model against the larger, or raise a `DataError` if they are not nested."""
     where = nesting.check(nesting.Part(small.problem, small.index), nesting.Part(large.problem, large.index))
+    has_learnt_prior = small.fitted.marginal is not None or large.fitted.marginal is not None
+    if has_learnt_prior:
+        from thetahat.inference.effects import nested as with_effects
+
+        with_effects.require_nested_effects(small.problem, large.problem)
     lower, higher = small.fitted.loglik[small.groups], large.fitted.loglik[large.groups]
     df = large.parameters - small.parameters
     is_usable = small.intervals.is_usable[small.groups] & large.intervals.is_usable[large.groups]
@@ -96,8 +101,13 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
         raise DataError("The fits are not nested: the one with more parameters must fit at least as well.")
     w = np.where(is_usable & (df > 0), np.maximum(2 * (higher - lower), 0), np.nan)
 
-    is_of_structures = small.problem.spec.structure != large.problem.spec.structure
-    pvalues = _of_structures(small, large, w) if is_of_structures else _exact(small, large, w, df)
+    pvalues: Floats | None
+    if has_learnt_prior:
+        pvalues = with_effects.pvalues(small, large, w, df, where)
+    elif small.problem.spec.structure != large.problem.spec.structure:
+        pvalues = _of_structures(small, large, w)
+    else:
+        pvalues = _exact(small, large, w, df)
     if pvalues is None:
         pvalues = _corrected(small, large, w, df) if where is Nesting.INSIDE else np.full(len(w), np.nan)
         for at in np.flatnonzero(np.isnan(pvalues) & np.isfinite(w)).tolist():

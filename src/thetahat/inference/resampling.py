@@ -32,20 +32,16 @@ def replicas(
     The batches have `repeats` groups in all. `purpose` names the caller in a refusal.
     """
     conditions, rows = _unweighted_rows(problem, group, purpose)
-    n, support = len(rows), problem.sample.support
-    original = Sample(rows, support)
+    n = len(rows)
+    original = Sample(rows, problem.sample.support)
     is_censored = right_censored(original, purpose) is not None
-    distribution = predictions.distribution(problem, fitted, conditions)
-    if rows.columns.keys() & {"low", "high"}:
-        assert isinstance(distribution, Distribution)
-        first, last = window(rows.columns.get("low"), rows.columns.get("high"), n, support.whole)
-        distribution = distribution.given(first, last + 1 if support.whole else last)
 
     design = rows.replacing(event=None, upper=None, row=rows["row"] if problem.covariates else None)
     spec = replace(with_learnt_prior(problem).spec, debias=False, cov="model")
     batch_size = max(1, MOST_ROWS // n)
     for done in range(0, repeats, batch_size):
         count = min(repeats - done, batch_size)
+        distribution = _of_what_is_seen(problem, fitted, conditions, rows, count, rng)
         columns = _drawn(distribution, spec.family.response, rows, count, rng)
         if is_censored:
             stops = likely_stops(original, rng.random((count, n)))
@@ -56,6 +52,25 @@ def replicas(
         batch = design.take(np.tile(np.arange(n), count), n * np.arange(count + 1)).replacing(**columns)
         sample = problem.sample.with_rows(batch, Keys({"replica": np.arange(count)}))
         yield Problem(spec, sample, problem.covariates)
+
+
+def _of_what_is_seen(
+    problem: Problem, fitted: Estimates, conditions: Conditions, rows: Rows, count: int, rng: np.random.Generator
+) -> AnyDistribution:
+    """Return the rows' distributions within their windows. Each of `count` samples has random effects of its own."""
+    distribution: AnyDistribution
+    if problem.spec.has_grouped_terms:
+        from thetahat.estimators.with_effects import redrawn
+
+        distribution = redrawn(fitted, conditions, count, rng)
+    else:
+        distribution = predictions.distribution(problem, fitted, conditions)
+    if rows.columns.keys().isdisjoint(("low", "high")):
+        return distribution
+    assert isinstance(distribution, Distribution)
+    is_whole = problem.sample.support.whole
+    first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), is_whole)
+    return distribution.given(first, last + 1 if is_whole else last)
 
 
 def _unweighted_rows(problem: Problem, group: int, purpose: str) -> tuple[Conditions, Rows]:
@@ -78,7 +93,7 @@ def _drawn(
     distribution: AnyDistribution, response: Response, rows: Rows, count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """Return the response columns of `count` samples like `rows`, one sample after another."""
-    size = (count,) if distribution.shape else (count, len(rows))  # a distribution with a shape has one for each row
+    size = (count, len(rows))[: 2 - len(distribution.shape)]  # the axes that the distribution lacks
     if response is Response.LABELS:
         p = distribution.params["p"]
         return {"x": rng.choice(np.shape(p)[-1], size, p=p).ravel()}

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from thetahat.families.limits import Limit
     from thetahat.families.multivariate import AnyDistribution
     from thetahat.models.likelihood import Recipe
+    from thetahat.models.marginal.results import MarginalFit
 
 
 class Spans(NamedTuple):
@@ -146,16 +147,18 @@ class _Portable:
     params: dict[str, Floats]
     recipe: Recipe | None
     limits: list[tuple[Limit, Bools, _Portable]]
+    marginal: list[MarginalFit | None] | None
 
     @classmethod
     def of(cls, estimates: Estimates) -> _Portable:
         recipe = estimates.model.recipe() if isinstance(estimates.model, RegressionModel) else None
         limits = [(limit, groups, cls.of(own)) for limit, groups, own in estimates.limits]
-        return cls(estimates.status, estimates.params, recipe, limits)
+        return cls(estimates.status, estimates.params, recipe, limits, estimates.marginal)
 
     def on(self, block: Problem) -> Estimates:
         """Return the estimates with a model of the block's rows."""
         estimates = Estimates.of_values(self.status, self.params, self.recipe(block) if self.recipe else None)
+        estimates.marginal = self.marginal
         estimates.limits = [ReachedLimit(limit, groups, own.on(block)) for limit, groups, own in self.limits]
         return estimates
 

@@ -186,15 +186,12 @@ class RegressionModel(Likelihood):
         """Return the parameter for which the user wrote the formula that this one has. In a limit they may differ."""
         return self._formula_of[name]
 
-    def parameters(
+    def row_coordinates(
         self, params: Mapping[str, Floats], groups: Ints | int, covariates: Covariates, rows: Ints | slice | int
-    ) -> dict[str, Floats]:
-        """Return the family's own parameters at some rows of any table, each of which is in one of `groups`.
-
-        `params` has the reported parameters of every group.
-        """
+    ) -> list[Numbers]:
+        """Return the `coordinates.columns` in the data's own units, given the arguments of `parameters`."""
         coordinates = self.coordinates
-        plain_frames = dict.fromkeys(coordinates.framed, (0.0, 1.0))  # reported values are in the data's own units
+        plain_frames = dict.fromkeys(coordinates.framed, (0.0, 1.0))
         at: list[Numbers] = []
         for name in coordinates.free:
             if name in self.bases:
@@ -203,7 +200,16 @@ class RegressionModel(Likelihood):
             else:
                 at.append(coordinates.coordinate(name, params, plain_frames)[groups])
         at += [params[name][groups] for name in coordinates.held]
-        at += [constant for frame in plain_frames.values() for constant in frame]
+        return at + [constant for frame in plain_frames.values() for constant in frame]
+
+    def parameters(
+        self, params: Mapping[str, Floats], groups: Ints | int, covariates: Covariates, rows: Ints | slice | int
+    ) -> dict[str, Floats]:
+        """Return the family's own parameters at some rows of any table, each of which is in one of `groups`.
+
+        `params` has the reported parameters of every group.
+        """
+        coordinates, at = self.coordinates, self.row_coordinates(params, groups, covariates, rows)
         own = coordinates.parameters(at, {name: column[rows] for name, column in covariates.columns.items()})
 
         for name in own.keys() & self.edges:  # rounding must not take a row over an edge

@@ -126,9 +126,10 @@ class Specification:
 
     @property
     def is_linear(self) -> bool:
-        """Whether there is no formula but a linear one for the first parameter, without a link."""
+        """Whether there is no formula but a linear one for the first parameter, without a link or random effects."""
         centre = next(iter(self.family.params))
-        return not self.formulas or ([*self.formulas] == [centre] and self.links == {centre: "identity"})
+        is_plain = [*self.formulas] == [centre] and self.links == {centre: "identity"}
+        return not self.formulas or (is_plain and not self.has_grouped_terms)
 
 
 def specify(

@@ -195,6 +195,8 @@ def fit_notes(fit: FitResult) -> list[str]:
 def _correction_notes(fit: FitResult) -> list[str]:
     """Return the note on a Gaussian's divisor, or on the correction that `debias` made."""
     spec = fit.problem.spec
+    if fit.estimates.marginal is not None:
+        return []
     has_plain_spread = {*spec.fixed, *spec.formulas}.isdisjoint({"sd", "cov"})
     if spec.structure is not None and not spec.structure.is_maximum_likelihood:
         return ["AIC and BIC count the effective number of parameters."]

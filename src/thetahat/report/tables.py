@@ -71,7 +71,7 @@ def of_fit(fit: FitResult, quantiles: Sequence[float], options: IntervalOptions)
     errors = flattened(fit.se, problem.sample.labels)
 
     has_intervals = fit.intervals.is_usable[group]
-    lack = fit.posterior_lack(group) if has_intervals and problem.spec.prior is not None else ""
+    lack = fit.posterior_lack(group) if has_intervals and fit.has_credible_intervals else ""
     if has_intervals and not lack:
         low, high, pvalues, methods = _parameter_intervals(fit, group, list(estimates), options)
     else:
@@ -144,7 +144,7 @@ def _require_one_distribution(result: Result, quantiles: Sequence[float]) -> Non
 def _parameter_intervals(fit: FitResult, group: int, names: list[str], options: IntervalOptions) -> _ParameterIntervals:
     problem = fit.problem
     pvalues = np.full(len(names), np.nan)
-    if problem.spec.family.response != Response.NUMBER or problem.spec.prior is not None:
+    if problem.spec.family.response != Response.NUMBER or fit.has_credible_intervals:
         intervals = {name: fit.table_interval(name, options) for name in fit.params}
         low, high = _flat_ends(intervals, problem.sample.labels)
         if problem.spec.has_several_responses and problem.spec.prior is None:  # the coefficients come first
@@ -183,10 +183,13 @@ def _links(fit: FitResult) -> list[str]:
     model = fit.problem.model
     assert isinstance(model, RegressionModel)
     links = fit.problem.spec.shown_links
-    return [links.get(name, "") for name in model.coordinates.domains for _ in model.titles(name)]
+    by_title = {title: links.get(name, "") for name in model.coordinates.domains for title in model.titles(name)}
+    return [by_title.get(title, "") for title in fit.params]
 
 
 def _bias_notes(fit: FitResult, group: int) -> list[str]:
+    if fit.estimates.marginal is not None:
+        return []
     sizes, is_exact = notable_bias(fit.problem, fit.estimates, group)
     if not sizes:
         return []

@@ -86,6 +86,7 @@ class BaseFit(FitPrintout[Number, Text, Same]):
                 squares=self._squares_if_known(),
                 intervals=keeping.intervals(self.intervals, self.group_index),
                 widths=keeping.widths(self.intervals),
+                uncertainties=keeping.uncertainties(self.intervals, self._groups),
             )
         return Parts(self.problem, self.estimates, self.group_index, kept)
 

@@ -184,7 +184,7 @@ class FitEstimates(Result[Number, Text, Same]):
             return self.kept.squares is not None
         if self.spec.has_several_responses:
             return self.spec.prior is None and not self.problem.cross_products.has_gaps
-        return bool(self.spec.formulas) and self.spec.is_normal
+        return bool(self.spec.formulas) and self.spec.is_normal and not self.spec.has_grouped_terms
 
     @property
     def mse(self) -> Number:
@@ -214,7 +214,7 @@ class FitEstimates(Result[Number, Text, Same]):
         if self.kept is not None and self.kept.squares is not None:
             return self.kept.squares
         if not self.has_squares:
-            raise AttributeError("mse and r2 are for a Gaussian regression of complete data")
+            raise AttributeError("mse and r2 are for a Gaussian regression of complete data, without random effects")
         with np.errstate(all="ignore"):
             if self.spec.has_several_responses:
                 from thetahat.estimators.direct.vector_least_squares import mse_and_r2
@@ -230,12 +230,18 @@ class FitEstimates(Result[Number, Text, Same]):
         """What works out the intervals and p-values. It remembers what it has found."""
         if self.kept is not None:
             return self.kept.intervals_of(self.problem, self.estimates)
+        if self.estimates.marginal is not None:
+            from thetahat.inference.effects.intervals import MarginalIntervals
+
+            return MarginalIntervals(self.problem, self.estimates)
         return Intervals(self.problem, self.estimates)
 
     def require_unchanged(self) -> None:
         """Raise `DataError` if the data has changed since the fit, which refers to it without copying it."""
         if self.kept is None:
-            require_unchanged(self.problem, self.intervals.fitted)
+            require_unchanged(
+                self.problem, self.intervals.fitted if self.estimates.marginal is None else self.estimates
+            )
 
     def require_estimates(self) -> None:
         """Raise `DataError` if this is one group, and it has no estimates. Among many, such a group has NaN."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, cast, overload
 
 import numpy as np
 
@@ -22,8 +22,11 @@ from thetahat.results.base import Number, Same, Text
 from thetahat.results.fit_estimates import FitEstimates
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from thetahat.estimators.bayes.posterior import ParameterPosterior
     from thetahat.families.multivariate import AnyDistribution
+    from thetahat.inference.effects.intervals import MarginalIntervals
     from thetahat.inference.goodness import Goodness
     from thetahat.inference.intervals import Interval
     from thetahat.report.protocols import Quantity
@@ -76,7 +79,40 @@ class FitInference(FitEstimates[Number, Text, Same]):
         """
         self.require_estimates()
         conditions = predictions.place(self.problem, self.group_index, rows)
-        return self._with_group_keys(self.parameter_posterior.predictive(conditions), rows)
+        return self._with_group_keys(self.predictor.predictive(conditions), rows)
+
+    @property
+    def predictor(self) -> ParameterPosterior | MarginalIntervals:
+        """What gives `predict` its distributions. Reading it raises a `DataError` if there can be none."""
+        return self.parameter_posterior if self.estimates.marginal is None else self._marginal_intervals
+
+    @property
+    def _marginal_intervals(self) -> MarginalIntervals:
+        return cast("MarginalIntervals", self.intervals)
+
+    @public_call
+    def effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Return each level's random effects, with their uncertainty.
+
+        Args:
+            level: The probability that an interval covers the level's true effect.
+
+        Returns:
+            A row for each effect of each level: its `parameter`, `factor`, `level` and `effect`, then `estimate`, `se`,
+            `low` and `high`. Effects add to the coefficients, on the scale of the link. With `by`, the keys come first.
+
+        Example:
+            >>> rows = {"lot": [*"aabbcc"], "y": [1.0, 2.0, 5.0, 6.0, 9.0, 10.0]}
+            >>> th.fit(rows, formula="y ~ (1 | lot)").effects()["estimate"].round(2).tolist()
+            [-3.91, 0.0, 3.91]
+        """
+        from thetahat.inference.effects.table import effects_frame
+
+        if not self.spec.has_grouped_terms:
+            raise DataError("This fit has no random effects. Add some to a formula, as in y ~ x + (1 | g).")
+        self.require_estimates()
+        with threads.one_blas_thread():
+            return effects_frame(self._marginal_intervals, self.group_index, tail_shares(level, "both"))
 
     @property
     def parameter_posterior(self) -> ParameterPosterior:
@@ -135,7 +171,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
             return np.stack([self.quantile(each, rows) for each in np.asarray(p).tolist()], axis=-1)
         self.require_estimates()
         conditions = predictions.place(self.problem, self.group_index, rows)
-        if self.debiased:
+        if self.debiased and self.estimates.marginal is None:  # REML's estimates need no further correction
             return debiased_quantile(self.problem, self.estimates, conditions, np.asarray(p).item())
         return predictions.distribution(self.problem, self.estimates, conditions).quantile(p)
 
@@ -168,11 +204,16 @@ class FitInference(FitEstimates[Number, Text, Same]):
                 raise
             raise RowsNeeded(f'{lack} The interval with method="wald" needs no rows.') from None
 
+    @property
+    def has_credible_intervals(self) -> bool:
+        """Whether `interval` comes from a sampled or exact posterior, as under any prior that was not learnt."""
+        return self.spec.prior is not None and self.estimates.marginal is None
+
     def _interval(self, of: Quantity, level: float, side: str, rows: Data, method: str | None) -> Interval[Number]:
         self.require_supremum()
-        if self.spec.prior is not None and method is None:
+        if self.has_credible_intervals and method is None:
             return credible(self.parameter_posterior, self.group_index, of, tail_shares(level, side), rows)
-        if self.spec.prior is not None and method != "wald":
+        if self.has_credible_intervals and method != "wald":
             raise DataError(
                 'Under a prior the interval is the posterior\'s, or with method="wald" its normal approximation.'
             )

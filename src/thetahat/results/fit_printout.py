@@ -76,6 +76,10 @@ class FitPrintout(FitInference[Number, Text, Same]):
             return wide.fit_summary(self, interval_options)
         columns, notes = table or self.table((), interval_options)
         notes = [*notes, *prior_notes(self.estimates.priors or {}), *fits.fit_notes(self)]
+        if self.spec.has_grouped_terms:
+            from thetahat.report.effects import effect_notes
+
+            notes += effect_notes(self)
         if isinstance(self.group_index, int):
             return fits.fit_page(self, columns, notes, interval_options)
         return fits.groups_page(self, "fit", columns, notes)
@@ -112,7 +116,7 @@ class FitPrintout(FitInference[Number, Text, Same]):
     @cached_property
     def _table_method(self) -> str | None:
         """Under a prior, a table does not sample from so many rows that the posterior is Gaussian."""
-        if self.spec.prior is None or self.kept is not None:
+        if not self.has_credible_intervals or self.kept is not None:
             return None
         rows = self.problem.sample.rows.sizes[self.group_index].min()
         is_gaussian = rows > max(SAMPLED_ROWS, GAUSSIAN_ROWS * self.estimates.free)

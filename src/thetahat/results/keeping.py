@@ -10,6 +10,7 @@ from thetahat.errors import DataError
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.estimators.posteriors import may_be_conjugate, parameter_posterior
 from thetahat.families.traits import Response
+from thetahat.inference.effects.intervals import MarginalIntervals
 from thetahat.inference.intervals import Intervals, Question
 from thetahat.inference.intervals.large import is_large
 from thetahat.results import squares
@@ -18,6 +19,7 @@ from thetahat.results.saving.posteriors import has_too_many_draws
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.posterior import ParameterPosterior
+    from thetahat.inference.effects.uncertainty import Uncertainty
     from thetahat.models.problem import Problem
     from thetahat.models.specification import Specification
     from thetahat.optimize.estimates import Estimates
@@ -46,6 +48,8 @@ def posterior(
     """Return the posterior that a fit's `predict` uses, if it is `known` or quick. Otherwise say why there is none."""
     if problem.spec.has_structured_matrix or problem.spec.has_clusters:
         return FROM_ESTIMATES
+    if estimates.marginal is not None:  # which predicts from its `uncertainties`
+        return NOT_DRAWN
     at_hand = known if known is not None or earlier is None else earlier.posterior
     if isinstance(at_hand, str):
         return at_hand
@@ -76,6 +80,13 @@ def _may_be_closed(spec: Specification, groups: int, free: int) -> bool:
     return may_be_conjugate(spec) or spec.family.response is not Response.NUMBER
 
 
+def uncertainties(of_fit: Intervals, groups: Ints) -> dict[int, Uncertainty] | None:
+    """Return what the errors of each group with estimates come from, if the fit is by marginal likelihood."""
+    if not isinstance(of_fit, MarginalIntervals):
+        return None
+    return {group: of_fit.uncertainty(group) for group in groups[of_fit.is_usable[groups]].tolist()}
+
+
 def intervals(of_fit: Intervals, group: GroupIndex) -> KeptBounds | None:
     """Return one fit's intervals and p-values, unless it can give them without rows or would be slow to give them."""
     if not isinstance(group, int) or not _are_intervals_worth_keeping(of_fit, group):
@@ -101,6 +112,8 @@ def widths(of_fit: Intervals) -> tuple[Floats, Floats] | None:
 
 def _are_intervals_worth_keeping(of_fit: Intervals, group: int) -> bool:
     problem, spec = of_fit.problem, of_fit.problem.spec
+    if isinstance(of_fit, MarginalIntervals):
+        return bool(of_fit.is_usable[group])
     if spec.family.response is not Response.NUMBER or spec.prior is not None or not of_fit.is_usable[group]:
         return False
     if of_fit.is_gaussian_exact:  # exact without the rows

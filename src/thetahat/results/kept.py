@@ -13,6 +13,7 @@ from thetahat.estimators.direct.least_squares import EXACT
 from thetahat.estimators.direct.vector_least_squares import mse_and_r2
 from thetahat.estimators.posteriors import parameter_posterior
 from thetahat.inference import residuals
+from thetahat.inference.effects.intervals import MarginalIntervals
 from thetahat.inference.estimation import estimate
 from thetahat.inference.intervals import Bounds, Intervals, Question, tail_shares
 from thetahat.kernels import threads
@@ -28,6 +29,7 @@ from thetahat.results.outline import outlined
 from thetahat.results.squares import Factor
 
 if TYPE_CHECKING:
+    from thetahat.inference.effects.uncertainty import Uncertainty
     from thetahat.typing import Bools, Data, Floats, GroupIndex, Ints, Objects
 
 KEPT_TAILS = tail_shares(*DEFAULT_INTERVALS)[:, None]  # the probabilities of the bounds that are kept
@@ -62,6 +64,7 @@ class Kept:
         squares: A Gaussian regression's `mse` and `r2`, for each group.
         intervals: Those of a small fit's parameters.
         widths: What widens the robust errors of a regression with several responses.
+        uncertainties: Under a learnt prior, what each group's errors come from.
     """
 
     factor: Factor | None = None
@@ -70,6 +73,7 @@ class Kept:
     squares: tuple[Floats, Floats] | None = None
     intervals: KeptBounds | None = None
     widths: tuple[Floats, Floats] | None = None
+    uncertainties: dict[int, Uncertainty] | None = None
 
     def is_sufficient(self, problem: Problem) -> bool:
         """Return whether the whole likelihood is known without the rows."""
@@ -81,7 +85,12 @@ class Kept:
 
     def intervals_of(self, problem: Problem, estimates: Estimates) -> Intervals:
         """Return what works out a fit's intervals, starting from those that were kept."""
-        if self.intervals is None:
+        intervals: Intervals
+        if self.uncertainties is not None and self.intervals is not None:
+            intervals = KeptMarginalIntervals(problem, estimates, self.intervals, uncertainties=self.uncertainties)
+        elif self.uncertainties is not None:
+            intervals = MarginalIntervals(problem, estimates, uncertainties=self.uncertainties)
+        elif self.intervals is None:
             intervals = Intervals(problem, estimates)
         else:
             intervals = KeptIntervals(problem, estimates, self.intervals)
@@ -178,6 +187,11 @@ class KeptIntervals(Intervals):
         if method is not None:
             return super().pvalues(question, method)
         return self.kept.pvalues[question.places(self.reported)]
+
+
+@dataclass(eq=False)
+class KeptMarginalIntervals(KeptIntervals, MarginalIntervals):
+    """The same under a learnt prior."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 The prior is conjugate, so each group's parameters integrate out in closed form. That leaves a posterior of only the
 prior's few parameters, which `hyperposterior` samples. The evidence of each kind of family has its own module.
+A family without such a prior has random effects instead: see `pooled_effects`.
 """
 
 from __future__ import annotations
@@ -27,10 +28,10 @@ if TYPE_CHECKING:
 FEWEST_GROUPS, MOST_LABELS = 3, 30
 NOTHING_TO_LEARN = 'prior="pooled" has nothing to learn from: every outcome is the same.'
 UNAVAILABLE = (
-    'prior="pooled" is for normal, multivariate_normal, bernoulli, binomial, poisson, exponential and categorical '
-    f"(up to {MOST_LABELS} labels). It is not available for others, or with a formula, fixed values, truncation or "
-    "missing cells, or with censoring except for the exponential."
+    'prior="pooled" is for families of one number, for multivariate_normal without fixed values or missing cells, and '
+    f"for categorical with up to {MOST_LABELS} labels."
 )
+WITH_FORMULA = 'prior="pooled" is not available with a formula. Give it random effects instead, as in y ~ x + (x | g).'
 
 # A conjugate prior as the data that it is worth, or a group's own data in that form. It has "counts", such as successes
 # and failures or events and exposure; or for a Gaussian "n", "mean", "scatter" and "df".
@@ -49,24 +50,40 @@ class Hierarchy(NamedTuple):
 
 def pooled(problem: Problem) -> LearntPrior:
     """Return one prior for all the groups, in the form that a user could have passed."""
-    return learn(problem).prior
+    if is_conjugate(problem):
+        return learn(problem).prior
+    from thetahat.estimators import pooled_effects
+
+    return pooled_effects.learn(problem)
 
 
-def learn(problem: Problem) -> Hierarchy:
-    """Return the posterior of the prior that the groups share."""
+def is_conjugate(problem: Problem) -> bool:
+    """Return whether the groups can share a conjugate prior, and not just random effects. Raise if they can neither."""
     spec, sample, family = problem.spec, problem.sample, problem.spec.family
+    if spec.formulas:
+        raise DataError(WITH_FORMULA)
     if sample.keys is None or np.count_nonzero(sample.rows.n) < FEWEST_GROUPS:
         raise DataError(f'prior="pooled" learns from groups: it needs by, and at least {FEWEST_GROUPS} of them.')
     if conjugate.has_conjugate_likelihood(problem):
-        return _of_one_parameter(problem)
-    if spec.formulas or spec.fixed or spec.selection.is_incomplete or spec.selection.missing == "use":
+        return True
+    is_plain = not (spec.fixed or spec.selection.is_incomplete or spec.selection.missing == "use")
+    has_few_labels = family.response is Response.LABELS and len(sample.labels) <= MOST_LABELS
+    if is_plain and (family.gaussian is Gaussian.VALUES or has_few_labels):
+        return True
+    if family.response is not Response.NUMBER or family.levels is not None:
         raise DataError(UNAVAILABLE)
-    sample.check(family.name)
-    if family.gaussian is Gaussian.VALUES:
-        return _of_gaussians(problem)
-    if family.response is Response.LABELS and len(sample.labels) <= MOST_LABELS:
-        return _of_labels(problem)
-    raise DataError(UNAVAILABLE)
+    if spec.fixed.keys() >= family.params.keys():
+        raise DataError('prior="pooled" has nothing to learn: every parameter is fixed.')
+    return False
+
+
+def learn(problem: Problem) -> Hierarchy:
+    """Return the posterior of the prior that the groups share, where that `is_conjugate`."""
+    family = problem.spec.family
+    if conjugate.has_conjugate_likelihood(problem):
+        return _of_one_parameter(problem)
+    problem.sample.check(family.name)
+    return _of_gaussians(problem) if family.gaussian is Gaussian.VALUES else _of_labels(problem)
 
 
 def _of_one_parameter(problem: Problem) -> Hierarchy:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from thetahat.families.traits import Response
-from thetahat.report.plots import clusters, labels, marginal, parameters, regression, responses, vectors
+from thetahat.report.plots import clusters, effects, labels, marginal, parameters, regression, responses, vectors
 from thetahat.report.plots.view import View
 
 Panel = Callable[..., None]  # takes the canvas, the view, and then its own options
@@ -27,6 +27,7 @@ def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
         kinds |= _of_clusters(view)
     else:
         kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
+    kinds["effects"] = _Kind(effects.effects, view.problem.spec.has_grouped_terms and len(view.results) == 1)
     suitable = {name: kind.panel for name, kind in kinds.items() if kind.suits}
     usual = [name for name in suitable if kinds[name].is_usual]
     return suitable, usual or list(suitable)[:1]

@@ -55,6 +55,8 @@ def covariates_of(view: View) -> list[Covariate]:
     """Return the column for the axis, and any category for the colours. Empty if a curve could not show them all."""
     covariates = view.problem.covariates
     names = columns_among(covariates.predictors.names, covariates.evaluator.table) if covariates else []
+    if covariates:  # the curve is that of a new level
+        names = [name for name in names if name not in covariates.predictors.grouping_names]
     if not 0 < len(names) <= 2 or view.family.support.circular:
         return []
     found = [Covariate(name, *column_of(view, name)) for name in names]
@@ -74,6 +76,8 @@ def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
     unit, size = _denominator(view)
     is_rate = unit is not None or view.family.is_binary
     title = "Fitted mean" if view.discrete else "Fitted median"
+    if view.problem.spec.has_grouped_terms:
+        title += " over all levels"
     if view.is_truncated:
         title += ", before truncation"
     axes = canvas.panel(title + view.sampled, axis.name, f"{view.name} / {unit}" if unit else view.name)

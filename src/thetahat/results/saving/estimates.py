@@ -23,6 +23,7 @@ from thetahat.results.saving.specifications import Families, read_priors, write_
 from thetahat.typing import Floats, Ints
 
 MOST_COV = {Response.NUMBER: 2**24, Response.VECTOR: 2**20, Response.LABELS: 2**20}  # cells; a larger one is left out
+CORRELATIONS = Range(-1, 1, closed=(-1, 1))
 STATUS_BY_NAME = {status.name.lower(): status for status in Status}
 
 
@@ -137,7 +138,8 @@ def _read_values(node: Node, problem: Problem, family: Family, regression: Regre
     if problem.spec.has_clusters:
         return Estimates.of_values(status, read_clusters(node["params"], problem, status))
     params = {}
-    names = regression.names if regression else family.params
+    ranges = _ranges(node["params"], regression) if regression else {}
+    names = ranges or family.params
     coefficients = names_of(problem) if problem.spec.has_several_responses else []
     if coefficients:
         names = [*coefficients, *(name for name in names if name != "mean")]
@@ -158,7 +160,7 @@ def _read_values(node: Node, problem: Problem, family: Family, regression: Regre
             _check_vectors(each, family, name, params[name][status <= Status.BOUNDARY])
         else:
             params[name] = each.numbers(count)
-            allowed = regression.ranges[place] if regression else family.params[name].range
+            allowed = ranges[name] if regression else family.params[name].range
             _check_numbers(each, params[name], allowed, status)
     estimates = Estimates.of_values(status, params, regression)
 
@@ -170,11 +172,34 @@ def _read_values(node: Node, problem: Problem, family: Family, regression: Regre
     return estimates
 
 
+def _ranges(node: Node, regression: RegressionModel) -> dict[str, Range]:
+    """Return the range of each parameter that a regression's file must have, with any spreads where it has them."""
+    own = dict(zip(regression.names, regression.ranges, strict=True))
+    written = [*node.fields()]
+    spreads = [name for name in written if is_spread(name, regression)]
+    node.require(
+        {name for term in regression.covariates.grouped for name in term.names} <= {*spreads}, "with all spreads"
+    )
+    if [name for name in written if name not in spreads] != regression.names:
+        return own
+    return {
+        name: own.get(name, CORRELATIONS if name.partition(":")[2].startswith("cor(") else FROM_ZERO)
+        for name in written
+    }
+
+
+def is_spread(name: str, regression: RegressionModel) -> bool:
+    """Return whether a name is that of a learnt prior's standard deviation or correlation."""
+    return name not in regression.names and name.partition(":")[2].startswith(("sd(", "cor("))
+
+
 def _find_limit(node: Node, family: Family, regression: RegressionModel | None) -> tuple[Limit, RegressionModel | None]:
     """Return the limit that the file names, with its own regression."""
     name, names = node["family"].text(), [*node["estimates"]["params"].fields()]
     for limit, of_limit in _limits(family, regression):
-        if limit.family.name == name and (of_limit is None or of_limit.names == names):
+        if limit.family.name == name and (
+            of_limit is None or of_limit.names == [name for name in names if not is_spread(name, of_limit)]
+        ):
             return limit, of_limit
     raise node["family"].error(f"a limit of {family.name}")
 

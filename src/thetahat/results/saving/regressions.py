@@ -12,12 +12,13 @@ from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.models.formulas import factors, predictors
 from thetahat.models.formulas.design import MOST_COLUMNS, Design
+from thetahat.models.formulas.grouped import MOST_EFFECTS, Grouped, levels_key, spread_names
 from thetahat.models.formulas.predictors import Covariates, Predictors
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
 from thetahat.models.specification import Specification
 from thetahat.results.saving import values
-from thetahat.results.saving.nodes import Json, Node, numbers
+from thetahat.results.saving.nodes import Fields, Json, Node, numbers
 from thetahat.typing import Floats
 
 
@@ -26,6 +27,7 @@ class Frozen(Predictors):
     """Formulas that learn nothing from new rows, and give them just the columns that were fitted."""
 
     terms: dict[str, list[str]] = field(default_factory=dict)  # by parameter
+    spreads: list[tuple[str, ...]] = field(default_factory=list)  # the names of each grouped term's
 
     def on(self, table: Table, skipped: np.ndarray | None = None) -> Covariates:
         learnt = copy.deepcopy(self.learnt)
@@ -38,6 +40,7 @@ class Frozen(Predictors):
                 f"The saved model is damaged: what its formulas have learnt is unusable ({error})."
             ) from error
         is_same = {name: design.names for name, design in found.designs.items()} == self.terms
+        is_same &= [term.names for term in found.grouped] == self.spreads
         if not is_same or values.write(learnt) != values.write(self.learnt):
             raise DataError("The saved model is damaged: its formulas do not give the columns that were fitted.")
         return found
@@ -67,11 +70,16 @@ def write_regression(problem: Problem, with_bases: bool) -> Json:
         }
         for name, design in covariates.designs.items()
     }
-    return {
+    grouped = [
+        {"parameter": term.param, "factor": term.factor, "effects": [*term.effects], "correlated": term.is_correlated}
+        for term in covariates.grouped
+    ]
+    written: Fields = {
         "columns": sorted(factors.columns_among(formulas.names, table), key=lambda name: order[table.find(name)]),
         "designs": designs,
         "learnt": {name: values.write(state) for name, state in formulas.learnt.items()},
     }
+    return written | {"grouped": grouped} if grouped else written
 
 
 def read_covariates(node: Node, spec: Specification) -> Covariates:
@@ -96,7 +104,22 @@ def read_covariates(node: Node, spec: Specification) -> Covariates:
     terms_of = {name: design.names for name, design in designs.items()}
     frozen = Frozen(formulas.linear, formulas.curves, formulas.coefficients, formulas.columns, learnt, terms_of)
     frozen.without_intercept = spec.without_intercept
-    return Covariates(frozen, designs, {}, factors.Evaluator(table, learnt))
+    has_effects = any(formula.random for formula in formulas.linear.values())
+    grouped = [_read_grouped(each, frozen) for each in node["grouped"].entries()] if has_effects else []
+    frozen.spreads = [term.names for term in grouped]
+    return Covariates(frozen, designs, {}, factors.Evaluator(table, learnt), grouped)
+
+
+def _read_grouped(node: Node, formulas: Predictors) -> Grouped:
+    """Return a term of random effects, on a table without rows."""
+    param = node["parameter"].text(formulas.linear)
+    factor = node["factor"].text([term.factor for term in formulas.linear[param].random])
+    effects = tuple(each.text() for each in node["effects"].entries())
+    node["effects"].require(0 < len(set(effects)) == len(effects) <= 10 * MOST_EFFECTS, "a few distinct names")
+    node["factor"].require(levels_key(factor) in formulas.learnt, "a factor whose levels were learnt")
+    levels = formulas.learnt[levels_key(factor)]
+    names = spread_names(param, factor, effects, node["correlated"].flag())
+    return Grouped(param, factor, len(levels), np.empty(0, np.int32), (None,) * len(effects), names, effects, levels)
 
 
 def _read_learnt(name: str, node: Node) -> object:

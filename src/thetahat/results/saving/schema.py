@@ -15,6 +15,7 @@ from thetahat.results.kept import Kept, KeptBounds, Parts, RecomputedCovariance
 from thetahat.results.outline import outlined
 from thetahat.results.saving import regressions
 from thetahat.results.saving.digests import read_digest, read_levels, write_digest
+from thetahat.results.saving.effects import read_uncertainties, write_uncertainties
 from thetahat.results.saving.estimates import read_estimates, write_estimates
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
 from thetahat.results.saving.posterior_readers import read_posterior
@@ -66,6 +67,8 @@ def write_result(parts: Parts) -> Fields:
     content["intervals"] = None if kept.intervals is None else _write_intervals(kept.intervals)
     if kept.widths is not None:
         content["widths"] = [numbers(each[pick]) for each in kept.widths]
+    if kept.uncertainties is not None:
+        content["learnt_prior"] = write_uncertainties(kept.uncertainties, range(len(answer.status))[pick])
     if isinstance(kept.posterior, ParameterPosterior):
         return content | {"posterior": write_posterior(kept.posterior, pick, with_priors=False)}
     return content | {"posterior": kept.posterior}
@@ -99,7 +102,12 @@ def read_result(node: Node, families: Families) -> Parts:
         node["intervals"].require(kind.is_one, "null for groups")
         intervals = _read_intervals(node["intervals"], len(estimates.params))
     widths = _read_widths(node["widths"], problem) if node.optional("widths") else None
-    return Parts(problem, estimates, group_index, Kept(factor, posterior, maximum, mse_and_r2, intervals, widths))
+    uncertainties = None
+    if problem.spec.has_grouped_terms or node.optional("learnt_prior"):
+        node["learnt_prior"].require(problem.covariates is not None, "null without a formula")
+        uncertainties = read_uncertainties(node["learnt_prior"], problem, estimates)
+    kept = Kept(factor, posterior, maximum, mse_and_r2, intervals, widths, uncertainties)
+    return Parts(problem, estimates, group_index, kept)
 
 
 def _read_problem(node: Node, kind: Kind, families: Families) -> Problem:

@@ -1,0 +1,164 @@
+"""The distributions of rows whose row coordinates are uncertain, as those of a new level are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy
+
+from thetahat.families.parametric import Parametric
+from thetahat.families.predictive import CircularMixture, Predictive
+from thetahat.typing import Floats, Ints, Numbers
+
+if TYPE_CHECKING:
+    from thetahat.families.distribution import Distribution, Index
+    from thetahat.models.coordinates import Coordinates
+
+NODES = 511  # for each uncertain coordinate, up to two
+FURTHEST = 6.0  # the normal score of the last node
+EDGE = 0.995  # the probability up to which a predictor has Student's quantiles; beyond it, its tail is normal
+
+
+@dataclass(frozen=True, eq=False)
+class RowFamily:
+    """A family as a function of the q row coordinates, given all else that some rows bring. Arrays broadcast."""
+
+    coordinates: Coordinates
+    constants: list[Numbers]  # the rest of `coordinates.columns`
+    columns: Mapping[str, Numbers]  # of the data, which curves and offsets read
+    known: Mapping[str, Numbers]  # trials, exposure and precision
+
+    def at(self, etas: Floats) -> Parametric:
+        """Return the distributions at these row coordinates, which are (…, rows, q)."""
+        family = self.coordinates.family
+        params = self.coordinates.parameters([*np.moveaxis(etas, -1, 0), *self.constants], self.columns)
+        return family.make(family.for_row(params, self.known) | dict(self.known))
+
+    def picked(self, shape: tuple[int, ...], index: Index) -> RowFamily:
+        """Return the family of some entries of an array of this shape."""
+
+        def pick(values: Numbers) -> Numbers:
+            return np.broadcast_to(values, shape)[index]
+
+        columns = {name: pick(column) for name, column in self.columns.items()}
+        known = {name: pick(column) for name, column in self.known.items()}
+        return replace(self, constants=[*map(pick, self.constants)], columns=columns, known=known)
+
+    def is_gaussian_in(self, variances: Floats) -> bool:
+        """Return whether these variances, as (…, q), are all of a Gaussian's mean, which they leave Gaussian."""
+        coordinates = self.coordinates
+        centre = next(iter(coordinates.family.params))
+        has_linear_mean = centre in coordinates.predictors and coordinates.links[centre] == "identity"
+        if coordinates.family.gaussian is None or not has_linear_mean:
+            return False
+        return not np.any(np.delete(variances, coordinates.free.index(centre), axis=-1) > 0)
+
+
+def with_new_levels(rows: RowFamily, etas: Floats, variances: Floats) -> Distribution:
+    """Return the distributions whose row coordinates are normal and independent, with these means and variances."""
+    if not np.any(variances > 0):
+        return rows.at(etas)
+    if rows.is_gaussian_in(variances):
+        typical = rows.at(etas)
+        (centre, mean), (spread, sd) = typical.params.items()
+        return Parametric(typical.family, {centre: mean, spread: np.sqrt(np.square(sd) + variances.sum(axis=-1))})
+    return averaged(Spreading(rows, etas, np.sqrt(variances)[..., None] * np.eye(etas.shape[-1])))
+
+
+@dataclass(frozen=True, eq=False)
+class Spreading:
+    """Row coordinates that are `centres` + `roots`·z for a standard normal z, with the heavier tails of Student's t.
+
+    The t's own tails would leave a count without a mean, so it is followed only up to the probability `EDGE`.
+    """
+
+    rows: RowFamily
+    centres: Floats  # (…, q)
+    roots: Floats  # (…, q, q), lower triangular
+    log_stretch: Numbers = 0.0  # (…, q): the logarithm of Student's quantile at `EDGE` over the normal's
+
+    def at_scores(self, scores: Floats) -> Parametric:
+        """Return the distributions at normal scores, which are (…, q)."""
+        if np.any(self.log_stretch):  # to first order in 1/df, that logarithm is proportional to 1 + z²
+            shares = np.minimum((1 + scores**2) / (1 + scipy.special.ndtri(EDGE) ** 2), 1)
+            scores = scores * np.exp(shares * self.log_stretch)
+        return self.rows.at(self.centres + np.einsum("...ab,...b->...a", self.roots, scores))
+
+    def picked(self, index: Index) -> Spreading:
+        """Return the same for some entries."""
+        *shape, q = self.centres.shape
+        entries = np.arange(np.prod(shape, dtype=int)).reshape(shape)[index]
+        centres = self.centres.reshape(-1, q)[entries]
+        roots = np.broadcast_to(self.roots, (*shape, q, q)).reshape(-1, q, q)[entries]
+        log_stretch = np.broadcast_to(self.log_stretch, (*shape, q)).reshape(-1, q)[entries]
+        return Spreading(self.rows.picked(tuple(shape), index), centres, roots, log_stretch)
+
+
+def log_stretch_of(df: Floats) -> Floats:
+    """Return the `log_stretch` of a `Spreading` with these degrees of freedom."""
+    return np.asarray(np.log(scipy.special.stdtrit(df, EDGE) / scipy.special.ndtri(EDGE)))
+
+
+class Averaged(Predictive):
+    """The average of a family over a `Spreading`. Its `params` are those at the centre: of a typical level."""
+
+    def __init__(self, spreading: Spreading) -> None:
+        self.spreading = spreading
+        q = spreading.centres.shape[-1]
+        sizes = np.nan_to_num(abs(spreading.roots)).reshape(-1, q).max(axis=0)
+        self._scores, self._log_node_weights = _nodes(tuple((sizes > 0).tolist()), _leading(spreading, sizes))
+        super().__init__(self._at_nodes, len(self._scores), spreading.centres.shape[:-1], self._log_weights_at)
+        self.params = spreading.rows.at(spreading.centres).params
+
+    def _at_nodes(self, numbers: Ints) -> Parametric:
+        return self.spreading.at_scores(self._scores[numbers])
+
+    def _log_weights_at(self, numbers: Ints) -> Floats:
+        return self._log_node_weights[numbers]
+
+    def __getitem__(self, index: Index) -> Distribution:
+        return type(self)(self.spreading.picked(index))
+
+    def __repr__(self) -> str:
+        return f"{self.spreading.rows.coordinates.family.name}, averaged over its uncertain linear predictors"
+
+
+class AveragedAngle(Averaged, CircularMixture):
+    """The same for an angle."""
+
+
+def averaged(spreading: Spreading) -> Distribution:
+    """Return the distribution of a value whose row coordinates are spread like this."""
+    return (AveragedAngle if spreading.rows.coordinates.family.support.circular else Averaged)(spreading)
+
+
+def _leading(spreading: Spreading, sizes: Floats) -> int:
+    """Return the coordinate that gets the finest rule: the first uncertain one that has a formula, if any has."""
+    coordinates = spreading.rows.coordinates
+    has_formula = np.isin(coordinates.free, coordinates.predictors)
+    return int(np.argmax((sizes > 0) * (1 + has_formula)))
+
+
+@cache
+def _nodes(is_uncertain: tuple[bool, ...], leading: int) -> tuple[Floats, Floats]:
+    """Return a rule for q standard normal scores, as (nodes, q), and its log weights.
+
+    The `leading` score has the trapezoid rule, whose even spacing suits a family that is narrow beside it. The others
+    follow a Kronecker lattice, and are scaled to a variance of exactly 1.
+    """
+    half = NODES * min(max(sum(is_uncertain), 1), 2) // 2
+    steps = np.arange(-half, half + 1)
+    grid = FURTHEST * steps / half
+    log_weights = scipy.special.log_softmax(-(grid**2) / 2)
+    scores = np.zeros((len(steps), len(is_uncertain)))
+    scores[:, leading] = grid
+    others = [place for place, uncertain in enumerate(is_uncertain) if uncertain and place != leading]
+    for order, place in enumerate(others, 1):
+        metallic_ratio = (order + np.sqrt(order**2 + 4)) / 2 if order < 4 else np.cbrt(order + 0.5)
+        lattice = scipy.special.ndtri((0.5 + steps * metallic_ratio) % 1)
+        scores[:, place] = lattice / np.sqrt(np.exp(log_weights) @ lattice**2)
+    return scores, log_weights
