@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration import classification, intervals, losses, predictions, pvalues, responses
+from calibration import classification, intervals, losses, predictions, pvalues, random_effects, responses
 from calibration.exceptions import EXCEPTIONS
 
 LOW, HIGH = 0.035, 0.065
@@ -21,6 +21,7 @@ CELLS = [
     *losses.cells(),
     *pvalues.cells(),
     *predictions.cells(),
+    *random_effects.cells(),
     *responses.cells(),
     *classification.cells(),
 ]

@@ -48,7 +48,7 @@ def learn(problem: Problem) -> dict[str, Parametric]:
         reason = "" if estimates.messages is None else estimates.messages[0]
         raise DataError(f'prior="pooled" found no prior that the groups share. {reason}'.strip())
 
-    summary = Refitter(together, branch, 0).adjusted()
+    summary = Refitter(branch, 0).adjusted()
     priors = {}
     for name in free:
         centre, spread = summary.places([f"{name}:Intercept", *spread_names(name, FACTOR, ("Intercept",), False)])

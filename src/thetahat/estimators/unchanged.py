@@ -15,8 +15,17 @@ from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Ints
 
 
-def require_unchanged(problem: Problem, fitted: Estimates) -> None:
-    """Raise a DataError unless the problem's rows still give the maximum that was `fitted` to them."""
+def require_unchanged(problem: Problem, fitted: Estimates, group: int | None = None) -> None:
+    """Raise a DataError unless the problem's rows still give the maximum that was `fitted` to them.
+
+    With random effects each group is checked by itself, so `group` may spare the others.
+    """
+    if problem.spec.has_grouped_terms and problem.sample.source.is_in_memory:
+        from thetahat.estimators.with_effects import has_same_rows
+
+        if not all(has_same_rows(fitted, each) for each in (range(len(fitted.status)) if group is None else [group])):
+            raise DataError(CHANGED)
+        return
     groups = np.flatnonzero(fitted.status == Status.CONVERGED)
     if not len(groups) or not problem.sample.source.is_in_memory:  # a stream checks itself on each pass
         return

@@ -56,6 +56,24 @@ def branch_of(estimates: Estimates, group: int) -> Branch | None:
     return next((branch for branch in branches(estimates) if branch.groups[group]), None)
 
 
+def has_same_rows(estimates: Estimates, group: int) -> bool:
+    """Return whether a group's rows still have the log-likelihood that they had with their effects at the modes."""
+    from thetahat.models.marginal.rows import GroupRows, terms_of
+
+    branch = branch_of(estimates, group)
+    if branch is None or branch.estimates.points is None:
+        return True
+    model, fit, point = branch.model, branch.fit(group), branch.estimates.points[group]
+    rows = GroupRows.of(model, group)
+    etas = rows.times(point)
+    assert fit.optimum is not None
+    for term, effects, spread in zip(terms_of(model), fit.effects, fit.optimum.split.grouped, strict=True):
+        columns = rows.effect_columns(term, np.eye(spread.width) / spread.unit)
+        etas[rows.coordinate_of(term.param)] += np.vecdot(columns.T, effects.modes[rows.codes(term)])
+    now = rows.packed(etas, point)[0].sum()
+    return bool(abs(now - fit.conditional_loglik) <= 1e-4 + 1e-7 * abs(fit.conditional_loglik))
+
+
 class Entries:
     """Some rows under one branch.
 

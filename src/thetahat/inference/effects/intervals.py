@@ -14,6 +14,7 @@ from thetahat.estimators.unchanged import require_unchanged
 from thetahat.estimators.with_effects import branch_of
 from thetahat.inference.effects.functions import function_bounds
 from thetahat.inference.effects.predictive import predictive
+from thetahat.inference.effects.profile import Profile
 from thetahat.inference.effects.uncertainty import Uncertainty, multipliers, pvalues_of
 from thetahat.inference.intervals.bootstrap import bootstrap
 from thetahat.inference.intervals.methods import Intervals
@@ -54,7 +55,7 @@ class MarginalIntervals(Intervals):
         if group not in self.uncertainties:
             branch = branch_of(self.reported, group)
             assert branch is not None
-            require_unchanged(self.problem, self.reported, np.array([group]))
+            require_unchanged(self.problem, self.reported, group)
             self.uncertainties[group] = Uncertainty(self.problem, branch, group)
         return self.uncertainties[group]
 
@@ -132,7 +133,7 @@ class MarginalIntervals(Intervals):
             self.problem.sample.rows.sizes[uncertainty.group] > COSTLY_ROWS or len(summary.names) > COSTLY_PARAMETERS
         )
         if summary.fit.effects and clearance < (CLEAR if is_costly else PRECISE):
-            profile = uncertainty.refitter.profile
+            profile = uncertainty.profile
             return np.array([profile.end(name, z, least, most) for z in scipy.special.ndtri(p)]), RESTRICTED_PROFILE
         if not error > 0:
             return np.full(len(p), np.nan), SATTERTHWAITE
@@ -148,7 +149,7 @@ class MarginalIntervals(Intervals):
         branch = branch_of(self.fitted, group)
         values = np.full((len(p), len(question.names)), np.nan)
         if branch is not None:
-            profile = Uncertainty(self.problem, branch, group).refitter.plain_profile
+            profile = Profile(*Uncertainty(self.problem, branch, group).refitter.reported_maximum)
             for at, (name, ends) in enumerate(zip(question.names, self._ranges(question).T, strict=True)):
                 if name in self.problem.spec.fixed:
                     values[:, at] = self.problem.spec.fixed[name]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 import scipy
 
-from thetahat.inference.effects.refits import off_zero
+from thetahat.models.effects.adjusted import off_zero
 from thetahat.models.objective import definite
 from thetahat.typing import Floats
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 FURTHEST = 12.0  # in the logarithm of a positive parameter, beyond which an end counts as open
 AT_END = 1e-3  # of a spread's size at the start, or of a correlation: an end so near the range's is that
 MOST_STEPS = 60
+START = 0.3  # the least coordinate of a spread at the start
 
 Gain: TypeAlias = Callable[[Floats], tuple[float, Floats]]  # a value and its gradient
 
@@ -49,7 +50,7 @@ class Profile:
     def __init__(self, objective: MarginalObjective, outer: Floats) -> None:
         self._objective, integral = objective, objective.integral
         self._top = integral.evaluate(outer).value
-        self._centre, _ = off_zero(integral.split, outer)  # where a spread of 0 would have no gradient
+        self._centre, _ = off_zero(integral.split, outer, START)  # where a spread of 0 would have no gradient
         curvature = -integral.hessian(self._centre, integral.evaluate(self._centre))
         self._axes = np.linalg.inv(np.linalg.cholesky(definite(curvature[None], 1.0)[0])).T
         self._evaluated = lru_cache(maxsize=4)(self._evaluate)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import scipy
 
-from thetahat.inference.effects import refits
 from thetahat.inference.effects.degrees import Reference, VarianceEstimates, variance_estimates
+from thetahat.inference.effects.profile import Profile
 from thetahat.inference.intervals.likelihood import has_free_spread
 from thetahat.inference.intervals.wald import NORMAL_DF
 from thetahat.models.effects.rows import RowEffects, Summary, seen_levels
@@ -19,6 +19,7 @@ from thetahat.optimize.estimates import Status
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
+    from thetahat.estimators.refits import Refitter
     from thetahat.estimators.with_effects import Branch, Entries
     from thetahat.models.problem import Problem
 
@@ -52,7 +53,7 @@ class Uncertainty:
     group: int
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "refitter"}
+        return {name: value for name, value in vars(self).items() if name not in ("refitter", "profile")}
 
     @cached_property
     def own(self) -> Summary:
@@ -63,10 +64,13 @@ class Uncertainty:
         return Summary([*estimates.params], values, cov, self.branch.fit(self.group))
 
     @cached_property
-    def refitter(self) -> refits.Refitter:
+    def refitter(self) -> Refitter:
         """What fits the group again. It needs the rows."""
-        self.problem.sample.source.require_rows()
-        return refits.Refitter(self.problem, self.branch, self.group)
+        from thetahat.estimators.refits import Refitter
+
+        if self.own.fit.optimum is None:
+            self.problem.sample.source.require_rows()
+        return Refitter(self.branch, self.group)
 
     @cached_property
     def needs_refits(self) -> bool:
@@ -81,7 +85,12 @@ class Uncertainty:
     @cached_property
     def restricted(self) -> Summary:
         """The fit by REML."""
-        return self.refitter.restricted(self.own) if self.needs_refits else self.own
+        return self.refitter.restricted() if self.needs_refits and not self.own.fit.is_restricted else self.own
+
+    @cached_property
+    def profile(self) -> Profile:
+        """The profiles of the restricted likelihood."""
+        return Profile(*(self.refitter.restricted_maximum if self.needs_refits else self.refitter.reported_maximum))
 
     @cached_property
     def adjusted(self) -> Summary:
