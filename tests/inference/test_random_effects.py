@@ -35,7 +35,12 @@ def crossed(seed=0):
     rng = np.random.default_rng(seed)
     lot, rater = np.divmod(np.arange(120), 10)
     x = rng.normal(size=len(lot))
-    y = rng.normal(size=12)[lot] + (1 + rng.normal(size=12)[lot]) * x + rng.normal(size=10)[rater] + rng.normal(size=120)
+    y = (
+        rng.normal(size=12)[lot]
+        + (1 + rng.normal(size=12)[lot]) * x
+        + rng.normal(size=10)[rater]
+        + rng.normal(size=120)
+    )
     is_kept = rng.random(len(lot)) < 0.8
     return {"lot": lot[is_kept], "rater": rater[is_kept], "x": x[is_kept], "y": y[is_kept]}
 
@@ -115,10 +120,14 @@ def test_effects_solve_hendersons_equations():
     table = crossed()
     fit = th.fit(table, formula="y ~ x + (x | lot) + (1 | rater)", debias=True)
     params, lots = fit.params, np.eye(12)[table["lot"]]
-    design = np.column_stack([np.ones(len(lots)), table["x"], lots, lots * table["x"][:, None], np.eye(10)[table["rater"]]])
+    design = np.column_stack(
+        [np.ones(len(lots)), table["x"], lots, lots * table["x"][:, None], np.eye(10)[table["rater"]]]
+    )
     sds, correlation = [params[SPREAD], params["mean:sd(x|lot)"]], params["mean:cor(Intercept,x|lot)"]
     precision = np.zeros((36, 36))
-    precision[2:26, 2:26] = np.kron(np.linalg.inv(np.outer(sds, sds) * [[1, correlation], [correlation, 1]]), np.eye(12))
+    precision[2:26, 2:26] = np.kron(
+        np.linalg.inv(np.outer(sds, sds) * [[1, correlation], [correlation, 1]]), np.eye(12)
+    )
     precision[26:, 26:] = np.eye(10) / params["mean:sd(Intercept|rater)"] ** 2
     cov = np.linalg.inv(design.T @ design / params["sd"] ** 2 + precision)
     solution = cov @ design.T @ table["y"] / params["sd"] ** 2

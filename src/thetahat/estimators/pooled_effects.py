@@ -80,7 +80,7 @@ def _as_random_effects(problem: Problem, free: list[str]) -> Problem:
 
 @cache
 def _in_own_parameters(family: Family) -> Family:
-    """Return the family as one whose formulas act on the parameters that priors are given for, and that has no limit."""
+    """Return the family without limits, and with formulas that act on the parameters that priors are given for."""
     twin = object.__new__(type(family))
     vars(twin).update(vars(family), form=None, limits=())
     return twin

@@ -81,7 +81,7 @@ def _of_entries(
 
     def slopes_over(step: float) -> Floats:
         is_error = np.nan_to_num(states.errors).any(axis=(1, 2))
-        slopes = np.zeros((len(is_error), len(question.groups)))
+        slopes = np.zeros((len(states.errors), len(question.groups)))
         if is_error.any():
             moves = step * states.errors[is_error]
             slopes[is_error] = (values_after(moves) - values_after(-moves)) / (2 * step)

@@ -125,5 +125,5 @@ def _has_student_predictive(model: RegressionModel) -> bool:
 
 def _triangular_root(covariances: Floats) -> Floats:
     """Return the lower triangular square root of each matrix, which may be singular."""
-    triangle = np.linalg.qr(square_root(covariances).mT, mode="r").mT
+    triangle = np.linalg.qr(square_root(covariances).mT).R.mT
     return np.asarray(triangle * np.where(np.diagonal(triangle, axis1=1, axis2=2) < 0, -1, 1)[:, None])

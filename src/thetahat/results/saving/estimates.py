@@ -139,7 +139,7 @@ def _read_values(node: Node, problem: Problem, family: Family, regression: Regre
         return Estimates.of_values(status, read_clusters(node["params"], problem, status))
     params = {}
     ranges = _ranges(node["params"], regression) if regression else {}
-    names = ranges or family.params
+    names = [*(ranges or family.params)]
     coefficients = names_of(problem) if problem.spec.has_several_responses else []
     if coefficients:
         names = [*coefficients, *(name for name in names if name != "mean")]
