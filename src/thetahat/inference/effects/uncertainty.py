@@ -156,7 +156,7 @@ class Uncertainty:
 
 
 def multipliers(references: Iterable[Reference], p: Floats) -> Floats:
-    """Return how far from each estimate the bounds with the probabilities `p`, a column, are by the widest reference."""
+    """Return each bound less its estimate, by the widest reference. `p` is a column of probabilities."""
     margins = np.array([scipy.special.stdtrit(df, p) * np.sqrt(variances) for variances, df in references])
     return np.asarray(np.sign(p - 0.5) * abs(margins).max(axis=0))
 
