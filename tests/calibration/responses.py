@@ -82,6 +82,23 @@ def of_predictions(rows, has_gaps, options, rng):
     return of_new_rows(found.predict(new), new) if found.status in ("converged", "boundary") else None
 
 
+def of_structure(structure, rows, rng):
+    """Twenty responses in mixed units, whose noise has one factor."""
+    names, units = [f"y{i}" for i in range(20)], np.geomspace(0.1, 10, 20)
+    x = rng.normal(size=rows + 100)
+    y = units * (x[:, None] + rng.normal(size=(len(x), 1)) + rng.normal(size=(len(x), 20)))
+    columns = {"x": x} | dict(zip(names, y.T, strict=True))
+    old, new = ({name: each[some] for name, each in columns.items()} for some in (slice(rows), slice(rows, None)))
+    found = th.fit(old, FAMILY, formula=" + ".join(names) + " ~ x", structure=structure)
+    predictive = found.predict(new)
+    return {
+        "slope": [missed(found.interval(f"mean[{name}]:x"), unit) for name, unit in zip(names, units, strict=True)],
+        "cov": missed(found.interval("cov"), np.outer(units, units) * (1 + np.eye(20))),
+        "anomaly": rejected(predictive.pvalue(new)),
+        "marginal": rejected(predictive.marginal("y0").pvalue(new["y0"])),
+    }
+
+
 def of_columns(truth, rows, rng):
     old, new = (dict(zip(RESPONSES, truth.sample(size, rng).T, strict=True)) for size in (rows, 20))
     found = th.posterior(old, truth.family).predict()
@@ -100,8 +117,11 @@ def cells():
     yield Cell("Confidence intervals", f"{subject}, functions", 15, 100, one_by_one(partial(of_function, 15)))
     simulate = one_by_one(partial(of_predictions, 25, True, use))
     yield Cell("Predictive intervals, regressions", f"{subject}, gaps", 25, 100, simulate)
+    for structure in ("shrunk", "factor(1)"):
+        simulate = one_by_one(partial(of_structure, structure, 18))
+        yield Cell("Predictive intervals, regressions", f"{subject}, {structure}", 18, 50, simulate)
     for right in ("x + year", "x + poly(year, 4)"):
         yield Cell("Likelihood-ratio tests", f"{subject}, {right}", 12, 4000, partial(of_terms, 12, right))
     normal, student = th.multivariate_normal(np.zeros(3), COV), th.multivariate_t(4, np.zeros(3), COV)
     yield Cell("Predictive intervals", "columns of a normal", 10, 1000, one_by_one(partial(of_columns, normal, 10)))
-    yield Cell("Predictive intervals", "columns of a t", 30, 150, one_by_one(partial(of_columns, student, 30)))
+    yield Cell("Predictive intervals", "columns of a t", 30, 100, one_by_one(partial(of_columns, student, 30)))

@@ -205,6 +205,28 @@ def test_a_saved_fit_is_updated_exactly(options, tmp_path):
     assert_allclose(updated.predict(NEW).pvalue(NEW), whole.predict(NEW).pvalue(NEW))
 
 
+@pytest.mark.parametrize("structure", ["diagonal", "spherical", "pca(1)", "factor(1)"])
+def test_a_structure_is_that_of_the_residuals(structure):
+    found, full = fit(structure=structure, weights="w"), fit(weights="w")
+    residuals = ROWS[RESPONSES].to_numpy() - terms(ROWS) @ matrix(full.params)
+    expected = th.fit(residuals, FAMILY, weights=ROWS["w"].to_numpy(), structure=structure)
+    assert_allclose(matrix(found.params), matrix(full.params))
+    assert_allclose(found.params["cov"], expected.params["cov"], rtol=1e-5)
+    assert found.aic == pytest.approx(expected.aic + 2 * 6)
+
+
+@pytest.mark.parametrize("structure", ["diagonal", "shrunk"])
+def test_more_responses_than_rows_keep_their_own_intervals(structure, tmp_path):
+    rng, names = np.random.default_rng(5), [f"y{i}" for i in range(15)]
+    rows = table(12).assign(**{name: rng.normal(size=12) for name in names})
+    found = fit(rows, " + ".join(names) + " ~ x", structure=structure)
+    alone = th.fit(rows, "normal", formula="y3 ~ x")
+    assert_allclose(found.interval("mean[y3]:x")[:2], alone.interval("mean:x")[:2])
+    assert_allclose(found.predict(NEW).marginal("y3").quantile(0.9), alone.predict(NEW).quantile(0.9))
+    found.save(tmp_path / "model.json")
+    assert_allclose(th.load(tmp_path / "model.json").predict(rows).pvalue(rows), found.predict(rows).pvalue(rows), 1e-6)
+
+
 def test_ways_to_name_the_responses():
     expected = fit()
     assert fit(formula="cbind(a, b, c) ~ x + site").loglik == expected.loglik
@@ -241,6 +263,8 @@ def test_verdicts(rows, status, words):
         ({"formula": "a + b ~ x + (1 | lot)"}, "one response"),
         ({"link": "log"}, "identity"),
         ({"prior": {"mean:x": "normal(0, 1)"}}, "normal_inverse_wishart"),
+        ({"structure": "diagonal", "cov": "robust"}, "full covariance"),
+        ({"structure": "diagonal", "missing": "use"}, "complete rows"),
         ({"rows": GAPPED}, "Column 'a', row 0"),
         ({"rows": ROWS.assign(x=ROWS["x"].mask(ROWS.index == 7))}, "Column 'x', row 7"),
         ({"rows": GAPPED, "missing": "use", "debias": True}, "debias"),

@@ -164,6 +164,10 @@ class MatrixNormal(PosteriorMethod):
     def find(self, request: PosteriorRequest) -> ParameterPosterior:
         from thetahat.estimators.bayes import matrix_normal, regression_augmentation
 
+        if request.problem.spec.structure is not None:  # only a fit's predict comes here
+            from thetahat.estimators.bayes import structured_regression
+
+            return structured_regression.posterior(request.problem)
         method = regression_augmentation if request.problem.cross_products.has_gaps else matrix_normal
         return method.posterior(request.problem)
 

@@ -26,8 +26,10 @@ def check(spec: Specification) -> None:
     if spec.has_grouped_terms:
         raise DataError(f"Random effects are for one response. {FOR_ONE}")
     _check_prior(spec)
-    if spec.structure is not None:
-        raise DataError("structure is not available with a formula.")
+    if spec.structure is not None and spec.selection.missing == "use":
+        raise DataError('With a formula, structure needs complete rows. Pass missing="drop", or leave structure out.')
+    if spec.structure is not None and spec.cov == "robust":
+        raise DataError("With a formula, robust errors are for the full covariance. Leave structure out.")
 
 
 def _check_prior(spec: Specification) -> None:

@@ -46,7 +46,7 @@ def posterior(
     problem: Problem, estimates: Estimates, groups: Ints, known: ParameterPosterior | None, earlier: Kept | None
 ) -> ParameterPosterior | str:
     """Return the posterior that a fit's `predict` uses, if it is `known` or quick. Otherwise say why there is none."""
-    if problem.spec.has_structured_matrix or problem.spec.has_clusters:
+    if problem.spec.structure is not None or problem.spec.has_clusters:
         return FROM_ESTIMATES
     if estimates.marginal is not None:  # which predicts from its `uncertainties`
         return NOT_DRAWN

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments, distinct_groups
-from thetahat.families.structures.base import Structured
+from thetahat.families.structures.base import Structure, Structured
 from thetahat.families.structures.held_out import HeldOut, HeldOutStudent, for_new_rows
 from thetahat.models.moments import moments
 from thetahat.optimize.estimates import Estimates, Status
@@ -77,17 +77,26 @@ def structured_posterior(problem: Problem, estimates: Estimates) -> StructuredPo
         n = np.where(is_complete, n, seen.mean(axis=1))
     dof = np.where(is_usable, n - is_mean_free, np.nan)
 
-    factor = n / dof if structure.is_maximum_likelihood else dof / dof
-    scale = scale * factor[:, None, None]
-    extras = {"noise": (params["noise"].T * factor).T} if "noise" in params else {}
-    samples: list[HeldOut | None] = [None] * len(n)
-    for group in np.flatnonzero(is_usable):
-        fitted = Structured(scale[group], 0, {name: np.asarray(value[group]) for name, value in extras.items()})
-        mean_square = scatter[group] / dof[group] if is_complete[group] else None
-        samples[group] = HeldOut(structure, fitted, mean_square, dof[group])
-
-    scale = for_new_rows(scale, extras.get("noise"), structure.factors, dof)
+    scale, samples = held_out(structure, scale, params.get("noise"), scatter, n, dof)
     kappa = n if is_mean_free else np.full(len(n), np.inf)
     tail_df = params.get("df", np.full(len(n), np.inf))
     faults = np.where(is_usable, "", "There is no estimate.").astype(object)
     return StructuredPosterior(problem, faults, estimates, centre, scale, kappa, dof, tail_df, samples)
+
+
+def held_out(
+    structure: Structure, cov: Floats, noise: Floats | None, scatter: Floats, n: Floats, dof: Floats
+) -> tuple[Floats, list[HeldOut | None]]:
+    """Return each group's covariance for new rows, and its sample. `dof` is NaN without an estimate.
+
+    `cov` and `noise` are the estimates at the maximum. `scatter` is that of the rows, or NaN if it is not known.
+    """
+    factor = (n if structure.is_maximum_likelihood else dof) / dof
+    cov = cov * factor[:, None, None]
+    extras = {} if noise is None else {"noise": (noise.T * factor).T}
+    samples: list[HeldOut | None] = [None] * len(n)
+    for group in np.flatnonzero(~np.isnan(dof)):
+        fitted = Structured(cov[group], 0, {name: np.asarray(value[group]) for name, value in extras.items()})
+        mean_square = scatter[group] / dof[group] if np.isfinite(scatter[group]).all() else None
+        samples[group] = HeldOut(structure, fitted, mean_square, dof[group])
+    return for_new_rows(cov, extras.get("noise"), structure.factors, dof), samples

@@ -36,9 +36,8 @@ TOO_FEW = (
 def fit_regression_with_gaps(problem: Problem) -> Estimates:
     """Return each group's coefficients and covariance."""
     spec, sums = problem.spec, problem.cross_products
-    for argument, is_given in (("debias", spec.debias), ("structure", spec.structure is not None)):
-        if is_given:
-            raise DataError(f"{argument} is not available with missing responses. Drop those rows, or leave it out.")
+    if spec.debias:
+        raise DataError("debias is not available with missing responses. Drop those rows, or leave it out.")
     _, k, p = sums.provisional.shape
     steps, squares = sums.marginal_fit()
     groups = groups_to_solve(problem.sample.rows)

@@ -111,6 +111,10 @@ def _noise(problem: Problem, squares: Floats, residual_df: Floats) -> Estimates:
     spec, n, labels = problem.spec, problem.sample.rows.n, problem.sample.labels
     zero = np.zeros(len(labels))
     squares = np.where(((residual_df > 0) | bool(spec.fixed))[:, None, None], squares, 0)
+    if spec.structure is not None:
+        from thetahat.estimators.direct.structured_noise import fit_structured_noise
+
+        return fit_structured_noise(problem, squares, residual_df)
     noise = fit_multivariate_normal(Moments(n, 0 * squares[:, 0], squares), spec.fixed | {"mean": zero}, False, labels)
     if spec.debias and not spec.fixed:
         factor = (n / residual_df)[:, None, None]

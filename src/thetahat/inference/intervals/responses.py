@@ -19,7 +19,7 @@ from thetahat.estimators.direct.vector_least_squares import CoefficientCovarianc
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families import catalog, exact
 from thetahat.inference import targets
-from thetahat.inference.intervals import vectors
+from thetahat.inference.intervals import structured, vectors
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
 from thetahat.inference.intervals.posing import parameter_named
 from thetahat.inference.intervals.wald import NORMAL_DF, Pivot
@@ -56,6 +56,8 @@ class ResponseIntervals:
         name = parameter_named(self.problem.spec.family, self.fitted.params, of, rows).name
         if method not in METHODS or (method == "exact" and self._method != "exact"):
             raise DataError(f"{name} has only its default interval and Wald's. Leave method out.")
+        if name not in self._places and self.problem.spec.structure is not None:
+            return structured.of_parameter(self.problem, self.fitted, index, name, p, method)
         if name not in self._places:
             return self._of_noise(index, name, p, method)
         pivot = self._pivot(index, name, method)
@@ -87,10 +89,10 @@ class ResponseIntervals:
         elif spec.fixed and spec.cov != "robust":
             widening, df = np.ones(n.shape), np.full(n.shape, NORMAL_DF)
         else:
-            if spec.selection.missing == "use" and spec.cov != "robust" and spec.structure is None:
+            if spec.selection.missing == "use" and spec.cov != "robust":
                 n = 2 * np.diagonal(self.fitted.params["cov"] / self.fitted.se["cov"], axis1=1, axis2=2) ** 2
             df = np.where(n > k, n - k, np.nan)
-            widening = np.sqrt(n / df)
+            widening = np.sqrt((df if self._is_shrunk else n) / df)  # shrinkage keeps the unbiased variances
         return np.repeat(widening[:, None], k + 1, axis=1), np.repeat(df[:, None], k + 1, axis=1)
 
     @cached_property
@@ -101,6 +103,11 @@ class ResponseIntervals:
     def _blank(self) -> Floats:
         """0 for each group with estimates, and NaN for the others."""
         return np.where(self.fitted.status <= Status.BOUNDARY, 0, np.nan)
+
+    @property
+    def _is_shrunk(self) -> bool:
+        structure = self.problem.spec.structure
+        return structure is not None and not structure.is_maximum_likelihood
 
     @property
     def _method(self) -> str:
@@ -150,6 +157,8 @@ class ResponseIntervals:
         if method == "exact" and not (is_linear and self._method == "exact"):
             raise DataError("No exact interval is known for this quantity. Leave method out.")
         if not (is_linear or is_robust or method == "wald"):
+            if self._is_shrunk:
+                raise DataError("Shrinkage biases a function of the covariance. For its interval, leave structure out.")
             return vectors.of_function(self.problem, self.fitted, index, function, p, method, at)
 
         pivot = Pivot(slopes.value, slopes.error())

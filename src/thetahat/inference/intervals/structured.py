@@ -6,17 +6,20 @@ variance or all share one, and the mean's t is exact with it.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
 
-from thetahat.errors import DataError
+from thetahat.errors import DataError, RowsNeeded
 from thetahat.families import exact
 from thetahat.families.structures.sampling import entry_variances
 from thetahat.inference.estimation import estimate
 from thetahat.inference.intervals import vectors
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
+from thetahat.models.coefficients import design_of
+from thetahat.models.cross_products import least_squares
 from thetahat.models.moments import moments
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, GroupIndex
@@ -71,7 +74,7 @@ class _Entries:
         self.problem, self.fitted, self.p, self.structure = problem, fitted, p, spec.structure
         *_, self.centre, self.scale = spec.family.params
         self.n = problem.sample.rows.n[:, None]
-        self.means = self.centre not in spec.fixed
+        self.means = len(design_of(problem).names) if spec.formulas else self.centre not in spec.fixed
 
         # The rows that each column's variance rests on, and the share of them that the means leave.
         variances = fitted.params[self.scale].diagonal(axis1=1, axis2=2)
@@ -104,7 +107,11 @@ class _Entries:
         """Return the sample covariance, since shrinkage is a bias. Rows with gaps have only its diagonal."""
         sample = self.problem.sample
         cov = np.full(shrunk.shape, np.nan)
-        if sample.rows.statistics or not sample.is_absent:
+        if self.problem.spec.formulas:
+            with suppress(RowsNeeded):
+                cov = least_squares(self.problem.cross_products.products, self.means).squares
+                cov = cov / (self.n - self.means)[..., None]
+        elif sample.rows.statistics or not sample.is_absent:
             cov = moments(sample.rows).about(self.fitted.params[self.centre]) / (self.n - self.means)[..., None]
         return np.where(np.eye(shrunk.shape[-1], dtype=bool), shrunk, cov)
 
