@@ -86,11 +86,7 @@ class Elliptical(Multivariate):
 
     def _root(self, seen: Bools | None = None) -> Floats:
         """Return `root` before the stretch."""
-        if seen is None:
-            seen = np.ones(self.width, bool)
-        is_usable = np.isfinite(self._matrix).all(axis=(-1, -2))  # groups without an estimate give NaN
-        root = np.linalg.cholesky(restricted(self._matrix, seen & is_usable[..., None]))
-        return np.where(is_usable[..., None, None], root, np.nan)
+        return _restricted_root(self._matrix, np.ones(self.width, bool) if seen is None else seen)
 
     def mahalanobis(self, x: Data) -> Mahalanobis:
         """Return the distance of each row from the centre."""
@@ -121,11 +117,16 @@ class Elliptical(Multivariate):
         return filled.reshape(deviation.shape), log_size.reshape(deviation.shape[:-1])
 
     def _regression(self, rows: Floats, kept: Ints | slice) -> tuple[Floats, Floats]:
-        """Return the seen cells' whitened deviations (…, width), and their covariances (…, width, kept) with others."""
+        """Return the seen cells' whitened deviations (…, s), and their covariances (…, s, kept) with others.
+
+        Only the s columns that some row has take part.
+        """
         seen = _seen_cells(rows)
-        whitening = np.linalg.inv(self._root(seen))
-        whitened = _times(whitening, np.where(seen, rows - self.loc, 0))
-        return whitened, whitening @ (self._matrix[..., kept] * seen[..., None])
+        used = np.flatnonzero(seen.reshape(-1, self.width).any(axis=0))
+        seen, of_used = seen[..., used], self._matrix[..., used, :]
+        whitening = np.linalg.inv(_restricted_root(of_used[..., used], seen))
+        whitened = _times(whitening, np.where(seen, rows[..., used] - self.loc[..., used], 0))
+        return whitened, whitening @ (of_used[..., kept] * seen[..., None])
 
     def filled(self, rows: Floats) -> Floats:
         seen = ~np.isnan(rows)
@@ -237,6 +238,13 @@ class StretchedStudent(Elliptical):
     def params(self) -> dict[str, Numbers]:  # type: ignore[override]
         """The parameters, by name."""
         return {"df": self.df[()], "loc": self.loc, "scatter": self.scatter}
+
+
+def _restricted_root(matrices: Floats, seen: Bools) -> Floats:
+    """Return the lower Cholesky factors of the `restricted` matrices. Groups without an estimate give NaN."""
+    is_usable = np.isfinite(matrices).all(axis=(-1, -2))
+    root = np.linalg.cholesky(restricted(matrices, seen & is_usable[..., None]))
+    return np.where(is_usable[..., None, None], root, np.nan)
 
 
 def _stretched(matrices: Floats, factors: Floats) -> Floats:
