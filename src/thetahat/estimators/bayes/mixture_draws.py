@@ -1,0 +1,133 @@
+"""The draws of a mixture's posterior, with its components in their fixed order.
+
+Where components can swap places, the posterior has a copy of each mode for every permutation. One copy is sampled:
+each point counts by its share of the normal approximation there, among all its permutations. The shares of those sum
+to 1, so this is exact however much the copies overlap. The draws are then put in order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import chain, combinations, permutations, product
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.estimators.bayes.importance import Proposal
+from thetahat.estimators.bayes.mixture_priors import log_weights_mass
+from thetahat.estimators.bayes.sampler_starts import GroupPosterior, Modes
+from thetahat.estimators.bayes.weighted_draws import Nodes, WeightedDraws
+from thetahat.estimators.supported import Supported, supported_mixtures
+from thetahat.optimize.mixtures.places import Places
+from thetahat.optimize.mixtures.search import search_mixture
+
+if TYPE_CHECKING:
+    from thetahat.estimators.bayes.penalised import Penalised
+    from thetahat.estimators.bayes.posterior import ParameterPosterior
+    from thetahat.models.problem import Problem
+    from thetahat.optimize.estimates import Estimates
+    from thetahat.optimize.newton import Runs
+    from thetahat.typing import Floats, Ints
+
+MOST_PERMUTATIONS = 24  # beyond them only swaps of two components are counted, as the others overlap far less
+SPARE_WEIGHT = 1e-100  # stands for 0, which has no coordinate
+
+
+def searches(target: Penalised, groups: Ints) -> Iterator[tuple[int, Runs]]:
+    """Yield each group with the runs of its search for modes, without those that collapsed if any did not."""
+    for found in search_mixture(target, groups):
+        for group in np.unique(found.groups).tolist():
+            own = found.pick(found.groups == group)
+            is_sound = own.scores > -np.inf
+            yield group, own.runs.pick(is_sound) if is_sound.any() else own.runs
+
+
+class MixturePosterior(GroupPosterior):
+    """One copy of one group's posterior: the one about its `modes`."""
+
+    def __init__(self, target: Penalised, group: int, peak: Floats, modes: Modes) -> None:
+        super().__init__(target, group, peak)
+        model, prior = target.model, target.prior
+        given = {name: prior.on(place) for place, name in enumerate(model.names)}
+        described = {name: (term.distribution, term.power) for name, term in given.items() if not term.is_default}
+        self._places = Places(model, {name: each for name, each in described.items() if each[0] is not None})
+        self._near = Proposal(modes.centres, np.linalg.cholesky(modes.covs).astype(float))
+        self._orders = _other_orders(self._places.sets)
+
+    @property
+    def log_evidence_offset(self) -> float:
+        copies = sum(math.lgamma(len(members) + 1) for members in self._places.sets)
+        return copies - log_weights_mass(self.target.prior, self.target.model)
+
+    def log_density(self, free: Floats) -> Floats:
+        own = self._near.log_densities(free)[0]
+        total, points = own, self.whole(free)
+        for order in self._orders:
+            moved = self._places.permuted(points, np.broadcast_to(order, (len(points), len(order))))
+            total = np.logaddexp(total, self._near.log_densities(self._places.in_frames_of(moved, self.peak))[0])
+        return super().log_density(free) + np.nan_to_num(own - total)
+
+    def values(self, free: Floats) -> Floats:
+        points = self.whole(free)
+        if len(self._orders):
+            points = self._places.permuted(points, self._places.order_of_draws(self.target.model, points, self.group))
+        return self.target.drawn_values(self.group, points)
+
+
+def _other_orders(sets: list[list[int]]) -> list[Ints]:
+    """Return the permutations that keep each component in its set, but for the one that moves none."""
+    places = list(chain(*sets))
+    if math.prod(math.factorial(len(members)) for members in sets) <= MOST_PERMUTATIONS:
+        arrangements = [list(chain(*each)) for each in product(*map(permutations, sets))][1:]
+    else:
+        swaps = (pair for members in sets for pair in combinations(members, 2))
+        arrangements = [[{a: b, b: a}.get(j, j) for j in places] for a, b in swaps]
+    return [np.array(each)[np.argsort(places)] for each in arrangements]
+
+
+def of_fit(
+    problem: Problem, estimates: Estimates, groups: Ints, solve: Callable[[Problem, Ints], ParameterPosterior]
+) -> ParameterPosterior:
+    """Return the posterior that a fit predicts with, which leaves out a group's spare components.
+
+    `solve` gives the posterior of some groups of a problem.
+    """
+    smaller = [each for each in supported_mixtures(problem, estimates) if each.groups[groups].any()]
+    has_spare = np.any([np.zeros(len(groups), bool), *(each.groups[groups] for each in smaller)], axis=0)
+    whole = solve(problem, groups[~has_spare])
+    for each in smaller:
+        own = groups[each.groups[groups]]
+        theirs = of_fit(each.problem, each.estimates, own, solve)
+        assert isinstance(whole, WeightedDraws) and isinstance(theirs, WeightedDraws)
+        _take_over(whole, theirs, each, own)
+    return whole
+
+
+def _take_over(whole: WeightedDraws, theirs: WeightedDraws, smaller: Supported, groups: Ints) -> None:
+    """Give these groups the draws of a smaller mixture. A spare component stays at its start, without weight."""
+    model = whole.problem.model
+    kept = [at for at, name in enumerate(whole.names) if name in smaller.names]
+    sources = [theirs.names.index(smaller.names[whole.names[at]]) for at in kept]
+    spare_rows = model.values(model.starts(groups)[0])
+    spare_rows[:, np.isin(whole.names, model.family.shares)] = SPARE_WEIGHT
+
+    def widened(values: Floats, spare: Floats) -> Floats:
+        wide = np.tile(spare, (len(values), 1))
+        wide[:, kept] = values[:, sources]
+        return wide
+
+    whole.method = whole.method or theirs.method
+    whole.needs_nuts |= theirs.needs_nuts
+    for group, spare in zip(groups.tolist(), spare_rows, strict=True):
+        whole.faults[group] = theirs.faults[group]
+        if theirs.faults[group]:
+            continue
+        whole.values[group], whole.weights[group] = widened(theirs.values[group], spare), theirs.weights[group]
+        whole.sizes[group] = theirs.sizes[group]
+        whole.means[group] = widened(theirs.means[[group]], spare)[0]
+        whole.sds[group] = widened(theirs.sds[[group]], 0 * spare)[0]
+        nodes = theirs.nodes_of(group)
+        if whole.node_sets is None:
+            whole.node_sets = [Nodes(np.full((1, len(whole.names)), np.nan), np.ones(1))] * len(whole.faults)
+        whole.node_sets[group] = Nodes(widened(nodes.values, spare), nodes.weights)
