@@ -105,11 +105,12 @@ def test_the_variance_that_is_printed_can_be_looked_up():
 
 
 def test_an_end_that_runs_to_a_limit_has_no_noise_of_rounding():
-    """At its low end `c` is the shape of the Burr's limit, the Fréchet. Row order changes only the rounding."""
+    """At its low end `c` is the shape of the Burr's limit, the Weibull. Row order changes only the rounding."""
     x = th.burr(3.3, 2.8, 2.3).sample(40, seed=3)
     fits = [th.fit(np.roll(x, shift), "burr") for shift in range(3)]
     lows = [fit.interval("c").low for fit in fits]
     assert lows == pytest.approx([lows[0]] * 3, rel=1e-4)
-    fall = fits[0].loglik - stats.invweibull.logpdf(x, *stats.invweibull.fit(x, fc=lows[0], floc=0)).sum()
+    scale = np.mean(x ** lows[0]) ** (1 / lows[0])
+    fall = fits[0].loglik - stats.weibull_min.logpdf(x, lows[0], scale=scale).sum()
     assert np.sqrt(2 * fall) == pytest.approx(2, abs=0.1)
     assert all(fit.interval("scale").high == np.inf for fit in fits)
