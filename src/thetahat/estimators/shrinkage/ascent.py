@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.estimators.shrinkage.leverage import leverage_pull
 from thetahat.estimators.shrinkage.quadratic import Mode, Quadratic, Roles, Shrinker, made_definite
 from thetahat.models.objective import information
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
     from thetahat.models.objective import Objective
+    from thetahat.models.regression import RegressionModel
 
 MOST_STEPS, MOST_HALVINGS = 200, 30
-SETTLED = 1e-9  # a step's squared length, in standard errors
+SETTLED, NEARLY = 1e-9, 1e-6  # a step's squared length in standard errors; the second where rounding stops the search
 LONG_STEP = 0.02  # in a coordinate: one that gains nothing is then running off
 LONGEST_NUISANCE_STEP = 1.0
 DIFFERENCE = 1e-6  # in a nuisance coordinate, over which the information is differenced
@@ -64,16 +66,18 @@ class Ascent:
     """The search in one group.
 
     The nuisance coordinates maximize Laplace's approximation of the likelihood with the penalised coefficients
-    integrated out, and the flat ones too, as in REML. The information's change with the coefficients is left out of that,
-    as in Wood, Goude and Shaw (2015).
+    integrated out, and the flat ones too, as in REML. The information's change with the coefficients is left out of
+    that, as in Wood, Goude and Shaw (2015).
 
     Attributes:
+        model: The likelihood.
         objective: The log-likelihood, plus any prior that is not learnt.
         rows: The group's number of rows.
         is_gaussian: Whether the objective is a Gaussian linear model's with an unknown sd.
         integrates: Whether the nuisances allow for the coefficients.
     """
 
+    model: RegressionModel
     objective: Objective
     group: int
     roles: Roles
@@ -111,27 +115,45 @@ class Ascent:
         if self.is_gaussian:
             return self._least_squares(at.quadratic, shrinker)
 
-        nuisance, secant = self.roles.nuisance, _Secant()
+        secant, tilt = _Secant(), np.zeros(self.objective.size)
         for _ in range(MOST_STEPS):
-            quadratic = at.quadratic
+            quadratic = at.quadratic.tilted(tilt)
             mode = shrinker.solve(quadratic)
-            step, pull = quadratic.step(mode.coefficients), np.zeros(len(quadratic.gradient))
-            length = abs(step @ quadratic.information @ step) + mode.precision @ step[self.roles.penalised] ** 2
-            if len(nuisance):
-                cov = quadratic.covariance(shrinker.covariance())
-                pull[nuisance] = self._pull(at, mode, cov)
-                score = (quadratic.gradient + pull - quadratic.information @ step)[nuisance]
-                slopes, curvature = nuisance_slopes(quadratic, cov)
-                move = secant.step(quadratic.point[nuisance], score, curvature, is_near=length < 1)
-                step = step + slopes @ move
-                length += abs(move @ score)
+            step, pull, length = self._step(at._replace(quadratic=quadratic), mode, shrinker, secant)
             is_settled = bool(length < tolerance + 1e-15 * quadratic.n)
-            if is_settled or (ahead := self._along(quadratic, step, mode, pull)) is None:
-                return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled or length < 1e-6)
+            if is_settled or (ahead := self._along(quadratic, step, mode, pull, tilt)) is None:
+                return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled or length < NEARLY)
             if np.any(abs(ahead.quadratic.point[: len(step)]) > self.objective.reach):
                 break
+            if self.roles.modelled and self.integrates:
+                tilt = self._tilt(quadratic, shrinker)
             at = ahead
         return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=False)
+
+    def _step(self, at: _Expansion, mode: Mode, shrinker: Shrinker, secant: _Secant) -> tuple[Floats, Floats, float]:
+        """Return Newton's step, the pull on the nuisances, and the step's squared length in standard errors."""
+        quadratic, nuisance = at.quadratic, self.roles.nuisance
+        step, pull = quadratic.step(mode.coefficients), np.zeros(len(quadratic.gradient))
+        length = abs(step @ quadratic.information @ step) + mode.precision @ step[self.roles.penalised] ** 2
+        if not (len(nuisance) or self.roles.modelled):
+            return step, pull, float(length)
+        cov = quadratic.covariance(shrinker.covariance())
+        if self.roles.modelled and length < 1:
+            step = quadratic.coupling_gain(cov) @ step
+        if len(nuisance):
+            pull[nuisance] = self._pull(at, mode, cov)
+            score = (quadratic.gradient + pull - quadratic.information @ step)[nuisance]
+            slopes, curvature = nuisance_slopes(quadratic, cov)
+            move = secant.step(quadratic.point[nuisance], score, curvature, is_near=length < 1)
+            step = step + slopes @ move
+            length += abs(move @ score)
+        return step, pull, float(length)
+
+    def _tilt(self, quadratic: Quadratic, shrinker: Shrinker) -> Floats:
+        """Return the like of `_pull` for the formulas of dispersions."""
+        is_central = self.roles.sides == 0
+        cov = quadratic.covariance(shrinker.covariance()) * is_central * is_central[:, None]
+        return leverage_pull(self.model, quadratic.point, self.group, cov, self.roles.modelled)
 
     def _pull(self, at: _Expansion, mode: Mode, cov: Floats) -> Floats:
         """Return the gradient in the nuisances of minus half the log determinant of what is integrated out."""
@@ -145,7 +167,7 @@ class Ascent:
             pulls[place] = -trace / 2
         return pulls
 
-    def _along(self, quadratic: Quadratic, step: Floats, mode: Mode, pull: Floats) -> _Expansion | None:
+    def _along(self, quadratic: Quadratic, step: Floats, mode: Mode, pull: Floats, tilt: Floats) -> _Expansion | None:
         """Return the expansion at the longest share of a step that gains about what the quadratic promises."""
         rounding = 1e-12 * (quadratic.n + abs(quadratic.value))
         for share in 0.5 ** np.arange(MOST_HALVINGS):
@@ -155,8 +177,8 @@ class Ascent:
                 continue
             others = pull @ move + mode.penalty(quadratic.origin) - mode.penalty(ahead.quadratic.origin)
             promised = others + move @ (quadratic.gradient - quadratic.information @ move / 2)
-            gained = others + ahead.quadratic.value - quadratic.value
-            if gained >= min(0.01 * promised, 2 * promised) - rounding:
+            gained = others + tilt @ move + ahead.quadratic.value - quadratic.value
+            if gained >= min(0.01 * promised, max(2 * promised, -1)) - rounding:
                 return ahead
         return None
 
@@ -186,8 +208,8 @@ class Ascent:
 def nuisance_slopes(quadratic: Quadratic, cov: Floats) -> tuple[Floats, Floats]:
     """Return the slopes of all the coordinates' best values in the nuisances, and the curvature along those.
 
-    `cov` is given the nuisances. Where shrinkage leaves little curvature, the strengths would move to make up for it, so
-    half of what the flat coordinates alone leave is kept.
+    `cov` is given the nuisances. Where shrinkage leaves little curvature, the strengths would move to make up for it,
+    so half of what the flat coordinates alone leave is kept.
     """
     nuisance, flat = quadratic.roles.nuisance, quadratic.roles.flat
     coupling = quadratic.information[:, nuisance]

@@ -13,9 +13,11 @@ from thetahat.models.objective import Packed, definite, gradient_of, information
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
+    from thetahat.families.family import Family
     from thetahat.models.likelihood import Likelihood
     from thetahat.models.penalties import ShrunkTerm
 
+LEAST_SHARE = 0.02  # of the curvature in any direction, that `Quadratic.across` must leave
 JITTER = 1e-13  # of an information matrix's diagonal, against rounding
 
 
@@ -24,19 +26,21 @@ class Roles:
     """The part that each of a model's coordinates plays. Each array has places in a point.
 
     Attributes:
-        terms: For each shrunk term, all its coordinates.
-        blocks: For each of them, the span of its own among `penalised`.
+        blocks: For each shrunk term, the span of its own among `penalised`.
         penalised: Those that have a learnt prior, in the order of the terms.
-        nuisance: Those that set the spread or the shape of the rows, such as log sd. Their estimates must allow for
-            what the coefficients have fitted, as N − 1 does.
+        nuisance: Those of dispersions without a formula, such as log sd. Their estimates must allow for what the
+            coefficients have fitted, as N − 1 does.
         flat: The other coefficients.
+        modelled: The names of the dispersions that have a formula.
+        sides: For every coordinate, which of those it belongs to, counting from 1, or else 0.
     """
 
-    terms: list[Ints]
     blocks: list[slice]
     penalised: Ints
     nuisance: Ints
     flat: Ints
+    modelled: tuple[str, ...]
+    sides: Ints
 
     @property
     def coefficients(self) -> Ints:
@@ -45,19 +49,26 @@ class Roles:
 
 
 def roles_of(model: Likelihood, terms: list[ShrunkTerm]) -> Roles:
-    """Return the roles. Of a formula for any parameter but the main one, only the intercept is a nuisance."""
+    """Return the roles of a model's coordinates."""
     offsets = dict(zip(model.coordinates.free, model.offsets.tolist(), strict=True))
     penalised = np.concatenate([offsets[term.param] + term.penalised for term in terms])
     ends = np.cumsum([0, *(len(term.penalised) for term in terms)]).tolist()
-    levels = []
-    for name, offset in offsets.items():
-        level = model.bases[name].design.intercept if name in model.bases else 0
-        if level is not None and name != model.family.main and name in model.family.working:
-            levels.append(offset + level)
-    nuisance = np.setdiff1d(np.array(levels, int), penalised)
+    dispersions = [name for name in offsets if _is_dispersion(model.family, name)]
+    nuisance = np.array([offsets[name] for name in dispersions if name not in model.bases], int)
     flat = np.setdiff1d(np.arange(model.size), np.concatenate([penalised, nuisance]))
-    places = [offsets[term.param] + term.places for term in terms]
-    return Roles(places, list(map(slice, ends[:-1], ends[1:])), penalised, nuisance, flat)
+    modelled = tuple(name for name in dispersions if name in model.bases)
+    sides = np.zeros(model.size, int)
+    for side, name in enumerate(modelled, 1):
+        sides[offsets[name] : offsets[name] + model.bases[name].size] = side
+    return Roles(list(map(slice, ends[:-1], ends[1:])), penalised, nuisance, flat, modelled, sides)
+
+
+def _is_dispersion(family: Family, name: str) -> bool:
+    """Return whether a parameter sets the spread or the shape of the rows, and not where they lie."""
+    centres = {family.main}
+    if (components := family.components) is not None:
+        centres = {*components.weights, *(components.title(own.main, j) for j, own in enumerate(components.families))}
+    return family.levels is None and name in family.working and name not in centres
 
 
 def made_definite(matrix: Floats) -> Floats:
@@ -74,6 +85,9 @@ class Quadratic:
     With the flat coordinates at their best, moving the penalised ones by d from `origin` gains
     `flat_gain` + `slope`·d − d·`curvature`·d/2.
 
+    The information between a dispersion's formula and another is mostly noise, which often leaves the quadratic without
+    a maximum. So it is kept apart, in `across`, and plays no part in the choice of the strengths.
+
     Args:
         roles: Of the coordinates.
         point: Where the expansion is, with the model's constants.
@@ -84,11 +98,18 @@ class Quadratic:
     """
 
     def __init__(self, roles: Roles, point: Floats, sums: Packed, n: float, rows: int, is_gaussian: bool) -> None:
+        self._sums = sums
         self.roles, self.point, self.n, self.rows, self.is_gaussian = roles, point, n, rows, is_gaussian
         flat, penalised = roles.flat, roles.penalised
         size = len(flat) + len(penalised) + len(roles.nuisance)
         self.value, self.gradient, self.information = float(sums[0]), gradient_of(sums, size), information(sums, size)
         self.origin = point[penalised]
+        self.across: Floats | None = None
+        if roles.modelled:
+            is_across = roles.sides[:, None] != roles.sides
+            is_across[roles.nuisance] = is_across[:, roles.nuisance] = False
+            self.across = self.information * is_across
+            self.information -= self.across
 
         self.flat_cov = np.linalg.inv(made_definite(self.information[np.ix_(flat, flat)]))
         coupling = self.information[np.ix_(flat, penalised)]
@@ -97,6 +118,14 @@ class Quadratic:
         self.flat_gain = float(self.flat_step @ self.gradient[flat]) / 2
         self.slope = self.gradient[penalised] - self.flat_step @ coupling
         self.curvature = self.information.take(penalised, 0).take(penalised, 1) + coupling.T @ self.flat_slopes
+
+    def tilted(self, tilt: Floats) -> Quadratic:
+        """Return the same with this added to its gradient."""
+        if not tilt.any():
+            return self
+        sums = self._sums.copy()
+        gradient_of(sums, len(tilt))[:] += tilt
+        return Quadratic(self.roles, self.point, sums, self.n, self.rows, self.is_gaussian)
 
     @property
     def is_wide(self) -> bool:
@@ -127,6 +156,19 @@ class Quadratic:
         cov, places = np.zeros_like(self.information), self.roles.coefficients
         cov[np.ix_(places, places)] = joint
         return cov
+
+    def coupling_gain(self, cov: Floats) -> Floats:
+        """Return what multiplies a covariance, or a step, that was found without `across`, to allow for it.
+
+        It is the identity if that would leave too little of the curvature in some direction.
+        """
+        identity = np.eye(len(cov))
+        if self.across is None:
+            return identity
+        root = np.linalg.cholesky(made_definite(cov))
+        if np.linalg.eigvalsh(root.T @ self.across @ root)[0] < LEAST_SHARE - 1:
+            return identity
+        return np.asarray(np.linalg.inv(identity + cov @ self.across))
 
 
 class Mode(NamedTuple):

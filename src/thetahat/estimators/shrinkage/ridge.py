@@ -14,6 +14,7 @@ from thetahat.typing import Floats, Ints
 
 REACH, PRECISION = 30.0, 1e-5  # of a spread's coordinate
 SPANNED = 1e-10  # the share of a term's information that unpenalised columns leave, if they span it
+MOST_GROWTH = 1.0  # of a spread's coordinate in one round: a quadratic that is far from the mode can mislead
 UNDAMPED_ROUNDS = 15  # after which the spreads move only part of the way, since they may be going round in a cycle
 
 
@@ -88,6 +89,8 @@ class Ridge(Shrinker):
         reach, weight = np.full(len(start), REACH), np.array([float(len(likelihood.slope))])
         run = maximize(sums, start[None, None], np.zeros(1, int), weight, reach, 100, PRECISION).pick(0, 0)
         t = abs(run.points)
+        if earlier is not None and not self._quadratic.is_gaussian:
+            t = np.minimum(t, np.maximum(earlier, 1) + MOST_GROWTH)
         if earlier is not None and self._rounds > UNDAMPED_ROUNDS:
             t = earlier + (t - earlier) * (UNDAMPED_ROUNDS / self._rounds) ** 2
         self._t = t

@@ -96,7 +96,7 @@ class Search:
 
     def _ascent(self, model: Likelihood, group: int) -> Ascent:
         objective = model if self.prior.is_flat else Penalised(model, self.prior)
-        return Ascent(objective, group, self.roles, int(model.sample.rows.sizes[group]), self.is_gaussian)
+        return Ascent(model, objective, group, self.roles, int(model.sample.rows.sizes[group]), self.is_gaussian)
 
     def _from(self, model: Likelihood, group: int, start: Floats) -> tuple[Found | None, Peak | None]:
         """Return the result if a climb from here ends at a maximum, and where it ended."""
@@ -116,7 +116,7 @@ class Search:
             return Found(Status.NO_MAXIMUM, EXACT, start), peak
 
         loglik = peak.value if self.prior.is_flat else float(model.sums(peak.point[None], np.array([group]))[0, 0])
-        cov, predictive_cov = (None if each is None else _covariance(peak, each) for each in shrinker.uncertainty())
+        cov, predictive_cov = (None if each is None else _covariance(peak, shrinker, each) for each in shrinker.uncertainty())
         return Found(
             Status.CONVERGED, "", peak.point, loglik, cov, predictive_cov, peak.mode.edf, peak.prior_scales
         ), peak
@@ -132,10 +132,13 @@ def _is_identified(quadratic: Quadratic) -> bool:
     return bool(abs(np.linalg.eigvalsh(information / sizes / sizes[:, None])).min(initial=1) > COLLINEAR)
 
 
-def _covariance(peak: Peak, of_penalised: Floats) -> Floats:
+def _covariance(peak: Peak, shrinker: Shrinker, of_penalised: Floats) -> Floats:
     """Return the covariance of all the coordinates, from that of the penalised ones with the nuisances held."""
     quadratic = peak.quadratic
     cov, nuisance = quadratic.covariance(of_penalised), quadratic.roles.nuisance
+    if quadratic.across is not None:
+        plain = quadratic.covariance(shrinker.covariance())
+        cov += quadratic.coupling_gain(plain) @ plain - plain
     if quadratic.is_gaussian:
         cov *= peak.scale
         cov[nuisance, nuisance] = 1 / (2 * (quadratic.n - len(quadratic.roles.flat) - peak.mode.edf.sum()))
@@ -146,7 +149,7 @@ def _covariance(peak: Peak, of_penalised: Floats) -> Floats:
 
 
 class _Held(Penalised):
-    """A likelihood under its given prior, and under normal priors of this `precision` on the coordinates at `places`."""
+    """A likelihood under its given prior, and normal priors of this `precision` on the coordinates at `places`."""
 
     def __init__(self, model: Likelihood, prior: Prior, places: Ints, precision: Floats) -> None:
         super().__init__(model, prior)
