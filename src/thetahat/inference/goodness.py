@@ -201,6 +201,8 @@ def _can_be_untied(rows: Rows) -> bool:
 
 def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough_rows: int, rng: np.random.Generator) -> Rows:
     """Return one group's rows, or some of them where there are more than it takes to near the large-sample limit."""
+    if problem.spec.has_grouped_terms:  # the statistic's distribution depends on how many rows each level has
+        return rows
     weights, width = rows.weights, len(problem.sample.responses)
     size = float(max(enough_rows, ROWS_FOR_EACH * (width if width > 1 else fitted.free)))
     if "x" in rows.columns:  # rows that are censored, or a count's zeros, say little

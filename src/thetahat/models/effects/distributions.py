@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
@@ -18,8 +19,11 @@ if TYPE_CHECKING:
     from thetahat.families.distribution import Distribution, Index
     from thetahat.models.coordinates import Coordinates
 
-NODES = 511  # for each uncertain coordinate, up to two
-FURTHEST = 6.0  # the normal score of the last node
+HALVES = (15, 31, 63, 127, 255, 511, 1023, 2047)  # nodes on each side of the centre, in ever finer rules
+PROBED_ROWS = 6
+PROBED_SCORES = (-2.9, -1.3, 0.4, 2.9)
+FINE, ROUGH = 1e-7, 1e-3  # errors in a log density. The second is for a lattice, or for Student's tails.
+FURTHEST = 7.0  # the normal score of the last node
 EDGE = 0.995  # the probability up to which a predictor has Student's quantiles; beyond it, its tail is normal
 
 
@@ -103,25 +107,29 @@ def log_stretch_of(df: Floats) -> Floats:
     return np.asarray(np.log(scipy.special.stdtrit(df, EDGE) / scipy.special.ndtri(EDGE)))
 
 
+class Rule(NamedTuple):
+    """A rule for averaging over q standard normal scores."""
+
+    scores: Floats  # (nodes, q)
+    log_weights: Floats
+
+
 class Averaged(Predictive):
     """The average of a family over a `Spreading`. Its `params` are those at the centre: of a typical level."""
 
-    def __init__(self, spreading: Spreading) -> None:
-        self.spreading = spreading
-        q = spreading.centres.shape[-1]
-        sizes = np.nan_to_num(abs(spreading.roots)).reshape(-1, q).max(axis=0)
-        self._scores, self._log_node_weights = _nodes(tuple((sizes > 0).tolist()), _leading(spreading, sizes))
-        super().__init__(self._at_nodes, len(self._scores), spreading.centres.shape[:-1], self._log_weights_at)
+    def __init__(self, spreading: Spreading, rule: Rule) -> None:
+        self.spreading, self._rule = spreading, rule
+        super().__init__(self._at_nodes, len(rule.scores), spreading.centres.shape[:-1], self._log_weights_at)
         self.params = spreading.rows.at(spreading.centres).params
 
     def _at_nodes(self, numbers: Ints) -> Parametric:
-        return self.spreading.at_scores(self._scores[numbers])
+        return self.spreading.at_scores(self._rule.scores[numbers])
 
     def _log_weights_at(self, numbers: Ints) -> Floats:
-        return self._log_node_weights[numbers]
+        return self._rule.log_weights[numbers]
 
     def __getitem__(self, index: Index) -> Distribution:
-        return type(self)(self.spreading.picked(index))
+        return type(self)(self.spreading.picked(index), self._rule)
 
     def __repr__(self) -> str:
         return f"{self.spreading.rows.coordinates.family.name}, averaged over its uncertain linear predictors"
@@ -133,24 +141,52 @@ class AveragedAngle(Averaged, CircularMixture):
 
 def averaged(spreading: Spreading) -> Distribution:
     """Return the distribution of a value whose row coordinates are spread like this."""
-    return (AveragedAngle if spreading.rows.coordinates.family.support.circular else Averaged)(spreading)
+    kind = AveragedAngle if spreading.rows.coordinates.family.support.circular else Averaged
+    return kind(spreading, _sufficient_rule(spreading))
 
 
-def _leading(spreading: Spreading, sizes: Floats) -> int:
-    """Return the coordinate that gets the finest rule: the first uncertain one that has a formula, if any has."""
-    coordinates = spreading.rows.coordinates
-    has_formula = np.isin(coordinates.free, coordinates.predictors)
-    return int(np.argmax((sizes > 0) * (1 + has_formula)))
+def _sufficient_rule(spreading: Spreading) -> Rule:
+    """Return the first rule that the next agrees with, at the most testing rows. A narrow family needs a fine one."""
+    coordinates, q = spreading.rows.coordinates, spreading.centres.shape[-1]
+    is_uncertain = np.nan_to_num(spreading.roots).reshape(-1, q).any(axis=0)
+    leading = int(np.argmax(is_uncertain * (1 + np.isin(coordinates.free, coordinates.predictors))))
+    rules = (_rule(half, tuple(is_uncertain.tolist()), leading) for half in HALVES)
+    rule = next(rules)
+    if not spreading.centres.size:
+        return rule
+    allowed = ROUGH if is_uncertain.sum() > 1 or np.any(spreading.log_stretch) else FINE
+    most = len(HALVES) - 2 * (is_uncertain.sum() > 1)  # a lattice gains too slowly to be worth the finest rules
+
+    some = spreading.picked(_testing_entries(spreading, leading))
+    probes = some.at_scores(np.outer(PROBED_SCORES, np.eye(q)[leading])[:, None]).inverse_cdf(np.array(0.6))
+    densities = Averaged(some, rule).log_density(probes)
+    for finer in islice(rules, most - 1):
+        finer_densities = Averaged(some, finer).log_density(probes)
+        if not np.any(abs(finer_densities - densities) > allowed):
+            break
+        rule, densities = finer, finer_densities
+    return rule
+
+
+def _testing_entries(spreading: Spreading, leading: int) -> tuple[Ints, ...]:
+    """Return the index of a few entries: some evenly spaced, and those with an extreme centre, spread or exposure."""
+    shape = spreading.centres.shape[:-1]
+    traits = [*np.moveaxis(spreading.centres, -1, 0), spreading.roots[..., leading, leading]]
+    traits += [np.asarray(column) for column in spreading.rows.known.values()]
+    places = np.linspace(0, np.prod(shape) - 1, PROBED_ROWS).astype(int).tolist()
+    for trait in traits:
+        values = np.broadcast_to(trait, shape)
+        places += [np.nan_to_num(sign * values, nan=-np.inf).argmax() for sign in (1, -1)]
+    return np.unravel_index(np.unique(places), shape)
 
 
 @cache
-def _nodes(is_uncertain: tuple[bool, ...], leading: int) -> tuple[Floats, Floats]:
-    """Return a rule for q standard normal scores, as (nodes, q), and its log weights.
+def _rule(half: int, is_uncertain: tuple[bool, ...], leading: int) -> Rule:
+    """Return a rule with 2·half + 1 nodes.
 
     The `leading` score has the trapezoid rule, whose even spacing suits a family that is narrow beside it. The others
     follow a Kronecker lattice, and are scaled to a variance of exactly 1.
     """
-    half = NODES * min(max(sum(is_uncertain), 1), 2) // 2
     steps = np.arange(-half, half + 1)
     grid = FURTHEST * steps / half
     log_weights = scipy.special.log_softmax(-(grid**2) / 2)
@@ -161,4 +197,4 @@ def _nodes(is_uncertain: tuple[bool, ...], leading: int) -> tuple[Floats, Floats
         metallic_ratio = (order + np.sqrt(order**2 + 4)) / 2 if order < 4 else np.cbrt(order + 0.5)
         lattice = scipy.special.ndtri((0.5 + steps * metallic_ratio) % 1)
         scores[:, place] = lattice / np.sqrt(np.exp(log_weights) @ lattice**2)
-    return scores, log_weights
+    return Rule(scores, log_weights)

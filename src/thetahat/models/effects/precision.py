@@ -39,7 +39,7 @@ def drawn_effects(fit: MarginalFit, codes: list[Ints], count: int, rng: np.rando
         (term,), (own,) = fit.effects, codes
         levels, places = np.unique(own, return_inverse=True)
         standard = rng.standard_normal((count, len(levels), len(term.root), 1))
-        return [(square_root(term.covariances[levels]) @ standard)[:, places, :, 0]]
+        return [(square_root(term.covariances[levels]) @ standard)[..., 0][:, places]]
     factor = factorised(fit)
     standard = rng.standard_normal((factor.shape[0], count))
     with_precision_as_covariance = (factor.L @ (np.sqrt(factor.U.diagonal())[:, None] * standard))[factor.perm_r]
