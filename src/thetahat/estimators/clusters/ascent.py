@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from thetahat.estimators.clusters.charts import Atlas
-from thetahat.estimators.clusters.expectation import Sums
+from thetahat.estimators.clusters.expectation import Points, Sums
 from thetahat.estimators.clusters.information import Derivatives, derivatives
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.runs import Runs
@@ -122,8 +122,8 @@ def converge(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
         return _by_newton(source, model, run, tolerance)
 
     last_change, reach = np.inf, np.full(1, 4.0)
-    is_slow = False
-    for _ in range(MOST_ROUNDS):
+    is_slow, patience = False, _leaps_before_newton(source, run, coordinates)
+    for number in range(MOST_ROUNDS):
         sums, new = leap(source, model, run, reach) if is_slow else em_step(source, model, run)
         if not new.is_alive[0]:
             return Peak(run, sums, is_alive=False)
@@ -131,11 +131,19 @@ def converge(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
         if has_settled(change, last_change, tolerance):
             return Peak(new, sums)
         if change > QUICK_RATE * last_change:
-            if has_newton:
+            if has_newton and number >= patience:
                 return _by_newton(source, model, new, tolerance)
             is_slow = model.structure.is_maximum_likelihood
         run, last_change = new, change
     return Peak(run, sums, is_settled=False)
+
+
+def _leaps_before_newton(source: Source, run: Runs, coordinates: int) -> float:
+    """Return how many leaps of EM take as long as the matrices of a few Newton steps, which few rows do not shorten."""
+    if not isinstance(source, Points):
+        return 0
+    seconds_of_a_leap = 6e-4 + 1.5e-10 * len(source) * run.size * (run.width + 3) ** 2
+    return 2e-7 * coordinates**2 / seconds_of_a_leap
 
 
 def is_affordable(model: Model, size: int, most: int) -> bool:

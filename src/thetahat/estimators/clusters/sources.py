@@ -18,7 +18,7 @@ from thetahat.estimators.clusters.expectation import Points, Result
 from thetahat.kernels import threads
 from thetahat.models.moments import responses
 from thetahat.models.problem import Problem
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Bools, Floats, Ints
 
 POOL = 32_768  # rows that subsamples are taken from
 STRETCH_CELLS = 2**16  # copied at a time
@@ -181,13 +181,17 @@ def _distinct(points: Points) -> Points:
     """Return each distinct row once, in sorted order, so that neither their order nor their repeats change a search."""
     order = np.argsort(points.x[0])
     first = points.x[0, order]
-    if (first[1:] > first[:-1]).all():
-        return points.take(order)
-    points = points.take(np.lexsort(points.x[::-1]))
-    later, earlier = points.x[:, 1:], points.x[:, :-1]
-    is_repeat = ((later == earlier) | (np.isnan(later) & np.isnan(earlier))).all(axis=0)
-    firsts = np.append(0, np.flatnonzero(~is_repeat) + 1)
-    return replace(points.take(firsts), weights=np.add.reduceat(points.weights, firsts))
+    ties = np.flatnonzero(~(first[1:] > first[:-1]))
+    is_repeat = _are_same(points.x[:, order[ties]], points.x[:, order[ties + 1]])
+    if not is_repeat.all():  # only then do the other columns matter
+        order = np.lexsort(points.x[::-1])
+        is_repeat = _are_same(points.x[:, order[ties]], points.x[:, order[ties + 1]])
+    firsts = np.delete(np.arange(len(order)), ties[is_repeat] + 1)
+    return replace(points.take(order[firsts]), weights=np.add.reduceat(points.weights[order], firsts))
+
+
+def _are_same(x: Floats, y: Floats) -> Bools:
+    return np.asarray(((x == y) | (np.isnan(x) & np.isnan(y))).all(axis=0))
 
 
 def _centres_and_spreads(points: Points) -> tuple[Floats, Floats]:
