@@ -40,7 +40,9 @@ def from_the_truth(x, weights, means, covs):
 
 def ours(x, size):
     is_number = x.shape[1] == 1
-    return th.fit(x[:, 0] if is_number else x, th.mixture("normal" if is_number else "multivariate_normal", size)).loglik
+    return th.fit(
+        x[:, 0] if is_number else x, th.mixture("normal" if is_number else "multivariate_normal", size)
+    ).loglik
 
 
 def theirs(x, size, **options):

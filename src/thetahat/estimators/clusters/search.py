@@ -4,7 +4,7 @@
 2. Unless their best is *firm*, more starts follow, and then moves that split one component and merge two others.
    While the answer stays in doubt the subsample grows.
 3. One pass looks for rows that the answer leaves unexplained, since a subsample can miss a small, far component.
-4. The answer climbs to the end on all the rows.
+4. The answer climbs to the end on all the rows. If they are few, it is then shaken loose of any that it clings to.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from thetahat.estimators.clusters.expectation import Points
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.runs import Runs
 from thetahat.estimators.clusters.selection import ROUGH, SAME, best_peak, is_sound, race, spurious
+from thetahat.estimators.clusters.shaking import shaken
 from thetahat.estimators.clusters.sources import Group, Source, thinned
 from thetahat.typing import Floats
 
@@ -69,15 +70,17 @@ class Search:
         if self.size == 1:
             self.is_firm = True
             return best
-        for _ in range(4 * self.size + 4):
+        failures = 0
+        for _ in range(5 * self.size + 4):
             splits = self._splits(best)
             if splits is None or self._is_firm(best, splits):
                 break
             better = self._grown(best, splits) if best.run.size < self.size else None
             better = better or self._moved(best, splits)
-            if better is None:
+            failures = 0 if better else failures + 1
+            if failures > self.size // 4:  # with many components, other random cuts may yet find a way
                 break
-            best = better
+            best = better or best
         return best
 
     def grown_on(self, source: Source, best: Peak) -> Peak | None:
@@ -187,6 +190,9 @@ def best_mixture(group: Group, model: Model, size: int) -> Peak | None:
         if larger is None:
             break
         final = larger
+    if final is not None and group.everything is group.pool:
+        nearby = shaken(model, group.pool, final, search.rng)
+        final = final if nearby is final else settled(group.pool, model, nearby.run, FINAL)
     return final
 
 

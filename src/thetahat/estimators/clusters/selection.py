@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -31,12 +32,14 @@ class Ranked(NamedTuple):
     gains: Floats  # in each run's last leap
 
 
-def race(points: Points, model: Model, runs: Runs, leaps: int, bar: float = -np.inf) -> Ranked:
+def race(
+    points: Points, model: Model, runs: Runs, leaps: int, bar: float = -np.inf, smoothing: Sequence[float] = SMOOTHING
+) -> Ranked:
     """Climb from all the starts together, and drop those that die, or cannot catch up with the leader or the `bar`.
 
     A run with a small component sets no pace, since it may be on its way to collapse.
     """
-    for share in SMOOTHING:
+    for share in smoothing:
         sums, runs = em_step(points, model, runs, share * model.needed)
     logliks, runs = sums.loglik[runs.is_alive], runs.take(runs.is_alive)
     gains, reach = np.full(len(runs), np.inf), np.full(len(runs), 4.0)
