@@ -242,7 +242,7 @@ class StretchedStudent(Elliptical):
 
 def _restricted_root(matrices: Floats, seen: Bools) -> Floats:
     """Return the lower Cholesky factors of the `restricted` matrices. Groups without an estimate give NaN."""
-    is_usable = np.isfinite(matrices).all(axis=(-1, -2))
+    is_usable = np.asarray(np.isfinite(matrices).all(axis=(-1, -2)))
     root = np.linalg.cholesky(restricted(matrices, seen & is_usable[..., None]))
     return np.where(is_usable[..., None, None], root, np.nan)
 
