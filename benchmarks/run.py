@@ -11,10 +11,11 @@ import inference
 import processes
 import regression
 import responses
+import vectors
 from harness import run
 
 TABLES = {
-    "Fits": {"plain": fits.plain, "groups": fits.groups, "censored": fits.censored},
+    "Fits": {"plain": fits.plain, "groups": fits.groups, "censored": fits.censored, "vectors": vectors.races},
     "Regression": {
         "regression": regression.races,
         "labels": classification.races,

@@ -46,6 +46,12 @@ class PartialRows:
         squares = self.weights @ ((self.values - mean) * self.is_seen) ** 2 + (self.contrasts**2).sum(axis=0)
         return squares / (self.n * self.pair_shares.diagonal())
 
+    def pairwise_cov(self, mean: Floats, means: int) -> Floats:
+        """Return each pair's covariance in the rows that have both. `mean` is in the data's own coordinates."""
+        deviations = (self.values - (mean - self.origin)) * self.is_seen
+        products = (deviations.T * self.weights) @ deviations + self.contrasts.T @ self.contrasts
+        return products / (self.n * self.pair_shares - means)
+
     def filled_sums(self, mean: Floats, cov: Floats) -> tuple[Floats, Floats, float]:
         """Return the sums of the filled deviations and of their products, and of the seen cells' log |cov|^½."""
         filled, log_size = completed((self.values - mean) * self.is_seen, self.is_seen, cov)

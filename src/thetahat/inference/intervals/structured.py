@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError, RowsNeeded
+from thetahat.estimators.direct.structured_gaps import PartialRows
 from thetahat.families import exact
 from thetahat.families.structures.sampling import entry_variances
 from thetahat.inference.estimation import estimate
@@ -79,6 +80,8 @@ class _Entries:
         # The rows that each column's variance rests on, and the share of them that the means leave.
         variances = fitted.params[self.scale].diagonal(axis1=1, axis2=2)
         self.rows = 2 * (variances / fitted.se[self.scale].diagonal(axis1=1, axis2=2)) ** 2
+        if self.structure.factors:  # the factors' share of a variance is as skewed as any sample variance
+            self.rows = np.minimum(self.rows, self.n)
         self.left = 1 - self.means / np.minimum(self.rows, self.n)
         self.bessel = 1 / self.left if self.structure.is_maximum_likelihood else np.ones(self.left.shape)
 
@@ -96,24 +99,30 @@ class _Entries:
 
     def _of_cov(self, value: Floats, error: Floats) -> Floats:
         """Return the bounds that a sample covariance would have, drawn in as far as the errors are smaller."""
-        df = np.sqrt((self.rows * self.left)[..., None] * (self.rows * self.left)[:, None])
-        bessel = np.sqrt(self.bessel[..., None] * self.bessel[:, None])
-        narrowing = error / np.sqrt(entry_variances(value) / np.sqrt(self.rows[..., None] * self.rows[:, None]))
-        unbiased = value * bessel if self.structure.is_maximum_likelihood else self._unshrunk(value)
-        bounds = exact.covariance_bound(unbiased, df, self.p)
-        return unbiased + (bounds - unbiased) * narrowing
+        as_many_rows = entry_variances(value) / error**2  # as would give a sample covariance these errors
+        if not self.structure.is_maximum_likelihood:  # shrinkage is a bias, except in the variances
+            unbiased = np.where(np.eye(value.shape[-1], dtype=bool), value, self._sample_cov())
+            return exact.covariance_bound(unbiased, as_many_rows - self.means, self.p)
+        rows = np.sqrt(self.rows[..., None] * self.rows[:, None])
+        left = np.sqrt(self.left[..., None] * self.left[:, None])
+        unbiased = value / left
+        bounds = exact.covariance_bound(unbiased, rows * left, self.p)
+        return unbiased + (bounds - unbiased) * np.sqrt(rows / as_many_rows)
 
-    def _unshrunk(self, shrunk: Floats) -> Floats:
-        """Return the sample covariance, since shrinkage is a bias. Rows with gaps have only its diagonal."""
-        sample = self.problem.sample
-        cov = np.full(shrunk.shape, np.nan)
-        if self.problem.spec.formulas:
+    def _sample_cov(self) -> Floats:
+        """Return the unbiased covariance of the rows or residuals. With gaps, each pair's is from its own rows."""
+        problem, dof = self.problem, (self.n - self.means)[..., None]
+        if problem.spec.formulas:
             with suppress(RowsNeeded):
-                cov = least_squares(self.problem.cross_products.products, self.means).squares
-                cov = cov / (self.n - self.means)[..., None]
-        elif sample.rows.statistics or not sample.is_absent:
-            cov = moments(sample.rows).about(self.fitted.params[self.centre]) / (self.n - self.means)[..., None]
-        return np.where(np.eye(shrunk.shape[-1], dtype=bool), shrunk, cov)
+                return least_squares(problem.cross_products.products, self.means).squares / dof
+            return np.nan * dof
+        rows = (problem if problem.sample.rows.statistics else problem.whole).sample.rows
+        mean = self.fitted.params[self.centre]
+        cov = moments(rows).about(mean) / dof
+        has_gaps = np.isnan(cov).any(axis=(1, 2)) & (self.fitted.status <= Status.BOUNDARY)
+        for group in np.flatnonzero(has_gaps).tolist():
+            cov[group] = PartialRows(rows.only(group)).pairwise_cov(mean[group], self.means)
+        return cov
 
     def _of_noise(self, value: Floats, error: Floats, spare: Floats) -> Floats:
         """Return a residual variance's bounds, on `spare` degrees of freedom, widened for the factors' own error."""
@@ -122,8 +131,5 @@ class _Entries:
             share = spare.mean(axis=1) / rows.mean(axis=1)
             df = 2 * (value / error) ** 2 * share
             return value / share * df / scipy.special.chdtri(df, self.p)
-        unbiased = value * rows / spare
-        as_residual = unbiased * (spare / scipy.special.chdtri(spare, self.p) - 1)
-        rest = np.sqrt(np.maximum(error**2 - 2 * value**2 / rows, 0)) * rows / spare
-        margin = np.hypot(as_residual, rest * scipy.special.stdtrit(spare, self.p))
-        return unbiased + np.sign(self.p - 0.5) * margin
+        blurred = np.maximum(error * np.sqrt(rows / 2), value)  # the noise, and the error of the predicted factors
+        return blurred * rows / scipy.special.chdtri(spare, self.p) - (blurred - value)

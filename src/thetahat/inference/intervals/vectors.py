@@ -16,6 +16,7 @@ from thetahat.families.calls import generator
 from thetahat.families.domains import DomainKind
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
+from thetahat.inference.intervals import gaps
 from thetahat.inference.intervals.bootstrap import REPEATS, bca_bounds, percentiles, refitted
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
 from thetahat.inference.intervals.questions import Bounds
@@ -40,7 +41,11 @@ def of_parameter(
     n = np.reshape(n, (*np.shape(n), *entry_axes))
     closed = without_open_ends(p)
     column = closed.reshape(2, *[1] * estimates.ndim)
-    ends, method_name = _of_entries(problem, name, estimates, fitted.se[name][index], n, column, method)
+    spec = problem.spec
+    if method is None and spec.is_normal and spec.selection.missing == "use" and name not in spec.fixed:
+        ends, method_name = Bounds(gaps.bounds(problem, fitted, index, name, column), "adjusted wald")
+    else:
+        ends, method_name = _of_entries(problem, name, estimates, fitted.se[name][index], n, column, method)
 
     is_df = problem.spec.family.params[name].kind is DomainKind.SCALAR
     if method is None and is_df and name not in problem.spec.fixed:
