@@ -127,8 +127,8 @@ def _of_structures(small: Nested, large: Nested, w: Floats) -> Floats:
     matrices = small.fitted.params[[*spec.family.params][-1]][small.groups]
     dof = small.n - (small.parameters - inner.degrees_of_freedom(width)) // width  # each column's means are spent
     shares = np.ones(len(w))
-    if isinstance(small.fitted.cov, StructuredCovariance) and small.fitted.cov.pair_shares is not None:
-        shares = small.fitted.cov.pair_shares[small.groups].mean(axis=(1, 2))  # gaps leave fewer rows for each pair
+    if isinstance(small.fitted.cov, StructuredCovariance) and small.fitted.cov.gaps is not None:
+        shares = np.array([each.pair_shares.mean() for each in small.fitted.cov.gaps])[small.groups]  # of the rows
     pvalues = np.full(len(w), np.nan)
     for at in np.flatnonzero(np.isfinite(w)).tolist():
         pvalues[at] = simulated_tail(inner, outer, matrices[at], small.n[at] * shares[at], dof[at] * shares[at], w[at])

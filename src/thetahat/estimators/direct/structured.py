@@ -8,6 +8,7 @@ from thetahat.estimators.direct.elliptical import UNVERIFIED, Solution
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.estimators.direct.structured_errors import StructuredCovariance, StructuredErrors
 from thetahat.families.structures.base import Structure, Structured
+from thetahat.families.structures.gap_errors import Gaps
 from thetahat.models.moments import Moments
 from thetahat.optimize.diagnosis import listed
 from thetahat.optimize.estimates import Estimates, Status
@@ -85,18 +86,18 @@ def structured_estimates(
     status: Ints,
     fixed: Collection[str],
     free: Numbers,
-    pair_shares: Floats | None = None,
+    gaps: list[Gaps] | None = None,
 ) -> Estimates:
     """Return estimates with their errors and degrees of freedom, but without a log-likelihood or messages.
 
-    `free` is what `Structured` counts in each group, and `pair_shares` is as in `StructuredCovariance`.
+    `free` is what `Structured` counts in each group, and `gaps` is as in `StructuredCovariance`.
     """
     width = params["cov" if "cov" in params else "scatter"].shape[-1]
     for name in params.keys() - {"mean", *fixed}:
         params[name][status > Status.BOUNDARY] = np.nan
     others = sum(params[name][0].size for name in params.keys() & {"df", "mean", "loc"} if name not in fixed)
     most = structure.degrees_of_freedom(width)
-    covariance = StructuredCovariance(len(n), structure, params, n, status, frozenset(fixed), pair_shares)
+    covariance = StructuredCovariance(len(n), structure, params, n, status, frozenset(fixed), gaps)
     estimates = Estimates(status, params, StructuredErrors(covariance), covariance, np.empty(0), others + most)
     if not structure.is_maximum_likelihood:
         estimates.unestimated = most - np.broadcast_to(free, len(n))
@@ -136,7 +137,7 @@ def estimates_of_em(
     n: Floats,
     fixed: Collection[str],
     names: Sequence[Label],
-    pair_shares: Floats | None = None,
+    gaps: list[Gaps] | None = None,
 ) -> Estimates:
     """Gather each group's solution, whose `params` are the family's `parameters`, and its last step."""
     structure, status, messages, fits = solved[0][1].structure, [], [], []
@@ -150,7 +151,7 @@ def estimates_of_em(
     params = {name: np.array([each.params[at] for each, _ in solved]) for at, name in enumerate(parameters)}
     params |= {name: np.concatenate([each.extras[name] for each in fits]) for name in structure.extras}
     free = np.hstack([each.free for each in fits])
-    estimates = structured_estimates(structure, params, n, np.array(status), fixed, free, pair_shares)
+    estimates = structured_estimates(structure, params, n, np.array(status), fixed, free, gaps)
     estimates.loglik = np.array([solution.loglik for solution, _ in solved])
     estimates.messages = np.array(messages, object)
     return estimates

@@ -14,6 +14,7 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.families.structures.base import Structure
+from thetahat.families.structures.gap_errors import Gaps, LinearisedWithGaps
 from thetahat.families.structures.sampling import Linearised, entry_variances, sample_changes
 from thetahat.optimize.covariance import LazyCovariance
 from thetahat.optimize.estimates import Status
@@ -57,7 +58,7 @@ class StructuredCovariance(LazyCovariance):
     n: Floats
     status: Ints
     fixed: frozenset[str]
-    pair_shares: Floats | None = None  # (groups, p, p): the share of the rows that have both columns, if any lack one
+    gaps: list[Gaps] | None = None  # for each group, if any row lacks a cell
 
     def errors(self, name: str) -> Floats:
         """Return the standard errors of one parameter, in its own shape."""
@@ -86,10 +87,23 @@ class StructuredCovariance(LazyCovariance):
         df = self.params["df"][group] if "df" in self.params else np.inf
         return _radial(df, len(self._cov(group)), "df" not in self.fixed)
 
-    def _linearised(self, group: int) -> Linearised:
+    def _linearised(self, group: int) -> Linearised | LinearisedWithGaps:
         cov = self._cov(group)
+        if self.gaps is not None and self._counts_patterns(group):
+            return LinearisedWithGaps(
+                cov, self.params["loadings"][group], self.structure.shares_noise, self.gaps[group]
+            )
         loadings = self.params["loadings"][group] if "loadings" in self.params else np.empty((len(cov), 0))
         return Linearised(cov, loadings, self.structure.shares_noise)
+
+    def _counts_patterns(self, group: int) -> bool:
+        """Return whether each pattern of gaps adds its own information. Otherwise `_seen_shares` allow for gaps."""
+        factors = self.structure.factors
+        return self.gaps is not None and factors > 0 and self.gaps[group].is_affordable(factors)
+
+    def _mean_cov(self, group: int) -> Floats:
+        linearised = self._linearised(group) if self._counts_patterns(group) else None
+        return linearised.mean_cov if isinstance(linearised, LinearisedWithGaps) else self._cov(group)
 
     def _variances(self, name: str, group: int) -> Floats | float:
         """Return the variances of one parameter's entries, times the number of rows."""
@@ -97,7 +111,7 @@ class StructuredCovariance(LazyCovariance):
         if role == "df":
             return radial.df_change**2
         if role == "mean":
-            variances = cov.diagonal()
+            variances = self._mean_cov(group).diagonal()
         elif self.structure.has_any_correlations:
             variances = entry_variances(cov)
         elif role == "cov":
@@ -124,7 +138,7 @@ class StructuredCovariance(LazyCovariance):
             if role == "df":
                 changes[0] = radial.df_change
             elif role == "mean":
-                changes[2 : 2 + width] = np.linalg.cholesky(cov).T * np.sqrt(radial.widening)
+                changes[2 : 2 + width] = np.linalg.cholesky(self._mean_cov(group)).T * np.sqrt(radial.widening)
             else:
                 changes[:2] = np.multiply.outer(radial.size_changes, POWERS[role] * values[group])
                 changes[2 + width :] = of_scatter[role] * np.sqrt(radial.widening)
@@ -135,9 +149,9 @@ class StructuredCovariance(LazyCovariance):
 
     def _seen_shares(self, role: str, group: int) -> Floats | float:
         """Return the share of the rows that each entry is taken to rest on: those that have its columns."""
-        if self.pair_shares is None:
+        if self.gaps is None or self._counts_patterns(group):
             return 1.0
-        pairs, structure = self.pair_shares[group], self.structure
+        pairs, structure = self.gaps[group].pair_shares, self.structure
         columns = pairs.diagonal()
         if role == "mean":
             return columns

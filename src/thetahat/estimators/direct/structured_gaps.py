@@ -12,6 +12,7 @@ from thetahat.estimators.direct.elliptical import Solution, each_group, iterate_
 from thetahat.estimators.direct.structured import MaximizationStep, estimates_of_em
 from thetahat.families.completion import CELLS, completed
 from thetahat.families.structures.base import Structure, standardized
+from thetahat.families.structures.gap_errors import Gaps
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.moments import by_pattern, responses
 from thetahat.optimize.estimates import Estimates, Status
@@ -98,12 +99,12 @@ def fit_structured_with_gaps(
     rows: Rows, structure: Structure, fixed: Mapping[str, Numbers], names: Sequence[Label]
 ) -> Estimates:
     """Return each group's mean, covariance and the structure's own parameters. `names` are the columns'."""
-    solved, pair_shares = [], []
+    solved, gaps = [], []
     for group in each_group(rows):
         partial = PartialRows(group)
         solved.append(_solve(partial, structure, fixed, names))
-        pair_shares.append(partial.pair_shares)
-    return estimates_of_em(solved, ["mean", "cov"], rows.n, fixed, names, np.array(pair_shares))
+        gaps.append(Gaps(partial.patterns, partial.pattern_weights / partial.n, partial.pair_shares))
+    return estimates_of_em(solved, ["mean", "cov"], rows.n, fixed, names, gaps)
 
 
 def _solve(
@@ -116,10 +117,13 @@ def _solve(
         return _never_observed(seen_shares > 0, names), step
     divisor = rows.n - (is_mean_free and not structure.is_maximum_likelihood)
 
+    damped = _Damping()
+
     def update(mean: Floats, cov: Floats) -> tuple[Floats, Floats]:
         first, products, _ = rows.filled_sums(mean, cov)
         shift = is_mean_free * first / rows.n
-        return mean + shift, step((products - np.outer(shift, first)) / divisor + rows.uncertainty(cov) / rows.n)
+        fitted = step((products - np.outer(shift, first)) / divisor + rows.uncertainty(cov) / rows.n)
+        return mean + shift, fitted if structure.is_maximum_likelihood else damped(cov, fitted)
 
     mean = np.zeros(len(names)) if is_mean_free else fixed["mean"] - rows.origin
     variances = rows.variances(mean)
@@ -132,6 +136,21 @@ def _solve(
         solution.loglik = rows.loglik(mean, cov)
     solution.params = [mean + rows.origin, cov]
     return solution, step
+
+
+class _Damping:
+    """Shortens steps that have stopped shrinking. Shrinkage chooses its target, and EM can go to and fro between two."""
+
+    def __init__(self) -> None:
+        self.pace, self.last_size = 1.0, np.inf
+
+    def __call__(self, cov: Floats, wanted: Floats) -> Floats:
+        sd = np.sqrt(cov.diagonal())
+        size = float(np.linalg.norm((wanted - cov) / np.outer(sd, sd)))
+        if size >= self.last_size:
+            self.pace *= 0.75
+        self.last_size = size
+        return cov + self.pace * (wanted - cov)
 
 
 def _never_observed(is_seen: Bools, names: Sequence[Label]) -> Solution:
