@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from thetahat.models.objective import Objective
     from thetahat.models.regression import RegressionModel
 
-MOST_STEPS, MOST_HALVINGS = 200, 30
-SETTLED, NEARLY = 1e-9, 1e-6  # a step's squared length in standard errors; the second where rounding stops the search
+MOST_STEPS, MOST_HALVINGS = 150, 30
+PLAIN_STEPS, MEMORY, NEAR = 6, 5, 4.0  # before `_Anderson` joins in; the steps that it uses; their most squared length
+SETTLED, NEARLY = 1e-9, 1e-4  # a step's squared length in standard errors; the second where the search can go no further
 LONG_STEP = 0.02  # in a coordinate: one that gains nothing is then running off
 LONGEST_NUISANCE_STEP = 1.0
 DIFFERENCE = 1e-6  # in a nuisance coordinate, over which the information is differenced
@@ -115,20 +116,23 @@ class Ascent:
         if self.is_gaussian:
             return self._least_squares(at.quadratic, shrinker)
 
-        secant, tilt = _Secant(), np.zeros(self.objective.size)
-        for _ in range(MOST_STEPS):
+        secant, anderson, tilt = _Secant(), _Anderson(), np.zeros(self.objective.size)
+        for count in range(MOST_STEPS):
+            if self.roles.modelled and self.integrates and count:
+                tilt = self._tilt(at.quadratic.tilted(tilt), shrinker)
             quadratic = at.quadratic.tilted(tilt)
             mode = shrinker.solve(quadratic)
             step, pull, length = self._step(at._replace(quadratic=quadratic), mode, shrinker, secant)
-            is_settled = bool(length < tolerance + 1e-15 * quadratic.n)
-            if is_settled or (ahead := self._along(quadratic, step, mode, pull, tilt)) is None:
-                return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled or length < NEARLY)
-            if np.any(abs(ahead.quadratic.point[: len(step)]) > self.objective.reach):
+            if length < tolerance + 1e-15 * quadratic.n:
+                return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=True)
+            ahead = None
+            if count >= PLAIN_STEPS and (extrapolated := anderson.next_point(quadratic, mode, step, length)) is not None:
+                ahead = self._expansion(extrapolated)
+            ahead = ahead or self._along(quadratic, step, mode, pull, tilt)
+            if ahead is None or np.any(abs(ahead.quadratic.point[: len(step)]) > self.objective.reach):
                 break
-            if self.roles.modelled and self.integrates:
-                tilt = self._tilt(quadratic, shrinker)
             at = ahead
-        return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=False)
+        return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=length < NEARLY)
 
     def _step(self, at: _Expansion, mode: Mode, shrinker: Shrinker, secant: _Secant) -> tuple[Floats, Floats, float]:
         """Return Newton's step, the pull on the nuisances, and the step's squared length in standard errors."""
@@ -151,6 +155,7 @@ class Ascent:
 
     def _tilt(self, quadratic: Quadratic, shrinker: Shrinker) -> Floats:
         """Return the like of `_pull` for the formulas of dispersions."""
+        shrinker.solve(quadratic)
         is_central = self.roles.sides == 0
         cov = quadratic.covariance(shrinker.covariance()) * is_central * is_central[:, None]
         return leverage_pull(self.model, quadratic.point, self.group, cov, self.roles.modelled)
@@ -238,3 +243,30 @@ class _Secant:
                 step /= np.clip(moved @ fall / expected, 0.1, 4)
         self._last = (values, score) if is_near else None
         return np.asarray(step / max(abs(step).max() / LONGEST_NUISANCE_STEP, 1))
+
+
+class _Anderson:
+    """Extrapolates from the last few steps to where the step is 0 (Anderson, 1965).
+
+    The strengths and the leverages move with the coefficients, so that plain steps can creep, or swing to and fro.
+    """
+
+    def __init__(self) -> None:
+        self._history: list[tuple[Floats, Floats]] = []  # points and their steps
+
+    def next_point(self, quadratic: Quadratic, mode: Mode, step: Floats, length: float) -> Floats | None:
+        """Return the next point, or None if the search is not near enough its end, or is running off."""
+        point = quadratic.point.copy()
+        self._history = [*self._history[-MEMORY:], (point[: len(step)].copy(), step)] if length < NEAR else []
+        if len(self._history) < 2:
+            return None
+        information = abs(quadratic.information.diagonal())
+        information[quadratic.roles.penalised] += mode.precision
+        weights = np.sqrt(information)
+        moves, changes = np.diff(self._history, axis=0).transpose(1, 2, 0)
+        mix = np.linalg.lstsq(changes * weights[:, None], step * weights, 1e-6)[0]
+        move = step - (moves + changes) @ mix
+        if np.sum(np.square(move * weights)) > NEAR or abs(move).max() > LONGEST_NUISANCE_STEP:
+            return None
+        point[: len(step)] += move
+        return point

@@ -15,7 +15,7 @@ from thetahat.typing import Floats, Ints
 REACH, PRECISION = 30.0, 1e-5  # of a spread's coordinate
 SPANNED = 1e-10  # the share of a term's information that unpenalised columns leave, if they span it
 MOST_GROWTH = 1.0  # of a spread's coordinate in one round: a quadratic that is far from the mode can mislead
-UNDAMPED_ROUNDS = 15  # after which the spreads move only part of the way, since they may be going round in a cycle
+UNDAMPED_ROUNDS = 60  # after which the spreads move only part of the way, since they may be going round in a cycle
 
 
 class Ridge(Shrinker):
