@@ -51,6 +51,7 @@ class Candidates:
     unsuited: dict[str, str]  # the same for the others, which are shown only on request
     notes: list[str]
     preferred: list[str]  # the families that are put first if the data cannot tell them from the best
+    table: Data  # for families that are added later
 
 
 class _ReadOnce:
@@ -122,7 +123,7 @@ def candidates(data: Data, families: Families, shared: Mapping[str, object]) -> 
     refusals |= meaningless
     prefers_counts = bool(counts) and not is_listed and not (pilot and suitability.too_even_for_counts(pilot))
     shown_refusals = refusals if is_listed or structures else {}
-    return Candidates(problems, everything, shown_refusals, refusals, notes, counts if prefers_counts else [])
+    return Candidates(problems, everything, shown_refusals, refusals, notes, counts if prefers_counts else [], table)
 
 
 def _has_several_responses(table: Any, selection: Selection, has_formula: bool) -> bool:

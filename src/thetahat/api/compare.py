@@ -2,19 +2,24 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Unpack
 
 import numpy as np
 
 from thetahat.api.arguments import SharedArguments
-from thetahat.api.candidates import Families, candidates
+from thetahat.api.candidates import Candidates, Families, candidates
 from thetahat.api.criteria import scores_of
+from thetahat.api.mixture_trials import TRIED, better_mixtures, varies_in_components
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError, FitWarning, unknown
 from thetahat.families.calls import floats, public_call
+from thetahat.families.family import Family
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
 from thetahat.models.problem import Problem
+from thetahat.models.streaming.posing import pose
 from thetahat.optimize.estimates import Status
 from thetahat.results.base import require_holdable
 from thetahat.results.comparison import CRITERIA, Comparison
@@ -30,7 +35,7 @@ def compare(
     families: Families = None,
     *,
     quantiles: float | Sequence[float] | Floats | None = (),
-    criterion: str = "aicc",
+    criterion: str | None = None,
     folds: int | None = None,
     **shared: Unpack[SharedArguments],
 ) -> Comparison:
@@ -38,9 +43,11 @@ def compare(
 
     Args:
         data: As for `th.fit`.
-        families: Names or families, or "continuous" or "counts". The default is those that suit the data.
+        families: Names or families, or "continuous" or "counts". The default is those that suit the data, and
+            mixtures if even the best of those fits badly.
         quantiles: Probabilities. Each family's quantiles are shown side by side.
-        criterion: "aicc", "aic", "bic", or "kfold" for cross-validation.
+        criterion: "aicc", "aic", "bic", or "kfold" for cross-validation. The default is "aicc", or "bic" among
+            mixtures with different numbers of components.
         folds: For "kfold". The default is 10.
         shared: Any argument of `th.fit` but `debias`. Without a `resolution` it is found from the values, and 0
             takes them as exact. `link="log"` makes covariates multiply the values in every family. A list as
@@ -58,7 +65,7 @@ def compare(
         >>> th.compare(hours, ["weibull", "lognormal", "exponential"]).ranking
         ['weibull', 'lognormal', 'exponential']
     """
-    _check_criterion(criterion, folds, shared)
+    _check_criterion("aicc" if criterion is None else criterion, folds, shared)
     levels = floats(() if quantiles is None else quantiles).ravel().tolist()
     has_formula = shared.get("formula") is not None
     if levels and has_formula:
@@ -73,6 +80,10 @@ def compare(
         if levels and "trials" in rows.columns and np.less(*rows.range_of("trials")).any():
             raise DataError("quantiles has no meaning where trials vary: each row has its own.")
         fits = {name: _fitted(problem, rows) for name, problem in found.problems.items()}
+        if families is None and (mixtures := better_mixtures(fits, found.everything, partial(_fitted_like, found))):
+            fits |= mixtures
+            found.notes.append(TRIED)
+        criterion = criterion or ("bic" if varies_in_components(fit.family for fit in fits.values()) else "aicc")
         scores = scores_of([*fits.values()], found.everything, criterion, folds or FOLDS)
         columns = {f"quantile({p})": np.array([_quantile(fit, p) for fit in fits.values()]) for p in levels}
 
@@ -102,6 +113,13 @@ def _fitted(problem: Problem, all_rows: Rows) -> Fit | Fits:
     if is_outside.any():
         estimates.mark(is_outside, Status.NO_MAXIMUM, "The group has values outside the family's support.")
     return Fit(problem, estimates, 0) if problem.sample.keys is None else Fits(problem, estimates)
+
+
+def _fitted_like(found: Candidates, family: Family, like: Problem) -> Fit | Fits:
+    """Return another family's fit to the rows of one of the candidates."""
+    spec = replace(like.spec, family=family)
+    problem = Problem(spec, like.sample) if like.sample.source.is_in_memory else pose(found.table, spec)
+    return _fitted(problem, found.everything.sample.rows)
 
 
 def _quantile(fit: Fit | Fits, p: float) -> Floats:

@@ -100,7 +100,7 @@ def _components_for(singles: Mapping[str, AnyFit]) -> tuple[str, ...]:
 def _bic(fit: AnyFit, effect: Floats) -> Floats:
     """Return each group's BIC, which is infinite without an estimate."""
     estimates = fit.estimates
-    score = effect * penalty(fit.problem.sample, estimates, "bic") - 2 * estimates.loglik
+    score = effect * penalty(fit.problem, estimates, "bic") - 2 * estimates.loglik
     return np.where((estimates.status <= Status.BOUNDARY) & np.isfinite(score), score, np.inf)
 
 

@@ -1,5 +1,6 @@
 """`thetahat compare`."""
 
+import re
 from operator import methodcaller
 from typing import Annotated
 
@@ -22,14 +23,15 @@ Families = Annotated[
         help="May be repeated, or be continuous or counts. The default is all that suit.",
     ),
 ]
-Criterion = Annotated[str, typer.Option(metavar="aicc|aic|bic|kfold", help="What ranks the families.")]
+Criterion = Annotated[str | None, typer.Option(metavar="aicc|aic|bic|kfold", help="What ranks the families.")]
+OUTER_COMMA = r",(?![^(]*\))"  # one that is not inside "mixture(normal, 2)"
 Folds = Annotated[int | None, typer.Option(metavar="N", help="For kfold. The default is 10.")]
 
 
 @on_a_file
-def compare(job: Job, family: Families = None, criterion: Criterion = "aicc", folds: Folds = None) -> None:
+def compare(job: Job, family: Families = None, criterion: Criterion = None, folds: Folds = None) -> None:
     """Rank families by how well they would predict new data."""
-    names = [name.strip() for text in family or () for name in text.split(",")]
+    names = [name.strip() for text in family or () for name in re.split(OUTER_COMMA, text)]
     families = names[0] if len(names) == 1 else names or None  # a single name may be that of a kind
     if job.save and job.arguments["by"]:
         raise DataError("--save keeps one family, and with --by each group has its own best. Use thetahat fit.")

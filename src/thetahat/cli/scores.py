@@ -166,7 +166,9 @@ class Scorer:
             [name] if family.response == Response.NUMBER else [f"{name}[{label}]" for label in self._result.labels]
         )
         titles = [*centres, *(f"quantile({p})" for p in self._quantiles)]
-        return [*titles, "logpdf", "pvalue", *["unusual"] * self._explains] if self._responses else titles
+        of_values = ["logpdf", "pvalue", *["unusual"] * self._explains]
+        of_values += [f"membership_{j + 1}" for j in range(len(family.components or ()))]
+        return [*titles, *of_values] if self._responses else titles
 
     def _scores(self, rows: Table) -> dict[str, np.ndarray]:
         """Of rows that bring all that the model needs."""
@@ -188,6 +190,8 @@ class Scorer:
             ]
             if self._explains:
                 scores.append(np.array([", ".join(map(str, each)) for each in distribution.unusual_columns(values)]))
+            if result.family.components is not None:
+                scores += [*result.membership(rows).T]
         return dict(zip(self._titles, scores, strict=True))
 
     def _values(self, rows: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ Unlike an estimator, a method may depend on the prior's form and on the data, so
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from thetahat.estimators.bayes import (
     conjugate,
     defaults,
     linear,
+    mixture_draws,
     numerical,
     pooled,
     pooling,
@@ -34,6 +35,7 @@ from thetahat.models.likelihood import Likelihood
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
+from thetahat.optimize.estimates import Estimates
 from thetahat.typing import Ints
 
 UNDRAWN = (
@@ -267,6 +269,11 @@ def parameter_posterior(
     """
     request = PosteriorRequest(problem, adjust_prior, groups, may_walk)
     return choose_method(request).find(request)
+
+
+def posterior_of_fit(problem: Problem, estimates: Estimates, groups: Ints, may_walk: bool = True) -> ParameterPosterior:
+    """Return the posterior with which a fit predicts. A mixture's leaves out its spare components."""
+    return mixture_draws.of_fit(problem, estimates, groups, partial(parameter_posterior, may_walk=may_walk))
 
 
 def may_be_conjugate(spec: Specification) -> bool:

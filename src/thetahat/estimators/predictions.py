@@ -123,16 +123,16 @@ def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distri
         from thetahat.estimators.with_effects import fitted_distribution
 
         return fitted_distribution(estimates, at)
-    return _of_family(problem.spec.family, estimates.uncorrected or estimates, at)
+    return of_family(problem.spec.family, estimates.uncorrected or estimates, at)
 
 
-def _of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribution:
+def of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribution:
     """Return the family's distribution, with a limiting family's in its place for the groups that reached one."""
     of_limits: list[Distribution] = []
     choice = np.zeros(np.shape(at.groups), int)  # 0 for the family itself, and i for the i-th of `of_limits`
     for limit, reached, limit_estimates in estimates.limits:
         if reached[at.groups].any():
-            of_limits.append(_of_family(limit.family, limit_estimates, at))
+            of_limits.append(of_family(limit.family, limit_estimates, at))
             choice[reached[at.groups]] = len(of_limits)
     if len(of_limits) == 1 and choice.all():
         return of_limits[0]

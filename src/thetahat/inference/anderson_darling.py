@@ -70,6 +70,17 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
     return distance(low.reshape(by_group), high.reshape(by_group), weights)
 
 
+def of_each_group(distribution: Distribution, rows: Rows) -> Floats:
+    """Return the statistic of groups of any sizes, given each row's distribution. An empty group has 0."""
+    low, high = _span_odds(distribution, rows, None)
+    weights, found = rows.weights, np.zeros(len(rows.sizes))
+    for size in np.unique(rows.sizes[rows.sizes > 0]).tolist():
+        is_own = rows.sizes == size
+        places = rows.starts[:-1][is_own, None] + np.arange(size)
+        found[is_own] = distance(low[places], high[places], weights[places])
+    return found
+
+
 def distance(low: Floats, high: Floats, weights: Floats) -> Floats:
     """Return n·∫ (F(t) − t)² / (t·(1 − t)) dt for each group, where F spreads each row between two log odds.
 

@@ -55,10 +55,9 @@ def require_nested(smaller: Specification, larger: Specification) -> None:
             "parameters. Rank them with th.compare."
         )
     kept = {(_unnumbered(inner, name), repr(value)) for name, value in smaller.fixed.items()}
-    is_in_all = {name: name in outer.stands_for(_unnumbered(outer, name)) for name in larger.fixed}
     for name, value in larger.fixed.items():
         alike = outer.stands_for(_unnumbered(outer, name))
-        binds_all = is_in_all[name] and all(each in larger.fixed for each in alike)
+        binds_all = all(each in larger.fixed for each in alike)
         if name in outer.shares or (binds_all and (_unnumbered(outer, name), repr(value)) not in kept):
             raise DataError(f"The fits are not nested: the larger fixes {name}, and the smaller does not agree.")
 

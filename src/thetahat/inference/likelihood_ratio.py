@@ -19,6 +19,7 @@ from thetahat.families.calls import generator
 from thetahat.families.structures.kinds import FULL
 from thetahat.families.traits import Response
 from thetahat.inference import nesting
+from thetahat.inference.component_tests import simulated_pvalue
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
 from thetahat.inference.intervals import absolute, closed_forms
@@ -104,6 +105,8 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
     pvalues: Floats | None
     if has_learnt_prior:
         pvalues = with_effects.pvalues(small, large, w, df, where)
+    elif where is Nesting.FEWER_COMPONENTS:
+        pvalues = _of_components(small, large, w, df)
     elif small.problem.spec.structure != large.problem.spec.structure:
         pvalues = _of_structures(small, large, w)
     else:
@@ -118,6 +121,14 @@ def likelihood_ratio(small: Nested, large: Nested) -> LikelihoodRatio:
         return LikelihoodRatio(w[0], int(df[0]), pvalues[0])
     distinct_df = np.unique(df[np.isfinite(w)])
     return LikelihoodRatio(w, int(distinct_df[0]) if len(distinct_df) == 1 else df, pvalues)
+
+
+def _of_components(small: Nested, large: Nested, w: Floats, df: Ints) -> Floats:
+    """Return the p-values of fewer components against more, which only simulation gives."""
+    pvalues = np.full(len(w), np.nan)
+    for at in np.flatnonzero(np.isfinite(w) & (small.fitted.status[small.groups] <= Status.BOUNDARY)).tolist():
+        pvalues[at] = simulated_pvalue(small.problem, small.fitted, small.groups[at], large.problem, w[at], df[at])
+    return pvalues
 
 
 def _of_structures(small: Nested, large: Nested, w: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families.traits import Response
+from thetahat.inference import component_tests
 from thetahat.inference.structure_tests import require_nested_structures
 from thetahat.typing import Floats, GroupIndex, Ints, Numbers
 
@@ -27,6 +28,7 @@ class Nesting(Enum):
 
     INSIDE = auto()
     ON_BOUNDARY = auto()
+    FEWER_COMPONENTS = auto()
 
 
 class Part(NamedTuple):
@@ -63,13 +65,20 @@ class Part(NamedTuple):
 def check(smaller: Part, larger: Part) -> Nesting:
     """Return how the smaller model lies in the larger, or raise a `DataError` that says why it does not."""
     _require_same_rows(smaller, larger)
-    if smaller.spec.family is not larger.spec.family:
-        _require_nested_families(smaller.spec, larger.spec)
-    _require_same_fixed_values(smaller.spec, larger.spec)
+    inner, outer = smaller.spec.family, larger.spec.family
+    are_mixtures = inner is not outer and bool(inner.components or outer.components)
+    if are_mixtures:
+        component_tests.require_nested(smaller.spec, larger.spec)
+    else:
+        if inner is not outer:
+            _require_nested_families(smaller.spec, larger.spec)
+        _require_same_fixed_values(smaller.spec, larger.spec)
     if smaller.spec.structure or larger.spec.structure:
         require_nested_structures(smaller.spec, larger.spec)
     if smaller.problem.covariates or larger.problem.covariates:
         _require_nested_formulas(smaller, larger)
+    if len(component_tests.members(inner)) < len(component_tests.members(outer)):
+        return Nesting.FEWER_COMPONENTS
     return Nesting.ON_BOUNDARY if _is_on_boundary(smaller.spec, larger.spec) else Nesting.INSIDE
 
 
@@ -127,6 +136,10 @@ def _require_nested_formulas(smaller: Part, larger: Part) -> None:
     inner, outer = smaller.spec.family, larger.spec.family
     for name in inner.working:
         counterpart = name if name in outer.working and name != inner.main else outer.main
+        if outer.components is not None:
+            if name in inner.shares and name not in smaller.spec.formulas:  # a constant, which any weights can be
+                continue
+            counterpart = component_tests.counterpart(inner, outer, name)
         if not _covers(larger, counterpart, smaller, name):
             raise DataError(
                 f"The fits are not nested: the larger one's {counterpart} cannot take every form that the smaller's "

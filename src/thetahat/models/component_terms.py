@@ -55,18 +55,23 @@ def log_total(joint: Floats) -> Floats:
 
 @over_rows
 def component_totals(model: Likelihood, points: Floats, groups: Ints) -> Floats:
-    """Return the weighted sums over the rows that show whether a component has collapsed, as (4, points, components).
+    """Return the weighted sums over the rows that show whether a component has collapsed, as (6, points, components).
 
     They are of: the membership; minus the log of the other components' membership; the membership in rows whose
-    value is bounded on both sides; and that times the component's log density there.
+    value is bounded on both sides; that times the component's log density there; the membership in truncation
+    windows; and that times the component's log probability of them.
     """
-    totals = np.zeros((4, len(points), len(model.family.shares)))
+    totals = np.zeros((6, len(points), len(model.family.shares)))
     for kind, rows, sign in model.sample.parts:
-        for block, (log_weights, log_probabilities) in log_terms(model, rows, kind, points, groups) if sign > 0 else ():
+        for block, (log_weights, log_probabilities) in log_terms(model, rows, kind, points, groups):
             joint = log_weights + log_probabilities
             memberships = np.nan_to_num(np.exp(joint - log_total(joint)))
             weights = rows["w"][block.rows] if "w" in rows.columns else 1.0
             masses = memberships * weights
+            if sign < 0:
+                totals[4, block.problems] += block.sum(masses.T)
+                totals[5, block.problems] += block.sum(np.where(masses > 0, masses * log_probabilities, 0).T)
+                continue
             each = [masses, -np.log(np.maximum(1 - memberships, 1e-16)) * weights]
             if kind in ("exact", "between"):
                 log_densities = log_probabilities + _log_stretch(model, rows, kind, block)

@@ -13,7 +13,7 @@ from thetahat.families.calls import public_call
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.traits import Response
 from thetahat.report import tables
-from thetahat.typing import Numbers
+from thetahat.typing import Floats, Numbers
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -205,6 +205,26 @@ class Result(ABC, Generic[Number, Text, Same]):
         if filling.is_dask(rows):
             return filling.filled_lazily(rows, self.labels, cast(Self, self.without_data()).impute)
         return imputing.impute(self, rows)
+
+    @public_call
+    def membership(self, rows: Data = None) -> Floats:
+        """Return each row's probability of having come from each component of a mixture.
+
+        Args:
+            rows: Values, or a table with the response and any covariates, groups and censoring. The default is the
+                rows that were fitted.
+
+        Returns:
+            An array of (rows, components), in which each row sums to 1. A row without a value has NaN.
+
+        Example:
+            >>> fit = th.fit([0, 1, 1, 2, 8, 9, 10, 12], "mixture(poisson, 2)")
+            >>> fit.membership([0, 4, 9]).round(1).tolist()
+            [[1.0, 0.0], [0.4, 0.6], [0.0, 1.0]]
+        """
+        from thetahat.results.membership import membership
+
+        return membership(self, rows)
 
     @public_call
     def plot(self, kind: str | None = None, **options: object) -> Figure:

@@ -122,7 +122,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
         return self._posterior
 
     def _find_posterior(self) -> ParameterPosterior:
-        from thetahat.estimators.posteriors import parameter_posterior
+        from thetahat.estimators.posteriors import posterior_of_fit
 
         self.require_unchanged()
         with threads.one_blas_thread():
@@ -136,7 +136,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
 
                 posterior = clusters_posterior(self.problem, self.estimates)
             elif self.kept is None:
-                posterior = parameter_posterior(self.problem, groups=self._groups)
+                posterior = posterior_of_fit(self.problem, self.estimates, self._groups)
             else:
                 posterior = self.kept.posterior_of(self.problem, self._groups)
         if isinstance(self.group_index, int) and posterior.faults[self.group_index]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
-from thetahat.estimators.posteriors import may_be_conjugate, parameter_posterior
+from thetahat.estimators.posteriors import may_be_conjugate, posterior_of_fit
 from thetahat.families.traits import Response
 from thetahat.inference.effects.intervals import MarginalIntervals
 from thetahat.inference.intervals import Intervals, Question
@@ -63,7 +63,7 @@ def posterior(
         return NOT_DRAWN
     try:
         solvable = problem if earlier is None else earlier.solvable(problem)
-        found = parameter_posterior(solvable, groups=groups if is_small else groups[:0], may_walk=False)
+        found = posterior_of_fit(solvable, estimates, groups if is_small else groups[:0], may_walk=False)
     except DataError as error:
         return str(error)
     if isinstance(found, WeightedDraws) and (found.needs_nuts or not is_small):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,12 +17,14 @@ from thetahat.errors import DataError
 from thetahat.estimators import predictions
 from thetahat.families.registry import named
 from thetahat.families.traits import Response
+from thetahat.inference.membership import of_fit, of_posterior
 from thetahat.inference.scoring import values_of
 from thetahat.models.formulas import conditions, factors
 from thetahat.models.formulas.predictors import response_of, response_values
 from thetahat.models.problem import by_name
 from thetahat.models.selecting import selected
 from thetahat.models.specification import Specification
+from thetahat.report.protocols import is_fit, is_posterior
 from thetahat.results.imputing import response_names
 
 if TYPE_CHECKING:
@@ -40,10 +43,10 @@ def membership(result: Result, data: Data) -> Floats:
         at, rows = predictions.own_rows(problem, result.group_index)
         if family.response is Response.VECTOR:
             return _of_vectors(result, at, values_of(problem.sample, rows))
-        return result.membership_at(at, rows)
+        return _of_numbers(result, at, rows)
 
     data, censoring = unpacked(data, Selection())
-    table = as_rows(data, problem.names_read)
+    table = as_rows([data] if isinstance(data, Real) else data, problem.names_read)
     if family.response is Response.VECTOR:
         if table.names == ["data"] and len(table) == len(problem.sample.labels) > 1:  # one row, without names
             table = as_rows(table.numbers("data")[None], ())
@@ -52,8 +55,15 @@ def membership(result: Result, data: Data) -> Floats:
 
     at = predictions.place(problem, result.group_index, table)
     rows, is_known = _observed(problem, table, censoring)
-    found = result.membership_at(at, rows)
-    return np.where(is_known[:, None], found, np.nan)
+    return np.where(is_known[:, None], _of_numbers(result, at, rows), np.nan)
+
+
+def _of_numbers(result: Result, at: predictions.Conditions, rows: Rows) -> Floats:
+    if is_fit(result):
+        result.require_estimates()
+        return of_fit(result.problem.spec.family, result.estimates, at, rows)
+    assert is_posterior(result)
+    return of_posterior(result.parameter_posterior, at, rows)
 
 
 def _of_vectors(result: Result, at: predictions.Conditions, values: Floats) -> Floats:

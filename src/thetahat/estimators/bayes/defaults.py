@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from thetahat.errors import DataError
+from thetahat.estimators.bayes import mixture_priors
 from thetahat.estimators.bayes.conjugate import member
 from thetahat.estimators.bayes.label_priors import LEVEL_SD, with_label_defaults
 from thetahat.estimators.bayes.predictor_priors import Predictor, with_predictor_priors
@@ -66,6 +67,10 @@ def with_formula_defaults(prior: Prior, model: Likelihood, groups: Ints) -> Prio
     """Return `prior` with the defaults of linear formulas, for the given groups."""
     if not prior.joint and isinstance(model, RegressionModel):
         covered = {model.names[place] for place in prior.covered}
+        if model.family.components is not None:
+            lacking = [name for name in model.bases if covered.isdisjoint(model.titles(name))]
+            normals = [mixture_priors.of_predictor(model, name, _default(model, 0, name)) for name in lacking]
+            return replace(prior, predictors=normals)
         predictors = [_predictor(model, name) for name in model.bases if not covered.issuperset(model.titles(name))]
         prior = with_predictor_priors(prior, model, [each for each in predictors if each is not None], groups)
     return prior if model.family.levels is None else with_label_defaults(prior, model, groups)
@@ -113,6 +118,11 @@ def _of_curves(model: RegressionModel, places: dict[str, int]) -> list[Term]:
 
 def _default(model: Likelihood, place: int, name: str) -> Term:
     """Return the prior that a parameter of the family has when it has no formula."""
+    usual = _usual_default(model, place, name)
+    return usual if model.family.components is None else mixture_priors.proper_default(model, name, usual)
+
+
+def _usual_default(model: Likelihood, place: int, name: str) -> Term:
     family, sketch = model.family, model.sample.typical.sketch
     domain = {**family.working, **family.params}[name]
     rule = _rule(family, name)

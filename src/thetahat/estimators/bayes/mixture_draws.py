@@ -8,9 +8,9 @@ to 1, so this is exact however much the copies overlap. The draws are then put i
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, combinations, permutations, product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -32,6 +32,12 @@ if TYPE_CHECKING:
 
 MOST_PERMUTATIONS = 24  # beyond them only swaps of two components are counted, as the others overlap far less
 SPARE_WEIGHT = 1e-100  # stands for 0, which has no coordinate
+
+
+class Solver(Protocol):
+    """`parameter_posterior`, with any of its options."""
+
+    def __call__(self, problem: Problem, *, groups: Ints) -> ParameterPosterior: ...
 
 
 def searches(target: Penalised, groups: Ints) -> Iterator[tuple[int, Runs]]:
@@ -65,7 +71,7 @@ class MixturePosterior(GroupPosterior):
         total, points = own, self.whole(free)
         for order in self._orders:
             moved = self._places.permuted(points, np.broadcast_to(order, (len(points), len(order))))
-            total = np.logaddexp(total, self._near.log_densities(self._places.in_frames_of(moved, self.peak))[0])
+            total = np.logaddexp(total, self._near.log_densities(moved[:, : free.shape[1]])[0])
         return super().log_density(free) + np.nan_to_num(own - total)
 
     def values(self, free: Floats) -> Floats:
@@ -86,16 +92,14 @@ def _other_orders(sets: list[list[int]]) -> list[Ints]:
     return [np.array(each)[np.argsort(places)] for each in arrangements]
 
 
-def of_fit(
-    problem: Problem, estimates: Estimates, groups: Ints, solve: Callable[[Problem, Ints], ParameterPosterior]
-) -> ParameterPosterior:
+def of_fit(problem: Problem, estimates: Estimates, groups: Ints, solve: Solver) -> ParameterPosterior:
     """Return the posterior that a fit predicts with, which leaves out a group's spare components.
 
     `solve` gives the posterior of some groups of a problem.
     """
     smaller = [each for each in supported_mixtures(problem, estimates) if each.groups[groups].any()]
     has_spare = np.any([np.zeros(len(groups), bool), *(each.groups[groups] for each in smaller)], axis=0)
-    whole = solve(problem, groups[~has_spare])
+    whole = solve(problem, groups=groups[~has_spare])
     for each in smaller:
         own = groups[each.groups[groups]]
         theirs = of_fit(each.problem, each.estimates, own, solve)

@@ -8,19 +8,23 @@ import numpy as np
 import scipy
 
 from thetahat.estimators.bayes.conjugate import member
-from thetahat.estimators.bayes.priors import Prior, Term
+from thetahat.estimators.bayes.priors import PredictorPrior, Prior, Term
+from thetahat.families.sketch import NORMAL_IQR, Sketch
 from thetahat.families.transforms import guesses
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import ZERO, Expr, symbol
+from thetahat.models.links import LINKS
 
 if TYPE_CHECKING:
     from thetahat.models.coordinates import Coordinates
     from thetahat.models.likelihood import Likelihood
+    from thetahat.models.regression import RegressionModel
     from thetahat.typing import Floats
 
 RANGES = 2.0  # the sd of a location, in ranges of the data; Richardson and Green (1997) have 1
 SDLOG = 3.0  # of a positive parameter, about what one component would have
+LOG_ODDS_SD = 2.5  # of a weight with a formula
 WIDE = 10.0  # the sd of another real parameter, as a multiple of its likely size
 
 
@@ -43,7 +47,7 @@ def proper_default(model: Likelihood, name: str, usual: Term) -> Term:
     sketch = model.sample.typical.sketch
     if own.support.low > family.support.low:  # it describes only some of the values
         least = np.where(sketch.values > own.support.low, sketch.values, sketch.max[:, None]).min(axis=1)
-        sketch = type(sketch)(np.maximum(sketch.values, least[:, None]), least, sketch.max)
+        sketch = Sketch(np.maximum(sketch.values, least[:, None]), least, sketch.max)
     guessed = dict(zip(own.params, guesses(own, sketch)[0], strict=True))
     if own.form:
         guessed |= dict(zip(own.form.params, own.form.from_own(**guessed), strict=True))
@@ -58,6 +62,32 @@ def proper_default(model: Likelihood, name: str, usual: Term) -> Term:
     values = sketch.log if own.log_link == "identity" else sketch
     span = np.fmax(values.max - values.min, values.sd)
     return Term(usual.places, member("normal", (values.min + values.max) / 2, RANGES * span))
+
+
+def of_predictor(model: RegressionModel, name: str, without_formula: Term) -> PredictorPrior:
+    """Return a wide normal on a linear formula's coordinates, whose columns are centred and of size 1.
+
+    It is centred on a constant, and as wide as the parameter's prior is without a formula.
+    """
+    basis, coordinates, groups = model.bases[name], model.coordinates, np.arange(len(model.n))
+    centre, sd = np.zeros(len(groups)), np.full(len(groups), LOG_ODDS_SD)
+    if name not in model.family.shares and without_formula.distribution is not None:
+        ends = without_formula.distribution.inverse_cdf(np.array([[0.25], [0.5], [0.75]]))
+        low, middle, high = np.asarray(LINKS[model.links[name]].forward(ends))
+        centre, sd = middle + 0 * centre, (high - low) / NORMAL_IQR + 0 * sd
+    if basis.design.offset is not None:
+        centre = centre - basis.design.offset.mean()
+    origin, unit = np.zeros(len(groups)), np.ones(len(groups))
+    if name in coordinates.framed:
+        at = model.size + coordinates.origin_place(name)
+        origin, unit = model.starts(groups)[0][:, at : at + 2].T
+
+    level = np.linalg.solve(basis.to_coefficients, np.isin(np.arange(basis.size), basis.design.unity))
+    root = np.eye(basis.size) * (unit / sd)[:, None, None]
+    log_constant = -basis.size * (np.log(sd) + m.LOG_SQRT_2PI) - basis.log_stretch
+    places = [model.names.index(title) for title in model.titles(name)]
+    span = model.layout.span(coordinates.free.index(name))
+    return PredictorPrior(places, [], span, root, np.outer((centre - origin) / sd, level), log_constant)
 
 
 def log_weights_mass(prior: Prior, model: Likelihood) -> float:

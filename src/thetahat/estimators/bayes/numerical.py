@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.data.progress import tracked
-from thetahat.estimators.bayes import far_tails, importance, nuts
+from thetahat.estimators.bayes import far_tails, importance, mixture_draws, nuts
 from thetahat.estimators.bayes.importance import Weighted
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
@@ -89,6 +89,8 @@ def weighted_draws(
             continue
         posterior = GroupPosterior(target, group, best.points)
         modes = within_bounds(posterior, distinct_modes(runs, model.size))
+        if model.mixture is not None:
+            posterior = mixture_draws.MixturePosterior(target, group, best.points, modes)
         if names := improper_parameters(posterior, runs, modes):
             found.faults[group] = IMPROPER.format(listed(names))
         elif start := _sample_by_importance(found, posterior, modes, seed):
@@ -111,6 +113,9 @@ def _searches(model: Likelihood, prior: Prior, groups: GroupIndex | Ints) -> Ite
     """Yield each of the groups that has rows, with the runs of its search for modes under a prior without kinks."""
     smooth = Penalised(model, rounded(prior), of_coordinates=True)
     wanted = np.intersect1d(np.arange(len(model.n))[groups], np.flatnonzero(model.n))
+    if model.mixture is not None:
+        yield from mixture_draws.searches(smooth, wanted)
+        return
     for batch, runs in search(smooth, wanted):
         runs = moved_inside(smooth, runs, batch)
         for at, group in enumerate(batch.tolist()):
@@ -193,6 +198,7 @@ def _sample_by_nuts(found: WeightedDraws, starts: list[_NutsStart], seed: int) -
 
 def _record(found: WeightedDraws, posterior: GroupPosterior, drawn: SamplerOutput) -> None:
     found.record(posterior.group, drawn, posterior.values, is_proper=not posterior.target.prior.improper)
+    found.log_evidence[posterior.group] += posterior.log_evidence_offset
 
 
 def _plan_nodes(found: WeightedDraws, group: int, drawn: SamplerOutput) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from thetahat.estimators.bayes import mixture_priors
 from thetahat.estimators.bayes.priors import Prior, Term
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import wrapped
@@ -308,7 +309,9 @@ def _call_with_prior(
 @cache
 def _log_jacobian(coordinates: Coordinates, with_derivatives: bool) -> Kernel:
     """Return the kernel of log |det ∂parameters/∂coordinates|, leaving out the parameters that have linear formulas."""
-    if coordinates.form and not coordinates.is_regression:
+    if coordinates.family.components is not None:
+        total = mixture_priors.log_jacobian(coordinates)
+    elif coordinates.form and not coordinates.is_regression:
         # The coordinates are those of another parameterisation, of one or two parameters. Priors are on the family's.
         params = zip(coordinates.family.params, coordinates.params, strict=True)
         free = [param for name, param in params if name not in coordinates.held]

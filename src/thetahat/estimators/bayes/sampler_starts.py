@@ -32,6 +32,11 @@ class Modes(NamedTuple):
 class GroupPosterior:
     """One group's posterior as a function of the k free coordinates. The constants stay as they are at its peak."""
 
+    @property
+    def log_evidence_offset(self) -> float:
+        """What the log evidence is above the log of the integral of `log_density`."""
+        return 0.0
+
     def __init__(self, target: Penalised, group: int, peak: Floats) -> None:
         self.target = target
         self.group = group

@@ -58,6 +58,7 @@ class UnivariateMixture(Family):
             form=_form(components),
             limits=Limits(components, maker),
             aliases=_aliases(components),
+            priors=_priors(components),
             for_lifetimes=any(family.for_lifetimes for family in families),
             components=components,
             shares=components.weights,
@@ -273,6 +274,14 @@ def _aliases(components: Components) -> dict[str, tuple[str, float]]:
         alias if name in components.shared else components.title(alias, j): (components.title(name, j), power)
         for j, family in enumerate(components.families)
         for alias, (name, power) in family.aliases.items()
+    }
+
+
+def _priors(components: Components) -> dict[str, str | float]:
+    return {
+        components.title(name, j): rule
+        for j, family in enumerate(components.families)
+        for name, rule in family.priors.items()
     }
 
 

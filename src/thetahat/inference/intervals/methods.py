@@ -12,12 +12,13 @@ import numpy as np
 from thetahat.errors import DataError, unknown
 from thetahat.estimators.base import BiasCorrection
 from thetahat.estimators.registry import choose_estimator
+from thetahat.estimators.supported import supported_mixtures
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families.traits import Response
 from thetahat.inference import clustered, robust
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
-from thetahat.inference.intervals import absolute, closed_forms, clusters, large, structured, vectors
+from thetahat.inference.intervals import absolute, closed_forms, clusters, large, mixtures, structured, vectors
 from thetahat.inference.intervals.bootstrap import bootstrap
 from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.intervals.likelihood import LikelihoodIntervals, has_supremum
@@ -125,6 +126,17 @@ class Intervals:
 
     def bounds(self, question: Question, p: Floats, method: str | None) -> Bounds:
         """Return the values that the truth is below with the probabilities `p`, a column without 0 or 1."""
+        if self._smaller:
+            return mixtures.bounds(self._smaller, partial(self._bounds, p=p, method=method), question, p, method)
+        return self._bounds(question, p, method)
+
+    @cached_property
+    def _smaller(self) -> list[mixtures.Smaller]:
+        """The mixtures that groups with spare components came to."""
+        found = supported_mixtures(self.problem, self.fitted) if self.problem.spec.family.components else []
+        return [mixtures.Smaller(each, Intervals(each.problem, each.estimates)) for each in found]
+
+    def _bounds(self, question: Question, p: Floats, method: str | None) -> Bounds:
         problem, is_robust = self.problem, self.problem.spec.cov == "robust"
         if method == "wald":
             return self._wald_bounds(question, p)
@@ -148,6 +160,11 @@ class Intervals:
 
     def pvalues(self, question: Question, method: str | None = None) -> Floats:
         """Return the two-sided p-values of coefficients' being 0, by the methods that `bounds` takes for them."""
+        if self._smaller:
+            return mixtures.pvalues(self._smaller, partial(self._pvalues, method=method), question, method)
+        return self._pvalues(question, method)
+
+    def _pvalues(self, question: Question, method: str | None) -> Floats:
         if method == "wald":
             return self._wald(question).pvalues()
         if self.is_gaussian_exact:

@@ -27,7 +27,11 @@ class Smaller(NamedTuple):
 
 
 def bounds(
-    smaller: Sequence[Smaller], of_whole: Callable[[Question], Bounds], question: Question, p: Floats, method: str | None
+    smaller: Sequence[Smaller],
+    of_whole: Callable[[Question], Bounds],
+    question: Question,
+    p: Floats,
+    method: str | None,
 ) -> Bounds:
     """Return each quantity's bounds from its group's own mixture. A spare component's are NaN, which is open."""
     values = np.full((len(p), len(question.groups)), np.nan)

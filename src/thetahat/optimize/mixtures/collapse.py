@@ -23,7 +23,8 @@ def has_collapsed(model: Likelihood, pool: Likelihood, places: Places, points: F
     can_narrow = np.array([_can_narrow(places, j) for j in range(len(places.components))])
     if model.family.support.whole or not (can_narrow.any() and len(points)):
         return np.zeros(len(points), bool)
-    memberships, loss, rows, log_density = component_totals(model, points, groups)
+    memberships, loss, rows, log_density, windows, log_window = component_totals(model, points, groups)
+    log_density = log_density - rows * log_window / np.maximum(windows, 1e-300)  # given that a row is seen at all
     n = model.n[groups, None]
     gain = loss + n * np.log1p(-np.minimum(memberships / n, 1 - 1e-16))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,10 +30,10 @@ class Places:
             number, such as "eta mean" or "unit mean".
         shared: The columns of the shared parameters.
         weighted: The components whose weights can move. The last is the reference, which has no coordinate.
-        sets: The components that could swap places.
+        sets: The components that could swap places. They agree in their fixed values, formulas and any `priors`.
     """
 
-    def __init__(self, model: Likelihood) -> None:
+    def __init__(self, model: Likelihood, priors: Mapping[str, object] | None = None) -> None:
         assert model.family.components is not None
         self.components = components = model.family.components
         self.size = model.size
@@ -60,7 +61,7 @@ class Places:
         formulas = {name: (model.links[name], basis.design.names) for name, basis in model.bases.items()}
         formulas = {name: formula for name, formula in formulas.items() if name not in components.weights}
         curves = {name: id(curve) for name, curve in model.curves.items()}  # equal formulas are one object
-        self.sets = components.exchangeable({**model.fixed, **formulas, **curves})
+        self.sets = components.exchangeable({**model.fixed, **formulas, **curves, **(priors or {})})
 
     def own(self, component: int) -> Ints:
         """Return all the columns of a component, other than its weight's."""
@@ -144,18 +145,30 @@ class Places:
 
     def order(self, model: Likelihood, points: Floats, groups: Ints) -> Ints:
         """Return the order of each point's components. A regression's is taken at the means of its covariates."""
-        rows = model.sample.typical
-        coordinates = model.coordinates
-        names = [name for name in model.column_names(rows) if name in model.family.known or name.startswith("column ")]
-        at, columns = model.at_level(points), {}
-        if names or coordinates.is_regression:
-            totals = np.zeros((len(points), len(coordinates.columns) + len(names)))
-            weights = rows.weights
-            for block in each_block(rows, groups, 2**15):
-                of_rows, data = model.at_rows(rows, block, points)
-                values = np.column_stack([of_rows, *(data[name] for name in names)])
-                totals[block.problems] += block.sum(values * weights[block.rows, None])
-            at, means = np.hsplit(totals / rows.n[groups, None], [len(coordinates.columns)])
-            columns = dict(zip(names, means.T, strict=True))
+        return self._order_at(model, *_at_means(model, points, groups))
+
+    def order_of_draws(self, model: Likelihood, points: Floats, group: int) -> Ints:
+        """Return `order` for many points of one group. The means are linear in a point, so few need the rows."""
+        width = points.shape[1]
+        of_axes, columns = _at_means(model, np.eye(width), np.full(width, group))
+        return self._order_at(model, points @ of_axes, {name: means[:1] for name, means in columns.items()})
+
+    def _order_at(self, model: Likelihood, at: Floats, columns: dict[str, Floats]) -> Ints:
         known = {name: np.ceil(columns[name]) for name in model.family.known}
-        return order_of(self.components, self.sets, coordinates.parameters(list(at.T), columns) | known)
+        return order_of(self.components, self.sets, model.coordinates.parameters(list(at.T), columns) | known)
+
+
+def _at_means(model: Likelihood, points: Floats, groups: Ints) -> tuple[Floats, dict[str, Floats]]:
+    """Return the means over each point's rows of the coordinates' columns, and of the data's that parameters use."""
+    rows, coordinates = model.sample.typical, model.coordinates
+    names = [name for name in model.column_names(rows) if name in model.family.known or name.startswith("column ")]
+    if not (names or coordinates.is_regression):
+        return model.at_level(points), {}
+    totals = np.zeros((len(points), len(coordinates.columns) + len(names)))
+    weights = rows.weights
+    for block in each_block(rows, groups, 2**15):
+        of_rows, data = model.at_rows(rows, block, points)
+        values = np.column_stack([of_rows, *(data[name] for name in names)])
+        totals[block.problems] += block.sum(values * weights[block.rows, None])
+    at, means = np.hsplit(totals / rows.n[groups, None], [len(coordinates.columns)])
+    return at, dict(zip(names, means.T, strict=True))

@@ -178,7 +178,7 @@ class _Search:
             runs = runs.pick(0)._replace(points=runs.points[0, :, :-1], origins=runs.origins[0, :, :-1])
             points = self.places.without(runs.points, dropped)
 
-        is_usable = np.isfinite(runs.value) & (~runs.is_stuck | (runs.spent & (not is_final)))
+        is_usable = np.isfinite(runs.value) & ~(runs.is_stuck & runs.walled & (is_final | ~runs.spent))
         is_usable &= ~runs.is_escaped | model.is_bounded
         is_usable[is_usable] = ~has_collapsed(model, self.pool, self.places, points[is_usable], groups[is_usable])
         if not is_final:  # so that whatever is built on a failed run is built on its start

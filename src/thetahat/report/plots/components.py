@@ -82,7 +82,9 @@ def density(canvas: Canvas, view: View) -> None:
 
 def _grid(axes: Axes, view: View, components: list[Component]) -> Floats:
     """Return values that span the components. The axis becomes logarithmic if they differ much in size."""
-    ends = np.array([[np.median(each.distribution.quantile(p)) for p in (CENTRAL, 0.5, 1 - CENTRAL)] for each in components])
+    ends = np.array(
+        [[np.median(each.distribution.quantile(p)) for p in (CENTRAL, 0.5, 1 - CENTRAL)] for each in components]
+    )
     low, middle, high = ends[:, 0].min(), ends[:, 1].min(), ends[:, 2].max()
     if view.discrete:
         return np.unique(np.round(np.linspace(low, high, marginal.POINTS)))

@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from thetahat.families.traits import Response
-from thetahat.report.plots import clusters, effects, labels, marginal, parameters, regression, responses, vectors
+from thetahat.report.plots import (
+    clusters,
+    components,
+    effects,
+    labels,
+    marginal,
+    parameters,
+    regression,
+    responses,
+    vectors,
+)
 from thetahat.report.plots.view import View
 
 Panel = Callable[..., None]  # takes the canvas, the view, and then its own options
@@ -27,10 +37,22 @@ def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
         kinds |= _of_clusters(view)
     else:
         kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
+    if view.family.components is not None and view.family.response == Response.NUMBER and len(view.results) == 1:
+        kinds = _with_components(view, kinds)
     kinds["effects"] = _Kind(effects.effects, view.problem.spec.has_grouped_terms and len(view.results) == 1)
     suitable = {name: kind.panel for name, kind in kinds.items() if kind.suits}
     usual = [name for name in suitable if kinds[name].is_usual]
     return suitable, usual or list(suitable)[:1]
+
+
+def _with_components(view: View, kinds: dict[str, _Kind]) -> dict[str, _Kind]:
+    """Return a mixture's panels. Those that show its components come first, in the place of the whole's."""
+    if components.has_curves(view):
+        return (
+            {"components": _Kind(components.curves, True)} | kinds | {"curve": kinds["curve"]._replace(is_usual=False)}
+        )
+    own = _Kind(components.density, view.family.tails is not None or not view.is_censored)
+    return {"components": own} | kinds | {"density": kinds["density"]._replace(is_usual=False)}
 
 
 def _of_several_responses(view: View) -> dict[str, _Kind]:

@@ -53,6 +53,7 @@ def _write_values(estimates: Estimates, pick: slice) -> Fields:
             "family": limit.family.name,
             "groups": numbers(np.flatnonzero(is_reached[pick])),
             "estimates": _write_values(of_limit, pick),
+            **({"without": sorted(limit.vanishing)} if limit.vanishing else {}),
         }
         for limit, is_reached, of_limit in estimates.limits
         if is_reached[pick].any()
@@ -196,9 +197,12 @@ def is_spread(name: str, regression: RegressionModel) -> bool:
 def _find_limit(node: Node, family: Family, regression: RegressionModel | None) -> tuple[Limit, RegressionModel | None]:
     """Return the limit that the file names, with its own regression."""
     name, names = node["family"].text(), [*node["estimates"]["params"].fields()]
+    without = {each.text() for each in node["without"].entries()} if node.optional("without") else set()
     for limit, of_limit in _limits(family, regression):
-        if limit.family.name == name and (
-            of_limit is None or of_limit.names == [name for name in names if not is_spread(name, of_limit)]
+        if (
+            limit.family.name == name
+            and limit.vanishing == without
+            and (of_limit is None or of_limit.names == [name for name in names if not is_spread(name, of_limit)])
         ):
             return limit, of_limit
     raise node["family"].error(f"a limit of {family.name}")

@@ -12,6 +12,7 @@ from thetahat.families import catalog
 from thetahat.families.distribution import Conditional
 from thetahat.families.family import Family
 from thetahat.families.joint import JOINT
+from thetahat.families.mixtures.making import mixture_from
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
@@ -48,6 +49,8 @@ def read_family(node: Node, families: Families) -> Family:
     name = node.text()
     if name in catalog.NAMES:
         return catalog.named(name)
+    if name not in families and name.startswith("mixture("):
+        return mixture_from(name, families)
     if name not in families:
         raise DataError(
             f"The saved model uses the family {name[:80]!r}, which is not built in. "
