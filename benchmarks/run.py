@@ -9,6 +9,7 @@ import fits
 import growth
 import inference
 import processes
+import random_effects
 import regression
 import responses
 import vectors
@@ -22,6 +23,7 @@ TABLES = {
         "responses": responses.races,
         "absolute": absolute.races,
     },
+    "Random effects": {"effects": random_effects.races},
     "Intervals, posteriors and comparing": {
         "small": inference.small_samples,
         "bayes": inference.bayes,

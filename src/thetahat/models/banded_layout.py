@@ -77,7 +77,7 @@ class BandedLayout(Layout):
 
     def _of_problem(self, rows: Rows, points: Floats, groups: Ints, jets: RowJets, problem: int) -> Packed:
         """Return one problem's sums. Its rows are cut into pieces that are added in order, whatever the threads."""
-        in_order = len(rows) == self._table_length and len(rows.sizes) == 1
+        in_order = len(rows) == self.table_length and len(rows.sizes) == 1
         blocks = Blocks(rows, groups[problem : problem + 1], BLOCK_ROWS, in_order)
         wide, q = self._wide_size, len(self.bases)
         own = points[problem, : self.size]

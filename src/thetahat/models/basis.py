@@ -16,10 +16,13 @@ from thetahat.models.formulas.design import Design, Sparse
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array, lil_array
+
     from thetahat.data.source import Passes
     from thetahat.models.problem import Problem
 
 GLIMPSE = 2048  # rows, from which centres and scales are taken
+MANY_LEVELS = 200
 ILL_CONDITIONED = 1e-5  # the least eigenvalue of the columns' correlations
 COLLINEAR = 1e-13  # what is new in a column, as a share of its size
 
@@ -51,6 +54,7 @@ class Basis:
 
     shift: Floats | None = None  # times the coordinates, what centring took from a predictor that `is_level_free`
 
+    has_many_levels = False  # whether its sparse pieces have so many columns that a square of them would be slow
     is_penalised = False  # whether a learnt prior shrinks some columns, which may then outnumber the rows
 
     def __init__(self, design: Design, rows: np.ndarray, passes: Passes | None = None, param: str = "") -> None:
@@ -79,13 +83,34 @@ class Basis:
                 mixing = self._orthogonalise(fold, sizes, len(rows) if passes is None else int(passes.sizes.sum()))
         self.scales = 1 / sizes if mixing is None else np.ones(len(sizes))
 
-        self.to_coefficients = np.eye(self.size)
-        self.to_coefficients[np.ix_(self.places, self.places)] = np.diag(self.scales) if mixing is None else mixing
-        shift = self._centres @ self.to_coefficients[self.places[self._numeric]]
-        self.to_coefficients[design.unity] -= shift
+        mixing = np.diag(self.scales) if mixing is None else mixing
+        shift = self._centres @ mixing[self._numeric]
         if design.is_level_free and not design.unity:
-            self.shift = shift
-        self._sparse_frames = [self._frame_sparse(piece, rows) for piece in design.sparse]
+            self.shift = np.bincount(self.places, shift, self.size)
+        self.has_many_levels = self.size - len(self.places) >= MANY_LEVELS and not self.is_penalised
+        matrix = scipy.sparse.eye_array(self.size, format="lil") if self.has_many_levels else np.eye(self.size)
+        matrix[np.ix_(self.places, self.places)] = mixing
+        matrix[np.ix_(design.unity, self.places)] -= shift[None].repeat(len(design.unity), axis=0)
+        self._sparse_frames = [self._frame_sparse(piece, rows, matrix) for piece in design.sparse]
+        if self.has_many_levels:
+            self._sparse_transform = matrix.tocsr()
+        else:
+            self.to_coefficients = matrix
+
+    @property
+    def transform(self) -> Floats | csr_array:
+        """The same as `to_coefficients`, but sparse if the basis `has_many_levels`."""
+        return self._sparse_transform if self.has_many_levels else self.to_coefficients
+
+    @cached_property
+    def to_coefficients(self) -> Floats:
+        """The matrix from coordinates to coefficients. With many levels it is written out only when it is needed."""
+        return np.asarray(self._sparse_transform.toarray())
+
+    def coordinates_of(self, coefficients: Floats) -> Floats:
+        """Return the coordinates that give these coefficients."""
+        solve = scipy.sparse.linalg.spsolve if self.has_many_levels else np.linalg.solve
+        return np.asarray(solve(self.transform, coefficients))
 
     def __getstate__(self) -> dict[str, object]:
         """Leave out the views of the design's columns, which a pickle would store a second time."""
@@ -183,8 +208,8 @@ class Basis:
         self._rotation = mixing * np.isin(np.arange(count), kept)
         return mixing
 
-    def _frame_sparse(self, piece: Sparse, rows: np.ndarray) -> Frame:
-        """Choose the centre and scale of a sparse piece's multiplier, and enter them in `to_coefficients`.
+    def _frame_sparse(self, piece: Sparse, rows: np.ndarray, matrix: Floats | lil_array) -> Frame:
+        """Choose the centre and scale of a sparse piece's multiplier, and enter them in the `transform`'s matrix.
 
         It can be centred only where its levels also have plain columns of their own, which absorb the shift.
         """
@@ -198,16 +223,14 @@ class Basis:
             centre = float(np.median(values[:: 1 + len(values) // GLIMPSE]))
         scale = 1 / (abs(values - centre).max() or 1)
 
-        for code in np.flatnonzero(piece.columns >= 0):
-            column = self.to_coefficients[:, piece.columns[code]]
-            column *= scale
-            if twin is None:
-                continue
-            if twin.columns[code] >= 0:
-                column[twin.columns[code]] -= centre * scale
-            else:  # the baseline is 1 less the other levels
-                column[self.design.unity] -= centre * scale
-                column[twin.columns[twin.columns >= 0]] += centre * scale
+        has_column = piece.columns >= 0
+        matrix[piece.columns[has_column], piece.columns[has_column]] = scale
+        if twin is not None and centre:
+            has_twin = twin.columns >= 0
+            matrix[twin.columns[has_column & has_twin], piece.columns[has_column & has_twin]] = -centre * scale
+            baseline = piece.columns[has_column & ~has_twin]  # which is 1 less the other levels
+            matrix[np.ix_(self.design.unity, baseline)] = -centre * scale
+            matrix[np.ix_(twin.columns[has_twin], baseline)] = centre * scale
         return Frame(centre, scale)
 
 

@@ -171,7 +171,7 @@ class Guess:
     def _one(self, basis: Basis) -> np.ndarray:
         """Return the coordinates whose linear predictor is nearest to 1: one row for all groups, or one for each."""
         if basis.design.unity:
-            return np.linalg.solve(basis.to_coefficients, np.isin(np.arange(basis.size), basis.design.unity))[None]
+            return basis.coordinates_of(1.0 * np.isin(np.arange(basis.size), basis.design.unity))[None]
         return _least_squares(self._rows, basis, np.ones(len(self._rows)))
 
     def _points(self, plain: Floats, groups: Ints, factors: Floats) -> Floats:
@@ -211,7 +211,7 @@ def _detrended(rows: Rows, basis: Basis, target: Floats) -> tuple[Floats, Floats
     if basis.design.unity:
         centred = target - np.repeat(rows.replacing(x=target).sketch.median, rows.sizes)
     slopes = _least_squares(rows, basis, centred)
-    coefficients = slopes @ basis.to_coefficients.T
+    coefficients = slopes @ basis.transform.T
     fitted = np.empty(len(rows))
     for block in each_block(rows, np.arange(len(rows.sizes)), 2**16):
         fitted[block.rows] = basis.design.times(coefficients, block.owners, block.table_rows)
@@ -226,7 +226,12 @@ def _least_squares(rows: Rows, basis: Basis, target: Floats) -> Floats:
         weights = rows["w"][block.rows] if "w" in rows.columns else np.ones(block.length)
         return np.array([np.zeros(block.length), weights * target[block.rows], -1.0 * weights])  # no value is needed
 
-    sums = Layout([basis], 0).sums(rows, np.zeros((len(groups), k)), groups, jets)
+    layout = Layout([basis], 0)
+    if basis.has_many_levels and len(groups) == 1:
+        from thetahat.models.marginal.fixed_levels import least_squares
+
+        return least_squares(layout, rows, jets)[None]
+    sums = layout.sums(rows, np.zeros((len(groups), k)), groups, jets)
     gram = information(sums, k)
     gram += (1e-13 * gram.diagonal(axis1=1, axis2=2) + 1e-300)[..., None] * np.eye(k)  # for collinear columns
     gram[~np.isfinite(gram).all(axis=(1, 2))] = np.eye(k)  # the fit will meet the bad value, and name it

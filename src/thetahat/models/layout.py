@@ -125,14 +125,14 @@ class Layout:
 
     def __init__(self, bases: Sequence[Basis | None], table_length: int) -> None:
         self.bases = bases
-        self._table_length = table_length
+        self.table_length = table_length
         self.offsets = np.cumsum([0, *(basis.size if basis else 1 for basis in bases)])  # (q + 1,)
         self.size = int(self.offsets[-1])
 
         # A single coordinate counts as one dense column of ones.
         self._first = np.cumsum([0, *(len(basis.places) if basis else 1 for basis in bases)])
         places = [self.offsets[a] + (basis.places if basis else 0) for a, basis in enumerate(bases)]
-        self._places = np.hstack([np.zeros(0, int), *places])
+        self.dense_places = np.hstack([np.zeros(0, int), *places])
         self._scales = np.hstack([np.zeros(0), *(basis.scales if basis else 1.0 for basis in bases)])
         self._owners = np.array([a for a, basis in enumerate(bases) if basis for _ in basis.design.sparse], int)
 
@@ -140,7 +140,7 @@ class Layout:
         self._is_repeat = [a > 0 and _have_same_columns(bases[a - 1], bases[a]) for a in range(len(bases))]
         repeats = np.diff(self._first) * self._is_repeat
         self._skipped = np.cumsum(repeats, dtype=int)
-        self._written = len(self._places) - int(repeats.sum())
+        self._written = len(self.dense_places) - int(repeats.sum())
 
     def span(self, a: int) -> slice:
         """Return the places in a point of the coordinates of row coordinate `a`."""
@@ -151,10 +151,10 @@ class Layout:
 
         Threads each take whole *pieces* of several blocks. These are added in order, whatever the number of threads.
         """
-        dense_count, width = len(self._places), packed_width(self.size)
+        dense_count, width = len(self.dense_places), packed_width(self.size)
         cells = max(1 + self._written, packed_width(len(self.bases)))  # of a row: its columns, or its derivatives
         size = 8 + 1024 * min(32, 1 + BLOCK_CELLS // 1024 // cells)  # a power of 2 would thrash the cache
-        blocks = Blocks(rows, groups, size, in_order=len(rows) == self._table_length and len(rows.sizes) == 1)
+        blocks = Blocks(rows, groups, size, in_order=len(rows) == self.table_length and len(rows.sizes) == 1)
         length = blocks.length
         interpreted = 3e-6 * len(points) * dense_count**2 + 1e-6 * length * len(self._owners) * (3 + dense_count)
         predict, contract = _predict(length, interpreted), _contract(length, interpreted)
@@ -171,7 +171,7 @@ class Layout:
                 first, last = own[0].problems[0], own[-1].problems[-1]
                 sums = np.zeros((last + 1 - first, width))
                 for block in own:
-                    columns = self._columns(block, dense)
+                    columns = self.columns(block, dense)
                     etas = np.zeros((len(self.bases), block.length))
                     predict(etas, points[block.problems], *columns)
                     contract(sums[block.problems[0] - first :], self.size, jets(block, etas, length), *columns)
@@ -188,7 +188,7 @@ class Layout:
     def etas(self, block: Block, points: Floats) -> Floats:
         """Return the row coordinates of a block, as (q, rows)."""
         etas = np.zeros((len(self.bases), block.length))
-        columns = self._columns(block, np.empty((self._written, block.length)))
+        columns = self.columns(block, np.empty((self._written, block.length)))
         _predict(block.length, 0)(etas, points[block.problems], *columns)
         return etas
 
@@ -199,7 +199,7 @@ class Layout:
             out[:, a, self.span(a)] = basis.expanded(table_rows) if basis else 1
         return out
 
-    def _columns(self, block: Block, dense: Floats) -> _Columns:
+    def columns(self, block: Block, dense: Floats) -> _Columns:
         """Return a block's design, with its dense columns written into the buffer `dense`."""
         length = block.length
         cells, values = [], []
@@ -218,7 +218,7 @@ class Layout:
             dense,
             self._first,
             self._skipped,
-            self._places,
+            self.dense_places,
             self._scales,
             np.array(cells, int).reshape(-1, length),
             np.array(values, float).reshape(-1, length),

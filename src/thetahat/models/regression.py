@@ -22,7 +22,7 @@ from thetahat.models.coordinates import LINEAR_REACH, Coordinates, coordinates_o
 from thetahat.models.formulas import offsets
 from thetahat.models.guessing import Guess
 from thetahat.models.label_counts import gaps_that_can_close
-from thetahat.models.layout import Block, Layout
+from thetahat.models.layout import Block, Layout, RowJets
 from thetahat.models.likelihood import Likelihood, ValueAndGradient
 from thetahat.models.limits import regression_limits
 from thetahat.models.objective import Packed, packed_width
@@ -102,6 +102,8 @@ class RegressionModel(Likelihood):
         self.can_spike = not (family.single_peak or self.is_bounded)
         self.single_peak = family.single_peak and not curves and len(bases) == 1 and not terms.is_truncated(sample)
         self.edges = [*coordinates.edges, *gaps_that_can_close(self)]
+        is_plain = len(self.n) == 1 and not (curves or self.edges or self.shifted or family.irregular)
+        self.has_many_levels = is_plain and any(basis.has_many_levels for basis in bases.values())
         self.has_wide_starts = family.main in curves
         if curves:
             self.most_steps = CURVE_STEPS
@@ -126,6 +128,10 @@ class RegressionModel(Likelihood):
         return total
 
     def summed(self, rows: Rows, outputs: tuple[Expr, ...], points: Floats, groups: Ints) -> Packed:
+        return self.layout.sums(rows, points, groups, self.row_jets(rows, outputs, points))
+
+    def row_jets(self, rows: Rows, outputs: tuple[Expr, ...], points: Floats) -> RowJets:
+        """Return what gives these outputs for each row of a block."""
         kernel = self.row_kernel(rows, outputs)
         constants = self.at_level(points).take(self.steady, axis=1)
 
@@ -133,7 +139,7 @@ class RegressionModel(Likelihood):
             columns = [*(etas[a] for a in self.varying), *self.columns_at(rows, block)]
             return kernel.values(columns, constants[block.problems], block.ends, job)
 
-        return self.layout.sums(rows, points, groups, jets)
+        return jets
 
     @additive
     def log_densities(self, points: Floats, group: int) -> Floats:
@@ -255,7 +261,7 @@ class RegressionModel(Likelihood):
         """Return the coefficients of a parameter's linear formula, as (points, terms)."""
         basis = self.bases[name]
         origin, unit = self._frame(name, points)
-        coefficients = unit * (points[:, self._span(name)] @ basis.to_coefficients.T)
+        coefficients = unit * (points[:, self._span(name)] @ basis.transform.T)
         coefficients[:, basis.design.unity] += origin
         return coefficients
 
@@ -410,7 +416,7 @@ def bases_of(covariates: Covariates, sample: Sample, shrunk: Sequence[ShrunkTerm
         twins = (basis for other, basis in bases.items() if linear[other] is linear[name] and not basis.is_penalised)
         twin = next(twins, None)
         bases[name] = twin.on(design) if twin else Basis(design, places, sample.source.passes(), name)
-    scales = (abs(basis.to_coefficients.diagonal()) for basis in bases.values())
+    scales = (abs(basis.transform.diagonal()) for basis in bases.values())
     if not all(np.all((each > 0) & (each < np.inf)) for each in scales):
         covariates.evaluator.check()
     return bases

@@ -231,13 +231,13 @@ def _messages(model: Objective, failure: Ints, moves: Ints, causes: np.ndarray) 
     distinct_causes, cause = np.unique(causes, return_inverse=True)
     patterns, which = np.unique(np.column_stack([failure, cause, moves]), axis=0, return_inverse=True)
     texts = [
-        f"{distinct_causes[own_cause]} {_sentence(model, Failure(own_failure), own_moves)}".strip()
+        f"{distinct_causes[own_cause]} {sentence(model, Failure(own_failure), own_moves)}".strip()
         for own_failure, own_cause, *own_moves in patterns.tolist()
     ]
     return np.array(texts, object)[which.ravel()]
 
 
-def _sentence(model: Objective, failure: Failure, moves: list[int]) -> str:
+def sentence(model: Objective, failure: Failure, moves: list[int]) -> str:
     by_name = list(zip(model.names, map(Move, moves), strict=True))
     moving = [f"{name} {VERBS[move]}" for name, move in by_name if move in VERBS]
     loose = [name for name, move in by_name if move != Move.HOLDS]

@@ -31,6 +31,11 @@ def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
         from thetahat.optimize.mixtures.verdict import find_mixture
 
         return find_mixture(model, groups, find_maximum)
+    if model.has_many_levels:
+        from thetahat.optimize.many_levels import find_eliminated_maximum
+
+        if (estimates := find_eliminated_maximum(model)) is not None:
+            return estimates
     recorder = Recorder(model)
     for batch, runs in search(model, groups, is_hasty=True):
         doubted = _judge(recorder, batch, runs, is_hasty=True)

@@ -32,7 +32,7 @@ class Pattern:
 
     Args:
         counts: The size of each set. Effects are numbered set by set.
-        left, right: The pairs of effects that may have an entry, in any order and with repeats. The diagonal always has.
+        left, right: The pairs of effects that have an entry off the diagonal, in any order and with repeats.
     """
 
     def __init__(self, counts: Sequence[int], left: Ints, right: Ints) -> None:

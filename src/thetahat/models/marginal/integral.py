@@ -89,6 +89,10 @@ class Integral(ABC):
         """Return the value alone."""
         return self.evaluate(outer).value
 
+    def gradient(self, outer: Floats) -> Floats:
+        """Return the gradient alone."""
+        return self.evaluate(outer).gradient
+
     def _differenced(self, outer: Floats, at: Evaluation, is_quadratic: bool, is_central: bool) -> Floats:
         size = len(outer)
         hessian, is_known = np.zeros((size, size)), np.zeros(size, bool)
@@ -98,10 +102,10 @@ class Integral(ABC):
         for place in np.flatnonzero(~is_known):
             step = np.eye(size)[place]
             if is_central:
-                above, below = (self.evaluate(outer + side * CENTRAL * step).gradient for side in (1, -1))
+                above, below = (self.gradient(outer + side * CENTRAL * step) for side in (1, -1))
                 hessian[place] = (above - below) / (2 * CENTRAL)
             else:
-                hessian[place] = (self.evaluate(outer + FORWARD * step).gradient - at.gradient) / FORWARD
+                hessian[place] = (self.gradient(outer + FORWARD * step) - at.gradient) / FORWARD
             hessian[is_known, place] = hessian[place, is_known]
         return (hessian + hessian.T) / 2
 

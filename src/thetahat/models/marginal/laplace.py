@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.models.marginal import conditioning
+from thetahat.models.marginal.average_information import average_hessian
 from thetahat.models.marginal.integral import FEW_ROWS, Conditional, Evaluation, Integral, LevelModes
 from thetahat.models.marginal.joint_system import Effects, System
 from thetahat.models.marginal.results import JointPrecision, Method
@@ -62,6 +63,11 @@ class Laplace(Integral):
         self._effects = Effects(rows, terms, split.grouped)
         self._touched = tuple(sorted({rows.coordinate_of(spread.param) for spread in split.spreads}))
         self._last: _Mode | None = None
+
+        # With many rows the average information is as good as the observed one, unless a correlation is on its boundary.
+        has_one_sd = len(rows.model.bases) == 1 and not rows.model.curves
+        self._is_averaged = is_gaussian and has_one_sd and not split.penalties
+        self.has_exact_hessian = not (self.is_cheap or any(term.is_correlated for term in terms))
 
     # The mode.
 
@@ -143,7 +149,18 @@ class Laplace(Integral):
         mode = self._mode(outer)
         if mode is None:
             return Evaluation.impossible(len(outer))
-        return Evaluation(self.value(outer), self._gradient(mode))
+        gradient, (_, state, system) = self._gradient(mode), mode
+        if not (self._is_averaged and outer[self.split.free.shape[1] :].all()):
+            return Evaluation(self.value(outer), gradient)
+        hessian = average_hessian(self.split, outer, gradient, self._effects, system, state.jets, state.latent)
+        return Evaluation(self.value(outer), gradient, hessian)
+
+    def hessian(self, outer: Floats, at: Evaluation) -> Floats:
+        return at.hessian if at.hessian is not None and self.has_exact_hessian else super().hessian(outer, at)
+
+    def gradient(self, outer: Floats) -> Floats:
+        mode = self._mode(outer)
+        return np.zeros(len(outer)) if mode is None else self._gradient(mode)
 
     def value(self, outer: Floats) -> float:
         mode = self._mode(outer)

@@ -6,7 +6,7 @@ from thetahat.kernels.arrays import dot
 
 
 def scatter_products(out: np.ndarray, codes: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    """Add each row's outer product of `left` and `right`, whose second axis is the rows, to its level's row of `out`."""
+    """Add each row's outer product of `left` and `right`, which are (columns, rows), to its level's row of `out`."""
     begin, width = 0, len(right)
     while begin < len(codes):
         level, end = codes[begin], begin + 1

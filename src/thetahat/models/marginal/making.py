@@ -13,7 +13,7 @@ from thetahat.models.marginal import gaussian
 from thetahat.models.marginal.laplace import Laplace
 from thetahat.models.marginal.quadrature import Quadrature
 from thetahat.models.marginal.restricted import Restricted
-from thetahat.models.marginal.rows import GroupRows, terms_of
+from thetahat.models.marginal.rows import GroupRows, terms_of, unit_of
 from thetahat.models.marginal.split import Split, split_of
 from thetahat.models.marginal.spreads import Spread
 from thetahat.typing import Floats
@@ -50,7 +50,7 @@ def split_at(model: RegressionModel, group: int, point: Floats, penalties: Seque
         frame = _frame(glimpse, term)
         frame = _frame(rows, term) if frame is None else frame
         frame = np.eye(len(term.columns)) if frame is None else frame
-        unit = _unit(model, term.param, point)
+        unit = unit_of(model, term.param, point)
         grouped.append(Spread(term.param, term.names, frame / np.sqrt(of_level), unit, np.sqrt(of_level)))
     if not penalties:
         return replace(split, grouped=tuple(grouped))
@@ -79,13 +79,6 @@ def _frame(rows: GroupRows, term: GroupedTerm) -> Floats | None:
     if len(triangle) < len(sizes) or abs(triangle.diagonal()).min() < COLLINEAR:
         return None
     return np.asarray(np.linalg.inv(triangle) / sizes[:, None])
-
-
-def _unit(model: RegressionModel, param: str, point: Floats) -> float:
-    """Return by how much a linear predictor moves when its row coordinate moves by 1."""
-    if param not in model.coordinates.framed:
-        return 1.0
-    return float(point[model.size + model.coordinates.origin_place(param) + 1])
 
 
 def has_level_moments(model: RegressionModel, params: Sequence[str]) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-NODES = (5, 9, 15, 25, 41, 65, 101, 161, 255)  # of each rule in turn
+NODES = (5, 7, 11, 15, 25, 41, 65, 101, 161, 255)  # of each rule in turn
 BATCH = 12_000  # rows, to which whole levels are gathered
 MOST_STEPS = 200
 SETTLED, ROUGH = 1e-10, 0.02  # the last step to a mode, in its standard deviations
@@ -175,7 +176,7 @@ class Quadrature(Integral):
     def __init__(self, rows: GroupRows, term: GroupedTerm, split: Split, nodes: int | None = None) -> None:
         self.split, self._length = split, rows.length
         self.is_cheap = rows.length <= FEW_ROWS
-        self.nodes = nodes or (NODES[2] if self.is_cheap else NODES[0])
+        self.nodes = nodes or (NODES[3] if self.is_cheap else NODES[0])
         codes = rows.codes(term)
         sizes = np.bincount(codes, minlength=term.count)
         self._is_present = sizes > 0
@@ -187,18 +188,18 @@ class Quadrature(Integral):
         size = max(1, min(BATCH, STRETCH_CELLS // rows.model.size))
         firsts = np.unique(np.searchsorted(starts, np.append(np.arange(0, rows.length, size), rows.length)))
         self._batches = []
-        for first, end in zip(firsts[:-1], firsts[1:], strict=True):
+        for first, end in pairwise(firsts):
             stretch = slice(starts[first], starts[end])
             some = rows.take(stretch if order is None else order[stretch])
             column = some.effect_columns(term, split.grouped[0].frame)[0]
             self._batches.append(_Batch(some, sizes[first:end], column, rows.coordinate_of(term.param), rows.length))
-        self._last: tuple[bytes, Evaluation] = b"", Evaluation.impossible(0)
+        self._last: tuple[tuple[bytes, int], Evaluation] = (b"", 0), Evaluation.impossible(0)
 
     def refined(self) -> Quadrature | None:
         if self.nodes >= NODES[-1]:
             return None
         finer = copy.copy(self)
-        finer.nodes, finer._last = next(count for count in NODES if count > self.nodes), (b"", self._last[1])
+        finer.nodes = next(count for count in NODES if count > self.nodes)
         return finer
 
     def _each(self, function: Callable[[_Batch], T]) -> list[T]:
@@ -213,8 +214,9 @@ class Quadrature(Integral):
         return [results[at] for at in range(len(self._batches))]
 
     def evaluate(self, outer: Floats) -> Evaluation:
-        if self._last[0] != outer.tobytes():
-            self._last = outer.tobytes(), self._evaluate(outer)
+        key = outer.tobytes(), self.nodes
+        if self._last[0] != key:
+            self._last = key, self._evaluate(outer)
         return self._last[1]
 
     def _evaluate(self, outer: Floats) -> Evaluation:

@@ -182,6 +182,13 @@ class GroupRows:
         return self._values(etas, point, among, 0).reshape(-1, self.width, self.length)
 
 
+def unit_of(model: RegressionModel, param: str, point: Floats) -> float:
+    """Return by how much a linear predictor moves when its row coordinate moves by 1."""
+    if param not in model.coordinates.framed:
+        return 1.0
+    return float(point[model.size + model.coordinates.origin_place(param) + 1])
+
+
 def terms_of(model: RegressionModel) -> list[GroupedTerm]:
     """Return a model's grouped terms. In a limit, each is on the parameter that has taken over its formula."""
     params = {model.formula_of(name): name for name in model.bases}
