@@ -51,6 +51,9 @@ class Passes(Protocol):
     def each_bucket(self, function: Callable[..., Result], groups: Ints) -> list[Result]:
         """Return `function(bucket, the groups that it has)` for each bucket that has any of these small groups."""
 
+    def total_by_level(self, function: Callable[..., Result]) -> Result:
+        """Return the sum of `function(bucket)` over buckets that have whole levels of the one grouping factor."""
+
     def table(self) -> Table:
         """Return all the rows as one table."""
 

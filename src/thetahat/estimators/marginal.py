@@ -26,20 +26,27 @@ class MarginalLikelihood(Estimator):
 
     def fit(self, problem: Problem) -> Estimates:
         from thetahat.models.identification import require_identified
+        from thetahat.models.marginal.making import works_in_blocks
         from thetahat.optimize.marginal.verdict import find_marginal_maximum
 
         _check(problem.spec)
-        problem = problem.whole
-        model = problem.model
-        assert isinstance(model, RegressionModel)
+        if not works_in_blocks(_model_of(problem), problem.penalties):
+            problem = problem.whole
         require_identified(problem)
-        return find_marginal_maximum(model, problem.penalties, problem.spec.debias)
+        return find_marginal_maximum(_model_of(problem), problem.penalties, problem.spec.debias)
+
+
+def _model_of(problem: Problem) -> RegressionModel:
+    assert isinstance(problem.model, RegressionModel)
+    return problem.model
 
 
 def _check(spec: Specification) -> None:
     """Refuse the arguments that do not go with random effects."""
     if spec.has_absolute_errors:
         raise DataError(f"Random effects need a smooth likelihood, and that of {spec.family.name} has a corner.")
+    if spec.family.components is not None:
+        raise DataError("Random effects need a regular likelihood, and that of a mixture is unbounded.")
     if spec.selection.weighting == "sampling":
         raise DataError('weighting="sampling" has no meaning with random effects: such weights give no likelihood.')
     if spec.cov == "robust":

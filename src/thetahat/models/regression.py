@@ -108,7 +108,11 @@ class RegressionModel(Likelihood):
         if curves:
             self.most_steps = CURVE_STEPS
         if family.support.whole:
-            ending = ", or pass debias=True for Firth's estimate." if family.debias_by_firth else "."
+            ending = (
+                ", or pass debias=True for Firth's estimate."
+                if family.debias_by_firth and not covariates.grouped
+                else "."
+            )
             self.advice = SEPARATION + ending
 
     # The sum.

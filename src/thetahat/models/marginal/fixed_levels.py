@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
-from thetahat.kernels import threads
 from thetahat.models.blockwise import additive
 from thetahat.models.layout import Block, Blocks, Layout, RowJets
 from thetahat.models.marginal.elimination import Factor, Pattern
-from thetahat.models.marginal.rows import add_level_products, hessian_places
+from thetahat.models.marginal.rows import add_level_products, each_on_threads, hessian_places
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -63,16 +62,15 @@ def likelihood_sums(model: RegressionModel, point: Floats) -> LevelSums:
 def level_sums(layout: Layout, rows: Rows, point: Floats, jets: RowJets) -> LevelSums:
     """Return the like of `Layout.sums` for one group and one point."""
     blocks = Blocks(rows, np.zeros(1, int), BLOCK, in_order=len(rows) == layout.table_length)
-    numbers = np.array_split(np.arange(blocks.count), min(PIECES, max(blocks.count, 1)))
-    pieces = [_Piece(layout, point, jets, blocks.length) for _ in numbers]
 
-    def work(share: slice) -> None:
-        for piece, own in zip(pieces[share], numbers[share], strict=True):
-            for number in own.tolist():
-                piece.add(blocks.at(number))
+    def summed(numbers: Ints) -> LevelSums:
+        piece = _Piece(layout, point, jets, blocks.length)
+        for number in numbers.tolist():
+            piece.add(blocks.at(number))
+        return piece.sums()
 
-    threads.share(work, len(pieces), 5e-8 * blocks.length, most=1)
-    return reduce(add, (piece.sums() for piece in pieces))
+    pieces = np.array_split(np.arange(blocks.count), min(PIECES, max(blocks.count, 1)))
+    return reduce(add, each_on_threads(summed, pieces))
 
 
 class _Piece:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ from thetahat.models.blockwise import over_rows
 from thetahat.models.marginal import conditioning, one_factor, spreads
 from thetahat.models.marginal.integral import Conditional, Evaluation, Integral, LevelModes
 from thetahat.models.marginal.results import JointPrecision, Method
-from thetahat.models.marginal.rows import GroupRows, add_level_products, hessian_places, terms_of
+from thetahat.models.marginal.rows import GroupRows, add_level_products, each_on_threads, hessian_places, terms_of
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
@@ -41,11 +43,19 @@ class Moments:
 
 def moments_of(rows: GroupRows, terms: Sequence[GroupedTerm], split: Split, fits: Floats | None = None) -> Moments:
     """Return the moments of some rows. With `fits` (levels, q, p + 1), Z times its level's is taken from [X r]."""
+    stretches = rows.stretches()
+    halves = [stretches[: len(stretches) // 2], stretches[len(stretches) // 2 :]] if len(stretches) > 1 else [stretches]
+    return reduce(add, each_on_threads(partial(_summed, rows, terms, split, fits), halves))
+
+
+def _summed(
+    rows: GroupRows, terms: Sequence[GroupedTerm], split: Split, fits: Floats | None, stretches: list[slice]
+) -> Moments:
     a = rows.coordinate_of(terms[0].param)
     span = rows.spans[a]
     q, width = sum(spread.width for spread in split.grouped), span.stop - span.start + 1
     moments = Moments(np.zeros((terms[0].count, q, q + width)), np.zeros((width, width)), 0.0, 0.0)
-    for stretch in rows.stretches():
+    for stretch in stretches:
         some = rows.take(stretch)
         codes, design = some.codes(terms[0]), some.design()[span]
         packed = some.packed({a: split.base[span] @ design}, split.base, rows.length)
@@ -169,6 +179,10 @@ class GaussianLevels(Integral):
             value=loglik - logs[r:].sum() / 2,
             loglik=loglik,
         )
+
+    def value(self, outer: Floats) -> float:
+        at = self._solved(outer)
+        return -np.inf if at is None else at.value
 
     def evaluate(self, outer: Floats) -> Evaluation:
         at, split = self._solved(outer), self.split

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.models.objective import Packed, packed
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
@@ -80,6 +81,12 @@ class Integral(ABC):
         Where the likelihood is quadratic in the coefficients, only the other coordinates need any.
         """
         return self._differenced(outer, at, self.is_orthogonal, self.is_cheap)
+
+    def sums(self, outer: Floats) -> Packed:
+        """Return the value, the gradient and the `hessian`."""
+        at = self.evaluate(outer)
+        hessian = self.hessian(outer, at) if at.value > -np.inf else np.zeros((len(outer), len(outer)))
+        return packed(at.value, at.gradient, hessian)
 
     def rough_hessian(self, outer: Floats, at: Evaluation) -> Floats:
         """Return a Hessian that is good enough to guide the search."""

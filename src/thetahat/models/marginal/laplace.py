@@ -64,7 +64,7 @@ class Laplace(Integral):
         self._touched = tuple(sorted({rows.coordinate_of(spread.param) for spread in split.spreads}))
         self._last: _Mode | None = None
 
-        # With many rows the average information is as good as the observed one, unless a correlation is on its boundary.
+        # With many rows the average information is as good as the observed one, unless there is a correlation.
         has_one_sd = len(rows.model.bases) == 1 and not rows.model.curves
         self._is_averaged = is_gaussian and has_one_sd and not split.penalties
         self.has_exact_hessian = not (self.is_cheap or any(term.is_correlated for term in terms))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.models.formulas.gaussian_terms import GroupedTerm, Penalty
 from thetahat.models.marginal import gaussian
+from thetahat.models.marginal.bucketed import Bucketed
 from thetahat.models.marginal.laplace import Laplace
 from thetahat.models.marginal.quadrature import Quadrature
 from thetahat.models.marginal.restricted import Restricted
+from thetahat.models.marginal.results import Method
 from thetahat.models.marginal.rows import GroupRows, terms_of, unit_of
 from thetahat.models.marginal.split import Split, split_of
 from thetahat.models.marginal.spreads import Spread
@@ -81,10 +84,13 @@ def _frame(rows: GroupRows, term: GroupedTerm) -> Floats | None:
     return np.asarray(np.linalg.inv(triangle) / sizes[:, None])
 
 
+def _has_one_factor(model: RegressionModel) -> bool:
+    return len({term.factor for term in model.covariates.grouped}) == 1
+
+
 def has_level_moments(model: RegressionModel, params: Sequence[str]) -> bool:
     """Return whether each level's moments are sufficient, given the parameters that have effects or penalties."""
-    has_one_factor = len({term.factor for term in model.covariates.grouped}) == 1
-    return has_one_factor and is_gaussian(model, params) and len(model.bases) == 1 and not model.curves
+    return _has_one_factor(model) and is_gaussian(model, params) and len(model.bases) == 1 and not model.curves
 
 
 def integral_of(
@@ -100,15 +106,32 @@ def integral_of(
     params, is_restricted = [spread.param for spread in split.spreads], restricted_at is not None
     if has_level_moments(model, params):
         return gaussian.of_levels(model, group, split, is_restricted)
-    integral = _of_rows(model, group, split, is_restricted, nodes)
+    is_exact = is_gaussian(model, params)
+    if model.sample.is_absent:
+        make = partial(_of_rows, split, is_exact, False)
+        integral: Integral = Bucketed(model, group, split, make, _method(split, is_exact), nodes)
+    else:
+        integral = _of_rows(split, is_exact, is_restricted, GroupRows.of(model, group), terms_of(model), nodes)
     if restricted_at is None or integral.is_restricted or not split.is_coefficient.any():
         return integral
     return Restricted(integral, restricted_at)
 
 
-def _of_rows(model: RegressionModel, group: int, split: Split, is_restricted: bool, nodes: int | None) -> Integral:
-    terms, rows = terms_of(model), GroupRows.of(model, group)
-    is_exact = is_gaussian(model, [spread.param for spread in split.spreads])
-    if not is_exact and [spread.width for spread in split.spreads] == [1]:
+def works_in_blocks(model: RegressionModel, penalties: Sequence[Penalty]) -> bool:
+    """Return whether the marginal likelihood can be had without all the rows in memory."""
+    params = [each.param for each in (*terms_of(model), *penalties)]
+    return has_level_moments(model, params) or (_has_one_factor(model) and not penalties)
+
+
+def _method(split: Split, is_exact: bool) -> Method:
+    if is_exact:
+        return Method.EXACT
+    return Method.QUADRATURE if [spread.width for spread in split.spreads] == [1] else Method.LAPLACE
+
+
+def _of_rows(
+    split: Split, is_exact: bool, is_restricted: bool, rows: GroupRows, terms: list[GroupedTerm], nodes: int | None
+) -> Integral:
+    if _method(split, is_exact) is Method.QUADRATURE:
         return Quadrature(rows, terms[0], split, nodes)
     return Laplace(rows, terms, split, is_exact, is_restricted)

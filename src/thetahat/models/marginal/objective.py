@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.models.coordinates import LINEAR_REACH
-from thetahat.models.objective import Objective, Packed, packed
+from thetahat.models.objective import Objective, Packed
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -42,12 +42,7 @@ class MarginalObjective(Objective):
         self.reach[: split.free.shape[1]] = np.where(split.free != 0, model.reach[:, None], LINEAR_REACH).min(axis=0)
 
     def sums(self, points: Floats, groups: Ints) -> Packed:
-        results = []
-        for point in points:
-            at = self.integral.evaluate(point)
-            hessian = self.integral.hessian(point, at) if at.value > -np.inf else np.zeros((self.size, self.size))
-            results.append(packed(at.value, at.gradient, hessian))
-        return np.array(results)
+        return np.array([self.integral.sums(point) for point in points])
 
     def starts(self, groups: Ints) -> Floats:
         return np.tile(self.integral.start(), (1, len(groups), 1))

@@ -7,18 +7,16 @@ rows' score, and the Hessian is the mean of theirs plus the variance of that sco
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.kernels import threads
 from thetahat.models.marginal import conditioning, one_factor
 from thetahat.models.marginal.integral import FEW_ROWS, Conditional, Evaluation, Integral
 from thetahat.models.marginal.results import Method
-from thetahat.models.marginal.rows import MOST_KEPT, STRETCH_CELLS, add_level_products, hessian_places
+from thetahat.models.marginal.rows import MOST_KEPT, STRETCH_CELLS, add_level_products, each_on_threads, hessian_places
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -26,12 +24,16 @@ if TYPE_CHECKING:
     from thetahat.models.marginal.rows import GroupRows
     from thetahat.models.marginal.split import Split
 
-T = TypeVar("T")
-
-NODES = (5, 7, 11, 15, 25, 41, 65, 101, 161, 255)  # of each rule in turn
+NODES = (7, 11, 15, 25, 41, 65, 101, 161, 255)  # of each rule in turn
+FIRST_NODES = {True: 15, False: 7}  # for few rows, and for many
 BATCH = 12_000  # rows, to which whole levels are gathered
 MOST_STEPS = 200
-SETTLED, ROUGH = 1e-10, 0.02  # the last step to a mode, in its standard deviations
+SETTLED, CLOSE, ROUGH = 1e-10, 1e-6, 0.2  # the last step to a mode, in its standard deviations
+
+
+def finer_than(nodes: int) -> int | None:
+    """Return the nodes of the next rule, or None if there is none."""
+    return next((count for count in NODES if count > nodes), None)
 
 
 @cache
@@ -151,11 +153,11 @@ class _Batch:
         hessian[k, k] += centre @ (centre * plain + 2 * scale * once) + scale @ (scale * twice)
         return Evaluation(value, means.sum(axis=(0, 1)), hessian)
 
-    def derivatives(self, point: Floats, sigma: float) -> _Derivatives | None:
+    def derivatives(self, point: Floats, sigma: float, precision: float) -> _Derivatives | None:
         """Return the rows' derivatives at the modes, or None if some level has none."""
         rows, a = self._rows, self._a
         design, etas = self._design_and_etas(point)
-        modes = self._modes(etas, point, sigma, SETTLED)
+        modes = self._modes(etas, point, sigma, precision)
         if modes is None:
             return None
         scores, weights = modes.packed[1 : 1 + rows.width], -modes.packed[hessian_places(rows.width)]
@@ -174,9 +176,9 @@ class Quadrature(Integral):
     method = Method.QUADRATURE
 
     def __init__(self, rows: GroupRows, term: GroupedTerm, split: Split, nodes: int | None = None) -> None:
-        self.split, self._length = split, rows.length
+        self.split = split
         self.is_cheap = rows.length <= FEW_ROWS
-        self.nodes = nodes or (NODES[3] if self.is_cheap else NODES[0])
+        self.nodes = nodes or FIRST_NODES[self.is_cheap]
         codes = rows.codes(term)
         sizes = np.bincount(codes, minlength=term.count)
         self._is_present = sizes > 0
@@ -187,31 +189,22 @@ class Quadrature(Integral):
         starts = np.append(0, np.cumsum(sizes))
         size = max(1, min(BATCH, STRETCH_CELLS // rows.model.size))
         firsts = np.unique(np.searchsorted(starts, np.append(np.arange(0, rows.length, size), rows.length)))
-        self._batches = []
-        for first, end in pairwise(firsts):
-            stretch = slice(starts[first], starts[end])
+
+        def batch(levels: tuple[int, int]) -> _Batch:
+            stretch = slice(*starts[list(levels)])
             some = rows.take(stretch if order is None else order[stretch])
             column = some.effect_columns(term, split.grouped[0].frame)[0]
-            self._batches.append(_Batch(some, sizes[first:end], column, rows.coordinate_of(term.param), rows.length))
+            return _Batch(some, sizes[slice(*levels)], column, rows.coordinate_of(term.param), rows.length)
+
+        self._batches = each_on_threads(batch, list(pairwise(firsts)))
         self._last: tuple[tuple[bytes, int], Evaluation] = (b"", 0), Evaluation.impossible(0)
 
     def refined(self) -> Quadrature | None:
-        if self.nodes >= NODES[-1]:
+        if (nodes := finer_than(self.nodes)) is None:
             return None
         finer = copy.copy(self)
-        finer.nodes = next(count for count in NODES if count > self.nodes)
+        finer.nodes = nodes
         return finer
-
-    def _each(self, function: Callable[[_Batch], T]) -> list[T]:
-        """Return a function of each batch, in order, whatever the number of threads."""
-        results: dict[int, T] = {}
-
-        def work(share: slice) -> None:
-            results.update({at: function(self._batches[at]) for at in range(share.start, share.stop)})
-
-        with threads.one_blas_thread(when=len(self._batches) > 1):
-            threads.share(work, len(self._batches), 5e-8 * self._length, most=1)
-        return [results[at] for at in range(len(self._batches))]
 
     def evaluate(self, outer: Floats) -> Evaluation:
         key = outer.tobytes(), self.nodes
@@ -221,8 +214,8 @@ class Quadrature(Integral):
 
     def _evaluate(self, outer: Floats) -> Evaluation:
         point, sigma, free = self.split.point(outer), float(np.sinh(outer[-1])), self.split.free
-        precision = 1e-6 if self.is_cheap else ROUGH
-        parts = self._each(lambda batch: batch.integrated(point, sigma, self.nodes, precision))
+        precision = CLOSE if self.is_cheap else ROUGH
+        parts = each_on_threads(lambda batch: batch.integrated(point, sigma, self.nodes, precision), self._batches)
         value, gradient, hessian = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
         if not np.isfinite(value + gradient.sum() + hessian.sum()):
             return Evaluation.impossible(len(outer))
@@ -236,8 +229,12 @@ class Quadrature(Integral):
         assert at.hessian is not None
         return at.hessian
 
-    def _derivatives(self, point: Floats, sigma: float) -> _Derivatives | None:
-        parts = [part for part in self._each(lambda batch: batch.derivatives(point, sigma)) if part is not None]
+    def _derivatives(self, point: Floats, sigma: float, precision: float = SETTLED) -> _Derivatives | None:
+        parts = [
+            part
+            for part in each_on_threads(lambda batch: batch.derivatives(point, sigma, precision), self._batches)
+            if part is not None
+        ]
         if len(parts) < len(self._batches):
             return None
         values, scores, grams, by_level = zip(*parts, strict=True)
@@ -259,7 +256,7 @@ class Quadrature(Integral):
 
     def conditional(self, outer: Floats) -> Conditional:
         split, point, sigma = self.split, self.split.point(outer), float(np.sinh(outer[-1]))
-        sums = self._derivatives(point, sigma)
+        sums = self._derivatives(point, sigma, CLOSE)
         assert sums is not None
         by_level, information = sums.by_level[None], self._reduced(sums, sigma)
         root = split.grouped[0].root(outer[-1:])

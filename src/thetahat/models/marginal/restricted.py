@@ -24,7 +24,7 @@ class Restricted(Integral):
     def __init__(self, integral: Integral, anchor: Floats) -> None:
         self._integral, self._anchor = integral, anchor
         self.split, self.method, self.nodes = integral.split, integral.method, integral.nodes
-        self.is_cheap = integral.is_cheap
+        self.is_cheap, self.is_orthogonal = integral.is_cheap, integral.is_orthogonal
         self._is_held = np.zeros(len(anchor), bool)
         self._is_held[: len(self.split.is_coefficient)] = self.split.is_coefficient
         self._steps = STEP * np.eye(len(anchor))[~self._is_held]
@@ -76,4 +76,4 @@ class Restricted(Integral):
         return self._integral.conditional(outer)
 
     def start(self) -> Floats:
-        return self._anchor.copy()
+        return self._integral.start()

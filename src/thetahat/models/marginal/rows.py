@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from thetahat.kernels import jit
+from thetahat.kernels import jit, threads
 from thetahat.kernels.calculus import derivative, jet
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from thetahat.models.coordinates import Coordinates
     from thetahat.models.formulas.gaussian_terms import GroupedTerm
     from thetahat.models.regression import RegressionModel
+
+Item = TypeVar("Item")
+T = TypeVar("T")
 
 STRETCH_CELLS = 2**18  # of the design, which is written out a stretch of rows at a time
 MOST_KEPT = 2**23  # cells of a design that is kept
@@ -180,6 +183,18 @@ class GroupRows:
     def third_derivatives(self, etas: Floats, point: Floats, among: tuple[int, ...]) -> Floats:
         """Return as (pairs, R, rows) the slopes of the second derivative in each pair a ≤ b of some row coordinates."""
         return self._values(etas, point, among, 0).reshape(-1, self.width, self.length)
+
+
+def each_on_threads(function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+    """Return a function of each item, in order, whatever the number of threads."""
+    results: dict[int, T] = {}
+
+    def work(share: slice) -> None:
+        results.update({at: function(items[at]) for at in range(share.start, share.stop)})
+
+    with threads.one_blas_thread(when=len(items) > 1):
+        threads.share(work, len(items), 1e-3 * len(items), most=1)
+    return [results[at] for at in range(len(items))]
 
 
 def unit_of(model: RegressionModel, param: str, point: Floats) -> float:

@@ -100,7 +100,8 @@ def split_of(model: RegressionModel, point: Floats, penalties: Sequence[Penalty]
             owners += [place for place, penalty in own.items() for _ in range(penalty.rank)]
             placed = placed @ np.linalg.qr(to_coordinates @ flat).Q
         free.append(placed)
-        is_coefficient += [name in params and name in model.bases] * placed.shape[1]
+        is_level = name in model.shifted and model.family.main in params  # the cuts stand for an intercept
+        is_coefficient += [is_level or (name in params and name in model.bases)] * placed.shape[1]
     return Split(base, np.hstack(free), np.array(is_coefficient, bool), np.hstack(penalised), np.array(owners, int))
 
 

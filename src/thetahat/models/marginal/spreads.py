@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.kernels.lazy import cached_property
 from thetahat.typing import Floats, Ints
 
 
@@ -42,7 +43,7 @@ class Spread:
         """The number of coordinates."""
         return len(self.names)
 
-    @property
+    @cached_property
     def pairs(self) -> tuple[Ints, Ints]:
         """The earlier and the later effect of each correlation."""
         earlier, later = np.triu_indices(self.width, 1)

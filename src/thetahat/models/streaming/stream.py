@@ -21,6 +21,7 @@ from thetahat.kernels.lazy import cached_property
 from thetahat.models.problem import CHANGED, Problem
 from thetahat.models.selecting import selected
 from thetahat.models.streaming import subsample
+from thetahat.models.streaming.levels import LevelBuckets
 
 if TYPE_CHECKING:
     from thetahat.data.blocks import Blocks, TableBlocks
@@ -119,6 +120,10 @@ class Reader:
                 results.append(function(problem, groups[wanted[groups]]))
         return results
 
+    def on_rows(self, function: Callable[[Problem], Result], rows: Rows) -> Result:
+        """Return a function of the problem of rows that carry their covariates."""
+        return function(self._problem_of(rows))
+
     def _problem_of(self, rows: Rows) -> Problem:
         """Return the problem of rows that carry their covariates."""
         covariates = None
@@ -143,7 +148,7 @@ class Stream:
 
     def __getstate__(self) -> dict[str, object]:
         """Leave out the buckets, which are in this process's temporary files or on its cluster."""
-        return {name: value for name, value in vars(self).items() if name != "_buckets"}
+        return {name: value for name, value in vars(self).items() if name not in ("_buckets", "_level_buckets")}
 
     def fold(self, function: Callable[[Problem], Result], merge: Callable[[list[Result]], Result]) -> Result:
         """Return the function merged over the blocks, in one pass, which checks that the data has not changed."""
@@ -190,6 +195,16 @@ class Stream:
         size = min(BUCKET_CELLS, cells[-1] // len(self.blocks.loaders) + 1)  # as many as blocks, to keep workers busy
         buckets = np.where(self.is_small, cells // size, NO_BUCKET)
         return self.blocks.shuffled(partial(self.reader.pieces, buckets))
+
+    @cached_property
+    def _level_buckets(self) -> LevelBuckets:
+        assert self.reader.predictors is not None
+        count = max(len(self.blocks.loaders), int(self.sizes.sum()) * self.width // BUCKET_CELLS)
+        return LevelBuckets(self.blocks, self.reader.sample, self.reader.predictors, count)
+
+    def total_by_level(self, function: Callable[[Problem], Result]) -> Result:
+        """Return the sum of the function over buckets that have whole levels of the one grouping factor."""
+        return self._level_buckets.total(partial(self.reader.on_rows, function))
 
     def each_bucket(self, function: Callable[[Problem, Ints], Result], groups: Ints) -> list[Result]:
         """Return `function(problem, which groups it has)` for each bucket with any of these small groups."""

@@ -19,11 +19,12 @@ from thetahat.optimize.marginal.summary import solution_at
 from thetahat.optimize.newton import tolerance
 from thetahat.optimize.recorder import Recorder
 from thetahat.optimize.recording import record_failures
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.gaussian_terms import Penalty
     from thetahat.models.marginal.results import MarginalFit
+    from thetahat.models.marginal.split import Split
     from thetahat.models.regression import RegressionModel
 
 LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
@@ -46,8 +47,7 @@ def find_marginal_maximum(
     recorder, unsettled = None, {}
     for group, start in zip(groups.tolist(), starts, strict=True):
         split = making.split_at(model, group, start, penalties)
-        anchor = np.zeros(split.size) if is_restricted and is_gaussian else None
-        found = climb(model, group, making.integral_of(model, group, split, anchor))
+        found = _climbed(model, group, split, is_restricted and is_gaussian)
         if not found.is_peak or abs(found.run.travel[0, : split.free.shape[1]]).max(initial=0) > FAR:
             unsettled[group] = found
         recorder = recorder or Recorder(found.objective)
@@ -77,6 +77,17 @@ def _starts(model: RegressionModel, groups: Ints, is_fitted: bool) -> Floats:
     return np.where((plain.status[groups] == Status.CONVERGED)[:, None], plain.points[groups], starts)
 
 
+def _climbed(model: RegressionModel, group: int, split: Split, is_restricted: bool) -> Maximum:
+    """Return a group's maximum. REML has no value for collinear columns, which maximum likelihood can then name."""
+    found = climb(
+        model, group, making.integral_of(model, group, split, np.zeros(split.size) if is_restricted else None)
+    )
+    if is_restricted and found.run.is_infeasible[0]:
+        unrestricted = _climbed(model, group, split, is_restricted=False)
+        return found if unrestricted.is_peak else unrestricted
+    return found
+
+
 def _restricted(found: Maximum, group: int) -> Maximum:
     """Return the maximum by REML, from that by maximum likelihood."""
     model, integral = found.objective.model, found.objective.integral
@@ -100,7 +111,7 @@ def _record(recorder: Recorder, group: int, found: Maximum) -> tuple[Floats, Mar
     return solution.point, solution.fit
 
 
-def _boundary_message(objective: MarginalObjective, outer: Floats, values: Floats, is_on_boundary: np.ndarray) -> str:
+def _boundary_message(objective: MarginalObjective, outer: Floats, values: Floats, is_on_boundary: Bools) -> str:
     """Return the sentence that names the spreads on a boundary, or "" if none is."""
     split, phrases = objective.integral.split, []
     for spread, span, places in zip(split.spreads, split.spans, objective.spread_places, strict=True):
