@@ -7,7 +7,9 @@ effects, and the factors in which it is nested. What is left, the crossed factor
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -17,14 +19,15 @@ from thetahat.kernels import jit
 from thetahat.models.marginal import elimination_loops as loops
 from thetahat.typing import Floats, Ints
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
 ALL_DENSE = 96  # effects, up to which LAPACK alone is quicker
 WIDEST_SQUARE = 20_000
 PYTHON_STEP = 4e-7  # seconds
 
 _eliminate = jit.loop(loops.eliminate, "wf1 i1 i1 i0")
 _invert = jit.loop(loops.invert, "wf1 f1 i1 i1 i0")
-_forward = jit.loop(loops.forward, "wf2 f1 i1 i1")
-_backward = jit.loop(loops.backward, "wf2 f1 i1 i1")
 
 
 class Pattern:
@@ -60,6 +63,14 @@ class Pattern:
         square_diagonal = len(self._keys) + np.arange(self.tail) * (self.tail + 1)
         self.diagonal = np.concatenate([self.starts[:-1], square_diagonal])[self._ranks]  # each effect's place
 
+        self._below = []
+        for first, end in pairwise(np.cumsum([0, *(counts[each] for each in sparse)]).tolist()):
+            starts = self.starts[first : end + 1]
+            places = np.delete(np.arange(starts[0], starts[-1]), starts[:-1] - starts[0])
+            if len(places):
+                without_diagonal = starts - starts[0] - np.arange(len(starts))
+                self._below.append((slice(first, end), places, self.rows[places] - end, without_diagonal))
+
     def places(self, left: Ints, right: Ints) -> Ints:
         """Return where the entries of these pairs of effects lie."""
         left, right = self._ranks[left], self._ranks[right]
@@ -77,6 +88,11 @@ class Pattern:
         columns = np.concatenate([keys // self.size, self.count + in_square // max(self.tail, 1)])
         rows = np.concatenate([keys % self.size, self.count + in_square % max(self.tail, 1)])
         return self.order[rows], self.order[columns], values[places]
+
+    def below_sets(self, values: Floats) -> Iterator[tuple[slice, csc_array]]:
+        """Yield each sparse set's columns, with their entries in all later rows, if they have any."""
+        for own, places, rows, starts in self._below:
+            yield own, scipy.sparse.csc_array((values[places], rows, starts), (self.size - own.stop, len(starts) - 1))
 
     def square(self, values: Floats) -> Floats:
         """Return a view of the dense square, of which only the lower triangle is meaningful."""
@@ -126,6 +142,7 @@ class Factor:
         if failure or not np.all((pivots > 0) & (pivots < np.inf)):
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
         self.log_determinant = float(np.log(pivots).sum())
+        self._columns = [(own, below, below.T) for own, below in pattern.below_sets(values)]
 
     def solve(self, sides: Floats) -> Floats:
         """Return the inverse times a vector or a matrix."""
@@ -133,11 +150,13 @@ class Factor:
         if not sides.size:
             return sides.copy()
         ordered = np.ascontiguousarray(sides[pattern.order].reshape(pattern.size, -1))
-        cost = pattern.work, 4 * PYTHON_STEP * len(pattern.rows)
-        _forward(*cost)(ordered, self._values, pattern.starts, pattern.rows)
+        for own, below, _ in self._columns:
+            ordered[own.stop :] -= below @ ordered[own]
+        ordered[: pattern.count] /= self._values[pattern.starts[:-1], None]
         if pattern.tail:
             ordered[pattern.count :], _ = scipy.linalg.lapack.dpotrs(self._square, ordered[pattern.count :], lower=True)
-        _backward(*cost)(ordered, self._values, pattern.starts, pattern.rows)
+        for own, _, transposed in reversed(self._columns):
+            ordered[own] -= transposed @ ordered[own.stop :]
         solution = np.empty_like(ordered)
         solution[pattern.order] = ordered
         return solution.reshape(sides.shape)

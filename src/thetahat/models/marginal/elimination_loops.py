@@ -7,8 +7,6 @@ Elimination must fill in no entry that a sparse column lacks.
 
 import numpy as np
 
-from thetahat.kernels.arrays import add_multiple
-
 
 def eliminate(values: np.ndarray, starts: np.ndarray, rows: np.ndarray, tail: int) -> None:
     """Replace the sparse columns by those of L, with D for their diagonal, and the square by its Schur complement."""
@@ -58,21 +56,3 @@ def invert(inverse: np.ndarray, values: np.ndarray, starts: np.ndarray, rows: np
         for a in range(first + 1, end):
             diagonal -= values[a] * inverse[a]
         inverse[first] = diagonal
-
-
-def forward(sides: np.ndarray, values: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
-    """Apply the sparse columns' part of D⁻¹·L⁻¹ to the right-hand sides, which are the columns of `sides`."""
-    width = sides.shape[1]
-    for j in range(len(starts) - 1):
-        for a in range(starts[j] + 1, starts[j + 1]):
-            add_multiple(sides[rows[a]], -values[a], sides[j], 0, width)
-        for side in range(width):
-            sides[j, side] /= values[starts[j]]
-
-
-def backward(sides: np.ndarray, values: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
-    """Finish the solutions, once the square's part of them is known."""
-    width = sides.shape[1]
-    for j in range(len(starts) - 2, -1, -1):
-        for a in range(starts[j] + 1, starts[j + 1]):
-            add_multiple(sides[j], -values[a], sides[rows[a]], 0, width)

@@ -131,6 +131,22 @@ class GaussianLevels(Integral):
         """Take the sums within the levels from moments that had the `level_fits` taken out."""
         self._within[np.ix_(self._own, self._own)] = moments.gram
 
+    def _left_within(self) -> tuple[float, float]:
+        """Return the squares that all columns and effects leave as if none were shrunk, and their degrees of freedom."""
+        sizes = self._within.diagonal()[:-1]
+        varying = np.flatnonzero(sizes > one_factor.DEPENDENT * self._total.diagonal()[:-1])
+        scales = sizes[varying] ** -0.5
+        pull = self._within[varying, -1] * scales
+        explained = pull @ np.linalg.lstsq(self._within[np.ix_(varying, varying)] * scales * scales[:, None], pull)[0]
+        spare = self._count - np.count_nonzero(np.einsum("eel->el", self._triangles)) - len(varying)
+        return float(self._within[-1, -1] - explained), float(spare)
+
+    def note_exact_fit(self) -> None:
+        """Set `is_unbounded`, once the sums within the levels are final."""
+        squares, spare = self._left_within()
+        rounding = 1e-14 * self._within[-1, -1] + 1e-28 * self._total[-1, -1]
+        self.is_unbounded = bool(self._is_scale.any() and spare > 0 and squares <= rounding)
+
     # The value and its derivatives.
 
     def _solved(self, outer: Floats) -> _Solved | None:
@@ -279,10 +295,8 @@ class GaussianLevels(Integral):
     def start(self) -> Floats:
         """Return the scale of the residuals within the levels, and the spreads by the method of moments."""
         outer, split = super().start(), self.split
-        within = self._within + 1e-9 * np.diag(self._total.diagonal())  # some columns are constant within levels
-        squares = within[-1, -1] - within[-1, :-1] @ np.linalg.lstsq(within[:-1, :-1], within[:-1, -1])[0]
-        spare = self._count - np.count_nonzero(np.einsum("eel->el", self._triangles))
-        variance = squares / spare if spare > len(within) + 1 else self._total[-1, -1] / self._count / 2
+        squares, spare = self._left_within()
+        variance = squares / spare if spare > 2 else self._total[-1, -1] / self._count / 2
         variance = variance if variance > 0 and self._is_scale.any() else 1.0
         outer[: split.free.shape[1]] = np.log(variance) / 2 * self._is_scale @ split.free
 
@@ -301,6 +315,7 @@ def of_levels(model: RegressionModel, group: int, split: Split, is_restricted: b
     integral = GaussianLevels(_moments(model, group, split, None), model.layout.span(0), split, is_restricted)
     if integral.is_rounded:
         integral.take_within(_moments(model, group, split, integral.level_fits()))
+    integral.note_exact_fit()
     return integral
 
 

@@ -65,6 +65,7 @@ class Integral(ABC):
     is_restricted: bool = False  # whether the value includes REML's term; if not, a `Restricted` adds it
     is_orthogonal: bool = False  # whether it is Gaussian in the coefficients, whose errors then ignore the spreads'
     has_exact_hessian: bool = True  # whether a Hessian that comes with an evaluation is that of `hessian`
+    is_unbounded: bool = False  # whether the effects are known to fit every row exactly
     is_cheap: bool = False  # whether an evaluation takes so little time that central differences are worth it
 
     @abstractmethod

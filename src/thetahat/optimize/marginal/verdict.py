@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from thetahat.models.marginal.split import Split
     from thetahat.models.regression import RegressionModel
 
+EXACT = "The formula and its effects fit every row exactly, so the likelihood grows without bound as the sd falls."
 LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
 
 
@@ -98,6 +99,10 @@ def _restricted(found: Maximum, group: int) -> Maximum:
 def _record(recorder: Recorder, group: int, found: Maximum) -> tuple[Floats, MarginalFit | None]:
     """Record one group's peak or failure, and return the model's point and what was learnt."""
     objective, groups, split = found.objective, np.array([group]), found.objective.integral.split
+    if objective.integral.is_unbounded:
+        recorder.result.loglik[group] = np.inf
+        recorder.result.mark(groups, Status.NO_MAXIMUM, EXACT)
+        return split.point(found.outer), None
     if not found.is_peak:
         record_failures(recorder, groups, found.run)
         return split.point(found.outer), None

@@ -1,0 +1,75 @@
+"""Eliminating a factor's levels gives what the dense search gives, failures included, and holds no square of them."""
+
+import pickle
+import tracemalloc
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+import thetahat as th
+from thetahat.models import basis
+from thetahat.models.streaming import subsample
+
+pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
+
+
+def table(n=900, levels=30):
+    rng = np.random.default_rng(1)
+    g, h, x = np.arange(n) % levels, rng.integers(12, size=n), rng.normal(3, 1, n)
+    eta = 0.3 * (x - 3) + rng.normal(0, 0.5, levels)[g]
+    columns = {"g": pd.Categorical(g), "h": pd.Categorical(h), "x": x, "of_level": g % 7, "y": eta + rng.normal(size=n)}
+    columns |= {"count": rng.poisson(np.exp(2 + eta)), "hours": np.exp(eta) * rng.weibull(2, n)}
+    return pd.DataFrame(columns | {"failed": rng.random(n) < 0.8, "code": g})
+
+
+def numbers(by_name):
+    return np.array(list(by_name.values()))
+
+
+@pytest.mark.parametrize(
+    ("family", "arguments", "status"),
+    [
+        ("poisson", {"formula": "count ~ x + g + h"}, "converged"),
+        ("poisson", {"formula": "count ~ 0 + g + x", "cluster": "h"}, "converged"),
+        ("normal", {"formula": "y ~ x * g", "debias": True}, "converged"),
+        ("normal", {"formula": {"mean": "y ~ x + g", "sd": "~ x + h"}}, "converged"),
+        ("weibull", {"formula": "hours ~ x + g", "event": "failed"}, "converged"),
+        ("poisson", {"formula": "I(count * (code != 5)) ~ x + g"}, "no_maximum"),
+        ("poisson", {"formula": "I(count * (code != 0)) ~ x + g"}, "no_maximum"),
+        ("poisson", {"formula": "count ~ x + of_level + g"}, "not_identified"),
+        ("poisson", {"formula": "count ~ C(code // 3) + g"}, "not_identified"),
+    ],
+)
+def test_elimination_agrees_with_the_dense_search(family, arguments, status, monkeypatch):
+    dense = th.fit(table(), family, **arguments)
+    monkeypatch.setattr(basis, "MANY_LEVELS", 10)
+    fit = pickle.loads(pickle.dumps(th.fit(table(), family, **arguments)))
+    assert (fit.status, fit.message) == (status, dense.message)
+    assert fit.aic == pytest.approx(dense.aic, nan_ok=True)
+    np.testing.assert_allclose(numbers(fit.params), numbers(dense.params), atol=1e-7)
+    np.testing.assert_allclose(numbers(fit.se), numbers(dense.se), 1e-6)
+    np.testing.assert_allclose(fit.cov, dense.cov, atol=1e-7)
+
+
+def test_rows_in_blocks_are_eliminated_too(monkeypatch):
+    dense = th.fit(table(), "poisson", formula="count ~ x + g + h")
+    monkeypatch.setattr(basis, "MANY_LEVELS", 10)
+    monkeypatch.setattr(subsample, "SUBSAMPLE", 256)
+    fit = th.fit(dd.from_pandas(table(), npartitions=3), "poisson", formula="count ~ x + g + h")
+    assert fit.problem.model.has_many_levels
+    np.testing.assert_allclose(numbers(fit.se), numbers(dense.se), 1e-6)
+
+
+@pytest.mark.parametrize(("family", "response"), [("poisson", "count"), ("normal", "y")])
+def test_memory_is_linear_in_the_levels(family, response):
+    levels = 3000
+    data = table(4 * levels, levels)
+    th.fit(data, family, formula=f"{response} ~ x + g")  # so that nothing is imported or compiled while tracing
+    tracemalloc.start()
+    fit = th.fit(data, family, formula=f"{response} ~ x + g")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert fit.status == "converged"
+    assert peak < 8 * levels**2 / 4
