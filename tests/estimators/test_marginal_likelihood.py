@@ -39,7 +39,9 @@ def derivatives(function, at, steps):
     """Return the gradient and Hessian by central differences."""
     moves = np.diag(steps)
     gradient = np.array([function(at + a) - function(at - a) for a in moves]) / (2 * steps)
-    bends = [[sum(s * t * function(at + s * a + t * b) for s in (1, -1) for t in (1, -1)) for b in moves] for a in moves]
+    bends = [
+        [sum(s * t * function(at + s * a + t * b) for s in (1, -1) for t in (1, -1)) for b in moves] for a in moves
+    ]
     return gradient, np.array(bends) / (4 * np.outer(steps, steps))
 
 
@@ -80,7 +82,10 @@ def test_gaussian_maximizes_the_dense_likelihood_and_reml_the_restricted_one(ter
         if basis is not None:
             residuals, cov = residuals @ basis, basis.T @ cov @ basis
         root = np.linalg.cholesky(cov)
-        return stats.norm.logpdf(linalg.solve_triangular(root, residuals, lower=True)).sum() - np.log(root.diagonal()).sum()
+        return (
+            stats.norm.logpdf(linalg.solve_triangular(root, residuals, lower=True)).sum()
+            - np.log(root.diagonal()).sum()
+        )
 
     assert_maximum(th.fit(DATA, formula=f"y ~ x + {terms}"), loglik, has_same_errors=False)
 

@@ -14,7 +14,6 @@ from thetahat.models.formulas.smooths import curves_of
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.predictors import Covariates
-    from thetahat.models.likelihood import Likelihood
     from thetahat.models.specification import OnePrior, Prior, Specification
     from thetahat.typing import Ints
 
@@ -140,11 +139,6 @@ def _no_match(key: str, kind: str, names: list[str]) -> DataError:
     return DataError(f'"{kind}" is for coefficients, such as "mean:*". {unknown("coefficient", key, names)}')
 
 
-def penalties_of(terms: list[ShrunkTerm], model: Likelihood) -> list[Penalty]:
+def penalties_of(terms: list[ShrunkTerm]) -> list[Penalty]:
     """Return the terms' Gaussian priors. A ridge's spread is that of the coefficients of standardised columns."""
-    penalties = []
-    for term in terms:
-        if len(term.penalised):
-            scales = model.bases[term.param].to_coefficients.diagonal()[term.penalised]
-            penalties.append(Penalty(term.param, term.spread_name, term.penalised, np.diag(scales**-2.0), len(scales)))
-    return penalties
+    return [Penalty(term.param, term.spread_name, term.penalised) for term in terms if len(term.penalised)]

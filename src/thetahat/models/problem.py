@@ -85,7 +85,7 @@ class Problem:
     @property
     def penalties(self) -> list[Penalty]:
         """The Gaussian priors of the `shrunk_terms`."""
-        return penalties_of(self.shrunk_terms, self.model) if self.shrunk_terms else []
+        return penalties_of(self.shrunk_terms)
 
     @property
     def penalty_names(self) -> list[str]:

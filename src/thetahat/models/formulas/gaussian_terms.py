@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +35,14 @@ class GroupedTerm:
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """A prior on some columns of a linear formula: their coefficients c add −cᵀ·matrix·c / 2σ² to the log density.
+    """A normal prior with a learnt spread σ, on each of some coordinates of a linear formula's `PenalisedBasis`.
 
-    The spread σ is learnt. What the matrix does not penalise, such as a smooth's straight line, has a flat prior. No
-    two penalties may share a column.
+    So σ is that of the coefficients of centred and scaled columns. No two penalties may share a coordinate.
     """
 
     param: str
     name: str  # under which σ is reported
-    places: Ints  # (m,): the columns' places in the parameter's `Design`
-    matrix: Floats  # (m, m), positive semi-definite, in the units of the reported coefficients
-    rank: int  # of the matrix
+    places: Ints  # in the parameter's `Design`
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -132,7 +132,7 @@ class GaussianLevels(Integral):
         self._within[np.ix_(self._own, self._own)] = moments.gram
 
     def _left_within(self) -> tuple[float, float]:
-        """Return the squares that all columns and effects leave as if none were shrunk, and their degrees of freedom."""
+        """Return the squares that all columns and effects leave if none is shrunk, and their degrees of freedom."""
         sizes = self._within.diagonal()[:-1]
         varying = np.flatnonzero(sizes > one_factor.DEPENDENT * self._total.diagonal()[:-1])
         scales = sizes[varying] ** -0.5

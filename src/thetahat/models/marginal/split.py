@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.kernels.lazy import cached_property
+from thetahat.models.marginal.rows import unit_of
 from thetahat.models.marginal.spreads import Spread
 from thetahat.typing import Bools, Floats, Ints
 
@@ -82,42 +83,16 @@ def split_of(model: RegressionModel, point: Floats, penalties: Sequence[Penalty]
         penalties: Each must be on a parameter with a linear formula.
         params: The parameters whose unpenalised coefficients REML integrates out.
     """
-    k = model.size
-    base, owners = point.copy(), []
-    free, penalised, is_coefficient = [], [np.zeros((k, 0))], []
+    places = [model.layout.span(model.coordinates.free.index(each.param)).start + each.places for each in penalties]
+    penalised = np.concatenate([np.zeros(0, int), *places])
+    owners = np.repeat(np.arange(len(penalties)), [len(own) for own in places]).astype(int)
+    units = np.array([unit_of(model, each.param, point) for each in penalties])
+    base, identity = point.copy(), np.eye(model.size)
+    base[penalised] = 0
+
+    is_coefficient = np.zeros(model.size, bool)
     for a, name in enumerate(model.coordinates.free):
-        span = model.layout.span(a)
-        placed = np.eye(k, span.stop - span.start, -span.start)
-        own = {place: penalty for place, penalty in enumerate(penalties) if penalty.param == name}
-        if own:
-            values, jacobian = model.report(point[None])
-            first = model.names.index(model.titles(name)[0])
-            titles = slice(first, first + placed.shape[1])
-            to_coordinates = np.linalg.inv(jacobian[0, titles, span])
-            flat, whitened, projection = _directions(list(own.values()), placed.shape[1])
-            base[span] -= to_coordinates @ (projection @ values[0, titles])
-            penalised.append(placed @ to_coordinates @ whitened)
-            owners += [place for place, penalty in own.items() for _ in range(penalty.rank)]
-            placed = placed @ np.linalg.qr(to_coordinates @ flat).Q
-        free.append(placed)
         is_level = name in model.shifted and model.family.main in params  # the cuts stand for an intercept
-        is_coefficient += [is_level or (name in params and name in model.bases)] * placed.shape[1]
-    return Split(base, np.hstack(free), np.array(is_coefficient, bool), np.hstack(penalised), np.array(owners, int))
-
-
-def _directions(penalties: list[Penalty], size: int) -> tuple[Floats, Floats, Floats]:
-    """Return among a formula's coefficients the flat directions, those of unit penalty, and the projection on these."""
-    identity = np.eye(size)
-    flat = [np.delete(identity, np.concatenate([penalty.places for penalty in penalties]), axis=1)]
-    whitened, projection = [], np.zeros((size, size))
-    for penalty in penalties:
-        scales = np.sqrt(penalty.matrix.diagonal())  # taken out, since columns may have very different units
-        scales[scales == 0] = 1
-        eigenvalues, axes = np.linalg.eigh(penalty.matrix / scales / scales[:, None])
-        nullity = len(scales) - penalty.rank
-        placed = identity[:, penalty.places]
-        directions = placed @ (axes / scales[:, None])
-        flat.append(directions[:, :nullity])
-        whitened.append(directions[:, nullity:] / np.sqrt(eigenvalues[nullity:]))
-        projection += directions[:, nullity:] @ (placed @ (axes[:, nullity:] * scales[:, None])).T
-    return np.hstack(flat), np.hstack(whitened), projection
+        is_coefficient[model.layout.span(a)] = is_level or name in params
+    free = np.delete(np.arange(model.size), penalised)
+    return Split(base, identity[:, free], is_coefficient[free], identity[:, penalised] / units[owners], owners)

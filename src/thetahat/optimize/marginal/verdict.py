@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from thetahat.models.regression import RegressionModel
 
 EXACT = "The formula and its effects fit every row exactly, so the likelihood grows without bound as the sd falls."
+NOT_RESTRICTED = "REML has no maximum with so few rows, so these are the maximum-likelihood estimates."
 LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
 
 
@@ -45,7 +46,7 @@ def find_marginal_maximum(
     starts = _starts(model, groups, is_fitted=not (penalties or (is_gaussian and len(model.bases) == 1)))
     points = np.full((len(model.n), starts.shape[1]), np.nan)
     fits: list[MarginalFit | None] = [None] * len(model.n)
-    recorder, unsettled = None, {}
+    recorder, unsettled, caveats = None, {}, np.full(len(model.n), "", object)
     for group, start in zip(groups.tolist(), starts, strict=True):
         split = making.split_at(model, group, start, penalties)
         found = _climbed(model, group, split, is_restricted and is_gaussian)
@@ -53,7 +54,8 @@ def find_marginal_maximum(
             unsettled[group] = found
         recorder = recorder or Recorder(found.objective)
         if is_restricted and not is_gaussian and found.is_peak:
-            found = _restricted(found, group)
+            restricted = _restricted(found, group)
+            found, caveats[group] = (restricted, "") if restricted.is_peak else (found, NOT_RESTRICTED)
         recorder.model = found.objective
         points[group], fits[group] = _record(recorder, group, found)
 
@@ -62,7 +64,9 @@ def find_marginal_maximum(
         _record_limits(recorder, model, penalties, is_restricted, unsettled)
     for reached in recorder.result.limits:
         fits = [None if is_reached else fit for fit, is_reached in zip(fits, reached.groups, strict=True)]
-    return replace(recorder.result, model=model, points=points, marginal=fits)
+    return replace(
+        recorder.result, model=model, points=points, marginal=fits, caveats=caveats if caveats.any() else None
+    )
 
 
 def _starts(model: RegressionModel, groups: Ints, is_fitted: bool) -> Floats:
