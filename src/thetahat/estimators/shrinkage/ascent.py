@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.estimators.shrinkage.leverage import leverage_pull
-from thetahat.estimators.shrinkage.quadratic import Mode, Quadratic, Roles, Shrinker, made_definite
+from thetahat.estimators.shrinkage.quadratic import ROUNDING, Mode, Quadratic, Roles, Shrinker, made_definite
 from thetahat.models.objective import information
 from thetahat.typing import Floats
 
@@ -190,15 +190,15 @@ class Ascent:
     def _least_squares(self, quadratic: Quadratic, shrinker: Shrinker) -> Peak:
         """Solve a Gaussian's one quadratic. Only a fit that leaves next to nothing takes another, nearer one."""
         n, flats, log_sd = quadratic.n, len(self.roles.flat), self.roles.nuisance[0]
-        for _ in range(4):
+        for is_last in (False, True):
             mode = shrinker.solve(quadratic)
-            squares = max(quadratic.squares - 2 * quadratic.gain(mode.coefficients), 0)
+            squares = max(quadratic.squares - 2 * quadratic.gain(mode.coefficients), ROUNDING * quadratic.squares)
             point = quadratic.point.copy()
             point[: len(quadratic.gradient)] += quadratic.step(mode.coefficients)
-            if squares > CANCELLATION * quadratic.squares:
+            if squares > CANCELLATION * quadratic.squares or is_last:
                 break
-            point[log_sd] += np.log(max(squares / quadratic.squares, 1e-14)) / 2
-            if (nearer := self.expand(point)) is None or nearer.squares <= 0:
+            point[log_sd] += np.log(squares / quadratic.squares) / 2
+            if (nearer := self.expand(point)) is None:
                 break
             quadratic = nearer
 

@@ -2,7 +2,8 @@
 
 The strength that maximizes a Laplace prior's marginal likelihood sets few coefficients to 0, and predicts little better
 than no prior. So it is chosen along the path by generalized cross-validation (Craven and Wahba, 1979), in which the
-degrees of freedom are the coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007).
+degrees of freedom are the coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007). That criterion would follow separable
+outcomes to any length, so the path ends where the prior becomes wider than the coefficients that it keeps.
 """
 
 from __future__ import annotations
@@ -61,9 +62,15 @@ class Lasso(Shrinker):
         best = self.coefficients.copy()
         slope = quadratic.slope - curvature @ (best - quadratic.origin)
         sweeper(count)(best, slope, curvature, constraints, MOST_SWEEPS, self.tolerance * self._noise(quadratic))
-        self.coefficients, self._slope = best, slope
+        self.coefficients, self._slope, self._strength = best, slope, strength
         edf = np.array([np.count_nonzero(best[block]) for block in quadratic.roles.blocks], float)
         return Mode(best, np.zeros(count), strength, edf)
+
+    @property
+    def penalty(self) -> float:
+        """The sum of the last coefficients' sizes, each in units of its prior's scale."""
+        assert self._quadratic is not None
+        return float(self._strength @ abs(self.coefficients)) / self._noise(self._quadratic)
 
     def _noise(self, quadratic: Quadratic) -> float:
         """Return the variance of a row at the last coefficients, as a multiple of the quadratic's."""
@@ -125,6 +132,7 @@ def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
 
     lasso, n = Lasso(quadratic), quadratic.n
     others = len(ascent.roles.flat) + len(ascent.roles.nuisance)
+    penalty = 0.0
     least, best = np.inf, (lasso.threshold, lasso.coefficients, quadratic.point)
     for threshold in 1.0001 * lasso.threshold * RATIO ** np.arange(MOST_STRENGTHS):
         lasso.threshold = threshold
@@ -136,6 +144,9 @@ def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
             quadratic = peak.quadratic
         df = others + np.count_nonzero(lasso.coefficients)
         if df > MOST_SHARE * n and least < np.inf:
+            break
+        last_penalty, penalty = penalty, lasso.penalty
+        if penalty < min(df - others, last_penalty):  # the prior has become wider than the coefficients that it keeps
             break
         criterion = _deviance(quadratic, lasso.coefficients) - 2 * n * np.log1p(-min(df / n, MOST_SHARE))
         if criterion < least:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from thetahat.models.penalties import ShrunkTerm
 
 LEAST_SHARE = 0.02  # of the curvature in any direction, that `Quadratic.across` must leave
+ROUNDING = 1e-14  # the share of a Gaussian's squares that rounding hides
 JITTER = 1e-13  # of an information matrix's diagonal, against rounding
 
 
@@ -135,7 +136,7 @@ class Quadratic:
     @cached_property
     def squares(self) -> float:
         """A Gaussian's squared residuals at the point, in units of its variance. They show in the score of log sd."""
-        return float(self.gradient[self.roles.nuisance[0]] + self.n)
+        return max(float(self.gradient[self.roles.nuisance[0]] + self.n), ROUNDING * self.n)
 
     def gain(self, coefficients: Floats) -> float:
         """Return the rise of the log-likelihood at these penalised coordinates."""

@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 
 COLLINEAR = 1e-11  # the least eigenvalue of the unpenalised coordinates' information, as correlations
 ROUGH = 1e-2  # the tolerance on a subsample
-LEAST_NOISE = 1e-11  # a Gaussian's sd, as a share of where it started, below which the fit is exact
-UNSETTLED = "The search for the strength of the prior did not settle. Try a lower k, or a simpler model."
-EXACT = "The formula fits every row exactly, so the likelihood grows without bound as the sd falls."
+LEAST_NOISE = 1e-6  # a Gaussian's sd, as a share of where it started, below which the fit is exact
+UNSETTLED = "The search for the strength of the prior did not settle. Try fewer terms, or a simpler family."
+EXACT = "The formula fits every row all but exactly. The sd and the errors may be no more than rounding."
+NO_ROWS_LEFT = "The terms without a prior use up all the rows, so none is left to tell the sd. Drop some terms."
 
 
 class Found(NamedTuple):
@@ -112,13 +113,15 @@ class Search:
         peak = ascent.climb(near, shrinker)
         if peak is None or not peak.is_settled or peak.is_running_off or not _is_identified(peak.quadratic):
             return None, peak
-        if self.is_gaussian and not (peak.point - start)[self.roles.nuisance[0]] > np.log(LEAST_NOISE):
-            return Found(Status.NO_MAXIMUM, EXACT, start), peak
+        if not np.isfinite(peak.scale):
+            return Found(Status.NO_MAXIMUM, NO_ROWS_LEFT, start), peak
+        is_exact = self.is_gaussian and (peak.point - start)[self.roles.nuisance[0]] < np.log(LEAST_NOISE)
+        verdict = (Status.BOUNDARY, EXACT) if is_exact else (Status.CONVERGED, "")
 
         loglik = peak.value if self.prior.is_flat else float(model.sums(peak.point[None], np.array([group]))[0, 0])
         cov, predictive_cov = (None if each is None else _covariance(peak, shrinker, each) for each in shrinker.uncertainty())
         return Found(
-            Status.CONVERGED, "", peak.point, loglik, cov, predictive_cov, peak.mode.edf, peak.prior_scales
+            *verdict, peak.point, loglik, cov, predictive_cov, peak.mode.edf, peak.prior_scales
         ), peak
 
 
