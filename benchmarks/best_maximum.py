@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 from sklearn.mixture import GaussianMixture
@@ -69,10 +70,8 @@ def main(count=200, first=0):
         problems += 1
         for name, search in SEARCHES.items():
             began = time.process_time()
-            try:
+            with suppress(ValueError):  # a component collapsed
                 reached[name] += search(x, len(truth[0])) >= mark - SLACK
-            except ValueError:
-                pass
             seconds[name] += time.process_time() - began
     print(f"| Search | As good as from the truth, of {problems} | CPU time of one |\n|---|--:|--:|")
     for name in SEARCHES:

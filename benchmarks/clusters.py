@@ -1,9 +1,9 @@
 """Mixtures of normals: ours with its whole search and its standard errors, the peer's default of one start."""
 
-import tracemalloc
 from functools import partial
 
 import numpy as np
+from growth import added_share, tenfold
 from harness import Limit, Race
 from sklearn.mixture import GaussianMixture
 
@@ -52,18 +52,18 @@ def races():
     yield race("The same, overlapping", 8, eight_gaussians(apart=1.0), "multivariate_normal", 8)
 
 
-def added_memory(x, family):
-    """Return the peak of what a fit allocates, as a percentage of the data's size."""
-    with_errors(x[:200_000], family)
-    tracemalloc.start()
-    with_errors(x, family)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return 100 * peak / x.nbytes
+def sized(make, family, rows):
+    x = make(rows)
+    return partial(with_errors, x, family), x.nbytes
 
 
 def limits():
-    gaussians, normals = th.mixture("multivariate_normal", 8), th.mixture("normal", 3)
-    yield Limit("Memory of three normals, 10⁷", 10, "%", lambda: added_memory(three_normals(10**7), normals))
-    rows = partial(eight_gaussians, 3 * 10**6)
-    yield Limit("Memory of eight Gaussians, 3·10⁶ × 10", 10, "%", lambda: added_memory(rows(), gaussians))
+    for work, make, family, rows in (
+        ("three normals", three_normals, "mixture(normal, 3)", 10**7),
+        ("eight Gaussians of 10 columns", eight_gaussians, "mixture(multivariate_normal, 8)", 3 * 10**6),
+    ):
+        build = partial(sized, make)
+        yield Limit(
+            f"Memory added by {work}, {rows:,} rows", 0.1, "× the data", partial(added_share, build, family, rows)
+        )
+        yield Limit(f"Time of {work}, ten times the rows", 12, "×", partial(tenfold, build, family, rows // 10))

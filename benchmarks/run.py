@@ -4,6 +4,7 @@ import sys
 
 import absolute
 import classification
+import clusters
 import comparing
 import fits
 import growth
@@ -24,6 +25,7 @@ TABLES = {
         "absolute": absolute.races,
     },
     "Random effects": {"effects": random_effects.races},
+    "Mixtures": {"clusters": clusters.races},
     "Intervals, posteriors and comparing": {
         "small": inference.small_samples,
         "bayes": inference.bayes,
@@ -31,7 +33,7 @@ TABLES = {
         "comparing": comparing.races,
     },
     "Whole processes": {"processes": processes.races},
-    "Memory and growth": {"growth": growth.limits},
+    "Memory and growth": {"growth": growth.limits, "cluster-growth": clusters.limits},
     "Each family that SciPy fits by a search, at 200,000 rows": {"families": fits.families},
 }
 SECTIONS = [name for sections in TABLES.values() for name in sections]

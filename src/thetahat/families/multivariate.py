@@ -231,18 +231,22 @@ class Multivariate(ABC):
             >>> point.unusual_columns({"x": [0, 1], "y": [5, 11], "z": [1, 0]})
             [[], ['y']]
         """
-        from thetahat.families.unusual import unusual_cells
-
         if not (isinstance(level, Real) and 0 < level < 1):
             raise DataError(f"level is {level!r}; it must be between 0 and 1.")
-        given, (centre, spread) = self.as_rows(x), self.centre_and_spread()
+        given = self.as_rows(x)
         shape = self._shape_with(given)
         if len(shape) > 1:
             raise DataError(f"unusual_columns takes one row or one table of rows, not the shape {shape}.")
-        rows, centres = (
-            np.broadcast_to(each, (*shape, self.width)).reshape(-1, self.width) for each in (given, centre)
-        )
-        spreads = spread.reshape(-1, self.width, self.width)
+        rows, names = np.broadcast_to(given, (*shape, self.width)).reshape(-1, self.width), self.names
+        found = [[names[place] for place in of_row] for of_row in self.unusual_places(rows, level)]
+        return found if shape else found[0]
+
+    def unusual_places(self, rows: Floats, level: float) -> list[list[int]]:
+        """Return `unusual_columns` by their places, for (rows, width) that match an array of distributions."""
+        from thetahat.families.unusual import unusual_cells
+
+        centre, spread = self.centre_and_spread()
+        centres, spreads = np.broadcast_to(centre, rows.shape), spread.reshape(-1, self.width, self.width)
 
         def is_unusual(some: Floats, positions: Ints) -> Bools:
             if not self.shape:
@@ -251,10 +255,7 @@ class Multivariate(ABC):
             each[positions] = some
             return np.asarray(self.pvalue(each) < level)[positions]
 
-        places = unusual_cells(rows, centres, spreads, np.arange(len(rows)) % len(spreads), is_unusual)
-        names = self.names
-        found = [[names[place] for place in of_row] for of_row in places]
-        return found if shape else found[0]
+        return unusual_cells(rows, centres, spreads, np.arange(len(rows)) % len(spreads), is_unusual)
 
     def centre_and_spread(self) -> tuple[Floats, Floats]:
         """Return the centre (…, width) and a matrix (…, width, width), by which cells predict each other linearly."""

@@ -1,10 +1,12 @@
-"""Entropies and cross-entropies of the Dirichlet, and of the multivariate normal and t."""
+"""Entropies and cross-entropies of the Dirichlet, of the multivariate normal and t, and of their mixtures."""
 
 import numpy as np
 import scipy
 
 from thetahat.errors import DataError
 from thetahat.families.catalog.dirichlet import Dirichlet
+from thetahat.families.clusters.distribution import Clusters
+from thetahat.families.clusters.rarity import point_masses, standard_points
 from thetahat.families.elliptical import Elliptical
 from thetahat.families.kl import dirichlet_cross_entropy
 from thetahat.families.multivariate import Multivariate
@@ -25,7 +27,24 @@ def cross(p: Multivariate, q: Multivariate) -> Floats:
         return dirichlet_cross_entropy(p.alpha, q.alpha)
     if isinstance(p, Elliptical) and isinstance(q, Elliptical):
         return _elliptical_cross(p, q)
+    if isinstance(p, Elliptical | Clusters) and isinstance(q, Elliptical | Clusters):
+        return _cross_at_points(p, q)
     raise DataError("A predictive of rows that averages draws has no entropy or KL. Use distribution().")
+
+
+def _cross_at_points(p: Elliptical | Clusters, q: Elliptical | Clusters) -> Floats:
+    """Return the cross-entropy where either is a mixture, from fixed points about each of p's components."""
+    shape, masses = np.broadcast_shapes(p.shape, q.shape), point_masses()
+    is_used = masses > 1e-30
+    weights, parts = (p.weights, p.parts) if isinstance(p, Clusters) else (np.ones(1), [p])
+    total = np.zeros(shape)
+    for j, part in enumerate(parts):
+        dfs = np.broadcast_to(part.df, shape)
+        standard = np.array([standard_points(p.width, df)[:, is_used] for df in dfs.flat])
+        deviations = part.root() @ standard.reshape(*shape, p.width, -1)
+        log_densities = q.logpdf(part.loc + np.moveaxis(deviations, -1, 0))
+        total -= weights[..., j] * np.tensordot(masses[is_used], log_densities, 1)
+    return total
 
 
 def _elliptical_cross(p: Elliptical, q: Elliptical) -> Floats:

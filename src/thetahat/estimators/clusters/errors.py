@@ -127,8 +127,12 @@ class MixtureCovariance(LazyCovariance):
         return self._joint[group]
 
     def _is_estimated(self, solution: Solution, slot: Slot) -> bool:
-        """Return whether a parameter has an error: one of a spare component has none, nor has a df at its limit."""
-        return solution.has(slot) and not (slot.role == "df" and solution.in_frame(slot) >= NORMAL_DF)
+        """Return whether a parameter has an error: one of a spare component has none, nor has one at a limit."""
+        if not solution.has(slot):
+            return False
+        if slot.role == "weights":
+            return len(solution.order) > 1 or sum(each.role == "weights" for each in self.slots) == 1
+        return not (slot.role == "df" and solution.in_frame(slot) >= NORMAL_DF)
 
     def errors(self, slot: Slot) -> Floats:
         """Return the standard errors of one parameter, as (groups, *its shape)."""

@@ -49,7 +49,7 @@ def _is_sensitive(points: Points, run: Runs) -> bool:
 
 
 def _swept(model: Model, points: Points, run: Runs, rng: np.random.Generator) -> Runs:
-    """Return starts after a few sweeps from a lone run. The first averages over each row's components; the rest draw."""
+    """Return starts after a few sweeps from a lone run. All but the first draw each row's component."""
     runs, total = run.take([0] * RUNS), points.weights.sum()
     chunks = list(points.chunks(runs.means.size))
     members: list[Floats | None] = [None] * len(chunks)

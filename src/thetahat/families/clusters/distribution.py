@@ -124,6 +124,24 @@ class Clusters(Multivariate):
                 tails[own] = rarity.tails(log_densities[own]) if rarity else np.nan
         return tails.reshape(shape)
 
+    def unusual_places(self, rows: Floats, level: float) -> list[list[int]]:
+        """Set aside, in turn, the cell without which a row is nearest to any component."""
+        left, places = rows.copy(), [list[int]() for _ in rows]
+        is_unusual = np.asarray(self.pvalue(left)) < level
+        while is_unusual.any():
+            asked = np.arange(len(rows)) if self.shape else np.flatnonzero(is_unusual)  # every entry needs its row
+            distances = np.empty((self.width, len(asked)))
+            for place in range(self.width):
+                without = np.where(np.arange(self.width) == place, np.nan, left[asked])
+                nearest = np.min([part.mahalanobis(without).squared for part in self.parts], axis=0)
+                distances[place] = np.where(np.isnan(left[asked, place]), np.inf, np.fmin(nearest, 1e300))
+            for row, place in zip(asked.tolist(), distances.argmin(axis=0).tolist(), strict=True):
+                if is_unusual[row]:
+                    left[row, place] = np.nan
+                    places[row].append(place)
+            is_unusual[asked] &= self.pvalue(left[asked]) < level
+        return places
+
     def _arrays(self) -> list[Floats]:
         """Return the weights, centres, scatters and df, each with `shape` and then an axis of components."""
         size, width = len(self.parts), self.width

@@ -38,7 +38,7 @@ class Rarity(NamedTuple):
 
         log_densities = np.empty((len(weights), POINTS))
         for j in range(len(weights)):
-            standard = _directions(width) * _distances(width, float(df[j]))
+            standard = standard_points(width, float(df[j]))
             z = whitening @ roots[j] @ standard + whitening @ (loc[j] - loc)[..., None]
             squares = np.nan_to_num(np.einsum("kpi,kpi->ki", z, z), nan=np.inf, posinf=np.inf)
             terms = levels[:, None] + [_radial(*each, width) for each in zip(squares, df, strict=True)]
@@ -46,7 +46,7 @@ class Rarity(NamedTuple):
             log_densities[j] = top + np.log(np.exp(terms - top).sum(axis=0))
 
         order = np.argsort(log_densities, axis=None)
-        masses = np.outer(weights, _strata()[1]).ravel()[order]
+        masses = np.outer(weights, point_masses()).ravel()[order]
         tails = np.cumsum(masses) - masses / 2
         in_order = log_densities.ravel()[order]
         return cls(in_order[np.isfinite(in_order)], np.log(tails[np.isfinite(in_order)]))
@@ -54,6 +54,16 @@ class Rarity(NamedTuple):
     def tails(self, log_densities: Floats) -> Floats:
         """Return the probability of a lower density than each of these."""
         return np.exp(np.interp(log_densities, self.log_densities, self.log_tails, left=-np.inf, right=0))
+
+
+def standard_points(width: int, df: float) -> Floats:
+    """Return the points about a standard t, as (width, points). The farthest may be infinite."""
+    return _directions(width) * _distances(width, df)
+
+
+def point_masses() -> Floats:
+    """Return the probability that each of the `standard_points` stands for."""
+    return _strata()[1]
 
 
 def _radial(squares: Floats, df: float, width: int) -> Floats:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from thetahat.inference.entrywise import Function
     from thetahat.models.problem import Problem
 
+DF_SCALE = 4.0
 STEP = 0.05  # of a standard error, over which a function's slope is taken
 
 
@@ -42,7 +43,7 @@ def of_parameter(
     shares = without_open_ends(p).reshape(2, *[1] * value.ndim)
     ends = value + scipy.special.ndtri(shares) * error
     if method is None:
-        ends = np.where(error > 0, _adjusted(problem, fitted, slot, shares), ends)
+        ends = np.where((error > 0) | (value == np.inf), _adjusted(problem, fitted, slot, shares), ends)
 
     least, most = _range_of(slot)
     ends = np.clip(ends[:, index], least, most)
@@ -61,8 +62,8 @@ def _adjusted(problem: Problem, fitted: Estimates, slot: Slot, p: Floats) -> Flo
     if slot.role == "weights":
         rows = value * (1 - value) / error**2  # as many as give a share this error
         return scipy.special.betaincinv(rows * value + 0.5, rows * (1 - value) + 0.5, p)
-    if slot.role == "df":  # the likelihood is nearly quadratic in 1/√df
-        return value / np.maximum(1 - scipy.special.ndtri(p) * error / value / 2, 0) ** 2
+    if slot.role == "df":
+        return _of_df(problem, fitted, slot, p)
 
     rows, left = _rows_of_columns(problem, fitted, slot.component)
     dof = rows * left
@@ -82,6 +83,17 @@ def _adjusted(problem: Problem, fitted: Estimates, slot: Slot, p: Floats) -> Flo
     unbiased = value / _of_pairs(left)
     bounds = exact.covariance_bound(unbiased, _of_pairs(dof), p)
     return unbiased + (bounds - unbiased) * error / np.sqrt(entry_variances(value) / _of_pairs(rows))
+
+
+def _of_df(problem: Problem, fitted: Estimates, slot: Slot, p: Floats) -> Floats:
+    """Return the bounds of a t's df, on the scale log(1 + `DF_SCALE`/df), where its error hardly depends on it."""
+    df, error, width = fitted.params[slot.title], fitted.se[slot.title], len(problem.sample.labels)
+    is_shared = slot.title == "df"
+    rows = problem.sample.rows.n * (1 if is_shared else fitted.params[problem.spec.family.shares[slot.component]])
+    at_the_limit = np.sqrt(2 / (width * (width + 2) * rows))  # the error of 1/df in a normal sample
+    spread = DF_SCALE * np.where(df == np.inf, at_the_limit, error / df / (df + DF_SCALE))
+    ends = np.log1p(DF_SCALE / df) - scipy.special.ndtri(p) * spread
+    return DF_SCALE / np.expm1(np.maximum(ends, 0))
 
 
 def _of_pairs(of_columns: Floats) -> Floats:
