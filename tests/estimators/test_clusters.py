@@ -205,7 +205,8 @@ def test_the_compiled_loop_agrees_with_numpy(compiled):
 def test_many_values_get_the_answer_of_the_general_search(shared):
     x = 1e3 + th.mixture("normal", 2)(0.3, 0, 1, 0.7, 3, 1.5).sample(2600, seed=7)
     fits = th.fit(x, th.mixture("normal", 2, shared=shared), by=np.arange(len(x)) < 200)
-    general = find_maximum(fits.problem.model)
+    with np.errstate(all="ignore"):
+        general = find_maximum(fits.problem.model)
     np.testing.assert_allclose(fits.loglik, general.loglik, 1e-11)
     np.testing.assert_allclose(fits.estimates.points, general.points, atol=1e-5)
     np.testing.assert_allclose(fits.cov, general.cov(slice(None)), 1e-4, 1e-9)

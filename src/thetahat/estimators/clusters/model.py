@@ -138,7 +138,7 @@ class Model:
         if "covs" in self.shared:
             total = n.sum(axis=1, keepdims=True)
             pooled = scatters.sum(axis=1, keepdims=True) / total[..., None, None]
-            fitted = self._structured(pooled, total - size, {name: each[:, :1] for name, each in extras.items()})
+            fitted = self._structured(pooled, total, size, {name: each[:, :1] for name, each in extras.items()})
             extras = {name: np.repeat(each, size, axis=1) for name, each in fitted.extras.items()}
             fitted = Structured(np.repeat(fitted.cov, size, axis=1), fitted.free, extras)
         else:
@@ -146,11 +146,14 @@ class Model:
             if smoothing:
                 pooled = scatters.sum(axis=1, keepdims=True) / n.sum(axis=1)[:, None, None, None]
                 mean_squares += (pooled - mean_squares) * (smoothing / (distinct + smoothing))[..., None, None]
-            fitted = self._structured(mean_squares, n - 1, extras)
+            fitted = self._structured(mean_squares, n, 1, extras)
         fitted.cov = self._holding("covs", fitted.cov)
         return fitted
 
-    def _structured(self, mean_squares: Floats, dof: Floats, extras: dict[str, Floats]) -> Structured:
+    def _structured(self, mean_squares: Floats, n: Floats, means: int, extras: dict[str, Floats]) -> Structured:
+        dof = n if "means" in self.fixed else n - means
+        if not self.structure.is_maximum_likelihood:  # so that it may as well be unbiased, as a single normal's is
+            mean_squares = mean_squares * (n / np.maximum(dof, n / 2))[..., None, None]
         start = Structured(mean_squares, 0, extras) if extras else None
         return self.structure.fit((mean_squares + mean_squares.mT) / 2, dof, start)
 

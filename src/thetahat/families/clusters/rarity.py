@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from thetahat.typing import Floats
 
 POINTS = 4096  # about each component
+LEAST = -1e300  # stands for a log density of minus infinity
 NORMAL_DF = 1e7  # beyond it a t's distances are taken for a normal's
 
 
 class Rarity(NamedTuple):
-    """Log densities in rising order, and the log probability of a lower one than each."""
+    """The mixture's log densities about each component in rising order, and that one's log probability of a lower."""
 
+    weights: Floats
     log_densities: Floats
     log_tails: Floats
 
@@ -45,15 +47,16 @@ class Rarity(NamedTuple):
             top = np.nan_to_num(terms.max(axis=0), neginf=0)
             log_densities[j] = top + np.log(np.exp(terms - top).sum(axis=0))
 
-        order = np.argsort(log_densities, axis=None)
-        masses = np.outer(weights, point_masses()).ravel()[order]
-        tails = np.cumsum(masses) - masses / 2
-        in_order = log_densities.ravel()[order]
-        return cls(in_order[np.isfinite(in_order)], np.log(tails[np.isfinite(in_order)]))
+        masses = point_masses()[np.argsort(log_densities, axis=1, kind="stable")]
+        in_order = np.maximum(np.sort(log_densities, axis=1, kind="stable"), LEAST)
+        return cls(weights, in_order, np.log(np.cumsum(masses, axis=1) - masses / 2))
 
     def tails(self, log_densities: Floats) -> Floats:
         """Return the probability of a lower density than each of these."""
-        return np.exp(np.interp(log_densities, self.log_densities, self.log_tails, left=-np.inf, right=0))
+        total = np.zeros(len(log_densities))
+        for weight, known, log_tails in zip(*self, strict=True):
+            total += weight * np.exp(np.interp(log_densities, known, log_tails, left=-np.inf, right=0))
+        return np.minimum(total, 1)
 
 
 def standard_points(width: int, df: float) -> Floats:
