@@ -57,6 +57,8 @@ FITS = {
     "dropped": ("student_t", {"y": "holes", "missing": "drop", "fixed": {"df": 5}}),
     "vector": ("multivariate_normal", {"y": ["x", "y", "clock"]}),
     "gaps": ("multivariate_normal", {"y": ["x", "holes"], "missing": "use"}),
+    "factors": ("multivariate_normal", {"y": ["x", "y", "holes", "count"], "structure": "factor(1)", "missing": "use"}),
+    "shrunk": ("multivariate_normal", {"y": ["x", "y", "life"], "structure": "shrunk", "by": "won", "weights": "w"}),
     "vector t": ("multivariate_t", {"y": ["x", "y"]}),
     "shares": ("dirichlet", {"y": ["a", "b", "c"]}),
     "debias": ("weibull", {"y": "life", "debias": True}),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration import classification, intervals, losses, predictions, pvalues, random_effects, responses
+from calibration import classification, intervals, losses, predictions, pvalues, random_effects, responses, structures
 from calibration.exceptions import EXCEPTIONS
 
 LOW, HIGH = 0.035, 0.065
@@ -23,6 +23,7 @@ CELLS = [
     *predictions.cells(),
     *random_effects.cells(),
     *responses.cells(),
+    *structures.cells(),
     *classification.cells(),
 ]
 

@@ -20,7 +20,7 @@ from thetahat.models.streaming import subsample
 
 pytestmark = [pytest.mark.filterwarnings("ignore::thetahat.FitWarning"), pytest.mark.xdist_group("cluster")]
 CASES = ["offset", "censored", "laplace", "gaps", "many groups", "group limits", "group priors", "least squares"]
-CASES += ["splines", "curve", "group lines"]
+CASES += ["splines", "curve", "group lines", "factors", "shrunk"]
 
 
 @pytest.fixture(scope="module")

@@ -139,7 +139,7 @@ def _solve(
 
 
 class _Damping:
-    """Shortens steps that have stopped shrinking. Shrinkage chooses its target, and EM can go to and fro between two."""
+    """Shortens steps that have stopped shrinking. Shrinkage chooses its target, and EM can swing between two."""
 
     def __init__(self) -> None:
         self.pace, self.last_size = 1.0, np.inf
