@@ -2,8 +2,11 @@
 
 AT_A_LIMIT = "Too wide: thirty rows seldom rule out the family's limit, which leaves an end open."
 ONE_DOMINATES = "Too wide: one cluster has half the treated rows, which leaves the jackknife two degrees of freedom."
+WEAK_PRIOR = "Too narrow: the default prior allows large effects, and five rows a parameter overstate a small one."
 
 EXCEPTIONS = {
+    "Credible intervals: categorical regression, years, n = 40, idle term": WEAK_PRIOR,
+    "Credible intervals: ordinal regression, years, n = 20, idle term": WEAK_PRIOR,
     "Intervals: normal regression in 20 clusters, n = 180, treated": ONE_DOMINATES,
     "Intervals: poisson regression in 20 clusters, n = 180, treated": ONE_DOMINATES,
     "Intervals: johnson_su, n = 30, b": AT_A_LIMIT,

@@ -5,7 +5,7 @@ With a formula it is softmax regression: each label but the first has a predicto
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
@@ -24,6 +24,9 @@ from thetahat.families.vector import VectorFamily
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import ZERO, Expr, apply
 from thetahat.typing import Floats, Label, Numbers
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SLACK = 1e-12  # probabilities that differ by less count as equal
 
@@ -111,6 +114,12 @@ class Categorical(Distribution):
         """
         labels, is_unknown = np.asarray(self.levels[self.p.argmax(axis=-1)]), np.isnan(self.p).any(axis=-1)
         return np.where(is_unknown, np.array(None), labels) if is_unknown.any() else labels
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return the probabilities as a pandas table, with a column for each label and a row for each distribution."""
+        import pandas as pd
+
+        return pd.DataFrame(self.p.reshape(-1, len(self.levels)), columns=self.levels)
 
     def to_scipy(self) -> Any:
         return scipy.stats.rv_discrete(values=(self._numbers(), self.p))

@@ -67,7 +67,10 @@ class Predictors:
         distinct = {id(formula): formula for formula in self.linear.values()}  # a softmax's labels share one
         built = {key: design(formula, evaluator) for key, formula in distinct.items()}
         designs = {param: replace(built[id(formula)]) for param, formula in self.linear.items()}
-        designs |= {param: designs[param].without_intercept() for param in self.without_intercept if param in designs}
+        for param in designs.keys() & set(self.without_intercept):
+            if designs[param].intercept is None:  # the cuts are one all the same, so a factor must drop a level
+                designs[param] = design(syntax.linear(f"{self.linear[param].text} + 1", ()), evaluator)
+            designs[param] = designs[param].without_intercept()
         columns = {f"column {name}": evaluator.column(name) for name in self.columns}
         if columns:  # a curve can swallow a NaN
             evaluator.check()
