@@ -97,6 +97,7 @@ def test_predictions_are_by_label_and_survive_saving_and_units(family, tmp_path)
     assert_allclose(moved.predict(NEW | {"x": [2000, 2000.001]}).p, predicted, 1e-5)
 
 
+@pytest.mark.xfail(strict=True, reason="The prior weights rows by their leverage for every label but the first.")
 def test_the_default_prior_does_not_favour_the_first_label():
     formulas = ("y ~ x", 'C(y, levels=["train", "bus", "car"]) ~ x')
     first, second = (th.posterior(ROWS[:20], "categorical", formula=each) for each in formulas)

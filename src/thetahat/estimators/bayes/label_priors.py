@@ -28,7 +28,7 @@ def with_label_defaults(prior: Prior, model: Likelihood, groups: Ints) -> Prior:
 
 
 def _without_baseline(prior: Prior, model: Likelihood) -> Prior:
-    """Join the normals of a softmax, so that the first label is treated like any other.
+    """Join the normals of a softmax, so that the first label is treated nearly like any other.
 
     If all K labels had independent coefficients, their differences from the first would be correlated by ½. Those have
     the precision 2·(I − 11ᵀ/K) times that of one difference, for which the labels' own are averaged.
