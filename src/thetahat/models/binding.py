@@ -77,7 +77,8 @@ def stated_levels(spec: Specification) -> list[Label] | None:
 def can_grow(spec: Specification) -> bool:
     """Return whether a new label has a place among the levels of a bound specification, as an update needs."""
     asked, levels = spec.as_asked, spec.family.levels or ()
-    are_rising_numbers = all(isinstance(level, int | float) for level in levels) and np.all(np.diff(levels) > 0)
+    numbers = [level for level in levels if isinstance(level, int | float)]
+    are_rising_numbers = len(numbers) == len(levels) and np.all(np.diff(numbers) > 0)
     return _category_call(asked) is None and bool(are_rising_numbers or not spec.family.cuts)
 
 
