@@ -71,7 +71,9 @@ def cross_validated(rows, log_densities):
 
 
 def ours(rows, family, response, **arguments):
-    return cross_validated(rows, lambda seen, new: th.fit(seen, family, **arguments).distribution(new).logpdf(new[response]))
+    return cross_validated(
+        rows, lambda seen, new: th.fit(seen, family, **arguments).distribution(new).logpdf(new[response])
+    )
 
 
 def mgcv(rows, family, formula):
@@ -104,7 +106,9 @@ def scikit_learn(rows, family, response, prior):
 def report(cells, own, theirs):
     gaps = own - theirs
     error = gaps.std() / np.sqrt(len(gaps))
-    print(markdown([*cells, f"{own.mean():.3f}", f"{theirs.mean():.3f}", f"{gaps.mean():+.3f} ± {error:.3f}"]), flush=True)
+    print(
+        markdown([*cells, f"{own.mean():.3f}", f"{theirs.mean():.3f}", f"{gaps.mean():+.3f} ± {error:.3f}"]), flush=True
+    )
 
 
 def main(wanted):

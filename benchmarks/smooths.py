@@ -36,7 +36,9 @@ def bam(table):
     """Return the seconds that R takes for the fit alone, and its log-likelihood."""
     with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame(table).to_csv(path := Path(folder, "rows.csv"), index=False)
-        output = subprocess.run(["Rscript", "-e", BAM.strip().replace("\n", ";"), path], capture_output=True, check=True)
+        output = subprocess.run(
+            ["Rscript", "-e", BAM.strip().replace("\n", ";"), path], capture_output=True, check=True
+        )
     return map(float, output.stdout.split())
 
 

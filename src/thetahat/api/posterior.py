@@ -87,6 +87,11 @@ def posterior(
     spec = specify(family, selection, formula, link, fixed, start, seed=seed, prior=prior)
     if spec.has_clusters:
         raise DataError("A mixture of rows has no posterior. Use fit, whose predict allows for uncertain parameters.")
+    if spec.has_penalties or spec.has_lasso:
+        raise DataError(
+            'A posterior is not available with a smooth, "ridge" or "lasso". Use fit: its interval and predict allow '
+            "for the learnt prior."
+        )
     if spec.has_grouped_terms:
         raise DataError(
             "A posterior is not available for a formula with random effects. Use fit: its effects(), interval and "

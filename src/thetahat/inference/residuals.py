@@ -48,7 +48,9 @@ def quantile_residuals(distribution: Distribution, rows: Rows, rng: np.random.Ge
     return np.where(log_lower < log_upper, from_nearer_tail, -from_nearer_tail)
 
 
-def squares(model: RegressionModel, params: Mapping[str, Floats], debiased: bool) -> tuple[Floats, Floats]:
+def squares(
+    model: RegressionModel, params: Mapping[str, Floats], debiased: bool, shrunk_away: Numbers = 0.0
+) -> tuple[Floats, Floats]:
     """Return each group's mean squared error and R². A formula without an intercept has R² measured about 0."""
     has_intercept = "mean" not in model.bases or bool(model.bases["mean"].design.unity)
     subsample = by_precision(model.sample.subsample.rows)
@@ -58,7 +60,7 @@ def squares(model: RegressionModel, params: Mapping[str, Floats], debiased: bool
         total_squares = total_squares - total**2 / weight  # about the exact mean
 
     coefficients = model.covariates.predictors.coefficients if "mean" in model.curves else model.titles("mean")
-    divisor = model.n - len(coefficients) if debiased else model.n
+    divisor = model.n - len(coefficients) + shrunk_away if debiased else model.n
     return residual_squares / divisor, 1 - residual_squares / total_squares
 
 

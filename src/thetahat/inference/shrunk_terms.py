@@ -7,17 +7,25 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.errors import DataError
 from thetahat.estimators.with_effects import branches
+from thetahat.inference.effects.table import frame_of
 from thetahat.inference.effects.uncertainty import multipliers
 from thetahat.models.formulas import smooths
-from thetahat.typing import Floats
+from thetahat.models.penalties import SMOOTH
+from thetahat.typing import Floats, GroupIndex
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+    from thetahat.inference.effects.intervals import MarginalIntervals
     from thetahat.inference.effects.uncertainty import Uncertainty
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
 
 COLUMNS = ("term", "x", "estimate", "se", "low", "high")
+POINTS = 100  # of a curve, unless the user gives them
 
 
 class Shrinkage(NamedTuple):
@@ -60,6 +68,21 @@ class Band(NamedTuple):
         """Return it as the `COLUMNS` of a table."""
         term = np.full(len(self.x), f"{self.param}:{self.curve.name}", object)
         return dict(zip(COLUMNS, (term, self.x, self.estimate, self.se, self.low, self.high), strict=True))
+
+
+def bands_frame(intervals: MarginalIntervals, index: GroupIndex, p: Floats, at: ArrayLike | None) -> pd.DataFrame:
+    """Return the table of `Fit.smooths`."""
+    if all(term.kind != SMOOTH for term in intervals.problem.shrunk_terms):
+        raise DataError("This fit has no smooth. Add one to a formula, as in y ~ s(x).")
+    where = POINTS if at is None else _checked(at)
+    return frame_of(intervals, index, COLUMNS, lambda each: map(Band.columns, bands(each, p, where)))
+
+
+def _checked(at: ArrayLike) -> Floats:
+    values = np.atleast_1d(at)
+    if values.ndim > 1 or values.dtype.kind not in "iuf" or not (len(values) and np.isfinite(values).all()):
+        raise DataError("at must be a list of finite numbers: the covariate's values at which the curves are wanted.")
+    return values.astype(float)
 
 
 def bands(uncertainty: Uncertainty, p: Floats, at: int | Floats) -> Iterator[Band]:

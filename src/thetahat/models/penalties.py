@@ -95,6 +95,13 @@ def check(spec: Specification) -> None:
     what = f'A "{min(kinds)}" prior' if kinds else "A smooth"
     if not spec.links:
         raise DataError(f"{what} is for the coefficients of a linear formula, and there is none.")
+    if spec.has_several_responses:
+        raise DataError(f"{what} is for one response. Fit each of them alone.")
+    if spec.cov == "robust" and not spec.has_grouped_terms:
+        raise DataError(
+            f'{what} learns its strength from the likelihood, which cov="robust", cluster and sampling weights do not '
+            "trust. For rows in clusters add (1 | g), and for a curve of fixed flexibility write bs(x, df=5)."
+        )
     if irregular := [name for name in spec.family.irregular if name not in spec.fixed]:
         raise DataError(
             f"{what} needs a regular likelihood, and that of {spec.family.name} is not regular in {irregular[0]}."

@@ -8,12 +8,12 @@ import numpy as np
 
 from thetahat.inference.shrunk_terms import shrinkage_of
 from thetahat.models.penalties import LASSO, RIDGE, SMOOTH
-from thetahat.report.fits import MOST_ENTRIES, blank
-from thetahat.report.page import Grid
+from thetahat.report.fits import MOST_ENTRIES, blank, fit_page, groups_page
+from thetahat.report.page import Grid, Page
 
 if TYPE_CHECKING:
     from thetahat.report.protocols import FitResult
-    from thetahat.report.tables import Columns
+    from thetahat.report.tables import Columns, IntervalOptions
 
 NEARLY_ALL = 0.85  # of a smooth's columns: with an edf above that, more knots might fit better
 ROWS_A_KNOT = 4
@@ -25,7 +25,17 @@ MEANINGS = {
 }
 
 
-def printed_columns(fit: FitResult, columns: Columns) -> Columns:
+def shrunk_page(fit: FitResult, columns: Columns, notes: list[str], options: IntervalOptions) -> Page:
+    """Return the printout of a fit with shrunk terms, given the columns of its table and its other notes."""
+    columns, notes = _printed_columns(fit, columns), [*notes, *_term_notes(fit)]
+    if not isinstance(fit.group_index, int):
+        return groups_page(fit, "fit", columns, notes)
+    page = fit_page(fit, columns, notes, options)
+    page.grids.append(_term_grid(fit))
+    return page
+
+
+def _printed_columns(fit: FitResult, columns: Columns) -> Columns:
     """Return a table without the coefficients of the curves, which mean little one by one. Groups get their edf."""
     model, hidden = fit.problem.model, set()
     for term in fit.problem.shrunk_terms:
@@ -43,7 +53,7 @@ def printed_columns(fit: FitResult, columns: Columns) -> Columns:
     return dict([*kept[:after_n], *edf, *kept[after_n:]])
 
 
-def term_grid(fit: FitResult) -> Grid:
+def _term_grid(fit: FitResult) -> Grid:
     """Return a row for each shrunk term of one group."""
     terms, found = fit.problem.shrunk_terms, shrinkage_of(fit.problem, fit.estimates)
     header = ["term", "prior", "columns", "edf"]
@@ -58,7 +68,7 @@ def term_grid(fit: FitResult) -> Grid:
     return Grid(header, rows, labels=2)
 
 
-def term_notes(fit: FitResult) -> list[str]:
+def _term_notes(fit: FitResult) -> list[str]:
     """Return the notes on what the terms mean, and on any smooth that has too few knots."""
     terms, found = fit.problem.shrunk_terms, shrinkage_of(fit.problem, fit.estimates)
     notes = [MEANINGS[kind] for kind in dict.fromkeys(term.kind for term in terms)]

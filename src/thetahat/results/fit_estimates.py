@@ -19,7 +19,7 @@ from thetahat.results.base import Number, Result, Same, Text, plain
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem
     from thetahat.results.kept import Kept
-    from thetahat.typing import Floats, GroupIndex
+    from thetahat.typing import Floats, GroupIndex, Numbers
 
 
 class Parameters(dict[str, Any]):
@@ -169,6 +169,18 @@ class FitEstimates(Result[Number, Text, Same]):
             return self._own(penalty - 2 * self._logliks)
 
     @property
+    def edf(self) -> dict[str, Number]:
+        """The effective degrees of freedom of each smooth, and of each pattern of a "ridge" or "lasso" prior.
+
+        Example:
+            >>> th.fit({"x": range(6), "y": [0.1, 0.9, 2.1, 2.9, 4.1, 4.9]}, formula="y ~ s(x)").edf.keys()
+            dict_keys(['mean:s(x)'])
+        """
+        from thetahat.inference.shrunk_terms import shrinkage_of
+
+        return {name: self._own(each.edf) for name, each in shrinkage_of(self.problem, self.estimates).items()}
+
+    @property
     def _logliks(self) -> Floats:
         return self.estimates.loglik + np.nan_to_num(self.log_jacobian)
 
@@ -223,7 +235,15 @@ class FitEstimates(Result[Number, Text, Same]):
             self.require_unchanged()
             uncorrected = self.estimates.uncorrected or self.estimates
             assert isinstance(self.problem.model, RegressionModel)
-            return residuals.squares(self.problem.model, uncorrected.params, self.debiased)
+            return residuals.squares(self.problem.model, uncorrected.params, self.debiased, self._shrunk_away)
+
+    @property
+    def _shrunk_away(self) -> Numbers:
+        """In each group, how many of the mean's coefficients a learnt prior leaves unestimated."""
+        from thetahat.inference.shrunk_terms import shrinkage_of
+
+        terms, found = self.problem.shrunk_terms, shrinkage_of(self.problem, self.estimates)
+        return sum((len(term.places) - found[term.name].edf for term in terms if term.param == "mean"), 0.0)
 
     @cached_property
     def intervals(self) -> Intervals:

@@ -23,6 +23,7 @@ from thetahat.results.fit_estimates import FitEstimates
 
 if TYPE_CHECKING:
     import pandas as pd
+    from numpy.typing import ArrayLike
 
     from thetahat.estimators.bayes.posterior import ParameterPosterior
     from thetahat.families.multivariate import AnyDistribution
@@ -113,6 +114,29 @@ class FitInference(FitEstimates[Number, Text, Same]):
         self.require_estimates()
         with threads.one_blas_thread():
             return effects_frame(self._marginal_intervals, self.group_index, tail_shares(level, "both"))
+
+    @public_call
+    def smooths(self, at: ArrayLike | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Return the curve of each smooth, with its band.
+
+        Args:
+            at: Values of the covariate. The default is 100 even ones across those that were fitted.
+            level: The share of the true curve that the band should cover.
+
+        Returns:
+            A row for each point of each curve: `term`, `x`, `estimate`, `se`, `low` and `high`. A curve adds to the
+            other terms, on the scale of the link. With `by`, the keys come first.
+
+        Example:
+            >>> rows = {"x": range(9), "y": [16.2, 8.9, 4.1, 0.8, 0.1, 1.2, 3.9, 9.1, 15.9]}
+            >>> th.fit(rows, formula="y ~ s(x)").smooths(at=[0, 4])["estimate"].round().tolist()
+            [9.0, -7.0]
+        """
+        from thetahat.inference.shrunk_terms import bands_frame
+
+        self.require_estimates()
+        with threads.one_blas_thread():
+            return bands_frame(self._marginal_intervals, self.group_index, tail_shares(level, "both"), at)
 
     @property
     def parameter_posterior(self) -> ParameterPosterior:

@@ -80,6 +80,10 @@ class FitPrintout(FitInference[Number, Text, Same]):
             from thetahat.report.effects import effect_notes
 
             notes += effect_notes(self)
+        if self.problem.shrunk_terms:
+            from thetahat.report.shrunk_terms import shrunk_page
+
+            return shrunk_page(self, columns, notes, interval_options)
         if isinstance(self.group_index, int):
             return fits.fit_page(self, columns, notes, interval_options)
         return fits.groups_page(self, "fit", columns, notes)

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 MOST_STEPS, MOST_HALVINGS = 150, 30
 PLAIN_STEPS, MEMORY, NEAR = 6, 5, 4.0  # before `_Anderson` joins in; the steps that it uses; their most squared length
-SETTLED, NEARLY = 1e-9, 1e-4  # a step's squared length in standard errors; the second where the search can go no further
+SETTLED, NEARLY = (
+    1e-9,
+    1e-4,
+)  # a step's squared length in standard errors; the second where the search can go no further
 LONG_STEP = 0.02  # in a coordinate: one that gains nothing is then running off
 LONGEST_NUISANCE_STEP = 1.0
 DIFFERENCE = 1e-6  # in a nuisance coordinate, over which the information is differenced
@@ -44,11 +47,12 @@ class Peak(NamedTuple):
     @property
     def prior_scales(self) -> Floats:
         """For each term, the sd of its normal prior or the scale of its Laplace prior, in the coordinates."""
-        scales = np.full(len(self.mode.edf), np.nan)
+        scales = np.zeros(len(self.mode.edf))
         for term, block in enumerate(self.quadratic.roles.blocks):
-            if block.stop > block.start:
-                precision, strength = self.mode.precision[block.start], self.mode.strength[block.start]
-                scales[term] = np.sqrt(self.scale / precision) if precision else self.scale / strength
+            if self.mode.precision[block].any() and self.mode.edf[term]:
+                scales[term] = np.sqrt(self.scale / self.mode.precision[block.start])
+            elif self.mode.strength[block].any():
+                scales[term] = self.scale / self.mode.strength[block.start]
         return scales
 
     @property
@@ -126,7 +130,10 @@ class Ascent:
             if length < tolerance + 1e-15 * quadratic.n:
                 return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=True)
             ahead = None
-            if count >= PLAIN_STEPS and (extrapolated := anderson.next_point(quadratic, mode, step, length)) is not None:
+            if (
+                count >= PLAIN_STEPS
+                and (extrapolated := anderson.next_point(quadratic, mode, step, length)) is not None
+            ):
                 ahead = self._expansion(extrapolated)
             ahead = ahead or self._along(quadratic, step, mode, pull, tilt)
             if ahead is None or np.any(abs(ahead.quadratic.point[: len(step)]) > self.objective.reach):

@@ -34,7 +34,8 @@ def fit_shrunk(problem: Problem) -> Estimates:
     prior = prior_given_in_full(problem)
     estimates, _ = _fitted(model, problem.shrunk_terms, prior, model.n.nonzero()[0])
     if prior.terms:
-        estimates.priors = {name: each for name, each in defaults.described(prior, model.names, None).items() if each}
+        described = defaults.described(prior, model.names, None)
+        estimates.priors = {model.names[at]: described[model.names[at]] for at in sorted(prior.covered)}
     return estimates
 
 
@@ -90,14 +91,14 @@ def _searched(search: Search, model: RegressionModel, groups: Ints) -> dict[int,
 
 def _record(recorder: Recorder, group: int, found: Found, terms: list[ShrunkTerm], search: Search) -> None:
     result, model = recorder.result, recorder.model
+    result.mark(group, found.status, found.message)
     if found.cov is None:
-        result.mark(group, found.status, found.message)
         return
     assert found.edf is not None and found.prior_scales is not None and result.marginal is not None
     assert isinstance(model, RegressionModel)
     values, jacobian = model.report(found.point[None])
     recorder.record(np.array([group]), found.point[None], values, jacobian, found.cov[None])
-    result.status[group], result.loglik[group] = found.status, found.loglik
+    result.loglik[group] = found.loglik
     result.discount(group, max(len(search.roles.penalised) - found.edf.sum(), 0))
 
     has_prior = np.array([len(term.penalised) > 0 for term in terms])
@@ -119,12 +120,12 @@ def _record_limits(recorder: Recorder, terms: list[ShrunkTerm], prior: Prior, gr
     model = recorder.model
     assert isinstance(model, RegressionModel)
     for limit, limiting in model.limits():
-        renamed = {limiting._formula_of[name]: name for name in limiting.bases}
+        renamed = {limiting.formula_of(name): name for name in limiting.bases}
         fates = [limit.params[name] for name in model.names]
         moved = prior.moved({at: limiting.names.index(fate) for at, fate in enumerate(fates) if isinstance(fate, str)})
-        if moved is None or not len(groups) or any(model._formula_of[term.param] not in renamed for term in terms):
+        if moved is None or not len(groups) or any(model.formula_of(term.param) not in renamed for term in terms):
             continue
-        own = [term._replace(param=renamed[model._formula_of[term.param]]) for term in terms]
+        own = [term._replace(param=renamed[model.formula_of(term.param)]) for term in terms]
         theirs, their_scores = _fitted(limiting, own, moved, groups)
         is_usable = theirs.status[groups] <= Status.BOUNDARY
         wins = is_usable & (scores[groups] > -np.inf) & (their_scores[groups] >= scores[groups] - AS_GOOD)

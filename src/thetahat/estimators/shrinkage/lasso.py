@@ -2,8 +2,9 @@
 
 The strength that maximizes a Laplace prior's marginal likelihood sets few coefficients to 0, and predicts little better
 than no prior. So it is chosen along the path by generalized cross-validation (Craven and Wahba, 1979), in which the
-degrees of freedom are the coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007). That criterion would follow separable
-outcomes to any length, so the path ends where the prior becomes wider than the coefficients that it keeps.
+degrees of freedom are the coefficients that are not 0 (Zou, Hastie and Tibshirani, 2007). That criterion
+would follow separable outcomes to any length, so the path ends where the prior becomes wider than the coefficients
+that it keeps.
 """
 
 from __future__ import annotations

@@ -6,7 +6,13 @@ import numpy as np
 import scipy
 
 from thetahat.estimators.shrinkage.quadratic import Mode, Quadratic, Shrinker, Uncertainty, made_definite
-from thetahat.estimators.shrinkage.restricted import Allowance, RestrictedLikelihood, Solution, allowance
+from thetahat.estimators.shrinkage.restricted import (
+    LEAST_VARIANCE,
+    Allowance,
+    RestrictedLikelihood,
+    Solution,
+    allowance,
+)
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.objective import packed
 from thetahat.optimize.newton import maximize
@@ -40,11 +46,12 @@ class Ridge(Shrinker):
         likelihood = self._likelihood = self._restricted(quadratic)
         at = self._at = self._best(likelihood)
         self._sds = np.repeat(self._units * np.sqrt(at.variances), likelihood.sizes)
-        edf[self._has_wiggles] = np.add.reduceat(1 - at.cov.diagonal(), likelihood.firsts)
+        has_spread = np.repeat(at.variances > 2 * LEAST_VARIANCE, likelihood.sizes)
+        edf[self._has_wiggles] = np.add.reduceat((1 - at.cov.diagonal()) * has_spread, likelihood.firsts)
         lengths = [block.stop - block.start for block in self._blocks]
         precision = np.repeat(1 / (self._units**2 * at.variances), lengths)
         barrier = at.variances.sum() / (likelihood.rows + at.variances.sum())
-        return Mode(self._turned(self._sds * at.mode), precision, np.zeros(len(precision)), edf, barrier)
+        return Mode(self._turned(self._sds * at.mode * has_spread), precision, np.zeros(len(precision)), edf, barrier)
 
     def _restricted(self, quadratic: Quadratic) -> RestrictedLikelihood:
         """Return the likelihood of the spreads, and choose the `_axes` and each term's unit."""

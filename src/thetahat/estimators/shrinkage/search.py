@@ -119,10 +119,10 @@ class Search:
         verdict = (Status.BOUNDARY, EXACT) if is_exact else (Status.CONVERGED, "")
 
         loglik = peak.value if self.prior.is_flat else float(model.sums(peak.point[None], np.array([group]))[0, 0])
-        cov, predictive_cov = (None if each is None else _covariance(peak, shrinker, each) for each in shrinker.uncertainty())
-        return Found(
-            *verdict, peak.point, loglik, cov, predictive_cov, peak.mode.edf, peak.prior_scales
-        ), peak
+        cov, predictive_cov = (
+            None if each is None else _covariance(peak, shrinker, each) for each in shrinker.uncertainty()
+        )
+        return Found(*verdict, peak.point, loglik, cov, predictive_cov, peak.mode.edf, peak.prior_scales), peak
 
 
 def _is_identified(quadratic: Quadratic) -> bool:

@@ -67,6 +67,10 @@ class MarginalIntervals(Intervals):
         if method in ("exact", "r*") or (question.names is None and method not in (None, "wald")):
             what = "a function" if question.names is None else "a parameter"
             raise DataError(f"The {method} interval of {what} is not available under a learnt prior. Leave method out.")
+        if method == "profile" and not self.problem.spec.has_grouped_terms:
+            raise DataError(
+                'The profile interval is not available with a smooth, "ridge" or "lasso". Leave method out.'
+            )
         if question.names is None:
             return Bounds(function_bounds(self.reported, self.uncertainty, question, p), SATTERTHWAITE)
         if method == "wald":

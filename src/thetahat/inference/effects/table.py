@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,18 +23,28 @@ COLUMNS = ("parameter", "factor", "level", "effect", "estimate", "se", "low", "h
 
 def effects_frame(intervals: MarginalIntervals, index: GroupIndex, p: Floats) -> pd.DataFrame:
     """Return the table of `Fit.effects`, for one group or for all that have estimates."""
+    return frame_of(intervals, index, COLUMNS, partial(effect_columns, p=p))
+
+
+def frame_of(
+    intervals: MarginalIntervals,
+    index: GroupIndex,
+    names: tuple[str, ...],
+    columns_of: Callable[[Uncertainty], Iterator[dict[str, np.ndarray]]],
+) -> pd.DataFrame:
+    """Return a table of the pieces that `columns_of` yields for each group, after the groups' keys."""
     import pandas as pd
 
     keys = intervals.problem.sample.keys
     key_columns = {} if keys is None or isinstance(index, int) else keys.columns
-    titled = {f"{name} (group)" if name in COLUMNS else name: column for name, column in key_columns.items()}
+    titled = {f"{name} (group)" if name in names else name: column for name, column in key_columns.items()}
     groups = np.atleast_1d(np.arange(len(intervals.is_usable))[index])
     parts = [
-        {title: column[np.full(len(own["level"]), group)] for title, column in titled.items()} | own
+        {title: column[np.full(len(own["estimate"]), group)] for title, column in titled.items()} | own
         for group in groups[intervals.is_usable[groups]].tolist()
-        for own in effect_columns(intervals.uncertainty(group), p)
+        for own in columns_of(intervals.uncertainty(group))
     ]
-    titles = [*titled, *COLUMNS]
+    titles = [*titled, *names]
     return pd.DataFrame({title: np.concatenate([part[title] for part in parts] or [[]]) for title in titles})
 
 

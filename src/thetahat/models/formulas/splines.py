@@ -128,7 +128,7 @@ class BSplines:
     def _line_and_wiggles(self) -> tuple[Floats, Floats]:
         """Return the mixes of u, and of curves whose second derivatives are orthonormal.
 
-        Those are integrated twice, which keeps its digits among very uneven knots, as the penalty's eigenvectors do not.
+        Those are integrated twice, which keeps digits among very uneven knots, as the penalty's eigenvectors do not.
         """
         gaps = np.diff(self.knots) / self.width
         two_gaps, three_gaps = (np.convolve(gaps, np.ones(count) / count) for count in (2, 3))

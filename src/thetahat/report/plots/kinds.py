@@ -13,6 +13,7 @@ from thetahat.report.plots import (
     parameters,
     regression,
     responses,
+    smooths,
     vectors,
 )
 from thetahat.report.plots.view import View
@@ -39,6 +40,7 @@ def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
         kinds |= _of_numbers(view) if view.family.response == Response.NUMBER else _of_vectors(view)
     if view.family.components is not None and view.family.response == Response.NUMBER and len(view.results) == 1:
         kinds = _with_components(view, kinds)
+    kinds["smooths"] = _Kind(smooths.smooths, smooths.has_smooths(view))
     kinds["effects"] = _Kind(effects.effects, view.problem.spec.has_grouped_terms and len(view.results) == 1)
     suitable = {name: kind.panel for name, kind in kinds.items() if kind.suits}
     usual = [name for name in suitable if kinds[name].is_usual]

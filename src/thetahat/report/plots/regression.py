@@ -14,7 +14,7 @@ from thetahat.report.plots.view import View
 from thetahat.report.protocols import is_fit
 from thetahat.typing import Numbers
 
-MOST_LEVELS, POINTS, BINS = 30, 41, 10
+MOST_LEVELS, POINTS, SMOOTH_POINTS, BINS = 30, 41, 161, 10
 
 
 class Covariate(NamedTuple):
@@ -87,7 +87,8 @@ def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
 
     for at, colour in enumerate(COLOURS[: len(kinds)]):
         own, is_first = shades == at, at == 0
-        grid = np.linspace(x[own].min(), x[own].max(), POINTS) if levels is None else np.unique(x[own])
+        points = SMOOTH_POINTS if view.problem.spec.has_penalties else POINTS
+        grid = np.linspace(x[own].min(), x[own].max(), points) if levels is None else np.unique(x[own])
         new = {axis.name: grid if levels is None else levels[grid]}
         if by:
             new[by] = kinds[np.full(len(grid), at)]

@@ -17,7 +17,6 @@ from thetahat.typing import Floats
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from thetahat.models.formulas.grouped import Grouped
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
 
@@ -48,6 +47,7 @@ def _write_summary(summary: Summary) -> Fields:
         "criterion": numbers(fit.criterion),
         "conditional_loglik": numbers(fit.conditional_loglik),
         "edf": numbers(fit.edf),
+        "prior_scales": None if fit.prior_scales is None else numbers(fit.prior_scales),
         "effects": {
             str(at): {name: numbers(array) for name, array in vars(term).items()} for at, term in enumerate(fit.effects)
         },
@@ -59,8 +59,7 @@ def _write_summary(summary: Summary) -> Fields:
 
 def read_uncertainties(node: Node, problem: Problem, estimates: Estimates) -> dict[int, Uncertainty]:
     """Return what `write_uncertainties` wrote, and give the estimates and those of their limits their `marginal`."""
-    assert problem.covariates is not None
-    terms, count = problem.covariates.grouped, len(estimates.status)
+    count = len(estimates.status)
     estimates.marginal = [None] * count
     found = {}
     for group, each in enumerate(node.entries(count)):
@@ -70,9 +69,9 @@ def read_uncertainties(node: Node, problem: Problem, estimates: Estimates) -> di
             continue
         names = [*branch.estimates.params]
         uncertainty = found[group] = Uncertainty(problem, branch, group)
-        own = uncertainty.own = _read_summary(each["reported"], names, terms)
-        uncertainty.restricted = _read_summary(each["restricted"], names, terms) if each["restricted"] else own
-        uncertainty.adjusted = _read_summary(each["adjusted"], names, terms) if each["adjusted"] else own
+        own = uncertainty.own = _read_summary(each["reported"], names, problem)
+        uncertainty.restricted = _read_summary(each["restricted"], names, problem) if each["restricted"] else own
+        uncertainty.adjusted = _read_summary(each["adjusted"], names, problem) if each["adjusted"] else own
         uncertainty.variances = _read_variances(each["variances"], len(names))
         branch.estimates.marginal = branch.estimates.marginal or [None] * count
         branch.estimates.marginal[group] = own.fit
@@ -85,8 +84,9 @@ def _finite(node: Node, *shape: int | None) -> Floats:
     return array
 
 
-def _read_summary(node: Node, names: list[str], terms: list[Grouped]) -> Summary:
-    m = len(names)
+def _read_summary(node: Node, names: list[str], problem: Problem) -> Summary:
+    assert problem.covariates is not None
+    m, terms, penalties = len(names), problem.covariates.grouped, len(problem.penalty_names)
     effects = []
     for term, each in zip(terms, node["effects"].fields(map(str, range(len(terms)))).values(), strict=True):
         levels, q = term.count, len(term.effects)
@@ -99,7 +99,8 @@ def _read_summary(node: Node, names: list[str], terms: list[Grouped]) -> Summary
         is_restricted=node["is_restricted"].flag(),
         criterion=float(node["criterion"].numbers()),
         conditional_loglik=float(node["conditional_loglik"].numbers()),
-        edf=node["edf"].numbers(None),
+        edf=node["edf"].numbers(len(terms) + penalties),
+        prior_scales=node["prior_scales"].numbers(penalties) if node.optional("prior_scales") else None,
         effects=tuple(effects),
         precision=_read_precision(node["precision"], sum(each.modes.size for each in effects))
         if node["precision"]
