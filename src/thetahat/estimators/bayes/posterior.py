@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from thetahat.estimators import predictions
-from thetahat.estimators.bayes.label_predictive import averaged
 from thetahat.estimators.predictions import Conditions
 from thetahat.families.distribution import Distribution
+from thetahat.families.label_predictive import averaged
 from thetahat.families.predictive import CircularMixture, Predictive
 from thetahat.families.sharing import SharedParameters
 from thetahat.families.traits import Response
