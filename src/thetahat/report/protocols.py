@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.typing import Data, Floats, GroupIndex, Label, Numbers
 
 if TYPE_CHECKING:
+    from thetahat.estimators.bayes.posterior import ParameterPosterior
     from thetahat.families.distribution import Distribution
     from thetahat.families.multivariate import AnyDistribution
     from thetahat.inference.intervals import Interval, Intervals
@@ -90,6 +91,8 @@ class PosteriorResult(Result, Protocol):
     def priors(self) -> Mapping[str, Distribution | None]: ...
     @property
     def log_evidence(self) -> Numbers: ...
+    @property
+    def parameter_posterior(self) -> ParameterPosterior: ...
 
     def draws(self, n: int = ..., seed: int | None = ...) -> Mapping[str, Floats]: ...
 

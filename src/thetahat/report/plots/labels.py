@@ -1,11 +1,13 @@
 """Softmax and ordinal models: the labels' probabilities, beside their observed shares."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from thetahat.estimators import predictions
+from thetahat.families.distribution import Distribution
 from thetahat.models.formulas.factors import columns_among
 from thetahat.models.label_counts import counts_of
 from thetahat.report.plots import regression
@@ -58,11 +60,15 @@ def _draw_curves(axes: Axes, view: View, covariate: Covariate, level: float, lab
     p = np.asarray((result.distribution(new) if is_fit(result) else result.predict(new)).params["p"])
     for position, colour, title in _shown(view, labels):
         axes.plot(grid, p[:, position], color=colour, linewidth=2, label=title, zorder=3)
-        interval = result.interval(lambda d, at=position: d.params["p"][..., at], level, rows=new)
+        interval = result.interval(partial(_probability, position), level, rows=new)
         band(axes, grid, np.array(interval), None, colour)
         axes.plot(_means(bins, covariate.values), _means(bins, view.few["x"] == position), "o", color=colour, ms=4.5)
     axes.fill_between([], [], [], color=GREY, alpha=0.3, linewidth=0, label=f"{100 * level:g}% interval")
     axes.plot([], [], "o", color=GREY, ms=4.5, label="observed share")
+
+
+def _probability(position: int, distribution: Distribution) -> Floats:
+    return np.asarray(distribution.params["p"])[..., position]
 
 
 def _draw_averages(
@@ -74,10 +80,10 @@ def _draw_averages(
     if levels is not None and len(levels) <= MOST_LEVELS:
         axes.set_xticks(places, [plain(level, 16) for level in levels], rotation=90 * (len(levels) > 6))
         axes.set_xlim(-0.5, len(levels) - 0.5)
-    style = {} if levels is None else {"linestyle": "", "marker": "_", "markersize": 18, "markeredgewidth": 2}
+    style = "-" if levels is None else "_"  # a line, or a dash at each level
     for position, colour, title in _shown(view, labels):
         average = _means(bins, fitted[:, position])
-        axes.plot(places, average, color=colour, linewidth=2, label=title if has_legend else None, **style)
+        axes.plot(places, average, style, color=colour, linewidth=2, ms=18, mew=2, label=title if has_legend else None)
         axes.plot(places, _means(bins, view.few["x"] == position), "o", color=colour, ms=4.5)
     if has_legend:
         axes.plot([], [], "o", color=GREY, ms=4.5, label="observed share")
