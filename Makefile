@@ -17,8 +17,10 @@ lint: .venv/.lint
 	$(BIN)/lint-imports --no-cache --no-logo
 
 FITS ?= 20000
+MIXTURES ?= 400
 stress: .venv/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress.py $(FITS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress_mixtures.py $(MIXTURES)
 
 calibrate: .venv/.test
 	cd tests && OPENBLAS_NUM_THREADS=1 THETAHAT_THREADS=1 ../$(BIN)/python -m calibration.run $(ONLY)

@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration import classification, intervals, losses, predictions, pvalues, random_effects, responses, structures
+from calibration import (
+    classification,
+    intervals,
+    losses,
+    mixtures,
+    predictions,
+    pvalues,
+    random_effects,
+    responses,
+    structures,
+)
 from calibration.exceptions import EXCEPTIONS
 
 LOW, HIGH = 0.035, 0.065
@@ -19,6 +29,7 @@ QUICK_SHARE = 0.3  # of the repeats
 CELLS = [
     *intervals.cells(),
     *losses.cells(),
+    *mixtures.cells(),
     *pvalues.cells(),
     *predictions.cells(),
     *random_effects.cells(),

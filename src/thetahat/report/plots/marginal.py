@@ -38,7 +38,7 @@ def _lines(axes: Axes, view: View, x: Floats, of: Callable[[Result], Numbers], w
 
 
 def histogram(
-    axes: Axes, x: np.ndarray, weights: np.ndarray | None, discrete: bool = False, label: str = "data"
+    axes: Axes, x: np.ndarray, weights: np.ndarray | None, discrete: bool = False, label: str = "data", modes: int = 1
 ) -> np.ndarray:
     """Draw bars whose area is their share of all rows, and return their edges. The axis may become logarithmic."""
     values, below = tally(x, weights)
@@ -47,7 +47,7 @@ def histogram(
     is_log = not discrete and is_skewed(values[0], middle, top)
     if is_log:
         values, first, third = np.log10(values), np.log10(first), np.log10(third)
-    edges, width = _bins(values, first, third, max(n, len(values)), discrete)
+    edges, width = _bins(values, first, third, max(n, len(values)) * modes**3, discrete)
     places = np.append(np.searchsorted(values, edges[:-1]), np.searchsorted(values, edges[-1], "right"))
     shares = np.diff(below[places]) / n
     hidden = 1 - shares.sum()
@@ -103,7 +103,8 @@ def density(canvas: Canvas, view: View) -> None:
     if view.is_conditional:
         title += ", averaged over the rows"
     axes = canvas.panel(title, view.name)
-    edges = histogram(axes, view.rows["x"], view.rows.columns.get("w"), view.discrete)
+    modes = min(len(view.family.components or [view.family]), 3)  # each needs its own bars
+    edges = histogram(axes, view.rows["x"], view.rows.columns.get("w"), view.discrete, modes=modes)
 
     def averaged(result: Result, method: str, x: np.ndarray) -> np.ndarray:
         return getattr(view.as_seen(result), method)(x[:, None]).mean(axis=1)
