@@ -216,3 +216,19 @@ def test_a_constant_column_has_no_maximum(structure):
     x = of_factors(20, 6) * [1, 1, 0, 1, 1, 1]
     with pytest.warns(th.FitWarning, match="Column 2 is constant"):
         assert "no_maximum" in str(th.fit(x, NORMAL, structure=structure))
+
+
+def test_factors_need_their_columns_linked_by_rows():
+    x = of_factors(200, 7, factors=1)
+    x[:100, :3], x[100:, 4:] = np.nan, np.nan
+    assert th.fit(x, NORMAL, structure="factor(1)", missing="use").status == "converged"  # through column 3
+    with pytest.warns(th.FitWarning, match="No row has both 0 and 3"):
+        unlinked = th.fit(np.delete(x, 3, axis=1), NORMAL, structure="factor(1)", missing="use")
+    assert unlinked.status == "not_identified"
+
+
+def test_a_t_of_few_rows_says_which_df_has_a_maximum():
+    x = of_factors(20, 50) / np.sqrt(np.random.default_rng(0).chisquare(2, (20, 1)))
+    with pytest.warns(th.FitWarning, match="Fix df above 7"):
+        th.fit(x, "multivariate_t", structure="pca(2)")
+    assert th.fit(x, "multivariate_t", structure="pca(2)", fixed={"df": 8}).status == "converged"

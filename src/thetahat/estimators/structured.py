@@ -71,7 +71,7 @@ class StructuredT(StructuredEstimator):
     name = "structured t"
 
     def fit(self, problem: Problem) -> Estimates:
-        from thetahat.estimators.direct.elliptical import groups_to_solve
+        from thetahat.estimators.direct.elliptical import ONTO_TIES, groups_to_solve
         from thetahat.estimators.direct.structured import MaximizationStep, estimates_of_em
         from thetahat.estimators.direct.student import solve_group
 
@@ -89,5 +89,20 @@ class StructuredT(StructuredEstimator):
                 other = solve_group(sample, group, held, sample.labels, again)
                 if other.information is not None and other.loglik > solution.loglik:
                     solution, step = other, again
+            if solution.message == ONTO_TIES:
+                solution.message = _collapse_message(structure.factors, sample.rows.n[group], len(sample.labels))
             solved.append((solution, step))
         return estimates_of_em(solved, list(spec.family.params), sample.rows.n, held, sample.labels)
+
+
+def _collapse_message(factors: int, n: float, width: int) -> str:
+    """Return why a t has collapsed. Heavy tails can give up all rows but those that the factors fit exactly."""
+    from thetahat.estimators.direct.elliptical import ONTO_TIES
+
+    least_df = (width * (factors + 1) - factors * n) / max(n - factors - 1, 1)  # Kent and Tyler (1991)
+    if least_df < 1:
+        return ONTO_TIES
+    return (
+        "With so few rows for the columns, the likelihood grows without bound as the scatter shrinks onto some of "
+        f"them. Fix df above {np.ceil(least_df):g}, or use multivariate_normal."
+    )

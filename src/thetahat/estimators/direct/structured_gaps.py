@@ -6,6 +6,7 @@ A round solves only for each row's gaps, so its cost does not grow with the cube
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import scipy
 
 from thetahat.data.rows import Rows
 from thetahat.estimators.direct.elliptical import Solution, each_group, iterate_em
@@ -113,8 +114,9 @@ def _solve(
     is_mean_free, seen_shares = "mean" not in fixed, rows.pair_shares.diagonal()
     # Filled cells bring no chance error, so completed moments are as steady as those of more rows.
     step = MaximizationStep(structure, (rows.n - is_mean_free) / seen_shares.mean())
-    if not seen_shares.all():
-        return _never_observed(seen_shares > 0, names), step
+    if message := _why_undetermined(rows.pair_shares > 0, structure, names):
+        unknown = [np.full(len(names), np.nan), np.full(rows.pair_shares.shape, np.nan)]
+        return Solution(unknown, status=Status.NOT_IDENTIFIED, message=message), step
     divisor = rows.n - (is_mean_free and not structure.is_maximum_likelihood)
 
     damped = _Damping()
@@ -153,8 +155,15 @@ class _Damping:
         return cov + self.pace * (wanted - cov)
 
 
-def _never_observed(is_seen: Bools, names: Sequence[Label]) -> Solution:
-    width = len(names)
-    message = f"Column {names[int(is_seen.argmin())]!r} is never observed, so its mean cannot be determined."
-    unknown = [np.full(width, np.nan), np.full((width, width), np.nan)]
-    return Solution(unknown, status=Status.NOT_IDENTIFIED, message=message)
+def _why_undetermined(is_pair_seen: Bools, structure: Structure, names: Sequence[Label]) -> str:
+    """Return why the gaps leave the model undetermined, or nothing."""
+    if not is_pair_seen.diagonal().all():
+        return f"Column {names[int(is_pair_seen.diagonal().argmin())]!r} is never observed, so it has no mean."
+    if structure.factors and not is_pair_seen.all():
+        count, sets = scipy.sparse.csgraph.connected_components(is_pair_seen)
+        if count > 1:
+            return (
+                f"No row has both {names[0]!r} and {names[int(np.argmax(sets != sets[0]))]!r}, and no other columns "
+                "link them, so their covariance cannot be determined."
+            )
+    return ""

@@ -79,7 +79,7 @@ class LowRank(Structure):
         if self.rank not in allowed:
             advice = f"Use at most {self.name}({allowed[-1]})" if allowed else 'Use "diagonal"'
             raise DataError(
-                f'structure {self} has more factors than {width} columns can determine. {advice}, or "full".'
+                f'structure {self} has more factors than {width} column(s) can determine. {advice}, or "full".'
             )
 
     def free_loadings(self, width: int) -> int:
