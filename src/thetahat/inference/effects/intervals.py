@@ -14,7 +14,6 @@ from thetahat.estimators.unchanged import require_unchanged
 from thetahat.estimators.with_effects import branch_of
 from thetahat.inference.effects.functions import function_bounds
 from thetahat.inference.effects.predictive import predictive
-from thetahat.inference.effects.profile import Profile
 from thetahat.inference.effects.uncertainty import Uncertainty, multipliers, pvalues_of
 from thetahat.inference.intervals.bootstrap import bootstrap
 from thetahat.inference.intervals.methods import Intervals
@@ -148,12 +147,14 @@ class MarginalIntervals(Intervals):
 
     def _profiled(self, question: Question, p: Floats) -> tuple[Floats, Objects]:
         """Return the bounds of one group's parameters from the profile of the likelihood itself, without REML."""
+        from thetahat.inference.effects.profile import Profile
+
         assert question.names is not None
         group = int(question.groups[0])
         branch = branch_of(self.fitted, group)
         values = np.full((len(p), len(question.names)), np.nan)
         if branch is not None:
-            profile = Profile(*Uncertainty(self.problem, branch, group).refitter.reported_maximum)
+            profile = Profile(*Uncertainty(self.problem, branch, group).refitter.reported_maximum, group)
             for at, (name, ends) in enumerate(zip(question.names, self._ranges(question).T, strict=True)):
                 if name in self.problem.spec.fixed:
                     values[:, at] = self.problem.spec.fixed[name]

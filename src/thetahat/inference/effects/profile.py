@@ -1,117 +1,139 @@
 """Profile-likelihood intervals of a marginal likelihood's parameters, which may reach a boundary.
 
-An end is the parameter's extreme over the region in which the likelihood has fallen by at most a given amount. It is
-found by sequential quadratic programming, which needs only gradients.
+The likelihood is maximized while a spring pulls one parameter towards a target. Wherever the parameter comes to rest,
+that is a point of its profile, and the spring's pull is the profile's slope. Newton's method then moves the target.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import scipy
 
+from thetahat.inference.effects.scales import Scale, scale_of
 from thetahat.models.effects.adjusted import off_zero
-from thetahat.models.objective import definite
-from thetahat.typing import Floats
+from thetahat.models.objective import Packed, definite, packed
+from thetahat.optimize.marginal.search import Guide
+from thetahat.optimize.newton import maximize
+from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
-    from thetahat.models.marginal.integral import Evaluation
+    from thetahat.models.marginal.integral import Integral
     from thetahat.models.marginal.objective import MarginalObjective
 
-FURTHEST = 12.0  # in the logarithm of a positive parameter, beyond which an end counts as open
-AT_END = 1e-3  # of a spread's size at the start, or of a correlation: an end so near the range's is that
-MOST_STEPS = 60
-START = 0.3  # the least coordinate of a spread at the start
+STIFFNESS = 20.0  # of the spring, beside the profile's own curvature
+STIFFER_AT_END = 100.0
+START = 0.3  # the least coordinate of a spread at the start, since at 0 it has no gradient
+WIDEST_UNIT = 0.5  # on a scale without units
+NEAR = 0.01  # in the signed root; Newton's last step leaves about its square
+QUADRATURE_ERROR = 0.01  # in the log-likelihood
+PRECISION, MOST_TARGETS = 1e-3, 30
 
-Gain: TypeAlias = Callable[[Floats], tuple[float, Floats]]  # a value and its gradient
 
+class _Rest(NamedTuple):
+    """Where the spring came to rest."""
 
-class _Scale(NamedTuple):
-    """A rising function of one parameter that is smooth in the coordinates, and in which its ends are sought."""
-
-    place: int
-    power: float  # 2 for a spread, whose variance is smooth at 0; 0 for a logarithm; and otherwise 1
-
-    def at(self, objective: MarginalObjective, outer: Floats) -> tuple[float, Floats]:
-        """Return the function and its gradient."""
-        values, jacobian = objective.report(outer[None])
-        value, gradient = values[0, self.place], jacobian[0, self.place]
-        if self.power:
-            return value**self.power, self.power * value ** (self.power - 1) * gradient
-        return np.log(value), gradient / value
+    outer: Floats
+    position: float  # on the parameter's scale
+    root: float  # of twice the likelihood's fall; infinite where the data is impossible
 
 
 class Profile:
-    """The profiles of an objective about its maximum, `outer`."""
+    """The profiles of one group's objective about its maximum, `outer`."""
 
-    def __init__(self, objective: MarginalObjective, outer: Floats) -> None:
-        self._objective, integral = objective, objective.integral
-        self._top = integral.evaluate(outer).value
-        self._centre, _ = off_zero(integral.split, outer, START)  # where a spread of 0 would have no gradient
-        curvature = -integral.hessian(self._centre, integral.evaluate(self._centre))
-        self._axes = np.linalg.inv(np.linalg.cholesky(definite(curvature[None], 1.0)[0])).T
-        self._evaluated = lru_cache(maxsize=4)(self._evaluate)
-
-    def _evaluate(self, key: bytes) -> Evaluation:
-        return self._objective.integral.evaluate(self._centre + self._axes @ np.frombuffer(key))
+    def __init__(self, objective: MarginalObjective, outer: Floats, group: int) -> None:
+        self.objective, self.outer, self.group = objective, outer, group
+        integral = objective.integral
+        self.top = integral.value(outer)
+        self.start, _ = off_zero(integral.split, outer, START)
+        curvature = -integral.hessian(self.start, integral.evaluate(self.start))
+        self.cov = np.linalg.inv(definite(curvature[None], 1.0)[0])
+        self._ends: dict[tuple[str, float], float] = {}
 
     def end(self, name: str, z: float, least: float, most: float) -> float:
         """Return the end at which the signed root of the likelihood's fall is `z`, or NaN if it cannot be found.
 
         `least` and `most` are the ends of the parameter's range.
         """
-        objective, side = self._objective, np.sign(z)
-        place = objective.names.index(name)
-        is_spread = any(place in places for places in objective.spread_places)
-        is_positive = (least, most) == (0, np.inf)
-        scale = _Scale(place, (2 if is_spread else 0) if is_positive else 1)
-        start, gradient = scale.at(objective, self._centre)
-        unit = np.linalg.norm(gradient @ self._axes)
+        key = name, round(z, 12)
+        if key not in self._ends:
+            scale = scale_of(self.objective, name, least, most)
+            if any(self.end(sd, -abs(z), 0, np.inf) == 0 for sd in scale.correlated):  # so that it means nothing
+                return most if z > 0 else least
+            position = _Walk(self, scale, z, self.objective.integral).end()
+            self._ends[key] = (most if z > 0 else least) if np.isinf(position) else scale.value(position)
+        return self._ends[key]
+
+
+@dataclass(eq=False)
+class _Walk:
+    """The search for one end. Distances are from the estimate, on the parameter's scale and towards that end."""
+
+    profile: Profile
+    scale: Scale
+    z: float
+    integral: Integral  # which may be refined on the way
+    guide: Guide = field(init=False)
+
+    def end(self) -> float:
+        """Return the end's position: infinite if the likelihood does not fall so far in the range, or else NaN."""
+        profile, scale, side, wanted = self.profile, self.scale, np.sign(self.z), abs(self.z)
+        self.guide = Guide(self.integral)
+        origin, _ = scale.at(profile.outer)
+        _, gradient = scale.at(profile.start)
+        unit = min(np.sqrt(gradient @ profile.cov @ gradient), WIDEST_UNIT if scale.is_unitless else np.inf)
         if not unit > 0:
             return np.nan
-        cap = FURTHEST if scale.power == 0 else np.exp(FURTHEST) * unit
+        room = scale.room(origin, side)
+        if room < 1e-6 * unit:
+            return side * np.inf
 
-        def gain(steps: Floats) -> tuple[float, Floats]:
-            value, slopes = scale.at(objective, self._centre + self._axes @ steps)
-            return side * (value - start) / unit, side * slopes @ self._axes / unit
+        inside, outside, distance, start = 0.0, np.inf, wanted * unit, profile.start
+        for _ in range(MOST_TARGETS):
+            distance = min(distance, room)
+            stiffness = STIFFNESS / unit**2 * (STIFFER_AT_END if distance == room else 1)
+            target = origin + side * distance
+            rest = self._pulled(start, target, stiffness)
+            if rest.root < wanted and distance == room:
+                return side * np.inf
+            stretch = side * (target - rest.position)
+            step = (wanted - rest.root) * rest.root / (stiffness * stretch) if stretch > 0 else np.nan
+            if abs(rest.root - wanted) < NEAR and np.isfinite(step):
+                if not self._refine(rest.outer):
+                    return float(rest.position + side * step)
+                inside, outside = 0.0, np.inf
+                continue
+            if rest.root < wanted:
+                inside, start = distance, off_zero(self.integral.split, rest.outer)[0]
+            else:
+                outside = distance
+            if outside - inside < 1e-4 * unit:  # the profile jumps here
+                return float(target)
+            proposal, furthest = distance + step, min(outside, 3 * distance)
+            distance = proposal if inside < proposal < furthest else min((inside + outside) / 2, furthest)
+        return np.nan
 
-        steps = self._extreme(gain, side * gradient @ self._axes / unit, abs(z), cap / unit)
-        if steps is None:
-            return np.nan
-        value = objective.report((self._centre + self._axes @ steps)[None])[0][0, place]
-        edge = most if side > 0 else least
-        size = np.sqrt(start) if is_spread and is_positive else 1.0
-        is_at_edge = is_spread and abs(value - edge) < AT_END * size
-        return edge if is_at_edge or gain(steps)[0] > 0.99 * cap / unit else float(value)
+    def _pulled(self, start: Floats, target: float, stiffness: float) -> _Rest:
+        """Return the maximum of the likelihood less the spring's energy."""
+        objective, sums = self.profile.objective, partial(self._sums, target, stiffness)
+        groups = np.array([self.profile.group])
+        run = maximize(sums, start[None, None], groups, objective.n, objective.reach, precision=PRECISION).pick(0)
+        position, _ = self.scale.at(run.points[0])
+        fall = self.profile.top - run.value[0] - stiffness * (position - target) ** 2 / 2
+        return _Rest(run.points[0], position, np.sqrt(2 * max(fall, 0)))
 
-    def _extreme(self, gain: Gain, way: Floats, radius: float, cap: float) -> Floats | None:
-        """Return the steps from the centre with the greatest `gain`, up to `cap`, within the region of this radius."""
+    def _sums(self, target: float, stiffness: float, points: Floats, groups: Ints) -> Packed:
+        position, gradient = self.scale.at(points[0])
+        hessian = np.outer(gradient, gradient) + (position - target) * self.scale.curvature(points[0])
+        energy = packed((position - target) ** 2 / 2, (position - target) * gradient, hessian)
+        return self.guide.sums(points, groups) - stiffness * energy
 
-        def room(steps: Floats) -> Floats:
-            fall = self._top - self._evaluated(steps.tobytes()).value
-            return np.array([(radius**2 / 2 - min(fall, 1e6)) / radius, cap - gain(steps)[0]])
-
-        def room_slopes(steps: Floats) -> Floats:
-            return np.array([self._evaluated(steps.tobytes()).gradient @ self._axes / radius, -gain(steps)[1]])
-
-        def loss(steps: Floats) -> tuple[float, Floats]:
-            value, slopes = gain(steps)
-            return -value, -slopes
-
-        constraint = {"type": "ineq", "fun": room, "jac": room_slopes}
-        for share in (1.0, 0.3):
-            first = share * radius * way
-            for _ in range(10):  # a start beyond a spread of 0, or far outside the region, would mislead
-                if room(first)[0] > -radius and gain(first)[1] @ way > 0:
-                    break
-                first = first / 2
-            options = {"maxiter": MOST_STEPS, "ftol": 1e-7}
-            found = scipy.optimize.minimize(
-                loss, first, jac=True, method="SLSQP", constraints=constraint, options=options
-            )
-            if found.success and room(found.x)[0] > -1e-4:
-                return np.asarray(found.x)
-        return None
+    def _refine(self, outer: Floats) -> bool:
+        """Take a finer quadrature if the likelihood at this point needs it, as at a wide spread. Return whether so."""
+        finer = self.integral.refined()
+        if finer is None or abs(finer.value(outer) - self.integral.value(outer)) < QUADRATURE_ERROR:
+            return False
+        self.integral, self.guide = finer, Guide(finer)
+        return True

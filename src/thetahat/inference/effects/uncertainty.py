@@ -11,7 +11,6 @@ import numpy as np
 import scipy
 
 from thetahat.inference.effects.degrees import Reference, VarianceEstimates, variance_estimates
-from thetahat.inference.effects.profile import Profile
 from thetahat.inference.intervals.likelihood import has_free_spread
 from thetahat.inference.intervals.wald import NORMAL_DF
 from thetahat.models.effects.rows import RowEffects, Summary, seen_levels
@@ -21,6 +20,7 @@ from thetahat.typing import Floats, Ints
 if TYPE_CHECKING:
     from thetahat.estimators.refits import Refitter
     from thetahat.estimators.with_effects import Branch, Entries
+    from thetahat.inference.effects.profile import Profile
     from thetahat.models.problem import Problem
 
 FEWEST_LEVEL_DF = 3.0
@@ -90,7 +90,10 @@ class Uncertainty:
     @cached_property
     def profile(self) -> Profile:
         """The profiles of the restricted likelihood."""
-        return Profile(*(self.refitter.restricted_maximum if self.needs_refits else self.refitter.reported_maximum))
+        from thetahat.inference.effects.profile import Profile
+
+        refitter = self.refitter
+        return Profile(*(refitter.restricted_maximum if self.needs_refits else refitter.reported_maximum), self.group)
 
     @cached_property
     def adjusted(self) -> Summary:

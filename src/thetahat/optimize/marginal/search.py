@@ -70,7 +70,7 @@ def _as_seen_by(objective: MarginalObjective, found: Maximum) -> Maximum:
 def _climbed(objective: MarginalObjective, group: int, start: Floats) -> Maximum:
     groups, n, reach = np.array([group]), objective.n, objective.reach
     precision = COARSE if objective.integral.is_cheap else LAST_STEP
-    guide = _Guide(objective.integral)
+    guide = Guide(objective.integral)
     run = maximize(guide.sums, start[None, None], groups, n, reach, objective.most_steps, precision).pick(0)
     if not (guide.is_exact or run.is_infeasible[0] or run.is_escaped[0]):
         run = maximize(objective.sums, run.points[None], groups, n, reach, objective.most_steps, precision).pick(0)
@@ -91,7 +91,7 @@ def _agrees(finer: Integral, found: Maximum) -> bool:
     return not found.run.is_stuck[0] and bool(abs(at.value - found.run.value[0]) < allowed)
 
 
-class _Guide:
+class Guide:
     """An integral's sums with its own Hessian, or else a rough one that symmetric rank-one updates keep in step."""
 
     def __init__(self, integral: Integral) -> None:
