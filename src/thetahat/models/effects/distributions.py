@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import scipy
 
+from thetahat.families import label_predictive
 from thetahat.families.parametric import Parametric
 from thetahat.families.predictive import CircularMixture, Predictive
 from thetahat.typing import Floats, Ints, Numbers
@@ -23,6 +24,7 @@ HALVES = (15, 31, 63, 127, 255, 511, 1023, 2047)  # nodes on each side of the ce
 PROBED_ROWS = 6
 PROBED_SCORES = (-2.9, -1.3, 0.4, 2.9)
 FINE, ROUGH = 1e-7, 1e-3  # errors in a log density. The second is for a lattice, or for Student's tails.
+LABEL_HALF = 512  # the same for labels, whose probabilities are smooth in every score
 FURTHEST = 7.0  # the normal score of the last node
 EDGE = 0.995  # the probability up to which a predictor has Student's quantiles; beyond it, its tail is normal
 
@@ -141,7 +143,13 @@ class AveragedAngle(Averaged, CircularMixture):
 
 def averaged(spreading: Spreading) -> Distribution:
     """Return the distribution of a value whose row coordinates are spread like this."""
-    kind = AveragedAngle if spreading.rows.coordinates.family.support.circular else Averaged
+    family, shape = spreading.rows.coordinates.family, spreading.centres.shape[:-1]
+    if family.levels is not None:
+        scores, log_weights = _rule(LABEL_HALF, (True,) * spreading.centres.shape[-1], 0)
+        return label_predictive.averaged(
+            lambda at: spreading.at_scores(scores[at]), len(scores), shape, log_weights.take
+        )
+    kind = AveragedAngle if family.support.circular else Averaged
     return kind(spreading, _sufficient_rule(spreading))
 
 
