@@ -28,8 +28,10 @@ from thetahat.models.problem import Problem
 if TYPE_CHECKING:
     from thetahat.families.domains import Domain
     from thetahat.families.parametric import Parametric
+    from thetahat.optimize.estimates import Estimates
 
 FACTOR = "group"
+FAR, NARROW = 12.0, 1e-3  # on its link: the centre and the variance of the prior of a parameter that ran off
 
 
 def learn(problem: Problem) -> dict[str, Parametric]:
@@ -45,8 +47,7 @@ def learn(problem: Problem) -> dict[str, Parametric]:
     estimates = MarginalLikelihood().fit(together)
     branch = branch_of(estimates, 0)
     if branch is None:
-        reason = "" if estimates.messages is None else estimates.messages[0]
-        raise DataError(f'prior="pooled" found no prior that the groups share. {reason}'.strip())
+        return _near_limit(problem, estimates)
 
     summary = Refitter(branch, 0).adjusted()
     priors = {}
@@ -55,6 +56,19 @@ def learn(problem: Problem) -> dict[str, Parametric]:
         variance = summary.values[spread] ** 2 + summary.cov[spread, spread] + summary.cov[centre, centre]
         priors[name] = _normal_on_link(family.params[name], summary.values[centre], variance)
     return priors
+
+
+def _near_limit(problem: Problem, estimates: Estimates) -> dict[str, Parametric]:
+    """Return the priors if a parameter ran off, as the size does for Poisson counts. It is held near that limit."""
+    family, fixed = problem.spec.family, problem.spec.fixed
+    centres = {name: estimates.params[f"{name}:Intercept"][0] for name in family.params if name not in fixed}
+    runaway = next((name for name, centre in centres.items() if np.isinf(centre) and name != family.main), None)
+    if runaway is None or len(centres) == 1:
+        reason = "" if estimates.messages is None else estimates.messages[0]
+        raise DataError(f'prior="pooled" found no prior that the groups share. {reason}'.strip())
+    prior = _normal_on_link(family.params[runaway], np.copysign(FAR, centres[runaway]), NARROW)
+    others = learn(problem.with_changes(fixed=fixed | {runaway: float(prior.mean())}))
+    return {name: prior if name == runaway else others[name] for name in centres}
 
 
 def _as_random_effects(problem: Problem, free: list[str]) -> Problem:

@@ -64,9 +64,9 @@ class Refitter:
         objective, outer = self.restricted_maximum
         start, _ = off_zero(objective.integral.split, outer, ADJUSTED_START)
         found = climb(self.branch.model, self.group, Adjusted(objective.integral, outer), start)
-        return (
-            _summary(found.objective, found.outer, found.information) if found.is_peak else _summary(objective, start)
-        )
+        if found.is_peak:
+            return _summary(found.objective, found.outer, found.information)
+        return _summary(objective, start)._replace(cov=self.restricted().cov)
 
     def off_zero(self, restricted: Summary) -> tuple[Summary, list[Floats]]:
         """Return the fit by REML with any spread of 0 moved a little off it, and the shares that `off_zero` gives."""

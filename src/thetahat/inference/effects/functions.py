@@ -44,7 +44,8 @@ class _States:
         """Return the row coordinates and the new levels' variances after these moves, which are linear to first order.
 
         A variance moves as its estimate's χ² law has it, by Wilson and Hilferty's cube root. If it is uncertain beyond
-        that law, it is the difference of a larger variance that follows the law, and of the rows' own noise.
+        that law, it is the difference of a larger variance that follows the law, and of the rows' own noise. The
+        coefficients' errors grow with it, which gives a quantile about the bounds of the noncentral t.
         """
         q = self.centres.shape[1] // 2
         variances = self.centres[:, q:]
@@ -52,7 +53,7 @@ class _States:
         totals = np.maximum(variances, errors * np.sqrt(self.level_df / 2))
         shares = np.divide(moves[..., q:], totals, out=np.zeros(moves[..., q:].shape), where=totals > 0)
         growth = np.maximum(1 - shares / 3, 0.1) ** -3 - 1
-        return self.centres[:, :q] + moves[..., :q], np.maximum(variances + totals * growth, 0)
+        return self.centres[:, :q] + moves[..., :q] * np.sqrt(1 + growth), np.maximum(variances + totals * growth, 0)
 
 
 def function_bounds(

@@ -52,7 +52,7 @@ def effect_columns(uncertainty: Uncertainty, p: Floats) -> Iterator[dict[str, np
     """Yield the `COLUMNS` of each effect of each grouped term, for the levels that the group has rows in.
 
     The error is the root of the mean squared error of prediction. It allows for the error of the coefficients and of
-    the spreads (Kackar and Harville, 1984). `p` has the probabilities of the interval's ends.
+    the spreads, which counts twice (Prasad and Rao, 1990). `p` has the probabilities of the interval's ends.
     """
     adjusted = uncertainty.adjusted
     terms = uncertainty.branch.model.covariates.grouped
@@ -62,6 +62,8 @@ def effect_columns(uncertainty: Uncertainty, p: Floats) -> Iterator[dict[str, np
         for e, effect in enumerate(term.effects):
             estimates, slopes = reported.modes[seen, e] + 0.0, effects.slopes[seen, e]
             variances = effects.covariances[seen, e, e] + np.vecdot(slopes @ adjusted.cov, slopes)
+            drifts = slopes * ~uncertainty.variances.root.any(axis=1)  # in all but the coefficients
+            variances += np.vecdot(drifts @ adjusted.cov, drifts)
             variances += (effects.modes[seen, e] - estimates) ** 2
             low, high = estimates + multipliers(uncertainty.variances.references(slopes, variances), p[:, None])
             labels = [np.full(len(seen), label, object) for label in (term.param, term.factor, effect)]
