@@ -27,6 +27,8 @@ WINNERS = [
     ("categorical", LABELS, "categorical", {}),
     ("normal with gaps", GAPS, "multivariate_normal", {"missing": "use"}),
     ("multivariate t", VECTORS, "multivariate_t", {}),
+    ("structured normal", GAPS, "multivariate_normal", {"structure": "shrunk", "missing": "use"}),
+    ("structured t", VECTORS, "multivariate_t", {"structure": "diagonal"}),
     ("dirichlet", SHARES, "dirichlet", {}),
     ("vector least squares", TABLE, "multivariate_normal", {"formula": "y + x ~ g"}),
     ("least absolute errors", TABLE, "laplace", {"formula": "y ~ x"}),

@@ -96,7 +96,7 @@ def _interval(result: Result, name: str, options: tables.IntervalOptions) -> tup
 
 def _strongest_pairs(correlation: Floats, names: list[str]) -> list[str]:
     """Return a note on the largest correlations, if there are any."""
-    sizes, pairs = np.triu(abs(correlation), 1), []
+    sizes, pairs = np.triu(abs(correlation), 1), list[str]()
     while len(pairs) < MOST_PAIRS and sizes.max() > 0:
         first, second = divmod(int(sizes.argmax()), len(names))
         pairs.append(f"{correlation[first, second]:.2f} ({names[first]}, {names[second]})")

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments, distinct_groups
+from thetahat.families.held_out_student import HeldOutStudent
 from thetahat.families.structures.base import Structure, Structured
-from thetahat.families.structures.held_out import HeldOut, HeldOutStudent, for_new_rows
+from thetahat.families.structures.held_out import HeldOut, for_new_rows
 from thetahat.models.moments import moments
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, Ints

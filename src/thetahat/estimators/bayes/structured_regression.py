@@ -12,7 +12,8 @@ from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior,
 from thetahat.estimators.bayes.structured import held_out
 from thetahat.estimators.direct.vector_least_squares import fit_vector_least_squares
 from thetahat.families.elliptical import StretchedStudent
-from thetahat.families.structures.held_out import HeldOut, HeldOutStudent
+from thetahat.families.held_out_student import HeldOutStudent
+from thetahat.families.structures.held_out import HeldOut
 from thetahat.models import coefficients
 from thetahat.models.cross_products import least_squares
 from thetahat.optimize.estimates import Estimates, Status

@@ -1,4 +1,4 @@
-"""The predictive of a structured fit, whose p-values come from the distances of held-out rows.
+"""How far new rows lie from a structured fit, as the distances of held-out rows show it.
 
 A new row lies further from a fit than the rows that made it, the more so the more columns there are. By how much is
 measured: the structure is fitted again without each fold, and the fold's distances give the mean and the spread to
@@ -8,7 +8,6 @@ from the sample's own scatter, so the p-values also allow for what the structure
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,15 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import scipy
 
-from thetahat.errors import DataError
-from thetahat.families.calls import public_call
-from thetahat.families.elliptical import Elliptical
 from thetahat.families.structures.base import Structure, Structured, diagonal_matrix, standardized, with_positive_sums
 from thetahat.families.structures.folds import SEED, draw_folds, wishart_roots
 from thetahat.families.structures.shrinkage import independent_rows
 
 if TYPE_CHECKING:
-    from thetahat.typing import Data, Floats, Ints, Label, Numbers
+    from thetahat.typing import Floats, Ints, Numbers
 
 MOST_FOLDS, MOST_REPEATS = 15, 8
 PAIRS = 400  # of rows in one fold, over all folds: they show how much the distances vary
@@ -78,20 +74,20 @@ class HeldOut:
 
         # The first c columns of a random order stand for any c cells. A repeat's folds share one, and so balance.
         rng, by_content = np.random.default_rng(SEED), np.argsort(root[0] / np.sqrt(mean_square.diagonal()))
-        own, sums = np.zeros(width), np.zeros((3, width))
+        own, sums, free = np.zeros(width), np.zeros((3, width)), 0.0
         for some in np.split(np.arange(len(sizes)), repeats):
             order = rng.permutation(by_content)
             own += np.cumsum(self._whitened(whole, root, order, dof).diagonal()) / (dof * repeats)
             for fold, size in zip(roots[some] @ root, sizes[some].tolist(), strict=True):
                 refit = self.structure.fit((dof * mean_square - fold.T @ fold) / (dof - size), dof - size, whole)
+                free += float(refit.free) / len(sizes)
                 if not refit.is_singular:
                     sums += _distance_sums(self._whitened(refit, fold, order, dof), size)
 
         # Folds leave fewer rows than the fit had. For an inverse Wishart, 1 − own/mean falls as 1/rows exactly.
-        # Shrinkage grows as the rows get fewer, which keeps the mean where it is.
-        mean = sums[0] / sizes.sum()
-        if self.structure.is_maximum_likelihood:
-            mean = own / (1 - (1 - own / mean) * (1 - 1 / folds))
+        # Shrinkage makes up for fewer rows, so this holds only for the share of the parameters that it leaves free.
+        free_share = free / self.structure.degrees_of_freedom(width)
+        mean = own / (1 - (1 - own * sizes.sum() / sums[0]) * (1 - free_share / folds))
         return _matched(mean, sums[1] / sums[2], dof)
 
     def _root(self) -> tuple[Floats, int]:
@@ -137,45 +133,3 @@ def _matched(mean: Floats, dispersion: Floats, dof: int) -> DistanceLaw:
     excess = (1 + 2 * dispersion) / (1 + 2 / cells) * (denominator - 2) / (denominator - 4) - 1
     df = 4 + 2 / excess
     return DistanceLaw(mean / cells * (df - 2) / df, df)
-
-
-class HeldOutStudent(Elliptical):
-    """A multivariate t whose `pvalue` comes from held-out rows.
-
-    Args:
-        params: Its df, loc and scatter.
-        columns: The names of the columns.
-        samples: The samples that its entries were fitted to, or None for one without an estimate.
-        places: The position in `samples` of each entry's.
-        tail_df: The degrees of freedom of the rows themselves, for each entry: infinite if they are Gaussian.
-    """
-
-    def __init__(
-        self,
-        params: dict[str, Numbers],
-        columns: Sequence[Label],
-        samples: Sequence[HeldOut | None],
-        places: Ints,
-        tail_df: Numbers,
-    ) -> None:
-        super().__init__("multivariate_t", params, columns, params["loc"], params["scatter"], params["df"])
-        self.samples, self.places, self.tail_df = samples, places, tail_df
-
-    def conditional(self, rows: Floats, kept: Ints) -> Elliptical:
-        """Return a t's own conditional. A marginal keeps the held-out laws, which serve any number of cells."""
-        student = super().conditional(rows, kept)
-        if rows.ndim > 1 or not np.isnan(rows).all():
-            return student
-        return HeldOutStudent(student.params, student.names, self.samples, self.places, self.tail_df)
-
-    @public_call
-    def pvalue(self, x: Data) -> Numbers:
-        """Return the probability of a new row further from the centre, by Mahalanobis distance."""
-        unknown = np.full((2, self.width), np.nan)
-        laws = np.array([unknown if each is None else np.array(each.law)[:, : self.width] for each in self.samples])
-        if not self.shape and np.isnan(laws).all():
-            raise DataError(f"P-values under a structure need {SPARE_ROWS + 1} rows, and one more for each factor.")
-        squared, cells, _ = self.mahalanobis(x)
-        scale, df = laws[self.places, 0, cells - 1], laws[self.places, 1, cells - 1]
-        tail = scipy.special.fdtrc(cells, 1 / (1 / df + 1 / self.tail_df), squared / (cells * scale))
-        return np.where(cells == 0, np.nan, tail)
