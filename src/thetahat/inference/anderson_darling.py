@@ -64,7 +64,7 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
     assert isinstance(distribution, Distribution)
     distribution = distribution.of_positions()
     if sample.support.circular:  # the circle is cut opposite the mode
-        mode = distribution.params["loc"]
+        mode = sum(distribution.support_ends()) / 2
         rows = rows.replacing(x=mode + wrapped(rows["x"] - mode))
     low, high = _span_odds(distribution, rows, grid)
     return distance(low.reshape(by_group), high.reshape(by_group), weights)

@@ -36,7 +36,7 @@ def proper_default(model: Likelihood, name: str, usual: Term) -> Term:
     family, components = model.family, model.family.components
     assert components is not None
     if name in family.shares:
-        return Term(usual.places, member("beta", 1.0, 1.0))
+        return Term(usual.places, member("uniform", 0.0, 1.0))
     domain = (family.working | family.params)[name]
     if usual.distribution is not None or domain.range.circular:
         return usual

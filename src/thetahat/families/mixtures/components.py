@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 WEIGHT = "weight"
+WHOLE = replace(FRACTION, range=replace(FRACTION.range, closed=(1,)))  # the weight of a lone component
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Components:
         numbered: dict[str, Domain] = {}
         shared: dict[str, Domain] = {}
         for j, params in enumerate(of_each or [family.params for family in self.families]):
-            numbered[self.title(WEIGHT, j)] = FRACTION
+            numbered[self.title(WEIGHT, j)] = FRACTION if len(self) > 1 else WHOLE
             for name, domain in params.items():
                 (shared if name in self.shared else numbered)[self.title(name, j)] = domain
         return numbered | shared

@@ -85,11 +85,6 @@ class UnivariateMixture(Family):
             raise DataError(f"The weights of {self.name} sum to {total.flat[abs(total - 1).argmax()]:g}, not to 1.")
         return distribution
 
-    def checked(self, name: str, value: object) -> Numbers:
-        if self.shares == (name,) and np.all(np.equal(np.asarray(value, object), 1)):
-            return 1.0  # the weight of a lone component
-        return super().checked(name, value)
-
     @property
     def mains(self) -> list[str]:
         titles = (self.components.title(_main(self.components, j), j) for j in range(len(self.components)))

@@ -192,6 +192,8 @@ class Intervals:
             raise DataError(f"The {method} interval needs a smooth likelihood, which {family.name} lacks.")
         if problem.spec.has_absolute_errors and not absolute.is_bootstrapped(problem, question):
             return Bounds(absolute.bounds(problem, self.fitted, question, p), absolute.METHOD)
+        if family.components is not None:  # each refit would take a whole search
+            return mixtures.nonsmooth_bounds(family, question, self._wald(question), p)
         estimates_an_end = any(domain.corner in ("min", "max") for domain in family.params.values())
         if not estimates_an_end and large.is_large(problem.model, question.groups).all():  # a median is then Gaussian
             return self._wald_bounds(question, p)

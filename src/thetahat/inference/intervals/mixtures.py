@@ -1,4 +1,7 @@
-"""Intervals and p-values in the groups whose mixture has spare components: those of the mixture without them."""
+"""The intervals of a mixture whose likelihood is not regular: it has spare components, or kinks.
+
+A group with spare components gets the intervals and p-values of the mixture without them.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from thetahat.estimators.supported import Supported
+from thetahat.families.family import Family
 from thetahat.inference.intervals.questions import Bounds, Question
+from thetahat.inference.intervals.wald import Pivot
 from thetahat.typing import Floats
 
 
@@ -68,6 +73,13 @@ def pvalues(
     if is_left.any():
         found[is_left] = of_whole(question.only(is_left))
     return found
+
+
+def nonsmooth_bounds(family: Family, question: Question, pivot: Pivot, p: Floats) -> Bounds:
+    """Return Wald's bounds. An end of a component's support has an exponential error, and gets that law's tails."""
+    ends = [name for name, domain in family.params.items() if domain.corner in ("min", "max")]
+    of_ends = pivot.estimate + pivot.error * np.where(p < 0.5, np.log(p), -np.log1p(-p))
+    return Bounds(np.where(np.isin(question.names or "", ends), of_ends, pivot.bounds(p)), "wald")
 
 
 def _translated(question: Question, mixture: Supported) -> tuple[np.ndarray, Question]:
