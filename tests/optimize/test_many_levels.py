@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import thetahat as th
+from thetahat.estimators.bayes import many_levels
 from thetahat.models import basis
 from thetahat.models.streaming import subsample
 
@@ -73,3 +74,14 @@ def test_memory_is_linear_in_the_levels(family, response):
     tracemalloc.stop()
     assert fit.status == "converged"
     assert peak < 8 * levels**2 / 4
+
+
+def test_predictions_from_the_normal_approximation_are_near_the_sampled_ones(monkeypatch):
+    data, formula = table(), "hours ~ x + g + h"
+    sampled = th.fit(data, "weibull", formula=formula).predict(data[:20])
+    monkeypatch.setattr(basis, "MANY_LEVELS", 10)
+    monkeypatch.setattr(many_levels, "MOST_SAMPLED", 10)
+    fit = th.fit(data, "weibull", formula=formula)
+    np.testing.assert_allclose(fit.predict(data[:20]).quantile(0.9), sampled.quantile(0.9), 0.04)
+    assert fit.parameter_posterior.method == "normal approximation"
+    np.testing.assert_allclose(numbers(fit.parameter_posterior.moments().sd)[:, 0], numbers(fit.se), 0.12)

@@ -39,6 +39,8 @@ def level_key(level: Hashable) -> Hashable:
 
     A text file's labels are text, so 2, 2.0 and "2" are one level. So are a date, its midnight and its text.
     """
+    if type(level) is int:  # which equals its `Decimal`, and is far quicker
+        return level
     if isinstance(level, date | np.datetime64) or (isinstance(level, str) and ISO_DATE.fullmatch(level)):
         import pandas as pd
 

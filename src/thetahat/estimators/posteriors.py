@@ -17,6 +17,7 @@ from thetahat.estimators.bayes import (
     conjugate,
     defaults,
     linear,
+    many_levels,
     mixture_draws,
     numerical,
     pooled,
@@ -273,6 +274,8 @@ def parameter_posterior(
 
 def posterior_of_fit(problem: Problem, estimates: Estimates, groups: Ints, may_walk: bool = True) -> ParameterPosterior:
     """Return the posterior with which a fit predicts. A mixture's leaves out its spare components."""
+    if many_levels.is_needed(problem) and not linear.is_gaussian(problem.spec):
+        return many_levels.posterior(problem, estimates)
     return mixture_draws.of_fit(problem, estimates, groups, partial(parameter_posterior, may_walk=may_walk))
 
 

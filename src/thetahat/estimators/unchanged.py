@@ -10,6 +10,7 @@ from thetahat.kernels.expr import ZERO
 from thetahat.models.moments import moments
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import CHANGED, Problem
+from thetahat.models.regression import RegressionModel
 from thetahat.models.terms import weighted
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Ints
@@ -44,6 +45,11 @@ def _has_same_loglik(problem: Problem, fitted: Estimates, groups: Ints) -> bool:
     if points is None:  # a closed form, which has no formula
         assert isinstance(model, PlainModel)
         points = model.point_of(fitted.params)
+    if model.has_many_levels:  # whose Hessian must not be written out
+        from thetahat.models.marginal.fixed_levels import likelihood_sums
+
+        assert isinstance(model, RegressionModel)
+        return bool(np.isclose(likelihood_sums(model, points[0]).value, fitted.loglik[0], 1e-9, 1e-4))
     log_probability = model.coordinates.of_any_row(kinds, model.column_names(rows))
     size = len(model.offsets)
     no_derivatives = [ZERO] * (size + size * (size + 1) // 2)

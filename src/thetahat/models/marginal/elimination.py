@@ -155,11 +155,26 @@ class Factor:
         ordered[: pattern.count] /= self._values[pattern.starts[:-1], None]
         if pattern.tail:
             ordered[pattern.count :], _ = scipy.linalg.lapack.dpotrs(self._square, ordered[pattern.count :], lower=True)
+        return self._substituted_back(ordered).reshape(sides.shape)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """Return normal draws whose covariance is the inverse, as (effects, count)."""
+        pattern = self._pattern
+        noise = rng.standard_normal((pattern.size, count))
+        noise[: pattern.count] /= np.sqrt(self._values[pattern.starts[:-1], None])
+        if pattern.tail:
+            noise[pattern.count :] = scipy.linalg.solve_triangular(
+                self._square, noise[pattern.count :], "T", lower=True
+            )
+        return self._substituted_back(noise)
+
+    def _substituted_back(self, ordered: Floats) -> Floats:
+        """Finish solutions whose part in the square is known, and return them in the effects' own order."""
         for own, _, transposed in reversed(self._columns):
             ordered[own] -= transposed @ ordered[own.stop :]
         solution = np.empty_like(ordered)
-        solution[pattern.order] = ordered
-        return solution.reshape(sides.shape)
+        solution[self._pattern.order] = ordered
+        return solution
 
     def inverse(self) -> Floats:
         """Return those entries of the inverse that the pattern has."""

@@ -168,6 +168,12 @@ class Eliminated:
         solution[self._levels] += self._factor.solve(sides[self._levels])
         return np.asarray(solution)
 
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """Return normal draws whose covariance is the inverse, as (count, k)."""
+        draws = self.root @ rng.standard_normal((self.root.shape[1], count))
+        draws[self._levels] += self._factor.draws(count, rng)
+        return draws.T
+
     def variances(self, jacobian: csr_array) -> Floats:
         """Return the diagonal of J·inverse·Jᵀ, for a J in which most levels' columns have few entries."""
         of_levels = jacobian[:, self._levels].tocsc()

@@ -9,17 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from thetahat.models.blockwise import over_rows
 from thetahat.models.marginal import conditioning, one_factor, spreads
-from thetahat.models.marginal.integral import Conditional, Evaluation, Integral, LevelModes
+from thetahat.models.marginal.integral import FEW_ROWS, Conditional, Evaluation, Integral, LevelModes
 from thetahat.models.marginal.results import JointPrecision, Method
-from thetahat.models.marginal.rows import GroupRows, add_level_products, each_on_threads, hessian_places, terms_of
+from thetahat.models.marginal.rows import GroupRows, add_level_products, hessian_places, terms_of
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
@@ -43,19 +41,11 @@ class Moments:
 
 def moments_of(rows: GroupRows, terms: Sequence[GroupedTerm], split: Split, fits: Floats | None = None) -> Moments:
     """Return the moments of some rows. With `fits` (levels, q, p + 1), Z times its level's is taken from [X r]."""
-    stretches = rows.stretches()
-    halves = [stretches[: len(stretches) // 2], stretches[len(stretches) // 2 :]] if len(stretches) > 1 else [stretches]
-    return reduce(add, each_on_threads(partial(_summed, rows, terms, split, fits), halves))
-
-
-def _summed(
-    rows: GroupRows, terms: Sequence[GroupedTerm], split: Split, fits: Floats | None, stretches: list[slice]
-) -> Moments:
     a = rows.coordinate_of(terms[0].param)
     span = rows.spans[a]
     q, width = sum(spread.width for spread in split.grouped), span.stop - span.start + 1
     moments = Moments(np.zeros((terms[0].count, q, q + width)), np.zeros((width, width)), 0.0, 0.0)
-    for stretch in stretches:
+    for stretch in rows.stretches():
         some = rows.take(stretch)
         codes, design = some.codes(terms[0]), some.design()[span]
         packed = some.packed({a: split.base[span] @ design}, split.base, rows.length)
@@ -96,10 +86,11 @@ class GaussianLevels(Integral):
     """
 
     method = Method.EXACT
-    is_orthogonal = is_cheap = True
+    is_orthogonal = True
 
     def __init__(self, moments: Moments, span: slice, split: Split, is_restricted: bool) -> None:
         self.split, self.is_restricted = split, is_restricted
+        self.is_cheap = len(moments.by_level) <= FEW_ROWS
         k, q = len(split.free), moments.by_level.shape[1]
         self._own = np.r_[span, k]  # the places of the moments' columns
         self._is_scale = np.ones(k)

@@ -187,7 +187,7 @@ class Quadrature(Integral):
         order = None if is_sorted else np.argsort(codes.astype(np.min_scalar_type(term.count)), kind="stable")
 
         starts = np.append(0, np.cumsum(sizes))
-        size = max(1, min(BATCH, STRETCH_CELLS // rows.model.size))
+        size = max(1, min(BATCH, 2 * STRETCH_CELLS // rows.model.size))
         firsts = np.unique(np.searchsorted(starts, np.append(np.arange(0, rows.length, size), rows.length)))
 
         def batch(levels: tuple[int, int]) -> _Batch:

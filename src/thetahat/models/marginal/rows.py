@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 T = TypeVar("T")
 
-STRETCH_CELLS = 2**18  # of the design, which is written out a stretch of rows at a time
+STRETCH_CELLS = 2**17  # of the design, which is written out a stretch of rows at a time
 MOST_KEPT = 2**23  # cells of a design that is kept
 
 Etas: TypeAlias = Floats | Mapping[int, Floats]  # the linear predictors, by their place among the row coordinates
