@@ -179,7 +179,8 @@ class _Search:
             points = self.places.without(runs.points, dropped)
 
         is_usable = np.isfinite(runs.value) & ~(runs.is_stuck & runs.walled & (is_final | ~runs.spent))
-        is_usable &= ~runs.is_escaped | model.is_bounded
+        if model.family.irregular:  # an end of the support has spikes, which are no narrow components
+            is_usable &= ~runs.is_escaped | model.is_bounded
         is_usable[is_usable] = ~has_collapsed(model, self.pool, self.places, points[is_usable], groups[is_usable])
         if not is_final:  # so that whatever is built on a failed run is built on its start
             runs.points[~is_usable] = runs.origins[~is_usable]
