@@ -598,7 +598,7 @@ def test_a_pooled_multivariate_normal_learns_a_likely_prior():
 @pytest.mark.parametrize(
     ("family", "arguments", "words"),
     [
-        ("weibull", {"by": np.arange(ROWS) % 3, "prior": "pooled"}, "pooled.* not available"),
+        ("laplace", {"by": np.arange(ROWS) % 3, "prior": "pooled"}, "pooled.* needs a regular likelihood"),
         ("multivariate_normal", {"missing": "use", "debias": True}, "debias is not available"),
     ],
 )

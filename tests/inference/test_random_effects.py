@@ -220,3 +220,87 @@ def test_changed_data_is_noticed():
     table["y"][0] += 1
     with pytest.raises(th.DataError, match="changed"):
         fit.interval(SPREAD)
+
+
+def test_a_spreads_interval_is_closed_even_with_three_levels():
+    table = {name: column[: 3 * SIZE] for name, column in trial(0).items()}
+    columns = th.fit(table, formula="y ~ x + (x | lot)").table().columns
+    assert np.isfinite([columns["low"], columns["high"]]).all()
+
+
+def test_a_parameter_at_its_limit_has_a_bound():
+    table = trial() | {"count": np.random.default_rng(0).binomial(8, np.linspace(0.1, 0.9, LOTS).repeat(SIZE))}
+    arguments = {"data": table, "family": "negative_binomial", "formula": "count ~ (1 | lot)"}
+    fit = th.fit(**arguments)
+    low, high = fit.interval("size")
+    assert fit.params["size"] == high == np.inf
+    fall = fit.loglik - th.fit(**arguments, fixed={"size": low}).loglik
+    assert 2 * fall == pytest.approx(stats.chi2(1).ppf(0.95), abs=0.01)
+
+
+def test_a_new_lots_quantile_has_about_the_bounds_of_the_noncentral_t():
+    table = trial(30)
+    means = table["y"].reshape(LOTS, SIZE).mean(axis=1)
+    factors = stats.nct(LOTS - 1, stats.norm.ppf(0.9) * LOTS**0.5).ppf([0.025, 0.975]) / LOTS**0.5
+    ends = th.fit(table, formula="y ~ (1 | lot)").interval(lambda d: d.quantile(0.9), rows={"lot": [99]})
+    assert (np.ravel(ends) - means.mean()) / means.std(ddof=1) == pytest.approx(factors, abs=0.15)
+
+
+def test_the_difference_of_two_known_levels_has_the_error_of_their_means():
+    table = trial(30)
+    fit = th.fit(table, formula="y ~ (1 | lot)", debias=True)
+    low, high = fit.interval(lambda d: d.mean()[0] - d.mean()[1], rows={"lot": [0, 1]})
+    margin = stats.t(LOTS * (SIZE - 1)).ppf(0.975) * fit.params["sd"] * np.sqrt(2 / SIZE)
+    assert (high - low) / 2 == pytest.approx(margin, rel=0.05)
+
+
+def test_a_family_that_is_narrow_beside_the_spread_is_averaged_smoothly():
+    rng, lot = np.random.default_rng(0), np.repeat(np.arange(LOTS), 2)
+    table = {"lot": lot, "y": rng.poisson(np.exp(6 + rng.normal(0, 0.7, LOTS)[lot]))}
+    fit = th.fit(table, "poisson", formula="y ~ (1 | lot)")
+    logs = np.linspace(6, 8, 20_001)
+    prior = stats.norm.pdf(logs, fit.params["mean:Intercept"], fit.params[SPREAD])
+    exact = integrate.trapezoid(stats.poisson.pmf(1000, np.exp(logs)) * prior, logs)
+    assert fit.distribution({"lot": [99]}).pdf(1000) == pytest.approx([exact], rel=1e-6)
+
+
+def test_residuals_are_standard_normal_even_with_two_rows_a_level():
+    rng, lot = np.random.default_rng(0), np.repeat(np.arange(2000), 2)
+    fit = th.fit({"lot": lot, "y": rng.normal(0, 2, 2000)[lot] + rng.normal(size=len(lot))}, formula="y ~ (1 | lot)")
+    assert fit.residuals().std() == pytest.approx(1, abs=0.03)
+
+
+def test_families_are_compared_and_tested_with_their_random_effects():
+    table = trial()
+    table["life"] = np.exp(table["y"] + np.random.default_rng(0).gumbel(0, 2, LOTS * SIZE))
+    comparison = th.compare(table, ["lognormal", "weibull"], formula="life ~ (1 | lot)")
+    assert comparison.best.loglik == pytest.approx(th.fit(table, "lognormal", formula="life ~ (1 | lot)").loglik)
+    assert th.fit(table, formula="life ~ (1 | lot)").goodness_of_fit(19).pvalue == 0.05
+    assert th.fit(table, formula=FORMULA).goodness_of_fit(19).pvalue > 0.1
+
+
+def test_the_plot_shows_each_levels_effect(counts):
+    (axes,) = counts.plot("effects").axes
+    order = counts.effects().sort_values("estimate", ascending=False)["level"]
+    assert [label.get_text() for label in axes.get_yticklabels()] == [str(level) for level in order]
+
+
+def test_a_pooled_prior_is_that_of_the_random_effects():
+    rng, lot = np.random.default_rng(0), np.repeat(np.arange(60), 4)
+    scales = np.exp(rng.normal(2, 0.4, 60))
+    table = {"lot": lot, "life": scales[lot] * rng.weibull(2, len(lot))}
+    arguments = {"data": table, "family": "weibull", "fixed": {"shape": 2}}
+    pooled = th.posterior(**arguments, y="life", by="lot", prior="pooled")
+    learnt = th.fit(**arguments, formula="life ~ (1 | lot)", debias=True).params
+    expected = {"meanlog": learnt["scale:Intercept"], "sdlog": learnt["scale:sd(Intercept|lot)"]}
+    assert pooled.priors["scale"].params == pytest.approx(expected, rel=0.04)
+    alone = th.fit(**arguments, y="life", by="lot").params["scale"]
+    assert np.std(pooled.mean["scale"] - scales) < np.std(alone - scales)
+
+
+def test_groups_are_pooled_where_the_family_is_at_a_limit():
+    rng, lot = np.random.default_rng(0), np.repeat(np.arange(LOTS), SIZE)
+    values = rng.normal(size=LOTS)[lot] + rng.uniform(size=len(lot))
+    student, normal = (th.fit(values, family, by=lot, prior="pooled").params for family in ("student_t", "normal"))
+    assert student["df"].min() > 1e4
+    assert student["loc"] == pytest.approx(normal["mean"], abs=0.03)

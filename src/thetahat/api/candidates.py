@@ -111,6 +111,7 @@ def candidates(data: Data, families: Families, shared: Mapping[str, object]) -> 
     counts = [spec.family.name for spec in specs if spec.family.support.whole]
     step = _resolution(pilot, specs) if pilot and finds_resolution else None
     if isinstance(step, np.ndarray) or step:
+        specs = [spec for spec in specs if is_listed or not spec.has_absolute_errors]  # which need exact rows
         specs = [specify_for(spec.family, replace(selection, resolution=step)) for spec in specs]
         notes.append(_rounding_note(step, bool(counts)))
     elif pilot and not is_listed and pilot.spec.family.response == Response.NUMBER:

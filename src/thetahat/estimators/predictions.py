@@ -117,6 +117,15 @@ def _of_several_responses(problem: Problem, estimates: Estimates, at: Conditions
     return {"mean": mean, "cov": (own["cov"] + blank)[places]}
 
 
+def for_residuals(problem: Problem, estimates: Estimates, at: Conditions, rng: np.random.Generator) -> AnyDistribution:
+    """Return the `distribution` that fitted rows' residuals are taken from. Any random effects are drawn."""
+    if not problem.spec.has_grouped_terms:
+        return distribution(problem, estimates, at)
+    from thetahat.estimators.with_effects import with_drawn_effects
+
+    return with_drawn_effects(estimates, at, rng)
+
+
 def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distribution:
     """Return `distribution` for a family of one number."""
     if at.covariates is not None and at.covariates.grouped:

@@ -135,6 +135,24 @@ def _fitted(entries: Entries) -> Distribution:
     return with_new_levels(entries.family, etas, variances)
 
 
+def with_drawn_effects(estimates: Estimates, at: Conditions, rng: np.random.Generator) -> Distribution:
+    """Return the fitted rows' distributions under one draw of the effects, given the data.
+
+    The modes follow the rows' noise, which makes residuals too small. About a draw they have the distribution that
+    they would have about the true effects (Waagepetersen, 2006).
+    """
+
+    def drawn(entries: Entries) -> Distribution:
+        etas = entries.fixed.copy()
+        for group in dict(entries.parts()):
+            places = np.flatnonzero(entries.groups == group)
+            effects = entries.effects(entries.branch.fit(group), places)
+            etas[places] += effects.modes() + effects.known_deviations(1, rng)[0]
+        return entries.family.at(etas)
+
+    return across_branches(estimates, at, drawn)
+
+
 def redrawn(estimates: Estimates, at: Conditions, count: int, rng: np.random.Generator) -> Distribution:
     """Return one group's distributions under `count` fresh draws of every level's effects, as (count, rows)."""
     group = int(np.ravel(at.groups)[0])

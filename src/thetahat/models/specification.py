@@ -346,7 +346,9 @@ def _check_weighting(spec: Specification) -> None:
 def _require_regular(spec: Specification) -> None:
     """Regressions and sandwich errors need a likelihood that is smooth in every free parameter."""
     what = "A formula" if spec.formulas else _robust_argument(spec)
-    if spec.has_absolute_errors:  # which has an estimator of its own, for complete rows
+    if spec.has_grouped_terms:
+        what = "A formula with random effects"
+    elif spec.has_absolute_errors:  # which has an estimator of its own, for complete rows
         if spec.debias and "scale" in spec.formulas:
             raise DataError(f"debias is not available for a formula of the scale of {spec.family.name}.")
         if spec.cov != "robust" and not spec.selection.is_incomplete:

@@ -248,7 +248,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
         """Return the quantile residuals (Dunn and Smyth, 1996), which are standard normal if the model is right.
 
         Args:
-            seed: For counts and censored values, whose residuals are randomised.
+            seed: For counts, censored values and random effects, whose residuals are randomised.
 
         Returns:
             One for each row that was fitted, in their order. Several responses each have a column.
@@ -265,9 +265,9 @@ class FitInference(FitEstimates[Number, Text, Same]):
             raise DataError(f"Quantile residuals are for families of one number, not for {self.family.name}.")
         self.require_unchanged()
         conditions, rows = predictions.own_rows(self.problem, self.group_index)
-        fitted = predictions.distribution(self.problem, self.estimates, conditions)
-        assert isinstance(fitted, Distribution)
         rng = generator_apart(self.spec.seed if seed is None else seed)
+        fitted = predictions.for_residuals(self.problem, self.estimates, conditions, rng)
+        assert isinstance(fitted, Distribution)
         return quantile_residuals(fitted.of_positions(), rows, rng, self.family.support.circular)
 
     @public_call

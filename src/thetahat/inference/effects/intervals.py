@@ -108,10 +108,8 @@ class MarginalIntervals(Intervals):
         """Return the bounds of some parameters of one group, with the name of each one's method."""
         assert question.names is not None
         uncertainty = self.uncertainty(int(question.groups[0]))
-        values, methods = (
-            np.full((len(p), len(question.names)), np.nan),
-            np.full(len(question.names), SATTERTHWAITE, object),
-        )
+        values = np.full((len(p), len(question.names)), np.nan)
+        methods = np.full(len(question.names), SATTERTHWAITE, object)
         is_estimated = np.isin(question.names, uncertainty.own.names)  # a limiting family lacks some
         is_coefficient = question.are_coefficients(uncertainty.branch.model) & is_estimated
         if is_coefficient.any():
@@ -120,7 +118,22 @@ class MarginalIntervals(Intervals):
         ranges = self._ranges(question).T
         for at in np.flatnonzero(is_estimated & ~is_coefficient):
             values[:, at], methods[at] = self._of_other(uncertainty, question.names[at], p[:, 0], *ranges[at])
+        for at in np.flatnonzero(~is_estimated):
+            values[:, at] = self._at_limit(uncertainty.group, question.names[at], p[:, 0], *ranges[at])
+            methods[at] = "profile"
         return values, methods
+
+    def _at_limit(self, group: int, name: str, p: Floats, least: float, most: float) -> Floats:
+        """Return the bounds of a parameter that the limiting family lacks. They are NaN unless it is at an end."""
+        from thetahat.inference.effects.limits import end_from_limit
+
+        estimate, problem = self.reported.params[name][group], self.problem
+        if least != 0 or estimate not in (least, most) or name not in problem.spec.family.working:
+            return np.full(len(p), np.nan)
+        problem.sample.source.require_rows()
+        inwards, top = 1 if estimate == least else -1, self.fitted.loglik[group]
+        scores = scipy.special.ndtri(p)
+        return np.array([end_from_limit(problem, group, name, top, z, most) if z * inwards > 0 else estimate for z in scores])
 
     def _of_other(
         self, uncertainty: Uncertainty, name: str, p: Floats, least: float, most: float
@@ -132,9 +145,8 @@ class MarginalIntervals(Intervals):
         if name in self.problem.spec.fixed:
             return estimate + 0 * p, SATTERTHWAITE
         clearance = min(estimate - least, most - estimate) / error if error > 0 else 0.0
-        is_costly = (
-            self.problem.sample.rows.sizes[uncertainty.group] > COSTLY_ROWS or len(summary.names) > COSTLY_PARAMETERS
-        )
+        rows = self.problem.sample.rows.sizes[uncertainty.group]
+        is_costly = rows > COSTLY_ROWS or len(summary.names) > COSTLY_PARAMETERS
         if summary.fit.effects and clearance < (CLEAR if is_costly else PRECISE):
             profile = uncertainty.profile
             return np.array([profile.end(name, z, least, most) for z in scipy.special.ndtri(p)]), RESTRICTED_PROFILE

@@ -82,6 +82,8 @@ def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
         title += ", before truncation"
     axes = canvas.panel(title + view.sampled, axis.name, f"{view.name} / {unit}" if unit else view.name)
     jittered = _along(axes, x, levels)
+    if not is_rate:  # so that a band is cut off only far beyond the rows
+        axes.update_datalim(np.column_stack([jittered, rows["x"]])[np.isfinite(rows["x"])])
     by, shades, kinds = colouring[0] if colouring else Covariate("", np.zeros(len(x)), np.zeros(1))
     assert kinds is not None
 

@@ -98,8 +98,8 @@ class View:
         assert isinstance(distribution, Distribution)
         return distribution
 
-    def of_rows(self, result: Result) -> Distribution:
-        """Return the distribution of each of the `few`, before truncation."""
+    def of_rows(self, result: Result, rng: np.random.Generator | None = None) -> Distribution:
+        """Return the distribution of each of the `few`, before truncation. With `rng`, it is that for residuals."""
         if not self.is_conditional:
             return self.model(result)
         assert is_fit(result)
@@ -107,7 +107,8 @@ class View:
         at = predictions.Conditions(np.full(len(rows), self.index), dict(rows.known), covariates)
         if covariates:
             at.rows = rows["row"].astype(np.intp)
-        model = predictions.distribution(result.problem, result.estimates, at)
+        fitted = result.problem, result.estimates, at
+        model = predictions.distribution(*fitted) if rng is None else predictions.for_residuals(*fitted, rng)
         assert isinstance(model, Distribution)
         return model.of_positions()
 
@@ -125,4 +126,4 @@ class View:
         rng = generator_apart(self.problem.spec.seed)
         if "resolution" in rows.columns:
             rows = rows.replacing(**as_intervals(rows.columns))
-        return quantile_residuals(self.of_rows(self.result), rows, rng, self.family.support.circular)
+        return quantile_residuals(self.of_rows(self.result, rng), rows, rng, self.family.support.circular)
