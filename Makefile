@@ -20,6 +20,7 @@ FITS ?= 20000
 MIXTURES ?= 400
 stress: .venv/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress.py $(FITS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress_clusters.py
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress_mixtures.py $(MIXTURES)
 
 calibrate: .venv/.test

@@ -12,6 +12,7 @@ import numpy as np
 
 from calibration import (
     classification,
+    clusters,
     intervals,
     losses,
     mixtures,
@@ -34,6 +35,7 @@ CELLS = [
     *predictions.cells(),
     *random_effects.cells(),
     *responses.cells(),
+    *clusters.cells(),
     *structures.cells(),
     *classification.cells(),
 ]

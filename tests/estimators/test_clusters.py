@@ -231,6 +231,12 @@ def test_the_interval_of_the_mean_is_that_of_the_sample_mean():
     np.testing.assert_allclose(fit.interval(lambda d: d.mean()), th.fit(x, NORMALS).interval("mean"), atol=1e-3)
 
 
+def test_the_default_compare_finds_clusters_only_where_there_are_some():
+    x = pd.DataFrame(with_gaps(clustered(width=2, apart=6)), columns=["a", "b"])
+    assert th.compare(x, y=["a", "b"], missing="use").best.family.name == "mixture(multivariate_normal, 2)"
+    assert th.compare(clustered(size=1), y=[0, 1, 2]).best.family.components is None
+
+
 def test_plots_show_each_component():
     x = pd.DataFrame(with_gaps(clustered(width=2, apart=4)), columns=["a", "b"])
     figure = th.fit(x, th.mixture(NORMALS, 2), missing="use").plot()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from thetahat.api import suitability
+from thetahat.api import suitability, vector_misfit
 from thetahat.errors import DataError
 from thetahat.families.distribution import Distribution
 from thetahat.families.traits import Response
@@ -56,7 +56,9 @@ def better_mixtures(
     """
     spec, n = everything.spec, everything.sample.rows.n
     is_plain = not (spec.formulas or spec.fixed or spec.start or spec.prior is not None)
-    if spec.family.response is not Response.NUMBER or not is_plain or n.max() < FEWEST_ROWS:
+    has_structure = any(fit.spec.structure for fit in singles.values())
+    is_mixable = spec.family.response is Response.NUMBER or (spec.family.is_elliptical and not has_structure)
+    if not is_mixable or not is_plain or n.max() < FEWEST_ROWS:
         return {}
     effect = design_effect(everything)
     scores = np.array([_bic(fit, effect) for fit in singles.values()])
@@ -94,7 +96,7 @@ def better_mixtures(
 def _components_for(singles: Mapping[str, AnyFit]) -> tuple[str, ...]:
     """Return the families whose mixtures are worth trying. Whole numbers that may be counts get those of counts."""
     of_counts = ("poisson", "binomial") if "binomial" not in singles else ("binomial",)
-    return ("normal", "lognormal", "weibull", *of_counts, "negative_binomial")
+    return ("normal", "lognormal", "weibull", *of_counts, "negative_binomial", "multivariate_normal", "multivariate_t")
 
 
 def _bic(fit: AnyFit, effect: Floats) -> Floats:
@@ -118,6 +120,10 @@ def _any_fits_badly(fits: list[AnyFit], scores: Floats, everything: Problem) -> 
     for winner in np.unique(winners[has_fit]).tolist():
         fit, is_own = fits[winner], winners == winner
         own = rows if is_own.all() else rows.where(is_own[rows.owners])
+        if fit.family.is_elliptical:
+            if np.any(vector_misfit.of_worst_column(fit, own) > allowance * MISFIT[2]):
+                return True
+            continue
         distribution = fitted_at(fit.problem, fit.estimates, own)
         assert isinstance(distribution, Distribution)
         statistics = anderson_darling.of_each_group(distribution, own)

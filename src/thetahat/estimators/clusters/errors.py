@@ -28,7 +28,7 @@ KNOWN_MEMBERS = "The standard errors take each row's component as known, so they
 
 def has_joint_errors(model: Model, size: int) -> bool:
     """Return whether the errors come from the information of all the parameters together."""
-    return model.structure.is_maximum_likelihood and is_affordable(model, size, MOST_COORDINATES)
+    return is_affordable(model, size, MOST_COORDINATES)
 
 
 class JointErrors:

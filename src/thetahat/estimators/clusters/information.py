@@ -56,7 +56,8 @@ def derivatives(source: Source, atlas: Atlas) -> Derivatives:
         gradient[chart.places] += chart.weight * n + chart.mean @ moments[0, 1:] + chart.flat_cov @ excess.ravel() / 2
         gradient[chart.places] += chart.df * sums.df_slope[0, j]
         own = n * np.outer(chart.weight, chart.weight) - sums.df_curvature[0, j] * np.outer(chart.df, chart.df)
-        own += _of_complete_rows(chart, n, moments)
+        is_maximum = atlas.model.structure.is_maximum_likelihood  # away from one, the expected information serves
+        own += _of_complete_rows(chart, n, moments if is_maximum else n * np.eye(len(moments)))
         if "loadings" in chart.extras:  # on which the covariance depends as a square
             loadings = np.linalg.solve(atlas.run.roots[0, j], chart.extras["loadings"])
             own -= loadings.reshape(len(own), -1) @ (excess @ loadings).reshape(len(own), -1).T
