@@ -49,10 +49,11 @@ def problem(seed):
     family = th.mixture(single, size, shared=list(single.params)[-1:] if is_shared else [])
     has_rows = len(x) * truth.weights.min() > 6 * (truth.width + 1)  # so that the truth is no collapsed maximum
     mark = weights @ (truth.logpdf(x) - (~np.isnan(x) * np.log(units)).sum(axis=1))
+    has_maximum = not (is_rounded and single is th.multivariate_t)  # which can be a spike on tied rows
     arguments = {"data": seen, "family": family, "weights": weights, "structure": structure}
     return arguments | {
         "missing": "use"
-    } if has_gaps else arguments, mark if has_rows and structure != "shrunk" else None
+    } if has_gaps else arguments, mark if has_rows and has_maximum and structure != "shrunk" else None
 
 
 def fault_of(fit, arguments, mark):

@@ -10,12 +10,14 @@ from thetahat.estimators.clusters.expectation import Sums
 from thetahat.estimators.clusters.runs import Runs
 from thetahat.estimators.direct.student import NORMAL_DF
 from thetahat.families.clusters.slots import Role
-from thetahat.families.structures.base import Structure, Structured
-from thetahat.families.structures.kinds import FULL
+from thetahat.families.structures.base import Structure, Structured, diagonal_matrix
+from thetahat.families.structures.kinds import FULL, Factors
 from thetahat.typing import Bools, Floats
 
 FIRST_DF = 10.0
 NARROWEST = 1e-13  # an sd, as a share of the numbers that it is the spread of
+LEAST_DF = 0.1  # below it a t is a spike on one row, whose likelihood has no bound
+LEAST_HASTY_NOISE = 1e-3  # as a share of the variance
 FEWEST_ROWS = 0.01  # a component with fewer has vanished
 
 
@@ -30,6 +32,7 @@ class Model:
         shared: The parameters that have one value in all the components.
         fixed: Values that are held. Their first axis has one entry for all the components, or else one for each, which
             is NaN where that component's value is free.
+        is_hasty: Whether an M step may stop short of the best factor model, as is enough while starts are compared.
     """
 
     spreads: Floats
@@ -37,6 +40,7 @@ class Model:
     structure: Structure = FULL
     shared: frozenset[Role] = frozenset()
     fixed: dict[Role, Floats] = field(default_factory=dict)
+    is_hasty: bool = False
 
     @property
     def width(self) -> int:
@@ -75,6 +79,10 @@ class Model:
         """Return the model without the fixed values that tell one component from another."""
         return replace(self, fixed={role: values for role, values in self.fixed.items() if len(values) == 1})
 
+    def hasty(self) -> Model:
+        """Return the model for the first steps from many starts."""
+        return replace(self, is_hasty=True)
+
     def is_held(self, role: Role, size: int) -> Bools:
         """Return which of `size` components have this parameter fixed."""
         if role not in self.fixed:
@@ -109,6 +117,7 @@ class Model:
 
         sds = new.roots.diagonal(axis1=2, axis2=3)
         is_sound = (sds > NARROWEST * (self.spreads + abs(means))).all(axis=2) & (sums.distinct > FEWEST_ROWS)
+        is_sound &= (new.df > LEAST_DF) | self.is_held("df", new.size)
         new.is_alive &= runs.is_alive & is_sound.all(axis=1)
         return new
 
@@ -154,6 +163,8 @@ class Model:
         dof = n if "means" in self.fixed else n - means
         if not self.structure.is_maximum_likelihood:  # so that it may as well be unbiased, as a single normal's is
             mean_squares = mean_squares * (n / np.maximum(dof, n / 2))[..., None, None]
+        if self.is_hasty and isinstance(self.structure, Factors):
+            return _towards_factors(mean_squares, self.structure.factors, extras.get("noise"))
         start = Structured(mean_squares, 0, extras) if extras else None
         return self.structure.fit((mean_squares + mean_squares.mT) / 2, dof, start)
 
@@ -192,3 +203,15 @@ class Model:
         """Return values (runs, k, …) with the fixed ones in their places."""
         held = self.fixed.get(role)
         return values if held is None else np.where(np.isnan(held), values, held)
+
+
+def _towards_factors(mean_squares: Floats, rank: int, noise: Floats | None) -> Structured:
+    """Take the best loadings for these noise variances, and then the noise that they leave. Without any, do so twice."""
+    variances = mean_squares.diagonal(axis1=-2, axis2=-1)
+    if noise is None:
+        noise = _towards_factors(mean_squares, rank, variances / 2).extras["noise"]
+    sds = np.sqrt(np.maximum(noise, LEAST_HASTY_NOISE * variances))[..., None]
+    sizes, axes = np.linalg.eigh(np.nan_to_num(mean_squares / sds / sds.mT, posinf=0, neginf=0))
+    loadings = sds * (axes * np.sqrt(np.maximum(sizes - 1, 0))[..., None, :])[..., : -rank - 1 : -1]
+    noise = np.maximum(variances - (loadings**2).sum(axis=-1), LEAST_HASTY_NOISE * variances)
+    return Structured(loadings @ loadings.mT + diagonal_matrix(noise), 0, {"loadings": loadings, "noise": noise})

@@ -105,8 +105,9 @@ def _part(problem: Problem, estimates: Estimates, components: Components, j: int
         dof = np.maximum(rows - means - width + 1, 1)
         widening = rows / dof
     else:
-        # Each column's variance has its own error, so those average out in a row's distance.
-        of_a_column = np.maximum(rows - means - structure.factors, 3)
+        # Each column's variance has its own error, so those average out in a row's distance. As in AIC, a loading
+        # counts twice: it shrinks the fitted rows' distances, and stretches a new row's.
+        of_a_column = np.maximum(rows - means - 2 * structure.factors, 3)
         dof = of_a_column * width
         widening = rows / of_a_column if structure.is_maximum_likelihood else np.ones(len(n))
         if not structure.shares_noise:

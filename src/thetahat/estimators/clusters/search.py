@@ -133,7 +133,7 @@ class Search:
         count = min(len(splits.runs), self.effort // 2)
         larger = splits.runs.take(np.arange(count))
         for share in starts.SMOOTHING:
-            _, larger = em_step(self.points, self.model, larger, share * self.model.needed)
+            _, larger = em_step(self.points, self.model.hasty(), larger, share * self.model.needed)
         candidates = [best.run]  # which the smoothing of a race may shake loose
         for place in np.flatnonzero(larger.is_alive).tolist():
             halves = int(splits.components[place]), best.run.size

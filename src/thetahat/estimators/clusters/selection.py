@@ -39,6 +39,7 @@ def race(
 
     A run with a small component sets no pace, since it may be on its way to collapse.
     """
+    model = model.hasty()
     for share in smoothing:
         sums, runs = em_step(points, model, runs, share * model.needed)
     logliks, runs = sums.loglik[runs.is_alive], runs.take(runs.is_alive)

@@ -31,7 +31,7 @@ def from_members(model: Model, x: Floats, weights: Floats, members: Floats | Boo
     for run in range(len(members)):
         deviations = x - means[run, :, :, None]
         scatters[run] = deviations * weighted[run, :, None] @ deviations.mT
-    fitted = model.covariances(scatters, n, members.sum(axis=2), model.needed, {})
+    fitted = model.hasty().covariances(scatters, n, members.sum(axis=2), model.needed, {})
     return Runs.of(n / n.sum(axis=1, keepdims=True), means, fitted.cov, np.full(n.shape, model.first_df), fitted.extras)
 
 
@@ -103,7 +103,7 @@ def splits(model: Model, points: Points, run: Runs, extra: int, rng: np.random.G
     order = np.argsort(labels, kind="stable")
     bounds = np.searchsorted(labels[order], np.arange(run.size + 1))
     points, x = points.take(order), x[:, order]
-    local = replace(model, fixed={role: values for role, values in model.fixed.items() if role != "weights"})
+    local = replace(model.hasty(), fixed={role: values for role, values in model.fixed.items() if role != "weights"})
     pooled = np.tensordot(run.weights[0], run.covs[0], 1)
 
     halves, owners = [], []
