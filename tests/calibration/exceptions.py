@@ -3,8 +3,11 @@
 AT_A_LIMIT = "Too wide: thirty rows seldom rule out the family's limit, which leaves an end open."
 ONE_DOMINATES = "Too wide: one cluster has half the treated rows, which leaves the jackknife two degrees of freedom."
 WEAK_PRIOR = "Too narrow: the default prior allows large effects, and five rows a parameter overstate a small one."
+FEW_FOLDS = "Too cautious: a fold of two rows in twenty costs the refit more than is allowed for."
 
 EXCEPTIONS = {
+    "Anomaly scores: pca(1), 6 columns, n = 20, p-value": FEW_FOLDS,
+    "Anomaly scores: shrunk, 6 columns, n = 20, p-value": FEW_FOLDS,
     "Credible intervals: categorical regression, years, n = 40, idle term": WEAK_PRIOR,
     "Credible intervals: ordinal regression, years, n = 20, idle term": WEAK_PRIOR,
     "Intervals: normal regression in 20 clusters, n = 180, treated": ONE_DOMINATES,

@@ -13,7 +13,7 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.families.structures.folds import wishart_roots
-from thetahat.families.structures.kinds import FULL
+from thetahat.families.structures.kinds import FULL, Factors
 
 if TYPE_CHECKING:
     from thetahat.families.structures.base import Structure
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 FEWEST_REPEATS, MOST_REPEATS = 60, 300
 WORK = 3e5  # repeats times the cube of the width
+SEARCH_COST = 8  # of factor analysis, in fits that have a closed form
 
 
 def require_nested_structures(smaller: Specification, larger: Specification) -> None:
@@ -43,7 +44,8 @@ def simulated_tail(inner: Structure, outer: Structure, cov: Floats, n: float, do
     There are `n` rows, of which the means leave `dof`. A scaled χ² is matched to the simulated statistics.
     """
     width = len(cov)
-    repeats = int(np.clip(WORK / width**3, FEWEST_REPEATS, MOST_REPEATS))
+    ease = 1 if isinstance(inner, Factors) or isinstance(outer, Factors) else SEARCH_COST
+    repeats = int(np.clip(ease * WORK / width**3, FEWEST_REPEATS, ease * MOST_REPEATS))
     least = width if outer.has_any_correlations else outer.factors + 1  # for the larger fit to exist
     rows = wishart_roots(width, max(round(dof), least), repeats) @ np.linalg.cholesky(cov).T
     mean_squares = rows.mT @ rows / n
