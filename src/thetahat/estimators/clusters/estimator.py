@@ -8,7 +8,8 @@ from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
 from thetahat.optimize.estimates import Estimates
 
-MANY_ROWS = 2000  # of one number in a group, from which EM's search is quicker than the general one
+# Of one number, EM's search is quicker than the general one from many rows in a group, or with many components.
+MANY_ROWS, SOME_ROWS, MANY_COMPONENTS = 2000, 200, 5
 
 
 class VectorMixtureEM(Estimator):
@@ -40,7 +41,8 @@ class NormalMixture(Newton):
         return len(components) > 1 and all(family.gaussian is Gaussian.VALUES for family in components.families)
 
     def fit(self, problem: Problem) -> Estimates:
-        is_large = problem.sample.rows.sizes >= MANY_ROWS
+        has_many_components = len(problem.spec.family.shares) >= MANY_COMPONENTS
+        is_large = problem.sample.rows.sizes >= (SOME_ROWS if has_many_components else MANY_ROWS)
         if not is_large.any():
             return super().fit(problem)
 

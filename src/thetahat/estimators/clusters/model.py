@@ -206,7 +206,7 @@ class Model:
 
 
 def _towards_factors(mean_squares: Floats, rank: int, noise: Floats | None) -> Structured:
-    """Take the best loadings for these noise variances, and then the noise that they leave. Without any, do so twice."""
+    """Take the best loadings for these noise variances, and then the noise that they leave. A start takes two."""
     variances = mean_squares.diagonal(axis1=-2, axis2=-1)
     if noise is None:
         noise = _towards_factors(mean_squares, rank, variances / 2).extras["noise"]
