@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast, overload
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from thetahat.errors import DataError, unknown
 from thetahat.families import derived_sharing
 from thetahat.families.calls import floats, public_call
 from thetahat.families.distribution import Distribution
-from thetahat.families.labelled import are_names, labels_of
+from thetahat.families.labelled import are_names
+from thetahat.families.named_columns import NamedColumns, as_text, column_names
 from thetahat.families.registry import built_in
 
 if TYPE_CHECKING:
@@ -28,12 +29,6 @@ NO_IMPUTATION = (
     "These rows have gaps, but this is the distribution of a whole new row: it ignores the cells that they have. "
     "To fill the gaps, use impute(rows) or given(values). For a new row, leave the model's columns out of the rows."
 )
-
-
-class _Table(Protocol):
-    """A table, or one labelled row, whose columns are taken by name."""
-
-    def __getitem__(self, name: Label, /) -> ArrayLike: ...
 
 
 class Multivariate(ABC):
@@ -215,8 +210,7 @@ class Multivariate(ABC):
     def unusual_columns(self, x: Data, level: float = 0.01) -> list[Label] | list[list[Label]]:
         """Return the columns that make each row unusual, worst first.
 
-        The cell that is furthest from what the rest of its row predicts is set aside, until the `pvalue` of the
-        remaining cells is no longer below `level`.
+        The cell furthest from what the rest of its row predicts is set aside, until the rest is no longer unusual.
 
         Args:
             x: One row, or a table of rows. They may have gaps.
@@ -321,10 +315,10 @@ class Multivariate(ABC):
 
     def _known_columns(self, values: Data) -> dict[int, Floats]:
         """Return the argument of `given` by the columns' places. In a dict, another name is taken for a slip."""
-        names = _column_names(values)
+        names = column_names(values)
         if not names:
             raise DataError(f"given needs values by their columns' names, such as {{{self.names[0]!r}: 1.5}}.")
-        table, texts = cast(_Table, values), {str(name) for name in self.names}
+        table, texts = cast(NamedColumns, values), {str(name) for name in self.names}
         self._require_same_groups(table, names)
         ours = [name for name in names if str(name) in texts]
         if isinstance(values, Mapping) or not ours:
@@ -363,9 +357,9 @@ class Multivariate(ABC):
         wanted: Sequence[Label] = range(self.width)
         if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping):  # a dict for each row
             x = {name: [record.get(name) for record in x] for name in {name: 0 for record in x for name in record}}
-        names = _column_names(x)
+        names = column_names(x)
         if names is not None:
-            table = cast(_Table, x)
+            table = cast(NamedColumns, x)
             wanted = self._columns_among(names, is_one_row=getattr(x, "ndim", 2) == 1)
             self._require_same_groups(table, names)
             x = np.stack([floats(table[name]) for name in wanted], axis=-1)
@@ -386,10 +380,10 @@ class Multivariate(ABC):
             raise unknown("column", missing[0], names)
         return names
 
-    def _require_same_groups(self, table: _Table, names: list[Label]) -> None:
+    def _require_same_groups(self, table: NamedColumns, names: list[Label]) -> None:
         """Refuse rows that name their groups in another order than ours, since they would be matched by position."""
         for name, keys in self.groups.items():
-            if name in names and _as_text(table[name]) != _as_text(keys):
+            if name in names and as_text(table[name]) != as_text(keys):
                 raise DataError(
                     f"These distributions go by group, and the rows' {name!r} does not list the groups in their order. "
                     "For each row's own, pass the rows to predict or distribution too."
@@ -403,15 +397,3 @@ class Multivariate(ABC):
 
 
 AnyDistribution: TypeAlias = Distribution | Multivariate  # what `distribution` and `predict` return
-
-
-def _column_names(x: Data) -> list[Label] | None:
-    """Return the names in an Arrow table, a data frame, a Series or a dict, and None for a plain array."""
-    names = getattr(x, "column_names", getattr(x, "columns", None))
-    if names is None and isinstance(x, np.ndarray):
-        names = x.dtype.names
-    return labels_of(x) if names is None else list(names)
-
-
-def _as_text(keys: ArrayLike) -> list[str]:
-    return [str(key) for key in np.ravel(keys).tolist()]

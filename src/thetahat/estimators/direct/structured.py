@@ -60,7 +60,7 @@ def verdicts(structure: Structure, fitted: Structured, dof: Floats, names: Seque
     messages = np.full(len(status), "" if structure.is_maximum_likelihood else NOT_A_MAXIMUM, object)
     messages[status == Status.NOT_CONVERGED] = UNVERIFIED
     for group in np.flatnonzero(status == Status.BOUNDARY):
-        exact = [repr(names[column]) for column in np.flatnonzero(fitted.extras["noise"][group] == 0)]
+        exact = [repr(name) for name, noise in zip(names, fitted.extras["noise"][group], strict=True) if noise == 0]
         messages[group] = (
             f"The likelihood is highest with no noise in {listed(exact)}: a Heywood case, in which the factors "
             "follow a column exactly. It often means too many factors, or too few rows."

@@ -44,9 +44,9 @@ def _best_runs(correlation: Floats, rank: int) -> Runs:
     values = Spectrum.at(correlation, rank, best.log_noise).values
     last_factor, next_factor = values[:, rank - 1], values[:, rank]
     is_clear = (last_factor > CLEAR_GAP * next_factor) & (next_factor < NO_FACTOR) & ~best.is_vanishing.any(axis=1)
-    doubtful = np.flatnonzero(~is_clear)
+    doubtful = np.flatnonzero(~is_clear).tolist()
     for _ in range(MOST_ROUNDS):
-        doubtful = np.array([group for group in doubtful if _improved(correlation[group], rank, best, group)], int)
+        doubtful = [group for group in doubtful if _improved(correlation[group], rank, best, group)]
     return best
 
 

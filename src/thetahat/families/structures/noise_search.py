@@ -112,7 +112,7 @@ def minimize(cov: Floats, rank: int, starts: Floats) -> Runs:
 def _newton_step(hessian: Floats, gradient: Floats, shares: Floats, is_held: Bools) -> Floats:
     """Return a step downhill. Where the Hessian is not positive definite, its eigenvalues count by their size."""
     scale = np.where(is_held, 0, 1 / np.sqrt(shares**2 + abs(gradient)))
-    hessian = hessian * scale[:, None] * scale[..., None] + diagonal_matrix(is_held + FLATTEST)
+    hessian = hessian * scale[:, None] * scale[..., None] + diagonal_matrix(is_held.astype(float) + FLATTEST)
     slope = (scale * gradient)[..., None]
     try:
         np.linalg.cholesky(hessian)

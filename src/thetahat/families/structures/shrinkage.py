@@ -92,7 +92,7 @@ def _shrunk_to_forest(correlation: Floats, dof: int, folds: Folds) -> _Candidate
         return None
     whitening = np.linalg.cholesky(precision).T
     variances, axes = _falling_spectrum(whitening @ correlation @ whitening.T)
-    found = _shrunk(variances, np.linalg.solve(whitening, axes), dof, folds)
+    found = _shrunk(variances, np.asarray(np.linalg.solve(whitening, axes), float), dof, folds)
     return found._replace(loss=found.loss - 2 * np.log(whitening.diagonal()).sum())
 
 
@@ -101,7 +101,7 @@ def _optimism_of_forest(variances: Floats, axes: Floats, dof: int, folds: Folds)
     roots, sizes = folds.roots[: 2 * FOLDS], folds.sizes[: 2 * FOLDS]
     rank = roots.shape[-1]
     root = (axes[:, :rank] * np.sqrt(dof * variances[:rank])).T
-    held_out, left = roots @ root, dof - sizes
+    held_out, left = roots @ root, dof - sizes.astype(float)
     sd, correlation = standardized((root.T @ root - held_out.mT @ held_out) / left[:, None, None])
     rows = held_out / sd[:, None]
     excess = np.vdot(rows @ forest_precision(correlation, left) - rows, rows)
