@@ -18,7 +18,7 @@ __version__ = "0.2.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
 __all__ += ["Comparison", "compare", "cross_entropy", "entropy", "kl", "kl_noise"]
 __all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_wishart", "posterior"]
-__all__ += ["load", "mixture", "open_file"]
+__all__ += ["cured", "load", "mixture", "open_file", "zero_adjusted"]
 
 if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any name
     from thetahat.api.compare import compare
@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any na
     from thetahat.api.noise import kl_noise
     from thetahat.api.posterior import posterior
     from thetahat.api.study import study
+    from thetahat.families.atoms import cured, zero_adjusted
     from thetahat.families.index import *  # noqa: F403
     from thetahat.families.mixtures.making import mixture
     from thetahat.results.comparison import Comparison
@@ -37,12 +38,14 @@ else:
     _MODULES = {
         "compare": "api.compare",
         "cross_entropy": "api.information",
+        "cured": "families.atoms",
         "entropy": "api.information",
         "kl": "api.information",
         "kl_noise": "api.noise",
         "mixture": "families.mixtures.making",
         "posterior": "api.posterior",
         "study": "api.study",
+        "zero_adjusted": "families.atoms",
         "Comparison": "results.comparison",
         "load": "results.loading",
         "Posterior": "results.posterior",

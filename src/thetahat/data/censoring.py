@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.data.rounding import ties_merged
 from thetahat.data.rows import Rows, is_constant
-from thetahat.families.domains import Range
+from thetahat.families.domains import Range, just_below
 from thetahat.typing import Bools, Floats
 
 # The columns that say a value is not simply observed. `rows.replacing(**INCOMPLETE)` removes them.
@@ -45,7 +45,7 @@ def split(rows: Rows, support: Range) -> tuple[list[Part], Rows]:
 def _right_censored(rows: Rows, plain: Rows, support: Range) -> tuple[list[Part], Rows]:
     """Split the common case, which needs no columns of ends. To be above the support's start says nothing."""
     observed = rows["event"] != 0
-    censored = ~observed if support.whole else ~observed & (rows["x"] > support.low)
+    censored = ~observed if support.has_mass_at_low else ~observed & (rows["x"] > support.low)
     parts = [Part("exact", plain.where(observed)), Part("above", plain.where(censored))]
     return parts, plain.where(observed | censored)
 
@@ -75,7 +75,7 @@ def bounds(rows: Rows, whole: bool) -> tuple[Bools, Floats, Floats]:
     upper = rows["upper"].astype(float)
     if whole:
         return upper == x, np.ceil(x) - 1, np.floor(upper)
-    return upper == x, x, upper
+    return upper == x, just_below(x), upper
 
 
 def window(low: np.ndarray | None, high: np.ndarray | None, length: int, whole: bool) -> tuple[Floats, Floats]:
@@ -83,6 +83,8 @@ def window(low: np.ndarray | None, high: np.ndarray | None, length: int, whole: 
     first, last = _distinct_part(low, -np.inf), _distinct_part(high, np.inf)
     if whole:
         first, last = np.ceil(first) - 1, np.floor(last)
+    else:
+        first = just_below(first)
     return np.broadcast_to(first, length), np.broadcast_to(last, length)
 
 
@@ -111,7 +113,7 @@ def unified(rows: Rows, support: Range) -> tuple[Rows, tuple[tuple[str, int], ..
 
 def _informative(low: np.ndarray, high: np.ndarray, support: Range) -> tuple[Bools, Bools]:
     """Return whether each end of low < X ≤ high excludes any of the support."""
-    has_low = low >= support.low if support.whole else low > support.low
+    has_low = low >= support.low if support.has_mass_at_low else low > support.low
     return has_low, high < support.high
 
 

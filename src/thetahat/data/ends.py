@@ -79,7 +79,7 @@ def _checked_censoring(
             references["upper"].refuse(upper < x, upper, f"at least the value of {response.name!r}", skipped)
         is_exact = upper == x
         require_in_support(is_exact)
-        ends_too_soon = ~is_exact & (upper < support.low if support.whole else upper <= support.low)
+        ends_too_soon = ~is_exact & (upper < support.low if support.has_mass_at_low else upper <= support.low)
         if "resolution" in columns:
             response.refuse(ends_too_soon, recorded, in_support, skipped)
         requirement = f"above {support.low:g} for {family.name}"

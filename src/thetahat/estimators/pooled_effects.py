@@ -26,7 +26,8 @@ from thetahat.models.formulas.predictors import predictors
 from thetahat.models.problem import Problem
 
 if TYPE_CHECKING:
-    from thetahat.families.domains import Domain
+    from thetahat.families.distribution import Distribution
+from thetahat.families.domains import Domain
     from thetahat.families.parametric import Parametric
     from thetahat.optimize.estimates import Estimates
 
@@ -100,10 +101,15 @@ def _in_own_parameters(family: Family) -> Family:
     return twin
 
 
-def _normal_on_link(domain: Domain, centre: float, variance: float) -> Parametric:
+def _normal_on_link(domain: Domain, centre: float, variance: float) -> Distribution:
     """Return the distribution of a parameter whose link is normal. An angle and a probability get the like of it."""
     if domain.range.circular:
         return catalog.named("von_mises")(centre, 1 / variance)
+    if domain.link == "logit" and domain.range.low:  # no family lies between these ends, so a normal is cut at them
+        low, high = domain.range.low, domain.range.high
+        share = scipy.special.expit(centre)
+        sd = (high - low) * share * (1 - share) * np.sqrt(variance)
+        return catalog.named("normal")(low + (high - low) * share, sd).given(low, high)
     if domain.link == "logit":  # a beta's logit has about the mean log(a/b) and the variance 1/a + 1/b
         share = scipy.special.expit(centre)
         return catalog.named("beta")(1 / (variance * (1 - share)), 1 / (variance * share))

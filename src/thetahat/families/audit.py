@@ -39,6 +39,10 @@ def is_audited(family: Family) -> bool:
 def audit(distribution: Parametric, seen: Floats) -> None:
     """Raise a DataError if the density, fitted to the values `seen`, does not sum to 1 or match the tails."""
     family = distribution.family
+    if family.base:  # the share that is added to it needs no check
+        if (inside := seen[family.base.support.contains(seen)]).size:
+            audit(family.base.make(distribution.arguments), inside)
+        return
     if distribution.discrete and seen.max() > LARGEST_COUNT:
         return
     integral = _summed(distribution, seen) if distribution.discrete else _integrated(distribution, seen)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from thetahat.families.bound import BoundFamily
     from thetahat.families.domains import Domain, Range
     from thetahat.families.exact import ExactBound
+    from thetahat.families.family import Family
     from thetahat.families.limits import Limit
     from thetahat.families.mixtures.components import Components
     from thetahat.families.sketch import Sketch
@@ -81,6 +82,7 @@ class Declaration:
 
     # What it is made of.
     components: Components | None = None  # of a mixture
+    base: Family | None = None  # the family to which it adds a share at one end
     shares: tuple[str, ...] = ()  # parameters that sum to 1, of which the last that is not fixed follows from the rest
 
     # How to find the maximum.
@@ -90,6 +92,7 @@ class Declaration:
     form: Form | None = None  # better parameters to work in
     log_link: str = "log"
     mean_of: Callable[..., tuple] | None = None
+    sum_of: Callable[..., tuple] | None = None  # the parameters under an exposure, if more than the mean changes
     linear_in: Callable[[Floats], Floats] | None = None
     has_sufficient_statistics: bool = False  # for vectors and labels; those of one number are found from the formula
 

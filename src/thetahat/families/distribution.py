@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.families import inverting, numerics, partial_means
 from thetahat.families.calls import floats, public_call, sample_shape
-from thetahat.families.domains import wrapped
+from thetahat.families.domains import just_below, wrapped
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -52,6 +52,7 @@ class Distribution(ABC):
     params: dict[str, Numbers]
     shape: tuple[int, ...]
     discrete: bool
+    has_exact_zeros = False  # whether it has a probability at 0, and a density above it
     shared: SharedParameters | None = None  # in a predictive whose entries depend on the same uncertain parameters
 
     # Methods of arrays, which check nothing and leave NumPy's warnings to the caller.
@@ -86,6 +87,10 @@ class Distribution(ABC):
 
     def expectation(self, function: Callable[[Floats], Floats]) -> Floats:
         """Return the mean of function(X)."""
+        if self.has_exact_zeros:
+            log_zero, log_positive = self.log_tails(np.zeros(self.shape))
+            positive = Conditional(self, np.zeros(()), np.array(np.inf))
+            return np.exp(log_zero) * function(np.zeros(())) + np.exp(log_positive) * positive.expectation(function)
         log_mass = self.log_density if self.discrete else None
         return numerics.expect(function, self.inverse_log_tail, self.shape, log_mass)
 
@@ -115,7 +120,12 @@ class Distribution(ABC):
     def within_support(self, x: Numbers) -> Floats:
         """Move draws off an end that they were rounded to but that is not in the support, such as 0 for a gamma."""
         low, high = self.support_ends()
-        return np.asarray(x) if self.discrete else np.clip(x, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
+        least = low if self.has_exact_zeros else np.nextafter(low, np.inf)
+        return np.asarray(x) if self.discrete else np.clip(x, least, np.nextafter(high, -np.inf))
+
+    def _before(self, x: Floats) -> Floats:
+        """Return the b for which X > b means X ≥ x."""
+        return np.ceil(x) - 1 if self.discrete else just_below(x)
 
     def _values(self, x: ArrayLike) -> Floats:
         """Return a user's argument as an array."""
@@ -129,12 +139,12 @@ class Distribution(ABC):
 
     @public_call
     def logpdf(self, x: ArrayLike) -> Numbers:
-        """Return the log density at x, or for counts the log probability."""
+        """Return the log density at x, or the log probability of a count or an exact zero."""
         return self.log_density(self._values(x))
 
     @public_call
     def pdf(self, x: ArrayLike) -> Numbers:
-        """Return the density at x, or for counts the probability."""
+        """Return the density at x, or the probability of a count or an exact zero."""
         return np.exp(self.log_density(self._values(x)))
 
     @public_call
@@ -174,8 +184,8 @@ class Distribution(ABC):
         """
         values = self._values(x)
         lower, upper = self.log_tails(values)
-        if self.discrete:
-            upper = self.log_tails(np.ceil(values) - 1)[1]
+        if self.discrete or self.has_exact_zeros:
+            upper = self.log_tails(self._before(values))[1]
         return np.minimum(2 * np.exp(np.minimum(lower, upper)), 1.0)
 
     @public_call
@@ -261,7 +271,7 @@ class Distribution(ABC):
             0.1
         """
         values = self._values(x)
-        _, log_at_risk = self.log_tails(np.ceil(values) - 1 if self.discrete else values)
+        _, log_at_risk = self.log_tails(self._before(values))
         return np.exp(self.log_density(values) - log_at_risk)
 
     @public_call
@@ -331,6 +341,7 @@ class Conditional(Distribution):
         self.parent = parent
         self.params = parent.params
         self.discrete = parent.discrete
+        self.has_exact_zeros = parent.has_exact_zeros and bool(np.any(above < 0))
         self.shape = np.broadcast_shapes(parent.shape, above.shape, below.shape)
         self.above, self.below = above, below
         self.low = np.floor(above) if self.discrete else above
@@ -340,7 +351,7 @@ class Conditional(Distribution):
         self.log_mass = numerics.log_between(self._tails_at_low, self._tails_at_high)
 
     def log_density(self, x: Floats) -> Floats:
-        is_below = x <= self.low if self.discrete else x < self.low
+        is_below = x <= self.low if self.discrete or self.parent.has_exact_zeros else x < self.low
         return np.where(is_below | (x > self.high), -np.inf, self.parent.log_density(x) - self.log_mass)
 
     def log_tails(self, x: Floats) -> LogTails:

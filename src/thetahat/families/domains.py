@@ -32,6 +32,7 @@ class Range:
     closed: tuple[float, ...] = ()  # the ends that belong to it
     whole: bool = False  # whether it holds only whole numbers
     circular: bool = False  # whether it holds angles, which repeat after 2π
+    atom: float | None = None  # of measurements, an end with a probability of its own: 0, or infinity for "never"
 
     @overload
     def contains(self, x: np.ndarray) -> Bools: ...
@@ -45,6 +46,11 @@ class Range:
         is_below_high = x <= self.high if self.high in self.closed else x < self.high
         is_inside = is_above_low & is_below_high
         return is_inside & (np.floor(x) == x) if self.whole else is_inside
+
+    @property
+    def has_mass_at_low(self) -> bool:
+        """Whether the least value has a probability of its own, so that X > low is not certain."""
+        return self.whole or self.atom == self.low
 
     def __str__(self) -> str:
         bounds = []
@@ -61,6 +67,7 @@ class Range:
 REAL_LINE = Range()
 ABOVE_ZERO = Range(0)
 FROM_ZERO = Range(0, closed=(0,))
+AMOUNTS = Range(0, closed=(0,), atom=0)
 UNIT_INTERVAL = Range(0, 1)
 COUNTS = Range(0, closed=(0,), whole=True)
 CIRCLE = Range(circular=True)
@@ -205,6 +212,11 @@ def is_covariance(matrix: Floats) -> bool:
         return False
     sd = np.linalg.norm(root, axis=-1)
     return bool(np.all(abs(matrix - matrix.mT) <= 1e-10 * sd[..., None] * sd[..., None, :]))
+
+
+def just_below(x: Numbers) -> Floats:
+    """Return the measurement b for which X > b means X ≥ x. That is x, unless it is 0, which may be an atom."""
+    return np.where(x == 0, -np.finfo(float).tiny, x)
 
 
 def wrapped(angle: Numbers) -> Floats:

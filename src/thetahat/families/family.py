@@ -200,8 +200,8 @@ class Family(Declaration):
 
     @property
     def takes_exposure(self) -> bool:
-        """Whether the values are counts with a mean that an exposure can multiply."""
-        return self.support.whole and "mean" in self.params
+        """Whether the values are counts or totals, with a mean that an exposure can multiply."""
+        return self.sum_of is not None or (self.support.whole and "mean" in self.params)
 
     @property
     def irregular(self) -> list[str]:
@@ -240,7 +240,10 @@ class Family(Declaration):
     def for_row(self, params: Mapping[str, Scalable], known: Mapping[str, Scalable]) -> dict[str, Scalable]:
         """Return the parameters of a row that has a known "exposure" or "precision". Symbols and arrays both work."""
         own = dict(params)
-        if "exposure" in known:
+        if "exposure" in known and self.sum_of:
+            summed = self.sum_of(known["exposure"], *(own[name] for name in self.params))
+            own = dict(zip(self.params, summed, strict=True))
+        elif "exposure" in known:
             own["mean"] = own["mean"] * known["exposure"]
         if "precision" in known:
             assert self.mean_of

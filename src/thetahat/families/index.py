@@ -16,6 +16,7 @@ _RealLine: TypeAlias = Annotated["_Family", "Real line"]
 _Positive: TypeAlias = Annotated["_Family", "Positive"]
 _Threshold: TypeAlias = Annotated["_Family", "With a threshold"]
 _Extremes: TypeAlias = Annotated["_Family", "Extremes"]
+_Amounts: TypeAlias = Annotated["_Family", "With exact zeros"]
 _Bounded: TypeAlias = Annotated["_Family", "Bounded, circular"]
 _Counts: TypeAlias = Annotated["_Family", "Counts"]
 _Labels: TypeAlias = Annotated["_VectorFamily[_Categorical]", "Labels"]
@@ -54,6 +55,10 @@ lognormal3: _Threshold
 gumbel: _Extremes
 gev: _Extremes
 generalized_pareto: _Extremes
+pearson3: _Extremes
+log_pearson3: _Extremes
+
+tweedie: _Amounts
 
 beta: _Bounded
 uniform: _Bounded

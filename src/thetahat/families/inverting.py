@@ -30,6 +30,11 @@ def quantiles(distribution: Distribution, log_tail: Floats, is_upper: Bools) -> 
     log_odds = _log_odds(log_tail, is_upper)
     first, last = distribution.support_ends()
     is_inside = np.isfinite(log_odds)
+    if distribution.has_exact_zeros:  # the bracket of a quantile that is 0 is closed from the start
+        lower, upper = distribution.log_tails(np.zeros(distribution.shape))
+        is_zero = np.where(is_upper, upper - COUNT_SLACK <= log_tail, lower + COUNT_SLACK >= log_tail)
+        last = np.where(is_zero & (lower > -np.inf), 0.0, last)
+        is_inside = is_inside & (last > 0)
     if distribution.shape or np.count_nonzero(is_inside) <= MANY:
         p = np.where(is_upper, -np.expm1(log_tail), np.exp(log_tail))
         return _Search(distribution, log_tail, is_upper, first, last, distribution.quantile_guesses(p)).run()

@@ -39,6 +39,7 @@ class Parametric(Distribution):
     def __init__(self, family: Family, values: Mapping[str, Numbers]) -> None:
         self.family = family
         self.discrete = family.support.whole
+        self.has_exact_zeros = family.support.atom == 0
         self.params = {name: values[name] for name in family.params}
         self.arguments = {name: floats(values[name]) for name in (*family.params, *family.known)}
         self.shape = np.broadcast_shapes(*(value.shape for value in self.arguments.values()))
@@ -81,7 +82,7 @@ class Parametric(Distribution):
         # Ends that move with the parameters cost a quantile, so they are sought only where a value was ruled out.
         ends = self.support_ends() if np.any(values == -np.inf) else (support.low, support.high)
         for end, inward in zip(ends, (1, -1), strict=True):
-            is_finite = np.isfinite(end)
+            is_finite = np.isfinite(end) & (end != support.atom)
             if is_finite.any() and np.any(is_on_end := is_finite & (x == end)):
                 values = np.where(is_on_end & ~np.isfinite(values), self._log_density_towards(end, inward), values)
         return values
@@ -174,7 +175,7 @@ def _tails(family: Family, x: Expr, *params: Expr) -> Tails:
     """Return the family's log tails, extended to values outside its support."""
     formula = family.require_tails("A probability, quantile or moment")
     support = family.support
-    is_below = x < support.low if support.whole else x <= support.low
+    is_below = x < support.low if support.has_mass_at_low else x <= support.low
     inside = formula(m.floor(x) if support.whole else x, *params)
     return choose(is_below, BELOW_ALL, choose(x >= support.high, ABOVE_ALL, inside))
 

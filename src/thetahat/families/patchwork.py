@@ -24,6 +24,7 @@ class Patchwork(Distribution):
         self.params = params
         self.shape = choice.shape
         self.discrete = options[0].discrete
+        self.has_exact_zeros = options[0].has_exact_zeros
         self._options = options
         self._choice = choice
 

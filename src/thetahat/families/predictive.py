@@ -52,6 +52,7 @@ class Predictive(Distribution):
         self._log_weights = log_weights
         self._first = component(np.zeros(shape, int))
         self.discrete = self._first.discrete
+        self.has_exact_zeros = self._first.has_exact_zeros
         self._cached: dict[int, tuple[Distribution, Floats]] = {}  # all the components, by their number of axes
 
     def __getstate__(self) -> dict[str, object]:

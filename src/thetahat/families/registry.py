@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 HEADINGS = {name: get_args(annotation)[1] for name, annotation in index.__annotations__.items() if name[0] != "_"}
 NAMES = list(HEADINGS)
 MADE: dict[str, Family] = {}  # every built-in family so far, including those that are not listed
+WITH_SHARE = ("zero_adjusted(", "cured(")  # how the names of the families in atoms.py begin
 OTHER_NAMES = {
     "gaussian": "normal",
     "t": "student_t",
@@ -26,9 +27,11 @@ OTHER_NAMES = {
 
 @cache
 def named(name: str) -> Family:
-    """Return a built-in family, or a mixture of them. Each is imported on first use."""
+    """Return a built-in family, or one that is made of them. Each is imported on first use."""
     if name.partition("(")[0].strip() == "mixture":
         return import_module("thetahat.families.mixtures.making").mixture_from(name)
+    if f"{name.partition('(')[0].strip()}(" in WITH_SHARE:
+        return import_module("thetahat.families.atoms").from_text(name)
     if name not in NAMES:
         suggestions = [OTHER_NAMES[name.lower()]] if name.lower() in OTHER_NAMES else NAMES
         raise unknown("family", name, suggestions)

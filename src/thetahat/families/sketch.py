@@ -61,6 +61,22 @@ class Sketch:
         """The sketch of the values' logarithms."""
         return Sketch(np.log(self.values), np.log(self.min), np.log(self.max))
 
+    @cached_property
+    def positive(self) -> Sketch:
+        """The sketch of the values above 0. The greatest value stands in where it has none, or else 1."""
+        width = self.values.shape[1]
+        zeros = np.count_nonzero(self.values <= 0, axis=1, keepdims=True)
+        places = np.minimum(zeros + np.arange(width) * (width - zeros) // width, width - 1)
+        greatest = np.where(self.max > 0, self.max, 1.0)
+        values = np.take_along_axis(self.values, places, axis=1)
+        values = np.where(values > 0, values, greatest[:, None])
+        return Sketch(values, np.where(self.min > 0, self.min, values[:, 0]), greatest)
+
+    def first(self, share: float) -> Sketch:
+        """Return the sketch of the lowest `share` of the values."""
+        values = self.values[:, : 1 + int(share * self.values.shape[1])]
+        return Sketch(values, self.min, values[:, -1])
+
     def above(self, origin: Floats) -> Sketch:
         """Return the sketch of the values less each group's `origin`."""
         return Sketch(self.values - origin[:, None], self.min - origin, self.max - origin)

@@ -130,7 +130,7 @@ def _span_odds(distribution: Distribution, rows: Rows, grid: Grid | None) -> tup
     if grid:
         half_cell = np.where(is_exact, grid.step / 2, 0)
         low, high = np.maximum(low - half_cell, window_low), np.minimum(high + half_cell, window_high)
-    are_points = is_exact.all() and not (distribution.discrete or grid)
+    are_points = is_exact.all() and not (distribution.discrete or distribution.has_exact_zeros or grid)
     ends = [high] if are_points else [low, high]
     if is_truncated(rows):
         first, *tails, last = zip(*distribution.log_tails(np.array([window_low, *ends, window_high])), strict=True)

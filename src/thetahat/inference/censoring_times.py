@@ -62,7 +62,10 @@ def stop_distribution(sample: Sample, is_censored: Bools) -> StopDistribution:
     hazard = is_censored[order] * weights / at_risk
     log_survival = np.cumsum(np.log(np.clip(1 - hazard, 1e-12, 1)))
     of_earlier_groups = np.append(0, log_survival)[rows.starts[:-1]][groups]
-    return StopDistribution(Rows({"x": times[order]}, rows.starts), -np.expm1(log_survival - of_earlier_groups))
+    cdf = -np.expm1(log_survival - of_earlier_groups)
+    if sample.support.atom == np.inf:  # a unit that never fails is censored by the end of the study
+        cdf[rows.ends[rows.sizes > 0] - 1] = 1
+    return StopDistribution(Rows({"x": times[order]}, rows.starts), cdf)
 
 
 def stops_of(sample: Sample, purpose: str) -> Floats | None:

@@ -22,7 +22,7 @@ from thetahat.inference.censoring_times import schedule
 from thetahat.inference.label_expectations import LabelExpectations
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
-from thetahat.kernels.expr import Expr, lift, rewrite, symbol
+from thetahat.kernels.expr import OUTER_INDEX, Expr, lift, rewrite, symbol
 from thetahat.kernels.kernel import Kernel
 from thetahat.kernels.tails import total
 from thetahat.models import terms
@@ -139,7 +139,7 @@ def _row_expectations(coordinates: Coordinates, at: Floats, columns: Mapping[str
 
 def _below(support: Range) -> float:
     """Return the largest x for which X > x is certain."""
-    return support.low - 1 if support.whole else support.low
+    return support.low - 1 if support.has_mass_at_low else support.low
 
 
 def _count_rule(distribution: Parametric, first: Floats, stop: Floats) -> dict[str, Floats]:
@@ -167,7 +167,10 @@ def _line_rule(distribution: Parametric, first: Floats, stop: Floats) -> dict[st
     """
     support = distribution.family.support
     least, most = distribution.support_ends()
-    seen = distribution if np.all(first <= least) else distribution.given(above=first)
+    if support.atom is None:
+        seen = distribution if np.all(first <= least) else distribution.given(above=first)
+    else:  # the rule is for the density alone
+        seen = distribution.given(above=np.maximum(first, support.low), below=1e300)
     left, right = seen.inverse_cdf(np.array(0.2)), seen.inverse_cdf(np.array(0.8))
     origin, unit = (left + right) / 2, right - left
 
@@ -241,7 +244,7 @@ def _kernel(coordinates: Coordinates, columns: tuple[str, ...], ends: tuple[str,
         low, high = symbol(low_name), symbol(high_name)
         has_low = has_high = lift(0)
         if low_name in ends:
-            has_low = low >= support.low if support.whole else low > support.low
+            has_low = low >= support.low if support.has_mass_at_low else low > support.low
         if high_name in ends:
             has_high = high < support.high
         above, below, between = (coordinates.log_probability(kind, columns) for kind in ("above", "below", "between"))
@@ -258,14 +261,21 @@ def _kernel(coordinates: Coordinates, columns: tuple[str, ...], ends: tuple[str,
         return [truncated, lift(1), *(s[a] * s[b] for a, b in pairs), *skewness]
 
     def sum_over_nodes(term: Expr) -> Expr:
-        return total(lambda _: term, symbol("count") if support.whole else NODES)
+        return total(lambda _: term, symbol("count") if support.whole else NODES, OUTER_INDEX)
 
-    x, weight = _node(symbol("j"), support)  # "j" is the index of `total`
+    x, weight = _node(OUTER_INDEX, support)
     log_density, *if_seen = _substituted(integrands(coordinates.log_probability("exact", columns)), x)
     mass = weight * m.exp(log_density)
     has_mass = (mass > 1e-200) & (mass < m.inf)
     outputs = [sum_over_nodes(m.where(has_mass, mass * integrand, 0)) for integrand in if_seen]
 
+    if support.atom == 0:  # an exact zero is one more outcome
+        log_mass, *if_zero = _substituted(integrands(coordinates.log_probability("exact", columns)), lift(0))
+        is_seen = symbol("first") < 0 if "first" in ends else lift(1)
+        outputs = [
+            positive + m.where(is_seen & (log_mass > -400), m.exp(log_mass) * zero, 0)
+            for positive, zero in zip(outputs, if_zero, strict=True)
+        ]
     if "stop" in ends:  # being censored is one more outcome
         stop, last = symbol("stop"), symbol("last") if "last" in ends else support.high
         log_mass, *if_censored = integrands(log_probability_between("stop", "last"))

@@ -8,6 +8,7 @@ import scipy
 from thetahat.data.censoring import bounds, window
 from thetahat.data.rows import Rows
 from thetahat.families.distribution import Distribution
+from thetahat.families.domains import just_below
 from thetahat.families.numerics import log_between
 from thetahat.models.blockwise import additive
 from thetahat.models.moments import by_precision
@@ -18,7 +19,7 @@ from thetahat.typing import Floats, Numbers
 def quantile_residuals(distribution: Distribution, rows: Rows, rng: np.random.Generator, circular: bool) -> Floats:
     """Return Φ⁻¹(F(x)) for each row, which is standard normal if the model is right (Dunn and Smyth, 1996).
 
-    A count or a censored row covers a range of F, and gets a random point of it. Both tails are kept as logarithms, so
+    A count, an exact zero or a censored row covers a range of F, and gets a random point of it. Both tails are kept as logarithms, so
     that a row far out keeps its digits.
     """
     is_discrete = distribution.discrete
@@ -27,12 +28,12 @@ def quantile_residuals(distribution: Distribution, rows: Rows, rng: np.random.Ge
     # Each value lies in (low, high], and could have been seen in (first, last].
     first, last = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), is_discrete)
     is_exact, low, high = bounds(rows, is_discrete)
-    just_below = rows["x"] - (1.0 if is_discrete else 0.0)
-    low = np.maximum(np.where(is_exact, just_below, low), first)
+    before = rows["x"] - 1.0 if is_discrete else just_below(rows["x"])
+    low = np.maximum(np.where(is_exact, before, low), first)
     high = np.minimum(np.where(is_exact, rows["x"], high), last)
 
     at_low = distribution.log_tails(low)
-    at_high = at_low if not is_discrete and is_exact.all() else distribution.log_tails(high)
+    at_high = at_low if np.array_equal(low, high) else distribution.log_tails(high)
     log_inside = log_between(at_low, at_high)
     log_before, log_after = at_low[0], at_high[1]
     log_visible: Numbers = 0.0

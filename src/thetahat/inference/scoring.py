@@ -12,6 +12,7 @@ from thetahat.data.groups import Keys
 from thetahat.data.rows import Rows
 from thetahat.estimators import predictions
 from thetahat.families.distribution import Distribution
+from thetahat.families.domains import just_below
 from thetahat.families.numerics import log_between
 from thetahat.families.structures.kinds import FULL
 from thetahat.inference.estimation import estimate
@@ -72,8 +73,7 @@ def spans(rows: Rows, whole: bool) -> Spans:
     """Return the rows' spans. If values are `whole`, an exact x has the span from x − 1 to x."""
     window_low, window_high = window(rows.columns.get("low"), rows.columns.get("high"), len(rows), whole)
     is_exact, low, high = bounds(rows, whole)
-    width = 1.0 if whole else 0.0
-    low = np.where(is_exact, rows["x"] - width, low)
+    low = np.where(is_exact, rows["x"] - 1.0 if whole else just_below(rows["x"]), low)
     high = np.where(is_exact, rows["x"], high)
     return Spans(is_exact, np.maximum(low, window_low), np.minimum(high, window_high), window_low, window_high)
 

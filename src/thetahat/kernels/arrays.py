@@ -32,9 +32,9 @@ def polynomial(x: Numbers, coefficients: tuple[float, ...]) -> Numbers:
     return value + coefficients[0]
 
 
-def terms(count: Numbers) -> Iterator[np.ndarray]:
-    """Yield the indices of a total, many at a time along a leading axis."""
-    index = np.arange(int(np.max(count, initial=1)))[:, None]
+def terms(count: Numbers, depth: int) -> Iterator[np.ndarray]:
+    """Yield the indices of a total, many at a time along a new leading axis. `depth` is 2 inside another total."""
+    index = np.arange(int(np.max(count, initial=1))).reshape(-1, *[1] * depth)
     return (index[first : first + NODES] for first in range(0, len(index), NODES))
 
 

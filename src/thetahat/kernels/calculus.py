@@ -51,7 +51,7 @@ def derivative(f: Expr, by: Expr) -> Expr:
         case "where":
             return apply("where", a, derivative(f.args[1], by), db)
         case "total":
-            return apply("total", da, b)
+            return apply("total", da, b, tag=f.tag)
         case "polynomial":
             return polynomial(a, [power * c for power, c in enumerate(f.tag)][1:]) * da
         case "primitive":

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from textwrap import indent
 
 from thetahat.kernels.calculus import elementary
-from thetahat.kernels.expr import INDEX, Expr, walk
+from thetahat.kernels.expr import INDEX, OUTER_INDEX, Expr, walk
 
 INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/",
@@ -103,7 +103,7 @@ def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[s
     outputs = elementary(outputs)
     nodes = walk(outputs)
     inputs = {name: f"x{i}" for i, name in enumerate(columns)} | {name: f"c{i}" for i, name in enumerate(constants)}
-    writer = _Writer(nodes, inputs | {INDEX.tag: "j"}, absorbing)
+    writer = _Writer(nodes, inputs | {index.tag: index.tag for index in (INDEX, OUTER_INDEX)}, absorbing)
 
     # What depends on the index of a total is written inside that total's loop.
     varying = {node for node in nodes if not node.symbols.isdisjoint(columns)}
@@ -111,7 +111,7 @@ def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[s
     hoisted = [node for node in outside_loops if node not in varying]
     per_row = [node for node in outside_loops if node in varying]
     row_totals = [node for node in per_row if node.op == "total"]
-    in_row_loops = _loop_body(row_totals)
+    in_row_loops = _inside_loops(row_totals)
 
     read_by_rows = dict.fromkeys([*outputs, *(arg for node in per_row + in_row_loops for arg in node.args)])
     carried = [node for node in read_by_rows if node.symbols and node not in varying and not _is_indexed(node)]
@@ -122,7 +122,7 @@ def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[s
         results=[writer.names[node] for node in outputs],
         columns=[inputs[name] for name in columns],
         constants=[inputs[name] for name in constants],
-        operations=len(per_row) + TYPICAL_TERMS * len(in_row_loops),
+        operations=_operations(per_row),
         has_row_loop=bool(row_totals),
     )
 
@@ -144,31 +144,31 @@ class _Writer:
             stage = max((self._stages[arg] for arg in node.args), default=0)
             self._stages[node] = stage + 1 if node.op == "total" else stage
 
-    def block(self, nodes: list[Expr]) -> str:
+    def block(self, nodes: list[Expr], depth: int = 1) -> str:
         """Return the lines for these nodes, stage by stage. A stage's totals of one length share a loop."""
         text = ""
         for stage in sorted({self._stages[node] for node in nodes}):
-            totals_by_length: dict[Expr, list[Expr]] = {}
+            totals_by_loop: dict[tuple[str, Expr], list[Expr]] = {}
             others = []
             for node in nodes:
                 if self._stages[node] != stage:
                     continue
                 if node.op == "total":
-                    totals_by_length.setdefault(node.args[1], []).append(node)
+                    totals_by_loop.setdefault((node.tag, node.args[1]), []).append(node)
                 else:
                     others.append(node)
-            for length, totals in totals_by_length.items():
-                text += self._loop(totals, length)
+            for (index, length), totals in totals_by_loop.items():
+                text += self._loop(totals, index, length, depth)
             text += _lines(map(self._assignment, others))
         return text
 
-    def _loop(self, totals: list[Expr], length: Expr) -> str:
+    def _loop(self, totals: list[Expr], index: str, length: Expr, depth: int) -> str:
         """Return one loop that adds up all these totals."""
         names = self.names
         zeros = _lines(f"{names[total]} = 0.0" for total in totals)
-        body = _lines(map(self._assignment, _loop_body(totals)))
+        body = self.block(_loop_body(totals), depth + 1)
         body += _lines(f"{names[total]} = accumulate({names[total]}, {names[total.args[0]]})" for total in totals)
-        return zeros + f"for j in terms({names[length]}):\n" + _indented(body)
+        return zeros + f"for {index} in terms({names[length]}, {depth}):\n" + _indented(body)
 
     def _assignment(self, node: Expr) -> str:
         args = [self.names[arg] for arg in node.args]
@@ -190,20 +190,32 @@ class _Writer:
 
 def _is_indexed(node: Expr) -> bool:
     """Return whether a node changes from one term of a total to the next."""
-    return INDEX.tag in node.symbols
+    return INDEX.tag in node.symbols or OUTER_INDEX.tag in node.symbols
 
 
-def _loop_body(totals: list[Expr]) -> list[Expr]:
-    """Return the operations to repeat for each term of these totals, leaving out the insides of earlier totals."""
+def _inside_loops(totals: list[Expr], index: str | None = None) -> list[Expr]:
+    """Return the operations in the terms of these totals that change with an index, or with the one that is named."""
     terms = [total.args[0] for total in totals]
     inside: set[Expr] = set()
     pending = list(terms)
     while pending:
         node = pending.pop()
-        if node not in inside and _is_indexed(node):
+        if node not in inside and (index in node.symbols if index else _is_indexed(node)):
             inside.add(node)
             pending += node.args
     return [node for node in walk(terms) if node in inside and node.args]
+
+
+def _loop_body(totals: list[Expr]) -> list[Expr]:
+    """Return the operations to repeat for each term of totals with one index, without the insides of other totals."""
+    index = totals[0].tag
+    return [node for node in _inside_loops(totals, index) if index == INDEX.tag or INDEX.tag not in node.symbols]
+
+
+def _operations(nodes: list[Expr]) -> int:
+    """Estimate the number of operations that these nodes take, with those in their loops."""
+    loops = ([node for node in nodes if node.op == "total" and node.tag == each.tag] for each in (INDEX, OUTER_INDEX))
+    return len(nodes) + TYPICAL_TERMS * sum(_operations(_loop_body(totals)) for totals in loops if totals)
 
 
 def _with_deletions(statements: str, keep: list[str]) -> str:

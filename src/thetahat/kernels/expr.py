@@ -31,7 +31,7 @@ class Expr:
         op: "symbol", "constant", or an operation, under the name that generated code calls it by.
         args: The nodes that the operation is applied to.
         tag: What else defines the node: a symbol's name, a constant's value, a polynomial's coefficients, the name of
-            a lookup table, or a primitive with the order of its derivative. None for other operations.
+            a lookup table or of a total's index, or a primitive with the order of its derivative. Otherwise None.
         symbols: The names of the symbols that the value depends on.
         rank: Orders the arguments of + and * alike in every process, so that generated source has one hash.
     """
@@ -45,7 +45,7 @@ class Expr:
         own_symbols = frozenset([str(tag)] if op == "symbol" else ())
         self.symbols: frozenset[str] = own_symbols.union(*(arg.symbols for arg in args))
         if op == "total":
-            self.symbols -= {INDEX.tag}
+            self.symbols -= {tag}
         label = tag if op in ("symbol", "constant") else ""
         self.rank: int = hash((zlib.crc32(f"{op}{label}".encode()), *(arg.rank for arg in args)))
 
@@ -157,6 +157,7 @@ def lift(value: Operand) -> Expr:
 
 ZERO, ONE = lift(0), lift(1)
 INDEX = symbol("j")  # counts the terms of a `total`
+OUTER_INDEX = symbol("jj")  # counts those of a total whose terms hold totals themselves
 
 
 def apply(op: str, *operands: Operand, tag: Hashable = None) -> Expr:

@@ -87,7 +87,7 @@ _bits, _from_bits = _reinterpret(types.float64, types.int64), _reinterpret(types
 
 
 @inline
-def terms(count: float) -> range:
+def terms(count: float, depth: int) -> range:
     return range(int(count))
 
 

@@ -48,20 +48,23 @@ def log_between(low: Tails, high: Tails) -> Expr:
     return m.where(excluded > -m.inf, whole + m.log1mexp(m.minimum(excluded - whole, 0)), whole)
 
 
-def total(term: Callable[[Expr], Expr], count: Expr | int) -> Expr:
-    """Return Σ term(j) for j = 0, …, count − 1, as one node that becomes a loop."""
+def total(term: Callable[[Expr], Expr], count: Expr | int, index: Expr = INDEX) -> Expr:
+    """Return Σ term(j) for j = 0, …, count − 1, as one node that becomes a loop.
+
+    If the terms hold totals that depend on j, the `index` must be `OUTER_INDEX`.
+    """
     if isinstance(count, int):
-        return apply("total", term(INDEX), count)
-    return apply("total", m.where(count > INDEX, term(INDEX), 0), m.where(count > 0, count, 0))
+        return apply("total", term(index), count, tag=index.tag)
+    return apply("total", m.where(count > index, term(index), 0), m.where(count > 0, count, 0), tag=index.tag)
 
 
 def log_total(log_term: Callable[[Expr], Expr], count: Expr) -> Expr:
     """Return log Σ exp(log_term(j)), scaled by the first term against underflow."""
-    scale = _frozen(m.maximum(log_term(lift(0)), -690))
+    scale = frozen(m.maximum(log_term(lift(0)), -690))
     return scale + m.log(total(lambda j: m.exp(log_term(j) - scale), count))
 
 
-def _frozen(value: Expr) -> Expr:
+def frozen(value: Expr) -> Expr:
     """Return the value as a constant to differentiation: where the nodes lie does not change the integral."""
     return apply("frozen", value)
 
@@ -88,8 +91,8 @@ def log_integral(
             return m.where((fall(distance) > NEGLIGIBLE) & (distance < room), stride, 0)
 
         log_reach = log_reach + total(matters, count)
-    reach = _frozen(m.minimum(m.exp(log_reach + stride), room))
-    knee = _frozen(m.minimum(2 * width, reach / 4))  # nodes are evenly spread below it, logarithmically above
+    reach = frozen(m.minimum(m.exp(log_reach + stride), room))
+    knee = frozen(m.minimum(2 * width, reach / 4))  # nodes are evenly spread below it, logarithmically above
     span = m.log1p(reach / knee)
 
     def node(j: Expr) -> Expr:

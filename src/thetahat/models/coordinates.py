@@ -18,7 +18,7 @@ from thetahat.kernels.expr import ZERO, Expr, apply, lift, rewrite, substitute, 
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
-from thetahat.models.links import LINKS
+from thetahat.models.links import link_for
 from thetahat.models.shares import reference_of, share_formulas
 from thetahat.typing import Floats, Numbers
 
@@ -154,7 +154,7 @@ class Coordinates:
             return self._shares[name]
         eta, role = symbol(f"eta {name}"), self.domains[name].role
         if name not in self.framed:
-            return LINKS[self.links[name]].inverse(eta + offset)
+            return link_for(self.links[name], self.domains[name].range).inverse(eta + offset)
         distance = SIDES[role] * m.exp(eta) if role in SIDES else eta
         return apply("offset", symbol(f"origin {name}"), symbol(f"unit {name}") * distance + offset)
 
@@ -173,7 +173,7 @@ class Coordinates:
     def working(self, name: str, value: Numbers, frames: Frames) -> Floats:
         """Return the coordinate at which a parameter has this value."""
         if name not in self.framed:
-            return np.asarray(LINKS[self.links[name]].forward(value))
+            return np.asarray(link_for(self.links[name], self.domains[name].range).forward(value))
         origin, unit = frames[name]
         distance = np.asarray((value - origin) / unit)
         role = self.domains[name].role

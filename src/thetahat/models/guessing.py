@@ -130,7 +130,7 @@ class Guess:
         link, offset = model.coordinates.links[main], self._offsets.get(main, 0.0)
         if domain.role == "location" and link == "identity":
             return _detrended(rows, model.bases[main], x - offset)
-        is_size = support.low == 0 and support.high == np.inf and not support.whole
+        is_size = support.low == 0 and support.high == np.inf and not support.has_mass_at_low
         if is_size and link == domain.link:
             least = 1e-6 * np.repeat(rows.sketch.mean, rows.sizes)
             logs = np.log(np.maximum(x, least)) + (offset if self._main_is_rate else -offset)

@@ -45,7 +45,7 @@ def limits_of(
 
 def _at_end(family: Family, name: str, end: float) -> Limit:
     """Return the family itself as a limit, with one parameter held at an end of its range."""
-    rules: dict[str, str | float] = {each: end if each == name else each for each in family.params}
+    rules: dict[str, str | float] = {each: end if each == name else each for each in family.params | family.working}
     return Limit(family, {name: end}, {}, **rules)
 
 

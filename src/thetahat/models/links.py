@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from thetahat.families.domains import Range
 from thetahat.kernels import math as m
-from thetahat.kernels.expr import Expr
+from thetahat.kernels.expr import Expr, apply
 from thetahat.kernels.tails import from_log_hazard, normal_tails
 from thetahat.typing import Numbers
 
@@ -26,3 +27,13 @@ LINKS = {
     "probit": Link(lambda eta: m.probability(*normal_tails(eta)), lambda p: scipy.special.ndtri(p)),
     "cloglog": Link(lambda eta: m.probability(*from_log_hazard(eta)), lambda p: np.log(-np.log1p(-p))),
 }
+
+
+def link_for(name: str, allowed: Range) -> Link:
+    """Return a link for a parameter with this range. One for probabilities is stretched between the range's ends."""
+    link, low, width = LINKS[name], allowed.low, allowed.high - allowed.low
+    if name in ("identity", "log") or (low, width) == (0, 1):
+        return link
+    return Link(
+        lambda eta: apply("offset", low, width * link.inverse(eta)), lambda value: link.forward((value - low) / width)
+    )

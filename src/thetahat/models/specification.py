@@ -294,7 +294,7 @@ def _check_selection(family: Family, selection: Selection) -> None:
     if selection.trials is not None and not family.known:
         raise DataError(f"trials has no meaning for {family.name}; it is for binomial and beta_binomial.")
     if selection.exposure is not None and not family.takes_exposure:
-        raise DataError(f"exposure has no meaning for {family.name}; it multiplies the mean of a count.")
+        raise DataError(f"exposure has no meaning for {family.name}; it multiplies the mean of a count or a tweedie.")
     if selection.resolution is not None and family.support.whole:
         raise DataError(f"resolution is for measurements that were rounded, and has no meaning for {family.name}.")
     if selection.is_incomplete:

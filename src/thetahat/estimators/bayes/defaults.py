@@ -19,7 +19,7 @@ from thetahat.families.parametric import Parametric
 from thetahat.families.text import distribution_from
 from thetahat.families.units import unit_powers
 from thetahat.models.coordinates import SIDES
-from thetahat.models.links import LINKS
+from thetahat.models.links import Link, link_for
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize import verdict
 from thetahat.typing import Floats, Ints, Numbers
@@ -185,7 +185,7 @@ def _predictor(model: RegressionModel, name: str) -> Predictor | None:
     without_formula = _default(model, 0, name).distribution
     if without_formula is None or domain.role in SIDES:
         return None if link == "identity" else Predictor(name, WIDTH)
-    centre, sd = _as_normal(without_formula, link)
+    centre, sd = _as_normal(without_formula, link_for(link, domain.range))
     if link == "identity":
         width = float(sd.max())
     elif domain.role == "shape":
@@ -195,9 +195,9 @@ def _predictor(model: RegressionModel, name: str) -> Predictor | None:
     return Predictor(name, width, centre, sd)
 
 
-def _as_normal(distribution: Distribution, link: str) -> tuple[Floats, Floats]:
+def _as_normal(distribution: Distribution, link: Link) -> tuple[Floats, Floats]:
     """Return the mean and sd of a normal on the link's scale with the same median, and no lighter at either `TAIL`."""
-    low, centre, high = np.asarray(LINKS[link].forward(distribution.inverse_cdf(np.array([[TAIL], [0.5], [1 - TAIL]]))))
+    low, centre, high = np.asarray(link.forward(distribution.inverse_cdf(np.array([[TAIL], [0.5], [1 - TAIL]]))))
     return centre, np.fmax(high - centre, centre - low) / -scipy.special.ndtri(TAIL)
 
 

@@ -16,8 +16,8 @@ KINDS = {heading: [name for name in NAMES if HEADINGS[name] == heading] for head
 
 
 def of_measurements() -> list[Family]:
-    """Return the continuous families of one number, other than those of angles."""
-    return [family for family in _of_numbers() if not (family.support.whole or family.support.circular)]
+    """Return the continuous families of one number, other than those of angles and of amounts with exact zeros."""
+    return [family for family in _of_numbers() if not (family.support.has_mass_at_low or family.support.circular)]
 
 
 def of_counts() -> list[Family]:

@@ -18,14 +18,14 @@ from thetahat.kernels.tails import Tails, by_quadrature
 from thetahat.typing import Floats
 
 
-def _standard(w: Expr, q: Expr) -> Expr:
+def standard_log_gamma(w: Expr, q: Expr) -> Expr:
     """Return the log density of w = (log x − loc)/scale, in a form that is smooth through q = 0."""
     remainder = m.where(q * q < 1 / 9, m.stirling_series(q * q), m.stirling(1 / (q * q)))
     return -(w * w * m.exp_remainder(q * w)) - (m.LOG_SQRT_2PI + remainder)
 
 
 def tails(x: Expr, loc: Expr, scale: Expr, q: Expr) -> Tails:
-    return by_quadrature(lambda w: _standard(w, q), (m.log(x) - loc) / scale, width=1 / m.sqrt(1 + q * q))
+    return by_quadrature(lambda w: standard_log_gamma(w, q), (m.log(x) - loc) / scale, width=1 / m.sqrt(1 + q * q))
 
 
 def start(s: Sketch) -> list[Guess]:
@@ -85,7 +85,7 @@ generalized_gamma = Family(
     "generalized_gamma",
     {"loc": REAL, "scale": POSITIVE, "q": REAL},
     ABOVE_ZERO,
-    lambda x, loc, scale, q: _standard((m.log(x) - loc) / scale, q) - m.log(scale) - m.log(x),
+    lambda x, loc, scale, q: standard_log_gamma((m.log(x) - loc) / scale, q) - m.log(scale) - m.log(x),
     tails=tails,
     start=start,
     limits=[

@@ -29,7 +29,7 @@ lognormal = Family(
     entropy=lambda meanlog, sdlog: meanlog + np.log(sdlog) + NORMAL_ENTROPY,
     scipy=lambda stats, meanlog, sdlog: stats.lognorm(sdlog, scale=np.exp(meanlog)),
     gaussian=Gaussian.LOGS,
-    special_case_of=("generalized_gamma",),
+    special_case_of=("generalized_gamma", "log_pearson3"),
     is_common=True,
     kl_divergence=normal_kl,
 )

@@ -121,6 +121,8 @@ def _require_alike(members: tuple[Family, ...]) -> None:
             raise DataError(f"{family.name} is a mixture itself. List all the components in one mixture.")
         if family.response is Response.LABELS or family.is_binary:
             raise DataError(f"A mixture of {family.name} is one {family.name} again, so data cannot determine it.")
+        if family.support.atom is not None:
+            raise DataError(f"{family.name} has a share of its values at one end, which a component cannot have.")
         if WEIGHT in family.params:
             raise DataError(f"{family.name} has a parameter called weight, as a mixture has. Give it another name.")
         if _kind_of_value(family) != _kind_of_value(first):

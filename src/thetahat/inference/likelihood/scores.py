@@ -165,9 +165,16 @@ def _nodes(fitted: Distribution, low: Floats, high: Floats) -> tuple[Floats, Flo
     if isinstance(fitted, Categorical):  # every label, since their order may mean nothing
         return np.broadcast_to(fitted.levels[:, None], fitted.p.T.shape).astype(float), fitted.p.T
     z, shares = np.polynomial.hermite_e.hermegauss(NODES)
-    values = fitted.inverse_cdf(low + (high - low) * scipy.special.ndtr(z)[:, None])
+    start = low
+    if fitted.has_exact_zeros:  # the first node is 0, and the others share the rest
+        z, shares = np.polynomial.hermite_e.hermegauss(NODES - 1)
+        start = np.exp(fitted.log_tails(np.zeros(low.shape))[0]).clip(low, high)
+    values = fitted.inverse_cdf(start + (high - start) * scipy.special.ndtr(z)[:, None])
     if not fitted.discrete:
-        return values, (high - low) * (shares / shares.sum())[:, None]
+        masses = (high - start) * (shares / shares.sum())[:, None]
+        if fitted.has_exact_zeros:
+            return np.vstack([np.where(start > low, 0, values[0]), values]), np.vstack([start - low, masses])
+        return values, masses
     # Each count stands for those that are nearest to it.
     edges = np.exp(fitted.log_tails(np.floor((values[:-1] + values[1:]) / 2))[0])
     return values, np.diff(np.vstack([low, edges.clip(low, high), high]), axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.data.selection import Selection
 from thetahat.errors import DataError
-from thetahat.families import catalog
+from thetahat.families import atoms, catalog, registry
 from thetahat.families.distribution import Conditional
 from thetahat.families.family import Family
 from thetahat.families.joint import JOINT
@@ -51,6 +51,8 @@ def read_family(node: Node, families: Families) -> Family:
         return catalog.named(name)
     if name not in families and name.startswith("mixture("):
         return mixture_from(name, families)
+    if name not in families and name.startswith(registry.WITH_SHARE):
+        return atoms.from_text(name, families)
     if name not in families:
         raise DataError(
             f"The saved model uses the family {name[:80]!r}, which is not built in. "

@@ -1,0 +1,77 @@
+"""Pearson's type III by its moments: a shifted gamma, its mirror image, or at skew 0 the normal."""
+
+import numpy as np
+import scipy
+
+from thetahat.families.catalog.generalized_gamma import standard_log_gamma
+from thetahat.families.declaration import Guess
+from thetahat.families.domains import LOCATION, REAL, REAL_LINE, SCALE
+from thetahat.families.family import Family
+from thetahat.families.sketch import Sketch
+from thetahat.kernels import math as m
+from thetahat.kernels.expr import Expr
+from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, by_quadrature, choose
+from thetahat.typing import Floats
+
+SLIGHT_SKEW = 0.006  # below it the series for a quantile is more exact than the inverse of the gamma function
+
+
+def logpdf(x: Expr, mean: Expr, sd: Expr, skew: Expr) -> Expr:
+    """Return the log density. With q = skew/2, 1 + q·z is a gamma of mean 1 and shape 1/q²."""
+    z, q = (x - mean) / sd, skew / 2
+    inside = standard_log_gamma(z * m.log1p_ratio(q * z), q) - m.log1p(q * z) - m.log(sd)
+    return m.where(q * z > -1, inside, -m.inf)
+
+
+def tails(x: Expr, mean: Expr, sd: Expr, skew: Expr) -> Tails:
+    z, q = (x - mean) / sd, skew / 2
+    inside = by_quadrature(lambda w: standard_log_gamma(w, q), z * m.log1p_ratio(q * z), width=1 / m.sqrt(1 + q * q))
+    return choose(q * z > -1, inside, choose(z < 0, BELOW_ALL, ABOVE_ALL))
+
+
+def frequency_factor(p: Floats, skew: Floats) -> Floats:
+    """Return the quantile at mean 0 and sd 1. For a slight skew it is Cornish and Fisher's series."""
+    q, z = skew / 2, scipy.special.ndtri(p)
+    shape = 1 / (q * q)
+    of_gamma = np.where(q > 0, scipy.special.gammaincinv(shape, p), scipy.special.gammainccinv(shape, p))
+    terms = (
+        z,
+        (z**2 - 1) / 3,
+        (z**3 - 7 * z) / 36,
+        -(3 * z**4 + 7 * z**2 - 16) / 810,
+        (9 * z**5 + 256 * z**3 - 433 * z) / 38880,
+    )
+    series = sum(term * q**order for order, term in enumerate(terms))
+    is_slight = (abs(skew) < SLIGHT_SKEW) & np.isfinite(z)
+    return np.select([q == 0, is_slight], [z, series], (of_gamma / shape - 1) / q)
+
+
+def start(s: Sketch) -> list[Guess]:
+    """Guess the normal, and the moments with the skew cut back until the support holds all the values."""
+    skew = s.average(((s.values - s.mean[:, None]) / s.sd[:, None]) ** 3)
+    to_the_end = np.where(skew > 0, s.mean - s.min, s.max - s.mean)
+    most = np.minimum(1.8 * s.sd / to_the_end, 1.8)
+    return [(s.mean, s.sd, 0), (s.mean, s.sd, skew.clip(-most, most))]
+
+
+def sample(rng: np.random.Generator, size: tuple[int, ...], mean: Floats, sd: Floats, skew: Floats) -> Floats:
+    root_shape = 1 / np.maximum(abs(skew) / 2, 1e-8)
+    standard = rng.standard_gamma(root_shape**2, size) / root_shape - root_shape
+    return mean + sd * np.where(skew < 0, -standard, standard)
+
+
+pearson3 = Family(
+    "pearson3",
+    {"mean": LOCATION, "sd": SCALE, "skew": REAL},
+    REAL_LINE,
+    logpdf,
+    tails=tails,
+    start=start,
+    quantile=lambda p, mean, sd, skew: mean + sd * frequency_factor(p, skew),
+    mean=lambda mean, sd, skew: mean,
+    variance=lambda mean, sd, skew: sd**2,
+    sample=sample,
+    priors={"skew": "normal(0, 1)"},
+    scipy=lambda stats, mean, sd, skew: stats.pearson3(skew, mean, sd),
+    for_extremes=True,
+)
