@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from glum import GeneralizedLinearRegressor
+from glum import GeneralizedLinearRegressor, TweedieDistribution
 from harness import Race, timed
 from lifelines import WeibullAFTFitter
 from scipy import special, stats
@@ -37,6 +37,20 @@ def glum(family, **options):
     return {"glum": GeneralizedLinearRegressor(family=family, alpha=0, **options)}
 
 
+def tweedie(rng, power=1.5):
+    """glum gives no likelihood, so its means are scored at the dispersion that suits them best."""
+    x, table, formula, eta = design(rng, 500_000, 20)
+    y = table["y"] = th.tweedie(np.exp(eta), 6, power).sample(seed=rng)  # about two thirds are 0
+    peer = GeneralizedLinearRegressor(family=TweedieDistribution(power), alpha=0)
+
+    def loglik(model):
+        means = {"y": y, "eta": np.log(model.predict(x))}
+        return th.fit(means, "tweedie", formula="y ~ offset(eta)", fixed={"power": power}).loglik
+
+    ours = lambda: th.fit(table, "tweedie", formula=formula, fixed={"power": power})  # noqa: E731
+    return Race("Tweedie at a fixed power, 500,000 × 20", "glum", 1.5, ours, lambda: peer.fit(x, y), loglik)
+
+
 def races():
     rng, solvers = np.random.default_rng(4), ("lbfgs", "newton-cholesky")
     x, table, formula, eta = design(rng, 10**6, 20)
@@ -56,6 +70,8 @@ def races():
         f"scikit-learn, {s}": PoissonRegressor(alpha=0, solver=s, tol=TOLERANCE) for s in solvers
     }
     yield against_fastest("Poisson, 10⁶ × 20", 5, "poisson", table, formula, x, peers, stats.poisson.logpmf)
+
+    yield tweedie(np.random.default_rng(5))
 
     level = rng.integers(0, 1000, len(x))
     x = table[["x0", "x1", "x2"]].assign(g=pd.Categorical(level))

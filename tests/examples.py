@@ -6,6 +6,7 @@ import thetahat as th
 from thetahat.families import catalog
 
 UNIVARIATE = [name for name in catalog.NAMES if catalog.named(name).response == "number"]
+WITH_SHARE = ["zero_adjusted(gamma)", "zero_adjusted(negative_binomial)"]  # which the harness takes too
 TRIALS = 12
 
 # The practical ranges of real-valued shapes, which their domain does not tell.
@@ -13,6 +14,8 @@ WIDE = {
     ("gev", "shape"): (-0.9, 1.5),
     ("generalized_pareto", "shape"): (-0.9, 2),
     ("skew_normal", "shape"): (-20, 20),
+    ("pearson3", "skew"): (-1.9, 1.9),
+    ("log_pearson3", "skew"): (-1.9, 1.9),
 }
 
 
@@ -21,7 +24,7 @@ def typical(name):
     family, values = getattr(th, name), {}
     for at, (param, domain) in enumerate(family.params.items()):
         low, high = WIDE.get((name, param), (-1, 2))
-        by_link = {"identity": low + 0.45 * (high - low), "log": 3.3 - 0.5 * at, "logit": 0.3}
+        by_link = {"identity": low + 0.45 * (high - low), "log": 3.3 - 0.5 * at, "logit": domain.range.low + 0.3}
         values[param] = 1.5 + at if domain.role == "location" else by_link[domain.link]
     return family(**values, **dict.fromkeys(family.known, TRIALS))
 
@@ -33,7 +36,7 @@ def anywhere(name, rng):
         if domain.link == "identity":
             values[param] = rng.uniform(*WIDE.get((name, param), (-3, 3)))
         elif domain.link == "logit":
-            values[param] = 1 / (1 + np.exp(rng.uniform(-4, 4)))
+            values[param] = domain.range.low + 1 / (1 + np.exp(rng.uniform(-4, 4)))
         else:
             is_spread = param in ("sdlog", "scale") and domain.role == "shape"
             values[param] = np.exp(rng.uniform(*np.log((0.02, 3) if is_spread else (0.3, 50))))

@@ -4,7 +4,7 @@ import operator
 
 import mpmath
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import integrate, optimize, special, stats
 
 from thetahat.kernels.calculus import elementary
 from thetahat.kernels.expr import walk
@@ -29,12 +29,17 @@ OPERATIONS = {
 def precise(formula):
     """A traced formula as a function of named mpmath numbers."""
     nodes = walk(elementary([formula]))
+    terms = {node: precise(node.args[0]) for node in nodes if node.op == "total"}
 
     def evaluate(**inputs):
         values = {}
         for node in nodes:
-            args = [values[arg] for arg in node.args]
-            if not args:
+            if not node.symbols <= inputs.keys():  # it is inside a total
+                continue
+            args = [values.get(arg) for arg in node.args]
+            if node.op == "total":
+                value = sum(terms[node](**inputs, **{node.tag: j}) for j in range(int(args[1])))
+            elif not args:
                 value = mpmath.mpf(inputs[node.tag] if node.op == "symbol" else node.tag)
             elif node.op == "polynomial":
                 value = mpmath.polyval(node.tag[::-1], args[0])
@@ -66,9 +71,89 @@ class ZeroInflated:
         return (1 - self.zero) * self.base.moment(2) - self.mean() ** 2
 
 
+class ZeroAdjusted:
+    def __init__(self, base, zero):
+        self.base, self.zero, self.weight = base, zero, (1 - zero) / base.sf(0)
+
+    def logpdf(self, x):
+        return np.where(x == 0, np.log(self.zero), np.log(self.weight) + log_density(self.base, x))
+
+    def cdf(self, x):
+        return np.where(x < 0, 0, self.zero + self.weight * (self.base.cdf(x) - self.base.cdf(0)))
+
+    def sf(self, x):
+        return np.where(x < 0, 1, self.weight * self.base.sf(x))
+
+    def mean(self):
+        return self.weight * self.base.mean()
+
+    def var(self):
+        return self.weight * self.base.moment(2) - self.mean() ** 2
+
+
+class CompoundPoisson:
+    """A Poisson number of gamma amounts, summed over every number that matters."""
+
+    def __init__(self, mean, dispersion, power, most=150):
+        self.rate, shape = mean ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)
+        self.rate, shape, scale = (np.asarray(each)[..., None] for each in (self.rate, shape, mean / self.rate / shape))
+        events = np.arange(1, most)
+        self.sums, self.weights = stats.gamma(events * shape, scale=scale), stats.poisson.logpmf(events, self.rate)
+        self.log_zero = -self.rate[..., 0]
+
+    def _mixed(self, method, x):
+        return special.logsumexp(self.weights + method(np.asarray(x)[..., None]), axis=-1)
+
+    def logpdf(self, x):
+        return np.where(x == 0, self.log_zero, self._mixed(self.sums.logpdf, np.where(x == 0, 1, x)))
+
+    def cdf(self, x):
+        return np.where(x < 0, 0, np.exp(self.log_zero) + np.exp(self._mixed(self.sums.logcdf, x)))
+
+    def sf(self, x):
+        return np.where(x < 0, 1, np.exp(self._mixed(self.sums.logsf, x)))
+
+    def mean(self):
+        return np.exp(self.weights) @ self.sums.mean()
+
+    def var(self):
+        return np.exp(self.weights) @ (self.sums.var() + self.sums.mean() ** 2) - self.mean() ** 2
+
+
+class Exponentiated:
+    def __init__(self, base):
+        self.base = base
+
+    def logpdf(self, x):
+        return self.base.logpdf(np.log(x)) - np.log(x)
+
+    def cdf(self, x):
+        with np.errstate(divide="ignore"):
+            return self.base.cdf(np.log(np.maximum(x, 0)))
+
+    def sf(self, x):
+        return self.base.sf(np.log(x))
+
+    def mean(self):
+        return self._moment(1)
+
+    def var(self):
+        return self._moment(2) - self.mean() ** 2
+
+    def _moment(self, order):
+        low, high = self.base.ppf(1e-15), self.base.ppf(1 - 1e-15) + 40 * self.base.std()
+        return integrate.quad(lambda t: np.exp(order * t + self.base.logpdf(t)), low, high, epsrel=1e-11, limit=200)[0]
+
+
 def reference(distribution):
     """SciPy's version of a distribution."""
-    params = distribution.params
+    params, family = distribution.params, distribution.family
+    if family.name == "tweedie":
+        return CompoundPoisson(**params)
+    if family.name == "log_pearson3":
+        return Exponentiated(stats.pearson3(params["skew"], params["meanlog"], params["sdlog"]))
+    if family.name.startswith("zero_adjusted"):
+        return ZeroAdjusted(family.base.make(distribution.arguments).to_scipy(), params["zero"])
     if "zero" not in params:
         return distribution.to_scipy()
     mean, size = params["mean"], params.get("size")

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import optimize, special
 
 import thetahat as th
-from examples import UNIVARIATE, anywhere, has_origin, has_units, known
+from examples import UNIVARIATE, WITH_SHARE, anywhere, has_origin, has_units, known
 from thetahat.kernels import threads
 from thetahat.kernels.expr import lift, symbol
 from thetahat.kernels.kernel import Kernel
@@ -31,17 +31,19 @@ def problem(name, seed):
     truth = anywhere(name, rng)
     family, n = truth.family, int(5 * 2000 ** (rng.random() ** 1.5))
     x, event = truth.sample(n, rng), np.ones(n, bool)
+    if family.support.atom == np.inf:  # those that never fail are censored when the study ends
+        end = truth.quantile(rng.uniform(0.5, 1) * truth.cdf(1e300))
+        x, event = np.minimum(x, end), x <= end
     if not family.support.whole:
-        x = np.clip(
-            x, max(np.nextafter(family.support.low, 1), -1e100), min(np.nextafter(family.support.high, 0), 1e100)
-        )
+        least = family.support.low if truth.has_exact_zeros else np.nextafter(family.support.low, 1)
+        x = np.clip(x, max(least, -1e100), min(np.nextafter(family.support.high, 0), 1e100))
     if not family.support.circular and rng.random() < 0.5:
         share = rng.uniform(0, 0.8)
         if rng.random() < 0.5:
             stops = np.quantile(x, 1 - share, method="lower")
         else:
             stops = np.quantile(x, rng.beta(max(1 - share, 0.01) * 2, share * 2 + 1e-3, n), method="lower")
-        x, event = np.minimum(x, stops), x <= stops
+        x, event = np.minimum(x, stops), event & (x <= stops)
     unit = 10.0 ** rng.uniform(-9, 9) if has_units(family) else 1.0
     origin = unit * rng.choice([0, 1, -1]) * 10 ** rng.uniform(0, 7) if has_origin(family) else 0.0
     seen = x * unit + origin
@@ -60,17 +62,18 @@ def rival(truth, x, event, rng):
     family, extra = truth.family, list(known(truth).values())
     links = np.array([domain.link for domain in family.params.values()])
     positive, share = links == "log", links == "logit"
-    censored = x[~event & ((x > family.support.low) | family.support.whole)]
+    lows = np.array([domain.range.low for domain in family.params.values()])
+    censored = x[~event & ((x > family.support.low) | family.support.has_mass_at_low)]
     tallies = [np.unique(values, return_counts=True) for values in (x[event], censored)]
 
     def loss(free):
-        params = np.append(np.where(positive, np.exp(free), np.where(share, special.expit(free), free)), extra)
+        params = np.append(np.where(positive, np.exp(free), np.where(share, lows + special.expit(free), free)), extra)
         parts = zip(kernels(family), tallies, strict=True)
         total = sum(kernel.values([values], params)[0] @ counts for kernel, (values, counts) in parts if len(values))
         return -total if np.isfinite(total) else 1e300
 
     true = np.array(list(truth.params.values()))
-    centre = np.where(positive, np.log(true), np.where(share, special.logit(true), true))
+    centre = np.where(positive, np.log(true), np.where(share, special.logit(true - lows), true))
     for attempt in range(1 if len(x) > 500 else 3 if family.single_peak else 6):
         start = centre + (attempt > 0) * rng.normal(size=len(centre))
         for _ in range(2 if loss(start) < 1e300 else 0):  # once more from the end, as a collapsed simplex needs
@@ -137,9 +140,10 @@ def trial(name, seed):
                 return fit.status, "the median is NaN"
         except Exception as error:
             return "crashed", f"{type(error).__name__}: {error}"
-    ours = fit.loglik + event.sum() * np.log(unit) if fit.status in ("converged", "boundary") else -np.inf
+    densities = np.sum(event & (x != truth.family.support.atom))
+    ours = fit.loglik + densities * np.log(unit) if fit.status in ("converged", "boundary") else -np.inf
     if fit.status == "no_maximum" and np.isfinite(fit.loglik):  # the supremum, at infinity
-        ours = fit.loglik + event.sum() * np.log(unit)
+        ours = fit.loglik + densities * np.log(unit)
     with np.errstate(all="ignore"):
         for loglik, at, verify in rival(truth, x, event, np.random.default_rng(seed)):
             if loglik > ours + BEATEN_BY * (1 + 1e-3 * len(x)) and verify() and fit.status != "not_identified":
@@ -153,7 +157,7 @@ def _task(case):
 
 
 def main(fits=20_000, first=0, only=None):
-    names = only.split(",") if only else UNIVARIATE
+    names = only.split(",") if only else [*UNIVARIATE, *WITH_SHARE, "cured(weibull)"]
     cases = sorted((names[seed % len(names)], seed) for seed in range(int(first), int(first) + int(fits)))
     statuses, faults = Counter(), 0
     with multiprocessing.Pool() as pool:

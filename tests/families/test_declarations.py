@@ -103,7 +103,7 @@ def test_all_families_have_one_base_and_real_domains():
 
 
 def test_every_family_but_those_of_angles_and_labels_is_a_candidate():
-    candidates = [*catalog.of_measurements(), *catalog.of_counts(), *catalog.of_vectors()]
+    candidates = [*catalog.of_measurements(), *catalog.of_counts(), *catalog.of_vectors(), th.tweedie]
     others = [family for family in FAMILIES if family.support.circular or family.response is Response.LABELS]
     assert sorted(family.name for family in candidates + others) == sorted(catalog.NAMES)
 

@@ -7,17 +7,18 @@ from numpy.testing import assert_allclose
 from oracles import assert_is_maximum, log_density, precise, reference
 
 import thetahat as th
-from examples import UNIVARIATE, has_origin, has_units, known, typical
+from examples import UNIVARIATE, WITH_SHARE, has_origin, has_units, known, typical
 from thetahat.kernels import kernel, threads
 from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import lift, symbol
 
-ORDERED = [name for name in UNIVARIATE if name not in ("von_mises", "bernoulli")]
-WITH_UNITS = [name for name in UNIVARIATE if has_units(getattr(th, name))]
+NAMES = UNIVARIATE + WITH_SHARE
+ORDERED = [name for name in NAMES if name not in ("von_mises", "bernoulli")]
+WITH_UNITS = [name for name in NAMES if has_units(getattr(th, name))]
 LEVELS = np.array([1e-6, 0.01, 0.2, 0.5, 0.8, 0.99, 1 - 1e-6])
 
 
-@pytest.fixture(params=UNIVARIATE)
+@pytest.fixture(params=NAMES)
 def name(request):
     return request.param
 
@@ -54,7 +55,7 @@ def test_quantiles_invert_the_distribution_function(name):
     if d.discrete:
         assert np.all(d.cdf(x) >= LEVELS) and np.all(d.cdf(x - 1) < LEVELS)
     else:
-        assert_allclose(d.cdf(x), LEVELS, rtol=1e-8)
+        assert_allclose(d.cdf(x), np.maximum(LEVELS, d.has_exact_zeros * d.cdf(0)), rtol=1e-8)
 
 
 def test_ends_of_the_line(name):
@@ -63,7 +64,7 @@ def test_ends_of_the_line(name):
     assert_allclose(d.cdf(x), [0, 1, np.nan])
     assert_allclose(d.sf(x), [1, 0, np.nan])
     assert_allclose(d.cdf([-1e300, 1e300]), [0, 1], atol=1e-100)
-    assert d.cdf(d.quantile(0) - d.discrete) == 0 and d.sf(d.quantile(1)) == 0
+    assert d.cdf(d.quantile(0) - (d.discrete or d.has_exact_zeros)) == 0 and d.sf(d.quantile(1)) == 0
 
 
 def test_samples_follow_the_distribution(name):
@@ -121,8 +122,10 @@ def test_censored_truncated_and_weighted_rows(name):
     truth, x, extra = sample_of(name, 600)
     rng, whole = np.random.default_rng(2), truth.discrete
     window = np.where(rng.random(len(x)) < 0.3, truth.quantile(0.15) + whole, -np.inf)
+    if truth.has_exact_zeros:  # a window from 0 would hide nothing
+        window = np.where(window == 0, truth.quantile(0.4), window)
     x, window = x[x >= window], window[x >= window]
-    edges = np.unique([-np.inf, *truth.quantile([0.3, 0.5, 0.8]), np.inf])
+    edges = np.unique([-np.inf, *truth.quantile([0.3 + 0.15 * truth.has_exact_zeros, 0.5, 0.8]), np.inf])
     cell, hidden = np.searchsorted(edges, x), rng.random(len(x)) < 0.4
     low, high = np.where(hidden, edges[cell - 1] + whole, x), np.where(hidden, edges[cell], x)
     w = rng.integers(1, 4, len(x))
@@ -180,8 +183,9 @@ def test_units_and_origin_change_nothing(name, unit):
     truth, x, _ = sample_of(name)
     x, origin = np.round(x * 2**20) / 2**20, 2**22 * has_origin(truth.family)
     fit, moved = th.fit(x, name), th.fit((x + origin) * unit, name)
+    densities = np.count_nonzero(x) if truth.has_exact_zeros else len(x)
     assert moved.status == fit.status == "converged"
-    assert_allclose(moved.loglik + len(x) * np.log(unit), fit.loglik, rtol=1e-9)
+    assert_allclose(moved.loglik + densities * np.log(unit), fit.loglik, rtol=1e-9)
     assert_allclose(moved.quantile([0.1, 0.9]) / unit - origin, fit.quantile([0.1, 0.9]), rtol=1e-6)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.api import suitability
+from thetahat.api import suitability, zeros
 from thetahat.api.fit import fit
 from thetahat.api.structures import with_each_structure
 from thetahat.api.suitability import KINDS
@@ -114,10 +114,15 @@ def candidates(data: Data, families: Families, shared: Mapping[str, object]) -> 
         specs = [spec for spec in specs if is_listed or not spec.has_absolute_errors]  # which need exact rows
         specs = [specify_for(spec.family, replace(selection, resolution=step)) for spec in specs]
         notes.append(_rounding_note(step, bool(counts)))
-    elif pilot and not is_listed and pilot.spec.family.response == Response.NUMBER:
+
+    meaningless = zeros.not_comparable({spec.family.name: spec for spec in specs}, pilot)
+    specs = [spec for spec in specs if spec.family.name not in meaningless]
+    if meaningless and not is_listed:
+        notes.append("Many values are exactly 0, so only families that give 0 a probability are ranked.")
+    elif pilot and not is_listed and step is None and pilot.spec.family.response == Response.NUMBER:
         notes += _ruled_out_by_zeros(pilot, specs)
 
-    named, meaningless = {spec.family.name: spec for spec in specs}, dict[str, str]()
+    named = {spec.family.name: spec for spec in specs}
     if structures is not None:
         named, meaningless = with_each_structure(specs, structures)
     problems, everything, refusals = _posed(table, named, pilot)
@@ -200,7 +205,9 @@ def _resolution(pilot: Problem, specs: list[Specification]) -> float | np.ndarra
         return None
     rows = suitability.glimpse(pilot)
     if len(densities) < len(specs):  # at a whole number, a density is nearly the probability of its interval
-        return 1.0 if rows["x"].min() == 0 or grids.is_coarse(rows) else None
+        if all(family.support.atom == 0 for family in densities):  # which give 0 a probability as it is
+            rows = rows.where(rows["x"] != 0)
+        return 1.0 if rows["x"].min(initial=1) == 0 or grids.is_coarse(rows) else None
     shared, sample = grids.coarse_step(rows), pilot.sample
     if len(rows.sizes) == 1 or sample.is_absent:
         return shared
@@ -235,7 +242,7 @@ def _outside(support: Range, problem: Problem) -> np.ndarray:
 def _allowed(rows: Rows, support: Range) -> np.ndarray:
     """Return which rows a family with this support could have given."""
     exact, _, high = bounds(rows, support.whole)
-    reaches = high >= support.low if support.whole else high > support.low
+    reaches = high >= support.low if support.has_mass_at_low else high > support.low
     return support.contains(rows["x"]) | (~exact & (rows["x"] <= support.low) & reaches)
 
 
@@ -264,14 +271,10 @@ def _require_comparable(families: list[Family], pilot: Problem | None) -> None:
             )
 
 
-def _are_zero(rows: Rows) -> np.ndarray:
-    return (rows["x"] == 0) & bounds(rows, False)[0]
-
-
 def _ruled_out_by_zeros(problem: Problem, specs: list[Specification]) -> list[str]:
     """Return a note on the families that zeros rule out, since zeros are often codes or values below a limit."""
     rows = problem.sample.subsample.rows
-    is_zero = _are_zero(rows)
+    is_zero = zeros.are_zero(rows)
     if not is_zero.any():
         return []
     supports = {spec.family.support for spec in specs}
@@ -286,4 +289,4 @@ def _ruled_out_by_zeros(problem: Problem, specs: list[Specification]) -> list[st
 
 def _weight_of_zeros(block: Problem) -> np.ndarray:
     rows = block.sample.rows
-    return rows.weights[_are_zero(rows)].sum()
+    return rows.weights[zeros.are_zero(rows)].sum()

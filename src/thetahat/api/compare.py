@@ -43,8 +43,8 @@ def compare(
 
     Args:
         data: As for `th.fit`.
-        families: Names or families, or "continuous" or "counts". The default is those that suit the data, and
-            mixtures if even the best of those fits badly.
+        families: Names or families, or "continuous" or "counts", or the short list for "lifetimes", "floods" or
+            "losses". The default is those that suit the data, and mixtures if even the best of those fits badly.
         quantiles: Probabilities. Each family's quantiles are shown side by side.
         criterion: "aicc", "aic", "bic", or "kfold" for cross-validation. The default is "aicc", or "bic" among
             mixtures with different numbers of components.

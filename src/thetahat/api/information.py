@@ -119,6 +119,8 @@ def _kl_from_data(data: Data, q: Model) -> float:
     has_windows = any(columns[end].min() < columns[end].max() for end in columns.keys() & {"low", "high"})
     if is_censored or "row" in columns or has_windows or _varies(model):
         raise DataError("KL from data needs exact values of one distribution. For other rows, use cross_entropy.")
+    if getattr(model, "has_exact_zeros", False):
+        raise DataError("KL from data needs counts or a density. For amounts with exact zeros, use cross_entropy.")
     x = np.column_stack([columns[name] for name in sample.rows.response_names]).astype(float)
     if np.isnan(x).any():
         raise DataError("KL from data needs rows without gaps. For these, use cross_entropy.")

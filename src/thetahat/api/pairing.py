@@ -56,6 +56,8 @@ def _require_same_columns(p: Multivariate, q: Multivariate) -> None:
 
 def _measure(distribution: AnyDistribution) -> str:
     """Return in words what the distribution's density is of."""
+    if getattr(distribution, "has_exact_zeros", False):
+        return divergences.Measure.WITH_ZEROS
     if hasattr(distribution, "family"):
         return divergences.measure(distribution.family)
     return divergences.measure(catalog.named("poisson" if distribution.discrete else "normal"))

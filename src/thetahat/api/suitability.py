@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from thetahat.api import zeros
 from thetahat.data.rounding import as_recorded
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
@@ -21,7 +22,12 @@ from thetahat.models.specification import Specification
 from thetahat.models.streaming.posing import pose
 from thetahat.typing import Data
 
-KINDS = ("continuous", "counts")  # what the user may give in the place of a list
+SHORT_LISTS = {  # the families that each field uses
+    "lifetimes": ("weibull", "lognormal", "loglogistic", "gamma", "exponential", "gompertz", "generalized_gamma"),
+    "floods": ("gev", "gumbel", "log_pearson3", "pearson3", "lognormal", "lognormal3", "gamma"),
+    "losses": ("lognormal", "gamma", "weibull", "inverse_gaussian", "loglogistic", "inverse_gamma", "lomax", "burr"),
+}
+KINDS = ("continuous", "counts", *SHORT_LISTS)  # what the user may give in the place of a list
 ROWS_FOR_SHARP_ENDS = 50  # with fewer, a family that puts an end on the least value beats true counts by chance
 LARGE = 20  # whole numbers above which a continuous family describes counts about as well
 UNDERDISPERSED = 0.025  # the level of the test that large whole numbers vary less than Poisson counts
@@ -41,7 +47,7 @@ def suited(table: Data, specify_for: Callable[[Family], Specification], is_vecto
     """Return the families that suit the values and the arguments. `kind` is one of `KINDS`, if the user gave it."""
     specs: dict[Family, Specification] = {}
     refusals: dict[Family, DataError] = {}
-    for family in catalog.of_vectors() if is_vector else [*catalog.of_measurements(), *catalog.of_counts()]:
+    for family in catalog.of_vectors() if is_vector else _every_family_of_numbers(kind):
         try:
             specs[family] = specify_for(family)
         except DataError as error:
@@ -63,10 +69,17 @@ def suited(table: Data, specify_for: Callable[[Family], Specification], is_vecto
     return Suited([specs[family] for family in families if family in specs], pilot, notes)
 
 
+def _every_family_of_numbers(kind: str | None) -> list[Family]:
+    """Return the families that may be tried on one column, before its values are seen."""
+    if kind in SHORT_LISTS:
+        return [*map(catalog.named, SHORT_LISTS[kind]), *zeros.of_amounts(SHORT_LISTS[kind])]
+    return [*catalog.of_measurements(), *catalog.of_counts(), *zeros.of_amounts()]
+
+
 def _of_vectors(pilot: Problem, kind: str | None) -> list[Family]:
     """Return the families of shares if every row adds up to 1, and otherwise the other families of vectors."""
-    if kind == "counts":
-        raise DataError("The families of counts are fitted to one column: choose it with y.")
+    if kind not in (None, "continuous"):
+        raise DataError(f"The families of {kind} are fitted to one column: choose it with y.")
     x = values_of(pilot.sample, pilot.sample.subsample.rows)
     are_shares = bool(np.all(x > 0)) and np.allclose(x.sum(axis=1), 1, rtol=0, atol=1e-5)
     return [family for family in catalog.of_vectors() if family.on_simplex == are_shares]
@@ -81,18 +94,29 @@ def _of_numbers(pilot: Problem, kind: str | None, allowed: list[Family], notes: 
     measurements = catalog.of_measurements()
     allowed_counts = [family for family in catalog.of_counts() if family in allowed]
     plain_counts = [family for family in catalog.of_counts() if not family.known]
+    has_zeros = zeros.are_many(pilot)
+    if kind in SHORT_LISTS:
+        return zeros.of_amounts(SHORT_LISTS[kind]) if has_zeros else [*map(catalog.named, SHORT_LISTS[kind])]
+    amounts = zeros.of_amounts() if has_zeros else []
     if kind == "continuous":
-        return measurements
+        return measurements + amounts
+    is_whole = selection.resolution is None and are_whole(sample)
+    large_amounts = amounts if has_zeros and _are_large(sample.rows.where(sample.rows["x"] > 0)) else []
+    if selection.exposure is not None and kind is None:
+        with_exposure = [family for family in zeros.of_amounts() if family in allowed]
+        return allowed_counts + (with_exposure if large_amounts else []) if is_whole else with_exposure
     if selection.trials is not None or selection.exposure is not None:
         return allowed_counts
     if kind == "counts":
         return plain_counts
-    if selection.resolution is not None or not are_whole(sample):
-        return measurements
+    if not is_whole:
+        return measurements + amounts
     if look_rounded(sample.rows) or not allowed_counts or _skip_numbers(pilot):
         notes.append(AS_MEASUREMENTS)
-        return measurements
+        return measurements + amounts
     notes.append(AS_EITHER)
+    if large_amounts:
+        return plain_counts + large_amounts
     return [*plain_counts, *(family for family in _rivals_of_counts(pilot) if family in allowed)]
 
 
@@ -147,7 +171,12 @@ def look_rounded(rows: Rows) -> bool:
     They are never zero, and either censored lifetimes, or large and far more spread within groups than a Poisson.
     """
     rows = rows.where(rows["x"] > -np.inf)
+    return bool(rows["x"].min() > 0 and ("event" in rows.columns or _are_large(rows)))
+
+
+def _are_large(rows: Rows) -> bool:
+    """Return whether whole numbers are large, and far more spread within groups than a Poisson."""
     x, weights = rows["x"].astype(float), rows.weights
     mean = np.average(x, weights=weights)
     variance = np.average((x - (rows.total("x") / rows.n)[rows.owners]) ** 2, weights=weights)
-    return bool(x.min() > 0 and ("event" in rows.columns or (mean > 100 and variance > 10 * mean)))
+    return bool(mean > 100 and variance > 10 * mean)

@@ -20,7 +20,7 @@ Families = Annotated[
         "--family",
         "--families",
         metavar="NAME",
-        help="May be repeated, or be continuous or counts. The default is all that suit.",
+        help="May be repeated, or be continuous, counts, lifetimes, floods or losses. The default is all that suit.",
     ),
 ]
 Criterion = Annotated[str | None, typer.Option(metavar="aicc|aic|bic|kfold", help="What ranks the families.")]

@@ -50,7 +50,7 @@ Truncate = Annotated[
     str | None, _flag("truncate", "LOW,HIGH", "Values outside were not recorded. Numbers or columns; one may be empty.")
 ]
 Trials = Annotated[str | None, _flag("trials", "N|COLUMN", "The number of trials of a binomial.")]
-Exposure = Annotated[str | None, _flag("exposure", "COLUMN", "Multiplies the mean of a count.")]
+Exposure = Annotated[str | None, _flag("exposure", "COLUMN", "Multiplies the mean of a count or a tweedie.")]
 Cluster = Annotated[str | None, _flag("cluster", "COLUMN", "Gives errors that let rows with one label be alike.")]
 Missing = Annotated[str, Option(metavar="error|drop|use", help="What to do with missing values.")]
 Structure = Annotated[

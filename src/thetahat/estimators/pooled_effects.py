@@ -27,7 +27,7 @@ from thetahat.models.problem import Problem
 
 if TYPE_CHECKING:
     from thetahat.families.distribution import Distribution
-from thetahat.families.domains import Domain
+    from thetahat.families.domains import Domain
     from thetahat.families.parametric import Parametric
     from thetahat.optimize.estimates import Estimates
 

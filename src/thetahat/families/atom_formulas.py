@@ -175,7 +175,9 @@ class Cured(WithShare):
         log_below, log_above = self.base.require_tails(self.title)(x, *own)
         lower = m.log1p(-cured) + log_below
         # Far out the base's tail adds nothing, while its derivatives may overflow.
-        far = m.where(log_above > m.log(cured) - 300, m.logaddexp(m.log(cured), m.log1p(-cured) + log_above), m.log(cured))
+        far = m.where(
+            log_above > m.log(cured) - 300, m.logaddexp(m.log(cured), m.log1p(-cured) + log_above), m.log(cured)
+        )
         return choose(lower > -m.inf, (lower, m.where(lower < -1, m.log1mexp(lower), far)), BELOW_ALL)
 
     def quantile(self, p: Floats, *arguments: Floats) -> Floats:

@@ -33,6 +33,7 @@ class Measure(StrEnum):
 
     MASS = "a mass function"
     DENSITY = "a density"
+    WITH_ZEROS = "a density with a probability at 0"
     CIRCLE = "a density on a circle"
     SIMPLEX = "a density of shares"
     ROWS = "a density of rows"
@@ -107,7 +108,7 @@ class _Standardised(NamedTuple):
 def _standardised(p: Distribution, q: Distribution) -> _Standardised:
     """Shift and scale both, since floats far from 0 are too sparse for quadrature. The KL divergence is unchanged."""
     log_unit = np.zeros(())
-    if not (isinstance(p, Parametric) and isinstance(q, Parametric)) or p.discrete:
+    if not (isinstance(p, Parametric) and isinstance(q, Parametric)) or p.discrete or p.family.support.atom is not None:
         return _Standardised(p, q, log_unit)
     if not (p.family.is_builtin and q.family.is_builtin):  # the roles in a user's family are only hints
         return _Standardised(p, q, log_unit)

@@ -34,6 +34,12 @@ def expectation(f: Integrand, p: Distribution, q: Distribution, *, roughly: bool
     if levels is not None:
         labels = levels.reshape(as_column)
         return np.sum(p.pdf(labels) * where_possible(labels), axis=0)
+    if isinstance(p, Parametric) and p.family.support.atom == np.inf:
+        raise DataError(f"{p!r} has values that are infinite, so it has no entropy or divergence.")
+    if p.has_exact_zeros:
+        log_zero, log_positive = p.log_tails(np.zeros(()))
+        if_positive = expectation(f, p.given(above=0), q, roughly=roughly)
+        return np.exp(log_zero) * where_possible(np.zeros(())) + np.exp(log_positive) * if_positive
     if p.discrete:
         total = numerics.expect(where_possible, p.inverse_log_tail, shape, p.log_density)
     elif roughly:
@@ -45,7 +51,7 @@ def expectation(f: Integrand, p: Distribution, q: Distribution, *, roughly: bool
     if isinstance(q, Parametric) and q.family.support.circular:  # its ends are only where the circle is cut
         return total
     low, high = q.support_ends()
-    last_excluded = low - 1 if q.discrete else low
+    last_excluded = low - 1 if q.discrete or q.has_exact_zeros else low
     leaves_support = (p.logcdf(last_excluded) > -np.inf) | (p.logsf(high) > -np.inf)
     return np.where(leaves_support, np.inf, total)
 

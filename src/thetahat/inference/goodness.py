@@ -153,7 +153,7 @@ def _allowing_for_rounding(problem: Problem, fitted: Estimates, group: int) -> _
     _, rows = predictions.own_rows(problem, group)
     if measure(problem.spec.family) is not Measure.DENSITY or "resolution" in rows.columns:
         return _Case(problem, fitted, group, rows, None)
-    grid = grids.grid_of(rows)
+    grid = grids.grid_of(grids.apart_from_atom(rows, problem.sample.support))
     if restated := _restated(_Case(problem, fitted, group, rows, grid)):
         refitted = estimate(restated)
         if refitted.status[0] <= Status.BOUNDARY:
@@ -169,7 +169,7 @@ def _restated(case: _Case) -> Problem | None:
     Ties that no grid explains are broken at random. Values on a coarse grid become intervals.
     """
     problem, fitted, group, rows, grid = case
-    some = grids.glimpse(rows.where(is_exact(rows)))
+    some = grids.glimpse(grids.apart_from_atom(rows.where(is_exact(rows)), problem.sample.support))
     cell_probability = 0.0  # by the fit, since covariates hide coarse rounding from a count of ties
     if grid:
         densities = fitted_at(problem, fitted, some, group).pdf(some["x"])
@@ -205,9 +205,9 @@ def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough_rows: int, r
         return rows
     weights, width = rows.weights, len(problem.sample.responses)
     size = float(max(enough_rows, ROWS_FOR_EACH * (width if width > 1 else fitted.free)))
-    if "x" in rows.columns:  # rows that are censored, or a count's zeros, say little
+    if "x" in rows.columns:  # rows that are censored, or zeros, say little
         is_informative = is_exact(rounding.as_recorded(rows))
-        if problem.sample.support.whole:
+        if problem.sample.support.has_mass_at_low:
             is_informative = is_informative & (rows["x"] != 0)
         size /= np.average(is_informative, weights=weights)
     if size >= rows.n[0] or np.any(weights != np.round(weights)):

@@ -47,6 +47,11 @@ def is_exact(rows: Rows) -> Bools:
     return exact
 
 
+def apart_from_atom(rows: Rows, support: Range) -> Rows:
+    """Return the rows without those at a value that has a probability of its own, whose ties are not from rounding."""
+    return rows if support.atom is None else rows.where(rows["x"] != support.atom)
+
+
 def glimpse(rows: Rows) -> Rows:
     """Return some rows of each group, picked at random but the same at each call."""
     if rows.sizes.max() <= GLIMPSE:
@@ -183,7 +188,7 @@ def untied(rows: Rows, support: Range, rng: np.random.Generator) -> Rows:
     low = np.maximum(edges[codes], window_low[is_observed])
     high = np.minimum(edges[codes + 1], window_high[is_observed])
     moved = rng.uniform(low, high)
-    x[is_observed] = np.where(counts[codes] > 1, moved, values[codes])
+    x[is_observed] = np.where((counts[codes] > 1) & (values[codes] != support.atom), moved, values[codes])
     upper = np.where(is_observed, x, rows["upper"]) if "upper" in rows.columns else None
     return rows.replacing(x=x, upper=upper)
 
@@ -196,7 +201,8 @@ def on_grid(rows: Rows, support: Range, grid: Grid) -> Rows:
     first = np.ceil((low - grid.origin) / grid.step + margin)
     last = np.floor((high - grid.origin) / grid.step - margin)
     x = grid.origin + grid.step * np.clip(np.round((rows["x"] - grid.origin) / grid.step), first, last)
-    return rows.replacing(x=np.where(is_exact(rows) & (first <= last), x, rows["x"]))
+    is_moved = is_exact(rows) & (first <= last) & (rows["x"] != support.atom)
+    return rows.replacing(x=np.where(is_moved, x, rows["x"]))
 
 
 def _window(rows: Rows) -> tuple[Floats, Floats]:

@@ -19,8 +19,8 @@ from thetahat.typing import Floats, Numbers
 def quantile_residuals(distribution: Distribution, rows: Rows, rng: np.random.Generator, circular: bool) -> Floats:
     """Return Φ⁻¹(F(x)) for each row, which is standard normal if the model is right (Dunn and Smyth, 1996).
 
-    A count, an exact zero or a censored row covers a range of F, and gets a random point of it. Both tails are kept as logarithms, so
-    that a row far out keeps its digits.
+    A count, an exact zero or a censored row covers a range of F, and gets a random point of it. Both tails are kept
+    as logarithms, so that a row far out keeps its digits.
     """
     is_discrete = distribution.discrete
     if circular:

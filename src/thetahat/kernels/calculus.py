@@ -87,6 +87,15 @@ def jet(f: Expr, by: Sequence[Expr]) -> list[Expr]:
     return [f, *gradient, *hessian]
 
 
+def determinant(matrix: Sequence[Sequence[Expr]]) -> Expr:
+    """Return the determinant of a small matrix, by expansion along its first column."""
+    total = ZERO if matrix else ONE
+    for at, row in enumerate(matrix):
+        minor = [other[1:] for other in (*matrix[:at], *matrix[at + 1 :])]
+        total += (-1) ** at * (row[0] * determinant(minor))
+    return total
+
+
 def polynomial(x: Expr, coefficients: Iterable[float]) -> Expr:
     """Return Σ coefficients[i]·xⁱ as one node."""
     tag = tuple(map(float, coefficients))

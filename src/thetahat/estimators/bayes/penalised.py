@@ -14,7 +14,7 @@ from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import wrapped
 from thetahat.families.parametric import Parametric
 from thetahat.kernels import math as m
-from thetahat.kernels.calculus import derivative, jet
+from thetahat.kernels.calculus import derivative, determinant, jet
 from thetahat.kernels.expr import ZERO
 from thetahat.kernels.kernel import Kernel
 from thetahat.models.coordinates import Coordinates
@@ -312,12 +312,10 @@ def _log_jacobian(coordinates: Coordinates, with_derivatives: bool) -> Kernel:
     if coordinates.family.components is not None:
         total = mixture_priors.log_jacobian(coordinates)
     elif coordinates.form and not coordinates.is_regression:
-        # The coordinates are those of another parameterisation, of one or two parameters. Priors are on the family's.
+        # The coordinates are those of another parameterisation. Priors are on the family's.
         params = zip(coordinates.family.params, coordinates.params, strict=True)
         free = [param for name, param in params if name not in coordinates.held]
-        slopes = [derivative(param, eta) for param in free for eta in coordinates.etas]
-        determinant = slopes[0] if len(slopes) == 1 else slopes[0] * slopes[3] - slopes[1] * slopes[2]
-        total = m.log(abs(determinant))
+        total = m.log(abs(determinant([[derivative(param, eta) for eta in coordinates.etas] for param in free])))
     else:
         total = ZERO
         for name, eta in zip(coordinates.free, coordinates.etas, strict=True):

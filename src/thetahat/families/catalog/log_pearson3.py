@@ -10,7 +10,7 @@ from thetahat.typing import Floats
 
 
 def _log_moment(order: int, sdlog: Floats, skew: Floats) -> Floats:
-    """Return log E Xᵒʳᵈᵉʳ at meanlog 0, from the gamma's generating function, in a form that is smooth through skew 0."""
+    """Return the log of a moment at meanlog 0, from the gamma's generating function. It is smooth through skew 0."""
     u = order * sdlog * skew / 2
     series = np.polynomial.polynomial.polyval(u, [1 / (i + 2) for i in range(8)])
     factor = np.where(abs(u) < 0.01, series, -(np.log1p(-u) + u) / (u * u))

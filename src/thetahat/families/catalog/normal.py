@@ -35,7 +35,10 @@ normal = Family(
     entropy=lambda mean, sd: np.log(sd) + NORMAL_ENTROPY,
     scipy=lambda stats, mean, sd: stats.norm(mean, sd),
     gaussian=Gaussian.VALUES,
-    special_case_of=("pearson3", "skew_normal",),
+    special_case_of=(
+        "pearson3",
+        "skew_normal",
+    ),
     is_common=True,
     kl_divergence=normal_kl,
 )

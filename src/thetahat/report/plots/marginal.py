@@ -13,6 +13,7 @@ from thetahat.data.rows import Rows
 from thetahat.errors import DataError
 from thetahat.families.catalog.normal import normal
 from thetahat.families.distribution import Distribution
+from thetahat.families.domains import just_below
 from thetahat.report.plots.canvas import BLUE, COLOURS, INK, PALE, Canvas, band, dots, logarithmic, plain
 from thetahat.report.plots.empirical import Empirical, empirical, tally
 from thetahat.report.plots.view import View
@@ -102,12 +103,18 @@ def density(canvas: Canvas, view: View) -> None:
         title += ", as truncated"
     if view.is_conditional:
         title += ", averaged over the rows"
+    rows, has_zeros = view.rows, view.family.support.atom == 0
+    if has_zeros:  # which have a probability, and no density
+        rows = rows.where(rows["x"] > 0)
+        title += f", without the {1 - rows.n.sum() / view.rows.n.sum():.0%} at 0"
     axes = canvas.panel(title, view.name)
     modes = min(len(view.family.components or [view.family]), 3)  # each needs its own bars
-    edges = histogram(axes, view.rows["x"], view.rows.columns.get("w"), view.discrete, modes=modes)
+    edges = histogram(axes, rows["x"], rows.columns.get("w"), view.discrete, modes=modes)
 
     def averaged(result: Result, method: str, x: np.ndarray) -> np.ndarray:
-        return getattr(view.as_seen(result), method)(x[:, None]).mean(axis=1)
+        seen = view.as_seen(result)
+        values = getattr(seen, method)(x[:, None]).mean(axis=1)
+        return np.where(x > 0, values, np.nan) / np.mean(seen.sf(0)) if has_zeros else values
 
     if not view.discrete:
         x = heights(axes, np.zeros_like, edges)[0]
@@ -128,7 +135,7 @@ def density(canvas: Canvas, view: View) -> None:
 
 def _condition(view: View) -> str:
     ends = (("above", view.empirical.low), ("up to", view.empirical.high))
-    return "".join(f", {word} {end:.4g}" for word, end in ends if np.isfinite(end))
+    return "".join(f", {word} {0 if end == just_below(0) else end:.4g}" for word, end in ends if np.isfinite(end))
 
 
 def cdf(canvas: Canvas, view: View) -> None:
@@ -187,6 +194,8 @@ def _quantiles(axes: Axes, found: Empirical, model: Distribution, level: float) 
     """Draw the data's quantiles against the model's, with a band for each point."""
     x, p, size = found.points()
     expected = np.asarray(model.quantile(p))
+    is_finite = expected < np.inf  # the model may say that fewer ever fail
+    x, p, expected, size = x[is_finite], p[is_finite], expected[is_finite], np.broadcast_to(size, p.shape)[is_finite]
     dots(axes, expected, x, label=found.name, zorder=3)
     axes.plot(expected, expected, color=BLUE, linewidth=1.3)
     is_log = len(x) > 0 and is_skewed(min(x[0], expected[0]), np.median(x), max(x[-1], expected[-1]))
