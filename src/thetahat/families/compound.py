@@ -8,6 +8,7 @@ smooth bump, every few of them do as well as all, so the cost does not grow as t
 from collections.abc import Callable
 from typing import NamedTuple
 
+from thetahat.families.special import stirling_remainder
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import INDEX, OUTER_INDEX, Expr, Operand
 from thetahat.kernels.tails import Tails, choose, from_smaller, frozen, gamma_tails, total
@@ -41,11 +42,11 @@ def log_density(x: Expr, mean: Expr, dispersion: Expr, power: Expr) -> Expr:
 
     def log_term(j: Expr) -> Expr:
         """Return the log of a Poisson probability times a gamma density at a mean of x, apart from common factors."""
-        return -_poisson_deviance(j, peak) / (power - 1) - (m.stirling(j) + m.stirling(j * shape))
+        return -(1 + shape) * _poisson_deviance(j, peak) - (_stirling_of_count(j) + m.stirling(j * shape))
 
     below_peak = m.maximum(m.floor(peak), 1)
     least_deviance = m.minimum(_poisson_deviance(below_peak, peak), _poisson_deviance(below_peak + 1, peak))
-    scale = frozen(-least_deviance / (power - 1))  # against underflow
+    scale = frozen(-(1 + shape) * least_deviance)  # against underflow
     window = _window(peak, power - 1, power - 1, power - 1, x > 0)
     series = scale + m.log(window.sum(lambda j: m.exp(log_term(j) - scale)))
     at_own_mean = series + (0.5 * m.log(shape) - 2 * m.LOG_SQRT_2PI) - m.log(x)
@@ -65,7 +66,7 @@ def log_tails(x: Expr, mean: Expr, dispersion: Expr, power: Expr) -> Tails:
     scale = frozen(m.where(is_falling, -_half_deviance(x, mean, events, power), 0))  # Chernoff's bound
 
     def term(j: Expr) -> Expr:
-        log_poisson = -_poisson_deviance(j, events) - (0.5 * m.log(j) + m.LOG_SQRT_2PI + m.stirling(j))
+        log_poisson = -_poisson_deviance(j, events) - (0.5 * m.log(j) + m.LOG_SQRT_2PI + _stirling_of_count(j))
         lower, upper = gamma_tails(j * shape, m.log_ratio(x * events, mean * j))
         return m.exp(log_poisson + m.where(is_upper, upper, lower) - scale)
 
@@ -84,11 +85,17 @@ def _poisson_deviance(j: Expr, events: Expr) -> Expr:
 
 def _half_deviance(x: Expr, mean: Expr, events: Expr, power: Expr) -> Expr:
     """Return by how much the log density at x > 0 is lower than it is under a mean of x."""
-    t, rising = m.log_ratio(x, mean), 2 - power
-    # The first form cancels near the mean, and the second overflows far from it.
-    far = (rising * m.expm1(t) - m.expm1(rising * t)) / (power - 1)
-    near = rising * t * t * (m.exp_remainder(t) - rising * m.exp_remainder(rising * t)) / (power - 1)
-    return m.where(t < 700, events * m.where(abs(t) < 0.2, near, far), m.inf)
+    excess = (x - mean) / mean
+    shortfall = (2 - power) * excess - m.expm1((2 - power) * m.log_ratio(x, mean))
+    return m.where(excess < m.inf, events * shortfall * (1 / (power - 1)), m.inf)
+
+
+def _stirling_of_count(j: Expr) -> Expr:
+    """Return `stirling` of a whole number above 0. Looking up the small ones spares three logarithms a term."""
+    value = m.stirling_series(1 / j)
+    for small in range(1, 9):
+        value = m.where(j == small, float(stirling_remainder(small)), value)
+    return value
 
 
 def _window(peak: Expr, below: Operand, above: Operand, narrowest: Expr, is_needed: Expr) -> Window:
