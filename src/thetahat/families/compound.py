@@ -16,6 +16,7 @@ from thetahat.kernels.tails import Tails, choose, from_smaller, frozen, gamma_ta
 FALL = 36.0  # in the log of a term, beyond which it is lost to rounding
 TERMS_PER_SD = 1.4  # the trapezoid rule's error is then exp(−2π²·1.4²), which is as small
 MOST_TERMS = 2000
+LANES = 8  # a compiled loop takes this many terms at once, and any that are left over slowly
 
 
 class Window(NamedTuple):
@@ -106,8 +107,8 @@ def _window(peak: Expr, below: Operand, above: Operand, narrowest: Expr, is_need
     first = m.maximum(m.floor(peak - m.sqrt(2 * FALL * below * peak)), 1)
     fall = FALL * above
     reach = fall / 3 + m.sqrt(fall * fall / 9 + 2 * fall * peak)  # by Bernstein's inequality
-    last = (reach + fall) / m.log1p(reach / peak) + 2  # one Newton step brings it in, and keeps it a bound
+    last = (reach + fall) / m.log1p(reach / peak) + 1  # one Newton step brings it in, and keeps it a bound
     smooth_step = m.where(first > 1, m.floor(m.sqrt(narrowest * peak) / TERMS_PER_SD), 1)
     step = m.maximum(m.maximum(smooth_step, 1), m.floor((last - first) / MOST_TERMS))
-    count = m.floor((last - first) / step) + 1
+    count = LANES * (m.floor((last - first) / (LANES * step)) + 1)
     return Window(first, step, m.where(is_needed & (count < 3 * MOST_TERMS), count, 0))

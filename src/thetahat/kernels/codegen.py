@@ -9,10 +9,12 @@ v0, v1, …. So for a column x and a constant rate, log(rate) − rate·x is wri
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from textwrap import indent
 
+from thetahat.kernels import branches
 from thetahat.kernels.calculus import elementary
 from thetahat.kernels.expr import INDEX, OUTER_INDEX, Expr, walk
 
@@ -32,6 +34,7 @@ class Statements:
 
     hoisted: str  # the lines that need no column
     per_row: str  # the other lines
+    for_one_row: Callable[[], str]  # writes them for a single row, which can skip a loop that it does not need
     carried: list[str]  # the constants and hoisted values that rows use
     results: list[str]
     columns: list[str]
@@ -64,7 +67,7 @@ class Statements:
         """
         results = list(enumerate(self.results))
         before = _lines(f"{name} = constants[s, {i}]" for i, name in enumerate(self.constants)) + self.hoisted
-        each_row = _lines(f"{name} = {name}_all[i]" for name in self.columns) + self.per_row
+        each_row = _lines(f"{name} = {name}_all[i]" for name in self.columns) + self.for_one_row()
         over_rows = "for i in range(unsigned(begins[s]), unsigned(ends[s])):\n"
         setup = ""
         if summed:
@@ -118,6 +121,7 @@ def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[s
     return Statements(
         hoisted=writer.block(hoisted),
         per_row=writer.block(per_row),
+        for_one_row=partial(writer.branching, outputs, per_row),
         carried=[writer.names[node] for node in carried],
         results=[writer.names[node] for node in outputs],
         columns=[inputs[name] for name in columns],
@@ -161,6 +165,16 @@ class _Writer:
                 text += self._loop(totals, index, length, depth)
             text += _lines(map(self._assignment, others))
         return text
+
+    def branching(self, outputs: Sequence[Expr], nodes: list[Expr]) -> str:
+        """Return the same as `block`, with any loops that only some rows need under an `if`."""
+        branch = branches.around_loops(outputs, nodes)
+        if branch is None:
+            return self.block(nodes)
+        read_later = {arg for node in branch.after for arg in node.args}
+        unset = _lines(f"{self.names[node]} = 0.0" for node in branch.inside if node in read_later)
+        skippable = f"if {self.names[branch.condition]}:\n" + _indented(self.block(branch.inside))
+        return self.block(branch.before) + unset + skippable + self.block(branch.after)
 
     def _loop(self, totals: list[Expr], index: str, length: Expr, depth: int) -> str:
         """Return one loop that adds up all these totals."""
