@@ -115,7 +115,9 @@ def cells():
             yield cell(KIND, subject, 8, 1000, of_treatment, family, 8, spread, debias, is_quick=is_quick)
         for spread in (0.5, 0.2):
             subject = f"levels of a {name} with a spread of {spread}"
-            yield cell(KIND, subject, 8, 300, of_spreads_and_effects, family, spread)
+            yield cell(
+                KIND, subject, 8, 300, of_spreads_and_effects, family, spread, is_discrete=spread < 0.5
+            )  # near 0
         yield cell("Nested fits", f"a {name}'s treatment", 8, 600, of_tested_treatment, family)
         yield cell("Nested fits", f"a {name}'s spread", 30, 600, of_tested_spread, family, is_discrete=True)
     yield cell(KIND, "normal in 4 groups", 4, 1000, of_treatment, "normal", 4, 0.5, False)

@@ -133,7 +133,9 @@ class MarginalIntervals(Intervals):
         problem.sample.source.require_rows()
         inwards, top = 1 if estimate == least else -1, self.fitted.loglik[group]
         scores = scipy.special.ndtri(p)
-        return np.array([end_from_limit(problem, group, name, top, z, most) if z * inwards > 0 else estimate for z in scores])
+        return np.array(
+            [end_from_limit(problem, group, name, top, z, most) if z * inwards > 0 else estimate for z in scores]
+        )
 
     def _of_other(
         self, uncertainty: Uncertainty, name: str, p: Floats, least: float, most: float
