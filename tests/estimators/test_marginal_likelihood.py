@@ -191,6 +191,16 @@ def test_a_spread_of_zero_is_a_boundary_with_the_plain_fit(family):
     assert fit.se["mean:Intercept"] == pytest.approx(plain.se["mean:Intercept"], 1e-5)
 
 
+@pytest.mark.parametrize("terms", ["(1 | g) + (1 | h)", "(x || g)"])
+def test_a_vast_spread_does_not_hide_a_small_one(terms):
+    large, vast = (
+        th.fit(DATA.assign(y=DATA["y"] + size * DATA["g"]), formula=f"y ~ x + {terms}") for size in (1e2, 1e4)
+    )
+    assert vast.status == "converged"
+    np.testing.assert_allclose(numbers(vast.params)[-2:], numbers(large.params)[-2:], 1e-3)
+    np.testing.assert_allclose(numbers(vast.se)[-2:], numbers(large.se)[-2:], 1e-2)
+
+
 @pytest.mark.parametrize("debias", [False, True])
 def test_a_limit_keeps_the_random_effects(debias):
     data = DATA.assign(y=DATA["g"] / 8 + 3 * DATA["z"])
@@ -206,6 +216,7 @@ def test_a_limit_keeps_the_random_effects(debias):
         ("normal", "y ~ x + I(2 * x) + (1 | g)", "not_identified"),
         ("poisson", "count ~ x + I(2 * x) + (1 | g) + (1 | h)", "not_identified"),
         ("bernoulli", "yes ~ I(yes + 0) + (1 | g)", "no_maximum"),
+        ("bernoulli", "half ~ x + (x | g)", "no_maximum"),
         ("normal", "g ~ x + (1 | g)", "no_maximum"),
     ],
 )

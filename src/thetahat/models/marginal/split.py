@@ -65,6 +65,15 @@ class Split:
             diagonal[diagonal == 0] = INSIDE
         return moved
 
+    def carried_over(self, other: Split, outer: Floats) -> Floats:
+        """Return the outer point at this split's base whose spreads are about those of another split's point."""
+        coordinates = [np.zeros(self.free.shape[1])]
+        for own, theirs, span in zip(self.spreads, other.spreads, self.spans, strict=True):
+            root = np.linalg.solve(own.frame, theirs.frame @ theirs.root(outer[span]).value)
+            covariance = root @ root.T
+            coordinates.append(own.coordinates(covariance + np.diag(INSIDE**2 + 1e-9 * covariance.diagonal())))
+        return np.concatenate(coordinates)
+
     def point(self, outer: Floats, v: Floats | None = None) -> Floats:
         """Return the model's point, as (columns,). Without `v`, the penalised directions are at 0."""
         point = self.base.copy()

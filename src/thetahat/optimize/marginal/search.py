@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from thetahat.models.regression import RegressionModel
 
 VANISHED = 1e-4  # a spread's coordinate, which is about its ratio to the error of one level's effect
+NEGLIGIBLE = 0.05  # the same in its standard errors
 LAST_STEP = 1e-3  # with many rows. It is taken unchecked, and leaves a small share of itself.
 NEAR = 0.1  # within which a quadrature's rise is taken from its gradients
 FRESH_AFTER = 1.0  # how far the search may move before its rough Hessian is taken again
@@ -58,7 +59,7 @@ def climb(model: RegressionModel, group: int, integral: Integral, start: Floats 
         found = _climbed(MarginalObjective(model, finer), group, found.outer if is_near else start)
     found.run.origins[0] = start
     if found.is_peak:
-        found.outer[vanished(integral.split, found.outer)] = 0
+        found.outer[vanished(integral.split, found)] = 0
     return found
 
 
@@ -133,10 +134,11 @@ class Guide:
         return packed(at.value, at.gradient, self._hessian)[None]
 
 
-def vanished(split: Split, outer: Floats) -> Bools:
+def vanished(split: Split, found: Maximum) -> Bools:
     """Return the outer coordinates of the spreads that are at 0, with their parts in later effects if those are too."""
-    is_zero = np.zeros(len(outer), bool)
+    outer, is_zero = found.outer, np.zeros(split.size, bool)
+    is_negligible = (abs(outer) < VANISHED) & (outer**2 * found.information.diagonal() < NEGLIGIBLE**2)
     for spread, span in zip(split.spreads, split.spans, strict=True):
-        is_small = abs(outer[span]) < VANISHED
+        is_small = is_negligible[span]
         is_zero[span] = is_small & is_small[np.append(np.arange(spread.width), spread.pairs[0])]
     return is_zero

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.models.marginal import making
 from thetahat.models.marginal.objective import MarginalObjective
-from thetahat.models.marginal.rows import terms_of
+from thetahat.models.marginal.rows import GroupRows, terms_of
 from thetahat.optimize import verdict
 from thetahat.optimize.diagnosis import FAR, listed
 from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
@@ -23,12 +23,17 @@ from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.gaussian_terms import Penalty
+    from thetahat.models.marginal.integral import Integral
     from thetahat.models.marginal.results import MarginalFit
-    from thetahat.models.marginal.split import Split
     from thetahat.models.regression import RegressionModel
 
 EXACT = "The formula and its effects fit every row exactly, so the likelihood grows without bound as the sd falls."
+ALL_OR_NONE = (
+    "Within each level of {factor} all outcomes are alike, so the likelihood keeps rising as the spread of its effects "
+    "grows. Fit one row for each level, without the random effect."
+)
 NOT_RESTRICTED = "REML has no maximum with so few rows, so these are the maximum-likelihood estimates."
+REFRAMED_AFTER = 3.0  # a fall in the logarithm of a Gaussian's sd
 LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
 
 
@@ -49,10 +54,16 @@ def find_marginal_maximum(
     recorder, unsettled, caveats = None, {}, np.full(len(model.n), "", object)
     for group, start in zip(groups.tolist(), starts, strict=True):
         split = making.split_at(model, group, start, penalties)
-        found = _climbed(model, group, split, is_restricted and is_gaussian)
+        anchor = np.zeros(split.size) if is_restricted and is_gaussian else None
+        integral = making.integral_of(model, group, split, anchor)
+        recorder = recorder or Recorder(MarginalObjective(model, integral))
+        if reason := _why_no_maximum(model, group, integral):
+            recorder.result.mark(group, Status.NO_MAXIMUM, reason)
+            recorder.result.loglik[group] = np.inf if integral.is_unbounded else np.nan
+            continue
+        found = _climbed(model, group, integral, penalties, is_gaussian)
         if not found.is_peak or abs(found.run.travel[0, : split.free.shape[1]]).max(initial=0) > FAR:
             unsettled[group] = found
-        recorder = recorder or Recorder(found.objective)
         if is_restricted and not is_gaussian and found.is_peak:
             restricted = _restricted(found, group)
             found, caveats[group] = (restricted, "") if restricted.is_peak else (found, NOT_RESTRICTED)
@@ -82,15 +93,40 @@ def _starts(model: RegressionModel, groups: Ints, is_fitted: bool) -> Floats:
     return np.where((plain.status[groups] == Status.CONVERGED)[:, None], plain.points[groups], starts)
 
 
-def _climbed(model: RegressionModel, group: int, split: Split, is_restricted: bool) -> Maximum:
-    """Return a group's maximum. REML has no value for collinear columns, which maximum likelihood can then name."""
-    found = climb(
-        model, group, making.integral_of(model, group, split, np.zeros(split.size) if is_restricted else None)
-    )
-    if is_restricted and found.run.is_infeasible[0]:
-        unrestricted = _climbed(model, group, split, is_restricted=False)
+def _climbed(
+    model: RegressionModel, group: int, integral: Integral, penalties: Sequence[Penalty], is_gaussian: bool
+) -> Maximum:
+    """Return a group's maximum by this integral, or by a like one where that gives a better verdict."""
+    split, is_restricted = integral.split, integral.is_restricted
+    found = climb(model, group, integral)
+    if is_restricted and found.run.is_infeasible[0]:  # as for collinear columns, which maximum likelihood can name
+        unrestricted = climb(model, group, making.integral_of(model, group, split))
         return found if unrestricted.is_peak else unrestricted
+
+    # The spreads' frames come from the sd at the start. If that was far too large, they cannot resolve a small spread.
+    if is_gaussian and found.outer[: split.free.shape[1]][~split.is_coefficient].min(initial=0) < -REFRAMED_AFTER:
+        nearer = making.split_at(model, group, split.point(found.outer), penalties)
+        start = nearer.carried_over(split, found.outer)
+        return climb(model, group, making.integral_of(model, group, nearer, start if is_restricted else None), start)
     return found
+
+
+def _why_no_maximum(model: RegressionModel, group: int, integral: Integral) -> str:
+    """Return the reason why a search would be in vain, if the rows show one, or else ""."""
+    if integral.is_unbounded:
+        return EXACT
+    if not (model.family.is_binary or "trials" in model.family.known) or model.sample.is_absent:
+        return ""
+    rows, own = GroupRows.of(model, group), model.sample.rows.only(group)
+    trials = own.weights * own.columns.get("trials", 1)
+    for term in (term for term in terms_of(model) if term.param == model.family.main):
+        codes = rows.codes(term)
+        successes, sizes = np.bincount(codes, own.weights * own["x"]), np.bincount(codes, trials)
+        has_both_kinds = 0 < successes.sum() < sizes.sum() and sizes[sizes > 1].sum() > sizes.sum() / 2
+        has_intercept = any(column is None for column in term.columns)
+        if has_both_kinds and has_intercept and np.all((successes == 0) | (successes == sizes)):
+            return ALL_OR_NONE.format(factor=term.factor)
+    return ""
 
 
 def _restricted(found: Maximum, group: int) -> Maximum:
@@ -103,10 +139,6 @@ def _restricted(found: Maximum, group: int) -> Maximum:
 def _record(recorder: Recorder, group: int, found: Maximum) -> tuple[Floats, MarginalFit | None]:
     """Record one group's peak or failure, and return the model's point and what was learnt."""
     objective, groups, split = found.objective, np.array([group]), found.objective.integral.split
-    if objective.integral.is_unbounded:
-        recorder.result.loglik[group] = np.inf
-        recorder.result.mark(groups, Status.NO_MAXIMUM, EXACT)
-        return split.point(found.outer), None
     if not found.is_peak:
         record_failures(recorder, groups, found.run)
         return split.point(found.outer), None
