@@ -76,6 +76,7 @@ FITS = {
     "ill-conditioned": ("normal", {"formula": "y ~ x + twin + holes", "missing": "drop", "cov": "robust"}),
     "splines": ("normal", {"formula": "y ~ bs(z, df=6) + cr(center(x), df=4, constraints='center')"}),
     "learnt": ("poisson", {"formula": "count ~ poly(z, 3) + scale(x) + cr(unit, df=3) + C(life > 330) - 1"}),
+    "learnt lasso": ("normal", {"formula": "y ~ x + z + a + b + site", "prior": "lasso"}),
     "firth": ("bernoulli", {"formula": "won ~ x + site", "debias": True}),
     "survival": ("weibull", {"formula": {"scale": "hours ~ x", "shape": "~ site"}, "event": "failed"}),
     "curve": ("normal", {"formula": "y ~ k + m * x + sin(f * z)", "start": {"k": 1, "m": 1, "f": 1}}),
@@ -89,6 +90,15 @@ FITS = {
     "clustered responses": ("multivariate_normal", {"formula": "y + life ~ x + twin", "cluster": "unit"}),
     "group lines": ("normal", {"formula": "y ~ x + z", "by": "unit"}),
     "group regression": ("poisson", {"formula": "count ~ x", "by": "site", "exposure": "z"}),
+}
+
+# The search for a learnt strength stops some 3e-5 standard errors from its end, so these agree no further.
+LEARNT_TOLERANCE = 1e-4
+LEARNT = {
+    "smooths": ("normal", {"formula": "y ~ s(z, by=site, k=6) + s(x)", "weights": "w"}),
+    "smooth sd": ("normal", {"formula": {"mean": "y ~ x + s(z, k=8)", "sd": "~ s(x, k=6)"}}),
+    "smooth groups": ("poisson", {"formula": "count ~ s(z, k=5)", "by": "site"}),
+    "ridge": ("weibull", {"formula": "hours ~ x + z + site", "event": "failed", "prior": "ridge"}),
 }
 
 

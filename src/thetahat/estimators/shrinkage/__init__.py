@@ -2,5 +2,6 @@
 
 All that is needed of the rows is the log-likelihood's gradient and Hessian, which `quadratic` holds. On that `ridge`
 or `lasso` chooses the strengths and the coefficients, and `ascent` repeats this until they settle. A Gaussian needs one
-pass over its rows, and any other family one for each Newton step. `fitting` is where other code comes in.
+pass over its rows, and any other family one for each Newton step. `search` judges one group, and `fitting`
+records them all.
 """

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.estimators.shrinkage.leverage import leverage_pull
-from thetahat.estimators.shrinkage.quadratic import ROUNDING, Mode, Quadratic, Roles, Shrinker, made_definite
-from thetahat.models.objective import information
+from thetahat.estimators.shrinkage.quadratic import ROUNDING, Mode, Quadratic, Shrinker, made_definite
+from thetahat.models.objective import Packed, gradient_of, information, packed, value_of
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
+    from thetahat.estimators.shrinkage.roles import Roles
     from thetahat.models.objective import Objective
     from thetahat.models.regression import RegressionModel
 
@@ -25,6 +26,7 @@ SETTLED, NEARLY = (
 LONG_STEP = 0.02  # in a coordinate: one that gains nothing is then running off
 LONGEST_NUISANCE_STEP = 1.0
 DIFFERENCE = 1e-6  # in a nuisance coordinate, over which the information is differenced
+ROWS_FOR_SYMMETRY = 1000  # for each degree of freedom, with which the posterior's mean is its mode
 CANCELLATION = 1e-5  # the share of a Gaussian's squares below which what is left of them loses its digits
 
 
@@ -103,7 +105,7 @@ class Ascent:
             return last
         points = np.tile(point, (1 + len(moved), 1))
         points[1 + np.arange(len(moved)), moved] += DIFFERENCE
-        sums = self.objective.sums(points, np.full(len(points), self.group))
+        sums = self._sums(points)
         if not np.isfinite(sums).all():
             return None
         n = float(self.objective.n[self.group])
@@ -111,6 +113,13 @@ class Ascent:
         changes = [information(each - sums[0], self.objective.size) / DIFFERENCE for each in sums[1:]]
         self._last = _Expansion(quadratic, changes)
         return self._last
+
+    def _sums(self, points: Floats) -> Packed:
+        roles, size = self.roles, self.objective.size
+        sums = self.objective.sums(roles.model_points(points), np.full(len(points), self.group))
+        if roles.mixing is None:
+            return sums
+        return packed(value_of(sums), gradient_of(sums, size) @ roles.mixing, -roles.mixed(information(sums, size)))
 
     def climb(self, start: Floats, shrinker: Shrinker, tolerance: float = SETTLED) -> Peak | None:
         """Return where the search from `start` ends, or None if the data is impossible there."""
@@ -163,9 +172,28 @@ class Ascent:
     def _tilt(self, quadratic: Quadratic, shrinker: Shrinker) -> Floats:
         """Return the like of `_pull` for the formulas of dispersions."""
         shrinker.solve(quadratic)
-        is_central = self.roles.sides == 0
-        cov = quadratic.covariance(shrinker.covariance()) * is_central * is_central[:, None]
+        cov = self._central_cov(quadratic, shrinker)
         return leverage_pull(self.model, quadratic.point, self.group, cov, self.roles.modelled)
+
+    def _central_cov(self, quadratic: Quadratic, shrinker: Shrinker) -> Floats:
+        """Return the covariance at the last mode, with 0 for the coordinates of dispersions."""
+        is_central = self.roles.sides == 0
+        return np.asarray(quadratic.covariance(shrinker.covariance()) * is_central * is_central[:, None])
+
+    def posterior_mean(self, peak: Peak, shrinker: Shrinker) -> Floats | None:
+        """Return the model's point with the coefficients at their mean, to first order, or None if the mode is as good.
+
+        Where outcomes are nearly separated, the posterior is skewed away from 0, and predictions that are averaged
+        about its mode are far too unsure (Tierney and Kadane, 1986).
+        """
+        model, fitted = self.model, len(self.roles.flat) + peak.mode.edf.sum()
+        params = tuple(name for name in model.bases if name not in self.roles.modelled)
+        if self.is_gaussian or not params or peak.quadratic.n > ROWS_FOR_SYMMETRY * fitted:
+            return None
+        cov = self.roles.mixed(self._central_cov(peak.quadratic, shrinker))
+        point = self.roles.model_points(peak.point).copy()
+        point[: len(cov)] += cov @ leverage_pull(model, point, self.group, cov, params)
+        return point if np.isfinite(point).all() else None
 
     def _pull(self, at: _Expansion, mode: Mode, cov: Floats) -> Floats:
         """Return the gradient in the nuisances of minus half the log determinant of what is integrated out."""

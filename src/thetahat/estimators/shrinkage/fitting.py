@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import defaults, mode
 from thetahat.estimators.bayes.priors import Prior, given_prior
-from thetahat.estimators.shrinkage.quadratic import roles_of
+from thetahat.estimators.shrinkage.roles import roles_of
 from thetahat.estimators.shrinkage.search import Found, Search
 from thetahat.models import penalties
 from thetahat.models.marginal.results import MarginalFit, Method
@@ -101,6 +101,8 @@ def _record(recorder: Recorder, group: int, found: Found, terms: list[ShrunkTerm
     result.loglik[group] = found.loglik
     result.discount(group, max(len(search.roles.penalised) - found.edf.sum(), 0))
 
+    owners = search.roles.owners
+    edf = (found.edf / np.bincount(owners))[owners]  # terms that share a strength share its edf
     has_prior = np.array([len(term.penalised) > 0 for term in terms])
     units = np.array([model.unit_of(term.param, found.point) for term in terms])
     result.marginal[group] = MarginalFit(
@@ -109,10 +111,15 @@ def _record(recorder: Recorder, group: int, found: Found, terms: list[ShrunkTerm
         is_restricted=not search.is_lasso,
         criterion=np.nan,
         conditional_loglik=found.loglik,
-        edf=found.edf[has_prior],
-        prior_scales=(units * found.prior_scales)[has_prior],
-        predictive_cov=None if found.predictive_cov is None else jacobian[0] @ found.predictive_cov @ jacobian[0].T,
+        edf=edf[has_prior],
+        prior_scales=(units * found.prior_scales[owners])[has_prior],
+        for_predictions=None if found.for_predictions is None else _reported(model, *found.for_predictions),
     )
+
+
+def _reported(model: RegressionModel, point: Floats, cov: Floats) -> tuple[Floats, Floats]:
+    (values,), (jacobian,) = model.report(point[None])
+    return values, jacobian @ cov @ jacobian.T
 
 
 def _record_limits(recorder: Recorder, terms: list[ShrunkTerm], prior: Prior, groups: Ints, scores: Floats) -> None:

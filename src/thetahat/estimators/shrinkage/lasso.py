@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 RATIO, MOST_STRENGTHS = 0.88, 130  # of neighbours on the path, which so falls by up to seven powers of 10
 PATIENCE = 30.0  # how far the criterion may rise above its least before the path is left
-MOST_SHARE = 0.75  # of the rows, that the coefficients which are not 0 may number
+COST = 1.4  # of a degree of freedom, since at 1 the criterion now and then fits far too closely (Kim and Gu, 2004)
+MOST_SHARE = 0.95  # of the rows, that the degrees of freedom may cost
 NEAR = 0.01  # a move's squared length in standard errors, for each row, up to which a quadratic still serves
 ROUGH, FINE = 1e-5, 1e-22  # the gains at which coordinate descent stops: along the path, and at its end
 
@@ -143,11 +144,12 @@ def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
             if peak is None or not peak.is_settled:
                 break
             quadratic = peak.quadratic
-        df = others + np.count_nonzero(lasso.coefficients)
+        chosen = np.count_nonzero(lasso.coefficients)
+        df = others + COST * chosen
         if df > MOST_SHARE * n and least < np.inf:
             break
         last_penalty, penalty = penalty, lasso.penalty
-        if penalty < min(df - others, last_penalty):  # the prior has become wider than the coefficients that it keeps
+        if penalty < min(chosen, last_penalty):  # the prior has become wider than the coefficients that it keeps
             break
         criterion = _deviance(quadratic, lasso.coefficients) - 2 * n * np.log1p(-min(df / n, MOST_SHARE))
         if criterion < least:

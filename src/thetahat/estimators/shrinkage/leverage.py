@@ -1,7 +1,7 @@
-"""What REML adds to the score of a formula for the spread or the shape of the rows (Smyth and Verbyla, 1999).
+"""How the log determinant of the coefficients' information changes with a formula's coordinates, row by row.
 
-A row that draws the fitted mean towards itself leaves too small a residual. Without an allowance for that, a smooth sd
-would dive to 0 at any lone row.
+It is what REML adds to the score of a dispersion (Smyth and Verbyla, 1999). A row that draws the fitted mean towards
+itself leaves too small a residual, and without an allowance for that, a smooth sd would dive to 0 at any lone row.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ DIFFERENCE = 1e-6  # in a row coordinate, over which a row's information is diff
 
 @over_rows
 def leverage_pull(model: RegressionModel, point: Floats, group: int, cov: Floats, params: tuple[str, ...]) -> Floats:
-    """Return the gradient, in the formulas of `params`, of minus half the log determinant of the other coefficients.
+    """Return the gradient, in the formulas of `params`, of minus half the log determinant of some information.
 
-    `cov` is the covariance of those other coefficients' coordinates, and 0 elsewhere.
+    `cov` is the inverse of that information, with 0 for the coordinates that it leaves out.
     """
     coordinates, pull = model.coordinates, np.zeros(model.size)
     q = len(coordinates.free)

@@ -3,73 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.objective import Packed, definite, gradient_of, information
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Floats
 
 if TYPE_CHECKING:
-    from thetahat.families.family import Family
-    from thetahat.models.likelihood import Likelihood
-    from thetahat.models.penalties import ShrunkTerm
+    from thetahat.estimators.shrinkage.roles import Roles
 
 LEAST_SHARE = 0.02  # of the curvature in any direction, that `Quadratic.across` must leave
 ROUNDING = 1e-14  # the share of a Gaussian's squares that rounding hides
 JITTER = 1e-13  # of an information matrix's diagonal, against rounding
-
-
-@dataclass(frozen=True, eq=False)
-class Roles:
-    """The part that each of a model's coordinates plays. Each array has places in a point.
-
-    Attributes:
-        blocks: For each shrunk term, the span of its own among `penalised`.
-        penalised: Those that have a learnt prior, in the order of the terms.
-        nuisance: Those of dispersions without a formula, such as log sd. Their estimates must allow for what the
-            coefficients have fitted, as N − 1 does.
-        flat: The other coefficients.
-        modelled: The names of the dispersions that have a formula.
-        sides: For every coordinate, which of those it belongs to, counting from 1, or else 0.
-    """
-
-    blocks: list[slice]
-    penalised: Ints
-    nuisance: Ints
-    flat: Ints
-    modelled: tuple[str, ...]
-    sides: Ints
-
-    @property
-    def coefficients(self) -> Ints:
-        """The flat coordinates, and then the penalised ones."""
-        return np.concatenate([self.flat, self.penalised])
-
-
-def roles_of(model: Likelihood, terms: list[ShrunkTerm]) -> Roles:
-    """Return the roles of a model's coordinates."""
-    offsets = dict(zip(model.coordinates.free, model.offsets.tolist(), strict=True))
-    penalised = np.concatenate([offsets[term.param] + term.penalised for term in terms])
-    ends = np.cumsum([0, *(len(term.penalised) for term in terms)]).tolist()
-    dispersions = [name for name in offsets if _is_dispersion(model.family, name)]
-    nuisance = np.array([offsets[name] for name in dispersions if name not in model.bases], int)
-    flat = np.setdiff1d(np.arange(model.size), np.concatenate([penalised, nuisance]))
-    modelled = tuple(name for name in dispersions if name in model.bases)
-    sides = np.zeros(model.size, int)
-    for side, name in enumerate(modelled, 1):
-        sides[offsets[name] : offsets[name] + model.bases[name].size] = side
-    return Roles(list(map(slice, ends[:-1], ends[1:])), penalised, nuisance, flat, modelled, sides)
-
-
-def _is_dispersion(family: Family, name: str) -> bool:
-    """Return whether a parameter sets the spread or the shape of the rows, and not where they lie."""
-    centres = {family.main}
-    if (components := family.components) is not None:
-        centres = {*components.weights, *(components.title(own.main, j) for j, own in enumerate(components.families))}
-    return family.levels is None and name in family.working and name not in centres
 
 
 def made_definite(matrix: Floats) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.estimators.bayes.penalised import Penalised
 from thetahat.estimators.shrinkage import lasso
 from thetahat.estimators.shrinkage.ascent import Ascent, Peak, nuisance_slopes
-from thetahat.estimators.shrinkage.quadratic import Quadratic, Roles, Shrinker
+from thetahat.estimators.shrinkage.quadratic import Quadratic, Shrinker
 from thetahat.estimators.shrinkage.ridge import Ridge
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Objective, Packed, packed, value_of
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from thetahat.estimators.bayes.priors import Prior
+    from thetahat.estimators.shrinkage.roles import Roles
     from thetahat.families.limits import Limit
 
 COLLINEAR = 1e-11  # the least eigenvalue of the unpenalised coordinates' information, as correlations
@@ -40,9 +41,9 @@ class Found(NamedTuple):
     point: Floats
     loglik: float = np.nan
     cov: Floats | None = None  # (k, k)
-    predictive_cov: Floats | None = None  # if predictions have another
-    edf: Floats | None = None  # of each term's penalised coefficients
-    prior_scales: Floats | None = None  # of each term: its normal prior's sd, or its Laplace prior's scale
+    for_predictions: tuple[Floats, Floats] | None = None  # their point and its covariance, if these are others
+    edf: Floats | None = None  # of each of the roles' blocks
+    prior_scales: Floats | None = None  # of each block: its normal prior's sd, or its Laplace prior's scale
     score: float = -np.inf  # the log-likelihood less the edf, which tells whether a limit is as good
 
 
@@ -118,11 +119,15 @@ class Search:
         is_exact = self.is_gaussian and (peak.point - start)[self.roles.nuisance[0]] < np.log(LEAST_NOISE)
         verdict = (Status.BOUNDARY, EXACT) if is_exact else (Status.CONVERGED, "")
 
-        loglik = peak.value if self.prior.is_flat else float(model.sums(peak.point[None], np.array([group]))[0, 0])
-        cov, predictive_cov = (
-            None if each is None else _covariance(peak, shrinker, each) for each in shrinker.uncertainty()
-        )
-        return Found(*verdict, peak.point, loglik, cov, predictive_cov, peak.mode.edf, peak.prior_scales), peak
+        point = self.roles.model_points(peak.point)
+        loglik = peak.value if self.prior.is_flat else float(model.sums(point[None], np.array([group]))[0, 0])
+        errors = shrinker.uncertainty()
+        cov = _covariance(peak, shrinker, errors.cov)
+        for_predictions = None
+        if (mean := ascent.posterior_mean(peak, shrinker)) is not None or errors.predictive_cov is not None:
+            own_cov = cov if errors.predictive_cov is None else _covariance(peak, shrinker, errors.predictive_cov)
+            for_predictions = point if mean is None else mean, own_cov
+        return Found(*verdict, point, loglik, cov, for_predictions, peak.mode.edf, peak.prior_scales), peak
 
 
 def _is_identified(quadratic: Quadratic) -> bool:
@@ -148,7 +153,7 @@ def _covariance(peak: Peak, shrinker: Shrinker, of_penalised: Floats) -> Floats:
     elif len(nuisance):
         slopes, curvature = nuisance_slopes(quadratic, cov)
         cov += slopes @ np.linalg.solve(curvature, slopes.T)
-    return cov
+    return quadratic.roles.mixed(cov)
 
 
 class _Held(Penalised):

@@ -98,8 +98,8 @@ class Uncertainty:
     @cached_property
     def adjusted(self) -> Summary:
         """The fit by REML under a penalty that keeps the spreads off 0, and that fades as they grow."""
-        if self.own.fit.predictive_cov is not None:  # a lasso's
-            return self.own._replace(cov=self.own.fit.predictive_cov)
+        if self.own.fit.for_predictions is not None:  # of a fit without effects
+            return Summary(self.own.names, *self.own.fit.for_predictions, self.own.fit)
         return self.refitter.adjusted() if self.needs_refits else self.own
 
     @cached_property

@@ -66,4 +66,4 @@ class MarginalFit:
     precision: JointPrecision | None = None  # if there are several; see `joint.effect_covariances`
     optimum: Optimum | None = None  # a loaded fit has none
     prior_scales: Floats | None = None  # of each penalty, where they are not among the parameters
-    predictive_cov: Floats | None = None  # of the parameters, if predictions do not use the reported covariance
+    for_predictions: tuple[Floats, Floats] | None = None  # the parameters and their covariance, if not the reported
