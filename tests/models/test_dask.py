@@ -55,6 +55,14 @@ def test_a_fit_on_the_cluster_is_the_fit_in_memory(frame, partitions, case):
     assert_agree(ours, th.fit(frame, family, **arguments))
 
 
+@pytest.mark.parametrize("case", ["smooths", "ridge"])
+def test_the_cluster_learns_the_same_strengths(frame, partitions, case):
+    family, arguments = streamed.LEARNT[case]
+    ours = th.fit(partitions, family, **arguments)
+    assert not ours.problem.sample.source.is_in_memory
+    assert_agree(ours, th.fit(frame, family, **arguments), streamed.LEARNT_TOLERANCE)
+
+
 def test_other_verbs_and_a_family_of_ones_own(frame, partitions):
     own = th.Family(
         "power", {"k": "positive"}, (0, 1), lambda x, k: th.math.log(k) + (k * k - 1) * th.math.log(x) + th.math.log(k)

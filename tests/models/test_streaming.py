@@ -56,6 +56,15 @@ def test_a_streamed_fit_is_the_fit_in_memory(frame, path, passes, case):
     assert family in repr(ours)
 
 
+@pytest.mark.parametrize("case", streamed.LEARNT)
+def test_a_streamed_fit_learns_the_same_strengths(frame, path, passes, case):
+    family, arguments = streamed.LEARNT[case]
+    ours = th.fit(path, family, **arguments)
+    assert passes[0] > 3
+    assert_agree(ours, th.fit(frame, family, **arguments), streamed.LEARNT_TOLERANCE)
+    assert "edf" in repr(ours)
+
+
 @pytest.mark.parametrize("case", ["offset", "few groups", "many groups", "labels", "least squares"])
 def test_text_is_streamed_too(frame, tmp_path, monkeypatch, passes, case):
     (family, arguments), path = FITS[case], tmp_path / "rows.csv"

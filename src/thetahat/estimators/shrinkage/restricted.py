@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from thetahat.models.marginal.integral import Evaluation
 from thetahat.typing import Floats, Ints
 
-LEAST_VARIANCE = 1e-8  # which stands for 0, and keeps what the data says of a term readable in its covariance
+LEAST_VARIANCE = 1e-6  # which stands for 0, and keeps what the data says of a term readable in its covariance
 GRID = 256  # spreads, at which one term's likelihood is read
 
 
