@@ -76,7 +76,7 @@ class ChosenFit(Fit):
             names.append(rival.family.name)
         low, high = (end if np.ndim(end) else float(end) for end in (low, high))
         among = f" over {', '.join([self.family.name, *names])}" if names else ""
-        return Interval(low, high, own.method + among)
+        return Interval(low, high, own.method + among, own.estimand)
 
     @public_call
     def table(

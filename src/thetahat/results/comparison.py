@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thetahat.inference.intervals.estimands import Stacked
 from thetahat.errors import DataError, unknown
 from thetahat.families.calls import public_call
 from thetahat.inference import goodness
@@ -161,7 +162,7 @@ class Comparison:
         any_interval = next(filter(None, intervals), (0, 0))
         unknown_ends = np.full(np.shape(any_interval), np.nan)
         low, high = np.stack([interval or unknown_ends for interval in intervals], axis=1)
-        return Interval(low, high, "over the families of each group")
+        return Interval(low, high, "over the families of each group", Stacked(intervals, low.shape[1:]))
 
     def __getitem__(self, family: str | Family) -> Any:
         """Return a family's `Fit`, or with `by` its `Fits`."""

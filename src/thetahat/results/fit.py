@@ -27,7 +27,10 @@ from thetahat.typing import Floats
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem
     from thetahat.results.kept import Kept, Parts
-    from thetahat.typing import Data
+    from thetahat.typing import Data, Label
+    from collections.abc import Mapping
+    from thetahat.inference.intervals import Interval
+    from thetahat.report.protocols import Quantity
 
 
 class BaseFit(FitPrintout[Number, Text, Same]):
@@ -124,6 +127,32 @@ class Fit(BaseFit[float, str, "Fit"]):
             verdict = f"{verdict} {caveats[self.group_index]}".strip()
         return printable(verdict)
 
+    @public_call
+    def contrast(
+        self,
+        weights: Mapping[str, float],
+        level: float = 0.95,
+        side: str = "both",
+        exponentiate: bool = False,
+        method: str | None = None,
+    ) -> Interval[float]:
+        """Return the interval of a weighted sum of coefficients, such as the difference between two levels.
+
+        Args:
+            weights: By coefficient.
+            level, side, method: As for `interval`.
+            exponentiate: Gives the sum's exponential, which under a log or logit link is a ratio.
+
+        Example:
+            >>> fit = th.fit({"g": [*"aabbcc"], "y": [1.0, 2.0, 5.0, 6.0, 9.0, 10.0]}, formula="y ~ g")
+            >>> difference = fit.contrast({"mean:g[T.c]": 1, "mean:g[T.b]": -1})
+            >>> round(difference.estimate, 3), round(difference.pvalue(), 3)
+            (4.0, 0.011)
+        """
+        from thetahat.results import contrasts
+
+        return contrasts.of_coefficients(self, weights, level, side, exponentiate, method)
+
     def _of(self, problem: Problem, estimates: Estimates, kept: Kept | None) -> Fit:
         return Fit(problem, estimates, 0, kept)
 
@@ -165,6 +194,33 @@ class Fits(ByKey[Fit], BaseFit[Floats, NDArray[np.str_], "Fits"]):
         if caveats is not None and (uncorrected := np.count_nonzero(caveats)):
             text += f" {uncorrected:,} could not be corrected for bias; their own messages say why."
         return text
+
+    @public_call
+    def contrast(
+        self,
+        weights: Mapping[Label, float],
+        of: Quantity,
+        level: float = 0.95,
+        side: str = "both",
+        rows: Data = None,
+        ratio: bool = False,
+    ) -> Interval:
+        """Return the interval of a weighted sum of one quantity over some groups, such as a difference of two means.
+
+        Args:
+            weights: By the groups' keys.
+            of, level, side, rows: As for `interval`.
+            ratio: Takes the weights as powers, so that 1 and −1 give a quotient.
+
+        Example:
+            >>> fits = th.fit([1.0, 2.0, 3.0, 6.0, 4.0, 8.0], by=[*"aaabbb"])
+            >>> difference = fits.contrast({"b": 1, "a": -1}, "mean")
+            >>> round(difference.estimate, 3), round(difference.pvalue(), 3), difference.method
+            (4.0, 0.055, 'Welch')
+        """
+        from thetahat.results import contrasts
+
+        return contrasts.of_groups(self, weights, of, level, side, rows, ratio)
 
     def _of(self, problem: Problem, estimates: Estimates, kept: Kept | None) -> Fits:
         return Fits(problem, estimates, kept=kept)

@@ -19,6 +19,7 @@ from thetahat.inference.residuals import quantile_residuals
 from thetahat.inference.vector_residuals import standardized_residuals
 from thetahat.kernels import threads
 from thetahat.results.base import Number, Same, Text
+from thetahat.results.estimands import OfFit
 from thetahat.results.fit_estimates import FitEstimates
 
 if TYPE_CHECKING:
@@ -213,7 +214,8 @@ class FitInference(FitEstimates[Number, Text, Same]):
             method: "wald", "profile" or "bootstrap". The default is exact where possible, and otherwise "r*".
 
         Returns:
-            `(low, high)`, which also names its `method`. An end that the data cannot close is infinite.
+            `(low, high)`, which also has `method`, `estimate`, `se` and `pvalue(value)`. An end that the data cannot
+            close is infinite.
 
         Example:
             >>> interval = th.fit([1.0, 2.0, 6.0]).interval("mean")
@@ -221,12 +223,14 @@ class FitInference(FitEstimates[Number, Text, Same]):
             (-3.57, 9.57, 'exact')
         """
         try:
-            return self._interval(of, level, side, rows, method)
+            interval = self._interval(of, level, side, rows, method)
         except RowsNeeded as lack:
             is_at_own_rows = callable(of) and rows is None and self.spec.formulas
             if self.kept is None or method == "wald" or is_at_own_rows:
                 raise
             raise RowsNeeded(f'{lack} The interval with method="wald" needs no rows.') from None
+        interval.estimand = OfFit(of, level, side, rows, self, method)
+        return interval
 
     @property
     def has_credible_intervals(self) -> bool:

@@ -178,13 +178,13 @@ class KeptIntervals(Intervals):
     kept: KeptBounds
 
     def bounds(self, question: Question, p: Floats, method: str | None) -> Bounds:
-        if method is not None or question.names is None or not np.array_equal(p, KEPT_TAILS):
+        if method is not None or not question.is_of_parameters or not np.array_equal(p, KEPT_TAILS):
             return super().bounds(question, p, method)
         places = question.places(self.reported)
         return Bounds(self.kept.bounds[:, places], self.kept.methods[places])
 
     def pvalues(self, question: Question, method: str | None = None) -> Floats:
-        if method is not None:
+        if method is not None or not question.is_of_parameters:
             return super().pvalues(question, method)
         return self.kept.pvalues[question.places(self.reported)]
 

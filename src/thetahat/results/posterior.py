@@ -23,6 +23,7 @@ from thetahat.kernels import threads
 from thetahat.models.problem import CHANGED, Problem
 from thetahat.models.streaming.updating import with_more_rows
 from thetahat.report import posteriors, tables, wide
+from thetahat.results.estimands import OfPosterior
 from thetahat.results.base import ByKey, Number, Result, Same, Text, plain, require_holdable
 from thetahat.results.fit_estimates import Parameters
 from thetahat.typing import Floats
@@ -168,7 +169,9 @@ class BasePosterior(Result[Number, Text, Same]):
             [-3.57, 9.57]
         """
         self._require_posterior()
-        return credible(self.parameter_posterior, self.group_index, of, tail_shares(level, side), rows)
+        interval = credible(self.parameter_posterior, self.group_index, of, tail_shares(level, side), rows)
+        interval.estimand = OfPosterior(of, level, side, rows, self)
+        return interval
 
     @public_call
     def predict(self, rows: Data = None) -> AnyDistribution:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Generic, Self, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, cast, Generic, Self, TypeVar
 
 import numpy as np
 
 from thetahat.errors import DataError, unknown
+from thetahat.families.calls import floats, public_call
 from thetahat.typing import Floats, Numbers
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from thetahat.inference.intervals.estimands import Estimand
 
 End = TypeVar("End", covariant=True)  # a float for one quantity, and an array for several
 
@@ -18,7 +25,8 @@ SIDES = {"both": (0.5, 0.5), "lower": (1.0, 0.0), "upper": (0.0, 1.0)}
 class Interval(tuple[End, End], Generic[End]):
     """The pair `(low, high)`, which also knows the `method` that found it.
 
-    The ends are floats for one quantity, and arrays where there is one for each group, row or entry.
+    The ends are floats for one quantity, and arrays where there is one for each group, row or entry. So are
+    `estimate`, `se` and `pvalue()`, which are worked out only when they are asked for.
 
     Example:
         >>> import thetahat as th
@@ -29,11 +37,17 @@ class Interval(tuple[End, End], Generic[End]):
     """
 
     method: str
+    estimand: Estimand | None = None
 
-    def __new__(cls, low: End, high: End, method: str) -> Self:
+    def __new__(cls, low: End, high: End, method: str, estimand: Estimand | None = None) -> Self:
         self = super().__new__(cls, (low, high))
         self.method = method
+        self.estimand = estimand
         return self
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the estimand, which holds the data and may hold a lambda."""
+        return {name: value for name, value in vars(self).items() if name != "estimand"}
 
     def __getnewargs__(self) -> tuple[End, End, str]:
         return self.low, self.high, self.method
@@ -47,6 +61,62 @@ class Interval(tuple[End, End], Generic[End]):
     def high(self) -> End:
         """The upper end."""
         return self[1]
+
+    @cached_property
+    @public_call
+    def estimate(self) -> End:
+        """The quantity's estimate, or in a posterior its mean.
+
+        Example:
+            >>> round(th.fit([1.0, 5.0]).interval(lambda d: d.quantile(0.975)).estimate, 2)
+            6.92
+        """
+        return self._like_the_ends(self._checked_estimand().estimate())
+
+    @cached_property
+    @public_call
+    def se(self) -> End:
+        """The estimate's standard error, which for a function is the delta method's. In a posterior it is the sd.
+
+        Example:
+            >>> round(th.fit([1.0, 1.0, 5.0, 5.0]).interval(lambda d: 3 * d.mean()).se, 3)
+            3.0
+        """
+        return self._like_the_ends(self._checked_estimand().se())
+
+    @public_call
+    def pvalue(self, value: ArrayLike = 0) -> End:
+        """Test that the quantity is `value`, by the interval's own method and side.
+
+        Args:
+            value: A number, or an array that broadcasts against the ends.
+
+        Returns:
+            The p-value, which is below 1 − level just where the interval leaves the value out.
+
+        Example:
+            >>> round(th.fit([4.1, 5.2, 6.3, 4.4]).interval("mean").pvalue(4), 3)
+            0.135
+        """
+        values = floats(value)
+        if not np.isfinite(values).all():
+            raise DataError(f"value is {value!r}; it must be a finite number.")
+        try:
+            np.broadcast_shapes(values.shape, np.shape(self.low))
+        except ValueError:
+            raise DataError(f"value has the shape {values.shape}, and the ends {np.shape(self.low)}.") from None
+        return cast(End, np.asarray(self._checked_estimand().pvalue(values)))
+
+    def _checked_estimand(self) -> Estimand:
+        if self.estimand is None:
+            raise DataError(
+                "A pickled or copied interval has lost its fit. It keeps an estimate and an se that were read before."
+            )
+        self.estimand.require_unchanged(self)
+        return self.estimand
+
+    def _like_the_ends(self, values: Numbers) -> End:
+        return cast(End, np.array(np.broadcast_to(values, np.shape(self.low)), float))
 
     def __repr__(self) -> str:
         return f"Interval(low={self.low!r}, high={self.high!r}, method={self.method!r})"

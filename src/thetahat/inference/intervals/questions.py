@@ -47,6 +47,15 @@ class Question:
         assert self.at is not None
         return self.at
 
+    @property
+    def is_of_parameters(self) -> bool:
+        """Whether the quantities are the named parameters themselves."""
+        return self.names is not None
+
+    def errors(self, estimates: Estimates) -> Floats:
+        """Return the standard errors of quantities that are not functions of the distribution."""
+        return as_table(estimates.se)[self.groups, self.places(estimates)]
+
     def read(self, problem: Problem, estimates: Estimates, groups: Ints) -> Floats:
         """Return the quantities under any estimates, whose `groups`, as (…, P), stand in for the question's.
 

@@ -40,8 +40,7 @@ class Pivot(NamedTuple):
 def wald(problem: Problem, fitted: Estimates, question: Question) -> Pivot:
     """Return the estimates with their standard errors, which for a function come from the delta method."""
     if question.function is None:
-        cells = question.groups, question.places(fitted)
-        return Pivot(as_table(fitted.params)[cells], as_table(fitted.se)[cells])
+        return Pivot(question.value(problem, fitted), question.errors(fitted))
     steps = parameter_steps(fitted, question)
     values = after_steps(problem, fitted, question, np.concatenate([0 * steps[:1], steps, -steps]))
     ahead, behind = np.split(values[1:], 2)
