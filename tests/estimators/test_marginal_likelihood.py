@@ -164,6 +164,24 @@ def test_several_effects_maximize_laplaces_approximation(terms):
     assert_maximum(th.fit(DATA, "poisson", formula=f"count ~ x + {terms}"), loglik)
 
 
+@pytest.mark.parametrize(
+    ("family", "formula", "debias", "expected"),
+    [
+        (
+            "normal",
+            "y ~ x + (x | g) + (1 | h)",
+            True,
+            [-0.162774, 0.381209, 1.24713, 0.368699, 0.372507, 0.289227, 1.26332],
+        ),
+        ("normal", "y ~ x + (1 | g/h)", False, [-0.118781, 0.378396, 1.25015, 0.123688, 1.32518]),
+        ("bernoulli", "yes ~ x + (1 | g)", False, [-0.121608, 0.237668, 0.816156]),
+    ],
+)
+def test_estimates_are_those_of_lme4(family, formula, debias, expected):
+    """The numbers are from lme4 1.1.31: lmer, and glmer with nAGQ=25."""
+    np.testing.assert_allclose(numbers(th.fit(DATA, family, formula=formula, debias=debias).params), expected, 1e-4)
+
+
 def test_a_ridge_beside_random_effects_is_one_more_variance_component():
     fit = th.fit(DATA, formula="y ~ x + z + noise + (1 | g)", prior="ridge")
     columns = DATA[["x", "z", "noise"]]

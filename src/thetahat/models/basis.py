@@ -86,14 +86,14 @@ class Basis:
         mixing = np.diag(self.scales) if mixing is None else mixing
         shift = self._centres @ mixing[self._numeric]
         if design.is_level_free and not design.unity:
-            self.shift = np.bincount(self.places, shift, self.size)
+            self.shift = np.bincount(self.places, shift, self.size).astype(float)
         self.has_many_levels = self.size - len(self.places) >= MANY_LEVELS and not self.is_penalised
         matrix = scipy.sparse.eye_array(self.size, format="lil") if self.has_many_levels else np.eye(self.size)
         matrix[np.ix_(self.places, self.places)] = mixing
-        matrix[np.ix_(design.unity, self.places)] -= shift[None].repeat(len(design.unity), axis=0)
+        matrix[np.ix_(np.array(design.unity, int), self.places)] -= shift[None].repeat(len(design.unity), axis=0)
         self._sparse_frames = [self._frame_sparse(piece, rows, matrix) for piece in design.sparse]
         if self.has_many_levels:
-            self._sparse_transform = matrix.tocsr()
+            self._sparse_transform = scipy.sparse.csr_array(matrix)
         else:
             self.to_coefficients = matrix
 
@@ -229,7 +229,7 @@ class Basis:
             has_twin = twin.columns >= 0
             matrix[twin.columns[has_column & has_twin], piece.columns[has_column & has_twin]] = -centre * scale
             baseline = piece.columns[has_column & ~has_twin]  # which is 1 less the other levels
-            matrix[np.ix_(self.design.unity, baseline)] = -centre * scale
+            matrix[np.ix_(np.array(self.design.unity), baseline)] = -centre * scale
             matrix[np.ix_(twin.columns[has_twin], baseline)] = centre * scale
         return Frame(centre, scale)
 

@@ -171,7 +171,7 @@ class Guess:
     def _one(self, basis: Basis) -> np.ndarray:
         """Return the coordinates whose linear predictor is nearest to 1: one row for all groups, or one for each."""
         if basis.design.unity:
-            return basis.coordinates_of(1.0 * np.isin(np.arange(basis.size), basis.design.unity))[None]
+            return basis.coordinates_of(np.isin(np.arange(basis.size), basis.design.unity).astype(float))[None]
         return _least_squares(self._rows, basis, np.ones(len(self._rows)))
 
     def _points(self, plain: Floats, groups: Ints, factors: Floats) -> Floats:

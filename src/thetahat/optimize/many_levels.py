@@ -81,7 +81,7 @@ def find_eliminated_maximum(model: Objective) -> Estimates | None:
     if not is_known.all():
         failure = Failure.DIVERGES if (moves > Move.LOOSE).any() else Failure.RIDGE
         estimates.mark(0, diagnosis.EXPLANATIONS[failure].status, diagnosis.sentence(model, failure, moves.tolist()))
-        estimates.discount(0, np.count_nonzero(abs(_along_flat(model, end)[1]) < FAR / 2))
+        estimates.discount(0, int(np.count_nonzero(abs(_along_flat(model, end)[1]) < FAR / 2)))
     return estimates
 
 

@@ -36,14 +36,14 @@ class _Bucket(NamedTuple):
 
 
 class Bucketed(Integral):
-    """The sum of the integrals that `make(rows, terms, nodes)` gives for the buckets. Nothing may be penalised."""
+    """The sum of the integrals that `make(nodes, rows, terms)` gives for the buckets. Nothing may be penalised."""
 
     def __init__(
         self,
         model: RegressionModel,
         group: int,
         split: Split,
-        make: Callable[[GroupRows, list[GroupedTerm], int | None], Integral],
+        make: Callable[[int | None, GroupRows, list[GroupedTerm]], Integral],
         method: Method,
         nodes: int | None,
     ) -> None:
@@ -54,7 +54,7 @@ class Bucketed(Integral):
 
     def _each(self, function: Callable[[_Bucket], T]) -> list[T]:
         """Return a function of each bucket that has rows of the group."""
-        make = partial(self._make, nodes=self.nodes)
+        make = partial(self._make, self.nodes)
         return self._model.stream.total_by_level(partial(_on_bucket, self._model.recipe(), self._group, make, function))
 
     def evaluate(self, outer: Floats) -> Evaluation:

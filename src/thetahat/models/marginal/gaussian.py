@@ -325,4 +325,5 @@ def joint_precision(covariances: Floats) -> JointPrecision:
     count, q, _ = covariances.shape
     later, earlier = np.tril_indices(q)
     rows, columns = (count * each + np.arange(count)[:, None] for each in (later, earlier))
-    return JointPrecision(rows.ravel(), columns.ravel(), np.linalg.inv(covariances)[:, later, earlier].ravel())
+    precisions = np.asarray(np.linalg.inv(covariances), float)
+    return JointPrecision(rows.ravel(), columns.ravel(), precisions[:, later, earlier].ravel())

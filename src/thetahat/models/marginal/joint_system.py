@@ -109,7 +109,7 @@ class System:
         self.loadings, self.damping = loadings, damping
         self._factor = Factor(effects.pattern, self.matrix())
         self._latent = int(prior.trace())
-        self._root = np.zeros((0, 0))  # the Cholesky factor of the border's Schur complement
+        self._root: np.ndarray = np.zeros((0, 0))  # the Cholesky factor of the border's Schur complement
         self._followers = np.zeros((effects.size, 0))  # how the effects' modes move with each direction
         if directions.size:
             information, slopes = self.reduced

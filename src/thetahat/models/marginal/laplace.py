@@ -198,7 +198,7 @@ class Laplace(Integral):
         if split.penalties:
             in_sigmas = state.latent[count:] * (in_model @ split.penalised) - system.leverages(split.penalised)
             in_sigmas += adjoint[count:] * (rows.transposed(scores) @ split.penalised)
-            gradient.append(np.bincount(split.owners, in_sigmas) * np.cosh(outer[-len(split.penalties) :]))
+            gradient.append(np.cosh(outer[-len(split.penalties) :]) * np.bincount(split.owners, in_sigmas))
         return np.concatenate(gradient)
 
     # The rest.

@@ -29,6 +29,11 @@ GLIMPSE = 2048  # rows, from which the spreads' frames are taken
 COLLINEAR = 1e-12  # what is new in an effect's column, as a share of its size
 
 
+def gaussian_terms(model: RegressionModel, penalties: Sequence[Penalty]) -> list[GroupedTerm | Penalty]:
+    """Return all that has a learnt spread, in the order of a `Split`."""
+    return [*terms_of(model), *penalties]
+
+
 def is_gaussian(model: RegressionModel, params: Sequence[str]) -> bool:
     """Return whether the rows are Gaussian in the linear predictors of these parameters."""
     centre = next(iter(model.family.params))
@@ -40,7 +45,7 @@ def is_gaussian(model: RegressionModel, params: Sequence[str]) -> bool:
 def split_at(model: RegressionModel, group: int, point: Floats, penalties: Sequence[Penalty]) -> Split:
     """Return one group's coordinates about a point of the model, with each spread in the units of its information."""
     terms, rows = terms_of(model), GroupRows.of(model, group)
-    split = split_of(model, point, penalties, [each.param for each in (*terms, *penalties)])
+    split = split_of(model, point, penalties, [each.param for each in gaussian_terms(model, penalties)])
     glimpse = rows.take(np.arange(0, rows.length, 1 + rows.length // GLIMPSE))
     weights = glimpse.jets(glimpse.times(split.base), split.base).weights
     weights = abs(np.nan_to_num(weights, posinf=0, neginf=0)) * model.n[group] / glimpse.total_weight
@@ -78,7 +83,7 @@ def _frame(rows: GroupRows, term: GroupedTerm) -> Floats | None:
         return None
     if not term.is_correlated:
         return np.diag(1 / sizes)
-    triangle = np.linalg.qr(columns.T / sizes, mode="r")
+    triangle = np.asarray(np.linalg.qr(columns.T / sizes, mode="r"))
     if len(triangle) < len(sizes) or abs(triangle.diagonal()).min() < COLLINEAR:
         return None
     return np.asarray(np.linalg.inv(triangle) / sizes[:, None])
@@ -111,7 +116,7 @@ def integral_of(
         make = partial(_of_rows, split, is_exact, False)
         integral: Integral = Bucketed(model, group, split, make, _method(split, is_exact), nodes)
     else:
-        integral = _of_rows(split, is_exact, is_restricted, GroupRows.of(model, group), terms_of(model), nodes)
+        integral = _of_rows(split, is_exact, is_restricted, nodes, GroupRows.of(model, group), terms_of(model))
     if restricted_at is None or integral.is_restricted or not split.is_coefficient.any():
         return integral
     return Restricted(integral, restricted_at)
@@ -119,7 +124,7 @@ def integral_of(
 
 def works_in_blocks(model: RegressionModel, penalties: Sequence[Penalty]) -> bool:
     """Return whether the marginal likelihood can be had without all the rows in memory."""
-    params = [each.param for each in (*terms_of(model), *penalties)]
+    params = [each.param for each in gaussian_terms(model, penalties)]
     return has_level_moments(model, params) or (_has_one_factor(model) and not penalties)
 
 
@@ -130,7 +135,7 @@ def _method(split: Split, is_exact: bool) -> Method:
 
 
 def _of_rows(
-    split: Split, is_exact: bool, is_restricted: bool, rows: GroupRows, terms: list[GroupedTerm], nodes: int | None
+    split: Split, is_exact: bool, is_restricted: bool, nodes: int | None, rows: GroupRows, terms: list[GroupedTerm]
 ) -> Integral:
     if _method(split, is_exact) is Method.QUADRATURE:
         return Quadrature(rows, terms[0], split, nodes)

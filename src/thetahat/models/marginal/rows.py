@@ -213,7 +213,7 @@ def terms_of(model: RegressionModel) -> list[GroupedTerm]:
 @cache
 def hessian_places(width: int) -> Ints:
     """Return where each second derivative lies among a row's packed outputs, as (R, R)."""
-    return -information(np.arange((width + 1) * (width + 2) // 2), width).astype(np.intp)
+    return -information(np.arange((width + 1) * (width + 2) // 2, dtype=float), width).astype(np.intp)
 
 
 @cache

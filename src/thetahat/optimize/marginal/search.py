@@ -110,7 +110,7 @@ class Guide:
         if self._visited:
             near, there = min(self._visited, key=lambda visit: abs(visit[0] - outer).max())
             if abs(outer - near).max() < NEAR:
-                at = at._replace(value=there.value + (outer - near) @ (at.gradient + there.gradient) / 2)
+                at = at._replace(value=there.value + float((outer - near) @ (at.gradient + there.gradient)) / 2)
         self._visited.append((outer, at))
         return at
 
@@ -121,7 +121,7 @@ class Guide:
             at = self._in_step_with_gradients(outer, at)
         if at.hessian is not None:
             self.is_exact &= self._integral.has_exact_hessian or at.value == -np.inf
-            return packed(*at)[None]
+            return packed(at.value, at.gradient, at.hessian)[None]
         self.is_exact = False
         if abs(outer - self._fresh_at).max() > FRESH_AFTER:
             self._fresh_at, self._hessian = outer, self._integral.rough_hessian(outer, at)

@@ -73,7 +73,7 @@ def _outer_covariance(integral: Integral, information: Floats) -> Floats:
         own = np.flatnonzero(integral.split.is_coefficient)
         cov[own] = cov[:, own] = 0
         cov[np.ix_(own, own)] = np.linalg.inv(information[np.ix_(own, own)])
-    return cov
+    return np.asarray(cov)
 
 
 def _effects(objective: MarginalObjective, outer: Floats, given: Conditional) -> tuple[LevelEffects, ...]:

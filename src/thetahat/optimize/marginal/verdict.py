@@ -46,7 +46,7 @@ def find_marginal_maximum(
     their mode. `groups` are as in `verdict.find_maximum`.
     """
     groups = model.n.nonzero()[0] if groups is None else groups
-    params = [each.param for each in (*terms_of(model), *penalties)]
+    params = [each.param for each in making.gaussian_terms(model, penalties)]
     is_gaussian = making.is_gaussian(model, params)
     starts = _starts(model, groups, is_fitted=not (penalties or (is_gaussian and len(model.bases) == 1)))
     points = np.full((len(model.n), starts.shape[1]), np.nan)
@@ -178,7 +178,7 @@ def _record_limits(
     for limit, limiting in model.limits():
         params = {limiting.formula_of(name): name for name in limiting.bases}
         renamed = {name: params[model.formula_of(name)] for name in model.bases if model.formula_of(name) in params}
-        if any(each.param not in renamed for each in (*terms_of(model), *penalties)):
+        if any(each.param not in renamed for each in making.gaussian_terms(model, penalties)):
             continue
         own = [each.renamed(renamed[each.param]) for each in penalties]
         theirs = find_marginal_maximum(limiting, own, False, groups)
@@ -186,7 +186,7 @@ def _record_limits(
         to_beat[wins] = theirs.loglik[groups[wins]] + LIMIT_SLACK
         if is_restricted and wins.any():
             theirs = find_marginal_maximum(limiting, own, True, groups[wins])
-        for term in (*terms_of(model), *penalties):
+        for term in making.gaussian_terms(model, penalties):
             limit.params |= zip(term.names, term.renamed(renamed[term.param]).names, strict=True)
         reached = ReachedLimit(limit, np.zeros(len(model.n), bool), theirs)
         winners |= dict.fromkeys(groups[wins].tolist(), reached)
