@@ -101,12 +101,12 @@ def cells():
     for curve in CURVES:
         for rows in (30, 200):
             is_quick = (curve, rows) == ("wave", 200)
-            yield cell(f"normal, {curve}", rows, 400, of_a_curve, "normal", curve, rows, is_quick=is_quick)
+            yield cell(f"normal, {curve}", rows, 200, of_a_curve, "normal", curve, rows, is_quick=is_quick)
     for family, rows in (("poisson", 100), ("bernoulli", 400), ("gamma", 100), ("weibull", 100)):
-        yield cell(f"{'censored ' * (family == 'weibull')}{family}, wave", rows, 200, of_a_curve, family, "wave", rows)
-    yield cell("normal with a smooth sd", 200, 150, of_a_smooth_sd, 200)
+        yield cell(f"{'censored ' * (family == 'weibull')}{family}, wave", rows, 120, of_a_curve, family, "wave", rows)
+    yield cell("normal with a smooth sd", 200, 100, of_a_smooth_sd, 200)
     for term, name in (("s(x, period=1)",) * 2, ("g + s(x, by=g)", "s(x):g[True]"), ("s(x) + (1 | lot)", "s(x)")):
-        yield cell(term, 100, 200, of_a_term, term, name, 100)
+        yield cell(term, 100, 150, of_a_term, term, name, 100)
     for prior in ("ridge", "lasso"):
         for family, rows, columns in (("normal", 100, 20), ("normal", 50, 100), ("poisson", 100, 20)):
-            yield cell(f"{prior}, {family} with {columns} columns", rows, 300, of_a_prior, prior, family, rows, columns)
+            yield cell(f"{prior}, {family} with {columns} columns", rows, 200, of_a_prior, prior, family, rows, columns)

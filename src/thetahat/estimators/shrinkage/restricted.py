@@ -15,6 +15,7 @@ from thetahat.models.marginal.integral import Evaluation
 from thetahat.typing import Floats, Ints
 
 LEAST_VARIANCE = 1e-6  # which stands for 0, and keeps what the data says of a term readable in its covariance
+LEAST_BIAS = 0.3  # the share of the expected squared bias that is kept in any case, as for gaps in the data
 GRID = 256  # spreads, at which one term's likelihood is read
 
 
@@ -145,7 +146,7 @@ class Allowance(NamedTuple):
 
     root: Floats  # (coefficients, columns): times its transpose, it adds to the `Solution`'s covariance
     mean_variance: float  # of the term's prior, under the posterior of its spread
-    information: Floats  # the eigenvalues of what the data says of the term
+    excess: Floats  # like `root`: the part of that covariance which allows for a bias that the data shows no sign of
 
 
 def allowance(likelihood: RestrictedLikelihood, at: Solution, term: int) -> Allowance:
@@ -161,7 +162,7 @@ def allowance(likelihood: RestrictedLikelihood, at: Solution, term: int) -> Allo
     information = (1 / shrinkage - 1) / fitted
     scores = at.mode[own] @ axes / shrinkage / np.sqrt(fitted)
     if information.sum() < 1e-6:  # other terms span this one, so nothing is known of its spread
-        return Allowance(np.zeros((len(at.mode), 0)), fitted, information)
+        return Allowance(np.zeros((len(at.mode), 0)), fitted, np.zeros((len(at.mode), 0)))
 
     t = np.linspace(0, np.arcsinh(np.sqrt(fitted)) + 6, GRID + 1)
     t = (t[1:] + t[:-1]) / 2
@@ -184,4 +185,19 @@ def allowance(likelihood: RestrictedLikelihood, at: Solution, term: int) -> Allo
     growth = np.diag(np.sqrt(np.maximum(mean_variances - fitted * shrinkage, 0)))
     moves = np.linalg.qr(np.vstack([growth, (shifts * np.sqrt(weights)[:, None])[weights > 1e-9]]), mode="r")
     regression = at.cov[:, own] @ axes / shrinkage  # of all the coefficients on the term's
-    return Allowance(regression @ moves.T / np.sqrt(fitted), float((weights * scales) @ variances), information)
+    noise = 1.0 if likelihood.squares is None else (likelihood.squares - 2 * at.gain) / likelihood.df
+    excess = regression * shrinkage * np.sqrt(1 - _share_of_bias(shrinkage, (at.mode[own] @ axes) ** 2 / noise))
+    return Allowance(regression @ moves.T / np.sqrt(fitted), float((weights * scales) @ variances), excess)
+
+
+def _share_of_bias(shrinkage: Floats, squared_modes: Floats) -> float:
+    """Return the squared bias that the data shows, as a share of what the prior expects.
+
+    The posterior's variance is that of the estimate plus the squared bias of a curve that is drawn from the prior
+    (Nychka, 1988). Most real curves are smoother, and their bands would cover 98%. The directions that are about half
+    shrunk tell: each one's squared mode is expected to be `seen`·`shrinkage` from noise alone, and `seen` under the prior.
+    """
+    seen = 1 - shrinkage
+    from_noise, expected = shrinkage**2 @ seen, shrinkage @ seen**2
+    share = (shrinkage @ squared_modes - from_noise) / expected if expected > 0 else 1.0
+    return float(np.clip(share, LEAST_BIAS, 1))

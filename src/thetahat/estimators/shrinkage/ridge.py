@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 import numpy as np
 import scipy
 
@@ -132,7 +134,10 @@ class Ridge(Shrinker):
             return Uncertainty(self.covariance())
         root = np.hstack([each.root for each in self._allowances])
         variances = np.maximum([each.mean_variance for each in self._allowances], self._at.variances)
-        return Uncertainty(self._in_coordinates(self._at.cov + root @ root.T, variances))
+        cov = self._at.cov + root @ root.T
+        for each in compress(self._allowances, self._quadratic.roles.is_smooth[self._has_wiggles]):
+            cov -= each.excess @ each.excess.T
+        return Uncertainty(self._in_coordinates(cov, variances))
 
 
 def _span(curvature: Floats, size: int) -> Floats:

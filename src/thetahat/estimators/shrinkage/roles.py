@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.models.penalties import RIDGE
-from thetahat.typing import Floats, Ints
+from thetahat.models.penalties import RIDGE, SMOOTH
+from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.families.family import Family
@@ -22,6 +22,7 @@ class Roles:
 
     Attributes:
         blocks: For each strength, the span of its coordinates among `penalised`.
+        is_smooth: For each block, whether it is a smooth's.
         owners: For each shrunk term, its place among the blocks.
         penalised: Those that have a learnt prior, block by block.
         nuisance: Those of dispersions without a formula, such as log sd. Their estimates must allow for what the
@@ -33,6 +34,7 @@ class Roles:
     """
 
     blocks: list[slice]
+    is_smooth: Bools
     owners: Ints
     penalised: Ints
     nuisance: Ints
@@ -77,7 +79,8 @@ def roles_of(model: Likelihood, terms: list[ShrunkTerm]) -> Roles:
     for side, name in enumerate(modelled, 1):
         sides[offsets[name] : offsets[name] + model.bases[name].size] = side
     blocks = list(map(slice, ends[:-1], ends[1:]))
-    return Roles(blocks, owners, penalised, nuisance, flat, modelled, sides, _mixing(model.size, places))
+    is_smooth = np.array([terms[own[0]].kind == SMOOTH for own in sets])
+    return Roles(blocks, is_smooth, owners, penalised, nuisance, flat, modelled, sides, _mixing(model.size, places))
 
 
 def _is_dispersion(family: Family, name: str) -> bool:
