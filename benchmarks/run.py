@@ -13,6 +13,7 @@ import processes
 import random_effects
 import regression
 import responses
+import smooths
 import vectors
 from harness import run
 
@@ -25,6 +26,7 @@ TABLES = {
         "absolute": absolute.races,
     },
     "Random effects": {"effects": random_effects.races},
+    "Smooths, ridge and lasso": {"smooths": smooths.races},
     "Mixtures": {"clusters": clusters.races},
     "Intervals, posteriors and comparing": {
         "small": inference.small_samples,

@@ -16,7 +16,8 @@ import thetahat as th
 SMOOTHS = "y ~ s(a) + s(b) + s(c) + s(d)"
 BAM = f"""
 suppressMessages(library(mgcv)); rows <- read.csv(commandArgs(TRUE)[1])
-seconds <- replicate(4, system.time(fit <<- bam({SMOOTHS}, poisson, rows, discrete = TRUE, nthreads = 2))[3])
+timed <- function(cores) system.time(fit <<- bam({SMOOTHS}, poisson, rows, discrete = TRUE, nthreads = cores))[3]
+seconds <- sapply(c(1, 2, 1, 2), timed)
 cat(min(seconds), sum(dpois(rows$y, predict(fit, type = "response"), log = TRUE)))
 """
 

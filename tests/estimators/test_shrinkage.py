@@ -1,5 +1,9 @@
 """Smooths, ridge and lasso, against mgcv, dense algebra and the conditions that their modes must meet."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -251,3 +255,11 @@ def test_a_failure_is_named(family, formula, status, words):
 def test_what_has_no_meaning_is_refused(arguments, words):
     with pytest.raises(th.DataError, match=words):
         th.fit(curved(), **arguments)
+
+
+def test_the_command_line_takes_a_learnt_prior_by_pattern(tmp_path):
+    curved().to_csv(path := tmp_path / "rows.csv", index=False)
+    flags = ["--formula", "y ~ s(x) + z + g", "--prior", "mean:*=ridge", "--json"]
+    ran = subprocess.run([sys.executable, "-m", "thetahat", "fit", path, *flags], capture_output=True, check=True)
+    fit = th.fit(curved(), formula="y ~ s(x) + z + g", prior="ridge")
+    assert json.loads(ran.stdout)["edf"] == pytest.approx(fit.edf, abs=1e-4)

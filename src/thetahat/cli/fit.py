@@ -44,6 +44,8 @@ def _record(result: th.Fit | th.Fits, table: Callable[[], Table], job: Job) -> o
     own = {name: getattr(result, name) for name in ("status", "n", "params", "se", "loglik", "aic", "bic")}
     if result.has_squares:
         own |= {"mse": result.mse, "r2": result.r2}
+    if result.problem.shrunk_terms:
+        own["edf"] = result.edf
     if job.quantiles and np.isin(result.status, USABLE).any():
         found = {p: _quantile(table().columns, p, isinstance(result, th.Fits)) for p in job.quantiles}
         own["quantiles"] = {p: estimate for p, (estimate, _, _) in found.items()}

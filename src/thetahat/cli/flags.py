@@ -40,7 +40,8 @@ Resolution = Annotated[str | None, _flag("resolution", "STEP|COLUMN", "The step 
 Fixed = Annotated[list[str] | None, _flag("fixed", "NAME=VALUE", "Holds a parameter. May be repeated.")]
 Start = Annotated[list[str] | None, _flag("start", "NAME=VALUE", "A value to search from. May be repeated.")]
 Prior = Annotated[
-    list[str] | None, _flag("prior", "NAME=PRIOR", "Such as 'shape=lognormal(1, 0.5)'; a joint prior; or pooled.")
+    list[str] | None,
+    _flag("prior", "NAME=PRIOR", "Such as 'shape=lognormal(1, 0.5)'; a joint prior; pooled; ridge; or lasso."),
 ]
 Event = Annotated[
     str | None, _flag("event", "COLUMN", "1: observed. 0: the true value is above y. Or a test: \"state == 'F'\".")
@@ -168,7 +169,7 @@ def by_parameter(flag: str, texts: Sequence[str] | None) -> str | dict[str, str]
 
 def priors(texts: Sequence[str]) -> str | dict[str, str]:
     """A name can hold brackets, as a coefficient's does, and a prior can hold an equals sign."""
-    pairs = [re.fullmatch(r"(.+?)=\s*(flat|\w+\(.*\))\s*", text, re.DOTALL) for text in texts]
+    pairs = [re.fullmatch(r"(.+?)=\s*(flat|ridge|lasso|\w+\(.*\))\s*", text, re.DOTALL) for text in texts]
     if len(texts) == 1 and not pairs[0]:
         return texts[0].strip()
     values = {pair[1].strip(): pair[2] for pair in pairs if pair}
