@@ -25,6 +25,7 @@ FEW_COORDINATES = 30  # up to which a step of Newton's method costs little more 
 MOST_COORDINATES = 1200  # for Newton's method
 MOST_CHART_CELLS = 2**24
 QUICK_RATE = 0.15  # at which EM's steps must shrink for it to finish by itself
+MOST_SHRUNK_ROUNDS = 100  # by when shrinkage has done its work, and EM only drifts along what the rows hardly tell
 MOST_NEWTON_STEPS = 300
 LONGEST_STEP = 0.7  # on the scales of a chart
 LEAST_DAMPING = 1e-5
@@ -117,13 +118,14 @@ def coinciding(run: Runs) -> Bools:
 def converge(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
     """Climb from a lone run, which must honour the model, until it is within `tolerance` of a maximum."""
     coordinates = model.free_parameters(run.size)
-    has_newton = model.structure.is_maximum_likelihood and is_affordable(model, run.size, MOST_COORDINATES)
+    is_maximum = model.structure.is_maximum_likelihood
+    has_newton = is_maximum and is_affordable(model, run.size, MOST_COORDINATES)
     if has_newton and coordinates <= FEW_COORDINATES:
         return _by_newton(source, model, run, tolerance)
 
     last_change, reach = np.inf, np.full(1, 4.0)
     is_slow, patience = False, _leaps_before_newton(source, run, coordinates)
-    for number in range(MOST_ROUNDS):
+    for number in range(MOST_ROUNDS if is_maximum else MOST_SHRUNK_ROUNDS):
         sums, new = leap(source, model, run, reach) if is_slow else em_step(source, model, run)
         if not new.is_alive[0]:
             return Peak(run, sums, is_alive=False)
@@ -133,9 +135,9 @@ def converge(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
         if change > QUICK_RATE * last_change:
             if has_newton and number >= patience:
                 return _by_newton(source, model, new, tolerance)
-            is_slow = model.structure.is_maximum_likelihood
+            is_slow = is_maximum
         run, last_change = new, change
-    return Peak(run, sums, is_settled=False)
+    return Peak(run, sums, is_settled=not is_maximum)
 
 
 def _leaps_before_newton(source: Source, run: Runs, coordinates: int) -> float:

@@ -63,7 +63,7 @@ def _orders(model: Model, run: Runs, rng: np.random.Generator) -> list[list[int]
 
 
 def _shrunk(group: Group, model: Model, size: int) -> Peak | None:
-    """Return EM's fixed point under shrinkage, from the full or the diagonal maximum, as BIC prefers."""
+    """Return where EM ends under shrinkage, from the full or the diagonal maximum, as BIC prefers."""
     scored = []
     for structure in (Diagonal(), FULL):
         simpler = replace(model, structure=structure)

@@ -39,7 +39,7 @@ class JointErrors:
         self._solution, known = solution, solution.peak.information
         self._atlas = known[0] if known else Atlas.at(solution.model, solution.peak.run)
         found = known[1] if known else derivatives(solution.source, self._atlas)
-        self._cov = _inverse(found.complete - found.missing)
+        self._cov = _inverse(found.complete - found.missing, solution.model.structure.is_maximum_likelihood)
 
     def _jacobian(self, slot: Slot) -> tuple[Ints, Floats]:
         """Return the coordinates that touch a parameter, and how each moves its entries in the frame."""
@@ -72,14 +72,20 @@ class JointErrors:
         return np.vstack([jacobian.T @ half[places] for places, jacobian in jacobians])
 
 
-def _inverse(information: Floats) -> Floats:
-    """Return the inverse of a positive definite matrix, or NaN if it is not one."""
+def _inverse(information: Floats, is_maximum: bool) -> Floats:
+    """Return the inverse of the information. At a maximum it is NaN unless that is positive definite.
+
+    A shrunk estimate is no maximum, so a flat direction may curve either way there, and only the size counts.
+    """
     if not len(information):
         return information
     scale = abs(information.diagonal()) ** -0.5
     root, failure = scipy.linalg.lapack.dpotrf(information * scale * scale[:, None], lower=True)
-    if failure:
+    if failure and (is_maximum or not np.isfinite(information * scale).all()):
         return np.full(information.shape, np.nan)
+    if failure:
+        curvatures, axes = np.linalg.eigh(information * scale * scale[:, None])
+        return (axes / abs(curvatures)) @ axes.T * scale * scale[:, None]
     lower, _ = scipy.linalg.lapack.dpotri(root, lower=True)
     return (lower + np.tril(lower, -1).T) * scale * scale[:, None]
 

@@ -102,7 +102,7 @@ def _solve(group: Group, spec: Specification, slots: list[Slot], names: Sequence
         limits.insert(0, too_many(len(components), peak.run.size))
     solution.status = Status.BOUNDARY if limits else Status.CONVERGED
     if not limits and not model.structure.is_maximum_likelihood:
-        limits.append("The covariances are shrunk, and the estimates have settled.")
+        limits.append("The covariances are shrunk, by EM from a maximum of the likelihood.")
     if not has_joint_errors(model, peak.run.size):
         limits = [*(limits or ["The estimates have settled."]), KNOWN_MEMBERS]
     solution.message = " ".join(limits)
