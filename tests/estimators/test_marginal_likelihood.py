@@ -219,6 +219,14 @@ def test_a_vast_spread_does_not_hide_a_small_one(terms):
     np.testing.assert_allclose(numbers(vast.se)[-2:], numbers(large.se)[-2:], 1e-2)
 
 
+@pytest.mark.parametrize("size", [1e2, 1e3])
+def test_large_effects_may_be_perfectly_correlated(size):
+    fit = th.fit(DATA.assign(y=DATA["noise"] + size * DATA["g"] * (2 + DATA["x"])), formula="y ~ x + (x | g)")
+    assert fit.status in ("converged", "boundary")
+    assert fit.params["mean:cor(Intercept,x|g)"] == pytest.approx(1, abs=1e-5)
+    assert fit.params["mean:sd(x|g)"] == pytest.approx(size * np.arange(16).std(), 1e-3)
+
+
 @pytest.mark.parametrize("debias", [False, True])
 def test_a_limit_keeps_the_random_effects(debias):
     data = DATA.assign(y=DATA["g"] / 8 + 3 * DATA["z"])
@@ -249,7 +257,7 @@ def test_failures_are_named(family, formula, status, debias):
     [
         ("normal", {"cluster": "h"}, "cluster"),
         ("normal", {"weights": "w", "weighting": "sampling"}, "sampling"),
-        ("laplace", {}, "corner"),
+        ("laplace", {}, "regular"),
         ("mixture(normal, 2)", {}, "mixture"),
     ],
 )

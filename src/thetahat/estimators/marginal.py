@@ -43,8 +43,6 @@ def _model_of(problem: Problem) -> RegressionModel:
 
 def _check(spec: Specification) -> None:
     """Refuse the arguments that do not go with random effects."""
-    if spec.has_absolute_errors:
-        raise DataError(f"Random effects need a smooth likelihood, and that of {spec.family.name} has a corner.")
     if spec.family.components is not None:
         raise DataError("Random effects need a regular likelihood, and that of a mixture is unbounded.")
     if spec.selection.weighting == "sampling":

@@ -38,7 +38,9 @@ class MarginalObjective(Objective):
         self.model_places = np.array([places[name] for name in model.names], int)
         self.spread_places = [np.array([places[name] for name in spread.names]) for spread in split.spreads]
 
-        self.reach = np.full(self.size, SPREAD_REACH)
+        self.reach = np.full(self.size, LINEAR_REACH)
+        for spread, span in zip(split.spreads, split.spans, strict=True):
+            self.reach[span][: spread.width] = SPREAD_REACH
         self.reach[: split.free.shape[1]] = np.where(split.free != 0, model.reach[:, None], LINEAR_REACH).min(axis=0)
 
     def sums(self, points: Floats, groups: Ints) -> Packed:

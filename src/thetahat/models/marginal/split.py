@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,14 +65,16 @@ class Split:
             diagonal[diagonal == 0] = INSIDE
         return moved
 
-    def carried_over(self, other: Split, outer: Floats) -> Floats:
-        """Return the outer point at this split's base whose spreads are about those of another split's point."""
-        coordinates = [np.zeros(self.free.shape[1])]
+    def following(self, other: Split, outer: Floats) -> tuple[Split, Floats]:
+        """Return this split with its frames turned to the principal axes of another's point, and about that point."""
+        spreads, coordinates = [], [np.zeros(self.free.shape[1])]
         for own, theirs, span in zip(self.spreads, other.spreads, self.spans, strict=True):
             root = np.linalg.solve(own.frame, theirs.frame @ theirs.root(outer[span]).value)
-            covariance = root @ root.T
-            coordinates.append(own.coordinates(covariance + np.diag(INSIDE**2 + 1e-9 * covariance.diagonal())))
-        return np.concatenate(coordinates)
+            axes = np.linalg.svd(root).U if own.size > own.width else np.eye(own.width)
+            spreads.append(replace(own, frame=own.frame @ axes))
+            coordinates.append(own.coordinates(np.diag(INSIDE**2 + ((axes.T @ root) ** 2).sum(axis=1))))
+        grouped, penalties = tuple(spreads[: len(self.grouped)]), tuple(spreads[len(self.grouped) :])
+        return replace(self, grouped=grouped, penalties=penalties), np.concatenate(coordinates)
 
     def point(self, outer: Floats, v: Floats | None = None) -> Floats:
         """Return the model's point, as (columns,). Without `v`, the penalised directions are at 0."""

@@ -33,6 +33,7 @@ ALL_OR_NONE = (
     "grows. Fit one row for each level, without the random effect."
 )
 NOT_RESTRICTED = "REML has no maximum with so few rows, so these are the maximum-likelihood estimates."
+MOST_REFRAMINGS = 3
 REFRAMED_AFTER = 3.0  # a fall in the logarithm of a Gaussian's sd
 LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
 
@@ -103,12 +104,25 @@ def _climbed(
         unrestricted = climb(model, group, making.integral_of(model, group, split))
         return found if unrestricted.is_peak else unrestricted
 
-    # The spreads' frames come from the sd at the start. If that was far too large, they cannot resolve a small spread.
-    if is_gaussian and found.outer[: split.free.shape[1]][~split.is_coefficient].min(initial=0) < -REFRAMED_AFTER:
-        nearer = making.split_at(model, group, split.point(found.outer), penalties)
-        start = nearer.carried_over(split, found.outer)
-        return climb(model, group, making.integral_of(model, group, nearer, start if is_restricted else None), start)
+    for _ in range(MOST_REFRAMINGS if is_gaussian else 0):
+        if not _needs_new_frames(found):
+            break
+        split = found.objective.integral.split
+        nearer, start = making.split_at(model, group, split.point(found.outer), penalties).following(split, found.outer)
+        found = climb(model, group, making.integral_of(model, group, nearer, start if is_restricted else None), start)
     return found
+
+
+def _needs_new_frames(found: Maximum) -> bool:
+    """Return whether a Gaussian's effects proved so large beside its sd that the spreads' frames may have misled.
+
+    They come from the sd at the start, and cannot resolve a spread far below that. And effects that are large and
+    perfectly correlated lie in a narrow, bent valley, unless an axis of the frame follows them.
+    """
+    split = found.objective.integral.split
+    has_sd_fallen = found.outer[: split.free.shape[1]][~split.is_coefficient].min(initial=0) < -REFRAMED_AFTER
+    has_correlations = any(spread.size > spread.width for spread in split.grouped)
+    return bool(has_sd_fallen or (has_correlations and not found.is_peak and not found.run.is_infeasible[0]))
 
 
 def _why_no_maximum(model: RegressionModel, group: int, integral: Integral) -> str:
