@@ -12,6 +12,7 @@ from scipy import special, stats
 import thetahat as th
 from thetahat.api import mixture_trials
 from thetahat.cli import main
+from thetahat.estimators.bayes import ensemble
 from thetahat.inference import component_tests
 
 NORMALS = th.mixture("normal", 2)
@@ -36,6 +37,17 @@ def test_an_overlapping_posterior_is_that_of_ordered_draws_from_the_prior(count)
     assert posterior.log_evidence == pytest.approx(evidence, abs=0.03)
     draws = posterior.draws(500, seed=0)
     assert np.all(draws["mean_1"] <= draws["mean_2"])
+
+
+def test_the_ensemble_reaches_its_target_from_a_wrong_start():
+    def log_density(points):  # a banana, whose first coordinate is standard normal
+        return -(points[:, 0] ** 2) / 2 - (points[:, 1] - points[:, 0] ** 2) ** 2 / 2
+
+    start = ensemble.Start(np.random.default_rng(0).normal(3, 0.1, (ensemble.WALKERS, 2)), 1.0)
+    points, _, fault = ensemble.sample(log_density, start, seed=0)
+    assert not fault
+    assert stats.kstest(points[:, 0], "norm").statistic < 0.04
+    assert stats.kstest(points[:, 1] - points[:, 0] ** 2, "norm").statistic < 0.04
 
 
 def test_the_evidence_of_components_that_are_fitted_in_another_form():
@@ -91,6 +103,7 @@ def test_compare_chooses_the_number_of_components_by_bic():
 
 def test_the_default_comparison_tries_mixtures_only_where_one_family_fits_badly(monkeypatch):
     monkeypatch.setattr(mixture_trials, "MOST_COMPONENTS", 2)
+    monkeypatch.setattr(mixture_trials, "_components_for", lambda _: ("normal",))
     comparison = th.compare(X)
     assert comparison.ranking[0] == "mixture(normal, 2)" and mixture_trials.TRIED in comparison.notes
     monkeypatch.setattr(mixture_trials, "_components_for", None)  # which a trial would call

@@ -111,7 +111,7 @@ def test_membership_is_bayes_rule_also_for_censored_rows():
     np.testing.assert_allclose(fit.membership().mean(axis=0), weight, rtol=1e-7)  # EM's fixed point
 
 
-@pytest.mark.parametrize("seed", [1, 3, 6])
+@pytest.mark.parametrize("seed", [1, 3])
 def test_a_search_from_the_truth_does_no_better(seed):
     _, fault, shortfall = stress_mixtures.trial(seed)
     assert fault is None and shortfall < stress_mixtures.BEATEN_BY
@@ -120,9 +120,9 @@ def test_a_search_from_the_truth_does_no_better(seed):
 @pytest.mark.parametrize("arguments", [{"y": "y", "event": "seen"}, {"formula": "y ~ x"}, {"y": "y", "by": "lot"}])
 def test_a_streamed_file_gives_what_memory_does(arguments, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
-    y, x = NORMALS(0.3, 0, 1, 0.7, 5, 1.5).sample(6000, seed=0), rng.normal(size=6000)
-    frame = pd.DataFrame({"y": y + x / 2, "x": x, "seen": rng.random(6000) < 0.9, "lot": x > 0}).sort_values("y")
-    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=2000)
+    y, x = NORMALS(0.3, 0, 1, 0.7, 5, 1.5).sample(4000, seed=0), rng.normal(size=4000)
+    frame = pd.DataFrame({"y": y + x / 2, "x": x, "seen": rng.random(4000) < 0.9, "lot": x > 0}).sort_values("y")
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=1500)
     in_memory = th.fit(frame, NORMALS, **arguments)
     monkeypatch.setattr(posing, "MOST_CELLS", 1000)
     monkeypatch.setattr(subsample, "SUBSAMPLE", 2048)

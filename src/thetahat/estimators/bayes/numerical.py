@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.data.progress import tracked
-from thetahat.estimators.bayes import far_tails, importance, mixture_draws, nuts
+from thetahat.estimators.bayes import ensemble, far_tails, importance, mixture_draws, nuts
 from thetahat.estimators.bayes.importance import Weighted
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
@@ -53,6 +53,7 @@ class _NutsStart(NamedTuple):
     posterior: GroupPosterior
     point: Floats  # whole, with its constants
     cov: Floats
+    walkers: ensemble.Start | None = None  # for a mixture, which the ensemble sampler takes in the place of NUTS
 
 
 class _Chain(NamedTuple):
@@ -104,7 +105,7 @@ def weighted_draws(
         for start in left_for_nuts:
             found.faults[start.posterior.group] = _unverified(target, UNSAMPLED)
     if any(not found.faults[start.posterior.group] for start in left_for_nuts):
-        methods.append("NUTS")
+        methods.append("NUTS" if model.mixture is None else ensemble.METHOD)
     found.method = ", ".join(methods)
     return found
 
@@ -136,7 +137,9 @@ def _sample_by_importance(
         start = modes.centres[:1]
         if drawn.ess and posterior.log_density(start)[0] == -np.inf:  # a bound of the prior excludes the mode
             start = drawn.points[[drawn.weights.argmax()]]
-        return _NutsStart(posterior, posterior.whole(start)[0], modes.covs[0])
+        is_mixture = posterior.target.mixture is not None
+        walkers = ensemble.start_from(drawn, start[0], modes.covs[0], seed) if is_mixture else None
+        return _NutsStart(posterior, posterior.whole(start)[0], modes.covs[0], walkers)
 
     _record(found, posterior, drawn)
     are_moments_in_doubt = np.isnan(found.sds[posterior.group]).any()
@@ -179,13 +182,16 @@ def _from_subsample(posterior: GroupPosterior, modes: Modes, seed: int) -> Weigh
 def _sample_by_nuts(found: WeightedDraws, starts: list[_NutsStart], seed: int) -> None:
     """Record each group's draws or its fault. After several failures in a row, the other groups are not tried."""
     failures_in_a_row = 0
-    for posterior, point, cov in tracked(starts, len(starts), "Sampling groups by NUTS"):
+    for posterior, point, cov, walkers in tracked(starts, len(starts), "Sampling groups by NUTS"):
         target, group = posterior.target, posterior.group
         if failures_in_a_row >= MOST_IN_VAIN:
             fault = f"{UNSAMPLED}, and NUTS was given up after failing in {failures_in_a_row} other groups"
             found.faults[group] = _unverified(target, fault)
             continue
-        points, ess, fault = nuts.sample(target, point, cov, group, seed)
+        if walkers is None:
+            points, ess, fault = nuts.sample(target, point, cov, group, seed)
+        else:
+            points, ess, fault = ensemble.sample(posterior.log_density, walkers, seed)
         if fault:
             failures_in_a_row += 1
             found.faults[group] = _unverified(target, fault)
