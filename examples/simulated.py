@@ -12,6 +12,8 @@ FLOW = th.gev(shape=0.1, loc=300, scale=80)
 LIFE = th.weibull(shape=3.5, scale=1000)
 LOSS = th.lognormal(meanlog=7.5, sdlog=1.2)
 CLAIM_RATE = {"young": 0.5, "middle": 0.2, "old": 0.3}
+POWER = 1.4  # of the Tweedie distribution of a policy's cost
+DISTRICT_RISK = th.lognormal(meanlog=0, sdlog=0.3).sample(300, seed=11)
 DEMAND = th.gamma(shape=2, scale=1.5)  # of the products' mean daily sales
 SENSORS = ["heat", "pressure", "vibration"]
 JUNE = th.multivariate_normal([60, 5, 1], [[4, 0.48, 0.1], [0.48, 0.09, 0.01], [0.1, 0.01, 0.01]])
@@ -47,6 +49,24 @@ def policies():
 
 def renewals():
     return pd.DataFrame({"age": [*CLAIM_RATE], "years": 1})
+
+
+def premium(table):
+    """The true mean cost of a year's cover."""
+    return 1000 * table.age.map(CLAIM_RATE) * DISTRICT_RISK[table.district]
+
+
+def costs():
+    """Each policy's total of claims, which is mostly 0."""
+    rng = np.random.default_rng(12)
+    table = pd.DataFrame({"age": rng.choice([*CLAIM_RATE], 60_000), "district": rng.integers(0, 300, 60_000)})
+    years = rng.uniform(0.2, 3, 60_000).round(2)
+    cost = th.tweedie(premium(table) * years, 170 * years ** (1 - POWER), POWER).sample(seed=rng)
+    return table.assign(years=years, cost=cost.round(2))
+
+
+def quotes():
+    return pd.DataFrame({"age": [*CLAIM_RATE], "district": [7, 7, 120], "years": 1})
 
 
 def demand():
@@ -99,7 +119,7 @@ def doses():
 
 
 def write(folder):
-    for table in (floods, units, claims, policies, renewals, sales, june, today, assay, doses):
+    for table in (floods, units, claims, policies, renewals, costs, quotes, sales, june, today, assay, doses):
         table().to_csv(Path(folder, f"{table.__name__}.csv"), index=False)
     return folder
 

@@ -9,11 +9,12 @@ UNIVARIATE = [name for name in catalog.NAMES if catalog.named(name).response == 
 WITH_SHARE = ["zero_adjusted(gamma)", "zero_adjusted(negative_binomial)"]  # which the harness takes too
 TRIALS = 12
 
-# The practical ranges of real-valued shapes, which their domain does not tell.
+# The practical ranges of shapes, which their domain does not tell.
 WIDE = {
     ("gev", "shape"): (-0.9, 1.5),
     ("generalized_pareto", "shape"): (-0.9, 2),
     ("skew_normal", "shape"): (-20, 20),
+    ("tweedie", "power"): (1.1, 1.98),
     ("pearson3", "skew"): (-1.9, 1.9),
     ("log_pearson3", "skew"): (-1.9, 1.9),
 }
@@ -35,8 +36,10 @@ def anywhere(name, rng):
     for param, domain in family.params.items():
         if domain.link == "identity":
             values[param] = rng.uniform(*WIDE.get((name, param), (-3, 3)))
+        elif (name, param) in WIDE:
+            values[param] = rng.uniform(*WIDE[name, param])
         elif domain.link == "logit":
-            values[param] = domain.range.low + 1 / (1 + np.exp(rng.uniform(-4, 4)))
+            values[param] = 1 / (1 + np.exp(rng.uniform(-4, 4)))
         else:
             is_spread = param in ("sdlog", "scale") and domain.role == "shape"
             values[param] = np.exp(rng.uniform(*np.log((0.02, 3) if is_spread else (0.3, 50))))

@@ -114,6 +114,15 @@ def test_insurance(run, monkeypatch):
     assert table(predicted)["mean"].to_numpy() == pytest.approx(job.expected)
 
 
+def test_pure_premium(run, monkeypatch):
+    monkeypatch.setattr(jit, "backend", "auto")  # as users have it
+    job, (_, predicted) = run("pure_premium.py")
+    assert abs(job.fit.params["power"] - job.simulated.POWER) < 3 * job.fit.se["power"]
+    # From glum 3.4, for cost/years with the years as weights, at the fitted power.
+    assert job.premium == pytest.approx([468.0083, 186.4888, 356.3684], rel=1e-6)
+    assert table(predicted)["mean"].to_numpy() == pytest.approx(job.premium)
+
+
 def test_stock(run):
     job, _ = run("stock.py")
     prior, groups = job.demand.priors["mean"].params, job.sales.groupby("sku").units

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import thetahat as th
-from examples import UNIVARIATE, known, typical
+from examples import UNIVARIATE, WITH_SHARE, known, typical
 
 NOMINAL = 0.05
 USABLE = ("converged", "boundary")
@@ -34,7 +34,7 @@ class Cell:
 
 def truths():
     """Yield a member of each family of one number, and its fewest rows: ten, or thirty for three parameters."""
-    for name in UNIVARIATE:
+    for name in UNIVARIATE + WITH_SHARE:
         truth = typical(name)
         yield truth, 10 if len(truth.params) < 3 else 30
 

@@ -42,6 +42,26 @@ def of_family(truth, rows, is_censored, rng, repeats):
     return misses
 
 
+def of_cured(rows, rng, repeats):
+    truth = th.cured("weibull")(2, 1, 0.4)
+    lives, stops = truth.sample(rows * repeats, rng), rng.uniform(0.5, 4, rows * repeats)
+    fits = th.fit(np.minimum(lives, stops), truth.family, event=lives <= stops, by=np.repeat(np.arange(repeats), rows))
+    misses = {name: missed(fits.interval(name), value, fits.status) for name, value in truth.params.items()}
+    return misses | {"sf(1)": missed(fits.interval(lambda d: d.sf(1)), truth.sf(1), fits.status)}
+
+
+def of_amounts(name, rows, rng, repeats):
+    x = np.tile(covariates("skewed", rows)[0]["x"], repeats)
+    mean = np.exp(SLOPE * x)
+    truth = th.tweedie(mean, 2, 1.5) if name == "tweedie" else th.zero_adjusted("gamma")(2, mean / 2, 0.4)
+    table = {"x": x, "y": truth.sample(seed=rng), "sample": np.repeat(np.arange(repeats), rows)}
+    fits, last = th.fit(table, name, formula="y ~ x", by="sample"), [*truth.params][-1]
+    return {
+        "slope": missed(fits.interval("mean:x"), SLOPE, fits.status),
+        last: missed(fits.interval(last), truth.params[last], fits.status),
+    }
+
+
 def vector_truth(family):
     values = {
         DomainKind.VECTOR: [1.0, -2.0, 0.5],
@@ -128,7 +148,7 @@ def after_ranking(truth, families, p, rows, rng):
 def cells():
     for truth, fewest in truths():
         family = truth.family
-        is_cheap = family.single_peak and not family.irregular
+        is_cheap = family.single_peak and not family.irregular and len(family.params) < 3
         is_bootstrapped = any(domain.corner for domain in family.params.values())
         sizes = {10: 3000, 100: 2000, 1000: 1000} if is_cheap else {fewest: 500, 100: 400, 1000: 300}
         for rows, repeats in ({fewest: 400} if is_bootstrapped else sizes).items():
@@ -137,6 +157,10 @@ def cells():
         if is_cheap and not (truth.discrete or family.support.circular):
             simulate = partial(of_family, truth, 20, True)
             yield Cell("Intervals, censored", family.name, 20, 2000, simulate, is_quick=family.name == "weibull")
+    for rows in (40, 200):
+        yield Cell("Intervals, censored", "cured(weibull)", rows, 500, partial(of_cured, rows))
+    for name in ("tweedie", "zero_adjusted(gamma)"):
+        yield Cell("Intervals, regressions", f"{name}, with exact zeros", 60, 500, partial(of_amounts, name, 60))
     for family in map(catalog.named, catalog.NAMES):
         for rows in (10 * len(family.params), 100) if family.response != "number" and family is not th.ordinal else ():
             simulate, repeats = partial(of_vectors, vector_truth(family), family, rows), 100

@@ -22,7 +22,8 @@ def limited_mean(distribution: Distribution, limit: Floats) -> Floats:
         return _for_each_limit(distribution, limit, np.minimum)
     start = np.minimum(limit, distribution.inverse_cdf(np.array(0.5)))
     below = _area(distribution, start, np.array(-np.inf), is_upper=False)
-    return start + _area(distribution, start, limit, is_upper=True) - below
+    above = _area(distribution, start, limit, is_upper=True)
+    return np.where(start == np.inf, np.inf, start + above - below)  # the median is infinite if most never fail
 
 
 def tail_mean(distribution: Distribution, p: Floats) -> Floats:

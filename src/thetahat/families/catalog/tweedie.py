@@ -66,6 +66,7 @@ tweedie = Family(
     compound.log_density,
     tails=compound.log_tails,
     start=start,
+    single_peak=True,  # restarts would find chance peaks near a power of 1, where the density is a comb
     limits=[Limit(_gamma_by_dispersion, mean="mean", dispersion="dispersion", power=2)],
     mean=lambda mean, dispersion, power: mean,
     variance=lambda mean, dispersion, power: dispersion * mean**power,
