@@ -119,7 +119,7 @@ def cells():
                 KIND, subject, 8, 300, of_spreads_and_effects, family, spread, is_discrete=spread < 0.5
             )  # near 0
         yield cell("Nested fits", f"a {name}'s treatment", 8, 600, of_tested_treatment, family)
-        yield cell("Nested fits", f"a {name}'s spread", 30, 600, of_tested_spread, family, is_discrete=True)
+        yield cell("Nested fits", f"a {name}'s spread", 30, 600, of_tested_spread, family)
     yield cell(KIND, "normal in 4 groups", 4, 1000, of_treatment, "normal", 4, 0.5, False)
     yield cell(KIND, "bernoulli in 30 groups", 30, 600, of_treatment, "bernoulli", 30, 1.0, False)
     yield cell(KIND, "a new lot", 8, 1000, of_a_new_lots_quantile, 0.5)

@@ -5,8 +5,10 @@ import pickle
 import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
+from typer.testing import CliRunner
 
 import thetahat as th
+from thetahat.cli.commands import app
 
 LOTS, SIZE = 8, 6
 FORMULA = "y ~ treated + (1 | lot)"
@@ -109,9 +111,16 @@ def test_a_spread_of_zero_is_a_usable_boundary():
     assert fit.likelihood_ratio(plain).pvalue == 1
 
 
-def test_the_test_of_a_spread_halves_the_chi_squared_tail(counts):
-    test = counts.likelihood_ratio(th.fit(trial(), "poisson", formula="count ~ treated"))
-    assert test.pvalue == pytest.approx(stats.chi2(1).sf(test.statistic) / 2)
+def test_a_spread_is_tested_by_half_the_tail_of_the_restricted_statistic():
+    table = trial(0.5)
+    rows = table["y"].reshape(LOTS, SIZE)
+    ratio, between, within = stats.f_oneway(*rows).statistic, LOTS - 1, LOTS * (SIZE - 1)
+    statistic = (between + within) * np.log((between * ratio + within) / (between + within)) - between * np.log(ratio)
+    test = th.fit(table, formula="y ~ (1 | lot)").likelihood_ratio(th.fit(table, formula="y ~ 1"))
+    assert test.pvalue == pytest.approx(stats.chi2(1).sf(statistic) / 2, rel=1e-3)
+
+
+def test_fits_with_other_random_effects_are_not_nested(counts):
     with pytest.raises(th.DataError, match="not nested"):
         counts.likelihood_ratio(th.fit(trial(), "poisson", formula="count ~ treated + x + I(x**2)"))
 
@@ -304,3 +313,11 @@ def test_groups_are_pooled_where_the_family_is_at_a_limit():
     student, normal = (th.fit(values, family, by=lot, prior="pooled").params for family in ("student_t", "normal"))
     assert student["df"].min() > 1e4
     assert student["loc"] == pytest.approx(normal["mean"], abs=0.03)
+
+
+def test_the_command_line_scores_known_new_and_blank_levels(counts, tmp_path):
+    counts.save(tmp_path / "fit.json")
+    (tmp_path / "new.csv").write_text("treated,lot\n0,2\n0,99\n0,\n")
+    result = CliRunner().invoke(app, ["predict", str(tmp_path / "fit.json"), str(tmp_path / "new.csv")])
+    means = [float(line.rpartition(",")[2]) for line in result.stdout.splitlines()[1:4]]
+    assert means == pytest.approx(counts.predict({"treated": [0, 0, 0], "lot": [2, 99, 99]}).mean())

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from thetahat.models.problem import Problem
 
 TIED = 1e-7  # a smaller statistic is 0
+SMALLEST_ROOT = 0.01  # of a restricted statistic that is not 0
 MOST_CELLS = 2**24  # of the larger's design, up to which the tested contrasts are found
 
 
@@ -29,20 +30,20 @@ def require_nested_effects(smaller: Problem, larger: Problem) -> int:
     """Return how many more standard deviations the larger has, or refuse fits whose random effects are not nested."""
     if smaller.spec.has_penalties or larger.spec.has_penalties:
         raise DataError("A likelihood-ratio test does not hold for smooths or learnt penalties. Compare their AIC.")
-    inner, outer = _spreads(smaller), _spreads(larger)
+    inner, outer = _spreads(smaller).keys(), _spreads(larger).keys()
     if not inner <= outer:
         raise DataError("The fits are not nested: the larger one lacks some of the smaller's random effects.")
     return sum(len(effects) == 1 for *_, effects in outer - inner)
 
 
-def _spreads(problem: Problem) -> set[tuple[str, frozenset[str], frozenset[str]]]:
-    """Return each standard deviation and correlation, in a form that does not depend on how it was written."""
-    found = set()
+def _spreads(problem: Problem) -> dict[tuple[str, frozenset[str], frozenset[str]], str]:
+    """Return the name of each standard deviation and correlation, by a key that ignores how it was written."""
+    found = {}
     for term in problem.covariates.grouped if problem.covariates else ():
         param = "" if term.param == problem.spec.family.main else term.param
         pairs = combinations(term.effects, 2) if term.is_correlated else ()
-        for effects in (*((effect,) for effect in term.effects), *pairs):
-            found.add((param, frozenset(term.factor.split(":")), frozenset(effects)))
+        for effects, name in zip((*((effect,) for effect in term.effects), *pairs), term.names, strict=True):
+            found[param, frozenset(term.factor.split(":")), frozenset(effects)] = name
     return found
 
 
@@ -50,10 +51,14 @@ def pvalues(small: Nested, large: Nested, w: Floats, df: Ints, where: Nesting) -
     """Return the p-value of each tested group's statistic `w`.
 
     Each standard deviation that is 0 in the smaller model is estimated there in half of all samples, which gives a
-    binomial mixture of χ² laws (Self and Liang, 1987; Stram and Lee, 1994). A test of coefficients alone is turned
-    into an F test, with Satterthwaite's degrees of freedom.
+    binomial mixture of χ² laws (Self and Liang, 1987; Stram and Lee, 1994). A test of one random effect uses the
+    restricted likelihood. One of coefficients alone is turned into an F test, with Satterthwaite's degrees of freedom.
     """
     on_boundary = require_nested_effects(small.problem, large.problem) + (where is Nesting.ON_BOUNDARY)
+    if on_boundary == 1:
+        w = np.array(
+            [_restricted(small.problem, large, *each) for each in zip(large.groups.tolist(), w, df, strict=True)]
+        )
     at_zero = np.arange(on_boundary + 1)[:, None]
     tails = np.where(df > at_zero, scipy.special.chdtrc(np.maximum(df - at_zero, 1), w), 0 * w)
     found = np.where(w < TIED, 1.0, (scipy.special.comb(on_boundary, at_zero) * tails).sum(axis=0) / 2**on_boundary)
@@ -61,6 +66,26 @@ def pvalues(small: Nested, large: Nested, w: Floats, df: Ints, where: Nesting) -
         for at in np.flatnonzero(w >= TIED).tolist():
             found[at] = _of_coefficients(small.problem, large, int(large.groups[at]), w[at], df[at]) or found[at]
     return found
+
+
+def _restricted(smaller: Problem, large: Nested, group: int, w: float, df: int) -> float:
+    """Return the statistic by REML if the fits differ in just one effect of one factor, and otherwise `w`.
+
+    Maximum likelihood puts a spread too low, so with few levels its test would reject far too seldom.
+    """
+    inner, outer = _spreads(smaller), _spreads(large.problem)
+    added = sorted(outer.keys() - inner.keys(), key=lambda key: len(key[2]))  # a standard deviation comes first
+    if np.isnan(w) or len(added) != df or not added:
+        return w
+    param, factor, effect = added[0]
+    if not all(key[:2] == (param, factor) and effect <= key[2] for key in added):
+        return w
+    assert isinstance(large.intervals, MarginalIntervals)
+    uncertainty, name = large.intervals.uncertainty(group), outer[added[0]]
+    if not uncertainty.needs_refits or name not in uncertainty.own.names:
+        return w
+    root = uncertainty.profile.root_at_zero(name)
+    return max(w, root**2) if SMALLEST_ROOT < root < np.inf else w
 
 
 def _of_coefficients(smaller: Problem, large: Nested, group: int, w: float, df: int) -> float | None:

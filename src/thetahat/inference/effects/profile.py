@@ -66,6 +66,11 @@ class Profile:
             self._ends[key] = (most if z > 0 else least) if np.isinf(position) else scale.value(position)
         return self._ends[key]
 
+    def root_at_zero(self, name: str) -> float:
+        """Return the root of twice the likelihood's fall as a standard deviation goes to 0, or less if that is vast."""
+        walk = _Walk(self, scale_of(self.objective, name, 0, np.inf), -1, self.objective.integral)
+        return walk.pulled(self.start, 0, STIFFER_AT_END * STIFFNESS / WIDEST_UNIT**2).root
+
 
 @dataclass(eq=False)
 class _Walk:
@@ -77,10 +82,12 @@ class _Walk:
     integral: Integral  # which may be refined on the way
     guide: Guide = field(init=False)
 
+    def __post_init__(self) -> None:
+        self.guide = Guide(self.integral)
+
     def end(self) -> float:
         """Return the end's position: infinite if the likelihood does not fall so far in the range, or else NaN."""
         profile, scale, side, wanted = self.profile, self.scale, np.sign(self.z), abs(self.z)
-        self.guide = Guide(self.integral)
         origin, _ = scale.at(profile.outer)
         _, gradient = scale.at(profile.start)
         unit = min(np.sqrt(gradient @ profile.cov @ gradient), WIDEST_UNIT if scale.is_unitless else np.inf)
@@ -95,7 +102,7 @@ class _Walk:
             distance = min(distance, room)
             stiffness = STIFFNESS / unit**2 * (STIFFER_AT_END if distance == room else 1)
             target = origin + side * distance
-            rest = self._pulled(start, target, stiffness)
+            rest = self.pulled(start, target, stiffness)
             if rest.root < wanted and distance == room:
                 return side * np.inf
             stretch = side * (target - rest.position)
@@ -115,7 +122,7 @@ class _Walk:
             distance = proposal if inside < proposal < furthest else min((inside + outside) / 2, furthest)
         return np.nan
 
-    def _pulled(self, start: Floats, target: float, stiffness: float) -> _Rest:
+    def pulled(self, start: Floats, target: float, stiffness: float) -> _Rest:
         """Return the maximum of the likelihood less the spring's energy."""
         objective, sums = self.profile.objective, partial(self._sums, target, stiffness)
         groups = np.array([self.profile.group])
