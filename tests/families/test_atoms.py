@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from oracles import CompoundPoisson, assert_is_maximum, cox_snell, reference
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 from statsmodels.discrete.truncated_model import HurdleCountModel
 
 import thetahat as th
@@ -105,6 +105,17 @@ def test_the_hurdle_is_that_of_statsmodels():
     peer = HurdleCountModel(table.y, sm.add_constant(table.x)).fit(disp=0, method="newton")
     assert_allclose([*fit.params.values()][:2], peer.params[2:], rtol=1e-5)
     assert fit.params["zero"] == pytest.approx(np.mean(table.y == 0))
+
+
+def test_a_hurdle_with_a_long_tail_ends_at_the_logarithmic_series():
+    counts = np.array([0] * 20 + [1] * 30 + [2] * 6 + [3, 3, 4, 7, 15, 40])
+    fit = th.fit(counts, "zero_adjusted(negative_binomial)")
+    theta = optimize.brentq(lambda theta: stats.logser.mean(theta) - counts[20:].mean(), 0.1, 0.999)
+    assert (fit.status, fit.params["size"]) == ("boundary", 0)
+    assert_allclose(fit.distribution().sf([0, 1, 5, 60]), 42 / 62 * stats.logser.sf([0, 1, 5, 60], theta), rtol=1e-6)
+    table = {"y": np.tile(counts, 2), "side": np.repeat([0, 1], 62)}
+    regression = th.fit(table, fit.family, formula="y ~ side", exposure=2)
+    assert (regression.status, regression.loglik) == ("boundary", pytest.approx(2 * fit.loglik))
 
 
 def test_a_cured_fit_is_the_maximum_of_its_likelihood():

@@ -174,7 +174,7 @@ def _limits(kind: type[WithShare], base: Family) -> list[Limit]:
     limits = []
     if kind is Cured:
         limits.append(Limit(base, None, None, cured=0, **{name: name for name in (*base.params, *base.working)}))
-    for limit in base.limits:
+    for limit in (*base.limits, *base.limits_above_zero):
         if not _objection(kind, limit.family):
             rules = {name: partial(_ignoring_share, r) if callable(r) else r for name, r in limit.params.items()}
             rules[kind.share] = kind.share

@@ -89,6 +89,7 @@ class Declaration:
     start: Callable[[Sketch], Guess | list[Guess]] | None = None
     single_peak: bool = False
     limits: Sequence[Limit] = ()  # the families that it tends to, where the maximum may lie
+    limits_above_zero: Sequence[Limit] = ()  # more, which only its positive counts tend to, as in a hurdle
     form: Form | None = None  # better parameters to work in
     log_link: str = "log"
     mean_of: Callable[..., tuple] | None = None

@@ -7,6 +7,7 @@ from thetahat.families.declaration import Guess
 from thetahat.families.domains import COUNTS, POSITIVE
 from thetahat.families.family import Family
 from thetahat.families.limits import Limit
+from thetahat.families.logarithmic import logarithmic
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
@@ -36,6 +37,7 @@ negative_binomial = Family(
     start=start,
     single_peak=True,
     limits=[Limit(poisson, mean="mean", size=m.inf)],
+    limits_above_zero=[Limit(logarithmic, shapes={"mean": "odds"}, mean=0, size=0)],
     mean=lambda mean, size: mean,
     variance=lambda mean, size: mean + mean**2 / size,
     sample=lambda rng, shape, mean, size: rng.poisson(rng.gamma(size, mean / size, shape)),
