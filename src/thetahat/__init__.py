@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any na
     from thetahat.api.study import study
     from thetahat.families.atoms import cured, zero_adjusted
     from thetahat.families.index import *  # noqa: F403
-    from thetahat.families.mixtures.making import mixture
+    from thetahat.families.mixing import mixture
     from thetahat.results.comparison import Comparison
     from thetahat.results.loading import load
     from thetahat.results.posterior import Posterior, Posteriors
@@ -42,7 +42,7 @@ else:
         "entropy": "api.information",
         "kl": "api.information",
         "kl_noise": "api.noise",
-        "mixture": "families.mixtures.making",
+        "mixture": "families.mixing",
         "posterior": "api.posterior",
         "study": "api.study",
         "zero_adjusted": "families.atoms",

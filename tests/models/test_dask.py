@@ -63,6 +63,11 @@ def test_the_cluster_learns_the_same_strengths(frame, partitions, case):
     assert_agree(ours, th.fit(frame, family, **arguments), streamed.LEARNT_TOLERANCE)
 
 
+def test_a_mixture_of_counts_is_searched_on_the_cluster(frame, partitions):
+    ours, theirs = (th.fit(data, "mixture(poisson, 2)", y="count", exposure="z") for data in (partitions, frame))
+    assert_agree(ours, theirs, 1e-6)
+
+
 def test_other_verbs_and_a_family_of_ones_own(frame, partitions):
     own = th.Family(
         "power", {"k": "positive"}, (0, 1), lambda x, k: th.math.log(k) + (k * k - 1) * th.math.log(x) + th.math.log(k)

@@ -65,7 +65,7 @@ def better_mixtures(
     if not _any_fits_badly(list(singles.values()), scores, everything):
         return {}
 
-    from thetahat.families.mixtures.making import mixture
+    from thetahat.families.mixing import mixture
 
     pairs = {}
     for single in singles.values():
@@ -75,11 +75,10 @@ def better_mixtures(
     margin = effect * (CLEAR + 2 * np.log(len(n)))  # among many groups, one would show two components by chance
     best = np.where(n >= FEWEST_ROWS, scores.min(axis=0), -np.inf)
     gains = {family: _gain(best - margin, _bic(fit, effect)) for family, fit in pairs.items()}
-    totals = {family: _gain(best + 1e6, _bic(fit, effect)) for family, fit in pairs.items()}
     if not pairs:
         return {}
 
-    leader = max(totals, key=totals.__getitem__)
+    leader = min(pairs, key=lambda family: _standing(_bic(pairs[family], effect)))
     found, is_clear = list(pairs.values()), any(gains.values())
     lowest = _bic(pairs[leader], effect)
     for count in range(3, MOST_COMPONENTS + 1):
@@ -104,6 +103,12 @@ def _bic(fit: AnyFit, effect: Floats) -> Floats:
     estimates = fit.estimates
     score = effect * penalty(fit.problem, estimates, "bic") - 2 * estimates.loglik
     return np.where((estimates.status <= Status.BOUNDARY) & np.isfinite(score), score, np.inf)
+
+
+def _standing(scores: Floats) -> tuple[int, float]:
+    """Return what ranks a family over all groups: how many lack a score, and then the total of the others."""
+    has_score = np.isfinite(scores)
+    return int(np.sum(~has_score)), float(scores[has_score].sum())
 
 
 def _gain(to_beat: Floats, scores: Floats) -> float:

@@ -29,7 +29,7 @@ OTHER_NAMES = {
 def named(name: str) -> Family:
     """Return a built-in family, or one that is made of them. Each is imported on first use."""
     if name.partition("(")[0].strip() == "mixture":
-        return import_module("thetahat.families.mixtures.making").mixture_from(name)
+        return import_module("thetahat.families.mixing").mixture_from(name)
     if f"{name.partition('(')[0].strip()}(" in WITH_SHARE:
         return import_module("thetahat.families.atoms").from_text(name)
     if name not in NAMES:

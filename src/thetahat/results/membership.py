@@ -24,7 +24,7 @@ from thetahat.models.formulas.predictors import response_of, response_values
 from thetahat.models.problem import by_name
 from thetahat.models.selecting import selected
 from thetahat.models.specification import Specification
-from thetahat.report.protocols import is_fit, is_posterior
+from thetahat.report.protocols import USABLE, is_fit, is_posterior
 from thetahat.results.imputing import response_names
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ def membership(result: Result, data: Data) -> Floats:
     problem, family = result.problem, result.family
     if family.components is None:
         raise DataError(f'membership is for a mixture, such as th.mixture("{family.name}", 2), not for {family.name}.')
+    if isinstance(result.status, str) and result.status not in USABLE:
+        raise DataError(f"There are no memberships: the status is {result.status}. {result.message}")
     if data is None:
         result.require_unchanged()
         at, rows = predictions.own_rows(problem, result.group_index)
@@ -60,7 +62,6 @@ def membership(result: Result, data: Data) -> Floats:
 
 def _of_numbers(result: Result, at: predictions.Conditions, rows: Rows) -> Floats:
     if is_fit(result):
-        result.require_estimates()
         return of_fit(result.problem.spec.family, result.estimates, at, rows)
     assert is_posterior(result)
     return of_posterior(result.parameter_posterior, at, rows)

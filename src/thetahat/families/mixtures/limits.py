@@ -14,7 +14,7 @@ from thetahat.families.mixtures.components import WEIGHT, Components
 if TYPE_CHECKING:
     from thetahat.families.family import Family
 
-Maker: TypeAlias = Callable[[Components], "Family"]  # `making.mixture_of`
+Maker: TypeAlias = Callable[[Components], "Family"]  # `mixing.mixture_of`
 
 
 def without(components: Components, kept: Collection[int], maker: Maker) -> Limit:

@@ -11,6 +11,7 @@ from thetahat.estimators import predictions
 from thetahat.inference import membership
 from thetahat.report.plots import marginal, regression
 from thetahat.report.plots.canvas import COLOURS, INK, Canvas, dots, logarithmic, plain
+from thetahat.report.protocols import is_posterior
 
 if TYPE_CHECKING:
     from thetahat.estimators.predictions import Conditions
@@ -25,9 +26,10 @@ CENTRAL = 0.005  # the tail of each component that a panel without data leaves o
 
 def _estimates(view: View) -> Estimates:
     """Return a fit's estimates, or a posterior's medians."""
-    if not view.is_posterior:
+    result = view.result
+    if not is_posterior(result):
         return view.fit.estimates.uncorrected or view.fit.estimates
-    posterior, groups = view.result.parameter_posterior, np.arange(len(view.problem.sample.rows.n))
+    posterior, groups = result.parameter_posterior, np.arange(len(view.problem.sample.rows.n))
     medians = {name: posterior.quantile(name, np.array([0.5]), groups) for name in posterior.moments().mean}
     return posterior.estimates_at(medians, groups)
 

@@ -12,7 +12,7 @@ from thetahat.families import atoms, catalog, registry
 from thetahat.families.distribution import Conditional
 from thetahat.families.family import Family
 from thetahat.families.joint import JOINT
-from thetahat.families.mixtures.making import mixture_from
+from thetahat.families.mixing import mixture_from
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
