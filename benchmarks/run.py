@@ -35,7 +35,7 @@ TABLES = {
         "comparing": comparing.races,
     },
     "Whole processes": {"processes": processes.races},
-    "Memory and growth": {"growth": growth.limits, "cluster-growth": clusters.limits},
+    "Memory and growth": {"growth": growth.limits, "lasso": smooths.limits, "cluster-growth": clusters.limits},
     "Each family that SciPy fits by a search, at 200,000 rows": {"families": fits.families},
 }
 SECTIONS = [name for sections in TABLES.values() for name in sections]

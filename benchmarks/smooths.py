@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import Race
+from harness import Limit, Race, timed
 from regression import design
 from sklearn.linear_model import LassoCV, RidgeCV
 
@@ -82,3 +82,15 @@ def races():
             lambda name=name: th.fit(table, formula=formula, prior=name.lower()),
             lambda estimator=estimator: estimator.fit(x, y),
         )
+
+
+def limits():
+    x, table, formula, _ = design(np.random.default_rng(17), 10_000, 200)
+    table["y"] = x[:, :20].sum(axis=1) / 5 + np.random.default_rng(0).normal(size=len(x))
+
+    def fit_and_predict():
+        return th.fit(table, formula=formula, prior="lasso").predict(table[:3]).quantile(0.9)
+
+    yield Limit(
+        "A lasso's fit and its `predict` of three rows, 10⁴ × 200", 0.5, " s", lambda: timed(fit_and_predict, 2)[0]
+    )

@@ -182,6 +182,31 @@ def test_a_ridge_on_labels_does_not_depend_on_which_is_first():
     assert reversed_fit.aic == pytest.approx(fit.aic, abs=1e-3)
 
 
+@pytest.mark.parametrize("levels", [4, 30])
+@pytest.mark.parametrize("family", ["normal", "categorical"])
+def test_a_ridge_on_a_factor_does_not_depend_on_its_baseline(family, levels):
+    rng = np.random.default_rng(3)
+    codes, x = rng.integers(0, levels, 200) * (rng.random(200) < 0.8), rng.normal(size=200)
+    y = np.digitize(x + rng.normal(size=levels)[codes] + rng.normal(size=200), [-1, 1])
+    fit, other = (
+        th.fit({"x": x, "g": g, "y": y}, family, formula="y ~ x + C(g)", prior="ridge") for g in (codes, -codes)
+    )
+    assert other.distribution().logpdf(y) == pytest.approx(fit.distribution().logpdf(y), abs=1e-4)
+
+
+def test_a_ridge_on_one_factor_is_its_random_effect():
+    rng = np.random.default_rng(4)
+    rows = {"g": (g := rng.integers(0, 12, 100)), "y": rng.normal(size=12)[g] + rng.normal(size=100)}
+    ridge, mixed = th.fit(rows, formula="y ~ C(g)", prior="ridge"), th.fit(rows, formula="y ~ (1 | g)", debias=True)
+    assert ridge.distribution().mean() == pytest.approx(mixed.distribution().mean(), abs=1e-5)
+
+
+def test_a_group_that_is_too_small_fails_alone():
+    with pytest.warns(th.FitWarning, match="use up all the rows"):
+        fits = th.fit(curved(40).assign(g=np.arange(40) < 2), formula="y ~ s(x)", by="g")
+    assert fits.status.tolist() == ["converged", "no_maximum"]
+
+
 def test_a_logistic_ridge_is_the_mode_under_the_prior_that_it_learnt():
     table, x, sds = many_columns(150, 10)
     table["y"] = 1 * (table["y"] > 0)

@@ -36,6 +36,20 @@ def penalised_basis(design: Design, sample: Sample, terms: list[ShrunkTerm]) -> 
     return StandardisedBasis(design, sample, param)
 
 
+def treatment_factors(design: Design) -> list[Ints]:
+    """Return the places of each factor whose columns are its levels' differences from a baseline."""
+    factors = []
+    for coded in design.coded:
+        levels = coded.coding[:, coded.coding.any(axis=0)]
+        is_reduced = levels.shape[1] == coded.coding.shape[1] - 1
+        if coded.multiplier is None and is_reduced and np.array_equal(levels, np.eye(len(levels))):
+            factors.append(coded.places)
+    for sparse in design.sparse:
+        if sparse.multiplier is None and np.count_nonzero(sparse.columns < 0) == 1:
+            factors.append(sparse.columns[sparse.columns >= 0])
+    return factors
+
+
 class PenalisedBasis(Basis):
     """A `Basis` whose dense columns end with those of the smooths, which are centred and scaled already."""
 
@@ -65,8 +79,8 @@ class PenalisedBasis(Basis):
 class StandardisedBasis(PenalisedBasis):
     """A basis whose columns have variance 1 over all the rows, by their weights, and are never mixed.
 
-    A factor's columns share one scale, at which their variances add up to 1. So a rare level is shrunk more than a
-    common one, and a factor of many levels has the weight of one covariate. There may be more columns than rows.
+    A factor's columns share one scale, at which it has the weight of one covariate, however many levels it has. So a
+    rare level is shrunk more than a common one. There may be more columns than rows.
 
     Args:
         design: The formula's columns.
@@ -97,7 +111,7 @@ class StandardisedBasis(PenalisedBasis):
         has_level = bool(design.unity) or design.is_level_free
         self._centres = means[numeric] if has_level else np.zeros(len(numeric))
 
-        scales = self._scales(variances if has_level else variances + means**2)
+        scales = self._scales(variances if has_level else variances + means**2, means)
         self.scales = scales[self.places]
         self._sparse_frames = [Frame(0.0, float(scales[piece.columns.max()])) for piece in design.sparse]
         self.to_coefficients = np.diag(scales)
@@ -107,13 +121,16 @@ class StandardisedBasis(PenalisedBasis):
             self.shift = shift
         self._add_smooths()
 
-    def _scales(self, variances: Floats) -> Floats:
+    def _scales(self, variances: Floats, means: Floats) -> Floats:
         """Return what multiplies each column. A column that does not vary, and a smooth's, is left as it is."""
         variances = variances.copy()
         factors = [piece.places for piece in self.design.coded]
         factors += [piece.columns[piece.columns >= 0] for piece in self.design.sparse]
         for places in factors:
             variances[places] = variances[places].sum()
+        for places in treatment_factors(self.design):  # the baseline counts too, so that it does not matter which it is
+            shares = np.append(means[places], 1 - means[places].sum())
+            variances[places] = max(1 - shares @ shares, 0) / 2
         if self.design.intercept is not None:
             variances[self.design.intercept] = 1
         return np.asarray(1 / np.sqrt(np.where(variances == 0, 1, variances)))

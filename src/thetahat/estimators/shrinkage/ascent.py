@@ -119,7 +119,8 @@ class Ascent:
         sums = self.objective.sums(roles.model_points(points), np.full(len(points), self.group))
         if roles.mixing is None:
             return sums
-        return packed(value_of(sums), gradient_of(sums, size) @ roles.mixing, -roles.mixed(information(sums, size)))
+        gradients = roles.search_gradients(gradient_of(sums, size))
+        return packed(value_of(sums), gradients, -roles.mixed(information(sums, size)))
 
     def climb(self, start: Floats, shrinker: Shrinker, tolerance: float = SETTLED) -> Peak | None:
         """Return where the search from `start` ends, or None if the data is impossible there."""
@@ -172,13 +173,14 @@ class Ascent:
     def _tilt(self, quadratic: Quadratic, shrinker: Shrinker) -> Floats:
         """Return the like of `_pull` for the formulas of dispersions."""
         shrinker.solve(quadratic)
-        cov = self._central_cov(quadratic, shrinker)
-        return leverage_pull(self.model, quadratic.point, self.group, cov, self.roles.modelled)
+        roles = self.roles
+        point, cov = roles.model_points(quadratic.point), self._central_cov(quadratic, shrinker)
+        return roles.search_gradients(leverage_pull(self.model, point, self.group, cov, roles.modelled))
 
     def _central_cov(self, quadratic: Quadratic, shrinker: Shrinker) -> Floats:
-        """Return the covariance at the last mode, with 0 for the coordinates of dispersions."""
+        """Return the covariance of the model's coordinates at the last mode, with 0 for those of dispersions."""
         is_central = self.roles.sides == 0
-        return np.asarray(quadratic.covariance(shrinker.covariance()) * is_central * is_central[:, None])
+        return self.roles.mixed(quadratic.covariance(shrinker.covariance()) * is_central * is_central[:, None])
 
     def posterior_mean(self, peak: Peak, shrinker: Shrinker) -> Floats | None:
         """Return the model's point with the coefficients at their mean, to first order, or None if the mode is as good.
@@ -190,7 +192,7 @@ class Ascent:
         params = tuple(name for name in model.bases if name not in self.roles.modelled)
         if self.is_gaussian or not params or peak.quadratic.n > ROWS_FOR_SYMMETRY * fitted:
             return None
-        cov = self.roles.mixed(self._central_cov(peak.quadratic, shrinker))
+        cov = self._central_cov(peak.quadratic, shrinker)
         point = self.roles.model_points(peak.point).copy()
         point[: len(cov)] += cov @ leverage_pull(model, point, self.group, cov, params)
         return point if np.isfinite(point).all() else None

@@ -195,7 +195,7 @@ def _share_of_bias(shrinkage: Floats, squared_modes: Floats) -> float:
 
     The posterior's variance is that of the estimate plus the squared bias of a curve that is drawn from the prior
     (Nychka, 1988). Most real curves are smoother, and their bands would cover 98%. The directions that are about half
-    shrunk tell: each one's squared mode is expected to be `seen`·`shrinkage` from noise alone, and `seen` under the prior.
+    shrunk tell: each one's squared mode is expected to be seen·shrinkage from noise alone, and seen under the prior.
     """
     seen = 1 - shrinkage
     from_noise, expected = shrinkage**2 @ seen, shrinkage @ seen**2

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thetahat.models.penalised_basis import treatment_factors
 from thetahat.models.penalties import RIDGE, SMOOTH
 from thetahat.typing import Bools, Floats, Ints
 
@@ -59,6 +60,10 @@ class Roles:
         """Take covariances from the search's coordinates to the model's, or Hessians the other way."""
         return matrices if self.mixing is None else self.mixing @ matrices @ self.mixing
 
+    def search_gradients(self, gradients: Floats) -> Floats:
+        """Take gradients from the model's coordinates to the search's."""
+        return gradients if self.mixing is None else gradients @ self.mixing
+
 
 def roles_of(model: Likelihood, terms: list[ShrunkTerm]) -> Roles:
     """Return the roles of a model's coordinates."""
@@ -78,9 +83,16 @@ def roles_of(model: Likelihood, terms: list[ShrunkTerm]) -> Roles:
     sides = np.zeros(model.size, int)
     for side, name in enumerate(modelled, 1):
         sides[offsets[name] : offsets[name] + model.bases[name].size] = side
+    differences = [np.array(own) for own in places]
+    for term in (term for term in terms if term.kind == RIDGE):
+        factors = treatment_factors(model.bases[term.param].design)
+        differences += [offsets[term.param] + own for own in factors if np.isin(own, term.penalised).all()]
+
     blocks = list(map(slice, ends[:-1], ends[1:]))
     is_smooth = np.array([terms[own[0]].kind == SMOOTH for own in sets])
-    return Roles(blocks, is_smooth, owners, penalised, nuisance, flat, modelled, sides, _mixing(model.size, places))
+    return Roles(
+        blocks, is_smooth, owners, penalised, nuisance, flat, modelled, sides, _mixing(model.size, differences)
+    )
 
 
 def _is_dispersion(family: Family, name: str) -> bool:
@@ -102,15 +114,16 @@ def _sharing_a_strength(model: Likelihood, terms: list[ShrunkTerm]) -> list[list
     return [part for own in sets.values() for part in ([own] if len(own) == labels - 1 else ([at] for at in own))]
 
 
-def _mixing(size: int, places: list[list[Ints]]) -> Floats | None:
-    """Return the `mixing`, given the places of each term in each set.
+def _mixing(size: int, differences: list[Ints]) -> Floats | None:
+    """Return the `mixing`, given sets of places whose coefficients, along the first axis, are differences.
 
-    A softmax's coefficients are differences from the first label's. If all the labels' own are independent, those
-    have the covariance I + 11ᵀ, of which this takes the square root. So it does not matter which label is first.
+    A softmax's coefficients are differences from the first label's, and a factor's from its first level's. If all the
+    labels or levels have independent effects, the differences have the covariance (I + 11ᵀ)/2, of which this takes the
+    square root. So it does not matter which is first.
     """
-    if all(len(own) == 1 for own in places):
-        return None
-    mixing = np.eye(size)
-    for own in (np.array(own) for own in places if len(own) > 1):
-        mixing[own[:, None], own] += (np.sqrt(len(own) + 1) - 1) / len(own)
+    mixing = None
+    for places in (each for each in differences if len(each) > 1):
+        mixing = np.eye(size) if mixing is None else mixing
+        rows, count = mixing[places], len(places)
+        mixing[places] = (rows + (np.sqrt(count + 1) - 1) * rows.mean(axis=0)) / np.sqrt(2)
     return mixing

@@ -69,6 +69,8 @@ class Search:
 
     def run(self, model: Likelihood, group: int, starts: Floats) -> Found:
         """Return the result in one group, given its starts as (starts, columns)."""
+        if self.is_gaussian and model.n[group] <= len(self.roles.flat):
+            return Found(Status.NO_MAXIMUM, NO_ROWS_LEFT, starts[0])
         start = self._best_start(model, group, starts)
         found, peak = self._from(model, group, start)
         if found is not None:
@@ -110,8 +112,11 @@ class Search:
         if first is None or not _is_identified(first):
             return None, None
         shrinker: Shrinker
-        shrinker, near = lasso.tuned(ascent, first) if self.is_lasso else (Ridge(), start)
-        peak = ascent.climb(near, shrinker)
+        try:
+            shrinker, near = lasso.tuned(ascent, first) if self.is_lasso else (Ridge(), start)
+            peak = ascent.climb(near, shrinker)
+        except np.linalg.LinAlgError:  # the search has strayed to where rounding spoils the information
+            return None, None
         if peak is None or not peak.is_settled or peak.is_running_off or not _is_identified(peak.quadratic):
             return None, peak
         if not np.isfinite(peak.scale):
