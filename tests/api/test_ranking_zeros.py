@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import thetahat as th
-from thetahat.api.suitability import SHORT_LISTS
+from thetahat.families.short_lists import SHORT_LISTS
 
 TRUTH = th.zero_adjusted("lognormal")(6, 1.3, 0.8)
 COSTS = TRUTH.sample(1500, seed=1)

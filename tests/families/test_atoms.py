@@ -127,7 +127,9 @@ def test_a_cured_fit_is_the_maximum_of_its_likelihood():
 
     fit = th.fit(hours, "cured(weibull)", event=failed)
     assert_is_maximum(fit, loglik)
-    assert fit.likelihood_ratio(th.fit(hours, "weibull", event=failed)).pvalue < 1e-6
+    assert th.weibull.is_limit_of(fit.family)
+    with pytest.raises(th.DataError, match="needs censoring"):
+        th.study(LIFE, n=20)
     assert fit.goodness_of_fit(repeats=19).repeats == 19
     assert_allclose(LIFE.quantile([0.3, 0.7]), [3 * np.log(2) ** 0.5, np.inf])
     assert np.isinf(LIFE.sample(4000, seed=0)).mean() == pytest.approx(0.4, abs=0.03)

@@ -72,6 +72,8 @@ def study(
     if censoring is not None and ((stop := stops(censoring, 1, generator(0))).ndim > 1 or np.isnan(stop).any()):
         raise DataError(f"censoring is {censoring!r}; it must be one time, or one distribution of times.")
 
+    if censoring is None and family.support.atom == np.inf:
+        raise DataError(f"A study of {family.name} needs censoring, since some units never fail.")
     selection = Selection(by="sample", event=None if censoring is None else "event")
     if isinstance(distribution, Parametric) and "trials" in family.known:
         selection.trials = float(distribution.arguments["trials"])

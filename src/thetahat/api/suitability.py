@@ -15,6 +15,7 @@ from thetahat.errors import DataError
 from thetahat.families import catalog
 from thetahat.families.domains import COUNTS
 from thetahat.families.family import Family
+from thetahat.families.short_lists import SHORT_LISTS
 from thetahat.inference import grids
 from thetahat.inference.scoring import values_of
 from thetahat.models.problem import Problem
@@ -22,11 +23,6 @@ from thetahat.models.specification import Specification
 from thetahat.models.streaming.posing import pose
 from thetahat.typing import Data
 
-SHORT_LISTS = {  # the families that each field uses
-    "lifetimes": ("weibull", "lognormal", "loglogistic", "gamma", "exponential", "gompertz", "generalized_gamma"),
-    "floods": ("gev", "gumbel", "log_pearson3", "pearson3", "lognormal", "lognormal3", "gamma"),
-    "losses": ("lognormal", "gamma", "weibull", "inverse_gaussian", "loglogistic", "inverse_gamma", "lomax", "burr"),
-}
 KINDS = ("continuous", "counts", *SHORT_LISTS)  # what the user may give in the place of a list
 ROWS_FOR_SHARP_ENDS = 50  # with fewer, a family that puts an end on the least value beats true counts by chance
 LARGE = 20  # whole numbers above which a continuous family describes counts about as well
@@ -102,9 +98,9 @@ def _of_numbers(pilot: Problem, kind: str | None, allowed: list[Family], notes: 
         return measurements + amounts
     is_whole = selection.resolution is None and are_whole(sample)
     large_amounts = amounts if has_zeros and _are_large(sample.rows.where(sample.rows["x"] > 0)) else []
-    if selection.exposure is not None and kind is None:
-        with_exposure = [family for family in zeros.of_amounts() if family in allowed]
-        return allowed_counts + (with_exposure if large_amounts else []) if is_whole else with_exposure
+    if selection.exposure is not None and kind is None and has_zeros:
+        with_exposure = [family for family in amounts if family in allowed]
+        return allowed_counts + (with_exposure if large_amounts else []) if is_whole else with_exposure or amounts
     if selection.trials is not None or selection.exposure is not None:
         return allowed_counts
     if kind == "counts":

@@ -12,12 +12,12 @@ from thetahat.errors import DataError
 from thetahat.families import catalog
 from thetahat.families.atoms import zero_adjusted
 from thetahat.families.family import Family
+from thetahat.families.short_lists import POSITIVE_PARTS
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
 
 # Fewer zeros than this, in number and as a share, are more likely codes or values below a limit.
 MANY_ZEROS, LARGE_SHARE = 5, 0.1
-POSITIVE_PARTS = ("lognormal", "gamma", "weibull", "inverse_gaussian", "loglogistic", "lomax", "exponential")
 NOT_RANKED = "It has no probability of exactly 0, and its density there cannot be ranked against one."
 
 
