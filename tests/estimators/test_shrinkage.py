@@ -201,6 +201,17 @@ def test_a_ridge_on_one_factor_is_its_random_effect():
     assert ridge.distribution().mean() == pytest.approx(mixed.distribution().mean(), abs=1e-5)
 
 
+@pytest.mark.parametrize("family", ["normal", "categorical"])
+def test_weights_are_repeats_also_with_more_columns_than_rows(family):
+    rng = np.random.default_rng(5)
+    table = pd.DataFrame(rng.random((15, 30))).add_prefix("x").assign(y=rng.integers(0, 3, 15))
+    weights = rng.integers(0, 5, 15)
+    fit = th.fit(table, family, formula="y ~ .", prior="ridge", weights=weights)
+    repeated = th.fit(table.loc[table.index.repeat(weights)], family, formula="y ~ .", prior="ridge")
+    assert slopes(fit) == pytest.approx(slopes(repeated), abs=1e-6)
+    assert fit.edf == pytest.approx(repeated.edf, abs=1e-4)
+
+
 def test_a_group_that_is_too_small_fails_alone():
     with pytest.warns(th.FitWarning, match="use up all the rows"):
         fits = th.fit(curved(40).assign(g=np.arange(40) < 2), formula="y ~ s(x)", by="g")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +28,7 @@ LONG_STEP = 0.02  # in a coordinate: one that gains nothing is then running off
 LONGEST_NUISANCE_STEP = 1.0
 DIFFERENCE = 1e-6  # in a nuisance coordinate, over which the information is differenced
 ROWS_FOR_SYMMETRY = 1000  # for each degree of freedom, with which the posterior's mean is its mode
+TRACE_OF_NOISE = 1e-7  # the share of its squares that an exact fit is taken to leave
 CANCELLATION = 1e-5  # the share of a Gaussian's squares below which what is left of them loses its digits
 
 
@@ -224,15 +226,22 @@ class Ascent:
                 return ahead
         return None
 
-    def _least_squares(self, quadratic: Quadratic, shrinker: Shrinker) -> Peak:
+    def exact_fit(self, quadratic: Quadratic, shrinker: Shrinker) -> Peak:
+        """Solve a Gaussian that leaves no residuals, as if it left a trace. With none, rounding would pick the fit."""
+        padded = copy.copy(quadratic)
+        padded.squares += TRACE_OF_NOISE * max(quadratic.squares - 2 * quadratic.flat_gain, 0)
+        peak = self._least_squares(padded, shrinker, rounds=1)
+        return peak._replace(value=float(value_of(self._sums(peak.point[None]))[0]))
+
+    def _least_squares(self, quadratic: Quadratic, shrinker: Shrinker, rounds: int = 2) -> Peak:
         """Solve a Gaussian's one quadratic. Only a fit that leaves next to nothing takes another, nearer one."""
         n, flats, log_sd = quadratic.n, len(self.roles.flat), self.roles.nuisance[0]
-        for is_last in (False, True):
+        for left in reversed(range(rounds)):
             mode = shrinker.solve(quadratic)
             squares = max(quadratic.squares - 2 * quadratic.gain(mode.coefficients), ROUNDING * quadratic.squares)
             point = quadratic.point.copy()
             point[: len(quadratic.gradient)] += quadratic.step(mode.coefficients)
-            if squares > CANCELLATION * quadratic.squares or is_last:
+            if squares > CANCELLATION * quadratic.squares or not left:
                 break
             point[log_sd] += np.log(squares / quadratic.squares) / 2
             if (nearer := self.expand(point)) is None:

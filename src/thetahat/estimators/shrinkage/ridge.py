@@ -58,7 +58,8 @@ class Ridge(Shrinker):
     def _restricted(self, quadratic: Quadratic) -> RestrictedLikelihood:
         """Return the likelihood of the spreads, and choose the `_axes` and each term's unit."""
         curvature, slope, origin = quadratic.curvature, quadratic.slope, quadratic.origin
-        sizes = np.array([min(block.stop - block.start, quadratic.rows) for block in self._blocks])
+        ranks = quadratic.rows * np.bincount(quadratic.roles.owners)[self._has_wiggles]  # a row has a part in each term
+        sizes = np.minimum([block.stop - block.start for block in self._blocks], ranks)
         self._axes: Floats | None = None
         if sizes.sum() < len(origin):
             spans = [_span(curvature[block, block], size) for block, size in zip(self._blocks, sizes, strict=True)]

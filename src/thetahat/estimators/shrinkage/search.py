@@ -29,7 +29,7 @@ COLLINEAR = 1e-11  # the least eigenvalue of the unpenalised coordinates' inform
 ROUGH = 1e-2  # the tolerance on a subsample
 LEAST_NOISE = 1e-6  # a Gaussian's sd, as a share of where it started, below which the fit is exact
 UNSETTLED = "The search for the strength of the prior did not settle. Try fewer terms, or a simpler family."
-EXACT = "The formula fits every row all but exactly. The sd and the errors may be no more than rounding."
+EXACT = "The formula fits every row all but exactly. The sd and the errors are only upper limits."
 NO_ROWS_LEFT = "The terms without a prior use up all the rows, so none is left to tell the sd. Drop some terms."
 
 
@@ -122,6 +122,9 @@ class Search:
         if not np.isfinite(peak.scale):
             return Found(Status.NO_MAXIMUM, NO_ROWS_LEFT, start), peak
         is_exact = self.is_gaussian and (peak.point - start)[self.roles.nuisance[0]] < np.log(LEAST_NOISE)
+        if is_exact:
+            shrinker = shrinker if self.is_lasso else Ridge()
+            peak = ascent.exact_fit(first, shrinker)
         verdict = (Status.BOUNDARY, EXACT) if is_exact else (Status.CONVERGED, "")
 
         point = self.roles.model_points(peak.point)
