@@ -20,6 +20,7 @@ from calibration import (
     pvalues,
     random_effects,
     responses,
+    smooths,
     structures,
 )
 from calibration.exceptions import EXCEPTIONS
@@ -36,6 +37,7 @@ CELLS = [
     *random_effects.cells(),
     *responses.cells(),
     *clusters.cells(),
+    *smooths.cells(),
     *structures.cells(),
     *classification.cells(),
 ]

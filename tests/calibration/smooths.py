@@ -100,7 +100,7 @@ def cells():
 
     for curve in CURVES:
         for rows in (30, 200):
-            is_quick = (curve, rows) == ("wave", 200)
+            is_quick = (curve, rows) == ("bump", 200)
             yield cell(f"normal, {curve}", rows, 200, of_a_curve, "normal", curve, rows, is_quick=is_quick)
     for family, rows in (("poisson", 100), ("bernoulli", 400), ("gamma", 100), ("weibull", 100)):
         yield cell(f"{'censored ' * (family == 'weibull')}{family}, wave", rows, 120, of_a_curve, family, "wave", rows)
