@@ -243,6 +243,7 @@ def test_a_limit_keeps_the_random_effects(debias):
         ("poisson", "count ~ x + I(2 * x) + (1 | g) + (1 | h)", "not_identified"),
         ("bernoulli", "yes ~ I(yes + 0) + (1 | g)", "no_maximum"),
         ("bernoulli", "half ~ x + (x | g)", "no_maximum"),
+        ("bernoulli", "I(x * (2 * half - 1) > 0) ~ x + (x | g)", "not_converged"),
         ("normal", "g ~ x + (1 | g)", "no_maximum"),
     ],
 )

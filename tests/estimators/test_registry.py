@@ -31,6 +31,7 @@ WINNERS = [
     ("structured t", VECTORS, "multivariate_t", {"structure": "diagonal"}),
     ("dirichlet", SHARES, "dirichlet", {}),
     ("vector least squares", TABLE, "multivariate_normal", {"formula": "y + x ~ g"}),
+    ("marginal likelihood", TABLE, "gamma", {"formula": "y ~ x + (1 | g)"}),
     ("least absolute errors", TABLE, "laplace", {"formula": "y ~ x"}),
     ("posterior mode", TABLE["y"], "normal", {"prior": {"mean": "normal(0, 10)"}}),
     ("vector posterior mode", LABELS, "categorical", {"prior": th.dirichlet([2, 2, 2])}),

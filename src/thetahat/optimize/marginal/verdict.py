@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.models.marginal import making
 from thetahat.models.marginal.objective import MarginalObjective
+from thetahat.models.marginal.results import Method
 from thetahat.models.marginal.rows import GroupRows, terms_of
 from thetahat.optimize import verdict
 from thetahat.optimize.diagnosis import FAR, listed
@@ -32,7 +33,12 @@ ALL_OR_NONE = (
     "Within each level of {factor} all outcomes are alike, so the likelihood keeps rising as the spread of its effects "
     "grows. Fit one row for each level, without the random effect."
 )
+SEPARATED = (
+    "The random effects all but separate the outcomes, and Laplace's approximation fails there. Keep one random "
+    "intercept, which is integrated accurately."
+)
 NOT_RESTRICTED = "REML has no maximum with so few rows, so these are the maximum-likelihood estimates."
+VAST = 20.0  # a typical effect on a probability's link
 MOST_REFRAMINGS = 3
 REFRAMED_AFTER = 3.0  # a fall in the logarithm of a Gaussian's sd
 LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
@@ -157,6 +163,10 @@ def _record(recorder: Recorder, group: int, found: Maximum) -> tuple[Floats, Mar
         record_failures(recorder, groups, found.run)
         return split.point(found.outer), None
 
+    if _is_beyond_laplace(found):
+        recorder.result.mark(groups, Status.NOT_CONVERGED, SEPARATED)
+        return split.point(found.outer), None
+
     solution = solution_at(objective, found.outer, found.information)
     recorder.record(groups, found.run.points, solution.values[None], solution.jacobian[None], solution.sources[None])
     recorder.result.loglik[group], recorder.result.status[group] = solution.loglik, Status.CONVERGED
@@ -164,6 +174,15 @@ def _record(recorder: Recorder, group: int, found: Maximum) -> tuple[Floats, Mar
         recorder.drop_errors(groups, solution.is_on_boundary[None])
         recorder.result.mark(groups, Status.BOUNDARY, message)
     return solution.point, solution.fit
+
+
+def _is_beyond_laplace(found: Maximum) -> bool:
+    """Return whether outcomes of 0 or 1 have effects so large that the peak is the approximation's own."""
+    integral, split = found.objective.integral, found.objective.integral.split
+    if integral.method is not Method.LAPLACE or not found.objective.model.family.is_binary:
+        return False
+    terms = zip(split.grouped, split.spans, strict=False)
+    return any(np.linalg.norm(each.root(found.outer[span]).value) > VAST * each.widest_start for each, span in terms)
 
 
 def _boundary_message(objective: MarginalObjective, outer: Floats, values: Floats, is_on_boundary: Bools) -> str:
