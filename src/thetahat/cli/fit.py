@@ -1,13 +1,14 @@
 """`thetahat fit`."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 import thetahat as th
-from thetahat.cli import flags, output
+from thetahat.cli import flags, output, paper
 from thetahat.cli.sharing import Job, on_a_file
+from thetahat.errors import DataError
 from thetahat.report.protocols import USABLE
 from thetahat.report.tables import Columns, Table
 from thetahat.report.wide import is_summarised
@@ -20,23 +21,34 @@ def fit(
     debias: flags.Debias = False,
     cov: flags.Cov = "model",
     cluster: flags.Cluster = None,
+    exponentiate: paper.Exponentiate = False,
+    term_tests: paper.TermTests = False,
+    contrast: paper.Contrast = None,
 ) -> None:
     """Fit a family by maximum likelihood."""
     job.require_intervals(
-        bool(job.quantiles) or not job.arguments["by"], "with --by, only a --quantile has an interval"
+        bool(job.quantiles or contrast) or not job.arguments["by"], "with --by, only a --quantile has an interval"
     )
-    present(job, th.fit(job.data, family, debias=debias, cov=cov, cluster=cluster, **job.arguments))
+    if job.report and (exponentiate or term_tests or contrast):
+        raise DataError("--report has no place for --exponentiate, --term-tests or --contrast. Run them apart.")
+    result = th.fit(job.data, family, debias=debias, cov=cov, cluster=cluster, **job.arguments)
+    present(job, result, paper.Extras(exponentiate, term_tests, contrast))
 
 
-def present(job: Job, result: th.Fit | th.Fits) -> None:
+def present(job: Job, result: th.Fit | th.Fits, extras: paper.Extras = paper.NO_EXTRAS) -> None:
     """Print a fit, and write the files that the job asks for."""
-    table = cache(partial(result.table, job.quantiles, job.interval_options))
+    table = cache(lambda: extras.shown(result, result.table(job.quantiles, job.interval_options)))
+    more = extras.tables(result, job.interval_options)
     if job.as_json:
-        text = output.strict_json(_record(result, table, job))
+        more |= {"ratios": table().columns} if extras.exponentiate else {}
+        text = output.strict_json(
+            _record(result, table, job) | {name: paper.records(each) for name, each in more.items()}
+        )
     else:
-        text = result.page(
-            None if is_summarised(result) and not job.quantiles else table(), job.interval_options
-        ).text()
+        is_summary = is_summarised(result) and not (job.quantiles or extras.exponentiate)
+        page = result.page(None if is_summary else table(), job.interval_options)
+        page.grids += map(paper.grid, more.values())
+        text = page.text()
     job.finish(result, table, text, np.isin(result.status, USABLE), result)
 
 

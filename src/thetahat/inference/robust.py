@@ -39,14 +39,14 @@ def sandwich(model: Likelihood, fitted: Estimates, is_sampled: bool) -> Estimate
         if "cluster" in model.sample.rows.columns:
             meat = clustered.meat(model, points, groups)
         else:
-            meat = -information(_score_products(model, points, groups, is_sampled), k)
+            meat = -information(score_products(model, points, groups, is_sampled), k)
         _, jacobian = model.report(points)
         recorder.record(groups, points, recorder.values[groups], jacobian, bread @ meat @ bread)
     return recorder.result
 
 
 @over_rows
-def _score_products(model: Likelihood, points: Floats, groups: Ints, is_sampled: bool) -> Packed:
+def score_products(model: Likelihood, points: Floats, groups: Ints, is_sampled: bool) -> Packed:
     """Return sums over the rows that have s·sᵀ where `model.sums` has the Hessian."""
     rows, kinds = model.sample.unified
     log_probability = model.coordinates.of_any_row(kinds, model.column_names(rows))

@@ -10,7 +10,8 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.families.traits import Response
 from thetahat.models.formulas.predictors import response_of
-from thetahat.report.tables import Table
+from thetahat.models.penalties import SMOOTH
+from thetahat.report.tables import Columns, Table
 
 if TYPE_CHECKING:
     from thetahat.report.protocols import FitResult
@@ -45,11 +46,11 @@ def _logarithmic(fit: FitResult) -> set[str]:
         is_location = link == "identity" and param in spec.family.mains and spec.family.working[param].link == link
         if link in LOGARITHMIC_LINKS or (is_location and (has_log_response or spec.family.support.low == 0)):
             names.update(fit.problem.model.titles(param))
-    of_smooths = (term for term in fit.problem.shrunk_terms if term.kind == "smooth")
+    of_smooths = (term for term in fit.problem.shrunk_terms if term.kind == SMOOTH)
     return names - {fit.problem.model.titles(term.param)[place] for term in of_smooths for place in term.places}
 
 
-def _by_rows(table: Table, names: set[str]) -> dict:
+def _by_rows(table: Table, names: set[str]) -> Columns:
     columns = dict(table.columns)
     is_ratio = np.array([name in names for name in columns["parameter"]])
     for title in ("estimate", "low", "high"):
@@ -59,7 +60,7 @@ def _by_rows(table: Table, names: set[str]) -> dict:
     return columns
 
 
-def _by_columns(table: Table, names: set[str]) -> dict:
+def _by_columns(table: Table, names: set[str]) -> Columns:
     changed = {}
     for name in names:
         ratios = np.exp(table.columns[name])

@@ -136,6 +136,22 @@ def of_posterior(posterior: PosteriorResult, quantiles: Sequence[float], options
     return Table(_as_columns(("parameter", "mean", "sd", "low", "high"), rows), [])
 
 
+def at_level(result: Result, names: Iterable[str], level: float | None) -> Table:
+    """Return a result's table with intervals at this level. That of groups gains them for each parameter."""
+    if level is None:
+        return result.table()
+    tail_shares(level, "both")  # which refuses a bad one
+    columns, notes = result.table((), IntervalOptions(level))
+    if isinstance(result.group_index, int):
+        return Table(columns, notes)
+    labels = result.problem.sample.labels
+    for name in names:
+        lows, highs = (flattened({name: end}, labels, leading=1) for end in result.interval(name, level))
+        for entry in lows:
+            columns |= {f"low({entry})": lows[entry], f"high({entry})": highs[entry]}
+    return Table(columns, notes)
+
+
 def _require_one_distribution(result: Result, quantiles: Sequence[float]) -> None:
     if len(quantiles) and result.problem.spec.formulas:
         raise DataError("quantiles have no meaning with a formula: each row has its own.")

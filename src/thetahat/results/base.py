@@ -175,6 +175,10 @@ class Result(ABC, Generic[Number, Text, Same]):
     ) -> Page:
         """Return the printout."""
 
+    @property
+    @abstractmethod
+    def _parameter_names(self) -> list[str]: ...
+
     @abstractmethod
     def _parts(self) -> Parts:
         """Return what a file holds of this result."""
@@ -278,8 +282,11 @@ class Result(ABC, Generic[Number, Text, Same]):
 
         return self._from_parts(files.as_if_saved(self._parts()))
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, level: float | None = None) -> pd.DataFrame:
         """Return the numbers of the printout as a pandas table: a row for each parameter, or for each group.
+
+        Args:
+            level: Of the intervals, by default 0.95. A table of groups has intervals only if it is given.
 
         Example:
             >>> th.fit([1.0, 2.0, 6.0]).to_frame().columns.tolist()
@@ -287,7 +294,7 @@ class Result(ABC, Generic[Number, Text, Same]):
         """
         import pandas as pd
 
-        return pd.DataFrame(self.table().columns)
+        return pd.DataFrame(tables.at_level(self, self._parameter_names, level).columns)
 
     def __repr__(self) -> str:
         return self.page().text()

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.inference.intervals.estimands import Stacked
 from thetahat.errors import DataError, unknown
 from thetahat.families.calls import public_call
 from thetahat.inference import goodness
 from thetahat.inference.intervals import Interval
+from thetahat.inference.intervals.estimands import Stacked
 from thetahat.optimize.estimates import STATUSES, Status
 from thetahat.report import tables
 from thetahat.report.fits import MOST_GROUPS

@@ -16,7 +16,7 @@ from thetahat.inference.intervals.estimands import Estimand, exponentiated
 from thetahat.inference.intervals.interval import with_open_ends, without_open_ends
 from thetahat.inference.intervals.wald import Pivot
 from thetahat.models import coefficients
-from thetahat.results.estimands import CHANGED, OfFit
+from thetahat.results.estimands import CHANGED, OfFit, require_robust_rows
 
 if TYPE_CHECKING:
     from thetahat.inference.effects.degrees import Reference
@@ -33,6 +33,8 @@ def of_coefficients(
     given = checked_weights(weights, '{"mean:b": 1, "mean:a": -1}')
     _require_coefficients(fit, [*given])
     fit.require_estimates()
+    if method is None:
+        require_robust_rows(fit)
     if fit.family.components is not None and fit.status != "converged":
         raise DataError("A mixture with a spare component has no contrasts. Fit it with fewer components.")
     question = Contrasts.of(fit.group_index, [*map(str, given)], np.array([[*given.values()]]))

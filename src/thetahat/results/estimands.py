@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.errors import DataError
+from thetahat.errors import DataError, RowsNeeded
 from thetahat.families.traits import Response
 from thetahat.inference.intervals import Interval, Question, inversion, tail_shares
 from thetahat.inference.intervals.estimands import Estimand
@@ -94,6 +94,8 @@ class OfFit(Asked):
             question = Question(np.atleast_1d(groups), [self.of] * groups.size)
             if question.are_coefficients(fit.problem.model).all():  # one search gives the table's own p-value
                 return fit.intervals.pvalues(question).reshape(groups.shape)
+        if self.method is None:
+            require_robust_rows(fit)
         return super().pvalue(value)
 
     @property
@@ -121,6 +123,12 @@ class OfPosterior(Asked):
         if not callable(self.of) and self.of in self.posterior.mean:
             return self.posterior.mean[self.of], self.posterior.sd[self.of]
         return inversion.moments(self.ends)
+
+
+def require_robust_rows(fit: FitInference) -> None:
+    """Refuse a saved fit with robust errors, which without its rows could not be widened as its own intervals were."""
+    if fit.kept is not None and fit.spec.cov == "robust" and fit.kept.widths is None:
+        raise RowsNeeded("A saved model lacks the rows that a robust test needs. Fit the data again.")
 
 
 def require_same(before: Interval, now: Interval) -> None:

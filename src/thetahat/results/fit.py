@@ -25,12 +25,13 @@ from thetahat.results.fit_printout import FitPrintout
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from thetahat.inference.intervals import Interval
     from thetahat.models.problem import Problem
+    from thetahat.report.protocols import Quantity
     from thetahat.results.kept import Kept, Parts
     from thetahat.typing import Data, Label
-    from collections.abc import Mapping
-    from thetahat.inference.intervals import Interval
-    from thetahat.report.protocols import Quantity
 
 
 class BaseFit(FitPrintout[Number, Text, Same]):

@@ -19,7 +19,7 @@ from thetahat.inference.residuals import quantile_residuals
 from thetahat.inference.vector_residuals import standardized_residuals
 from thetahat.kernels import threads
 from thetahat.results.base import Number, Same, Text
-from thetahat.results.estimands import OfFit
+from thetahat.results.estimands import OfFit, require_robust_rows
 from thetahat.results.fit_estimates import FitEstimates
 
 if TYPE_CHECKING:
@@ -246,6 +246,32 @@ class FitInference(FitEstimates[Number, Text, Same]):
                 'Under a prior the interval is the posterior\'s, or with method="wald" its normal approximation.'
             )
         return self.intervals.of(self.group_index, of, tail_shares(level, side), rows, method)
+
+    @public_call
+    def term_tests(self) -> pd.DataFrame:
+        """Test each term of the formulas: after all the others, but without the interactions that contain it.
+
+        Returns:
+            A row for each `term`, with its `df`, `statistic`, `pvalue` and `method`. With `by`, the keys come first.
+
+        Example:
+            >>> fit = th.fit({"g": [*"aabbcc"], "y": [1.0, 2.0, 5.0, 6.0, 9.0, 10.0]}, formula="y ~ g")
+            >>> fit.term_tests().round(4).iloc[0].to_dict()
+            {'term': 'mean:g', 'df': 2, 'statistic': 64.0, 'pvalue': 0.0035, 'method': 'F'}
+        """
+        import pandas as pd
+
+        from thetahat.inference.terms.choosing import term_tests
+
+        if self.has_credible_intervals:
+            raise DataError(
+                "term_tests is for maximum likelihood, not for a fit with a prior. Use interval or contrast."
+            )
+        self.require_supremum()
+        self.require_unchanged()
+        require_robust_rows(self)
+        with threads.one_blas_thread():
+            return pd.DataFrame(term_tests(self.intervals, self.group_index, has_rows=self.kept is None))
 
     @public_call
     def residuals(self, seed: Seed = None) -> Floats:

@@ -16,6 +16,8 @@ from thetahat.results.base import Number, Same, Text
 from thetahat.results.fit_inference import FitInference
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from thetahat.inference.intervals import Interval
     from thetahat.report.page import Page
     from thetahat.report.protocols import Quantity
@@ -26,6 +28,10 @@ SAMPLED_AT_ONCE = 25  # parameters; a table does not wait for a larger posterior
 SAMPLED_ROWS, GAUSSIAN_ROWS = 10_000, 400  # in all, and for each parameter
 UNSAMPLED = "The intervals are left out, since this posterior is slow to sample. `interval` works them out."
 WALD_STANDS_IN = "A saved model lacks the rows that its default intervals need, so Wald's stand in."
+TOO_SMALL = (
+    "The rows vary more than this family allows: the robust error of {} is {:.1f} times the one shown. "
+    'Pass cov="robust", or choose another family.'
+)
 
 
 class FitPrintout(FitInference[Number, Text, Same]):
@@ -56,6 +62,30 @@ class FitPrintout(FitInference[Number, Text, Same]):
         return tables.Table(columns, [*notes, WALD_STANDS_IN] if self._wald_stood_in else notes)
 
     @public_call
+    def to_frame(self, level: float | None = None, exponentiate: bool = False) -> pd.DataFrame:
+        """Return the numbers of the printout as a pandas table: a row for each parameter, or for each group.
+
+        Args:
+            level: Of the intervals, by default 0.95. A table of groups has intervals only if it is given.
+            exponentiate: Turns the coefficients of logarithms into ratios, such as odds ratios.
+
+        Example:
+            >>> fit = th.fit({"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson", formula="y ~ x")
+            >>> fit.to_frame(exponentiate=True).set_index("parameter")["estimate"].round(3).to_dict()
+            {'exp(mean:Intercept)': 2.0, 'exp(mean:x)': 3.0}
+        """
+        import pandas as pd
+
+        from thetahat.report.ratios import exponentiated
+
+        table = tables.at_level(self, self._parameter_names, level)
+        return pd.DataFrame((exponentiated(self, table) if exponentiate else table).columns)
+
+    @property
+    def _parameter_names(self) -> list[str]:
+        return [*self.params]
+
+    @public_call
     def page(
         self, table: tables.Table | None = None, interval_options: tables.IntervalOptions = tables.DEFAULT_INTERVALS
     ) -> Page:
@@ -75,7 +105,7 @@ class FitPrintout(FitInference[Number, Text, Same]):
         if wide.is_summarised(self):
             return wide.fit_summary(self, interval_options)
         columns, notes = table or self.table((), interval_options)
-        notes = [*notes, *prior_notes(self.estimates.priors or {}), *fits.fit_notes(self)]
+        notes = [*notes, *prior_notes(self.estimates.priors or {}), *fits.fit_notes(self), *self._error_notes()]
         if self.spec.has_grouped_terms:
             from thetahat.report.effects import effect_notes
 
@@ -87,6 +117,16 @@ class FitPrintout(FitInference[Number, Text, Same]):
         if isinstance(self.group_index, int):
             return fits.fit_page(self, columns, notes, interval_options)
         return fits.groups_page(self, "fit", columns, notes)
+
+    def _error_notes(self) -> list[str]:
+        """Return the hint that robust errors are much larger than the model's, if they are."""
+        if not self.spec.formulas or self.kept is not None or not isinstance(self.group_index, int):
+            return []
+        from thetahat.inference.error_check import shortfall
+
+        with threads.one_blas_thread():
+            found = shortfall(self.intervals, self.group_index)
+        return [] if found is None else [TOO_SMALL.format(*found)]
 
     def table_interval(self, of: Quantity, interval_options: tables.IntervalOptions) -> Interval[Number]:
         """Return the interval that a table shows."""

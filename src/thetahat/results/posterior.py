@@ -23,8 +23,8 @@ from thetahat.kernels import threads
 from thetahat.models.problem import CHANGED, Problem
 from thetahat.models.streaming.updating import with_more_rows
 from thetahat.report import posteriors, tables, wide
-from thetahat.results.estimands import OfPosterior
 from thetahat.results.base import ByKey, Number, Result, Same, Text, plain, require_holdable
+from thetahat.results.estimands import OfPosterior
 from thetahat.results.fit_estimates import Parameters
 from thetahat.typing import Floats
 
@@ -286,6 +286,10 @@ class BasePosterior(Result[Number, Text, Same]):
     def _from_parts(self, parts: Parts) -> Same:
         assert isinstance(parts.answer, ParameterPosterior)
         return self._of(parts.problem, parts.answer, parts.kept)
+
+    @property
+    def _parameter_names(self) -> list[str]:
+        return [*self.mean]
 
     def _parts(self) -> Parts:
         from thetahat.results import keeping

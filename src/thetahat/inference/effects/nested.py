@@ -104,14 +104,14 @@ def _of_coefficients(smaller: Problem, large: Nested, group: int, w: float, df: 
         return None
     shrinkage = min(np.vecdot(contrasts @ plain.cov, contrasts).mean(), 1)  # REML's variances are 1
     inside, free = uncertainty.variances.references(contrasts, np.ones(df))
-    n = max(_pooled_df(free.df) / shrinkage, _pooled_df(free.df) + df)
+    n = max(pooled_df(free.df) / shrinkage, pooled_df(free.df) + df)
     wald = n * np.expm1(w / n) * shrinkage / df
     return max(
-        float(scipy.special.fdtrc(df, _pooled_df(each.df), wald / each.variances.mean())) for each in (inside, free)
+        float(scipy.special.fdtrc(df, pooled_df(each.df), wald / each.variances.mean())) for each in (inside, free)
     )
 
 
-def _pooled_df(each: Floats) -> float:
+def pooled_df(each: Floats) -> float:
     """Return the denominator's degrees of freedom for independent contrasts (Fai and Cornelius, 1996)."""
     if each.min() <= 2:
         return float(each.min())

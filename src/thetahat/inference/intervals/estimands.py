@@ -1,4 +1,4 @@
-"""`Estimand`: what an interval is of. It finds the estimate, the standard error and p-values, when they are asked for."""
+"""`Estimand`: what an interval is of. It finds the estimate, the standard error and p-values on demand."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ class Estimand(ABC):
     """One quantity, or an array of them. Its numbers have the shape of the interval's ends."""
 
     side: str
+    is_simulated = False  # whether the interval is a bootstrap's
 
     @abstractmethod
     def ends(self, level: float) -> tuple[Numbers, Numbers]:
@@ -32,7 +33,7 @@ class Estimand(ABC):
 
     def pvalue(self, value: Numbers) -> Numbers:
         """Return the p-value of the quantity's being `value`."""
-        return inversion.pvalues(self.ends, value, self.side)
+        return inversion.pvalues(self.ends, value, self.side, self.is_simulated)
 
     def require_unchanged(self, interval: Interval) -> None:  # noqa: B027
         """Raise `DataError` if what the user passed has changed, so that it no longer gives this interval."""

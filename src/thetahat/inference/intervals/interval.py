@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, cast, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -113,6 +113,7 @@ class Interval(tuple[End, End], Generic[End]):
                 "A pickled or copied interval has lost its fit. It keeps an estimate and an se that were read before."
             )
         self.estimand.require_unchanged(self)
+        self.estimand.is_simulated = "bootstrap" in self.method
         return self.estimand
 
     def _like_the_ends(self, values: Numbers) -> End:

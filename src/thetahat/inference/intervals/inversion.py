@@ -17,10 +17,12 @@ from thetahat.typing import Bools, Floats, Ints, Numbers
 
 Ends: TypeAlias = Callable[[float], tuple[Numbers, Numbers]]  # of the two-sided interval at a level
 
-NEAR_SCORES = (0.01, 1.0, 2.0, 3.0)
+NEAR_SCORES = (0.01, 1.0, 2.0, 3.290526731491926)
+NEAR_TAIL = 0.0005  # beyond the last of those
 FAR_TAILS = 2.0 ** -np.array([20, 30, 40])  # powers of 2, so that taking them from 1 loses no digits
 LEAST_SCORE = 1e-4
-PRECISION = 1e-6  # of a score
+PRECISION = 1e-5  # of a score
+SIMULATED_PRECISION = 0.01  # the same where the ends come from a bootstrap, which is slow and no more precise
 MOST_INTERVALS = 40
 STALLED = 1e-3  # an end that moves by a smaller share of its first steps has stopped
 MOMENT_NODES = 8
@@ -31,7 +33,7 @@ def level_of(score: float) -> float:
     return float(1 - 2 * scipy.special.ndtr(-score))
 
 
-def pvalues(ends: Ends, value: Numbers, side: str) -> Floats:
+def pvalues(ends: Ends, value: Numbers, side: str, is_simulated: bool) -> Floats:
     """Return the p-value of each quantity's being `value`, which broadcasts against the ends.
 
     With the `side` "lower" the alternative is that the truth is above the value, and with "upper" that it is below.
@@ -40,14 +42,15 @@ def pvalues(ends: Ends, value: Numbers, side: str) -> Floats:
     for score in NEAR_SCORES:
         intervals.add(score)
     for score in -scipy.special.ndtri(FAR_TAILS):
-        if intervals.is_beyond.any():
+        if intervals.is_beyond.any() and not is_simulated:
             intervals.add(score)
     tails = np.zeros(intervals.is_beyond.shape)
     for at in np.flatnonzero(intervals.is_beyond).tolist():
-        tails[at] = _far_tail(intervals.gaps[:, at], intervals.scores)
+        tails[at] = NEAR_TAIL if is_simulated else _far_tail(intervals.gaps[:, at])
 
     scores, errors = intervals.roots()
-    while errors.max() > PRECISION and len(intervals.scores) < MOST_INTERVALS:
+    precision = SIMULATED_PRECISION if is_simulated else PRECISION
+    while errors.max() > precision and len(intervals.scores) < MOST_INTERVALS:
         intervals.add(scores[errors.argmax()])
         scores, errors = intervals.roots()
     tails = np.where(intervals.is_beyond, tails, scipy.special.ndtr(-scores))
@@ -134,7 +137,7 @@ def _interpolated(scores: Floats, gaps: Floats, first: Ints, count: int) -> Floa
     return roots
 
 
-def _far_tail(gaps: Floats, scores: Floats) -> float:
+def _far_tail(gaps: Floats) -> float:
     """Return the tail beyond a value that even the last interval misses, given the gaps of the near and far scores.
 
     A level cannot be nearer to 1 than that, so the end is taken to go on as Student's t does. An end that has stopped
@@ -142,7 +145,7 @@ def _far_tail(gaps: Floats, scores: Floats) -> float:
     """
     earlier, later = -np.diff(gaps[-3:])
     if not later > STALLED * min(gaps[0] - gaps[len(NEAR_SCORES) - 1], gaps[-1]):
-        return float(scipy.special.ndtr(-scores[len(NEAR_SCORES) - 1]))
+        return NEAR_TAIL
 
     def excess_growth(inverse_df: float) -> float:
         steps = np.diff(scipy.special.stdtrit(1 / inverse_df, FAR_TAILS))

@@ -40,7 +40,9 @@ def term_tests(intervals: Intervals, index: GroupIndex, has_rows: bool) -> dict[
     if isinstance(index, int) or problem.sample.keys is None:
         return columns
     keys = problem.sample.keys.columns.items()
-    return {f"{name} (group)" if name in columns else name: np.repeat(each, len(terms)) for name, each in keys} | columns
+    return {
+        f"{name} (group)" if name in columns else name: np.repeat(each, len(terms)) for name, each in keys
+    } | columns
 
 
 @dataclass

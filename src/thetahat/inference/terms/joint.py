@@ -76,7 +76,8 @@ def satterthwaite_test(intervals: MarginalIntervals, group: int, tested: list[st
     mean_square = np.mean((gradients @ summary.values) ** 2)
     references = uncertainty.variances.references(gradients, np.ones(count))
     tests = [
-        _f_test(mean_square / each.variances.mean(), count, pooled_df(each.df), "Satterthwaite F") for each in references
+        _f_test(mean_square / each.variances.mean(), count, pooled_df(each.df), "Satterthwaite F")
+        for each in references
     ]
     return max(tests, key=lambda test: test.pvalue)  # as the wider interval holds
 
@@ -115,7 +116,9 @@ def _independent_contrasts(cov: Floats, count: int) -> Floats | None:
 
 def _f_test(statistic: float, count: int, df: float, method: str) -> Test:
     is_chi_squared = df >= NORMAL_DF  # for which SciPy's F loses digits
-    tail = scipy.special.chdtrc(count, count * statistic) if is_chi_squared else scipy.special.fdtrc(count, df, statistic)
+    tail = (
+        scipy.special.chdtrc(count, count * statistic) if is_chi_squared else scipy.special.fdtrc(count, df, statistic)
+    )
     return Test(count, statistic, tail, method)
 
 

@@ -39,7 +39,9 @@ def terms_of(problem: Problem) -> list[Term]:
     found = []
     for owner, params in _owners(problem).items():
         formula, columns = problem.covariates.predictors.linear[params[0]], problem.covariates.designs[params[0]].names
-        prefixes = [f"mean[{label}]" for label in problem.sample.labels] if problem.spec.has_several_responses else params
+        prefixes = (
+            [f"mean[{label}]" for label in problem.sample.labels] if problem.spec.has_several_responses else params
+        )
         curves = smooths.curves_of(formula, columns)
         of_curves = {columns[place] for curve in curves for place in curve.places}
         titles = [_titles(formula, each) for each in formula.terms]
