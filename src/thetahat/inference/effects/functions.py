@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from thetahat.estimators.with_effects import Entries, branches
 from thetahat.inference import entrywise
@@ -57,19 +58,19 @@ class _States:
 
 
 def function_bounds(
-    estimates: Estimates, uncertainty_of: Callable[[int], Uncertainty], question: Question, p: Floats
+    estimates: Estimates, uncertainty_of: Callable[[int], Uncertainty], question: Question, p: Floats, is_wald: bool
 ) -> Floats:
-    """Return the values that each quantity is below with the probabilities `p`, a column."""
+    """Return the values that each quantity is below with the probabilities `p`, a column. Wald's take no t."""
     bounds = np.full((len(p), len(question.groups)), np.nan)
     for branch in branches(estimates):
         if branch.groups[question.groups].any():
-            found = _of_entries(Entries(branch, question.conditions), uncertainty_of, question, p)
+            found = _of_entries(Entries(branch, question.conditions), uncertainty_of, question, p, is_wald)
             bounds = np.where(branch.groups[question.groups], found, bounds)
     return bounds
 
 
 def _of_entries(
-    entries: Entries, uncertainty_of: Callable[[int], Uncertainty], question: Question, p: Floats
+    entries: Entries, uncertainty_of: Callable[[int], Uncertainty], question: Question, p: Floats, is_wald: bool
 ) -> Floats:
     states, to_gradients = _states(entries, uncertainty_of, bool(question.joined_rows))
 
@@ -100,7 +101,7 @@ def _of_entries(
         own = question.groups == group
         gradients = weights[: len(to_gradient), own].T @ to_gradient
         references = uncertainty_of(group).variances.references(gradients, np.ones(len(gradients)))
-        distances[:, own] = multipliers(references, p)
+        distances[:, own] = scipy.special.ndtri(p) if is_wald else multipliers(references, p)
 
     if len(errors) == len(entries.rows) and not question.joined_rows:
         return values_after(distances[..., None] * np.einsum("er,ers->rs", weights, states.errors))

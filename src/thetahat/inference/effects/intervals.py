@@ -71,7 +71,8 @@ class MarginalIntervals(Intervals):
                 'The profile interval is not available with a smooth, "ridge" or "lasso". Leave method out.'
             )
         if question.names is None:
-            return Bounds(function_bounds(self.reported, self.uncertainty, question, p), SATTERTHWAITE)
+            found = function_bounds(self.reported, self.uncertainty, question, p, is_wald=method == "wald")
+            return Bounds(found, method or SATTERTHWAITE)
         if method == "wald":
             return Bounds(wald(self.problem, self.reported, question).bounds(p).clip(*self._ranges(question)), "wald")
         if method == "bootstrap":

@@ -89,12 +89,7 @@ def smooth_test(intervals: MarginalIntervals, group: int, term: Term, edf: float
     assert curve is not None and covariates is not None
     places = summary.places(term.coefficients)
     cov = summary.cov[np.ix_(places, places)]
-
-    # The wiggles share one prior variance, so their covariance is proportional to the shares that it takes from them.
-    is_wiggle = np.isin(curve.places, curve.wiggles)
-    taken = np.linalg.eigvalsh(cov[np.ix_(is_wiggle, is_wiggle)])
-    taken = np.nan_to_num(taken * (len(places) - edf) / taken.sum(), nan=1).clip(0, 1)
-    rank = max(int(np.ceil(len(places) - taken @ taken - SPARE_EDF)), 1)
+    rank = min(int(np.ceil(edf - SPARE_EDF)), len(places))
 
     spline = smooths.curve_at(curve, covariates.designs[param].names, covariates.predictors.learnt, CURVE_POINTS)
     to_curve = np.linalg.qr(spline.columns(slice(None)).T, mode="r")
