@@ -6,6 +6,7 @@ import absolute
 import classification
 import clusters
 import comparing
+import estimators
 import fits
 import growth
 import inference
@@ -34,6 +35,7 @@ TABLES = {
         "pooling": inference.pooling,
         "comparing": comparing.races,
     },
+    "Estimators for scikit-learn": {"sklearn": estimators.races},
     "Whole processes": {"processes": processes.races},
     "Memory and growth": {"growth": growth.limits, "lasso": smooths.limits, "cluster-growth": clusters.limits},
     "Each family that SciPy fits by a search, at 200,000 rows": {"families": fits.families},

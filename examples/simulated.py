@@ -20,6 +20,13 @@ JUNE = th.multivariate_normal([60, 5, 1], [[4, 0.48, 0.1], [0.48, 0.09, 0.01], [
 JULY = th.multivariate_normal([60, 5.1, 1], JUNE.params["cov"])
 FAULTY_HOUR = 14
 CURVE = {"top": 2, "ec50": 3, "h": 1.3}
+BUYING_ODDS = {"desktop": 0.06, "phone": 0.03, "tablet": 0.04}  # on the old page
+ODDS_RATIO = 1.3
+STATES = {  # of the logarithms of a pump's readings
+    "sound": th.multivariate_normal([4.0, 1.6, 0.0], 0.004 * np.eye(3)),
+    "clogged": th.multivariate_normal([4.1, 1.9, 0.0], 0.004 * np.diag([1, 4, 1])),
+    "worn": th.multivariate_normal([4.1, 1.6, 0.4], 0.004 * np.array([[2, 0, 3], [0, 1, 0], [3, 0, 9]])),
+}
 
 
 def floods():
@@ -118,8 +125,23 @@ def doses():
     return pd.DataFrame({"dose": [5]})
 
 
+def visits():
+    """Each visitor sees one of two pages, at random."""
+    rng = np.random.default_rng(11)
+    table = pd.DataFrame({"page": rng.choice(["old", "new"], 20_000), "device": rng.choice([*BUYING_ODDS], 20_000)})
+    odds = table.device.map(BUYING_ODDS) * np.where(table.page == "new", ODDS_RATIO, 1)
+    return table.assign(bought=rng.binomial(1, odds / (1 + odds)))
+
+
+def pumps(count, seed):
+    rng = np.random.default_rng(seed)
+    states = rng.choice([*STATES], count)
+    logarithms = np.array([STATES[state].sample(seed=rng) for state in states])
+    return pd.DataFrame(np.exp(logarithms), columns=SENSORS).assign(state=states)
+
+
 def write(folder):
-    for table in (floods, units, claims, policies, renewals, costs, quotes, sales, june, today, assay, doses):
+    for table in (floods, units, claims, policies, renewals, costs, quotes, sales, june, today, assay, doses, visits):
         table().to_csv(Path(folder, f"{table.__name__}.csv"), index=False)
     return folder
 

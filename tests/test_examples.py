@@ -13,6 +13,9 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import optimize, stats
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.mixture import GaussianMixture
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import thetahat as th
 from thetahat.cli import main
@@ -154,3 +157,31 @@ def test_dose_response(run):
     assert [*job.curve.params.values()] == pytest.approx(maximum(loglik, [2, 3, 1.3, -3.5, 0.08]), rel=1e-5)
     assert job.band == pytest.approx(job.simulated.response(5).quantile([0.025, 0.975]), abs=0.03)
     assert table(predicted)[["quantile(0.025)", "quantile(0.975)"]].to_numpy()[0] == pytest.approx(job.band, abs=0.003)
+
+
+def test_ab_test(run):
+    job, (contrasted, tested) = run("ab_test.py")
+    counts = job.visits.groupby("page").bought.agg(["sum", "size"]).to_numpy().ravel()
+    assert [*job.gain] == pytest.approx(confint_proportions_2indep(*counts, method="newcomb"), abs=1e-4)
+    assert [*job.lift] == pytest.approx(confint_proportions_2indep(*counts, compare="ratio", method="score"), rel=0.005)
+    assert shows(contrasted, job.gain.high)
+
+    additive, crossed = (smf.logit(f"bought ~ page {sign} device", job.visits).fit(disp=0) for sign in "+*")
+    ratio = job.ratios.iloc[1]
+    assert ratio.estimate == pytest.approx(np.exp(-additive.params["page[T.old]"]))
+    assert ratio.low < job.simulated.ODDS_RATIO < ratio.high
+    assert job.by_device.term_tests().statistic.iloc[-1] == pytest.approx(2 * (crossed.llf - additive.llf))
+    assert shows(tested, 2 * (crossed.llf - additive.llf))
+
+
+def test_pipeline(run):
+    job, _ = run("pipeline.py")
+    rows, later = np.log(job.readings), np.log(job.later_readings)
+    assert job.classifier.best_params_ == {"classifier__model": "gaussian"}
+    peer = QuadraticDiscriminantAnalysis().fit(rows, job.pumps.state)
+    assert job.classifier.predict_proba(job.later_readings) == pytest.approx(peer.predict_proba(later), abs=0.005)
+
+    assert job.density.best_params_ == {"density__family": "mixture(multivariate_normal, 3)"}
+    mixture = GaussianMixture(3, tol=1e-10, reg_covar=0, max_iter=1000, random_state=0).fit(rows)
+    assert job.density.score_samples(job.later_readings) == pytest.approx(mixture.score_samples(later), abs=0.005)
+    assert 0.003 < job.flagged < 0.03
