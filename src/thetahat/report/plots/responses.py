@@ -44,7 +44,7 @@ class _OneResponse(View):
         assert isinstance(distribution, Multivariate)
         return distribution.conditional(np.full(distribution.width, np.nan), np.array([self._place])).univariate()
 
-    def of_rows(self, result: Result) -> Distribution:
+    def of_rows(self, result: Result, rng: np.random.Generator | None = None) -> Distribution:
         return self.of_response(_fitted_at(self, self.few))
 
 
