@@ -97,11 +97,29 @@ def test_predictions_are_by_label_and_survive_saving_and_units(family, tmp_path)
     assert_allclose(moved.predict(NEW | {"x": [2000, 2000.001]}).p, predicted, 1e-5)
 
 
-@pytest.mark.xfail(strict=True, reason="The prior weights rows by their leverage for every label but the first.")
-def test_the_default_prior_does_not_favour_the_first_label():
-    formulas = ("y ~ x", 'C(y, levels=["train", "bus", "car"]) ~ x')
-    first, second = (th.posterior(ROWS[:20], "categorical", formula=each) for each in formulas)
-    assert first.log_evidence == pytest.approx(second.log_evidence, abs=0.05)
+@pytest.mark.parametrize("is_separated", [False, True])
+def test_the_default_prior_does_not_favour_the_first_label(is_separated):
+    rows = ROWS[:20].assign(y=lambda each: each["y"].mask(is_separated & (each["x"] > 0.3), "van"))
+    labels = sorted(set(rows["y"]))
+    formulas = ("y ~ x", f"C(y, levels={labels[::-1]}) ~ x")
+    first, second = (th.posterior(rows, "categorical", formula=each) for each in formulas)
+    assert first.log_evidence == pytest.approx(second.log_evidence, abs=0.02)
+    assert_allclose(first.predict(NEW).p, second.predict(NEW).to_frame()[labels], atol=0.01)
+
+
+@both
+def test_a_large_fit_predicts_as_its_posterior_does_without_sampling(family, tmp_path):
+    rows = table(400).assign(g=lambda each: 2 * each["g"].cat.codes)
+    rows.loc[:2, ["y", "g"]] = "van", 3  # a rare label, whose posterior is skewed
+    found = fit(family, rows, "x")
+    assert found.parameter_posterior.method == "normal approximation"
+    sampled = th.posterior(rows, family, formula=f"{RESPONSES[family]} ~ x")
+    assert_allclose(found.predict(NEW).p, sampled.predict(NEW).p, rtol=0.05)
+
+    fit(family, rows, "x").save(tmp_path / "model.json")
+    assert_allclose(th.load(tmp_path / "model.json").predict(NEW).p, found.predict(NEW).p)
+    halves = fit(family, pd.concat([rows.assign(half=1), rows[::-1].assign(half=2)]), "x", by="half")
+    assert_allclose(halves[2].predict(NEW).p, found.predict(NEW).p, rtol=0.02)
 
 
 @both
@@ -116,6 +134,7 @@ def test_rows_in_blocks_give_the_fit_in_memory(family, tmp_path, monkeypatch):
         found = fit(family, source, weights="w")
         assert not found.problem.sample.source.is_in_memory
         assert_agree(found, expected, 1e-6)
+        assert_allclose(found.predict(NEW).p, expected.predict(NEW).p, atol=1e-3)
 
 
 @both

@@ -16,9 +16,11 @@ from thetahat.estimators.bayes import (
     augmentation,
     conjugate,
     defaults,
+    label_normal,
     linear,
     many_levels,
     mixture_draws,
+    mode,
     numerical,
     pooled,
     pooling,
@@ -276,6 +278,10 @@ def posterior_of_fit(problem: Problem, estimates: Estimates, groups: Ints, may_w
     """Return the posterior with which a fit predicts. A mixture's leaves out its spare components."""
     if many_levels.is_needed(problem) and not linear.is_gaussian(problem.spec):
         return many_levels.posterior(problem, estimates)
+    if label_normal.is_needed(problem):
+        request = PosteriorRequest(problem, None, groups, may_walk)
+        if mode.is_smooth(request.prior, request.model):
+            return label_normal.posterior(problem, request.prior, estimates, groups)
     return mixture_draws.of_fit(problem, estimates, groups, partial(parameter_posterior, may_walk=may_walk))
 
 

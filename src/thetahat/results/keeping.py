@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.estimators.bayes import label_normal
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.estimators.posteriors import may_be_conjugate, posterior_of_fit
 from thetahat.families.traits import Response
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # Up to these, saving a fit samples its posterior: rows times parameters, parameters, and groups.
 QUICK_CELLS, QUICK_PARAMETERS, QUICK_GROUPS = 50_000, 25, 30
+QUICK_NORMAL = 1000  # parameters of all groups, where a normal stands for the posterior
 MOST_CLOSED = 2**24  # numbers in a closed form
 FROM_ESTIMATES = "Under a structure, or for a mixture of rows, predict works from the estimates and the moments."
 NOT_DRAWN = (
@@ -58,6 +60,8 @@ def posterior(
 
     sizes, free = problem.sample.rows.sizes, estimates.free
     is_small = sizes[groups].sum() * free <= QUICK_CELLS and free <= QUICK_PARAMETERS and len(groups) <= QUICK_GROUPS
+    if problem.spec.prior is None and label_normal.is_needed(problem):  # which costs a few fits, at any size
+        is_small = len(groups) <= QUICK_GROUPS and len(groups) * free <= QUICK_NORMAL
     is_sampled = is_small and problem.spec.family.response is Response.NUMBER
     if not (is_sampled or _may_be_closed(problem.spec, len(sizes), free)):
         return NOT_DRAWN

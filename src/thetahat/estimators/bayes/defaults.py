@@ -11,7 +11,7 @@ import scipy
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import mixture_priors
 from thetahat.estimators.bayes.conjugate import member
-from thetahat.estimators.bayes.label_priors import LEVEL_SD, with_label_defaults
+from thetahat.estimators.bayes.label_priors import LEVEL_SD, are_labels_alike, with_cuts
 from thetahat.estimators.bayes.predictor_priors import Predictor, with_predictor_priors
 from thetahat.estimators.bayes.priors import FLAT, Prior, Term
 from thetahat.families.distribution import Conditional, Distribution
@@ -72,8 +72,11 @@ def with_formula_defaults(prior: Prior, model: Likelihood, groups: Ints) -> Prio
             normals = [mixture_priors.of_predictor(model, name, _default(model, 0, name)) for name in lacking]
             return replace(prior, predictors=normals)
         predictors = [_predictor(model, name) for name in model.bases if not covered.issuperset(model.titles(name))]
-        prior = with_predictor_priors(prior, model, [each for each in predictors if each is not None], groups)
-    return prior if model.family.levels is None else with_label_defaults(prior, model, groups)
+        wanted = [each for each in predictors if each is not None]
+        if wanted and are_labels_alike(prior, model):
+            wanted = [wanted[0]._replace(copies=len(wanted))]
+        prior = with_predictor_priors(prior, model, wanted, groups)
+    return with_cuts(prior, model, groups) if model.family.cuts else prior
 
 
 def with_earlier_scales(prior: Prior, earlier_prior: Prior, problem: Problem, earlier_problem: Problem) -> Prior:

@@ -20,43 +20,36 @@ if TYPE_CHECKING:
 LEVEL_SD = 4.18  # of the log odds in an average row: a normal that meets Jeffreys' beta(½, ½) at its 0.1% tails
 
 
-def with_label_defaults(prior: Prior, model: Likelihood, groups: Ints) -> Prior:
-    """Return `prior`, which has the normal of each linear predictor, made to suit a family of labels."""
-    if model.family.cuts:
-        return _with_cuts(prior, model, groups)
-    return _without_baseline(prior, model)
+def are_labels_alike(prior: Prior, model: RegressionModel) -> bool:
+    """Return whether this is a softmax whose labels all have the same terms, and priors on the same ones."""
+    family = model.family
+    if family.levels is None or family.cuts or len(model.bases) < len(family.params):
+        return False
+    covered = {model.names[place] for place in prior.covered}
+    terms = {tuple(basis.design.names) for basis in model.bases.values()}
+    with_priors = {tuple(title in covered for title in model.titles(name)) for name in model.bases}
+    return len(terms) == len(with_priors) == 1
 
 
-def _without_baseline(prior: Prior, model: Likelihood) -> Prior:
-    """Join the normals of a softmax, so that the first label is treated nearly like any other.
+def for_all_labels(of_one: PredictorPrior, count: int) -> PredictorPrior:
+    """Return the normal of all `count` predictors of a softmax, from that of the first. It favours no label.
 
     If all K labels had independent coefficients, their differences from the first would be correlated by ½. Those have
-    the precision 2·(I − 11ᵀ/K) times that of one difference, for which the labels' own are averaged.
+    the precision 2·(I − 11ᵀ/K) times that of one difference.
     """
-    normals, count = prior.predictors, len(model.family.params)
-    designs = {tuple(basis.design.names) for basis in model.bases.values()}
-    places = [place for normal in normals for place in normal.places]
-    if count == 1 or len(normals) < count or len(designs) > 1 or len(places) < model.size:
-        return prior
-    of_one = np.mean([normal.precision for normal in normals], axis=0)
-    is_worked_out = of_one.any(axis=(1, 2))
-    of_one[~is_worked_out] = np.eye(of_one.shape[1])  # a group that was not asked for
-    eigenvalues, axes = np.linalg.eigh(of_one)
-    root_of_one = (axes * np.sqrt(abs(eigenvalues))[:, None]).mT
-    root = np.kron(np.linalg.cholesky(2 * (np.eye(count) - 1 / (count + 1))).T[None], root_of_one)
-    log_stretch = sum(basis.log_stretch for basis in model.bases.values())
-    joint = replace(
-        normals[0],
-        places=places,
-        span=slice(0, model.size),
-        root=root,
-        target=np.hstack([np.zeros_like(normal.target) for normal in normals]),
-        log_constant=np.linalg.slogdet(root).logabsdet - log_stretch - model.size * LOG_SQRT_2PI,
+    mixing = np.linalg.cholesky(2 * (np.eye(count) - 1 / (count + 1))).T
+    terms = of_one.root.shape[2]
+    return PredictorPrior(
+        places=[label * terms + place for label in range(count) for place in of_one.places],
+        improper=[],
+        span=slice(0, count * terms),
+        root=np.kron(mixing[None], of_one.root),
+        target=np.kron(mixing.sum(axis=1)[None], of_one.target),
+        log_constant=count * of_one.log_constant + len(of_one.places) * np.log(mixing.diagonal()).sum(),
     )
-    return replace(prior, predictors=[joint])
 
 
-def _with_cuts(prior: Prior, model: Likelihood, groups: Ints) -> Prior:
+def with_cuts(prior: Prior, model: Likelihood, groups: Ints) -> Prior:
     """Give the cuts that have no prior a normal, in their distance from `loc` at an average row.
 
     So the origin of a covariate has no effect. Where the formula is a curve, the cuts stay flat.

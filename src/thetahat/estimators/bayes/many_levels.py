@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.estimators.bayes.weighted_draws import Nodes, WeightedDraws
+from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.models.marginal.fixed_levels import Eliminated, likelihood_sums
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Estimates, Status
@@ -46,12 +46,5 @@ def posterior(problem: Problem, estimates: Estimates) -> WeightedDraws:
     points[PAIRS:, : model.size] -= errors
 
     found = WeightedDraws.empty(problem, {}, model.names, "normal approximation")
-    values, weights = model.values(points), np.full(len(points), 1 / len(points))
-    found.values, found.weights, found.node_sets = [values], [weights], [Nodes(values, weights)]
-    found.faults[0], found.sizes[0], found.means[0], found.sds[0] = (
-        "",
-        len(points),
-        values.mean(axis=0),
-        values.std(axis=0),
-    )
+    found.record_evenly(0, model.values(points))
     return found

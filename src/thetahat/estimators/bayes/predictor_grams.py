@@ -113,10 +113,16 @@ def _blocks(model: RegressionModel, groups: Ints, most_rows: int) -> Iterator[tu
 
 
 def _row_information(model: RegressionModel, name: str, part: Part, block: Block, points: Floats) -> Floats:
-    """Return the size of the second derivative of each row's log-likelihood in the predictor of `name`."""
+    """Return the size of the second derivative of each row's log-likelihood in the predictor of `name`.
+
+    A softmax gets the sum of p·q over all pairs of labels, which is that for two labels, and is the same for all.
+    """
     coordinates, column_names = model.coordinates, model.column_names(part.rows)
+    row_coordinates, data = model.at_rows(part.rows, block, points)
+    if model.family.levels is not None and not model.family.cuts:
+        p = model.family.make(coordinates.parameters(list(row_coordinates.T), data)).params["p"]
+        return np.vecdot(np.cumsum(p, axis=-1)[:, :-1], np.asarray(p)[:, 1:])
     eta = coordinates.etas[coordinates.free.index(name)]
     curvature = derivative(derivative(coordinates.log_probability(part.kind, column_names), eta), eta)
     kernel = kernel_of((curvature,), (*coordinates.columns, *column_names), (), coordinates.absorbing)
-    row_coordinates, data = model.at_rows(part.rows, block, points)
     return np.nan_to_num(abs(kernel(*row_coordinates.T, *data.values())[0]), posinf=0)

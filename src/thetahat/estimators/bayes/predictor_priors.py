@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.estimators.bayes import predictor_grams
+from thetahat.estimators.bayes.label_priors import for_all_labels
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
 from thetahat.estimators.bayes.predictor_grams import NEGLIGIBLE, Gram, directions
@@ -46,6 +47,7 @@ class Predictor(NamedTuple):
     width: float  # the sd of its values about their average
     centre: Numbers = 0.0  # of the average, for each group
     centre_sd: Numbers = np.inf  # infinite where the average has a flat prior
+    copies: int = 1  # in a softmax, the first predictor stands for those of all the labels
 
 
 def with_predictor_priors(prior: Prior, model: RegressionModel, predictors: Sequence[Predictor], groups: Ints) -> Prior:
@@ -167,13 +169,19 @@ class _PilotFit:
     def _spread(self, grams: list[Gram], points: Floats) -> _Spread:
         """Return the spread at `points`, under the weights of each predictor's Gram matrix."""
         squares = np.array(
-            [
-                gram.squares_about_mean(points[:, _span(self.model, predictor.name)])
-                for predictor, gram in zip(self.predictors, grams, strict=True)
-            ]
+            [self._squares(predictor, gram, points) for predictor, gram in zip(self.predictors, grams, strict=True)]
         )
         variances = squares / np.array([gram.weight for gram in grams])
         return _Spread(variances.max(axis=0), squares.max(axis=0))
+
+    def _squares(self, predictor: Predictor, gram: Gram, points: Floats) -> Floats:
+        """Return a predictor's squares about its mean. In a softmax they are the average over all pairs of labels."""
+        if predictor.copies == 1:
+            return gram.squares_about_mean(points[:, _span(self.model, predictor.name)])
+        by_label = np.array(np.split(points[:, : self.model.size], predictor.copies, axis=1))
+        by_label = np.concatenate([0 * by_label[:1], by_label])
+        centred = by_label - by_label.mean(axis=0)
+        return 2 * np.sum([gram.squares_about_mean(each) for each in centred], axis=0) / predictor.copies
 
 
 class _Quadratic(NamedTuple):
@@ -241,7 +249,7 @@ def _normal_prior(
 
     # A flat average is blamed on the intercept, or on the levels that stand in for one.
     carriers = [at for at in basis.design.unity if is_open[at]] or np.flatnonzero(is_open)
-    return PredictorPrior(
+    normal = PredictorPrior(
         places=places[is_open].tolist(),
         improper=places[carriers].tolist() if is_flat.any() else [],
         span=_span(model, predictor.name),
@@ -250,3 +258,4 @@ def _normal_prior(
         log_constant=for_every_group(np.where(is_flat.any(axis=1), 0, log_constant)),
         average_row=for_every_group(np.nan_to_num(weighted.sums / weighted.weight[:, None])),
     )
+    return normal if predictor.copies == 1 else for_all_labels(normal, predictor.copies)

@@ -112,6 +112,15 @@ class WeightedDraws(ParameterPosterior):
         self.means[group], self.sds[group] = np.transpose(moments)
         self.log_evidence[group] = drawn.log_mass if is_proper else np.nan
 
+    def record_evenly(self, group: int, values: Floats) -> None:
+        """Keep a group's draws of equal weight, as (draws, parameters). A predictive averages all of them."""
+        weights = np.full(len(values), 1 / len(values))
+        self.values[group], self.weights[group] = values, weights
+        self.faults[group] = ""
+        self.sizes[group] = len(values)
+        self.means[group], self.sds[group] = values.mean(axis=0), values.std(axis=0)
+        self.node_sets = [Nodes(*each) for each in zip(self.values, self.weights, strict=True)]
+
     def plan_nodes(self, group: int, drawn: SamplerOutput, most_kept: int | None) -> None:
         """Prepare the nodes of a group that was recorded from `drawn`.
 
