@@ -50,7 +50,7 @@ def mixture_of(components: Components) -> Family:
     if components.families[0].response is Response.NUMBER:
         return UnivariateMixture.of(components, mixture_of)
 
-    from thetahat.families.clusters.family import VectorMixture
+    from thetahat.families.mixtures.clusters.family import VectorMixture
 
     return VectorMixture.of(components, mixture_of)
 

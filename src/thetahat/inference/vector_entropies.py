@@ -5,10 +5,10 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.families.catalog.dirichlet import Dirichlet
-from thetahat.families.clusters.distribution import Clusters
-from thetahat.families.clusters.rarity import point_masses, standard_points
 from thetahat.families.elliptical import Elliptical
 from thetahat.families.kl import dirichlet_cross_entropy
+from thetahat.families.mixtures.clusters.distribution import Clusters
+from thetahat.families.mixtures.clusters.rarity import point_masses, standard_points
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.special import dirichlet_entropy
 from thetahat.typing import Floats

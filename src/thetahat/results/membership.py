@@ -68,7 +68,7 @@ def _of_numbers(result: Result, at: predictions.Conditions, rows: Rows) -> Float
 
 
 def _of_vectors(result: Result, at: predictions.Conditions, values: Floats) -> Floats:
-    from thetahat.families.clusters.distribution import Clusters
+    from thetahat.families.mixtures.clusters.distribution import Clusters
 
     distribution = result.distribution_at(at)
     assert isinstance(distribution, Clusters)

@@ -15,7 +15,7 @@ import numpy as np
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.runs import Runs, cholesky
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.clusters.slots import Role
+from thetahat.families.mixtures.clusters.slots import Role
 from thetahat.families.structures.base import Structured, with_positive_sums
 from thetahat.typing import Floats, Ints
 

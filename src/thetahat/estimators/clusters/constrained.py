@@ -64,7 +64,7 @@ def _orders(model: Model, run: Runs, rng: np.random.Generator) -> list[list[int]
 
 def _shrunk(group: Group, model: Model, size: int) -> Peak | None:
     """Return where EM ends under shrinkage, from the full or the diagonal maximum, as BIC prefers."""
-    scored = []
+    scored: list[tuple[int, float, Runs]] = []
     for structure in (Diagonal(), FULL):
         simpler = replace(model, structure=structure)
         has_rows = group.n > 2 * simpler.needed * (1 if "covs" in model.shared else size)

@@ -16,7 +16,7 @@ from thetahat.estimators.clusters.information import derivatives
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.solution import Solution
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.clusters.slots import Slot
+from thetahat.families.mixtures.clusters.slots import Slot
 from thetahat.kernels import threads
 from thetahat.optimize.covariance import LazyCovariance
 from thetahat.typing import Floats, Ints

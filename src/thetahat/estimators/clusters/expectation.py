@@ -193,9 +193,10 @@ class Points:
 
     def expected(self, runs: Runs) -> Expected:
         """Return the E step's numbers for each row."""
-        whitening = np.linalg.inv(runs.roots) if runs.width > 1 else 1 / runs.roots
+        whitening = np.asarray(np.linalg.inv(runs.roots) if runs.width > 1 else 1 / runs.roots, float)
         deviations = self.x - runs.means[..., None]
-        log_sizes, gap_covs = runs.log_sizes()[..., None], []
+        log_sizes = runs.log_sizes()[..., None]
+        gap_covs: list[Floats] = []
         if self.gaps:
             extra_sizes, gap_covs = self._fill_gaps(deviations, whitening)
             log_sizes = log_sizes + extra_sizes

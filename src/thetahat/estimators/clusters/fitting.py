@@ -19,7 +19,7 @@ from thetahat.estimators.direct.elliptical import ONTO_TIES, UNVERIFIED, groups_
 from thetahat.estimators.direct.gaps import unseen_columns
 from thetahat.estimators.direct.gaussian import singularity
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.clusters.slots import ROLES, Role, Slot, slots_of
+from thetahat.families.mixtures.clusters.slots import ROLES, Role, Slot, slots_of
 from thetahat.families.mixtures.collapse import too_many
 from thetahat.families.structures.kinds import FULL
 from thetahat.models.problem import Problem
@@ -137,7 +137,7 @@ def _limits(solution: Solution, slots: list[Slot], names: Sequence[Label]) -> li
         f"{slot.title}[{names[column]}]"
         for slot, value in known
         if slot.role == "noise" and slot.shape
-        for column in np.flatnonzero(value == 0)
+        for column in np.flatnonzero(value == 0).tolist()
     ]
     sentences = []
     if endless:

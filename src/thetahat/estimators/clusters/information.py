@@ -16,6 +16,7 @@ from thetahat.estimators.clusters.charts import Atlas, Chart
 from thetahat.estimators.clusters.expectation import Expected, Points, Sums
 from thetahat.estimators.clusters.loops import LEAST_OVERLAP
 from thetahat.estimators.direct.elliptical import gaussian_information
+from thetahat.estimators.direct.student import RadialDerivatives
 from thetahat.typing import Floats, Ints, Numbers
 
 if TYPE_CHECKING:
@@ -136,9 +137,10 @@ class _Component:
         self.z = expected.z[0, number]
         self.weights = expected.shares[0, number] * points.weights
         self.u = np.broadcast_to(expected.u, expected.shares.shape)[0, number]
-        self.radial = expected.radial and expected.radial._make(
-            np.broadcast_to(each, expected.shares.shape)[0, number] for each in expected.radial
-        )
+        self.radial: RadialDerivatives | None = None
+        if expected.radial is not None:
+            own = (np.broadcast_to(each, expected.shares.shape)[0, number] for each in expected.radial)
+            self.radial = RadialDerivatives(*own)
 
         # Each pattern of gaps hides a subspace of z. These are the projections on them, and 0 for a complete row.
         whitening, width = expected.whitening[0, number], len(self.z)

@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.estimators.clusters.expectation import Sums
 from thetahat.estimators.clusters.runs import Runs
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.clusters.slots import Role
+from thetahat.families.mixtures.clusters.slots import Role
 from thetahat.families.structures.base import Structure, Structured, diagonal_matrix
 from thetahat.families.structures.kinds import FULL, Factors
 from thetahat.typing import Bools, Floats

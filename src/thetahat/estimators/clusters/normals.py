@@ -10,7 +10,7 @@ from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.search import best_mixture
 from thetahat.estimators.clusters.solution import Solution, in_order
 from thetahat.estimators.clusters.sources import Group
-from thetahat.families.clusters.slots import ROLES, slots_of
+from thetahat.families.mixtures.clusters.slots import ROLES, slots_of
 from thetahat.models.plain import PlainModel
 from thetahat.models.problem import Problem
 from thetahat.optimize import verdict

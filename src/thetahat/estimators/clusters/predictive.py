@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments
-from thetahat.families.clusters.family import VectorMixture
+from thetahat.families.mixtures.clusters.family import VectorMixture
 from thetahat.families.mixtures.components import Components
 from thetahat.families.registry import named
 from thetahat.families.structures.kinds import FULL
@@ -70,7 +70,7 @@ class ClustersPosterior(ParameterPosterior):
         family = self.problem.spec.family
         assert isinstance(family, VectorMixture)
         students = Components((named("multivariate_t"),) * len(self.parts))
-        params = {}
+        params: dict[str, Floats] = {}
         for j, part in enumerate(self.parts):
             scatter = part.scale * (1 + 1 / part.kappa)[:, None, None]
             df = 1 / (1 / part.dof + 1 / part.tail_df)

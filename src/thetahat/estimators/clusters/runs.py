@@ -41,15 +41,16 @@ class Runs:
     ) -> Runs:
         """Return the runs that have these parameters."""
         roots, is_definite = cholesky(covs)
-        return cls(weights, means, covs, df, roots, (is_definite & (weights > 0)).all(axis=1), extras or {})
+        is_alive = np.asarray((is_definite & (weights > 0)).all(axis=1))
+        return cls(weights, means, covs, df, roots, is_alive, extras or {})
 
     @classmethod
     def joined(cls, batches: Sequence[Runs]) -> Runs:
         """Return several batches as one."""
-        arrays = [np.concatenate([getattr(batch, name) for batch in batches]) for name in (*ARRAYS, "is_alive")]
+        arrays = {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in (*ARRAYS, "is_alive")}
         names = [name for name in batches[0].extras if all(name in batch.extras for batch in batches)]
         extras = {name: np.concatenate([batch.extras[name] for batch in batches]) for name in names}
-        return cls(*arrays, extras)  # type: ignore[call-arg]
+        return cls(**arrays, extras=extras)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -101,4 +102,4 @@ def cholesky(covs: Floats) -> tuple[Floats, Bools]:
     is_definite = (unexplained > SINGULAR * covs.diagonal(axis1=-2, axis2=-1)).all(axis=-1)
     if not is_definite.all():
         roots[~is_definite] = identity
-    return roots, is_definite
+    return np.asarray(roots, float), np.asarray(is_definite)

@@ -10,7 +10,7 @@ from thetahat.estimators.clusters.ascent import Peak
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.sources import Frame, Source
 from thetahat.estimators.direct.student import NORMAL_DF
-from thetahat.families.clusters.slots import Slot
+from thetahat.families.mixtures.clusters.slots import Slot
 from thetahat.optimize.estimates import Status
 from thetahat.typing import Floats
 

@@ -13,7 +13,7 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.families import exact
-from thetahat.families.clusters.slots import Slot, slots_of
+from thetahat.families.mixtures.clusters.slots import Slot, slots_of
 from thetahat.families.structures.sampling import entry_variances
 from thetahat.inference.intervals import vectors
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
@@ -151,7 +151,8 @@ def _moved(slots: list[Slot], fitted: Estimates, group: int, changes: Floats) ->
     for slot, own in zip(slots, np.split(changes, np.cumsum([slot.size for slot in slots])[:-1], axis=1), strict=True):
         if slot.role == "covs":
             change = np.empty((len(changes), *slot.shape))
-            change[:, *slot.entries] = change.mT[:, *slot.entries] = own
+            row, column = slot.entries
+            change[:, row, column] = change[:, column, row] = own
         else:
             change = own.reshape(len(changes), *slot.shape)
         value = fitted.params[slot.title][group]

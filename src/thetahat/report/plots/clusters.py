@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import scipy
 
-from thetahat.families.clusters.distribution import Clusters
+from thetahat.families.mixtures.clusters.distribution import Clusters
 from thetahat.report.plots import marginal
 from thetahat.report.plots.canvas import COLOURS, INK, Canvas, dots
 from thetahat.report.plots.vectors import MOST_PAIRED, columns_by_place, outline

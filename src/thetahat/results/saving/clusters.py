@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from thetahat.families.clusters.slots import slots_of
 from thetahat.families.domains import FROM_ZERO, SUM_TOLERANCE, is_covariance
+from thetahat.families.mixtures.clusters.slots import slots_of
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Status
 from thetahat.results.saving.nodes import Node

@@ -10,9 +10,9 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families.calls import public_call, sample_shape
-from thetahat.families.clusters.rarity import Rarity
 from thetahat.families.completion import same_patterns
 from thetahat.families.elliptical import Elliptical
+from thetahat.families.mixtures.clusters.rarity import Rarity
 from thetahat.families.mixtures.components import WEIGHT, Components
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.parametric import Parametric

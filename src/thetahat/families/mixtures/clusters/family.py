@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, SupportsIndex
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.families.clusters.distribution import Clusters
 from thetahat.families.domains import REAL_LINE, SUM_TOLERANCE
 from thetahat.families.elliptical import Elliptical
+from thetahat.families.mixtures.clusters.distribution import Clusters
 from thetahat.families.vector import VectorFamily
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _member(
     """Return the distribution. A component without weight has no estimates, so it borrows those of the first."""
     family, first = components.families[0], components.params_of(0, params)
     weights = np.stack(np.broadcast_arrays(*(params[name] for name in components.weights)), axis=-1)
-    parts = []
+    parts: list[Elliptical] = []
     for j in range(len(components)):
         own, is_spare = components.params_of(j, params), weights[..., j] == 0
         for name, domain in family.params.items() if is_spare.any() else ():
