@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thetahat.inference.effects.degrees import Reference
 from thetahat.inference.effects.uncertainty import multipliers
 from thetahat.models.effects.rows import seen_levels
 from thetahat.typing import Floats, GroupIndex
@@ -65,7 +66,10 @@ def effect_columns(uncertainty: Uncertainty, p: Floats) -> Iterator[dict[str, np
             drifts = slopes * ~uncertainty.variances.root.any(axis=1)  # in all but the coefficients
             variances += np.vecdot(drifts @ adjusted.cov, drifts)
             variances += (effects.modes[seen, e] - estimates) ** 2
-            low, high = estimates + multipliers(uncertainty.variances.references(slopes, variances), p[:, None])
+            # The shrinkage itself rests on the spread, which Satterthwaite's rule does not see.
+            of_spread = Reference(variances, np.full(len(seen), max(len(seen) - 1.0, 1)))
+            references = *uncertainty.variances.references(slopes, variances), of_spread
+            low, high = estimates + multipliers(references, p[:, None])
             labels = [np.full(len(seen), label, object) for label in (term.param, term.factor, effect)]
             values = (*labels[:2], levels, labels[2], estimates, np.sqrt(variances), low, high)
             yield dict(zip(COLUMNS, values, strict=True))

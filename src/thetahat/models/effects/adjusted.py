@@ -13,7 +13,7 @@ from thetahat.typing import Floats
 if TYPE_CHECKING:
     from thetahat.models.marginal.split import Split
 
-POWER = 0.75  # between Chung's and Li's, where effects' intervals cover best with 8 levels
+POWER = 0.5
 NEAR_ZERO = 0.01  # a spread's coordinate at which the likelihood is that at 0, but its derivatives are not lost
 
 
