@@ -134,7 +134,7 @@ def test_a_gaussian_has_the_classical_contrasts_and_analysis_of_variance(table):
     expected = peer.t_test("g[T.c] - g[T.b] = 0")
     for each in (fit, fit.without_data()):
         assert [*each.contrast(BETWEEN), each.contrast(BETWEEN).pvalue()] == pytest.approx(
-            [*expected.conf_int()[0], expected.pvalue]
+            [*expected.conf_int()[0], expected.pvalue.item()]
         )
         squares = sm.stats.anova_lm(peer, typ=2).loc[["x", "g", "z", "x:g"], ["df", "F", "PR(>F)"]]
         assert each.term_tests()[["df", "statistic", "pvalue"]].to_numpy() == pytest.approx(squares.to_numpy())

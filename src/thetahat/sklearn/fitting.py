@@ -41,13 +41,21 @@ def regression(
     table = varying(rows.table) if formula is None else rows.table
     formulas = "~ 1" if formula is None and not table else _with_tilde(formula or ".")
     table = table or rows.table  # which tells how many rows there are
-    attempt = partial(fit, table, family, y=rows.y, formula=formulas, link=link, weights=rows.weights)
+    weights = None if rows.weights is None else _named("weights", rows.weights, table)
+    attempt = partial(fit, table, family, y=_named("y", rows.y, table), formula=formulas, link=link, weights=weights)
     if prior is not None or formulas == "~ 1":
         return first_usable([partial(attempt, prior=prior)])
     is_too_wide = formula is None and _width(table) >= len(rows.y)
     return first_usable(
         [partial(attempt, prior="ridge")] if is_too_wide else [attempt, partial(attempt, prior="ridge")]
     )
+
+
+def _named(name: str, values: np.ndarray, table: Table) -> Table:
+    """Return a column under a name that the table lacks, since a formula's dot leaves out the column of that name."""
+    while name in table:
+        name += "_"
+    return {name: values}
 
 
 def _with_tilde(formula: Texts) -> Texts:

@@ -14,7 +14,7 @@ from thetahat.inference.effects.intervals import MarginalIntervals
 from thetahat.inference.estimation import estimate
 from thetahat.inference.intervals import Intervals, Question
 from thetahat.inference.likelihood_ratio import Nested, likelihood_ratio
-from thetahat.inference.shrunk_terms import shrinkage_of
+from thetahat.inference.shrunk_terms import Shrinkage, shrinkage_of
 from thetahat.inference.terms import joint
 from thetahat.inference.terms.joint import Test, untested
 from thetahat.inference.terms.listing import Term, terms_of, without
@@ -119,11 +119,14 @@ class _Tester:
         if not isinstance(intervals, MarginalIntervals):
             return joint.wald_test(intervals, group, term.coefficients, held)
         if term.curve is not None:
-            edf = shrinkage_of(intervals.problem, intervals.reported)[term.name].edf[group]
-            return joint.smooth_test(intervals, group, term, edf)
+            return joint.smooth_test(intervals, group, term, self._shrinkage[term.name].edf[group])
         if not self._shrunk.isdisjoint([*term.coefficients, *held]):
             return untested(count, "its coefficients are shrunk")
         return joint.satterthwaite_test(intervals, group, term.coefficients, held)
+
+    @cached_property
+    def _shrinkage(self) -> dict[str, Shrinkage]:
+        return shrinkage_of(self.intervals.problem, self.intervals.reported)
 
     @cached_property
     def _shrunk(self) -> set[str]:

@@ -14,7 +14,7 @@ from thetahat.inference.intervals.likelihood import has_free_spread
 from thetahat.inference.intervals.wald import NORMAL_DF
 from thetahat.models import coefficients
 from thetahat.models.formulas import smooths
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.inference.effects.intervals import MarginalIntervals
@@ -44,17 +44,20 @@ def wald_test(intervals: Intervals, group: int, tested: list[str], held: list[st
     """Test that the `tested` coefficients are 0, given that those `held` are. It is exact for a Gaussian."""
     problem, fitted, names = intervals.problem, intervals.fitted, [*held, *tested]
     places, count = Question(np.array([group]), names).places(fitted), len(tested)
-    weights = _independent_contrasts(fitted.cov(group)[np.ix_(places, places)], count)
-    if weights is None:
+    cov = fitted.cov(group)[np.ix_(places, places)]
+    is_robust = problem.spec.cov == "robust" and not problem.spec.has_several_responses
+    # A sandwich is too noisy to regress on. It only turns the contrasts, so that they are independent under it too.
+    weights = _independent_contrasts(_model_covariance(intervals, group, places) if is_robust else cov, count)
+    if weights is None or not np.isfinite(cov).all():
         return untested(count, "the data cannot determine all its coefficients")
-    question = Contrasts.of(group, names, weights)
+    question = Contrasts.of(group, names, _principal(weights, cov) if is_robust else weights)
     scores = question.value(problem, fitted)
 
     if problem.spec.has_several_responses:
         terms, responses = np.transpose([coefficients.places_of(problem)[name] for name in tested])
         widening, df = (each[group, terms, responses] for each in intervals.responses.widths)
         return _hotelling(scores / np.sqrt(np.mean(widening**2)), df.min(), "Wald F")
-    if problem.spec.cov == "robust":
+    if is_robust:
         pivot = intervals.robust_pivot(question)
         return _hotelling(scores / pivot.error, 1 / np.mean(1 / np.asarray(pivot.df)), "robust F")
     if intervals.is_gaussian_exact:
@@ -73,6 +76,8 @@ def satterthwaite_test(intervals: MarginalIntervals, group: int, tested: list[st
         return untested(count, "the data cannot determine all its coefficients")
     gradients = np.zeros((count, len(summary.names)))
     gradients[:, places] = weights
+    root, pulls = uncertainty.variances.root, uncertainty.variances.pulls
+    gradients = _principal(gradients, root @ np.einsum("irs,its->rt", pulls, pulls) @ root.T)  # between and within levels
     mean_square = np.mean((gradients @ summary.values) ** 2)
     references = uncertainty.variances.references(gradients, np.ones(count))
     tests = [
@@ -107,6 +112,18 @@ def _independent_contrasts(cov: Floats, count: int) -> Floats | None:
     if not np.isfinite(correlation).all() or np.linalg.eigvalsh(correlation)[0] < SINGULAR:
         return None
     return np.linalg.inv(np.linalg.cholesky(correlation))[-count:] / errors
+
+
+def _principal(contrasts: Floats, matrix: Floats) -> Floats:
+    """Turn independent contrasts onto a matrix's axes, so that their df do not depend on how the term is coded."""
+    return np.linalg.eigh(contrasts @ matrix @ contrasts.T).eigenvectors.T @ contrasts
+
+
+def _model_covariance(intervals: Intervals, group: int, places: Ints) -> Floats:
+    """Return the covariance that some coefficients of a robust fit would have if the family were right."""
+    model, optimum, groups = intervals.problem.model, intervals.likelihood.optimum, np.array([group])
+    slopes = model.report(optimum.points[groups])[1][0, places]
+    return slopes @ optimum.curvature(groups, model.size).cov()[0] @ slopes.T
 
 
 def _f_test(statistic: float, count: int, df: float, method: str) -> Test:
