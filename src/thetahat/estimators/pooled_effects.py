@@ -28,14 +28,13 @@ from thetahat.models.problem import Problem
 if TYPE_CHECKING:
     from thetahat.families.distribution import Distribution
     from thetahat.families.domains import Domain
-    from thetahat.families.parametric import Parametric
     from thetahat.optimize.estimates import Estimates
 
 FACTOR = "group"
 FAR, NARROW = 12.0, 1e-3  # on its link: the centre and the variance of the prior of a parameter that ran off
 
 
-def learn(problem: Problem) -> dict[str, Parametric]:
+def learn(problem: Problem) -> dict[str, Distribution]:
     """Return the prior of each free parameter that the problem's groups give."""
     spec, family = problem.spec, problem.spec.family
     if irregular := [name for name in family.irregular if name not in spec.fixed]:
@@ -59,7 +58,7 @@ def learn(problem: Problem) -> dict[str, Parametric]:
     return priors
 
 
-def _near_limit(problem: Problem, estimates: Estimates) -> dict[str, Parametric]:
+def _near_limit(problem: Problem, estimates: Estimates) -> dict[str, Distribution]:
     """Return the priors if a parameter ran off, as the size does for Poisson counts. It is held near that limit."""
     family, fixed = problem.spec.family, problem.spec.fixed
     centres = {name: estimates.params[f"{name}:Intercept"][0] for name in family.params if name not in fixed}

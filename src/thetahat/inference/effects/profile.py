@@ -90,7 +90,7 @@ class _Walk:
         profile, scale, side, wanted = self.profile, self.scale, np.sign(self.z), abs(self.z)
         origin, _ = scale.at(profile.outer)
         _, gradient = scale.at(profile.start)
-        unit = min(np.sqrt(gradient @ profile.cov @ gradient), WIDEST_UNIT if scale.is_unitless else np.inf)
+        unit = min(float(np.sqrt(gradient @ profile.cov @ gradient)), WIDEST_UNIT if scale.is_unitless else np.inf)
         if not unit > 0:
             return np.nan
         room = scale.room(origin, side)

@@ -158,7 +158,7 @@ def _sufficient_rule(spreading: Spreading) -> Rule:
     coordinates, q = spreading.rows.coordinates, spreading.centres.shape[-1]
     is_uncertain = np.nan_to_num(spreading.roots).reshape(-1, q).any(axis=0)
     leading = int(np.argmax(is_uncertain * (1 + np.isin(coordinates.free, coordinates.predictors))))
-    rules = (_rule(half, tuple(is_uncertain.tolist()), leading) for half in HALVES)
+    rules = (_rule(half, tuple(np.ravel(is_uncertain).tolist()), leading) for half in HALVES)
     rule = next(rules)
     if not spreading.centres.size:
         return rule
