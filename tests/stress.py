@@ -23,6 +23,7 @@ from thetahat.kernels.expr import lift, symbol
 from thetahat.kernels.kernel import Kernel
 
 BEATEN_BY = 1e-4
+COMB = 0.05  # within this of a power of 1, a Tweedie's teeth match values by chance, and fits do not seek such peaks
 
 
 def problem(name, seed):
@@ -88,6 +89,8 @@ def rival(truth, x, event, rng):
 def is_interior(loss, at, family):
     """By differences: the Hessian is definite, and Newton's step is short. At a corner no smoothness is asked."""
     if abs(at).max() > 20:  # a spike that only rounding has stopped
+        return False
+    if family is th.tweedie and special.expit(at[-1]) < COMB:
         return False
     if any(domain.corner for domain in family.params.values()):
         return len(set(at.round(9))) == len(at) and not _is_closing(loss, at, family)
