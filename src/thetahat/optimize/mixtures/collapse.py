@@ -9,13 +9,25 @@ import numpy as np
 from thetahat.data.merging import alike
 from thetahat.families.mixtures.collapse import NARROW, is_collapsed
 from thetahat.models.component_terms import component_totals, log_terms, log_total
+from thetahat.models.objective import hessian_entries
 from thetahat.models.regression import RegressionModel
 
 if TYPE_CHECKING:
     from thetahat.data.rows import Rows
     from thetahat.models.likelihood import Likelihood
+    from thetahat.models.objective import Packed
     from thetahat.optimize.mixtures.places import Places
     from thetahat.typing import Bools, Floats, Ints
+
+NEEDLE = 1e22  # curvature per row, of a component that is about 1e-11 as wide as the data
+
+
+def is_needle(sums: Packed, size: int, n: Floats) -> Bools:
+    """Return which points have a component so narrow that rounding decides whether any row lies in it.
+
+    `has_collapsed` rounds in its own way, and may then see a component without rows.
+    """
+    return np.asarray(abs(hessian_entries(sums, size)).max(axis=1, initial=0) > NEEDLE * n)
 
 
 def has_collapsed(model: Likelihood, pool: Likelihood, places: Places, points: Floats, groups: Ints) -> Bools:

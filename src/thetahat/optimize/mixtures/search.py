@@ -18,7 +18,7 @@ import numpy as np
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import information, value_of
 from thetahat.optimize.mixtures import kinks
-from thetahat.optimize.mixtures.collapse import has_collapsed
+from thetahat.optimize.mixtures.collapse import has_collapsed, is_needle
 from thetahat.optimize.mixtures.places import Places
 from thetahat.optimize.mixtures.pool import pool_of
 from thetahat.optimize.mixtures.seeds import Seeds
@@ -181,6 +181,7 @@ class _Search:
         is_usable = np.isfinite(runs.value) & ~(runs.is_stuck & runs.walled & (is_final | ~runs.spent))
         if model.family.irregular:  # an end of the support has spikes, which are no narrow components
             is_usable &= ~runs.is_escaped | model.is_bounded
+        is_usable &= ~is_needle(runs.sums, model.size, model.n[groups])
         is_usable[is_usable] = ~has_collapsed(model, self.pool, self.places, points[is_usable], groups[is_usable])
         if not is_final:  # so that whatever is built on a failed run is built on its start
             runs.points[~is_usable] = runs.origins[~is_usable]
