@@ -24,12 +24,13 @@ from calibration.cells import (
 )
 from calibration.intervals import vector_truth
 from examples import known
+from thetahat.families.domains import just_below
 
 FAR = 1e-3
 
 
 def outside(truth, low, high):
-    return truth.cdf(low - truth.discrete) + truth.sf(high)
+    return truth.cdf(just_below(low) - truth.discrete) + truth.sf(high)
 
 
 def of_family(truth, rows, rng, repeats):
@@ -61,6 +62,8 @@ def of_prior(truth, rows, rng, repeats):
     family, prior = truth.family, {}
     for name, value in truth.params.items():
         by_link = {"identity": th.normal(value, 0.2), "log": th.lognormal(np.log(abs(value)), 0.3)}
+        if value > 1:  # between two ends, but no probability
+            by_link["logit"] = th.uniform(value - 0.1, value + 0.3)
         prior[name] = by_link.get(family.params[name].link) or th.beta(20 * value, 20 * (1 - value))
     drawn = {name: each.sample(repeats, rng) for name, each in prior.items()}
     members = family(**drawn, **known(truth))
@@ -108,7 +111,8 @@ def cells():
     for truth, fewest in truths():
         name = truth.family.name
         simulate, is_quick = partial(of_family, truth, fewest), name in ("gamma", "poisson")
-        yield Cell("Predictive intervals", name, fewest, 100, simulate, truth.discrete, is_quick)
+        is_discrete = truth.discrete or truth.has_exact_zeros  # no value is below a lower end of 0
+        yield Cell("Predictive intervals", name, fewest, 100, simulate, is_discrete, is_quick)
         yield Cell("Credible intervals", name, fewest, 200, partial(of_prior, truth, fewest))
     for truth in (
         th.normal(0, 1),
