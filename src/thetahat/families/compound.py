@@ -20,15 +20,15 @@ LANES = 8  # a compiled loop takes this many terms at once, and any that are lef
 
 
 class Window(NamedTuple):
-    """The numbers of events to sum over: `count` of them, `step` apart, from `first`."""
+    """The numbers of events to sum over: `length` of them, `step` apart, from `first`."""
 
     first: Expr
     step: Expr
-    count: Expr
+    length: Expr
 
     def sum(self, term: Callable[[Expr], Expr], index: Expr = INDEX) -> Expr:
         """Return the sum of a term over all the numbers that the window stands for."""
-        return self.step * total(lambda i: term(self.first + self.step * i), self.count, index)
+        return self.step * total(lambda i: term(self.first + self.step * i), self.length, index)
 
 
 def expected_events(mean: Expr, dispersion: Expr, power: Expr) -> Expr:
