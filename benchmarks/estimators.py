@@ -29,4 +29,6 @@ def races():
             (Density(), GaussianMixture(init_params="random"), "score_samples", None),
         ):
             calls = (partial(fit_and_predict, each, method, x, y) for each in (ours, peer))
-            yield Race(f"{ours}, {rows:,} × {columns}", type(peer).__name__, 1, *calls, warm_ups=8 if rows < 1000 else 1)
+            yield Race(
+                f"{ours}, {rows:,} × {columns}", type(peer).__name__, 1, *calls, warm_ups=8 if rows < 1000 else 1
+            )

@@ -77,7 +77,9 @@ def test_regressions_without_a_maximum_predict_well():
     assert cross_val_score(Regressor(), full, Y).mean() > cross_val_score(LinearRegression(), full, Y).mean() - 0.01
     assert Regressor().fit(X[:60], X[:60, 0]).predict(X[60:]) == pytest.approx(X[60:, 0], abs=1e-5)
     wide = Y[:, None] + 3 * np.random.default_rng(1).normal(size=(120, 100))
-    ours, peer = (each.fit(wide[:60], Y[:60]).score(wide[60:], Y[60:]) for each in (Regressor(), RidgeCV([1, 100, 1e3])))
+    ours, peer = (
+        each.fit(wide[:60], Y[:60]).score(wide[60:], Y[60:]) for each in (Regressor(), RidgeCV([1, 100, 1e3]))
+    )
     assert ours > peer - 0.03
 
 
@@ -110,7 +112,9 @@ def test_a_search_finds_the_family_that_made_the_rows():
     assert search.best_params_ == {"density__family": families[1]}
 
 
-@pytest.mark.parametrize("arguments", [{"model": "lda"}, {"structure": "shrunk"}, {"model": "gaussian", "prior": "ridge"}])
+@pytest.mark.parametrize(
+    "arguments", [{"model": "lda"}, {"structure": "shrunk"}, {"model": "gaussian", "prior": "ridge"}]
+)
 def test_arguments_without_a_meaning_are_refused(arguments):
     with pytest.raises(th.DataError, match=[*arguments][-1]):
         Classifier(**arguments).fit(X, LABELS)

@@ -166,7 +166,9 @@ def test_terms_depend_on_no_origin_or_baseline(table, arguments):
 def test_each_group_has_its_own_terms_and_ratios(table):
     fits = th.fit(table, "poisson", formula="k ~ x + g", by="h")
     alone = th.fit(table[table.h == "v"], "poisson", formula="k ~ x + g")
-    assert fits.term_tests().query("h == 'v'").pvalue.tolist() == pytest.approx(alone.term_tests().pvalue.tolist(), 1e-4)
+    assert fits.term_tests().query("h == 'v'").pvalue.tolist() == pytest.approx(
+        alone.term_tests().pvalue.tolist(), 1e-4
+    )
     ends = fits.to_frame(level=0.8, exponentiate=True).iloc[1][["low(exp(mean:x))", "high(exp(mean:x))"]]
     assert ends.tolist() == pytest.approx(np.exp(alone.interval("mean:x", 0.8)), rel=1e-5)
 

@@ -37,14 +37,14 @@ def of_coefficients(
         require_robust_rows(fit)
     if fit.family.components is not None and fit.status != "converged":
         raise DataError("A mixture with a spare component has no contrasts. Fit it with fewer components.")
-    question = Contrasts.of(fit.group_index, [*map(str, given)], np.array([[*given.values()]]))
+    question = Contrasts.of(fit.group_index, [*given], np.array([[*given.values()]]))
     contrast = _CoefficientContrast(fit, question, side, method)
     (low, high), name = contrast.bounds(tail_shares(level, side))
     interval = Interval(float(low), float(high), name, contrast)
     return exponentiated(interval) if exponentiate else interval
 
 
-def _require_coefficients(fit: Fit, names: list[Label]) -> None:
+def _require_coefficients(fit: Fit, names: list[str]) -> None:
     if not fit.spec.formulas:
         known = []
     elif fit.spec.has_several_responses:
@@ -200,7 +200,8 @@ class _GroupContrast(Estimand):
         return np.linalg.norm(slopes * np.array([part.se() for part in self.parts]), axis=0)
 
     def require_unchanged(self, interval: Interval) -> None:
-        if not np.array_equal([part.estimate() for part in self.parts], self._estimates, equal_nan=True):
+        estimates = np.array([part.estimate() for part in self.parts])
+        if not np.array_equal(estimates, self._estimates, equal_nan=True):
             raise DataError(CHANGED)
 
     def _ends_of_quotient(self, own: Floats) -> tuple[Numbers, Numbers]:

@@ -17,6 +17,7 @@ from thetahat.inference.intervals.estimands import Estimand
 from thetahat.optimize.estimates import Status
 
 if TYPE_CHECKING:
+    from thetahat.inference.entrywise import Function
     from thetahat.report.protocols import Quantity
     from thetahat.results.fit_inference import FitInference
     from thetahat.results.posterior import BasePosterior
@@ -70,7 +71,8 @@ class OfFit(Asked):
     def estimate(self) -> Numbers:
         if not callable(self.of):
             return self.fit.params[self.of]
-        return np.asarray(self.of(self.fit.distribution(self.rows)), float) if self._has_estimates else np.nan
+        function: Function = self.of  # of a distribution of any class
+        return np.asarray(function(self.fit.distribution(self.rows)), float) if self._has_estimates else np.nan
 
     def se(self) -> Numbers:
         if not callable(self.of):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from thetahat.models.likelihood import Likelihood
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
+
+Key = TypeVar("Key", bound=Label)
 
 
 @dataclass
@@ -69,7 +71,7 @@ class _ContrastTarget(targets.CoefficientTarget):
         return np.vecdot(values.reshape(*points.shape[:-1], -1), self._weights)
 
 
-def checked_weights(weights: Mapping[Label, float], example: str) -> dict[Label, float]:
+def checked_weights(weights: Mapping[Key, float], example: str) -> dict[Key, float]:
     """Return the weights that are not 0, or raise a `DataError`."""
     if not isinstance(weights, Mapping):
         raise DataError(f"A contrast is a dict of weights, such as {example}.")

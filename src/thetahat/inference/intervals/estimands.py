@@ -46,7 +46,7 @@ class Exponential(Estimand):
     logarithm: Estimand
 
     def ends(self, level: float) -> tuple[Numbers, Numbers]:
-        low, high = np.exp(self.logarithm.ends(level))
+        low, high = np.exp(np.array(self.logarithm.ends(level)))
         return low, high
 
     def estimate(self) -> Numbers:

@@ -102,10 +102,14 @@ class Interval(tuple[End, End], Generic[End]):
         if not np.isfinite(values).all():
             raise DataError(f"value is {value!r}; it must be a finite number.")
         try:
-            np.broadcast_shapes(values.shape, np.shape(self.low))
+            np.broadcast_shapes(values.shape, self._shape)
         except ValueError:
-            raise DataError(f"value has the shape {values.shape}, and the ends {np.shape(self.low)}.") from None
+            raise DataError(f"value has the shape {values.shape}, and the ends {self._shape}.") from None
         return cast(End, np.asarray(self._checked_estimand().pvalue(values)))
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return np.asarray(self.low).shape
 
     def _checked_estimand(self) -> Estimand:
         if self.estimand is None:
@@ -117,7 +121,7 @@ class Interval(tuple[End, End], Generic[End]):
         return self.estimand
 
     def _like_the_ends(self, values: Numbers) -> End:
-        return cast(End, np.array(np.broadcast_to(values, np.shape(self.low)), float))
+        return cast(End, np.array(np.broadcast_to(values, self._shape), float))
 
     def __repr__(self) -> str:
         return f"Interval(low={self.low!r}, high={self.high!r}, method={self.method!r})"

@@ -103,7 +103,7 @@ class _Tester:
         if not terms and problem.whole is problem and not problem.spec.debias:
             return self.intervals
         smaller = without(problem, terms)
-        return smaller and _fitted(smaller)
+        return None if smaller is None else _fitted(smaller)
 
     def _by_likelihood_ratio(self, small: Intervals, large: Intervals) -> list[Test]:
         pair = Nested(small, self.index), Nested(large, self.index)

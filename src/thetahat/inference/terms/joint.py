@@ -62,8 +62,9 @@ def wald_test(intervals: Intervals, group: int, tested: list[str], held: list[st
         return _hotelling(scores / pivot.error, 1 / np.mean(1 / np.asarray(pivot.df)), "robust F")
     if intervals.is_gaussian_exact:
         pivot = closed_forms.student(problem, fitted, question)
-        return _f_test(np.mean((scores / pivot.error) ** 2), count, np.min(pivot.df), "F")
-    return Test(count, scores @ scores, scipy.special.chdtrc(count, scores @ scores), "Wald χ²")
+        return _f_test(float(np.mean((scores / pivot.error) ** 2)), count, np.min(pivot.df), "F")
+    statistic = float(scores @ scores)
+    return Test(count, statistic, scipy.special.chdtrc(count, statistic), "Wald χ²")
 
 
 def satterthwaite_test(intervals: MarginalIntervals, group: int, tested: list[str], held: list[str]) -> Test:
@@ -77,7 +78,9 @@ def satterthwaite_test(intervals: MarginalIntervals, group: int, tested: list[st
     gradients = np.zeros((count, len(summary.names)))
     gradients[:, places] = weights
     root, pulls = uncertainty.variances.root, uncertainty.variances.pulls
-    gradients = _principal(gradients, root @ np.einsum("irs,its->rt", pulls, pulls) @ root.T)  # between and within levels
+    gradients = _principal(
+        gradients, root @ np.einsum("irs,its->rt", pulls, pulls) @ root.T
+    )  # between and within levels
     mean_square = np.mean((gradients @ summary.values) ** 2)
     references = uncertainty.variances.references(gradients, np.ones(count))
     tests = [
@@ -97,7 +100,7 @@ def smooth_test(intervals: MarginalIntervals, group: int, term: Term, edf: float
     rank = min(int(np.ceil(edf - SPARE_EDF)), len(places))
 
     spline = smooths.curve_at(curve, covariates.designs[param].names, covariates.predictors.learnt, CURVE_POINTS)
-    to_curve = np.linalg.qr(spline.columns(slice(None)).T, mode="r")
+    to_curve = np.linalg.qr(spline.columns(slice(None)).T).R
     variances, axes = np.linalg.eigh(to_curve @ cov @ to_curve.T)
     squares = (axes.T @ to_curve @ summary.values[places])[-rank:] ** 2 / variances[-rank:]
     model = uncertainty.branch.model
@@ -123,7 +126,7 @@ def _model_covariance(intervals: Intervals, group: int, places: Ints) -> Floats:
     """Return the covariance that some coefficients of a robust fit would have if the family were right."""
     model, optimum, groups = intervals.problem.model, intervals.likelihood.optimum, np.array([group])
     slopes = model.report(optimum.points[groups])[1][0, places]
-    return slopes @ optimum.curvature(groups, model.size).cov()[0] @ slopes.T
+    return slopes @ np.linalg.solve(optimum.curvature(groups, model.size).observed()[0], slopes.T)
 
 
 def _f_test(statistic: float, count: int, df: float, method: str) -> Test:
