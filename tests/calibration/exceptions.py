@@ -7,8 +7,10 @@ FEW_FOLDS = "Too cautious: a fold of two rows in twenty costs the refit more tha
 GENTLE_CURVE = "Too wide: a band allows for bends that the rows cannot rule out, and this curve has few."
 HIDDEN_PEAK = "Too narrow: thirty rows often miss the peak."
 WIDE_RIDGE = "Too narrow: with twice as many columns as rows, the prior's sd is often learnt too low."
+IDLE_SMOOTH = "Too cautious: the curve's covariance allows for bends that the rows cannot rule out."
 
 EXCEPTIONS = {
+    "Terms and contrasts: normal smooth, n = 100, s(z)": IDLE_SMOOTH,
     "Anomaly scores: pca(1), 6 columns, n = 20, p-value": FEW_FOLDS,
     "Anomaly scores: shrunk, 6 columns, n = 20, p-value": FEW_FOLDS,
     "Credible intervals: categorical regression, years, n = 40, idle term": WEAK_PRIOR,

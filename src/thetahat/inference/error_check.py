@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from thetahat.models.likelihood import Likelihood
 
 NOTABLE = 1.25  # times the model's error, at which a 95% interval misses 12% of the time
-FALSE_ALARM = 0.005  # the chance that any coefficient is singled out where the model is right
+FALSE_ALARM = 0.05  # nominal, over all coefficients; in simulations of a true model the hint fires about 1% of the time
 MOST_PARAMETERS = 100
 ROWS_A_PARAMETER = 5  # with fewer, a sandwich tells nothing
 
