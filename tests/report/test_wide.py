@@ -36,3 +36,12 @@ def test_it_does_not_wait_for_the_information_of_a_wide_t():
     fit = th.fit(X, "multivariate_t", fixed={"df": 5})
     assert "low" not in str(fit)
     assert "_errors" not in vars(fit.estimates.se)
+
+
+@pytest.mark.parametrize(("verb", "options"), [(th.fit, {}), (th.posterior, {}), (th.fit, {"structure": "factor(1)"})])
+def test_a_line_for_each_of_the_first_responses(verb, options):
+    rows = {f"c{place}": column for place, column in enumerate(X.T)}
+    lines = str(verb(rows, "multivariate_normal", formula=" + ".join([*rows][1:]) + " ~ c0", **options)).splitlines()
+    slope, intercept = np.polyfit(X[:, 0], X[:, 1], 1)
+    assert ["c1", f"{intercept:.4g}", f"{slope:.4g}"] in [line.split()[:3] for line in lines]
+    assert len(lines) < 30

@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.estimators.direct.elliptical import LazyErrors
 from thetahat.families.structures.base import standardized
+from thetahat.models import coefficients
 from thetahat.report import fits, posteriors, tables
 from thetahat.report.page import Cell, Grid, Page, number, significant
 from thetahat.report.protocols import USABLE, is_fit
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 WIDEST_IN_FULL = 9  # columns, whose means and covariances just fill a printout
 MOST_LINES, MOST_FACTORS, MOST_PAIRS = 12, 4, 3
 MOST_MEANS = 4  # in a table of groups
+MOST_TERMS = 5  # of a regression
 QUICK_INFORMATION = 30  # columns; EM's errors take the sixth power of the width to work out
 
 
@@ -27,7 +29,9 @@ def is_summarised(result: Result) -> bool:
     """Return whether the result prints as a summary, which needs no table."""
     spec = result.problem.spec
     is_wide = len(result.problem.sample.labels) > WIDEST_IN_FULL if spec.family.is_elliptical else False
-    return spec.has_structured_matrix or (is_wide and not spec.formulas)
+    if spec.has_several_responses:
+        return is_wide and isinstance(result.group_index, int)
+    return spec.has_structured_matrix or is_wide
 
 
 def fit_summary(fit: FitResult, options: tables.IntervalOptions) -> Page:
@@ -62,17 +66,19 @@ def _of_one(
     if result.status not in USABLE:
         return Page(title, verdict, [], [])
     *_, centre_name, matrix_name = result.problem.spec.family.params
-    labels, centre = result.problem.sample.labels, np.asarray(params[centre_name])
+    labels = result.problem.sample.labels
     sd, correlation = standardized(np.asarray(params[matrix_name]))
-    error = sd / np.sqrt(result.n)  # near enough to choose the digits by
+    summary = []
 
     columns: dict[str, list[Cell]] = {"column": [str(label) for label in labels[:MOST_LINES]]}
-    columns[centre_name] = [*map(significant, centre[:MOST_LINES], error)]
-    if options is not None and centre_name not in result.problem.spec.fixed:
-        low, high = np.asarray(_interval(result, centre_name, options))[:, :MOST_LINES]
-        columns |= {f"{options} low": [*map(fits.end, low, error)], f"{options} high": [*map(fits.end, high, error)]}
+    if result.problem.spec.has_several_responses:
+        terms = coefficients.design_of(result.problem).names
+        columns |= _coefficients(result, params, terms[:MOST_TERMS])
+        if len(terms) > MOST_TERMS:
+            summary.append(f"{len(terms) - MOST_TERMS:,} more terms are not shown.")
+    else:
+        columns |= _centres(result, centre_name, np.asarray(params[centre_name]), sd, options)
     columns["sd" if matrix_name == "cov" else "scale"] = [number(each, 4) for each in sd[:MOST_LINES]]
-    summary = []
     if "loadings" in params:
         loadings = np.asarray(params["loadings"])[:MOST_LINES] / sd[:MOST_LINES, None]
         for factor, values in enumerate(loadings.T[:MOST_FACTORS], 1):
@@ -87,6 +93,24 @@ def _of_one(
     summary += _strongest_pairs(correlation, [str(label) for label in labels])
     summary.append("to_frame() has every estimate, with its error and interval.")
     return Page(title, verdict, [Grid([*columns], [*zip(*columns.values(), strict=True)])], summary + notes)
+
+
+def _centres(
+    result: Result, name: str, centre: Floats, sd: Floats, options: tables.IntervalOptions | None
+) -> dict[str, list[Cell]]:
+    """Return the centres of the first columns, and with `options` their intervals."""
+    error = sd / np.sqrt(result.n)  # near enough to choose the digits by
+    columns: dict[str, list[Cell]] = {name: [*map(significant, centre[:MOST_LINES], error)]}
+    if options is not None and name not in result.problem.spec.fixed:
+        low, high = np.asarray(_interval(result, name, options))[:, :MOST_LINES]
+        columns |= {f"{options} low": [*map(fits.end, low, error)], f"{options} high": [*map(fits.end, high, error)]}
+    return columns
+
+
+def _coefficients(result: Result, params: Mapping[str, Numbers], terms: list[str]) -> dict[str, list[Cell]]:
+    """Return these terms' coefficients for the first responses."""
+    matrix = coefficients.as_matrices(result.problem, {name: np.asarray(value) for name, value in params.items()})
+    return {f"mean:{term}": [number(each, 4) for each in matrix[at, :MOST_LINES]] for at, term in enumerate(terms)}
 
 
 def _interval(result: Result, name: str, options: tables.IntervalOptions) -> tuple[Numbers, Numbers]:
