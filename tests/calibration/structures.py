@@ -67,6 +67,18 @@ def of_alarms(kind, rows, rng):
     return {"5%": rejected(pvalues), "1%": (pvalues < 0.01) * NOMINAL / 0.01}
 
 
+def of_conditionals(structure, width, rows, gap_share, rng):
+    """New rows are whole, also where the fitted ones have gaps."""
+    cov = wide_cov("factor", rng, width)
+    predictive = th.fit(drawn(cov, rows, rng, gap_share), NORMAL, structure=structure, missing="use").predict()
+    new = drawn(cov, 300, rng)
+    first = predictive.given({place: new[:, place] for place in range(1, width)}).marginal(0)
+    return {
+        "given the others": missed(first.quantile([0.025, 0.975]).T, new[:, 0]),
+        "p-value": rejected(predictive.pvalue(new)),
+    }
+
+
 def of_test(smaller, larger, rows, rng):
     x = drawn(truth_of(smaller, 6)["cov"], rows, rng)
     fits = [th.fit(x, NORMAL, structure=structure) for structure in (smaller, larger)]
@@ -92,6 +104,13 @@ def cells():
         for rows in (50, 300):
             simulate = one_by_one(partial(of_alarms, kind, rows))
             yield Cell("Anomaly scores", f"shrunk, a {kind} covariance of 100 columns", rows, 20, simulate)
+    for structure, width, rows, gap_share in (
+        ("shrunk", 10, 12, 0),
+        ("factor(5)", 20, 25, 0),
+        ("factor(5)", 20, 80, 0.3),
+    ):
+        simulate = one_by_one(partial(of_conditionals, structure, width, rows, gap_share))
+        yield Cell("Predictions", f"{structure}, {width} columns{' with gaps' * bool(gap_share)}", rows, 40, simulate)
     for smaller, larger in (
         ("spherical", "diagonal"),
         ("diagonal", "full"),

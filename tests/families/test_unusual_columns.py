@@ -57,3 +57,31 @@ def test_the_command_line_ranks_structures_and_explains(tmp_path, monkeypatch):
     assert "loadings[f, 1]" in [*pd.read_csv("fit.csv")["parameter"]]
     run("predict model.json new.csv --explain --output scores.csv")
     assert pd.read_csv("scores.csv")["unusual"].fillna("").tolist() == ["c", ""]
+
+
+def factor_rows(rng, count, loadings):
+    return rng.normal(size=(count, len(loadings))) @ loadings + rng.normal(size=(count, loadings.shape[1]))
+
+
+def test_conditionals_under_a_structure_allow_for_the_error_of_their_slopes():
+    """The fitted t's own conditional, which takes the slopes as known, rejects 15% of these rows."""
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(12):
+        loadings = rng.normal(size=(2, 12))
+        predictive = th.fit(factor_rows(rng, 12, loadings), "multivariate_normal", structure="pca(4)").predict()
+        new = factor_rows(rng, 300, loadings)
+        rates.append(predictive.given(dict(enumerate(new.T[:8]))).pvalue(new[:, 8:]) < 0.05)
+    assert 0.02 < np.mean(rates) < 0.08
+
+
+def test_alarms_keep_their_level_after_a_fit_with_gaps_and_a_save(tmp_path):
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(6):
+        loadings = rng.normal(size=(3, 20))
+        rows = np.where(rng.random((50, 20)) < 0.4, np.nan, factor_rows(rng, 50, loadings))
+        fit = th.fit(rows, "multivariate_normal", structure="pca(3)", missing="use")
+        new = factor_rows(rng, 500, loadings)
+        rates.append(fit.predict().pvalue(new))
+    assert 0.02 < np.mean(np.array(rates) < 0.05) < 0.08
+    fit.save(tmp_path / "model.json")
+    np.testing.assert_allclose(th.load(tmp_path / "model.json").predict().pvalue(new), rates[-1])

@@ -75,6 +75,7 @@ class Estimates:
     marginal: list[MarginalFit | None] | None = None  # for each group, where a prior was learnt
     limits: list[ReachedLimit] = field(default_factory=list)
     unestimated: Floats | None = None  # how many of the `free` parameters were not really estimated; None means 0
+    pair_share: Floats | None = None  # under a structure with gaps: the share of the rows that a pair of columns has
     estimator: str = ""  # the name of the estimator that gave them
 
     @classmethod

@@ -14,7 +14,7 @@ import numpy as np
 from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments, distinct_groups
 from thetahat.families.held_out_student import HeldOutStudent
 from thetahat.families.structures.base import Structure, Structured
-from thetahat.families.structures.held_out import HeldOut, for_new_rows
+from thetahat.families.structures.held_out import SPARE_ROWS, HeldOut, for_new_rows
 from thetahat.models.moments import moments
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, Ints
@@ -78,7 +78,13 @@ def structured_posterior(problem: Problem, estimates: Estimates) -> StructuredPo
         n = np.where(is_complete, n, seen.mean(axis=1))
     dof = np.where(is_usable, n - is_mean_free, np.nan)
 
-    scale, samples = held_out(structure, scale, params.get("noise"), scatter, n, dof)
+    paired = n
+    if estimates.pair_share is not None and (structure.factors or structure.has_any_correlations):
+        fewest = np.minimum(n, structure.factors + SPARE_ROWS + is_mean_free)
+        # A correlation rests on the rows with both its columns. A noise that all columns share rests on single cells.
+        share = np.sqrt(estimates.pair_share) if structure.shares_noise else estimates.pair_share
+        paired = np.maximum(rows.n * share, fewest)
+    scale, samples = held_out(structure, scale, params.get("noise"), scatter, paired, dof - (n - paired))
     kappa = n if is_mean_free else np.full(len(n), np.inf)
     tail_df = params.get("df", np.full(len(n), np.inf))
     faults = np.where(is_usable, "", "There is no estimate.").astype(object)

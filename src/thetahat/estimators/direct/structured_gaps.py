@@ -105,7 +105,11 @@ def fit_structured_with_gaps(
         partial = PartialRows(group)
         solved.append(_solve(partial, structure, fixed, names))
         gaps.append(Gaps(partial.patterns, partial.pattern_weights / partial.n, partial.pair_shares))
-    return estimates_of_em(solved, ["mean", "cov"], rows.n, fixed, names, gaps)
+    estimates = estimates_of_em(solved, ["mean", "cov"], rows.n, fixed, names, gaps)
+    if len(names) > 1:
+        pairs = np.triu_indices(len(names), 1)
+        estimates.pair_share = np.array([each.pair_shares[pairs].mean() for each in gaps]).clip(max=1)
+    return estimates
 
 
 def _solve(

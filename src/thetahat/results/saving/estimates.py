@@ -37,6 +37,7 @@ def write_estimates(estimates: Estimates, family: Family, pick: slice) -> Fields
         "loglik": numbers(estimates.loglik[pick]),
         "free": int(estimates.free),
         "unestimated": None if estimates.unestimated is None else numbers(estimates.unestimated[pick]),
+        **({} if estimates.pair_share is None else {"pair_share": numbers(estimates.pair_share[pick])}),
         "messages": None if estimates.messages is None else texts(estimates.messages[pick]),
         "caveats": None if estimates.caveats is None else texts(estimates.caveats[pick]),
         "priors": None if estimates.priors is None else write_priors(estimates.priors),
@@ -103,6 +104,9 @@ def read_estimates(node: Node, problem: Problem, families: Families, spare_cov: 
         unestimated = estimates.unestimated = node["unestimated"].numbers(count)
         is_outside = (unestimated < 0) | (unestimated > estimates.free)
         node["unestimated"].require(~is_outside, f"from 0 to {estimates.free}")
+    if node.optional("pair_share"):
+        share = estimates.pair_share = node["pair_share"].numbers(count)
+        node["pair_share"].require(~((share < 0) | (share > 1)), "from 0 to 1")
     estimates.messages = node["messages"].texts(count) if node["messages"] else None
     estimates.caveats = node["caveats"].texts(count) if node["caveats"] else None
     estimates.priors = dict(read_priors(node["priors"], families)) if node["priors"] else None
