@@ -40,6 +40,14 @@ def laplace(rows, slopes, rng, repeats):
     return {name: missed(fits.interval(name), truth) for name, truth in truths.items()}
 
 
+def laplace_robust(rows, rng, repeats):
+    """The noise is Gaussian, and its spread changes with the covariate."""
+    data = unrelated(rows, 1, rng, repeats)
+    data["y"] = rng.normal(0, np.exp(data["x0"] / 2))
+    fits = th.fit(data, "laplace", formula="y ~ x0", by="sample", cov="robust")
+    return {name: missed(fits.interval(name), 0) for name in ("loc:Intercept", "loc:x0")}
+
+
 def clustered(family, sizes, treated, rng, repeats):
     """A treatment without effect is given to the first few clusters, each of which has an effect of its own."""
     cluster = np.tile(np.repeat(np.arange(len(sizes)), sizes), repeats)
@@ -58,6 +66,9 @@ def cells():
     for rows, slopes in [(20, 1), (50, 2), (100, 6), (300, 3)]:
         subject = f"laplace regression on {slopes} covariates, with a formula for the scale"
         yield Cell("Intervals", subject, rows, 2000, partial(laplace_with_scale, rows, slopes))
+    for rows in (30, 300):
+        subject = "laplace regression with robust errors, on other noise"
+        yield Cell("Intervals", subject, rows, 1000, partial(laplace_robust, rows))
     for rows, fewer, slopes in [(200, 20, 25), (500, 1, 14)]:
         subject = f"laplace regression on {fewer} or {slopes} covariates"
         yield Cell("Likelihood-ratio tests", subject, rows, 1000, partial(laplace_tests, rows, fewer, slopes))

@@ -106,3 +106,20 @@ def test_failures_are_named():
         th.fit(rows.assign(y=rows["y"].where(rows.index > 0, 1e20)), "laplace", formula="y ~ x")
     with pytest.raises(th.DataError, match="censored"):
         th.fit(rows.assign(seen=1), "laplace", formula="y ~ x", event="seen")
+
+
+def test_robust_errors_are_those_of_a_median():
+    """For standard normal noise and covariates, a coefficient's error is √(π/2n). The Laplace's own is 2/π of that."""
+    rows = table(20_000).assign(y=np.random.default_rng(1).normal(size=20_000))
+    robust = th.fit(rows, "laplace", formula="y ~ x", cov="robust")
+    assert robust.se["loc:x"] == pytest.approx(np.sqrt(np.pi / 2 / 20_000), rel=0.1)
+    assert 'Pass cov="robust"' in str(th.fit(rows, "laplace", formula="y ~ x")).replace("\n", " ")
+    assert "robust" not in str(th.fit(table(20_000), "laplace", formula="y ~ x"))
+
+
+def test_robust_intervals_ignore_units_wild_values_and_debias():
+    rows = table(200)
+    expected = th.fit(rows, "laplace", formula="y ~ x", cov="robust").interval("loc:x")[:2]
+    wild = rows.assign(y=1e3 * (rows["y"] + 1e4 * (rows["y"] - 2 * rows["x"] > 5)))
+    found = th.fit(wild, "laplace", formula="y ~ x", cov="robust", debias=True).interval("loc:x")[:2]
+    np.testing.assert_allclose(found, 1e3 * np.array(expected), rtol=0.01)

@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 
 from thetahat.families.traits import Response
-from thetahat.inference import robust
-from thetahat.inference.intervals import Question
+from thetahat.inference import absolute_sandwich, robust
+from thetahat.inference.intervals import Question, absolute
 from thetahat.models.objective import definite, information
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Status
@@ -44,19 +44,25 @@ def shortfall(intervals: Intervals, group: int) -> Shortfall | None:
     cov = np.linalg.inv(definite(information(model.sums(points, groups), model.size), 0))[0]
     meat = -information(robust.score_products(model, points, groups, False), model.size)[0]
     gradients = model.report(points)[1][0]
-    directions = gradients @ cov
-    ratios = np.sqrt(np.vecdot(directions @ meat, directions) / np.vecdot(directions, gradients))
+    has_kinks = intervals.problem.spec.has_absolute_errors
+    directions = gradients @ (np.linalg.inv(robust.curvature_of(model, points, groups)[0]) if has_kinks else cov)
+    ratios = np.sqrt(np.vecdot(directions @ meat, directions) / np.vecdot(gradients @ cov, gradients))
 
-    is_coefficient = Question(groups.repeat(len(model.names)), model.names).are_coefficients(model)
-    suspects = np.flatnonzero(is_coefficient & (ratios > NOTABLE))
+    every = Question(groups.repeat(len(model.names)), model.names)
+    is_coefficient = every.are_coefficients(model)
+    excess = ratios / absolute.widening(intervals.problem, searched, every) if has_kinks else ratios
+    suspects = np.flatnonzero(is_coefficient & (excess > NOTABLE))
     if not len(suspects):
         return None
 
     # A ratio that rests on a few rows may be chance. Its square is taken to follow χ²/df.
     question = Question(groups.repeat(len(suspects)), [model.names[at] for at in suspects])
-    _, df = robust.jackknife(model, searched.points, question.target(model, searched.points, searched), False)
+    if has_kinks:
+        df = absolute_sandwich.degrees_of_freedom(model)[question.groups] / 5  # a slope rests on fewer rows
+    else:
+        _, df = robust.jackknife(model, searched.points, question.target(model, searched.points, searched), False)
     df *= kept / intervals.problem.sample.rows.sizes[group]  # a row of a subsample only stands for many
-    is_sure = scipy.special.chdtrc(df, df * ratios[suspects] ** 2) < FALSE_ALARM / is_coefficient.sum()
+    is_sure = scipy.special.chdtrc(df, df * excess[suspects] ** 2) < FALSE_ALARM / is_coefficient.sum()
     if not is_sure.any():
         return None
     worst = suspects[is_sure][ratios[suspects[is_sure]].argmax()]
@@ -67,7 +73,7 @@ def _applies(intervals: Intervals, group: int) -> bool:
     """Return whether the fit is a regression of moderate width that could have been asked for robust errors."""
     spec, estimates = intervals.problem.spec, intervals.reported
     is_plain = spec.cov == "model" and spec.prior is None and estimates.marginal is None
-    is_regular = spec.family.response is Response.NUMBER and not spec.family.irregular
+    is_regular = spec.family.response is Response.NUMBER and (spec.has_absolute_errors or not spec.family.irregular)
     has_estimates = estimates.status[group] == Status.CONVERGED and estimates.free <= MOST_PARAMETERS
     return bool(spec.formulas and is_plain and is_regular and has_estimates)
 
@@ -75,7 +81,8 @@ def _applies(intervals: Intervals, group: int) -> bool:
 def _thinned(problem: Problem) -> Likelihood:
     """Return the model of a weighted subsample, or of all the rows if they are few."""
     sample = problem.sample.subsample
-    if sample is problem.sample and not sample.rows.is_large:
+    is_whole = not sample.rows.is_large or problem.spec.has_absolute_errors  # few rows lie near a median
+    if sample is problem.sample and is_whole:
         return problem.model
     rows = sample.rows.thinned() if sample is problem.sample else sample.rows
     return problem.model.recipe()(replace(problem, sample=sample.with_rows(rows, sample.keys)))

@@ -70,7 +70,10 @@ def _with_sandwich_errors(problem: Problem, estimates: Estimates) -> Estimates:
     if estimates.model is None:  # the sandwich needs the maximum's coordinates, which a closed form may not give
         searched = verdict.find_maximum(problem.model)
         estimates = replace(estimates, model=searched.model, points=searched.points)
-    return sandwich(problem.model, estimates, is_sampled=problem.spec.selection.weighting == "sampling")
+    robust = sandwich(problem.model, estimates, is_sampled=problem.spec.selection.weighting == "sampling")
+    if problem.spec.has_absolute_errors and estimates.uncorrected is not None:  # whose estimator corrects the bias
+        robust.uncorrected = replace(estimates.uncorrected, se=robust.se, cov=robust.cov)
+    return robust
 
 
 def _refuse_bad_input(problem: Problem, estimates: Estimates) -> None:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from thetahat.inference import clustered
+from thetahat.inference import absolute_sandwich, clustered
 from thetahat.inference.targets import Target
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import ZERO
 from thetahat.kernels.kernel import kernel_of
 from thetahat.models import terms
+from thetahat.models.absolute import AbsoluteErrorModel
 from thetahat.models.blockwise import over_rows
 from thetahat.models.layout import each_block
 from thetahat.models.likelihood import Likelihood
@@ -35,7 +36,7 @@ def sandwich(model: Likelihood, fitted: Estimates, is_sampled: bool) -> Estimate
     groups = np.flatnonzero(fitted.status == Status.CONVERGED)
     if len(groups) and fitted.points is not None:
         points = fitted.points[groups]
-        bread = np.linalg.inv(information(model.sums(points, groups), k))
+        bread = np.linalg.inv(curvature_of(model, points, groups))
         if "cluster" in model.sample.rows.columns:
             meat = clustered.meat(model, points, groups)
         else:
@@ -43,6 +44,13 @@ def sandwich(model: Likelihood, fitted: Estimates, is_sampled: bool) -> Estimate
         _, jacobian = model.report(points)
         recorder.record(groups, points, recorder.values[groups], jacobian, bread @ meat @ bread)
     return recorder.result
+
+
+def curvature_of(model: Likelihood, points: Floats, groups: Ints) -> Floats:
+    """Return minus the Hessian as the rows show it, as (groups, k, k)."""
+    if isinstance(model, AbsoluteErrorModel):
+        return absolute_sandwich.curvature(model, points, groups)
+    return information(model.sums(points, groups), model.size)
 
 
 @over_rows

@@ -351,9 +351,9 @@ def _require_regular(spec: Specification) -> None:
     elif spec.has_absolute_errors:  # which has an estimator of its own, for complete rows
         if spec.debias and "scale" in spec.formulas:
             raise DataError(f"debias is not available for a formula of the scale of {spec.family.name}.")
-        if spec.cov != "robust" and not spec.selection.is_incomplete:
+        if not spec.selection.is_incomplete:
             return
-        what = _robust_argument(spec) if spec.cov == "robust" else "A formula for censored, truncated or rounded rows"
+        what = "A formula for censored, truncated or rounded rows"
     for name in spec.family.irregular:
         if name not in spec.fixed:
             raise DataError(

@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from thetahat.estimators.least_absolute import rows_for_scale
+from thetahat.inference import absolute_sandwich, clustered
 from thetahat.inference.intervals.wald import Pivot, wald
 
 if TYPE_CHECKING:
@@ -36,14 +37,31 @@ def is_bootstrapped(problem: Problem, question: Question) -> bool:
 
 def pivot(problem: Problem, fitted: Estimates, question: Question) -> Pivot:
     """Return Wald's pivot, widened for the scale's bias and for the kinks."""
-    plain, n = wald(problem, fitted, question), problem.sample.rows.n[question.groups]
+    plain = wald(problem, fitted, question)
+    error = plain.error * widening(problem, fitted, question)
+    return plain._replace(error=error, df=_spare_rows(problem, fitted, question))
+
+
+def widening(problem: Problem, fitted: Estimates, question: Question) -> Floats:
+    """Return by how much each quantity's error exceeds the one from the expected information."""
+    n, df = problem.sample.rows.n[question.groups], _spare_rows(problem, fitted, question)
     k = _location_coefficients(problem, fitted, question)
-    df = np.maximum(n - fitted.degrees_of_freedom[question.groups] + 1, 1)
     scale_ratio = 1 if "scale" in problem.spec.fixed else n / rows_for_scale(n, k)
     of_location = scale_ratio * np.sqrt(1 + EXCESS_VARIANCE * np.sqrt(k / n * (1 - k / n)))
     of_location *= np.sqrt(1 + EXCESS_FROM_SCALE * max(_scale_coefficients(problem) - 1, 0) / df)
-    widening = np.where(_is_of_scale(question), np.sqrt(1 + EXCESS_OF_SCALE * k / n), of_location)
-    return plain._replace(error=plain.error * widening, df=df)
+    return np.where(_is_of_scale(question), np.sqrt(1 + EXCESS_OF_SCALE * k / n), of_location)
+
+
+def _spare_rows(problem: Problem, fitted: Estimates, question: Question) -> Floats:
+    return np.maximum(problem.sample.rows.n - fitted.degrees_of_freedom + 1, 1)[question.groups]
+
+
+def robust_pivot(problem: Problem, question: Question, sandwich: Pivot) -> Pivot:
+    """Return the sandwich's pivot with Student's t, for the few rows or clusters that its error rests on."""
+    df = absolute_sandwich.degrees_of_freedom(problem.model)
+    if problem.spec.selection.cluster is not None:
+        df = 1 / (1 / df + 2 / (clustered.counts_of(problem.model) - 1))  # scores and density both vary by cluster
+    return sandwich._replace(df=df[question.groups])
 
 
 def bounds(problem: Problem, fitted: Estimates, question: Question, p: Floats) -> Floats:

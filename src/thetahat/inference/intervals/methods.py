@@ -152,7 +152,7 @@ class Intervals:
         require_unchanged(problem, self.fitted)
         if method == "bootstrap":
             return Bounds(bootstrap(problem, self.fitted, question, p, pivotal=False), "bootstrap")
-        if not problem.model.is_smooth:
+        if not (problem.model.is_smooth or is_robust):
             return self._nonsmooth_bounds(question, p, method)
         if method is not None:
             return self.likelihood.bounds(question, p, corrects=np.full(len(question.groups), method == "r*"))
@@ -169,7 +169,7 @@ class Intervals:
             return self._wald(question).pvalues()
         if self.is_gaussian_exact:
             return closed_forms.student(self.problem, self.fitted, question).pvalues()
-        if self.problem.spec.has_absolute_errors:
+        if self.problem.spec.has_absolute_errors and self.problem.spec.cov == "model":
             return absolute.pivot(self.problem, self.fitted, question).pvalues()
         require_unchanged(self.problem, self.fitted)
         pvalues = np.full(len(question.groups), np.nan)
@@ -272,6 +272,8 @@ class Intervals:
         if question.names:
             least, most = self._ranges(question)
             pivot = pivot._replace(on_log_scale=(least == 0) & (most == np.inf) & (pivot.estimate > 0))
+        if route is Route.ROBUST and self.problem.spec.has_absolute_errors:
+            return absolute.robust_pivot(self.problem, question, pivot)
         if route is Route.ROBUST:
             is_clustered = self.problem.spec.selection.cluster is not None
             return self._clustered(question, pivot) if is_clustered else self._robust(question, pivot)
