@@ -163,6 +163,18 @@ def test_terms_depend_on_no_origin_or_baseline(table, arguments):
     assert second.pvalue.tolist() == pytest.approx(first.pvalue.tolist(), rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("family", "formula", "twin"),
+    [
+        ("poisson", "k ~ g + x + offset(log(t))", {"formula": "k ~ g + x", "exposure": "t"}),
+        ("logistic", "y ~ g + x + offset(z)", {"formula": "I(y - z) ~ g + x"}),
+    ],
+)
+def test_terms_beside_an_offset(table, family, formula, twin):
+    found, expected = th.fit(table, family, formula=formula).term_tests(), th.fit(table, family, **twin).term_tests()
+    assert found.pvalue.tolist() == pytest.approx(expected.pvalue.tolist(), rel=1e-4, abs=0)
+
+
 def test_each_group_has_its_own_terms_and_ratios(table):
     fits = th.fit(table, "poisson", formula="k ~ x + g", by="h")
     alone = th.fit(table[table.h == "v"], "poisson", formula="k ~ x + g")

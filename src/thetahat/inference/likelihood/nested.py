@@ -10,6 +10,7 @@ from thetahat.inference.likelihood.batched import log_determinant
 from thetahat.inference.likelihood.corrections import corrected_statistic, largest_correction, root_correction
 from thetahat.inference.likelihood.optimum import covariance
 from thetahat.inference.likelihood.scores import Scores
+from thetahat.models.formulas import offsets
 from thetahat.models.layout import each_block
 from thetahat.models.objective import information
 from thetahat.typing import Floats, Ints
@@ -81,10 +82,11 @@ def _embedded(small: Maximum, large: Maximum, groups: Ints) -> tuple[Floats, Flo
     inner_blocks = each_block(inner.sample.rows, groups, block_size)
     outer_blocks = each_block(outer.sample.rows, groups, block_size)
     for inner_block, outer_block in zip(inner_blocks, outer_blocks, strict=True):
-        at, _ = inner.at_rows(inner.sample.rows, inner_block, small.points[groups])
+        at, inner_data = inner.at_rows(inner.sample.rows, inner_block, small.points[groups])
+        _, outer_data = outer.at_rows(outer.sample.rows, outer_block, large.points[groups])
         constants = outer.at_level(large.points[groups][outer_block.owners])
         moves = STEP * np.eye(q + 1, at.shape[1], -1)  # none, and then one in each of the row's coordinates
-        here, *beside = (_translated(inner, outer, at + move, constants) for move in moves)
+        here, *beside = (_translated(inner, outer, at + move, constants, inner_data, outer_data) for move in moves)
         slopes = (np.reshape(beside, (q, *here.shape)) - here).transpose(1, 2, 0) / STEP
         inner_jacobian = inner.jacobian(inner_block)
         if inner_jacobian is not None:
@@ -99,13 +101,28 @@ def _embedded(small: Maximum, large: Maximum, groups: Ints) -> tuple[Floats, Flo
     return solution[..., 0], solution[..., 1:]
 
 
-def _translated(inner: Likelihood, outer: Likelihood, at: Floats, constants: Floats) -> Floats:
-    """Return the outer model's free coordinates of rows whose coordinates in the inner are `at`."""
+def _translated(
+    inner: Likelihood,
+    outer: Likelihood,
+    at: Floats,
+    constants: Floats,
+    inner_data: dict[str, Floats],
+    outer_data: dict[str, Floats],
+) -> Floats:
+    """Return the outer model's free coordinates of rows whose coordinates in the inner are `at`.
+
+    Each model's data has its offsets, which are no part of its coordinates.
+    """
     coordinates = outer.coordinates
-    params = inner.coordinates.parameters(list(at.T), {})
+    params = inner.coordinates.parameters(list(at.T), inner_data)
     if coordinates.form:
         params = dict(zip(coordinates.form.params, coordinates.form.from_own(**params), strict=True))
     columns = dict(zip(coordinates.columns, constants.T, strict=True))
     frames = {name: (columns[f"origin {name}"], columns[f"unit {name}"]) for name in coordinates.framed}
     zeros = 0 * at[:, 0]  # give a fixed parameter an entry for each row
-    return np.column_stack([coordinates.coordinate(name, params, frames) + zeros for name in coordinates.free])
+    translated = []
+    for name in coordinates.free:
+        _, unit = frames.get(name, (0.0, 1.0))
+        offset = outer_data.get(offsets.column_name(name), zeros)
+        translated.append(coordinates.coordinate(name, params, frames) - offset / unit)
+    return np.column_stack(translated)
