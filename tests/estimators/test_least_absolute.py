@@ -88,11 +88,12 @@ def test_a_saved_fit_prints_and_predicts_the_same(tmp_path):
     np.testing.assert_allclose(loaded.predict(rows[:2]).quantile(0.9), fit.predict(rows[:2]).quantile(0.9), rtol=1e-6)
 
 
-def test_the_likelihood_ratio_of_many_terms_keeps_its_level():
+def test_the_likelihood_ratio_of_many_terms_keeps_its_level(compiled):
     """An uncorrected F test rejects 11% of these samples, and its p-values have the mean 0.37."""
     rng, terms = np.random.default_rng(0), [f"x{i}" for i in range(25)]
     rows = {name: rng.laplace(size=200 * 150) for name in ["y", *terms]} | {"sample": np.arange(200 * 150) // 200}
-    small, large = (th.fit(rows, "laplace", formula="y ~ " + " + ".join(terms[:k]), by="sample") for k in (20, 25))
+    with compiled():  # uncompiled, these Newton steps take half a minute
+        small, large = (th.fit(rows, "laplace", formula="y ~ " + " + ".join(terms[:k]), by="sample") for k in (20, 25))
     assert scipy.stats.kstest(small.likelihood_ratio(large).pvalue, "uniform").pvalue > 0.01
 
 
