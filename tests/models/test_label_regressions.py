@@ -122,6 +122,20 @@ def test_a_large_fit_predicts_as_its_posterior_does_without_sampling(family, tmp
     assert_allclose(halves[2].predict(NEW).p, found.predict(NEW).p, rtol=0.02)
 
 
+def test_a_level_that_a_large_group_lacks_keeps_some_probability():
+    rows = table(900)
+    rows = rows[(rows["site"] == "a") | (rows["g"] != "fair")]
+    found = fit("ordinal", rows, "x", by="site")
+    assert found.parameter_posterior.method == "normal approximation"
+    sampled = th.posterior(rows, "ordinal", formula="g ~ x", by="site")
+    assert_allclose(found.predict(NEW).p, sampled.predict(NEW).p, rtol=0.2)
+
+
+def test_a_prior_gives_sampled_intervals():
+    found = fit("categorical", table(500), "x", prior={"p:x": th.normal(0, 1)})
+    assert found.interval("p[car]:x").method == "posterior (importance sampling)"
+
+
 @both
 def test_rows_in_blocks_give_the_fit_in_memory(family, tmp_path, monkeypatch):
     rows = table(3000).assign(g=lambda each: each["g"].cat.codes).sort_values(RESPONSES[family])

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from thetahat.typing import Floats, Ints
 
 MOST_SAMPLED, MOST_SAMPLED_CELLS = 16, 1200  # parameters, and a group's rows times labels
+MOST_UNDER_A_PRIOR = 60  # parameters; such a fit's intervals come from the draws too, and need their tails
 PAIRS = 256  # of draws, on opposite sides of the centre
 FEWEST_PAIRS, CENTRING_CELLS = 24, 2**19  # the gradient is averaged over as many as keep pairs × rows × labels to this
 CLOSE = 0.05  # the average gradient at which the centre stays, in posterior standard deviations
@@ -46,6 +47,8 @@ def is_needed(problem: Problem) -> bool:
     model = problem.model
     if not isinstance(model, RegressionModel) or model.curves:
         return False
+    if problem.spec.prior is not None:
+        return model.size > MOST_UNDER_A_PRIOR
     return model.size > MOST_SAMPLED or problem.sample.rows.sizes.max() * len(levels) > MOST_SAMPLED_CELLS
 
 
