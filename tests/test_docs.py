@@ -1,4 +1,4 @@
-"""The manual's examples run, its links resolve, and its tables match the code."""
+"""The manual's examples run and give what it shows, its links resolve, and its tables match the code."""
 
 import inspect
 import re
@@ -6,9 +6,11 @@ import runpy
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import thetahat as th
@@ -16,11 +18,8 @@ from examples import TRIALS, UNIVARIATE, typical
 from thetahat.families import catalog
 
 ROOT = Path(__file__).parent.parent
-PAGES = {
-    path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
-    for pattern in ("*.md", "docs/*.md", "examples/*.md")
-    for path in sorted(ROOT.glob(pattern))
-}
+generate = SimpleNamespace(**runpy.run_path(str(ROOT / "docs/generate.py")))
+PAGES = {path.relative_to(generate.ROOT).as_posix(): path.read_text("utf-8") for path in generate.pages()}
 REFERENCE = PAGES["docs/reference.md"]
 MAPPING = re.findall(r"^\| `(\w+)` \| (?:`(.+)`|None) \| `(.+)` \|$", PAGES["docs/scipy-and-r.md"], re.MULTILINE)
 
@@ -43,13 +42,44 @@ def anchors(path):
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
-def test_examples_run(page, monkeypatch, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for block in re.finditer(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
-        lines_above = "\n" * PAGES[page].count("\n", 0, block.start(1))
-        exec(compile(lines_above + block[1], ROOT / page, "exec"), names)
+def test_examples_run_and_give_what_is_shown(page):
+    examples = generate.run_examples(ROOT / page)
+    assert len(examples) == PAGES[page].count("```python")
+    if generate.MARK not in PAGES[page]:
+        return
+    remedy = f"Run python docs/generate.py {page}"
+    for written, printed, png in examples:
+        assert generate.outputs_agree(written["output"] or "", printed), f"{remedy}. It now prints:\n{printed}"
+        assert png is None or generate.picture_is_current((ROOT / page).parent / written["picture"], png), remedy
+
+
+@pytest.mark.parametrize(
+    ("other", "agrees"),
+    [
+        ("sd   1.25  [0.  1234.567]  p 3e-08", True),
+        ("sd 1.24 [-0. 1234.9] p 4e-08", True),
+        ("sd 1.27 [0. 1234.567] p 3e-08", False),
+        ("sd -1.25 [0. 1234.567] p 3e-08", False),
+        ("sd 1.25 [0. 1240.567] p 3e-08", False),
+        ("sd 1.25 [0. 1234.567] p 3e-07", False),
+        ("se 1.25 [0. 1234.567] p 3e-08", False),
+        ("sd 1.25 [0. 1234.567]", False),
+    ],
+)
+def test_an_output_may_differ_only_by_rounding(other, agrees):
+    assert generate.outputs_agree("sd 1.25 [0. 1234.567] p 3e-08", other) == agrees
+
+
+def test_a_picture_may_differ_only_by_rounding(tmp_path):
+    def line_up_to(height):
+        figure = Figure(figsize=(2, 2))
+        figure.add_axes((0, 0, 1, 1), ylim=(0, 1)).plot([0, height])
+        return generate.as_png(figure)
+
+    path = tmp_path / "line.png"
+    path.write_bytes(line_up_to(0.5))
+    assert generate.picture_is_current(path, line_up_to(0.5005))
+    assert not generate.picture_is_current(path, line_up_to(0.55))
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -68,8 +98,7 @@ def test_the_readme_leads_to_every_page_and_counts_the_families():
 
 
 def test_the_family_table_is_current():
-    table = runpy.run_path(str(ROOT / "docs/generate.py"))["family_table"]()
-    assert table in REFERENCE, "Run python docs/generate.py"
+    assert generate.family_table() in REFERENCE, "Run python docs/generate.py"
 
 
 def test_the_reference_has_every_public_name():

@@ -1,4 +1,4 @@
-"""The parts of a result as the content of a file, and back. docs/saving.md lists the fields."""
+"""The parts of a result as the content of a file, and back. docs/saved-format.md lists the fields."""
 
 from typing import NamedTuple
 
