@@ -22,6 +22,10 @@ FAULTY_HOUR = 14
 CURVE = {"top": 2, "ec50": 3, "h": 1.3}
 BUYING_ODDS = {"desktop": 0.06, "phone": 0.03, "tablet": 0.04}  # on the old page
 ODDS_RATIO = 1.3
+MODES = {  # a Weibull's shape, its scale in hours at 85 °C, the activation energy in eV, and the lots' sd of log life
+    "seal": (1.5, 9000, 0.45, 0.0),
+    "winding": (3.0, 6000, 0.7, 0.3),
+}
 STATES = {  # of the logarithms of a pump's readings
     "sound": th.multivariate_normal([4.0, 1.6, 0.0], 0.004 * np.eye(3)),
     "clogged": th.multivariate_normal([4.1, 1.9, 0.0], 0.004 * np.diag([1, 4, 1])),
@@ -38,6 +42,30 @@ def units():
     """A test that stops at 900 hours."""
     hours = LIFE.sample(15, seed=2).round()
     return pd.DataFrame({"hours": hours.clip(max=900), "failed": hours < 900})
+
+
+def arrhenius(celsius):
+    """1 / kT, from its value at 85 °C. Its coefficient for log life is the activation energy in eV."""
+    return 11605 / (celsius + 273.15) - 11605 / 358.15
+
+
+def motor_lives(celsius, lot_effect, rng):
+    """The time at which each mode would end each motor's life."""
+    return pd.DataFrame(
+        {
+            mode: th.weibull(shape, scale * np.exp(energy * arrhenius(celsius) + sd * lot_effect)).sample(seed=rng)
+            for mode, (shape, scale, energy, sd) in MODES.items()
+        }
+    )
+
+
+def motors():
+    """Five motors from each of ten lots at each of three temperatures, for at most 5,000 hours."""
+    rng = np.random.default_rng(13)
+    table = pd.DataFrame({"celsius": np.tile([85, 105, 125], 50), "lot": np.repeat(np.arange(10), 15)})
+    lives = motor_lives(table.celsius.to_numpy(), rng.normal(size=10)[table.lot], rng)
+    hours = lives.min(axis=1).round(1)
+    return table.assign(hours=hours.clip(upper=5000), mode=lives.idxmin(axis=1).where(hours < 5000, "running"))
 
 
 def claims():
@@ -141,7 +169,8 @@ def pumps(count, seed):
 
 
 def write(folder):
-    for table in (floods, units, claims, policies, renewals, costs, quotes, sales, june, today, assay, doses, visits):
+    tables = floods, units, motors, claims, policies, renewals, costs, quotes, sales, june, today, assay, doses, visits
+    for table in tables:
         table().to_csv(Path(folder, f"{table.__name__}.csv"), index=False)
     return folder
 

@@ -35,22 +35,25 @@ def compare(job: Job, family: Families = None, criterion: Criterion = None, fold
     families = names[0] if len(names) == 1 else names or None  # a single name may be that of a kind
     if job.save and job.arguments["by"]:
         raise DataError("--save keeps one family, and with --by each group has its own best. Use thetahat fit.")
-    job.require_intervals(bool(job.quantiles), "only a --quantile has one")
-    result = th.compare(job.data, families, quantiles=job.quantiles, criterion=criterion, folds=folds, **job.arguments)
+    job.require_intervals(bool(job.quantiles) or job.at is not None, "only a --quantile has one")
+    result = th.compare(
+        job.data, families, quantiles=job.table_quantiles, criterion=criterion, folds=folds, **job.arguments
+    )
     rankings = result.ranking if job.arguments["by"] else {None: result.ranking}
+    answers = job.answers(result)
     if not job.as_json:
-        lines = [str(result)]
+        lines = [answers.added_to(result.page()).text()]
         for key in rankings if job.interval_options is not DEFAULT_INTERVALS else ():
             comparison, title = (result.group(key), f"{key}: ") if job.arguments["by"] else (result, "")
             lines += _interval_lines(comparison, job, title)
         text = "\n".join(lines)
     elif job.arguments["by"]:
         records = [{"key": key, **_record(result.group(key), job)} for key in rankings]
-        text = output.strict_json({"groups": records, "message": result.message})
+        text = output.strict_json({"groups": records, "message": result.message} | answers.record())
     else:
-        text = output.strict_json(_record(result, job) | {"message": result.message})
+        text = output.strict_json(_record(result, job) | {"message": result.message} | answers.record())
     best = result.best if job.save and result.ranking else None
-    job.finish(result, result.table, text, [*map(bool, rankings.values())], best)
+    job.finish(result, result.table, text, [*map(bool, rankings.values())], best, answers)
 
 
 def _interval_lines(result: "th.Comparison", job: Job, title: str) -> list[str]:
@@ -65,7 +68,9 @@ def _spans(result: "th.Comparison", job: Job) -> dict[float, Interval]:
     """Return the quantiles' intervals, but only if asked for, since they take longer than the comparison."""
     if job.interval_options is DEFAULT_INTERVALS or not result.ranking:
         return {}
-    return {p: result.interval(methodcaller("quantile", p), *job.interval_options) for p in job.quantiles if 0 < p < 1}
+    return {
+        p: result.interval(methodcaller("quantile", p), *job.interval_options) for p in job.table_quantiles if 0 < p < 1
+    }
 
 
 def _record(result: "th.Comparison", job: Job) -> output.Record:

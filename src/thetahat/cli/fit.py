@@ -27,7 +27,8 @@ def fit(
 ) -> None:
     """Fit a family by maximum likelihood."""
     job.require_intervals(
-        bool(job.quantiles or contrast) or not job.arguments["by"], "with --by, only a --quantile has an interval"
+        bool(job.quantiles or contrast or job.at is not None) or not job.arguments["by"],
+        "with --by, only a --quantile has an interval",
     )
     if job.report and (exponentiate or term_tests or contrast):
         raise DataError("--report has no place for --exponentiate, --term-tests or --contrast. Run them apart.")
@@ -37,19 +38,20 @@ def fit(
 
 def present(job: Job, result: th.Fit | th.Fits, extras: paper.Extras = paper.NO_EXTRAS) -> None:
     """Print a fit, and write the files that the job asks for."""
-    table = cache(lambda: extras.shown(result, result.table(job.quantiles, job.interval_options)))
+    table = cache(lambda: extras.shown(result, result.table(job.table_quantiles, job.interval_options)))
     more = extras.tables(result, job.interval_options)
+    answers = job.answers(result)
     if job.as_json:
         more |= {"ratios": table().columns} if extras.exponentiate else {}
         text = output.strict_json(
-            _record(result, table, job) | {name: paper.records(each) for name, each in more.items()}
+            _record(result, table, job) | answers.record() | {name: output.records(each) for name, each in more.items()}
         )
     else:
         is_summary = is_summarised(result) and not (job.quantiles or extras.exponentiate)
         page = result.page(None if is_summary else table(), job.interval_options)
         page.grids += map(paper.grid, more.values())
-        text = page.text()
-    job.finish(result, table, text, np.isin(result.status, USABLE), result)
+        text = answers.added_to(page).text()
+    job.finish(result, table, text, np.isin(result.status, USABLE), result, answers)
 
 
 def _record(result: th.Fit | th.Fits, table: Callable[[], Table], job: Job) -> output.Record:
@@ -58,7 +60,7 @@ def _record(result: th.Fit | th.Fits, table: Callable[[], Table], job: Job) -> o
         own |= {"mse": result.mse, "r2": result.r2}
     if result.problem.shrunk_terms:
         own["edf"] = result.edf
-    if job.quantiles and np.isin(result.status, USABLE).any():
+    if job.table_quantiles and np.isin(result.status, USABLE).any():
         found = {p: _quantile(table().columns, p, isinstance(result, th.Fits)) for p in job.quantiles}
         own["quantiles"] = {p: estimate for p, (estimate, _, _) in found.items()}
         own["quantile_intervals"] = {p: np.stack([low, high], axis=-1) for p, (_, low, high) in found.items()}

@@ -1,5 +1,6 @@
 """The flags, and how their text becomes arguments."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,6 +61,10 @@ Structure = Annotated[
 ]
 Debias = Annotated[bool, Option("--debias", help="Removes the estimates' bias.")]
 Quantile = Annotated[list[str] | None, _flag("quantile", "P", "Also reports this quantile. May be repeated.")]
+At = Annotated[
+    list[str] | None,
+    _flag("at", "ROWS", "Where a regression's answers and plots are taken: a file, or NAME=VALUE,... May be repeated."),
+]
 Distribution = Annotated[str, Argument(metavar="DISTRIBUTION", help="The truth, such as 'gamma(2, 3)'.")]
 Sizes = Annotated[list[str], _flag("n", "SIZE", "The sample size. May be repeated.")]
 Repeats = Annotated[int, Option(metavar="N", help="Samples of each size.")]
@@ -154,6 +159,32 @@ def assignments(flag: str, texts: Sequence[str] | None) -> dict[str, float] | No
     if len(values) < len(pairs):
         raise DataError(f"--{flag} gives a name twice.")
     return values or None
+
+
+def conditions(data: Table, texts: Sequence[str]) -> dict[str, list[object]]:
+    """Return the columns of --at, which has a row of NAME=VALUE pairs each time that it is given."""
+    rows = [[pair.partition("=") for pair in re.split(r",(?=[^,]*=)", text)] for text in texts]
+    given: dict[str, list[object]] = {}
+    for name, _, value in itertools.chain(*rows):
+        if not (name.strip() and value.strip()):
+            raise DataError("--at must be one file that exists, or NAME=VALUE pairs such as temp=40,volts=12.")
+        column = str(data.find(name.strip()))
+        given.setdefault(column, []).append(_cell(data, column, value.strip()))
+    if any(len(values) != len(rows) for values in given.values()):
+        raise DataError("Each --at must give the same names, once each. Repeat the flag for another condition.")
+    return given
+
+
+def _cell(data: Table, column: str, text: str) -> object:
+    """Return the text as a value of the column's kind."""
+    if data.is_logical(column) and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not data.is_numeric(column):
+        return text
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise DataError(f"--at gives {column} as {text!r}; it must be one number.") from None
 
 
 def by_parameter(flag: str, texts: Sequence[str] | None) -> str | dict[str, str] | None:

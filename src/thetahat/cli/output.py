@@ -147,6 +147,11 @@ def _inert(cell: object) -> object:
     return cell
 
 
+def records(columns: Columns) -> list[Record]:
+    """Return a table for JSON, as a list of rows."""
+    return [dict(zip(map(str, columns), row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def record(result: "th.Fit | th.Fits | th.Posterior | th.Posteriors", own: Record) -> Record:
     """Return what --json prints. With groups, each value in `own` has an entry for each."""
     shared: Record = {"family": result.family.name, "dropped": result.dropped}

@@ -8,7 +8,6 @@ from typer import Option
 
 import thetahat as th
 from thetahat.cli import flags
-from thetahat.cli.output import Record
 from thetahat.errors import DataError
 from thetahat.report import ratios
 from thetahat.report.page import Grid
@@ -78,11 +77,6 @@ def grid(columns: Columns) -> Grid:
     rows = [["" if cell != cell else cell for cell in row] for row in zip(*columns.values(), strict=True)]
     labels = 1 + [*columns].index("term" if "term" in columns else "of")
     return Grid([*columns], rows, labels)
-
-
-def records(columns: Columns) -> list[Record]:
-    """Return a table for JSON, as a list of rows."""
-    return [dict(zip(map(str, columns), row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _weights(texts: list[str]) -> dict[str, float]:

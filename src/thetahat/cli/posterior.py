@@ -13,7 +13,7 @@ from thetahat.report.wide import is_summarised
 @on_a_file
 def posterior(job: Job, family: flags.Family = "normal") -> None:
     """The posterior of a family's parameters. --quantile gives the predictive's."""
-    job.require_intervals(not job.arguments["by"], "with --by, the table has no intervals")
+    job.require_intervals(job.at is not None or not job.arguments["by"], "with --by, the table has no intervals")
     with without_estimate():
         result = th.posterior(job.data, family, **job.arguments)
     present(job, result)
@@ -21,15 +21,16 @@ def posterior(job: Job, family: flags.Family = "normal") -> None:
 
 def present(job: Job, result: "th.Posterior | th.Posteriors") -> None:
     """Print a posterior, and write the files that the job asks for."""
-    table = cache(partial(result.table, job.quantiles, job.interval_options))
+    table = cache(partial(result.table, job.table_quantiles, job.interval_options))
+    answers = job.answers(result)
     if job.as_json:
         own = {name: getattr(result, name) for name in ("status", "n", "mean", "sd", "ess", "log_evidence")}
-        if job.quantiles:
+        if job.table_quantiles:
             predictive = result.predict()
             own["quantiles"] = {p: predictive.quantile(p) for p in job.quantiles}
-        text = output.strict_json(output.record(result, own) | {"method": result.method} | job.intervals(table))
+        record = output.record(result, own) | {"method": result.method}
+        text = output.strict_json(record | job.intervals(table) | answers.record())
     else:
-        text = result.page(
-            None if is_summarised(result) and not job.quantiles else table(), job.interval_options
-        ).text()
-    job.finish(result, table, text, np.asarray(result.status) == "converged", result)
+        page = result.page(None if is_summarised(result) and not job.quantiles else table(), job.interval_options)
+        text = answers.added_to(page).text()
+    job.finish(result, table, text, np.asarray(result.status) == "converged", result, answers)

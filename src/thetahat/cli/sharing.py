@@ -2,12 +2,13 @@
 
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import typer
@@ -17,7 +18,8 @@ from thetahat.cli import flags, output
 from thetahat.cli.output import Record
 from thetahat.cli.wording import in_flags
 from thetahat.errors import DataError, NoPosteriorError
-from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions, Table
+from thetahat.report.page import Grid, Page
+from thetahat.report.tables import DEFAULT_INTERVALS, Columns, IntervalOptions, Table
 from thetahat.typing import Data
 
 if TYPE_CHECKING:
@@ -25,6 +27,26 @@ if TYPE_CHECKING:
 
 NO_ESTIMATE = 3
 Estimated: TypeAlias = "Fit | Fits | Posterior | Posteriors"
+
+
+class Answers(NamedTuple):
+    """What --at adds to the output."""
+
+    columns: Columns
+    grids: list[Grid]
+    notes: list[str]
+
+    def record(self) -> Record:
+        """Return what --json adds."""
+        return {"at": output.records(self.columns)} if self.columns else {}
+
+    def added_to(self, page: Page) -> Page:
+        """Return the printout with the answers after its own tables."""
+        notes = [*dict.fromkeys(page.notes + self.notes)] if self.notes else page.notes
+        return Page(page.title, page.verdict, page.grids + self.grids, notes)
+
+
+NO_ANSWERS = Answers({}, [], [])
 
 
 @dataclass
@@ -40,6 +62,26 @@ class Job:
     report: Path | None
     save: Path | None
     interval_options: IntervalOptions = DEFAULT_INTERVALS
+    at: Data = None
+
+    @property
+    def table_quantiles(self) -> list[float]:
+        """The quantiles that join the result's own table. Those at a condition have a table of their own."""
+        return self.quantiles if self.at is None else []
+
+    def answers(self, result: "Estimated | Comparison") -> "Answers":
+        """Return what --at asks for."""
+        if self.at is None:
+            return NO_ANSWERS
+        from thetahat.report import answers, conditions
+
+        problem, options = answers.any_member(result).problem, self.interval_options
+        rows = conditions.read(problem, self.at)
+        found = answers.answers(result, self.quantiles, options, rows)
+        if not found:
+            return NO_ANSWERS
+        notes = answers.notes(found, options) + conditions.extrapolations(problem, rows)
+        return Answers(answers.columns(found), [answers.grid(found, options)], notes)
 
     def require_intervals(self, has_any: bool, where: str) -> None:
         """Refuse --level and --side if the output has no interval that they could act on."""
@@ -63,17 +105,18 @@ class Job:
         text: str,
         usable: ArrayLike,
         model: "Estimated | None",
+        answers: Answers,
     ) -> None:
         """Write the files that were asked for, print the text, and exit with the right code.
 
         `usable` marks the groups with an estimate. The model is put in place last, so a failure leaves the old one.
         """
         if self.output:
-            output.write_table(table().columns, self.output)
+            output.write_table(answers.columns or table().columns, self.output)
         if self.report:
             from thetahat.report.html import report
 
-            page = report(result, self.quantiles, Path(self.file).name, self.interval_options)
+            page = report(result, self.quantiles, Path(self.file).name, self.interval_options, self.at)
             with output.replacing(self.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
         with ExitStack() as pending:
@@ -119,6 +162,7 @@ def _job(
     structure: flags.Structure = None,
     seed: flags.Seed = None,
     quantile: flags.Quantile = None,
+    at: flags.At = None,
     level: flags.AskedLevel = None,
     side: flags.Side = "both",
     as_json: flags.Json = False,
@@ -134,11 +178,19 @@ def _job(
 ) -> Iterator[Job]:
     """Check the shared flags and open the data. Its signature declares those flags for every command."""
     quantiles = flags.numbers("quantile", quantile)
-    if quantiles and formula:
-        raise DataError("--quantile has no meaning with --formula: each row has its own.")
+    if quantiles and formula and not at:
+        raise DataError("With --formula each row has its own --quantile. Say where it is wanted: --at NAME=VALUE.")
+    if at and not (formula or trials or exposure):
+        raise DataError("--at has no meaning without --formula: every row has the same distribution.")
     interval_options = flags.interval_options(level, side)
     output.check_targets(file, output=target, report=report, save=save)
     data = flags.opened(file, encoding, decimal, sheet, na, skip)
+    rows: Data = None
+    if at and len(at) == 1 and os.path.isfile(at[0]):
+        output.check_targets(at[0], output=target, report=report, save=save)
+        rows = flags.opened(at[0], encoding, decimal, None, None, 0)
+    elif at:
+        rows = flags.conditions(data, at)
     arguments: dict[str, object] = {
         "y": flags.columns(data, y),
         "formula": flags.by_parameter("formula", formula),
@@ -165,7 +217,7 @@ def _job(
             from thetahat.data.cluster import on_cluster
 
             source = connections.enter_context(on_cluster(data, scheduler))
-        yield Job(file, source, arguments, quantiles, as_json, target, report, save, interval_options)
+        yield Job(file, source, arguments, quantiles, as_json, target, report, save, interval_options, rows)
 
 
 def on_a_file(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,12 +12,17 @@ from thetahat.families.traits import Response
 from thetahat.report.page import Cell, Grid, Page, number, significant
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from thetahat.report.protocols import FitResult, Result
     from thetahat.report.tables import Columns, IntervalOptions
 
 MOST_GROUPS, MOST_ENTRIES = 30, 60
 MOST_COLUMNS = 16  # of estimates and their errors, in a table of groups
 MOST_NAMED_COLUMNS = 6  # in a title
+FAR = 20  # standard errors
+OPEN_END = "An end of inf or -inf is open: the data sets no bound on that side."
+BLANK_END = "A blank end could not be worked out, as for a parameter that is at a limit or has no effect there."
 ALWAYS_SHOWN = ("quantile(", "low(", "high(", "predictive quantile(", "loglik")
 CENSORED = {"above": "right-censored", "below": "left-censored", "between": "interval-censored"}
 WEIGHTINGS = {
@@ -68,6 +73,8 @@ def fit_page(fit: FitResult, columns: Columns, notes: list[str], options: Interv
         rows.append(cells)
 
     summary = more_entries(len(lines))
+    free = [line for line in lines[:MOST_ENTRIES] if not (spec.fixed and line.se == 0) and not np.isnan(line.estimate)]
+    notes = notes + end_notes([line.low for line in free], [line.high for line in free], options)
     if np.isfinite(fit.loglik):
         summary.append(f"log-likelihood {fit.loglik:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}")
         if fit.has_squares and spec.has_several_responses:
@@ -85,7 +92,8 @@ def _numbers(line: _Line, has_fixed: bool) -> list[str]:
     if has_fixed and line.se == 0:
         return [number(line.estimate), "fixed", "", ""]
     error = line.se if line.se > 0 else (line.high - line.low) / 4
-    return [significant(line.estimate, error), blank(line.se, 4), end(line.low, error), end(line.high, error)]
+    ends = [end(each, error, line.estimate) for each in (line.low, line.high)]
+    return [significant(line.estimate, error), blank(line.se, 4), *ends]
 
 
 def blank(value: float, digits: int) -> str:
@@ -93,9 +101,17 @@ def blank(value: float, digits: int) -> str:
     return "" if np.isnan(value) else number(value, digits)
 
 
-def end(value: float, error: float) -> str:
-    """Return an end of an interval as text, or nothing for NaN."""
-    return "" if np.isnan(value) else significant(value, error, 4)
+def end(value: float, error: float, estimate: float) -> str:
+    """Return an end of an interval as text, or nothing for NaN. One that is many errors away needs fewer digits."""
+    return "" if np.isnan(value) else significant(value, np.fmax(error, abs(value - estimate) / FAR), 4)
+
+
+def end_notes(lows: ArrayLike, highs: ArrayLike, options: IntervalOptions) -> list[str]:
+    """Return what an infinite or a blank end means, if a table has one on a side that was asked for."""
+    ends = np.array({"both": [lows, highs], "lower": [lows], "upper": [highs]}[options.side], float)
+    notes = [OPEN_END] if np.isinf(ends).any() else []
+    has_some_blanks = np.isnan(ends).any() and not np.isnan(ends).all()  # the reason for none at all is given apart
+    return [*notes, BLANK_END] if has_some_blanks else notes
 
 
 def more_entries(count: int) -> list[str]:
@@ -121,6 +137,11 @@ def groups_page(result: Result, kind: str, columns: Columns, notes: list[str]) -
         omissions.append(f"{group_count - MOST_GROUPS:,} more groups are not shown.")
     if hidden:
         omissions.append(f"{len(hidden):,} more columns are in to_frame().")
+    shown = {title: np.asarray(columns[title][:MOST_GROUPS]) for title in titles[key_count + 2 :]}
+    if any(np.isnan(values).any() for values in shown.values()):
+        omissions.append("nan stands where a group has no such number. Its own message says why.")
+    if any(np.isinf(values).any() for title, values in shown.items() if str(title).startswith(("low(", "high("))):
+        omissions.append(OPEN_END)
     grid = Grid(titles, list(zip(*cells, strict=True)), key_count + 1)
     return Page(title(result, kind), result.message, [grid], omissions + notes)
 
@@ -128,9 +149,7 @@ def groups_page(result: Result, kind: str, columns: Columns, notes: list[str]) -
 def title(result: Result, kind: str) -> str:
     """Return a line such as "gamma fit of hours, n = 20 (4 right-censored)"."""
     sample, group = result.problem.sample, result.group_index
-    names = [str(response.name) for response in sample.responses]
-    responses = ", ".join(names) if len(names) <= MOST_NAMED_COLUMNS else f"{len(names)} columns"
-    subject = f"{result.problem.spec.family.name} {kind} of {responses}"
+    subject = f"{result.problem.spec.family.name} {kind} of {response_names(result)}"
     if result.problem.spec.structure is not None:
         subject += f" with the structure {result.problem.spec.structure}"
     size = f"n = {row_count(np.sum(result.n))}"
@@ -140,6 +159,12 @@ def title(result: Result, kind: str) -> str:
     if sample.keys is not None:
         subject += f" in {sample.keys.subset(np.array([group])).listed[0]!r}"
     return f"{subject}, {size}{censoring_note(sample, group)}"
+
+
+def response_names(result: Result) -> str:
+    """Return the names of the fitted columns, or how many there are."""
+    names = [str(response.name) for response in result.problem.sample.responses]
+    return ", ".join(names) if len(names) <= MOST_NAMED_COLUMNS else f"{len(names)} columns"
 
 
 def row_count(n: float) -> str:

@@ -26,7 +26,7 @@ def number(value: Cell, digits: int = 6) -> str:
 
 def significant(value: float, error: float, digits: int = 6) -> str:
     """Return an estimate as text, with more digits where those would not show a change of one standard error."""
-    ratio = abs(value) / error if error > 0 else 1
+    ratio = abs(value) / error if 0 < error < math.inf else 1
     if 0 < ratio < math.inf:
         needed = 3 + math.ceil(math.log10(ratio))
         digits = min(max(digits, needed), MOST_DIGITS)

@@ -37,10 +37,12 @@ def posterior_page(
     if not isinstance(posterior.group_index, int):
         return fits.groups_page(posterior, "posterior", columns, notes)
     rows = [
-        [name, significant(float(mean), float(sd)), fits.blank(sd, 4), fits.end(low, sd), fits.end(high, sd)]
-        for name, mean, sd, low, high in zip(*columns.values(), strict=True)
+        [name, significant(float(mean), float(sd)), fits.blank(sd, 4), *(fits.end(each, sd, mean) for each in ends)]
+        for name, mean, sd, *ends in zip(*columns.values(), strict=True)
     ]
     summary = fits.more_entries(len(rows))
+    if any(name.startswith("predictive") for name in columns["parameter"]):
+        notes.append("A predictive quantile has no interval: it already allows for the uncertainty of the parameters.")
     if not np.isnan(posterior.log_evidence):
         summary.append(f"log evidence {posterior.log_evidence:.3f}")
     grid = Grid(["parameter", "mean", "sd", f"{options} low", f"{options} high"], rows[: fits.MOST_ENTRIES])

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from thetahat.inference.intervals import Interval
     from thetahat.report.page import Page
     from thetahat.report.protocols import Quantity
+    from thetahat.typing import Data
 
 Answer = TypeVar("Answer")
 
@@ -128,9 +129,11 @@ class FitPrintout(FitInference[Number, Text, Same]):
             found = shortfall(self.intervals, self.group_index)
         return [] if found is None else [TOO_SMALL.format(*found)]
 
-    def table_interval(self, of: Quantity, interval_options: tables.IntervalOptions) -> Interval[Number]:
+    def table_interval(
+        self, of: Quantity, interval_options: tables.IntervalOptions, rows: Data = None
+    ) -> Interval[Number]:
         """Return the interval that a table shows."""
-        return self.or_wald(lambda method: self.interval(of, *interval_options, method=method))
+        return self.or_wald(lambda method: self.interval(of, *interval_options, rows=rows, method=method))
 
     def or_wald(self, answer: Callable[[str | None], Answer]) -> Answer:
         """Return `answer(method)` for a table: by its usual method, or by Wald's if that needs rows which are gone."""

@@ -7,13 +7,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from thetahat.errors import DataError
+from thetahat.families.traits import Response
 from thetahat.inference.intervals import tail_shares
-from thetahat.report import fits
-from thetahat.report.plots import parameters
+from thetahat.report import conditions, fits
+from thetahat.report.answers import any_member
+from thetahat.report.plots import paper, parameters
 from thetahat.report.plots.canvas import COLOURS, Canvas, plain
 from thetahat.report.plots.kinds import Panel, kinds_of
 from thetahat.report.plots.view import View
 from thetahat.report.protocols import USABLE, Ranking, Result, is_posterior
+from thetahat.typing import Data, Label
 
 __all__ = ["plot"]
 
@@ -23,7 +26,7 @@ LEADERS = 4  # families that the plot of a comparison shows
 def plot(result: Result | Ranking, kind: str | None = None, **options: object) -> Figure:
     """Draw the panels that suit a fit, a posterior, their groups or a comparison; or one `kind` of panel."""
     tail_shares(options.get("level", 0.95), "both")  # type: ignore[arg-type]  # this is the check of its type
-    canvas, member = Canvas(), _any_member(result)
+    canvas, member = Canvas(), any_member(result)
     with np.errstate(all="ignore"):
         member.require_unchanged()
         if isinstance(member.group_index, slice):
@@ -31,14 +34,9 @@ def plot(result: Result | Ranking, kind: str | None = None, **options: object) -
         return canvas.arranged(_draw_one(canvas, result, kind, options))
 
 
-def _any_member(result: Result | Ranking) -> Result:
-    """Return the result itself, or one of a comparison's fits, which share their rows and groups."""
-    return result[next(iter(result))] if isinstance(result, Ranking) else result
-
-
 def _title(result: Result | Ranking) -> str:
     if isinstance(result, Ranking):
-        responses = _any_member(result).problem.sample.responses
+        responses = any_member(result).problem.sample.responses
         return f"Families for {', '.join(str(each.name) for each in responses)}"
     return fits.title(result, "posterior" if is_posterior(result) else "fit")
 
@@ -48,12 +46,13 @@ def _draw_one(
 ) -> str:
     """Draw one group's `kind` of panel, or at `most` so many of its usual ones. Return the title."""
     options, title = dict(options), _title(result)
+    at = _conditions(any_member(result), options.pop("at", None))
     if isinstance(result, Ranking):
         ranking = [str(name) for name in result.ranking]
-        view = View(*(result[name] for name in _leaders(ranking, options.pop("families", None))))
+        view = View(*(result[name] for name in _leaders(ranking, options.pop("families", None))), conditions=at)
         title += f": {ranking[0]} is first of {len(ranking)} ranked"
     elif str(result.status) in USABLE:
-        view = View(result)
+        view = View(result, conditions=at)
     else:
         raise DataError(f"There is nothing to draw: the status is {result.status}.")
     suitable, usual = kinds_of(view)
@@ -62,6 +61,17 @@ def _draw_one(
     names = [kind] if kind else usual[:most]
     _draw(canvas, view, [suitable[name] for name in names], options)
     return title
+
+
+def _conditions(result: Result, at: Data) -> list[conditions.Condition]:
+    """Return the first few rows of `at`, which are as many as there are colours."""
+    if at is None:
+        return []
+    family = result.problem.spec.family
+    if family.response is not Response.NUMBER or family.levels is not None:
+        raise DataError("The option at has no meaning for a plot of labels or of several responses.")
+    rows = conditions.read(result.problem, at)
+    return [conditions.row(rows, place) for place in range(min(conditions.count(rows), len(COLOURS)))]
 
 
 def _leaders(ranking: list[str], wanted: object) -> list[str]:
@@ -76,7 +86,7 @@ def _leaders(ranking: list[str], wanted: object) -> list[str]:
 
 def _draw_groups(canvas: Canvas, result: Result | Ranking, kind: str | None, options: dict[str, object]) -> str:
     """Draw the groups' estimates side by side, or one panel for each of a few groups. Return the title."""
-    keys, title = _any_member(result).problem.sample.keys, _title(result)
+    keys, title = any_member(result).problem.sample.keys, _title(result)
     assert keys is not None
     if isinstance(result, Ranking):
         assert isinstance(result.ranking, Mapping)
@@ -86,24 +96,45 @@ def _draw_groups(canvas: Canvas, result: Result | Ranking, kind: str | None, opt
         is_usable = np.isin(result.status, USABLE)
     if not is_usable.any():
         raise DataError("There is nothing to draw: no group has an estimate.")
-    if kind is None and "groups" not in options and not isinstance(result, Ranking):
+    first_usable = [keys.listed[at] for at in np.flatnonzero(is_usable)[: parameters.MOST_PANELS]]
+    if kind is None and not options.keys() & {"groups", "at"} and not isinstance(result, Ranking):
+        views = _on_one_paper(result, first_usable, None) if len(first_usable) <= len(COLOURS) else {}
+        if views:
+            _draw(canvas, views, [paper.together], {name: options[name] for name in options.keys() & {"level"}})
         _draw(canvas, result, [parameters.groups], options)
         return title
 
-    first_usable = [keys.listed[at] for at in np.flatnonzero(is_usable)[: parameters.MOST_PANELS]]
     wanted = parameters.chosen("group", options.pop("groups", first_usable), keys.listed)
-    for key in wanted:
-        drawn = len(canvas.axes)
-        member = result.group(key) if isinstance(result, Ranking) else result[key]  # type: ignore[index]
-        _draw_one(canvas, member, kind, options, most=1)
-        for axes in canvas.axes[drawn:]:
-            axes.set_title(f"{plain(key, 24)}: {axes.get_title('left')}".rstrip(": "), loc="left", fontsize=10.5)
+    if kind == "weibull" and not isinstance(result, Ranking) and (views := _on_one_paper(result, wanted, kind)):
+        named = list(views.items())
+        for first in range(0, len(named), len(COLOURS)):
+            _draw(canvas, dict(named[first : first + len(COLOURS)]), [paper.together], options)
+    else:
+        for key in wanted:
+            drawn = len(canvas.axes)
+            member = result.group(key) if isinstance(result, Ranking) else result[key]  # type: ignore[index]
+            _draw_one(canvas, member, kind, options, most=1)
+            for axes in canvas.axes[drawn:]:
+                canvas.retitle(axes, f"{plain(key, 24)}: {axes.get_title('left')}".rstrip(": "))
     if len(wanted) < len(keys.listed):
         title += f" ({len(wanted)} of {len(keys.listed):,} groups)"
     return title
 
 
-def _draw(canvas: Canvas, subject: View | Result, panels: Sequence[Panel], options: Mapping[str, object]) -> None:
+def _on_one_paper(result: Result, keys: Sequence[Label], kind: str | None) -> dict[str, View]:
+    """Return the groups' views by name if Weibull paper suits them all, and without a `kind` is usual for some."""
+    members: list[Result] = [result[key] for key in keys]  # type: ignore[index]
+    if result.problem.spec.formulas or any(member.status not in USABLE for member in members):
+        return {}
+    if kind is None and not result.problem.spec.family.for_lifetimes:
+        return {}
+    views = {str(key): View(member) for key, member in zip(keys, members, strict=True)}
+    suitable, usual = zip(*map(kinds_of, views.values()), strict=True)
+    is_wanted = kind is not None or any("weibull" in names for names in usual)
+    return views if is_wanted and all("weibull" in panels for panels in suitable) else {}
+
+
+def _draw(canvas: Canvas, subject: object, panels: Sequence[Panel], options: Mapping[str, object]) -> None:
     """Draw each panel with the options that it takes. An option that none takes is refused."""
     accepted = [list(inspect.signature(panel).parameters)[2:] for panel in panels]
     known = sorted({name for names in accepted for name in names})

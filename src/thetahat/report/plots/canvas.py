@@ -8,15 +8,17 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 
 from thetahat.families.calls import public_call
 from thetahat.report.page import number
+from thetahat.report.plots.ticks import FONT_SIZE, space_out
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # distinct to colour-blind readers
 BLUE, INK, GREY, PALE = COLOURS[0], "#24292f", "#8c959f", "#d5dae0"
 LONGEST_LABEL = 100
+TITLE_PAD, LEGEND_LINE, LEGEND_KEY, LEGEND_CHARACTER = 6, 11.5, 30, 4.7  # in points
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -53,26 +55,35 @@ class Canvas(Figure):
     def panel(self, title: object = "", x: object = "", y: object = "") -> Axes:
         """Add a panel with this title and these labels of its axes."""
         axes = self.add_subplot()
-        axes.set_title(plain(title, 52), loc="left", fontsize=10.5, color=INK)
+        self.retitle(axes, plain(title, 52))
         axes.set(xlabel=plain(x, 56), ylabel=plain(y, 44), axisbelow=True)
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
-        axes.tick_params(which="both", color=GREY, labelsize=9)
+        axes.tick_params(which="both", color=GREY, labelsize=FONT_SIZE)
         axes.locator_params(nbins=6)
         axes.grid(color="#eef0f2")
         return axes
+
+    def retitle(self, axes: Axes, title: str, pad: float = TITLE_PAD) -> None:
+        """Give a panel a title that is already `plain`, `pad` points above it."""
+        axes.set_title(title, loc="left", fontsize=10.5, color=INK, pad=pad)
 
     def arranged(self, title: str, columns: int = 0, height: float = 3.6) -> "Canvas":
         """Lay the panels out in a grid, each `height` inches tall, and return the finished figure."""
         count = len(self.axes)
         columns = columns or (2 if count == 4 else min(count, 3))
         grid = self.add_gridspec(-(-count // columns), columns)
-        for at, axes in enumerate(self.axes):
-            axes.set_subplotspec(grid[at])
-            if axes.get_legend_handles_labels()[0]:
-                axes.legend(fontsize=8.5, edgecolor="none", framealpha=0.7)
         width = 7 if columns == 1 else 7.5 + 1.5 * columns
         margin = 1.2 if count == 1 else 0.4
+        for at, axes in enumerate(self.axes):
+            axes.set_subplotspec(grid[at])
+            space_out(axes.xaxis)
+        for first in range(0, count, columns):
+            row = self.axes[first : first + columns]
+            legend_height = LEGEND_LINE * max(_legend_above(axes, 72 * (width / columns - 0.8)) for axes in row)
+            for axes in row:
+                self.retitle(axes, axes.get_title("left"), TITLE_PAD + legend_height)
+            margin += legend_height / 72
         self.set_size_inches(width, margin + height * grid.nrows)
         self.suptitle(plain(title), x=0.01, ha="left", fontsize=11.5, fontweight="bold", color=INK, wrap=True)
         self.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
@@ -84,6 +95,21 @@ class Canvas(Figure):
         return buffer.getvalue()
 
 
+def _legend_above(axes: Axes, width: float) -> int:
+    """Put the legend between a panel and its title, where it hides nothing. Return its number of lines."""
+    labels = axes.get_legend_handles_labels()[1]
+    if not labels:
+        return 0
+    widths = [LEGEND_KEY + LEGEND_CHARACTER * len(label) for label in labels]
+    columns = max(
+        (count for count in range(2, len(labels) + 1) if sum(map(max, np.array_split(widths, count))) <= width),
+        default=1,
+    )
+    spacing = {"borderpad": 0, "borderaxespad": 0.3, "labelspacing": 0.3, "columnspacing": 1, "handletextpad": 0.5}
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, fontsize=8.5, frameon=False, **spacing)
+    return -(-len(labels) // columns)
+
+
 def logarithmic(axes: Axes, x: bool = False, y: bool = False) -> None:
     """Makes those axes logarithmic, with plain numbers where they fit. Call it after drawing."""
     for name, is_wanted in (("x", x), ("y", y)):
@@ -92,9 +118,10 @@ def logarithmic(axes: Axes, x: bool = False, y: bool = False) -> None:
         axes.set(**{f"{name}scale": "log"})
         axis = getattr(axes, f"{name}axis")
         low, high = axis.get_view_interval()
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
+        by_decade = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8)
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]) if high < 5 * low else by_decade)
         axis.set_major_formatter(
-            "{x:,g}" if low > 2e-5 and high < 5e5 else LogFormatterSciNotation(minor_thresholds=(3, 3))
+            "{x:,.8g}" if low > 2e-5 and high < 5e6 else LogFormatterSciNotation(minor_thresholds=(3, 3))
         )
         axis.set_minor_formatter(NullFormatter())
 

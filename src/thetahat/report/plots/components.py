@@ -108,7 +108,8 @@ def curves(canvas: Canvas, view: View) -> None:
     (axis,) = regression.covariates_of(view)
     title = f"Each component's {'mean' if view.discrete else 'median'}{view.sampled}"
     axes = canvas.panel(title, axis.name, view.name)
-    grid = np.linspace(axis.values.min(), axis.values.max(), regression.POINTS)
+    span = np.append(axis.values, regression.mark_conditions(axes, view, axis))
+    grid = np.linspace(span.min(), span.max(), regression.POINTS)
     for each in _components(view, predictions.place(view.problem, view.index, {axis.name: grid})):
         centre = each.distribution.mean() if view.discrete else each.distribution.quantile(0.5)
         _draw(axes, each, grid, np.broadcast_to(centre, grid.shape), width=2)
@@ -120,3 +121,4 @@ def curves(canvas: Canvas, view: View) -> None:
     if not view.exact.all():
         x, y = axis.values[~view.exact], view.few["x"][~view.exact]
         dots(axes, x, y, INK, mfc="none", markeredgewidth=0.8, label="censored")
+    logarithmic(axes, y=regression.needs_log_axis(view))

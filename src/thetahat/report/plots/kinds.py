@@ -7,9 +7,11 @@ from thetahat.families.traits import Response
 from thetahat.report.plots import (
     clusters,
     components,
+    conditional,
     effects,
     labels,
     marginal,
+    paper,
     parameters,
     regression,
     responses,
@@ -112,7 +114,7 @@ def _of_numbers(view: View) -> dict[str, _Kind]:
     is_likelihood = is_fit and spec.cov != "robust" and spec.prior is None
     has_profile = is_likelihood and view.problem.model.size > 0 and view.problem.model.is_smooth
     has_density = not view.is_censored and (is_fit or not varies)
-    return {
+    kinds = {
         "curve": _Kind(regression.curve, has_tails and bool(regression.covariates_of(view))),
         "residuals": _Kind(regression.residuals, is_fit and has_tails and varies),
         "density": _Kind(marginal.density, has_density, not varies or (view.discrete and not family.is_binary)),
@@ -120,6 +122,28 @@ def _of_numbers(view: View) -> dict[str, _Kind]:
         "tail": _Kind(marginal.tail, has_one_curve, not is_alone),
         "qq": _Kind(marginal.qq, is_fit and has_tails, varies or (is_alone and not view.discrete)),
         "return_levels": _Kind(marginal.return_levels, has_levels, is_alone and family.for_extremes),
-        "weibull": _Kind(marginal.weibull_paper, is_positive, is_alone and family.for_lifetimes and view.is_censored),
+        "weibull": _Kind(paper.weibull, is_positive, is_alone and family.for_lifetimes and view.is_censored),
         "profile": _Kind(parameters.profile, has_profile, False),
+    }
+    if not varies:
+        return kinds
+    at_conditions = _at_conditions(view)
+    others = {name: kind for name, kind in kinds.items() if name not in at_conditions}
+    return {"curve": kinds["curve"]} | at_conditions | others
+
+
+def _at_conditions(view: View) -> dict[str, _Kind]:
+    """Return a regression's panels at the conditions that were asked for, or at those of its few stress levels."""
+    family, can_move = view.family, conditional.can_move(view)
+    has_lives = not view.is_posterior and not view.discrete and family.support.low == 0 and family.support.atom != 0
+    has_paper = has_lives and family.tails is not None and (can_move or bool(conditional.strata(view)))
+    is_paper_usual = has_paper and family.for_lifetimes and (view.is_censored or can_move)
+    has_levels = can_move and family.for_extremes
+    has_prediction = bool(view.conditions) and family.tails is not None
+    return {
+        "weibull": _Kind(paper.weibull, has_paper, is_paper_usual),
+        "return_levels": _Kind(conditional.at_each(marginal.return_levels), can_move, has_levels),
+        "cdf": _Kind(conditional.at_each(marginal.cdf), can_move, False),
+        "tail": _Kind(conditional.at_each(marginal.tail), can_move, False),
+        "prediction": _Kind(conditional.prediction, has_prediction, not (is_paper_usual or has_levels)),
     }

@@ -78,7 +78,7 @@ def _draw_averages(
     bins = _bins(values) if levels is None else values
     places = _means(bins, values)
     if levels is not None and len(levels) <= MOST_LEVELS:
-        axes.set_xticks(places, [plain(level, 16) for level in levels], rotation=90 * (len(levels) > 6))
+        regression.name_levels(axes, places, levels)
         axes.set_xlim(-0.5, len(levels) - 0.5)
     style = "-" if levels is None else "_"  # a line, or a dash at each level
     for position, colour, title in _shown(view, labels):

@@ -157,6 +157,10 @@ def _steps(axes: Axes, view: View, method: str) -> None:
     x, y = np.ravel([found.start, found.x], "F"), np.ravel([found.before, found.after], "F")
     x, y = np.append(x, max([found.end, *x[-1:]])), np.append(y, y[-1:].sum())
     axes.plot(x, y if method == "cdf" else 1 - y, color=INK, linewidth=1.1, label=found.name, zorder=4)
+    if len(running := view.censoring_times):
+        reached = np.append(0, found.after)[np.searchsorted(found.x, running, "right")]
+        heights = reached if method == "cdf" else 1 - reached
+        dots(axes, running, heights, INK, "|", markersize=8, markeredgewidth=1, label="censored", zorder=4)
     is_log = not view.discrete and is_skewed(x[0], x[np.searchsorted(y[:-1], y[-1] / 2)], x[-1])
     margin = 0.04 * (x[-1] - x[0] or abs(x[0]) or 1)
     grid = (
@@ -205,7 +209,7 @@ def _quantiles(axes: Axes, found: Empirical, model: Distribution, level: float) 
         band(axes, expected, model.quantile(ends), f"{100 * level:g}% band for each point", room=0.2)
 
 
-def _positions(view: View) -> tuple[np.ndarray, np.ndarray, str]:
+def positions(view: View) -> tuple[np.ndarray, np.ndarray, str]:
     """The data's values, probabilities and label. The model fills in the share that truncation hides."""
     x, seen, _ = view.empirical.points()
     low, high = np.asarray(view.model(view.result).cdf([view.empirical.low, view.empirical.high]))
@@ -213,9 +217,9 @@ def _positions(view: View) -> tuple[np.ndarray, np.ndarray, str]:
     return x, low + seen * (high - low), label
 
 
-def _intervals(view: View, p: np.ndarray, level: float) -> tuple[ArrayLike, str]:
+def quantile_intervals(view: View, p: np.ndarray, level: float) -> tuple[ArrayLike, str]:
     """Return the intervals of these quantiles, and their label."""
-    ends = view.result.interval(lambda d: d.quantile(p), level)
+    ends = view.interval(lambda d: d.quantile(p), level)
     label = f"{100 * level:g}% interval"
     return np.array(ends), f"{label} of {view.family.name}" if len(view.results) > 1 else label
 
@@ -227,29 +231,9 @@ def return_levels(canvas: Canvas, view: View, level: float = 0.95, longest: floa
         raise DataError(f"longest is {longest!r}; it must be a return period from 2 to 1e12.")
     axes = canvas.panel("Return levels", "return period, in observations", view.name)
     periods = 1 + np.geomspace(0.05, longest - 1, 24)
-    x, p, label = _positions(view)
+    x, p, label = positions(view)
     dots(axes, 1 / (1 - p[p > 0.04]), x[p > 0.04], label=label, zorder=4)
     _lines(axes, view, periods, lambda result: view.model(result).quantile(1 - 1 / periods))
-    median = float(view.model(view.result).quantile(0.5))
+    median = np.asarray(view.model(view.result).quantile(0.5)).item()
     logarithmic(axes, x=True, y=is_skewed(axes.dataLim.y0, median, axes.dataLim.y1))
-    band(axes, periods, *_intervals(view, 1 - 1 / periods, level))
-
-
-def weibull_paper(canvas: Canvas, view: View, level: float = 0.95) -> None:
-    """Draw the paper on which a Weibull distribution is a straight line, whose slope is its shape."""
-
-    def height(p: Numbers) -> Floats:
-        return np.log(-np.log1p(-p))
-
-    axes, rarest = canvas.panel("Weibull paper", view.name, "percent at or below"), min(0.01, 0.4 / view.rows.n[0])
-    y = np.linspace(height(rarest), height(1 - rarest), 24)
-    shares = -np.expm1(-np.exp(y))
-    x, p, label = _positions(view)
-    dots(axes, x, height(p), label=label, zorder=4)
-    axes.plot(view.model(view.result).quantile(shares), y, color=BLUE, linewidth=2, label=plain(view.family.name))
-    logarithmic(axes, x=True)
-    band(axes, y, *_intervals(view, shares, level), of="x", room=0.5)
-    decades = 10.0 ** np.arange(np.ceil(np.log10(rarest)), 0)
-    between = [0.03, 0.3, 0.9] if rarest > 1e-4 else []
-    ticks = np.array([*decades, *between, 0.632, 0.99])
-    axes.set_yticks(height(ticks), [f"{100 * tick:g}" for tick in ticks])
+    band(axes, periods, *quantile_intervals(view, 1 - 1 / periods, level))

@@ -9,12 +9,14 @@ from matplotlib.axes import Axes
 
 from thetahat.errors import DataError
 from thetahat.models.formulas.factors import columns_among
-from thetahat.report.plots.canvas import BLUE, COLOURS, GREY, INK, Canvas, band, dots, plain
+from thetahat.report.plots.canvas import BLUE, COLOURS, GREY, INK, Canvas, band, dots, logarithmic, plain
+from thetahat.report.plots.marginal import is_skewed
 from thetahat.report.plots.view import View
 from thetahat.report.protocols import is_fit
 from thetahat.typing import Numbers
 
 MOST_LEVELS, POINTS, SMOOTH_POINTS, BINS = 30, 41, 161, 10
+CHARACTERS_ACROSS = 38  # of the narrowest panel
 
 
 class Covariate(NamedTuple):
@@ -36,7 +38,10 @@ def column_of(view: View, name: str) -> tuple[np.ndarray, np.ndarray | None]:
         levels, places = np.unique(values, return_inverse=True)
         is_coded = any(re.match(rf"C\(`?{re.escape(str(name))}`?[,)]", key) for key in covariates.predictors.learnt)
         if not is_coded:
-            return (places, levels) if len(levels) <= 2 else (values.astype(float), None)
+            is_pair = len(levels) <= 2 and all(
+                np.isin(each.get(name, levels), levels).all() for each in view.conditions
+            )
+            return (places, levels) if is_pair else (values.astype(float), None)
     codes, levels = table.labels(name)
     used, places = np.unique(codes[rows], return_inverse=True)
     return places, levels[used]
@@ -47,8 +52,15 @@ def _along(axes: Axes, x: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
     if levels is None:
         return x
     if len(levels) <= MOST_LEVELS:
-        axes.set_xticks(range(len(levels)), [plain(level, 16) for level in levels], rotation=90 * (len(levels) > 6))
+        name_levels(axes, np.arange(len(levels)), levels)
     return x + np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
+
+
+def name_levels(axes: Axes, places: np.ndarray, levels: np.ndarray) -> None:
+    """Write the levels along the axis, upright if they would overprint."""
+    names = [plain(level, 16) for level in levels]
+    is_crowded = len(names) * (1 + max(map(len, names))) > CHARACTERS_ACROSS
+    axes.set_xticks(places, names, rotation=90 * is_crowded)
 
 
 def covariates_of(view: View) -> list[Covariate]:
@@ -84,13 +96,18 @@ def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
     jittered = _along(axes, x, levels)
     if not is_rate:  # so that a band is cut off only far beyond the rows
         axes.update_datalim(np.column_stack([jittered, rows["x"]])[np.isfinite(rows["x"])])
+    is_log = not is_rate and needs_log_axis(view)
+    if is_log:
+        axes.set_yscale("log")
+    asked = mark_conditions(axes, view, axis)
     by, shades, kinds = colouring[0] if colouring else Covariate("", np.zeros(len(x)), np.zeros(1))
     assert kinds is not None
 
     for at, colour in enumerate(COLOURS[: len(kinds)]):
         own, is_first = shades == at, at == 0
         points = SMOOTH_POINTS if view.problem.spec.has_penalties else POINTS
-        grid = np.linspace(x[own].min(), x[own].max(), points) if levels is None else np.unique(x[own])
+        span = np.append(x[own], asked)
+        grid = np.linspace(span.min(), span.max(), points) if levels is None else np.unique(x[own])
         new = {axis.name: grid if levels is None else levels[grid]}
         if by:
             new[by] = kinds[np.full(len(grid), at)]
@@ -118,6 +135,25 @@ def curve(canvas: Canvas, view: View, level: float = 0.95) -> None:
         if hidden.any():
             upper = rows.columns.get("upper", np.full(len(y), np.inf)) / size
             _censored(axes, jittered[hidden], y[hidden], upper[hidden], ink, is_first)
+    logarithmic(axes, y=is_log)
+
+
+def needs_log_axis(view: View) -> bool:
+    """Return whether the response is a lifetime, or is positive and spans many sizes."""
+    values = view.few["x"][np.isfinite(view.few["x"])]
+    if view.discrete or view.family.support.low < 0 or not len(values) or values.min() <= 0:
+        return False
+    return view.family.for_lifetimes or view.is_censored or is_skewed(*np.quantile(values, [0, 0.5, 1]))
+
+
+def mark_conditions(axes: Axes, view: View, axis: Covariate) -> np.ndarray:
+    """Mark the conditions on a numeric axis, and return their places, which the curves must reach."""
+    if axis.levels is not None:
+        return np.empty(0)
+    places = np.array([condition[axis.name][0] for condition in view.conditions if axis.name in condition], float)
+    for at, place in enumerate(places):
+        axes.axvline(place, color=GREY, linestyle="--", linewidth=1, label="" if at else "asked about")
+    return places
 
 
 def _denominator(view: View) -> tuple[str | None, np.ndarray]:
@@ -186,5 +222,8 @@ def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = N
     axes.axhspan(-limit, limit, color=BLUE, alpha=0.1, linewidth=0, label=f"should hold {100 * level:g}%")
     axes.axhline(0, color=BLUE, linewidth=1.3)
     dots(axes, along[exact], z[exact])
+    logarithmic(
+        axes, x=x == "fitted median" and along.min() > 0 and along.max() > 5 * along.min() and needs_log_axis(view)
+    )
     if not exact.all():
         dots(axes, along[~exact], z[~exact], GREY, mfc="none", markeredgewidth=0.8, label="censored, drawn at random")

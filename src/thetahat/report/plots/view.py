@@ -1,5 +1,6 @@
 """One group of a result: its rows, and the model of what could have been seen in them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,21 +12,25 @@ from thetahat.estimators import predictions
 from thetahat.families.calls import generator_apart
 from thetahat.families.distribution import Distribution
 from thetahat.families.multivariate import AnyDistribution
+from thetahat.inference.intervals import Interval
 from thetahat.inference.residuals import quantile_residuals
+from thetahat.report.conditions import Condition
 from thetahat.report.plots.empirical import Empirical, empirical, picked
-from thetahat.report.protocols import FitResult, Result, is_fit, is_posterior
+from thetahat.report.protocols import FitResult, Quantity, Result, is_fit, is_posterior
 from thetahat.typing import Numbers
 
 
 class View:
     """What every panel of one group draws from.
 
-    `rivals` are other fits of the same rows. Their curves are drawn beside this one's.
+    `rivals` are other fits of the same rows. Their curves are drawn beside this one's. `conditions` are
+    where a regression is asked about, a row each.
     """
 
-    def __init__(self, result: Result, *rivals: Result) -> None:
+    def __init__(self, result: Result, *rivals: Result, conditions: Sequence[Condition] = ()) -> None:
         assert isinstance(result.group_index, int)
         self.result, self.results = result, (result, *rivals)
+        self.conditions = conditions
         self.problem, self.index = result.problem, result.group_index
         self.family = self.problem.spec.family
         self.is_posterior = is_posterior(result)
@@ -78,6 +83,14 @@ class View:
         return bounds(self.few, self.discrete)[0]
 
     @property
+    def censoring_times(self) -> np.ndarray:
+        """The distinct values at which some of the `few` were right-censored."""
+        if not self.is_censored:
+            return np.empty(0)
+        exact, low, high = bounds(self.few, self.discrete)
+        return np.unique(low[~exact & np.isinf(high) & np.isfinite(low)])
+
+    @property
     def fit(self) -> FitResult:
         """The result, for the panels that only a fit has."""
         assert is_fit(self.result)
@@ -92,6 +105,10 @@ class View:
     def joint_model(self, result: Result) -> AnyDistribution:
         """Return the same as `model`, for a family that may be of vectors."""
         return result.distribution() if is_fit(result) else result.predict()
+
+    def interval(self, of: Quantity, level: float) -> Interval:
+        """Return the interval of a function of the `model`."""
+        return self.result.interval(of, level)
 
     def of_response(self, distribution: AnyDistribution) -> Distribution:
         """Return the distribution of the one response that is drawn."""

@@ -1,0 +1,80 @@
+"""The conditions at which a regression is asked about, such as the temperature of use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.data.labels import spelt_out
+from thetahat.data.memory import as_rows
+from thetahat.errors import DataError
+from thetahat.report.page import number
+
+if TYPE_CHECKING:
+    from thetahat.data.table import Table
+    from thetahat.models.problem import Problem
+    from thetahat.typing import Data, Label
+
+Condition = dict["Label", np.ndarray]  # columns of new rows. With no columns, it is the only condition that there is.
+
+
+def read(problem: Problem, at: Data) -> Condition:
+    """Return the columns of `at` that the model's distribution depends on. A dict may have no others."""
+    if at is None:
+        return {}
+    names: list[Label] = [*problem.covariates.predictors.names] if problem.covariates else []
+    names += [given if isinstance(given, str) else role for role, given in problem.spec.selection.brought.items()]
+    if not names:
+        raise DataError("at has no meaning without a formula: every row has the same distribution.")
+    table = as_rows(at, names)
+    used = [name for name in table.names if name in names]
+    unused = [name for name in table.names if name not in names]
+    if not used or (unused and isinstance(at, Mapping)):
+        listed = ", ".join(map(str, dict.fromkeys(names)))
+        raise DataError(f"at gives {unused[0]!r}, which is not a covariate of the model. It reads: {listed}.")
+    if not len(table):
+        raise DataError("at has no rows.")
+    return {name: values_of(table, name) for name in used}
+
+
+def values_of(table: Table, name: Label) -> np.ndarray:
+    """Return a column's numbers, or its labels."""
+    is_number = table.is_numeric(name) and not table.is_logical(name)
+    return table.numbers(name) if is_number else spelt_out(table, name)
+
+
+def count(conditions: Condition) -> int:
+    """Return the number of rows."""
+    return max(map(len, conditions.values()), default=1)
+
+
+def row(conditions: Condition, place: int) -> Condition:
+    """Return one of the rows."""
+    return {name: values[place : place + 1] for name, values in conditions.items()}
+
+
+def in_words(condition: Condition) -> str:
+    """Return one row as text, such as "temp = 40, volts = 12"."""
+    return ", ".join(f"{name} = {number(values.tolist()[0])}" for name, values in condition.items())
+
+
+def extrapolations(problem: Problem, conditions: Condition) -> list[str]:
+    """Return a sentence for each covariate that is asked about outside the values that were fitted."""
+    if problem.covariates is None or problem.sample.is_absent:
+        return []
+    table, sentences = problem.covariates.evaluator.table, []
+    for name, values in conditions.items():
+        is_grouping = name in problem.covariates.predictors.grouping_names
+        if is_grouping or name not in problem.covariates.predictors.names or values.dtype.kind not in "iuf":
+            continue
+        fitted = table.numbers(name)
+        least, most = np.nanmin(fitted), np.nanmax(fitted)
+        outside = values[(values < least) | (values > most)]
+        if len(outside):
+            sentences.append(
+                f"The data has {name} from {number(least)} to {number(most)}. The answer at {number(outside[0])} "
+                "holds only if the formula still does there, which the data cannot show."
+            )
+    return sentences
