@@ -50,7 +50,10 @@ def test_a_page_has_the_printout_and_a_picture_and_names_stay_text(make):
 def test_quantiles_are_shown_and_equal_results_give_equal_pages():
     fit = th.fit(DATA, y=NAME)
     page = report(fit, [0.99], "")
-    assert f"{fit.quantile(0.99):.6g}" in Parsed(page).texts
+    texts = Parsed(page).texts
+    shown = texts[texts.index("quantile(0.99)") + 1 :][:3]
+    expected = [fit.quantile(0.99), *fit.interval(lambda d: d.quantile(0.99))]
+    assert [*map(float, shown)] == pytest.approx(expected, rel=1e-3)
     assert page == report(fit, [0.99], "")
 
 

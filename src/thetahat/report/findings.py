@@ -29,8 +29,9 @@ def of_comparison(comparison: Ranking) -> list[str]:
     """Return what a close call means for the answers. The verdict names the families."""
     if not isinstance(comparison.ranking, list) or len(comparison.close) < 2:
         return []
+    count = len(comparison.close)
     return [
-        f"{len(comparison.close)} models fit about equally well. The best one's numbers are given, with intervals that allow for the others."
+        f"{count} models fit about equally well. The answers are the best one's, and their intervals allow for all."
     ]
 
 
@@ -127,7 +128,7 @@ def _of_coefficient(
 ) -> str:
     param, name = term["param"], term["coded"] or term["name"]
     link, response = result.problem.spec.shown_links[param], _responses(result)
-    subject = f"the {param} of {response}"
+    subject = f"the {'location' if param == 'loc' else param} of {response}"
     if link == "logit":
         subject = f"the odds of {response if param in result.problem.spec.family.mains else param}"
     elif link == "log" and param == "scale" and sentences.is_lifetime(result):

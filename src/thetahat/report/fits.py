@@ -110,6 +110,8 @@ def end_notes(lows: ArrayLike, highs: ArrayLike, options: IntervalOptions) -> li
     """Return what an infinite or a blank end means, if a table has one on a side that was asked for."""
     ends = np.array({"both": [lows, highs], "lower": [lows], "upper": [highs]}[options.side], float)
     notes = [OPEN_END] if np.isinf(ends).any() else []
+    if options.side != "both" and ends.size:
+        notes.append(f"These are {options.side} bounds, so each interval's other end is open.")
     has_some_blanks = np.isnan(ends).any() and not np.isnan(ends).all()  # the reason for none at all is given apart
     return [*notes, BLANK_END] if has_some_blanks else notes
 

@@ -24,6 +24,7 @@ STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #24292f; background: #fff; max-width: 64rem; margin: 2rem auto;
   padding: 0 1.25rem; overflow-wrap: anywhere }
 header, .notes { color: #57606a; font-size: .875rem }
+.notes p { margin: .2rem 0 }
 h1 { font-size: 1.5rem; line-height: 1.25; margin: .25rem 0 1rem }
 h2 { font-size: 1.1rem; margin: 2rem 0 .5rem; break-after: avoid }
 .answer { border-left: 4px solid #0072b2; background: #f3f7fa; padding: .1rem 1rem; font-size: 1.15rem }

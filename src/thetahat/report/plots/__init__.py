@@ -128,7 +128,8 @@ def _on_one_paper(result: Result, keys: Sequence[Label], kind: str | None) -> di
         return {}
     if kind is None and not result.problem.spec.family.for_lifetimes:
         return {}
-    views = {str(key): View(member) for key, member in zip(keys, members, strict=True)}
+    columns = result.problem.sample.keys.columns  # type: ignore[union-attr]
+    views = {conditions.in_words(conditions.row(columns, view.index)): view for view in map(View, members)}
     suitable, usual = zip(*map(kinds_of, views.values()), strict=True)
     is_wanted = kind is not None or any("weibull" in names for names in usual)
     return views if is_wanted and all("weibull" in panels for panels in suitable) else {}

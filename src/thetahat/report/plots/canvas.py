@@ -61,6 +61,8 @@ class Canvas(Figure):
         axes.spines[["left", "bottom"]].set_color(GREY)
         axes.tick_params(which="both", color=GREY, labelsize=FONT_SIZE)
         axes.locator_params(nbins=6)
+        axes.ticklabel_format(scilimits=(-5, 8))
+        axes.yaxis.get_offset_text().set(ha="right", size=FONT_SIZE)  # clear of the legend
         axes.grid(color="#eef0f2")
         return axes
 
