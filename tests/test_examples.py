@@ -1,4 +1,4 @@
-"""The six jobs, as scripts and as commands, against the truth and against another route."""
+"""The jobs, as scripts and as commands, against the truth and against another route."""
 
 import io
 import re
@@ -95,6 +95,23 @@ def test_lifetimes(run):
     weights = np.exp(loglik) * stats.norm.pdf(np.log(shapes), 1.4, 0.35)
     assert np.average(weibull.ppf(0.1) < job.informed_bound.low, weights=weights) == pytest.approx(0.05, abs=0.005)
     assert shows(informed, job.informed.mean["shape"])
+
+
+def test_accelerated_life(run):
+    job, (seal, winding) = run("accelerated_life.py")
+    # From survreg and its predict, in R's survival
+    assert [*job.seal.params.values()] == pytest.approx([1.612708064, -7.692852242, 0.523433511], rel=1e-6)
+    assert job.seal.quantile(0.1, job.use) == pytest.approx([9368.58357])
+    assert shows(seal, 9368.58357)
+    # From R's optim, with each lot's effect summed out over a fine grid
+    shape, _, energy, lot_sd = job.winding.params.values()
+    assert [shape, energy, lot_sd] == pytest.approx([3.064825481, 0.695440276, 0.436023593], rel=1e-5)
+    assert job.winding.loglik == pytest.approx(-732.139942727)
+    assert shows(winding, job.bounds["winding"])
+    assert all(job.bounds[mode] < job.true_lives[mode].quantile(0.1) for mode in job.bounds)
+
+    lives = np.minimum(job.by_seal.sample((20_000, 1), seed=1), job.by_winding.sample((20_000, 1), seed=2))
+    assert np.mean(lives < job.b10) == pytest.approx(0.1, abs=0.01)
 
 
 def test_insurance(run, monkeypatch):

@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.data.labels import spelt_out
 from thetahat.data.memory import as_rows
 from thetahat.errors import DataError
+from thetahat.estimators import predictions
 from thetahat.report.page import number
 
 if TYPE_CHECKING:
@@ -34,8 +35,10 @@ def read(problem: Problem, at: Data) -> Condition:
     if not used or (unused and isinstance(at, Mapping)):
         listed = ", ".join(map(str, dict.fromkeys(names)))
         raise DataError(f"at gives {unused[0]!r}, which is not a covariate of the model. It reads: {listed}.")
-    if not len(table):
-        raise DataError("at has no rows.")
+    try:
+        predictions.place(problem, 0, table)
+    except DataError as error:  # which would otherwise seem to be about the data
+        raise DataError(f"at must give a value for each covariate. {error}") from None
     return {name: values_of(table, name) for name in used}
 
 
