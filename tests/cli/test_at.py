@@ -12,7 +12,7 @@ import pytest
 import thetahat as th
 from thetahat.cli import main
 
-TABLE = pd.DataFrame({"x": np.arange(24) / 4, "g": ["a,b", "7"] * 12, "site": ["n"] * 12 + ["s"] * 12})
+TABLE = pd.DataFrame({"x": np.arange(24) / 4, "g": ["a,b", "c"] * 12, "site": ["n"] * 12 + ["s"] * 12})
 TABLE["y"] = th.normal(TABLE.x, 1).sample(seed=0)
 
 
@@ -33,8 +33,8 @@ def run(tmp_path, capsys, monkeypatch):
 
 @pytest.mark.parametrize("verb", ["fit", "posterior"])
 def test_pairs_give_the_librarys_interval(run, verb):
-    printed = run(f"{verb} data.csv --formula y~x+g --at x=1,g=a,b --at g=7,x=2 --quantile 0.9 --level 0.8 --json")[1]
-    rows, result = {"x": [1, 2], "g": ["a,b", "7"]}, getattr(th, verb)(TABLE, formula="y ~ x + g")
+    printed = run(f"{verb} data.csv --formula y~x+g --at x=1,g=a,b --at g=c,x=2 --quantile 0.9 --level 0.8 --json")[1]
+    rows, result = {"x": [1, 2], "g": ["a,b", "c"]}, getattr(th, verb)(TABLE, formula="y ~ x + g")
     got = pd.DataFrame(json.loads(printed)["at"])
     assert got[["x", "g"]].to_dict("list") == rows
     expected = result.interval(lambda d: d.quantile(0.9), 0.8, rows=rows)
@@ -57,7 +57,7 @@ def test_each_group_is_asked_about_each_row_of_a_file(run):
         ("--formula y~x --quantile 0.9", "--at NAME=VALUE"),
         ("--formula y~x --at x=hot", "it must be one number"),
         ("--formula y~x --at absent.csv", "one file that exists"),
-        ("--formula y~x+g --at x=1,g=7 --at x=2", "the same names"),
+        ("--formula y~x+g --at x=1,g=c --at x=2", "the same names"),
         ("--formula y~x --at use.csv --output use.csv", "would overwrite"),
     ],
 )

@@ -72,7 +72,7 @@ def test_a_report_opens_with_the_answer(life, opening):
         ({"formula": "y ~ x"}, None, "For each unit more of x, the mean of y is higher by"),
         ({"formula": "y ~ x + I(x**2)"}, None, "The model lets y depend on x."),
         ({"formula": "y ~ x * g"}, None, "The model lets y depend on"),
-        ({"formula": "y ~ s(x)"}, None, "A straight line, or nearly, serves for s(x)"),
+        ({"formula": "I(y**2) ~ s(x)"}, None, "The model draws a curve for s(x) in the mean."),
         ({"formula": "log(hours) ~ (1 | celsius)"}, None, "The 3 levels of celsius may differ"),
         ({"family": "categorical", "formula": "g ~ x"}, {"x": 0}, "At x = 0, the chance that g is <i> is"),
         ({"family": "multivariate_normal", "y": ["x", "y"]}, None, "Of the 2 columns, x and y are the most"),
@@ -106,6 +106,12 @@ def test_a_far_end_has_few_digits_and_an_open_one_is_explained():
     assert fits.end(1e6 + 0.0196, 0.01, 1e6) == "1000000.0196"
     assert fits.OPEN_END in th.fit(np.linspace(0, 1, 12), "student_t").page().notes
     assert fits.OPEN_END not in th.fit([1.0, 2.0, 4.0]).page().notes
+
+
+def test_a_pooled_prior_is_rounded():
+    posterior = th.posterior(TEST, "multivariate_normal", y=["x", "y"], by="celsius", prior="pooled")
+    assert "normal_inverse_wishart(mean=[" in str(posterior)
+    assert not re.search(r"\d{10}", str(posterior))
 
 
 def test_refusals(life):

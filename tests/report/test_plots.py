@@ -152,7 +152,7 @@ def test_return_levels():
 def test_a_weibull_is_straight_on_its_paper():
     fit = th.fit(np.minimum(T, STOP), "weibull", event=T < STOP)
     axes = panel(fit, "weibull")
-    x, y = line(axes, "weibull")
+    x, y = line(axes, "weibull: shape {shape:.3g}, scale {scale:.3g}".format(**fit.params))
     assert y == pytest.approx(fit.params["shape"] * np.log(x / fit.params["scale"]))
     assert band(axes, along=1)[1][0] == pytest.approx(fit.interval(lambda d: d.quantile(0.005)).low, rel=1e-3)
 

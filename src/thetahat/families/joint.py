@@ -110,7 +110,9 @@ class NormalInverseWishart:
 
     def __repr__(self) -> str:
         kappa = "…" if np.ndim(self.kappa) else f"{self.kappa:g}"
-        return f"normal_inverse_wishart(mean={self.centre.tolist()}, kappa={kappa}, df={self.df:g}, scale=…)"
+        mean = np.array2string(self.centre, separator=", ", threshold=12, formatter={"all": "{:.6g}".format})
+        mean = mean.replace("\n", "")
+        return f"normal_inverse_wishart(mean={mean}, kappa={kappa}, df={self.df:g}, scale=…)"
 
 
 def _is_precision(given: ArrayLike) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.families.structures.base import standardized
 from thetahat.families.traits import Response
 from thetahat.inference.shrunk_terms import shrinkage_of
+from thetahat.models.formulas.factors import columns_among
 from thetahat.models.penalties import SMOOTH
 from thetahat.report import sentences
 from thetahat.report.protocols import Ranking, Result, is_fit, is_posterior
@@ -65,12 +66,8 @@ def _responses(result: Result) -> str:
 
 def _covariates(result: Result) -> str:
     covariates = result.problem.covariates
-    names = (
-        [name for name in covariates.predictors.names if name not in covariates.predictors.coefficients]
-        if covariates
-        else []
-    )
-    return _listing([*map(str, names)]) or "nothing"
+    names = columns_among(covariates.predictors.names, covariates.evaluator.table) if covariates else []
+    return _listing(names) or "nothing"
 
 
 def _of_components(params: Mapping[str, Numbers]) -> list[str]:
@@ -155,7 +152,7 @@ def _of_smooths(result: Result) -> list[str]:
     for term in (term for term in result.problem.shrunk_terms if term.kind == SMOOTH):
         is_bent = shrinkage[term.name].edf[result.group_index] > NEARLY_STRAIGHT
         (bent if is_bent else straight).append(f"{term.name.partition(':')[2]} in the {term.param}")
-    found = [f"The data suggests a curve, and not a straight line, for {_listing(bent)}."] if bent else []
+    found = [f"The model draws a curve for {_listing(bent)}. The plots show how sure its shape is."] if bent else []
     return found + ([f"A straight line, or nearly, serves for {_listing(straight)}."] if straight else [])
 
 
