@@ -110,8 +110,7 @@ class NormalInverseWishart:
 
     def __repr__(self) -> str:
         kappa = "…" if np.ndim(self.kappa) else f"{self.kappa:g}"
-        mean = np.array2string(self.centre, separator=", ", threshold=12, formatter={"all": "{:.6g}".format})
-        mean = mean.replace("\n", "")
+        mean = np.vectorize(lambda value: float(f"{value:.6g}"))(self.centre).tolist()
         return f"normal_inverse_wishart(mean={mean}, kappa={kappa}, df={self.df:g}, scale=…)"
 
 

@@ -103,7 +103,10 @@ def _centres(
     columns: dict[str, list[Cell]] = {name: [*map(significant, centre[:MOST_LINES], error)]}
     if options is not None and name not in result.problem.spec.fixed:
         low, high = np.asarray(_interval(result, name, options))[:, :MOST_LINES]
-        columns |= {f"{options} low": [*map(fits.end, low, error, centre)], f"{options} high": [*map(fits.end, high, error, centre)]}
+        columns |= {
+            f"{options} low": [*map(fits.end, low, error, centre)],
+            f"{options} high": [*map(fits.end, high, error, centre)],
+        }
     return columns
 
 
