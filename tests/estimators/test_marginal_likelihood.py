@@ -195,7 +195,7 @@ def test_a_ridge_beside_random_effects_is_one_more_variance_component():
 
     sds = numbers(fit.params)[-3:]
     gradient, hessian = derivatives(loglik, sds, sds / 1000)
-    assert fit.loglik == pytest.approx(loglik(sds), abs=1e-6)
+    assert fit.estimates.marginal[0].criterion == pytest.approx(loglik(sds), abs=1e-6)
     assert abs(np.linalg.solve(hessian, gradient)).max() < 1e-4
 
 

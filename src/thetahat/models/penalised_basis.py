@@ -36,8 +36,8 @@ def penalised_basis(design: Design, sample: Sample, terms: list[ShrunkTerm]) -> 
     return StandardisedBasis(design, sample, param)
 
 
-def treatment_factors(design: Design) -> list[Ints]:
-    """Return the places of each factor whose columns are its levels' differences from a baseline."""
+def treatment_factors(design: Design, among: Ints | None = None) -> list[Ints]:
+    """Return the places of each factor, or each `among` these, whose columns are differences from a baseline level."""
     factors = []
     for coded in design.coded:
         levels = coded.coding[:, coded.coding.any(axis=0)]
@@ -47,7 +47,22 @@ def treatment_factors(design: Design) -> list[Ints]:
     for sparse in design.sparse:
         if sparse.multiplier is None and np.count_nonzero(sparse.columns < 0) == 1:
             factors.append(sparse.columns[sparse.columns >= 0])
-    return factors
+    return [places for places in factors if among is None or np.isin(places, among).all()]
+
+
+def symmetric_mixing(size: int, differences: list[Ints]) -> Floats | None:
+    """Return the matrix that takes independent coordinates to a model's, or None if it is the identity.
+
+    In each set of places, the coefficients along the first axis are differences: a softmax's from the first label's,
+    and a factor's from its first level's. If all the labels or levels have independent effects, the differences have
+    the covariance (I + 11ᵀ)/2, of which this takes the square root. So it does not matter which is first.
+    """
+    mixing = None
+    for places in (each for each in differences if len(each) > 1):
+        mixing = np.eye(size) if mixing is None else mixing
+        rows, count = mixing[places], len(places)
+        mixing[places] = (rows + (np.sqrt(count + 1) - 1) * rows.mean(axis=0)) / np.sqrt(2)
+    return mixing
 
 
 class PenalisedBasis(Basis):

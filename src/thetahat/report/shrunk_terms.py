@@ -39,10 +39,10 @@ def _printed_columns(fit: FitResult, columns: Columns) -> Columns:
     """Return a table without the coefficients of the curves, which mean little one by one. Groups get their edf."""
     model, hidden = fit.problem.model, set()
     for term in fit.problem.shrunk_terms:
+        hidden.add(term.spread_name)
         if term.kind == SMOOTH:
             titles = model.titles(term.param)
             hidden |= {titles[place] for place in term.places if not titles[place].endswith(".level")}
-            hidden.add(term.spread_name)
     if isinstance(fit.group_index, int):
         shown = [at for at, name in enumerate(columns["parameter"]) if name not in hidden]
         return {title: [column[at] for at in shown] for title, column in columns.items()}
@@ -72,7 +72,9 @@ def _term_notes(fit: FitResult) -> list[str]:
     """Return the notes on what the terms mean, and on any smooth that has too few knots."""
     terms, found = fit.problem.shrunk_terms, shrinkage_of(fit.problem, fit.estimates)
     notes = [MEANINGS[kind] for kind in dict.fromkeys(term.kind for term in terms)]
-    if not fit.problem.spec.has_grouped_terms:
+    if fit.problem.spec.has_grouped_terms:
+        notes.append("AIC and BIC count the edf: the effective degrees of freedom.")
+    else:
         notes.append("AIC, BIC and the spread of the rows count the edf: the effective degrees of freedom.")
     for term in terms:
         could_have_more = term.kind == SMOOTH and ROWS_A_KNOT < len(term.places) < np.max(fit.n) / ROWS_A_KNOT

@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 AS_GOOD = 1.0  # how far a limit's log-likelihood less its edf may lie below that of a search which ran towards it
 
 
-def fit_shrunk(problem: Problem) -> Estimates:
-    """Return every group's estimates. `loglik` is the rows' own, and the degrees of freedom are the effective ones."""
+def fit_shrunk(problem: Problem, groups: Ints | None = None) -> Estimates:
+    """Return the estimates of some `groups`, or of all. `loglik` is the rows' own, and the edf count as parameters."""
     model = problem.model
     assert isinstance(model, RegressionModel)
     prior = prior_given_in_full(problem)
-    estimates, _ = _fitted(model, problem.shrunk_terms, prior, model.n.nonzero()[0])
+    estimates, _ = _fitted(model, problem.shrunk_terms, prior, model.n.nonzero()[0] if groups is None else groups)
     if prior.terms:
         described = defaults.described(prior, model.names, None)
         estimates.priors = {model.names[at]: described[model.names[at]] for at in sorted(prior.covered)}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.models.penalised_basis import treatment_factors
+from thetahat.models.penalised_basis import symmetric_mixing, treatment_factors
 from thetahat.models.penalties import RIDGE, SMOOTH
 from thetahat.typing import Bools, Floats, Ints
 
@@ -85,13 +85,13 @@ def roles_of(model: Likelihood, terms: list[ShrunkTerm]) -> Roles:
         sides[offsets[name] : offsets[name] + model.bases[name].size] = side
     differences = [np.array(own) for own in places]
     for term in (term for term in terms if term.kind == RIDGE):
-        factors = treatment_factors(model.bases[term.param].design)
-        differences += [offsets[term.param] + own for own in factors if np.isin(own, term.penalised).all()]
+        factors = treatment_factors(model.bases[term.param].design, term.penalised)
+        differences += [offsets[term.param] + own for own in factors]
 
     blocks = list(map(slice, ends[:-1], ends[1:]))
     is_smooth = np.array([terms[own[0]].kind == SMOOTH for own in sets])
     return Roles(
-        blocks, is_smooth, owners, penalised, nuisance, flat, modelled, sides, _mixing(model.size, differences)
+        blocks, is_smooth, owners, penalised, nuisance, flat, modelled, sides, symmetric_mixing(model.size, differences)
     )
 
 
@@ -112,18 +112,3 @@ def _sharing_a_strength(model: Likelihood, terms: list[ShrunkTerm]) -> list[list
         sets.setdefault(columns if is_of_a_label else at, []).append(at)
     labels = len(model.family.levels or ())
     return [part for own in sets.values() for part in ([own] if len(own) == labels - 1 else ([at] for at in own))]
-
-
-def _mixing(size: int, differences: list[Ints]) -> Floats | None:
-    """Return the `mixing`, given sets of places whose coefficients, along the first axis, are differences.
-
-    A softmax's coefficients are differences from the first label's, and a factor's from its first level's. If all the
-    labels or levels have independent effects, the differences have the covariance (I + 11ᵀ)/2, of which this takes the
-    square root. So it does not matter which is first.
-    """
-    mixing = None
-    for places in (each for each in differences if len(each) > 1):
-        mixing = np.eye(size) if mixing is None else mixing
-        rows, count = mixing[places], len(places)
-        mixing[places] = (rows + (np.sqrt(count + 1) - 1) * rows.mean(axis=0)) / np.sqrt(2)
-    return mixing

@@ -132,10 +132,12 @@ class MarginalIntervals(Intervals):
         if least != 0 or estimate not in (least, most) or name not in problem.spec.family.working:
             return np.full(len(p), np.nan)
         problem.sample.source.require_rows()
-        inwards, top = 1 if estimate == least else -1, self.fitted.loglik[group]
-        scores = scipy.special.ndtri(p)
+        inwards, scores = 1 if estimate == least else -1, scipy.special.ndtri(p)
         return np.array(
-            [end_from_limit(problem, group, name, top, z, most) if z * inwards > 0 else estimate for z in scores]
+            [
+                end_from_limit(problem, self.fitted, group, name, z, most) if z * inwards > 0 else estimate
+                for z in scores
+            ]
         )
 
     def _of_other(

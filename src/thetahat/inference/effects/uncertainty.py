@@ -124,8 +124,6 @@ class Uncertainty:
         )
         spreads = sum(len(term.names) for term in model.covariates.grouped)
         spent = self.branch.estimates.degrees_of_freedom[group] - spreads - 1
-        if fit.effects:  # the penalties then count by their spreads alone
-            spent += np.sum(fit.edf[len(fit.effects) :] - 1)
         return float(max((told or model.n[group]) - spent, fit.edf[: len(fit.effects)].sum() + 1))
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.marginal.rows import unit_of
 from thetahat.models.marginal.spreads import Spread
+from thetahat.models.penalised_basis import symmetric_mixing, treatment_factors
 from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
@@ -94,16 +95,22 @@ def split_of(model: RegressionModel, point: Floats, penalties: Sequence[Penalty]
         penalties: Each must be on a parameter with a linear formula.
         params: The parameters whose unpenalised coefficients REML integrates out.
     """
-    places = [model.layout.span(model.coordinates.free.index(each.param)).start + each.places for each in penalties]
+    places, differences = [], []
+    for each in penalties:
+        first = model.layout.span(model.coordinates.free.index(each.param)).start
+        places.append(first + each.places)
+        differences += [first + own for own in treatment_factors(model.bases[each.param].design, each.places)]
     penalised = np.concatenate([np.zeros(0, int), *places])
     owners = np.repeat(np.arange(len(penalties)), [len(own) for own in places]).astype(int)
     units = np.array([unit_of(model, each.param, point) for each in penalties])
     base, identity = point.copy(), np.eye(model.size)
     base[penalised] = 0
+    mixing = symmetric_mixing(model.size, differences)
+    directions = (identity if mixing is None else mixing)[:, penalised]
 
     is_coefficient = np.zeros(model.size, bool)
     for a, name in enumerate(model.coordinates.free):
         is_level = name in model.shifted and model.family.main in params  # the cuts stand for an intercept
         is_coefficient[model.layout.span(a)] = is_level or name in params
     free = np.delete(np.arange(model.size), penalised)
-    return Split(base, identity[:, free], is_coefficient[free], identity[:, penalised] / units[owners], owners)
+    return Split(base, identity[:, free], is_coefficient[free], directions / units[owners], owners)

@@ -12,6 +12,7 @@ from thetahat.typing import Bools, Floats
 if TYPE_CHECKING:
     from thetahat.models.marginal.integral import Conditional, Integral
     from thetahat.models.marginal.objective import MarginalObjective
+    from thetahat.models.marginal.split import Split
 
 AT_ONE = 1e-12  # how near a correlation on the boundary is to ±1
 
@@ -24,7 +25,7 @@ class Solution(NamedTuple):
     sources: Floats  # the covariance of the outer coordinates, and then of the penalised coefficients given those
     is_on_boundary: Bools  # (m,)
     point: Floats  # the model's
-    loglik: float
+    loglik: float  # with the random effects integrated out, and the penalised coefficients at their estimates
     fit: MarginalFit
 
     @property
@@ -63,7 +64,21 @@ def solution_at(objective: MarginalObjective, outer: Floats, information: Floats
         precision=given.precision,
         optimum=Optimum(split, outer),
     )
-    return Solution(values, jacobian, sources, is_on_boundary, given.point, given.loglik, fit)
+    loglik = given.loglik + _cost_of_penalties(split, outer, given)
+    return Solution(values, jacobian, sources, is_on_boundary, given.point, loglik, fit)
+
+
+def _cost_of_penalties(split: Split, outer: Floats, given: Conditional) -> float:
+    """Return how much higher the log-likelihood is with the penalised coefficients at their mode than integrated out.
+
+    By Bayes' rule, that is the log of their posterior density there, over their prior's.
+    """
+    if not split.penalties:
+        return 0.0
+    sigmas = split.sigmas(outer)
+    standardising = _left_inverse(split.penalised)[sigmas != 0] / sigmas[sigmas != 0, None]
+    mode = standardising @ (given.point - split.point(outer))[: len(split.free)]
+    return float(mode @ mode - np.linalg.slogdet(standardising @ given.cov @ standardising.T).logabsdet) / 2
 
 
 def _outer_covariance(integral: Integral, information: Floats) -> Floats:

@@ -78,6 +78,7 @@ def find_marginal_maximum(
         points[group], fits[group] = _record(recorder, group, found)
 
     assert recorder is not None
+    recorder.result.free += sum(len(each.places) for each in penalties)
     if unsettled:
         _record_limits(recorder, model, penalties, is_restricted, unsettled)
     for reached in recorder.result.limits:
@@ -170,8 +171,12 @@ def _record(recorder: Recorder, group: int, found: Maximum) -> tuple[Floats, Mar
     solution = solution_at(objective, found.outer, found.information)
     recorder.record(groups, found.run.points, solution.values[None], solution.jacobian[None], solution.sources[None])
     recorder.result.loglik[group], recorder.result.status[group] = solution.loglik, Status.CONVERGED
-    if message := _boundary_message(objective, found.outer, solution.values, solution.is_on_boundary):
+    if split.penalties:  # each counts by its edf in place of its spread, as it does without random effects
+        edf = solution.fit.edf[len(split.grouped) :].sum()
+        recorder.result.discount(groups, len(split.penalties) + max(len(split.owners) - edf, 0))
+    if solution.is_on_boundary.any():
         recorder.drop_errors(groups, solution.is_on_boundary[None])
+    if message := _boundary_message(objective, found.outer, solution.values, solution.is_on_boundary):
         recorder.result.mark(groups, Status.BOUNDARY, message)
     return solution.point, solution.fit
 
@@ -186,9 +191,9 @@ def _is_beyond_laplace(found: Maximum) -> bool:
 
 
 def _boundary_message(objective: MarginalObjective, outer: Floats, values: Floats, is_on_boundary: Bools) -> str:
-    """Return the sentence that names the spreads on a boundary, or "" if none is."""
+    """Return the sentence that names the random effects' spreads on a boundary, or "" if none is."""
     split, phrases = objective.integral.split, []
-    for spread, span, places in zip(split.spreads, split.spans, objective.spread_places, strict=True):
+    for spread, span, places in zip(split.grouped, split.spans, objective.spread_places, strict=False):
         is_shown = is_on_boundary[places] & ((np.arange(spread.size) < spread.width) | (values[places] != 0))
         phrases += [f"{objective.names[place]} at {values[place]:.0f}" for place in places[is_shown]]
         if not (is_shown.any() or outer[span][: spread.width].all()):
@@ -215,8 +220,9 @@ def _record_limits(
             continue
         own = [each.renamed(renamed[each.param]) for each in penalties]
         theirs = find_marginal_maximum(limiting, own, False, groups)
-        wins = (theirs.status[groups] <= Status.BOUNDARY) & (theirs.loglik[groups] >= to_beat)
-        to_beat[wins] = theirs.loglik[groups[wins]] + LIMIT_SLACK
+        heights = criteria_of(theirs)[groups]
+        wins = heights >= to_beat
+        to_beat[wins] = heights[wins] + LIMIT_SLACK
         if is_restricted and wins.any():
             theirs = find_marginal_maximum(limiting, own, True, groups[wins])
         for term in making.gaussian_terms(model, penalties):
@@ -229,3 +235,14 @@ def _record_limits(
             recorder.result.limits.append(reached)
         reached.groups[group] = True
         recorder.boundary(np.array([group]), reached.limit, reached.estimates)
+        if reached.estimates.unestimated is not None:
+            recorder.result.discount(group, reached.estimates.unestimated[group])
+
+
+def criteria_of(estimates: Estimates) -> Floats:
+    """Return the maximum that each group's search reached, with all that has a prior integrated out, or else NaN."""
+    assert estimates.marginal is not None
+    criteria = np.array([np.nan if fit is None else fit.criterion for fit in estimates.marginal])
+    for reached in estimates.limits:
+        criteria[reached.groups] = criteria_of(reached.estimates)[reached.groups]
+    return criteria

@@ -182,9 +182,8 @@ def _ranges(node: Node, regression: RegressionModel) -> dict[str, Range]:
     own = dict(zip(regression.names, regression.ranges, strict=True))
     written = [*node.fields()]
     spreads = [name for name in written if is_spread(name, regression)]
-    node.require(
-        {name for term in regression.covariates.grouped for name in term.names} <= {*spreads}, "with all spreads"
-    )
+    needed = {name.partition(":")[2] for term in regression.covariates.grouped for name in term.names}
+    node.require(needed <= {name.partition(":")[2] for name in spreads}, "with all spreads")  # a limit renames "loc:"
     if [name for name in written if name not in spreads] != regression.names:
         return own
     return {
