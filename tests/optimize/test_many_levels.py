@@ -85,3 +85,30 @@ def test_predictions_from_the_normal_approximation_are_near_the_sampled_ones(mon
     np.testing.assert_allclose(fit.predict(data[:20]).quantile(0.9), sampled.quantile(0.9), 0.04)
     assert fit.parameter_posterior.method == "normal approximation"
     np.testing.assert_allclose(numbers(fit.parameter_posterior.moments().sd)[:, 0], numbers(fit.se), 0.12)
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "debias"),
+    [("normal", "y ~ x + g", False), ("normal", "y ~ g * x + h", True), ("lognormal", "hours ~ x + g + h", False)],
+)
+def test_a_gaussians_predictions_are_the_dense_ones(family, formula, debias, monkeypatch):
+    data = table()
+    dense = th.fit(data, family, formula=formula, debias=debias).predict(data[:50]).quantile(0.9)
+    monkeypatch.setattr(basis, "MANY_LEVELS", 10)
+    monkeypatch.setattr(many_levels, "MOST_SAMPLED", 10)
+    fit = th.fit(data, family, formula=formula, debias=debias)
+    np.testing.assert_allclose(fit.predict(data[:50]).quantile(0.9), dense, 1e-7)
+    assert isinstance(fit.parameter_posterior, many_levels.SparseLinearPosterior)
+    assert fit.predict(data[:5]).sample(3, seed=0).shape == (3, 5)
+
+
+@pytest.mark.parametrize(("family", "response"), [("normal", "y"), ("weibull", "hours")])
+def test_a_saved_fit_is_small_and_keeps_its_predictions_and_cov(family, response, tmp_path):
+    levels = 500
+    data, path = table(6 * levels, levels), tmp_path / "fit.json"
+    fit = th.fit(data, family, formula=f"{response} ~ x + g")
+    fit.save(path)
+    loaded = th.load(path)
+    assert path.stat().st_size < 1000 * levels
+    np.testing.assert_allclose(loaded.cov, fit.cov, 1e-8, 1e-14)
+    np.testing.assert_allclose(loaded.predict(data[:5]).quantile(0.9), fit.predict(data[:5]).quantile(0.9), 1e-12)

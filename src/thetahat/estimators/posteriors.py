@@ -276,7 +276,7 @@ def parameter_posterior(
 
 def posterior_of_fit(problem: Problem, estimates: Estimates, groups: Ints, may_walk: bool = True) -> ParameterPosterior:
     """Return the posterior with which a fit predicts. A mixture's leaves out its spare components."""
-    if many_levels.is_needed(problem) and not linear.is_gaussian(problem.spec):
+    if many_levels.is_needed(problem, estimates):
         return many_levels.posterior(problem, estimates)
     if label_normal.is_needed(problem):
         request = PosteriorRequest(problem, None, groups, may_walk)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.typing import Bools, Floats, GroupIndex, Ints
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Covariance(ABC):
@@ -21,6 +25,10 @@ class Covariance(ABC):
     @abstractmethod
     def __call__(self, groups: GroupIndex | Ints | Bools) -> Floats:
         """Return the matrices of these groups: (m, m) for one integer, and otherwise (groups, m, m)."""
+
+    def sparse_root(self) -> csr_array | None:
+        """Return an R for which R·Rᵀ is the matrix, if there is one group and it has thousands of levels."""
+        return None
 
 
 @dataclass(slots=True, eq=False)

@@ -53,6 +53,31 @@ class EliminatedCovariance(LazyCovariance):
         cov[~self.is_known] = cov[:, ~self.is_known] = np.nan
         return np.asarray(cov[None].repeat(len(groups), axis=0) if len(groups) != 1 else cov[None])
 
+    def sparse_root(self) -> csr_array:
+        return scipy.sparse.csr_array(self.jacobian @ self.inverse.sparse_root())
+
+
+@dataclass(eq=False)
+class RootCovariance(LazyCovariance):
+    """The same as a saved fit has it: by its `sparse_root`."""
+
+    root: csr_array
+    is_known: Bools
+
+    def compute(self, groups: Ints) -> Floats:
+        cov = (self.root @ self.root.T).toarray()
+        cov[~self.is_known] = cov[:, ~self.is_known] = np.nan
+        return np.asarray(cov[None].repeat(len(groups), axis=0))
+
+    def sparse_root(self) -> csr_array:
+        return self.root
+
+
+def covariance_at(model: RegressionModel, point: Floats) -> EliminatedCovariance:
+    """Return the inverse of the observed information at a point, in the reported parameters."""
+    inverse = Eliminated(model.layout, likelihood_sums(model, point))
+    return EliminatedCovariance(1, _jacobian(model, point), inverse, np.ones(len(model.names), bool))
+
 
 def find_eliminated_maximum(model: Objective) -> Estimates | None:
     """Return the estimates of a model that `has_many_levels`, or None if only the general search can give a verdict.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.estimators.bayes import label_normal
+from thetahat.estimators.bayes import label_normal, many_levels
 from thetahat.estimators.bayes.weighted_draws import WeightedDraws
 from thetahat.estimators.posteriors import may_be_conjugate, posterior_of_fit
 from thetahat.families.traits import Response
@@ -51,6 +51,8 @@ def posterior(
     if problem.spec.structure is not None or problem.spec.has_clusters:
         return FROM_ESTIMATES
     if estimates.marginal is not None:  # which predicts from its `uncertainties`
+        return NOT_DRAWN
+    if many_levels.follows_from(problem, estimates):  # and so is found again
         return NOT_DRAWN
     at_hand = known if known is not None or earlier is None else earlier.posterior
     if isinstance(at_hand, str):

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from thetahat.estimators.bayes.priors import Prior
     from thetahat.estimators.predictions import Conditions
     from thetahat.families.distribution import Distribution
+    from thetahat.models.formulas.design import Design
     from thetahat.models.problem import Problem
     from thetahat.models.specification import Specification
 
@@ -207,13 +208,27 @@ class LinearPosterior(ParameterPosterior):
     def _k(self) -> int:
         return self.spread.shape[1]
 
+    @property
+    def _noises(self) -> int:
+        """The length of z."""
+        return self._k
+
+    def _lengths(self) -> Floats:
+        return np.linalg.norm(self.spread, axis=2)
+
+    def _spread_times(self, groups: Ints, normal: Floats) -> Floats:
+        return self.spread[groups] @ normal
+
+    def _leverages(self, design: Design, groups: int | Ints, rows: Ints) -> Floats:
+        return leverages(design, self.spread, groups, rows)
+
     def _by_parameter(self, coefficients: Floats, sd: Floats) -> ByParameter:
         return dict(zip(self.names, [*np.moveaxis(coefficients, -1, 0), sd], strict=True))
 
     def _student_scales(self) -> Floats:
         """Return the scale of each coefficient's marginal Student t, which is 0 for a fixed one."""
         norms = np.zeros(self.centre.shape)
-        norms[:, : self._k] = np.linalg.norm(self.spread, axis=2)
+        norms[:, : self._k] = self._lengths()
         return norms * self.scale[:, None]
 
     def moments(self) -> PosteriorMoments:
@@ -232,10 +247,10 @@ class LinearPosterior(ParameterPosterior):
 
     def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
         chi_square = rng.chisquare(np.nan_to_num(self.df[groups], nan=1), (count, len(groups)))
-        return self._from_standard(groups, chi_square, rng.standard_normal((len(groups), self._k, count)))
+        return self._from_standard(groups, chi_square, rng.standard_normal((len(groups), self._noises, count)))
 
     def even_draws(self, count: int, groups: Ints) -> ByParameter:
-        uniform = scipy.stats.qmc.Sobol(1 + self._k, rng=0).random(count).clip(1e-12, 1 - 1e-12)
+        uniform = scipy.stats.qmc.Sobol(1 + self._noises, rng=0).random(count).clip(1e-12, 1 - 1e-12)
         distinct_df, positions = np.unique(self.df[groups], return_inverse=True)
         if self._is_sd_known:
             chi_square = np.tile(distinct_df, (count, 1))
@@ -246,7 +261,7 @@ class LinearPosterior(ParameterPosterior):
     def _from_standard(self, groups: Ints, chi_square: Floats, normal: Floats) -> ByParameter:
         """Return draws, given χ² draws as (count, groups) and standard normal ones as (…, k, count)."""
         sd = self.scale[groups] * np.sqrt(self.df[groups] / chi_square)
-        noise = self.spread[groups] @ normal
+        noise = self._spread_times(groups, normal)
         coefficients = np.repeat(self.centre[None, groups], len(chi_square), axis=0)
         coefficients[..., : self._k] += sd[..., None] * noise.transpose(2, 0, 1)
         return self._by_parameter(coefficients, sd)
@@ -268,7 +283,7 @@ class LinearPosterior(ParameterPosterior):
         mean = design.times(self.centre, at.groups, rows) + np.zeros(len(rows))
         if design.offset is not None:
             mean += design.offset[rows]
-        return mean, leverages(design, self.spread, at.groups, rows)
+        return mean, self._leverages(design, at.groups, rows)
 
     def function_quantiles(
         self, function: Callable[[Distribution], Numbers], at: Conditions, p: Floats

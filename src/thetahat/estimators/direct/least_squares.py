@@ -1,8 +1,12 @@
 """Gaussian regression with one sd. The coefficients minimize the squares, and the sd follows from what is left."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from thetahat.estimators.direct.compensated import residual_sums
 from thetahat.families.catalog.normal import normal
@@ -17,6 +21,9 @@ from thetahat.optimize.covariance import Covariance
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.verdict import find_maximum
 from thetahat.typing import Bools, Floats, GroupIndex, Ints, Numbers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 EXACT = "The formula fits every row exactly, so the likelihood grows without bound as sd falls."
 TOO_FEW = "The weights add up to too few rows for the divisor N−p."
@@ -48,6 +55,12 @@ class LeastSquaresCovariance(Covariance):
         matrices = self.provisional(groups) * self.sd_ratio[groups, None, None] ** 2
         matrices[..., self.sd_place, self.sd_place] = self.sd_error[groups] ** 2
         return matrices
+
+    def sparse_root(self) -> csr_array | None:
+        if (root := self.provisional.sparse_root()) is None:
+            return None
+        of_sd = scipy.sparse.csr_array((self.sd_error, ([self.sd_place], [0])), (root.shape[0], 1))
+        return scipy.sparse.hstack([root * self.sd_ratio[0], of_sd], format="csr")
 
 
 def fit_least_squares(gaussian: RegressionModel, debias: bool) -> Estimates:

@@ -19,6 +19,7 @@ from thetahat.inference.intervals.bootstrap import bootstrap
 from thetahat.inference.intervals.methods import Intervals
 from thetahat.inference.intervals.questions import Bounds, Question
 from thetahat.inference.intervals.wald import wald
+from thetahat.models.effects.margins import moved_within
 from thetahat.optimize.estimates import Status
 from thetahat.typing import Bools, Floats, Objects
 
@@ -160,7 +161,7 @@ class MarginalIntervals(Intervals):
         if (least, most) == (0, np.inf) and self._is_standard_deviation(name):
             df = estimate**2 / (2 * error**2)
             return estimate * np.sqrt(df / scipy.special.chdtri(df, p)), CHI_SQUARED
-        return _within(estimate, scipy.special.ndtri(p) * error, least, most), "wald"
+        return moved_within(estimate, scipy.special.ndtri(p) * error, least, most), "wald"
 
     def _profiled(self, question: Question, p: Floats) -> tuple[Floats, Objects]:
         """Return the bounds of one group's parameters from the profile of the likelihood itself, without REML."""
@@ -191,14 +192,3 @@ class MarginalIntervals(Intervals):
             if name not in self.problem.model.names:
                 ranges[:, at] = (-1, 1) if name in correlations else (0, np.inf)
         return ranges
-
-
-def _within(estimate: float, margins: Floats, least: float, most: float) -> Floats:
-    """Return the estimate moved by these margins on the scale that has no ends: its own, a logarithm or a logit."""
-    if least == -np.inf:
-        return estimate + margins
-    if most == np.inf:
-        return np.asarray(least + (estimate - least) * np.exp(margins / (estimate - least)))
-    share = (estimate - least) / (most - least)
-    logits = scipy.special.logit(share) + margins / ((most - least) * share * (1 - share))
-    return np.asarray(least + (most - least) * scipy.special.expit(logits))

@@ -20,7 +20,7 @@ from thetahat.models.marginal import elimination_loops as loops
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
-    from scipy.sparse import csc_array
+    from scipy.sparse import csc_array, csr_array
 
 ALL_DENSE = 96  # effects, up to which LAPACK alone is quicker
 WIDEST_SQUARE = 20_000
@@ -157,16 +157,17 @@ class Factor:
             ordered[pattern.count :], _ = scipy.linalg.lapack.dpotrs(self._square, ordered[pattern.count :], lower=True)
         return self._substituted_back(ordered).reshape(sides.shape)
 
-    def draws(self, count: int, rng: np.random.Generator) -> Floats:
-        """Return normal draws whose covariance is the inverse, as (effects, count)."""
-        pattern = self._pattern
-        noise = rng.standard_normal((pattern.size, count))
-        noise[: pattern.count] /= np.sqrt(self._values[pattern.starts[:-1], None])
+    def inverse_root(self) -> csr_array:
+        """Return a square R for which R·Rᵀ is the inverse. It is as sparse as the factors are nested."""
+        pattern, sparse = self._pattern, scipy.sparse
+        blocks = [sparse.diags_array(self._values[pattern.starts[:-1]] ** -0.5)]
         if pattern.tail:
-            noise[pattern.count :] = scipy.linalg.solve_triangular(
-                self._square, noise[pattern.count :], "T", lower=True
-            )
-        return self._substituted_back(noise)
+            blocks.append(scipy.linalg.solve_triangular(self._square, np.eye(pattern.tail), "T", lower=True))
+        ordered = sparse.csr_array(sparse.block_diag(blocks))
+        for own, _, transposed in reversed(self._columns):
+            later = ordered[own.stop :]
+            ordered = sparse.vstack([ordered[: own.start], ordered[own] - transposed @ later, later], format="csr")
+        return ordered[np.argsort(pattern.order)]
 
     def _substituted_back(self, ordered: Floats) -> Floats:
         """Finish solutions whose part in the square is known, and return them in the effects' own order."""

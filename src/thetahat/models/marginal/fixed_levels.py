@@ -168,11 +168,11 @@ class Eliminated:
         solution[self._levels] += self._factor.solve(sides[self._levels])
         return np.asarray(solution)
 
-    def draws(self, count: int, rng: np.random.Generator) -> Floats:
-        """Return normal draws whose covariance is the inverse, as (count, k)."""
-        draws = self.root @ rng.standard_normal((self.root.shape[1], count))
-        draws[self._levels] += self._factor.draws(count, rng)
-        return draws.T
+    def sparse_root(self) -> csr_array:
+        """Return an R for which R·Rᵀ is the inverse."""
+        placed = scipy.sparse.eye_array(len(self.root), format="csc")[:, self._levels]
+        of_border = scipy.sparse.csr_array(self.root)
+        return scipy.sparse.hstack([placed @ self._factor.inverse_root(), of_border], format="csr")
 
     def variances(self, jacobian: csr_array) -> Floats:
         """Return the diagonal of J·inverse·Jᵀ, for a J in which most levels' columns have few entries."""

@@ -17,6 +17,7 @@ from thetahat.models.regression import RegressionModel
 from thetahat.optimize.covariance import Covariance, DenseCovariance
 from thetahat.optimize.estimates import STATUSES, Bias, Estimates, ReachedLimit, Status
 from thetahat.results.saving.clusters import read_clusters
+from thetahat.results.saving.many_levels import read_root, write_root
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
 from thetahat.results.saving.regressions import regression_of
 from thetahat.results.saving.specifications import Families, read_priors, write_priors
@@ -31,9 +32,11 @@ def write_estimates(estimates: Estimates, family: Family, pick: slice) -> Fields
     """Return the estimates of the groups that are picked."""
     groups = np.arange(len(estimates.status))[pick]
     is_cov_small = len(groups) * _entry_count(estimates.params) ** 2 <= MOST_COV[family.response]
+    root = estimates.cov.sparse_root()
     return _write_values(estimates, pick) | {
+        **({} if root is None else {"cov_root": write_root(root)}),
         "se": {name: numbers(estimates.se[name][pick]) for name in estimates.params},
-        "cov": numbers(estimates.cov(groups)) if is_cov_small else None,
+        "cov": numbers(estimates.cov(groups)) if is_cov_small and root is None else None,
         "loglik": numbers(estimates.loglik[pick]),
         "free": int(estimates.free),
         "unestimated": None if estimates.unestimated is None else numbers(estimates.unestimated[pick]),
@@ -98,6 +101,8 @@ def read_estimates(node: Node, problem: Problem, families: Families, spare_cov: 
     estimates.se = {name: each.numbers(*estimates.params[name].shape) for name, each in errors.items()}
     node["se"].require(not any((each < 0).any() for each in estimates.se.values()), "at least 0")
     estimates.cov = DenseCovariance(node["cov"].numbers(count, size, size)) if node["cov"] else spare_cov
+    if node.optional("cov_root"):
+        estimates.cov = read_root(node["cov_root"], estimates)
     estimates.loglik = node["loglik"].numbers(count)
     estimates.free = node["free"].count(size)
     if node.optional("unestimated"):
