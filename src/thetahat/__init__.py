@@ -18,7 +18,7 @@ __version__ = "0.2.0"
 __all__ = ["DataError", "Distribution", "Family", "Fit", "FitWarning", "Fits", "fit", "math", "study"]
 __all__ += ["Comparison", "compare", "cross_entropy", "entropy", "kl", "kl_noise"]
 __all__ += ["Posterior", "Posteriors", "normal_inverse_gamma", "normal_inverse_wishart", "posterior"]
-__all__ += ["cured", "load", "mixture", "open_file", "zero_adjusted"]
+__all__ += ["GridFit", "cured", "load", "mixture", "open_file", "zero_adjusted"]
 
 if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any name
     from thetahat.api.compare import compare
@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # which must not see `__getattr__`, or it would accept any na
     from thetahat.families.index import *  # noqa: F403
     from thetahat.families.mixing import mixture
     from thetahat.results.comparison import Comparison
+    from thetahat.results.grid import GridFit
     from thetahat.results.loading import load
     from thetahat.results.posterior import Posterior, Posteriors
 else:
@@ -47,6 +48,7 @@ else:
         "study": "api.study",
         "zero_adjusted": "families.atoms",
         "Comparison": "results.comparison",
+        "GridFit": "results.grid",
         "load": "results.loading",
         "Posterior": "results.posterior",
         "Posteriors": "results.posterior",

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Unpack, overload
 
 from thetahat.data.selection import Argument, Selection, unpacked
+from thetahat.errors import FitWarning
 from thetahat.families.calls import public_call
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
 from thetahat.models.specification import Prior, specify
 from thetahat.models.streaming.posing import pose
+from thetahat.report.peaks import missing_threshold
 from thetahat.results.base import require_holdable
 from thetahat.results.fit import Fit, Fits, fit_of, warn_of_failure
 
 if TYPE_CHECKING:
     from thetahat.api.options import Grouping, ModelOptions
     from thetahat.families.family import Family
+    from thetahat.results.grid import GridFit
     from thetahat.typing import Data, Seed
 
 
@@ -28,6 +32,10 @@ def fit(data: Data, family: str | Family = ..., *, by: None = None, **options: U
 def fit(data: Data, family: str | Family = ..., *, by: Grouping, **options: Unpack[ModelOptions]) -> Fits: ...
 
 
+@overload
+def fit(data: Data, family: str | Family = ..., *, dim: Hashable, **options: Unpack[ModelOptions]) -> GridFit: ...
+
+
 @public_call
 def fit(
     data: Data,
@@ -37,6 +45,7 @@ def fit(
     formula: str | Mapping[str, str] | None = None,
     link: str | Mapping[str, str] | None = None,
     by: Grouping | None = None,
+    dim: Hashable | None = None,
     weights: Argument = None,
     weighting: str | None = None,
     fixed: Mapping[str, object] | None = None,
@@ -47,6 +56,7 @@ def fit(
     resolution: Argument = None,
     trials: Argument = None,
     exposure: Argument = None,
+    threshold: Argument = None,
     missing: str = "error",
     structure: str | None = None,
     prior: Prior | None = None,
@@ -54,7 +64,7 @@ def fit(
     cov: str = "model",
     cluster: Argument = None,
     seed: Seed = None,
-) -> Fit | Fits:
+) -> Fit | Fits | GridFit:
     """Fit a family to data by maximum likelihood.
 
     Wherever a column is named, an array of the same length works too.
@@ -67,6 +77,7 @@ def fit(
             nonlinear expression.
         link: "identity", "log", "logit", "probit" or "cloglog", or a dict from parameter to link.
         by: One fit for each group: a column or a list of columns.
+        dim: One fit for each cell of an xarray `DataArray` or `Dataset`, along this dimension.
         weights: A column of weights, which mean what `weighting` says.
         weighting: "frequency", the default: 2 means that the row occurred twice. "sampling": survey or propensity
             weights, which give robust errors. "precision": the row is the mean of that many values.
@@ -78,6 +89,7 @@ def fit(
         resolution: The step to which the values were rounded: a number or a column.
         trials: The number of trials of a binomial: a number or a column.
         exposure: Multiplies the mean of a count.
+        threshold: Fits generalized_pareto to the tail above it, from all the values: a number or a column.
         missing: "error", "drop", or for the multivariate normal "use".
         structure: Of a covariance matrix: "full", the default, "diagonal", "spherical", "pca(k)", "factor(k)" or
             "shrunk". All but the first work with more columns than rows.
@@ -88,7 +100,8 @@ def fit(
         seed: For anything random that is later asked of the fit.
 
     Returns:
-        A `Fit`, or with `by` a `Fits`. If there is no usable estimate, its `status` and a `FitWarning` say why.
+        A `Fit`, with `by` a `Fits`, or with `dim` a `GridFit`. If there is no usable estimate, its `status` and a
+        `FitWarning` say why.
 
     Raises:
         DataError: The input cannot be used. The message names the column, the row, the value and the requirement.
@@ -99,13 +112,19 @@ def fit(
         8.33
     """
     selection = Selection(
-        y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution, cluster
+        y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution, cluster, threshold
     )
     data, selection = unpacked(data, selection)
     spec = specify(family, selection, formula, link, fixed, start, debias, cov, seed, prior, structure)
+    if dim is not None:
+        from thetahat.api.grids import fit_grid
+
+        return fit_grid(data, dim, spec)
     with threads.one_blas_thread(when=bool(spec.formulas)):
         problem = pose(data, spec)
         require_holdable(problem)
         result = fit_of(problem, estimate(problem))
+    if advice := missing_threshold(problem):
+        warnings.warn(advice, FitWarning, stacklevel=3)
     warn_of_failure(result)
     return result

@@ -29,6 +29,7 @@ class ModelOptions(TypedDict, total=False):
     resolution: Argument
     trials: Argument
     exposure: Argument
+    threshold: Argument
     missing: str
     structure: str | None
     prior: Prior | None

@@ -49,6 +49,7 @@ def posterior(
     resolution: Argument = None,
     trials: Argument = None,
     exposure: Argument = None,
+    threshold: Argument = None,
     missing: str = "error",
     structure: str | None = None,
     prior: Prior | None = None,
@@ -83,6 +84,7 @@ def posterior(
     if weighting == "sampling":
         raise DataError('A posterior has no meaning with weighting="sampling": such weights do not give a likelihood.')
     selection = Selection(y, by, weights, event, upper, truncate, trials, exposure, missing, weighting, resolution)
+    selection.threshold = threshold
     data, selection = unpacked(data, selection)
     spec = specify(family, selection, formula, link, fixed, start, seed=seed, prior=prior)
     if spec.has_clusters:

@@ -53,6 +53,9 @@ Truncate = Annotated[
 ]
 Trials = Annotated[str | None, _flag("trials", "N|COLUMN", "The number of trials of a binomial.")]
 Exposure = Annotated[str | None, _flag("exposure", "COLUMN", "Multiplies the mean of a count or a tweedie.")]
+Threshold = Annotated[
+    str | None, _flag("threshold", "U|COLUMN", "Fits generalized_pareto to the tail above it, from all the values.")
+]
 Cluster = Annotated[str | None, _flag("cluster", "COLUMN", "Gives errors that let rows with one label be alike.")]
 Missing = Annotated[str, Option(metavar="error|drop|use", help="What to do with missing values.")]
 Structure = Annotated[

@@ -158,6 +158,7 @@ def _job(
     resolution: flags.Resolution = None,
     trials: flags.Trials = None,
     exposure: flags.Exposure = None,
+    threshold: flags.Threshold = None,
     missing: flags.Missing = "error",
     structure: flags.Structure = None,
     seed: flags.Seed = None,
@@ -211,6 +212,7 @@ def _job(
     arguments |= {"structure": flags.structures(structure)} if structure else {}
     arguments |= {"weighting": weighting} if weighting else {}
     arguments |= {"resolution": flags.number_or_column(data, resolution)} if resolution else {}
+    arguments |= {"threshold": flags.number_or_column(data, threshold)} if threshold else {}
     with ExitStack() as connections:
         source: Data = data
         if scheduler:

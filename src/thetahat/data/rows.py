@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from thetahat.typing import Bools, Floats, Ints
 
 KNOWN = ("trials", "exposure", "precision")  # columns that a row's distribution depends on
+RANGED = ("x", "end", *KNOWN, "threshold")  # columns whose extremes are kept when the rows are not
 SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64
 GLIMPSE = 128  # rows, which tell whether values repeat
 THINNING = 64  # a subsample has one row in so many,

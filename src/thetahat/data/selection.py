@@ -16,7 +16,9 @@ from thetahat.families.domains import Range
 from thetahat.typing import Column, Data, Label
 
 # The arguments that may name columns.
-ROLES = ("y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "resolution", "cluster")
+ROLES = (
+    "y", "by", "weights", "event", "upper", "truncate", "trials", "exposure", "resolution", "cluster", "threshold"
+)  # fmt: skip
 MAY_BE_SEVERAL = ("y", "by", "truncate")
 TITLES = {"w": "weights", "precision": "weights", "low": "truncate's low", "high": "truncate's high"}  # in messages
 WEIGHTINGS = ("frequency", "sampling", "precision")
@@ -33,6 +35,7 @@ ALLOWED = {  # by role: the values that a column may have, and how a message say
     "trials": (domains.COUNTS, " for trials"),
     "exposure": (domains.ABOVE_ZERO, " for an exposure"),
     "cluster": (domains.REAL_LINE, ""),
+    "threshold": (domains.REAL_LINE, " for a threshold"),
     "upper": (EXTENDED_LINE, ""),
     "low": (EXTENDED_LINE, ""),
     "high": (EXTENDED_LINE, ""),
@@ -66,6 +69,7 @@ class Selection:
     weighting: str | None = None  # one of WEIGHTINGS; if it is not stated, weights are frequencies
     resolution: Argument = None
     cluster: Argument = None  # the labels within which rows may depend on each other
+    threshold: Argument = None  # rows hold their excess over it
     without: frozenset[Label] = frozenset()  # the keys of groups that are left empty
     mean_weights: MeanWeights | None = None
 
@@ -76,9 +80,14 @@ class Selection:
 
     @property
     def brought(self) -> dict[str, Argument]:
-        """What new rows must bring besides covariates: trials, exposure and precision, where they were given."""
+        """What new rows must bring besides covariates: trials, exposure, precision and threshold, if given."""
         precision = self.weights if self.weighting == "precision" else None
-        arguments = {"trials": self.trials, "exposure": self.exposure, "precision": precision}
+        arguments = {
+            "trials": self.trials,
+            "exposure": self.exposure,
+            "precision": precision,
+            "threshold": self.threshold,
+        }
         return {role: given for role, given in arguments.items() if given is not None}
 
     @property
@@ -97,6 +106,7 @@ class Selection:
             "high": high,
             "resolution": self.resolution,
             "cluster": self.cluster,
+            "threshold": self.threshold,
         }
         return {role: given for role, given in arguments.items() if given is not None}
 
@@ -120,7 +130,7 @@ class Selection:
     def references(self, table: Table) -> dict[str, Reference]:
         """Return the column that each argument in `by_role` refers to."""
         is_plain = self.weights is None and self.trials is None and self.exposure is None and self.cluster is None
-        if is_plain and not self.is_incomplete:
+        if is_plain and self.threshold is None and not self.is_incomplete:
             return {}  # without building any dict, which the quickest fits would notice
         return {
             role: refer(table, given, TITLES.get(role, role), may_be_number(role))
@@ -130,7 +140,7 @@ class Selection:
 
 def may_be_number(role: str) -> bool:
     """Return whether a number in this role is every row's value, and not the name of a column."""
-    return role in ("truncate", "low", "high", "trials", "exposure", "resolution")
+    return role in ("truncate", "low", "high", "trials", "exposure", "resolution", "threshold")
 
 
 def unpacked(data: Data, selection: Selection) -> tuple[Data, Selection]:
@@ -140,7 +150,8 @@ def unpacked(data: Data, selection: Selection) -> tuple[Data, Selection]:
     if any(argument is not None for argument in (selection.y, selection.event, selection.upper)):
         raise DataError("CensoredData already says what is censored: leave out y, event and upper.")
     per_row = [selection.by, selection.weights, selection.trials, selection.exposure, selection.resolution]
-    if any(np.asarray(argument).ndim for argument in (*per_row, selection.cluster, *(selection.truncate or ()))):
+    per_row += [selection.cluster, selection.threshold, *(selection.truncate or ())]
+    if any(np.asarray(argument).ndim for argument in per_row):
         raise DataError("CensoredData does not keep the order of its rows. With other columns, use event or upper.")
     # SciPy has no public way to read these.
     exact, left, right, interval = (vars(data)[name] for name in ("_uncensored", "_left", "_right", "_interval"))

@@ -1,7 +1,7 @@
 """From estimates to distributions: for the groups, for the fitted rows, or for new rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,10 +35,15 @@ class Conditions:
     """All that a distribution depends on besides the estimates. Its shape is that of these arrays, broadcast."""
 
     groups: int | Ints  # one group, or the group of each entry
-    known: dict[str, Numbers] = field(default_factory=dict)  # by role: trials, exposure and precision
+    known: dict[str, Numbers] = field(default_factory=dict)  # by role: trials, exposure, precision and threshold
     covariates: Covariates | None = None
     rows: Ints | slice = field(default_factory=lambda: slice(None))  # the entries' places in the covariates' table
     is_checked: bool = False  # whether the parameters need no check of their ranges, as for a predictive's components
+
+    @property
+    def of_excess(self) -> "Conditions":
+        """The same without any threshold, under which a distribution is that of the values as rows hold them."""
+        return replace(self, known={role: each for role, each in self.known.items() if role != "threshold"})
 
 
 def without_rows(problem: Problem, index: GroupIndex | Ints) -> Conditions:
@@ -52,23 +57,34 @@ def place(problem: Problem, index: GroupIndex, rows: Data) -> Conditions:
     """Return the conditions of new `rows` in one group, or in all. Without rows a regression's are the fitted ones."""
     sample, roles = problem.sample, problem.spec.selection.brought
     if rows is None and problem.covariates is not None:
-        return own_rows(problem, index)[0]
+        at, own = own_rows(problem, index)
+        return replace(at, known=at.known | {"threshold": own["threshold"]}) if "threshold" in roles else at
     if rows is None:
         return without_rows(problem, index)
 
     table = as_rows(rows, problem.names_read)
     if not len(table):
         raise DataError("There are no new rows.")
+    is_for_all = False  # whether one row is asked of every group
     if isinstance(index, slice):
         assert sample.keys is not None
-        groups: int | Ints = _groups_of(table, sample.keys)
+        is_for_all = len(table) == 1 and not any(name in table.names for name in sample.keys.columns)
+        groups: int | Ints = np.arange(len(sample.keys)) if is_for_all else _groups_of(table, sample.keys)
     else:
         groups = index
-    known: dict[str, Numbers] = {role: _known_column(role, argument, table) for role, argument in roles.items()}
+    known: dict[str, Numbers] = {}
+    for role, argument in roles.items():
+        holds_again = role == "threshold" and (argument if isinstance(argument, str) else role) not in table.names
+        if holds_again:
+            known[role] = np.broadcast_arrays(_usual_value(role, sample, groups), np.empty(len(table)))[0]
+        else:
+            known[role] = _known_column(role, argument, table)
     if problem.covariates is None:
         return Conditions(groups, known)
     covariates = problem.covariates.predictors.on(table)
     covariates.evaluator.check()
+    if is_for_all:
+        return Conditions(groups, known, covariates, np.zeros_like(groups))
     return Conditions(np.broadcast_to(groups, len(table)), known, covariates)
 
 
@@ -132,7 +148,22 @@ def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distri
         from thetahat.estimators.with_effects import fitted_distribution
 
         return fitted_distribution(estimates, at)
-    return of_family(problem.spec.family, estimates.uncorrected or estimates, at)
+    return in_data_units(of_family(problem.spec.family, estimates.uncorrected or estimates, at), at.known)
+
+
+def in_data_units(distribution: Distribution, known: Mapping[str, Numbers]) -> Distribution:
+    """Return a distribution of excesses as that of the values themselves, if the rows bring a threshold."""
+    if "threshold" not in known:
+        return distribution
+    from thetahat.families.peaks import Tail
+
+    return Tail(distribution, known["threshold"])
+
+
+def predicted(predictive: Callable[[Conditions], AnyDistribution], at: Conditions) -> AnyDistribution:
+    """Return the predictive under the conditions. Above a threshold, it is the excesses that are averaged."""
+    found = predictive(at.of_excess)
+    return in_data_units(found, at.known) if isinstance(found, Distribution) else found
 
 
 def of_family(family: Family, estimates: Estimates, at: Conditions) -> Distribution:
@@ -185,12 +216,13 @@ def require_allowed(family: Family, params: Mapping[str, Numbers], rows: Bools |
 
 
 def _usual_value(role: str, sample: Sample, index: GroupIndex | Ints) -> Numbers:
-    """Return what a role is without rows: an exposure or a precision of 1, or the trials if all rows have the same."""
-    if role != "trials":
+    """Return what a role is without rows: an exposure or a precision of 1, or what all the rows have."""
+    if role not in ("trials", "threshold"):
         return 1.0
     least, most = sample.rows.range_of(role)
     if np.any(least[index] < most[index]):
-        raise DataError("The trials differ from row to row. Pass rows that have the trials column.")
+        subject = "The trials differ" if role == "trials" else "The threshold differs"
+        raise DataError(f"{subject} from row to row. Pass rows that have the {role} column.")
     return least[index]
 
 

@@ -115,6 +115,7 @@ class Declaration:
     aliases: dict[str, tuple[str, float]] = field(default_factory=dict)  # a name for a power of a parameter
     is_common: bool = False  # `compare` tries it on whole numbers even where few continuous families are tried
     for_extremes: bool = False  # its usual plots include return levels
+    for_excesses: bool = False  # its values are excesses over a threshold, which start at 0
     for_lifetimes: bool = False  # its usual plots of censored data include Weibull paper
 
     def __post_init__(self) -> None:

@@ -14,6 +14,7 @@ from thetahat.errors import DataError
 from thetahat.families import inverting, numerics, partial_means
 from thetahat.families.calls import floats, public_call, sample_shape
 from thetahat.families.domains import just_below, wrapped
+from thetahat.families.periods import return_probability
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -204,6 +205,12 @@ class Distribution(ABC):
             [[0.0, 4.0], [14.0, 26.0]]
         """
         return self._at_levels(p, self.inverse_cdf)
+
+    @public_call
+    def return_level(self, years: ArrayLike, per_year: float = 1) -> Numbers:
+        """Return the level that is exceeded once in so many `years` on average, with `per_year` values in each."""
+        p = return_probability(years, per_year)
+        return self.quantile(p.tolist() if isinstance(years, list | tuple) else p)
 
     def _at_levels(self, p: ArrayLike, function: Callable[[Floats], Floats]) -> Floats:
         """Return a function of a user's probabilities, which are checked. A flat list adds a last axis."""

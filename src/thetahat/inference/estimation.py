@@ -16,6 +16,8 @@ from thetahat.models.specification import Specification
 from thetahat.optimize import verdict
 from thetahat.optimize.estimates import NO_ROWS, Estimates, Status
 
+NO_PEAKS = "No value is above the threshold. Lower it."
+
 
 def estimate(problem: Problem) -> Estimates:
     """Return the estimates of every group, with the covariance and the bias correction that the problem asks for."""
@@ -33,6 +35,8 @@ def estimate(problem: Problem) -> Estimates:
     if spec.debias:
         corrected = debiased(problem, estimates)
         estimates = replace(corrected, se=estimates.se, cov=estimates.cov) if spec.cov == "robust" else corrected
+    if spec.selection.threshold is not None:
+        estimates.mark(sample.rows.extremes[1] == 0, Status.NO_MAXIMUM, NO_PEAKS)
     if sample.keys is not None:
         estimates.mark(sample.rows.n == 0, Status.NO_MAXIMUM, NO_ROWS)
     return estimates

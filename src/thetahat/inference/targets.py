@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.estimators.predictions import in_data_units
 from thetahat.inference.entrywise import Function, row_by_row
 from thetahat.models.regression import RegressionModel
 from thetahat.typing import Bools, Floats, Ints, Numbers
@@ -184,7 +185,7 @@ class FunctionTarget(Target):
 
     def _evaluate(self, inputs: Floats, constants: Floats) -> Floats:
         distribution = self.model.coordinates.distribution(_as_points(inputs, constants), self._columns)
-        return np.asarray(self._function(distribution))
+        return np.asarray(self._function(in_data_units(distribution, self._columns)))
 
     def only(self, chosen: Ints) -> Target:
         count = len(self.groups)
@@ -209,7 +210,8 @@ class JoinedRowsTarget(Target):
         else:
             predictors = (self._row_jacobian @ inputs[..., None, :, None])[..., 0]
         points = _as_points(predictors, constants[..., None, :])  # (…, P, rows, columns)
-        outputs = row_by_row(self._function, self.model.coordinates.distribution(points, self._columns))
+        distribution = self.model.coordinates.distribution(points, self._columns)
+        outputs = row_by_row(self._function, in_data_units(distribution, self._columns))
         return outputs.diagonal(axis1=-2, axis2=-1).copy()  # quantity i is output i at point i
 
 

@@ -15,7 +15,7 @@ from thetahat.data.censoring import Part
 from thetahat.data.columns import Reference
 from thetahat.data.digest import ALL_ROWS, Digest
 from thetahat.data.merging import added, for_each_group, one_each, stacked
-from thetahat.data.rows import KNOWN, Rows
+from thetahat.data.rows import RANGED, Rows
 from thetahat.data.sample import NO_TABLE, Sample
 from thetahat.data.source import InBlocks, Passes, SummaryOnly
 from thetahat.families.traits import Response
@@ -77,7 +77,7 @@ def anchored_again(problem: Problem, digest: Digest, anchors: Floats) -> Digest:
 def _facts(rows: Rows, with_totals: bool) -> Rows:
     """Return a row for each group that has any: its size and weight, and the extremes of its values and trials."""
     facts = {"size": rows.sizes.astype(float), "n": rows.n}
-    for name in ("x", "end", *KNOWN):
+    for name in RANGED:
         if name in rows.columns:
             facts[f"least {name}"], facts[f"most {name}"] = rows.extremes if name == "x" else rows.range_of(name)
             if with_totals:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.data.absent import Absent
+from thetahat.data.peaks import with_zeros_merged
 from thetahat.families.domains import Domain, wrapped
 from thetahat.families.transforms import guesses
 from thetahat.kernels.calculus import derivative, jet
@@ -108,6 +109,8 @@ class PlainModel(Likelihood):
         is_absent = isinstance(part.rows, Absent)
         if self.family.support.whole:
             return self._row_by_row(part if is_absent else part._replace(rows=part.rows.tallied()))
+        if "threshold" in part.rows.columns and not is_absent:  # most rows are below it
+            return self._row_by_row(part._replace(rows=with_zeros_merged(part.rows)))
         summary = summary_of(self.coordinates, part.kind, tuple(part.rows.columns), part.sign)
         if summary is None:
             return self._row_by_row(part)

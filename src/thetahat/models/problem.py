@@ -195,6 +195,7 @@ def by_name(problem: Problem) -> Selection:
         weighting=selection.weighting,
         resolution=_name_of(selection.resolution, "resolution"),
         cluster=_name_of(selection.cluster, "cluster"),
+        threshold=_name_of(selection.threshold, "threshold"),
     )
 
 

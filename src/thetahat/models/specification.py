@@ -147,6 +147,8 @@ def specify(
 ) -> Specification:
     """Return the specification that these arguments of `fit` make, or raise a DataError that says what is wrong."""
     family = resolve(family)
+    if selection.threshold is not None:
+        family = _above_threshold(family, selection)
     if family.support.whole and isinstance(selection.resolution, Real) and selection.resolution == 1:
         selection = replace(selection, resolution=None)  # which counts have of themselves
     _check_selection(family, selection)
@@ -166,6 +168,8 @@ def specify(
         _keep_for_binding(spec, formula, link, fixed, start)
     else:
         add_model(spec, formula, link, fixed, start)
+    if selection.threshold is not None and spec.has_grouped_terms:
+        raise DataError("threshold is not available with random effects. Fit each group with by, or use C(group).")
     if structure is not None:
         _add_structure(spec, structure)
     if spec.has_several_responses:
@@ -173,6 +177,16 @@ def specify(
 
         several_responses.check(spec)
     return spec
+
+
+def _above_threshold(family: Family, selection: Selection) -> Family:
+    from thetahat.families.peaks import family_of_excesses
+
+    of_excesses = family_of_excesses(family)
+    for name in ("upper", "truncate", "resolution"):
+        if getattr(selection, name) is not None:
+            raise DataError(f"{name} is not available with threshold. For values that were cut off above, use event.")
+    return of_excesses
 
 
 def _keep_for_binding(
@@ -232,7 +246,8 @@ def with_limits(spec: Specification, found: CensoredCell) -> Specification:
     Raises the error that was `found` if there is no plain response that could be censored.
     """
     selection = spec.selection
-    if not _is_ordered(spec.family) or selection.event is not None or selection.upper is not None:
+    is_taken = any(given is not None for given in (selection.event, selection.upper, selection.threshold))
+    if is_taken or not _is_ordered(spec.family):
         raise found
     response = predictors.response_of(spec.formulas)
     if response is not None:
@@ -415,8 +430,9 @@ def _add_formulas(spec: Specification, formula: Texts, start: Given) -> None:
 def _refuse_limits_on_transformed_response(spec: Specification) -> None:
     selection, response = spec.selection, predictors.response_of(spec.formulas)
     has_limits = any(given is not None for given in (selection.upper, selection.truncate, selection.resolution))
-    if response and name_of(response.tree) is None and has_limits:
+    if response and name_of(response.tree) is None and (has_limits or selection.threshold is not None):
         what = "upper and truncate" if selection.resolution is None else "resolution"
+        what = what if has_limits else "threshold"
         raise DataError(
             f"{what} could be on the scale of {response.text} or of its column. Make columns of the "
             "transformed response and limits, or keep them as they are and choose a family such as lognormal."

@@ -10,6 +10,7 @@ from thetahat.data.sample import Sample
 from thetahat.families.bound import BoundFamily
 from thetahat.families.traits import Response
 from thetahat.report.page import Cell, Grid, Page, number, significant
+from thetahat.report.peaks import threshold_notes
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -195,6 +196,7 @@ def model_notes(result: Result) -> list[str]:
     notes = [f"{name} ~ {text.partition('~')[2].strip() or text}" for name, text in spec.as_asked.formulas.items()]
     if isinstance(spec.family, BoundFamily):
         notes.append(spec.family.meaning)
+    notes += threshold_notes(result)
     if spec.selection.exposure is not None:
         notes.append("The mean is per unit of exposure.")
     if spec.selection.weighting in WEIGHTINGS:

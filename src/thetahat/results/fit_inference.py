@@ -11,6 +11,7 @@ from thetahat.errors import DataError, RowsNeeded
 from thetahat.estimators import predictions
 from thetahat.families.calls import generator_apart, public_call
 from thetahat.families.distribution import Distribution
+from thetahat.families.periods import return_probability
 from thetahat.families.traits import Response
 from thetahat.inference.intervals import credible, tail_shares
 from thetahat.inference.likelihood_ratio import LikelihoodRatio, Nested, likelihood_ratio
@@ -81,7 +82,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
         """
         self.require_estimates()
         conditions = predictions.place(self.problem, self.group_index, rows)
-        return self._with_group_keys(self.predictor.predictive(conditions), rows)
+        return self._with_group_keys(predictions.predicted(self.predictor.predictive, conditions), rows)
 
     @property
     def predictor(self) -> ParameterPosterior | MarginalIntervals:
@@ -200,6 +201,21 @@ class FitInference(FitEstimates[Number, Text, Same]):
         if self.debiased and self.estimates.marginal is None:  # REML's estimates need no further correction
             return debiased_quantile(self.problem, self.estimates, conditions, np.asarray(p).item())
         return predictions.distribution(self.problem, self.estimates, conditions).quantile(p)
+
+    @public_call
+    def return_level(self, years: ArrayLike, per_year: float = 1, rows: Data = None) -> Numbers:
+        """Return the level that is exceeded once in so many years, on average.
+
+        Args:
+            years: The return period. A list adds a last axis.
+            per_year: How many of the fitted values there are in a year: 1 for annual maxima, 365.25 for daily values.
+            rows: As for `distribution`.
+
+        Example:
+            >>> round(th.fit([1.0, 5.0]).return_level(40), 2)
+            6.92
+        """
+        return self.quantile(return_probability(years, per_year).tolist(), rows)
 
     @public_call
     def interval(

@@ -188,7 +188,7 @@ class BasePosterior(Result[Number, Text, Same]):
         if rows is None and self.spec.formulas:
             self.require_unchanged()
         conditions = predictions.place(self.problem, self.group_index, rows)
-        return self._with_group_keys(self.parameter_posterior.predictive(conditions), rows)
+        return self._with_group_keys(predictions.predicted(self.parameter_posterior.predictive, conditions), rows)
 
     def distribution_at(self, conditions: predictions.Conditions) -> AnyDistribution:
         """Return `predict`, for rows that have been read and are taken one by one."""

@@ -41,4 +41,5 @@ generalized_pareto = Family(
     entropy=lambda shape, scale: np.log(scale) + shape + 1,
     scipy=lambda stats, shape, scale: stats.genpareto(shape, scale=scale),
     for_extremes=True,
+    for_excesses=True,
 )

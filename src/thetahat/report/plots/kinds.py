@@ -13,6 +13,7 @@ from thetahat.report.plots import (
     marginal,
     paper,
     parameters,
+    peaks,
     regression,
     responses,
     smooths,
@@ -36,6 +37,8 @@ def kinds_of(view: View) -> tuple[dict[str, Panel], list[str]]:
         kinds |= _of_bound_labels(view)
     elif view.problem.spec.has_several_responses:
         kinds |= _of_several_responses(view)
+    elif view.problem.spec.selection.threshold is not None:
+        kinds |= _of_peaks(view)
     elif view.problem.spec.has_clusters:
         kinds |= _of_clusters(view)
     else:
@@ -66,6 +69,16 @@ def _of_several_responses(view: View) -> dict[str, _Kind]:
         "residuals": _Kind(responses.residuals, is_fit, not has_curve),
         "ellipses": _Kind(responses.ellipses, is_fit and len(view.problem.sample.labels) > 1),
         "qq": _Kind(responses.distances, is_fit),
+    }
+
+
+def _of_peaks(view: View) -> dict[str, _Kind]:
+    spec, is_fit, has_one_tail = view.problem.spec, not view.is_posterior, peaks.has_one_tail(view)
+    return {
+        "return_levels": _Kind(peaks.return_levels, is_fit and has_one_tail),
+        "qq": _Kind(peaks.qq if has_one_tail else peaks.residuals, is_fit),
+        "threshold": _Kind(peaks.threshold, is_fit and has_one_tail),
+        "profile": _Kind(parameters.profile, is_fit and spec.cov != "robust" and spec.prior is None, False),
     }
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from thetahat.data.censoring import Part
 from thetahat.data.digest import Digest
 from thetahat.data.groups import Keys
-from thetahat.data.rows import KNOWN, Rows
+from thetahat.data.rows import RANGED, Rows
 from thetahat.families.traits import Response
 from thetahat.models.digesting import KINDS, SKETCHED
 from thetahat.models.formulas.jacobian import SLOPE_FACTS
@@ -120,7 +120,7 @@ def _known(roles: list[str], title: str) -> list[str]:
     """Return the columns that the rows of a part have, but for weights."""
     is_between = title in PARTS and PARTS[title][0] == "between"
     own = [*roles, "end"] if is_between else roles
-    return [name for name in ("x", "end", *KNOWN) if name in own]
+    return [name for name in RANGED if name in own]
 
 
 def _read_facts(node: Node, title: str, roles: list[str], count: int) -> Rows:

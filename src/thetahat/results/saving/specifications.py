@@ -64,7 +64,7 @@ def read_family(node: Node, families: Families) -> Family:
 def write_specification(spec: Specification, selection: Selection) -> Fields:
     """Return the field "request". `selection` has names in the place of arrays."""
     return {
-        "family": spec.family.name,
+        "family": spec.family.name if selection.threshold is None else "generalized_pareto",
         "family_check": None if spec.family.is_builtin else numbers(_fingerprint(spec.family)),
         "columns": {role: values.write(getattr(selection, role)) for role in COLUMNS},
         "cluster": values.write(selection.cluster),
@@ -76,6 +76,7 @@ def write_specification(spec: Specification, selection: Selection) -> Fields:
         "debias": bool(spec.debias),
         "cov": spec.cov,
         "seed": int(spec.seed) if isinstance(spec.seed, int | np.integer) else None,
+        **({} if selection.threshold is None else {"threshold": values.write(selection.threshold)}),
         **({"structure": str(spec.structure)} if spec.structure else {}),
     }
 
@@ -86,6 +87,9 @@ def read_specification(node: Node, families: Families) -> Specification:
     if cluster := node.optional("cluster"):
         selection.cluster = values.read(cluster)
         cluster.require(type(selection.cluster) in (str, int), "a column's name")
+    if "threshold" in node.fields():
+        selection.threshold = values.read(node["threshold"])
+        node["threshold"].require(type(selection.threshold) in (str, int, float), "a column's name or a number")
     formulas = {name: each.text() for name, each in node["formulas"].fields().items()}
     links = {name: each.text() for name, each in node["links"].fields().items()}
     spec = specify(
