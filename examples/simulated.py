@@ -31,6 +31,7 @@ STATES = {  # of the logarithms of a pump's readings
     "clogged": th.multivariate_normal([4.1, 1.9, 0.0], 0.004 * np.diag([1, 4, 1])),
     "worn": th.multivariate_normal([4.1, 1.6, 0.4], 0.004 * np.array([[2, 0, 3], [0, 1, 0], [3, 0, 9]])),
 }
+RAIN = th.lomax(shape=8, scale=np.linspace(25, 50, 12).reshape(3, 4))  # of a day, in each cell
 
 
 def floods():
@@ -166,6 +167,15 @@ def pumps(count, seed):
     states = rng.choice([*STATES], count)
     logarithms = np.array([STATES[state].sample(seed=rng) for state in states])
     return pd.DataFrame(np.exp(logarithms), columns=SENSORS).assign(state=states)
+
+
+def rain_grid():
+    """Thirty years of days in twelve cells, of which two are sea."""
+    import xarray as xr
+
+    values = RAIN.sample(30 * 365, seed=12)
+    values[:, 0, :2] = np.nan
+    return xr.DataArray(values, dims=["day", "lat", "lon"], coords={"lat": [50, 51, 52], "lon": [3, 4, 5, 6]})
 
 
 def write(folder):

@@ -79,6 +79,16 @@ def test_floods(run):
     assert shows(fitted, stats.genextreme.ppf(0.99, *gev))
 
 
+def test_rain_grid(run):
+    job, _ = run("rain_grid.py")
+    days, threshold = job.rain.sel(lat=51, lon=5).values, job.threshold.sel(lat=51, lon=5).item()
+    peaks = days[days > threshold]
+    tail = stats.genpareto(*stats.genpareto.fit(peaks, floc=threshold))
+    assert job.level.sel(lat=51, lon=5).item() == pytest.approx(tail.isf(30 / 100 / len(peaks)), rel=1e-3)
+    assert job.level.count() == 10
+    assert ((job.low < job.truth) & (job.truth < job.high)).sum() >= 8
+
+
 def test_lifetimes(run):
     job, (fitted, informed) = run("lifetimes.py")
     hours, failed = job.units.hours.to_numpy(), job.units.failed.to_numpy()

@@ -83,7 +83,11 @@ def candidates(data: Data, families: Families, shared: Mapping[str, object]) -> 
         raise unknown("argument", name, [*DEFAULTS, "quantiles", "criterion", "folds"])
     if shared.get("debias"):
         raise DataError("debias is for fit: a comparison ranks the families at their maxima. Fit the best one with it.")
+    if shared.get("threshold") is not None:
+        raise DataError("threshold is for fit: only generalized_pareto takes one, so there is nothing to compare.")
     arguments: dict[str, Any] = DEFAULTS | dict(shared)
+    if arguments.pop("dim") is not None:
+        raise DataError("dim is for fit. Fit each family to the grid, and compare their aic.")
     selecting = {each.name: arguments.pop(each.name) for each in fields(Selection) if each.name in DEFAULTS}
     source, selection = opened(*unpacked(data, Selection(**selecting)))
     table = source if isinstance(source, Collection | OnCluster) else _ReadOnce(as_table(source))

@@ -42,7 +42,7 @@ def scored(data: Data, q: object) -> Scored:
     table = as_table(data)
     selection = q.spec.selection if isinstance(q, Fit) else Selection()
     has_columns = _has_columns(table, q)
-    needs_columns = selection.is_incomplete or selection.brought.keys() & {"exposure", "precision"}
+    needs_columns = selection.is_incomplete or selection.brought.keys() & {"exposure", "precision", "threshold"}
     if isinstance(q, Fit) and (has_columns or q.spec.formulas or needs_columns):
         problem, distribution = _as_fitted(table, q, _selection_like(q, own, has_columns))
         sample = problem.sample

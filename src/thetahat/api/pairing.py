@@ -13,6 +13,7 @@ from thetahat.families import catalog
 from thetahat.families.distribution import Distribution
 from thetahat.families.labelled import are_names
 from thetahat.families.multivariate import AnyDistribution, Multivariate
+from thetahat.families.peaks import Tail
 from thetahat.inference import divergences
 from thetahat.models.formulas.predictors import response_of
 from thetahat.results.fit import Fit, Fits
@@ -27,7 +28,10 @@ def distribution_of(model: object) -> AnyDistribution:
             f"q is a {type(model).__name__}; it must be a distribution such as th.gamma(2, 3), or a fit. "
             "For probabilities, write th.categorical(q)."
         )
-    return model.distribution() if isinstance(model, Fit | Fits) else model
+    distribution = model.distribution() if isinstance(model, Fit | Fits) else model
+    if isinstance(distribution, Tail):
+        raise DataError("This model is known only above its threshold. For the peaks alone, use given(above=...).")
+    return distribution
 
 
 def paired(p: object, q: object) -> tuple[AnyDistribution, AnyDistribution]:

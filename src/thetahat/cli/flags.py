@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Argument, Option
 
 from thetahat.data.files import FileTable, open_file
 from thetahat.data.table import Table
 from thetahat.errors import DataError
+from thetahat.families.periods import return_probability
 from thetahat.inference.intervals import tail_shares
 from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 
@@ -56,6 +58,8 @@ Exposure = Annotated[str | None, _flag("exposure", "COLUMN", "Multiplies the mea
 Threshold = Annotated[
     str | None, _flag("threshold", "U|COLUMN", "Fits generalized_pareto to the tail above it, from all the values.")
 ]
+Years = Annotated[list[str] | None, _flag("years", "T", "Also reports the quantile that is the T-year return level.")]
+PerYear = Annotated[float | None, _flag("per-year", "N", "How many values a year has, for --years. The default is 1.")]
 Cluster = Annotated[str | None, _flag("cluster", "COLUMN", "Gives errors that let rows with one label be alike.")]
 Missing = Annotated[str, Option(metavar="error|drop|use", help="What to do with missing values.")]
 Structure = Annotated[
@@ -117,6 +121,14 @@ def columns(table: Table, texts: Sequence[str] | None) -> list[str] | None:
     if not texts:
         return None
     return [name.strip() for text in texts for name in ([text] if text in table.names else text.split(","))]
+
+
+def return_quantiles(years: list[str] | None, per_year: float | None) -> list[float]:
+    """Return the probabilities that --years and --per-year stand for, with few enough digits to print."""
+    if per_year is not None and not years:
+        raise DataError("--per-year has no meaning without --years.")
+    exact = return_probability(numbers("years", years), 1 if per_year is None else per_year)
+    return [round(p, 6 - int(np.log10(1 - p))) for p in exact.tolist()]
 
 
 def number_or_column(table: Table, text: str | None) -> float | str | None:

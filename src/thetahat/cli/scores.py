@@ -65,7 +65,7 @@ class Scorer:
         selection, covariates = self._result.spec.selection, self._result.problem.covariates
         names: list[Hashable] = [each for each in (selection.trials, selection.exposure) if isinstance(each, str)]
         names += [role for role in ("trials", "exposure") if getattr(selection, role) and role in table.names]
-        names += _present(table, [selection.brought.get("precision")])
+        names += _present(table, [selection.brought.get("precision"), selection.threshold])
         if covariates:
             absent = [name for name in self._grouping if not _present(table, [name])]
             names += [name for name in factors.columns_among(covariates.predictors.names, table) if name not in absent]

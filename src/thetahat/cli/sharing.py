@@ -163,6 +163,8 @@ def _job(
     structure: flags.Structure = None,
     seed: flags.Seed = None,
     quantile: flags.Quantile = None,
+    years: flags.Years = None,
+    per_year: flags.PerYear = None,
     at: flags.At = None,
     level: flags.AskedLevel = None,
     side: flags.Side = "both",
@@ -178,7 +180,7 @@ def _job(
     scheduler: flags.Scheduler = None,
 ) -> Iterator[Job]:
     """Check the shared flags and open the data. Its signature declares those flags for every command."""
-    quantiles = flags.numbers("quantile", quantile)
+    quantiles = flags.numbers("quantile", quantile) + flags.return_quantiles(years, per_year)
     if quantiles and formula and not at:
         raise DataError("With --formula each row has its own --quantile. Say where it is wanted: --at NAME=VALUE.")
     if at and not (formula or trials or exposure):

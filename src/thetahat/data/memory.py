@@ -259,7 +259,8 @@ def _from_array(data: Any) -> Columns:
         records = np.atleast_1d(array)  # one record is one row
         return Columns({name: records[name] for name in array.dtype.names}, len(records))
     if array.ndim not in (1, 2):
-        raise DataError(f"The data has {array.ndim} dimensions; it must be a column or a table")
+        advice = '. For a grid, pass an xarray DataArray and a dimension, as in dim="time"' if array.ndim else ""
+        raise DataError(f"The data has {array.ndim} dimensions; it must be a column or a table{advice}")
     return Columns({"data": array} if array.ndim == 1 else dict(enumerate(array.T)), len(array))
 
 

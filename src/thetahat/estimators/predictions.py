@@ -68,14 +68,14 @@ def place(problem: Problem, index: GroupIndex, rows: Data) -> Conditions:
     is_for_all = False  # whether one row is asked of every group
     if isinstance(index, slice):
         assert sample.keys is not None
-        is_for_all = len(table) == 1 and not any(name in table.names for name in sample.keys.columns)
+        has_keys = any(name in table.names for name in sample.keys.columns)
+        is_for_all = problem.covariates is not None and len(table) == 1 and not has_keys
         groups: int | Ints = np.arange(len(sample.keys)) if is_for_all else _groups_of(table, sample.keys)
     else:
         groups = index
     known: dict[str, Numbers] = {}
     for role, argument in roles.items():
-        holds_again = role == "threshold" and (argument if isinstance(argument, str) else role) not in table.names
-        if holds_again:
+        if role == "threshold" and not _brings_threshold(argument, table):
             known[role] = np.broadcast_arrays(_usual_value(role, sample, groups), np.empty(len(table)))[0]
         else:
             known[role] = _known_column(role, argument, table)
@@ -224,6 +224,13 @@ def _usual_value(role: str, sample: Sample, index: GroupIndex | Ints) -> Numbers
         subject = "The trials differ" if role == "trials" else "The threshold differs"
         raise DataError(f"{subject} from row to row. Pass rows that have the {role} column.")
     return least[index]
+
+
+def _brings_threshold(argument: object, table: Table) -> bool:
+    """Return whether new rows have the column of thresholds. Without it, each has that of its group."""
+    if isinstance(argument, int | float | np.number):
+        return False
+    return (argument if isinstance(argument, str) else "threshold") in table.names
 
 
 def _known_column(role: str, argument: object, table: Table) -> Floats:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
+from thetahat.estimators.predictions import in_data_units
 from thetahat.estimators.with_effects import Entries, branches
 from thetahat.inference import entrywise
 from thetahat.inference.effects.uncertainty import FEWEST_LEVEL_DF, multipliers
@@ -76,7 +77,7 @@ def _of_entries(
 
     def values_after(moves: Floats) -> Floats:
         assert question.function is not None
-        distribution = with_new_levels(states.family, *states.moved(moves))
+        distribution = in_data_units(with_new_levels(states.family, *states.moved(moves)), question.conditions.known)
         if question.joined_rows:
             return entrywise.row_by_row(question.function, distribution)
         return np.asarray(question.function(distribution), float)
