@@ -50,7 +50,7 @@ def is_quadratic(model: Likelihood, maxima: Floats, target: Target, is_coefficie
 
     The data must pin each row's predictors down so well that nothing bends within the interval. A subsample tells.
     """
-    k, n = model.size, model.n[target.groups]
+    k, n = model.size, _informative_rows(model)[target.groups]
     curvature = Curvature((model.thinned() or model).sums, maxima, target.groups, k)
     cov = curvature.cov()
     _, gradient, hessian = target.jet(maxima[target.groups], target.steps(cov))
@@ -69,6 +69,14 @@ def is_quadratic(model: Likelihood, maxima: Floats, target: Target, is_coefficie
     # A dispersion is biased by about k/√n standard errors.
     has_enough_rows = (n >= ROWS_A_PARAMETER * k) & (is_coefficient | (n >= 25 * k * k))
     return has_enough_rows & moves_little & bends_little
+
+
+def _informative_rows(model: Likelihood) -> Floats:
+    """Return each group's number of rows, or under a threshold that of its peaks, which alone tell of the tail."""
+    if "threshold" not in model.sample.rows.columns:
+        return model.n
+    rows = model.sample.subsample.rows
+    return np.maximum(rows.replacing(x=rows["x"] > 0).total("x"), 1)
 
 
 def is_affordable(model: Likelihood, question: Question, is_coefficient: Bools) -> Bools:
