@@ -99,7 +99,11 @@ def _questions(result: Result, quantiles: Sequence[float], has_conditions: bool)
     if family.levels is not None or family.response is Response.LABELS:
         if len(quantiles) and has_conditions:
             raise DataError("Labels have no quantiles. Without them, at gives each label's probability.")
-        return [Asked("p", label, _chance(place)) for place, label in enumerate(labels)] if has_conditions else []
+        return (
+            [Asked("p", label, _chance(place)) for place, label in enumerate(labels)]
+            if family.levels is not None
+            else []
+        )
     if family.response is not Response.NUMBER:
         if len(quantiles) and has_conditions:
             raise DataError("Several responses have no quantiles. Without them, at gives each one's mean.")

@@ -125,12 +125,17 @@ def _of_coefficient(
 ) -> str:
     param, name = term["param"], term["coded"] or term["name"]
     link, response = result.problem.spec.shown_links[param], _responses(result)
+    family = result.problem.spec.family
+    is_log_location = link == "identity" and param in family.mains and family.working[param].link == link
+    is_scale = is_log_location or (link == "log" and param == "scale")
+    # Then a term multiplies every value alike, unless another parameter varies too.
+    stretches = is_scale and family.support.low == 0 and len(result.problem.spec.formulas) == 1
     subject = f"the {'location' if param == 'loc' else param} of {response}"
     if link == "logit":
-        subject = f"the odds of {response if param in result.problem.spec.family.mains else param}"
-    elif link == "log" and param == "scale" and sentences.is_lifetime(result):
-        subject = "life" if len(result.problem.spec.formulas) == 1 else subject
-    unit = "" if link == "identity" else "%"
+        subject = f"the odds of {'a higher ' * bool(family.cuts)}{response if param in family.mains else param}"
+    elif stretches:
+        subject = "life" if sentences.is_lifetime(result) else f"the size of {response}"
+    unit = "" if link == "identity" and not stretches else "%"
     centre, low, high = (100 * np.expm1(values)).tolist() if unit else values
     where = f"for each unit more of {name}"
     if term["level"] is not None:

@@ -13,9 +13,11 @@ from thetahat.report.plots.canvas import BLUE, COLOURS, GREY, INK, Canvas, band,
 from thetahat.report.plots.marginal import is_skewed
 from thetahat.report.plots.view import View
 from thetahat.report.protocols import is_fit
+from thetahat.report.sentences import is_lifetime
 from thetahat.typing import Numbers
 
 MOST_LEVELS, POINTS, SMOOTH_POINTS, BINS = 30, 41, 161, 10
+WIDE = 5  # the ratio of the greatest fitted lifetime to the least, from which their axis is logarithmic
 CHARACTERS_ACROSS = 38  # of the narrowest panel
 
 
@@ -143,7 +145,8 @@ def needs_log_axis(view: View) -> bool:
     values = view.few["x"][np.isfinite(view.few["x"])]
     if view.discrete or view.family.support.low < 0 or not len(values) or values.min() <= 0:
         return False
-    return view.family.for_lifetimes or view.is_censored or is_skewed(*np.quantile(values, [0, 0.5, 1]))
+    is_life = view.family.for_lifetimes or view.is_censored or is_lifetime(view.result)
+    return is_life or is_skewed(*np.quantile(values, [0, 0.5, 1]))
 
 
 def mark_conditions(axes: Axes, view: View, axis: Covariate) -> np.ndarray:
@@ -209,6 +212,7 @@ def _fitted(view: View, new: dict[str, np.ndarray], is_rate: bool, level: float)
 def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = None) -> None:
     """Draw the quantile residuals against the fitted values, or against the column `x`."""
     z, exact, levels = view.residuals(view.few), view.exact, None
+    is_fitted = x is None
     if x is not None:
         if view.problem.covariates is None:
             raise DataError("x has no meaning without a formula.")
@@ -222,8 +226,7 @@ def residuals(canvas: Canvas, view: View, level: float = 0.95, x: str | None = N
     axes.axhspan(-limit, limit, color=BLUE, alpha=0.1, linewidth=0, label=f"should hold {100 * level:g}%")
     axes.axhline(0, color=BLUE, linewidth=1.3)
     dots(axes, along[exact], z[exact])
-    logarithmic(
-        axes, x=x == "fitted median" and along.min() > 0 and along.max() > 5 * along.min() and needs_log_axis(view)
-    )
     if not exact.all():
         dots(axes, along[~exact], z[~exact], GREY, mfc="none", markeredgewidth=0.8, label="censored, drawn at random")
+    if is_fitted and along.max() > WIDE * along.min() > 0:
+        logarithmic(axes, x=needs_log_axis(view))
