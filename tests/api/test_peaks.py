@@ -67,6 +67,18 @@ def test_units_and_origin_change_nothing(options):
     assert answers(100, -1e5) == pytest.approx(answers(1, 0), rel=2e-3)
 
 
+def test_many_values_with_few_peaks_do_not_get_walds_interval():
+    values = np.concatenate([VALUES, np.zeros(20_000)])
+    of_peaks = th.fit(VALUES[VALUES > 12] - 12, GPD).interval("shape")
+    assert [*th.fit(values, GPD, threshold=12).interval("shape")] == pytest.approx([*of_peaks], abs=0.005)
+
+
+def test_a_trend_has_return_levels_at_a_condition():
+    trend = th.fit(TABLE, GPD, formula="x ~ t", threshold=12)
+    years, levels = trend.plot("return_levels", at={"t": 1}, per_year=365).axes[0].lines[0].get_data()
+    assert levels[-1] == pytest.approx(trend.return_level(years[-1], 365, {"t": 1}).item())
+
+
 def test_nothing_is_claimed_below_the_threshold(fit):
     d = fit.distribution()
     assert np.isnan([d.cdf(5), d.pdf(5), d.mean(), d.quantile([0.5, 0.99])[0]]).all()

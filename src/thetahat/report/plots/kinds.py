@@ -74,8 +74,9 @@ def _of_several_responses(view: View) -> dict[str, _Kind]:
 
 def _of_peaks(view: View) -> dict[str, _Kind]:
     spec, is_fit, has_one_tail = view.problem.spec, not view.is_posterior, peaks.has_one_tail(view)
+    levels = peaks.return_levels_at if view.conditions else peaks.return_levels
     return {
-        "return_levels": _Kind(peaks.return_levels, is_fit and has_one_tail),
+        "return_levels": _Kind(levels, is_fit and (has_one_tail or bool(view.conditions))),
         "qq": _Kind(peaks.qq if has_one_tail else peaks.residuals, is_fit),
         "threshold": _Kind(peaks.threshold, is_fit and has_one_tail),
         "profile": _Kind(parameters.profile, is_fit and spec.cov != "robust" and spec.prior is None, False),

@@ -15,7 +15,9 @@ from thetahat.families.periods import return_probability
 from thetahat.inference.estimation import estimate
 from thetahat.models.problem import Problem
 from thetahat.optimize.estimates import Estimates, Status
-from thetahat.report.plots.canvas import BLUE, GREY, Canvas, band, dots, logarithmic
+from thetahat.report.conditions import in_words
+from thetahat.report.plots.canvas import BLUE, GREY, Canvas, band, dots, logarithmic, plain
+from thetahat.report.plots.conditional import ViewAt
 from thetahat.report.plots.empirical import empirical
 from thetahat.report.plots.view import View
 from thetahat.typing import Floats
@@ -47,20 +49,30 @@ def return_levels(
     """Draw the level that is exceeded once in a period, up to `longest`. With `per_year`, periods are in years."""
     model, unit = view.model(view.result), per_year or 1
     return_probability(np.inf, 1 if per_year is None else per_year)  # which checks it
-    shortest = 1.5 / float(model.sf(_threshold(view))) / unit
+    shortest = 1.5 / np.asarray(model.of_positions().sf(0)).item() / unit
     longest = max(4 * view.rows.n[0] / unit, 200) if longest is None else longest
     if not (isinstance(longest, int | float | np.number) and shortest < longest <= 1e12 / unit):
         raise DataError(f"longest is {longest!r}; it must be a return period from {shortest:.3g} to {1e12 / unit:.3g}.")
 
     axes = canvas.panel("Return levels", f"return period, in {'years' if per_year else 'observations'}", view.name)
-    values, below = _peaks(view)
-    dots(axes, 1 / (1 - below) / unit, values, label=view.empirical.name, zorder=4)
+    if view.problem.covariates is None:
+        values, below = _peaks(view)
+        dots(axes, 1 / (1 - below) / unit, values, label=view.empirical.name, zorder=4)
     periods = np.geomspace(shortest, longest, 24)
     p = return_probability(periods, unit)
     axes.plot(periods, model.quantile(p), color=BLUE, linewidth=2, label="fitted tail")
     logarithmic(axes, x=True)
-    ends = view.result.interval(lambda d: d.quantile(p), level)
+    ends = view.interval(lambda d: d.quantile(p), level)
     band(axes, periods, np.array(ends), f"{100 * level:g}% interval")
+
+
+def return_levels_at(
+    canvas: Canvas, view: View, level: float = 0.95, longest: float | None = None, per_year: float | None = None
+) -> None:
+    """Draw a regression's `return_levels` at each of its conditions."""
+    for condition in view.conditions:
+        return_levels(canvas, ViewAt(view, condition, view.rows), level, longest, per_year)
+        canvas.retitle(canvas.axes[-1], plain(f"Return levels at {in_words(condition)}", 52))
 
 
 def qq(canvas: Canvas, view: View) -> None:
