@@ -82,6 +82,14 @@ def test_each_kind_of_model_has_its_own_words(opening, arguments, at, start):
     assert opening(th.fit(TEST, **arguments), at=at)[0].startswith(start)
 
 
+def test_return_levels_are_in_years(opening):
+    fit = th.fit({"rain": th.exponential(5).sample(900, seed=0)}, "generalized_pareto", threshold=10)
+    assert "once in 1,000 observations" in opening(fit)[0]
+    (answer,) = opening(fit, [1 - 1 / (50 * 365)], per_year=365)
+    assert answer.startswith("The level that rain exceeds once in 50 years")
+    assert numbers(answer)[1] == pytest.approx(fit.return_level(50, per_year=365), rel=0.02)
+
+
 def test_a_doubt_comes_before_the_methods(opening):
     fit = th.fit(np.linspace(0, 1, 12), "student_t")
     assert f"boundary: {fit.message}" in opening(fit)

@@ -63,6 +63,7 @@ class Job:
     save: Path | None
     interval_options: IntervalOptions = DEFAULT_INTERVALS
     at: Data = None
+    per_year: float | None = None  # if return periods were asked for in years
 
     @property
     def table_quantiles(self) -> list[float]:
@@ -116,7 +117,7 @@ class Job:
         if self.report:
             from thetahat.report.html import report
 
-            page = report(result, self.quantiles, Path(self.file).name, self.interval_options, self.at)
+            page = report(result, self.quantiles, Path(self.file).name, self.interval_options, self.at, self.per_year)
             with output.replacing(self.report) as scratch:
                 scratch.write_text(page, encoding="utf-8")
         with ExitStack() as pending:
@@ -183,7 +184,7 @@ def _job(
     quantiles = flags.numbers("quantile", quantile) + flags.return_quantiles(years, per_year)
     if quantiles and formula and not at:
         raise DataError("With --formula each row has its own --quantile. Say where it is wanted: --at NAME=VALUE.")
-    if at and not (formula or trials or exposure):
+    if at and not (formula or trials or exposure or threshold):
         raise DataError("--at has no meaning without --formula: every row has the same distribution.")
     interval_options = flags.interval_options(level, side)
     output.check_targets(file, output=target, report=report, save=save)
@@ -221,7 +222,8 @@ def _job(
             from thetahat.data.cluster import on_cluster
 
             source = connections.enter_context(on_cluster(data, scheduler))
-        yield Job(file, source, arguments, quantiles, as_json, target, report, save, interval_options, rows)
+        per_year = (per_year or 1) if years else None
+        yield Job(file, source, arguments, quantiles, as_json, target, report, save, interval_options, rows, per_year)
 
 
 def on_a_file(command: Callable[..., None]) -> Callable[..., None]:

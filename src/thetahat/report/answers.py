@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from numbers import Real
 from operator import methodcaller
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -108,6 +109,9 @@ def _questions(result: Result, quantiles: Sequence[float], has_conditions: bool)
         if len(quantiles) and has_conditions:
             raise DataError("Several responses have no quantiles. Without them, at gives each one's mean.")
         return [Asked("mean", label, _mean(place)) for place, label in enumerate(labels)] if has_conditions else []
+    threshold = spec.selection.threshold
+    if not len(quantiles) and threshold is not None and (has_conditions or isinstance(threshold, Real)):
+        quantiles = [1 - 10.0 ** -round(np.log10(result.n))]  # about once in the record, so above the threshold
     if not len(quantiles):
         if spec.selection.brought and not has_conditions:  # each row has its own trials or exposure
             return []

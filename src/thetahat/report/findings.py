@@ -130,9 +130,12 @@ def _of_coefficient(
     is_scale = is_log_location or (link == "log" and param == "scale")
     # Then a term multiplies every value alike, unless another parameter varies too.
     stretches = is_scale and family.support.low == 0 and len(result.problem.spec.formulas) == 1
+    stretches &= family.components is None
     subject = f"the {'location' if param == 'loc' else param} of {response}"
     if link == "logit":
         subject = f"the odds of {'a higher ' * bool(family.cuts)}{response if param in family.mains else param}"
+    elif stretches and result.problem.spec.selection.threshold is not None:
+        subject = f"the excess of {response} over the threshold"
     elif stretches:
         subject = "life" if sentences.is_lifetime(result) else f"the size of {response}"
     unit = "" if link == "identity" and not stretches else "%"

@@ -4,21 +4,24 @@ import base64
 import html
 import io
 from collections.abc import Mapping, Sequence
+from numbers import Real
 
 import matplotlib
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.families.periods import return_probability
 from thetahat.families.traits import Response
 from thetahat.report import answers, conditions, findings, fits, sentences, wide
 from thetahat.report.page import Grid, Page
 from thetahat.report.plots import plot
 from thetahat.report.plots.canvas import plain
-from thetahat.report.protocols import USABLE, Ranking, Result
+from thetahat.report.protocols import USABLE, Ranking, Result, is_fit
 from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 from thetahat.typing import Data
 
 MOST_SENTENCES = 8
+FITTED = "The model was fitted. The plots show how well it describes the data, and the estimates follow them."
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #24292f; background: #fff; max-width: 64rem; margin: 2rem auto;
@@ -43,6 +46,7 @@ def report(
     title: str = "",
     interval_options: IntervalOptions = DEFAULT_INTERVALS,
     at: Data = None,
+    per_year: float | None = None,
 ) -> str:
     """Write one HTML page: the answers in plain sentences, then the plots and the estimates, and the methods last.
 
@@ -52,6 +56,7 @@ def report(
         title: Names the data.
         interval_options: The level and side of the intervals.
         at: Rows of covariates, at which a regression's answers and plots are taken.
+        per_year: How many values a year has. Quantiles from the median up are then worded as return levels in years.
 
     Returns:
         The page as text. It loads nothing and runs nothing.
@@ -61,26 +66,24 @@ def report(
         >>> report(th.fit([4.1, 5.0, 6.3, 4.8]), title="Trial 7").startswith("<!doctype html>")
         True
     """
+    if per_year is not None:
+        return_probability(np.inf, per_year)  # which checks it
     member = answers.any_member(result)
     rows = conditions.read(member.problem, at)
     found = answers.answers(result, quantiles, interval_options, rows, fits.MOST_GROUPS)
     page, remarks = _page_and_findings(result, interval_options)
-    opening = [sentences.of_answer(answer, interval_options) for answer in found[:MOST_SENTENCES]]
+    opening = [sentences.of_answer(answer, interval_options, per_year) for answer in found[:MOST_SENTENCES]]
     if len(found) > MOST_SENTENCES:
         remarks.insert(0, "The table has more answers.")
     if found and isinstance(result, Ranking):
         remarks += findings.of_comparison(result)
-    if not opening:
-        opening, remarks = remarks or [page.verdict], []
-    remarks += conditions.extrapolations(member.problem, rows)
     is_routine = not isinstance(result, Ranking) and np.all(np.asarray(result.status) == "converged")
+    if not opening:
+        opening, remarks = remarks or [FITTED if is_routine else page.verdict], []
+    remarks += conditions.extrapolations(member.problem, rows)
     if not is_routine and page.verdict not in opening:  # a doubt must not wait for the methods
         remarks.append(page.verdict)
 
-    is_drawn_at = (
-        rows and member.problem.spec.family.response is Response.NUMBER and member.problem.spec.family.levels is None
-    )
-    options = {"at": rows} if is_drawn_at else {}
     notes = dict.fromkeys([*answers.notes(found, interval_options), *page.notes])
     body = [
         f"<header>{html.escape(title)}</header><h1>{html.escape(_heading(member))}</h1>",
@@ -88,7 +91,7 @@ def report(
         _paragraphs(remarks),
         _tables([answers.grid(found, interval_options)] if found else []),
         "<h2>The data and the model</h2>",
-        _picture(result, page.title, options),
+        _picture(result, page.title, _plot_options(member, rows, per_year)),
         "<h2>Estimates</h2>" * bool(page.grids),
         _tables(page.grids),
         "<h2>Methods</h2>",
@@ -129,6 +132,18 @@ def _paragraphs(texts: Sequence[str]) -> str:
 
 def _tables(grids: Sequence[Grid]) -> str:
     return "".join(f'<div class="table">{grid.html()}</div>' for grid in grids)
+
+
+def _plot_options(result: Result, at: conditions.Condition, per_year: float | None) -> dict[str, object]:
+    """Return those of the report's arguments that the result's plots take."""
+    spec, options = result.problem.spec, dict[str, object]()
+    if at and spec.family.response is Response.NUMBER and spec.family.levels is None:
+        options["at"] = at
+    has_one_tail = isinstance(spec.selection.threshold, Real) and not spec.formulas
+    has_levels = has_one_tail and isinstance(result.group_index, int)
+    if per_year and is_fit(result) and spec.selection.threshold is not None and (at or has_levels):
+        options["per_year"] = per_year
+    return options
 
 
 def _picture(result: Result | Ranking, heading: str, options: Mapping[str, object]) -> str:

@@ -79,11 +79,11 @@ def is_lifetime(result: Result) -> bool:
     return bool(words & (UNITS | LIVES)) and (spec.family.for_lifetimes or spec.selection.event is not None)
 
 
-def of_answer(answer: Answer, options: IntervalOptions) -> str:
-    """Return one answer as a sentence."""
+def of_answer(answer: Answer, options: IntervalOptions, per_year: float | None = None) -> str:
+    """Return one answer as a sentence. With `per_year`, a high quantile is a return level in years."""
     places = [f"for {conditions.in_words(answer.group)}"] if answer.group else []
     places += [f"at {conditions.in_words(answer.condition)}"] if answer.condition else []
-    text = _of_quantile(answer, options) if answer.asked.kind == "quantile" else _of_mean(answer, options)
+    text = _of_quantile(answer, options, per_year) if answer.asked.kind == "quantile" else _of_mean(answer, options)
     text = ", ".join([*places, text])
     return f"{text[0].upper()}{text[1:]}."
 
@@ -99,7 +99,7 @@ def _of_mean(answer: Answer, options: IntervalOptions) -> str:
     return f"the mean of {name if asked.of is None else asked.of} is {amount}"
 
 
-def _of_quantile(answer: Answer, options: IntervalOptions) -> str:
+def _of_quantile(answer: Answer, options: IntervalOptions, per_year: float | None) -> str:
     result, p = answer.result, float(answer.asked.of)  # type: ignore[arg-type]
     name, values, share = response_name(result), (answer.estimate, answer.low, answer.high), f"{100 * p:.10g}%"
     if is_lifetime(result):
@@ -109,7 +109,9 @@ def _of_quantile(answer: Answer, options: IntervalOptions) -> str:
             return f"{share} fail by {with_interval(result, values, options, f' {name}', is_time=True)}"
         return f"{share} fail by {name} = {with_interval(result, values, options, is_time=True)}"
     amount = with_interval(result, values, options)
-    if result.problem.spec.family.for_extremes and 0.5 < p < 1:
-        period = rounded(1 / (1 - p), 3)
-        return f"the level that {name} exceeds once in {period} observations, on average, is {amount}"
+    spec = result.problem.spec
+    if (per_year or spec.family.for_extremes or spec.selection.threshold is not None) and 0.5 <= p < 1:
+        period = float(f"{1 / (1 - p) / (per_year or 1):.4g}")
+        unit = "years" if per_year else "observations"
+        return f"the level that {name} exceeds once in {period:,.12g} {unit}, on average, is {amount}"
     return f"in {share} of cases {name} is no more than {amount}"
