@@ -131,13 +131,13 @@ def converge(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
             return Peak(run, sums, is_alive=False)
         change = distance(run, new)
         if has_settled(change, last_change, tolerance):
-            return Peak(new, sums)
+            return Peak(new if is_maximum else run, sums)  # away from a maximum, even a short step changes the sums
         if change > QUICK_RATE * last_change:
             if has_newton and number >= patience:
                 return _by_newton(source, model, new, tolerance)
             is_slow = is_maximum
         run, last_change = new, change
-    return Peak(run, sums, is_settled=not is_maximum)
+    return Peak(run, source.total(methodcaller("sums", run)), is_settled=not is_maximum)
 
 
 def _leaps_before_newton(source: Source, run: Runs, coordinates: int) -> float:

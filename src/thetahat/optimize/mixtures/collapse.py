@@ -38,17 +38,18 @@ def has_collapsed(model: Likelihood, pool: Likelihood, places: Places, points: F
     memberships, loss, rows, log_density, windows, log_window = component_totals(model, points, groups)
     log_density = log_density - rows * log_window / np.maximum(windows, 1e-300)  # given that a row is seen at all
     n = model.n[groups, None]
+    one_row = np.minimum(model.n / np.maximum(model.sample.rows.sizes, 1), 1)[groups, None]  # where weights are small
     gain = loss + n * np.log1p(-np.minimum(memberships / n, 1 - 1e-16))
 
     # A component's width is the reciprocal of its typical density in its own rows.
     others_rows, others_log_density = (each @ (1 - np.eye(each.shape[1])) for each in (rows, log_density))
     width = np.exp(others_log_density / others_rows - log_density / rows)
+    width[others_rows < one_row / 2] = np.inf  # the others lie among the censored rows, and have no width to compare
     distinct = np.full(rows.shape, np.inf)
     is_narrow = (width < NARROW).any(axis=1)
     if is_narrow.any():
         distinct[is_narrow] = _distinct_rows(pool, points[is_narrow], groups[is_narrow])
 
-    one_row = np.minimum(model.n / np.maximum(model.sample.rows.sizes, 1), 1)[groups, None]  # where weights are small
     free = np.array([_parameter_count(places, j) for j in range(len(places.components))])
     is_spurious = is_collapsed(rows / one_row, distinct, width, gain / one_row, free, free, n / one_row)
     return np.asarray((is_spurious & can_narrow).any(axis=1))

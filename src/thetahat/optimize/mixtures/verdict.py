@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.families.mixtures.collapse import too_many
+from thetahat.models.component_terms import component_totals
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Objective, information
 from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
@@ -28,6 +29,11 @@ WEAK = 1e-6  # curvature per row, below which a coordinate may be running off
 COLLAPSES = (
     "Wherever the search starts, a component collapses on a few close or tied rows, or loses its weight. "
     "Try fewer components, shared parameters, or resolution if the values were rounded."
+)
+UNSEEN = 1e-6  # the share of a component's rows that are observed, below which it has none
+ONLY_CENSORED = (
+    "Only censored rows belong to component {}, so the data gives its weight but not its parameters. "
+    "If those are units that never fail, use th.cured in its place."
 )
 
 
@@ -122,3 +128,15 @@ def _record_the_rest(recorder: Recorder, best: Found) -> None:
     is_failed = ~is_peak & ~has_collapsed
     if is_failed.any():
         record_failures(recorder, groups[is_failed], runs.pick(is_failed))
+        _explain_unseen(recorder, groups[is_failed], runs.points[is_failed])
+
+
+def _explain_unseen(recorder: Recorder, groups: Ints, points: Floats) -> None:
+    """Reword the failures in which a component holds only censored rows, as units that never fail do."""
+    model, result = recorder.model.mixture, recorder.result
+    assert isinstance(model, Likelihood)
+    memberships, _, observed, *_ = component_totals(model, points, groups)
+    is_unseen = (observed < UNSEEN * memberships) & (memberships > UNSEEN * model.n[groups, None])
+    for group, unseen in zip(groups.tolist(), is_unseen, strict=True):
+        if unseen.any() and not unseen.all():
+            result.mark(group, Status(result.status[group]), ONLY_CENSORED.format(unseen.argmax() + 1))
