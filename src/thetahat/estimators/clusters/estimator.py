@@ -32,7 +32,7 @@ class VectorMixtureEM(Estimator):
 
 
 class NormalMixture(Newton):
-    """A mixture of normals of one number. With many complete rows, EM finds where Newton's method starts."""
+    """A mixture of normals of one number. With many complete rows, EM is tried before the general search."""
 
     def supports(self, spec: Specification) -> bool:
         components = spec.family.components

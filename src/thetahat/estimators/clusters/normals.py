@@ -1,4 +1,7 @@
-"""Mixtures of normals of one number, on many rows. The answer is that of the general search, only sooner."""
+"""A shortcut for mixtures of normals of one number, where the rows plainly show the components.
+
+Any doubt is left to the general search, which is the better one in one dimension: it also finds narrow components.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import numpy as np
 from thetahat.estimators.clusters.errors import JointErrors
 from thetahat.estimators.clusters.fitting import loglik_of
 from thetahat.estimators.clusters.model import Model
-from thetahat.estimators.clusters.search import best_mixture
+from thetahat.estimators.clusters.search import firm_mixture
 from thetahat.estimators.clusters.solution import Solution, in_order
 from thetahat.estimators.clusters.sources import Group
 from thetahat.families.mixtures.clusters.slots import ROLES, slots_of
@@ -20,7 +23,7 @@ from thetahat.typing import Floats, Ints
 
 
 def fit_normals(problem: Problem, large: Ints) -> Estimates:
-    """Return every group's estimates. The general search takes all but those of the `large` that have a plain peak."""
+    """Return every group's estimates. The general search takes all but those of the `large` with a firm peak."""
     model = problem.model
     assert isinstance(model, PlainModel)
     peaks = {group: found for group in large.tolist() if (found := _peak(problem, group))}
@@ -39,13 +42,13 @@ def fit_normals(problem: Problem, large: Ints) -> Estimates:
 
 
 def _peak(problem: Problem, number: int) -> tuple[Floats, Floats, Floats, float] | None:
-    """Return one group's estimates, their errors and covariance, and the log-likelihood, if no component is spare."""
+    """Return one group's estimates, their errors and covariance, and the log-likelihood, if its peak is firm."""
     components = problem.spec.family.components
     assert components is not None
     group = Group.of(problem.sample, number, has_gaps=False)
     model = Model(group.spreads, shared=frozenset(ROLES[name] for name in components.shared))
-    peak = best_mixture(group, model, len(components))
-    if peak is None or peak.run.size < len(components):
+    peak = firm_mixture(group, model, len(components))
+    if peak is None:
         return None
 
     order = in_order(peak, components.exchangeable())

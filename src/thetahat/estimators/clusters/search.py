@@ -196,6 +196,18 @@ def best_mixture(group: Group, model: Model, size: int) -> Peak | None:
     return final
 
 
+def firm_mixture(group: Group, model: Model, size: int) -> Peak | None:
+    """Return the maximum on all of a group's rows if the first subsample leaves no doubt that it is the best."""
+    search = Search(model, thinned(group.pool, first_rows(model, size)), size)
+    best = search.from_nothing()
+    if best is None or not search.is_firm:
+        return None
+    if search.points is not group.everything and _surprises(group, search.points, best.run) is not None:
+        return None
+    final = converge(group.everything, model, best.run, FINAL)
+    return final if is_sound(group.everything, model, final) else None
+
+
 class _Strays(NamedTuple):
     """The rows that a mixture explains least, with their log densities."""
 
@@ -223,6 +235,16 @@ def _joined(first: Points, second: Points) -> Points:
     return replace(first, x=np.hstack([first.x, second.x]), weights=np.append(first.weights, second.weights))
 
 
+def _surprises(group: Group, subsample: Points, run: Runs) -> _Strays | None:
+    """Return the least explained of all the rows, if any of them is a surprise."""
+    own = subsample.log_densities(run)
+    ceiling = float(np.partition(own, len(own) // 200)[len(own) // 200])
+    strays = group.everything.fold(partial(_strays_among, run, ceiling), _merged_strays)
+    if not len(strays.points) or _least_tail(run, strays.points) * group.frame.job_rows > SURPRISE:
+        return None
+    return strays
+
+
 def _with_strays(group: Group, search: Search, best: Peak) -> tuple[Search, Peak]:
     """Search again with the least explained of all the rows in the subsample, while any of them is a surprise.
 
@@ -230,12 +252,10 @@ def _with_strays(group: Group, search: Search, best: Peak) -> tuple[Search, Peak
     """
     scale = search.points.weights.sum() / group.n
     for _ in range(search.size):
-        own = search.points.log_densities(best.run)
-        ceiling = float(np.partition(own, len(own) // 200)[len(own) // 200])
-        strays = group.everything.fold(partial(_strays_among, best.run, ceiling), _merged_strays)
-        if not len(strays.points) or _least_tail(best.run, strays.points) * group.frame.job_rows > SURPRISE:
+        strays = _surprises(group, search.points, best.run)
+        if strays is None:
             break
-        rest = search.points.take(own > strays.log_densities[-1])
+        rest = search.points.take(search.points.log_densities(best.run) > strays.log_densities[-1])
         search = Search(
             search.model, _joined(rest, replace(strays.points, weights=strays.points.weights * scale)), search.size
         )

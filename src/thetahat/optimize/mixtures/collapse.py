@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from thetahat.optimize.mixtures.places import Places
     from thetahat.typing import Bools, Floats, Ints
 
+AMPLE = 50  # distinct rows of a pool
 NEEDLE = 1e22  # curvature per row, of a component that is about 1e-11 as wide as the data
 
 
@@ -35,6 +36,17 @@ def has_collapsed(model: Likelihood, pool: Likelihood, places: Places, points: F
     can_narrow = np.array([_can_narrow(places, j) for j in range(len(places.components))])
     if model.family.support.whole or not (can_narrow.any() and len(points)):
         return np.zeros(len(points), bool)
+    is_suspect = np.ones(len(points), bool)
+    if pool is not model:  # a pass over all the rows is spared where each component spans much of the pool
+        is_suspect = (_distinct_rows(pool, points, groups) < AMPLE).any(axis=1)
+    if is_suspect.any():
+        is_spurious = _spurious(model, pool, places, points[is_suspect], groups[is_suspect])
+        is_suspect[is_suspect] = (is_spurious & can_narrow).any(axis=1)
+    return is_suspect
+
+
+def _spurious(model: Likelihood, pool: Likelihood, places: Places, points: Floats, groups: Ints) -> Bools:
+    """Return `is_collapsed` for each component of each point."""
     memberships, loss, rows, log_density, windows, log_window = component_totals(model, points, groups)
     log_density = log_density - rows * log_window / np.maximum(windows, 1e-300)  # given that a row is seen at all
     n = model.n[groups, None]
@@ -51,8 +63,7 @@ def has_collapsed(model: Likelihood, pool: Likelihood, places: Places, points: F
         distinct[is_narrow] = _distinct_rows(pool, points[is_narrow], groups[is_narrow])
 
     free = np.array([_parameter_count(places, j) for j in range(len(places.components))])
-    is_spurious = is_collapsed(rows / one_row, distinct, width, gain / one_row, free, free, n / one_row)
-    return np.asarray((is_spurious & can_narrow).any(axis=1))
+    return is_collapsed(rows / one_row, distinct, width, gain / one_row, free, free, n / one_row)
 
 
 def _parameter_count(places: Places, component: int) -> int:
