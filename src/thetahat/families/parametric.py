@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,6 +13,7 @@ import scipy
 from thetahat.families.calls import floats, generator, public_call
 from thetahat.families.distribution import Distribution, Index
 from thetahat.kernels import math as m
+from thetahat.kernels import shortcuts
 from thetahat.kernels.expr import Expr, lift
 from thetahat.kernels.kernel import kernel_of
 from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 Formula: TypeAlias = Callable[..., tuple[Expr, ...]]  # of a family, x and the parameters
 
 FEWEST_TABULATED = 256  # counts, from which it pays to evaluate each distinct one once
+FEWEST_FOR_SHORTCUTS = 2048  # values, from which it pays to trace and try a second formula
 
 
 class Parametric(Distribution):
@@ -60,18 +63,14 @@ class Parametric(Distribution):
         """Return the outputs of a formula at x, as (outputs, *shape) for the shape that x and the parameters share."""
         if self.discrete and not self.shape and (table := _whole_numbers(x)) is not None:
             return self._evaluate(formula, table).take((x - table[0]).astype(np.intp), axis=1)
-        named = {f"parameter {name}": value for name, value in self.arguments.items()}
-        shape = np.broadcast_shapes(x.shape, self.shape)
-        columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
-        constants = {name: value for name, value in named.items() if not value.ndim}
-
         outputs = _traced(formula, self.family, self.family.version)
-        kernel = kernel_of(outputs, tuple(columns), tuple(constants))
-        flat_columns = [np.broadcast_to(column, shape).ravel() for column in columns.values()]
-        values = kernel.values(flat_columns, floats(list(constants.values()))).reshape(len(outputs), *shape)
-        for value in (x, *named.values()):  # a branch of the formula may have swallowed a NaN
-            if np.isnan(value).any():
-                values = np.where(np.isnan(value), np.nan, values)
+        shape = np.broadcast_shapes(x.shape, self.shape)
+        if math.prod(shape) < FEWEST_FOR_SHORTCUTS or (quick := shortcuts.taken(outputs)) is None:
+            return _values_at(self, outputs, x)
+        values = _values_at(self, quick, x)
+        is_left = np.isnan(values[0])
+        if is_left.any():
+            values[:, is_left] = _values_at(self.picked(is_left), outputs, np.broadcast_to(x, shape)[is_left])
         return values
 
     def log_density(self, x: Floats) -> Floats:
@@ -157,6 +156,22 @@ class Parametric(Distribution):
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={_shown(value)}" for name, value in self.arguments.items())
         return f"{self.family.name}({shown})"
+
+
+def _values_at(distribution: Parametric, outputs: tuple[Expr, ...], x: Floats) -> Floats:
+    """Return traced outputs at x and the distribution's parameters, as (outputs, *shape)."""
+    named = {f"parameter {name}": value for name, value in distribution.arguments.items()}
+    shape = np.broadcast_shapes(x.shape, distribution.shape)
+    columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
+    constants = {name: value for name, value in named.items() if not value.ndim}
+
+    kernel = kernel_of(outputs, tuple(columns), tuple(constants))
+    flat_columns = [np.broadcast_to(column, shape).ravel() for column in columns.values()]
+    values = kernel.values(flat_columns, floats(list(constants.values()))).reshape(len(outputs), *shape)
+    for value in (x, *named.values()):  # a branch of the formula may have swallowed a NaN
+        if np.isnan(value).any():
+            values = np.where(np.isnan(value), np.nan, values)
+    return values
 
 
 def _shown(value: Floats) -> str:

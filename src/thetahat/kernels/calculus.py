@@ -20,6 +20,8 @@ def derivative(f: Expr, by: Expr) -> Expr:
     a, b = f.args[0], f.args[-1]
     da, db = derivative(a, by), derivative(b, by)
     match f.op:
+        case "shortcut":
+            return da
         case "add" | "offset":
             return da + db
         case "subtract":
@@ -157,7 +159,7 @@ def elementary(roots: Iterable[Expr]) -> list[Expr]:
                 return args[0] + args[1]
             case "probability":
                 return apply("exp", args[0])
-            case "frozen":
+            case "frozen" | "shortcut":
                 return args[0]
             case "log_ratio":
                 top, bottom, difference = args

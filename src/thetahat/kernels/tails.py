@@ -5,10 +5,13 @@ parameters come from the same differentiation as all others, and its cost does n
 """
 
 from collections.abc import Callable
+from functools import partial
 
+from thetahat.kernels import fractions
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import INDEX, Expr, Operand, apply, lift, substitute, symbol
+from thetahat.kernels.shortcuts import with_shortcut
 
 Tails = tuple[Expr, Expr]
 NODES = 48  # of the Gauss-Legendre rule
@@ -30,6 +33,11 @@ def from_smaller(is_upper: Expr, log_tail: Expr) -> Tails:
 def choose(condition: Expr, then: tuple[Operand, Operand], otherwise: tuple[Operand, Operand]) -> Tails:
     """Return one pair of tails where the condition holds, and the other elsewhere."""
     return m.where(condition, then[0], otherwise[0]), m.where(condition, then[1], otherwise[1])
+
+
+def or_quicker(tails: Tails, quicker: Callable[..., Tails], *arguments: Expr) -> Tails:
+    """Return the tails, with `quicker(*arguments)` as their shortcut."""
+    return with_shortcut(tails[0], quicker, 0, *arguments), with_shortcut(tails[1], quicker, 1, *arguments)
 
 
 BELOW_ALL, ABOVE_ALL = (-m.inf, 0.0), (0.0, -m.inf)  # the tails at a point outside the support
@@ -125,7 +133,17 @@ def gamma_constant(shape: Expr) -> Expr:
 
 def gamma_tails(shape: Expr, log_over_mean: Expr) -> Tails:
     """Return the logarithms of the regularised incomplete gamma functions, at shape·exp(log_over_mean)."""
-    return by_quadrature(lambda t: gamma_constant(shape) - shape * (m.expm1(t) - t), log_over_mean)
+    tails = by_quadrature(partial(_gamma_log_density, shape), log_over_mean)
+    return or_quicker(tails, _gamma_by_fraction, shape, log_over_mean)
+
+
+def _gamma_log_density(shape: Expr, t: Expr) -> Expr:
+    return gamma_constant(shape) - shape * (m.expm1(t) - t)
+
+
+def _gamma_by_fraction(shape: Expr, t: Expr) -> Tails:
+    log_front = _gamma_log_density(shape, t)
+    return from_smaller(*fractions.gamma_tail(shape, shape * m.exp(t), -shape * m.expm1(t), log_front))
 
 
 def beta_constant(a: Expr, b: Expr) -> Expr:
@@ -136,13 +154,23 @@ def beta_constant(a: Expr, b: Expr) -> Expr:
 def beta_tails(a: Expr, b: Expr, log_odds_over_mean: Expr) -> Tails:
     """Return the log regularised incomplete beta functions, at the x with the odds a/b·exp(log_odds_over_mean)."""
     ordered = a < b  # mirrored so that the mean is at most ½, and log1p stays away from −1
-    small = m.where(ordered, a, b)
-    size = a + b
-    constant = beta_constant(a, b)
-    mean = small / size
-
-    def log_density(t: Expr) -> Expr:
-        return constant + small * t - size * m.where(t < 300, m.log1p(mean * m.expm1(t)), m.softplus(t + m.log(mean)))
-
-    tails = by_quadrature(log_density, m.where(ordered, log_odds_over_mean, -log_odds_over_mean))
+    t = m.where(ordered, log_odds_over_mean, -log_odds_over_mean)
+    tails = or_quicker(by_quadrature(partial(_beta_log_density, a, b), t), _beta_by_fraction, a, b, t)
     return choose(ordered, tails, tails[::-1])
+
+
+def _beta_log_density(a: Expr, b: Expr, t: Expr) -> Expr:
+    """Return the log density of t, for the beta whose first shape is the smaller of a and b."""
+    small = m.where(a < b, a, b)
+    size = a + b
+    mean = small / size
+    log_growth = m.where(t < 300, m.log1p(mean * m.expm1(t)), m.softplus(t + m.log(mean)))
+    return beta_constant(a, b) + small * t - size * log_growth
+
+
+def _beta_by_fraction(a: Expr, b: Expr, t: Expr) -> Tails:
+    small, large = m.where(a < b, a, b), m.where(a < b, b, a)
+    grown = small * m.exp(t)
+    x, y = grown / (grown + large), large / (grown + large)
+    shortfall = -small * y * m.expm1(t)
+    return from_smaller(*fractions.beta_tail(small, large, x, y, shortfall, _beta_log_density(a, b, t)))

@@ -8,9 +8,10 @@ from thetahat.families.domains import LOCATION, POSITIVE, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.limits import Limit
 from thetahat.families.special import NORMAL_ENTROPY, digamma_gap, log1p_square, scaled_log_gamma_entropy
+from thetahat.kernels import fractions
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
-from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.kernels.tails import Tails, by_quadrature, from_smaller, or_quicker
 from thetahat.typing import Floats
 
 
@@ -30,7 +31,18 @@ def tails(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tails:
         log_cosh = m.where(abs(t) < 20, m.log1p(grown * grown / (2 + 2 * grown)), abs(t) - m.LOG_2)
         return _log_height(df) + 0.5 * m.log(df) - df * log_cosh
 
-    return by_quadrature(log_density, m.arcsinh((x - loc) / scale / m.sqrt(df)))
+    z = (x - loc) / scale
+    return or_quicker(by_quadrature(log_density, m.arcsinh(z / m.sqrt(df))), _tails_by_fraction, df, z)
+
+
+def _tails_by_fraction(df: Expr, z: Expr) -> Tails:
+    """Return the tails from those of df/(df + Z²), which is a beta."""
+    square = z * z
+    x, y = df / (df + square), square / (df + square)
+    log_front = _log_height(df) + m.log(abs(z)) - (df + 1) / 2 * m.log1p(square / df)
+    is_inner, log_share = fractions.beta_tail(df / 2, 0.5, x, y, (df * y - x) / 2, log_front)
+    log_outer = m.where(is_inner, m.log1p(-m.exp(log_share)), log_share)
+    return from_smaller(z > 0, log_outer - m.LOG_2)
 
 
 def quantile(p: Floats, df: Floats, loc: Floats, scale: Floats) -> Floats:
