@@ -55,6 +55,7 @@ class PosteriorRequest:
     adjust_prior: Callable[[Prior], Prior] | None
     groups: Ints | slice
     may_walk: bool
+    only_predicts: bool = False
 
     @cached_property
     def _completed(self) -> tuple[Likelihood, Prior]:
@@ -228,7 +229,14 @@ class Sampling(PosteriorMethod):
     def find(self, request: PosteriorRequest) -> ParameterPosterior:
         problem, prior, rng = request.problem, request.prior, generator(request.problem.spec.seed)
         posterior = numerical.weighted_draws(
-            problem, request.model, prior, request.shown_priors, rng, request.groups, request.may_walk
+            problem,
+            request.model,
+            prior,
+            request.shown_priors,
+            rng,
+            request.groups,
+            request.may_walk,
+            request.only_predicts,
         )
         posterior.terms = prior
         return posterior
@@ -261,6 +269,7 @@ def parameter_posterior(
     adjust_prior: Callable[[Prior], Prior] | None = None,
     groups: Ints | slice = slice(None),
     may_walk: bool = True,
+    only_predicts: bool = False,
 ) -> ParameterPosterior:
     """Return the posterior of the parameters.
 
@@ -269,8 +278,9 @@ def parameter_posterior(
         adjust_prior: Changes the completed prior. An update uses it to keep the earlier fit's data-scaled priors.
         groups: The groups to sample. A closed form covers all groups anyway.
         may_walk: Whether slow sampling is allowed: NUTS, or importance sampling for a family of vectors.
+        only_predicts: Whether it is for a predictive alone, which needs fewer draws than an interval.
     """
-    request = PosteriorRequest(problem, adjust_prior, groups, may_walk)
+    request = PosteriorRequest(problem, adjust_prior, groups, may_walk, only_predicts)
     return choose_method(request).find(request)
 
 
@@ -282,7 +292,8 @@ def posterior_of_fit(problem: Problem, estimates: Estimates, groups: Ints, may_w
         request = PosteriorRequest(problem, None, groups, may_walk)
         if mode.is_smooth(request.prior, request.model):
             return label_normal.posterior(problem, request.prior, estimates, groups)
-    return mixture_draws.of_fit(problem, estimates, groups, partial(parameter_posterior, may_walk=may_walk))
+    solve = partial(parameter_posterior, may_walk=may_walk, only_predicts=problem.spec.prior is None)
+    return mixture_draws.of_fit(problem, estimates, groups, solve)
 
 
 def may_be_conjugate(spec: Specification) -> bool:

@@ -118,7 +118,7 @@ class Weighted(NamedTuple):
         return self.ess >= ENOUGH and self.pareto_k < LARGEST_SHAPE
 
 
-def _weighed(log_density: LogDensity, proposal: Proposal, points: Floats, log_proposal: Floats) -> Weighted:
+def weighed(log_density: LogDensity, proposal: Proposal, points: Floats, log_proposal: Floats) -> Weighted:
     """Weigh a proposal's points. If the target allows none of them, the weights and `ess` are 0."""
     log_densities = log_density(points)
     log_weights = log_densities - log_proposal
@@ -184,7 +184,7 @@ def sample(
     for round_number in range(ROUNDS):
         points = proposal.points(schedule.draws, seed + round_number % 2)
         log_proposal, of_components = proposal.log_densities(points)
-        drawn = _weighed(log_density, proposal, points, log_proposal)
+        drawn = weighed(log_density, proposal, points, log_proposal)
         log_weights = drawn.log_densities - log_proposal
         if log_weights.max() == -np.inf:  # every draw fell outside the target's support
             proposal = Proposal(proposal.centres, proposal.roots / 10)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.data.progress import tracked
-from thetahat.estimators.bayes import ensemble, far_tails, importance, mixture_draws, nuts
+from thetahat.estimators.bayes import ensemble, far_tails, importance, mixture_draws, near_normal, nuts
 from thetahat.estimators.bayes.importance import Weighted
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
@@ -25,11 +25,11 @@ from thetahat.estimators.bayes.sampler_starts import (
     improper_parameters,
     within_bounds,
 )
-from thetahat.estimators.bayes.weighted_draws import SamplerOutput, WeightedDraws
+from thetahat.estimators.bayes.weighted_draws import FEW_PARAMETERS, SamplerOutput, WeightedDraws
 from thetahat.optimize.diagnosis import listed
 from thetahat.optimize.edges import moved_inside
 from thetahat.optimize.search import search
-from thetahat.optimize.surrogate import Surrogate
+from thetahat.optimize.surrogate import MANY_ROWS, Surrogate
 from thetahat.typing import Floats, GroupIndex, Ints
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ def weighted_draws(
     rng: np.random.Generator,
     groups: GroupIndex | Ints,
     allow_nuts: bool,
+    only_predicts: bool = False,
 ) -> WeightedDraws:
     """Sample the posterior of some groups. Every parameter of `model` must be a coordinate, and `prior` complete."""
     seed = int(rng.integers(2**31))
@@ -94,7 +95,7 @@ def weighted_draws(
             posterior = mixture_draws.MixturePosterior(target, group, best.points, modes)
         if names := improper_parameters(posterior, runs, modes):
             found.faults[group] = IMPROPER.format(listed(names))
-        elif start := _sample_by_importance(found, posterior, modes, seed):
+        elif start := _sample_by_importance(found, posterior, modes, seed, only_predicts):
             left_for_nuts.append(start)
     methods = ["importance sampling"] if np.any(found.faults == "") else []
 
@@ -124,11 +125,15 @@ def _searches(model: Likelihood, prior: Prior, groups: GroupIndex | Ints) -> Ite
 
 
 def _sample_by_importance(
-    found: WeightedDraws, posterior: GroupPosterior, modes: Modes, seed: int
+    found: WeightedDraws, posterior: GroupPosterior, modes: Modes, seed: int, only_predicts: bool
 ) -> _NutsStart | None:
     """Record a group's draws if they are reliable. Otherwise return where NUTS should start."""
     extend = partial(far_tails.extended, log_density=posterior.log_density, seed=seed)
     drawn = _from_subsample(posterior, modes, seed)
+    if drawn is None and only_predicts and (few := _from_normal(posterior, modes, seed)):
+        _record(found, posterior, few)
+        _plan_nodes(found, posterior.group, few)
+        return None
     may_extend = drawn is None and posterior.target.size <= MOST_EXTENDED
     if drawn is None:
         needs_tails = may_extend and _has_few_rows(posterior.target.model, posterior.group)
@@ -177,6 +182,15 @@ def _from_subsample(posterior: GroupPosterior, modes: Modes, seed: int) -> Weigh
 
     drawn = importance.sample(rough, *modes, seed, least_efficiency=0.05)  # far out, the quadratic runs away
     return drawn if drawn.is_reliable and importance.densities_agree(rough, posterior.log_density, drawn) else None
+
+
+def _from_normal(posterior: GroupPosterior, modes: Modes, seed: int) -> Weighted | None:
+    """Return just the draws of a predictive, if rows are many and its far tails need no draws of their own."""
+    target, group = posterior.target, posterior.group
+    has_many_rows = target.sample.rows.sizes[group] > MANY_ROWS and not _has_few_rows(target.model, group)
+    if not has_many_rows or target.size <= FEW_PARAMETERS or target.mixture is not None:
+        return None
+    return near_normal.sample(posterior.log_density, modes, seed)
 
 
 def _sample_by_nuts(found: WeightedDraws, starts: list[_NutsStart], seed: int) -> None:

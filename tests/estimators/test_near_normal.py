@@ -1,0 +1,46 @@
+"""A fit of many rows predicts from few draws, if its posterior is nearly normal."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import thetahat as th
+from thetahat.estimators.bayes import near_normal, numerical
+from thetahat.estimators.bayes.posterior import COMPONENTS
+from thetahat.estimators.bayes.sampler_starts import Modes
+
+
+def log_gammas(shape, k=6):
+    """The log density of k independent logarithms of gammas, and its mode."""
+    modes = Modes(np.full((1, k), np.log(shape)), np.eye(k)[None] / shape)
+    return lambda points: stats.loggamma.logpdf(points, shape).sum(axis=1), modes
+
+
+def test_the_weights_make_up_for_a_little_skewness():
+    drawn = near_normal.sample(*log_gammas(100), seed=0)
+    mean, sd = stats.loggamma.mean(100), stats.loggamma.std(100)  # the mode is a twentieth of sd above the mean
+    assert_allclose(drawn.weights @ drawn.points, mean, atol=0.015 * sd)
+    assert_allclose(np.sqrt(drawn.weights @ (drawn.points - mean) ** 2), sd, rtol=0.01)
+    assert abs(drawn.log_mass) < 0.003
+
+
+def test_a_skewed_posterior_is_declined():
+    assert near_normal.sample(*log_gammas(4), seed=0) is None
+
+
+def test_wide_and_narrow_rows_agree_with_the_full_posterior(monkeypatch):
+    monkeypatch.setattr(numerical, "_from_subsample", lambda *_: None)  # as it gives with more rows and coefficients
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=5200), "g": rng.choice([*"abcd"], 5200), "years": rng.uniform(0.5, 1, 5200)}
+    rows["y"] = rng.poisson(rows["years"] * np.exp(0.3 * rows["x"] - 1))
+    model = {"family": "poisson", "formula": "y ~ x + g", "exposure": "years"}
+    new = {"x": [0, 2, -1], "g": [*"abc"], "years": [1, 1000, 1e6]}
+    fit, posterior = th.fit(rows, **model), th.posterior(rows, **model)
+    quick, full = fit.predict(new), posterior.predict(new)
+
+    assert len(fit.parameter_posterior.weights[0]) == COMPONENTS < len(posterior.parameter_posterior.weights[0])
+    sd = np.sqrt(full.variance())
+    assert np.all(abs(quick.mean() - full.mean()) < 0.05 * sd)
+    assert_allclose(np.sqrt(quick.variance()), sd, rtol=0.03)
+    ends = full.quantile([0.025, 0.975]).T
+    assert_allclose(quick.cdf(ends), full.cdf(ends), atol=0.008)
