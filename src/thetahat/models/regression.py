@@ -27,6 +27,7 @@ from thetahat.models.likelihood import Likelihood, ValueAndGradient
 from thetahat.models.limits import regression_limits
 from thetahat.models.objective import Packed, packed_width
 from thetahat.models.plain import FEW_ROWS
+from thetahat.models.separation import separation_advice
 from thetahat.typing import Bools, Floats, Ints, Numbers
 
 if TYPE_CHECKING:
@@ -43,7 +44,6 @@ ROWS_A_COORDINATE = 20  # that a subsample needs
 CURVE_STEPS = 1000
 NARROWEST = 1e-5  # a column's range in one group, as a share of its range over all
 EDGE_ROUNDING = 1e-8  # as a share of the largest coefficient
-SEPARATION = "Terms that separate the outcomes, or pick out a cell with no events, do this. Merge or drop them"
 
 
 class RegressionModel(Likelihood):
@@ -108,12 +108,7 @@ class RegressionModel(Likelihood):
         if curves:
             self.most_steps = CURVE_STEPS
         if family.support.whole:
-            ending = (
-                ", or pass debias=True for Firth's estimate."
-                if family.debias_by_firth and not covariates.grouped
-                else "."
-            )
-            self.advice = SEPARATION + ending
+            self.advice = separation_advice(family, covariates)
 
     # The sum.
 

@@ -14,6 +14,7 @@ from thetahat.estimators.shrinkage.quadratic import Quadratic, Shrinker
 from thetahat.estimators.shrinkage.ridge import Ridge
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Objective, Packed, packed, value_of
+from thetahat.models.separation import SEPARATION
 from thetahat.optimize.estimates import Status
 from thetahat.optimize.verdict import find_maximum
 from thetahat.typing import Floats, Ints
@@ -169,7 +170,7 @@ class _Held(Penalised):
 
     def __init__(self, model: Likelihood, prior: Prior, places: Ints, precision: Floats) -> None:
         super().__init__(model, prior)
-        self.advice = model.advice.partition(", or pass debias")[0].rstrip(".") + "."
+        self.advice = SEPARATION + "." if model.family.support.whole else model.advice
         self._places, self._precision = places, precision
 
     def sums(self, points: Floats, groups: Ints) -> Packed:

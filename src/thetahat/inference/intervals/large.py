@@ -28,6 +28,7 @@ ROWS_A_PARAMETER = 100  # with fewer, the standard errors are too small
 SMALL_MOVE = 0.1  # of a row's predictors, in units of what one row tells, when a quantity moves a standard error
 SMALL_BEND = 0.02  # of the quantity itself over that move, in standard errors
 BUDGET = 5e8  # for the searches of one table, each of which counts n·k² + 5·k³
+FIRTH_BUDGET = 1e9  # the same for a separated fit, whose Wald intervals are poorer
 LEVEL_COST = 10  # the levels of a wide factor may take only this small a part of it
 USUAL_LABELS = 3  # up to which a row of labels costs no more than another
 ALWAYS_SEARCHED = 4  # parameters, up to which the budget is ignored
@@ -90,6 +91,11 @@ def is_affordable(model: Likelihood, question: Question, is_coefficient: Bools) 
     is_one_of_many = is_coefficient | np.isin(question.names, model.family.cuts)
     needed_searches = np.select([is_level, is_one_of_many], [LEVEL_COST * k, k - len(levels)], 1)
     return (affordable_searches >= needed_searches) | (k <= ALWAYS_SEARCHED)
+
+
+def can_search_with_firth(model: Likelihood, groups: Ints) -> Bools:
+    """Return the groups in which a table can be searched under Jeffreys' penalty, whose Hessian costs k of the usual."""
+    return np.asarray(model.n[groups] * float(model.size) ** 4 <= FIRTH_BUDGET)
 
 
 def _levels_of_wide_factors(model: RegressionModel) -> set[str]:

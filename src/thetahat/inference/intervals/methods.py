@@ -232,6 +232,8 @@ class Intervals:
             routes[is_too_costly] = Route.ADJUSTED_WALD
             is_screened = is_large & (~is_too_costly | (model.size <= large.MOST_SCREENED))
             routes[self._is_wald_as_good(question, is_screened, is_coefficient)] = Route.WALD
+            has_only_firth = (self.fitted.status > self.reported.status)[question.groups]
+            routes[is_large & has_only_firth & ~large.can_search_with_firth(model, question.groups)] = Route.WALD
         return {route: is_own for route in Route if (is_own := routes == route).any()}
 
     def _is_wald_as_good(self, question: Question, is_screened: Bools, is_coefficient: Bools) -> Bools:
