@@ -80,7 +80,7 @@ def of_fit(fit: FitResult, quantiles: Sequence[float], options: IntervalOptions)
     rows = [_Row(name, estimates[name], errors[name], low[at], high[at]) for at, name in enumerate(estimates)]
 
     for p in quantiles if fit.estimates.status[group] <= Status.BOUNDARY else ():
-        row = _Row(f"quantile({p})", fit.quantile(p))
+        row = _Row(f"quantile({p})", fit.quantile(p, None))
         if not lack and (interval := _quantile_interval(fit, p, options)):
             row = row._replace(low=interval.low, high=interval.high)
             methods.append(interval.method)
@@ -103,7 +103,7 @@ def of_groups(fits: FitResult, quantiles: Sequence[float], options: IntervalOpti
     columns = _side_by_side(fits, fits.params, fits.se, "se")
     methods = []
     for p in quantiles:
-        columns[f"quantile({p})"] = np.asarray(fits.quantile(p))
+        columns[f"quantile({p})"] = np.asarray(fits.quantile(p, None))
         if interval := _quantile_interval(fits, p, options):
             columns[f"low({p})"] = np.asarray(interval.low)
             columns[f"high({p})"] = np.asarray(interval.high)
