@@ -16,7 +16,7 @@ from thetahat.data import rounding
 from thetahat.data.rows import Rows
 from thetahat.families.distribution import Distribution
 from thetahat.families.domains import wrapped
-from thetahat.families.multivariate import Multivariate
+from thetahat.families.multivariate import AnyDistribution, Multivariate
 from thetahat.families.numerics import log_between
 from thetahat.families.traits import Response
 from thetahat.inference.scoring import fitted_at, is_truncated, spans, values_of
@@ -55,9 +55,12 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
         if not problem.covariates:  # the rows of a group share one distribution
             groups = np.arange(len(rows.sizes))[:, None] if group is None else group
             x = x.reshape(*by_group, x.shape[-1])
-        vectors = fitted_at(problem, estimates, rows, groups)
-        assert isinstance(vectors, Multivariate)
-        margins = [odds.reshape(by_group) for odds in _vector_odds(vectors, x)]
+        if np.ndim(groups) and np.isnan(x).any():  # gaps are far quicker under one matrix at a time
+            each = [_vector_odds(fitted_at(problem, estimates, rows, at), own) for at, own in enumerate(x)]
+            of_margins = np.stack(each, axis=1)
+        else:
+            of_margins = _vector_odds(fitted_at(problem, estimates, rows, groups), x)
+        margins = [odds.reshape(by_group) for odds in of_margins]
         return np.sum([distance(odds, odds, weights) for odds in margins], axis=0)
 
     distribution = fitted_at(problem, estimates, rows, group)
@@ -141,8 +144,9 @@ def _span_odds(distribution: Distribution, rows: Rows, grid: Grid | None) -> tup
     return odds[0], odds[-1]
 
 
-def _vector_odds(distribution: Multivariate, x: Floats) -> Floats:
+def _vector_odds(distribution: AnyDistribution, x: Floats) -> Floats:
     """Return the log odds of each share under its beta margin, or of the Mahalanobis distance, as (margins, …)."""
+    assert isinstance(distribution, Multivariate)
     if not distribution.family.on_simplex:
         return -_clipped_logit(distribution.pvalue(x))[None]
     alpha = np.asarray(distribution.params["alpha"])
