@@ -170,6 +170,15 @@ def test_shrinkage_beats_ledoit_and_wolf(kind, rows):
     assert ratio < (0.4 if (kind, rows) == ("block", 300) else 1)
 
 
+def test_shrinkage_finds_many_small_blocks():
+    """With a forest for its only target, the ratio is 0.5."""
+    cov, zero = np.kron(np.eye(20), 0.2 * np.eye(5) + 0.8), np.zeros(100)
+    x, truth = drawn(cov, 300, np.random.default_rng(0)), th.multivariate_normal(zero, cov)
+    estimates = th.fit(x, NORMAL, structure="shrunk").params["cov"], ledoit_wolf(x)
+    ours, theirs = (th.kl(truth, th.multivariate_normal(zero, each)) for each in estimates)
+    assert ours < 0.2 * theirs
+
+
 def test_compare_finds_the_number_of_factors():
     x = of_factors(40, 50) * np.geomspace(0.1, 10, 50)
     structures = ["full", "diagonal", "pca(2)", "factor(1)", "factor(2)", "factor(3)", "factor(60)"]

@@ -126,9 +126,9 @@ def test_a_level_that_a_large_group_lacks_keeps_some_probability():
     rows = table(900)
     rows = rows[(rows["site"] == "a") | (rows["g"] != "fair")]
     found = fit("ordinal", rows, "x", by="site")
-    assert found.parameter_posterior.method == "normal approximation"
     sampled = th.posterior(rows, "ordinal", formula="g ~ x", by="site")
     assert_allclose(found.predict(NEW).p, sampled.predict(NEW).p, rtol=0.2)
+    assert found.parameter_posterior.method == "normal approximation"
 
 
 def test_a_prior_gives_sampled_intervals():

@@ -1,21 +1,20 @@
-"""The Gaussian whose only direct links are a forest of clearly correlated pairs (Chow and Liu, 1968)."""
+"""Targets of shrinkage that are built from the clearly correlated pairs: a forest of them, or their blocks."""
 
 import numpy as np
 import scipy
 
-from thetahat.typing import Floats, Ints, Numbers
+from thetahat.typing import Bools, Floats, Ints, Numbers
 
 FALSE_PAIRS = 1.0  # that chance alone is expected to put in a forest
+FALSE_LINKS = 0.1  # between blocks, where one does more harm
 LARGEST_SQUARE = 1 - 1e-10  # of a correlation in a forest
 
 
 def forest_precision(correlation: Floats, dof: Numbers) -> Floats:
-    """Return the inverse correlations of each sample's best forest. The matrices are (samples, p, p)."""
+    """Return the inverse correlations of each sample's best forest (Chow and Liu, 1968), as (samples, p, p)."""
     count, width, _ = correlation.shape
-    level = min(FALSE_PAIRS / (width * (width - 1) / 2), 0.01)
-    least_square = 1 - scipy.special.betaincinv((np.reshape(dof, (-1, 1, 1)) - 1) / 2, 1 / 2, level)
     squares = correlation**2
-    is_significant = (squares > least_square) & (squares < LARGEST_SQUARE)
+    is_significant = _are_significant(squares, dof, FALSE_PAIRS)
     precision = np.tile(np.eye(width), (count, 1, 1))
     if not is_significant.any():
         return precision
@@ -28,6 +27,35 @@ def forest_precision(correlation: Floats, dof: Numbers) -> Floats:
     for end in (child, parent):
         np.add.at(precision, (sample, end, end), r**2 / (1 - r**2))
     return precision
+
+
+def block_precision(correlation: Floats, dof: Numbers) -> Floats:
+    """Return the inverse correlations of independent blocks, each of the columns that clear correlations connect.
+
+    A block with most of the columns, or with too few rows, is no simpler than the sample. Its columns stay apart.
+    """
+    count, width, _ = correlation.shape
+    precision, rows = np.tile(np.eye(width), (count, 1, 1)), np.broadcast_to(dof, count)
+    for sample, links in enumerate(_are_significant(correlation**2, dof, FALSE_LINKS)):
+        if not links.any():
+            continue
+        _, blocks = scipy.sparse.csgraph.connected_components(links, directed=False)
+        is_small = np.bincount(blocks)[blocks] <= min(width, rows[sample]) / 2
+        if np.count_nonzero(is_small) < 3:  # a forest does as well
+            continue
+        is_kept = (blocks[:, None] == blocks) & is_small | np.eye(width, dtype=bool)
+        variances, axes = np.linalg.eigh(correlation[sample] * is_kept)
+        if variances[0] > 1 - LARGEST_SQUARE:
+            precision[sample] = (axes / variances) @ axes.T * is_kept
+    return precision
+
+
+def _are_significant(squares: Floats, dof: Numbers, false_pairs: float) -> Bools:
+    """Return which squared correlations (samples, p, p) are so large that chance gives only `false_pairs` of them."""
+    width = squares.shape[-1]
+    level = min(false_pairs / (width * (width - 1) / 2), 0.01)
+    least_square = 1 - scipy.special.betaincinv((np.reshape(dof, (-1, 1, 1)) - 1) / 2, 1 / 2, level)
+    return np.asarray((squares > least_square) & (squares < LARGEST_SQUARE))
 
 
 def _heaviest_tree(weights: Floats) -> Ints:

@@ -2,19 +2,20 @@
 
 A sample's largest eigenvalues are too large and its smallest too small, because its axes were chosen to make them so.
 The variance of held-out rows along each axis has no such bias, so it takes the eigenvalue's place. That draws the
-correlations towards a target: none at all, or those of a forest of the clearly correlated pairs, whichever promises to
-predict better. The variances stay the sample's.
+correlations towards a target: none at all, or those of a forest or of blocks of the clearly correlated pairs, whichever
+promises to predict best. The variances stay the sample's.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
 
 from thetahat.families.structures.base import SINGULAR, standardized
 from thetahat.families.structures.folds import Folds, draw_folds
-from thetahat.families.structures.forests import forest_precision
-from thetahat.typing import Floats
+from thetahat.families.structures.forests import block_precision, forest_precision
+from thetahat.typing import Floats, Numbers
 
 FOLDS, FOLDS_OF_MANY_ROWS = 10, 3
 MANY_ROWS = 100  # for each column
@@ -22,7 +23,9 @@ FEWEST_ROWS = 3  # degrees of freedom; with fewer, nothing can be learnt of the 
 MOST_REPEATS, REPEATS_OF_A_REFIT = 20, 2
 WORK = 1e6  # repeats times the cube of the rank
 SMOOTHING = 0.1  # the bandwidth in the roots of the eigenvalues, relative to their spread by chance
-CAUTION = 1.25  # the optimism of a forest is itself estimated, and a close call goes to the simpler target
+CAUTION = 1.25  # the optimism of a target is itself estimated, and a close call goes to the simpler one
+
+_Target: TypeAlias = Callable[[Floats, Numbers], Floats]  # inverse correlations, from samples' correlations and dof
 
 
 class _Candidate(NamedTuple):
@@ -51,10 +54,11 @@ def shrink(mean_square: Floats, dof: float, is_refit: bool = False) -> tuple[Flo
 
     folds = _folds_for(width, rows, REPEATS_OF_A_REFIT if is_refit else MOST_REPEATS)
     best = _shrunk(variances, axes, rows, folds)
-    if (other := _shrunk_to_forest(correlation, rows, folds)) and other.loss < best.loss:
-        optimism = _optimism_of_forest(variances, axes, rows, folds)
-        if other.loss + CAUTION * optimism < best.loss:
-            best = other._replace(free=other.free + optimism * rows / 2)
+    for target in (forest_precision, block_precision):
+        if (other := _shrunk_to(target, correlation, rows, folds)) and other.loss < best.loss:
+            optimism = _optimism_of(target, variances, axes, rows, folds)
+            if (loss := other.loss + CAUTION * optimism) < best.loss:
+                best = other._replace(loss=loss, free=other.free + optimism * rows / 2)
     return best.correlation * np.outer(sd, sd), width + min(best.free, width * (width - 1) / 2)
 
 
@@ -85,9 +89,9 @@ def _shrunk(variances: Floats, axes: Floats, dof: int, folds: Folds) -> _Candida
     return _Candidate(root @ root.T, float(np.log(shrunk).sum()), max(float(optimism), 0))
 
 
-def _shrunk_to_forest(correlation: Floats, dof: int, folds: Folds) -> _Candidate | None:
-    """Return the correlations shrunk towards their forest, if they have one. The forest is taken as known."""
-    (precision,) = forest_precision(correlation[None], dof)
+def _shrunk_to(target: _Target, correlation: Floats, dof: int, folds: Folds) -> _Candidate | None:
+    """Return the correlations shrunk towards a target, if they have one of its kind. It is taken as known."""
+    (precision,) = target(correlation[None], dof)
     if np.count_nonzero(precision) == len(precision):
         return None
     whitening = np.linalg.cholesky(precision).T
@@ -96,15 +100,15 @@ def _shrunk_to_forest(correlation: Floats, dof: int, folds: Folds) -> _Candidate
     return found._replace(loss=found.loss - 2 * np.log(whitening.diagonal()).sum())
 
 
-def _optimism_of_forest(variances: Floats, axes: Floats, dof: int, folds: Folds) -> float:
-    """Return by how much a forest's loss is higher for held-out rows than for those that chose it."""
+def _optimism_of(target: _Target, variances: Floats, axes: Floats, dof: int, folds: Folds) -> float:
+    """Return by how much a target's loss is higher for held-out rows than for those that chose it."""
     roots, sizes = folds.roots[: 2 * FOLDS], folds.sizes[: 2 * FOLDS]
     rank = roots.shape[-1]
     root = (axes[:, :rank] * np.sqrt(dof * variances[:rank])).T
     held_out, left = roots @ root, dof - sizes.astype(float)
     sd, correlation = standardized((root.T @ root - held_out.mT @ held_out) / left[:, None, None])
     rows = held_out / sd[:, None]
-    excess = np.vdot(rows @ forest_precision(correlation, left) - rows, rows)
+    excess = np.vdot(rows @ target(correlation, left) - rows, rows)
     return max(float(excess / sizes.sum()), 0)
 
 
