@@ -35,19 +35,23 @@ def block_precision(correlation: Floats, dof: Numbers) -> Floats:
     A block with most of the columns, or with too few rows, is no simpler than the sample. Its columns stay apart.
     """
     count, width, _ = correlation.shape
-    precision, rows = np.tile(np.eye(width), (count, 1, 1)), np.broadcast_to(dof, count)
-    for sample, links in enumerate(_are_significant(correlation**2, dof, FALSE_LINKS)):
-        if not links.any():
-            continue
-        _, blocks = scipy.sparse.csgraph.connected_components(links, directed=False)
-        is_small = np.bincount(blocks)[blocks] <= min(width, rows[sample]) / 2
-        if np.count_nonzero(is_small) < 3:  # a forest does as well
-            continue
-        is_kept = (blocks[:, None] == blocks) & is_small | np.eye(width, dtype=bool)
-        variances, axes = np.linalg.eigh(correlation[sample] * is_kept)
-        if variances[0] > 1 - LARGEST_SQUARE:
-            precision[sample] = (axes / variances) @ axes.T * is_kept
-    return precision
+    identity = np.tile(np.eye(width), (count, 1, 1))
+    sample, first, second = np.nonzero(_are_significant(correlation**2, dof, FALSE_LINKS))
+    if not len(sample):
+        return identity
+    links = (sample * width + first, sample * width + second)  # all the samples make one graph
+    graph = scipy.sparse.csr_array((np.ones(len(sample)), links), shape=(count * width, count * width))
+    blocks = scipy.sparse.csgraph.connected_components(graph, directed=False)[1].reshape(count, width)
+    sizes = np.bincount(blocks.ravel())[blocks]
+    is_small = sizes <= np.minimum(width, np.reshape(dof, (-1, 1))) / 2
+    if not (is_small & (sizes > 2)).any():  # a forest holds pairs as well
+        return identity
+
+    is_kept = (blocks[:, None] == blocks[..., None]) & is_small[:, None]
+    least_variance = 1 - LARGEST_SQUARE  # of a column given the others, below which the block is singular
+    precision = np.linalg.inv(np.where(is_kept, correlation, identity) + least_variance / 100 * identity)
+    is_regular = abs(precision).max(axis=(1, 2), keepdims=True) < 1 / least_variance
+    return np.where(is_regular, precision, identity)
 
 
 def _are_significant(squares: Floats, dof: Numbers, false_pairs: float) -> Bools:
