@@ -201,9 +201,9 @@ class Scorer:
             return self._labels(rows, levels)
         if kind == Response.LABELS:
             known = {level_key(label): label for label in self._result.labels}
-            codes, levels = rows.labels(names[0])
+            codes, read = rows.labels(names[0])
             unseen = np.inf if np.asarray(self._result.labels).dtype.kind in "biuf" else None
-            spelt = [*(known.get(level_key(level), unseen) for level in levels.tolist()), unseen]
+            spelt = [*(known.get(level_key(level), unseen) for level in read.tolist()), unseen]
             return np.array(spelt, object)[codes], codes >= 0
         if self._is_computed:
             values = np.column_stack([self._computed(part, rows) for part in self._parts])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from numbers import Real
@@ -111,7 +112,9 @@ def _questions(result: Result, quantiles: Sequence[float], has_conditions: bool)
         return [Asked("mean", label, _mean(place)) for place, label in enumerate(labels)] if has_conditions else []
     threshold = spec.selection.threshold
     if not len(quantiles) and threshold is not None and (has_conditions or isinstance(threshold, Real)):
-        quantiles = [1 - 10.0 ** -round(np.log10(result.n))]  # about once in the record, so above the threshold
+        quantiles = [
+            1 - 10.0 ** -round(math.log10(np.sum(result.n)))
+        ]  # about once in the record, so above the threshold
     if not len(quantiles):
         if spec.selection.brought and not has_conditions:  # each row has its own trials or exposure
             return []
@@ -122,7 +125,7 @@ def _questions(result: Result, quantiles: Sequence[float], has_conditions: bool)
 
 
 def _chance(place: int) -> Callable[[AnyDistribution], Numbers]:
-    return lambda distribution: np.asarray(distribution.params["p"])[..., place]  # type: ignore[union-attr]
+    return lambda distribution: np.asarray(distribution.params["p"])[..., place]
 
 
 def _mean(place: int) -> Callable[[AnyDistribution], Numbers]:

@@ -41,9 +41,9 @@ def posterior_page(
         for name, mean, sd, *ends in zip(*columns.values(), strict=True)
     ]
     summary = fits.more_entries(len(rows))
-    notes += fits.end_notes(
-        *([each for each in columns[end] if not np.isnan(each)] for end in ("low", "high")), options
-    )
+    lows, highs = np.array([columns["low"], columns["high"]], float)
+    has_interval = ~np.isnan(lows)
+    notes += fits.end_notes(lows[has_interval], highs[has_interval], options)
     if any(name.startswith("predictive") for name in columns["parameter"]):
         notes.append("A predictive quantile has no interval: it already allows for the uncertainty of the parameters.")
     if not np.isnan(posterior.log_evidence):

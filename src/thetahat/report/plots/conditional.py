@@ -78,7 +78,8 @@ def strata(view: View) -> list[ViewAt]:
         return []
     table, rows = covariates.evaluator.table, view.few["row"].astype(np.intp)
     names = columns_among(covariates.predictors.names, table)
-    columns, codes = {}, []
+    columns: conditions.Condition = {}
+    codes = []
     for name in (name for name in names if name not in covariates.predictors.grouping_names):
         columns[name] = conditions.values_of(table, name)[rows]
         levels, places = np.unique(columns[name], return_inverse=True)

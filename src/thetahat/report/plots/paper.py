@@ -1,6 +1,6 @@
 """Weibull probability paper, on which a Weibull distribution is a straight line whose slope is its shape."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -84,7 +84,7 @@ def _line(axes: Axes, view: View, heights: Floats, colour: str, name: str, style
     axes.plot(model.quantile(-np.expm1(-np.exp(heights))), heights, style, color=colour, linewidth=2, label=label)
 
 
-def _finish(axes: Axes, banded: list[tuple[View, str]], heights: Floats, level: float) -> None:
+def _finish(axes: Axes, banded: Sequence[tuple[View, str]], heights: Floats, level: float) -> None:
     """Make the axis logarithmic, and add the bands of these views in these colours."""
     if any(line.get_gid() == "censored" for line in axes.lines):
         axes.plot([], [], ">", color=GREY, mfc="none", ms=4.5, label="censored")
