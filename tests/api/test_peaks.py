@@ -11,6 +11,7 @@ from scipy import optimize, stats
 import thetahat as th
 from thetahat.cli import main
 from thetahat.models.streaming import posing
+from thetahat.reporting import report
 
 GPD = "generalized_pareto"
 VALUES = stats.genpareto(0.15, loc=-3, scale=5).rvs(3000, random_state=0)
@@ -77,6 +78,10 @@ def test_a_trend_has_return_levels_at_a_condition():
     trend = th.fit(TABLE, GPD, formula="x ~ t", threshold=12)
     years, levels = trend.plot("return_levels", at={"t": 1}, per_year=365).axes[0].lines[0].get_data()
     assert levels[-1] == pytest.approx(trend.return_level(years[-1], 365, {"t": 1}).item())
+
+
+def test_a_report_gives_a_return_level_unasked(fit):
+    assert "once in 1,000 observations" in report(fit)
 
 
 def test_nothing_is_claimed_below_the_threshold(fit):

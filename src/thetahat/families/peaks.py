@@ -72,6 +72,7 @@ EXCESS = Family(
     mean=mean,
     variance=variance,
     base=generalized_pareto,
+    for_extremes=True,
     priors=generalized_pareto.priors | {"share": "beta(0.5, 0.5)"},
 )
 

@@ -6,6 +6,7 @@ rows, which is cheaper, and as good where each parameter has many rows.
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import scipy
 
 from thetahat.data import rounding
 from thetahat.data.censoring import unified, window
+from thetahat.data.peaks import with_zeros_merged
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
 from thetahat.errors import DataError
@@ -77,11 +79,19 @@ class Scores:
         # A possible outcome can lie outside the support at the other point. An observed one cannot.
         lacking = ~np.isfinite(sums).all(axis=(1, 2)) | self._takes_observed[groups]
         if lacking.any():
-            observed = Outcomes(*self._model.sample.unified, 1)
+            observed = self._observed
             sums[lacking] = self._summed(observed, points[lacking], groups[lacking])
         ridge = self._ridge * np.eye(k)
         ridge_fall = self._ridge * (self._maxima[groups] - points)[:, :k, None]
         return Covariances(sums[..., :k] + ridge, sums[..., k:-1] + ridge, sums[..., -1:] + ridge_fall)
+
+    @cached_property
+    def _observed(self) -> Outcomes:
+        """The rows as they were seen. Those at or below a threshold all have one score."""
+        sample = self._model.sample
+        if "threshold" in sample.rows.columns:
+            return Outcomes(*unified(with_zeros_merged(sample.rows), sample.support), 1)
+        return Outcomes(*sample.unified, 1)
 
     def _summed(self, outcomes: Outcomes, points: Floats, groups: Ints) -> Floats:
         """Return the three covariances side by side, as (P, k, 2k + 1), summed a block of rows at a time."""
