@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -36,8 +36,11 @@ TILE_VALUES = 2**23  # in a tile on Dask, unless one cell has more
 
 def fit_grid(data: Data, dim: Hashable, spec: Specification) -> GridFit:
     """Return the fits along `dim` of a DataArray, or of the variables of a Dataset."""
-    _check(data, dim, spec)
-    columns, spec = _columns(data, dim, spec)
+    if not type(data).__module__.startswith("xarray."):
+        raise DataError("dim names a dimension of an xarray DataArray or Dataset. For the groups of a table, use by.")
+    grid = cast("xr.DataArray | xr.Dataset", data)
+    _check(grid, dim, spec)
+    columns, spec = _columns(grid, dim, spec)
     if spec.prior == "pooled" and columns.chunks:
         raise DataError('prior="pooled" needs all the cells together. Load the grid into memory first, with load().')
     cells = next(iter(columns.data_vars.values())).isel({dim: 0}, drop=True)
@@ -48,9 +51,7 @@ def fit_grid(data: Data, dim: Hashable, spec: Specification) -> GridFit:
     return result
 
 
-def _check(data: Data, dim: Hashable, spec: Specification) -> None:
-    if not type(data).__module__.startswith("xarray."):
-        raise DataError("dim names a dimension of an xarray DataArray or Dataset. For the groups of a table, use by.")
+def _check(data: xr.DataArray | xr.Dataset, dim: Hashable, spec: Specification) -> None:
     if not isinstance(dim, Hashable) or dim not in data.dims:
         raise unknown("dimension", dim, list(data.dims))
     if not all(data.sizes.values()):
@@ -83,7 +84,9 @@ def _columns(data: xr.DataArray | xr.Dataset, dim: Hashable, spec: Specification
 
     named = {role: by_name(role, getattr(selection, role)) for role in ROLES if role not in ("by", "truncate")}
     ends = zip(("low", "high"), selection.truncate or (), strict=False)
-    selection = replace(selection, **named, truncate=tuple(by_name(*end) for end in ends) or None, by=CELL)
+    selection = replace(selection, truncate=tuple(by_name(*end) for end in ends) or None, by=CELL)
+    for role, given in named.items():
+        setattr(selection, role, given)
 
     texts = [each for each in (*spec.formulas.values(), *named.values(), *(selection.truncate or ())) if each]
     for name in data.variables:
@@ -106,7 +109,7 @@ def _on_grid(given: Argument, title: str, data: xr.Dataset, dim: Hashable) -> xr
     import xarray as xr
 
     if not isinstance(given, xr.DataArray):
-        if np.shape(given) != (data.sizes[dim],):
+        if np.asarray(given).shape != (data.sizes[dim],):
             raise DataError(f"{title} must be a number, a name, a DataArray, or one value for each {dim!r}.")
         return xr.DataArray(np.asarray(given), dims=[dim])
     try:

@@ -69,6 +69,8 @@ def is_quadratic(model: Likelihood, maxima: Floats, target: Target, is_coefficie
 
     # A dispersion is biased by about k/√n standard errors.
     has_enough_rows = (n >= ROWS_A_PARAMETER * k) & (is_coefficient | (n >= 25 * k * k))
+    if "threshold" in model.sample.rows.columns:  # the peaks must be as many as would make a fit large by themselves
+        has_enough_rows &= n > MANY_ROWS
     return has_enough_rows & moves_little & bends_little
 
 
