@@ -135,7 +135,8 @@ def _spread_thresholds(values: Floats, rows: Rows) -> Floats:
     above = np.cumsum(rows.weights[order])
     most = min(MORE_PEAKS * rows.weights[rows["x"] > 0].sum(), above[-1])
     places = np.searchsorted(above, [most, min(FEWEST_PEAKS, most / 3)]).clip(max=len(values) - 1)
-    return np.unique(np.linspace(*values[order[places]], TRIED))
+    lowest, highest = values[order[places]]
+    return np.unique(np.linspace(lowest, highest, TRIED))
 
 
 def _peaks_over_each(thresholds: Floats, values: Floats, rows: Rows) -> Rows:
