@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint stress calibrate accuracy bench sweep large
+.PHONY: demo test lint docs serve stress calibrate accuracy bench sweep large
 
 demo: .venv/.package
 	$(BIN)/thetahat compare examples/simulated_floods.csv --y flow --by river --quantile 0.99
@@ -15,6 +15,12 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build
+
+serve: .venv/.docs
+	$(BIN)/mkdocs serve --open
 
 FITS ?= 20000
 MIXTURES ?= 400

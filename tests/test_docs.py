@@ -94,7 +94,12 @@ def test_links_resolve(page):
 
 def test_the_readme_leads_to_every_page_and_counts_the_families():
     assert {path.resolve() for path in ROOT.glob("docs/*.md")} <= {path for path, _ in links("README.md")}
-    assert int(re.search(r"(\d+) families", PAGES["README.md"])[1]) <= len(catalog.NAMES)
+    assert int(re.search(r"(\d+) families", PAGES["README.md"])[1]) == len(catalog.NAMES)
+
+
+def test_the_api_page_has_every_function_and_class():
+    listed = re.findall(r"^::: thetahat\.(\w+)$", PAGES["docs/api.md"], re.MULTILINE)
+    assert {*listed} == {*th.__all__} - {*catalog.NAMES, "math"}
 
 
 def test_the_family_table_is_current():
