@@ -30,6 +30,7 @@ plugins:
           options:
             extensions: [docs/hooks.py]
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # for entries such as "p, q:"
+            docstring_section_style: list
             heading_level: 3
             inherited_members: true
             filters: ["!^_", "!^intervals$"]  # reference.md has that word only as an argument

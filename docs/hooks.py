@@ -46,8 +46,11 @@ class PublicDocstrings(griffe.Extension):
         self.public = set(re.findall(r"\w+", " ".join(CODE.findall(reference))))
 
     def on_class(self, *, cls, **_):
-        """Hide the members that reference.md does not name. They are for thetahat's own layers."""
-        for name in cls.members.keys() - self.public - {"__init__"}:
+        """Hide what is for thetahat's own layers: members that reference.md lacks, and a result's constructor."""
+        if cls.path.startswith("thetahat.sklearn"):
+            return
+        constructor = set() if cls.path.startswith("thetahat.results") else {"__init__"}
+        for name in cls.members.keys() - self.public - constructor:
             cls.del_member(name)
 
     def on_instance(self, *, obj, **_):
