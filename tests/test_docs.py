@@ -117,7 +117,7 @@ def test_the_reference_has_every_public_name():
     internal = {"has_squares", "or_wald", "page", "parameter_posterior", "posterior_lack", "table", "table_interval"}
     internal |= {"require_estimates", "require_supremum", "require_unchanged", "checks", "numbers", "reason"}
     internal |= {"distribution_at", "has_credible_intervals", "predictor"}
-    internal |= {"has_exact_zeros"}
+    internal |= {"has_exact_zeros", "of_positions"}
     internal |= {"central_moment", "expectation", "first_moment", "inverse_cdf", "inverse_log_tail", "log_density"}
     internal |= {"draw", "log_tails", "quantile_guesses", "shared", "support_ends", "unwound", "within_support"}
     assert not public - internal - {*re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose(REFERENCE))))}
