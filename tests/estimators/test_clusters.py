@@ -9,7 +9,7 @@ from scipy import special, stats
 from streamed import assert_agree
 
 import thetahat as th
-from thetahat.estimators.clusters import errors, sources
+from thetahat.estimators.clusters import ascent, errors, sources
 from thetahat.optimize.verdict import find_maximum
 
 NORMALS, STUDENTS = "multivariate_normal", "multivariate_t"
@@ -174,6 +174,13 @@ def test_shrinkage_fits_components_with_fewer_rows_than_columns():
     alone = th.fit(x[is_first], NORMALS, structure="shrunk")
     np.testing.assert_allclose(fit.params["cov_1"], alone.params["cov"], 1e-4, 1e-6)
     assert fit.estimates.degrees_of_freedom < fit.estimates.free
+
+
+def test_a_shrunk_fit_that_still_drifts_reports_its_own_likelihood(monkeypatch):
+    monkeypatch.setattr(ascent, "MOST_SHRUNK_ROUNDS", 2)
+    x = clustered(80)
+    fit = th.fit(x, th.mixture(NORMALS, 2), structure="shrunk")
+    assert fit.loglik == pytest.approx(fit.distribution().logpdf(x).sum(), abs=1e-8)
 
 
 def test_errors_without_the_joint_information_are_right_for_components_far_apart(monkeypatch):

@@ -131,3 +131,12 @@ def test_the_command_line_fits_compares_and_gives_memberships(tmp_path, capsys, 
     found = [[float(row[f"membership_{j}"]) for j in (1, 2)] for row in rows]
     np.testing.assert_allclose(found, th.fit(X, NORMALS).membership(), atol=1e-6)
     assert "mixture(normal, 2) is best" in run("compare", "data.csv", "--families", "normal,mixture(normal, 2)")
+
+
+def test_a_fit_with_a_needless_component_predicts_also_once_it_is_saved():
+    truth = th.mixture("normal", 2)(0.36, 55, 6, 0.64, 80, 6)
+    fit = th.fit(np.round(truth.sample(150, seed=0)), "mixture(normal, 3)")  # ties give its likelihood spikes
+    loaded = fit.without_data()
+    assert fit.status == "converged" and loaded.parameter_posterior.method == ensemble.METHOD
+    at = np.linspace(40, 95, 12)
+    np.testing.assert_allclose(loaded.predict().cdf(at), fit.distribution().cdf(at), atol=0.02)

@@ -10,6 +10,7 @@ from streamed import assert_agree
 import thetahat as th
 from thetahat.data import table as tables
 from thetahat.models.streaming import posing, subsample
+from thetahat.optimize.mixtures import collapse
 
 NORMALS = th.mixture("normal", 2)
 X = NORMALS(0.35, 0, 1, 0.65, 5, 1.5).sample(200, seed=1)
@@ -67,6 +68,35 @@ def test_neither_ties_nor_units_make_a_component_collapse(unit, origin):
     first = "1" if unit > 0 else "2"
     assert min(plain["sd_1"], plain["sd_2"]) > 0.5  # a collapsed one would be below 0.01
     assert moved[f"sd_{first}"] == pytest.approx(abs(unit) * plain["sd_1"], rel=1e-7)
+
+
+def test_a_spike_that_is_narrower_than_rounding_hides_no_maximum(monkeypatch):
+    x = np.round(NORMALS(0.33, 0.23, 0.09, 0.67, 1.65, 0.45).sample(150, seed=0), 1)
+    totals = collapse.component_totals
+
+    def rounded_otherwise(model, points, groups):  # as compiled code can, and then it finds no row in a spike
+        return totals(model, points * (1 + 1e-15), groups)
+
+    monkeypatch.setattr(collapse, "component_totals", rounded_otherwise)
+    assert th.fit(x, NORMALS).params["weight_1"] == pytest.approx(0.33, abs=0.1)
+
+
+def test_a_narrow_component_is_found_among_many_rows():
+    x = np.append(th.normal(0, 1).sample(20_000, seed=0), th.normal(0.5, 0.002).sample(100, seed=1))
+    assert th.fit(x, NORMALS).params["mean_2"] == pytest.approx(0.5, abs=0.001)
+
+
+def test_units_that_never_fail_are_a_component_of_their_own():
+    x = np.append(th.exponential(5).sample(60, seed=0), [200.0] * 40)
+    with pytest.warns(th.FitWarning, match="Only censored rows belong to component 2"):
+        fit = th.fit(x, "mixture(exponential, 2)", event=x < 200)
+    assert (fit.params["weight_1"], fit.params["scale_1"]) == pytest.approx((0.6, x[:60].mean()))
+
+
+def test_a_component_that_could_only_collapse_gets_advice():
+    x = np.append([-1, 1, 1, *[0] * 60], np.round(th.normal(10, 3).sample(60, seed=0)))
+    assert "give resolution" in th.fit(x, NORMALS).message
+    assert th.fit(x, NORMALS, resolution=1).params["weight_1"] == pytest.approx(0.5, abs=0.03)
 
 
 def test_a_small_far_cluster_is_found_among_many_rows():

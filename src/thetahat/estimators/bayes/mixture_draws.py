@@ -19,6 +19,7 @@ from thetahat.estimators.bayes.mixture_priors import log_weights_mass
 from thetahat.estimators.bayes.sampler_starts import GroupPosterior, Modes
 from thetahat.estimators.bayes.weighted_draws import Nodes, WeightedDraws
 from thetahat.estimators.supported import Supported, supported_mixtures
+from thetahat.optimize.mixtures.collapse import has_collapsed
 from thetahat.optimize.mixtures.places import Places
 from thetahat.optimize.mixtures.search import search_mixture
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
     from thetahat.optimize.newton import Runs
-    from thetahat.typing import Floats, Ints
+    from thetahat.typing import Bools, Floats, Ints
 
 MOST_PERMUTATIONS = 24  # beyond them only swaps of two components are counted, as the others overlap far less
 SPARE_WEIGHT = 1e-100  # stands for 0, which has no coordinate
@@ -73,6 +74,13 @@ class MixturePosterior(GroupPosterior):
             moved = self._places.permuted(points, np.broadcast_to(order, (len(points), len(order))))
             total = np.logaddexp(total, self._near.log_densities(moved[:, : free.shape[1]])[0])
         return super().log_density(free) + np.nan_to_num(own - total)
+
+    def has_collapsed(self, free: Floats) -> Bools:
+        """Return which points have a component on a few close or tied rows."""
+        model = self.target.model
+        return has_collapsed(
+            model, model, self._places, self.whole(free), np.full(len(free), self.group), only_spikes=True
+        )
 
     def values(self, free: Floats) -> Floats:
         points = self.whole(free)

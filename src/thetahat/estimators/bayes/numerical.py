@@ -83,6 +83,7 @@ def weighted_draws(
     found = WeightedDraws.empty(problem, shown, model.names)
     found.terms = prior
 
+    is_quick = only_predicts and model.mixture is not None
     left_for_nuts: list[_NutsStart] = []
     for group, runs in _searches(model, prior, groups):
         best = runs.pick(int(runs.value.argmax()))
@@ -99,8 +100,8 @@ def weighted_draws(
             left_for_nuts.append(start)
     methods = ["importance sampling"] if np.any(found.faults == "") else []
 
-    if allow_nuts:
-        _sample_by_nuts(found, left_for_nuts, seed)
+    if allow_nuts or is_quick:
+        _sample_by_nuts(found, left_for_nuts, seed, only_predicts)
     else:
         found.needs_nuts = bool(left_for_nuts)
         for start in left_for_nuts:
@@ -128,6 +129,7 @@ def _sample_by_importance(
     found: WeightedDraws, posterior: GroupPosterior, modes: Modes, seed: int, only_predicts: bool
 ) -> _NutsStart | None:
     """Record a group's draws if they are reliable. Otherwise return where NUTS should start."""
+    is_mixture = posterior.target.mixture is not None
     extend = partial(far_tails.extended, log_density=posterior.log_density, seed=seed)
     drawn = _from_subsample(posterior, modes, seed)
     if drawn is None and only_predicts and (few := _from_normal(posterior, modes, seed)):
@@ -137,12 +139,14 @@ def _sample_by_importance(
     may_extend = drawn is None and posterior.target.size <= MOST_EXTENDED
     if drawn is None:
         needs_tails = may_extend and _has_few_rows(posterior.target.model, posterior.group)
-        drawn = importance.sample(posterior.log_density, *modes, seed, extend=extend if needs_tails else None)
+        least = ensemble.LEAST_EFFICIENCY if only_predicts and is_mixture else 0.0
+        drawn = importance.sample(
+            posterior.log_density, *modes, seed, least_efficiency=least, extend=extend if needs_tails else None
+        )
     if not drawn.is_reliable:
         start = modes.centres[:1]
         if drawn.ess and posterior.log_density(start)[0] == -np.inf:  # a bound of the prior excludes the mode
             start = drawn.points[[drawn.weights.argmax()]]
-        is_mixture = posterior.target.mixture is not None
         walkers = ensemble.start_from(drawn, start[0], modes.covs[0], seed) if is_mixture else None
         return _NutsStart(posterior, posterior.whole(start)[0], modes.covs[0], walkers)
 
@@ -193,7 +197,7 @@ def _from_normal(posterior: GroupPosterior, modes: Modes, seed: int) -> Weighted
     return near_normal.sample(posterior.log_density, modes, seed)
 
 
-def _sample_by_nuts(found: WeightedDraws, starts: list[_NutsStart], seed: int) -> None:
+def _sample_by_nuts(found: WeightedDraws, starts: list[_NutsStart], seed: int, only_predicts: bool) -> None:
     """Record each group's draws or its fault. After several failures in a row, the other groups are not tried."""
     failures_in_a_row = 0
     for posterior, point, cov, walkers in tracked(starts, len(starts), "Sampling groups by NUTS"):
@@ -204,6 +208,10 @@ def _sample_by_nuts(found: WeightedDraws, starts: list[_NutsStart], seed: int) -
             continue
         if walkers is None:
             points, ess, fault = nuts.sample(target, point, cov, group, seed)
+        elif only_predicts and isinstance(posterior, mixture_draws.MixturePosterior):
+            points, ess, fault = ensemble.sample_for_predictions(
+                posterior.log_density, posterior.has_collapsed, walkers, seed
+            )
         else:
             points, ess, fault = ensemble.sample(posterior.log_density, walkers, seed)
         if fault:

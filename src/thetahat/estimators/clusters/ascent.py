@@ -27,6 +27,7 @@ MOST_CHART_CELLS = 2**24
 QUICK_RATE = 0.15  # at which EM's steps must shrink for it to finish by itself
 MOST_SHRUNK_ROUNDS = 100  # by when shrinkage has done its work, and EM only drifts along what the rows hardly tell
 MOST_NEWTON_STEPS = 300
+CRAWL = 20  # Newton's steps, which together gain less than the tolerance only where two components do the work of one
 LONGEST_STEP = 0.7  # on the scales of a chart
 LEAST_DAMPING = 1e-5
 COINCIDENT = 0.02  # a whitened difference between two components, within which they are one
@@ -158,8 +159,12 @@ def _by_newton(source: Source, model: Model, run: Runs, tolerance: float) -> Pea
     """Finish by Newton's method, damped by leaving out a share of the missing information. EM leaves out all."""
     atlas = Atlas.at(model, run)
     here = derivatives(source, atlas)
-    damping = 0.0
-    for _ in range(MOST_NEWTON_STEPS):
+    damping, earlier = 0.0, -np.inf
+    for number in range(MOST_NEWTON_STEPS):
+        if number % CRAWL == 0:
+            if here.sums.loglik[0] < earlier + tolerance:
+                break
+            earlier = here.sums.loglik[0]
         step, damping = _damped_step(here, damping)
         trial, rounding = None, 1e-13 * (abs(here.sums.loglik[0]) + here.sums.n.sum())
         if step is not None:

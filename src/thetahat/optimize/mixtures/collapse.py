@@ -31,8 +31,13 @@ def is_needle(sums: Packed, size: int, n: Floats) -> Bools:
     return np.asarray(abs(hessian_entries(sums, size)).max(axis=1, initial=0) > NEEDLE * n)
 
 
-def has_collapsed(model: Likelihood, pool: Likelihood, places: Places, points: Floats, groups: Ints) -> Bools:
-    """Return which points have a collapsed component in the model's rows. The `pool` tells how many are distinct."""
+def has_collapsed(
+    model: Likelihood, pool: Likelihood, places: Places, points: Floats, groups: Ints, only_spikes: bool = False
+) -> Bools:
+    """Return which points have a collapsed component in the model's rows. The `pool` tells how many are distinct.
+
+    `only_spikes` lets a narrow component pass if its only fault is to gain little, as a posterior's draws often do.
+    """
     can_narrow = np.array([_can_narrow(places, j) for j in range(len(places.components))])
     if model.family.support.whole or not (can_narrow.any() and len(points)):
         return np.zeros(len(points), bool)
@@ -40,18 +45,22 @@ def has_collapsed(model: Likelihood, pool: Likelihood, places: Places, points: F
     if pool is not model:  # a pass over all the rows is spared where each component spans much of the pool
         is_suspect = (_distinct_rows(pool, points, groups) < AMPLE).any(axis=1)
     if is_suspect.any():
-        is_spurious = _spurious(model, pool, places, points[is_suspect], groups[is_suspect])
+        is_spurious = _spurious(model, pool, places, points[is_suspect], groups[is_suspect], only_spikes)
         is_suspect[is_suspect] = (is_spurious & can_narrow).any(axis=1)
     return is_suspect
 
 
-def _spurious(model: Likelihood, pool: Likelihood, places: Places, points: Floats, groups: Ints) -> Bools:
+def _spurious(
+    model: Likelihood, pool: Likelihood, places: Places, points: Floats, groups: Ints, only_spikes: bool
+) -> Bools:
     """Return `is_collapsed` for each component of each point."""
     memberships, loss, rows, log_density, windows, log_window = component_totals(model, points, groups)
     log_density = log_density - rows * log_window / np.maximum(windows, 1e-300)  # given that a row is seen at all
     n = model.n[groups, None]
     one_row = np.minimum(model.n / np.maximum(model.sample.rows.sizes, 1), 1)[groups, None]  # where weights are small
     gain = loss + n * np.log1p(-np.minimum(memberships / n, 1 - 1e-16))
+    if only_spikes:
+        gain[:] = np.inf
 
     # A component's width is the reciprocal of its typical density in its own rows.
     others_rows, others_log_density = (each @ (1 - np.eye(each.shape[1])) for each in (rows, log_density))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 SUBSET = 16  # rows that stand for a window, at least
 WINDOW_SHARES = (0.35, 0.15, 0.06, 0.02)  # of the rows
 END_SIZES = (3, 5, 10, 24)  # rows
+DENSE_SIZES = np.array([4, 5, 7, 10, 14, 20, 30, 45])  # rows
 WORST_SHARES = (1.0, 0.5, 0.2, 0.05)  # of the rows, from which a regression's handfuls are drawn
 EACH = 8  # subsets of each kind
 GLM_STEPS = 6
@@ -105,6 +106,9 @@ class Seeds:
         if self.model.family.support.whole:  # a component may have only zeros
             firsts.append(np.zeros_like(firsts[-1]))
             lasts.append(firsts[-1] + 1)
+        elif not self.model.bases:
+            firsts.append(self._densest(groups, points))
+            lasts.append(firsts[-1] + DENSE_SIZES)
         windows = self.windows(groups, np.stack(firsts, axis=1), np.stack(lasts, axis=1))
         if self.model.family.support.whole:
             windows.shares[:, -1] *= 0.5 ** np.arange(EACH)
@@ -112,6 +116,23 @@ class Seeds:
             return windows
         handfuls = self._handfuls(groups, points, rng)
         return Subsets(*(np.concatenate(both, axis=1) for both in zip(windows, handfuls, strict=True)))
+
+    def _densest(self, groups: Ints, points: Floats) -> Ints:
+        """Return where the window of each of `DENSE_SIZES` begins that most exceeds what each point expects there.
+
+        The measure is Kulldorff's (1997) scan statistic. It finds a narrow component that stands on a wide one.
+        """
+        sizes, starts = self.rows.sizes[groups], self.rows.starts[groups]
+        begins = np.cumsum(sizes) - sizes
+        shift = np.repeat(starts - begins, sizes)
+        first = np.arange(sizes.sum()) + shift  # among all the sorted rows
+        last = np.minimum(first + DENSE_SIZES[:, None] - 1, np.repeat(starts + sizes - 1, sizes))
+        logliks = row_logliks(self.model, self.rows, points, groups)
+        expected = (self.key[last] - self.key[first]) * np.exp(logliks[self.order[(first + last) // 2] - shift])
+        seen = self._passed[last] - self._passed[first]
+        excess = np.where((seen > expected) & (expected > 0), seen * np.log(seen / expected) - seen + expected, 0)
+        is_highest = excess == np.repeat(np.maximum.reduceat(excess, begins, axis=1), sizes, axis=1)
+        return np.maximum.reduceat(np.where(is_highest, first, 0), begins, axis=1).T - starts[:, None]
 
     def _handfuls(self, groups: Ints, points: Floats, rng: np.random.Generator) -> Subsets:
         """Return a few rows at a time from those that each point fits worst, as in RANSAC, and the very worst."""

@@ -30,6 +30,7 @@ COLLAPSES = (
     "Wherever the search starts, a component collapses on a few close or tied rows, or loses its weight. "
     "Try fewer components, shared parameters, or resolution if the values were rounded."
 )
+ADVICE = "Look for a lone outlier or a value that many rows share, and give resolution if the values were rounded."
 UNSEEN = 1e-6  # the share of a component's rows that are observed, below which it has none
 ONLY_CENSORED = (
     "Only censored rows belong to component {}, so the data gives its weight but not its parameters. "
@@ -73,6 +74,8 @@ def find_mixture(objective: Objective, groups: Ints, solve: Callable[[Objective,
             wins &= theirs.loglik[groups] >= best.scores - slack
             _record_limit(recorder, groups[wins], limit, theirs, places)
             is_at_limit |= wins
+    for group in groups[is_at_limit & (best.scores == -np.inf)].tolist():
+        recorder.result.mark(group, Status.BOUNDARY, f"{recorder.result.messages[group]} {ADVICE}")
     _record_the_rest(recorder, best.pick(~is_at_limit))
     return recorder.result
 
