@@ -176,6 +176,14 @@ def test_shrinkage_fits_components_with_fewer_rows_than_columns():
     assert fit.estimates.degrees_of_freedom < fit.estimates.free
 
 
+def test_one_far_outlier_hides_no_cluster():
+    rows = np.random.default_rng(1).normal(size=(300, 2))
+    x = np.vstack([rows, 0.7 * rows[:150] + 6, [1e3, 1e3]])
+    fit = th.fit(x, th.mixture(NORMALS, 2))
+    assert fit.status == "converged"
+    assert fit.loglik == pytest.approx(-2190.5065, abs=1e-3)  # where plain EM goes from the true partition
+
+
 def test_a_shrunk_fit_that_still_drifts_reports_its_own_likelihood(monkeypatch):
     monkeypatch.setattr(ascent, "MOST_SHRUNK_ROUNDS", 2)
     x = clustered(80)

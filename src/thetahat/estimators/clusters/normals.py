@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.estimators.clusters.errors import JointErrors
 from thetahat.estimators.clusters.fitting import loglik_of
 from thetahat.estimators.clusters.model import Model
-from thetahat.estimators.clusters.search import firm_mixture
+from thetahat.estimators.clusters.search import best_mixture, firm_mixture
 from thetahat.estimators.clusters.solution import Solution, in_order
 from thetahat.estimators.clusters.sources import Group
 from thetahat.families.mixtures.clusters.slots import ROLES, slots_of
@@ -21,9 +21,11 @@ from thetahat.optimize.estimates import Estimates, Status
 from thetahat.optimize.recorder import Recorder
 from thetahat.typing import Floats, Ints
 
+MOST_COMPILED = 6  # components; beyond them the general search compiles for 10 s or more, so EM keeps doubtful fits too
+
 
 def fit_normals(problem: Problem, large: Ints) -> Estimates:
-    """Return every group's estimates. The general search takes all but those of the `large` with a firm peak."""
+    """Return every group's estimates. The general search takes all but those of the `large` that EM settles."""
     model = problem.model
     assert isinstance(model, PlainModel)
     peaks = {group: found for group in large.tolist() if (found := _peak(problem, group))}
@@ -42,13 +44,14 @@ def fit_normals(problem: Problem, large: Ints) -> Estimates:
 
 
 def _peak(problem: Problem, number: int) -> tuple[Floats, Floats, Floats, float] | None:
-    """Return one group's estimates, their errors and covariance, and the log-likelihood, if its peak is firm."""
+    """Return one group's estimates, their errors and covariance, and the log-likelihood, if EM's peak will do."""
     components = problem.spec.family.components
     assert components is not None
     group = Group.of(problem.sample, number, has_gaps=False)
     model = Model(group.spreads, shared=frozenset(ROLES[name] for name in components.shared))
-    peak = firm_mixture(group, model, len(components))
-    if peak is None:
+    search = best_mixture if len(components) > MOST_COMPILED else firm_mixture
+    peak = search(group, model, len(components))
+    if peak is None or peak.run.size < len(components):
         return None
 
     order = in_order(peak, components.exchangeable())

@@ -9,6 +9,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -55,6 +56,8 @@ class Search:
             return best
         if self.size > 1:
             best = self._from_starts(self.effort, best)
+        if best is None and self.size > 1:  # a far outlier widens the pooled covariance, so smoothing merges the others
+            best = self._from_starts(self.effort, None, smoothing=(0.0,))
         if best is None:
             _, run = em_step(self.points, self.model, starts.whole(self.model, self.points))
             return self.from_run(run)
@@ -94,9 +97,9 @@ class Search:
                 return peak
         return None
 
-    def _from_starts(self, count: int, best: Peak | None) -> Peak | None:
-        runs = starts.scattered(self.model, self.points, self.size, count, self.rng)
-        ranked = race(self.points, self.model, runs, LEAPS, best.loglik if best else -np.inf)
+    def _from_starts(self, count: int, best: Peak | None, smoothing: Sequence[float] = starts.SMOOTHING) -> Peak | None:
+        runs = starts.scattered(self.model, self.points, self.size, count, self.rng, smoothing[0])
+        ranked = race(self.points, self.model, runs, LEAPS, best.loglik if best else -np.inf, smoothing)
         return best_peak(self.points, self.model, ranked, best)
 
     def _splits(self, best: Peak) -> starts.Splits | None:

@@ -35,9 +35,10 @@ class Ranked(NamedTuple):
 def race(
     points: Points, model: Model, runs: Runs, leaps: int, bar: float = -np.inf, smoothing: Sequence[float] = SMOOTHING
 ) -> Ranked:
-    """Climb from all the starts together, and drop those that die, or cannot catch up with the leader or the `bar`.
+    """Climb from all the starts together, and drop those that die, or cannot reach the `bar`.
 
-    A run with a small component sets no pace, since it may be on its way to collapse.
+    A run that cannot catch up with the leader stops but is kept, as the leader may yet collapse. For that reason too
+    a run with a small component sets no pace.
     """
     model = model.hasty()
     for share in smoothing:
@@ -45,6 +46,7 @@ def race(
     logliks, runs = sums.loglik[runs.is_alive], runs.take(runs.is_alive)
     gains, reach = np.full(len(runs), np.inf), np.full(len(runs), 4.0)
     ended: list[Ranked] = []
+    pace = bar
     for number in range(leaps):
         if not len(runs):
             break
@@ -53,9 +55,10 @@ def race(
         is_solid = runs.is_alive & (sums.distinct > np.minimum(FEW * model.needed, len(points) / runs.size / 2)).all(
             axis=1
         )
-        bar = max(bar, logliks[is_solid].max(initial=-np.inf))
-        has_hope = runs.is_alive & (logliks + HOPE * gains + 4 / (1 + number) > bar)
-        has_ended = has_hope & ((gains < STILL) | (number == leaps - 1))
+        pace = max(pace, logliks[is_solid].max(initial=-np.inf))
+        prospects = logliks + HOPE * gains + 4 / (1 + number)
+        has_hope = runs.is_alive & (prospects > bar)
+        has_ended = has_hope & ((gains < STILL) | (prospects <= pace) | (number == leaps - 1))
         ended.append(Ranked(runs.take(has_ended), logliks[has_ended], gains[has_ended]))
         goes_on = has_hope & ~has_ended
         runs, logliks, reach = runs.take(goes_on), logliks[goes_on], reach[goes_on]

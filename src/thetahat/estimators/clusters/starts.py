@@ -18,11 +18,14 @@ from thetahat.typing import Bools, Floats, Ints
 LLOYD_ROUNDS = 3
 SEED_TRIALS = 3  # rows that are drawn for each centre, of which the best is kept
 SMOOTHING = (1.0, 0.5, 0.2)  # in the first steps of EM from a start, as multiples of the rows that a component needs
+CLIPPED = (0.02, 0.98)  # quantiles of each column
 SPLIT_STEPS = 5
 HEAVIEST_START_DF = 30.0
 
 
-def from_members(model: Model, x: Floats, weights: Floats, members: Floats | Bools) -> Runs:
+def from_members(
+    model: Model, x: Floats, weights: Floats, members: Floats | Bools, smoothing: float = SMOOTHING[0]
+) -> Runs:
     """Return the runs whose components have these members (runs, k, rows) among complete rows x (p, rows)."""
     weighted = members * weights
     n = weighted.sum(axis=2) + 1e-12 * weights.sum()
@@ -31,7 +34,7 @@ def from_members(model: Model, x: Floats, weights: Floats, members: Floats | Boo
     for run in range(len(members)):
         deviations = x - means[run, :, :, None]
         scatters[run] = deviations * weighted[run, :, None] @ deviations.mT
-    fitted = model.hasty().covariances(scatters, n, members.sum(axis=2), model.needed, {})
+    fitted = model.hasty().covariances(scatters, n, members.sum(axis=2), smoothing * model.needed, {})
     return Runs.of(n / n.sum(axis=1, keepdims=True), means, fitted.cov, np.full(n.shape, model.first_df), fitted.extras)
 
 
@@ -45,22 +48,31 @@ def whole(model: Model, points: Points) -> Runs:
     return from_members(model, filled(points), points.weights, np.ones((1, 1, len(points))))
 
 
-def scattered(model: Model, points: Points, size: int, count: int, rng: np.random.Generator) -> Runs:
+def scattered(
+    model: Model, points: Points, size: int, count: int, rng: np.random.Generator, smoothing: float = SMOOTHING[0]
+) -> Runs:
     """Return `count` starts with `size` components, from greedy k-means++ (Arthur and Vassilvitskii, 2007).
 
-    They differ in more than their seeds: some measure distance after whitening, and the later ones stop at once.
+    They differ in more than their seeds: some measure distance after whitening, or with the tails clipped, so that
+    a far outlier does not take a centre. The later ones stop at once.
     """
     x, weights = filled(points), points.weights / points.weights.sum()
-    centred = x - (x @ weights)[:, None]
-    scaled = centred / np.maximum(np.sqrt(centred**2 @ weights), 1e-300)[:, None]
+    scaled = _standardized(x, weights)
     variances, axes = np.linalg.eigh(scaled * weights @ scaled.T)
     whitened = (axes / np.sqrt(np.maximum(variances, 1e-12))).T @ scaled
     labels = np.empty((count, len(points)), int)
-    is_whitened = np.arange(count) % 4 == 3
-    for y, own in ((scaled, np.flatnonzero(~is_whitened)), (whitened, np.flatnonzero(is_whitened))):
-        if len(own):
+    numbers = np.arange(count)
+    is_whitened, is_clipped = numbers % 4 == 3, numbers % 8 == 4
+    clipped = _standardized(x.clip(*np.quantile(x, CLIPPED, axis=1, keepdims=True)), weights) if is_clipped.any() else x
+    for y, is_own in ((scaled, ~is_whitened & ~is_clipped), (whitened, is_whitened), (clipped, is_clipped)):
+        if len(own := numbers[is_own]):
             labels[own] = _k_means(y, weights, size, own < 6, rng)
-    return from_members(model, x, points.weights, labels[:, None] == np.arange(size)[:, None])
+    return from_members(model, x, points.weights, labels[:, None] == np.arange(size)[:, None], smoothing)
+
+
+def _standardized(x: Floats, weights: Floats) -> Floats:
+    centred = x - (x @ weights)[:, None]
+    return np.asarray(centred / np.maximum(np.sqrt(centred**2 @ weights), 1e-300)[:, None])
 
 
 def _k_means(y: Floats, weights: Floats, size: int, is_careful: Bools, rng: np.random.Generator) -> Ints:

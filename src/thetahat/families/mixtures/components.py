@@ -7,10 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeVar
 
-from thetahat.families.domains import FRACTION, Domain
+import numpy as np
+
+from thetahat.errors import DataError
+from thetahat.families.domains import FRACTION, SUM_TOLERANCE, Domain
 
 if TYPE_CHECKING:
     from thetahat.families.family import Family
+    from thetahat.typing import Numbers
 
 Value = TypeVar("Value")
 
@@ -54,6 +58,18 @@ class Components:
     def title(self, name: str, component: int) -> str:
         """Return what a component's parameter is called in the mixture: "sd_2", or "sd" if it is shared."""
         return name if name in self.shared else f"{name}_{component + 1}"
+
+    def stands_for(self, name: str, known: Collection[str]) -> list[str]:
+        """Return the `known` parameters or their coefficients that a name without a number means, or else the name."""
+        parameter, colon, term = name.partition(":")
+        titles = [f"{parameter}_{j + 1}" for j in range(len(self))]
+        return [title + colon + term for title in titles if title in known] or [name]
+
+    def check_weights(self, params: Mapping[str, Numbers]) -> None:
+        """Refuse the parameters of a distribution if its weights do not sum to 1."""
+        total = np.asarray(sum(params[name] for name in self.weights))
+        if np.any(abs(total - 1) > SUM_TOLERANCE):
+            raise DataError(f"The weights of {self.text} sum to {total.flat[abs(total - 1).argmax()]:g}, not to 1.")
 
     def owner(self, title: str) -> tuple[str, int | None]:
         """Return a parameter's or a coefficient's name without its number, and its component, or None if it has none.

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, SupportsIndex
 
 import numpy as np
 
-from thetahat.errors import DataError
 from thetahat.families.declaration import Form, Guess
-from thetahat.families.domains import SUM_TOLERANCE, Domain, Range
+from thetahat.families.domains import Domain, Range
 from thetahat.families.family import Family, Scalable
 from thetahat.families.mixtures.components import Components
 from thetahat.families.mixtures.limits import Limits
@@ -80,9 +79,7 @@ class UnivariateMixture(Family):
             5.0
         """
         distribution = super().__call__(*args, **kwargs)
-        total = np.asarray(sum(distribution.params[name] for name in self.shares))
-        if np.any(abs(total - 1) > SUM_TOLERANCE):
-            raise DataError(f"The weights of {self.name} sum to {total.flat[abs(total - 1).argmax()]:g}, not to 1.")
+        self.components.check_weights(distribution.params)
         return distribution
 
     @property
@@ -95,10 +92,7 @@ class UnivariateMixture(Family):
         return self.mains[0]
 
     def stands_for(self, name: str) -> list[str]:
-        parameter, colon, term = name.partition(":")
-        titles = [f"{parameter}_{j + 1}" for j in range(len(self.components))]
-        known = self.params.keys() | self.working.keys() | self.aliases.keys()
-        return [title + colon + term for title in titles if title in known] or [name]
+        return self.components.stands_for(name, {*self.params, *self.working, *self.aliases})
 
     @property
     def takes_exposure(self) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, SupportsIndex
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.families.domains import REAL_LINE, SUM_TOLERANCE
+from thetahat.families.domains import REAL_LINE
 from thetahat.families.elliptical import Elliptical
 from thetahat.families.mixtures.clusters.distribution import Clusters
 from thetahat.families.vector import VectorFamily
@@ -62,9 +62,7 @@ class VectorMixture(VectorFamily[Clusters]):
             [3.0, 6.0]
         """
         distribution = super().__call__(*args, **kwargs)
-        total = distribution.weights.sum(axis=-1)
-        if np.any(abs(total - 1) > SUM_TOLERANCE):
-            raise DataError(f"The weights of {self.name} sum to {total.flat[abs(total - 1).argmax()]:g}, not to 1.")
+        self.components.check_weights(distribution.params)
         return distribution
 
     def checked(self, name: str, value: object) -> Numbers:
@@ -73,8 +71,7 @@ class VectorMixture(VectorFamily[Clusters]):
         return super().checked(name, value)
 
     def stands_for(self, name: str) -> list[str]:
-        titles = [f"{name}_{j + 1}" for j in range(len(self.components))]
-        return [title for title in titles if title in self.params] or [name]
+        return self.components.stands_for(name, self.params)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple:
         return self.maker, (self.components,)
