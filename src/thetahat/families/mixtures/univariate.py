@@ -149,7 +149,7 @@ class _Formulas:
 
     def _each(self, arguments: Sequence[Scalable]) -> list[tuple[Scalable, Family, dict[str, Scalable]]]:
         """Return each component's weight, its family, and the arguments of that family by name."""
-        components = self.components
+        components: Components = self.components
         values = dict(zip([*components.domains(), *self.known], arguments, strict=True))
         return [
             (values[weight], family, components.params_of(j, values) | {name: values[name] for name in family.known})
@@ -208,7 +208,7 @@ class _Formulas:
         for j, (weight, family, own) in enumerate(each):
             is_chosen = (left >= 0) & ((left < weight) | (j == len(each) - 1))
             chosen = Parametric(family, own).picked(is_chosen)
-            values[is_chosen] = chosen.draw(rng, (np.count_nonzero(is_chosen),))
+            values[is_chosen] = chosen.draw(rng, (int(is_chosen.sum()),))
             left = left - weight
         return values
 
@@ -266,7 +266,7 @@ def _aliases(components: Components) -> dict[str, tuple[str, float]]:
     }
 
 
-def _priors(components: Components) -> dict[str, str | float]:
+def _priors(components: Components) -> dict[str, str | int]:
     return {
         components.title(name, j): rule
         for j, family in enumerate(components.families)

@@ -41,9 +41,9 @@ def has_collapsed(
     can_narrow = np.array([_can_narrow(places, j) for j in range(len(places.components))])
     if model.family.support.whole or not (can_narrow.any() and len(points)):
         return np.zeros(len(points), bool)
-    is_suspect = np.ones(len(points), bool)
+    is_suspect: Bools = np.ones(len(points), bool)
     if pool is not model:  # a pass over all the rows is spared where each component spans much of the pool
-        is_suspect = (_distinct_rows(pool, points, groups) < AMPLE).any(axis=1)
+        is_suspect &= (_distinct_rows(pool, points, groups) < AMPLE).any(axis=1)
     if is_suspect.any():
         is_spurious = _spurious(model, pool, places, points[is_suspect], groups[is_suspect], only_spikes)
         is_suspect[is_suspect] = (is_spurious & can_narrow).any(axis=1)

@@ -80,8 +80,8 @@ def search_mixture(objective: Objective, groups: Ints) -> Iterator[Found]:
     """
     apart = objective.apart(groups)
     if apart is not None and apart.any():
-        for found in objective.where_they_lie(_search_part, groups[apart]):
-            yield from found
+        for of_part in objective.where_they_lie(_search_part, groups[apart]):
+            yield from of_part
         groups = groups[~apart]
     for first in range(0, len(groups), GROUPS_AT_A_TIME):
         some = groups[first : first + GROUPS_AT_A_TIME]

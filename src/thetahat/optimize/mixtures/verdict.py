@@ -74,8 +74,8 @@ def find_mixture(objective: Objective, groups: Ints, solve: Callable[[Objective,
             wins &= theirs.loglik[groups] >= best.scores - slack
             _record_limit(recorder, groups[wins], limit, theirs, places)
             is_at_limit |= wins
-    for group in groups[is_at_limit & (best.scores == -np.inf)].tolist():
-        recorder.result.mark(group, Status.BOUNDARY, f"{recorder.result.messages[group]} {ADVICE}")
+    if recorder.result.messages is not None:
+        recorder.result.messages[groups[is_at_limit & (best.scores == -np.inf)]] += f" {ADVICE}"
     _record_the_rest(recorder, best.pick(~is_at_limit))
     return recorder.result
 
