@@ -22,8 +22,8 @@ def of_intervals(truth, rows, is_censored, rng, repeats):
     return found | {"mean": missed(fits.interval(lambda d: d.mean()), truth.mean(), fits.status)}
 
 
-def of_predictions(truth, rows, rng, repeats):
-    fits = th.fit(**samples(truth, rows, repeats, rng))
+def of_predictions(truth, family, rows, rng, repeats):
+    fits = th.fit(**samples(truth, rows, repeats, rng) | {"family": family})
     low, high = np.moveaxis(fits.predict().quantile([0.025, 0.975]), -1, 0)
     return {"new value": (truth.cdf(low) + truth.sf(high))[np.isin(fits.status, USABLE)]}
 
@@ -39,7 +39,9 @@ def cells():
         subject = f"{'censored ' * is_censored}{truth.family.name}"
         yield Cell("Intervals", subject, rows, 600, partial(of_intervals, truth, rows, is_censored))
     yield Cell("Intervals", COUNTS.family.name, 60, 600, partial(of_intervals, COUNTS, 60, False), True)
-    yield Cell("Predictive intervals", NORMALS.family.name, 100, 60, partial(of_predictions, NORMALS, 100))
+    for family, rows in ((NORMALS.family, 20), (NORMALS.family, 100), (th.mixture("normal", 3), 100)):
+        subject = family.name if family is NORMALS.family else f"{family.name} for two components"
+        yield Cell("Predictive intervals", subject, rows, 60, partial(of_predictions, NORMALS, family, rows))
     yield Cell("Goodness of fit", NORMALS.family.name, 60, 200, partial(of_fit, NORMALS, 60, False))
     for truth, larger in ((th.normal(0, 1), NORMALS.family), (th.poisson(4), COUNTS.family)):
         subject = f"{truth.family.name} within {larger.name}"
