@@ -69,13 +69,13 @@ def is_quadratic(model: Likelihood, maxima: Floats, target: Target, is_coefficie
 
     # A dispersion is biased by about k/√n standard errors.
     has_enough_rows = (n >= ROWS_A_PARAMETER * k) & (is_coefficient | (n >= 25 * k * k))
-    if "threshold" in model.sample.rows.columns:  # the peaks must be as many as would make a fit large by themselves
+    if "threshold" in model.sample.rows.columns:  # the peaks alone must make a large fit
         has_enough_rows &= n > MANY_ROWS
     return has_enough_rows & moves_little & bends_little
 
 
 def _informative_rows(model: Likelihood) -> Floats:
-    """Return each group's number of rows, or under a threshold that of its peaks, which alone tell of the tail."""
+    """Return each group's number of rows, or under a threshold that of its peaks, which alone tell the tail."""
     if "threshold" not in model.sample.rows.columns:
         return model.n
     rows = model.sample.subsample.rows
@@ -96,7 +96,7 @@ def is_affordable(model: Likelihood, question: Question, is_coefficient: Bools) 
 
 
 def can_search_with_firth(model: Likelihood, groups: Ints) -> Bools:
-    """Return the groups in which a table can be searched under Jeffreys' penalty, whose Hessian costs k of the usual."""
+    """Return the groups whose table can be searched under Jeffreys' penalty, whose Hessian costs k of the usual."""
     return np.asarray(model.n[groups] * float(model.size) ** 4 <= FIRTH_BUDGET)
 
 
