@@ -50,7 +50,7 @@ def gaussian_function_bound(
     `sd` is the root of the unbiased variance, and `error` the mean's standard error from it. Any other function
     gives None.
     """
-    by_mean, by_sd = _slopes(function, mean, sd, error)
+    by_mean, by_sd = slopes(function, mean, sd, error)
     is_unfitted = ~np.isfinite(mean + sd)
     follows_sd = (abs(by_mean) <= 1e-9 * abs(by_sd)) & (by_sd * by_sd[0] > 0)
     if np.all(follows_sd | is_unfitted):
@@ -71,7 +71,7 @@ def gaussian_function_bound(
     return function(mean + t * error - c * sd, sd + 0 * t)
 
 
-def _slopes(
+def slopes(
     function: Callable[[Floats, Floats], Floats], mean: Numbers, sd: Numbers, error: Numbers
 ) -> tuple[Floats, Floats]:
     """Return central differences in the mean and in the sd, each (3, entries): at the estimate and two other points."""
@@ -83,10 +83,17 @@ def _slopes(
 
 
 def noncentral_t_quantile(df: Numbers, shift: Numbers, p: Floats) -> Floats:
-    """Return quantiles of the noncentral t. SciPy's are slow, so many with one df and p are interpolated."""
+    """Return quantiles of the noncentral t."""
+    return interpolated(_direct_t_quantile, df, shift, p)
+
+
+def interpolated(
+    direct: Callable[[Numbers, Floats, Numbers], Floats], df: Numbers, shift: Numbers, p: Floats
+) -> Floats:
+    """Return direct(df, shift, p), which is slow and smooth, so that many with one df and p are interpolated."""
     dfs, shifts, levels = np.broadcast_arrays(df, shift, p)
     if shifts.size <= 2 * SHIFT_KNOTS:
-        return _direct_t_quantile(dfs, shifts, levels)
+        return direct(dfs, shifts, levels)
     quantiles = np.empty(shifts.shape)
     is_left = np.ones(shifts.shape, bool)
     pairs, counts = np.unique(dfs + 1j * levels, return_counts=True)  # as complex numbers, which sort quickly
@@ -94,11 +101,11 @@ def noncentral_t_quantile(df: Numbers, shift: Numbers, p: Floats) -> Floats:
         has_pair = (dfs == pair.real) & (levels == pair.imag) & np.isfinite(shifts)
         places = np.arcsinh(shifts[has_pair])
         knots = np.linspace(places.min(initial=0) - 0.1, places.max(initial=0) + 0.1, SHIFT_KNOTS)
-        at_knots = _direct_t_quantile(pair.real, np.sinh(knots), pair.imag)
+        at_knots = direct(pair.real, np.sinh(knots), pair.imag)
         if np.isfinite(at_knots).all():
             quantiles[has_pair] = scipy.interpolate.CubicSpline(knots, at_knots)(places)
             is_left[has_pair] = False
-    quantiles[is_left] = _direct_t_quantile(dfs[is_left], shifts[is_left], levels[is_left])
+    quantiles[is_left] = direct(dfs[is_left], shifts[is_left], levels[is_left])
     return quantiles
 
 

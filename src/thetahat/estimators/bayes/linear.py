@@ -25,6 +25,7 @@ from thetahat.estimators.bayes.posterior import (
 from thetahat.families import catalog, exact
 from thetahat.families.log_student import LogStudent
 from thetahat.families.parametric import Parametric
+from thetahat.families.tail_bounds import gaussian_tail_bound
 from thetahat.families.traits import Gaussian, Response
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.coefficients import leverages
@@ -288,7 +289,7 @@ class LinearPosterior(ParameterPosterior):
     def function_quantiles(
         self, function: Callable[[Distribution], Numbers], at: Conditions, p: Floats
     ) -> Floats | None:
-        """Return exact quantiles if the function depends only on the sd, or on one quantile: a noncentral t."""
+        """Return exact quantiles if the function depends only on the sd, on one quantile, or on one tail."""
         family = self.problem.spec.family
         if self.problem.spec.fixed:
             return None
@@ -299,9 +300,9 @@ class LinearPosterior(ParameterPosterior):
 
         mean, leverage = self.mean_at(at)
         scale = self.scale[at.groups]
-        return exact.gaussian_function_bound(
-            of_mean_and_sd, mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None]
-        )
+        summary = mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None]
+        bounds = exact.gaussian_function_bound(of_mean_and_sd, *summary)
+        return gaussian_tail_bound(of_mean_and_sd, *summary) if bounds is None else bounds
 
     def marginal(self, at: Conditions) -> Distribution:
         family = self.problem.spec.family
