@@ -269,3 +269,18 @@ def test_repeated_deductibles_and_limits_are_merged_without_changing_the_fit():
     assert fit.loglik == pytest.approx(
         (np.where(x < limit, truth.logpdf(x), truth.logsf(limit)) - truth.logsf(low)).sum(), 1e-12
     )
+
+
+@pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
+def test_a_pattern_search_gives_up_once_it_is_far_beyond_any_peak(monkeypatch):
+    from thetahat.optimize import nonsmooth
+
+    x = 1 + stats.lomax(2).ppf(EVEN)  # whose half normal limit runs off to an exponential
+    rounds, profile = [], nonsmooth._profile
+    monkeypatch.setattr(nonsmooth, "_profile", lambda *arguments: rounds.append(1) or profile(*arguments))
+    quick = th.fit(x, "skew_normal", truncate=(1, None))
+    few = len(rounds)
+    monkeypatch.setattr(nonsmooth, "HOPELESS", np.inf)
+    full = th.fit(x, "skew_normal", truncate=(1, None))
+    assert (quick.status, quick.message) == (full.status, full.message)
+    assert few < 0.8 * (len(rounds) - few)

@@ -129,7 +129,10 @@ class Kernel:
 
         out = np.empty((len(begins), self.width))
         seconds = COMPILED_OPERATION * operations + COMPILED_SEGMENT_SHARE * self._call_seconds * len(begins)
-        if not all(map(_is_native, columns)):
+        is_native = all(map(_is_native, columns))
+        if not is_native and len(columns[0]) <= FEW_ROWS:
+            columns, is_native = _floats(columns, slice(None)), True
+        if not is_native:
             threads.share(partial(_sum_converted, compiled, out, constants, begins, ends, columns), len(out), seconds)
         elif seconds < threads.WORTH_A_THREAD:
             compiled(out, constants, begins, ends, *columns)

@@ -18,6 +18,7 @@ GRID = (-1, -0.3, 0, 0.3, 1)  # in each parameter, as shares of the grid's width
 # In the units of the search.
 NARROWEST, WIDEST = 1e-14, 1e9  # the widths at which the search ends
 FARTHEST = 1e5  # beyond it, a peak is rounding on a rising ridge
+HOPELESS = 4 * FARTHEST  # from where a search that doubles its steps cannot have passed a nearer peak
 
 
 def pattern_search(model: Objective, runs: Runs, groups: Ints, units: Floats) -> Runs:
@@ -25,9 +26,10 @@ def pattern_search(model: Objective, runs: Runs, groups: Ints, units: Floats) ->
     best = runs.highest(runs.value)
     grid = np.array([*itertools.product(GRID, repeat=len(model.nonsmooth))])
     width = np.ones(len(groups))
+    distance = np.zeros(len(groups))
     is_unbounded = np.zeros(len(groups), bool)
 
-    while len(live := np.flatnonzero((width > NARROWEST) & (width < WIDEST))):
+    while len(live := np.flatnonzero((width > NARROWEST) & (width < WIDEST) & (distance < HOPELESS))):
         shifts = grid[:, None] * width[live, None] * units[live, None]
         on_grid = _profile(model, best.points[live], shifts, groups[live])
         winner = on_grid.highest(on_grid.value)._replace(origins=best.origins[live])
@@ -40,12 +42,12 @@ def pattern_search(model: Objective, runs: Runs, groups: Ints, units: Floats) ->
         is_on_rim = abs(grid[on_grid.value.argmax(axis=0)]).max(axis=1) == 1
         should_widen = np.where(is_better, is_on_rim, value == -np.inf)
         width[live] *= np.select([should_widen, is_better], [2, 0.5], 0.2)
+        distance = np.nan_to_num(abs(best.travel)[:, _columns(model)].max(axis=1) / units)
 
     is_level = _is_level(model, best, groups, units)
     best.flat_nonsmooth[:] = 2 ** np.arange(len(model.nonsmooth)) @ is_level
     best.state[is_level.any(axis=0) & best.is_peak] = State.FLAT
 
-    distance = abs(best.travel)[:, _columns(model)].max(axis=1) / units
     is_gone = ((width >= WIDEST) | (distance > FARTHEST)) & ~best.is_infeasible
     best.state[is_unbounded | is_gone] = State.ESCAPED
     return best.pick(None)
