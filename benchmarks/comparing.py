@@ -26,8 +26,8 @@ FAMILIES = [*REAL, *POSITIVE]
 PEERS = [(name, {}) for name in REAL.values()] + [(name, {"floc": 0}) for name in POSITIVE.values()]
 
 
-def scipy_logliks(x):
-    peers = [(getattr(stats, name), held) for name, held in PEERS]
+def scipy_logliks(x, named=PEERS):
+    peers = [(getattr(stats, name), held) for name, held in named]
     return sum(-peer.nnlf(peer.fit(x, **held), x) for peer, held in peers)
 
 
@@ -42,6 +42,22 @@ def races():
         lambda: scipy_logliks(x),
         float,
         ours_loglik=lambda result: sum(result[name].loglik for name in result),
+    )
+    yield Race(
+        "Ranking 20 families, `johnson_su` among them, 10⁴ rows",
+        "a loop of SciPy fits",
+        20,
+        lambda: th.compare(x, [*FAMILIES[:-1], "johnson_su"]),
+        lambda: scipy_logliks(x, [*PEERS[:-1], ("johnsonsu", {})]),
+    )
+    losses = np.random.default_rng(0).lognormal(8, 1.3, 3000)
+    claims = losses[losses > 1000][:1200]
+    yield Race(
+        "Default `compare` of 1,200 truncated, censored claims",
+        "our own of complete data",
+        0.2,
+        lambda: th.compare(np.minimum(claims, 50_000), event=claims < 50_000, truncate=(1000, None)),
+        lambda: th.compare(claims),
     )
     few = 40 * rng.weibull(1.7, 100)
     yield Race(

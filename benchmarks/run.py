@@ -8,6 +8,7 @@ import clusters
 import comparing
 import estimators
 import fits
+import following
 import growth
 import inference
 import processes
@@ -34,6 +35,7 @@ TABLES = {
         "bayes": inference.bayes,
         "pooling": inference.pooling,
         "comparing": comparing.races,
+        "following": following.races,
     },
     "Estimators for scikit-learn": {"sklearn": estimators.races},
     "Whole processes": {"processes": processes.races},

@@ -1,0 +1,74 @@
+"""What follows a fit: distribution functions, predictions, tests and intervals."""
+
+import numpy as np
+from harness import Race
+from scipy import stats
+
+import thetahat as th
+
+
+def first(rows, count):
+    return {name: column[:count] for name, column in rows.items()}
+
+
+def distribution_functions():
+    pairs = [
+        (th.gamma(2.5, 3), stats.gamma(2.5, scale=3)),
+        (th.student_t(4.3, 0, 1), stats.t(4.3)),
+        (th.beta(2.5, 3.5), stats.beta(2.5, 3.5)),
+        (th.gamma(500, 3), stats.gamma(500, scale=3)),
+    ]
+    for ours, theirs in pairs:
+        x = ours.sample(200_000, seed=0)
+        yield Race(
+            f"`cdf` of {ours}, 200,000 values", "SciPy", 1, lambda d=ours, x=x: d.cdf(x), lambda d=theirs, x=x: d.cdf(x)
+        )
+
+
+def predictive_quantiles(rng):
+    rows = {name: rng.normal(size=2000) for name in "abc"}
+    rows["y"] = rows["a"] + 2 * rows["b"] + rng.standard_t(4, 2000)
+    fit, new = th.fit(rows, "student_t", formula="y ~ a + b + c"), first(rows, 1000)
+    yield Race(
+        "Two predictive quantiles, 1,000 rows of a Student t regression",
+        "NumPy, 2,048 draws a row",
+        2,
+        lambda: fit.predict(new).quantile([0.05, 0.95]),
+        lambda: np.quantile(new["a"][:, None] + rng.standard_t(4, (1000, 2048)), [0.05, 0.95], axis=1),
+        warm_ups=1,
+    )
+
+
+def of_many_counts(rng, n=68_000):
+    rows = {name: rng.normal(size=n) for name in "abcd"}
+    rows |= {"g": rng.choice([*"abcdefghijklm"], n), "years": rng.uniform(0.1, 1, n)}
+    rows["y"] = rng.poisson(rng.gamma(2, 0.5, n) * rows["years"] * np.exp(0.3 * rows["a"] - 1))
+
+    def fit():
+        return th.fit(rows, "negative_binomial", formula="y ~ a + b + c + d + g", exposure="years")
+
+    works = {
+        "predictive means of 5,000": lambda: fit().predict(first(rows, 5000)).mean(),
+        "`goodness_of_fit(99)`": lambda: fit().goodness_of_fit(99),
+    }
+    for name, work in works.items():
+        yield Race(
+            f"Negative binomial regression of 68,000 rows, and {name}", "our fit alone", 0.1, work, fit, warm_ups=1
+        )
+
+
+def of_many_groups(rng, groups=100_000):
+    counts, by = rng.poisson(3, 5 * groups), np.repeat(np.arange(groups), 5)
+    yield Race(
+        "Poisson posteriors of 100,000 groups, and the interval of a probability",
+        "our posteriors alone",
+        0.1,
+        lambda: th.posterior(counts, "poisson", by=by).interval(lambda d: d.sf(2)),
+        lambda: th.posterior(counts, "poisson", by=by),
+    )
+
+
+def races():
+    yield from distribution_functions()
+    for rows in (predictive_quantiles, of_many_counts, of_many_groups):
+        yield from rows(np.random.default_rng(0))
