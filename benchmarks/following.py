@@ -1,5 +1,7 @@
 """What follows a fit: distribution functions, predictions, tests and intervals."""
 
+from functools import partial
+
 import numpy as np
 from harness import Race
 from scipy import stats
@@ -58,14 +60,16 @@ def of_many_counts(rng, n=68_000):
 
 
 def of_many_groups(rng, groups=100_000):
-    counts, by = rng.poisson(3, 5 * groups), np.repeat(np.arange(groups), 5)
-    yield Race(
-        "Poisson posteriors of 100,000 groups, and the interval of a probability",
-        "our posteriors alone",
-        0.1,
-        lambda: th.posterior(counts, "poisson", by=by).interval(lambda d: d.sf(2)),
-        lambda: th.posterior(counts, "poisson", by=by),
-    )
+    by = np.repeat(np.arange(groups), 5)
+    for family, x in {"poisson": rng.poisson(3, len(by)), "normal": rng.normal(size=len(by))}.items():
+        posteriors = partial(th.posterior, x, family, by=by)
+        yield Race(
+            f"`{family}` posteriors of 100,000 groups, and the interval of a probability",
+            "our posteriors alone",
+            0.1,
+            lambda posteriors=posteriors: posteriors().interval(lambda d: d.sf(2)),
+            posteriors,
+        )
 
 
 def races():

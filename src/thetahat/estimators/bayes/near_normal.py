@@ -23,7 +23,7 @@ def sample(log_density: LogDensity, modes: Modes, seed: int) -> Weighted | None:
     count, k = modes.centres.shape
     if count > 1 or k > MOST_COORDINATES:
         return None
-    proposal = Proposal(modes.centres, np.linalg.cholesky(modes.covs))
+    proposal = Proposal(modes.centres, np.linalg.cholesky(modes.covs).astype(float))
     standard = _balanced_normals(k, seed)
     points = proposal.centres[0] + standard @ proposal.roots[0].T
     log_scale = np.log(proposal.roots[0].diagonal()).sum() + k / 2 * np.log(2 * np.pi)
