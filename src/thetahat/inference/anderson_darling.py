@@ -55,7 +55,7 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
         if not problem.covariates:  # the rows of a group share one distribution
             groups = np.arange(len(rows.sizes))[:, None] if group is None else group
             x = x.reshape(*by_group, x.shape[-1])
-        if np.ndim(groups) and np.isnan(x).any():  # gaps are far quicker under one matrix at a time
+        if isinstance(groups, np.ndarray) and np.isnan(x).any():  # gaps are far quicker under one matrix at a time
             each = [_vector_odds(fitted_at(problem, estimates, rows, at), own) for at, own in enumerate(x)]
             of_margins = np.stack(each, axis=1)
         else:
