@@ -241,3 +241,11 @@ def test_a_t_of_few_rows_says_which_df_has_a_maximum():
     with pytest.warns(th.FitWarning, match="Fix df above 7"):
         th.fit(x, "multivariate_t", structure="pca(2)")
     assert th.fit(x, "multivariate_t", structure="pca(2)", fixed={"df": 8}).status == "converged"
+
+
+def test_rows_with_gaps_have_a_test_of_fit():
+    samples = [with_gaps(of_factors(60, 6, seed, factors=1)) for seed in range(4)]
+    pvalues = [th.fit(x, NORMAL, structure="pca(5)", missing="use").goodness_of_fit(9).pvalue for x in samples]
+    assert np.mean(pvalues) > 0.2
+    heavy = samples[0] / np.sqrt(np.random.default_rng(0).chisquare(2, (60, 1)))
+    assert th.fit(heavy, NORMAL, structure="diagonal", missing="use").goodness_of_fit(19).pvalue == 0.05
