@@ -290,8 +290,9 @@ def cases(pairs):
 
 EVERY = [(family, options) for family in KINDS for size in range(3) for options in combinations(OPTIONS, size)]
 EVERY = [(family, options) for family, options in EVERY if len(options) < 2 or family not in ("logistic", "lognormal3")]
-# A regression of several responses has the same crossings in test_several_responses.py.
-EVERY = [(family, options) for family, options in EVERY if family != "multivariate_normal" or "formula" not in options]
+# These regressions have the same crossings in test_several_responses.py and test_label_regressions.py.
+ELSEWHERE = ("multivariate_normal", "categorical")
+EVERY = [(family, options) for family, options in EVERY if family not in ELSEWHERE or "formula" not in options]
 # Each family and each option at least once, which crosses them with whatever is done to these.
 EACH = [(family, ()) for family in KINDS] + [("weibull", (option,)) for option in OPTIONS]
 EACH += [("multivariate_t", ("weights", "fixed")), ("dirichlet", ("by", "prior")), ("dirichlet", ("debias",))]

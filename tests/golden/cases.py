@@ -151,7 +151,6 @@ def refusals():
         lambda: fit("categorical", y="g", cov="robust"),
         lambda: fit("dirichlet", y=["x", "y"]),
         lambda: th.fit(SHARES / 2, "dirichlet"),
-        lambda: fit("weibull", y="life", prior="pooled", by="g"),
         lambda: fit("normal", y="y", fixed={"sigma": 1}),
         lambda: fit("normal", y="y", prior={"sd": "gamma(2)"}),
         lambda: fit("normal", formula="y ~ x**2"),

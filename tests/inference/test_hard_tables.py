@@ -80,7 +80,7 @@ def test_groups_of_many_columns_print_short_lines(verb):
     table = pd.DataFrame(np.random.default_rng(3).normal(size=(120, 12))).add_prefix("c").assign(g=[1, 2] * 60)
     text = str(verb(table, "multivariate_normal", by="g"))
     assert max(map(len, text.splitlines())) < 250
-    assert "more columns are in to_frame()" in text
+    assert "to_frame() has every estimate" in text
 
 
 @pytest.mark.parametrize("event", ["x > 0 & failed", "lot == 'a' | lot == 'b'", "0 < x < 1"])

@@ -24,11 +24,13 @@ MODULES = ["api.fit", "api.posterior", *(f"results.{name}" for name in RESULTS)]
 FOR_THE_PACKAGE = {
     "checks",
     "distribution_at",
+    "has_credible_intervals",
     "intervals",
     "numbers",
     "or_wald",
     "parameter_posterior",
     "posterior_lack",
+    "predictor",
     "reason",
     "require_estimates",
     "require_supremum",

@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.api import suitability, vector_misfit
 from thetahat.errors import DataError
 from thetahat.families.distribution import Distribution
+from thetahat.families.short_lists import mixture_components
 from thetahat.families.traits import Response
 from thetahat.inference import anderson_darling
 from thetahat.inference.scoring import design_effect, fitted_at, penalty
@@ -69,7 +70,7 @@ def better_mixtures(
 
     pairs = {}
     for single in singles.values():
-        if single.family.name in _components_for(singles):
+        if single.family.name in mixture_components(singles):
             with suppress(DataError):
                 pairs[single.family] = fit_like(mixture(single.family, 2), single.problem)
     margin = effect * (CLEAR + 2 * np.log(len(n)))  # among many groups, one would show two components by chance
@@ -90,12 +91,6 @@ def better_mixtures(
         lowest = np.minimum(lowest, score)
         is_clear |= bool(_gain(best - margin, score))
     return {fit.family.name: fit for fit in found} if is_clear else {}
-
-
-def _components_for(singles: Mapping[str, AnyFit]) -> tuple[str, ...]:
-    """Return the families whose mixtures are worth trying. Whole numbers that may be counts get those of counts."""
-    of_counts = ("poisson", "binomial") if "binomial" not in singles else ("binomial",)
-    return ("normal", "lognormal", "weibull", *of_counts, "negative_binomial", "multivariate_normal", "multivariate_t")
 
 
 def _bic(fit: AnyFit, effect: Floats) -> Floats:

@@ -34,6 +34,8 @@ class VectorMixtureEM(Estimator):
 class NormalMixture(Newton):
     """A mixture of normals of one number. With many complete rows, EM is tried before the general search."""
 
+    name = "normal mixture"
+
     def supports(self, spec: Specification) -> bool:
         components = spec.family.components
         if components is None or not (super().supports(spec) and is_plain(spec)):
