@@ -60,7 +60,7 @@ def test_a_ridge_on_a_factor_does_not_depend_on_its_baseline():
     ("formula", "prior"),
     [("y ~ s(x)", None), ("y ~ x", "lasso"), ("y ~ x + (1 | lot)", None), ("y ~ s(x) + (1 | lot)", None)],
 )
-def test_a_t_that_is_normal_prints_and_loads(formula, prior, tmp_path):
+def test_a_t_that_is_normal_prints_predicts_and_loads(formula, prior, tmp_path):
     rows = lots(0.3, n=60)
     fit = th.fit(rows, "student_t", formula=formula, prior=prior)
     low, high = fit.interval("df")
@@ -68,4 +68,48 @@ def test_a_t_that_is_normal_prints_and_loads(formula, prior, tmp_path):
     assert 2 < low < 100
     assert fit.aic == pytest.approx(th.fit(rows, formula=formula, prior=prior).aic + 2, abs=0.5)
     fit.save(tmp_path / "fit.json")
-    assert str(th.load(tmp_path / "fit.json")) == str(fit)
+    loaded = th.load(tmp_path / "fit.json")
+    assert str(loaded) == str(fit)
+    normal = th.fit(rows, formula=formula, prior=prior).predict(rows).quantile(0.9)
+    np.testing.assert_allclose(loaded.predict(rows).quantile(0.9), normal, atol=0.05)
+
+
+@pytest.mark.parametrize("bend", [0, 1])
+def test_a_band_allows_for_the_unknown_smoothness_with_random_effects_too(bend):
+    """Where the curve is fitted as a line, a band that trusts that covers 72% of a gentle curve."""
+    rows = lots(0, seed=2)
+    rows["y"] = rows["y"] + (bend - 1) * np.sin(rows["x"])
+    alone = th.fit(rows, formula="y ~ s(x)").smooths(at=[0.5, 3, 5])
+    both = th.fit(rows, formula="y ~ s(x) + (1 | lot)").smooths(at=[0.5, 3, 5])
+    np.testing.assert_allclose(both["se"], alone["se"], 0.03)
+
+
+def test_a_given_prior_multiplies_the_marginal_likelihood():
+    rows = lots(0.6, n=60)
+    fit = th.fit(rows, formula="y ~ x + (1 | lot)", prior={"mean:x": "normal(0, 0.05)"})
+
+    def log_posterior(values):
+        intercept, slope, spread, sd = values
+        cov = sd**2 * np.eye(60) + spread**2 * np.equal.outer(rows["lot"], rows["lot"])
+        return scipy.stats.multivariate_normal(intercept + slope * rows["x"], cov).logpdf(rows["y"]) - slope**2 / 0.005
+
+    values = np.array([*fit.params.values()])
+    best = scipy.optimize.minimize(lambda at: -log_posterior(at), 1.1 * values)
+    np.testing.assert_allclose(values, best.x, 1e-3)
+    assert fit.loglik == pytest.approx(log_posterior(values) + values[1] ** 2 / 0.005)
+
+
+@pytest.mark.parametrize("debias", [False, True])
+def test_the_advice_for_separated_outcomes_works(debias):
+    rows = lots(0.6, n=60)
+    rows["passed"] = rows["x"] > 3
+    with pytest.warns(th.FitWarning, match=r'a prior such as "normal\(0, 2.5\)"'):
+        th.fit(rows, "bernoulli", formula="passed ~ x + (1 | lot)", debias=debias)
+    fit = th.fit(rows, "bernoulli", formula="passed ~ x + (1 | lot)", debias=debias, prior={"p:x": "normal(0, 2.5)"})
+    low, high = fit.interval("p:x")
+    assert 0 < low < fit.params["p:x"] < high < 10
+
+
+def test_a_spread_takes_no_prior():
+    with pytest.raises(th.DataError, match="takes no prior"):
+        th.fit(lots(0.6), formula="y ~ (1 | lot)", prior={"mean:sd(Intercept|lot)": "half_normal(1)"})

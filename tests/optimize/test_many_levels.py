@@ -112,3 +112,14 @@ def test_a_saved_fit_is_small_and_keeps_its_predictions_and_cov(family, response
     assert path.stat().st_size < 1000 * levels
     np.testing.assert_allclose(loaded.cov, fit.cov, 1e-8, 1e-14)
     np.testing.assert_allclose(loaded.predict(data[:5]).quantile(0.9), fit.predict(data[:5]).quantile(0.9), 1e-12)
+
+
+def test_empty_levels_are_told_of_random_effects_and_firths_fit_needs_no_search():
+    rng = np.random.default_rng(0)
+    data = {"g": np.arange(500) % 250, "count": rng.poisson(1.0, 500)}
+    with pytest.warns(th.FitWarning, match=r"write \(1 \| g\)"):
+        th.fit(data, "poisson", formula="count ~ C(g)")
+    fit = th.fit(data, "poisson", formula="count ~ C(g)", debias=True)
+    assert fit.interval("mean:C(g)[T.1]").method == "wald"
+    jeffreys = (np.bincount(data["g"], data["count"]) + 0.5) / 2  # the posterior mean of each level's rate
+    np.testing.assert_allclose(fit.predict({"g": np.arange(250)}).mean(), jeffreys, 0.3)

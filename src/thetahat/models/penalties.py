@@ -148,4 +148,8 @@ def _no_match(key: str, kind: str, names: list[str]) -> DataError:
 
 def penalties_of(terms: list[ShrunkTerm]) -> list[Penalty]:
     """Return the terms' Gaussian priors. A ridge's spread is that of the coefficients of standardised columns."""
-    return [Penalty(term.param, term.spread_name, term.penalised) for term in terms if len(term.penalised)]
+    return [
+        Penalty(term.param, term.spread_name, term.penalised, term.kind == SMOOTH)
+        for term in terms
+        if len(term.penalised)
+    ]

@@ -161,7 +161,8 @@ def specify(
         formula = for_each_component(family, formula, True) if isinstance(formula, Mapping) else formula
         link = for_each_component(family, link, True) if isinstance(link, Mapping) else link
     spec = Specification(family, selection, debias, cov, seed, prior)
-    _check_options(spec)
+    texts = formula.values() if isinstance(formula, Mapping) else [formula]
+    _check_options(spec, any(isinstance(text, str) and random_terms.has_random_terms(text) for text in texts))
     if selection.weighting == "sampling" or selection.cluster is not None:
         spec.cov = "robust"
     if family.bind is not None and (formula is not None or not family.is_saturated):
@@ -321,7 +322,7 @@ def _check_selection(family: Family, selection: Selection) -> None:
             raise DataError("Give event or upper, not both. In upper, infinity marks a value that is above y.")
 
 
-def _check_options(spec: Specification) -> None:
+def _check_options(spec: Specification, has_random_terms: bool) -> None:
     """Refuse values of debias, cov and weighting that are unknown, or that contradict another argument."""
     if spec.debias not in (False, True):
         raise DataError(f"debias is {spec.debias!r}; it must be True or False.")
@@ -335,7 +336,7 @@ def _check_options(spec: Specification) -> None:
         _check_weighting(spec)
     if spec.prior is not None and spec.selection.cluster is not None:
         raise DataError("cluster is for maximum likelihood, and has no meaning with a prior. Try a random effect.")
-    refuses_debias = spec.debias and not penalties.learnt_kinds(spec.prior)  # under a ridge it is REML
+    refuses_debias = spec.debias and not (penalties.learnt_kinds(spec.prior) or has_random_terms)  # then it is REML
     if spec.prior is not None and (refuses_debias or spec.cov == "robust"):
         raise DataError('debias and cov="robust" are for maximum likelihood, and have no meaning with a prior.')
 

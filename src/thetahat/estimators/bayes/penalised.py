@@ -77,6 +77,10 @@ class Penalised(Objective):
     # The density.
 
     def sums(self, points: Floats, groups: Ints) -> Packed:
+        return self.model.sums(points, groups) + self.prior_sums(points, groups)
+
+    def prior_sums(self, points: Floats, groups: Ints) -> Packed:
+        """Return the prior's part of `sums`."""
         model = self.model
         prior_groups = groups if self._prior_groups is None else self._prior_groups[groups]
         values, jacobian = model.report(points)
@@ -103,7 +107,7 @@ class Penalised(Objective):
             value += value_of(log_jacobian) + model.log_stretch(points)
             gradient[:, model.offsets] += gradient_of(log_jacobian, q)
             hessian[at_offsets] -= information(log_jacobian, q)
-        return model.sums(points, groups) + packed(value, gradient, hessian)
+        return packed(value, gradient, hessian)
 
     def log_densities(self, points: Floats, group: int) -> Floats:
         """Return the log density of the coordinates at many points of one group, with −∞ outside its support."""
@@ -265,10 +269,16 @@ class Penalised(Objective):
     def limits(self) -> Iterator[tuple[Limit, Penalised]]:
         """Yield the limits in which every parameter that has a prior survives."""
         for limit, limit_model in self.model.limits():
-            fates = [limit.params[name] for name in self.names]  # a survivor's is its name in the limiting family
-            places = {at: limit_model.names.index(fate) for at, fate in enumerate(fates) if isinstance(fate, str)}
-            if (prior := self.prior.moved(places)) is not None:
-                yield limit, Penalised(limit_model, prior)
+            if (penalised := self.at_limit(limit, limit_model)) is not None:
+                yield limit, penalised
+
+    def at_limit(self, limit: Limit, limiting: Likelihood) -> Penalised | None:
+        """Return a limiting model under the same prior, or None if a parameter with a prior does not survive."""
+        fates = [limit.params[name] for name in self.names]  # a survivor's is its name in the limiting family
+        prior = self.prior.moved(
+            {at: limiting.names.index(fate) for at, fate in enumerate(fates) if isinstance(fate, str)}
+        )
+        return None if prior is None else Penalised(limiting, prior)
 
     # Questions that the likelihood answers alone.
 

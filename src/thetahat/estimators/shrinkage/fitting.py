@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.errors import DataError
-from thetahat.estimators.bayes import defaults, mode
-from thetahat.estimators.bayes.priors import Prior, given_prior
+from thetahat.estimators.bayes.penalised import Penalised
+from thetahat.estimators.bayes.priors import Prior
+from thetahat.estimators.given_priors import prior_given_in_full, shown
 from thetahat.estimators.shrinkage.roles import roles_of
 from thetahat.estimators.shrinkage.search import Found, Search
 from thetahat.models import penalties
@@ -33,24 +32,8 @@ def fit_shrunk(problem: Problem, groups: Ints | None = None) -> Estimates:
     assert isinstance(model, RegressionModel)
     prior = prior_given_in_full(problem)
     estimates, _ = _fitted(model, problem.shrunk_terms, prior, model.n.nonzero()[0] if groups is None else groups)
-    if prior.terms:
-        described = defaults.described(prior, model.names, None)
-        estimates.priors = {model.names[at]: described[model.names[at]] for at in sorted(prior.covered)}
+    estimates.priors = shown(prior, model.names)
     return estimates
-
-
-def prior_given_in_full(problem: Problem) -> Prior:
-    """Return the part of the `prior` argument that is not learnt. Its patterns pass over the shrunk terms."""
-    model, keys = problem.model, penalties.by_key(problem.spec)
-    prior = given_prior({key: each for key, each in keys.items() if not penalties.learnt_kind(each)}, model)
-    shrunk = {model.titles(term.param)[place] for term in problem.shrunk_terms for place in term.places}
-    for key in shrunk.intersection(key for key, each in keys.items() if not penalties.learnt_kind(each)):
-        raise DataError(f"{key} belongs to a smooth, whose prior is learnt. Leave it out of prior.")
-    terms = [replace(term, places=[at for at in term.places if model.names[at] not in shrunk]) for term in prior.terms]
-    prior.terms = [term for term in terms if term.places]
-    if not mode.is_smooth(prior, model):
-        raise DataError('A prior with a kink or a bound does not combine with a smooth, "ridge" or "lasso".')
-    return prior
 
 
 def _fitted(model: RegressionModel, terms: list[ShrunkTerm], prior: Prior, groups: Ints) -> tuple[Estimates, Floats]:
@@ -128,12 +111,11 @@ def _record_limits(recorder: Recorder, terms: list[ShrunkTerm], prior: Prior, gr
     assert isinstance(model, RegressionModel)
     for limit, limiting in model.limits():
         renamed = {limiting.formula_of(name): name for name in limiting.bases}
-        fates = [limit.params[name] for name in model.names]
-        moved = prior.moved({at: limiting.names.index(fate) for at, fate in enumerate(fates) if isinstance(fate, str)})
+        moved = Penalised(model, prior).at_limit(limit, limiting)
         if moved is None or not len(groups) or any(model.formula_of(term.param) not in renamed for term in terms):
             continue
         own = [term._replace(param=renamed[model.formula_of(term.param)]) for term in terms]
-        theirs, their_scores = _fitted(limiting, own, moved, groups)
+        theirs, their_scores = _fitted(limiting, own, moved.prior, groups)
         is_usable = theirs.status[groups] <= Status.BOUNDARY
         wins = is_usable & (scores[groups] > -np.inf) & (their_scores[groups] >= scores[groups] - AS_GOOD)
         won, groups = groups[wins], groups[~wins]

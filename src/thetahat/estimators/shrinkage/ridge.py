@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from itertools import compress
-
 import numpy as np
 import scipy
 
 from thetahat.estimators.shrinkage.quadratic import Mode, Quadratic, Shrinker, Uncertainty, made_definite
-from thetahat.estimators.shrinkage.restricted import (
+from thetahat.kernels.lazy import cached_property
+from thetahat.models.marginal.strengths import (
     LEAST_VARIANCE,
+    SPANNED,
     Allowance,
     RestrictedLikelihood,
     Solution,
     allowance,
+    growth,
 )
-from thetahat.kernels.lazy import cached_property
 from thetahat.models.objective import packed
 from thetahat.optimize.newton import maximize
 from thetahat.typing import Floats, Ints
 
 REACH, PRECISION = 30.0, 1e-5  # of a spread's coordinate
-SPANNED = 1e-10  # the share of a term's information that unpenalised columns leave, if they span it
 MOST_GROWTH = 1.0  # of a spread's coordinate in one round: a quadratic that is far from the mode can mislead
 UNDAMPED_ROUNDS = 60  # after which the spreads move only part of the way, since they may be going round in a cycle
 
@@ -133,11 +132,8 @@ class Ridge(Shrinker):
     def uncertainty(self) -> Uncertainty:
         if not self._blocks:
             return Uncertainty(self.covariance())
-        root = np.hstack([each.root for each in self._allowances])
         variances = np.maximum([each.mean_variance for each in self._allowances], self._at.variances)
-        cov = self._at.cov + root @ root.T
-        for each in compress(self._allowances, self._quadratic.roles.is_smooth[self._has_wiggles]):
-            cov -= each.excess @ each.excess.T
+        cov = self._at.cov + growth(self._allowances, self._quadratic.roles.is_smooth[self._has_wiggles])
         return Uncertainty(self._in_coordinates(cov, variances))
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
+from thetahat.estimators.marginal import marginal_maximum
 from thetahat.estimators.shrinkage.fitting import fit_shrunk
-from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Status
-from thetahat.optimize.marginal.verdict import criteria_of, find_marginal_maximum
+from thetahat.optimize.marginal.verdict import criteria_of
 
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem
@@ -48,10 +48,8 @@ def end_from_limit(problem: Problem, fitted: Estimates, group: int, name: str, z
 
 
 def _refitted(problem: Problem, group: int) -> Estimates:
-    if not problem.spec.has_grouped_terms:
-        return fit_shrunk(problem, np.array([group]))
-    assert isinstance(problem.model, RegressionModel)
-    return find_marginal_maximum(problem.model, problem.penalties, False, np.array([group]))
+    groups = np.array([group])
+    return marginal_maximum(problem, False, groups) if problem.spec.has_grouped_terms else fit_shrunk(problem, groups)
 
 
 def _height(problem: Problem, estimates: Estimates, group: int) -> float:

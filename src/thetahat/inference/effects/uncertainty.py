@@ -151,7 +151,7 @@ class Uncertainty:
 
         restricted = self.restricted
         effects = entries.effects(restricted.fit, places)
-        is_spread = np.isin(restricted.names, [name for each in effects.terms for name in each.term.names])
+        is_spread = np.isin(restricted.names, [name for each in effects.terms for name in each.spread_names])
         cov = restricted.cov * np.outer(~is_spread, ~is_spread) + adjusted.cov * np.outer(is_spread, is_spread)
         centres = effects.fixed_part(restricted)
         jacobian, variances = effects.jacobian(restricted), effects.new_variances()

@@ -96,7 +96,7 @@ def is_affordable(model: Likelihood, question: Question, is_coefficient: Bools) 
 
 
 def can_search_with_firth(model: Likelihood, groups: Ints) -> Bools:
-    """Return the groups whose table can be searched under Jeffreys' penalty, whose Hessian costs k of the usual."""
+    """Return the groups that can be searched under Jeffreys' penalty, whose Hessian costs k times the usual."""
     return np.asarray(model.n[groups] * float(model.size) ** 4 <= FIRTH_BUDGET)
 
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from thetahat.models.marginal.integral import Conditional, Evaluation, Integral
+from thetahat.models.marginal.integral import Integral
 from thetahat.models.marginal.spreads import MatrixJet, squared
+from thetahat.models.marginal.tilted import Tilted
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ POWER = 0.5
 NEAR_ZERO = 0.01  # a spread's coordinate at which the likelihood is that at 0, but its derivatives are not lost
 
 
-class Adjusted(Integral):
+class Adjusted(Tilted):
     """An integral times det(Σ·(N + Σ)⁻¹) to some `POWER`, for each grouped term's covariance Σ.
 
     N is the noise in a typical level's own estimate at the point `outer`, so that matrix is the share of the estimate
@@ -25,42 +26,23 @@ class Adjusted(Integral):
     """
 
     def __init__(self, integral: Integral, outer: Floats) -> None:
-        self._integral, self._noises = integral, _noises(integral, off_zero(integral.split, outer)[0])
-        self.split, self.method, self.nodes = integral.split, integral.method, integral.nodes
-        self.is_restricted, self.is_orthogonal = integral.is_restricted, integral.is_orthogonal
-        self.has_exact_hessian, self.is_cheap = integral.has_exact_hessian, integral.is_cheap
+        super().__init__(integral)
+        self._noises = _noises(integral, off_zero(integral.split, outer)[0])
 
-    def _penalty(self, outer: Floats) -> tuple[float, Floats, Floats]:
+    def log_density(self, outer: Floats) -> tuple[float, Floats, Floats]:
         value, gradient, hessian = 0.0, np.zeros(len(outer)), np.zeros((len(outer), len(outer)))
         for spread, span, noise in zip(self.split.grouped, self.split.spans, self._noises, strict=False):
             covariance = squared(spread.root(outer[span]))
             widened = covariance._replace(value=covariance.value + noise)
             for power, matrix in ((POWER, covariance), (-POWER, widened)):
-                log_determinant, slopes, curvatures = _log_determinant(matrix)
+                try:
+                    log_determinant, slopes, curvatures = _log_determinant(matrix)
+                except np.linalg.LinAlgError:
+                    return -np.inf, gradient, hessian
                 value += power * log_determinant
                 gradient[span] += power * slopes
                 hessian[span, span] += power * curvatures
         return value, gradient, hessian
-
-    def evaluate(self, outer: Floats) -> Evaluation:
-        value, gradient, hessian = self._integral.evaluate(outer)
-        try:
-            penalty, slopes, curvatures = self._penalty(outer)
-        except np.linalg.LinAlgError:
-            return Evaluation.impossible(len(outer))
-        return Evaluation(value + penalty, gradient + slopes, None if hessian is None else hessian + curvatures)
-
-    def hessian(self, outer: Floats, at: Evaluation) -> Floats:
-        return self._integral.hessian(outer, self._integral.evaluate(outer)) + self._penalty(outer)[2]
-
-    def rough_hessian(self, outer: Floats, at: Evaluation) -> Floats:
-        return self._integral.rough_hessian(outer, self._integral.evaluate(outer)) + self._penalty(outer)[2]
-
-    def information(self, outer: Floats) -> Floats:
-        return self._integral.information(outer)
-
-    def conditional(self, outer: Floats) -> Conditional:
-        return self._integral.conditional(outer)
 
 
 def _noises(integral: Integral, outer: Floats) -> list[Floats]:

@@ -44,6 +44,7 @@ class TermRows(NamedTuple):
     """One grouped term at the rows."""
 
     term: Grouped
+    spread_names: list[str]  # as the fit has them: in a limit, another parameter takes over the formula
     effects: LevelEffects
     coordinate: int  # the place of its parameter among the row coordinates
     codes: Ints  # (rows,), with 0 for a new level
@@ -81,7 +82,8 @@ class RowEffects:
             is_known = np.append(seen_levels(effects), False)[np.minimum(codes, term.count)]
             coordinate = self.model.coordinates.free.index(owners[term.param])
             known, new = columns * is_known[:, None], columns * ~is_known[:, None]
-            found.append(TermRows(term, effects, coordinate, codes * is_known, is_known, known, new))
+            names = [owners[term.param] + name.removeprefix(term.param) for name in term.names]
+            found.append(TermRows(term, names, effects, coordinate, codes * is_known, is_known, known, new))
         return found
 
     @property
@@ -131,7 +133,7 @@ class RowEffects:
         """Return the slopes of `new_variances` in the parameters, as (rows, q, m)."""
         slopes = np.zeros((*self.shape, len(summary.names)))
         for each in self.terms:
-            places = summary.places(each.term.names)
+            places = summary.places(each.spread_names)
             for place, matrix in zip(
                 places, _covariance_slopes(summary.values[places], each.new.shape[1]), strict=True
             ):

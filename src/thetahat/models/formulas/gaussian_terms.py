@@ -43,6 +43,7 @@ class Penalty:
     param: str
     name: str  # under which σ is reported
     places: Ints  # in the parameter's `Design`
+    is_smooth: bool = False  # whether they are a smooth's wiggles
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -84,6 +84,7 @@ class Bucketed(Integral):
         levels = tuple(_gathered(own, np.concatenate(present), count) for own in of_terms)
         total = coefficients @ np.sum(informations, axis=0) @ coefficients.T
         return parts[0]._replace(
+            doubt=parts[0].doubt,
             edf=conditioning.effective_degrees_of_freedom(self.split, outer, total, levels),
             loglik=sum(part.loglik for part in parts),
             conditional_loglik=sum(part.conditional_loglik for part in parts),

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thetahat.models.marginal.strengths import SPANNED, RestrictedLikelihood, allowance, growth
+from thetahat.models.objective import definite
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
@@ -41,20 +43,45 @@ def free_information(split: Split, outer: Floats, information: Floats) -> Floats
     return np.asarray(coefficients.T @ pull - pull.T @ penalised_covariance(split, outer, information) @ pull)
 
 
-def dependence(split: Split, outer: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats]:
-    """Return the `cov` and the `slopes` of a `Conditional`, from the score and information of the model's coordinates.
+def dependence(split: Split, outer: Floats, score: Floats, information: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the `cov`, `slopes` and `doubt` of a `Conditional`, from the model's score and information.
 
     The slight effect of the grouped terms' spreads on the penalised coefficients is left out.
     """
-    directions, prior = border_of(split, outer, with_coefficients=False)
-    gain = np.linalg.solve(directions.T @ information @ directions + prior, directions.T).T
-    cov = gain @ directions.T
-    slopes = np.zeros((len(score), split.size))
+    cov = penalised_covariance(split, outer, information)
+    slopes = np.zeros((len(cov), split.size))
     slopes[:, : split.free.shape[1]] = split.free - cov @ information @ split.free
-    first = split.size - len(split.penalties)
-    is_own = split.owners[:, None] == np.arange(len(split.penalties))
-    slopes[:, first:] = 2 * (gain * (score @ split.penalised)) @ is_own * np.cosh(outer[first:])
-    return cov, slopes
+    return cov, slopes, _doubt(split, outer, score, information)
+
+
+def _doubt(split: Split, outer: Floats, score: Floats, information: Floats) -> Floats:
+    """Average over each penalty's spread, on the quadratic that is left once the random effects are integrated out."""
+    if not split.penalties:
+        return np.zeros_like(information)
+    flat = split.free[:, split.is_coefficient]
+    following = np.linalg.lstsq(flat.T @ information @ flat, flat.T @ information @ split.penalised)[0]
+    directions = split.penalised - flat @ following
+    curvature = definite((directions.T @ information @ directions)[None], 0)[0]
+
+    # Each term is measured in the unit that gives its curvature a trace of 1.
+    sizes, traces = np.bincount(split.owners), np.bincount(split.owners, curvature.diagonal())
+    totals = np.bincount(split.owners, abs(np.vecdot(split.penalised, information @ split.penalised, axis=0)))
+    is_seen = traces > SPANNED * totals
+    units = np.where(is_seen, traces, 1) ** -0.5
+    seen = (units * is_seen)[split.owners]
+    sigmas = split.sigmas(outer)
+    slope = score @ split.penalised  # which at the mode is the coefficients over their prior's variance
+    origin = sigmas**2 * slope / units[split.owners]
+    likelihood = RestrictedLikelihood(
+        curvature * seen * seen[:, None], score @ directions * seen, origin, sizes, None, np.inf
+    )
+    at = likelihood.solution(np.arcsinh(sigmas[likelihood.firsts] / units))
+    if at is None:
+        return np.zeros_like(information)
+    moves = directions * (units * np.sqrt(at.variances))[split.owners]
+    return np.asarray(
+        moves @ growth([allowance(likelihood, at, term) for term in range(len(sizes))], split.is_smooth) @ moves.T
+    )
 
 
 def effective_degrees_of_freedom(

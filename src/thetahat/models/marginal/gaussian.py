@@ -265,7 +265,7 @@ class GaussianLevels(Integral):
         effects = at.root.value @ whole.modes.T
         with_scale = 2 * (score - np.einsum("el,ekl->k", at.root.value @ whole.modes.T, at.cross[:, :-1]))
         reduced = at.gram[:-1, :-1] + np.outer(with_scale, self._is_scale) + np.outer(self._is_scale, with_scale)
-        cov, slopes = conditioning.dependence(split, outer, score, reduced)
+        cov, slopes, doubt = conditioning.dependence(split, outer, score, reduced)
         ends = np.cumsum([0, *(spread.width for spread in split.grouped)])
         levels = [
             LevelModes(whole.modes[:, own], whole.covariances[:, own, own], whole.slopes[:, own], whole.drifts[:, own])
@@ -276,6 +276,7 @@ class GaussianLevels(Integral):
             point=at.point,
             cov=cov,
             slopes=slopes,
+            doubt=doubt,
             edf=conditioning.effective_degrees_of_freedom(split, outer, reduced, levels),
             loglik=at.loglik,
             conditional_loglik=float(self._constant - self._count * at.log_scale - squares / 2),

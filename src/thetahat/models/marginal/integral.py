@@ -45,7 +45,8 @@ class Conditional(NamedTuple):
 
     point: Floats  # (columns,): the model's point, with the penalised directions at their mode
     cov: Floats  # (k, k): of the model's coordinates, which is 0 where nothing is penalised
-    slopes: Floats  # (k, n): of the model's coordinates in the outer ones
+    slopes: Floats  # (k, n): of the model's coordinates in the outer ones, but for the penalties' spreads
+    doubt: Floats  # (k, k): what the uncertainty of those spreads adds to `cov`
     edf: Floats  # the effective degrees of freedom of each of the split's spreads
     loglik: float  # marginal, and not restricted
     conditional_loglik: float  # of the rows alone, at the mode

@@ -222,12 +222,15 @@ class Laplace(Integral):
             covariances = system.inverse[effects.pattern.places(left.ravel(), right.ravel())].reshape(left.shape)
             levels.append(LevelModes(state.latent[cells], covariances, slopes[cells], drifts))
 
-        cov, outer_slopes = conditioning.dependence(split, outer, self._rows.transposed(state.jets.scores), information)
+        cov, outer_slopes, doubt = conditioning.dependence(
+            split, outer, self._rows.transposed(state.jets.scores), information
+        )
         precision = JointPrecision(*effects.pattern.entries(system.matrix())) if len(levels) > 1 else None
         return Conditional(
             point=state.point,
             cov=cov,
             slopes=outer_slopes,
+            doubt=doubt,
             edf=conditioning.effective_degrees_of_freedom(split, outer, information, levels),
             loglik=state.value - system.latent_log_determinant / 2,
             conditional_loglik=float(state.jets.values.sum()),

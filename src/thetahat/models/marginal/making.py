@@ -19,10 +19,12 @@ from thetahat.models.marginal.results import Method
 from thetahat.models.marginal.rows import GroupRows, terms_of, unit_of
 from thetahat.models.marginal.split import Split, split_of
 from thetahat.models.marginal.spreads import Spread
+from thetahat.models.marginal.tilted import WithPrior
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
     from thetahat.models.marginal.integral import Integral
+    from thetahat.models.objective import Evaluate
     from thetahat.models.regression import RegressionModel
 
 GLIMPSE = 2048  # rows, from which the spreads' frames are taken
@@ -42,10 +44,13 @@ def is_gaussian(model: RegressionModel, params: Sequence[str]) -> bool:
     return model.family.gaussian is not None and is_complete and is_linear
 
 
-def split_at(model: RegressionModel, group: int, point: Floats, penalties: Sequence[Penalty]) -> Split:
+def split_at(
+    model: RegressionModel, group: int, point: Floats, penalties: Sequence[Penalty], prior: Evaluate | None = None
+) -> Split:
     """Return one group's coordinates about a point of the model, with each spread in the units of its information."""
     terms, rows = terms_of(model), GroupRows.of(model, group)
     split = split_of(model, point, penalties, [each.param for each in gaussian_terms(model, penalties)])
+    split = replace(split, prior=prior)
     glimpse = rows.take(np.arange(0, rows.length, 1 + rows.length // GLIMPSE))
     weights = glimpse.jets(glimpse.times(split.base), split.base).weights
     weights = abs(np.nan_to_num(weights, posinf=0, neginf=0)) * model.n[group] / glimpse.total_weight
@@ -108,15 +113,19 @@ def integral_of(
         restricted_at: For REML, an outer point with the coefficients' estimates. A Gaussian takes any.
         nodes: Of the quadrature, if that is the method. The default is a rule to start from.
     """
-    params, is_restricted = [spread.param for spread in split.spreads], restricted_at is not None
-    if has_level_moments(model, params):
-        return gaussian.of_levels(model, group, split, is_restricted)
+    params = [spread.param for spread in split.spreads]
     is_exact = is_gaussian(model, params)
-    if model.sample.is_absent:
-        make = partial(_of_rows, split, is_exact, False)
-        integral: Integral = Bucketed(model, group, split, make, _method(split, is_exact), nodes)
+    is_restricted = restricted_at is not None and split.prior is None  # a Gaussian's own REML knows no prior
+    integral: Integral
+    if has_level_moments(model, params):
+        integral = gaussian.of_levels(model, group, split, is_restricted)
+    elif model.sample.is_absent:
+        make = partial(_of_rows, replace(split, prior=None), is_exact, False)
+        integral = Bucketed(model, group, split, make, _method(split, is_exact), nodes)
     else:
         integral = _of_rows(split, is_exact, is_restricted, nodes, GroupRows.of(model, group), terms_of(model))
+    if split.prior is not None:
+        integral = WithPrior(integral, group)
     if restricted_at is None or integral.is_restricted or not split.is_coefficient.any():
         return integral
     return Restricted(integral, restricted_at)

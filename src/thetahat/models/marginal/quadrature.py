@@ -261,9 +261,9 @@ class Quadrature(Integral):
         by_level, information = sums.by_level[None], self._reduced(sums, sigma)
         root = split.grouped[0].root(outer[-1:])
         levels = (one_factor.level_modes(root, by_level[:, -2:-1], by_level[:, -1], by_level[:, :-2]),)
-        cov, slopes = conditioning.dependence(split, outer, sums.score, information)
+        cov, slopes, doubt = conditioning.dependence(split, outer, sums.score, information)
         edf = conditioning.effective_degrees_of_freedom(split, outer, information, levels)
-        return Conditional(point, cov, slopes, edf, self.evaluate(outer).value, sums.value, levels)
+        return Conditional(point, cov, slopes, doubt, edf, self.evaluate(outer).value, sums.value, levels)
 
     def start(self) -> Floats:
         outer = super().start()

@@ -16,6 +16,7 @@ from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.gaussian_terms import Penalty
+    from thetahat.models.objective import Evaluate
     from thetahat.models.regression import RegressionModel
 
 INSIDE = 0.3  # a spread's coordinate that is small, and yet clear of 0
@@ -23,7 +24,7 @@ INSIDE = 0.3  # a spread's coordinate that is small, and yet clear of 0
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The coordinates of one group's marginal likelihood. It holds no rows.
+    """The coordinates of one group's marginal likelihood. Only its `prior` may refer to rows.
 
     The model's k coordinates are `base` + `free`·β + `penalised`·(σ·v), where v is standard normal and each of its r
     entries takes the σ of its penalty. An *outer point* is β followed by the coordinates of each of the `spreads`:
@@ -35,8 +36,10 @@ class Split:
     is_coefficient: Bools  # (f,): the entries of β that REML integrates out
     penalised: Floats  # (k, r)
     owners: Ints  # (r,): the place of each one's penalty among the penalties
+    is_smooth: Bools  # for each penalty, whether it is a smooth's
     grouped: tuple[Spread, ...] = ()
     penalties: tuple[Spread, ...] = ()
+    prior: Evaluate | None = None  # the log density, at the model's points, of any prior that is not learnt
 
     @property
     def spreads(self) -> tuple[Spread, ...]:
@@ -112,5 +115,6 @@ def split_of(model: RegressionModel, point: Floats, penalties: Sequence[Penalty]
     for a, name in enumerate(model.coordinates.free):
         is_level = name in model.shifted and model.family.main in params  # the cuts stand for an intercept
         is_coefficient[model.layout.span(a)] = is_level or name in params
+    is_smooth = np.array([each.is_smooth for each in penalties], bool)
     free = np.delete(np.arange(model.size), penalised)
-    return Split(base, identity[:, free], is_coefficient[free], directions / units[owners], owners)
+    return Split(base, identity[:, free], is_coefficient[free], directions / units[owners], owners, is_smooth)

@@ -43,8 +43,8 @@ def solution_at(objective: MarginalObjective, outer: Floats, information: Floats
     given = integral.conditional(outer)
     slopes, sources = given.slopes, _outer_covariance(integral, information)
     if split.penalties:
-        slopes = np.hstack([slopes, np.eye(len(slopes))])
-        sources = np.block([[sources, np.zeros(given.slopes.T.shape)], [np.zeros(given.slopes.shape), given.cov]])
+        slopes, of_penalised = np.hstack([slopes, np.eye(len(slopes))]), given.cov + given.doubt
+        sources = np.block([[sources, np.zeros(given.slopes.T.shape)], [np.zeros(given.slopes.shape), of_penalised]])
     values, jacobian = objective.report_at(outer, given.point, slopes)
 
     is_on_boundary = np.zeros(len(values), bool)

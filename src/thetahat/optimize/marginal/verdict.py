@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -23,9 +23,11 @@ from thetahat.optimize.recording import record_failures
 from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
+    from thetahat.families.limits import Limit
     from thetahat.models.formulas.gaussian_terms import Penalty
     from thetahat.models.marginal.integral import Integral
     from thetahat.models.marginal.results import MarginalFit
+    from thetahat.models.objective import Packed
     from thetahat.models.regression import RegressionModel
 
 EXACT = "The formula and its effects fit every row exactly, so the likelihood grows without bound as the sd falls."
@@ -44,8 +46,22 @@ REFRAMED_AFTER = 3.0  # a fall in the logarithm of a Gaussian's sd
 LIMIT_SLACK = 1e-6  # in the log-likelihood, for the error of a quadrature
 
 
+class GivenPrior(Protocol):
+    """The part of a model's prior that is not learnt."""
+
+    def prior_sums(self, points: Floats, groups: Ints) -> Packed:
+        """Return its log density at the model's points, with the derivatives."""
+
+    def at_limit(self, limit: Limit, limiting: RegressionModel) -> GivenPrior | None:
+        """Return the same on a limiting model, or None if a parameter with a prior does not survive."""
+
+
 def find_marginal_maximum(
-    model: RegressionModel, penalties: Sequence[Penalty], is_restricted: bool, groups: Ints | None = None
+    model: RegressionModel,
+    penalties: Sequence[Penalty],
+    is_restricted: bool,
+    groups: Ints | None = None,
+    prior: GivenPrior | None = None,
 ) -> Estimates:
     """Return each group's estimates by maximum marginal likelihood, or by REML.
 
@@ -60,7 +76,7 @@ def find_marginal_maximum(
     fits: list[MarginalFit | None] = [None] * len(model.n)
     recorder, unsettled, caveats = None, {}, np.full(len(model.n), "", object)
     for group, start in zip(groups.tolist(), starts, strict=True):
-        split = making.split_at(model, group, start, penalties)
+        split = making.split_at(model, group, start, penalties, None if prior is None else prior.prior_sums)
         anchor = np.zeros(split.size) if is_restricted and is_gaussian else None
         integral = making.integral_of(model, group, split, anchor)
         recorder = recorder or Recorder(MarginalObjective(model, integral))
@@ -80,7 +96,7 @@ def find_marginal_maximum(
     assert recorder is not None
     recorder.result.free += sum(len(each.places) for each in penalties)
     if unsettled:
-        _record_limits(recorder, model, penalties, is_restricted, unsettled)
+        _record_limits(recorder, model, penalties, is_restricted, unsettled, prior)
     for reached in recorder.result.limits:
         fits = [None if is_reached else fit for fit, is_reached in zip(fits, reached.groups, strict=True)]
     return replace(
@@ -115,7 +131,8 @@ def _climbed(
         if not _needs_new_frames(found):
             break
         split = found.objective.integral.split
-        nearer, start = making.split_at(model, group, split.point(found.outer), penalties).following(split, found.outer)
+        moved = making.split_at(model, group, split.point(found.outer), penalties, split.prior)
+        nearer, start = moved.following(split, found.outer)
         found = climb(model, group, making.integral_of(model, group, nearer, start if is_restricted else None), start)
     return found
 
@@ -207,6 +224,7 @@ def _record_limits(
     penalties: Sequence[Penalty],
     is_restricted: bool,
     unsettled: dict[int, Maximum],
+    prior: GivenPrior | None,
 ) -> None:
     """Fit each limiting family to the groups whose search by maximum likelihood ran off, and record where one wins."""
     groups = np.array(list(unsettled))
@@ -214,17 +232,20 @@ def _record_limits(
     to_beat -= verdict.LIMIT_MARGIN * tolerance(model.n[groups], to_beat) + LIMIT_SLACK
     winners: dict[int, ReachedLimit] = {}
     for limit, limiting in model.limits():
+        moved = None if prior is None else prior.at_limit(limit, limiting)
+        if prior is not None and moved is None:
+            continue
         params = {limiting.formula_of(name): name for name in limiting.bases}
         renamed = {name: params[model.formula_of(name)] for name in model.bases if model.formula_of(name) in params}
         if any(each.param not in renamed for each in making.gaussian_terms(model, penalties)):
             continue
         own = [each.renamed(renamed[each.param]) for each in penalties]
-        theirs = find_marginal_maximum(limiting, own, False, groups)
+        theirs = find_marginal_maximum(limiting, own, False, groups, moved)
         heights = criteria_of(theirs)[groups]
         wins = heights >= to_beat
         to_beat[wins] = heights[wins] + LIMIT_SLACK
         if is_restricted and wins.any():
-            theirs = find_marginal_maximum(limiting, own, True, groups[wins])
+            theirs = find_marginal_maximum(limiting, own, True, groups[wins], moved)
         for term in making.gaussian_terms(model, penalties):
             limit.params |= zip(term.names, term.renamed(renamed[term.param]).names, strict=True)
         reached = ReachedLimit(limit, np.zeros(len(model.n), bool), theirs)

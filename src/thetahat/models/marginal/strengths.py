@@ -6,16 +6,18 @@ All coefficients are integrated out, which is exact on a quadratic. As for a ran
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from thetahat.models.marginal.integral import Evaluation
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Bools, Floats, Ints
 
 LEAST_VARIANCE = 1e-6  # which stands for 0, and keeps what the data says of a term readable in its covariance
 LEAST_BIAS = 0.3  # the share of the expected squared bias that is kept in any case, as for gaps in the data
+SPANNED = 1e-10  # the share of a term's information that unpenalised columns leave, if they span it
 GRID = 256  # spreads, at which one term's likelihood is read
 
 
@@ -182,12 +184,19 @@ def allowance(likelihood: RestrictedLikelihood, at: Solution, term: int) -> Allo
     weights /= weights.sum()
 
     mean_variances = (weights * scales * variances) @ (1 / widening)
-    growth = np.diag(np.sqrt(np.maximum(mean_variances - fitted * shrinkage, 0)))
-    moves = np.linalg.qr(np.vstack([growth, (shifts * np.sqrt(weights)[:, None])[weights > 1e-9]]), mode="r")
+    widened = np.diag(np.sqrt(np.maximum(mean_variances - fitted * shrinkage, 0)))
+    moves = np.linalg.qr(np.vstack([widened, (shifts * np.sqrt(weights)[:, None])[weights > 1e-9]]), mode="r")
     regression = at.cov[:, own] @ axes / shrinkage  # of all the coefficients on the term's
     noise = 1.0 if likelihood.squares is None else (likelihood.squares - 2 * at.gain) / likelihood.df
     excess = regression * shrinkage * np.sqrt(1 - _share_of_bias(shrinkage, (at.mode[own] @ axes) ** 2 / noise))
     return Allowance(regression @ moves.T / np.sqrt(fitted), float((weights * scales) @ variances), excess)
+
+
+def growth(allowances: list[Allowance], is_smooth: Bools) -> Floats:
+    """Return what all the terms' allowances add to a `Solution`'s covariance. Only a smooth's excess is taken off."""
+    root = np.hstack([each.root for each in allowances])
+    excess = np.hstack([root[:, :0], *(each.excess for each in compress(allowances, is_smooth))])
+    return np.asarray(root @ root.T - excess @ excess.T)
 
 
 def _share_of_bias(shrinkage: Floats, squared_modes: Floats) -> float:
