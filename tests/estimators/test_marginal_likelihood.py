@@ -349,7 +349,8 @@ def test_elimination_agrees_with_dense_algebra(is_nested):
     pairs, values = np.nonzero(matrix), np.zeros(pattern.length)
     values[pattern.places(*pairs)] = matrix[pairs]
     factor = Factor(pattern, values)
-    np.testing.assert_allclose(np.cov(np.linalg.cholesky(matrix).T @ factor.draws(4000, rng)), np.eye(146), atol=0.1)
+    root = factor.inverse_root().toarray()
+    np.testing.assert_allclose(root @ root.T @ matrix, np.eye(146), atol=1e-9)
     assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
     np.testing.assert_allclose(factor.solve(design[:3].T), np.linalg.solve(matrix, design[:3].T), atol=1e-12)
     np.testing.assert_allclose(factor.inverse()[pattern.places(*pairs)], np.linalg.inv(matrix)[pairs], atol=1e-12)

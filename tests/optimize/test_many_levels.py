@@ -80,7 +80,6 @@ def test_predictions_from_the_normal_approximation_are_near_the_sampled_ones(mon
     data, formula = table(), "hours ~ x + g + h"
     sampled = th.fit(data, "weibull", formula=formula).predict(data[:20])
     monkeypatch.setattr(basis, "MANY_LEVELS", 10)
-    monkeypatch.setattr(many_levels, "MOST_SAMPLED", 10)
     fit = th.fit(data, "weibull", formula=formula)
     np.testing.assert_allclose(fit.predict(data[:20]).quantile(0.9), sampled.quantile(0.9), 0.04)
     assert fit.parameter_posterior.method == "normal approximation"
@@ -95,7 +94,6 @@ def test_a_gaussians_predictions_are_the_dense_ones(family, formula, debias, mon
     data = table()
     dense = th.fit(data, family, formula=formula, debias=debias).predict(data[:50]).quantile(0.9)
     monkeypatch.setattr(basis, "MANY_LEVELS", 10)
-    monkeypatch.setattr(many_levels, "MOST_SAMPLED", 10)
     fit = th.fit(data, family, formula=formula, debias=debias)
     np.testing.assert_allclose(fit.predict(data[:50]).quantile(0.9), dense, 1e-7)
     assert isinstance(fit.parameter_posterior, many_levels.SparseLinearPosterior)
@@ -123,3 +121,13 @@ def test_empty_levels_are_told_of_random_effects_and_firths_fit_needs_no_search(
     assert fit.interval("mean:C(g)[T.1]").method == "wald"
     jeffreys = (np.bincount(data["g"], data["count"]) + 0.5) / 2  # the posterior mean of each level's rate
     np.testing.assert_allclose(fit.predict({"g": np.arange(250)}).mean(), jeffreys, 0.3)
+
+
+def test_predictions_hold_with_few_rows_a_level():
+    """The shape's estimate is then a sixth too high, and predictions about it miss far too often."""
+    rng = np.random.default_rng(0)
+    scales, g = np.exp(rng.normal(size=500)), np.arange(2500) % 500
+    fit = th.fit({"g": g, "hours": scales[g] * rng.weibull(2, 2500)}, "weibull", formula="hours ~ C(g)")
+    ends = fit.predict({"g": np.arange(500)}).quantile([0.05, 0.95])
+    covered = np.diff(-np.exp(-((ends.T / scales) ** 2)), axis=0)
+    assert covered.mean() == pytest.approx(0.9, abs=0.02)

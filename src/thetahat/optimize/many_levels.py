@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 LONGEST_STEP, LONG_STEP = 3.0, 1e-2  # in a coordinate; a long one that gains nothing is running off
 DAMPINGS = (0.0, 1e-3, 1e-1, 1.0, 10.0)
 MOST_HALVINGS = 30
+DIFFERENCE = 1e-4  # in a dispersion's coordinate
 MOST_INFLATION = 1e9
 
 
@@ -73,10 +74,25 @@ class RootCovariance(LazyCovariance):
         return self.root
 
 
-def covariance_at(model: RegressionModel, point: Floats) -> EliminatedCovariance:
-    """Return the inverse of the observed information at a point, in the reported parameters."""
-    inverse = Eliminated(model.layout, likelihood_sums(model, point))
-    return EliminatedCovariance(1, _jacobian(model, point), inverse, np.ones(len(model.names), bool))
+def normal_approximation(model: RegressionModel, point: Floats) -> tuple[Floats, csr_array]:
+    """Return the centre of the reported parameters' posterior, and a root of its covariance, from an estimate's point.
+
+    One Newton step is taken on the likelihood less half the log determinant of the levels' information. That undoes
+    the bias which so many levels give a dispersion (Cox and Reid, 1987), and takes Firth's estimate to the mean of
+    Jeffreys' posterior.
+    """
+    k, sums = model.size, likelihood_sums(model, point)
+    inverse, pull, centre = Eliminated(model.layout, sums), sums.gradient.copy(), point.copy()
+    for name, place in zip(model.coordinates.free, model.offsets, strict=True):
+        if name not in model.bases:
+            following = inverse.solve(np.eye(1, k, place)[0])
+            ahead = np.append(point[:k] + DIFFERENCE * following / following[place], point[k:])
+            there = Eliminated(model.layout, likelihood_sums(model, ahead))
+            pull[place] -= (there.log_determinant - inverse.log_determinant) / (2 * DIFFERENCE)
+    centre[:k] += inverse.solve(pull)
+    if len(model.bases) < len(model.coordinates.free):  # the errors grow with the dispersion
+        inverse = _inverse(model, likelihood_sums(model, centre))[0] or inverse
+    return model.values(centre[None])[0], scipy.sparse.csr_array(_jacobian(model, centre) @ inverse.sparse_root())
 
 
 def find_eliminated_maximum(model: Objective) -> Estimates | None:

@@ -148,7 +148,6 @@ class FitInference(FitEstimates[Number, Text, Same]):
         return self._posterior
 
     def _find_posterior(self) -> ParameterPosterior:
-        from thetahat.estimators.bayes import many_levels
         from thetahat.estimators.posteriors import posterior_of_fit
 
         self.require_unchanged()
@@ -162,7 +161,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
                 from thetahat.estimators.clusters.predictive import clusters_posterior
 
                 posterior = clusters_posterior(self.problem, self.estimates)
-            elif self.kept is None or many_levels.follows_from(self.problem, self.estimates):
+            elif self.kept is None:
                 posterior = posterior_of_fit(self.problem, self.estimates, self._groups)
             else:
                 posterior = self.kept.posterior_of(self.problem, self._groups)

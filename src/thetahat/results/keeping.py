@@ -52,8 +52,6 @@ def posterior(
         return FROM_ESTIMATES
     if estimates.marginal is not None:  # which predicts from its `uncertainties`
         return NOT_DRAWN
-    if many_levels.follows_from(problem, estimates):  # and so is found again
-        return NOT_DRAWN
     at_hand = known if known is not None or earlier is None else earlier.posterior
     if isinstance(at_hand, str):
         return at_hand
@@ -65,7 +63,7 @@ def posterior(
     if problem.spec.prior is None and label_normal.is_needed(problem):  # which costs a few fits, at any size
         is_small = len(groups) <= QUICK_GROUPS and len(groups) * free <= QUICK_NORMAL
     is_sampled = is_small and problem.spec.family.response is Response.NUMBER
-    if not (is_sampled or _may_be_closed(problem.spec, len(sizes), free)):
+    if not (is_sampled or many_levels.is_needed(problem, estimates) or _may_be_closed(problem.spec, len(sizes), free)):
         return NOT_DRAWN
     try:
         solvable = problem if earlier is None else earlier.solvable(problem)

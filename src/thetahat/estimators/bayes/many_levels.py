@@ -1,7 +1,7 @@
 """The posterior with which a regression of very many levels predicts, in time that grows in proportion to them.
 
 A Gaussian's is exact. No sampler could explore so many coefficients of another family in a useful time, so it gets a
-normal about its maximum. Both need only the estimates and the sparse root of their covariance, which a saved fit keeps.
+normal near its maximum. Both hold a sparse root of the covariance.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import linear
-from thetahat.estimators.bayes.weighted_draws import WeightedDraws
+from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments
 from thetahat.models.coefficients import CELLS
 from thetahat.models.effects.margins import moved_within
 from thetahat.models.regression import RegressionModel
@@ -23,63 +23,73 @@ from thetahat.optimize.estimates import Estimates, Status
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from thetahat.estimators.bayes.posterior import ParameterPosterior
     from thetahat.models.formulas.design import Design
     from thetahat.models.problem import Problem
     from thetahat.typing import Floats, Ints
 
-MOST_SAMPLED = 400  # coefficients
+MOST_SAMPLED = 400  # coefficients, of a fit that ends at a limit
 PAIRS = 512  # of draws, on opposite sides of the maximum
-
-
-def follows_from(problem: Problem, estimates: Estimates) -> bool:
-    """Return whether a fit's posterior is this module's, and needs nothing but these estimates."""
-    spec = problem.spec
-    if spec.prior is not None or estimates.free <= MOST_SAMPLED or estimates.status[0] != Status.CONVERGED:
-        return False
-    is_known_sd = linear.is_gaussian(spec) and bool(spec.fixed)
-    return not is_known_sd and spec.cov == "model" and estimates.cov.sparse_root() is not None
 
 
 def is_needed(problem: Problem, estimates: Estimates) -> bool:
     """Return whether a fit's posterior is this module's."""
     spec = problem.spec
-    if not spec.formulas or spec.has_several_responses or spec.prior is not None:
+    if not spec.formulas or spec.has_several_responses or spec.prior is not None or not problem.model.has_many_levels:
         return False
-    is_too_wide = problem.model.has_many_levels and problem.model.size > MOST_SAMPLED
-    return (is_too_wide and not linear.is_gaussian(spec)) or follows_from(problem, estimates)
+    is_converged = estimates.status[0] == Status.CONVERGED
+    if linear.is_gaussian(spec):
+        return bool(is_converged and not spec.fixed and estimates.cov.sparse_root() is not None)
+    return bool(is_converged or problem.model.size > MOST_SAMPLED)
 
 
 def posterior(problem: Problem, estimates: Estimates) -> ParameterPosterior:
     """Return the posterior of a fit for which it `is_needed`."""
-    from thetahat.optimize.many_levels import covariance_at
+    from thetahat.optimize.many_levels import normal_approximation
 
     model = problem.model
     assert isinstance(model, RegressionModel)
-    if follows_from(problem, estimates):
-        values, root = np.concatenate([*estimates.params.values()]), estimates.cov.sparse_root()
-    elif estimates.status[0] == Status.CONVERGED and estimates.points is not None:
-        values, root = model.values(estimates.points)[0], covariance_at(model, estimates.points[0]).sparse_root()
-    else:
+    if estimates.status[0] != Status.CONVERGED or estimates.points is None:
         raise DataError(
             f"With {model.size:,} coefficients, predict needs a maximum inside the parameters' range, and this one is "
             "at a limit. Fit the limiting family, or use distribution()."
         )
+    if not linear.is_gaussian(problem.spec):
+        return SparseNormalPosterior(problem, np.full(1, "", object), *normal_approximation(model, estimates.points[0]))
+    root = estimates.cov.sparse_root()
     assert root is not None
-    return _exact(problem, values, root) if linear.is_gaussian(problem.spec) else _drawn(problem, model, values, root)
+    return _exact(problem, np.concatenate([*estimates.params.values()]), root)
 
 
-def _drawn(problem: Problem, model: RegressionModel, values: Floats, root: csr_array) -> WeightedDraws:
-    errors = (root @ np.random.default_rng(0).standard_normal((root.shape[1], PAIRS))).T
-    errors = np.vstack([errors, -errors])
-    draws = values + errors
-    for place in model.curved:
-        if errors[:, place].any():
-            allowed = model.ranges[place]
-            draws[:, place] = moved_within(values[place], errors[:, place], allowed.low, allowed.high)
-    found = WeightedDraws.empty(problem, {}, model.names, "normal approximation")
-    found.record_evenly(0, draws)
-    return found
+@dataclass(eq=False)
+class SparseNormalPosterior(ParameterPosterior):
+    """One group's parameters are `centre` + `root`·z for normal z. One with a bounded range is so on its link."""
+
+    centre: Floats
+    root: csr_array
+
+    method = "normal approximation"
+
+    def moments(self) -> PosteriorMoments:
+        sds = scipy.sparse.linalg.norm(self.root, axis=1)
+        return PosteriorMoments(self._by_parameter(self.centre[:, None]), self._by_parameter(sds[:, None]))
+
+    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
+        return self._at(self.root @ rng.standard_normal((self.root.shape[1], count)))
+
+    def nodes(self, groups: Ints) -> tuple[ByParameter, Floats]:
+        errors = self.root @ np.random.default_rng(0).standard_normal((self.root.shape[1], PAIRS))
+        return self._at(np.hstack([errors, -errors])), np.full((2 * PAIRS, 1), 0.5 / PAIRS)
+
+    def _at(self, errors: Floats) -> ByParameter:
+        """Return the parameters with these errors, which are (parameters, count)."""
+        values = self.centre[:, None] + errors
+        for place, allowed in enumerate(self.problem.model.ranges):
+            if allowed.low > -np.inf and errors[place].any():
+                values[place] = moved_within(self.centre[place], errors[place], allowed.low, allowed.high)
+        return self._by_parameter(values[..., None])
+
+    def _by_parameter(self, values: Floats) -> ByParameter:
+        return dict(zip(self.problem.model.names, values, strict=True))
 
 
 def _exact(problem: Problem, values: Floats, root: csr_array) -> SparseLinearPosterior:

@@ -124,6 +124,7 @@ class Eliminated:
 
     Attributes:
         is_definite: Whether no eigenvalue of S is clearly negative.
+        log_determinant: That of A.
         flat: (k, count): the directions without information, which the inverse leaves out.
         root: (k, b − count): F·S^(−½).
 
@@ -142,6 +143,8 @@ class Eliminated:
         self._diagonal = diagonal + damping * (abs(diagonal) + abs(diagonal).mean())
         self._between = sums.between[self._levels][:, self._levels].tocoo()
         self._pattern, self._factor = self._factored(self._between.row, self._between.col)
+
+        self.log_determinant = self._factor.log_determinant
 
         followers = np.zeros(sums.with_border.shape)
         followers[self._levels] = -self._factor.solve(sums.with_border[self._levels])

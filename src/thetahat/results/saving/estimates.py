@@ -17,7 +17,7 @@ from thetahat.models.regression import RegressionModel
 from thetahat.optimize.covariance import Covariance, DenseCovariance
 from thetahat.optimize.estimates import STATUSES, Bias, Estimates, ReachedLimit, Status
 from thetahat.results.saving.clusters import read_clusters
-from thetahat.results.saving.many_levels import read_root, write_root
+from thetahat.results.saving.many_levels import read_covariance, write_root
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers, texts
 from thetahat.results.saving.regressions import regression_of
 from thetahat.results.saving.specifications import Families, read_priors, write_priors
@@ -102,7 +102,7 @@ def read_estimates(node: Node, problem: Problem, families: Families, spare_cov: 
     node["se"].require(not any((each < 0).any() for each in estimates.se.values()), "at least 0")
     estimates.cov = DenseCovariance(node["cov"].numbers(count, size, size)) if node["cov"] else spare_cov
     if node.optional("cov_root"):
-        estimates.cov = read_root(node["cov_root"], estimates)
+        estimates.cov = read_covariance(node["cov_root"], estimates)
     estimates.loglik = node["loglik"].numbers(count)
     estimates.free = node["free"].count(size)
     if node.optional("unestimated"):

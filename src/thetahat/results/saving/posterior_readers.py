@@ -24,7 +24,7 @@ from thetahat.families.vector import VectorFamily
 from thetahat.models.moments import Moments
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
-from thetahat.results.saving import regression_posteriors
+from thetahat.results.saving import many_levels, regression_posteriors
 from thetahat.results.saving.nodes import Node
 from thetahat.results.saving.regressions import regression_of
 from thetahat.results.saving.specifications import Families, read_family, read_priors
@@ -63,6 +63,8 @@ def _readers_for(spec: Specification) -> dict[str, Reader]:
         readers["dirichlet"] = _read_dirichlet
     if family.response is Response.NUMBER and is_gaussian(spec):
         readers["linear"] = _read_linear
+    if family.response is Response.NUMBER and spec.formulas:
+        readers |= many_levels.readers_for(spec)
     if family.response is Response.VECTOR and family.gaussian is Gaussian.VALUES:
         readers["wishart"] = _read_wishart
         readers["augmented"] = _read_augmented

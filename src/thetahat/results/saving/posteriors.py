@@ -8,6 +8,7 @@ from thetahat.errors import DataError
 from thetahat.estimators.bayes.augmentation import AugmentedPosterior
 from thetahat.estimators.bayes.conjugate import ScalarPosterior
 from thetahat.estimators.bayes.linear import LinearPosterior
+from thetahat.estimators.bayes.many_levels import SparseLinearPosterior, SparseNormalPosterior
 from thetahat.estimators.bayes.matrix_normal import MatrixNormalPosterior
 from thetahat.estimators.bayes.pooled import PooledPosterior
 from thetahat.estimators.bayes.posterior import ParameterPosterior
@@ -19,6 +20,7 @@ from thetahat.estimators.bayes.wishart import WishartPosterior
 from thetahat.families.parametric import Parametric
 from thetahat.results.saving import regression_posteriors
 from thetahat.results.saving.document import MOST_BYTES
+from thetahat.results.saving.many_levels import write_root
 from thetahat.results.saving.nodes import Fields, Json, numbers, texts
 from thetahat.results.saving.specifications import write_priors
 from thetahat.typing import Floats, Ints, Numbers
@@ -49,6 +51,8 @@ def write_posterior(posterior: ParameterPosterior, pick: slice, with_priors: boo
         content["log_evidence"] = numbers(posterior.log_evidence[pick])
     content |= {name: numbers(values[pick]) for name, values in arrays.items()}
 
+    if isinstance(posterior, SparseLinearPosterior | SparseNormalPosterior):
+        content["root"] = write_root(posterior.root)
     if isinstance(posterior, WeightedDraws):
         content["method"] = posterior.method
         content |= _write_draws(posterior.values[pick], posterior.weights[pick])
@@ -70,6 +74,10 @@ def _arrays_by_group(posterior: ParameterPosterior) -> tuple[str, dict[str, Floa
             return "conjugate", {"first": np.asarray(first), "second": np.asarray(second)}
         case DirichletPosterior():
             return "dirichlet", {"alpha": posterior.alpha}
+        case SparseNormalPosterior():
+            return "sparse normal", {"centre": posterior.centre[None]}
+        case SparseLinearPosterior():
+            return "sparse linear", {"centre": posterior.centre, "df": posterior.df, "scale": posterior.scale}
         case LinearPosterior():
             location = {"centre": posterior.centre, "spread": posterior.spread}
             return "linear", location | {"df": posterior.df, "scale": posterior.scale}
