@@ -60,7 +60,7 @@ def test_a_ridge_on_a_factor_does_not_depend_on_its_baseline():
     ("formula", "prior"),
     [("y ~ s(x)", None), ("y ~ x", "lasso"), ("y ~ x + (1 | lot)", None), ("y ~ s(x) + (1 | lot)", None)],
 )
-def test_a_t_that_is_normal_prints_predicts_and_loads(formula, prior, tmp_path):
+def test_a_t_that_is_normal_answers_as_the_normal_does(formula, prior, tmp_path):
     rows = lots(0.3, n=60)
     fit = th.fit(rows, "student_t", formula=formula, prior=prior)
     low, high = fit.interval("df")
@@ -70,8 +70,12 @@ def test_a_t_that_is_normal_prints_predicts_and_loads(formula, prior, tmp_path):
     fit.save(tmp_path / "fit.json")
     loaded = th.load(tmp_path / "fit.json")
     assert str(loaded) == str(fit)
-    normal = th.fit(rows, formula=formula, prior=prior).predict(rows).quantile(0.9)
-    np.testing.assert_allclose(loaded.predict(rows).quantile(0.9), normal, atol=0.05)
+    normal = th.fit(rows, formula=formula, prior=prior)
+    np.testing.assert_allclose(loaded.predict(rows).quantile(0.9), normal.predict(rows).quantile(0.9), atol=0.05)
+    for own, theirs in (("loc:Intercept", "mean:Intercept"), ("scale", "sd")):
+        np.testing.assert_allclose([*loaded.interval(own)], [*normal.interval(theirs)], atol=0.01)
+    if prior is None:
+        np.testing.assert_allclose(fit.term_tests()["statistic"], normal.term_tests()["statistic"], 0.01)
 
 
 @pytest.mark.parametrize("bend", [0, 1])

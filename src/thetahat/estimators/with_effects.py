@@ -17,6 +17,7 @@ from thetahat.typing import Bools, Ints
 if TYPE_CHECKING:
     from thetahat.estimators.predictions import Conditions
     from thetahat.families.distribution import Distribution
+    from thetahat.families.limits import Limit
     from thetahat.models.marginal.results import MarginalFit
 
 CELLS = 2**22  # rows × row coordinates × parameters at a time
@@ -27,6 +28,18 @@ class Branch(NamedTuple):
 
     estimates: Estimates
     groups: Bools
+    limits: tuple[Limit, ...] = ()  # that lead to it from the family
+
+    def name_of(self, name: str) -> str:
+        """Return what it calls one of the family's parameters, as a normal calls a t's "loc:x" "mean:x", or else ""."""
+        param, _, rest = name.partition(":")
+        owners = {self.model.formula_of(own): own for own in self.model.bases}
+        if rest.startswith(("sd(", "cor(")) and param in owners:
+            return f"{owners[param]}:{rest}"
+        for limit in self.limits:
+            fate = limit.params.get(name)
+            name = fate if isinstance(fate, str) else ""
+        return name
 
     @property
     def model(self) -> RegressionModel:
@@ -41,14 +54,14 @@ class Branch(NamedTuple):
         return found
 
 
-def branches(estimates: Estimates, groups: Bools | None = None) -> list[Branch]:
+def branches(estimates: Estimates, groups: Bools | None = None, path: tuple[Limit, ...] = ()) -> list[Branch]:
     """Return the family's own branch and those of the limits that were reached. A failed group is in none."""
     remaining = estimates.status <= Status.BOUNDARY if groups is None else groups
     of_limits = []
-    for _, is_reached, of_limit in estimates.limits:
-        of_limits += branches(of_limit, remaining & is_reached)
+    for limit, is_reached, of_limit in estimates.limits:
+        of_limits += branches(of_limit, remaining & is_reached, (*path, limit))
         remaining = remaining & ~is_reached
-    return [Branch(estimates, remaining), *of_limits]
+    return [Branch(estimates, remaining, path), *of_limits]
 
 
 def branch_of(estimates: Estimates, group: int) -> Branch | None:

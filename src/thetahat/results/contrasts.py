@@ -126,7 +126,7 @@ class _CoefficientContrast(Estimand):
         uncertainty = cast("MarginalIntervals", self.fit.intervals).uncertainty(self.fit.group_index)
         summary = uncertainty.restricted
         gradients = np.zeros((1, len(summary.names)))
-        gradients[:, summary.places(self.question.summed)] = self.question.weights
+        gradients[:, uncertainty.places(self.question.summed)] = self.question.weights
         variances = np.vecdot(gradients @ summary.cov, gradients)
         return gradients @ summary.values, uncertainty.variances.references(gradients, variances)
 

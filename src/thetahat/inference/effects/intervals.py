@@ -26,6 +26,7 @@ from thetahat.typing import Bools, Floats, Objects
 if TYPE_CHECKING:
     from thetahat.estimators.predictions import Conditions
     from thetahat.families.distribution import Distribution
+    from thetahat.families.family import Family
     from thetahat.inference.effects.degrees import Reference
 
 # The methods' names, as users see them.
@@ -92,7 +93,7 @@ class MarginalIntervals(Intervals):
         assert question.names is not None
         pvalues = np.full(len(question.groups), np.nan)
         for group in np.unique(question.groups[self.is_usable[question.groups]]).tolist():
-            is_own = (question.groups == group) & np.isin(question.names, self.uncertainty(group).own.names)
+            is_own = (question.groups == group) & self.uncertainty(group).has(question.names)
             if is_own.any():
                 pvalues[is_own] = pvalues_of(*self._references(question.only(is_own)))
         return pvalues
@@ -102,7 +103,7 @@ class MarginalIntervals(Intervals):
         assert question.names is not None
         uncertainty = self.uncertainty(int(question.groups[0]))
         summary = uncertainty.restricted
-        places = summary.places(question.names)
+        places = uncertainty.places(question.names)
         gradients = (places[:, None] == np.arange(len(summary.names))).astype(float)
         return summary.values[places], uncertainty.variances.references(gradients, summary.cov[places, places])
 
@@ -112,8 +113,8 @@ class MarginalIntervals(Intervals):
         uncertainty = self.uncertainty(int(question.groups[0]))
         values = np.full((len(p), len(question.names)), np.nan)
         methods = np.full(len(question.names), SATTERTHWAITE, object)
-        is_estimated = np.isin(question.names, uncertainty.own.names)  # a limiting family lacks some
-        is_coefficient = question.are_coefficients(uncertainty.branch.model) & is_estimated
+        is_estimated = uncertainty.has(question.names)
+        is_coefficient = question.are_coefficients(self.problem.model) & is_estimated
         if is_coefficient.any():
             estimates, references = self._references(question.only(is_coefficient))
             values[:, is_coefficient] = estimates + multipliers(references, p)
@@ -146,7 +147,7 @@ class MarginalIntervals(Intervals):
     ) -> tuple[Floats, str]:
         """Return the bounds of a spread or of a parameter without a formula, and their method."""
         summary = uncertainty.restricted
-        (place,) = summary.places([name])
+        (place,) = uncertainty.places([name])
         estimate, error = summary.values[place], np.sqrt(summary.cov[place, place])
         if name in self.problem.spec.fixed:
             return estimate + 0 * p, SATTERTHWAITE
@@ -154,11 +155,13 @@ class MarginalIntervals(Intervals):
         rows = self.problem.sample.rows.sizes[uncertainty.group]
         is_costly = rows > COSTLY_ROWS or len(summary.names) > COSTLY_PARAMETERS
         if summary.fit.effects and clearance < (CLEAR if is_costly else PRECISE):
-            profile = uncertainty.profile
-            return np.array([profile.end(name, z, least, most) for z in scipy.special.ndtri(p)]), RESTRICTED_PROFILE
+            profile, own = uncertainty.profile, summary.names[place]
+            return np.array([profile.end(own, z, least, most) for z in scipy.special.ndtri(p)]), RESTRICTED_PROFILE
         if not error > 0:
             return np.full(len(p), np.nan), SATTERTHWAITE
-        if (least, most) == (0, np.inf) and self._is_standard_deviation(name):
+        if (least, most) == (0, np.inf) and _is_standard_deviation(
+            uncertainty.branch.model.family, summary.names[place]
+        ):
             df = estimate**2 / (2 * error**2)
             return estimate * np.sqrt(df / scipy.special.chdtri(df, p)), CHI_SQUARED
         return moved_within(estimate, scipy.special.ndtri(p) * error, least, most), "wald"
@@ -176,13 +179,9 @@ class MarginalIntervals(Intervals):
             for at, (name, ends) in enumerate(zip(question.names, self._ranges(question).T, strict=True)):
                 if name in self.problem.spec.fixed:
                     values[:, at] = self.problem.spec.fixed[name]
-                elif name in branch.estimates.params:
-                    values[:, at] = [profile.end(name, z, *ends) for z in scipy.special.ndtri(p[:, 0])]
+                elif (own := branch.name_of(name)) in branch.estimates.params:
+                    values[:, at] = [profile.end(own, z, *ends) for z in scipy.special.ndtri(p[:, 0])]
         return values, np.full(len(question.names), "profile", object)
-
-    def _is_standard_deviation(self, name: str) -> bool:
-        family = self.problem.spec.family
-        return name not in family.working or family.gaussian is not None
 
     def _ranges(self, question: Question) -> Floats:
         ranges, covariates = super()._ranges(question), self.problem.covariates
@@ -192,3 +191,7 @@ class MarginalIntervals(Intervals):
             if name not in self.problem.model.names:
                 ranges[:, at] = (-1, 1) if name in correlations else (0, np.inf)
         return ranges
+
+
+def _is_standard_deviation(family: Family, name: str) -> bool:
+    return name not in family.working or family.gaussian is not None

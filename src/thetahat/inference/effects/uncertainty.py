@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import scipy
 
+from thetahat.errors import DataError
 from thetahat.inference.effects.degrees import Reference, VarianceEstimates, variance_estimates
 from thetahat.inference.intervals.likelihood import has_free_spread
 from thetahat.inference.intervals.wald import NORMAL_DF
 from thetahat.models.effects.rows import RowEffects, Summary, seen_levels
 from thetahat.optimize.estimates import Status
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.estimators.refits import Refitter
@@ -62,6 +63,17 @@ class Uncertainty:
         values = np.array([each[self.group] for each in estimates.params.values()])
         cov = np.nan_to_num(estimates.cov(self.group), posinf=0, neginf=0)
         return Summary([*estimates.params], values, cov, self.branch.fit(self.group))
+
+    def has(self, names: Iterable[str]) -> Bools:
+        """Return which of the family's parameters are estimated. A limiting family lacks some."""
+        return np.isin([*map(self.branch.name_of, names)], self.own.names)
+
+    def places(self, names: Iterable[str]) -> Ints:
+        """Return the positions of some of the family's parameters in each summary."""
+        names = [*names]
+        if not (is_estimated := self.has(names)).all():
+            raise DataError(f"{names[is_estimated.argmin()]} has no error in the limit at which this fit ends.")
+        return self.own.places([*map(self.branch.name_of, names)])
 
     @cached_property
     def refitter(self) -> Refitter:

@@ -71,7 +71,7 @@ def satterthwaite_test(intervals: MarginalIntervals, group: int, tested: list[st
     """Return `wald_test` under a learnt prior: REML's F, with the df of Fai and Cornelius (1996)."""
     uncertainty, count = intervals.uncertainty(group), len(tested)
     summary = uncertainty.restricted
-    places = summary.places([*held, *tested])
+    places = uncertainty.places([*held, *tested])
     weights = _independent_contrasts(summary.cov[np.ix_(places, places)], count)
     if weights is None:
         return untested(count, "the data cannot determine all its coefficients")
@@ -95,7 +95,7 @@ def smooth_test(intervals: MarginalIntervals, group: int, term: Term, edf: float
     uncertainty, curve, (param,) = intervals.uncertainty(group), term.curve, term.params
     summary, covariates = uncertainty.restricted, intervals.problem.covariates
     assert curve is not None and covariates is not None
-    places = summary.places(term.coefficients)
+    places = uncertainty.places(term.coefficients)
     cov = summary.cov[np.ix_(places, places)]
     rank = min(int(np.ceil(edf - SPARE_EDF)), len(places))
 
