@@ -59,3 +59,16 @@ def test_refusals(rows):
         th.fit(rows.assign(clinic=rows["clinic"].where(rows.index > 0)), y="y", cluster="clinic")
     with pytest.raises(th.DataError, match="no meaning with a prior"):
         th.fit(rows, y="y", cluster="clinic", prior={"mean": "normal(0, 1)"})
+
+
+@pytest.mark.parametrize(("clusters", "formula"), [(30, "y ~ x + C(g)"), (30, "y ~ C(g)"), (250, "y ~ x + C(g)")])
+def test_a_level_that_is_one_cluster_is_not_taken_to_be_known_exactly(clusters, formula):
+    """Its residuals add up to 0, so the sandwich sees none of its error. With 250 there is no jackknife."""
+    rng = np.random.default_rng(0)
+    rows = {"g": np.arange(6 * clusters) % clusters, "x": rng.normal(size=6 * clusters)}
+    rows["y"] = rows["x"] + rng.normal(size=6 * clusters)
+    fit = th.fit(rows, formula=formula, cluster="g")
+    widths = [np.diff([*each.interval("mean:C(g)[T.1]")]) for each in (fit, th.fit(rows, formula=formula))]
+    assert 0.75 < widths[0] / widths[1] < 1.5
+    if "mean:x" in fit.params:
+        assert np.diff([*fit.interval("mean:x")]) == pytest.approx(4 * fit.se["mean:x"], rel=0.15)

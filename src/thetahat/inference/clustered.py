@@ -14,11 +14,14 @@ from thetahat.models import terms
 from thetahat.models.blockwise import over_rows
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Packed, definite, gradient_of, information, packed_width
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.recorder import Recorder
 from thetahat.typing import Bools, Floats, Ints
 
 CELLS = 2**22  # of the clusters' packed sums, at a time
 JACKKNIFE_WORK = 2e9  # clusters × parameters² × the larger of parameters and quantities
 MOST_LEVERAGE = 0.999
+UNSEEN = 1e-8  # the sandwich's variance over the model's
 ONE_CLUSTER = "cluster needs at least two clusters: with one, nothing shows how the estimates would vary."
 
 
@@ -57,6 +60,25 @@ def meat_of(found: ClusterScores, problems: int) -> Floats:
 def counts_of(model: Likelihood) -> Ints:
     """Return how many clusters each group has."""
     return np.bincount(_identities(model).problems, minlength=len(model.n))
+
+
+def with_unseen_variance(model: Likelihood, robust: Estimates) -> Estimates:
+    """Return cluster-robust estimates with the model's own variance added wherever no cluster's score varies.
+
+    A level that lies in one cluster has a score of 0 there, so the sandwich takes its coefficient to be known exactly.
+    """
+    groups = np.flatnonzero(robust.status == Status.CONVERGED)
+    has_factors = any(basis.design.coded or basis.design.sparse for basis in model.bases.values())
+    if not (has_factors and len(groups)) or robust.points is None:
+        return robust
+    points = robust.points[groups]
+    observed = definite(information(model.sums(points, groups), model.size), 0)
+    whitening = np.linalg.inv(np.linalg.cholesky(observed))
+    variances, axes = np.linalg.eigh(np.nan_to_num(whitening @ meat(model, points, groups) @ whitening.mT))
+    root = whitening.mT @ axes * np.sqrt(np.where(variances < UNSEEN, 1, variances))[:, None]
+    recorder = Recorder(model, robust)
+    recorder.record(groups, points, recorder.values[groups], model.report(points)[1], root @ root.mT)
+    return recorder.result
 
 
 def jackknife(model: Likelihood, points: Floats, target: Target) -> tuple[Floats, Floats]:

@@ -154,7 +154,8 @@ class MarginalIntervals(Intervals):
         clearance = min(estimate - least, most - estimate) / error if error > 0 else 0.0
         rows = self.problem.sample.rows.sizes[uncertainty.group]
         is_costly = rows > COSTLY_ROWS or len(summary.names) > COSTLY_PARAMETERS
-        if summary.fit.effects and clearance < (CLEAR if is_costly else PRECISE):
+        is_of_penalty = name in self.problem.penalty_names  # which no printout shows
+        if summary.fit.effects and not is_of_penalty and clearance < (CLEAR if is_costly else PRECISE):
             profile, own = uncertainty.profile, summary.names[place]
             return np.array([profile.end(own, z, least, most) for z in scipy.special.ndtri(p)]), RESTRICTED_PROFILE
         if not error > 0:

@@ -308,13 +308,20 @@ class Intervals:
         counts = clustered.counts_of(model)[question.groups]
         pivot = pivot._replace(df=counts - 1.0)
         is_converged = searched.status == Status.CONVERGED
-        if not (clustered.can_leave_out(model, counts, len(counts)) and is_converged[question.groups].any()):
-            return pivot
-        assert searched.points is not None
-        maxima = np.where(is_converged[:, None], searched.points, np.nan)
-        widening, df = clustered.jackknife(model, maxima, question.target(model, maxima, searched))
-        error = np.where(np.isfinite(widening), pivot.error * widening, pivot.error)
+        widening, df = np.full((2, len(counts)), np.nan)
+        if clustered.can_leave_out(model, counts, len(counts)) and is_converged[question.groups].any():
+            assert searched.points is not None
+            maxima = np.where(is_converged[:, None], searched.points, np.nan)
+            widening, df = clustered.jackknife(model, maxima, question.target(model, maxima, searched))
+        error = pivot.error * widening
+        if not np.isfinite(error).all():
+            completed = wald(self.problem, self._with_unseen_variance, question).error
+            error = np.where(np.isfinite(error), error, np.maximum(completed, pivot.error))
         return pivot._replace(error=error, df=np.fmin(pivot.df, df))
+
+    @cached_property
+    def _with_unseen_variance(self) -> Estimates:
+        return clustered.with_unseen_variance(self.problem.model, self.fitted)
 
     def _wald(self, question: Question) -> Pivot:
         has_only_firth = (self.fitted.status > self.reported.status).any()
