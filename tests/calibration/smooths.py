@@ -67,12 +67,12 @@ def of_a_smooth_sd(rows, rng):
     }
 
 
-def of_a_term(term, name, rows, rng):
-    """Simulate a wave with a cycle's term, or with one for each level of g, or beside the random effects of lots."""
+def of_a_term(term, name, curve, rows, rng):
+    """Simulate a curve with a cycle's term, or with one for each level of g, or beside the random effects of lots."""
     x, lot = rng.random(rows), np.arange(rows) % 10
-    y = CURVES["wave"](x) + rng.normal(0, 0.5, rows) + ("lot" in term) * rng.normal(0, 0.5, 10)[lot]
+    y = CURVES[curve](x) + rng.normal(0, 0.5, rows) + ("lot" in term) * rng.normal(0, 0.5, 10)[lot]
     fit = fitted("normal", {"x": x, "lot": lot, "g": lot % 2 == 0, "y": y}, f"y ~ {term}", rng)
-    return None if fit is None else {"band": band_misses(fit, f"mean:{name}", x, CURVES["wave"](x))}
+    return None if fit is None else {"band": band_misses(fit, f"mean:{name}", x, CURVES[curve](x))}
 
 
 def of_a_prior(prior, family, rows, columns, rng):
@@ -106,7 +106,8 @@ def cells():
         yield cell(f"{'censored ' * (family == 'weibull')}{family}, wave", rows, 120, of_a_curve, family, "wave", rows)
     yield cell("normal with a smooth sd", 200, 100, of_a_smooth_sd, 200)
     for term, name in (("s(x, period=1)",) * 2, ("g + s(x, by=g)", "s(x):g[True]"), ("s(x) + (1 | lot)", "s(x)")):
-        yield cell(term, 100, 150, of_a_term, term, name, 100)
+        yield cell(term, 100, 150, of_a_term, term, name, "wave", 100)
+    yield cell("s(x) + (1 | lot), slight bend", 100, 150, of_a_term, "s(x) + (1 | lot)", "s(x)", "slight bend", 100)
     for prior in ("ridge", "lasso"):
         for family, rows, columns in (("normal", 100, 20), ("normal", 50, 100), ("poisson", 100, 20)):
             yield cell(f"{prior}, {family} with {columns} columns", rows, 200, of_a_prior, prior, family, rows, columns)

@@ -148,6 +148,7 @@ def _leaving_out(scores: Floats, shares: Floats, gradients: Floats) -> tuple[Flo
     trace = np.sum(own - shared_squares, axis=1)
     trace_of_square = np.sum(own * (own - 2 * shared_squares), axis=1) + np.sum((shared.mT @ shared) ** 2, axis=(1, 2))
 
+    trace[trace < UNSEEN * np.sum(gradients**2, axis=0)] = np.nan  # each cluster alone determines its part
     variance = np.sum(changes**2, axis=0) * np.sum(gradients**2, axis=0) / trace
     sandwich_variance = np.sum((scores @ gradients) ** 2, axis=0) * count / (count - 1)
     return np.sqrt(variance / sandwich_variance), trace**2 / trace_of_square
