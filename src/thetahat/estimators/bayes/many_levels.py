@@ -15,20 +15,27 @@ import scipy
 from thetahat.errors import DataError
 from thetahat.estimators.bayes import linear
 from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments
+from thetahat.estimators.with_effects import Branch, Entries
 from thetahat.models.coefficients import CELLS
+from thetahat.models.effects.distributions import Spreading, averaged
 from thetahat.models.effects.margins import moved_within
+from thetahat.models.effects.precision import triangular_root
+from thetahat.models.effects.rows import coordinate_slopes
+from thetahat.models.formulas.design import Design
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Estimates, Status
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from scipy.sparse import csr_array
 
-    from thetahat.models.formulas.design import Design
+    from thetahat.estimators.predictions import Conditions
+    from thetahat.families.multivariate import AnyDistribution
     from thetahat.models.problem import Problem
     from thetahat.typing import Floats, Ints
 
 MOST_SAMPLED = 400  # coefficients, of a fit that ends at a limit
-PAIRS = 512  # of draws, on opposite sides of the maximum
 
 
 def is_needed(problem: Problem, estimates: Estimates) -> bool:
@@ -74,19 +81,30 @@ class SparseNormalPosterior(ParameterPosterior):
         return PosteriorMoments(self._by_parameter(self.centre[:, None]), self._by_parameter(sds[:, None]))
 
     def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
-        return self._at(self.root @ rng.standard_normal((self.root.shape[1], count)))
-
-    def nodes(self, groups: Ints) -> tuple[ByParameter, Floats]:
-        errors = self.root @ np.random.default_rng(0).standard_normal((self.root.shape[1], PAIRS))
-        return self._at(np.hstack([errors, -errors])), np.full((2 * PAIRS, 1), 0.5 / PAIRS)
-
-    def _at(self, errors: Floats) -> ByParameter:
-        """Return the parameters with these errors, which are (parameters, count)."""
+        errors = self.root @ rng.standard_normal((self.root.shape[1], count))
         values = self.centre[:, None] + errors
         for place, allowed in enumerate(self.problem.model.ranges):
             if allowed.low > -np.inf and errors[place].any():
                 values[place] = moved_within(self.centre[place], errors[place], allowed.low, allowed.high)
         return self._by_parameter(values[..., None])
+
+    def marginal(self, at: Conditions) -> AnyDistribution:
+        """Average each row over the normal of its own few predictors, which takes no time for the other levels."""
+        centre = self.estimates_at(self._by_parameter(self.centre[:, None, None]), np.zeros(1, int))
+        entries = Entries(Branch(centre, np.ones(1, bool)), at)
+        covariances = _row_covariances([*self._sources(entries)], entries.rows)
+        return averaged(Spreading(entries.family, entries.fixed, triangular_root(covariances)))
+
+    def _sources(self, entries: Entries) -> Iterator[tuple[Design, csr_array]]:
+        """Yield for each row coordinate a design, and the root of the covariance of that design's coefficients."""
+        model, errors = entries.branch.model, scipy.sparse.linalg.norm(self.root, axis=1)
+        for name in model.coordinates.free:
+            if name in model.bases:
+                first, count = model.names.index(model.titles(name)[0]), model.bases[name].size
+                yield entries.covariates.designs[model.formula_of(name)], self.root[first : first + count]
+            else:
+                slopes = coordinate_slopes(model, name, model.names, self.centre, errors)
+                yield Design(["Intercept"], intercept=0), scipy.sparse.csr_array(slopes[None]) @ self.root
 
     def _by_parameter(self, values: Floats) -> ByParameter:
         return dict(zip(self.problem.model.names, values, strict=True))
@@ -125,17 +143,29 @@ class SparseLinearPosterior(linear.LinearPosterior):
         return np.array([self.root @ each for each in np.broadcast_to(normal, (len(groups), *normal.shape[-2:]))])
 
     def _leverages(self, design: Design, groups: int | Ints, rows: Ints) -> Floats:
-        is_level = np.zeros(len(design.names), bool)
-        for piece in design.sparse:
-            is_level[piece.columns[piece.columns >= 0]] = True
-        others, of_others = replace(design, sparse=[]), self.root[~is_level]
+        return _row_covariances([(design, self.root)], rows)[:, 0, 0]
 
-        leverages = []
-        for chunk in np.array_split(rows, 1 + len(rows) * len(design.names) // CELLS):
-            whitened = scipy.sparse.csr_array(others.dense(chunk)[~is_level].T) @ of_others
-            for piece in design.sparse:
-                places = piece.columns[piece.codes[chunk]]
-                entries = (places >= 0) * (1.0 if piece.multiplier is None else piece.multiplier[chunk])
-                whitened += self.root[places.clip(0)] * entries[:, None]
-            leverages.append((whitened * whitened).sum(axis=1))
-        return np.concatenate(leverages)
+
+def _row_covariances(sources: list[tuple[Design, csr_array]], rows: Ints) -> Floats:
+    """Return the covariance of q predictors at each row, as (rows, q, q), given each one's design and root."""
+    width, covariances = max(len(design.names) for design, _ in sources), []
+    for chunk in np.array_split(rows, 1 + len(rows) * width // CELLS):
+        roots = [_sparse_rows(design, chunk) @ root for design, root in sources]
+        covariances.append([[(left * right).sum(axis=1) for left in roots] for right in roots])
+    return np.concatenate(covariances, axis=2).T
+
+
+def _sparse_rows(design: Design, rows: Ints) -> csr_array:
+    """Return some rows of a design, without ever writing to the columns of its many levels."""
+    is_level = np.zeros(len(design.names), bool)
+    places, values = [], []
+    for piece in design.sparse:
+        is_level[piece.columns[piece.columns >= 0]] = True
+        own = piece.columns[piece.codes[rows]]
+        places.append(own.clip(0))
+        values.append((own >= 0) * (1.0 if piece.multiplier is None else piece.multiplier[rows]))
+    others = np.flatnonzero(~is_level)
+    columns = np.column_stack([*places, np.tile(others, (len(rows), 1))])
+    entries = np.column_stack([*values, replace(design, sparse=[]).dense(rows)[others].T])
+    starts = columns.shape[1] * np.arange(len(rows) + 1)
+    return scipy.sparse.csr_array((entries.ravel(), columns.ravel(), starts), (len(rows), len(design.names)))

@@ -20,7 +20,7 @@ from thetahat.families.sharing import SharedParameters
 from thetahat.families.traits import Gaussian
 from thetahat.inference.intervals.wald import NORMAL_DF
 from thetahat.models.effects.distributions import Spreading, averaged, log_stretch_of
-from thetahat.models.effects.precision import square_root
+from thetahat.models.effects.precision import square_root, triangular_root
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class _Rows:
         return LogStudent(student) if typical.family.gaussian is Gaussian.LOGS else student
 
     def _spreading(self) -> Spreading:
-        roots = _triangular_root(self._covariances)
+        roots = triangular_root(self._covariances)
         return Spreading(self._entries.family, self._centres, roots, log_stretch_of(self._df))
 
     def drawn(self, count: int, rng: np.random.Generator) -> Distribution:
@@ -121,9 +121,3 @@ def _has_student_predictive(model: RegressionModel) -> bool:
     """Return whether the values or their logarithms are Gaussian, with a linear mean and one sd."""
     centre = next(iter(model.family.params))
     return model.family.gaussian is not None and model.links == {centre: "identity"} and not model.curves
-
-
-def _triangular_root(covariances: Floats) -> Floats:
-    """Return the lower triangular square root of each matrix, which may be singular."""
-    triangle = np.linalg.qr(square_root(covariances).mT).R.mT
-    return np.asarray(triangle * np.where(np.diagonal(triangle, axis1=1, axis2=2) < 0, -1, 1)[:, None])

@@ -56,3 +56,9 @@ def square_root(covariances: Floats) -> Floats:
     divisors = np.where(sizes > 0, sizes, 1)
     eigenvalues, axes = np.linalg.eigh(covariances / divisors[..., None] / divisors[..., None, :])
     return np.asarray(sizes[..., None] * axes * np.sqrt(np.maximum(eigenvalues, 0))[..., None, :])
+
+
+def triangular_root(covariances: Floats) -> Floats:
+    """Return the lower triangular square root of each matrix, which may be singular."""
+    triangle = np.linalg.qr(square_root(covariances).mT).R.mT
+    return np.asarray(triangle * np.where(np.diagonal(triangle, axis1=1, axis2=2) < 0, -1, 1)[:, None])

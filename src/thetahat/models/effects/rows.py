@@ -124,7 +124,9 @@ class RowEffects:
                 design = self.covariates.designs[model.formula_of(name)]
                 slopes[:, a, summary.places(model.titles(name))] = design.dense(self.rows).T
             else:
-                slopes[:, a] = _coordinate_slopes(model, name, summary)
+                slopes[:, a] = coordinate_slopes(
+                    model, name, summary.names, summary.values, summary.cov.diagonal() ** 0.5
+                )
         for each in self.terms:
             slopes[:, each.coordinate] += np.einsum("re,rem->rm", each.known, each.effects.slopes[each.codes])
         return slopes
@@ -167,15 +169,15 @@ class RowEffects:
         return total
 
 
-def _coordinate_slopes(model: RegressionModel, name: str, summary: Summary) -> Floats:
+def coordinate_slopes(model: RegressionModel, name: str, names: list[str], values: Floats, errors: Floats) -> Floats:
     """Return the slopes, as (m,), of the coordinate of a parameter without a formula. It may depend on others too."""
     plain = [each for each in model.coordinates.domains if each not in model.bases]
-    places = summary.places(plain)
-    steps = STEP * np.sqrt(summary.cov[places, places])
-    moved = summary.values[places] + np.vstack([np.diag(steps), -np.diag(steps)])
+    places = np.array([names.index(each) for each in plain])
+    steps = STEP * errors[places]
+    moved = values[places] + np.vstack([np.diag(steps), -np.diag(steps)])
     frames = dict.fromkeys(model.coordinates.framed, (0.0, 1.0))
     ahead, behind = np.split(model.coordinates.coordinate(name, dict(zip(plain, moved.T, strict=True)), frames), 2)
-    slopes = np.zeros(len(summary.names))
+    slopes = np.zeros(len(names))
     slopes[places[steps > 0]] = (ahead - behind)[steps > 0] / (2 * steps[steps > 0])
     return slopes
 
