@@ -117,3 +117,22 @@ def test_the_advice_for_separated_outcomes_works(debias):
 def test_a_spread_takes_no_prior():
     with pytest.raises(th.DataError, match="takes no prior"):
         th.fit(lots(0.6), formula="y ~ (1 | lot)", prior={"mean:sd(Intercept|lot)": "half_normal(1)"})
+
+
+def test_a_smooth_of_what_is_given_to_whole_lots_is_told_from_their_effects():
+    rows = lots(0.3)
+    rows["dose"] = rows["lot"] / 3
+    rows["y"] = rows["y"] + 3 * np.sin(2 * rows["dose"])
+    fit = th.fit(rows, formula="y ~ s(dose) + (1 | lot)")
+    band = fit.smooths(at=np.arange(10) / 3)
+    truth = 3 * np.sin(2 * band["x"])
+    assert np.all((band["low"] < truth - truth.mean()) & (truth - truth.mean() < band["high"]))
+
+
+def test_the_test_of_a_smooth_of_whole_lots_rests_on_the_lots():
+    rows = lots(0.6)
+    rows["dose"] = rows["lot"] / 3
+    fit = th.fit(rows, formula="y ~ s(dose) + (1 | lot)")
+    (test,) = fit.term_tests().itertuples()
+    assert test.pvalue > 1.02 * scipy.stats.f.sf(test.statistic, test.df, 140)
+    assert test.pvalue < 1.02 * scipy.stats.f.sf(test.statistic, test.df, 4)

@@ -43,9 +43,10 @@ def require_identified(problem: Problem) -> None:
     repeats = np.maximum(rows.weights, 1) if is_frequency else np.ones(len(rows))
     for param, design in covariates.designs.items():
         terms = [term for term in covariates.grouped if term.param == param]
+        shrunk = [place for each in problem.penalties if each.param == param for place in each.places]
         for term in terms:
             _require_levels(term)
-            _require_not_fixed(param, design, term, places)
+            _require_not_fixed(param, design, term, places, shrunk)
         if not terms:
             continue
         noise = _own_noise(problem, param)
@@ -61,12 +62,12 @@ def _require_levels(term: Grouped) -> None:
         raise DataError(f"{term.factor} has one level, and the spread of random effects needs at least two.")
 
 
-def _require_not_fixed(param: str, design: Design, term: Grouped, places: Ints) -> None:
-    """Refuse an effect that the fixed terms already give to every level, which leaves it nothing to explain."""
+def _require_not_fixed(param: str, design: Design, term: Grouped, places: Ints, shrunk: list[int]) -> None:
+    """Refuse an effect that the columns which are not `shrunk` already give to every level, and so leave nothing."""
     if len(term.levels) > len(design.names) or len(places) * len(design.names) > MOST_SPANNING_CELLS:
         return
     places = places.astype(np.intp)
-    fixed = design.dense(places).T
+    fixed = np.delete(design.dense(places), shrunk, axis=0).T
     level_values = np.random.default_rng(0).normal(size=len(term.levels))
     mixes = term.dense(places) * level_values[term.codes[places], None]
     if not (np.isfinite(fixed).all() and np.isfinite(mixes).all()):

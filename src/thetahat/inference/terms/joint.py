@@ -10,7 +10,6 @@ import scipy
 from thetahat.inference.effects.nested import pooled_df
 from thetahat.inference.intervals import Question, closed_forms
 from thetahat.inference.intervals.contrasts import Contrasts
-from thetahat.inference.intervals.likelihood import has_free_spread
 from thetahat.inference.intervals.wald import NORMAL_DF
 from thetahat.models import coefficients
 from thetahat.models.formulas import smooths
@@ -18,6 +17,7 @@ from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.inference.effects.intervals import MarginalIntervals
+    from thetahat.inference.effects.uncertainty import Uncertainty
     from thetahat.inference.intervals import Intervals
     from thetahat.inference.terms.listing import Term
 
@@ -75,6 +75,12 @@ def satterthwaite_test(intervals: MarginalIntervals, group: int, tested: list[st
     weights = _independent_contrasts(summary.cov[np.ix_(places, places)], count)
     if weights is None:
         return untested(count, "the data cannot determine all its coefficients")
+    return _restricted_f(uncertainty, places, weights, "Satterthwaite F")
+
+
+def _restricted_f(uncertainty: Uncertainty, places: Ints, weights: Floats, method: str) -> Test:
+    """Test that some independent contrasts of variance 1 are 0, given their weights on the parameters at `places`."""
+    summary, count = uncertainty.restricted, len(weights)
     gradients = np.zeros((count, len(summary.names)))
     gradients[:, places] = weights
     root, pulls = uncertainty.variances.root, uncertainty.variances.pulls
@@ -83,10 +89,7 @@ def satterthwaite_test(intervals: MarginalIntervals, group: int, tested: list[st
     )  # between and within levels
     mean_square = np.mean((gradients @ summary.values) ** 2)
     references = uncertainty.variances.references(gradients, np.ones(count))
-    tests = [
-        _f_test(mean_square / each.variances.mean(), count, pooled_df(each.df), "Satterthwaite F")
-        for each in references
-    ]
+    tests = [_f_test(mean_square / each.variances.mean(), count, pooled_df(each.df), method) for each in references]
     return max(tests, key=lambda test: test.pvalue)  # as the wider interval holds
 
 
@@ -102,10 +105,8 @@ def smooth_test(intervals: MarginalIntervals, group: int, term: Term, edf: float
     spline = smooths.curve_at(curve, covariates.designs[param].names, covariates.predictors.learnt, CURVE_POINTS)
     to_curve = np.linalg.qr(spline.columns(slice(None)).T).R
     variances, axes = np.linalg.eigh(to_curve @ cov @ to_curve.T)
-    squares = (axes.T @ to_curve @ summary.values[places])[-rank:] ** 2 / variances[-rank:]
-    model = uncertainty.branch.model
-    residual_df = model.n[group] - intervals.reported.degrees_of_freedom[group] + 1
-    return _f_test(squares.mean(), rank, residual_df if has_free_spread(model) else NORMAL_DF, "Wood's F")
+    weights = (axes.T @ to_curve)[-rank:] / np.sqrt(variances[-rank:, None])
+    return _restricted_f(uncertainty, places, weights, "Wood's F")
 
 
 def _independent_contrasts(cov: Floats, count: int) -> Floats | None:
