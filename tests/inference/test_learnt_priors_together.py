@@ -134,5 +134,5 @@ def test_the_test_of_a_smooth_of_whole_lots_rests_on_the_lots():
     rows["dose"] = rows["lot"] / 3
     fit = th.fit(rows, formula="y ~ s(dose) + (1 | lot)")
     (test,) = fit.term_tests().itertuples()
-    assert test.pvalue > 1.02 * scipy.stats.f.sf(test.statistic, test.df, 140)
-    assert test.pvalue < 1.02 * scipy.stats.f.sf(test.statistic, test.df, 4)
+    assert test.df == 1  # a line, which leaves the ten lots 8 degrees of freedom
+    assert test.pvalue == pytest.approx(scipy.stats.f.sf(test.statistic, 1, 8), abs=0.003)

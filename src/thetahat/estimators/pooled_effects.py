@@ -16,14 +16,16 @@ import scipy
 from thetahat.data.memory import Columns
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
-from thetahat.estimators.marginal import MarginalLikelihood
 from thetahat.estimators.refits import Refitter
 from thetahat.estimators.with_effects import branch_of
 from thetahat.families import catalog
 from thetahat.families.family import Family
 from thetahat.models.formulas.grouped import spread_names
 from thetahat.models.formulas.predictors import predictors
+from thetahat.models.identification import require_identified
 from thetahat.models.problem import Problem
+from thetahat.models.regression import RegressionModel
+from thetahat.optimize.marginal.verdict import find_marginal_maximum
 
 if TYPE_CHECKING:
     from thetahat.families.distribution import Distribution
@@ -42,9 +44,13 @@ def learn(problem: Problem) -> dict[str, Distribution]:
             f'prior="pooled" needs a regular likelihood, and that of {family.name} is not regular in {irregular[0]}. '
             f"Fix {irregular[0]}, or choose another family."
         )
+    if family.components is not None:
+        raise DataError('prior="pooled" needs a regular likelihood, and that of a mixture is unbounded.')
     free = [name for name in family.params if name not in spec.fixed]
     together = _as_random_effects(problem.whole, free)
-    estimates = MarginalLikelihood().fit(together)
+    require_identified(together)
+    assert isinstance(together.model, RegressionModel)
+    estimates = find_marginal_maximum(together.model, (), is_restricted=False)
     branch = branch_of(estimates, 0)
     if branch is None:
         return _near_limit(problem, estimates)

@@ -109,7 +109,7 @@ def _confounded(terms: list[Grouped], places: Ints, repeats: Floats, noise: str 
         return titles
     sizes = np.sqrt(np.maximum(products.diagonal(), 1e-300))
     eigenvalues, axes = np.linalg.eigh(products / sizes / sizes[:, None])
-    is_involved = (abs(axes[:, eigenvalues < DEPENDENT]) > 1e-3).any(axis=1)
+    is_involved = abs(axes[:, eigenvalues < DEPENDENT]).max(axis=1, initial=0) > 1e-3
     return list(dict.fromkeys(title for title, involved in zip(titles, is_involved, strict=True) if involved))
 
 

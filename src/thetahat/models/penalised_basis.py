@@ -172,7 +172,7 @@ class StandardisedBasis(PenalisedBasis):
         return sums[:, :-1]
 
 
-def _block_moments(basis: StandardisedBasis, param: str, block: Problem) -> Floats:
+def _block_moments(basis: Basis, param: str, block: Problem) -> Floats:
     assert block.covariates is not None
     placed = basis.on(block.covariates.designs[param])
     assert isinstance(placed, StandardisedBasis)

@@ -167,7 +167,7 @@ class Ascent:
             pull[nuisance] = self._pull(at, mode, cov)
             score = (quadratic.gradient + pull - quadratic.information @ step)[nuisance]
             slopes, curvature = nuisance_slopes(quadratic, cov)
-            move = secant.step(quadratic.point[nuisance], score, curvature, is_near=length < 1)
+            move = secant.step(quadratic.point[nuisance], score, curvature, is_near=bool(length < 1))
             step = step + slopes @ move
             length += abs(move @ score)
         return step, pull, float(length)

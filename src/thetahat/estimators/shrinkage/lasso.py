@@ -144,7 +144,7 @@ def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
             if peak is None or not peak.is_settled:
                 break
             quadratic = peak.quadratic
-        chosen = np.count_nonzero(lasso.coefficients)
+        chosen = int(np.count_nonzero(lasso.coefficients))
         df = others + COST * chosen
         if df > MOST_SHARE * n and least < np.inf:
             break

@@ -42,7 +42,7 @@ class Ridge(Shrinker):
         vars(self).pop("_allowances", None)
         edf = np.zeros(len(self._has_wiggles))
         if not self._blocks:
-            return Mode(*np.zeros((3, 0)), edf)
+            return Mode(np.zeros(0), np.zeros(0), np.zeros(0), edf)
 
         likelihood = self._likelihood = self._restricted(quadratic)
         at = self._at = self._best(likelihood)

@@ -14,6 +14,7 @@ from thetahat.estimators.shrinkage.quadratic import Quadratic, Shrinker
 from thetahat.estimators.shrinkage.ridge import Ridge
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Objective, Packed, packed, value_of
+from thetahat.models.regression import RegressionModel
 from thetahat.models.separation import SEPARATION
 from thetahat.optimize.estimates import Status
 from thetahat.optimize.verdict import find_maximum
@@ -100,6 +101,7 @@ class Search:
         return starts[np.argmax(np.where(np.isfinite(values), values, -np.inf))]
 
     def _ascent(self, model: Likelihood, group: int) -> Ascent:
+        assert isinstance(model, RegressionModel)
         objective = model if self.prior.is_flat else Penalised(model, self.prior)
         return Ascent(model, objective, group, self.roles, int(model.sample.rows.sizes[group]), self.is_gaussian)
 

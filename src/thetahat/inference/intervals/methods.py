@@ -306,7 +306,7 @@ class Intervals:
         """Allow for few clusters: by the jackknife if it can be had, or else by Student's t."""
         model, searched = self.problem.model, self.likelihood.searched
         counts = clustered.counts_of(model)[question.groups]
-        pivot = pivot._replace(df=counts - 1.0)
+        pivot = pivot._replace(df=counts.astype(float) - 1)
         is_converged = searched.status == Status.CONVERGED
         widening, df = np.full((2, len(counts)), np.nan)
         if clustered.can_leave_out(model, counts, len(counts)) and is_converged[question.groups].any():

@@ -65,7 +65,7 @@ def _doubt(split: Split, outer: Floats, score: Floats, information: Floats) -> F
 
     # Each term is measured in the unit that gives its curvature a trace of 1.
     sizes, traces = np.bincount(split.owners), np.bincount(split.owners, curvature.diagonal())
-    totals = np.bincount(split.owners, abs(np.vecdot(split.penalised, information @ split.penalised, axis=0)))
+    totals = np.bincount(split.owners, abs((split.penalised * (information @ split.penalised)).sum(axis=0)))
     is_seen = traces > SPANNED * totals
     units = np.where(is_seen, traces, 1) ** -0.5
     seen = (units * is_seen)[split.owners]

@@ -185,7 +185,8 @@ def allowance(likelihood: RestrictedLikelihood, at: Solution, term: int) -> Allo
 
     mean_variances = (weights * scales * variances) @ (1 / widening)
     widened = np.diag(np.sqrt(np.maximum(mean_variances - fitted * shrinkage, 0)))
-    moves = np.linalg.qr(np.vstack([widened, (shifts * np.sqrt(weights)[:, None])[weights > 1e-9]]), mode="r")
+    weighted_shifts = (shifts * np.sqrt(weights)[:, None])[weights > 1e-9]
+    moves = np.asarray(np.linalg.qr(np.vstack([widened, weighted_shifts]), mode="r"))
     regression = at.cov[:, own] @ axes / shrinkage  # of all the coefficients on the term's
     noise = 1.0 if likelihood.squares is None else (likelihood.squares - 2 * at.gain) / likelihood.df
     excess = regression * shrinkage * np.sqrt(1 - _share_of_bias(shrinkage, (at.mode[own] @ axes) ** 2 / noise))
