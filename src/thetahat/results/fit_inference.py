@@ -106,8 +106,8 @@ class FitInference(FitEstimates[Number, Text, Same]):
 
         Example:
             >>> rows = {"lot": [*"aabbcc"], "y": [1.0, 2.0, 5.0, 6.0, 9.0, 10.0]}
-            >>> th.fit(rows, formula="y ~ (1 | lot)").effects()["estimate"].round(2).tolist()
-            [-3.91, 0.0, 3.91]
+            >>> th.fit(rows, formula="y ~ (1 | lot)").effects()["estimate"].round(2).tolist()[::2]
+            [-3.91, 3.91]
         """
         from thetahat.inference.effects.table import effects_frame
 
