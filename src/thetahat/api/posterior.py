@@ -55,6 +55,7 @@ def posterior(
     prior: Prior | None = None,
     debias: bool = False,
     cov: str = "model",
+    cluster: Argument = None,
     seed: Seed = None,
 ) -> Posterior | Posteriors:
     """Find the posterior of a family's parameters. The arguments that are not described here are as for `th.fit`.
@@ -64,7 +65,7 @@ def posterior(
         family: A name such as "gamma", or a family such as `th.gamma`.
         prior: A dict from parameter to a distribution, or its text such as "normal(0, 10)" or "flat"; a joint conjugate
             prior; or with `by`, "pooled". Parameters that are left out get defaults.
-        structure, debias, cov: Are for `th.fit`, and are refused.
+        structure, debias, cov, cluster: Are for `th.fit`, and are refused.
         seed: For the sampler, and for `draws`.
 
     Returns:
@@ -79,6 +80,8 @@ def posterior(
     """
     if debias or cov != "model":
         raise DataError("debias and cov are for fit: they have no meaning for a posterior.")
+    if cluster is not None:
+        raise DataError("cluster is for fit: robust errors have no meaning for a posterior.")
     if structure not in (None, "full"):
         raise DataError("structure is for fit: a posterior is of the full covariance matrix.")
     if weighting == "sampling":

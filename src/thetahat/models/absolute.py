@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -49,7 +49,8 @@ class AbsoluteErrorModel(RegressionModel):
         return self.summed(rows, _rounded_jet(self.coordinates, self.column_names(rows)), points, groups)
 
     def recipe(self) -> _Recipe:
-        return _Recipe(**vars(super().recipe()) | {"kind": AbsoluteErrorModel}, width=self.width)
+        plain = replace(super().recipe(), kind=AbsoluteErrorModel)
+        return _Recipe(**vars(plain), width=self.width)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -40,8 +40,8 @@ class Guess:
         self._rows = rows.thinned() if rows.sizes.max() > MANY_ROWS and is_small else rows
 
         places = self._rows["row"]
-        designs = {name: basis.design for name, basis in model.bases.items() if basis.design.offset is not None}
-        self._offsets = {name: np.take(design.offset, places.astype(np.intp)) for name, design in designs.items()}
+        offsets = {name: basis.design.offset for name, basis in model.bases.items()}
+        self._offsets = {name: each[places.astype(np.intp)] for name, each in offsets.items() if each is not None}
 
         residuals, self._slopes = self._without_covariates()
         residuals = np.where(np.isfinite(residuals), residuals, self._rows["x"])

@@ -122,6 +122,7 @@ def _shift(target: Penalised, peak: Floats, root: Floats, errors: Floats, group:
     The prior is taken as its quadratic at the mode, which the default is. The search is in units of `root`.
     """
     model, size, groups = target.model, target.size, np.array([group])
+    assert isinstance(model, RegressionModel)
     of_prior = target.sums(peak[None], groups) - model.sums(peak[None], groups)
     prior_slope = gradient_of(of_prior, size)[0] @ root
     prior_curvature = root.T @ information(of_prior, size)[0] @ root

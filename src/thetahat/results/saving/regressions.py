@@ -70,7 +70,7 @@ def write_regression(problem: Problem, with_bases: bool) -> Json:
         }
         for name, design in covariates.designs.items()
     }
-    grouped = [
+    grouped: list[Json] = [
         {"parameter": term.param, "factor": term.factor, "effects": [*term.effects], "correlated": term.is_correlated}
         for term in covariates.grouped
     ]
@@ -79,7 +79,9 @@ def write_regression(problem: Problem, with_bases: bool) -> Json:
         "designs": designs,
         "learnt": {name: values.write(state) for name, state in formulas.learnt.items()},
     }
-    return written | {"grouped": grouped} if grouped else written
+    if grouped:
+        written["grouped"] = grouped
+    return written
 
 
 def read_covariates(node: Node, spec: Specification) -> Covariates:
