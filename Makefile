@@ -24,9 +24,10 @@ serve: .venv/.docs
 
 FITS ?= 20000
 MIXTURES ?= 400
+CLUSTERS ?= 1000
 stress: .venv/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress.py $(FITS)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress_clusters.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress_clusters.py $(CLUSTERS)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/stress_mixtures.py $(MIXTURES)
 
 calibrate: .venv/.test
