@@ -265,3 +265,10 @@ def test_the_command_line(table, tmp_path, monkeypatch, capsys):
     assert record["contrasts"][0]["pvalue"] == pytest.approx(fit.contrast(BETWEEN).pvalue())
     by_group = json.loads(run("--y", "k", "--by", "h", "--contrast", "v=1", "--contrast", "u=-1", "--json"))
     assert by_group["contrasts"][0]["estimate"] == pytest.approx(table.groupby("h").k.mean().diff().iloc[1])
+
+
+@pytest.mark.parametrize("value", [0, -1, [1, 0]])
+def test_a_ratio_is_not_tested_against_a_value_that_it_cannot_have(value):
+    fit = th.fit({"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, "poisson", formula="y ~ x")
+    with pytest.raises(th.DataError, match=r"pvalue\(1\)"):
+        fit.contrast({"mean:x": 1}, exponentiate=True).pvalue(value)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thetahat.errors import DataError
 from thetahat.inference.intervals import inversion
 from thetahat.inference.intervals.interval import Interval
 from thetahat.typing import Numbers
@@ -56,6 +57,8 @@ class Exponential(Estimand):
         return self.estimate() * self.logarithm.se()
 
     def pvalue(self, value: Numbers) -> Numbers:
+        if np.any(np.less_equal(value, 0)):
+            raise DataError("A ratio is above 0, so test it against such a value: pvalue(1) tests for no effect.")
         return self.logarithm.pvalue(np.log(value))
 
 
