@@ -1,0 +1,27 @@
+"""What a formula's dot stands for when the response is an array and not a column's name."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import thetahat as th
+
+X, Y, HEIGHT = np.random.default_rng(0).uniform(1, 2, size=(3, 30))
+
+
+@pytest.mark.parametrize("kind", [np.array, list, pd.Series])
+def test_a_column_that_only_shares_the_name_y_is_a_covariate(kind, tmp_path):
+    table = {"x": X, "y": Y}
+    fit = th.fit(table, y=kind(HEIGHT), formula="~ .")
+    design = np.column_stack([np.ones(30), X, Y])
+    expected = np.linalg.lstsq(design, HEIGHT)[0]
+    assert [fit.params[f"mean:{term}"] for term in ("Intercept", "x", "y")] == pytest.approx(expected)
+    fit.save(tmp_path / "fit.json")
+    assert th.load(tmp_path / "fit.json").distribution(table).mean() == pytest.approx(design @ expected)
+
+
+@pytest.mark.parametrize(("family", "y"), [("normal", Y), ("bernoulli", Y > 1.5), ("categorical", [*"abc"] * 10)])
+def test_the_response_is_not_its_own_covariate(family, y):
+    table = {"x": X, "y": np.array(y)}
+    fit = th.fit(table, family, y=np.array(y), formula="~ .")
+    assert fit.params == pytest.approx(th.fit(table, family, formula="y ~ x").params)
