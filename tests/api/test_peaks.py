@@ -176,3 +176,14 @@ def test_a_threshold_above_all_values_says_so():
 def test_refusals(call, words):
     with pytest.raises(th.DataError, match=words):
         call()
+
+
+def test_a_few_peaks_whose_likelihood_has_a_spike_need_no_markov_chain():
+    peaks = stats.genpareto(-0.3, scale=2).rvs(10, random_state=10).round(2) + 0.01
+    posterior = th.posterior(np.r_[peaks, np.zeros(90)], GPD, threshold=0)
+    assert posterior.method == "importance sampling"
+
+    shape, log_scale = np.meshgrid(np.linspace(-2.5, 2, 300), np.linspace(-2, 3, 300))
+    log_likelihood = sum(stats.genpareto.logpdf(peak, shape, scale=np.exp(log_scale)) for peak in peaks)
+    weights = np.exp(log_likelihood) * stats.norm(0, 0.5).pdf(shape)
+    assert posterior.mean["shape"] == pytest.approx(np.average(shape, weights=weights), abs=0.02)

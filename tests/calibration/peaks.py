@@ -43,5 +43,4 @@ def cells():
     for shape, rows in [(0.2, 300), (0.2, 1000), (-0.1, 1000)]:
         subject = f"peaks over a threshold with the shape {shape}"
         yield Cell("Intervals", subject, rows, 2000, partial(intervals, shape, rows))
-        if rows > 300:  # with 30 peaks a rare posterior needs a Markov chain, which takes minutes
-            yield Cell("Predictions", subject, rows, 400, partial(predictions, shape, rows))
+        yield Cell("Predictions", subject, rows, 400, partial(predictions, shape, rows))

@@ -140,9 +140,11 @@ def _sample_by_importance(
     if drawn is None:
         needs_tails = may_extend and _has_few_rows(posterior.target.model, posterior.group)
         least = ensemble.LEAST_EFFICIENCY if only_predicts and is_mixture else 0.0
-        drawn = importance.sample(
-            posterior.log_density, *modes, seed, least_efficiency=least, extend=extend if needs_tails else None
-        )
+        sample = partial(importance.sample, posterior.log_density, seed=seed, extend=extend if needs_tails else None)
+        drawn = sample(*modes, least_efficiency=least)
+        if not (drawn.is_reliable or is_mixture) and modes.is_spike:
+            again = sample(*modes.widened())
+            drawn = again if again.is_reliable else drawn
     if not drawn.is_reliable:
         start = modes.centres[:1]
         if drawn.ess and posterior.log_density(start)[0] == -np.inf:  # a bound of the prior excludes the mode

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 NEGLIGIBLE = 12.0  # the log mass by which a mode may trail the best
 DISTINCT = 0.25  # the squared Mahalanobis distance beyond which two peaks are different modes
 BROADEST = 0.05  # the least curvature that is assumed where the search found no peak
+SPIKE, AROUND_A_SPIKE = 1e-8, 0.1  # variances of the coordinates: too small to be believed, and one to try instead
 LOGARITHMIC = 1e3  # a coordinate that may not reach this far is a logarithm or a logit
 MOST_STEPS = 60  # into a prior's bounds
 FAR = 80.0  # along a logarithmic coordinate
@@ -27,6 +28,15 @@ class Modes(NamedTuple):
 
     centres: Floats  # (modes, k)
     covs: Floats  # (modes, k, k)
+
+    @property
+    def is_spike(self) -> bool:
+        """Whether the search ended where an end of the support meets a value, whose curvature tells nothing."""
+        return bool(self.covs[0].trace() < SPIKE)
+
+    def widened(self) -> Modes:
+        """Return a broad start around the first mode."""
+        return Modes(self.centres[:1], AROUND_A_SPIKE * np.eye(self.centres.shape[1])[None])
 
 
 class GroupPosterior:
