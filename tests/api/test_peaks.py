@@ -91,6 +91,10 @@ def test_nothing_is_claimed_below_the_threshold(fit):
         fit.quantile(0.5)
     with pytest.raises(th.DataError, match="given"):
         d.sample(3)
+    with pytest.raises(th.DataError, match="limited_mean depends on the values below"):
+        d.limited_mean(30)
+    excess = stats.genpareto(fit.params["shape"], scale=fit.params["scale"])
+    assert d.given(above=12).limited_mean(30) == pytest.approx(12 + excess.expect(ub=18) + 18 * excess.sf(18))
     with pytest.raises(th.DataError, match="only above its threshold"):
         th.kl(fit, th.normal(0, 1))
     assert th.cross_entropy(VALUES, fit) == pytest.approx(-fit.loglik / 3000)

@@ -18,6 +18,8 @@ from thetahat.families.family import Family
 from thetahat.kernels import math as m
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from thetahat.families.declaration import Guess
     from thetahat.families.numerics import LogTails
     from thetahat.families.sketch import Sketch
@@ -147,6 +149,12 @@ class Tail(Distribution):
 
     def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Floats:
         raise DataError("Only the values above the threshold are described. To draw those, use given(above=threshold).")
+
+    def limited_mean(self, limit: ArrayLike) -> Numbers:
+        raise DataError(
+            "limited_mean depends on the values below the threshold, which are not described. For that of a peak, use "
+            "given(above=threshold).limited_mean(limit)."
+        )
 
     def first_moment(self) -> Floats:
         return np.full(self.shape, np.nan)
