@@ -43,6 +43,12 @@ def test_the_ends():
     assert_allclose(wait.hazard(5000), [1 / 2, 1 / 3])
 
 
+def test_the_hazard_keeps_its_digits_in_a_remote_tail():
+    assert_allclose(th.weibull(20, 10).hazard([5, 80]), 2 * np.array([0.5, 8]) ** 19, 1e-7)
+    assert_allclose(th.normal([0, 1e9], 1).hazard(2e9), [2e9, 1e9], 1e-7)
+    assert_allclose(th.gamma(2, 10).hazard(1e18), 0.1, 1e-7)
+
+
 def test_a_predictive_and_an_interval():
     fit = th.fit(th.gamma(2, 3).sample(30, seed=0), "gamma")
     predictive = fit.predict()

@@ -11,9 +11,12 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.families.domains import COUNTS
+from thetahat.families.numerics import along_first_axis
 from thetahat.kernels import jit
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from thetahat.typing import Floats, Seed
 
 Arguments = ParamSpec("Arguments")
@@ -52,6 +55,23 @@ def floats(values: object) -> Floats:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise DataError(f"Numbers are needed: {error}") from None
+
+
+def at_levels(p: ArrayLike, shape: tuple[int, ...], function: Callable[[Floats], Floats]) -> Floats:
+    """Return a function of a user's probabilities, which are checked. A flat list adds a last axis."""
+    levels = floats(p)
+    outside = levels[~((levels >= 0) & (levels <= 1))]
+    if outside.size:
+        raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
+    if isinstance(p, list | tuple) and levels.ndim == 1:
+        return np.moveaxis(function(along_first_axis(levels, shape)), 0, -1)
+    axes = zip(reversed(levels.shape), reversed(shape), strict=False)
+    if any(ours != theirs and 1 not in (ours, theirs) for ours, theirs in axes):
+        raise DataError(
+            f"Probabilities of the shape {levels.shape} do not broadcast with distributions of the shape "
+            f"{shape}. For each probability in each distribution, pass a list such as [0.025, 0.975]."
+        )
+    return function(levels)
 
 
 def sample_shape(size: int | tuple[int, ...] | None, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 import numpy as np
 
 from thetahat.errors import DataError
-from thetahat.families import inverting, numerics, partial_means
-from thetahat.families.calls import floats, public_call, sample_shape
+from thetahat.families import hazards, inverting, numerics, partial_means
+from thetahat.families.calls import at_levels, floats, public_call, sample_shape
 from thetahat.families.domains import just_below, wrapped
 from thetahat.families.periods import return_probability
 
@@ -204,29 +204,13 @@ class Distribution(ABC):
             >>> th.poisson([2, 20]).quantile([0.1, 0.9]).tolist()
             [[0.0, 4.0], [14.0, 26.0]]
         """
-        return self._at_levels(p, self.inverse_cdf)
+        return at_levels(p, self.shape, self.inverse_cdf)
 
     @public_call
     def return_level(self, years: ArrayLike, per_year: float = 1) -> Numbers:
         """Return the level that is exceeded once in so many `years` on average, with `per_year` values in each."""
         p = return_probability(years, per_year)
         return self.quantile(p.tolist() if isinstance(years, list | tuple) else p)
-
-    def _at_levels(self, p: ArrayLike, function: Callable[[Floats], Floats]) -> Floats:
-        """Return a function of a user's probabilities, which are checked. A flat list adds a last axis."""
-        levels = floats(p)
-        outside = levels[~((levels >= 0) & (levels <= 1))]
-        if outside.size:
-            raise DataError(f"The probability is {outside[0]}; it must be between 0 and 1")
-        if isinstance(p, list | tuple) and levels.ndim == 1:
-            return np.moveaxis(function(numerics.along_first_axis(levels, self.shape)), 0, -1)
-        axes = zip(reversed(levels.shape), reversed(self.shape), strict=False)
-        if any(ours != theirs and 1 not in (ours, theirs) for ours, theirs in axes):
-            raise DataError(
-                f"Probabilities of the shape {levels.shape} do not broadcast with distributions of the shape "
-                f"{self.shape}. For each probability in each distribution, pass a list such as [0.025, 0.975]."
-            )
-        return function(levels)
 
     @overload
     def sample(self, *, seed: Seed = None) -> Numbers: ...
@@ -279,7 +263,7 @@ class Distribution(ABC):
         """
         values = self._values(x)
         _, log_at_risk = self.log_tails(self._before(values))
-        return np.exp(self.log_density(values) - log_at_risk)
+        return hazards.hazard(self, values, log_at_risk)
 
     @public_call
     def limited_mean(self, limit: ArrayLike) -> Numbers:
@@ -306,7 +290,7 @@ class Distribution(ABC):
             >>> round(th.uniform(0, 4).tail_mean(0.75), 6)
             3.5
         """
-        return self._at_levels(p, partial(partial_means.tail_mean, self))
+        return at_levels(p, self.shape, partial(partial_means.tail_mean, self))
 
     @public_call
     def given(self, above: ArrayLike | None = None, below: ArrayLike | None = None) -> Conditional:
