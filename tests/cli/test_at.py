@@ -64,3 +64,13 @@ def test_each_group_is_asked_about_each_row_of_a_file(run):
 def test_refusals(run, flags, message):
     code, _, error = run(f"fit data.csv {flags}")
     assert code == 2 and message in error
+
+
+@pytest.mark.parametrize("dose", ["10", "none"])
+def test_a_factor_may_have_a_word_among_its_numbers(run, dose):
+    table = TABLE.assign(dose=["10", "20", "none"] * 8)
+    table.to_csv("doses.csv", index=False)
+    code, printed, _ = run(f"fit doses.csv --formula y~C(dose) --at dose={dose} --json --report page.html")
+    assert not code
+    assert json.loads(printed)["at"][0]["estimate"] == pytest.approx(table.y[table.dose == dose].mean())
+    assert "<img" in Path("page.html").read_text(encoding="utf-8")

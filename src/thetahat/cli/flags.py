@@ -14,6 +14,7 @@ from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families.periods import return_probability
 from thetahat.inference.intervals import tail_shares
+from thetahat.report.conditions import has_only_numbers
 from thetahat.report.tables import DEFAULT_INTERVALS, IntervalOptions
 
 
@@ -199,6 +200,8 @@ def _cell(data: Table, column: str, text: str) -> object:
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
+        if not has_only_numbers(data, column):
+            return text
         raise DataError(f"--at gives {column} as {text!r}; it must be one number.") from None
 
 

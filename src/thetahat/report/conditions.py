@@ -42,9 +42,20 @@ def read(problem: Problem, at: Data) -> Condition:
     return {name: values_of(table, name) for name in used}
 
 
+def has_only_numbers(table: Table, name: Label) -> bool:
+    """Return whether a column can be read as numbers. A file's may only look so, as the doses 10, 20 and none do."""
+    if not table.is_numeric(name):
+        return False
+    try:
+        table.numbers(name)
+    except DataError:
+        return False
+    return True
+
+
 def values_of(table: Table, name: Label) -> np.ndarray:
     """Return a column's numbers, or its labels."""
-    is_number = table.is_numeric(name) and not table.is_logical(name)
+    is_number = has_only_numbers(table, name) and not table.is_logical(name)
     return table.numbers(name) if is_number else spelt_out(table, name)
 
 
@@ -71,6 +82,8 @@ def extrapolations(problem: Problem, conditions: Condition) -> list[str]:
     for name, values in conditions.items():
         is_grouping = name in problem.covariates.predictors.grouping_names
         if is_grouping or name not in problem.covariates.predictors.names or values.dtype.kind not in "iuf":
+            continue
+        if not has_only_numbers(table, name):
             continue
         fitted = table.numbers(name)
         least, most = np.nanmin(fitted), np.nanmax(fitted)

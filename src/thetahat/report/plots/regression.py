@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from thetahat.errors import DataError
 from thetahat.models.formulas.factors import columns_among
+from thetahat.report.conditions import has_only_numbers
 from thetahat.report.plots.canvas import BLUE, COLOURS, GREY, INK, Canvas, band, dots, logarithmic, plain
 from thetahat.report.plots.marginal import is_skewed
 from thetahat.report.plots.view import View
@@ -35,7 +36,7 @@ def column_of(view: View, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     assert covariates is not None
     table = covariates.evaluator.table
     name = table.find(name)  # type: ignore[assignment]
-    if table.is_numeric(name):
+    if has_only_numbers(table, name):
         values = table.numbers(name)[rows]
         levels, places = np.unique(values, return_inverse=True)
         is_coded = any(re.match(rf"C\(`?{re.escape(str(name))}`?[,)]", key) for key in covariates.predictors.learnt)
