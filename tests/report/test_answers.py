@@ -169,3 +169,8 @@ def test_legends_and_ticks_hide_nothing():
         boxes = [label.get_window_extent() for label in axes.get_xticklabels() if label.get_text()]
         assert len(boxes) > 1
         assert not any(left.overlaps(right) for left, right in itertools.pairwise(boxes))
+
+
+@pytest.mark.parametrize(("term", "words"), [("g", "g is b rather than <i>"), ("C(celsius)", "105 rather than 85")])
+def test_a_factors_effect_names_its_baseline(opening, term, words):
+    assert words in " ".join(opening(th.fit(TEST, formula=f"y ~ {term}")))

@@ -142,13 +142,20 @@ def _of_coefficient(
     centre, low, high = (100 * np.expm1(values)).tolist() if unit else values
     where = f"for each unit more of {name}"
     if term["level"] is not None:
-        where = f"where {name} is {term['level']} rather than its first level"
+        where = f"where {name} is {term['level']} rather than {_baseline(result, term)}"
     if not (low > 0 or high < 0):
         change = sentences.with_interval(result, (centre, low, high), options, unit)
         return f"There is no clear change in {subject} {where}: the estimate is {change}."
     size = sentences.with_interval(result, (centre, low, high) if low > 0 else (-centre, -high, -low), options, unit)
     verb, direction = "are" if link == "logit" else "is", "higher" if low > 0 else "lower"
     return f"{where[0].upper()}{where[1:]}, {subject} {verb} {direction} by {size}."
+
+
+def _baseline(result: Result, term: re.Match[str]) -> str:
+    """Return the level that a factor's coefficients are measured from."""
+    covariates, title = result.problem.covariates, term["name"] or f"C({term['coded']})"
+    levels = covariates.predictors.learnt.get(f"{title} levels") if covariates else None
+    return str(levels[0]) if levels else "its first level"
 
 
 def _of_smooths(result: Result) -> list[str]:
