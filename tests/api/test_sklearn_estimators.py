@@ -118,3 +118,11 @@ def test_a_search_finds_the_family_that_made_the_rows():
 def test_arguments_without_a_meaning_are_refused(arguments):
     with pytest.raises(th.DataError, match=[*arguments][-1]):
         Classifier(**arguments).fit(X, LABELS)
+
+
+def test_a_new_label_of_a_random_effect_is_a_new_level():
+    table = pd.DataFrame({"x": X[:, 0], "site": SITE})
+    model, new = Regressor(formula="x + (1 | site)").fit(table, Y), table[:2].assign(site=["d", "b"])
+    expected = th.fit(table.assign(y=Y), formula="y ~ x + (1 | site)").predict(new)
+    assert model.predict(new) == pytest.approx(expected.mean(), abs=0.02)
+    assert model.predict_distribution(new).quantile(0.9) == pytest.approx(expected.quantile(0.9))

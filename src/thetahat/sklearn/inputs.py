@@ -65,10 +65,15 @@ class TableEstimator(BaseEstimator):
         }
 
     def _covariates(self, X: Data) -> Table:
-        """Return `_new_rows` for a regression, where the commonest label stands in for a new one."""
+        """Return `_new_rows` for a regression, where the commonest label stands in for a new one.
+
+        A random effect needs no stand-in: a row without its label is in a new level.
+        """
         table = self._new_rows(X)
+        covariates = self.fit_.problem.covariates
+        groupings = covariates.predictors.grouping_names if covariates else []
         for name, labels in labelled(table).items():
-            if labels.isna().any():
+            if name not in groupings and labels.isna().any():
                 commonest = self._levels[name].idxmax()
                 message = f"Column {name!r} has labels that were not fitted. They are taken as {commonest!r}."
                 warnings.warn(message, FitWarning, stacklevel=3)
