@@ -114,9 +114,10 @@ def _with_formulas(
 
 def _with_response_named_apart(selection: Selection, table: Table) -> Selection:
     """An array of responses goes by the name "y". If that column has other values, it is a covariate and keeps it."""
-    if np.ndim(selection.y) != 1:
+    values = cast("np.ndarray", selection.y)
+    if np.ndim(values) != 1:
         return selection
-    given = refer_many(table, selection.y, "y")[0].table
+    given = refer_many(table, values, "y")[0].table
     if given is table or "y" not in given.names:
         return selection
     if table.is_numeric("y") and given.is_numeric("y"):
@@ -126,7 +127,7 @@ def _with_response_named_apart(selection: Selection, table: Table) -> Selection:
     name = "y_"
     while name in table.names:
         name += "_"
-    return selection if is_same else replace(selection, y={name: cast("np.ndarray", selection.y)})
+    return selection if is_same else replace(selection, y={name: values})
 
 
 def _require_one_response(response: Expression | None, selection: Selection) -> None:
