@@ -13,7 +13,7 @@ from thetahat.data.selection import Selection
 from thetahat.data.source import InBlocks, InMemory, SummaryOnly
 from thetahat.errors import RowsNeeded
 from thetahat.inference.estimation import estimate
-from thetahat.models.specification import specify
+from thetahat.models.specifying import specify
 from thetahat.models.streaming import posing, subsample
 from thetahat.models.streaming.updating import with_more_rows
 

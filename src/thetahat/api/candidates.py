@@ -31,7 +31,8 @@ from thetahat.inference.divergences import Measure, measure
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.formulas.predictors import response_of
 from thetahat.models.problem import Problem
-from thetahat.models.specification import Specification, resolve, specify
+from thetahat.models.specification import Specification
+from thetahat.models.specifying import resolve, specify
 from thetahat.models.streaming.posing import is_streamed, opened, pose
 from thetahat.typing import Data, Label
 

@@ -11,7 +11,8 @@ from thetahat.errors import FitWarning
 from thetahat.families.calls import public_call
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
-from thetahat.models.specification import Prior, specify
+from thetahat.models.specification import Prior
+from thetahat.models.specifying import specify
 from thetahat.models.streaming.posing import pose
 from thetahat.report.peaks import missing_threshold
 from thetahat.results.base import require_holdable

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Unpack, overload
 from thetahat.data.selection import Argument, Selection, unpacked
 from thetahat.errors import DataError
 from thetahat.families.calls import public_call
-from thetahat.models.specification import Prior, specify
+from thetahat.models.specification import Prior
+from thetahat.models.specifying import specify
 from thetahat.models.streaming.posing import pose
 from thetahat.results.posterior import Posterior, Posteriors, posterior_of, require_verified, solve
 

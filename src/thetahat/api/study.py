@@ -17,7 +17,7 @@ from thetahat.families.domains import COUNTS, wrapped
 from thetahat.families.multivariate import AnyDistribution
 from thetahat.families.parametric import Parametric
 from thetahat.inference.intervals import METHODS, tail_shares
-from thetahat.models.specification import specify
+from thetahat.models.specifying import specify
 from thetahat.results.study import Study, StudyRow
 from thetahat.typing import Floats, Seed
 

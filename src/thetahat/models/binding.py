@@ -17,7 +17,8 @@ from thetahat.families.bound import bound_to
 from thetahat.models.formulas import predictors, syntax
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.selecting import selected
-from thetahat.models.specification import Prior, Specification, add_model
+from thetahat.models.specification import Prior, Specification
+from thetahat.models.specifying import add_model
 
 if TYPE_CHECKING:
     from thetahat.data.table import Table

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.api.fit import fit
 from thetahat.families.joint import NormalInverseWishart
 from thetahat.families.traits import Response
-from thetahat.models.specification import resolve
+from thetahat.models.specifying import resolve
 from thetahat.sklearn.fitting import first_usable
 from thetahat.sklearn.inputs import labelled, varying
 

@@ -16,7 +16,8 @@ from thetahat.families.mixing import mixture_from
 from thetahat.families.multivariate import Multivariate
 from thetahat.families.parametric import Parametric
 from thetahat.families.vector import VectorFamily
-from thetahat.models.specification import OnePrior, Prior, Specification, specify
+from thetahat.models.specification import OnePrior, Prior, Specification
+from thetahat.models.specifying import specify
 from thetahat.results.saving import values
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers
 from thetahat.typing import Floats, Numbers
