@@ -103,10 +103,10 @@ def test_compare_chooses_the_number_of_components_by_bic():
 
 def test_the_default_comparison_tries_mixtures_only_where_one_family_fits_badly(monkeypatch):
     monkeypatch.setattr(mixture_trials, "MOST_COMPONENTS", 2)
-    monkeypatch.setattr(mixture_trials, "_components_for", lambda _: ("normal",))
+    monkeypatch.setattr(mixture_trials, "mixture_components", lambda _: ("normal",))
     comparison = th.compare(X)
     assert comparison.ranking[0] == "mixture(normal, 2)" and mixture_trials.TRIED in comparison.notes
-    monkeypatch.setattr(mixture_trials, "_components_for", None)  # which a trial would call
+    monkeypatch.setattr(mixture_trials, "mixture_components", None)  # which a trial would call
     assert th.compare(th.normal(0, 1).sample(150, seed=0)).criterion == "aicc"
 
 

@@ -25,3 +25,8 @@ def test_the_response_is_not_its_own_covariate(family, y):
     table = {"x": X, "y": np.array(y)}
     fit = th.fit(table, family, y=np.array(y), formula="~ .")
     assert fit.params == pytest.approx(th.fit(table, family, formula="y ~ x").params)
+
+
+@pytest.mark.parametrize("response", [np.log(Y), 1 / Y, 1.0 * (Y > 1.5)])
+def test_nor_is_the_column_that_it_was_made_from(response):
+    assert list(th.fit({"x": X, "y": Y}, y=response, formula="~ .").params) == ["mean:Intercept", "mean:x", "sd"]

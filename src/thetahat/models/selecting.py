@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from thetahat.data.selection import Selection
     from thetahat.models.formulas.predictors import Predictors
     from thetahat.models.specification import Specification
-    from thetahat.typing import Data, Label
+    from thetahat.typing import Data, Floats, Label
 
 
 def selected(data: Data, spec: Specification, is_block: bool = False) -> tuple[Sample, Predictors | None]:
@@ -113,7 +113,7 @@ def _with_formulas(
 
 
 def _with_response_named_apart(selection: Selection, table: Table) -> Selection:
-    """An array of responses goes by the name "y". If that column has other values, it is a covariate and keeps it."""
+    """An array of responses goes by the name "y". A column of that name keeps it, unless it is the response."""
     values = cast("np.ndarray", selection.y)
     if np.ndim(values) != 1:
         return selection
@@ -121,13 +121,21 @@ def _with_response_named_apart(selection: Selection, table: Table) -> Selection:
     if given is table or "y" not in given.names:
         return selection
     if table.is_numeric("y") and given.is_numeric("y"):
-        is_same = np.array_equal(table.numbers("y"), given.numbers("y"), equal_nan=True)
+        is_same = _is_monotone(given.numbers("y"), table.numbers("y"))  # as its logarithm is, or a cut of it
     else:
         is_same = np.array_equal(spelt_out(table, "y"), spelt_out(given, "y"))
     name = "y_"
     while name in table.names:
         name += "_"
     return selection if is_same else replace(selection, y={name: values})
+
+
+def _is_monotone(values: Floats, column: Floats) -> bool:
+    """Return whether the values only rise, or only fall, with the column. Gaps are passed over."""
+    if len(values) != len(column):
+        return False
+    steps = np.diff(values[np.argsort(column)])
+    return not ((steps > 0).any() and (steps < 0).any())
 
 
 def _require_one_response(response: Expression | None, selection: Selection) -> None:

@@ -91,6 +91,7 @@ class BaseFit(FitPrintout[Number, Text, Same]):
                 intervals=keeping.intervals(self.intervals, self.group_index),
                 widths=keeping.widths(self.intervals),
                 uncertainties=keeping.uncertainties(self.intervals, self._groups),
+                shortfall=self._shortfall_of_errors(),
             )
         return Parts(self.problem, self.estimates, self.group_index, kept)
 

@@ -18,6 +18,7 @@ from thetahat.results.fit_inference import FitInference
 if TYPE_CHECKING:
     import pandas as pd
 
+    from thetahat.inference.error_check import Shortfall
     from thetahat.inference.intervals import Interval
     from thetahat.report.page import Page
     from thetahat.report.protocols import Quantity
@@ -121,13 +122,18 @@ class FitPrintout(FitInference[Number, Text, Same]):
 
     def _error_notes(self) -> list[str]:
         """Return the hint that robust errors are much larger than the model's, if they are."""
-        if not self.spec.formulas or self.kept is not None or not isinstance(self.group_index, int):
-            return []
+        found = self._shortfall_of_errors()
+        return [] if found is None else [TOO_SMALL.format(*found)]
+
+    def _shortfall_of_errors(self) -> Shortfall | None:
+        if self.kept is not None:
+            return self.kept.shortfall
+        if not self.spec.formulas or not isinstance(self.group_index, int):
+            return None
         from thetahat.inference.error_check import shortfall
 
         with threads.one_blas_thread():
-            found = shortfall(self.intervals, self.group_index)
-        return [] if found is None else [TOO_SMALL.format(*found)]
+            return shortfall(self.intervals, self.group_index)
 
     def table_interval(
         self, of: Quantity, interval_options: tables.IntervalOptions, rows: Data = None

@@ -30,6 +30,7 @@ from thetahat.results.squares import Factor
 
 if TYPE_CHECKING:
     from thetahat.inference.effects.uncertainty import Uncertainty
+    from thetahat.inference.error_check import Shortfall
     from thetahat.typing import Bools, Data, Floats, GroupIndex, Ints, Objects
 
 KEPT_TAILS = tail_shares(*DEFAULT_INTERVALS)[:, None]  # the probabilities of the bounds that are kept
@@ -65,6 +66,7 @@ class Kept:
         intervals: Those of a small fit's parameters.
         widths: What widens the robust errors of a regression with several responses.
         uncertainties: Under a learnt prior, what each group's errors come from.
+        shortfall: The coefficient whose robust error is much larger than the model's, if there is one.
     """
 
     factor: Factor | None = None
@@ -74,6 +76,7 @@ class Kept:
     intervals: KeptBounds | None = None
     widths: tuple[Floats, Floats] | None = None
     uncertainties: dict[int, Uncertainty] | None = None
+    shortfall: Shortfall | None = None
 
     def is_sufficient(self, problem: Problem) -> bool:
         """Return whether the whole likelihood is known without the rows."""

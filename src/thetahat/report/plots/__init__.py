@@ -105,7 +105,7 @@ def _draw_groups(canvas: Canvas, result: Result | Ranking, kind: str | None, opt
         return title
 
     wanted = parameters.chosen("group", options.pop("groups", first_usable), keys.listed)
-    if kind == "weibull" and not isinstance(result, Ranking) and (views := _on_one_paper(result, wanted, kind)):
+    if kind == paper.KIND and not isinstance(result, Ranking) and (views := _on_one_paper(result, wanted, kind)):
         named = list(views.items())
         for first in range(0, len(named), len(COLOURS)):
             _draw(canvas, dict(named[first : first + len(COLOURS)]), [paper.together], options)
@@ -131,8 +131,8 @@ def _on_one_paper(result: Result, keys: Sequence[Label], kind: str | None) -> di
     columns = result.problem.sample.keys.columns  # type: ignore[union-attr]
     views = {conditions.in_words(conditions.row(columns, view.index)): view for view in map(View, members)}
     suitable, usual = zip(*map(kinds_of, views.values()), strict=True)
-    is_wanted = kind is not None or any("weibull" in names for names in usual)
-    return views if is_wanted and all("weibull" in panels for panels in suitable) else {}
+    is_wanted = kind is not None or any(paper.KIND in names for names in usual)
+    return views if is_wanted and all(paper.KIND in panels for panels in suitable) else {}
 
 
 def _draw(canvas: Canvas, subject: object, panels: Sequence[Panel], options: Mapping[str, object]) -> None:

@@ -136,7 +136,7 @@ def _of_numbers(view: View) -> dict[str, _Kind]:
         "tail": _Kind(marginal.tail, has_one_curve, not is_alone),
         "qq": _Kind(marginal.qq, is_fit and has_tails, varies or (is_alone and not view.discrete)),
         "return_levels": _Kind(marginal.return_levels, has_levels, is_alone and family.for_extremes),
-        "weibull": _Kind(paper.weibull, is_positive, is_alone and family.for_lifetimes and view.is_censored),
+        paper.KIND: _Kind(paper.weibull, is_positive, is_alone and family.for_lifetimes and view.is_censored),
         "profile": _Kind(parameters.profile, has_profile, False),
     }
     if not varies:
@@ -155,7 +155,7 @@ def _at_conditions(view: View) -> dict[str, _Kind]:
     has_levels = can_move and family.for_extremes
     has_prediction = bool(view.conditions) and family.tails is not None
     return {
-        "weibull": _Kind(paper.weibull, has_paper, is_paper_usual),
+        paper.KIND: _Kind(paper.weibull, has_paper, is_paper_usual),
         "return_levels": _Kind(conditional.at_each(marginal.return_levels), can_move, has_levels),
         "cdf": _Kind(conditional.at_each(marginal.cdf), can_move, False),
         "tail": _Kind(conditional.at_each(marginal.tail), can_move, False),

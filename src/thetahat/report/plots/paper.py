@@ -13,6 +13,7 @@ from thetahat.report.plots.canvas import COLOURS, GREY, INK, PALE, Canvas, band,
 from thetahat.report.plots.view import View
 from thetahat.typing import Floats, Numbers
 
+KIND = "weibull"  # the plot's name, whatever the family
 POINTS, MOST_PARAMETERS = 24, 3
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.estimators.bayes.posterior import ParameterPosterior
+from thetahat.inference.error_check import Shortfall
 from thetahat.models.binding import bound
 from thetahat.models.coefficients import design_of
 from thetahat.models.digesting import digest_of, sample_from
@@ -67,6 +68,8 @@ def write_result(parts: Parts) -> Fields:
     content["intervals"] = None if kept.intervals is None else _write_intervals(kept.intervals)
     if kept.widths is not None:
         content["widths"] = [numbers(each[pick]) for each in kept.widths]
+    if kept.shortfall is not None:
+        content["shortfall"] = {"name": kept.shortfall.name, "ratio": numbers(np.array([kept.shortfall.ratio]))}
     if kept.uncertainties is not None:
         content["learnt_prior"] = write_uncertainties(kept.uncertainties, range(len(answer.status))[pick])
     if isinstance(kept.posterior, ParameterPosterior):
@@ -106,7 +109,10 @@ def read_result(node: Node, families: Families) -> Parts:
     if problem.spec.has_grouped_terms or node.optional("learnt_prior"):
         node["learnt_prior"].require(problem.covariates is not None, "null without a formula")
         uncertainties = read_uncertainties(node["learnt_prior"], problem, estimates)
-    kept = Kept(factor, posterior, maximum, mse_and_r2, intervals, widths, uncertainties)
+    shortfall = None
+    if node.optional("shortfall"):
+        shortfall = Shortfall(node["shortfall"]["name"].text(), float(node["shortfall"]["ratio"].numbers(1)[0]))
+    kept = Kept(factor, posterior, maximum, mse_and_r2, intervals, widths, uncertainties, shortfall)
     return Parts(problem, estimates, group_index, kept)
 
 
