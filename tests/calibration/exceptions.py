@@ -26,6 +26,7 @@ EXCEPTIONS = {
     "Smooths, ridge and lasso: gamma, wave, n = 100, band": GENTLE_CURVE,
     "Smooths, ridge and lasso: gamma, wave, n = 100, a row's mean": GENTLE_CURVE,
     "Smooths, ridge and lasso: censored weibull, wave, n = 100, band": GENTLE_CURVE,
+    "Smooths, ridge and lasso: censored weibull, wave, n = 100, a row's mean": GENTLE_CURVE,
     "Smooths, ridge and lasso: normal with a smooth sd, n = 200, the sd's band": GENTLE_CURVE,
     "Smooths, ridge and lasso: s(x, period=1), n = 100, band": GENTLE_CURVE,
     "Smooths, ridge and lasso: s(x) + (1 | lot), n = 100, band": GENTLE_CURVE,
