@@ -18,10 +18,10 @@ from thetahat.data.merging import alike
 from thetahat.data.rows import Rows
 from thetahat.errors import DataError
 from thetahat.kernels import threads
+from thetahat.models.bases import bases_of
 from thetahat.models.basis import GLIMPSE, Basis
 from thetahat.models.layout import Block, Blocks
 from thetahat.models.moments import responses
-from thetahat.models.regression import bases_of
 
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem

@@ -15,13 +15,14 @@ from thetahat.data.selection import Argument, Selection
 from thetahat.families.traits import Response
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.absolute import AbsoluteErrorModel
+from thetahat.models.bases import bases_of
 from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.formulas import factors, jacobian, responses
 from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.predictors import Covariates, response_of
 from thetahat.models.penalties import ShrunkTerm, penalties_of, shrunk_terms
 from thetahat.models.plain import PlainModel
-from thetahat.models.regression import RegressionModel, bases_of
+from thetahat.models.regression import RegressionModel
 from thetahat.models.selecting import selected
 from thetahat.models.specification import Specification, by_label
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -16,13 +16,14 @@ from thetahat.kernels.calculus import jet
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.models import regression_densities, terms
+from thetahat.models.bases import layout_of
 from thetahat.models.basis import Basis
 from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import LINEAR_REACH, Coordinates, coordinates_of
 from thetahat.models.formulas import offsets
 from thetahat.models.guessing import Guess
 from thetahat.models.label_counts import gaps_that_can_close
-from thetahat.models.layout import Block, Layout, RowJets
+from thetahat.models.layout import Block, RowJets
 from thetahat.models.likelihood import Likelihood, ValueAndGradient
 from thetahat.models.limits import regression_limits
 from thetahat.models.objective import Packed, packed_width
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from thetahat.families.limits import Limit
     from thetahat.kernels.expr import Expr
     from thetahat.models.formulas.predictors import Covariates
-    from thetahat.models.penalties import ShrunkTerm
     from thetahat.models.problem import Problem
 
 ROWS_A_COORDINATE = 20  # that a subsample needs
@@ -80,7 +80,7 @@ class RegressionModel(Likelihood):
         )
         coordinates = coordinates_of(family, fixed, tuple(links.items()), tuple(curves.items()), coefficients, shifts)
         self.coordinates = coordinates
-        self.layout = _layout_of([bases.get(name) for name in coordinates.free], len(covariates.evaluator.table))
+        self.layout = layout_of([bases.get(name) for name in coordinates.free], len(covariates.evaluator.table))
         self.size, self.offsets = self.layout.size, self.layout.offsets[:-1]
         is_linear = [name in bases for name in coordinates.free]
         self.reach = np.repeat(np.where(is_linear, LINEAR_REACH, coordinates.reach), np.diff(self.layout.offsets))
@@ -390,35 +390,6 @@ class RegressionRecipe:
             fixed = {name: np.take(value, groups) if np.ndim(value) else value for name, value in fixed.items()}
         bases = {name: basis.on(covariates.designs[self.formula_of[name]]) for name, basis in self.bases.items()}
         return self.kind(self.family, block.sample, covariates, fixed, self.start, self.links, bases, self.curves)
-
-
-def _layout_of(bases: list[Basis | None], table_length: int) -> Layout:
-    if not any(basis and basis.design.splines for basis in bases):
-        return Layout(bases, table_length)
-    from thetahat.models.banded_layout import BandedLayout
-
-    return BandedLayout(bases, table_length)
-
-
-def bases_of(covariates: Covariates, sample: Sample, shrunk: Sequence[ShrunkTerm] = ()) -> dict[str, Basis]:
-    """Return the basis of each linear formula. Raises `DataError` if a covariate that is not finite spoils one."""
-    rows = sample.subsample.rows
-    places = rows["row"] if "row" in rows.columns else np.arange(len(covariates.evaluator.table))
-    bases: dict[str, Basis] = {}
-    linear = covariates.predictors.linear
-    for name, design in covariates.designs.items():
-        if own := [term for term in shrunk if term.param == name]:
-            from thetahat.models.penalised_basis import penalised_basis
-
-            bases[name] = penalised_basis(design, sample, own)
-            continue
-        twins = (basis for other, basis in bases.items() if linear[other] is linear[name] and not basis.is_penalised)
-        twin = next(twins, None)
-        bases[name] = twin.on(design) if twin else Basis(design, places, sample.source.passes(), name)
-    scales = (abs(basis.transform.diagonal()) for basis in bases.values())
-    if not all(np.all((each > 0) & (each < np.inf)) for each in scales):
-        covariates.evaluator.check()
-    return bases
 
 
 @cache

@@ -32,8 +32,36 @@ LEAST_ESS = 400
 UNVERIFIED = "The posterior could not be verified: too few cells are seen. Give a normal_inverse_wishart prior."
 
 
+class GibbsDraws:
+    """The summaries of a posterior that is known by the Gibbs sampler's draws, with or without a formula."""
+
+    sizes: Floats
+
+    method = "data augmentation"
+
+    @property
+    def ess(self) -> Floats:
+        return self.sizes
+
+    @property
+    def _by_parameter(self) -> ByParameter:
+        """Each parameter's draws, as (draws, groups, …)."""
+        raise NotImplementedError
+
+    def moments(self) -> PosteriorMoments:
+        means = {name: drawn.mean(axis=0) for name, drawn in self._by_parameter.items()}
+        return PosteriorMoments(means, {name: drawn.std(axis=0) for name, drawn in self._by_parameter.items()})
+
+    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
+        picked = rng.integers(len(self._by_parameter["cov"]), size=(count, len(groups)))
+        return {name: drawn[picked, groups] for name, drawn in self._by_parameter.items()}
+
+    def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
+        return np.quantile(self._by_parameter[name][:, groups], p, axis=0)
+
+
 @dataclass(eq=False)
-class AugmentedPosterior(WishartPosterior):
+class AugmentedPosterior(GibbsDraws, WishartPosterior):
     """The draws of the Gibbs sampler.
 
     Only the predictive uses the inherited closed form. That is the normal-inverse-Wishart which has the same expected
@@ -44,24 +72,9 @@ class AugmentedPosterior(WishartPosterior):
     covs: Floats  # (draws, groups, p, p)
     sizes: Floats  # the effective numbers of draws
 
-    method = "data augmentation"
-
     @property
-    def ess(self) -> Floats:
-        return self.sizes
-
-    def moments(self) -> PosteriorMoments:
-        means = {"mean": self.means.mean(axis=0), "cov": self.covs.mean(axis=0)}
-        sds = {"mean": self.means.std(axis=0), "cov": self.covs.std(axis=0)}
-        return PosteriorMoments(means, sds)
-
-    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
-        picked = rng.integers(len(self.means), size=(count, len(groups)))
-        return {"mean": self.means[picked, groups], "cov": self.covs[picked, groups]}
-
-    def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
-        drawn = self.means if name == "mean" else self.covs
-        return np.quantile(drawn[:, groups], p, axis=0)
+    def _by_parameter(self) -> ByParameter:
+        return {"mean": self.means, "cov": self.covs}
 
 
 def supports(problem: Problem) -> bool:

@@ -20,10 +20,11 @@ from thetahat.estimators.bayes.augmentation import (
     LEAST_ESS,
     UNVERIFIED,
     WARM_UP,
+    GibbsDraws,
     PatternSampler,
     effective_size,
 )
-from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior, PosteriorMoments
+from thetahat.estimators.bayes.posterior import ByParameter, ParameterPosterior
 from thetahat.families.calls import generator
 from thetahat.families.elliptical import Elliptical
 from thetahat.models import coefficients
@@ -32,7 +33,7 @@ from thetahat.models.moments import Moments
 
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem
-    from thetahat.typing import Floats, Ints
+    from thetahat.typing import Floats
 
 MOST_CELLS = 2**20  # patterns × (terms + responses)², in each chain's step
 LARGEST_DF = 1e6
@@ -116,33 +117,16 @@ def _sampler(seen: np.ndarray, products: Floats) -> PatternSampler:
 
 
 @dataclass(eq=False)
-class DrawnRegressionPosterior(ParameterPosterior):
+class DrawnRegressionPosterior(GibbsDraws, ParameterPosterior):
     """The draws of the Gibbs sampler. Its predictive is the multivariate t that matches them."""
 
     coefficients: Floats  # (draws, groups, k, p)
     covs: Floats  # (draws, groups, p, p)
     sizes: Floats  # the effective numbers of draws
 
-    method = "data augmentation"
-
-    @property
-    def ess(self) -> Floats:
-        return self.sizes
-
     @cached_property
     def _by_parameter(self) -> ByParameter:
         return coefficients.by_name(self.problem, self.coefficients) | {"cov": self.covs}
-
-    def moments(self) -> PosteriorMoments:
-        means = {name: drawn.mean(axis=0) for name, drawn in self._by_parameter.items()}
-        return PosteriorMoments(means, {name: drawn.std(axis=0) for name, drawn in self._by_parameter.items()})
-
-    def draws(self, count: int, groups: Ints, rng: np.random.Generator) -> ByParameter:
-        picked = rng.integers(len(self.covs), size=(count, len(groups)))
-        return {name: drawn[picked, groups] for name, drawn in self._by_parameter.items()}
-
-    def quantile(self, name: str, p: Floats, groups: Ints) -> Floats:
-        return np.quantile(self._by_parameter[name][:, groups], p, axis=0)
 
     def marginal(self, at: predictions.Conditions) -> Elliptical:
         """Return the t that has the draws' mean and covariance of a new row, and tails like those of their noise."""

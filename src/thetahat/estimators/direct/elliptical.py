@@ -161,14 +161,18 @@ def estimates_from(solutions: list[Solution], names: Sequence[str], fixed: Mappi
     """Gather one solution for each group. `names` are the family's parameters."""
     params = {name: np.array([solution.params[i] for solution in solutions]) for i, name in enumerate(names)}
     is_free = np.repeat([name not in fixed for name in names], [count_entries(value) for value in params.values()])
-    cov = InverseInformation(len(solutions), solutions, is_free)
+    return gather(solutions, params, InverseInformation(len(solutions), solutions, is_free), int(is_free.sum()))
+
+
+def gather(solutions: list[Solution], params: dict[str, Floats], cov: LazyCovariance, free: int) -> Estimates:
+    """Return the groups' solutions as estimates of `params`, which have `free` free entries."""
     return Estimates(
         status=np.array([solution.status for solution in solutions]),
         params=params,
         se=LazyErrors(params, cov),
         cov=cov,
         loglik=np.array([solution.loglik for solution in solutions]),
-        free=int(is_free.sum()),
+        free=free,
         messages=np.array([solution.message for solution in solutions], object),
     )
 

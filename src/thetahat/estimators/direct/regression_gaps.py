@@ -7,8 +7,8 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.estimators.direct.elliptical import (
     InverseInformation,
-    LazyErrors,
     Solution,
+    gather,
     gaussian_information,
     groups_to_solve,
     iterate_em,
@@ -50,15 +50,7 @@ def fit_regression_with_gaps(problem: Problem) -> Estimates:
     is_free = np.repeat([True, not spec.fixed], [k * p, p * (p + 1) // 2])
     to_coefficients = sums.basis.to_coefficients @ np.array([fit.spread for fit in fits])
     cov = CoefficientCovariance(len(groups), InverseInformation(len(groups), solutions, is_free), to_coefficients, p)
-    return Estimates(
-        status=np.array([solution.status for solution in solutions]),
-        params=params,
-        se=LazyErrors(params, cov),
-        cov=cov,
-        loglik=np.array([solution.loglik for solution in solutions]),
-        free=int(is_free.sum()),
-        messages=np.array([solution.message for solution in solutions], object),
-    )
+    return gather(solutions, params, cov, int(is_free.sum()))
 
 
 class GappedRows:

@@ -6,25 +6,24 @@ from itertools import combinations
 
 import numpy as np
 
-from thetahat.models.marginal.integral import Conditional, Evaluation, Integral
+from thetahat.models.marginal.integral import Evaluation, Integral
+from thetahat.models.marginal.tilted import Wrapped
 from thetahat.typing import Floats
 
 STEP = 1e-3  # in an outer coordinate, over which the adjustment is differenced
 
 
-class Restricted(Integral):
+class Restricted(Wrapped):
     """An integral less half the log determinant of the coefficients' information, which allows for their estimation.
 
     That information is taken with the coefficients at `anchor`, their maximum-likelihood estimates. So the adjustment
     moves the spreads and the family's other parameters, and the coefficients still maximize the likelihood given those.
     """
 
-    is_restricted, has_exact_hessian = True, False
-
     def __init__(self, integral: Integral, anchor: Floats) -> None:
-        self._integral, self._anchor = integral, anchor
-        self.split, self.method, self.nodes = integral.split, integral.method, integral.nodes
-        self.is_cheap, self.is_orthogonal = integral.is_cheap, integral.is_orthogonal
+        super().__init__(integral)
+        self.is_restricted, self.has_exact_hessian = True, False
+        self._anchor = anchor
         self._is_held = np.zeros(len(anchor), bool)
         self._is_held[: len(self.split.is_coefficient)] = self.split.is_coefficient
         self._steps = STEP * np.eye(len(anchor))[~self._is_held]
@@ -68,12 +67,3 @@ class Restricted(Integral):
     def refined(self) -> Restricted | None:
         finer = self._integral.refined()
         return None if finer is None else Restricted(finer, self._anchor)
-
-    def information(self, outer: Floats) -> Floats:
-        return self._integral.information(outer)
-
-    def conditional(self, outer: Floats) -> Conditional:
-        return self._integral.conditional(outer)
-
-    def start(self) -> Floats:
-        return self._integral.start()

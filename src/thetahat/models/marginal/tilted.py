@@ -11,14 +11,27 @@ from thetahat.models.objective import gradient_of, information, value_of
 from thetahat.typing import Floats
 
 
-class Tilted(Integral):
-    """An integral times the density whose logarithm is a subclass's `log_density`."""
+class Wrapped(Integral):
+    """An integral to whose logarithm a subclass adds a term. The effects, given the outer point, stay the same."""
 
     def __init__(self, integral: Integral) -> None:
         self._integral = integral
         self.split, self.method, self.nodes = integral.split, integral.method, integral.nodes
         self.is_restricted, self.is_orthogonal = integral.is_restricted, integral.is_orthogonal
         self.has_exact_hessian, self.is_cheap = integral.has_exact_hessian, integral.is_cheap
+
+    def information(self, outer: Floats) -> Floats:
+        return self._integral.information(outer)
+
+    def conditional(self, outer: Floats) -> Conditional:
+        return self._integral.conditional(outer)
+
+    def start(self) -> Floats:
+        return self._integral.start()
+
+
+class Tilted(Wrapped):
+    """An integral times the density whose logarithm is a subclass's `log_density`."""
 
     @abstractmethod
     def log_density(self, outer: Floats) -> tuple[float, Floats, Floats]:
@@ -36,15 +49,6 @@ class Tilted(Integral):
 
     def rough_hessian(self, outer: Floats, at: Evaluation) -> Floats:
         return self._integral.rough_hessian(outer, self._integral.evaluate(outer)) + self.log_density(outer)[2]
-
-    def information(self, outer: Floats) -> Floats:
-        return self._integral.information(outer)
-
-    def conditional(self, outer: Floats) -> Conditional:
-        return self._integral.conditional(outer)
-
-    def start(self) -> Floats:
-        return self._integral.start()
 
 
 class WithPrior(Tilted):
