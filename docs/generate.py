@@ -3,8 +3,8 @@
     python docs/generate.py                # everything
     python docs/generate.py docs/guide.md  # only these pages
 
-On a page that has the comment `MARK`, what each Python block prints goes in a text block under it. If an image comes
-next, it is drawn from the block's variable `figure`. tests/test_docs.py checks that all of these are current.
+What each Python block prints goes in a text block under it. If an image comes next, it is drawn from the block's
+variable `figure`. tests/test_docs.py checks that all of these are current.
 """
 
 import contextlib
@@ -23,7 +23,6 @@ from matplotlib.image import imread
 from thetahat.families import catalog
 
 ROOT = Path(__file__).resolve().parent.parent
-MARK = "<!-- `python docs/generate.py` writes this page's outputs. -->"
 TABLE = re.compile(r"\| Kind \| Family \|.*?\n\n", re.DOTALL)
 EXAMPLE = re.compile(
     r"```python\n(?P<code>.*?)```\n"
@@ -58,7 +57,7 @@ def run_examples(page):
             lines_above = "\n" * text.count("\n", 0, written.start("code"))  # so that errors name the page's line
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 exec(compile(lines_above + written["code"], page, "exec"), names)
-            png = as_png(names.pop("figure")) if written["picture"] and MARK in text else None
+            png = as_png(names.pop("figure")) if written["picture"] else None
             examples.append(Example(written, printed.getvalue(), png))
     return examples
 
@@ -138,8 +137,7 @@ def main():
     reference = ROOT / "docs/reference.md"
     reference.write_text(TABLE.sub(family_table(), reference.read_text("utf-8")), "utf-8")
     for page in [Path(name).resolve() for name in sys.argv[1:]] or pages():
-        if MARK in page.read_text("utf-8"):
-            write_examples(page)
+        write_examples(page)
 
 
 if __name__ == "__main__":

@@ -45,8 +45,6 @@ def anchors(path):
 def test_examples_run_and_give_what_is_shown(page):
     examples = generate.run_examples(ROOT / page)
     assert len(examples) == PAGES[page].count("```python")
-    if generate.MARK not in PAGES[page]:
-        return
     remedy = f"Run python docs/generate.py {page}"
     for written, printed, png in examples:
         assert generate.outputs_agree(written["output"] or "", printed), f"{remedy}. It now prints:\n{printed}"

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("sklearn") is None:
-    raise ImportError("thetahat.sklearn needs scikit-learn: pip install 'thetahat[sklearn]'")
+    raise ImportError("thetahat.sklearn needs scikit-learn: pip install scikit-learn")
 
 from thetahat.sklearn.classifier import Classifier
 from thetahat.sklearn.density import Density
