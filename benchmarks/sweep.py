@@ -2,7 +2,8 @@
 
     sweep.py [SECTION[:TEXT] ...] [ROWS ...]
 
-TEXT picks cases by name, and ROWS, such as 1e4, picks sizes. Each case goes to standard error as it finishes.
+The sections fall into `basics` and `models`. TEXT picks cases by name, and ROWS, such as 1e4, picks sizes. Each case
+goes to standard error as it finishes.
 """
 
 import signal
@@ -10,16 +11,28 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from harness import markdown, shown
-from sweep_cases import SECTIONS, Case
+from sweeps import commands, estimators, families, labels, learnt, mixtures, tables, tails, vectors
+from sweeps.cases import Case
 
-SIZES = (10**2, 10**4, 10**6)
+BASICS = [families.fits, families.misfits, families.censored, families.distributions, families.results]
+BASICS += [tables.groups, tables.regressions, tables.comparisons, commands.commands]
+MODELS = [vectors.structures, vectors.gaps, vectors.responses, labels.labels, labels.medians]
+MODELS += [mixtures.mixtures, mixtures.clusters, learnt.effects, learnt.smooths, learnt.shrinkage]
+MODELS += [tails.zeros, tails.thresholds, tails.grids, tails.reports, estimators.estimators, commands.model_commands]
+SIZES = dict.fromkeys(BASICS, (10**2, 10**4, 10**6)) | dict.fromkeys(MODELS, (150, 50_000))
+SIZES[estimators.separated] = (0,)  # its data sets have their own
+SECTIONS = {section.__name__: [section] for section in SIZES}
+SECTIONS |= {"basics": BASICS, "models": [section for section in SIZES if section not in BASICS]}
 CAP, GRACE = 3.0, 6.0  # seconds; the second is for a call that has just imported or compiled something
 FAR_AHEAD = 5  # a peer is stopped once it has taken this many times as long
 LONG = 1.0  # seconds
 NOTICEABLE = 1e-3  # seconds behind a peer
+FITS, PROMPT = 10, 0.5  # what follows a fit may take as long as this many fits, or this many seconds
+THE_FIT = "our fit"
 
 
 class Stopped(BaseException):
@@ -43,7 +56,15 @@ class Result(NamedTuple):
 
     @property
     def lag(self) -> float:
-        return self.ours.seconds - self.theirs.seconds if self.theirs and not self.theirs.is_capped else 0.0
+        """The seconds behind a peer."""
+        if self.peer == THE_FIT or not self.theirs or self.theirs.is_capped:
+            return 0.0
+        return self.ours.seconds - self.theirs.seconds
+
+    @property
+    def overrun(self) -> float:
+        """The time of what follows a fit, over the time that it may take."""
+        return self.ours.seconds / max(PROMPT, FITS * self.theirs.seconds) if self.peer == THE_FIT else 0.0
 
     def cells(self) -> list[str]:
         ratio = (
@@ -85,7 +106,21 @@ def fastest(call: Callable[[], Any], cap: float) -> Timing:
     return min(timings, key=lambda timing: (timing.is_capped, timing.seconds))
 
 
+def after_fit(case: Case, rows: int) -> Result:
+    """Of the first call that is in time or loads nothing, or else of the third."""
+    for _ in range(3):
+        modules, began = len(sys.modules), time.perf_counter()
+        fit = case.after()
+        fitting = Timing(time.perf_counter() - began)
+        result = Result(case.work, rows, once(partial(case.ours, fit), CAP), THE_FIT, fitting)
+        if result.ours.seconds <= PROMPT or len(sys.modules) == modules:
+            break
+    return result
+
+
 def measured(case: Case, rows: int) -> Result:
+    if case.after:
+        return after_fit(case, rows)
     ours = fastest(case.ours, CAP)
     if case.theirs is None:
         return Result(case.work, rows, ours)
@@ -97,7 +132,12 @@ def measured(case: Case, rows: int) -> Result:
 def report(results: list[Result]) -> None:
     behind = sorted((each for each in results if each.lag > NOTICEABLE), key=lambda each: -each.lag)
     slow = sorted((each for each in results if each.ours.seconds > LONG), key=lambda each: -each.ours.seconds)
-    for title, chosen in (("Behind a peer by over a millisecond", behind), ("Longer than a second", slow)):
+    late = sorted((each for each in results if each.overrun > 1), key=lambda each: -each.overrun)
+    for title, chosen in (
+        ("Behind a peer by over a millisecond", behind),
+        ("Longer than ten fits and than half a second", late),
+        ("Otherwise longer than a second", [each for each in slow if each not in late]),
+    ):
         print(f"\n### {title}: {len(chosen)} of {len(results)}\n")
         print(markdown(["Work", "Rows", "Peer", "Peer's time", "Ours", "Ratio"]), "|---|--:|---|--:|--:|--:|", sep="\n")
         for each in chosen:
@@ -105,13 +145,13 @@ def report(results: list[Result]) -> None:
 
 
 def main(arguments: list[str]) -> int:
-    sizes = [int(float(each)) for each in arguments if each[0].isdigit()] or SIZES
+    sizes = [int(float(each)) for each in arguments if each[0].isdigit()]
     warnings.simplefilter("ignore")
     results, failures = [], 0
-    for argument in [each for each in arguments if not each[0].isdigit()] or SECTIONS:
-        section, _, pattern = argument.partition(":")
-        for rows in sizes:
-            for case in (case for case in SECTIONS[section](rows) if pattern.lower() in case.work.lower()):
+    for argument in [each for each in arguments if not each[0].isdigit()] or ["basics", "models"]:
+        name, _, pattern = argument.partition(":")
+        for section, rows in [(each, size) for each in SECTIONS[name] for size in sizes or SIZES[each]]:
+            for case in (case for case in section(rows) if pattern.lower() in case.work.lower()):
                 try:
                     results.append(measured(case, rows))
                     print(markdown(results[-1].cells()), file=sys.stderr, flush=True)
