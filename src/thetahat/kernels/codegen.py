@@ -23,6 +23,8 @@ INFIX = {
     "less": "<", "less_equal": "<=", "equal": "==", "both": "&", "either": "|",
 }  # fmt: skip
 MOST_STORED, TILE = 6, 136  # results that a loop stores directly; rows, which a power of 2 would crowd in the cache
+POINTS_A_TILE = 128  # which fill the widest vectors, and fit in a TILE
+CONDITIONS = ("less", "less_equal", "equal", "both", "either")  # the operations that give true or false
 TYPICAL_TERMS = 32  # of a total, for estimating its cost
 VARIABLE = re.compile(r"v\d+")
 FIRST_ASSIGNMENT = re.compile(r"^( *)(v\d+) = (?!accumulate)", re.MULTILINE)  # its margin, and its variable
@@ -36,6 +38,7 @@ class Statements:
     per_row: str  # the other lines
     for_one_row: Callable[[], str]  # writes them for a single row, which can skip a loop that it does not need
     carried: list[str]  # the constants and hoisted values that rows use
+    carried_conditions: list[str]  # those of them that are true or false
     results: list[str]
     columns: list[str]
     constants: list[str]
@@ -80,9 +83,37 @@ class Statements:
             setup, body = f"tile = np.empty({TILE * len(results)})\n", self._by_tiles(each_row)
 
         over_segments = setup + "for s in range(len(begins)):\n" + _indented(before + body)
-        arguments = ["out", "constants", "begins", "ends", *(f"{name}_all" for name in self.columns)]
-        definition = f"def kernel({', '.join(arguments)}):\n" + _indented(over_segments)
-        return "from thetahat.kernels.native import *\n\n" + definition
+        return self._module(["out", "constants", "begins", "ends"], over_segments)
+
+    def across_points(self) -> str:
+        """Return the source of `kernel(out, points, begins, ends, first_tile, last_tile, *columns)`, as a module.
+
+        It sums the first result over the rows of segment s at each of that segment's points, into out[s]. `points` has
+        a row for each constant. The innermost loops run over a tile of points, so the hoisted lines vectorise too.
+        """
+        total, *slots = (f"tile[unsigned({TILE * at}) + r]" for at in range(1 + len(self.carried)))
+        stored = dict(zip(self.carried, slots, strict=True))
+        over_tile = "for r in range(unsigned(count)):\n"
+
+        hoist = _lines(f"{name} = points[{at}, place + r]" for at, name in enumerate(self.constants)) + self.hoisted
+        hoist += _lines(f"{slot} = {name}" for name, slot in stored.items()) + f"{total} = 0.0\n"
+        add = _lines(f"{name} = {slot}{' != 0' * (name in self.carried_conditions)}" for name, slot in stored.items())
+        add += self.for_one_row() + f"{total} += {self.results[0]}\n"
+        each_row = _lines(f"{name} = {name}_all[i]" for name in self.columns) + over_tile + _indented(add)
+
+        each_tile = f"s, first = t // tiles, t % tiles * {POINTS_A_TILE}\n"
+        each_tile += f"count, place = min({POINTS_A_TILE}, each - first), unsigned(s * each + first)\n"
+        each_tile += over_tile + _indented(hoist)
+        each_tile += "for i in range(unsigned(begins[s]), unsigned(ends[s])):\n" + _indented(each_row)
+        each_tile += over_tile + _indented(f"out[s, unsigned(first) + r] = {total}\n")
+        setup = f"tile = np.empty({TILE * (1 + len(slots))})\n"
+        setup += f"each = out.shape[1]\ntiles = -(-each // {POINTS_A_TILE})\n"
+        body = setup + "for t in range(first_tile, last_tile):\n" + _indented(each_tile)
+        return self._module(["out", "points", "begins", "ends", "first_tile", "last_tile"], body)
+
+    def _module(self, first_arguments: list[str], body: str) -> str:
+        arguments = [*first_arguments, *(f"{name}_all" for name in self.columns)]
+        return f"from thetahat.kernels.native import *\n\ndef kernel({', '.join(arguments)}):\n" + _indented(body)
 
     def _by_tiles(self, each_row: str) -> str:
         """Return a loop over a segment that gathers the results of `TILE` rows at a time, and then copies them out.
@@ -123,6 +154,7 @@ def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[s
         per_row=writer.block(per_row),
         for_one_row=partial(writer.branching, outputs, per_row),
         carried=[writer.names[node] for node in carried],
+        carried_conditions=[writer.names[node] for node in carried if node.op in CONDITIONS],
         results=[writer.names[node] for node in outputs],
         columns=[inputs[name] for name in columns],
         constants=[inputs[name] for name in constants],
