@@ -281,3 +281,11 @@ def test_a_pair_that_is_never_seen_together_needs_a_structure():
     with pytest.warns(th.FitWarning, match="No row has both"):
         assert th.fit(x, th.mixture(NORMALS, 2), missing="use").status == "not_identified"
     assert th.fit(x, th.mixture(NORMALS, 2), missing="use", structure="diagonal").status == "converged"
+
+
+def test_too_few_complete_rows_leave_no_maximum():
+    x = np.random.default_rng(3).normal(size=(9, 6))
+    x[3:, 1:][np.random.default_rng(4).random((6, 5)) < 0.2] = np.nan
+    complete = np.isfinite(x).all(axis=1).sum()
+    with pytest.warns(th.FitWarning, match=f"needs 7 distinct rows .* the data has {complete}"):
+        assert th.fit(x, th.mixture("multivariate_normal", 2), missing="use").status == "no_maximum"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,20 +18,26 @@ from thetahat.estimators.clusters.solution import Solution, in_order
 from thetahat.estimators.clusters.sources import Group
 from thetahat.estimators.direct.elliptical import ONTO_TIES, UNVERIFIED, groups_to_solve
 from thetahat.estimators.direct.gaps import unseen_columns
-from thetahat.estimators.direct.gaussian import singularity
+from thetahat.estimators.direct.gaussian import TRY_A_STRUCTURE, singularity
 from thetahat.estimators.direct.student import NORMAL_DF
 from thetahat.families.mixtures.clusters.slots import ROLES, Role, Slot, slots_of
 from thetahat.families.mixtures.collapse import too_many
 from thetahat.families.structures.kinds import FULL
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification
+from thetahat.optimize.diagnosis import listed
 from thetahat.optimize.estimates import Estimates, Status
-from thetahat.typing import Floats, Label
+from thetahat.typing import Bools, Floats, Label
 
 NO_FIT_WITH_FIXED = (
     "With these fixed values, wherever the search starts, a component loses its weight or collapses on a few close or "
     "tied rows. Try fewer components."
 )
+FEW_COMPLETE_ROWS = (
+    "A full covariance needs {needed} distinct rows that have all of the columns {titles}, and the data has {count}. "
+    "So the likelihood grows without bound. " + TRY_A_STRUCTURE
+)
+MOST_PATTERNS = 20  # of gaps, that are looked at for a cause: those with the most columns
 
 
 def fit_clusters(problem: Problem) -> Estimates:
@@ -87,6 +94,8 @@ def _solve(group: Group, spec: Specification, slots: list[Slot], names: Sequence
     if cause := _unseen(group, model, names):
         return replace(failed, status=Status.NOT_IDENTIFIED, message=cause)
     peak = best_constrained(group, model, len(components))
+    if (peak is None or not peak.is_settled) and (cause := _too_few_complete_rows(group, model, names)):
+        return replace(failed, message=cause, loglik=np.inf)
     if peak is None:
         is_held = not model.is_exchangeable
         cause = _singular_columns(group, model, names)
@@ -159,6 +168,27 @@ def _unseen(group: Group, model: Model, names: Sequence[Label]) -> str:
 
 def _rows_with_both(points: Points) -> Floats:
     return (points.seen * points.weights) @ points.seen.T
+
+
+def _too_few_complete_rows(group: Group, model: Model, names: Sequence[Label]) -> str:
+    """Return why gaps leave the likelihood without a bound, if they do.
+
+    A free covariance can flatten onto a plane through the rows that have all of some columns. Their densities then
+    grow without bound, and those of the other rows stay finite.
+    """
+    if not group.frame.has_gaps or model.structure != FULL or not model.fixed.keys().isdisjoint(("means", "covs")):
+        return ""
+    patterns = np.unique(group.pool.seen.T, axis=0)
+    for columns in patterns[np.argsort(-patterns.sum(axis=1), kind="stable")[:MOST_PATTERNS]]:
+        count, needed = group.everything.total(partial(_rows_with_all, columns)), columns.sum() + 1
+        if count < needed:
+            titles = listed([repr(names[at]) for at in np.flatnonzero(columns).tolist()])
+            return FEW_COMPLETE_ROWS.format(titles=titles, count=count, needed=needed)
+    return ""
+
+
+def _rows_with_all(columns: Bools, points: Points) -> int:
+    return int(np.count_nonzero(points.seen[columns].all(axis=0)))
 
 
 def _singular_columns(group: Group, model: Model, names: Sequence[Label]) -> str:
