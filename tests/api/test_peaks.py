@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -191,3 +192,29 @@ def test_a_few_peaks_whose_likelihood_has_a_spike_need_no_markov_chain():
     log_likelihood = sum(stats.genpareto.logpdf(peak, shape, scale=np.exp(log_scale)) for peak in peaks)
     weights = np.exp(log_likelihood) * stats.norm(0, 0.5).pdf(shape)
     assert posterior.mean["shape"] == pytest.approx(np.average(shape, weights=weights), abs=0.02)
+
+
+WHOLE = TABLE.assign(x=np.round(VALUES / 2), u=TABLE.u / 2)
+
+
+def test_a_threshold_on_a_rounded_value_moves_halfway_to_the_next(tmp_path):
+    fit = th.fit(WHOLE.x, GPD, threshold=5)
+    shape, _, scale = stats.genpareto.fit(WHOLE.x[WHOLE.x > 5] - 5.5, floc=0)
+    assert fit.params == pytest.approx({"shape": shape, "scale": scale, "share": np.mean(WHOLE.x > 5)}, rel=1e-2)
+    assert "above the threshold 5.5" in str(fit)
+    assert "rounded" not in str(th.fit(WHOLE.x, GPD, threshold=5.5))
+    assert th.fit(WHOLE.x / 10 + 1, GPD, threshold=1.5).params["shape"] == pytest.approx(fit.params["shape"], abs=1e-5)
+    with warnings.catch_warnings(action="ignore", category=th.FitWarning):
+        few = th.fit(WHOLE.x[:20], GPD, threshold=5)  # which show no grid
+    assert few.update(WHOLE.x[20:]).params == pytest.approx(fit.params, abs=1e-5)
+
+    th.fit(WHOLE, GPD, y="x", threshold="u", by="g").save(tmp_path / "fit.json")
+    new = th.load(tmp_path / "fit.json").distribution({"g": [0, 1], "u": [5, 6]})
+    assert new.sf([5.5, 6.5]) == pytest.approx((WHOLE.x > WHOLE.u).groupby(WHOLE.g).mean())
+
+
+def test_a_streamed_file_of_rounded_values_is_fitted_alike(tmp_path, monkeypatch):
+    WHOLE.to_csv(tmp_path / "rain.csv", index=False)
+    monkeypatch.setattr(posing, "MOST_CELLS", 100)
+    streamed = th.fit(tmp_path / "rain.csv", GPD, y="x", threshold=5)
+    assert streamed.params == pytest.approx(th.fit(WHOLE.x, GPD, threshold=5.5).params, abs=1e-5)

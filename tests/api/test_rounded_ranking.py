@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import thetahat as th
+from thetahat.data.grids import grid_of
 from thetahat.data.rows import Rows
-from thetahat.inference.grids import grid_of
 
 FEW = ["normal", "laplace", "logistic"]
 

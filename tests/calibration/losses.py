@@ -16,7 +16,7 @@ def unrelated(rows, slopes, rng, repeats):
 
 def laplace_fits(data, slopes, **formulas):
     of_location = "y ~ " + " + ".join(f"x{i}" for i in range(slopes))
-    return th.fit(data, "laplace", formula={"loc": of_location, **formulas}, by="sample")
+    return th.fit(data, "laplace", formula={"loc": of_location, **formulas}, by="sample", cov="model")
 
 
 def laplace_with_scale(rows, slopes, rng, repeats):
@@ -44,7 +44,7 @@ def laplace_robust(rows, rng, repeats):
     """The noise is Gaussian, and its spread changes with the covariate."""
     data = unrelated(rows, 1, rng, repeats)
     data["y"] = rng.normal(0, np.exp(data["x0"] / 2))
-    fits = th.fit(data, "laplace", formula="y ~ x0", by="sample", cov="robust")
+    fits = th.fit(data, "laplace", formula="y ~ x0", by="sample")
     return {name: missed(fits.interval(name), 0) for name in ("loc:Intercept", "loc:x0")}
 
 
@@ -67,7 +67,7 @@ def cells():
         subject = f"laplace regression on {slopes} covariates, with a formula for the scale"
         yield Cell("Intervals", subject, rows, 2000, partial(laplace_with_scale, rows, slopes))
     for rows in (30, 300):
-        subject = "laplace regression with robust errors, on other noise"
+        subject = "laplace regression by default, on Gaussian noise"
         yield Cell("Intervals", subject, rows, 1000, partial(laplace_robust, rows))
     for rows, fewer, slopes in [(200, 20, 25), (500, 1, 14)]:
         subject = f"laplace regression on {fewer} or {slopes} covariates"

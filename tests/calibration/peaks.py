@@ -29,6 +29,18 @@ def intervals(shape, rows, rng, repeats):
     return errors
 
 
+def rounded_intervals(rows, rng, repeats):
+    """The values are whole numbers, as the threshold is, and a step is a third of the tail's scale."""
+    excess, start = th.generalized_pareto(0.15, 3.0), THRESHOLD - 1
+    values = np.round(np.where(rng.random(rows * repeats) < SHARE, start + excess.sample(rows * repeats, rng), 0))
+    fits = th.fit(values, "generalized_pareto", threshold=THRESHOLD, by=np.repeat(np.arange(repeats), rows))
+    level = start + excess.quantile(1 - 1 / (5000 * SHARE))
+    return {
+        "shape": missed(fits.interval("shape"), 0.15, fits.status),
+        "return_level(5000)": missed(fits.interval(lambda d: d.return_level(5000)), level, fits.status),
+    }
+
+
 def predictions(shape, rows, rng, repeats):
     """The true chance of exceeding each predictive quantile, scaled so that its mean should be 5%."""
     fits, _ = fitted(shape, rows, rng, repeats)
@@ -40,6 +52,7 @@ def predictions(shape, rows, rng, repeats):
 
 
 def cells():
+    yield Cell("Intervals", "rounded peaks over a threshold", 2000, 1000, partial(rounded_intervals, 2000))
     for shape, rows in [(0.2, 300), (0.2, 1000), (-0.1, 1000)]:
         subject = f"peaks over a threshold with the shape {shape}"
         yield Cell("Intervals", subject, rows, 2000, partial(intervals, shape, rows))

@@ -50,7 +50,7 @@ def test_an_outlier_and_the_units_change_nothing_else():
 
 def test_errors_are_those_of_the_expected_information():
     rows = table()
-    fit = th.fit(rows, "laplace", formula="y ~ x")
+    fit = th.fit(rows, "laplace", formula="y ~ x", cov="model")
     design = np.column_stack([np.ones(41), rows["x"]])
     expected = fit.params["scale"] * np.sqrt([*np.linalg.inv(design.T @ design).diagonal(), 1 / 41])
     np.testing.assert_allclose(list(fit.se.values()), expected)
@@ -93,7 +93,9 @@ def test_the_likelihood_ratio_of_many_terms_keeps_its_level(compiled):
     rng, terms = np.random.default_rng(0), [f"x{i}" for i in range(25)]
     rows = {name: rng.laplace(size=200 * 150) for name in ["y", *terms]} | {"sample": np.arange(200 * 150) // 200}
     with compiled():  # uncompiled, these Newton steps take half a minute
-        small, large = (th.fit(rows, "laplace", formula="y ~ " + " + ".join(terms[:k]), by="sample") for k in (20, 25))
+        small, large = (
+            th.fit(rows, "laplace", formula="y ~ " + " + ".join(terms[:k]), by="sample", cov="model") for k in (20, 25)
+        )
     assert scipy.stats.kstest(small.likelihood_ratio(large).pvalue, "uniform").pvalue > 0.01
 
 
@@ -109,13 +111,21 @@ def test_failures_are_named():
         th.fit(rows.assign(seen=1), "laplace", formula="y ~ x", event="seen")
 
 
-def test_robust_errors_are_those_of_a_median():
+def test_default_errors_are_those_of_a_median():
     """For standard normal noise and covariates, a coefficient's error is √(π/2n). The Laplace's own is 2/π of that."""
     rows = table(20_000).assign(y=np.random.default_rng(1).normal(size=20_000))
-    robust = th.fit(rows, "laplace", formula="y ~ x", cov="robust")
+    robust = th.fit(rows, "laplace", formula="y ~ x")
     assert robust.se["loc:x"] == pytest.approx(np.sqrt(np.pi / 2 / 20_000), rel=0.1)
-    assert 'Pass cov="robust"' in str(th.fit(rows, "laplace", formula="y ~ x")).replace("\n", " ")
-    assert "robust" not in str(th.fit(table(20_000), "laplace", formula="y ~ x"))
+    assert 'Pass cov="robust"' in str(th.fit(rows, "laplace", formula="y ~ x", cov="model")).replace("\n", " ")
+    assert "robust" not in str(th.fit(table(20_000), "laplace", formula="y ~ x", cov="model"))
+
+
+def test_the_default_takes_any_frequencies_and_says_how_to_trust_the_family():
+    rows = table().assign(w=lambda rows: rows["w"] / 2)
+    fit = th.fit(rows, "laplace", formula="y ~ x", weights="w")
+    assert fit.se == th.fit(rows, "laplace", formula="y ~ x", weights="w", weighting="frequency", cov="robust").se
+    with pytest.raises(th.DataError, match='unless it is given cov="model"'):
+        fit.likelihood_ratio(th.fit(rows, "laplace", formula="y ~ x + z", weights="w"))
 
 
 def test_robust_intervals_ignore_units_wild_values_and_debias():

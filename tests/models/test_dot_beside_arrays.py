@@ -1,4 +1,4 @@
-"""What a formula's dot stands for when the response is an array and not a column's name."""
+"""What a formula's dot stands for when an argument is an array and not a column's name."""
 
 import numpy as np
 import pandas as pd
@@ -30,3 +30,23 @@ def test_the_response_is_not_its_own_covariate(family, y):
 @pytest.mark.parametrize("response", [np.log(Y), 1 / Y, 1.0 * (Y > 1.5)])
 def test_nor_is_the_column_that_it_was_made_from(response):
     assert list(th.fit({"x": X, "y": Y}, y=response, formula="~ .").params) == ["mean:Intercept", "mean:x", "sd"]
+
+
+COUNTS = np.random.default_rng(1).poisson(5, 30)
+
+
+@pytest.mark.parametrize("formula", ["n ~ .", "n ~ x + {}"])
+@pytest.mark.parametrize(("role", "values"), [("weights", HEIGHT), ("weights", np.ones(30)), ("exposure", HEIGHT)])
+def test_a_column_named_like_another_array_is_a_covariate(role, values, formula):
+    table = {"n": COUNTS, "x": X, role: Y}
+    fit = th.fit(table, "poisson", formula=formula.format(role), **{role: values})
+    apart = {"n": COUNTS, "x": X, "z": Y, "given": values}
+    expected = th.fit(apart, "poisson", formula="n ~ x + z", **{role: "given"})
+    new = table | {f"{role}_": values}
+    assert fit.distribution(new).mean() == pytest.approx(expected.distribution(apart).mean())
+    assert fit.update(new).loglik == pytest.approx(2 * expected.loglik)
+
+
+def test_the_column_that_weights_were_made_from_is_no_covariate():
+    fit = th.fit({"n": COUNTS, "x": X, "weights": Y}, "poisson", formula="n ~ .", weights=Y / 2)
+    assert list(fit.params) == ["mean:Intercept", "mean:x"]

@@ -15,6 +15,7 @@ from thetahat.api import suitability, zeros
 from thetahat.api.fit import fit
 from thetahat.api.structures import with_each_structure
 from thetahat.api.suitability import KINDS
+from thetahat.data import grids
 from thetahat.data.censoring import bounds
 from thetahat.data.cluster import Collection, OnCluster
 from thetahat.data.columns import refer_many
@@ -26,7 +27,6 @@ from thetahat.families import catalog
 from thetahat.families.domains import Range
 from thetahat.families.family import Family
 from thetahat.families.traits import Response
-from thetahat.inference import grids
 from thetahat.inference.divergences import Measure, measure
 from thetahat.models.formulas.expression import name_of
 from thetahat.models.formulas.predictors import response_of

@@ -62,7 +62,7 @@ def fit(
     structure: str | None = None,
     prior: Prior | None = None,
     debias: bool = False,
-    cov: str = "model",
+    cov: str | None = None,
     cluster: Argument = None,
     seed: Seed = None,
 ) -> Fit | Fits | GridFit:
@@ -96,7 +96,8 @@ def fit(
             "shrunk". All but the first work with more columns than rows.
         prior: Gives the maximum a posteriori. As for `th.posterior`, but parameters that are left out are flat.
         debias: Removes the estimates' bias.
-        cov: "robust" gives sandwich standard errors.
+        cov: "robust" gives sandwich standard errors, and "model" those that trust the family. The default is "model",
+            except in a Laplace regression, whose errors then hold for a median under any noise.
         cluster: A column of labels, within which rows may depend on each other. It gives cluster-robust errors.
         seed: For anything random that is later asked of the fit.
 

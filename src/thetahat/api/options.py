@@ -34,6 +34,6 @@ class ModelOptions(TypedDict, total=False):
     structure: str | None
     prior: Prior | None
     debias: bool
-    cov: str
+    cov: str | None
     cluster: Argument
     seed: Seed

@@ -55,7 +55,7 @@ def posterior(
     structure: str | None = None,
     prior: Prior | None = None,
     debias: bool = False,
-    cov: str = "model",
+    cov: str | None = None,
     cluster: Argument = None,
     seed: Seed = None,
 ) -> Posterior | Posteriors:
@@ -79,7 +79,7 @@ def posterior(
         >>> th.posterior([1, 2, 7], "poisson", prior={"mean": "gamma(2, 1)"}).mean
         {'mean': 3.0}
     """
-    if debias or cov != "model":
+    if debias or cov not in (None, "model"):
         raise DataError("debias and cov are for fit: they have no meaning for a posterior.")
     if cluster is not None:
         raise DataError("cluster is for fit: robust errors have no meaning for a posterior.")

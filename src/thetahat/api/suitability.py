@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from thetahat.api import zeros
+from thetahat.data import grids
 from thetahat.data.rounding import as_recorded
 from thetahat.data.rows import Rows
 from thetahat.data.sample import Sample
@@ -16,7 +17,6 @@ from thetahat.families import catalog
 from thetahat.families.domains import COUNTS
 from thetahat.families.family import Family
 from thetahat.families.short_lists import SHORT_LISTS
-from thetahat.inference import grids
 from thetahat.inference.scoring import values_of
 from thetahat.models.problem import Problem
 from thetahat.models.specification import Specification

@@ -19,7 +19,7 @@ def fit(
     job: Job,
     family: flags.Family = "normal",
     debias: flags.Debias = False,
-    cov: flags.Cov = "model",
+    cov: flags.Cov = None,
     cluster: flags.Cluster = None,
     exponentiate: paper.Exponentiate = False,
     term_tests: paper.TermTests = False,

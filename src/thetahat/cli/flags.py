@@ -32,7 +32,7 @@ Formula = Annotated[
     list[str] | None, _flag("formula", "TEXT", "Such as 'y ~ x + C(g)'. For several parameters, repeat it as 'sd=~ x'.")
 ]
 Link = Annotated[list[str] | None, _flag("link", "NAME", "identity, log, logit, probit or cloglog; or PARAMETER=NAME.")]
-Cov = Annotated[str, Option(metavar="model|robust", help="robust gives sandwich standard errors.")]
+Cov = Annotated[str | None, Option(metavar="model|robust", help="robust gives sandwich standard errors.")]
 Seed = Annotated[int | None, _flag("seed", "N", "For anything random.")]
 By = Annotated[list[str] | None, _flag("by", "COLUMN", "One fit for each group. May be repeated.")]
 Weights = Annotated[str | None, _flag("weights", "COLUMN", "How many times each row occurred, or see --weighting.")]

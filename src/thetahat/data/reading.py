@@ -14,7 +14,7 @@ from thetahat.data.columns import Reference, either, refer_many
 from thetahat.data.ends import check_ends
 from thetahat.data.levels import as_array, positions_among, refuse_unseen
 from thetahat.data.memory import as_table
-from thetahat.data.rows import Rows
+from thetahat.data.rows import THRESHOLD, Rows
 from thetahat.data.sample import Sample
 from thetahat.data.selection import ALLOWED, Argument, MeanWeights, Selection
 from thetahat.data.source import InMemory
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 NO_ROWS = "The data has no rows."
 NONE_LEFT = "The data has no rows left: each has a missing value or a weight of 0."
-WITHOUT_ENDS = {"w", "precision", "exposure", "cluster", "threshold"}  # roles that put no limit on a row's value
+WITHOUT_ENDS = {"w", "precision", "exposure", "cluster", THRESHOLD}  # roles that put no limit on a row's value
 
 
 def read(
@@ -75,8 +75,8 @@ def read(
         skipped = either(skipped, weights == 0)
     if family.levels is not None:
         refuse_unseen(family.levels, responses[0], y["x"], skipped)
-    if "threshold" in columns:
-        columns["x"] = peaks.excesses(responses[0], columns, skipped)
+    if THRESHOLD in columns:
+        columns |= peaks.as_excesses(responses[0], columns, selection.peak_grid, skipped)
     if "resolution" in columns:
         columns = rounding.as_intervals(columns)
     if others.keys() - WITHOUT_ENDS:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from thetahat.typing import Bools, Floats, Ints
 
 KNOWN = ("trials", "exposure", "precision")  # columns that a row's distribution depends on
-RANGED = ("x", "end", *KNOWN, "threshold")  # columns whose extremes are kept when the rows are not
+THRESHOLD = "threshold"  # the column of rows whose "x" is the excess over it
+RANGED = ("x", "end", *KNOWN, THRESHOLD)  # columns whose extremes are kept when the rows are not
 SKETCH_POSITIONS = (np.arange(64) + 0.5) / 64
 GLIMPSE = 128  # rows, which tell whether values repeat
 THINNING = 64  # a subsample has one row in so many,
@@ -154,6 +155,11 @@ class Rows:
     def known(self) -> dict[str, np.ndarray]:
         """The trials, the exposure and the precision, where there are any."""
         return {role: self[role] for role in KNOWN if role in self.columns}
+
+    @property
+    def holds_excesses(self) -> bool:
+        """Whether "x" is each value's excess over a threshold, and 0 for a value that is not above it."""
+        return THRESHOLD in self.columns
 
     def sums(self, kernel: Kernel, constants: Floats, groups: Ints) -> Floats:
         """Return the kernel's sums for each row of `constants`, over the rows of its group: (groups, outputs)."""

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from thetahat.data.columns import Reference, is_listing, refer
+from thetahat.data.grids import Grid
 from thetahat.data.groups import Keys
 from thetahat.data.table import Table
 from thetahat.errors import DataError
@@ -72,6 +73,7 @@ class Selection:
     threshold: Argument = None  # rows hold their excess over it
     without: frozenset[Label] = frozenset()  # the keys of groups that are left empty
     mean_weights: MeanWeights | None = None
+    peak_grid: Grid | None = None  # of rounded values, if thresholds are moved to halfway between two of them
 
     @property
     def is_incomplete(self) -> bool:

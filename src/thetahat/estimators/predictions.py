@@ -9,9 +9,10 @@ from thetahat.data.columns import Reference, refer
 from thetahat.data.groups import Keys
 from thetahat.data.labels import plainly, spelt_out
 from thetahat.data.memory import as_rows
-from thetahat.data.rows import Rows
+from thetahat.data.peaks import between_values
+from thetahat.data.rows import THRESHOLD, Rows
 from thetahat.data.sample import Sample
-from thetahat.data.selection import ALLOWED
+from thetahat.data.selection import ALLOWED, Argument
 from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.families.distribution import Distribution
@@ -24,7 +25,7 @@ from thetahat.families.traits import Response
 from thetahat.models import coefficients
 from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.predictors import Covariates
-from thetahat.models.problem import Problem
+from thetahat.models.problem import Problem, by_name
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Bools, Data, Floats, GroupIndex, Ints, Numbers
@@ -41,9 +42,14 @@ class Conditions:
     is_checked: bool = False  # whether the parameters need no check of their ranges, as for a predictive's components
 
     @property
+    def threshold(self) -> Numbers | None:
+        """Each entry's threshold, if the fit has one."""
+        return self.known.get(THRESHOLD)
+
+    @property
     def of_excess(self) -> "Conditions":
         """The same without any threshold, under which a distribution is that of the values as rows hold them."""
-        return replace(self, known={role: each for role, each in self.known.items() if role != "threshold"})
+        return replace(self, known={role: each for role, each in self.known.items() if role != THRESHOLD})
 
 
 def without_rows(problem: Problem, index: GroupIndex | Ints) -> Conditions:
@@ -55,10 +61,10 @@ def without_rows(problem: Problem, index: GroupIndex | Ints) -> Conditions:
 
 def place(problem: Problem, index: GroupIndex, rows: Data) -> Conditions:
     """Return the conditions of new `rows` in one group, or in all. Without rows a regression's are the fitted ones."""
-    sample, roles = problem.sample, problem.spec.selection.brought
+    sample = problem.sample
     if rows is None and problem.covariates is not None:
         at, own = own_rows(problem, index)
-        return replace(at, known=at.known | {"threshold": own["threshold"]}) if "threshold" in roles else at
+        return replace(at, known=at.known | {THRESHOLD: own[THRESHOLD]}) if own.holds_excesses else at
     if rows is None:
         return without_rows(problem, index)
 
@@ -74,9 +80,9 @@ def place(problem: Problem, index: GroupIndex, rows: Data) -> Conditions:
     else:
         groups = index
     known: dict[str, Numbers] = {}
-    for role, argument in roles.items():
-        if role == "threshold" and not _brings_threshold(argument, table):
-            known[role] = np.broadcast_arrays(_usual_value(role, sample, groups), np.empty(len(table)))[0]
+    for role, argument in by_name(problem).brought.items():
+        if role == THRESHOLD:
+            known[role] = _thresholds(problem, argument, table, groups)
         else:
             known[role] = _known_column(role, argument, table)
     if problem.covariates is None:
@@ -153,11 +159,11 @@ def univariate(problem: Problem, estimates: Estimates, at: Conditions) -> Distri
 
 def in_data_units(distribution: Distribution, known: Mapping[str, Numbers]) -> Distribution:
     """Return a distribution of excesses as that of the values themselves, if the rows bring a threshold."""
-    if "threshold" not in known:
+    if THRESHOLD not in known:
         return distribution
     from thetahat.families.peaks import Tail
 
-    return Tail(distribution, known["threshold"])
+    return Tail(distribution, known[THRESHOLD])
 
 
 def predicted(predictive: Callable[[Conditions], AnyDistribution], at: Conditions) -> AnyDistribution:
@@ -217,7 +223,7 @@ def require_allowed(family: Family, params: Mapping[str, Numbers], rows: Bools |
 
 def _usual_value(role: str, sample: Sample, index: GroupIndex | Ints) -> Numbers:
     """Return what a role is without rows: an exposure or a precision of 1, or what all the rows have."""
-    if role not in ("trials", "threshold"):
+    if role not in ("trials", THRESHOLD):
         return 1.0
     least, most = sample.rows.range_of(role)
     if np.any(least[index] < most[index]):
@@ -226,17 +232,17 @@ def _usual_value(role: str, sample: Sample, index: GroupIndex | Ints) -> Numbers
     return least[index]
 
 
-def _brings_threshold(argument: object, table: Table) -> bool:
-    """Return whether new rows have the column of thresholds. Without it, each has that of its group."""
-    if isinstance(argument, int | float | np.number):
-        return False
-    return (argument if isinstance(argument, str) else "threshold") in table.names
+def _thresholds(problem: Problem, argument: Argument, table: Table, groups: int | Ints) -> Floats:
+    """Return the thresholds of new rows. Without that column, each has the one of its group."""
+    if isinstance(argument, str) and argument in table.names:
+        return between_values(_known_column(THRESHOLD, argument, table), problem.spec.selection.peak_grid)
+    return np.broadcast_arrays(_usual_value(THRESHOLD, problem.sample, groups), np.empty(len(table)))[0]
 
 
-def _known_column(role: str, argument: object, table: Table) -> Floats:
-    """Return the trials, exposure or precision of new rows. `argument` is what the fit was given for it.
+def _known_column(role: str, argument: Argument, table: Table) -> Floats:
+    """Return the trials, exposure or precision of new rows. `argument` is the fit's for it, as `by_name` gives it.
 
-    What was passed as an array is looked for under the argument's name. So is a number, which otherwise holds again.
+    A column under the role's own name takes the place of a number, which otherwise holds again.
     """
     if role == "precision":
         return _precision_column(argument if isinstance(argument, str) else "weights", table)

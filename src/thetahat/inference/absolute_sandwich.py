@@ -38,7 +38,7 @@ def curvature(model: AbsoluteErrorModel, points: Floats, groups: Ints) -> Floats
     A few rows cannot show their own density, so each row's is drawn towards the average of all.
     """
     wanted, widths = _rows_covered(model)[groups], np.ones(len(model.n))
-    widths[groups] = wanted / model.n[groups]  # in scales
+    widths[groups] = wanted / model.n[groups] / np.sqrt(np.pi / 2)  # in scales: right for many rows of Laplace noise
     spare = _spare_rows(model) / model.n
     for _ in range(MOST_STEPS):
         own = _kernel_sums(model, points, groups, widths, np.zeros(len(widths)), spare)

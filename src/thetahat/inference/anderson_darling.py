@@ -23,7 +23,7 @@ from thetahat.inference.scoring import fitted_at, is_truncated, spans, values_of
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
-    from thetahat.inference.grids import Grid
+    from thetahat.data.grids import Grid
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
 

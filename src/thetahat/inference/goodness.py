@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from thetahat.data import rounding
+from thetahat.data import grids, rounding
+from thetahat.data.grids import Grid, is_exact
 from thetahat.data.rows import Rows, constant
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
@@ -20,11 +21,10 @@ from thetahat.estimators.modes import with_learnt_prior
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families.calls import generator, generator_apart, public_call
 from thetahat.families.traits import Response
-from thetahat.inference import anderson_darling, cumulative_residuals, grids
+from thetahat.inference import anderson_darling, cumulative_residuals
 from thetahat.inference.divergences import Measure, measure
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import is_saturated
-from thetahat.inference.grids import Grid, is_exact
 from thetahat.inference.resampling import MOST_ROWS, replicas
 from thetahat.inference.scoring import fitted_at, regrouped
 from thetahat.optimize.estimates import Estimates, Status

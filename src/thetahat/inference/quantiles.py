@@ -23,9 +23,9 @@ def debiased_quantile(problem: Problem, estimates: Estimates, at: Conditions, p:
     Far in a tail the first term of the bias outgrows the quantile. So the correction goes at most half the way to the
     support's end, and a quarter of the way to the further quartile, with a warning if that cuts it short.
     """
-    if "threshold" in at.known:
+    if at.threshold is not None:
         is_known = np.isfinite(predictions.univariate(problem, estimates, at).quantile(p))
-        corrected = at.known["threshold"] + debiased_quantile(problem, estimates, at.of_excess, p)
+        corrected = at.threshold + debiased_quantile(problem, estimates, at.of_excess, p)
         return np.where(is_known, corrected, np.nan)
     fitted, support = predictions.univariate(problem, estimates, at), problem.spec.family.support
     plain = fitted.quantile(p)

@@ -20,6 +20,7 @@ from thetahat.models.digesting import digest_of, sample_from
 from thetahat.models.formulas import factors, jacobian, responses
 from thetahat.models.formulas.design import Design
 from thetahat.models.formulas.predictors import Covariates, response_of
+from thetahat.models.naming import with_arrays_named_apart
 from thetahat.models.penalties import ShrunkTerm, penalties_of, shrunk_terms
 from thetahat.models.plain import PlainModel
 from thetahat.models.regression import RegressionModel
@@ -160,10 +161,13 @@ class Problem:
 def pose_in_memory(data: Data, spec: Specification, learnt: Mapping[str, object] | None = None) -> Problem:
     """Return the problem of data that is read whole. `learnt` has an earlier fit's knots and levels, to keep."""
     table = data
+    if spec.formulas:
+        table = as_table(data)
+        spec = with_arrays_named_apart(table, spec)
     if spec.awaits_labels:
         from thetahat.models.binding import bound_to_table
 
-        table = as_table(data)
+        table = as_table(table)
         spec = bound_to_table(table, spec)
     sample, formulas = selected(table, spec)
     if isinstance(sample.table, Columns) and sample.table is not data:  # which its owner may yet read more of
@@ -197,6 +201,7 @@ def by_name(problem: Problem) -> Selection:
         resolution=_name_of(selection.resolution, "resolution"),
         cluster=_name_of(selection.cluster, "cluster"),
         threshold=_name_of(selection.threshold, "threshold"),
+        peak_grid=selection.peak_grid,
     )
 
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.data.columns import refer_many
-from thetahat.data.labels import spelt_out
 from thetahat.data.memory import as_table
 from thetahat.data.misreadings import refuse_unused_data
 from thetahat.data.reading import NO_ROWS, read
 from thetahat.data.table import Table, data_columns
 from thetahat.errors import DataError
-from thetahat.models.formulas import conditions, factors, predictors, responses, syntax
+from thetahat.models.formulas import conditions, factors, predictors, responses
 from thetahat.models.formulas.expression import Expression, name_of
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from thetahat.data.selection import Selection
     from thetahat.models.formulas.predictors import Predictors
     from thetahat.models.specification import Specification
-    from thetahat.typing import Data, Floats, Label
+    from thetahat.typing import Data, Label
 
 
 def selected(data: Data, spec: Specification, is_block: bool = False) -> tuple[Sample, Predictors | None]:
@@ -89,8 +88,6 @@ def _with_formulas(
     """Read a regression's rows. Its response may be an expression, and a gap in a covariate may drop a row."""
     response = predictors.response_of(spec.formulas)
     _require_one_response(response, selection)
-    if "y" in table.names and any(syntax.DOT.search(syntax.sides(text)[1]) for text in spec.formulas.values()):
-        selection = _with_response_named_apart(selection, table)
     in_response = [table.find(name) for name in factors.columns_among(response.names if response else [], table)]
     taken = {*in_response, *compared, *_taken(selection, table)}
     formulas = predictors.predictors(spec.formulas, spec.start, table, taken)
@@ -110,32 +107,6 @@ def _with_formulas(
         values = predictors.response_values(response, table, gaps, None if weights is None else weights.numbers())
         selection = replace(selection, y=values)
     return read(table, selection, spec.family, gaps, is_block), formulas
-
-
-def _with_response_named_apart(selection: Selection, table: Table) -> Selection:
-    """An array of responses goes by the name "y". A column of that name keeps it, unless it is the response."""
-    values = cast("np.ndarray", selection.y)
-    if np.ndim(values) != 1:
-        return selection
-    given = refer_many(table, values, "y")[0].table
-    if given is table or "y" not in given.names:
-        return selection
-    if table.is_numeric("y") and given.is_numeric("y"):
-        is_same = _is_monotone(given.numbers("y"), table.numbers("y"))  # as its logarithm is, or a cut of it
-    else:
-        is_same = np.array_equal(spelt_out(table, "y"), spelt_out(given, "y"))
-    name = "y_"
-    while name in table.names:
-        name += "_"
-    return selection if is_same else replace(selection, y={name: values})
-
-
-def _is_monotone(values: Floats, column: Floats) -> bool:
-    """Return whether the values only rise, or only fall, with the column. Gaps are passed over."""
-    if len(values) != len(column):
-        return False
-    steps = np.diff(values[np.argsort(column)])
-    return not ((steps > 0).any() and (steps < 0).any())
 
 
 def _require_one_response(response: Expression | None, selection: Selection) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from thetahat.data.selection import Selection
-from thetahat.errors import CensoredCell
+from thetahat.errors import CensoredCell, DataError
 from thetahat.families.bound import BoundFamily
 from thetahat.families.distribution import Distribution
 from thetahat.families.elliptical import Elliptical
@@ -83,6 +83,11 @@ class Specification:
         return self.family.has_absolute_loss and bool(self.formulas) and self.family.main not in self.fixed
 
     @property
+    def is_median_regression(self) -> bool:
+        """Whether the estimates are those of the least absolute errors alone. Their errors are robust by default."""
+        return self.has_absolute_errors and self.prior is None and not (self.has_penalties or self.has_grouped_terms)
+
+    @property
     def has_grouped_terms(self) -> bool:
         """Whether a formula has random effects, such as (1 | g)."""
         return any(map(random_terms.has_random_terms, self.formulas.values()))
@@ -119,6 +124,15 @@ class Specification:
         centre = next(iter(self.family.params))
         is_plain = [*self.formulas] == [centre] and self.links == {centre: "identity"}
         return not self.formulas or (is_plain and not self.has_grouped_terms)
+
+
+def refuse_if_robust(spec: Specification, subject: str, advice: str) -> None:
+    """Refuse a method that trusts the family, such as "The profile interval", for a fit with robust errors."""
+    if spec.cov == "robust":
+        by_default = (
+            ' A median regression is robust unless it is given cov="model".' if spec.is_median_regression else ""
+        )
+        raise DataError(f'{subject} trusts the family, which cov="robust" does not. {advice}{by_default}')
 
 
 def with_limits(spec: Specification, found: CensoredCell) -> Specification:

@@ -40,12 +40,15 @@ def specify(
     fixed: Given | None = None,
     start: Given | None = None,
     debias: bool = False,
-    cov: str = "model",
+    cov: str | None = "model",
     seed: Seed = None,
     prior: Prior | None = None,
     structure: str | None = None,
 ) -> Specification:
-    """Return the specification that these arguments of `fit` make, or raise a DataError that says what is wrong."""
+    """Return the specification that these arguments of `fit` make, or raise a DataError that says what is wrong.
+
+    If `cov` is None, the model chooses.
+    """
     family = resolve(family)
     if selection.threshold is not None:
         family = _above_threshold(family, selection)
@@ -60,7 +63,7 @@ def specify(
         prior = for_each_component(family, prior) if isinstance(prior, Mapping) else prior
         formula = for_each_component(family, formula, True) if isinstance(formula, Mapping) else formula
         link = for_each_component(family, link, True) if isinstance(link, Mapping) else link
-    spec = Specification(family, selection, debias, cov, seed, prior)
+    spec = Specification(family, selection, debias, "model" if cov is None else cov, seed, prior)
     texts = formula.values() if isinstance(formula, Mapping) else [formula]
     _check_options(spec, any(isinstance(text, str) and random_terms.has_random_terms(text) for text in texts))
     if selection.weighting == "sampling" or selection.cluster is not None:
@@ -71,6 +74,8 @@ def specify(
         add_model(spec, formula, link, fixed, start)
     if selection.threshold is not None and spec.has_grouped_terms:
         raise DataError("threshold is not available with random effects. Fit each group with by, or use C(group).")
+    if cov is None and spec.is_median_regression:
+        _make_robust(spec)
     if structure is not None:
         _add_structure(spec, structure)
     if spec.has_several_responses:
@@ -80,11 +85,20 @@ def specify(
     return spec
 
 
+def _make_robust(spec: Specification) -> None:
+    """A median's error depends on how densely the noise lies about it, which the Laplace's scale does not tell."""
+    spec.cov = "robust"
+    if spec.selection.weights is not None and spec.selection.weighting is None:
+        spec.selection = replace(spec.selection, weighting="frequency")
+
+
 def _above_threshold(family: Family, selection: Selection) -> Family:
     from thetahat.families.peaks import family_of_excesses
 
     of_excesses = family_of_excesses(family)
-    for name in ("upper", "truncate", "resolution"):
+    if selection.resolution is not None:
+        raise DataError("resolution is not available with threshold, which finds the step of rounded values itself.")
+    for name in ("upper", "truncate"):
         if getattr(selection, name) is not None:
             raise DataError(f"{name} is not available with threshold. For values that were cut off above, use event.")
     return of_excesses

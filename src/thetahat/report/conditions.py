@@ -11,11 +11,11 @@ from thetahat.data.labels import spelt_out
 from thetahat.data.memory import as_rows
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
+from thetahat.models.problem import Problem, by_name
 from thetahat.report.page import number
 
 if TYPE_CHECKING:
     from thetahat.data.table import Table
-    from thetahat.models.problem import Problem
     from thetahat.typing import Data, Label
 
 Condition = dict["Label", np.ndarray]  # columns of new rows. With no columns, it is the only condition that there is.
@@ -26,7 +26,7 @@ def read(problem: Problem, at: Data) -> Condition:
     if at is None:
         return {}
     names: list[Label] = [*problem.covariates.predictors.names] if problem.covariates else []
-    names += [given if isinstance(given, str) else role for role, given in problem.spec.selection.brought.items()]
+    names += [given if isinstance(given, str) else role for role, given in by_name(problem).brought.items()]
     if not names:
         raise DataError("at has no meaning without a formula: every row has the same distribution.")
     table = as_rows(at, names)

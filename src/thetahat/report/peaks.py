@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thetahat.data.rows import THRESHOLD
+
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem
     from thetahat.report.protocols import Result
@@ -22,11 +24,16 @@ def threshold_notes(result: Result) -> list[str]:
     problem = result.problem
     if problem.spec.selection.threshold is None:
         return [doubt] if (doubt := missing_threshold(problem)) else []
-    lows, highs = problem.sample.rows.range_of("threshold")
+    lows, highs = problem.sample.rows.range_of(THRESHOLD)
     low, high = np.min(lows[result.group_index]), np.max(highs[result.group_index])
     threshold = f"the threshold {low:g}" if low == high else f"thresholds from {low:g} to {high:g}"
-    note = f"share is the chance of a value above {threshold}; shape and scale describe the excess."
-    return [note, "The intervals take the values as independent. If peaks come in runs, keep the highest of each run."]
+    notes = [f"share is the chance of a value above {threshold}; shape and scale describe the excess."]
+    if grid := problem.spec.selection.peak_grid:
+        notes.append(f"The values are rounded to steps of {grid.step:g}, so the threshold is put halfway between two.")
+    return [
+        *notes,
+        "The intervals take the values as independent. If peaks come in runs, keep the highest of each run.",
+    ]
 
 
 def missing_threshold(problem: Problem) -> str:

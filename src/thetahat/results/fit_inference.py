@@ -19,6 +19,7 @@ from thetahat.inference.quantiles import debiased_quantile
 from thetahat.inference.residuals import quantile_residuals
 from thetahat.inference.vector_residuals import standardized_residuals
 from thetahat.kernels import threads
+from thetahat.models.specification import refuse_if_robust
 from thetahat.results.base import Number, Same, Text
 from thetahat.results.estimands import OfFit, require_robust_rows
 from thetahat.results.fit_estimates import FitEstimates
@@ -360,8 +361,7 @@ class FitInference(FitEstimates[Number, Text, Same]):
             fit.require_supremum()
             if fit.spec.prior is not None:
                 raise DataError("A likelihood-ratio test is for maximum likelihood, not for fits with a prior.")
-            if fit.spec.cov == "robust":
-                raise DataError('A likelihood-ratio test trusts the family, which cov="robust" does not. Use interval.')
+            refuse_if_robust(fit.spec, "A likelihood-ratio test", "Use interval or term_tests.")
             if np.any(fit.intervals.fitted.status > fit.estimates.status):
                 raise DataError(
                     "Under separation Firth's likelihood is penalised, and cannot be compared. Use interval."

@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.api.fit import fit
 from thetahat.errors import DataError, FitWarning
+from thetahat.models.naming import unused_name
 from thetahat.report.protocols import USABLE
 from thetahat.results.fit import Fit, Fits
 from thetahat.sklearn.inputs import labelled, varying
@@ -53,9 +54,7 @@ def regression(
 
 def _named(name: str, values: np.ndarray, table: Table) -> Table:
     """Return a column under a name that the table lacks, since a formula's dot leaves out the column of that name."""
-    while name in table:
-        name += "_"
-    return {name: values}
+    return {unused_name(name, table): values}
 
 
 def _with_tilde(formula: Texts) -> Texts:

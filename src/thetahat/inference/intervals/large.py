@@ -69,14 +69,14 @@ def is_quadratic(model: Likelihood, maxima: Floats, target: Target, is_coefficie
 
     # A dispersion is biased by about k/√n standard errors.
     has_enough_rows = (n >= ROWS_A_PARAMETER * k) & (is_coefficient | (n >= 25 * k * k))
-    if "threshold" in model.sample.rows.columns:  # the peaks alone must make a large fit
+    if model.sample.rows.holds_excesses:  # the peaks alone must make a large fit
         has_enough_rows &= n > MANY_ROWS
     return has_enough_rows & moves_little & bends_little
 
 
 def _informative_rows(model: Likelihood) -> Floats:
     """Return each group's number of rows, or under a threshold that of its peaks, which alone tell the tail."""
-    if "threshold" not in model.sample.rows.columns:
+    if not model.sample.rows.holds_excesses:
         return model.n
     rows = model.sample.subsample.rows
     return np.maximum(rows.replacing(x=rows["x"] > 0).total("x"), 1)

@@ -25,6 +25,7 @@ from thetahat.inference.intervals.likelihood import LikelihoodIntervals, has_sup
 from thetahat.inference.intervals.posing import Request, parameter_named
 from thetahat.inference.intervals.questions import Bounds, Question, as_table
 from thetahat.inference.intervals.wald import Pivot, wald
+from thetahat.models.specification import refuse_if_robust
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Bools, Data, Floats, GroupIndex
 
@@ -140,8 +141,8 @@ class Intervals:
         problem, is_robust = self.problem, self.problem.spec.cov == "robust"
         if method == "wald":
             return self._wald_bounds(question, p)
-        if is_robust and method is not None:
-            raise DataError(f'The {method} interval trusts the family, which cov="robust" does not. Leave method out.')
+        if method is not None:
+            refuse_if_robust(problem.spec, f"The {method} interval", "Leave method out.")
         if method in (None, "exact") and not is_robust:
             exact = closed_forms.exact_bounds(problem, self.fitted, question, p)
             if exact is not None:

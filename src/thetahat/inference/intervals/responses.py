@@ -27,6 +27,7 @@ from thetahat.inference.vector_sandwich import cluster_counts
 from thetahat.models import coefficients
 from thetahat.models.formulas.responses import one_response
 from thetahat.models.problem import Problem
+from thetahat.models.specification import refuse_if_robust
 from thetahat.optimize.estimates import Estimates, Status
 
 if TYPE_CHECKING:
@@ -148,9 +149,9 @@ class ResponseIntervals:
             raise DataError("A function of several responses has intervals for one group at a time. Take fits[key].")
         if method not in (*METHODS, "bootstrap"):
             raise DataError('A function of several responses has its default interval, "wald" and "bootstrap".')
+        if method not in (None, "wald"):
+            refuse_if_robust(self.problem.spec, f"The {method} interval", "Leave method out.")
         is_robust = self.problem.spec.cov == "robust"
-        if is_robust and method not in (None, "wald"):
-            raise DataError(f'The {method} interval trusts the family, which cov="robust" does not. Leave method out.')
         at = predictions.place(self.problem, index, rows)
         slopes = _Slopes(self.problem, self.fitted, index, partial(vectors.value_at, function=function, at=at))
         is_linear = method in (None, "exact") and slopes.is_linear()

@@ -89,7 +89,7 @@ class Scores:
     def _observed(self) -> Outcomes:
         """The rows as they were seen. Those at or below a threshold all have one score."""
         sample = self._model.sample
-        if "threshold" in sample.rows.columns:
+        if sample.rows.holds_excesses:
             return Outcomes(*unified(with_zeros_merged(sample.rows), sample.support), 1)
         return Outcomes(*sample.unified, 1)
 

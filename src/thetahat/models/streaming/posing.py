@@ -13,6 +13,7 @@ from thetahat.data.blocks import File, Loaded, TableBlocks
 from thetahat.data.cluster import Collection, OnCluster
 from thetahat.data.columns import is_listing
 from thetahat.data.memory import Columns, as_table
+from thetahat.data.peaks import grid_of_peaks
 from thetahat.data.table import data_columns
 from thetahat.errors import CensoredCell, DataError
 from thetahat.models.formulas import predictors
@@ -45,9 +46,20 @@ def pose(data: Data, spec: Specification) -> Problem:
         problem = _posed(data, spec)
     except CensoredCell as found:  # reading again costs ordinary data nothing, and has every block agree
         problem = _posed(data, with_limits(spec, found))
+    if moved := with_peak_grid(problem):
+        problem = _posed(data, moved)
     if spec.family.not_for_binary:
         misreadings.refuse_binary(problem.sample, spec.family)
     return problem
+
+
+def with_peak_grid(problem: Problem) -> Specification | None:
+    """Return the specification that moves the thresholds off rounded values, if the rows must be read again by it."""
+    spec = problem.spec
+    if spec.selection.threshold is None or spec.selection.peak_grid is not None:
+        return None
+    grid = grid_of_peaks(problem.sample.subsample.rows)
+    return None if grid is None else replace(spec, selection=replace(spec.selection, peak_grid=grid))
 
 
 def _posed(data: Data, spec: Specification) -> Problem:

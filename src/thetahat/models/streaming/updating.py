@@ -28,7 +28,15 @@ from thetahat.models.selecting import columns_named, event_columns
 from thetahat.models.specification import Specification, with_limits
 from thetahat.models.streaming import subsample, survey
 from thetahat.models.streaming.labelling import bound_to_blocks
-from thetahat.models.streaming.posing import Streamable, blocks_of, columns_in_use, is_streamed, opened, pose
+from thetahat.models.streaming.posing import (
+    Streamable,
+    blocks_of,
+    columns_in_use,
+    is_streamed,
+    opened,
+    pose,
+    with_peak_grid,
+)
 from thetahat.models.streaming.stream import Stream
 
 if TYPE_CHECKING:
@@ -50,6 +58,8 @@ def with_more_rows(problem: Problem, rows: Data) -> Problem:
         if isinstance(problem.sample.source, SummaryOnly) or not binding.can_grow(spec):
             raise UnseenLabel(f"{unseen} To add a label here, fit the old and new rows together.") from None
         both = _appended(problem, rows, spec.as_asked)
+    if moved := with_peak_grid(both):
+        both = _appended(problem, rows, moved)
     require_same_spellings(problem.sample, both.sample)
     return both
 
@@ -126,8 +136,9 @@ def _appended_in_blocks(problem: Problem, table: Table | Streamable, spec: Speci
 
     has_new_labels = spec.awaits_labels
     spec = survey.with_mean_weights(both, bound_to_blocks(both, spec))
-    # New rows change the mean of sampling weights, and may be the first with a cell such as "<0.5".
+    # New rows change the mean of sampling weights, and may be the first with a cell such as "<0.5", or to show a grid.
     is_read_alike = spec.selection.weighting != "sampling" and not _has_first_limits(problem, spec)
+    is_read_alike &= spec.selection.peak_grid == problem.spec.selection.peak_grid
     before = stream.survey if stream and is_read_alike and not has_new_labels else survey.surveyed(old, spec)
     added = survey.surveyed(new, spec)
     assert before.subsample is not None and added.subsample is not None

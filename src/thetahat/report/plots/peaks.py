@@ -7,7 +7,8 @@ import numpy as np
 import scipy
 
 from thetahat.data.groups import Keys
-from thetahat.data.rows import Rows
+from thetahat.data.peaks import between_values, grid_of_peaks
+from thetahat.data.rows import THRESHOLD, Rows
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
 from thetahat.families.domains import FROM_ZERO
@@ -29,12 +30,12 @@ MORE_PEAKS = 5  # the lowest has so many times the peaks of the fit's own
 
 def has_one_tail(view: View) -> bool:
     """Whether all the rows have the same threshold, and the same distribution above it."""
-    low, high = view.problem.sample.rows.range_of("threshold")
+    low, high = view.problem.sample.rows.range_of(THRESHOLD)
     return not view.is_conditional and bool(low[view.index] == high[view.index])
 
 
 def _threshold(view: View) -> float:
-    return float(view.problem.sample.rows.range_of("threshold")[0][view.index])
+    return float(view.problem.sample.rows.range_of(THRESHOLD)[0][view.index])
 
 
 def _peaks(view: View) -> tuple[Floats, Floats]:
@@ -104,6 +105,7 @@ def threshold(canvas: Canvas, view: View, level: float = 0.95, thresholds: Seque
     """
     values, rows = _recorded(view)
     tried = _spread_thresholds(values, rows) if thresholds is None else np.unique(np.asarray(thresholds, float))
+    tried = np.unique(between_values(tried, grid_of_peaks(_peaks_over_each(tried, values, rows))))
     peaks = _peaks_over_each(tried, values, rows)
     z = scipy.special.ndtri((1 + level) / 2)
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from thetahat.data.grids import Grid
 from thetahat.data.selection import Selection
 from thetahat.errors import DataError
 from thetahat.families import atoms, catalog, registry
@@ -78,6 +79,7 @@ def write_specification(spec: Specification, selection: Selection) -> Fields:
         "cov": spec.cov,
         "seed": int(spec.seed) if isinstance(spec.seed, int | np.integer) else None,
         **({} if selection.threshold is None else {"threshold": values.write(selection.threshold)}),
+        **({} if selection.peak_grid is None else {"peak_grid": numbers(np.array(selection.peak_grid))}),
         **({"structure": str(spec.structure)} if spec.structure else {}),
     }
 
@@ -91,6 +93,10 @@ def read_specification(node: Node, families: Families) -> Specification:
     if "threshold" in node.fields():
         selection.threshold = values.read(node["threshold"])
         node["threshold"].require(type(selection.threshold) in (str, int, float), "a column's name or a number")
+    if grid := node.optional("peak_grid"):
+        origin, step = grid.numbers(2).tolist()
+        grid.require(np.isfinite(origin) and 0 < step < np.inf, "an origin and a positive step")
+        selection.peak_grid = Grid(origin, step)
     formulas = {name: each.text() for name, each in node["formulas"].fields().items()}
     links = {name: each.text() for name, each in node["links"].fields().items()}
     spec = specify(

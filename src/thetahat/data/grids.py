@@ -1,4 +1,4 @@
-"""Finds the grid that measurements were rounded to, for `compare` and the test of fit."""
+"""Finds the grid that measurements were rounded to, for `compare`, the test of fit and `threshold`."""
 
 from typing import NamedTuple
 
