@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,7 +14,7 @@ from thetahat.families.distribution import Distribution, Index
 from thetahat.kernels import math as m
 from thetahat.kernels import shortcuts
 from thetahat.kernels.expr import Expr, lift
-from thetahat.kernels.kernel import kernel_of
+from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 Formula: TypeAlias = Callable[..., tuple[Expr, ...]]  # of a family, x and the parameters
 
 FEWEST_TABULATED = 256  # counts, from which it pays to evaluate each distinct one once
-FEWEST_FOR_SHORTCUTS = 2048  # values, from which it pays to trace and try a second formula
+FEWEST_FOR_SHORTCUTS = 2048  # values, from which it pays to trace a second formula, and perhaps to compile it
 
 
 class Parametric(Distribution):
@@ -64,13 +63,21 @@ class Parametric(Distribution):
         if self.discrete and not self.shape and (table := _whole_numbers(x)) is not None:
             return self._evaluate(formula, table).take((x - table[0]).astype(np.intp), axis=1)
         outputs = _traced(formula, self.family, self.family.version)
-        shape = np.broadcast_shapes(x.shape, self.shape)
-        if math.prod(shape) < FEWEST_FOR_SHORTCUTS or (quick := shortcuts.taken(outputs)) is None:
-            return _values_at(self, outputs, x)
-        values = _values_at(self, quick, x)
-        is_left = np.isnan(values[0])
-        if is_left.any():
-            values[:, is_left] = _values_at(self.picked(is_left), outputs, np.broadcast_to(x, shape)[is_left])
+        size = np.broadcast(x, *self.arguments.values()).size
+        routes = [shortcuts.taken(outputs, direct=True), outputs]
+        traced = shortcuts.taken(outputs) if size >= FEWEST_FOR_SHORTCUTS else None
+        if traced and _kernel(self, traced).compiled_for_values(size):
+            routes.insert(0, traced)
+        return self._by_routes([route for route in routes if route], x)
+
+    def _by_routes(self, routes: list[tuple[Expr, ...]], x: Floats) -> Floats:
+        """Return the outputs by the first of several formulas for them, and by the later ones where that gives NaN."""
+        first, *later = routes
+        values = _values_at(self, first, x)
+        if later and (is_left := np.isnan(values[0])).any():
+            left = self.picked(is_left)._by_routes(later, np.broadcast_to(x, is_left.shape)[is_left])
+            for place, own in enumerate(left):  # one at a time, which NumPy does far sooner
+                values[place, ...][is_left] = own
         return values
 
     def log_density(self, x: Floats) -> Floats:
@@ -158,19 +165,26 @@ class Parametric(Distribution):
         return f"{self.family.name}({shown})"
 
 
+def _kernel(distribution: Parametric, outputs: tuple[Expr, ...]) -> Kernel:
+    """Return the kernel whose columns are x and the parameters that are arrays, and whose constants are the rest."""
+    arguments = distribution.arguments.items()
+    columns = (f"parameter {name}" for name, value in arguments if value.ndim)
+    constants = (f"parameter {name}" for name, value in arguments if not value.ndim)
+    return kernel_of(outputs, ("x", *columns), tuple(constants))
+
+
 def _values_at(distribution: Parametric, outputs: tuple[Expr, ...], x: Floats) -> Floats:
     """Return traced outputs at x and the distribution's parameters, as (outputs, *shape)."""
-    named = {f"parameter {name}": value for name, value in distribution.arguments.items()}
-    shape = np.broadcast_shapes(x.shape, distribution.shape)
-    columns = {"x": x} | {name: value for name, value in named.items() if value.ndim}
-    constants = {name: value for name, value in named.items() if not value.ndim}
+    arguments = distribution.arguments.values()
+    columns = [x, *(value for value in arguments if value.ndim)]
+    constants = np.array([value for value in arguments if not value.ndim], float)
+    shape = np.broadcast(*columns).shape
 
-    kernel = kernel_of(outputs, tuple(columns), tuple(constants))
-    flat_columns = [np.broadcast_to(column, shape).ravel() for column in columns.values()]
-    values = kernel.values(flat_columns, floats(list(constants.values()))).reshape(len(outputs), *shape)
-    for value in (x, *named.values()):  # a branch of the formula may have swallowed a NaN
-        if np.isnan(value).any():
-            values = np.where(np.isnan(value), np.nan, values)
+    flat_columns = [(column if column.shape == shape else np.broadcast_to(column, shape)).ravel() for column in columns]
+    values = _kernel(distribution, outputs).values(flat_columns, constants).reshape(len(outputs), *shape)
+    for is_nan in (*map(np.isnan, columns), np.isnan(constants).any()):  # which a branch may have swallowed
+        if is_nan.any():
+            values = np.where(is_nan, np.nan, values)
     return values
 
 

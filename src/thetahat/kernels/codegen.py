@@ -44,6 +44,7 @@ class Statements:
     constants: list[str]
     operations: int  # per row, by estimate
     has_row_loop: bool  # whether each row has a total of its own to add up
+    functions: dict[str, Callable[..., object]]  # of arrays, by name. Statements that call any cannot be compiled
 
     @property
     def lines(self) -> int:
@@ -160,6 +161,7 @@ def write(outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[s
         constants=[inputs[name] for name in constants],
         operations=_operations(per_row),
         has_row_loop=bool(row_totals),
+        functions={_called(node): node.tag for node in nodes if node.op == "call"},
     )
 
 
@@ -225,6 +227,10 @@ class _Writer:
                 value = f"-{args[0]}"
             case "lookup":
                 value = f"{node.tag}[{args[0]}]"
+            case "call":
+                value = f"{_called(node)}({', '.join(args)})"
+            case "item":
+                value = f"{args[0]}[{node.tag}]"
             case "polynomial":
                 value = f"polynomial({args[0]}, {node.tag!r})"
             case op if op in INFIX:
@@ -232,6 +238,11 @@ class _Writer:
             case op:
                 value = f"{op}({', '.join(args)})"
         return f"{self.names[node]} = {value}"
+
+
+def _called(node: Expr) -> str:
+    """Return the name under which generated code finds the function of a "call" node."""
+    return f"{node.tag.__module__}_{node.tag.__name__}".replace(".", "_")
 
 
 def _is_indexed(node: Expr) -> bool:

@@ -19,12 +19,14 @@ from thetahat.kernels.lazy import cached_property
 
 BLOCK = 16_384  # rows; sums are taken block by block and added in order, whatever the number of threads
 FEW_ROWS, FEW_SEGMENTS = 512, 32  # up to which the rows of the segments are not worth counting
+FEWEST_SHARED = 32_768  # rows, from which threads pay on NumPy
 FLOAT = np.dtype(float)
 
 # Rough costs in seconds, which decide when to compile and when to use threads.
 NUMPY_STATEMENT = 1e-6
 NUMPY_OPERATION = 1.5e-9  # on one row
 COMPILED_OPERATION = 1e-10  # on one row
+SPECIAL_FUNCTION = 1e-7  # on one row
 COMPILED_SEGMENT_SHARE = 5e-4  # starting a segment in compiled code, as a share of one call on NumPy
 COMPILING_OUTPUT_PAIR = 6e-5  # compiling takes this times the square of the outputs,
 WIDE = 150  # which begins to tell beyond so many, as with dozens of labels
@@ -47,13 +49,14 @@ class Kernel:
         self, outputs: Sequence[Expr], columns: Sequence[str], constants: Sequence[str], absorbing: bool = False
     ) -> None:
         self.width = len(outputs)
-        self._outputs = tuple(outputs)
-        self._signature = (tuple(columns), tuple(constants), absorbing)
+        self.outputs = tuple(outputs)
+        self.signature = (tuple(columns), tuple(constants), absorbing)
 
         statements = codegen.write(outputs, columns, constants, absorbing)
-        namespace = dict(vars(arrays))
+        namespace = vars(arrays) | statements.functions
         exec(statements.for_numpy(), namespace)
         self._on_arrays: Callable[..., tuple[np.ndarray, ...]] = namespace["kernel"]
+        self._calls_functions = bool(statements.functions)
         self._operations = statements.operations + self.width
         self._call_seconds = NUMPY_STATEMENT * statements.lines
         self._stride = 256 if statements.has_row_loop else 8192  # rows that NumPy takes at a time
@@ -65,7 +68,7 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
         """Pickle only the graph. Code is generated again, once in each process."""
-        return _unpickled, (*flatten(self._outputs), *self._signature)
+        return _unpickled, (*flatten(self.outputs), *self.signature)
 
     def __copy__(self) -> Kernel:
         return self
@@ -76,7 +79,7 @@ class Kernel:
     @cached_property
     def first(self) -> Kernel:
         """The kernel of the first output alone."""
-        return Kernel(self._outputs[:1], *self._signature)
+        return Kernel(self.outputs[:1], *self.signature)
 
     def __call__(self, *inputs: float | np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the outputs on NumPy, for a few values of the columns and then the constants, which broadcast."""
@@ -171,8 +174,7 @@ class Kernel:
         With `ends`, the rows up to ends[s] take constants[s], and are one thread's piece of a `job` of that many rows.
         """
         rows = len(columns[0])
-        operations = rows * self._operations
-        compiled = self._mapped.choose(max(rows, job), self._call_seconds + NUMPY_OPERATION * operations)
+        compiled = self.compiled_for_values(rows, job)
         if compiled is None:
             return self._numpy_values(columns, constants, ends)
 
@@ -186,8 +188,14 @@ class Kernel:
         def fill(piece: slice) -> None:
             compiled(out, constants[None], np.array([piece.start]), np.array([piece.stop]), *floats)
 
-        threads.share(fill, rows, COMPILED_OPERATION * operations)
+        threads.share(fill, rows, COMPILED_OPERATION * rows * self._operations)
         return out
+
+    def compiled_for_values(self, rows: int, job: int = 0) -> Compiled | None:
+        """Return the compiled loop of `values` if it is due for so many rows, and count them towards that."""
+        if self._calls_functions:
+            return None
+        return self._mapped.choose(max(rows, job), self._call_seconds + NUMPY_OPERATION * rows * self._operations)
 
     def _numpy_values(
         self, columns: Sequence[np.ndarray], constants: np.ndarray, ends: np.ndarray | None
@@ -196,12 +204,20 @@ class Kernel:
         rows = len(columns[0])
         out = np.empty((self.width, rows))
         segment_of_row = None if ends is None or len(ends) == 1 else np.searchsorted(ends, np.arange(rows), "right")
-        for first in range(0, rows, self._stride):
-            chunk = slice(first, first + self._stride)
-            if segment_of_row is None:
-                out[:, chunk] = self._stacked(columns, chunk, constants.ravel())
-            else:
-                out[:, chunk] = self._stacked(columns, chunk, constants.T, partial(_gathered, segment_of_row[chunk]))
+
+        def fill(piece: slice) -> None:
+            for first in range(piece.start, piece.stop, self._stride):
+                chunk = slice(first, min(first + self._stride, piece.stop))
+                if segment_of_row is None:
+                    out[:, chunk] = self._stacked(columns, chunk, constants.ravel())
+                else:
+                    spread = partial(_gathered, segment_of_row[chunk])
+                    out[:, chunk] = self._stacked(columns, chunk, constants.T, spread)
+
+        if self._calls_functions and rows > FEWEST_SHARED:  # special functions are slow, and release the GIL
+            threads.share(fill, rows, SPECIAL_FUNCTION * rows)
+        else:
+            fill(slice(0, rows))
         return out
 
     def _stacked(

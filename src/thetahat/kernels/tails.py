@@ -7,11 +7,11 @@ parameters come from the same differentiation as all others, and its cost does n
 from collections.abc import Callable
 from functools import partial
 
-from thetahat.kernels import fractions
+from thetahat.kernels import direct, fractions
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.expr import INDEX, Expr, Operand, apply, lift, substitute, symbol
-from thetahat.kernels.shortcuts import with_shortcut
+from thetahat.kernels.shortcuts import Direct, with_shortcut
 
 Tails = tuple[Expr, Expr]
 NODES = 48  # of the Gauss-Legendre rule
@@ -38,6 +38,11 @@ def choose(condition: Expr, then: tuple[Operand, Operand], otherwise: tuple[Oper
 def or_quicker(tails: Tails, quicker: Callable[..., Tails], *arguments: Expr) -> Tails:
     """Return the tails, with `quicker(*arguments)` as their shortcut."""
     return with_shortcut(tails[0], quicker, 0, *arguments), with_shortcut(tails[1], quicker, 1, *arguments)
+
+
+def or_direct(tails: Tails, function: Callable[..., tuple], *arguments: Expr) -> Tails:
+    """Return the tails, with a function of arrays that gives both as their shortcut."""
+    return or_quicker(tails, Direct(function), *arguments)
 
 
 BELOW_ALL, ABOVE_ALL = (-m.inf, 0.0), (0.0, -m.inf)  # the tails at a point outside the support
@@ -134,7 +139,13 @@ def gamma_constant(shape: Expr) -> Expr:
 def gamma_tails(shape: Expr, log_over_mean: Expr) -> Tails:
     """Return the logarithms of the regularised incomplete gamma functions, at shape·exp(log_over_mean)."""
     tails = by_quadrature(partial(_gamma_log_density, shape), log_over_mean)
-    return or_quicker(tails, _gamma_by_fraction, shape, log_over_mean)
+    return with_gamma_shortcuts(tails, shape, log_over_mean)
+
+
+def with_gamma_shortcuts(tails: Tails, shape: Expr, log_over_mean: Expr) -> Tails:
+    """Return tails that equal `gamma_tails`, with its shortcuts."""
+    tails = or_quicker(tails, _gamma_by_fraction, shape, log_over_mean)
+    return or_direct(tails, direct.gamma_tails, shape, log_over_mean)
 
 
 def _gamma_log_density(shape: Expr, t: Expr) -> Expr:
@@ -156,7 +167,7 @@ def beta_tails(a: Expr, b: Expr, log_odds_over_mean: Expr) -> Tails:
     ordered = a < b  # mirrored so that the mean is at most ½, and log1p stays away from −1
     t = m.where(ordered, log_odds_over_mean, -log_odds_over_mean)
     tails = or_quicker(by_quadrature(partial(_beta_log_density, a, b), t), _beta_by_fraction, a, b, t)
-    return choose(ordered, tails, tails[::-1])
+    return or_direct(choose(ordered, tails, tails[::-1]), direct.beta_tails, a, b, log_odds_over_mean)
 
 
 def _beta_log_density(a: Expr, b: Expr, t: Expr) -> Expr:

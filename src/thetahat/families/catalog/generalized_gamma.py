@@ -3,6 +3,7 @@
 from types import ModuleType
 
 import numpy as np
+import scipy
 
 from thetahat.families.catalog.pareto import logsf as pareto_logsf
 from thetahat.families.catalog.pareto import pareto
@@ -13,9 +14,12 @@ from thetahat.families.limits import Limit
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import digamma_gap, scaled_log_gamma_entropy, stirling_remainder
 from thetahat.kernels import math as m
+from thetahat.kernels.arrays import GAUSS_NODES, GAUSS_WEIGHTS
 from thetahat.kernels.expr import Expr
-from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.kernels.tails import Tails, by_quadrature, choose, with_gamma_shortcuts
 from thetahat.typing import Floats
+
+SLIGHT_Q = 0.003  # below it the series for a quantile is more exact than the inverse of the gamma function
 
 
 def standard_log_gamma(w: Expr, q: Expr) -> Expr:
@@ -24,8 +28,36 @@ def standard_log_gamma(w: Expr, q: Expr) -> Expr:
     return -(w * w * m.exp_remainder(q * w)) - (m.LOG_SQRT_2PI + remainder)
 
 
-def tails(x: Expr, loc: Expr, scale: Expr, q: Expr) -> Tails:
-    return by_quadrature(lambda w: standard_log_gamma(w, q), (m.log(x) - loc) / scale, width=1 / m.sqrt(1 + q * q))
+def standard_tails(w: Expr, q: Expr) -> Tails:
+    """Return the tails of w. They are those of the gamma exp(q·w), whose shape is 1/q², and swap where q < 0."""
+    size, turned = m.where(q < 0, -q, q), m.where(q < 0, -w, w)
+    tails = by_quadrature(lambda t: standard_log_gamma(t, size), turned, width=1 / m.sqrt(1 + q * q))
+    tails = with_gamma_shortcuts(tails, 1 / (q * q), q * w)
+    return choose(q < 0, tails[::-1], tails)
+
+
+def standard_quantile(p: Floats, q: Floats) -> Floats:
+    """Return the quantile of w. For a slight q it is from Cornish and Fisher's series for the gamma."""
+    shape, z = 1 / (q * q), scipy.special.ndtri(p)
+    of_gamma = np.nan * (p + q)
+    for is_own, inverse in ((q > 0, scipy.special.gammaincinv), (q < 0, scipy.special.gammainccinv)):
+        if np.any(is_own):
+            of_gamma = np.where(is_own, inverse(shape, p), of_gamma)
+    log_below = np.where(q > 0, np.log(p), np.log1p(-p))
+    as_a_power = (log_below + scipy.special.gammaln(shape + 1)) / shape - np.log(shape)  # where the gamma underflows
+    w = np.where(of_gamma < 1e-100, as_a_power, np.log(of_gamma / shape)) / q
+    is_slight = abs(q) < SLIGHT_Q
+    if not np.any(is_slight):
+        return w
+    terms = (
+        z,
+        (z**2 - 1) / 3,
+        (z**3 - 7 * z) / 36,
+        -(3 * z**4 + 7 * z**2 - 16) / 810,
+        (9 * z**5 + 256 * z**3 - 433 * z) / 38880,
+    )
+    series = sum(term * q**order for order, term in enumerate(terms))
+    return np.select([(q == 0) | np.isinf(z), is_slight], [z, np.log1p(q * series) / q], w)
 
 
 def start(s: Sketch) -> list[Guess]:
@@ -62,13 +94,29 @@ _power_function = Family(
 )
 
 
-def mean(loc: Floats, scale: Floats, q: Floats) -> Floats:
-    """Return a ratio of gamma functions, by Stirling's formula so that it is smooth through q = 0."""
+def _log_moment(scale: Floats, q: Floats) -> Floats:
+    """Return log E exp(scale·w): a ratio of gamma functions, by Stirling's formula so that it is smooth at q = 0."""
     shape, u = 1 / (q * q), scale * q
     series = np.polynomial.polynomial.polyval(-u, [1 / ((i + 1) * (i + 2)) for i in range(8)])
     leading = np.where(abs(u) < 0.01, series, ((1 + u) * np.log1p(u) - u) / (u * u))
     remainders = stirling_remainder(shape * (1 + u)) - stirling_remainder(shape)
-    return np.where(u <= -1, np.inf, np.exp(loc + scale**2 * leading - 0.5 * np.log1p(u) + remainders))
+    return np.where(u <= -1, np.inf, scale**2 * leading - 0.5 * np.log1p(u) + remainders)
+
+
+def variance(loc: Floats, scale: Floats, q: Floats) -> Floats:
+    """Return the variance, from log E X² − 2·log E X, which is a second difference of log Γ.
+
+    A short step would cancel, so there it is a weighted mean of the second derivative, by Gauss's rule.
+    """
+    first, second = _log_moment(scale, q), _log_moment(2 * scale, q)
+    shape = 1 / np.maximum(q * q, 1e-100)
+    step = (scale * q)[..., None]
+    rising, falling = (
+        scipy.special.zeta(2, shape[..., None] * (1 + step * at)) for at in (GAUSS_NODES, 2 - GAUSS_NODES)
+    )
+    integrated = scale**2 * shape * ((rising + falling) @ (GAUSS_NODES * GAUSS_WEIGHTS))
+    difference = np.where(abs(scale * q) < 0.1, integrated, second - 2 * first)
+    return np.where(second == np.inf, np.inf, np.exp(2 * (loc + first)) * np.expm1(difference))
 
 
 def entropy(loc: Floats, scale: Floats, q: Floats) -> Floats:
@@ -86,12 +134,14 @@ generalized_gamma = Family(
     {"loc": REAL, "scale": POSITIVE, "q": REAL},
     ABOVE_ZERO,
     lambda x, loc, scale, q: standard_log_gamma((m.log(x) - loc) / scale, q) - m.log(scale) - m.log(x),
-    tails=tails,
+    tails=lambda x, loc, scale, q: standard_tails((m.log(x) - loc) / scale, q),
     start=start,
     limits=[
         Limit(family, loc=_loc_in_limit, scale=0, q=q) for family, q in ((_power_function, m.inf), (pareto, -m.inf))
     ],
-    mean=mean,
+    quantile=lambda p, loc, scale, q: np.exp(loc + scale * standard_quantile(p, q)),
+    mean=lambda loc, scale, q: np.exp(loc + _log_moment(scale, q)),
+    variance=variance,
     sample=sample,
     log_link="identity",
     priors={"loc": "flat", "scale": "jeffreys", "q": "normal(0, 1.5)"},

@@ -1,16 +1,19 @@
 """The inverse Gaussian, or Wald distribution."""
 
 import numpy as np
+import scipy
 
 from thetahat.families.catalog.inverse_gamma import inverse_gamma
 from thetahat.families.domains import ABOVE_ZERO, SCALE
 from thetahat.families.family import Family
 from thetahat.families.kl import ratio_kl
 from thetahat.families.limits import Limit
+from thetahat.families.numerics import LogTails
 from thetahat.families.special import NORMAL_ENTROPY, scaled_exp1
+from thetahat.kernels import direct
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
-from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.kernels.tails import Tails, by_quadrature, or_direct
 from thetahat.typing import Floats
 
 
@@ -25,7 +28,17 @@ def tails(x: Expr, mean: Expr, shape: Expr) -> Tails:
     def log_density(t: Expr) -> Expr:  # of log(X/mean)
         return 0.5 * (m.log(ratio) - t + ratio * m.expm1(t) * m.expm1(-t)) - m.LOG_SQRT_2PI
 
-    return by_quadrature(log_density, m.log_ratio(x, mean))
+    return or_direct(by_quadrature(log_density, m.log_ratio(x, mean)), _direct_tails, x, mean, shape)
+
+
+def _direct_tails(x: Floats, mean: Floats, shape: Floats) -> LogTails:
+    """Return the tails as two of a normal's, which are added below the mean and subtracted above it."""
+    root = np.sqrt(shape / (2 * x))
+    near, far = root * (abs(x - mean) / mean), root * ((x + mean) / mean)
+    is_upper = x > mean
+    first, second = scipy.special.erfcx(near), scipy.special.erfcx(far)
+    both = first + np.where(is_upper, -second, second)
+    return direct.from_tail(is_upper, 0.5 * np.exp(-near * near) * both, both > direct.LEAST_SHARE * first)
 
 
 def entropy(mean: Floats, shape: Floats) -> Floats:

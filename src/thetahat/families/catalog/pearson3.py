@@ -1,19 +1,16 @@
 """Pearson's type III by its moments: a shifted gamma, its mirror image, or at skew 0 the normal."""
 
 import numpy as np
-import scipy
 
-from thetahat.families.catalog.generalized_gamma import standard_log_gamma
+from thetahat.families.catalog.generalized_gamma import standard_log_gamma, standard_quantile, standard_tails
 from thetahat.families.declaration import Guess
 from thetahat.families.domains import LOCATION, REAL, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
-from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, by_quadrature, choose
+from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
 from thetahat.typing import Floats
-
-SLIGHT_SKEW = 0.006  # below it the series for a quantile is more exact than the inverse of the gamma function
 
 
 def logpdf(x: Expr, mean: Expr, sd: Expr, skew: Expr) -> Expr:
@@ -25,25 +22,15 @@ def logpdf(x: Expr, mean: Expr, sd: Expr, skew: Expr) -> Expr:
 
 def tails(x: Expr, mean: Expr, sd: Expr, skew: Expr) -> Tails:
     z, q = (x - mean) / sd, skew / 2
-    inside = by_quadrature(lambda w: standard_log_gamma(w, q), z * m.log1p_ratio(q * z), width=1 / m.sqrt(1 + q * q))
+    inside = standard_tails(z * m.log1p_ratio(q * z), q)
     return choose(q * z > -1, inside, choose(z < 0, BELOW_ALL, ABOVE_ALL))
 
 
 def frequency_factor(p: Floats, skew: Floats) -> Floats:
-    """Return the quantile at mean 0 and sd 1. For a slight skew it is Cornish and Fisher's series."""
-    q, z = skew / 2, scipy.special.ndtri(p)
-    shape = 1 / (q * q)
-    of_gamma = np.where(q > 0, scipy.special.gammaincinv(shape, p), scipy.special.gammainccinv(shape, p))
-    terms = (
-        z,
-        (z**2 - 1) / 3,
-        (z**3 - 7 * z) / 36,
-        -(3 * z**4 + 7 * z**2 - 16) / 810,
-        (9 * z**5 + 256 * z**3 - 433 * z) / 38880,
-    )
-    series = sum(term * q**order for order, term in enumerate(terms))
-    is_slight = (abs(skew) < SLIGHT_SKEW) & np.isfinite(z)
-    return np.select([q == 0, is_slight], [z, series], (of_gamma / shape - 1) / q)
+    """Return the quantile at mean 0 and sd 1."""
+    q = skew / 2
+    w = standard_quantile(p, q)
+    return np.where(q == 0, w, np.expm1(q * w) / q)
 
 
 def start(s: Sketch) -> list[Guess]:

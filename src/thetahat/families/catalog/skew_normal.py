@@ -1,17 +1,20 @@
 """Azzalini's skew normal."""
 
 import numpy as np
+import scipy
 
 from thetahat.families.catalog.half_normal import half_normal
 from thetahat.families.declaration import Guess
 from thetahat.families.domains import LOCATION, REAL, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.limits import Limit
+from thetahat.families.numerics import LogTails
 from thetahat.families.sketch import Sketch
 from thetahat.families.transforms import reflected, shifted
+from thetahat.kernels import direct
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
-from thetahat.kernels.tails import Tails, by_quadrature
+from thetahat.kernels.tails import Tails, by_quadrature, or_direct
 from thetahat.typing import Floats, Numbers
 
 
@@ -21,7 +24,17 @@ def _standard(z: Expr, shape: Expr) -> Expr:
 
 
 def tails(x: Expr, shape: Expr, loc: Expr, scale: Expr) -> Tails:
-    return by_quadrature(lambda z: _standard(z, shape), (x - loc) / scale, width=1 / m.sqrt(1 + shape * shape))
+    z = (x - loc) / scale
+    integrated = by_quadrature(lambda t: _standard(t, shape), z, width=1 / m.sqrt(1 + shape * shape))
+    return or_direct(integrated, _direct_tails, z, shape)
+
+
+def _direct_tails(z: Floats, shape: Floats) -> LogTails:
+    """Return the tails by Owen's T function, except on the thin side, where it cancels the normal's tail."""
+    is_upper = z > 0
+    of_normal = scipy.special.ndtr(-abs(z))
+    tail = of_normal + np.where(is_upper, 2, -2) * scipy.special.owens_t(z, shape)
+    return direct.from_tail(is_upper, tail, (tail > direct.LEAST_SHARE * of_normal) & (abs(z) < 6))
 
 
 def _standard_mean(shape: Numbers) -> Floats:

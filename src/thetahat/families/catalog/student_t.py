@@ -7,11 +7,12 @@ from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, POSITIVE, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.limits import Limit
+from thetahat.families.numerics import LogTails
 from thetahat.families.special import NORMAL_ENTROPY, digamma_gap, log1p_square, scaled_log_gamma_entropy
-from thetahat.kernels import fractions
+from thetahat.kernels import direct, fractions
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
-from thetahat.kernels.tails import Tails, by_quadrature, from_smaller, or_quicker
+from thetahat.kernels.tails import Tails, by_quadrature, from_smaller, or_direct, or_quicker
 from thetahat.typing import Floats
 
 
@@ -32,7 +33,12 @@ def tails(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tails:
         return _log_height(df) + 0.5 * m.log(df) - df * log_cosh
 
     z = (x - loc) / scale
-    return or_quicker(by_quadrature(log_density, m.arcsinh(z / m.sqrt(df))), _tails_by_fraction, df, z)
+    integrated = by_quadrature(log_density, m.arcsinh(z / m.sqrt(df)))
+    return or_direct(or_quicker(integrated, _tails_by_fraction, df, z), _direct_tails, df, z)
+
+
+def _direct_tails(df: Floats, z: Floats) -> LogTails:
+    return direct.from_tail(z > 0, scipy.special.stdtr(df, -abs(z)), direct.HAS_BOOST_DISTRIBUTIONS)
 
 
 def _tails_by_fraction(df: Expr, z: Expr) -> Tails:
