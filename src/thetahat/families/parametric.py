@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import scipy
 
+from thetahat.families import windows
 from thetahat.families.calls import floats, generator, public_call
 from thetahat.families.distribution import Distribution, Index
 from thetahat.kernels import math as m
@@ -68,17 +69,7 @@ class Parametric(Distribution):
         traced = shortcuts.taken(outputs) if size >= FEWEST_FOR_SHORTCUTS else None
         if traced and _kernel(self, traced).compiled_for_values(size):
             routes.insert(0, traced)
-        return self._by_routes([route for route in routes if route], x)
-
-    def _by_routes(self, routes: list[tuple[Expr, ...]], x: Floats) -> Floats:
-        """Return the outputs by the first of several formulas for them, and by the later ones where that gives NaN."""
-        first, *later = routes
-        values = _values_at(self, first, x)
-        if later and (is_left := np.isnan(values[0])).any():
-            left = self.picked(is_left)._by_routes(later, np.broadcast_to(x, is_left.shape)[is_left])
-            for place, own in enumerate(left):  # one at a time, which NumPy does far sooner
-                values[place, ...][is_left] = own
-        return values
+        return _by_routes(self, [route for route in routes if route], x)
 
     def log_density(self, x: Floats) -> Floats:
         support = self.family.support
@@ -117,6 +108,10 @@ class Parametric(Distribution):
         if self.family.quantile:
             return floats(self.family.quantile(p, *self.arguments.values()))
         return super().inverse_cdf(p) + 0 * sum(self.arguments.values())  # NaN stays NaN
+
+    def inverse_log_tail(self, log_tail: Floats, is_upper: Bools) -> Floats:
+        looked_up = windows.count_quantiles(self, log_tail, is_upper) if self.discrete else None
+        return super().inverse_log_tail(log_tail, is_upper) if looked_up is None else looked_up
 
     def quantile_guesses(self, p: Floats) -> Sequence[Floats]:
         if not (self.family.mean and self.family.variance):
@@ -163,6 +158,17 @@ class Parametric(Distribution):
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={_shown(value)}" for name, value in self.arguments.items())
         return f"{self.family.name}({shown})"
+
+
+def _by_routes(distribution: Parametric, routes: list[tuple[Expr, ...]], x: Floats) -> Floats:
+    """Return the outputs by the first of several formulas for them, and by the later ones where that gives NaN."""
+    first, *later = routes
+    values = _values_at(distribution, first, x)
+    if later and (is_left := np.isnan(values[0])).any():
+        left = _by_routes(distribution.picked(is_left), later, np.broadcast_to(x, is_left.shape)[is_left])
+        for place, own in enumerate(left):  # one at a time, which NumPy does far sooner
+            values[place, ...][is_left] = own
+    return values
 
 
 def _kernel(distribution: Parametric, outputs: tuple[Expr, ...]) -> Kernel:

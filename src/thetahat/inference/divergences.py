@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.families import windows
 from thetahat.families.distribution import Distribution
 from thetahat.families.multivariate import AnyDistribution, Multivariate
 from thetahat.families.parametric import Parametric
@@ -56,6 +57,8 @@ def entropy(p: AnyDistribution) -> Floats:
         values = p.arguments.values()
         zero_or_nan = sum(0 * value for value in values)  # NaN where a group has no estimate, and in p's full shape
         return np.asarray(p.family.entropy(*values)) + zero_or_nan
+    if isinstance(p, Parametric) and (found := windows.entropy(p)) is not None:
+        return found
     return cross(p, p)
 
 
@@ -117,6 +120,7 @@ def _standardised(p: Distribution, q: Distribution) -> _Standardised:
         p, q = _shifted(p, origin), _shifted(q, origin)
     if _in_roles(p, SCALES) and _in_roles(q, SCALES):
         unit, *_ = _in_roles(p, SCALES).values()
+        unit = np.where(unit == 0, 1.0, unit)  # as a Rice's nu may be
         p, q, log_unit = _scaled(p, unit), _scaled(q, unit), np.log(unit)
     return _Standardised(p, q, log_unit)
 

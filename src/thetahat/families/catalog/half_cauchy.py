@@ -8,10 +8,16 @@ from thetahat.families.family import Family
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, from_smaller
+from thetahat.typing import Floats
 
 
 def tails(x: Expr, scale: Expr) -> Tails:
     return from_smaller(x > scale, m.log(m.arctan(m.where(x > scale, scale / x, x / scale)) * (2 / m.pi)))
+
+
+def quantile(p: Floats, scale: Floats) -> Floats:
+    tangent = np.tan(np.pi / 2 * np.minimum(p, 1 - p))  # of the smaller tail, which keeps its digits
+    return scale * np.where(p > 0.5, 1 / tangent, tangent)
 
 
 half_cauchy = Family(
@@ -22,7 +28,7 @@ half_cauchy = Family(
     tails=tails,
     start=lambda s: (s.median,),
     single_peak=True,
-    quantile=lambda p, scale: scale * np.sin(np.pi / 2 * p) / np.sin(np.pi / 2 * (1 - p)),
+    quantile=quantile,
     mean=lambda scale: np.inf,
     variance=lambda scale: np.inf,
     entropy=lambda scale: np.log(scale) + np.log(2 * np.pi),

@@ -7,6 +7,7 @@ from thetahat.families.declaration import Guess
 from thetahat.families.domains import LOCATION, REAL, REAL_LINE, SCALE
 from thetahat.families.family import Family
 from thetahat.families.sketch import Sketch
+from thetahat.families.special import digamma_gap, scaled_log_gamma_entropy
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import ABOVE_ALL, BELOW_ALL, Tails, choose
@@ -47,6 +48,12 @@ def sample(rng: np.random.Generator, size: tuple[int, ...], mean: Floats, sd: Fl
     return mean + sd * np.where(skew < 0, -standard, standard)
 
 
+def entropy(mean: Floats, sd: Floats, skew: Floats) -> Floats:
+    """Return the entropy of a gamma, in a form that is smooth through skew 0."""
+    shape = 4 / (skew * skew)
+    return np.log(sd) + scaled_log_gamma_entropy(shape) - digamma_gap(shape) / shape
+
+
 pearson3 = Family(
     "pearson3",
     {"mean": LOCATION, "sd": SCALE, "skew": REAL},
@@ -58,6 +65,7 @@ pearson3 = Family(
     mean=lambda mean, sd, skew: mean,
     variance=lambda mean, sd, skew: sd**2,
     sample=sample,
+    entropy=entropy,
     priors={"skew": "normal(0, 1)"},
     scipy=lambda stats, mean, sd, skew: stats.pearson3(skew, mean, sd),
     for_extremes=True,
