@@ -166,7 +166,7 @@ def _read_statistics(node: Node, spec: Specification, digest: Digest, parts: lis
     node.require(is_possible and node.fields().keys() == layouts.keys(), f"those of this {spec.family.name}")
     tables, whole = {}, digest.facts["all rows"]
     for name, each in node.fields().items():
-        table = tables[name] = _read_table(each, len(whole.sizes), layouts[name], one_each=name.startswith("sums"))
+        table = tables[name] = _read_table(each, len(whole.sizes), layouts[name])  # sums have a row for each anchor
         facts = digest.facts[name.partition(" of ")[2] or "all rows"]
         n = table.reduce(np.add, table["n" if "n" in table.columns else "w"], 0.0)
         if "precision" not in digest.roles:  # whose moments count precision, not rows
