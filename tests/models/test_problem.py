@@ -16,6 +16,7 @@ from thetahat.inference.estimation import estimate
 from thetahat.models.specifying import specify
 from thetahat.models.streaming import posing, subsample
 from thetahat.models.streaming.updating import with_more_rows
+from thetahat.results.fit import fit_of
 
 LENGTH = 600
 SPECIFICATIONS = {
@@ -85,7 +86,7 @@ def test_a_constant_column_stays_constant():
 @pytest.mark.parametrize("name", SPECIFICATIONS)
 def test_without_rows_only_a_summary_is_left(data, frame, name):
     problem = posing.pose(data, SPECIFICATIONS[name])
-    summary = pickled(problem.without_rows())
+    summary = pickled(fit_of(problem, estimate(problem)).without_data().problem)
     assert isinstance(summary.sample.source, SummaryOnly)
     assert not any(frame[column].to_numpy()[:2].tobytes() in pickle.dumps(summary) for column in "tz")
     np.testing.assert_array_equal(summary.sample.rows.n, problem.sample.rows.n)
@@ -93,6 +94,14 @@ def test_without_rows_only_a_summary_is_left(data, frame, name):
         summary.total(lambda block: len(block.sample.rows))
 
 
+@pytest.mark.parametrize("family", ["gamma", "lognormal"])
+def test_sums_of_blocks_with_anchors_of_their_own_load_and_update(data, frame, family, tmp_path):
+    th.fit(data, family, y="t").save(tmp_path / "fit.json")
+    updated = th.load(tmp_path / "fit.json").update(frame[:100])
+    expected = th.fit(np.append(frame["t"], frame["t"][:100]), family)
+    assert updated.params == pytest.approx(expected.params, rel=1e-8)
+
+
 def test_sufficient_statistics_give_the_same_maximum(frame):
-    problem = posing.pose(frame, SPECIFICATIONS["plain"])
-    assert estimate(problem.without_rows()).loglik[0] == pytest.approx(th.fit(frame["t"], "gamma").loglik, rel=1e-10)
+    fit = th.fit(frame["t"], "gamma")
+    assert estimate(fit.without_data().problem).loglik[0] == pytest.approx(fit.loglik, rel=1e-10)

@@ -21,7 +21,7 @@ from thetahat.kernels import threads
 from thetahat.models.problem import Problem
 from thetahat.models.streaming.posing import pose
 from thetahat.optimize.estimates import Status
-from thetahat.results.base import require_holdable
+from thetahat.results.capacity import require_holdable
 from thetahat.results.comparison import CRITERIA, Comparison
 from thetahat.results.fit import Fit, Fits
 from thetahat.typing import Data, Floats

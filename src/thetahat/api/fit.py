@@ -15,7 +15,7 @@ from thetahat.models.specification import Prior
 from thetahat.models.specifying import specify
 from thetahat.models.streaming.posing import pose
 from thetahat.report.peaks import missing_threshold
-from thetahat.results.base import require_holdable
+from thetahat.results.capacity import require_holdable
 from thetahat.results.fit import Fit, Fits, fit_of, warn_of_failure
 
 if TYPE_CHECKING:

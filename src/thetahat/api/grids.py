@@ -20,7 +20,7 @@ from thetahat.families.traits import Response
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
 from thetahat.models.streaming.posing import pose
-from thetahat.results.base import require_holdable
+from thetahat.results.capacity import require_holdable
 from thetahat.results.fit import Fits
 from thetahat.results.grid import GridFit, Tile
 
@@ -84,9 +84,7 @@ def _columns(data: xr.DataArray | xr.Dataset, dim: Hashable, spec: Specification
 
     named = {role: by_name(role, getattr(selection, role)) for role in ROLES if role not in ("by", "truncate")}
     ends = zip(("low", "high"), selection.truncate or (), strict=False)
-    selection = replace(selection, truncate=tuple(by_name(*end) for end in ends) or None, by=CELL)
-    for role, given in named.items():
-        setattr(selection, role, given)
+    selection = replace(selection.with_roles(named), truncate=tuple(by_name(*end) for end in ends) or None, by=CELL)
 
     texts = [each for each in (*spec.formulas.values(), *named.values(), *(selection.truncate or ())) if each]
     for name in data.variables:

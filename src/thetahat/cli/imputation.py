@@ -5,11 +5,10 @@ from typing import cast
 
 import numpy as np
 
-from thetahat.cli.scores import Scorer
+from thetahat.cli.scores import Scorer, with_rows
 from thetahat.cli.sharing import Estimated
 from thetahat.data.files import FileTable
 from thetahat.data.table import Copyable, Table
-from thetahat.errors import DataError
 from thetahat.report.tables import Columns
 from thetahat.results import imputing
 
@@ -26,12 +25,8 @@ class Imputer:
 
     def blocks(self) -> Iterator[Columns]:
         """Yield all the file's columns for each block."""
-        is_empty = True
-        for block in filter(len, self._table.stream(self._table.names)):
-            is_empty = False
+        for block in with_rows(self._table.stream(self._table.names)):
             yield self._columns(block)
-        if is_empty:
-            raise DataError("There are no new rows.")
 
     @property
     def notes(self) -> list[str]:

@@ -1,6 +1,6 @@
 """What a model says about each new row."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -18,6 +18,16 @@ from thetahat.families.traits import Response
 from thetahat.models.formulas import conditions, factors, predictors, responses
 from thetahat.models.formulas.expression import Expression, name_of
 from thetahat.report.tables import Columns
+
+
+def with_rows(blocks: Iterable[Table]) -> Iterator[Table]:
+    """Yield the blocks that have rows, and refuse a file that has none."""
+    is_empty = True
+    for block in filter(len, blocks):
+        is_empty = False
+        yield block
+    if is_empty:
+        raise DataError("There are no new rows.")
 
 
 class Scorer:
@@ -92,13 +102,8 @@ class Scorer:
         return found
 
     def blocks(self, table: FileTable) -> Iterator[Table]:
-        """Yield the blocks of the file that have rows, with only the columns in use."""
-        is_empty = True
-        for block in filter(len, (load() for load in table.blocks(self._names))):
-            is_empty = False
-            yield block
-        if is_empty:
-            raise DataError("There are no new rows.")
+        """Return the blocks of the file that have rows, with only the columns in use."""
+        return with_rows(load() for load in table.blocks(self._names))
 
     @property
     def notes(self) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -217,8 +217,7 @@ def opened(data: Data, selection: Selection) -> tuple[Collection, Selection]:
             return names if len(names) > 1 else names[0]
         return [named(own, each) for own, each in zip(titles, argument, strict=False)]
 
-    arguments: dict[str, Any] = {role: named(role, getattr(selection, role)) for role in ROLES}
-    return table, replace(selection, **arguments)
+    return table, selection.with_roles({role: named(role, getattr(selection, role)) for role in ROLES})
 
 
 @dataclass

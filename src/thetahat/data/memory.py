@@ -103,11 +103,8 @@ class Columns:
 
     def bounds(self, name: Hashable) -> Bounds:
         values = _as_numpy(self._column(name))
-        if values.dtype.kind not in "biuf":
-            text = self._as_text(name, values)
-            low, high = text.bounds(text.shown_mark())
-            if low is not high:
-                return low, high
+        if values.dtype.kind not in "biuf" and (limits := self._as_text(name, values).shown_limits()):
+            return limits
         values = self.numbers(name)
         return values, values
 

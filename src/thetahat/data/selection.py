@@ -75,6 +75,13 @@ class Selection:
     mean_weights: MeanWeights | None = None
     peak_grid: Grid | None = None  # of rounded values, if thresholds are moved to halfway between two of them
 
+    def with_roles(self, arguments: Mapping[str, Argument]) -> "Selection":
+        """Return a copy with other arguments in some of the `ROLES`."""
+        changed = replace(self)
+        for role, given in arguments.items():
+            setattr(changed, role, given)
+        return changed
+
     @property
     def is_incomplete(self) -> bool:
         """Whether any value may be censored or rounded, or could not have been seen."""

@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.families.patchwork import Patchwork
 from thetahat.models.effects.distributions import RowFamily, with_new_levels
 from thetahat.models.effects.rows import RowEffects
+from thetahat.models.formulas.grouped import names_a_spread
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Bools, Ints
@@ -34,7 +35,7 @@ class Branch(NamedTuple):
         """Return what it calls one of the family's parameters, as a normal calls a t's "loc:x" "mean:x", or else ""."""
         param, _, rest = name.partition(":")
         owners = {self.model.formula_of(own): own for own in self.model.bases}
-        if rest.startswith(("sd(", "cor(")) and param in owners:
+        if names_a_spread(name) and param in owners:
             return f"{owners[param]}:{rest}"
         for limit in self.limits:
             fate = limit.params.get(name)

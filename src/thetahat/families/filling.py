@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
 from thetahat.errors import DataError
 
 if TYPE_CHECKING:
+    import dask.array as da
+    import dask.dataframe as dd
     import pandas as pd
+    import xarray as xr
+    from narwhals.typing import IntoFrame
 
     from thetahat.typing import Bools, Floats, Label
 
@@ -26,7 +30,7 @@ def with_gaps_filled(data: Rows, names: Sequence[Label], values: Floats, is_gap:
     return cast(Rows, _with_columns(data, columns))
 
 
-def _with_columns(data: Any, columns: Mapping[Label, Floats]) -> object:
+def _with_columns(data: object, columns: Mapping[Label, Floats]) -> object:
     """Tell the libraries' tables apart by their attributes, so that none of the libraries is imported."""
     if isinstance(data, Mapping):
         return {name: _like_column(old, columns[name]) if name in columns else old for name, old in data.items()}
@@ -39,10 +43,11 @@ def _with_columns(data: Any, columns: Mapping[Label, Floats]) -> object:
     if isinstance(data, np.ndarray):
         return _in_array(data, columns)
     if hasattr(data, "dims"):  # xarray's
-        return data.copy(data=_in_pandas(data.to_pandas(), columns).to_numpy())
+        array = cast("xr.DataArray", data)
+        return array.copy(data=_in_pandas(cast("pd.DataFrame", array.to_pandas()), columns).to_numpy())
     if hasattr(data, "iloc"):
-        return _in_pandas(data, columns)
-    return _in_frame(data, columns)
+        return _in_pandas(cast("pd.DataFrame | pd.Series", data), columns)
+    return _in_frame(cast("IntoFrame", data), columns)
 
 
 def _gaps_of(record: Mapping[Label, object], columns: Mapping[Label, Floats], row: int) -> dict[Label, float]:
@@ -55,16 +60,17 @@ def _equals(cell: object, value: float) -> bool:
     return isinstance(cell, int | float) and cell == value
 
 
-def _like_column(old: Any, values: Floats) -> object:
+def _like_column(old: object, values: Floats) -> object:
     """Return new values for an entry of a dict, as a number, a list, a Series or an array, like the old ones."""
     if hasattr(old, "iloc"):
-        return type(old)(values, index=old.index, name=old.name)
+        series = cast("pd.Series", old)
+        return type(series)(values, index=series.index, name=series.name)
     if isinstance(old, list | tuple):
         return values.tolist()
-    return values.copy() if np.ndim(old) else values.item()
+    return values.copy() if np.ndim(cast("np.ndarray", old)) else values.item()
 
 
-def _in_array(array: np.ndarray, columns: Mapping[Any, Floats]) -> np.ndarray:
+def _in_array(array: np.ndarray, columns: Mapping[Label, Floats]) -> np.ndarray:
     """Return a plain, masked or structured array with new columns. Assigning to a masked cell unmasks it."""
     if array.dtype.names:
         kinds = [(name, float if name in columns else array.dtype[name]) for name in array.dtype.names]
@@ -72,8 +78,10 @@ def _in_array(array: np.ndarray, columns: Mapping[Any, Floats]) -> np.ndarray:
     else:
         filled = array.astype(float if columns and array.dtype.kind in "biu" else array.dtype)
     for name, values in columns.items():
-        cells = name if array.dtype.names else (..., name)
-        filled[cells] = values.reshape(np.shape(filled[cells]))
+        if array.dtype.names:
+            filled[str(name)] = values.reshape(array.shape)
+        else:
+            filled[..., cast(int, name)] = values.reshape(array.shape[:-1])
     return filled
 
 
@@ -91,7 +99,7 @@ def _in_pandas(data: pd.DataFrame | pd.Series, columns: Mapping[Label, Floats]) 
     return filled
 
 
-def _in_frame(data: Any, columns: Mapping[Any, Floats]) -> object:
+def _in_frame(data: IntoFrame, columns: Mapping[Label, Floats]) -> object:
     """Return a data frame of any library that Narwhals knows, with new columns. A lazy one comes back lazy."""
     import narwhals as nw
 
@@ -99,7 +107,8 @@ def _in_frame(data: Any, columns: Mapping[Any, Floats]) -> object:
     if not isinstance(wrapped, nw.DataFrame | nw.LazyFrame):
         raise DataError(f"A {type(data).__name__} cannot be filled. Pass an array, a dict or a data frame.")
     frame = wrapped.collect() if isinstance(wrapped, nw.LazyFrame) else wrapped
-    for name, values in columns.items():
+    for label, values in columns.items():
+        name = str(label)
         kind = frame.schema[name] if frame.schema[name].is_float() else nw.Float64()
         frame = frame.with_columns(nw.new_series(name, values, kind, backend=frame.implementation))
     return (frame.lazy() if isinstance(wrapped, nw.LazyFrame) else frame).to_native()
@@ -110,13 +119,15 @@ def is_dask(data: object) -> bool:
     return hasattr(data, "map_partitions") or (hasattr(data, "map_blocks") and not hasattr(data, "dims"))
 
 
-def filled_lazily(data: Any, names: Sequence[Label], impute: Callable[[Any], Any]) -> Any:
+def filled_lazily(data: Rows, names: Sequence[Label], impute: Callable[[Sized], object]) -> Rows:
     """Return a Dask collection whose every part is imputed. The columns `names` become floats in all the parts."""
     if hasattr(data, "map_blocks"):
-        return data.astype(float).rechunk({1: -1}).map_blocks(_unless_empty, impute, dtype=float)
-    as_floats = data.astype({name: float for name in names if name in data.columns})
-    return as_floats.map_partitions(_unless_empty, impute, meta=as_floats.dtypes.to_dict())
+        whole_rows = cast("da.Array", data).astype(float).rechunk({1: -1})
+        return cast(Rows, whole_rows.map_blocks(_unless_empty, impute, dtype=float))
+    frame = cast("dd.DataFrame", data)
+    as_floats = frame.astype({name: float for name in names if name in frame.columns})
+    return cast(Rows, as_floats.map_partitions(_unless_empty, impute, meta=as_floats.dtypes.to_dict()))
 
 
-def _unless_empty(part: Any, impute: Callable[[Any], Any]) -> Any:
+def _unless_empty(part: Sized, impute: Callable[[Sized], object]) -> object:
     return impute(part) if len(part) else part

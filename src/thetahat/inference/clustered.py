@@ -91,8 +91,7 @@ def jackknife(model: Likelihood, points: Floats, target: Target) -> tuple[Floats
     distinct, which = np.unique(groups, return_inverse=True)
     observed = definite(information(model.sums(points[distinct], distinct), k), 0)
     cov = np.asarray(np.linalg.inv(observed), float)[which]
-    _, gradients, _ = target.jet(points[groups], target.steps(cov))
-    directions = (cov @ gradients[..., None])[..., 0]  # a cluster's influence on a quantity is its score times this
+    directions = target.influence_directions(points[groups], cov)
     is_kept = _within_a_parameter(model)
 
     widening, df = np.full((2, len(groups)), np.nan)

@@ -17,6 +17,7 @@ from thetahat.kernels.calculus import jet
 from thetahat.kernels.expr import ZERO, lift, substitute
 from thetahat.kernels.kernel import Kernel
 from thetahat.models import terms
+from thetahat.models.terms import COVARIATE
 
 if TYPE_CHECKING:
     from thetahat.models.coordinates import Coordinates
@@ -27,7 +28,7 @@ class LabelExpectations:
     """Those of some rows, each times its weight. `at` has their coordinates, and `columns` their data."""
 
     def __init__(self, coordinates: Coordinates, at: Floats, columns: Mapping[str, np.ndarray]) -> None:
-        self._inputs = {name: column for name, column in columns.items() if name.startswith("column ")}
+        self._inputs = {name: column for name, column in columns.items() if name.startswith(COVARIATE)}
         self._jets = _jets_of(coordinates, tuple(self._inputs))
         self._at = at
         self._weights = np.broadcast_to(columns.get("w", 1.0), len(at))[:, None]

@@ -81,8 +81,7 @@ def jackknife(model: Likelihood, points: Floats, target: Target, is_sampled: boo
     distinct, which = np.unique(groups, return_inverse=True)
     observed = definite(information(model.sums(points[distinct], distinct), k), 0)
     cov = np.asarray(np.linalg.inv(observed), float)[which]
-    _, gradients, _ = target.jet(points[groups], target.steps(cov))
-    directions = (cov @ gradients[..., None])[..., 0]  # a row's influence on a quantity is its score times this
+    directions = target.influence_directions(points[groups], cov)
 
     names = model.column_names(rows)
     scores = [derivative(coordinates.of_any_row(kinds, names), eta) for eta in coordinates.etas]

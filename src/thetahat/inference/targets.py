@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.estimators.predictions import in_data_units
+from thetahat.families.matrices import scaled_eigh
 from thetahat.inference.entrywise import Function, row_by_row
 from thetahat.models.regression import RegressionModel
 from thetahat.typing import Bools, Floats, Ints, Numbers
@@ -66,6 +67,11 @@ class Target(ABC):
         if self.jacobian is not None:
             cov = self.jacobian @ cov @ self.jacobian.mT
         return uncorrelated_steps(cov)
+
+    def influence_directions(self, points: Floats, cov: Floats) -> Floats:
+        """Return what a score is multiplied by to give its influence on each quantity, as (P, k)."""
+        _, gradients, _ = self.jet(points, self.steps(cov))
+        return (cov @ gradients[..., None])[..., 0]
 
     def jet(self, points: Floats, steps: Floats) -> Jet:
         """Return the value of `_evaluate`, with its gradient and Hessian in the coordinates, by central differences."""
@@ -230,10 +236,7 @@ def of_function(model: Likelihood, function: Function, at: Conditions, count: in
 
 def uncorrelated_steps(cov: Floats) -> Floats:
     """Return a row for each principal axis of the (P, q, q) correlations, `STEP` standard errors long."""
-    sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))
-    sd = np.where((sd > 0) & (sd < np.inf), sd, 1)
-    correlation = np.nan_to_num(cov / sd[..., None] / sd[:, None], posinf=0, neginf=0)
-    variances, axes = np.linalg.eigh(correlation)
+    sd, variances, axes = scaled_eigh(cov)
     # LAPACK's signs depend on the processor, so each axis is turned towards one fixed direction.
     direction = np.sqrt(np.arange(1.0, cov.shape[1] + 1))
     axes = axes * np.copysign(1, direction @ axes)[:, None]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Kernel:
         statements = codegen.write(outputs, columns, constants, absorbing)
         namespace = vars(arrays) | statements.functions
         exec(statements.for_numpy(), namespace)
-        self._on_arrays: Callable[..., tuple[np.ndarray, ...]] = namespace["kernel"]
+        self._on_arrays = cast("Callable[..., tuple[np.ndarray, ...]]", namespace["kernel"])
         self._calls_functions = bool(statements.functions)
         self._operations = statements.operations + self.width
         self._call_seconds = NUMPY_STATEMENT * statements.lines

@@ -20,6 +20,7 @@ from thetahat.kernels.lazy import cached_property
 from thetahat.models import terms
 from thetahat.models.links import link_for
 from thetahat.models.shares import reference_of, share_formulas
+from thetahat.models.terms import COVARIATE
 from thetahat.typing import Floats, Numbers
 
 SIDES = {"threshold": -1, "ceiling": 1}  # the roles of parameters that end the support, and their side of the data
@@ -216,7 +217,7 @@ class Coordinates:
 
     def parameters(self, at: Sequence[Numbers], columns: Mapping[str, Numbers]) -> dict[str, Floats]:
         """Return the family's own parameters, from an array for each of `self.columns` and the data's `columns`."""
-        of_curves = {name: column for name, column in columns.items() if name.startswith("column ")}
+        of_curves = {name: column for name, column in columns.items() if name.startswith(COVARIATE)}
         kernel = kernel_of(tuple(self.params), (*self.columns, *of_curves), (), self.absorbing)
         inputs = [np.asarray(each, float) for each in (*at, *of_curves.values())]
         values = np.broadcast_arrays(*kernel(*inputs), *at)[: len(self.params)]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.families.matrices import scaled_eigh
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.design import Design
@@ -107,8 +108,7 @@ def _confounded(terms: list[Grouped], places: Ints, repeats: Floats, noise: str 
         titles.append(noise)
     if not np.isfinite(products).all():
         return titles
-    sizes = np.sqrt(np.maximum(products.diagonal(), 1e-300))
-    eigenvalues, axes = np.linalg.eigh(products / sizes / sizes[:, None])
+    _, eigenvalues, axes = scaled_eigh(products)
     is_involved = abs(axes[:, eigenvalues < DEPENDENT]).max(axis=1, initial=0) > 1e-3
     return list(dict.fromkeys(title for title, involved in zip(titles, is_involved, strict=True) if involved))
 

@@ -21,6 +21,12 @@ class RegressionLimit(NamedTuple):
     renamed: dict[str, str]  # for each parameter with a formula, the one that has that formula in the limit
 
 
+def with_same_formula(model: RegressionModel, limiting: RegressionModel) -> dict[str, str]:
+    """Return, for each parameter whose linear formula survives in a limit, the one that has it there."""
+    owners = {limiting.formula_of(name): name for name in limiting.bases}
+    return {name: owners[model.formula_of(name)] for name in model.bases if model.formula_of(name) in owners}
+
+
 def limits_of(
     family: Family, fixed: Mapping[str, Numbers], free: Sequence[str], modelled: Collection[str] = ()
 ) -> Iterator[tuple[Limit, dict[str, Numbers]]]:

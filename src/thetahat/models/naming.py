@@ -14,7 +14,7 @@ from thetahat.data.selection import ROLES
 from thetahat.models.formulas import syntax
 
 if TYPE_CHECKING:
-    from collections.abc import Container
+    from collections.abc import Container, Mapping
 
     from thetahat.data.selection import Argument
     from thetahat.data.table import Table
@@ -32,7 +32,8 @@ def with_arrays_named_apart(table: Table, spec: Specification) -> Specification:
         values = getattr(selection, role)
         array = _array_named(role, values, table) if role in table.names else None
         if array is not None and _is_read_apart(table, spec, role, array):
-            selection = replace(selection, **{role: {unused_name(role, table.names): values}})
+            renamed: Mapping[str, np.ndarray] = {unused_name(role, table.names): values}
+            selection = selection.with_roles({role: renamed})
     if spec.selection.upper is not None and spec.selection.upper is spec.selection.y:  # see `with_limits`
         selection = replace(selection, upper=selection.y)
     return spec if selection is spec.selection else replace(spec, selection=selection)

@@ -16,9 +16,7 @@ from thetahat.families.traits import Response
 from thetahat.kernels.lazy import cached_property
 from thetahat.models.absolute import AbsoluteErrorModel
 from thetahat.models.bases import bases_of
-from thetahat.models.digesting import digest_of, sample_from
-from thetahat.models.formulas import factors, jacobian, responses
-from thetahat.models.formulas.design import Design
+from thetahat.models.formulas import jacobian, responses
 from thetahat.models.formulas.predictors import Covariates, response_of
 from thetahat.models.naming import with_arrays_named_apart
 from thetahat.models.penalties import ShrunkTerm, penalties_of, shrunk_terms
@@ -139,15 +137,6 @@ class Problem:
         """Return the problem of the same rows, with these fields of the specification changed."""
         return Problem(replace(self.spec, **changes), self.sample, self.covariates)
 
-    def without_rows(self) -> Problem:
-        """Return the same problem with a summary in place of its rows, and no reference to the user's data.
-
-        A regression keeps its formulas, what they have learnt, and the names of their columns.
-        """
-        spec = replace(self.spec, selection=by_name(self))
-        covariates = None if self.covariates is None else _without_rows(self.covariates)
-        return Problem(spec, sample_from(digest_of(self), spec), covariates)
-
     def totals(self) -> Floats:
         """Return the sum of each column: a fingerprint of the data, for results without a log-likelihood at hand."""
         if not self.sample.source.is_in_memory:  # a stream checks itself on each pass
@@ -210,18 +199,6 @@ def _name_of(argument: Argument, title: str) -> Argument:
     if argument is None or np.isscalar(argument):
         return argument
     return next(iter(argument)) if isinstance(argument, dict) else title
-
-
-def _without_rows(covariates: Covariates) -> Covariates:
-    formulas, table = covariates.predictors, covariates.evaluator.table
-    used = {table.find(name) for name in factors.columns_among(formulas.names, table)}
-    empty = Columns({name: np.empty(0) for name in table.names if name in used}, 0)
-    designs = {
-        param: Design(design.names, intercept=design.intercept, unity=design.unity)
-        for param, design in covariates.designs.items()
-    }
-    grouped = [term.without_rows() for term in covariates.grouped]
-    return Covariates(formulas, designs, {}, factors.Evaluator(empty, formulas.learnt), grouped)
 
 
 def _sum_of_present(column: np.ndarray) -> float:

@@ -11,6 +11,7 @@ from thetahat.kernels.tails import log_between
 from thetahat.typing import Ints
 
 X, END, WEIGHT = symbol("x"), symbol("end"), symbol("w")
+COVARIATE = "column "  # begins the symbol of a column that a curve reads, or of an offset
 
 
 def log_probability(family: Family, kind: str, params: Sequence[Expr], columns: Sequence[str]) -> Expr:

@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.families.structures.base import standardized
 from thetahat.families.traits import Response
 from thetahat.inference.shrunk_terms import shrinkage_of
-from thetahat.models.formulas.factors import columns_among
+from thetahat.models.formulas.factors import LEVELS, columns_among
 from thetahat.models.penalties import SMOOTH
 from thetahat.report import sentences
 from thetahat.report.protocols import Ranking, Result, is_fit, is_posterior
@@ -154,7 +154,7 @@ def _of_coefficient(
 def _baseline(result: Result, term: re.Match[str]) -> str:
     """Return the level that a factor's coefficients are measured from."""
     covariates, title = result.problem.covariates, term["name"] or f"C({term['coded']})"
-    levels = covariates.predictors.learnt.get(f"{title} levels") if covariates else None
+    levels = covariates.predictors.learnt.get(title + LEVELS) if covariates else None
     return str(levels[0]) if levels else "its first level"
 
 

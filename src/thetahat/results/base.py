@@ -11,23 +11,26 @@ import numpy as np
 from thetahat.errors import DataError, unknown
 from thetahat.families.calls import public_call
 from thetahat.families.multivariate import Multivariate
-from thetahat.families.traits import Response
+from thetahat.models.streaming.updating import with_more_rows
 from thetahat.report import tables
 from thetahat.typing import Floats, Numbers
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from os import PathLike
 
     import pandas as pd
     from matplotlib.figure import Figure
 
     from thetahat.data.groups import Keys
+    from thetahat.estimators.bayes.posterior import ParameterPosterior
     from thetahat.estimators.predictions import Conditions
     from thetahat.families.family import Family
     from thetahat.families.filling import Rows
     from thetahat.families.multivariate import AnyDistribution
     from thetahat.inference.intervals import Interval
     from thetahat.models.problem import Problem
+    from thetahat.optimize.estimates import Estimates
     from thetahat.report.page import Page
     from thetahat.report.protocols import Quantity
     from thetahat.results.kept import Kept, Parts
@@ -37,26 +40,6 @@ Number = TypeVar("Number", bound=Numbers)  # a float for one group, and an array
 Text = TypeVar("Text", bound=str | np.ndarray)  # a string for one group, and an array for all
 Same = TypeVar("Same")  # the class of a result that is derived from this one
 Member = TypeVar("Member")  # the result for one group
-
-MOST_CELLS = 2**30  # parameters × parameters × groups: the size of `cov`, which is then 8 GB
-
-
-def require_holdable(problem: Problem) -> None:
-    """Refuse a model whose matrices no memory would hold, before they are made."""
-    family, covariates = problem.spec.family, problem.covariates
-    groups = len(problem.sample.rows.sizes)
-    count = len(family.params) if family.response is Response.NUMBER else len(problem.sample.labels)
-    if covariates and problem.spec.has_several_responses:  # `cov`, which is much larger, is made on demand
-        count += len(covariates.designs["mean"].names)
-    elif covariates:
-        count += sum(len(design.names) - 1 for design in covariates.designs.values())
-        count += len(covariates.predictors.coefficients) - len(covariates.predictors.curves)
-    cells_of_a_group = count if family.response is Response.LABELS else count**2
-    if groups * cells_of_a_group > MOST_CELLS:
-        raise DataError(
-            f"The model is too large: it has {count:,} parameters in each of {groups:,} groups, and parameters × "
-            f"parameters × groups may be {MOST_CELLS:,}. Use fewer terms, or fit some groups at a time."
-        )
 
 
 class Result(ABC, Generic[Number, Text, Same]):
@@ -183,9 +166,19 @@ class Result(ABC, Generic[Number, Text, Same]):
     def _parts(self) -> Parts:
         """Return what a file holds of this result."""
 
-    @abstractmethod
-    def _from_parts(self, parts: Parts) -> Same:
-        """Return the result of this kind that is made of `parts`."""
+    def _like_this(
+        self, problem: Problem, answer: Estimates | ParameterPosterior, group_index: GroupIndex, kept: Kept | None
+    ) -> Same:
+        """Return another result of this class. Every class is made from these arguments."""
+        return cast("Callable[..., Same]", type(self))(problem, answer, group_index, kept)
+
+    def _with_more_rows(self, rows: Data) -> tuple[Problem, Kept | None]:
+        """Return the problem of the earlier rows and these, and what is kept in the place of absent ones."""
+        self._require_all_groups("update")
+        if self.kept is not None:
+            return self.kept.with_more_rows(self.problem, rows)
+        self.require_unchanged()
+        return with_more_rows(self.problem, rows), None
 
     @public_call
     def impute(self, rows: Rows) -> Rows:
@@ -280,7 +273,7 @@ class Result(ABC, Generic[Number, Text, Same]):
         """
         from thetahat.results.saving import files
 
-        return self._from_parts(files.as_if_saved(self._parts()))
+        return self._like_this(*files.as_if_saved(self._parts()))
 
     def to_frame(self, level: float | None = None) -> pd.DataFrame:
         """Return the numbers of the printout as a pandas table: a row for each parameter, or for each group.

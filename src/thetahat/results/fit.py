@@ -7,7 +7,6 @@ Their methods are gathered from three modules, each of which builds on the one b
 from __future__ import annotations
 
 import warnings
-from abc import abstractmethod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,10 +16,10 @@ from thetahat.errors import FitWarning, RowsNeeded
 from thetahat.families.calls import public_call
 from thetahat.inference.estimation import estimate
 from thetahat.kernels import threads
-from thetahat.models.streaming.updating import with_more_rows
 from thetahat.optimize.estimates import STATUSES, Estimates, Status
 from thetahat.report.symbols import printable
-from thetahat.results.base import ByKey, Number, Same, Text, require_holdable
+from thetahat.results.base import ByKey, Number, Same, Text
+from thetahat.results.capacity import require_holdable
 from thetahat.results.fit_printout import FitPrintout
 from thetahat.typing import Floats
 
@@ -54,28 +53,14 @@ class BaseFit(FitPrintout[Number, Text, Same]):
             >>> th.fit([1.0, 2.0]).update([6.0]).params["mean"]
             3.0
         """
-        self._require_all_groups("update")
-        if self.kept is None:
-            self.require_unchanged()
-            problem, kept = with_more_rows(self.problem, rows), None
-        else:
-            problem, kept = self.kept.with_more_rows(self.problem, rows)
-
+        problem, kept = self._with_more_rows(rows)
         if kept is not None and kept.factor is not None:
             estimates, kept = kept.least_squares(problem)
         else:
             require_holdable(problem)
             estimates = estimate(problem)
         warn_of_failure(fit_of(problem, estimates, kept))
-        return self._of(problem, estimates, kept)
-
-    @abstractmethod
-    def _of(self, problem: Problem, estimates: Estimates, kept: Kept | None) -> Same:
-        """Return a result of this kind."""
-
-    def _from_parts(self, parts: Parts) -> Same:
-        assert isinstance(parts.answer, Estimates)
-        return self._of(parts.problem, parts.answer, parts.kept)
+        return self._like_this(problem, estimates, self.group_index, kept)
 
     def _parts(self) -> Parts:
         from thetahat.results import keeping
@@ -155,9 +140,6 @@ class Fit(BaseFit[float, str, "Fit"]):
 
         return contrasts.of_coefficients(self, weights, level, side, exponentiate, method)
 
-    def _of(self, problem: Problem, estimates: Estimates, kept: Kept | None) -> Fit:
-        return Fit(problem, estimates, 0, kept)
-
 
 class Fits(ByKey[Fit], BaseFit[Floats, NDArray[np.str_], "Fits"]):
     """One fit for each group, as `th.fit` returns it with `by`.
@@ -223,9 +205,6 @@ class Fits(ByKey[Fit], BaseFit[Floats, NDArray[np.str_], "Fits"]):
         from thetahat.results import contrasts
 
         return contrasts.of_groups(self, weights, of, level, side, rows, ratio)
-
-    def _of(self, problem: Problem, estimates: Estimates, kept: Kept | None) -> Fits:
-        return Fits(problem, estimates, kept=kept)
 
 
 def fit_of(problem: Problem, estimates: Estimates, kept: Kept | None = None) -> Fit | Fits:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -21,9 +20,9 @@ from thetahat.inference.estimation import require_audited
 from thetahat.inference.intervals import credible, tail_shares
 from thetahat.kernels import threads
 from thetahat.models.problem import CHANGED, Problem
-from thetahat.models.streaming.updating import with_more_rows
 from thetahat.report import posteriors, tables, wide
-from thetahat.results.base import ByKey, Number, Result, Same, Text, plain, require_holdable
+from thetahat.results.base import ByKey, Number, Result, Same, Text, plain
+from thetahat.results.capacity import require_holdable
 from thetahat.results.estimands import OfPosterior
 from thetahat.results.fit_estimates import Parameters
 from thetahat.typing import Floats
@@ -206,13 +205,7 @@ class BasePosterior(Result[Number, Text, Same]):
             >>> th.posterior([1, 2], "poisson", prior={"mean": "gamma(2, 1)"}).update([7]).mean
             {'mean': 3.0}
         """
-        self._require_all_groups("update")
-        if self.kept is None:
-            self.require_unchanged()
-            problem, kept = with_more_rows(self.problem, rows), None
-        else:
-            problem, kept = self.kept.with_more_rows(self.problem, rows)
-
+        problem, kept = self._with_more_rows(rows)
         if kept is not None and kept.factor is not None:
             posterior = solve(kept.solvable(problem))
             posterior.problem = problem  # so that no stand-in is taken for a row
@@ -220,7 +213,7 @@ class BasePosterior(Result[Number, Text, Same]):
         else:
             posterior = solve(problem, partial(self._with_earlier_scales, problem))
         require_verified(posterior_of(problem, posterior, kept))
-        return self._of(problem, posterior, kept)
+        return self._like_this(problem, posterior, self.group_index, kept)
 
     def _with_earlier_scales(self, problem: Problem, prior: Prior) -> Prior:
         assert self.parameter_posterior.terms is not None
@@ -279,14 +272,6 @@ class BasePosterior(Result[Number, Text, Same]):
         if isinstance(self.group_index, int) and self.parameter_posterior.faults[self.group_index]:
             raise DataError(self.parameter_posterior.faults[self.group_index])
 
-    @abstractmethod
-    def _of(self, problem: Problem, posterior: ParameterPosterior, kept: Kept | None) -> Same:
-        """Return a result of this kind."""
-
-    def _from_parts(self, parts: Parts) -> Same:
-        assert isinstance(parts.answer, ParameterPosterior)
-        return self._of(parts.problem, parts.answer, parts.kept)
-
     @property
     def _parameter_names(self) -> list[str]:
         return [*self.mean]
@@ -322,9 +307,6 @@ class Posterior(BasePosterior[float, str, "Posterior"]):
             return "Its prior was learnt from all the groups, and it allows for the uncertainty of that prior."
         return f"It was verified by {self.method}, with {self.ess:,.0f} effective draws."
 
-    def _of(self, problem: Problem, posterior: ParameterPosterior, kept: Kept | None) -> Posterior:
-        return Posterior(problem, posterior, 0, kept)
-
 
 class Posteriors(ByKey[Posterior], BasePosterior[Floats, NDArray[np.str_], "Posteriors"]):
     """One posterior for each group, as `th.posterior` returns it with `by`.
@@ -355,9 +337,6 @@ class Posteriors(ByKey[Posterior], BasePosterior[Floats, NDArray[np.str_], "Post
             first = int(has_failed.argmax())
             text += f" In {self._key_at(first)!r}: {self.at(first).message}"
         return text
-
-    def _of(self, problem: Problem, posterior: ParameterPosterior, kept: Kept | None) -> Posteriors:
-        return Posteriors(problem, posterior, kept=kept)
 
 
 def solve(problem: Problem, rescale: Callable[[Prior], Prior] | None = None) -> ParameterPosterior:

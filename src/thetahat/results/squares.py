@@ -14,7 +14,7 @@ from thetahat.models.coefficients import design_of
 from thetahat.models.digesting import digest_of, merged
 from thetahat.models.formulas import offsets
 from thetahat.models.formulas.design import Coded, Design
-from thetahat.models.formulas.factors import Evaluator, require_distinct, stateful_calls
+from thetahat.models.formulas.factors import LEVELS, Evaluator, require_distinct, stateful_calls
 from thetahat.models.formulas.predictors import Covariates, response_of
 from thetahat.models.moments import responses
 from thetahat.models.problem import Problem
@@ -105,7 +105,7 @@ def with_more(problem: Problem, factor: Factor, rows: Data) -> tuple[Digest, Fac
     covariates = formulas.on(sample.table, sample.skipped)
     covariates.evaluator.check()
     for title, met in covariates.evaluator.met.items():
-        texts = [level for level in (*formulas.learnt[f"{title} levels"], *met.tolist()) if isinstance(level, str)]
+        texts = [level for level in (*formulas.learnt[title + LEVELS], *met.tolist()) if isinstance(level, str)]
         require_distinct(title, texts)
     more = Problem(spec, sample, covariates)
     digest, (old, new) = merged(spec, [digest_of(problem), digest_of(more)])

@@ -49,11 +49,8 @@ class TypedBlock(Block):
         return self._without_codes(name, arrow.floats(_decoded(column)))
 
     def bounds(self, name: Hashable) -> Bounds:
-        if _is_text(self._columns[self.find(name)].type):
-            text = self._text(name)
-            low, high = text.bounds(text.shown_mark())
-            if low is not high:
-                return low, high
+        if _is_text(self._columns[self.find(name)].type) and (limits := self._text(name).shown_limits()):
+            return limits
         values = self.numbers(name)
         return values, values
 

@@ -80,6 +80,11 @@ class TextColumn:
             low[code], high[code] = _interval(inequality, values[code])
         return low[self.codes], high[self.codes]
 
+    def shown_limits(self) -> Bounds | None:
+        """Return the `bounds` of text in a typed table, or None if no cell is an inequality."""
+        low, high = self.bounds(self.shown_mark())
+        return None if low is high else (low, high)
+
     def numbers(self, decimal: str) -> np.ndarray:
         """Return each row's value, and refuse an inequality."""
         low, high = self.bounds(decimal)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.families.matrices import scaled_eigh
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import kernel_of
 from thetahat.models.blockwise import additive
@@ -45,9 +46,7 @@ class Directions(NamedTuple):
 
 def directions(matrices: Floats) -> Directions:
     """Return the axes of positive semi-definite matrices, which are (groups, m, m)."""
-    lengths = np.sqrt(matrices.diagonal(axis1=1, axis2=2))
-    lengths = np.where(lengths > 0, lengths, 1)
-    eigenvalues, eigenvectors = np.linalg.eigh(matrices / lengths[:, None] / lengths[..., None])
+    lengths, eigenvalues, eigenvectors = scaled_eigh(matrices)
     is_null = eigenvalues < NEGLIGIBLE
     axes = eigenvectors / lengths[..., None] / np.sqrt(np.where(is_null, 1, eigenvalues))[:, None]
     return Directions(axes, is_null)

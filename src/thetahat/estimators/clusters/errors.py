@@ -16,6 +16,7 @@ from thetahat.estimators.clusters.information import derivatives
 from thetahat.estimators.clusters.model import Model
 from thetahat.estimators.clusters.solution import Solution
 from thetahat.estimators.direct.student import NORMAL_DF
+from thetahat.families.matrices import scaled_eigh
 from thetahat.families.mixtures.clusters.slots import Slot
 from thetahat.kernels import threads
 from thetahat.optimize.covariance import LazyCovariance
@@ -84,7 +85,7 @@ def _inverse(information: Floats, is_maximum: bool) -> Floats:
     if failure and (is_maximum or not np.isfinite(information * scale).all()):
         return np.full(information.shape, np.nan)
     if failure:
-        curvatures, axes = np.linalg.eigh(information * scale * scale[:, None])
+        _, curvatures, axes = scaled_eigh(information)
         return (axes / abs(curvatures)) @ axes.T * scale * scale[:, None]
     lower, _ = scipy.linalg.lapack.dpotri(root, lower=True)
     return (lower + np.tril(lower, -1).T) * scale * scale[:, None]

@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from thetahat.models.regression import RegressionModel
 
 MOST_STEPS, MOST_HALVINGS = 150, 30
-PLAIN_STEPS, MEMORY, NEAR = 6, 5, 4.0  # before `_Anderson` joins in; the steps that it uses; their most squared length
-SETTLED, NEARLY = (
-    1e-9,
-    1e-4,
-)  # a step's squared length in standard errors; the second where the search can go no further
+PLAIN_STEPS = 6  # before `_Anderson` joins in
+MEMORY = 5  # the steps that it extrapolates from
+# Squared lengths of a step, in standard errors.
+NEAR = 4.0  # within which steps are extrapolated
+NEARLY = 1e-4  # which is short enough where the search can go no further
+SETTLED = 1e-9  # at which the search ends
 LONG_STEP = 0.02  # in a coordinate: one that gains nothing is then running off
 LONGEST_NUISANCE_STEP = 1.0
 DIFFERENCE = 1e-6  # in a nuisance coordinate, over which the information is differenced
@@ -141,12 +142,8 @@ class Ascent:
             step, pull, length = self._step(at._replace(quadratic=quadratic), mode, shrinker, secant)
             if length < tolerance + 1e-15 * quadratic.n:
                 return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=True)
-            ahead = None
-            if (
-                count >= PLAIN_STEPS
-                and (extrapolated := anderson.next_point(quadratic, mode, step, length)) is not None
-            ):
-                ahead = self._expansion(extrapolated)
+            extrapolated = anderson.next_point(quadratic, mode, step, length) if count >= PLAIN_STEPS else None
+            ahead = None if extrapolated is None else self._expansion(extrapolated)
             ahead = ahead or self._along(quadratic, step, mode, pull, tilt)
             if ahead is None or np.any(abs(ahead.quadratic.point[: len(step)]) > self.objective.reach):
                 break
@@ -173,7 +170,7 @@ class Ascent:
         return step, pull, float(length)
 
     def _tilt(self, quadratic: Quadratic, shrinker: Shrinker) -> Floats:
-        """Return the like of `_pull` for the formulas of dispersions."""
+        """Return the gradient of REML's log determinant in the coefficients of a dispersion's formula."""
         shrinker.solve(quadratic)
         roles = self.roles
         point, cov = roles.model_points(quadratic.point), self._central_cov(quadratic, shrinker)

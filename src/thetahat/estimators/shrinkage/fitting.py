@@ -13,6 +13,7 @@ from thetahat.estimators.given_priors import prior_given_in_full, shown
 from thetahat.estimators.shrinkage.roles import roles_of
 from thetahat.estimators.shrinkage.search import Found, Search
 from thetahat.models import penalties
+from thetahat.models.limits import with_same_formula
 from thetahat.models.marginal.results import MarginalFit, Method
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
@@ -53,9 +54,8 @@ def _fitted(model: RegressionModel, terms: list[ShrunkTerm], prior: Prior, group
 
 def _is_least_squares(model: RegressionModel) -> bool:
     """Return whether complete values, or their logarithms, are Gaussian with a linear mean and one unknown sd."""
-    is_complete = all(part.kind == "exact" and part.sign > 0 for part in model.parts)
     is_linear = model.links == {model.family.main: "identity"} and not (model.curves or model.fixed)
-    return model.family.gaussian is not None and is_complete and is_linear
+    return model.family.gaussian is not None and model.sample.is_complete and is_linear
 
 
 def _searched(search: Search, model: RegressionModel, groups: Ints) -> dict[int, Found]:
@@ -110,11 +110,11 @@ def _record_limits(recorder: Recorder, terms: list[ShrunkTerm], prior: Prior, gr
     model = recorder.model
     assert isinstance(model, RegressionModel)
     for limit, limiting in model.limits():
-        renamed = {limiting.formula_of(name): name for name in limiting.bases}
+        renamed = with_same_formula(model, limiting)
         moved = Penalised(model, prior).at_limit(limit, limiting)
-        if moved is None or not len(groups) or any(model.formula_of(term.param) not in renamed for term in terms):
+        if moved is None or not len(groups) or any(term.param not in renamed for term in terms):
             continue
-        own = [term._replace(param=renamed[model.formula_of(term.param)]) for term in terms]
+        own = [term._replace(param=renamed[term.param]) for term in terms]
         theirs, their_scores = _fitted(limiting, own, moved.prior, groups)
         is_usable = theirs.status[groups] <= Status.BOUNDARY
         wins = is_usable & (scores[groups] > -np.inf) & (their_scores[groups] >= scores[groups] - AS_GOOD)

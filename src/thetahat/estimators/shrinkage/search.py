@@ -12,6 +12,7 @@ from thetahat.estimators.shrinkage import lasso
 from thetahat.estimators.shrinkage.ascent import Ascent, Peak, nuisance_slopes
 from thetahat.estimators.shrinkage.quadratic import Quadratic, Shrinker
 from thetahat.estimators.shrinkage.ridge import Ridge
+from thetahat.families.matrices import scaled_eigh
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Objective, Packed, packed, value_of
 from thetahat.models.regression import RegressionModel
@@ -145,10 +146,7 @@ def _is_identified(quadratic: Quadratic) -> bool:
     """Return whether the data determines the coordinates that have no learnt prior."""
     flat = quadratic.roles.flat
     information = quadratic.information[np.ix_(flat, flat)]
-    sizes = np.sqrt(abs(information.diagonal()))
-    if not sizes.all():
-        return False
-    return bool(abs(np.linalg.eigvalsh(information / sizes / sizes[:, None])).min(initial=1) > COLLINEAR)
+    return bool(information.diagonal().all() and abs(scaled_eigh(information).eigenvalues).min(initial=1) > COLLINEAR)
 
 
 def _covariance(peak: Peak, shrinker: Shrinker, of_penalised: Floats) -> Floats:

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from thetahat.families.matrices import scaled_eigh
 from thetahat.families.structures.base import diagonal_matrix, standardized
 from thetahat.typing import Floats
 
@@ -57,8 +58,7 @@ class Linearised:
         if self.shares_noise:
             direction = 1 / self.sd**2
             return direction[None] / np.sqrt(direction @ information @ direction)
-        scale = np.sqrt(information.diagonal())
-        curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
+        scale, curvatures, axes = scaled_eigh(information)
         return (axes / np.sqrt(np.maximum(curvatures, np.finfo(float).eps))).T / scale
 
     @cached_property

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from thetahat.families.matrices import scaled_eigh
 from thetahat.inference.intervals.wald import NORMAL_DF
 from thetahat.models.effects import precision
 from thetahat.typing import Bools, Floats, Ints
@@ -179,7 +180,7 @@ def _joint_information(summary: Summary, terms: list[_Term], chosen: list[int]) 
 
 def _inverse(information: Floats) -> Floats:
     """Return the inverse among the components that have any information, and 0 for the others."""
-    sizes = np.sqrt(np.maximum(information.diagonal(), 0))
-    scales = np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
-    eigenvalues, axes = np.linalg.eigh(information * scales * scales[:, None])
+    is_informed = information.diagonal() > 0
+    sizes, eigenvalues, axes = scaled_eigh(information * is_informed * is_informed[:, None])
+    scales = is_informed / sizes
     return np.asarray((axes / np.maximum(abs(eigenvalues), 1e-9)) @ axes.T * scales * scales[:, None])

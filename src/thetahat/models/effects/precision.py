@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
+from thetahat.families.matrices import scaled_eigh
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
@@ -52,9 +53,8 @@ def drawn_effects(fit: MarginalFit, codes: list[Ints], count: int, rng: np.rando
 
 def square_root(covariances: Floats) -> Floats:
     """Return R with R·Rᵀ equal to each matrix, which may be singular, and may have entries of very different sizes."""
-    sizes = np.sqrt(np.maximum(np.diagonal(covariances, axis1=-2, axis2=-1), 0))
-    divisors = np.where(sizes > 0, sizes, 1)
-    eigenvalues, axes = np.linalg.eigh(covariances / divisors[..., None] / divisors[..., None, :])
+    sizes, eigenvalues, axes = scaled_eigh(covariances)
+    sizes = np.where(np.diagonal(covariances, axis1=-2, axis2=-1) > 0, sizes, 0)  # what is known stays exactly so
     return np.asarray(sizes[..., None] * axes * np.sqrt(np.maximum(eigenvalues, 0))[..., None, :])
 
 

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 # What the first table taught, as it is saved with a model. Each transform's state lies under the text of its call,
 # and each factor has some of "TITLE is numeric", "TITLE spans 1" and "TITLE levels".
 Learnt: TypeAlias = dict[str, Any]
+LEVELS = " levels"  # follows a factor's title in the key of its levels
 
 
 @dataclass
@@ -201,7 +202,7 @@ class Evaluator:
         self.met[title] = found
         is_used = np.bincount(codes[self.kept], minlength=len(found)) > 0
         proposed: list[Hashable] = found[is_used].tolist() if levels is None else list(levels)
-        fitted = self.learnt.setdefault(f"{title} levels", proposed)
+        fitted = self.learnt.setdefault(title + LEVELS, proposed)
 
         position = {level_key(level): at for at, level in enumerate(fitted)}
         recoding = np.array([position.get(level_key(level), -1) for level in found.tolist()])

@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.data.labels import as_like, plainly, refuse_respelt
 from thetahat.errors import DataError
 from thetahat.models.formulas.design import design
+from thetahat.models.formulas.factors import LEVELS
 from thetahat.models.formulas.gaussian_terms import GroupedTerm
 
 if TYPE_CHECKING:
@@ -36,16 +37,22 @@ class Grouped(GroupedTerm):
         """Return the columns at these rows of the table, as (rows, q)."""
         return np.column_stack([np.ones(len(rows)) if each is None else each[rows] for each in self.columns]) * 1.0
 
-    def without_rows(self) -> Grouped:
-        """Return the same effects and levels on a table without rows."""
-        return replace(self, columns=(None,) * len(self.effects), codes=np.empty(0, np.int32))
-
 
 def spread_names(param: str, factor: str, effects: tuple[str, ...], is_correlated: bool) -> tuple[str, ...]:
     """Return the reported names of a term's spreads, such as "mean:sd(Days|Subject)"."""
     sds = (f"{param}:sd({effect}|{factor})" for effect in effects)
     pairs = combinations(effects, 2) if is_correlated else ()
     return (*sds, *(f"{param}:cor({one},{other}|{factor})" for one, other in pairs))
+
+
+def names_a_spread(name: str) -> bool:
+    """Return whether a name has the form of one of the `spread_names`."""
+    return name.partition(":")[2].startswith("sd(") or names_a_correlation(name)
+
+
+def names_a_correlation(name: str) -> bool:
+    """Return whether a name has the form of a correlation among the `spread_names`."""
+    return name.partition(":")[2].startswith("cor(")
 
 
 def grouped_terms(param: str, formula: Linear, evaluator: Evaluator) -> list[Grouped]:
@@ -98,7 +105,7 @@ def _refuse_repeats(term: Grouped, siblings: list[Grouped]) -> None:
 
 def levels_key(factor: str) -> str:
     """Return the name under which a grouping factor's levels are learnt."""
-    return f"(|{factor}) levels"
+    return f"(|{factor}){LEVELS}"
 
 
 def coded_levels(evaluator: Evaluator, factor: str, columns: tuple[str, ...]) -> tuple[np.ndarray, list[Hashable]]:

@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.models.formulas.expression import Expression, name_of
 from thetahat.models.formulas.factors import Factor, Logical, Numeric
+from thetahat.models.terms import COVARIATE
 
 if TYPE_CHECKING:
     from thetahat.models.formulas.syntax import Product
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def column_name(param: str) -> str:
     """Return the name of a formula's offset among the columns that a row's likelihood reads."""
-    return f"column offset({param})"
+    return f"{COVARIATE}offset({param})"
 
 
 def titles_among(factors: Mapping[str, Expression]) -> list[str]:

@@ -20,6 +20,7 @@ from thetahat.models.formulas.factors import Evaluator, Learnt, Logical, Numeric
 from thetahat.models.formulas.functions import TRACEABLE
 from thetahat.models.formulas.grouped import Grouped, grouped_terms
 from thetahat.models.formulas.learning import kept_weights, learn_with_weights
+from thetahat.models.terms import COVARIATE
 
 
 @dataclass
@@ -71,7 +72,7 @@ class Predictors:
             if designs[param].intercept is None:  # the cuts are one all the same, so a factor must drop a level
                 designs[param] = design(syntax.linear(f"{self.linear[param].text} + 1", ()), evaluator)
             designs[param] = designs[param].without_intercept()
-        columns = {f"column {name}": evaluator.column(name) for name in self.columns}
+        columns = {COVARIATE + name: evaluator.column(name) for name in self.columns}
         if columns:  # a curve can swallow a NaN
             evaluator.check()
         columns |= {offsets.column_name(p): each.offset for p, each in designs.items() if each.offset is not None}
@@ -182,4 +183,4 @@ class _CurveTracer:
             raise DataError(f"{error} If {name} is a coefficient, give it a value in start.") from None
         if name not in self.columns:
             self.columns.append(name)
-        return symbol(f"column {name}")
+        return symbol(COVARIATE + name)

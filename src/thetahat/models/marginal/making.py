@@ -39,9 +39,8 @@ def gaussian_terms(model: RegressionModel, penalties: Sequence[Penalty]) -> list
 def is_gaussian(model: RegressionModel, params: Sequence[str]) -> bool:
     """Return whether the rows are Gaussian in the linear predictors of these parameters."""
     centre = next(iter(model.family.params))
-    is_complete = all(part.kind == "exact" and part.sign > 0 for part in model.parts)
     is_linear = set(params) == {centre} and model.links.get(centre) == "identity"
-    return model.family.gaussian is not None and is_complete and is_linear
+    return model.family.gaussian is not None and model.sample.is_complete and is_linear
 
 
 def split_at(

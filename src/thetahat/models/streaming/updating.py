@@ -21,7 +21,7 @@ from thetahat.data.stacked import Stacked, in_place_of
 from thetahat.errors import CensoredCell, DataError, RowsNeeded, UnseenLabel
 from thetahat.models import binding
 from thetahat.models.digesting import digest_of, merged, sample_from
-from thetahat.models.formulas.factors import columns_among
+from thetahat.models.formulas.factors import LEVELS, columns_among
 from thetahat.models.formulas.predictors import response_of
 from thetahat.models.problem import CHANGED, Problem, by_name, pose_in_memory
 from thetahat.models.selecting import columns_named, event_columns
@@ -178,7 +178,7 @@ def _has_first_limits(problem: Problem, spec: Specification) -> bool:
 def _knots(problem: Problem) -> dict[str, object]:
     """Return what an update keeps of all that the formulas have learnt. Levels may grow."""
     learnt = problem.covariates.predictors.learnt if problem.covariates else {}
-    return {key: value for key, value in learnt.items() if not key.endswith(" levels")}
+    return {key: value for key, value in learnt.items() if not key.endswith(LEVELS)}
 
 
 def _under_our_names(table: Table, spec: Specification) -> Table:

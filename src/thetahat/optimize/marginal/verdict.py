@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from thetahat.models.limits import with_same_formula
 from thetahat.models.marginal import making
 from thetahat.models.marginal.objective import MarginalObjective
 from thetahat.models.marginal.results import Method
@@ -235,8 +236,7 @@ def _record_limits(
         moved = None if prior is None else prior.at_limit(limit, limiting)
         if prior is not None and moved is None:
             continue
-        params = {limiting.formula_of(name): name for name in limiting.bases}
-        renamed = {name: params[model.formula_of(name)] for name in model.bases if model.formula_of(name) in params}
+        renamed = with_same_formula(model, limiting)
         if any(each.param not in renamed for each in making.gaussian_terms(model, penalties)):
             continue
         own = [each.renamed(renamed[each.param]) for each in penalties]

@@ -12,6 +12,7 @@ from thetahat.families.mixtures.order import order_of
 from thetahat.models.component_terms import log_total
 from thetahat.models.layout import each_block
 from thetahat.models.objective import gradient_of, information, packed, value_of
+from thetahat.models.terms import COVARIATE
 
 if TYPE_CHECKING:
     from thetahat.models.likelihood import Likelihood
@@ -161,7 +162,7 @@ class Places:
 def _at_means(model: Likelihood, points: Floats, groups: Ints) -> tuple[Floats, dict[str, Floats]]:
     """Return the means over each point's rows of the coordinates' columns, and of the data's that parameters use."""
     rows, coordinates = model.sample.typical, model.coordinates
-    names = [name for name in model.column_names(rows) if name in model.family.known or name.startswith("column ")]
+    names = [name for name in model.column_names(rows) if name in model.family.known or name.startswith(COVARIATE)]
     if not (names or coordinates.is_regression):
         return model.at_level(points), {}
     totals = np.zeros((len(points), len(coordinates.columns) + len(names)))

@@ -12,7 +12,6 @@ from thetahat.inference.effects.uncertainty import Uncertainty
 from thetahat.models.effects.rows import Summary
 from thetahat.models.marginal.results import JointPrecision, LevelEffects, MarginalFit, Method
 from thetahat.results.saving.nodes import Fields, Json, Node, numbers
-from thetahat.typing import Floats
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -78,12 +77,6 @@ def read_uncertainties(node: Node, problem: Problem, estimates: Estimates) -> di
     return found
 
 
-def _finite(node: Node, *shape: int | None) -> Floats:
-    array = node.numbers(*shape)
-    node.require(np.isfinite(array), "finite")
-    return array
-
-
 def _read_summary(node: Node, names: list[str], problem: Problem) -> Summary:
     assert problem.covariates is not None
     m, terms, penalties = len(names), problem.covariates.grouped, len(problem.penalty_names)
@@ -91,7 +84,7 @@ def _read_summary(node: Node, names: list[str], problem: Problem) -> Summary:
     for term, each in zip(terms, node["effects"].fields(map(str, range(len(terms)))).values(), strict=True):
         levels, q = term.count, len(term.effects)
         shapes = {"modes": (levels, q), "covariances": (levels, q, q), "slopes": (levels, q, m), "root": (q, q)}
-        effects.append(LevelEffects(**{name: _finite(each[name], *shape) for name, shape in shapes.items()}))
+        effects.append(LevelEffects(**{name: each[name].finite(*shape) for name, shape in shapes.items()}))
     node["precision"].require(bool(node["precision"]) or len(terms) < 2, "given for several terms")
     fit = MarginalFit(
         method=Method(node["method"].text([*Method])),
@@ -106,23 +99,23 @@ def _read_summary(node: Node, names: list[str], problem: Problem) -> Summary:
         if node["precision"]
         else None,
     )
-    return Summary(names, node["values"].numbers(m), _finite(node["cov"], m, m), fit)
+    return Summary(names, node["values"].numbers(m), node["cov"].finite(m, m), fit)
 
 
 def _read_precision(node: Node, size: int) -> JointPrecision:
-    values = _finite(node["values"], None)
+    values = node["values"].finite(None)
     rows, columns = (node[name].counts(len(values), size - 1) for name in ("rows", "columns"))
     node.require(np.bincount(rows[rows == columns], values[rows == columns], size) > 0, "positive definite")
     return JointPrecision(rows, columns, values)
 
 
 def _read_variances(node: Node, m: int) -> VarianceEstimates:
-    root, step = _finite(node["root"], m, None), _finite(node["step"], None)
+    root, step = node["root"].finite(m, None), node["step"].finite(None)
     d, r = len(step), root.shape[1]
     node["step"].require(d > 0, "at least one number")
     pulls, cov, cov_inside = (
-        _finite(node["pulls"], d - 1, r, r),
-        _finite(node["cov"], d, d),
-        _finite(node["cov_inside"], d, d),
+        node["pulls"].finite(d - 1, r, r),
+        node["cov"].finite(d, d),
+        node["cov_inside"].finite(d, d),
     )
     return VarianceEstimates(root, pulls, cov, cov_inside, step)

@@ -12,6 +12,7 @@ from thetahat.families.limits import Limit
 from thetahat.families.traits import Response
 from thetahat.families.vector import VectorFamily
 from thetahat.models.coefficients import names_of
+from thetahat.models.formulas.grouped import names_a_correlation, names_a_spread
 from thetahat.models.problem import Problem
 from thetahat.models.regression import RegressionModel
 from thetahat.optimize.covariance import Covariance, DenseCovariance
@@ -191,15 +192,12 @@ def _ranges(node: Node, regression: RegressionModel) -> dict[str, Range]:
     node.require(needed <= {name.partition(":")[2] for name in spreads}, "with all spreads")  # a limit renames "loc:"
     if [name for name in written if name not in spreads] != regression.names:
         return own
-    return {
-        name: own.get(name, CORRELATIONS if name.partition(":")[2].startswith("cor(") else FROM_ZERO)
-        for name in written
-    }
+    return {name: own.get(name, CORRELATIONS if names_a_correlation(name) else FROM_ZERO) for name in written}
 
 
 def is_spread(name: str, regression: RegressionModel) -> bool:
     """Return whether a name is that of a learnt prior's standard deviation or correlation."""
-    return name not in regression.names and name.partition(":")[2].startswith(("sd(", "cor("))
+    return name not in regression.names and names_a_spread(name)
 
 
 def _find_limit(node: Node, family: Family, regression: RegressionModel | None) -> tuple[Limit, RegressionModel | None]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thetahat.errors import DataError
-from thetahat.typing import Floats, Ints, Objects
+from thetahat.typing import Bools, Floats, Ints, Objects
 
 Json: TypeAlias = "Mapping[str, Json] | Sequence[Json] | str | int | float | bool | None"
 Fields: TypeAlias = dict[str, Json]
@@ -118,6 +118,15 @@ class Node:
             return array.reshape([length or 0 for length in shape])
         lengths_fit = all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=False))
         self.require(array.ndim == len(shape) and lengths_fit, f"numbers of the shape {shape}".replace("None", "any"))
+        return array
+
+    def finite(self, *shape: int | None, among: Bools | None = None, above: float = -np.inf) -> Floats:
+        """Return finite `numbers` above a bound. With `among` they have a first axis, and only those entries count."""
+        array = self.numbers(*shape) if among is None else self.numbers(len(among), *shape)
+        checked = array if among is None else array[among]
+        self.require(
+            (checked > above) & (checked < np.inf), "finite" if above == -np.inf else f"finite and above {above:g}"
+        )
         return array
 
     def array(self) -> Floats:

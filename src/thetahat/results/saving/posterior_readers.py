@@ -80,16 +80,9 @@ def _parameter_names(problem: Problem) -> list[str]:
     return problem.model.names if problem.covariates else [*problem.spec.family.params]
 
 
-def _finite(node: Node, is_checked: Bools, *shape: int, above: float = -np.inf) -> Floats:
-    """Return an array of (len(is_checked), *shape), whose checked entries are finite and above a bound."""
-    values = node.numbers(len(is_checked), *shape)
-    node.require((values[is_checked] > above) & (values[is_checked] < np.inf), f"finite and above {above:g}")
-    return values
-
-
 def _read_conjugate(node: Node, problem: Problem, faults: Objects) -> ScalarPosterior:
-    first = _finite(node["first"], faults == "", above=0)
-    second = _finite(node["second"], faults == "", above=0)
+    first = node["first"].finite(among=faults == "", above=0)
+    second = node["second"].finite(among=faults == "", above=0)
     partner = problem.spec.family.conjugate
     assert partner is not None
     return ScalarPosterior(problem, faults, member(partner, first, second))
@@ -97,7 +90,9 @@ def _read_conjugate(node: Node, problem: Problem, faults: Objects) -> ScalarPost
 
 def _read_dirichlet(node: Node, problem: Problem, faults: Objects) -> DirichletPosterior:
     every_group = np.ones(len(faults), bool)
-    return DirichletPosterior(problem, faults, _finite(node["alpha"], every_group, len(problem.sample.labels), above=0))
+    return DirichletPosterior(
+        problem, faults, node["alpha"].finite(len(problem.sample.labels), among=every_group, above=0)
+    )
 
 
 def _read_linear(node: Node, problem: Problem, faults: Objects) -> LinearPosterior:
@@ -108,21 +103,21 @@ def _read_linear(node: Node, problem: Problem, faults: Objects) -> LinearPosteri
         problem,
         faults,
         names=names,
-        centre=_finite(node["centre"], is_usable, coefficients),
-        spread=_finite(node["spread"], is_usable, free, free),
-        df=np.where(is_usable, _finite(node["df"], is_usable, above=0), np.nan),
-        scale=_finite(node["scale"], is_usable, above=0),
+        centre=node["centre"].finite(coefficients, among=is_usable),
+        spread=node["spread"].finite(free, free, among=is_usable),
+        df=np.where(is_usable, node["df"].finite(among=is_usable, above=0), np.nan),
+        scale=node["scale"].finite(among=is_usable, above=0),
     )
 
 
 def _read_wishart(node: Node, problem: Problem, faults: Objects) -> WishartPosterior:
     is_usable, width = faults == "", len(problem.sample.labels)
     is_mean_known = "mean" in problem.spec.fixed
-    kappa = np.full(len(faults), np.inf) if is_mean_known else _finite(node["kappa"], is_usable, above=0)
-    mean = _finite(node["mean"], is_usable, width)
-    scale = _finite(node["scale"], is_usable, width, width)
+    kappa = np.full(len(faults), np.inf) if is_mean_known else node["kappa"].finite(among=is_usable, above=0)
+    mean = node["mean"].finite(width, among=is_usable)
+    scale = node["scale"].finite(width, width, among=is_usable)
     node["scale"].require(is_covariance(scale[is_usable]), POSITIVE_DEFINITE)
-    df = np.where(is_usable, _finite(node["df"], is_usable, above=width - 1), np.nan)
+    df = np.where(is_usable, node["df"].finite(among=is_usable, above=width - 1), np.nan)
     return WishartPosterior(problem, faults, Moments(kappa, mean, scale), df)
 
 
@@ -203,8 +198,8 @@ def _read_pooled(node: Node, summary: ParameterPosterior) -> PooledPosterior:
     draws, statistics = {}, {}
     for name, shape in shapes.items():
         lowest = {"mean": -np.inf, "scatter": -np.inf, "df": size - 1}.get(name, 0)
-        draws[name] = _finite(node["prior_draws"][name], every_draw, *shape, above=lowest)
-        statistics[name] = _finite(node["statistics"][name], every_group, *shape)
+        draws[name] = node["prior_draws"][name].finite(*shape, among=every_draw, above=lowest)
+        statistics[name] = node["statistics"][name].finite(*shape, among=every_group)
         node["statistics"][name].require(statistics[name] >= min(lowest, 0), "at least 0")
     if has_moments:
         updated = draws["scatter"][0] + statistics["scatter"]

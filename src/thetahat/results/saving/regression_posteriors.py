@@ -29,7 +29,7 @@ def arrays_of(posterior: MatrixNormalPosterior | DrawnRegressionPosterior) -> tu
 def _read_matrix_normal(node: Node, problem: Problem, faults: Objects) -> MatrixNormalPosterior:
     k, p, is_usable = len(design_of(problem).names), len(problem.sample.labels), faults == ""
     shapes = {"centre": (k, p), "spread": (k, k), "scale": (p, p), "df": ()}
-    centre, spread, scale, df = (_finite(node[name], faults, *shape) for name, shape in shapes.items())
+    centre, spread, scale, df = (node[name].finite(*shape, among=is_usable) for name, shape in shapes.items())
     node["scale"].require(is_covariance(scale[is_usable]), POSITIVE_DEFINITE)
     node["df"].require(df[is_usable] > p - 1, f"above {p - 1}")
     return MatrixNormalPosterior(problem, faults, centre, spread, scale, np.where(is_usable, df, np.nan))
@@ -37,18 +37,11 @@ def _read_matrix_normal(node: Node, problem: Problem, faults: Objects) -> Matrix
 
 def _read_draws(node: Node, problem: Problem, faults: Objects) -> DrawnRegressionPosterior:
     k, p = len(design_of(problem).names), len(problem.sample.labels)
-    drawn = _finite(node["coefficient_draws"], faults, None, k, p)
-    covs = _finite(node["cov_draws"], faults, drawn.shape[1], p, p)
+    drawn = node["coefficient_draws"].finite(None, k, p, among=faults == "")
+    covs = node["cov_draws"].finite(drawn.shape[1], p, p, among=faults == "")
     node["cov_draws"].require(drawn.shape[1] > 0 and is_covariance(covs[faults == ""]), POSITIVE_DEFINITE)
     sizes = node["ess"].numbers(len(faults))
     return DrawnRegressionPosterior(problem, faults, drawn.swapaxes(0, 1), covs.swapaxes(0, 1), sizes)
-
-
-def _finite(node: Node, faults: Objects, *shape: int | None) -> Floats:
-    """Return an array of (groups, *shape), which is finite in every group without a fault."""
-    values = node.numbers(len(faults), *shape)
-    node.require(np.isfinite(values[faults == ""]), "finite")
-    return values
 
 
 READERS = {"matrix normal": _read_matrix_normal, "regression draws": _read_draws}

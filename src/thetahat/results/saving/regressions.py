@@ -12,6 +12,7 @@ from thetahat.data.table import Table
 from thetahat.errors import DataError
 from thetahat.models.formulas import factors, predictors
 from thetahat.models.formulas.design import MOST_COLUMNS, Design
+from thetahat.models.formulas.factors import LEVELS
 from thetahat.models.formulas.grouped import MOST_EFFECTS, Grouped, levels_key, spread_names
 from thetahat.models.formulas.predictors import Covariates, Predictors
 from thetahat.models.problem import Problem
@@ -128,7 +129,7 @@ def _read_learnt(name: str, node: Node) -> object:
     """Return one thing that a formula has learnt. The end of its name in the format says which kind it is."""
     if name.endswith((" is numeric", " spans 1")):
         return node.flag()
-    if name.endswith(" levels"):
+    if name.endswith(LEVELS):
         values.labels(node)
         return values.read(node)
     state = values.read(node)
