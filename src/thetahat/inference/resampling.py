@@ -73,16 +73,23 @@ def _of_what_is_seen(
     return distribution.given(first, last + 1 if is_whole else last)
 
 
-def _unweighted_rows(problem: Problem, group: int, purpose: str) -> tuple[Conditions, Rows]:
-    """Return a group's rows and their conditions, with each row repeated as often as its weight says."""
+def require_repeatable(problem: Problem, group: int, purpose: str) -> None:
+    """Refuse weights that do not say how often each of a group's rows occurred."""
     if problem.spec.selection.weighting == "sampling":
         raise DataError(f'{purpose} draws new rows, and weighting="sampling" does not tell how they were sampled.')
+    if "w" in problem.sample.rows.columns:
+        weights = problem.whole.sample.rows.only(group)["w"]
+        if np.any(weights != np.round(weights)):
+            raise DataError(f"{purpose} draws new rows, so it needs weights that are whole numbers.")
+
+
+def _unweighted_rows(problem: Problem, group: int, purpose: str) -> tuple[Conditions, Rows]:
+    """Return a group's rows and their conditions, with each row repeated as often as its weight says."""
+    require_repeatable(problem, group, purpose)
     conditions, rows = predictions.own_rows(problem, group)
     rows = rounding.as_recorded(rows)
     if "w" not in rows.columns:
         return conditions, rows
-    if np.any(rows["w"] != np.round(rows["w"])):
-        raise DataError(f"{purpose} draws new rows, so it needs weights that are whole numbers.")
     repeated = np.repeat(np.arange(len(rows)), rows["w"].astype(np.intp))
     rows = rows.take(repeated, np.array([0, len(repeated)])).replacing(w=None)
     groups = np.full(len(rows), group) if conditions.covariates else group

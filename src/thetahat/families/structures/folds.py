@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Floats, Ints, Seed
 
 SEED = 0
 
@@ -40,12 +40,12 @@ def draw_folds(rank: int, dof: int, folds: int, repeats: int) -> Folds:
     return Folds(whitened.reshape(repeats * folds, height, rank), np.tile(sizes, repeats))
 
 
-def wishart_roots(width: int, dof: int, count: int) -> Floats:
+def wishart_roots(width: int, dof: int, count: int, seed: Seed = SEED) -> Floats:
     """Return `count` sets of at most `width` rows, each with the scatter of `dof` standard normal rows.
 
-    They are Bartlett's triangles, and are the same at every call.
+    They are Bartlett's triangles, and by default are the same at every call.
     """
-    rng, steps = np.random.default_rng(SEED), np.arange(min(width, dof))
+    rng, steps = np.random.default_rng(seed), np.arange(min(width, dof))
     roots = np.triu(rng.standard_normal((count, len(steps), width)), 1)
     roots[:, steps, steps] = np.sqrt(rng.chisquare(dof - steps, (count, len(steps))))
     return roots

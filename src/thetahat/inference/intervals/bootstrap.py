@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 REPEATS = 1999
 ENOUGH_ROWS = 1000  # by which a pivot's distribution has settled
+COLLINEAR = 1e-10  # a ridge, for parameters that a structure or a sum ties together
 
 
 def bootstrap(problem: Problem, fitted: Estimates, question: Question, p: Floats, *, pivotal: bool) -> Floats:
@@ -62,10 +63,11 @@ def percentiles(values: Floats, p: Floats) -> Floats:
     return np.quantile(values, p, axis=0, method="inverted_cdf")
 
 
-def bca_bounds(values: Floats, estimate: Floats, parameters: Floats, n: float, p: Floats) -> Floats:
+def bca_bounds(values: Floats, estimate: Floats, parameters: Floats | None, n: float, p: Floats) -> Floats:
     """Return Efron's (1987) BCa bounds, widened by Student's t as Hesterberg (2015) does, as (p, *one value's shape).
 
-    `values` has the quantity in each refit, `parameters` is (refits, entries), and `n` counts the rows.
+    `values` has the quantity in each refit, and `n` counts the rows. `parameters` is (refits, entries), or None if
+    they outnumber the refits.
     """
     flat, centre = values.reshape(len(values), -1), np.ravel(estimate)
     share_below = (flat < centre).mean(axis=0) + (flat == centre).mean(axis=0) / 2
@@ -78,11 +80,15 @@ def bca_bounds(values: Floats, estimate: Floats, parameters: Floats, n: float, p
     return np.take_along_axis(np.sort(flat, axis=0), ranks, axis=0).reshape(len(p), *values.shape[1:])
 
 
-def _acceleration(errors: Floats, parameters: Floats) -> Floats:
+def _acceleration(errors: Floats, parameters: Floats | None) -> Floats:
     """Return a sixth of the skewness of the part of each quantity's error that is linear in the parameters."""
-    finite = parameters[:, np.isfinite(parameters).all(axis=0)]
-    standardised = np.nan_to_num((finite - finite.mean(axis=0)) / finite.std(axis=0), posinf=0, neginf=0)
-    linear = standardised @ np.linalg.lstsq(standardised, np.nan_to_num(errors, posinf=0, neginf=0))[0]
+    linear = np.nan_to_num(errors, posinf=0, neginf=0)
+    linear = linear - linear.mean(axis=0)
+    if parameters is not None:
+        varying = parameters[:, np.isfinite(parameters).all(axis=0) & (parameters != parameters[0]).any(axis=0)]
+        scaled = (varying - varying.mean(axis=0)) / (varying.std(axis=0) * np.sqrt(len(varying)))
+        correlations = scaled.T @ scaled + COLLINEAR * np.eye(scaled.shape[1])
+        linear = scaled @ np.linalg.solve(correlations, scaled.T @ linear)
     return np.nan_to_num((linear**3).mean(axis=0) / linear.std(axis=0) ** 3) / 6
 
 

@@ -15,13 +15,13 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
-from thetahat.estimators.direct.vector_least_squares import CoefficientCovariance
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families import catalog, exact
 from thetahat.inference import targets
 from thetahat.inference.intervals import structured, vectors
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
 from thetahat.inference.intervals.posing import parameter_named
+from thetahat.inference.intervals.vector_refits import error_axes
 from thetahat.inference.intervals.wald import NORMAL_DF, Pivot
 from thetahat.inference.vector_sandwich import cluster_counts
 from thetahat.models import coefficients
@@ -193,7 +193,7 @@ class _Slopes:
         self._cov = fitted.params["cov"][group]
         self._triangle = np.tril_indices(len(self._cov))
         self._size = self._coefficients.size + len(self._triangle[0])
-        self._axes = _axes_of(fitted, group, self._size)  # uncorrelated moves of one standard error
+        self._axes = error_axes(fitted, group, self._size)  # uncorrelated moves of one standard error
         self.value = self._after(np.zeros(self._size))
         if self.value.dtype.kind not in "biuf":
             raise DataError("The function must give numbers, as d.mean() does.")
@@ -222,13 +222,3 @@ class _Slopes:
         ahead, behind = (np.array([self._after(side * move) for move in moves]) - self.value for side in (1, -1))
         departures = np.concatenate([ahead + behind, [self._after(wider) - self.value]])
         return bool(np.all(abs(departures) <= 1e-7 * abs(ahead).max(axis=0) + 1e-14 * abs(self.value)))
-
-
-def _axes_of(fitted: Estimates, group: int, size: int) -> Floats:
-    """Return rows whose products add up to the covariance of the first `size` estimates."""
-    cov, change = fitted.cov, np.eye(size)
-    if isinstance(cov, CoefficientCovariance):  # whose slopes keep the digits that correlated coefficients lose
-        count = cov.responses * cov.spread.shape[-1]
-        change[:count, :count] = np.kron(np.eye(cov.responses), cov.spread[group])
-        cov = cov.of_slopes
-    return targets.uncorrelated_steps(cov(np.array([group]))[:, :size, :size])[0] @ change.T / targets.STEP

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,19 +12,22 @@ import scipy
 
 from thetahat.errors import DataError
 from thetahat.estimators import predictions
+from thetahat.estimators.direct.elliptical import count_entries
 from thetahat.estimators.direct.student import NORMAL_DF
 from thetahat.families import exact
 from thetahat.families.calls import generator
 from thetahat.families.domains import DomainKind
+from thetahat.inference.entrywise import spot_checks
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import ExactTheory, exact_theory
 from thetahat.inference.intervals import gaps
-from thetahat.inference.intervals.bootstrap import REPEATS, bca_bounds, percentiles, refitted
+from thetahat.inference.intervals.bootstrap import REPEATS, bca_bounds, percentiles
 from thetahat.inference.intervals.interval import Interval, from_ends, with_open_ends, without_open_ends
 from thetahat.inference.intervals.questions import Bounds
+from thetahat.inference.intervals.vector_refits import refits
 from thetahat.inference.likelihood.corrections import gaussian_root
 from thetahat.optimize.estimates import Estimates, Status
-from thetahat.typing import Floats, GroupIndex, Numbers
+from thetahat.typing import Floats, GroupIndex, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.inference.entrywise import Function
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
 
 ROWS_TO_PROFILE = 1000  # with more, the degrees of freedom get Wald's interval
 LEAST_DF = 0.01  # that a profile tries
+CHECKED_GROUPS = 5  # that a function is tried on alone, before its values for all at once are believed
 
 
 def of_parameter(
@@ -71,15 +77,17 @@ def of_function(
     if method not in (None, "bootstrap") or not isinstance(index, int):
         name = problem.spec.family.name
         raise DataError(f"A function of {name} has only the bootstrap interval, for one group at a time.")
+    centre = value_at(problem, fitted, index, function, at)
     values, parameters = [], []
-    for batch, refits in refitted(problem, fitted, index, generator(problem.spec.seed)):
-        usable = np.flatnonzero(refits.status <= Status.BOUNDARY)
-        values += [value_at(batch, refits, group, function, at) for group in usable.tolist()]
-        parameters.append(np.hstack([each[usable].reshape(len(usable), -1) for each in refits.params.values()]))
+    for batch in refits(problem, fitted, index, generator(problem.spec.seed), exact=method is not None):
+        usable = np.flatnonzero(batch.status <= Status.BOUNDARY)
+        values += [*_values_at(problem, batch, usable, function, at)]
+        if sum(map(count_entries, batch.params.values())) < REPEATS:  # with more, any error is linear in them
+            parameters.append(np.hstack([_entries(each[usable]) for each in batch.params.values()]))
 
     if method is None and len(values) > REPEATS / 2:
-        centre, n = value_at(problem, fitted, index, function, at), problem.sample.rows.n[index]
-        low, high = bca_bounds(np.array(values, float), centre, np.vstack(parameters), n, p)
+        n = problem.sample.rows.n[index]
+        low, high = bca_bounds(np.array(values, float), centre, np.vstack(parameters) if parameters else None, n, p)
     else:
         low, high = percentiles(np.array(values), p)
     name = "BCa bootstrap" if method is None else "bootstrap"
@@ -87,11 +95,37 @@ def of_function(
 
 
 def value_at(
-    problem: Problem, estimates: Estimates, group: int, function: Function, at: predictions.Conditions | None = None
+    problem: Problem,
+    estimates: Estimates,
+    group: int | Ints,
+    function: Function,
+    at: predictions.Conditions | None = None,
 ) -> Floats:
     """Return the function of one group's distribution, which in a regression is that of the rows `at`."""
     at = predictions.Conditions(group) if at is None else replace(at, groups=group)
     return np.asarray(function(predictions.distribution(problem, estimates, at)))
+
+
+def _values_at(
+    problem: Problem, estimates: Estimates, groups: Ints, function: Function, at: predictions.Conditions | None
+) -> Floats:
+    """Return `value_at` for each of the groups: from one call if that is seen to give the same, or from a loop."""
+    one = partial(value_at, problem, estimates, function=function, at=at)
+    if len(groups) > CHECKED_GROUPS:
+        with suppress(TypeError, ValueError, IndexError):  # a fault of the function's own comes again below
+            values = one(groups if at is None else groups[:, None])
+            if values.shape == (len(groups), *one(int(groups[0])).shape):
+                checked = {spot // values[0].size for spot in spot_checks(values.astype(float))} or {0}
+                if all(np.allclose(values[each], one(int(groups[each])), 1e-9, 0, True) for each in checked):
+                    return values
+    return np.array([one(group) for group in groups.tolist()])
+
+
+def _entries(values: Floats) -> Floats:
+    """Return a parameter's values (refits, …) as (refits, entries). A symmetric matrix counts by its lower triangle."""
+    if values.ndim == 3 and values.shape[1] == values.shape[2]:
+        return values[:, *np.tril_indices(values.shape[1])]
+    return values.reshape(len(values), values[:1].size)
 
 
 def range_of(problem: Problem, name: str) -> tuple[Numbers, float]:
