@@ -24,11 +24,13 @@ from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.data.grids import Grid
+    from thetahat.inference.multipliers import Terms
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
 
 NARROW = 1e-5  # a span with less probability is a point
 FAR = 1e6  # log odds
+ODDS_STEP = 0.2
 
 
 class Knots(NamedTuple):
@@ -63,14 +65,29 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | 
         margins = [odds.reshape(by_group) for odds in of_margins]
         return np.sum([distance(odds, odds, weights) for odds in margins], axis=0)
 
+    low, high = _fitted_odds(problem, estimates, rows, grid, group)
+    return distance(low.reshape(by_group), high.reshape(by_group), weights)
+
+
+def terms(problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int) -> Terms:
+    """Return each unweighted row's share of F(t) − t, at even steps of log odds, over which its square is summed."""
+    start, end = scipy.special.expit(_fitted_odds(problem, estimates, rows, grid, group))[..., None]
+    farthest = np.log(len(rows))
+    t = scipy.special.expit(np.arange(-farthest, farthest, ODDS_STEP))
+    slopes = 1 / np.maximum(end - start, 1e-300)
+    return lambda part: (((t - start[part]) * slopes[part]).clip(0, 1) - t) * np.sqrt(ODDS_STEP)
+
+
+def _fitted_odds(
+    problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int | None
+) -> tuple[Floats, Floats]:
     distribution = fitted_at(problem, estimates, rows, group)
     assert isinstance(distribution, Distribution)
     distribution = distribution.of_positions()
-    if sample.support.circular:  # the circle is cut opposite the mode
+    if problem.sample.support.circular:  # the circle is cut opposite the mode
         mode = sum(distribution.support_ends()) / 2
         rows = rows.replacing(x=mode + wrapped(rows["x"] - mode))
-    low, high = _span_odds(distribution, rows, grid)
-    return distance(low.reshape(by_group), high.reshape(by_group), weights)
+    return _span_odds(distribution, rows, grid)
 
 
 def of_each_group(distribution: Distribution, rows: Rows) -> Floats:

@@ -15,11 +15,13 @@ from thetahat.inference.scoring import fitted_at
 
 if TYPE_CHECKING:
     from thetahat.data.rows import Rows
+    from thetahat.inference.multipliers import Terms
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
     from thetahat.typing import Floats
 
 NAME = "cumulative residuals"
+STOPS = 64  # of a running sum, at which its square is taken
 
 
 def applies(problem: Problem) -> bool:
@@ -41,6 +43,15 @@ def statistics(problem: Problem, estimates: Estimates, rows: Rows, group: int | 
         squares = _mean_square_of_running_sum(fitted, weights * ((positions == position) - fitted), weights)
         total += squares / np.vecdot(weights, fitted * (1 - fitted))
     return total
+
+
+def terms(problem: Problem, estimates: Estimates, rows: Rows, group: int) -> Terms:
+    """Return each unweighted row's share of each label's running sum, at evenly spaced ranks."""
+    p = np.asarray(fitted_at(problem, estimates, rows, group).params["p"])
+    residuals = (rows["x"][:, None] == np.arange(p.shape[-1])) - p
+    residuals /= np.sqrt(STOPS * np.mean(p * (1 - p), axis=0))
+    stops = np.quantile(p, (np.arange(STOPS) + 0.5) / STOPS, axis=0, method="inverted_cdf").T
+    return lambda part: (residuals[part, :, None] * (p[part, :, None] <= stops)).reshape(-1, stops.size)
 
 
 def _mean_square_of_running_sum(fitted: Floats, residuals: Floats, weights: Floats) -> Floats:

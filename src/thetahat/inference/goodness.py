@@ -1,8 +1,8 @@
 """Tests a fitted family against its data.
 
 The statistic is in anderson_darling.py. Its p-value comes from a parametric bootstrap: samples are drawn from the fit
-and refitted, which allows for the parameters' having been estimated. Values that look rounded are
-treated as such, so that their ties do not count against the family.
+and refitted, which allows for the parameters' having been estimated. With many rows, multipliers.py does that without
+refits. Values that look rounded are treated as such, so that their ties do not count against the family.
 """
 
 from __future__ import annotations
@@ -21,12 +21,13 @@ from thetahat.estimators.modes import with_learnt_prior
 from thetahat.estimators.unchanged import require_unchanged
 from thetahat.families.calls import generator, generator_apart, public_call
 from thetahat.families.traits import Response
-from thetahat.inference import anderson_darling, cumulative_residuals
+from thetahat.inference import anderson_darling, cumulative_residuals, multipliers
 from thetahat.inference.divergences import Measure, measure
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import is_saturated
 from thetahat.inference.resampling import MOST_ROWS, replicas
 from thetahat.inference.scoring import fitted_at, regrouped
+from thetahat.kernels import threads
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats, GroupIndex, Ints, Numbers
 
@@ -48,7 +49,7 @@ class Goodness(NamedTuple):
     statistic: Numbers
     pvalue: Numbers
     method: str
-    repeats: int | Ints  # the refits that had an estimate
+    repeats: int | Ints  # the simulated statistics: those of the refits that had an estimate
 
 
 class _Case(NamedTuple):
@@ -119,19 +120,15 @@ def _method_name(spec: Specification) -> str:
 
 def _test(problem: Problem, fitted: Estimates, group: int, repeats: int, enough_rows: int) -> _Outcome:
     """Set one group's statistic against those of samples from its fit."""
-    problem, fitted, group, rows, grid = _allowing_for_rounding(problem, fitted, group)
-    observed = float(_statistics(problem, fitted, rows, grid, group)[0])
+    case = _allowing_for_rounding(problem, fitted, group)
+    observed = float(_statistics(case.problem, case.fitted, case.rows, case.grid, case.group)[0])
 
     # With the seed alone, all tests of a family would share one set of draws, and all err the same way.
     rng = generator([int(generator(problem.spec.seed).integers(2**32)), *f"{observed:.4g}".encode()])
-    template = at_most(problem, rows, fitted, enough_rows, rng)
-    by_batch = []
-    for count in batch_sizes(repeats, template):
-        batch, refits = refit(problem, template, fitted, group, count, rng, grid)
-        statistics = _statistics(batch, refits, batch.sample.rows, grid, group=None)
-        # The data had an estimate, so it is set against samples that have one.
-        by_batch.append(statistics[(refits.status <= Status.BOUNDARY) & ~np.isnan(statistics)])
-    simulated = np.concatenate(by_batch)
+    with threads.one_blas_thread():
+        simulated = _by_multipliers(case, repeats, rng)
+    if simulated is None:
+        simulated = _by_refits(case, repeats, enough_rows, rng)
 
     if len(simulated) < repeats / 5 or np.isnan(observed):
         return _Outcome(observed, np.nan, len(simulated))
@@ -199,6 +196,50 @@ def _can_be_untied(rows: Rows) -> bool:
 # Simulation.
 
 
+def _by_refits(case: _Case, repeats: int, enough_rows: int, rng: np.random.Generator) -> Floats:
+    problem, fitted, group, rows, grid = case
+    template = at_most(problem, rows, fitted, enough_rows, rng)
+    by_batch = []
+    for count in batch_sizes(repeats, template):
+        batch, refits = refit(problem, template, fitted, group, count, rng, grid)
+        statistics = _statistics(batch, refits, batch.sample.rows, grid, group=None)
+        # The data had an estimate, so it is set against samples that have one.
+        by_batch.append(statistics[(refits.status <= Status.BOUNDARY) & ~np.isnan(statistics)])
+    return np.concatenate(by_batch)
+
+
+def _by_multipliers(case: _Case, repeats: int, rng: np.random.Generator) -> Floats | None:
+    """Return statistics from the large-sample law, or None where that cannot be trusted."""
+    problem, fitted, _, rows, _ = case
+    if not multipliers.applies(problem, fitted, rows.n[0]):
+        return None
+    size = ENOUGH_ROWS
+    while size <= MOST_ROWS // 8:
+        law = _law_from_a_sample(case, size, rng)
+        if law is None or not law.holds_for(rows.n[0], fitted.free):
+            return None
+        if law.carriers >= multipliers.SURE_CARRIERS:
+            return law.sample(repeats, rng)
+        size = int(1.5 * law.rows * multipliers.SURE_CARRIERS / law.carriers)
+    return None
+
+
+def _law_from_a_sample(case: _Case, size: int, rng: np.random.Generator) -> multipliers.Law | None:
+    """Return the law that a sample of `size` rows or more shows, or None if the fit is not regular."""
+    problem, fitted, group, rows, grid = case
+    template = at_most(problem, rows, fitted, size, rng)
+    if template.n[0] > MOST_ROWS:
+        return None
+    copies = _like(problem, template, fitted, group, int(np.ceil(size / template.n[0])), rng, grid).sample.rows
+    drawn = regrouped(problem, Rows.single(copies.columns, len(copies)))
+    scores = multipliers.scores_of(drawn, fitted, group)
+    if scores is None:
+        return None
+    if cumulative_residuals.applies(problem):
+        return multipliers.law_of(cumulative_residuals.terms(problem, fitted, drawn.sample.rows, group), scores)
+    return multipliers.law_of(anderson_darling.terms(problem, fitted, drawn.sample.rows, grid, group), scores)
+
+
 def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough_rows: int, rng: np.random.Generator) -> Rows:
     """Return one group's rows, or some of them where there are more than it takes to near the large-sample limit."""
     if problem.spec.has_grouped_terms:  # the statistic's distribution depends on how many rows each level has
@@ -233,10 +274,23 @@ def refit(
     grid: Grid | None = None,
 ) -> tuple[Problem, Estimates]:
     """Return a batch of `count` samples like the `template`, drawn from one group's fit, with their estimates."""
+    batch = _like(problem, template, fitted, group, count, rng, grid)
+    return batch, estimate(batch)
+
+
+def _like(
+    problem: Problem,
+    template: Rows,
+    fitted: Estimates,
+    group: int,
+    count: int,
+    rng: np.random.Generator,
+    grid: Grid | None,
+) -> Problem:
     starts = np.where(np.arange(len(fitted.status) + 1) > group, len(template), 0)  # the other groups are empty
     alone = regrouped(problem, Rows(template.columns, starts))
     (batch,) = replicas(alone, fitted, group, count, rng, "Simulating the fit")
     if grid:
         rounded = grids.on_grid(batch.sample.rows, batch.sample.support, grid)
         batch = replace(batch, sample=replace(batch.sample, rows=rounded))
-    return batch, estimate(batch)
+    return batch

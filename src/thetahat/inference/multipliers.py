@@ -1,0 +1,121 @@
+"""The multiplier bootstrap of a test of fit, which stands in for refits where the rows are many.
+
+A large sample's statistic is the squared size of a sum of its rows' terms, and fitting takes from those the part that
+the rows' scores predict (Durbin, 1973). One sample from the fit shows the covariance of what is left. Multiplying its
+rows by random normals (Kojadinovic and Yan, 2012) then gives a sum of χ² values, weighted by the eigenvalues.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from thetahat.families.traits import Response
+from thetahat.inference.bias import end_powers
+from thetahat.kernels.calculus import derivative
+from thetahat.kernels.kernel import kernel_of
+from thetahat.models.layout import each_block
+from thetahat.optimize import verdict
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.typing import Floats
+
+if TYPE_CHECKING:
+    from thetahat.models.likelihood import Likelihood
+    from thetahat.models.problem import Problem
+
+Terms: TypeAlias = Callable[[slice], Floats]  # of some rows, as (rows, terms). The statistic is |their sum|² / n.
+
+FEWEST_ROWS = 1000
+FEWEST_CARRIERS = 100  # in the data, for their sum to be normal
+SURE_CARRIERS = 1000  # in the drawn sample, for the statistic's mean to be known within 3%
+CARRIERS_FOR_SQUARE = 5  # of the number of parameters, since the fit's bias moves the sum by about that number over √n
+GENTLE_END = 4  # the power of the density at a moving end, above which the scores have a kurtosis
+COLLINEAR = 1e-12  # an eigenvalue of the scores' correlations
+ROWS_AT_A_TIME = 2048
+
+
+class Law(NamedTuple):
+    """The covariance of a row's terms, less their regression on its scores."""
+
+    cov: Floats
+    rows: int  # of the sample that showed it
+    carriers: float  # how many of those rows carry the statistic, in effect: few, if it rests on rare events
+
+    def holds_for(self, n: float, parameters: int) -> bool:
+        """Return whether a sample of `n` rows is large enough to follow this law."""
+        return self.carriers * n / self.rows >= max(FEWEST_CARRIERS, CARRIERS_FOR_SQUARE * parameters**2)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        """Return `count` statistics."""
+        weights = np.linalg.eigvalsh(self.cov)
+        return rng.standard_normal((count, len(weights))) ** 2 @ weights
+
+
+def applies(problem: Problem, fitted: Estimates, n: float) -> bool:
+    """Return whether the fit is by the likelihood alone, and a group of `n` rows may be linear in them."""
+    spec = problem.spec
+    if n < max(FEWEST_ROWS, CARRIERS_FOR_SQUARE * fitted.free**2):
+        return False
+    if spec.prior is not None or spec.has_penalties or spec.has_grouped_terms:
+        return False
+    return spec.family.response is Response.NUMBER
+
+
+def scores_of(drawn: Problem, fitted: Estimates, group: int) -> Floats | None:
+    """Return the scores of a sample from one group's fit, as (rows, parameters), or None if the fit is not regular.
+
+    A fit that ended at a limit gives those of the limiting family.
+    """
+    for _, has_reached, of_limit in fitted.limits:
+        if has_reached[group]:
+            return scores_of(drawn, of_limit, group) if of_limit.points is not None else None
+    if fitted.status[group] != Status.CONVERGED:
+        return None
+    if not fitted.free:
+        return np.empty((len(drawn.sample.rows), 0))
+    if (
+        fitted.points is None
+    ):  # a closed form need not give the maximum's coordinates, and the sample's own serve as well
+        return scores_of(drawn, verdict.find_maximum(drawn.model), 0) if drawn.model.is_smooth else None
+    model, point = fitted.likelihood.recipe()(drawn, np.array([group])), fitted.points[[group]]
+    if not model.is_smooth or end_powers(model, point).min() <= GENTLE_END:
+        return None
+    scores = _row_scores(model, point)
+    return scores if np.isfinite(scores).all() else None
+
+
+def _row_scores(model: Likelihood, point: Floats) -> Floats:
+    rows, kinds = model.sample.unified
+    coordinates, names = model.coordinates, model.column_names(rows)
+    outputs = tuple(derivative(coordinates.of_any_row(kinds, names), eta) for eta in coordinates.etas)
+    kernel = kernel_of(outputs, (*coordinates.columns, *names), (), coordinates.absorbing)
+    by_block = []
+    for block in each_block(rows, np.array([0]), 4 * ROWS_AT_A_TIME):
+        row_coordinates, columns = model.at_rows(rows, block, point)
+        scores = kernel.values([*row_coordinates.T, *columns.values()], np.empty(0)).T
+        jacobian = model.jacobian(block)
+        by_block.append(scores if jacobian is None else np.einsum("rq,rqk->rk", scores, jacobian))
+    return np.concatenate(by_block)
+
+
+def law_of(terms: Terms, scores: Floats) -> Law:
+    """Return the statistic's large-sample law, as the rows of one sample from the fit show it."""
+    count, basis = len(scores), _orthonormal(np.column_stack([np.ones(len(scores)), scores]))
+    parts = [slice(first, first + ROWS_AT_A_TIME) for first in range(0, count, ROWS_AT_A_TIME)]
+    predicted = sum(basis[part].T @ terms(part) for part in parts)
+    products, fourth_powers = np.zeros(()), 0.0
+    for part in parts:
+        left = terms(part) - basis[part] @ predicted
+        products = products + left.T @ left
+        fourth_powers += np.sum(np.vecdot(left, left) ** 2)
+    return Law(products / count, count, np.trace(products) ** 2 / fourth_powers)
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    """Return orthonormal columns that span these, of which some may be 0, as for a level without rows."""
+    scaled = columns / np.maximum(np.linalg.norm(columns, axis=0), np.finfo(float).tiny)
+    values, axes = np.linalg.eigh(scaled.T @ scaled)
+    is_kept = values > COLLINEAR
+    return scaled @ (axes[:, is_kept] / np.sqrt(values[is_kept]))
