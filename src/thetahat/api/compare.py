@@ -21,6 +21,7 @@ from thetahat.kernels import threads
 from thetahat.models.problem import Problem
 from thetahat.models.streaming.posing import pose
 from thetahat.optimize.estimates import Status
+from thetahat.optimize.verdict import sharing_limits
 from thetahat.results.capacity import require_holdable
 from thetahat.results.comparison import CRITERIA, Comparison
 from thetahat.results.fit import Fit, Fits
@@ -71,7 +72,7 @@ def compare(
     if levels and has_formula:
         raise DataError("quantiles has no meaning with a formula: each row has its own.")
 
-    with threads.one_blas_thread(when=has_formula):
+    with threads.one_blas_thread(when=has_formula), sharing_limits():
         found = candidates(data, families, shared)
         if criterion == "kfold":  # whose folds are dealt in memory
             found.everything = found.everything.whole

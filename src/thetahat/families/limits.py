@@ -3,16 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 if TYPE_CHECKING:
     from thetahat.families.family import Family
-    from thetahat.typing import Floats
+    from thetahat.typing import Floats, Numbers
 
 # A parameter's limit: a number, the name of the parameter that it becomes, or a function of the limit's parameters.
 Rule: TypeAlias = float | str | Callable[..., np.ndarray]
+
+
+class Extent(NamedTuple):
+    """The facts of each group's data that nearness to a limit can depend on."""
+
+    low: Floats
+    high: Floats
+    count: Floats  # the total weight, in units of the lightest row if that is below 1
+
+    def end(self, side: int) -> Floats:
+        """Return the lower end for a side of −1, and the upper for 1."""
+        return self.high if side > 0 else self.low
+
+    @property
+    def corner_unit(self) -> Floats:
+        """The distance from a limit with a corner, for each spread over which the corner is rounded off.
+
+        Rounding gains only if it passes an observation, so no peak has it much narrower than the gap between two.
+        """
+        return 0.1 * self.count
+
+
+class Approach(NamedTuple):
+    """The way into a limit, which lets a search end long before it gets there. Both functions must pickle.
+
+    Near the limit the log-likelihood must be linear in the distance, and up to 0.03 nearly a parabola.
+    """
+
+    distance: Callable[..., Floats]  # from an `Extent` and the family's parameters
+    path: Callable[..., Sequence[Numbers]]  # those parameters, from an `Extent`, a distance and the limit's
 
 
 class Limit:
@@ -27,6 +57,7 @@ class Limit:
     """
 
     vanishing: frozenset[str] = frozenset()  # parameters that go with their fixed values and formulas: a component's
+    approach: Approach | None = None
 
     def __init__(
         self,
@@ -40,6 +71,16 @@ class Limit:
         self.holding = dict(holding or {})
         self.shapes = dict(shapes or {})
         self.params = params
+
+    def approached(self, distance: Callable[..., Floats], path: Callable[..., Sequence[Numbers]]) -> Limit:
+        """Declare the limit's `Approach`, and return the limit."""
+        self.approach = Approach(distance, path)
+        return self
+
+    @property
+    def has_corner(self) -> bool:
+        """Whether the limiting family has a parameter in which its likelihood is not smooth."""
+        return any(domain.corner for domain in self.family.params.values())
 
     def values(self, names: Sequence[str], theirs: Mapping[str, Floats]) -> tuple[Floats, Floats]:
         """Return the limits of the named parameters, given each group's parameters of the limiting family.

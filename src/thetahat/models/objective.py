@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -53,6 +53,7 @@ class Objective(ABC):
     edges: Sequence[str] = ()  # the parameters that can be at an end of their range in some rows and not in others
     nonsmooth: Sequence[int] = ()  # the places in `names` of non-smooth parameters, which are the first constants
     probes: Sequence[float] = ()  # for each of those, how many `nonsmooth_units` away an equal value means a flat one
+    approachable: Sequence[Limit] = ()  # the limits that `distances_to_limits` and `near_limit` know
 
     # How to explain a failure.
     is_bounded: bool = False  # whether the likelihood is a probability, and so cannot be infinite
@@ -120,6 +121,18 @@ class Objective(ABC):
     def limits(self) -> Iterator[tuple[Limit, Objective]]:
         """Yield each limiting family that can be reached, with its objective for the same data."""
         return iter(())
+
+    def distances_to_limits(self, points: Floats, groups: Ints) -> list[Floats]:
+        """Return each point's distance from each of the `approachable` limits."""
+        return []
+
+    def near_limit(self, limit: Limit, theirs: Mapping[str, Floats], distance: float) -> Floats:
+        """Return each group's point at this distance from an `approachable` limit whose parameters are `theirs`."""
+        raise LookupError("The objective has no limit that it can approach.")
+
+    def identity(self) -> Hashable | None:
+        """Return a key that is equal for objectives that are the same, for as long as they live, if it has one."""
+        return None
 
     def resting(self, values: Floats, jacobian: Floats) -> tuple[Floats, Bools]:
         """Return the limits of parameters that a run has drifted with, and which of those are values they may take.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 from thetahat.data.absent import Absent
 from thetahat.data.peaks import with_zeros_merged
 from thetahat.families.domains import Domain, wrapped
+from thetahat.families.limits import Extent, Limit
 from thetahat.families.transforms import guesses
 from thetahat.kernels.calculus import derivative, jet
 from thetahat.kernels.kernel import Kernel, kernel_of
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from thetahat.data.rows import Rows
     from thetahat.data.sample import Sample
     from thetahat.families.family import Family
-    from thetahat.families.limits import Limit
     from thetahat.families.sketch import Sketch
     from thetahat.kernels.expr import Expr
     from thetahat.models.layout import Block
@@ -94,6 +94,7 @@ class PlainModel(Likelihood):
         self.is_bounded = terms.is_probability(sample)
         self.can_spike = not (family.single_peak or self.is_bounded)
 
+        self.approachable = [limit for limit in family.limits if limit.approach]
         self.edges = gaps_that_can_close(self)
         self.summands = [self._summand(part) for part in sample.parts] if with_terms else []
         self.is_summarised = family.support.whole or any("anchor" in part.rows.columns for _, part in self.summands)
@@ -316,6 +317,26 @@ class PlainModel(Likelihood):
         for limit, fixed in limits_of(self.family, self.fixed, self.coordinates.free):
             if limit.family.allows(self.sample.rows.columns):
                 yield limit, PlainModel(limit.family, self.sample, fixed)
+
+    @cached_property
+    def _extent(self) -> Extent:
+        rows = self.sample.typical
+        lightest = np.minimum(rows.range_of("w")[0], 1) if "w" in rows.columns else 1
+        return Extent(*self.sample.reach, self.n / lightest)
+
+    def distances_to_limits(self, points: Floats, groups: Ints) -> list[Floats]:
+        extent, params = Extent(*(each[groups] for each in self._extent)), self.values(points).T
+        return [limit.approach.distance(extent, *params) for limit in self.approachable if limit.approach]
+
+    def near_limit(self, limit: Limit, theirs: Mapping[str, Floats], distance: float) -> Floats:
+        assert limit.approach
+        params = limit.approach.path(self._extent, distance, *theirs.values())
+        return self.point_of(dict(zip(self.names, params, strict=True)))
+
+    def identity(self) -> Hashable | None:
+        if self.hints or any(np.ndim(value) for value in self.fixed.values()):
+            return None
+        return self.family, id(self.sample), tuple((name, float(value)) for name, value in self.fixed.items())
 
     def recipe(self) -> PlainRecipe:
         return PlainRecipe(self.family, self.fixed, self.hints)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Runs(NamedTuple):
     spent: Bools  # whether it ran out of steps
     flat_nonsmooth: Ints  # bit i says that the objective is flat in the non-smooth parameter i
     on_edge: Bools  # whether it ended against a barrier, whose derivatives its sums then include
+    at_limit: Bools  # whether it was ended near a limit that is a local maximum, whose value on all rows it then has
 
     @property
     def value(self) -> Floats:
@@ -97,6 +99,21 @@ class Runs(NamedTuple):
         return Runs._make(np.concatenate(fields, axis) for fields in zip(self, *more, strict=True))
 
 
+class Endings(NamedTuple):
+    """What becomes of the runs that a `Watch` has looked at."""
+
+    state: Ints  # RUNNING for those that go on
+    value: Floats
+    at_limit: Bools
+
+
+class Watch(NamedTuple):
+    """Looks at the unfinished runs now and then, and ends those whose outcome it knows."""
+
+    interval: int  # steps between looks. The first comes after two intervals.
+    endings: Callable[[Floats, Floats, Floats, Ints], Endings]  # from their points, trial points, values and groups
+
+
 def maximize(
     sums: Evaluate,
     starts: Floats,
@@ -106,6 +123,7 @@ def maximize(
     most_steps: int = Objective.most_steps,
     precision: float = FINE,
     radius: float | None = None,
+    watch: Watch | None = None,
 ) -> Runs:
     """Maximize `sums(points, groups)` from every start, with one call of it for each step of all unfinished runs.
 
@@ -118,6 +136,7 @@ def maximize(
         most_steps: After how many steps a run gives up.
         precision: The length of a Newton step at which a run has converged.
         radius: The longest first step.
+        watch: What may end a run early.
     """
     shape, k = starts.shape[:2], len(reach)
     count = shape[0] * shape[1]
@@ -142,11 +161,18 @@ def maximize(
     def move(s: slice) -> None:
         advance(active[s], new[s], state, trials, points, best, steps, memory, origins, reach, most_steps, precision)
 
+    at_limit = np.zeros(count, bool)
+    taken = 0
     while len(active):
         new = sums(trials, groups) if len(active) == count else sums(trials.take(active, axis=0), groups.take(active))
         advance = _advance(100 * len(active), 300 * seconds * len(active))
         threads.share(move, len(active), seconds * len(active))
         active = (state == step.RUNNING).nonzero()[0]
+        taken += 1
+        if watch and len(active) and taken > watch.interval and taken % watch.interval == 0:
+            endings = watch.endings(points[active], trials[active], value_of(best)[active], groups[active])
+            state[active], value_of(best)[active], at_limit[active] = endings
+            active = active[endings.state == step.RUNNING]
 
     walled = memory[:, step.STEPS] - memory[:, step.WALL] < RECENT_STEPS
     if np.count_nonzero(walled):  # within rounding of an end of the support, the gradient is noise
@@ -163,6 +189,7 @@ def maximize(
         spent=(memory[:, step.STEPS] > most_steps).reshape(shape),
         flat_nonsmooth=np.zeros(shape, int),
         on_edge=np.zeros(shape, bool),
+        at_limit=at_limit.reshape(shape),
     )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from thetahat.models.objective import Objective, information
 from thetahat.optimize import edges, ridges
-from thetahat.optimize.newton import COARSE, FINE, Runs, maximize, tolerance
+from thetahat.optimize.basins import Basins
+from thetahat.optimize.newton import COARSE, FINE, Runs, Watch, maximize, tolerance
 from thetahat.optimize.nonsmooth import pattern_search
 from thetahat.optimize.step import State
 from thetahat.typing import Bools, Floats, Ints
@@ -29,24 +30,38 @@ class Batch(NamedTuple):
     runs: Runs  # (starts, groups)
 
 
-def search(model: Objective, groups: Ints, is_part: bool = False, is_hasty: bool = False) -> Iterator[Batch]:
+class Haste(NamedTuple):
+    """The shortcuts that a search takes on its way to a limit."""
+
+    basins: Basins | None = None  # which end the runs that a limit has drawn in
+    skips_ridges: bool = False  # whether to take those of `ridges`, which `verdict` may have to undo
+
+    def watch(self, model: Objective, is_costly: bool = False) -> Watch | None:
+        return self.basins and self.basins.watch(model, is_costly)
+
+
+THOROUGH = Haste()
+
+
+def search(model: Objective, groups: Ints, is_part: bool = False, haste: Haste = THOROUGH) -> Iterator[Batch]:
     """Yield the groups in batches, each with all its runs. It is for `verdict` to say what the runs mean.
 
     Args:
         model: What to maximize.
         groups: The numbers of the groups to search.
         is_part: Whether the model has only some groups of a larger one.
-        is_hasty: Whether to take the shortcuts of `ridges`.
+        haste: The shortcuts to take.
     """
     apart = model.apart(groups)
     if apart is not None and apart.any():
-        yield from _merged(model.where_they_lie(partial(_search_part, is_hasty), groups[apart]))
+        portable = haste._replace(basins=None)  # which number the groups of the whole model
+        yield from _merged(model.where_they_lie(partial(_search_part, portable), groups[apart]))
         groups = groups[~apart]
     if not len(groups):
         return
 
     is_small = not is_part and len(model.n) == 1 and model.n[0] <= FEW_TO_POLISH and not model.is_summarised
-    for batch, runs in _subsample_first(model, groups, is_hasty):
+    for batch, runs in _subsample_first(model, groups, haste):
         if not (is_small or model.is_quadratic):
             _polish(model, runs, batch)
         if model.edges:
@@ -54,9 +69,9 @@ def search(model: Objective, groups: Ints, is_part: bool = False, is_hasty: bool
         yield Batch(batch, runs)
 
 
-def _search_part(is_hasty: bool, model: Objective, groups: Ints) -> list[Batch]:
+def _search_part(haste: Haste, model: Objective, groups: Ints) -> list[Batch]:
     """Search a model that has these groups alone, and so numbers them from 0."""
-    batches = search(model, np.arange(len(groups)), is_part=True, is_hasty=is_hasty)
+    batches = search(model, np.arange(len(groups)), is_part=True, haste=haste)
     return [Batch(groups[places], runs) for places, runs in batches]
 
 
@@ -70,20 +85,21 @@ def _merged(found: list[list[Batch]]) -> Iterator[Batch]:
         yield Batch(groups, Runs.joined(*(batch.runs for batch in alike), axis=1))
 
 
-def _subsample_first(model: Objective, groups: Ints, is_hasty: bool) -> Iterator[Batch]:
+def _subsample_first(model: Objective, groups: Ints, haste: Haste) -> Iterator[Batch]:
     """Try the many starts on the smallest subsample, and follow up only the best on each larger set of rows."""
     thin = model.thinned()
     if thin is None:
-        yield from _multistart(model, groups, is_hasty)
+        yield from _multistart(model, groups, haste)
         return
-    for batch, rough in _subsample_first(thin, groups, is_hasty):
-        yield from _follow_up(model, batch, rough, is_hasty)
+    for batch, rough in _subsample_first(thin, groups, haste):
+        yield from _follow_up(model, batch, rough, haste)
 
 
-def _multistart(model: Objective, groups: Ints, is_hasty: bool) -> Iterator[Batch]:
+def _multistart(model: Objective, groups: Ints, haste: Haste) -> Iterator[Batch]:
     """Run from the model's starts, and from its restarts too in the groups that those leave in doubt."""
-    runs = _run_from(model, model.starts(groups), groups)
-    is_doubtful = _is_doubtful(model, runs, groups, is_hasty)
+    watch = haste.watch(model)
+    runs = _run_from(model, model.starts(groups), groups, watch=watch)
+    is_doubtful = _is_doubtful(model, runs, groups, haste)
     if not (model.size and np.count_nonzero(is_doubtful)):
         yield Batch(groups, runs)
         return
@@ -91,20 +107,20 @@ def _multistart(model: Objective, groups: Ints, is_hasty: bool) -> Iterator[Batc
         yield Batch(groups[~is_doubtful], runs.of_groups(~is_doubtful))
 
     doubtful = groups[is_doubtful]
-    runs = runs.of_groups(is_doubtful).joined(_run_from(model, model.restarts(doubtful), doubtful))
+    runs = runs.of_groups(is_doubtful).joined(_run_from(model, model.restarts(doubtful), doubtful, watch=watch))
     if model.has_wide_starts:
         runs = _with_wide_runs(model, runs, doubtful)
     yield Batch(doubtful, runs)
 
 
-def _is_doubtful(model: Objective, runs: Runs, groups: Ints, is_hasty: bool) -> Bools:
+def _is_doubtful(model: Objective, runs: Runs, groups: Ints, haste: Haste) -> Bools:
     """Return the groups in which the first runs may have missed the maximum."""
     if model.single_peak:
         return np.logical_and.reduce(runs.is_stuck | runs.is_infeasible, axis=0)
     best = runs.value.max(axis=0)
     agrees = runs.is_stationary & (runs.value >= best - SAME_PEAK * tolerance(model.n[groups], best))
     is_doubtful = ~agrees.all(axis=0)
-    if is_hasty and len(runs.state) > 1 and np.count_nonzero(is_doubtful):
+    if haste.skips_ridges and len(runs.state) > 1 and np.count_nonzero(is_doubtful):
         is_doubtful &= ~ridges.towards_a_limit(model, runs, groups)
     return is_doubtful | model.needs_restarts(groups)
 
@@ -131,9 +147,9 @@ def _with_wide_runs(model: Objective, runs: Runs, groups: Ints) -> Runs:
     return runs.joined(wide)
 
 
-def _follow_up(model: Objective, groups: Ints, rough: Runs, is_hasty: bool) -> Iterator[Batch]:
+def _follow_up(model: Objective, groups: Ints, rough: Runs, haste: Haste) -> Iterator[Batch]:
     """Maximize on all the model's rows, from where the `rough` runs on a subsample ended."""
-    if is_hasty and (resumed := ridges.resumed(model, rough, groups)):
+    if haste.skips_ridges and (resumed := ridges.resumed(model, rough, groups)):
         places, runs = resumed
         yield Batch(groups[places], runs)
         others = np.delete(np.arange(len(groups)), places)
@@ -141,7 +157,10 @@ def _follow_up(model: Objective, groups: Ints, rough: Runs, is_hasty: bool) -> I
     if len(groups):
         starts = _worth_following(rough, model.starts(groups), model.n[groups])
         precision = 1.0 if model.is_quadratic else COARSE
-        yield Batch(groups, _run_from(model, starts, groups, precision))
+        runs = _run_from(model, starts, groups, precision, haste.watch(model, is_costly=True))
+        if np.count_nonzero(rough.at_limit):  # that limit was tested on all rows
+            runs.take_from(rough, rough.at_limit)
+        yield Batch(groups, runs)
 
 
 def _worth_following(rough: Runs, starts: Floats, n: Floats) -> Floats:
@@ -157,14 +176,16 @@ def _worth_following(rough: Runs, starts: Floats, n: Floats) -> Floats:
     is_followed = is_peak & is_plausible & ~is_repeat
     points = np.where(is_followed[..., None], rough.points, np.nan)
     first = slice(min(len(starts), len(points)))  # the runs that did not come from restarts
-    is_retried = ~is_peak & is_plausible
+    is_retried = ~is_peak & is_plausible & ~rough.at_limit
     points[first] = np.where(is_retried[first, :, None], starts[first], points[first])
     return points
 
 
-def _run_from(model: Objective, starts: Floats, groups: Ints, precision: float = FINE) -> Runs:
+def _run_from(
+    model: Objective, starts: Floats, groups: Ints, precision: float = FINE, watch: Watch | None = None
+) -> Runs:
     """Maximize from these starts, check any frail peaks, and then search the non-smooth parameters."""
-    runs = maximize(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision)
+    runs = maximize(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision, watch=watch)
     is_suspect = runs.frail & runs.is_peak
     if np.count_nonzero(is_suspect):
         _, places = is_suspect.nonzero()

@@ -1,21 +1,31 @@
 """Turns runs into estimates: the best verified peak, a limit that beats it, or the reason why there is neither."""
 
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.families.limits import Limit
+from thetahat.kernels.lazy import cached_property
 from thetahat.models.objective import Objective
 from thetahat.optimize import ridges
+from thetahat.optimize.basins import Basins
 from thetahat.optimize.diagnosis import FAR
 from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
 from thetahat.optimize.newton import Runs, tolerance
 from thetahat.optimize.recorder import Recorder
 from thetahat.optimize.recording import record_failures, record_peaks
-from thetahat.optimize.search import search
+from thetahat.optimize.search import Haste, search
 from thetahat.typing import Bools, Floats, Ints
 
+FARTHEST = 1e300  # how far a run has gone that was ended at a limit
 NEAR_A_LIMIT = 1e-3  # log-likelihood per row
 LIMIT_MARGIN = 50  # tolerances, by which a limit's log-likelihood and a run's may differ and still be equal
+
+_limit_fitters: ContextVar[dict[Hashable, _Fitter]] = ContextVar("limit_fitters")  # by `Objective.identity`
 
 
 def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
@@ -25,24 +35,66 @@ def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
         model: What to maximize.
         groups: The numbers of the groups to search, by default all that have rows. The others' entries are NaN.
     """
-    if groups is None:
-        groups = model.n.nonzero()[0]
-    if model.mixture is not None:
-        from thetahat.optimize.mixtures.verdict import find_mixture
+    with sharing_limits():
+        return _Fitter(model).fit(model.n.nonzero()[0] if groups is None else groups)
 
-        return find_mixture(model, groups, find_maximum)
-    if model.has_many_levels:
-        from thetahat.optimize.many_levels import find_eliminated_maximum
 
-        if (estimates := find_eliminated_maximum(model)) is not None:
-            return estimates
-    recorder = Recorder(model)
-    for batch, runs in search(model, groups, is_hasty=True):
-        doubted = _judge(recorder, batch, runs, is_hasty=True)
-        if len(doubted):
-            for some, thorough in search(model, doubted):
-                _judge(recorder, some, thorough, is_hasty=False)
-    return recorder.result
+class sharing_limits:
+    """A context in which each limit of the same rows is fitted once, however many families tend to it."""
+
+    def __enter__(self) -> None:
+        self._token = _limit_fitters.set({}) if _limit_fitters.get(None) is None else None
+
+    def __exit__(self, *_: object) -> None:
+        if self._token:
+            _limit_fitters.reset(self._token)
+
+
+class _Fitter:
+    """Fits the groups of one model as they are asked for, each of them once."""
+
+    def __init__(self, model: Objective) -> None:
+        self.model = model
+        self._is_fitted = np.zeros(len(model.n), bool)
+
+    @cached_property
+    def recorder(self) -> Recorder:
+        return Recorder(self.model)
+
+    @cached_property
+    def limits(self) -> dict[Limit, _Fitter]:
+        """The fitter of each limit that the model can reach."""
+        shared, fitters = _limit_fitters.get(), {}
+        for limit, limiting in self.model.limits():
+            fitter, key = _Fitter(limiting), limiting.identity()
+            fitters[limit] = fitter if key is None else shared.setdefault(key, fitter)
+        return fitters
+
+    def fit(self, groups: Ints) -> Estimates:
+        """Return estimates that have these groups, and any that were asked for before."""
+        model = self.model
+        if model.mixture is not None:
+            from thetahat.optimize.mixtures.verdict import find_mixture
+
+            return find_mixture(model, groups, find_maximum)
+        if model.has_many_levels:
+            from thetahat.optimize.many_levels import find_eliminated_maximum
+
+            if (estimates := find_eliminated_maximum(model)) is not None:
+                return estimates
+
+        groups = groups[~self._is_fitted[groups]]
+        self._is_fitted[groups] = True
+        basins = Basins(model, self._fit_limit) if model.approachable else None
+        for batch, runs in search(model, groups, haste=Haste(basins, skips_ridges=True)):
+            doubted = _judge(self, batch, runs, is_hasty=True)
+            if len(doubted):
+                for some, thorough in search(model, doubted):
+                    _judge(self, some, thorough, is_hasty=False)
+        return self.recorder.result
+
+    def _fit_limit(self, limit: Limit, groups: Ints) -> Estimates | None:
+        return self.limits[limit].fit(groups) if limit in self.limits else None
 
 
 class _Standing(NamedTuple):
@@ -54,9 +106,9 @@ class _Standing(NamedTuple):
     telling: Runs  # the run that best shows what is wrong, if the group has not converged
 
 
-def _judge(recorder: Recorder, groups: Ints, runs: Runs, is_hasty: bool) -> Ints:
+def _judge(fitter: _Fitter, groups: Ints, runs: Runs, is_hasty: bool) -> Ints:
     """Record the verdict on these groups. Returns, unrecorded, those that a hasty search sent to a limit in vain."""
-    model = recorder.model
+    model, recorder = fitter.model, fitter.recorder
     best = runs.highest(runs.peak_value)
     is_far = abs(best.travel) > FAR  # such a peak may be rounding on a plateau, so it must beat the limits
     is_open = ~(runs.is_peak | (runs.is_infeasible & best.is_peak))
@@ -66,7 +118,7 @@ def _judge(recorder: Recorder, groups: Ints, runs: Runs, is_hasty: bool) -> Ints
 
     standing = _standing(model, groups, runs)
     is_unsettled = np.any(is_open, axis=0) | np.any(is_far, axis=1)
-    is_at_limit = _record_limits(recorder, groups, runs, is_unsettled, standing)
+    is_at_limit = _record_limits(fitter, groups, runs, is_unsettled, standing)
 
     is_converged = standing.is_converged & ~is_at_limit
     if is_converged.any():
@@ -93,6 +145,7 @@ def _standing(model: Objective, groups: Ints, runs: Runs) -> _Standing:
 
     # The most telling run reached the highest plateau by the shortest way. Without a plateau it is the highest run.
     distance = abs(runs.travel)[..., : model.size].max(axis=2, initial=0)
+    distance[runs.at_limit] = FARTHEST
     is_on_top = (plateaus > -np.inf) & (plateaus >= highest - slack)
     nearness = np.where(is_on_top, -distance, -np.inf)
     telling = runs.highest(np.where(is_on_top.any(axis=0), nearness, runs.value))
@@ -103,16 +156,16 @@ def _standing(model: Objective, groups: Ints, runs: Runs) -> _Standing:
     return _Standing(has_peak, is_converged, to_beat, telling)
 
 
-def _record_limits(recorder: Recorder, groups: Ints, runs: Runs, is_unsettled: Bools, standing: _Standing) -> Bools:
+def _record_limits(fitter: _Fitter, groups: Ints, runs: Runs, is_unsettled: Bools, standing: _Standing) -> Bools:
     """Fit each limiting family to the unsettled groups, and record those in which one wins. Returns which they are."""
-    n = recorder.model.n[groups]
+    recorder, n = fitter.recorder, fitter.model.n[groups]
     to_beat = standing.to_beat.copy()
     winner = np.full(len(groups), -1)  # a place in `fitted`
     fitted = []
-    for place, (limit, limiting) in enumerate(recorder.model.limits()):
-        theirs = find_maximum(limiting, groups[is_unsettled])
+    for place, (limit, limiting) in enumerate(fitter.limits.items()):
+        theirs = limiting.fit(groups[is_unsettled])
         fitted.append((limit, theirs))
-        value = np.where(theirs.status <= Status.BOUNDARY, theirs.loglik, np.nan)[groups]
+        value = np.where(is_unsettled & (theirs.status[groups] <= Status.BOUNDARY), theirs.loglik[groups], np.nan)
         slack = tolerance(n, value)
 
         # Without a peak, a limit from which the likelihood rises into a spike is no maximum.

@@ -9,12 +9,12 @@ from thetahat.families.catalog.weibull import weibull
 from thetahat.families.declaration import Guess
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
-from thetahat.families.limits import Limit
+from thetahat.families.limits import Extent, Limit
 from thetahat.families.sketch import Sketch
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Numbers
 
 
 def logpdf(x: Expr, c: Expr, d: Expr, scale: Expr) -> Expr:
@@ -49,6 +49,27 @@ def entropy(c: Floats, d: Floats, scale: Floats) -> Floats:
     return np.log(scale) - np.log(c) - np.log(d) + (1 - 1 / c) * harmonic + 1 / (c * d) + 1
 
 
+def _distance_to_weibull(extent: Extent, c: Floats, d: Floats, scale: Floats) -> Floats:
+    return 1 / d
+
+
+def _near_weibull(extent: Extent, distance: float, shape: Floats, scale: Floats) -> tuple[Numbers, ...]:
+    return shape, 1 / distance, scale * distance ** (-1 / shape)
+
+
+def _distance_to_pareto(extent: Extent, c: Floats, d: Floats, scale: Floats) -> Floats:
+    return extent.corner_unit * d
+
+
+def _near_pareto(extent: Extent, distance: float, shape: Floats, scale: Floats) -> tuple[Numbers, ...]:
+    d = distance / extent.corner_unit
+    return shape / d, d, scale * np.exp(-30 * d / shape)  # the rounded corner is clear of the data
+
+
+_weibull = Limit(weibull, shapes={"scale": "scale"}, c="shape", d=m.inf, scale=m.inf)
+_pareto = Limit(pareto, c=m.inf, d=0, scale="scale")
+
+
 burr = Family(
     "burr",
     {"c": POSITIVE, "d": POSITIVE, "scale": SCALE},
@@ -57,8 +78,8 @@ burr = Family(
     tails=tails,
     start=start,
     limits=[
-        Limit(weibull, shapes={"scale": "scale"}, c="shape", d=m.inf, scale=m.inf),
-        Limit(pareto, c=m.inf, d=0, scale="scale"),
+        _weibull.approached(_distance_to_weibull, _near_weibull),
+        _pareto.approached(_distance_to_pareto, _near_pareto),
     ],
     quantile=quantile,
     mean=lambda *params: _moment(1, *params),

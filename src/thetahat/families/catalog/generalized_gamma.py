@@ -1,5 +1,6 @@
 """The generalised gamma in Prentice's form: lognormal at q = 0, Weibull at q = 1, gamma at q = scale."""
 
+from functools import partial
 from types import ModuleType
 
 import numpy as np
@@ -10,14 +11,14 @@ from thetahat.families.catalog.pareto import pareto
 from thetahat.families.declaration import Guess
 from thetahat.families.domains import ABOVE_ZERO, POSITIVE, REAL, SCALE
 from thetahat.families.family import Family
-from thetahat.families.limits import Limit
+from thetahat.families.limits import Extent, Limit
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import digamma_gap, scaled_log_gamma_entropy, stirling_remainder
 from thetahat.kernels import math as m
 from thetahat.kernels.arrays import GAUSS_NODES, GAUSS_WEIGHTS
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature, choose, with_gamma_shortcuts
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Numbers
 
 SLIGHT_Q = 0.003  # below it the series for a quantile is more exact than the inverse of the gamma function
 
@@ -129,6 +130,21 @@ def _loc_in_limit(shape: Floats, scale: Floats) -> Floats:
     return np.log(scale)
 
 
+def _distance_to_power(side: int, extent: Extent, loc: Floats, scale: Floats, q: Floats) -> Floats:
+    return extent.corner_unit / np.maximum(side * q, 0) ** 2
+
+
+def _near_power(side: int, extent: Extent, distance: float, shape: Floats, scale: Floats) -> tuple[Numbers, ...]:
+    size = np.sqrt(extent.corner_unit / distance)
+    return np.log(scale), 1 / (shape * size), side * size
+
+
+def _power_limit(family: Family, side: int) -> Limit:
+    """Return the limit of an infinite q with this sign, where the density is a power of x."""
+    limit = Limit(family, loc=_loc_in_limit, scale=0, q=side * m.inf)
+    return limit.approached(partial(_distance_to_power, side), partial(_near_power, side))
+
+
 generalized_gamma = Family(
     "generalized_gamma",
     {"loc": REAL, "scale": POSITIVE, "q": REAL},
@@ -136,9 +152,7 @@ generalized_gamma = Family(
     lambda x, loc, scale, q: standard_log_gamma((m.log(x) - loc) / scale, q) - m.log(scale) - m.log(x),
     tails=lambda x, loc, scale, q: standard_tails((m.log(x) - loc) / scale, q),
     start=start,
-    limits=[
-        Limit(family, loc=_loc_in_limit, scale=0, q=q) for family, q in ((_power_function, m.inf), (pareto, -m.inf))
-    ],
+    limits=[_power_limit(_power_function, 1), _power_limit(pareto, -1)],
     quantile=lambda p, loc, scale, q: np.exp(loc + scale * standard_quantile(p, q)),
     mean=lambda loc, scale, q: np.exp(loc + _log_moment(scale, q)),
     variance=variance,

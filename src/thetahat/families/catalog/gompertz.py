@@ -6,12 +6,12 @@ from thetahat.families.catalog.exponential import exponential
 from thetahat.families.declaration import Guess
 from thetahat.families.domains import FROM_ZERO, NONNEGATIVE, POSITIVE
 from thetahat.families.family import Family
-from thetahat.families.limits import Limit
+from thetahat.families.limits import Extent, Limit
 from thetahat.families.sketch import Sketch
 from thetahat.families.special import scaled_exp1
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Numbers
 
 
 def logsf(x: Expr, shape: Expr, rate: Expr) -> Expr:
@@ -32,6 +32,14 @@ def _rate_in_limit(scale: Floats) -> Floats:
     return 1 / scale
 
 
+def _distance_to_exponential(extent: Extent, shape: Floats, rate: Floats) -> Floats:
+    return shape * extent.high
+
+
+def _near_exponential(extent: Extent, distance: float, scale: Floats) -> tuple[Numbers, ...]:
+    return distance / extent.high, 1 / scale
+
+
 gompertz = Family(
     "gompertz",
     {"shape": NONNEGATIVE, "rate": POSITIVE},
@@ -40,7 +48,7 @@ gompertz = Family(
     logsf=logsf,
     start=start,
     single_peak=True,
-    limits=[Limit(exponential, shape=0, rate=_rate_in_limit)],
+    limits=[Limit(exponential, shape=0, rate=_rate_in_limit).approached(_distance_to_exponential, _near_exponential)],
     quantile=quantile,
     mean=lambda shape, rate: np.where(shape == 0, 1 / rate, scaled_exp1(rate / shape) / shape),
     priors={"shape": -1, "rate": "jeffreys"},

@@ -5,13 +5,24 @@ import numpy as np
 from thetahat.families.catalog.exponential import exponential
 from thetahat.families.domains import FROM_ZERO, POSITIVE, SCALE
 from thetahat.families.family import Family
-from thetahat.families.limits import Limit
+from thetahat.families.limits import Extent, Limit
 from thetahat.kernels import math as m
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Numbers
 
 
 def variance(shape: Floats, scale: Floats) -> Floats:
     return np.where(shape > 2, (scale / (shape - 1)) ** 2 * shape / (shape - 2), np.inf)
+
+
+def _distance_to_exponential(extent: Extent, shape: Floats, scale: Floats) -> Floats:
+    return 1 / shape
+
+
+def _near_exponential(extent: Extent, distance: float, scale: Floats) -> tuple[Numbers, ...]:
+    return 1 / distance, scale / distance
+
+
+_exponential = Limit(exponential, shapes={"scale": "scale"}, shape=m.inf, scale=m.inf)
 
 
 lomax = Family(
@@ -21,7 +32,7 @@ lomax = Family(
     lambda x, shape, scale: m.log(shape / scale) - (shape + 1) * m.log1p(x / scale),
     logsf=lambda x, shape, scale: -shape * m.log1p(x / scale),
     start=lambda s: [(1, np.where(s.median > 0, s.median, s.mean)), (10, 9 * s.mean)],
-    limits=[Limit(exponential, shapes={"scale": "scale"}, shape=m.inf, scale=m.inf)],
+    limits=[_exponential.approached(_distance_to_exponential, _near_exponential)],
     quantile=lambda p, shape, scale: scale * np.expm1(-np.log1p(-p) / shape),
     mean=lambda shape, scale: np.where(shape > 1, scale / (shape - 1), np.inf),
     variance=variance,

@@ -6,13 +6,13 @@ import scipy
 from thetahat.families.catalog.rayleigh import rayleigh
 from thetahat.families.domains import ABOVE_ZERO, FROM_ZERO, SCALE, Domain
 from thetahat.families.family import Family
-from thetahat.families.limits import Limit
+from thetahat.families.limits import Extent, Limit
 from thetahat.families.numerics import LogTails
 from thetahat.kernels import direct
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature, or_direct
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Numbers
 
 LARGEST_DIRECT_CENTRE = 25.0  # of nu/scale. The cost of SciPy's series grows with it, and a quadrature's does not
 LEAST_DIRECT_TAIL = 1e-30
@@ -62,6 +62,17 @@ def variance(nu: Floats, scale: Floats) -> Floats:
     return scale**2 * np.where(centre < FAR_CENTRE, by_moments, 2 - 2 * excess - (excess / centre) ** 2)
 
 
+def _distance_to_rayleigh(extent: Extent, nu: Floats, scale: Floats) -> Floats:
+    """Return a fourth power, since a change of scale makes up for the second."""
+    return 4 * (nu / scale) ** 4
+
+
+def _near_rayleigh(extent: Extent, distance: float, scale: Floats) -> tuple[Numbers, ...]:
+    ratio = (distance / 4) ** 0.25
+    narrower = scale / np.sqrt(1 + ratio**2 / 2)  # which keeps the mean square
+    return ratio * narrower, narrower
+
+
 rice = Family(
     "rice",
     {"nu": Domain(FROM_ZERO, "scale"), "scale": SCALE},
@@ -69,7 +80,7 @@ rice = Family(
     lambda x, nu, scale: _log_kernel(x / scale, nu / scale) + m.log(x) - 2 * m.log(scale),
     tails=tails,
     start=lambda s: [(s.mean, s.sd), (0.3 * s.mean, 0.78 * s.mean)],
-    limits=[Limit(rayleigh, nu=0, scale="scale")],
+    limits=[Limit(rayleigh, nu=0, scale="scale").approached(_distance_to_rayleigh, _near_rayleigh)],
     mean=mean,
     variance=variance,
     sample=lambda rng, size, nu, scale: np.hypot(rng.normal(nu, scale, size), rng.normal(0, scale, size)),

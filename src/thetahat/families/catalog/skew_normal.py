@@ -1,5 +1,7 @@
 """Azzalini's skew normal."""
 
+from functools import partial
+
 import numpy as np
 import scipy
 
@@ -7,7 +9,7 @@ from thetahat.families.catalog.half_normal import half_normal
 from thetahat.families.declaration import Guess
 from thetahat.families.domains import LOCATION, REAL, REAL_LINE, SCALE
 from thetahat.families.family import Family
-from thetahat.families.limits import Limit
+from thetahat.families.limits import Extent, Limit
 from thetahat.families.numerics import LogTails
 from thetahat.families.sketch import Sketch
 from thetahat.families.transforms import reflected, shifted
@@ -55,6 +57,21 @@ def sample(rng: np.random.Generator, size: tuple[int, ...], shape: Floats, loc: 
     return loc + scale * (shape * abs(rng.standard_normal(size)) + rng.standard_normal(size)) / np.hypot(1, shape)
 
 
+def _distance_to_half(side: int, extent: Extent, shape: Floats, loc: Floats, scale: Floats) -> Floats:
+    return extent.corner_unit / np.maximum(side * shape, 0)
+
+
+def _near_half(side: int, extent: Extent, distance: float, scale: Floats, loc: Floats) -> tuple[Numbers, ...]:
+    shape = side * extent.corner_unit / distance
+    return shape, loc - 8 * scale / shape, scale  # the rounded corner is clear of the data
+
+
+def _half_limit(family: Family, side: int) -> Limit:
+    """Return the limit of an infinite shape with this sign."""
+    limit = Limit(family, shape=side * m.inf, loc="loc", scale="scale")
+    return limit.approached(partial(_distance_to_half, side), partial(_near_half, side))
+
+
 _half = shifted(half_normal, "shifted_half_normal", LOCATION.at("min"))
 skew_normal = Family(
     "skew_normal",
@@ -63,10 +80,7 @@ skew_normal = Family(
     lambda x, shape, loc, scale: _standard((x - loc) / scale, shape) - m.log(scale),
     tails=tails,
     start=start,
-    limits=[
-        Limit(_half, shape=m.inf, loc="loc", scale="scale"),
-        Limit(reflected(_half), shape=-m.inf, loc="loc", scale="scale"),
-    ],
+    limits=[_half_limit(_half, 1), _half_limit(reflected(_half), -1)],
     mean=lambda shape, loc, scale: loc + scale * _standard_mean(shape),
     variance=lambda shape, loc, scale: scale**2 * (1 - _standard_mean(shape) ** 2),
     sample=sample,

@@ -6,14 +6,14 @@ import scipy
 from thetahat.families.catalog.normal import normal
 from thetahat.families.domains import LOCATION, POSITIVE, REAL_LINE, SCALE
 from thetahat.families.family import Family
-from thetahat.families.limits import Limit
+from thetahat.families.limits import Extent, Limit
 from thetahat.families.numerics import LogTails
 from thetahat.families.special import NORMAL_ENTROPY, digamma_gap, log1p_square, scaled_log_gamma_entropy
 from thetahat.kernels import direct, fractions
 from thetahat.kernels import math as m
 from thetahat.kernels.expr import Expr
 from thetahat.kernels.tails import Tails, by_quadrature, from_smaller, or_direct, or_quicker
-from thetahat.typing import Floats
+from thetahat.typing import Floats, Numbers
 
 
 def _log_height(df: Expr) -> Expr:
@@ -64,6 +64,14 @@ def entropy(df: Floats, loc: Floats, scale: Floats) -> Floats:
     return np.log(scale) + NORMAL_ENTROPY + 0.5 * np.log1p(1 / df) + from_gammas + digamma_gap(half) / df
 
 
+def _distance_to_normal(extent: Extent, df: Floats, loc: Floats, scale: Floats) -> Floats:
+    return 1 / df
+
+
+def _near_normal(extent: Extent, distance: float, mean: Floats, sd: Floats) -> tuple[Numbers, ...]:
+    return 1 / distance, mean, sd
+
+
 student_t = Family(
     "student_t",
     {"df": POSITIVE, "loc": LOCATION, "scale": SCALE},
@@ -71,7 +79,7 @@ student_t = Family(
     logpdf,
     tails=tails,
     start=lambda s: [(2.5, s.median, 0.8 * s.spread), (12, s.mean, 0.9 * s.sd)],
-    limits=[Limit(normal, df=m.inf, loc="mean", scale="sd")],
+    limits=[Limit(normal, df=m.inf, loc="mean", scale="sd").approached(_distance_to_normal, _near_normal)],
     quantile=quantile,
     mean=lambda df, loc, scale: np.where(df > 1, loc, np.nan),
     variance=lambda df, loc, scale: np.where(df > 2, scale**2 * df / (df - 2), np.where(df > 1, np.inf, np.nan)),
