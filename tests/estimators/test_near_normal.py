@@ -39,8 +39,13 @@ def test_wide_and_narrow_rows_agree_with_the_full_posterior(monkeypatch):
     quick, full = fit.predict(new), posterior.predict(new)
 
     assert len(fit.parameter_posterior.weights[0]) == COMPONENTS < len(posterior.parameter_posterior.weights[0])
-    sd = np.sqrt(full.variance())
-    assert np.all(abs(quick.mean() - full.mean()) < 0.05 * sd)
+    # From all the posterior's draws: its own predictive keeps only as many as the quick one has.
+    values, weights = posterior.parameter_posterior.values[0], posterior.parameter_posterior.weights[0]
+    design = np.array([[1, 0, 0, 0, 0], [1, 2, 1, 0, 0], [1, -1, 0, 1, 0]])
+    rates = new["years"] * np.exp(values @ design.T)
+    mean = weights @ rates
+    sd = np.sqrt(mean + weights @ (rates - mean) ** 2)
+    assert np.all(abs(quick.mean() - mean) < 0.05 * sd)
     assert_allclose(np.sqrt(quick.variance()), sd, rtol=0.03)
     ends = full.quantile([0.025, 0.975]).T
     assert_allclose(quick.cdf(ends), full.cdf(ends), atol=0.008)

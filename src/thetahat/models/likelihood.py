@@ -115,8 +115,8 @@ class Likelihood(Objective):
     # For samplers, which need no Hessian.
 
     @abstractmethod
-    def log_densities(self, points: Floats, group: int) -> Floats:
-        """Return the log-likelihood alone, at many points of one group."""
+    def log_densities(self, points: Floats, groups: int | Ints) -> Floats:
+        """Return the log-likelihood alone, at many points of one group, or at equally many of each group in turn."""
 
     def gradient(self, group: int) -> ValueAndGradient:
         """Return a function that gives one group's log-likelihood and its gradient, at one point at a time."""

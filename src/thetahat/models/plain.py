@@ -18,6 +18,7 @@ from thetahat.families.transforms import guesses
 from thetahat.kernels.calculus import derivative, jet
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
+from thetahat.kernels.many_points import sums_at_points
 from thetahat.models import terms
 from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import SIDES, Coordinates, coordinates_of
@@ -142,10 +143,10 @@ class PlainModel(Likelihood):
         return self.n[groups, None] * kernel_of(barrier, self.coordinates.columns, ()).at(points)
 
     @additive
-    def log_densities(self, points: Floats, group: int) -> Floats:
-        total, groups = np.zeros(len(points)), np.full(len(points), group)
-        for kernel, part in self.summands:
-            total += part.rows.sums(kernel.first, points, groups)[:, 0]
+    def log_densities(self, points: Floats, groups: int | Ints) -> Floats:
+        total, groups = np.zeros(len(points)), np.atleast_1d(groups)
+        for kernel, (_, rows, _) in self.summands:
+            total += sums_at_points(kernel, [*rows.columns.values()], points, rows.starts[groups], rows.ends[groups])
         return total
 
     def column_names(self, rows: Rows) -> tuple[str, ...]:

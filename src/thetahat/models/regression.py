@@ -141,8 +141,9 @@ class RegressionModel(Likelihood):
         return jets
 
     @additive
-    def log_densities(self, points: Floats, group: int) -> Floats:
-        return regression_densities.at_many_points(self, points, group)
+    def log_densities(self, points: Floats, groups: int | Ints) -> Floats:
+        each_group = zip(np.split(points, np.size(groups)), np.ravel(groups).tolist(), strict=True)
+        return np.hstack([regression_densities.at_many_points(self, own, group) for own, group in each_group])
 
     def gradient(self, group: int) -> ValueAndGradient:
         return super().gradient(group) if self.reads_blocks else regression_densities.WrittenOut(self, group)

@@ -44,7 +44,7 @@ def start_from(drawn: Weighted, mode: Floats, cov: Floats, seed: int) -> Start:
     count = WALKERS if drawn.ess > ENOUGH else WALKERS // 2 if drawn.ess else 0
     if count:
         points[:count] = drawn.points[rng.choice(len(drawn.points), count, p=drawn.weights)]
-    return Start(rng.permutation(points), drawn.ess if count == WALKERS else 1.0)
+    return Start(rng.permutation(points), float(drawn.ess) if count == WALKERS else 1.0)
 
 
 def sample(log_density: LogDensity, start: Start, seed: int) -> Outcome:

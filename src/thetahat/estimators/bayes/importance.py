@@ -3,229 +3,258 @@
 The mixture starts with one component at each mode. Small pilot rounds move each component to the weighted moments of
 its share of the draws (Cappé and others, 2008), and add components where the posterior is curved. A final round then
 takes as many draws as are needed. The answer is reliable if its weights pass two checks: see `Weighted.is_reliable`.
+
+Each group follows a schedule of its own. Those whose next rounds have the same shape take them together, as one batch
+of arrays, which changes nothing for any of them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import scipy
 
-from thetahat.estimators.bayes.weights import normalised, pareto_shape, worst_ess
-from thetahat.typing import Floats
+from thetahat.estimators.bayes.proposals import CURVE_COMPONENTS, Proposal, log_sum
+from thetahat.estimators.bayes.weights import pareto_shape, worst_ess
+from thetahat.typing import Bools, Floats, Ints
 
-DF = 8.0  # of the proposal's components
 ENOUGH, HOPELESS = 4000, 400  # effective draws
 LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
 PILOT_DRAWS, FEWEST_FINAL_DRAWS, MOST_DRAWS = 2**11, 2**13, 2**18
 ROUNDS = 16
 GOOD, EXCELLENT = 0.3, 0.6  # efficiencies, or shares of draws that are effective: enough to finish, and to not adapt
 PROGRESS = 1.3  # the factor by which a round must beat the best efficiency so far, or else it has stalled
-CURVE_COMPONENTS, MOST_COMPONENTS = 6, 18  # that are added along a curved posterior, and in all
+MOST_COMPONENTS = 18
 FEW_DIMENSIONS = 8  # beyond them, more components do not help
+BATCH_DRAWS = 2**17  # of all the groups that take a round together, whose arrays should stay in the cache
 CHECKED, HARMLESS = 22, 0.005  # draws, and an error in their log weights: a third of what 4,000 draws leave in doubt
 
-LogDensity: TypeAlias = Callable[[Floats], Floats]  # from points (draws, k) to (draws,), up to a constant
-
-
-@lru_cache(maxsize=32)
-def standard_points(k: int, count: int, seed: int) -> Floats:
-    """Return Sobol points of a standard multivariate t, as (k, count), since NumPy is slow along short rows."""
-    uniform = scipy.stats.qmc.Sobol(k + 1, rng=seed).random(count).clip(1e-12, 1 - 1e-12)
-    normal = scipy.special.ndtri(uniform[:, 1:])
-    chi_square = scipy.special.chdtri(DF, uniform[:, :1])
-    return (normal / np.sqrt(chi_square / DF)).T.copy()
-
-
-def log_student(points: Floats, centre: Floats, root: Floats) -> Floats:
-    """Return the log density at each point of the multivariate t whose scatter has the Cholesky factor `root`."""
-    k = len(centre)
-    whitened = np.linalg.inv(root) @ (points - centre).T
-    distances = (whitened * whitened).sum(axis=0)
-    constant = scipy.special.gammaln((DF + k) / 2) - scipy.special.gammaln(DF / 2) - k / 2 * np.log(DF * np.pi)
-    return constant - np.log(root.diagonal()).sum() - (DF + k) / 2 * np.log1p(distances / DF)
-
-
-class Proposal(NamedTuple):
-    """An equal mixture of multivariate t's."""
-
-    centres: Floats  # (components, k)
-    roots: Floats  # (components, k, k): the Cholesky factors of their scatters
-
-    def points(self, at_least: float, seed: int) -> Floats:
-        """Return points as (draws, k). Each component gives the same power of 2 of them, as Sobol's sequence needs."""
-        components, k = self.centres.shape
-        each = 2 ** int(np.ceil(np.log2(at_least / components)))
-        return np.hstack(list(self.centres[..., None] + self.roots @ standard_points(k, each, seed))).T
-
-    def log_densities(self, points: Floats) -> tuple[Floats, Floats]:
-        """Return the mixture's log density at each point, and each component's, as (components, draws)."""
-        each = np.array([log_student(points, centre, root) for centre, root in zip(*self, strict=True)])
-        if len(each) == 1:
-            return each[0], each
-        largest = each.max(axis=0)
-        return largest + np.log(np.exp(each - largest).mean(axis=0)), each
-
-    def adapted(self, points: Floats, log_weights: Floats, log_shares: Floats) -> Proposal:
-        """Move each component to the moments of its share of the draws. `log_shares` is (components, draws)."""
-        centres, roots = self.centres.copy(), self.roots.copy()
-        k = points.shape[1]
-        for component, log_share in enumerate(log_shares):
-            # Where a few points have all the weight, it is tempered until enough of them count to give a covariance.
-            for power in 0.6 ** np.arange(40):
-                weights = normalised(power * log_weights + log_share)
-                if weights @ weights < 1 / (20 * k + 50):
-                    break
-            centres[component] = weights @ points
-            whitened = np.linalg.inv(roots[component]) @ (points - centres[component]).T
-            trust = 1 / (1 + 2 * k * (weights @ weights))  # in the new covariance; the old one is worth 2k draws
-            cov = trust * (whitened * weights) @ whitened.T + (1 - trust + 1e-9) * np.eye(k)
-            roots[component] = roots[component] @ np.linalg.cholesky(cov)
-        return Proposal(centres, roots)
-
-    def with_outliers(self, points: Floats, log_weights: Floats) -> Proposal:
-        """Add wide components at the two heaviest draws, which have found a region that was missed."""
-        heaviest = points[np.argsort(-log_weights)[:2]]
-        return Proposal(np.vstack([self.centres, heaviest]), np.vstack([self.roots, 2 * self.roots[[0, 0]]]))
-
-    def along_curve(self, points: Floats, log_weights: Floats, rng: np.random.Generator) -> Proposal:
-        """Add narrow components at typical draws, and widen the present ones to cover the gaps between them."""
-        typical = points[rng.choice(len(points), CURVE_COMPONENTS, p=normalised(0.7 * log_weights))]
-        narrow = 0.7 * self.roots[[0] * CURVE_COMPONENTS]
-        return Proposal(np.vstack([self.centres, typical]), np.vstack([1.5 * self.roots, narrow]))
+LogDensity: TypeAlias = Callable[[Floats], Floats]  # from points (…, draws, k) to (…, draws), up to a constant
+Targets: TypeAlias = Callable[[Ints], LogDensity]  # gives the log density of some groups, by their places
+Extension: TypeAlias = Callable[["Weighted", LogDensity], "Weighted"]  # adds draws in the tails of some groups
 
 
 class Weighted(NamedTuple):
-    """One round's draws."""
+    """One round's draws, of one group or with a leading axis of groups."""
 
-    points: Floats  # (draws, k)
+    points: Floats  # (…, draws, k)
     weights: Floats  # which sum to 1
-    log_mass: float  # the log of the integral of the target's density
-    ess: float  # the effective sample size of the worst coordinate
-    pareto_k: float
+    log_mass: Floats  # the log of the integral of the target's density
+    ess: Floats  # the effective sample size of the worst coordinate
+    pareto_k: Floats
     log_densities: Floats  # the target's
     log_proposal: Floats
     proposal: Proposal
-    has_far_tails: bool = False  # whether `far_tails.extended` has added to them
+    has_far_tails: Bools  # whether `far_tails.extended` has added to them
 
     @property
-    def is_reliable(self) -> bool:
+    def is_reliable(self) -> Bools:
         """Whether there are enough effective draws, and the weights' tail is light enough to believe that."""
-        return self.ess >= ENOUGH and self.pareto_k < LARGEST_SHAPE
+        return (self.ess >= ENOUGH) & (self.pareto_k < LARGEST_SHAPE)
+
+    def pick(self, groups: int | Ints | Bools | None) -> Weighted:
+        """Return the draws at an index of the leading axis. None adds that axis."""
+        if isinstance(groups, np.ndarray) and groups.dtype == bool and groups.all():
+            return self
+        return Weighted(
+            self.points.mT[groups].mT,
+            self.weights[groups],
+            self.log_mass[groups],
+            self.ess[groups],
+            self.pareto_k[groups],
+            self.log_densities[groups],
+            self.log_proposal[groups],
+            self.proposal.pick(groups),
+            self.has_far_tails[groups],
+        )
+
+
+def weights_and_mass(log_weights: Floats) -> tuple[Floats, Floats]:
+    """Return weights that sum to 1, and the log of their former sum. Where all are 0, they stay so and it is NaN."""
+    largest = log_weights.max(axis=-1, keepdims=True)
+    is_possible = largest > -np.inf
+    weights = log_weights - np.where(is_possible, largest, 0)
+    total = np.exp(weights, out=weights).sum(axis=-1, keepdims=True)
+    weights *= 1 / np.where(is_possible, total, 1)
+    return weights, (largest + np.log(np.where(is_possible, total, np.nan)))[..., 0]
 
 
 def weighed(log_density: LogDensity, proposal: Proposal, points: Floats, log_proposal: Floats) -> Weighted:
     """Weigh a proposal's points. If the target allows none of them, the weights and `ess` are 0."""
     log_densities = log_density(points)
-    log_weights = log_densities - log_proposal
-    if log_weights.max() == -np.inf:
-        return Weighted(points, np.zeros(len(points)), np.nan, 0.0, np.inf, log_densities, log_proposal, proposal)
-    weights = normalised(log_weights)
-    log_mass = log_weights.max() - np.log(weights.max() * len(points))
-    ess, pareto_k = worst_ess(points, weights), pareto_shape(weights)
-    return Weighted(points, weights, log_mass, ess, pareto_k, log_densities, log_proposal, proposal)
+    weights, log_total = weights_and_mass(log_densities - log_proposal)
+    log_mass = log_total - np.log(weights.shape[-1])
+    ess, pareto_k = worst_ess(points.mT, weights), pareto_shape(weights)
+    has_far_tails = np.zeros(ess.shape, bool)
+    return Weighted(points, weights, log_mass, ess, pareto_k, log_densities, log_proposal, proposal, has_far_tails)
 
 
 @dataclass
 class _Schedule:
-    """The size of the next round, and how well adapting has gone so far."""
+    """One group's proposal, the size of its next round, and how well adapting has gone so far."""
 
+    place: int  # among the groups
+    proposal: Proposal
+    needs_tails: bool
+    seed: int
     draws: float
+    round_number: int = 0
     is_final: bool = False  # whether the round is large enough to be the answer, or only a pilot
     best_efficiency: float = 0.0
     stalls: int = 0  # rounds without progress
 
-    def note(self, efficiency: float) -> None:
-        """Count a round as a stall unless it clearly beat the earlier ones."""
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The next round's components, the draws of each, and its seed. Groups that agree in them can share it."""
+        components = self.proposal.components
+        each = 2 ** int(np.ceil(np.log2(self.draws / components)))
+        return components, each, self.seed + self.round_number % 2
+
+    @property
+    def rounds_left(self) -> int:
+        return ROUNDS - 1 - self.round_number
+
+    @property
+    def may_add_components(self) -> bool:
+        components, k = self.proposal.centres.shape
+        return k <= FEW_DIMENSIONS and components < MOST_COMPONENTS and self.rounds_left >= 3
+
+    def ends_with(self, is_reliable: bool) -> bool:
+        """Return whether a round will do, or nothing better can be had."""
+        if not self.rounds_left:
+            return True
+        if not self.is_final:
+            return False
+        is_at_most_draws = self.draws >= MOST_DRAWS
+        return is_reliable or (is_at_most_draws and not self.may_add_components)
+
+    def plan(self, drawn: Weighted, efficiency: float) -> bool:
+        """Choose the round after this one, from which the proposal has learnt. Return False if none would help."""
         if efficiency < PROGRESS * self.best_efficiency:
             self.stalls += 1
         self.best_efficiency = max(self.best_efficiency, efficiency)
 
-    def return_to_pilots(self, forgiven_stalls: int) -> None:
+        components, k = self.proposal.centres.shape
+        misses_a_region = self.is_final and (drawn.pareto_k >= LARGEST_SHAPE or self.draws >= MOST_DRAWS)
+        seems_curved = efficiency < GOOD and (self.stalls != 0 or self.round_number > 2)
+        is_done_adapting = efficiency > GOOD or self.stalls > 1 or self.rounds_left <= 3
+        if misses_a_region and self.may_add_components:
+            self.proposal = self.proposal.with_outliers(drawn.points, drawn.log_densities - drawn.log_proposal)
+            self._return_to_pilots(forgiven_stalls=1)
+        elif seems_curved and components < CURVE_COMPONENTS and k <= FEW_DIMENSIONS:
+            self.proposal = self.proposal.along_curve(drawn.points, drawn.log_densities - drawn.log_proposal, self.rng)
+            self._return_to_pilots(forgiven_stalls=2)
+        elif self.is_final and efficiency * MOST_DRAWS < HOPELESS:
+            return False
+        elif self.is_final or is_done_adapting:
+            self._plan_final(efficiency)
+        return True  # if none of those applied, it is another pilot like this one
+
+    def _return_to_pilots(self, forgiven_stalls: int) -> None:
         """Give new components some rounds in which to settle."""
         self.draws = 4 * PILOT_DRAWS
         self.is_final = False
         self.stalls = -forgiven_stalls
 
-    def plan_final(self, efficiency: float, will_extend: bool) -> None:
+    def _plan_final(self, efficiency: float) -> None:
         """Take as many draws as this efficiency calls for, and after a final round that failed, at least double."""
-        margin = 0.75 if will_extend and not self.is_final else 1.3  # draws in the tails add to the effective size
+        margin = 0.75 if self.needs_tails and not self.is_final else 1.3  # draws in the tails add to the effective size
         fewest = max(FEWEST_FINAL_DRAWS, 2 * self.draws) if self.is_final else FEWEST_FINAL_DRAWS
         self.draws = min(MOST_DRAWS, max(fewest, ENOUGH * margin / efficiency))
         self.is_final = True
 
 
+class Sampler(NamedTuple):
+    """Samples the targets of some groups."""
+
+    targets: Targets
+    seed: int  # which fixes all draws
+    least_efficiency: float = 0.0  # a share of effective draws below which to give up at once
+    extend: Extension | None = None  # for a final round, which may then have all that it lacked to be reliable
+
+    def last_rounds(
+        self, modes: Sequence[tuple[Floats, Floats]], needs_tails: Bools | bool = False
+    ) -> Iterator[tuple[Ints, Weighted]]:
+        """Yield the places of a few groups at a time, with their last round of draws, whether reliable or not.
+
+        Args:
+            modes: For each group, the centres of its normal approximations, as (modes, k) with the heaviest first,
+                and their covariances.
+            needs_tails: For each group, whether to `extend` its final round.
+        """
+        unfinished = []
+        for place, ((centres, covs), tails) in enumerate(zip(modes, np.resize(needs_tails, len(modes)), strict=True)):
+            proposal = Proposal(centres, np.linalg.cholesky(covs).astype(float))
+            unfinished.append(_Schedule(place, proposal, tails, self.seed, max(PILOT_DRAWS, 100 * centres.shape[1])))
+        while unfinished:
+            by_shape = defaultdict(list)
+            for schedule in unfinished:
+                by_shape[schedule.shape].append(schedule)
+            unfinished = []
+            for (components, each, _), alike in by_shape.items():
+                most = max(1, BATCH_DRAWS // (components * each))
+                for first in range(0, len(alike), most):
+                    yield from self._round(alike[first : first + most], unfinished)
+
+    def _round(self, schedules: list[_Schedule], unfinished: list[_Schedule]) -> Iterator[tuple[Ints, Weighted]]:
+        """Take one round in groups of one shape. Yield those that it ends, and add the others to `unfinished`."""
+        components, each, seed = schedules[0].shape
+        places = np.array([schedule.place for schedule in schedules])
+        proposal = Proposal(*map(np.array, zip(*(schedule.proposal for schedule in schedules), strict=True)))
+        points, of_components = proposal.points(each, seed)
+        log_total = log_sum(of_components)
+        drawn = weighed(self.targets(places), proposal, points, log_total - np.log(components))
+
+        is_extended = np.array([schedule.is_final and schedule.needs_tails for schedule in schedules])
+        is_extended &= drawn.ess > ENOUGH / 2
+        if self.extend is not None and is_extended.any():
+            extended = self.extend(drawn.pick(is_extended), self.targets(places[is_extended]))
+            is_extended[is_extended] = extended.is_reliable
+            if is_extended.any():
+                yield places[is_extended], extended.pick(extended.is_reliable)
+
+        efficiency = np.maximum(drawn.ess, 1e-3) / (components * each)
+        is_outside = np.isnan(drawn.log_mass)  # every draw fell outside the target's support
+        is_last = np.array([*map(_Schedule.ends_with, schedules, drawn.is_reliable)])
+        is_last |= (efficiency < self.least_efficiency) & ~is_outside
+        goes_on = ~(is_last | is_extended)
+
+        adapts = goes_on & ~is_outside & (efficiency < EXCELLENT)
+        centres, roots = proposal.centres.copy(), proposal.roots.copy()
+        if adapts.any():
+            own, log_shares = drawn.pick(adapts), of_components[adapts] - log_total[adapts, None]
+            moved = own.proposal.adapted(own.points, own.log_densities - own.log_proposal, log_shares)
+            centres[adapts], roots[adapts] = moved
+        roots[is_outside] /= 10
+        goes_on &= np.isfinite(roots).all(axis=(1, 2, 3))
+
+        for at in np.flatnonzero(goes_on).tolist():
+            schedule = schedules[at]
+            schedule.proposal = Proposal(centres[at], roots[at])
+            goes_on[at] = is_outside[at] or schedule.plan(drawn.pick(at), efficiency[at])
+            schedule.round_number += 1
+            if goes_on[at]:
+                unfinished.append(schedule)
+        is_last = ~(goes_on | is_extended)
+        if is_last.any():
+            yield places[is_last], drawn.pick(is_last)
+
+
 def sample(
-    log_density: LogDensity,
-    centres: Floats,
-    covs: Floats,
-    seed: int,
-    least_efficiency: float = 0.0,
-    extend: Callable[[Weighted], Weighted] | None = None,
+    log_density: LogDensity, centres: Floats, covs: Floats, seed: int, least_efficiency: float = 0.0
 ) -> Weighted:
-    """Return the last round of draws from a target, whether or not they are reliable.
-
-    Args:
-        log_density: The target's.
-        centres: Its modes, as (modes, k), the heaviest first.
-        covs: The covariances of its normal approximations there, as (modes, k, k).
-        seed: Fixes all draws.
-        least_efficiency: A share of effective draws below which to give up at once.
-        extend: Adds draws in the tails to a final round, which may be all that it lacks to be reliable.
-    """
-    k = centres.shape[1]
-    rng = np.random.default_rng(seed)
-    proposal = Proposal(centres, np.linalg.cholesky(covs).astype(float))
-    schedule = _Schedule(draws=max(PILOT_DRAWS, 100 * k))
-    for round_number in range(ROUNDS):
-        points = proposal.points(schedule.draws, seed + round_number % 2)
-        log_proposal, of_components = proposal.log_densities(points)
-        drawn = weighed(log_density, proposal, points, log_proposal)
-        log_weights = drawn.log_densities - log_proposal
-        if log_weights.max() == -np.inf:  # every draw fell outside the target's support
-            proposal = Proposal(proposal.centres, proposal.roots / 10)
-            continue
-
-        # Stop if this round will do, or if nothing better can be had.
-        if schedule.is_final and extend and drawn.ess > ENOUGH / 2:
-            extended = extend(drawn)
-            if extended.is_reliable:
-                return extended
-        components, rounds_left = len(proposal.centres), ROUNDS - 1 - round_number
-        may_add_components = k <= FEW_DIMENSIONS and components < MOST_COMPONENTS and rounds_left >= 3
-        is_at_most_draws = schedule.draws >= MOST_DRAWS
-        if schedule.is_final and (drawn.is_reliable or (is_at_most_draws and not may_add_components)):
-            break
-        efficiency = max(drawn.ess, 1e-3) / len(points)
-        if efficiency < least_efficiency:
-            break
-
-        schedule.note(efficiency)
-        if efficiency < EXCELLENT:
-            try:
-                proposal = proposal.adapted(points, log_weights, of_components - log_proposal)
-            except np.linalg.LinAlgError:  # the weight has run off to where floats end
-                break
-
-        # Choose the next round. If none of these applies, it is another pilot like this one.
-        misses_a_region = schedule.is_final and (drawn.pareto_k >= LARGEST_SHAPE or is_at_most_draws)
-        seems_curved = efficiency < GOOD and (schedule.stalls != 0 or round_number > 2)
-        is_done_adapting = efficiency > GOOD or schedule.stalls > 1 or rounds_left <= 3
-        if misses_a_region and may_add_components:
-            proposal = proposal.with_outliers(points, log_weights)
-            schedule.return_to_pilots(forgiven_stalls=1)
-        elif seems_curved and components < CURVE_COMPONENTS and k <= FEW_DIMENSIONS:
-            proposal = proposal.along_curve(points, log_weights, rng)
-            schedule.return_to_pilots(forgiven_stalls=2)
-        elif schedule.is_final and efficiency * MOST_DRAWS < HOPELESS:
-            break
-        elif schedule.is_final or is_done_adapting:
-            schedule.plan_final(efficiency, will_extend=extend is not None)
-    return drawn
+    """Return the last round of draws from one target, as a batch of one. `log_density` takes points as (draws, k)."""
+    sampler = Sampler(lambda _: lambda points: log_density(points[0])[None], seed, least_efficiency)
+    ((_, drawn),) = sampler.last_rounds([(centres, covs)])
+    return drawn.pick(0)
 
 
 def densities_agree(rough: LogDensity, exact: LogDensity, drawn: Weighted) -> bool:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from thetahat.estimators.bayes.importance import Proposal
 from thetahat.estimators.bayes.mixture_priors import log_weights_mass
+from thetahat.estimators.bayes.proposals import Proposal
 from thetahat.estimators.bayes.sampler_starts import GroupPosterior, Modes
 from thetahat.estimators.bayes.weighted_draws import Nodes, WeightedDraws
 from thetahat.estimators.supported import Supported, supported_mixtures
@@ -41,20 +41,21 @@ class Solver(Protocol):
     def __call__(self, problem: Problem, *, groups: Ints) -> ParameterPosterior: ...
 
 
-def searches(target: Penalised, groups: Ints) -> Iterator[tuple[int, Runs]]:
-    """Yield each group with the runs of its search for modes, without those that collapsed if any did not."""
+def searches(target: Penalised, groups: Ints) -> Iterator[tuple[Ints, Runs]]:
+    """Yield each group alone with the runs of its search for modes, without those that collapsed if any did not."""
     for found in search_mixture(target, groups):
         for group in np.unique(found.groups).tolist():
             own = found.pick(found.groups == group)
             is_sound = own.scores > -np.inf
-            yield group, own.runs.pick(is_sound) if is_sound.any() else own.runs
+            runs = own.runs.pick(is_sound) if is_sound.any() else own.runs
+            yield np.array([group]), runs.pick(slice(None), None)
 
 
 class MixturePosterior(GroupPosterior):
     """One copy of one group's posterior: the one about its `modes`."""
 
-    def __init__(self, target: Penalised, group: int, peak: Floats, modes: Modes) -> None:
-        super().__init__(target, group, peak)
+    def __init__(self, target: Penalised, groups: Ints, peak: Floats, modes: Modes) -> None:
+        super().__init__(target, groups, peak)
         model, prior = target.model, target.prior
         given = {name: prior.on(place) for place, name in enumerate(model.names)}
         described = {name: (term.distribution, term.power) for name, term in given.items() if not term.is_default}
@@ -68,12 +69,12 @@ class MixturePosterior(GroupPosterior):
         return copies - log_weights_mass(self.target.prior, self.target.model)
 
     def log_density(self, free: Floats) -> Floats:
-        own = self._near.log_densities(free)[0]
-        total, points = own, self.whole(free)
+        k, points = free.shape[-1], self.whole(free)
+        total = own = self._near.log_density(points[:, :k])
         for order in self._orders:
             moved = self._places.permuted(points, np.broadcast_to(order, (len(points), len(order))))
-            total = np.logaddexp(total, self._near.log_densities(moved[:, : free.shape[1]])[0])
-        return super().log_density(free) + np.nan_to_num(own - total)
+            total = np.logaddexp(total, self._near.log_density(moved[:, :k]))
+        return super().log_density(free) + np.nan_to_num(own - total).reshape(free.shape[:-1])
 
     def has_collapsed(self, free: Floats) -> Bools:
         """Return which points have a component on a few close or tied rows."""
@@ -86,7 +87,7 @@ class MixturePosterior(GroupPosterior):
         points = self.whole(free)
         if len(self._orders):
             points = self._places.permuted(points, self._places.order_of_draws(self.target.model, points, self.group))
-        return self.target.drawn_values(self.group, points)
+        return self.target.drawn_values(self.group, points).reshape(*free.shape[:-1], -1)
 
 
 def _other_orders(sets: list[list[int]]) -> list[Ints]:
@@ -140,6 +141,6 @@ def _take_over(whole: WeightedDraws, theirs: WeightedDraws, smaller: Supported, 
         whole.means[group] = widened(theirs.means[[group]], spare)[0]
         whole.sds[group] = widened(theirs.sds[[group]], 0 * spare)[0]
         nodes = theirs.nodes_of(group)
-        if whole.node_sets is None:
-            whole.node_sets = [Nodes(np.full((1, len(whole.names)), np.nan), np.ones(1))] * len(whole.faults)
+        whole.use_nodes()
+        assert whole.node_sets is not None
         whole.node_sets[group] = Nodes(widened(nodes.values, spare), nodes.weights)

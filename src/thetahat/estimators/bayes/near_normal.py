@@ -7,8 +7,9 @@ than the predictive averages over, and none for adapting.
 import numpy as np
 import scipy
 
-from thetahat.estimators.bayes.importance import LogDensity, Proposal, Weighted, weighed
+from thetahat.estimators.bayes.importance import LogDensity, Weighted, weighed
 from thetahat.estimators.bayes.posterior import COMPONENTS
+from thetahat.estimators.bayes.proposals import Proposal
 from thetahat.estimators.bayes.sampler_starts import Modes
 from thetahat.typing import Floats
 

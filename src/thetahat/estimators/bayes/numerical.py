@@ -1,20 +1,23 @@
 """A posterior without a closed form, for a family of one number.
 
-For each group, Newton's method finds the modes, and importance sampling starts from them. Where that fails its checks,
-NUTS takes over. A group whose posterior is improper, or passes neither sampler's checks, gets a fault and no draws.
+Newton's method finds every group's modes, and importance sampling starts from them, in batches of groups. Where that
+fails its checks, NUTS takes over that group alone. A group whose posterior is improper, or passes neither sampler's
+checks, gets a fault and no draws.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from thetahat.data.progress import tracked
 from thetahat.estimators.bayes import ensemble, far_tails, importance, mixture_draws, near_normal, nuts
-from thetahat.estimators.bayes.importance import Weighted
+from thetahat.estimators.bayes.importance import Sampler, Weighted
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
 from thetahat.estimators.bayes.posterior import IMPROPER
@@ -25,12 +28,13 @@ from thetahat.estimators.bayes.sampler_starts import (
     improper_parameters,
     within_bounds,
 )
-from thetahat.estimators.bayes.weighted_draws import FEW_PARAMETERS, SamplerOutput, WeightedDraws
+from thetahat.estimators.bayes.weighted_draws import FEW_PARAMETERS, SamplerOutput, WeightedDraws, draws_to_keep
+from thetahat.kernels import threads
 from thetahat.optimize.diagnosis import listed
 from thetahat.optimize.edges import moved_inside
 from thetahat.optimize.search import search
 from thetahat.optimize.surrogate import MANY_ROWS, Surrogate
-from thetahat.typing import Floats, GroupIndex, Ints
+from thetahat.typing import Bools, Floats, GroupIndex, Ints
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.posterior import ShownPriors
@@ -39,7 +43,7 @@ if TYPE_CHECKING:
     from thetahat.models.problem import Problem
     from thetahat.optimize.newton import Runs
 
-MANY_GROUPS, KEPT_OF_EACH = 200, 4096  # beyond so many groups, each keeps so many draws
+GROUPS_A_PART, SECONDS_A_GROUP = 64, 1e-3  # that one thread samples together, and their rough cost
 FEW_ROWS = 40  # spare rows for each of the family's parameters: see `_has_few_rows`
 MOST_EXTENDED = 20  # coordinates, up to which draws can be extended into the far tails
 MOST_IN_VAIN = 5  # groups in a row; a run of NUTS that fails takes a minute
@@ -57,14 +61,14 @@ class _NutsStart(NamedTuple):
 
 
 class _Chain(NamedTuple):
-    """The draws of NUTS, as a `SamplerOutput`."""
+    """The draws of NUTS, as the `SamplerOutput` of one group."""
 
     points: Floats
     weights: Floats
     log_densities: Floats
-    ess: float
-    log_mass: float = np.nan
-    has_far_tails: bool = False
+    ess: Floats
+    log_mass: Floats = np.array([np.nan])
+    has_far_tails: Bools = np.array([False])
 
 
 def weighted_draws(
@@ -78,30 +82,20 @@ def weighted_draws(
     only_predicts: bool = False,
 ) -> WeightedDraws:
     """Sample the posterior of some groups. Every parameter of `model` must be a coordinate, and `prior` complete."""
-    seed = int(rng.integers(2**31))
     target = Penalised(model, prior, of_coordinates=True)
     found = WeightedDraws.empty(problem, shown, model.names)
     found.terms = prior
-
-    is_quick = only_predicts and model.mixture is not None
-    left_for_nuts: list[_NutsStart] = []
-    for group, runs in _searches(model, prior, groups):
-        best = runs.pick(int(runs.value.argmax()))
-        if best.value == -np.inf:
-            found.faults[group] = IMPOSSIBLE
-            continue
-        posterior = GroupPosterior(target, group, best.points)
-        modes = within_bounds(posterior, distinct_modes(runs, model.size))
-        if model.mixture is not None:
-            posterior = mixture_draws.MixturePosterior(target, group, best.points, modes)
-        if names := improper_parameters(posterior, runs, modes):
-            found.faults[group] = IMPROPER.format(listed(names))
-        elif start := _sample_by_importance(found, posterior, modes, seed, only_predicts):
-            left_for_nuts.append(start)
+    found.use_nodes()
+    wanted = np.intersect1d(np.arange(len(model.n))[groups], np.flatnonzero(model.n))
+    most_kept = draws_to_keep(len(wanted), len(model.names), only_predicts)
+    job = _Job(target, found, int(rng.integers(2**31)), only_predicts, most_kept)
+    for batch, runs in _searches(model, prior, wanted):
+        job.sample_in_parts(batch, runs)
     methods = ["importance sampling"] if np.any(found.faults == "") else []
 
-    if allow_nuts or is_quick:
-        _sample_by_nuts(found, left_for_nuts, seed, only_predicts)
+    left_for_nuts = sorted(job.left_for_nuts, key=lambda start: start.posterior.group)
+    if allow_nuts or job.is_quick:
+        job.sample_by_nuts(left_for_nuts)
     else:
         found.needs_nuts = bool(left_for_nuts)
         for start in left_for_nuts:
@@ -112,63 +106,160 @@ def weighted_draws(
     return found
 
 
-def _searches(model: Likelihood, prior: Prior, groups: GroupIndex | Ints) -> Iterator[tuple[int, Runs]]:
-    """Yield each of the groups that has rows, with the runs of its search for modes under a prior without kinks."""
+def _searches(model: Likelihood, prior: Prior, groups: Ints) -> Iterator[tuple[Ints, Runs]]:
+    """Yield batches of the groups, with the runs of their search for modes under a prior without kinks."""
     smooth = Penalised(model, rounded(prior), of_coordinates=True)
-    wanted = np.intersect1d(np.arange(len(model.n))[groups], np.flatnonzero(model.n))
     if model.mixture is not None:
-        yield from mixture_draws.searches(smooth, wanted)
+        yield from mixture_draws.searches(smooth, groups)
         return
-    for batch, runs in search(smooth, wanted):
-        runs = moved_inside(smooth, runs, batch)
-        for at, group in enumerate(batch.tolist()):
-            yield group, runs.pick(slice(None), at)
+    for batch, runs in search(smooth, groups):
+        yield batch, moved_inside(smooth, runs, batch)
 
 
-def _sample_by_importance(
-    found: WeightedDraws, posterior: GroupPosterior, modes: Modes, seed: int, only_predicts: bool
-) -> _NutsStart | None:
-    """Record a group's draws if they are reliable. Otherwise return where NUTS should start."""
-    is_mixture = posterior.target.mixture is not None
-    extend = partial(far_tails.extended, log_density=posterior.log_density, seed=seed)
-    drawn = _from_subsample(posterior, modes, seed)
-    if drawn is None and only_predicts and (few := _from_normal(posterior, modes, seed)):
-        _record(found, posterior, few)
-        _plan_nodes(found, posterior.group, few)
-        return None
-    may_extend = drawn is None and posterior.target.size <= MOST_EXTENDED
-    if drawn is None:
-        needs_tails = may_extend and _has_few_rows(posterior.target.model, posterior.group)
-        least = ensemble.LEAST_EFFICIENCY if only_predicts and is_mixture else 0.0
-        sample = partial(importance.sample, posterior.log_density, seed=seed, extend=extend if needs_tails else None)
-        drawn = sample(*modes, least_efficiency=least)
-        if not (drawn.is_reliable or is_mixture) and modes.is_spike:
-            again = sample(*modes.widened())
-            drawn = again if again.is_reliable else drawn
-    if not drawn.is_reliable:
+@dataclass
+class _Job:
+    """The sampling of one posterior. Its methods put some groups' draws or faults in `found`."""
+
+    target: Penalised
+    found: WeightedDraws
+    seed: int
+    only_predicts: bool
+    most_kept: int | None  # of each group's draws
+    left_for_nuts: list[_NutsStart] = field(default_factory=list)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether a mixture may take a few short chains, once importance sampling proves inefficient."""
+        return self.only_predicts and self.target.mixture is not None
+
+    def sample_in_parts(self, groups: Ints, runs: Runs) -> None:
+        """Sample a batch by importance, a part at a time, on all cores.
+
+        The first part goes alone. That settles which kernels are compiled, so the threads' timing changes no digit.
+        """
+        first, others = np.split(np.arange(len(groups)), [GROUPS_A_PART])
+        self._sample(groups[first], runs.of_groups(first))
+
+        def work(part: slice) -> None:
+            self._sample(groups[others[part]], runs.of_groups(others[part]))
+
+        if self.target.model.reads_blocks:  # whose passes have threads of their own
+            for start in range(0, len(others), GROUPS_A_PART):
+                work(slice(start, start + GROUPS_A_PART))
+        elif len(others):
+            threads.share(work, len(others), SECONDS_A_GROUP * len(others), most=GROUPS_A_PART)
+
+    def _sample(self, groups: Ints, runs: Runs) -> None:
+        target = self.target
+        best = runs.highest(runs.value)
+        is_possible = best.value > -np.inf
+        self.found.faults[groups[~is_possible]] = IMPOSSIBLE
+        if not is_possible.any():
+            return
+        groups, runs, peaks = groups[is_possible], runs.of_groups(is_possible), best.points[is_possible]
+        target.set_peaks(groups, peaks)
+        posterior = GroupPosterior(target, groups, peaks)
+        modes = within_bounds(posterior, distinct_modes(runs, target.size))
+        if target.mixture is not None:
+            posterior = mixture_draws.MixturePosterior(target, groups, peaks, *modes)
+
+        is_improper = improper_parameters(posterior, runs, modes)
+        is_left = np.asarray(~is_improper.any(axis=1))
+        for at in np.flatnonzero(~is_left).tolist():
+            names = [target.names[place] for place in compress(target.prior.improper, is_improper[at])]
+            self.found.faults[groups[at]] = IMPROPER.format(listed(names))
+        for at in np.flatnonzero(is_left & (target.sample.rows.sizes[groups] > MANY_ROWS)).tolist():
+            is_left[at] = not self._sample_many_rows(posterior.pick(at), modes[at])
+        if is_left.any():
+            self._sample_by_importance(posterior.pick(is_left), [*compress(modes, is_left)])
+
+    def _sample_many_rows(self, posterior: GroupPosterior, modes: Modes) -> bool:
+        """Record one group's draws, if its many rows allow a quicker way to them. Return whether they did."""
+        drawn = _from_subsample(posterior, modes, self.seed)
+        if drawn is None and self.only_predicts:
+            drawn = _from_normal(posterior, modes, self.seed)
+        if drawn is not None:
+            self._record(posterior.pick(None), drawn.pick(None))
+        return drawn is not None
+
+    def _sample_by_importance(self, posterior: GroupPosterior, modes: list[Modes]) -> None:
+        """Record the draws of the groups in which they are reliable, and leave each other group for NUTS."""
+        may_extend = self.target.size <= MOST_EXTENDED
+        extend = partial(far_tails.extended, seed=self.seed)
+        least_efficiency = ensemble.LEAST_EFFICIENCY if self.is_quick else 0.0
+        sampler = Sampler(lambda places: posterior.pick(places).log_density, self.seed, least_efficiency, extend)
+        needs_tails = _has_few_rows(self.target.model, posterior.groups) & may_extend
+
+        for places, drawn in sampler.last_rounds(modes, needs_tails):
+            is_reliable = drawn.is_reliable
+            if is_reliable.any():
+                self._record_with_moments(posterior.pick(places[is_reliable]), drawn.pick(is_reliable), may_extend)
+            for at in np.flatnonzero(~is_reliable).tolist():
+                self._after_failure(posterior.pick(places[at]), modes[places[at]], drawn.pick(at), may_extend)
+
+    def _after_failure(self, posterior: GroupPosterior, modes: Modes, drawn: Weighted, may_extend: bool) -> None:
+        """Try one group again if its mode was a spike. Otherwise note where NUTS should start."""
+        is_mixture = self.target.mixture is not None
+        if modes.is_spike and not is_mixture:
+            again = importance.sample(posterior.log_density, *modes.widened(), self.seed)
+            if again.is_reliable:
+                self._record_with_moments(posterior.pick(None), again.pick(None), may_extend)
+                return
         start = modes.centres[:1]
         if drawn.ess and posterior.log_density(start)[0] == -np.inf:  # a bound of the prior excludes the mode
             start = drawn.points[[drawn.weights.argmax()]]
-        walkers = ensemble.start_from(drawn, start[0], modes.covs[0], seed) if is_mixture else None
-        return _NutsStart(posterior, posterior.whole(start)[0], modes.covs[0], walkers)
+        walkers = ensemble.start_from(drawn, start[0], modes.covs[0], self.seed) if is_mixture else None
+        self.left_for_nuts.append(_NutsStart(posterior, posterior.whole(start)[0], modes.covs[0], walkers))
 
-    _record(found, posterior, drawn)
-    are_moments_in_doubt = np.isnan(found.sds[posterior.group]).any()
-    if are_moments_in_doubt and may_extend and not drawn.has_far_tails:  # the far tails tell whether they exist
-        drawn = extend(drawn)
-        _record(found, posterior, drawn)
-    _plan_nodes(found, posterior.group, drawn)
-    return None
+    def _record_with_moments(self, posterior: GroupPosterior, drawn: Weighted, may_extend: bool) -> None:
+        """Record draws. Where they leave a moment in doubt, add the far tails, which tell whether it exists."""
+        self._record(posterior, drawn)
+        is_in_doubt = np.isnan(self.found.sds[posterior.groups]).any(axis=1) & ~drawn.has_far_tails
+        is_in_doubt &= drawn.log_proposal.shape == drawn.weights.shape  # or else they were tried in vain
+        if may_extend and is_in_doubt.any():
+            doubtful = posterior.pick(is_in_doubt)
+            self._record(doubtful, far_tails.extended(drawn.pick(is_in_doubt), doubtful.log_density, self.seed))
+
+    def _record(self, posterior: GroupPosterior, drawn: SamplerOutput) -> None:
+        groups, is_proper = np.asarray(posterior.groups), not self.target.prior.improper
+        self.found.record(groups, drawn, posterior.values(drawn.points), is_proper, self.most_kept)
+        self.found.log_evidence[groups] += posterior.log_evidence_offset
+
+    def sample_by_nuts(self, starts: list[_NutsStart]) -> None:
+        """Record each group's draws or its fault. After several failures in a row, the other groups are not tried."""
+        failures_in_a_row = 0
+        for start in tracked(starts, len(starts), "Sampling groups by NUTS"):
+            if failures_in_a_row >= MOST_IN_VAIN:
+                fault = f"{UNSAMPLED}, and NUTS was given up after failing in {failures_in_a_row} other groups"
+                self.found.faults[start.posterior.group] = _unverified(self.target, fault)
+                continue
+            points, ess, fault = self._walk(start)
+            if fault:
+                failures_in_a_row += 1
+                self.found.faults[start.posterior.group] = _unverified(self.target, fault)
+                continue
+            failures_in_a_row = 0
+            posterior, points = start.posterior.pick(None), points[None]
+            weights = np.full(points.shape[:2], 1 / points.shape[1])
+            self._record(posterior, _Chain(points, weights, posterior.log_density(points), np.array([ess])))
+
+    def _walk(self, start: _NutsStart) -> nuts.Outcome:
+        posterior, point, cov, walkers = start
+        if walkers is None:
+            return nuts.sample(self.target, point, cov, posterior.group, self.seed)
+        if self.only_predicts and isinstance(posterior, mixture_draws.MixturePosterior):
+            return ensemble.sample_for_predictions(posterior.log_density, posterior.has_collapsed, walkers, self.seed)
+        return ensemble.sample(posterior.log_density, walkers, self.seed)
 
 
-def _has_few_rows(model: Likelihood, group: int) -> bool:
+def _has_few_rows(model: Likelihood, groups: int | Ints) -> Bools:
     """Return whether a new value's far tails depend on parameters that ordinary draws do not reach.
 
     Rows that are censored on one side are not counted, since a thousand survivors say little of a Weibull's shape.
     """
     parts = [part for part in model.sample.parts if part.sign > 0 and part.kind in ("exact", "between")]
-    spare_rows = sum(part.rows.n[group] for part in parts) - model.size
-    return bool(spare_rows <= FEW_ROWS * len(model.coordinates.free))
+    spare_rows = sum((part.rows.n[groups] for part in parts), np.zeros(np.shape(groups))) - model.size
+    return spare_rows <= FEW_ROWS * len(model.coordinates.free)
 
 
 def _from_subsample(posterior: GroupPosterior, modes: Modes, seed: int) -> Weighted | None:
@@ -197,42 +288,6 @@ def _from_normal(posterior: GroupPosterior, modes: Modes, seed: int) -> Weighted
     if not has_many_rows or target.size <= FEW_PARAMETERS or target.mixture is not None:
         return None
     return near_normal.sample(posterior.log_density, modes, seed)
-
-
-def _sample_by_nuts(found: WeightedDraws, starts: list[_NutsStart], seed: int, only_predicts: bool) -> None:
-    """Record each group's draws or its fault. After several failures in a row, the other groups are not tried."""
-    failures_in_a_row = 0
-    for posterior, point, cov, walkers in tracked(starts, len(starts), "Sampling groups by NUTS"):
-        target, group = posterior.target, posterior.group
-        if failures_in_a_row >= MOST_IN_VAIN:
-            fault = f"{UNSAMPLED}, and NUTS was given up after failing in {failures_in_a_row} other groups"
-            found.faults[group] = _unverified(target, fault)
-            continue
-        if walkers is None:
-            points, ess, fault = nuts.sample(target, point, cov, group, seed)
-        elif only_predicts and isinstance(posterior, mixture_draws.MixturePosterior):
-            points, ess, fault = ensemble.sample_for_predictions(
-                posterior.log_density, posterior.has_collapsed, walkers, seed
-            )
-        else:
-            points, ess, fault = ensemble.sample(posterior.log_density, walkers, seed)
-        if fault:
-            failures_in_a_row += 1
-            found.faults[group] = _unverified(target, fault)
-            continue
-        failures_in_a_row = 0
-        chain = _Chain(points, np.full(len(points), 1 / len(points)), posterior.log_density(points), ess)
-        _record(found, posterior, chain)
-        _plan_nodes(found, group, chain)
-
-
-def _record(found: WeightedDraws, posterior: GroupPosterior, drawn: SamplerOutput) -> None:
-    found.record(posterior.group, drawn, posterior.values, is_proper=not posterior.target.prior.improper)
-    found.log_evidence[posterior.group] += posterior.log_evidence_offset
-
-
-def _plan_nodes(found: WeightedDraws, group: int, drawn: SamplerOutput) -> None:
-    found.plan_nodes(group, drawn, most_kept=KEPT_OF_EACH if len(found.faults) > MANY_GROUPS else None)
 
 
 def _unverified(target: Penalised, fault: str) -> str:

@@ -53,7 +53,7 @@ class Penalised(Objective):
         self.prior = prior
         self.of_coordinates = of_coordinates
         self.single_peak = model.single_peak and prior.joint is None
-        self.peaks: dict[int, Floats] = {}  # by group: the point about which each angle makes its one turn
+        self.peaks: dict[int, Floats] = {}  # by group, the parameters there: see `set_peaks`
         self._prior_groups = groups
         self._angles = [place for place, allowed in enumerate(model.ranges) if allowed.circular]
 
@@ -109,20 +109,34 @@ class Penalised(Objective):
             hessian[at_offsets] -= information(log_jacobian, q)
         return packed(value, gradient, hessian)
 
-    def log_densities(self, points: Floats, group: int) -> Floats:
-        """Return the log density of the coordinates at many points of one group, with −∞ outside its support."""
-        model, groups = self.model, np.full(len(points), group)
+    def log_densities(self, points: Floats, groups: int | Ints) -> Floats:
+        """Return the log density of the coordinates, with −∞ outside its support.
+
+        The points are of one group, or equally many of each group in turn.
+        """
+        model, numbers = self.model, np.atleast_1d(groups)
+        each = len(points) // len(numbers)
         values = model.values(points)
-        total = self.prior.log_density(self._with_angles_wrapped(values), groups) + model.log_stretch(points[:1])
+        total = self.prior.log_density(self._with_angles_wrapped(values), numbers)
         total += value_of(_log_jacobian(model.coordinates, with_derivatives=False).at(model.at_level(points)))
+        by_group = total.reshape(len(numbers), each)
+        by_group += np.reshape(model.log_stretch(points[::each]), (-1, 1))
         for predictor in self.prior.predictors:
-            total += predictor.log_density(points, group)
+            total += predictor.log_density(points, numbers)
         for place in self._angles:
-            total[abs(values[:, place] - self._peak_value(group, place)) > np.pi] = -np.inf
+            total[abs(values[:, place] - self._peak_values(numbers, place).repeat(each)) > np.pi] = -np.inf
+
         is_possible = np.isfinite(total)
-        if is_possible.any():
-            total[is_possible] += model.log_densities(points[is_possible], group)
-        return np.where(np.isfinite(total), total, -np.inf)
+        if is_possible.all():
+            total += model.log_densities(points, groups)
+        elif is_possible.any() and len(numbers) == 1:
+            total[is_possible] += model.log_densities(points[is_possible], groups)
+        elif is_possible.any():  # a formula may take long at a wild point, so a tame one stands in
+            total += model.log_densities(
+                np.where(is_possible, points.T, points[is_possible.argmax(), :, None]).T, groups
+            )
+        total[~np.isfinite(total)] = -np.inf
+        return total
 
     def gradient(self, group: int, example: Floats) -> ValueAndGradient:
         """Return a function for `log_densities` and its gradient at one point, as NUTS calls it many times.
@@ -166,16 +180,21 @@ class Penalised(Objective):
 
     # Angles.
 
-    def drawn_values(self, group: int, points: Floats) -> Floats:
+    def set_peaks(self, groups: Ints, points: Floats) -> None:
+        """Note for each of these groups the point about which each angle makes its one turn."""
+        if self._angles:
+            self.peaks.update(zip(groups.tolist(), self.model.values(points), strict=True))
+
+    def drawn_values(self, groups: int | Ints, points: Floats) -> Floats:
         """Return the reported parameters of draws. An angle's draws stay together, about a peak between −π and π."""
         values = self.model.values(points)
         for place in self._angles:
-            peak = self._peak_value(group, place)
-            values[:, place] += wrapped(peak) - peak
+            peaks = self._peak_values(np.atleast_1d(groups), place)
+            values[:, place] += (wrapped(peaks) - peaks).repeat(len(points) // len(peaks))
         return values
 
-    def _peak_value(self, group: int, place: int) -> float:
-        return self.model.values(self.peaks[group][None])[0, place]
+    def _peak_values(self, groups: Ints, place: int) -> Floats:
+        return np.array([self.peaks[group][place] for group in groups.tolist()])
 
     def _with_angles_wrapped(self, values: Floats) -> Floats:
         """Return the values with each angle between −π and π, where its prior is."""

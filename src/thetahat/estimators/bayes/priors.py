@@ -89,32 +89,39 @@ class Term:
     def at(self, values: Floats, groups: Ints, order: int, with_jacobian: bool) -> Floats:
         """Return the log density and its derivatives in v up to `order`, 0 or 2, as (1 + order, points, places).
 
-        `values` is (points, places). With `with_jacobian` it is the density of v, and otherwise that of u.
+        `values` is (points, places), with equally many points for each of the `groups` in turn. With `with_jacobian`
+        it is the density of v, and otherwise that of u.
         """
         base = self.base
-        columns = [values.astype(float).ravel()]
-        for argument in (self.origin, *(base.arguments.values() if base else ())):
-            of_each_point = np.asarray(argument)[groups, None] if np.ndim(argument) else argument
-            columns.append(np.full(values.shape, of_each_point, float).ravel())
+        constants = self.arguments(groups)
+        ends = values.size // max(len(groups), 1) * np.arange(1, len(groups) + 1)
         kernel = _kernel(base.family if base else None, self.exponent, self.power, self.side, order, with_jacobian)
-        derivatives = kernel.values(columns, np.empty(0)).reshape(-1, *values.shape)
+        derivatives = kernel.values([values.ravel()], constants, ends).reshape(1 + order, *values.shape)
         if isinstance(self.distribution, Conditional):
             derivatives[0] -= self.distribution.log_mass
         return derivatives
+
+    def arguments(self, groups: Ints) -> Floats:
+        """Return the origin and then the distribution's parameters, as (groups, arguments)."""
+        arguments = [self.origin, *(self.base.arguments.values() if self.base else ())]
+        table = np.empty((len(groups), len(arguments)))
+        for at, argument in enumerate(arguments):
+            table[:, at] = np.asarray(argument)[groups] if np.ndim(argument) else argument
+        return table
 
 
 @cache
 def _kernel(
     family: Family | None, exponent: float, power: float, side: float, order: int, with_jacobian: bool
 ) -> Kernel:
-    """Return the kernel of `Term.at`. Its columns are v, the origin and the family's parameters."""
+    """Return the kernel of `Term.at`. Its column is v, and its constants are the term's `arguments`."""
     v, origin = symbol("v"), symbol("origin")
     params = [f"parameter {name}" for name in family.params] if family else []
     u = (side * (v - origin)) ** power
     log_density = lift(family.logpdf(u, *map(symbol, params)) if family else -exponent * m.log(u))
     if with_jacobian and power != 1:
         log_density += m.log(power * v ** (power - 1))
-    return Kernel(jet(log_density, [v] if order else []), ["v", "origin", *params], ())
+    return Kernel(jet(log_density, [v] if order else []), ["v"], ["origin", *params])
 
 
 @dataclass
@@ -137,10 +144,11 @@ class PredictorPrior:
         """Minus the Hessian of the log density, as (groups, coordinates, coordinates)."""
         return self.root.mT @ self.root
 
-    def log_density(self, points: Floats, group: int) -> Floats:
-        """Return the log density at many points of one group."""
-        residuals = self.root[group] @ points[:, self.span].T - self.target[group, :, None]
-        return self.log_constant[group] - (residuals * residuals).sum(axis=0) / 2
+    def log_density(self, points: Floats, groups: Ints) -> Floats:
+        """Return the log density at equally many points of each of the groups in turn."""
+        by_group = points[:, self.span].reshape(len(groups), -1, self.root.shape[2])
+        residuals = self.root[groups] @ by_group.mT - self.target[groups, :, None]
+        return (self.log_constant[groups, None] - np.einsum("gpn,gpn->gn", residuals, residuals) / 2).ravel()
 
     def value_and_gradient(self, points: Floats, groups: Ints) -> tuple[Floats, Floats]:
         """Return the log density and its gradient, at one point for each of the groups."""
@@ -199,13 +207,18 @@ class Prior:
         return bounds
 
     def log_density(self, values: Floats, groups: Ints) -> Floats:
-        """Return the log density of the reported parameters at each point, without that of the `predictors`."""
+        """Return the log density of the reported parameters at each point, without that of the `predictors`.
+
+        Each of the `groups` in turn has equally many points.
+        """
         total = _normal_inverse_gamma(self.joint, values, True).value if self.joint else np.zeros(len(values))
         for term in self.terms:
-            total += term.at(values[:, term.places], groups, 0, True)[0].sum(axis=1)
-        low, high = self.bounds(values.shape[1])
-        is_inside = ((values >= low) & (values <= high)).all(axis=1)
-        return np.where(is_inside, total, -np.inf)
+            low, high = term.ends
+            for place in term.places:
+                column = values[:, place]
+                total += term.at(column[:, None], groups, 0, True)[0, :, 0]
+                total[~((column >= low) & (column <= high))] = -np.inf
+        return total
 
     def jet(self, values: Floats, groups: Ints, with_jacobian: bool) -> Derivatives:
         """Return the log density with its gradient and Hessian. `with_jacobian` is as for `Term.at`.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+import copy
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from thetahat.models.objective import definite, information
-from thetahat.typing import Bools, Floats
+from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.penalised import Penalised
@@ -40,39 +41,54 @@ class Modes(NamedTuple):
 
 
 class GroupPosterior:
-    """One group's posterior as a function of the k free coordinates. The constants stay as they are at its peak."""
+    """The posterior of one group, or of each of some, as a function of the k free coordinates.
+
+    The constants stay as they are at the group's peak. With an array of groups, all other arrays have a leading axis
+    of them: `peak` is (groups, columns), and points are (groups, points, k).
+    """
 
     @property
     def log_evidence_offset(self) -> float:
         """What the log evidence is above the log of the integral of `log_density`."""
         return 0.0
 
-    def __init__(self, target: Penalised, group: int, peak: Floats) -> None:
+    def __init__(self, target: Penalised, groups: int | Ints, peak: Floats) -> None:
         self.target = target
-        self.group = group
+        self.groups = groups
         self.peak = peak
-        target.peaks[group] = peak
+
+    @property
+    def group(self) -> int:
+        """The number of the only group."""
+        return int(np.asarray(self.groups).item())
+
+    def pick(self, places: int | Ints | slice | Bools | None) -> Self:
+        """Return the posterior at an index of the leading axis. None adds that axis."""
+        picked = copy.copy(self)
+        picked.groups, picked.peak = np.asarray(self.groups)[places], self.peak[places]
+        return picked
 
     def whole(self, free: Floats) -> Floats:
-        """Return the model's points that have these free coordinates, which are (points, k)."""
-        k = free.shape[1]
-        columns = np.empty((len(self.peak), len(free)))  # by columns, which is how formulas read them
-        columns[:k] = free.T
-        columns[k:] = self.peak[k:, None]
-        return columns.T
+        """Return the model's points that have these free coordinates, as (points, columns), group after group."""
+        k, width = free.shape[-1], self.peak.shape[-1]
+        columns = np.empty((width, *free.shape[:-1]))  # by columns, which is how formulas read them
+        columns[:k] = np.moveaxis(free, -1, 0)
+        columns[k:] = self.peak.T[k:, ..., None]
+        return columns.reshape(width, -1).T
 
     def log_density(self, free: Floats) -> Floats:
         """Return the log density of the coordinates at each point, up to the log evidence."""
-        return self.target.log_densities(self.whole(free), self.group)
+        return self.target.log_densities(self.whole(free), self.groups).reshape(free.shape[:-1])
 
     def values(self, free: Floats) -> Floats:
         """Return the reported parameters at each point."""
-        return self.target.drawn_values(self.group, self.whole(free))
+        return self.target.drawn_values(self.groups, self.whole(free)).reshape(*free.shape[:-1], -1)
 
     def linearised(self, free: Floats) -> tuple[Floats, Floats]:
-        """Return the reported parameters at one point, and their Jacobian, as (parameters, k)."""
-        values, jacobian = self.target.report(self.whole(free[None]))
-        return values[0], jacobian[0]
+        """Return the reported parameters at one point of each group, and their Jacobian, as (…, parameters, k)."""
+        values, jacobian = self.target.report(self.whole(free[..., None, :]))
+        groups = free.shape[:-1]
+        return values.reshape(*groups, -1), jacobian.reshape(*groups, *jacobian.shape[1:])
 
     @property
     def is_logarithmic(self) -> Bools:
@@ -80,34 +96,51 @@ class GroupPosterior:
         return self.target.reach < LOGARITHMIC
 
 
-def distinct_modes(runs: Runs, k: int) -> Modes:
-    """Return the distinct peaks that have any mass, among one group's runs.
+def distinct_modes(runs: Runs, k: int) -> list[Modes]:
+    """Return for each group the distinct peaks that have any mass, among runs that are (starts, groups).
 
     A kink or a bound can leave no peak. The highest run then stands for one.
     """
-    peaks = runs.pick(runs.is_peak) if runs.is_peak.any() else runs.pick([int(runs.value.argmax())])
-    curvatures = definite(information(peaks.sums, k), np.where(peaks.is_peak, 0.0, BROADEST))
-    log_masses = peaks.value - np.linalg.slogdet(curvatures)[1] / 2  # by Laplace's approximation
-    kept: list[int] = []
-    for at in np.argsort(-log_masses):
-        gaps = (peaks.points[kept] - peaks.points[at])[:, :k]
-        is_new = np.all(np.vecdot(gaps @ curvatures[at], gaps) > DISTINCT)
-        if is_new and log_masses[at] > log_masses.max() - NEGLIGIBLE:
-            kept.append(at)
-    return Modes(peaks.points[kept, :k], definite(np.linalg.inv(curvatures[kept]).astype(float), 0))
+    groups = np.arange(runs.state.shape[1])
+    is_left = runs.is_peak
+    is_left[runs.value.argmax(axis=0), groups] |= ~is_left.any(axis=0)
+    peaks = runs.pick(is_left)
+    curvatures, log_masses = np.zeros((*is_left.shape, k, k)), np.full(is_left.shape, -np.inf)
+    curvatures[is_left] = definite(information(peaks.sums, k), np.where(peaks.is_peak, 0.0, BROADEST))
+    log_masses[is_left] = peaks.value - np.linalg.slogdet(curvatures[is_left])[1] / 2  # by Laplace's approximation
+    is_left &= log_masses >= log_masses.max(axis=0) - NEGLIGIBLE
+
+    # Keep each group's heaviest peak, strike out those near it, and repeat.
+    is_kept, points = np.zeros(is_left.shape, bool), runs.points[..., :k]
+    while is_left.any():
+        heaviest = np.where(is_left, log_masses, -np.inf).argmax(axis=0), groups
+        is_kept[heaviest] |= is_left[heaviest]
+        gaps = points - points[heaviest]
+        is_left &= np.vecdot(np.vecdot(curvatures, gaps[..., None, :]), gaps) > DISTINCT
+
+    start, group = is_kept.nonzero()
+    order = np.lexsort([-log_masses[is_kept], group])
+    kept, limits = (start[order], group[order]), np.cumsum(is_kept.sum(axis=0))[:-1]
+    covs = definite(np.linalg.inv(curvatures[kept]).astype(float), 0)
+    return [*map(Modes, np.split(points[kept], limits), np.split(covs, limits))]
 
 
-def within_bounds(posterior: GroupPosterior, modes: Modes) -> Modes:
-    """Return the modes with regard to the bounds of the priors, which the search ignores.
-
-    The first mode takes the shortest way, in its own metric, to just inside any bound that it breaks. A bound that it
-    broke, or a narrow pair of bounds, then counts as an observation of that parameter, which narrows the covariance.
-    """
+def within_bounds(posterior: GroupPosterior, modes: list[Modes]) -> list[Modes]:
+    """Return each group's modes with regard to the bounds of the priors, which the search ignores."""
     model = posterior.target.model
     low, high = posterior.target.prior.bounds(len(model.names))
     has_bounds = np.isfinite(low - high).any() or np.any(low > [allowed.low for allowed in model.ranges])
     if not has_bounds:
         return modes
+    return [_within(posterior.pick(at), own, low, high) for at, own in enumerate(modes)]
+
+
+def _within(posterior: GroupPosterior, modes: Modes, low: Floats, high: Floats) -> Modes:
+    """Move the first mode by the shortest way, in its own metric, to just inside any bound that it breaks.
+
+    A bound that it broke, or a narrow pair of bounds, then counts as an observation of that parameter, which narrows
+    the covariance.
+    """
     centre, cov = modes.centres[0].copy(), modes.covs[0]
     for _ in range(MOST_STEPS):
         values, jacobian = posterior.linearised(centre)
@@ -126,37 +159,36 @@ def within_bounds(posterior: GroupPosterior, modes: Modes) -> Modes:
         return modes
     observations = np.nan_to_num(jacobian / observation_sd[:, None])
     precision = np.linalg.inv(cov) + observations.T @ observations
-    return Modes(centre[None], np.linalg.inv(precision)[None])
+    return Modes(centre[None], np.linalg.inv(precision)[None].astype(float))
 
 
-def improper_parameters(posterior: GroupPosterior, runs: Runs, modes: Modes) -> list[str]:
-    """Return the parameters with an improper prior along which the posterior does not fall away.
+def improper_parameters(posterior: GroupPosterior, runs: Runs, modes: list[Modes]) -> Bools:
+    """Return for each group, and each parameter with an improper prior, whether the posterior fails to fall away.
 
     Each is probed at two distances, both ways along two rays from the first mode. On one ray it moves alone. On the
     other, the remaining parameters with improper priors follow it as the normal approximation says that they do.
     """
     places = posterior.target.prior.improper
     if not places:
-        return []
-    centre, cov = modes.centres[0], modes.covs[0]
-    jacobian = posterior.linearised(centre)[1][places]
+        return np.zeros((len(modes), 0), bool)
+    centres, covs = np.array([own.centres[0] for own in modes]), np.array([own.covs[0] for own in modes])
+    jacobian = posterior.linearised(centres)[1][:, places]
     alone = jacobian != 0
-    followed = jacobian @ cov * jacobian.any(axis=0)
-    rays = np.vstack([alone, followed])
-    rays = rays / abs(rays).max(axis=1, keepdims=True)
-    rays = np.vstack([rays, -rays])
+    followed = jacobian @ covs * jacobian.any(axis=1, keepdims=True)
+    rays = np.hstack([alone, followed])
+    rays = rays / abs(rays).max(axis=2, keepdims=True)
+    rays = np.hstack([rays, -rays])
 
     moves_a_logarithm = (rays != 0) @ posterior.is_logarithmic
-    distance = np.where(moves_a_logarithm, FAR, 1e3 * np.sqrt(cov.diagonal().max()) + FAR)[:, None]
-    probes = centre + np.vstack([distance * rays, 2 * distance * rays])
-    near, far = posterior.log_density(probes).reshape(2, 2, 2, len(places))  # each as (way, ray, parameter)
-    at_mode = posterior.log_density(centre[None])[0]
-    deepest_plateau = np.array([[1e4], [20]])  # below the mode, on each ray; a lower one is taken for rounding
-    levels_off = (far > near - 0.5) & (far > at_mode - deepest_plateau)
-    is_improper = levels_off.any(axis=(0, 1))
+    widest = np.sqrt(covs.diagonal(axis1=1, axis2=2).max(axis=1, keepdims=True))
+    distance = np.where(moves_a_logarithm, FAR, 1e3 * widest + FAR)[..., None]
+    steps = np.hstack([np.zeros_like(rays[:, :1]), distance * rays, 2 * distance * rays])
+    probed = posterior.log_density(centres[:, None] + steps).T
+    near, far = probed[1:].reshape(2, 2, 2, len(places), -1)  # each as (way, ray, parameter, group)
+    deepest_plateau = np.array([1e4, 20])[:, None, None]  # below the mode, on each ray; a lower one is rounding
+    levels_off = (far > near - 0.5) & (far > probed[0] - deepest_plateau)
 
-    best = runs.pick(int(runs.value.argmax()))
-    if not runs.is_peak.any() and (best.is_flat or best.is_escaped):
-        has_drifted = abs(best.travel[: posterior.target.size]) > DRIFT
-        is_improper |= (abs(jacobian) > 0) @ has_drifted
-    return [posterior.target.names[place] for place in np.array(places)[is_improper]]
+    best = runs.highest(runs.value)
+    is_lost = ~runs.is_peak.any(axis=0) & (best.is_flat | best.is_escaped)
+    has_drifted = (abs(best.travel[:, : posterior.target.size]) > DRIFT) & is_lost[:, None]
+    return levels_off.any(axis=(0, 1)).T | (alone & has_drifted[:, None]).any(axis=2)

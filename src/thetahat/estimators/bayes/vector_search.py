@@ -183,9 +183,10 @@ def _sample_group(posterior: VectorDraws, group: int, model: VectorModel, seed: 
     runs = runs.pick(slice(None), 0)
     if runs.value.max() > runs.value[runs.is_peak].max(initial=-np.inf) + 1:  # the mass is where no run could settle
         runs = runs.pick(~runs.is_peak)
-    drawn = importance.sample(model.log_densities, *distinct_modes(runs, model.size), seed)
+    drawn = importance.sample(model.log_densities, *distinct_modes(runs.pick(slice(None), None), model.size)[0], seed)
     if drawn.is_reliable:
-        posterior.record(group, drawn, model.values, is_proper=not model.prior.improper)
+        values = model.values(drawn.points)[None]
+        posterior.record(np.array([group]), drawn.pick(None), values, is_proper=not model.prior.improper)
     else:
         advice = "Try narrower priors, or more rows."
         posterior.faults[group] = f"The posterior could not be verified: {UNSAMPLED}. {advice}"

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from thetahat.estimators.bayes import far_tails
 from thetahat.estimators.bayes.posterior import COMPONENTS, ByParameter, ParameterPosterior, PosteriorMoments
-from thetahat.estimators.bayes.weights import mean_and_sd
+from thetahat.estimators.bayes.thinning import Choice, thinned
+from thetahat.estimators.bayes.weights import means_and_sds
 from thetahat.optimize.estimates import NO_ROWS
-from thetahat.typing import Floats, Ints
+from thetahat.typing import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.posterior import ShownPriors
@@ -20,10 +19,12 @@ if TYPE_CHECKING:
 
 LEAST_WEIGHT = 1e-14  # of a draw that is kept
 FEW_PARAMETERS = 4  # up to which the draws of lowest density are also those that decide a predictive's tails
+MANY_GROUPS, KEPT_OF_EACH = 200, 4096  # beyond so many groups, each keeps at most so many draws
+MOST_KEPT, FEWEST_KEPT = 2**26, 256  # numbers in the draws of all groups, and the draws that a group keeps even so
 
 
 class SamplerOutput(Protocol):
-    """What a sampler reports of one group. `importance.Weighted` explains the members."""
+    """What a sampler reports, with a leading axis of groups. `importance.Weighted` explains the members."""
 
     @property
     def points(self) -> Floats: ...
@@ -32,11 +33,11 @@ class SamplerOutput(Protocol):
     @property
     def log_densities(self) -> Floats: ...
     @property
-    def log_mass(self) -> float: ...
+    def log_mass(self) -> Floats: ...
     @property
-    def ess(self) -> float: ...
+    def ess(self) -> Floats: ...
     @property
-    def has_far_tails(self) -> bool: ...
+    def has_far_tails(self) -> Bools: ...
 
 
 class Nodes(NamedTuple):
@@ -49,22 +50,30 @@ class Nodes(NamedTuple):
 class NodePlan(NamedTuple):
     """How to choose a group's `Nodes` among its draws. Choosing takes time, so it waits for the first prediction."""
 
-    outer_coordinates: Floats  # (draws, 2): the first and the last, along which the choice is stratified
+    outer_coordinates: Floats  # (2, draws): the first and the last, along which the choice is stratified
     log_densities: Floats
-    size: int
-    favour_tails: bool
+    choice: Choice
 
     def chosen(self, values: Floats, weights: Floats) -> Nodes:
         """Return the nodes among the draws that have these values and weights."""
-        picked, new_weights = far_tails.thinned(
-            self.outer_coordinates, weights, self.log_densities, self.size, self.favour_tails
-        )
+        if len(weights) <= self.choice.size:
+            return Nodes(values, weights)
+        first, last = self.outer_coordinates[:, None]
+        [[(picked, new_weights)]] = thinned(first, last, weights[None], self.log_densities[None], [self.choice])
         return Nodes(values[picked], new_weights)
+
+
+def draws_to_keep(groups: int, parameters: int, only_predicts: bool) -> int | None:
+    """Return how many draws each of so many groups may keep, or None for all. Memory is then bounded."""
+    if groups <= MANY_GROUPS:
+        return None
+    within_memory = MOST_KEPT // (groups * (parameters + 1))
+    return max(FEWEST_KEPT, min(within_memory, COMPONENTS if only_predicts else KEPT_OF_EACH))
 
 
 @dataclass(eq=False)
 class WeightedDraws(ParameterPosterior):
-    """Weighted draws of the reported parameters. A sampler starts from `empty` and calls `record` for each group."""
+    """Weighted draws of the reported parameters. A sampler starts from `empty` and `record`s some groups at a time."""
 
     names: list[str]
     values: list[Floats]  # for each group, (draws, parameters)
@@ -95,22 +104,60 @@ class WeightedDraws(ParameterPosterior):
             evidence=np.full(count, np.nan),
         )
 
-    def record(self, group: int, drawn: SamplerOutput, values_at: Callable[[Floats], Floats], is_proper: bool) -> None:
-        """Keep a group's draws that have any weight, with their moments.
+    def record(
+        self, groups: Ints, drawn: SamplerOutput, values: Floats, is_proper: bool, most_kept: int | None = None
+    ) -> None:
+        """Keep some groups' draws that have any weight, with their moments and what a predictive needs.
 
-        `values_at` turns the sampler's points into reported parameters. Only a proper prior gives an evidence.
+        Args:
+            groups: Their numbers.
+            drawn: Their draws.
+            values: The reported parameters at those, as (groups, draws, parameters). They may be overwritten.
+            is_proper: Whether the prior is, without which there is no evidence.
+            most_kept: The draws that each group keeps, if not all. Its nodes are then chosen at once.
         """
-        is_kept = drawn.weights > LEAST_WEIGHT
-        values = values_at(drawn.points.T.compress(is_kept, axis=1).T)  # which keeps the points' layout by columns
-        weights = drawn.weights[is_kept]
-        weights /= weights.sum()
-        self.values[group] = values
-        self.weights[group] = weights
-        self.faults[group] = ""
-        self.sizes[group] = drawn.ess
-        moments = [mean_and_sd(column, weights, drawn.has_far_tails) for column in values.T]
-        self.means[group], self.sds[group] = np.transpose(moments)
-        self.log_evidence[group] = drawn.log_mass if is_proper else np.nan
+        is_dropped = drawn.weights <= LEAST_WEIGHT
+        weights = np.where(is_dropped, 0, drawn.weights)
+        weights *= 1 / weights.sum(axis=1, keepdims=True)
+        heaviest = values[np.arange(len(groups)), weights.argmax(axis=1)]
+        for place in range(len(self.names)):
+            column = values[..., place]
+            np.copyto(column, heaviest[:, place, None], where=is_dropped)  # which may not even be finite
+            self.means[groups, place], self.sds[groups, place] = means_and_sds(column, weights, drawn.has_far_tails)
+        self.faults[groups] = ""
+        self.sizes[groups] = drawn.ess
+        self.log_evidence[groups] = drawn.log_mass if is_proper else np.nan
+
+        if most_kept:
+            self._keep_some(groups, drawn, values, weights, most_kept)
+            return
+        for at, group in enumerate(groups.tolist()):
+            is_kept = ~is_dropped[at]
+            self.values[group] = values[at].T.compress(is_kept, axis=1).T  # which keeps their layout by columns
+            self.weights[group] = weights[at, is_kept]
+            if self.node_sets is not None:
+                outer_coordinates = drawn.points[at].T[[0, -1]].compress(is_kept, axis=1)
+                choice = _choice_of_nodes(drawn.points.shape[2], drawn.has_far_tails[at])
+                self.node_sets[group] = NodePlan(outer_coordinates, drawn.log_densities[at, is_kept], choice)
+
+    def _keep_some(self, groups: Ints, drawn: SamplerOutput, values: Floats, weights: Floats, most_kept: int) -> None:
+        """Keep each group's nodes, and unless those are about as many, `most_kept` of its draws."""
+        assert self.node_sets is not None
+        count, favours_tails = _choice_of_nodes(drawn.points.shape[2], drawn.has_far_tails.any())
+        choices = [Choice(min(count, most_kept), favours_tails)]
+        if most_kept > COMPONENTS:
+            choices.append(Choice(most_kept, favours_tails=False))
+        found = thinned(drawn.points[..., 0], drawn.points[..., -1], weights, drawn.log_densities, choices)
+        for group, own_values, *chosen in zip(groups.tolist(), values, *found, strict=True):
+            kept = [Nodes(own_values.T.take(picked, axis=1).T, new_weights) for picked, new_weights in chosen]
+            self.node_sets[group] = kept[0]
+            self.values[group], self.weights[group] = kept[-1]
+        self.sizes[groups] = np.minimum(self.sizes[groups], choices[-1].size)
+
+    def use_nodes(self) -> None:
+        """Have predictives average over weighted nodes of the groups that are recorded from now on."""
+        if self.node_sets is None:
+            self.node_sets = [Nodes(np.full((1, len(self.names)), np.nan), np.ones(1))] * len(self.faults)
 
     def record_evenly(self, group: int, values: Floats) -> None:
         """Keep a group's draws of equal weight, as (draws, parameters). A predictive averages all of them."""
@@ -119,32 +166,9 @@ class WeightedDraws(ParameterPosterior):
         self.faults[group] = ""
         self.sizes[group] = len(values)
         self.means[group], self.sds[group] = values.mean(axis=0), values.std(axis=0)
-        self.node_sets = [Nodes(*each) for each in zip(self.values, self.weights, strict=True)]
-
-    def plan_nodes(self, group: int, drawn: SamplerOutput, most_kept: int | None) -> None:
-        """Prepare the nodes of a group that was recorded from `drawn`.
-
-        With `most_kept` they are chosen now, and the group then keeps only so many of its draws, to save memory.
-        """
-        if self.node_sets is None:
-            blank: Nodes | NodePlan = Nodes(np.full((1, len(self.names)), np.nan), np.ones(1))
-            self.node_sets = [blank] * len(self.faults)
-        is_kept = drawn.weights > LEAST_WEIGHT
-        dimensions = drawn.points.shape[1]
-        plan = NodePlan(
-            outer_coordinates=drawn.points[:, [0, -1]][is_kept],
-            log_densities=drawn.log_densities[is_kept],
-            size=COMPONENTS if dimensions > 2 else COMPONENTS // 2,
-            favour_tails=drawn.has_far_tails or dimensions <= FEW_PARAMETERS,
-        )
-        if not most_kept:
-            self.node_sets[group] = plan
-            return
-        values, weights = self.values[group], self.weights[group]
-        self.node_sets[group] = plan.chosen(values, weights)
-        thinning = plan._replace(size=most_kept, favour_tails=False)
-        self.values[group], self.weights[group] = thinning.chosen(values, weights)
-        self.sizes[group] = min(self.sizes[group], most_kept)
+        self.use_nodes()
+        assert self.node_sets is not None
+        self.node_sets[group] = Nodes(values, weights)
 
     def nodes_of(self, group: int) -> Nodes:
         """Return one group's nodes, choosing them if that is still to do. There must be `node_sets`."""
@@ -187,6 +211,11 @@ class WeightedDraws(ParameterPosterior):
             values = self.by_parameter(self.values[group])[name]
             each_group.append(np.quantile(values, p, axis=0, weights=self.weights[group], method="inverted_cdf"))
         return np.stack(each_group, axis=1)
+
+
+def _choice_of_nodes(dimensions: int, has_far_tails: bool | np.bool_) -> Choice:
+    count = COMPONENTS if dimensions > 2 else COMPONENTS // 2
+    return Choice(count, bool(has_far_tails) or dimensions <= FEW_PARAMETERS)
 
 
 def _resampled(values: Floats, weights: Floats, count: int, rng: np.random.Generator) -> Floats:

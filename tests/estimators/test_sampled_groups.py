@@ -1,0 +1,49 @@
+"""Groups without a conjugate prior are sampled in batches. Each must come out as quadrature gives it, or as alone."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import thetahat as th
+from thetahat.estimators.bayes import numerical, weighted_draws
+
+PRIOR = {"shape": "lognormal(0.5, 0.7)", "scale": "lognormal(3, 1)"}
+SIZES = np.array([2, 3, 5, 8, 20, 60, 150])
+BY = np.repeat(np.arange(len(SIZES)), SIZES)
+LIFE = th.weibull(1.7, 40).sample(len(BY), seed=0)
+
+
+def on_a_grid(x):
+    """Return the shapes, the scales and their posterior masses, whose sum is the evidence."""
+    log_shapes, log_scales = np.linspace(-3, 4, 180), np.linspace(-1.5, 8.5, 360)
+    shape, scale = np.exp(np.meshgrid(log_shapes, log_scales))
+    ratios = x[:, None, None] / scale
+    log_masses = np.sum(np.log(shape / scale) + (shape - 1) * np.log(ratios) - ratios**shape, axis=0)
+    log_masses += stats.norm(0.5, 0.7).logpdf(np.log(shape)) + stats.norm(3, 1).logpdf(np.log(scale))
+    return shape, scale, np.exp(log_masses) * np.diff(log_shapes)[0] * np.diff(log_scales)[0]
+
+
+@pytest.mark.parametrize("is_many", [False, True])
+def test_each_group_agrees_with_quadrature(is_many, monkeypatch, compiled):
+    if is_many:  # then they go in several parts, and each keeps only some of its draws
+        monkeypatch.setattr(weighted_draws, "MANY_GROUPS", 2)
+        monkeypatch.setattr(numerical, "GROUPS_A_PART", 2)
+    with compiled():
+        found = th.posterior(LIFE, "weibull", by=BY, prior=PRIOR)
+    tails = found.predict().sf(90)
+    for group in range(len(SIZES)):
+        shape, scale, masses = on_a_grid(LIFE[group == BY])
+        assert found.log_evidence[group] == pytest.approx(np.log(masses.sum()), abs=0.01)
+        assert tails[group] == pytest.approx(np.average(np.exp(-((90 / scale) ** shape)), weights=masses), rel=0.03)
+        for name, values in {"shape": shape, "scale": scale}.items():
+            mean = np.average(values, weights=masses)
+            sd = np.sqrt(np.average((values - mean) ** 2, weights=masses))
+            assert (found.mean[name][group], found.sd[name][group]) == pytest.approx((mean, sd), abs=0.02 * sd)
+
+
+def test_a_batch_changes_nothing_for_a_group():
+    together = th.posterior(LIFE, "weibull", by=BY, prior=PRIOR)
+    for group in (0, 3, 6):
+        alone = th.posterior(LIFE[group == BY], "weibull", prior=PRIOR)
+        assert_allclose([together.mean[name][group] for name in alone.mean], [*alone.mean.values()], rtol=1e-5)
