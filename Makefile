@@ -2,13 +2,35 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs serve stress calibrate accuracy bench sweep large
+.PHONY: demo test wheel lowest newest lint docs serve stress calibrate accuracy bench sweep large
 
 demo: .venv/.package
 	$(BIN)/thetahat compare examples/simulated_floods.csv --y flow --by river --quantile 0.99
 
 test: .venv/.test
 	$(BIN)/pytest --quiet --numprocesses auto --dist loadgroup
+
+wheel: .venv/.build
+	$(BIN)/uv build --quiet --wheel --clear
+
+# `lowest` and `newest` install the wheel afresh, without the constraints, and run these tests on it.
+SLICE ?= tests/test_examples.py
+TOOLS := hypothesis joblib mpmath openpyxl pint polars pytest pytest-xdist statsmodels xarray
+NEWEST_PYTHON ?= python3.15
+UV_INSTALL = $(BIN)/uv pip install --quiet --python build/$@
+TEST_SLICE = build/$@/bin/pytest --quiet --numprocesses auto --dist loadgroup $(SLICE)
+
+lowest: wheel
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/$@
+	$(UV_INSTALL) --resolution lowest-direct --all-extras --requirements pyproject.toml
+	$(UV_INSTALL) dist/*.whl $(TOOLS)
+	$(TEST_SLICE) -W ignore::pyparsing.warnings.PyparsingDeprecationWarning
+
+# nutpie has no wheel for this Python, so the tests of NUTS are not in the slice.
+newest: wheel
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) build/$@
+	$(UV_INSTALL) "$$(echo dist/*.whl)[dask,sklearn]" arviz $(TOOLS)
+	$(TEST_SLICE)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
