@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
@@ -78,7 +78,7 @@ class Distribution(ABC):
         """Return the quantile beyond which the lower or upper tail has this log probability, however small."""
         return inverting.quantiles(self, log_tail, is_upper)
 
-    def quantile_guesses(self, p: Floats) -> Sequence[Floats]:
+    def quantile_guesses(self, p: Floats) -> Iterable[Floats]:
         """Return a guess at the quantile and then values that probably lie on both sides of it, or nothing."""
         return ()
 
@@ -356,7 +356,7 @@ class Conditional(Distribution):
         least = self.low + 1 if self.discrete else self.low
         return np.maximum(low, least), np.minimum(high, self.high)
 
-    def quantile_guesses(self, p: Floats) -> Sequence[Floats]:
+    def quantile_guesses(self, p: Floats) -> Iterable[Floats]:
         return self.parent.quantile_guesses(self._in_parent(p).clip(1e-300, 1 - 1e-16))
 
     def _in_parent(self, p: Floats) -> Floats:

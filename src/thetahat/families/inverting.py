@@ -7,7 +7,7 @@ bisection. All entries of an array are searched at once.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -62,7 +62,7 @@ class _Search:
         is_upper: Bools,
         first: Numbers,
         last: Numbers,
-        guesses: Sequence[Floats],
+        guesses: Iterable[Floats],
     ) -> None:
         shape = np.broadcast_shapes(distribution.shape, log_tail.shape)
         self.distribution = distribution
@@ -70,7 +70,7 @@ class _Search:
         self.log_tail = log_tail
         self.is_upper = is_upper
         self.log_odds = _log_odds(log_tail, is_upper)
-        self.guesses = list(guesses)
+        self.guesses = iter(guesses)  # the later ones may be costly, and are often not needed
 
         self.first = np.broadcast_to(np.asarray(first, float), shape)
         self.last = np.broadcast_to(np.asarray(last, float), shape)
@@ -111,9 +111,7 @@ class _Search:
         x = np.where(self.is_slow, np.inf, self.newton)
         is_ready = self._is_inside(x) | (low >= high)
         if not is_ready.all():
-            if self.guesses:
-                fallback = self.guesses.pop(0)
-            else:
+            if (fallback := next(self.guesses, None)) is None:
                 share = self.error_at_low / (self.error_at_low + self.error_at_high)
                 fallback = np.where(self.is_slow, np.inf, low + (high - low) * share)
             fallback = np.where(self._is_inside(fallback), fallback, _middle(low, high, self.discrete))

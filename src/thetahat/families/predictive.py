@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -106,7 +106,7 @@ class Predictive(Distribution):
     def support_ends(self) -> tuple[Numbers, Numbers]:
         return self._widest_ends
 
-    def quantile_guesses(self, p: Floats) -> Sequence[Floats]:
+    def quantile_guesses(self, p: Floats) -> Iterable[Floats]:
         draws = np.linspace(0, self._count - 1, GUESSING_DRAWS).astype(int)
         longer_shape = max(p.shape, self.shape, key=len)
         quantiles = self._component(along_first_axis(draws, longer_shape)).inverse_cdf(p)
@@ -133,7 +133,10 @@ class Predictive(Distribution):
         return self._average(lambda components: components.first_moment())
 
     def central_moment(self) -> Floats:
-        mean = self.first_moment()
+        return self.variance_about(self.first_moment())
+
+    def variance_about(self, mean: Floats) -> Floats:
+        """Return the variance, given the mean."""
         spread = self._average(lambda components: components.central_moment() + (components.first_moment() - mean) ** 2)
         return np.where(np.isinf(mean), np.inf, spread)
 
@@ -172,7 +175,7 @@ class CircularMixture(Predictive):
         is_outside = [x <= low, x >= high]
         return np.select(is_outside, [-np.inf, 0], lower), np.select(is_outside, [0, -np.inf], upper)
 
-    def quantile_guesses(self, p: Floats) -> Sequence[Floats]:
+    def quantile_guesses(self, p: Floats) -> Iterable[Floats]:
         return [self.unwound(guess) for guess in super().quantile_guesses(p)]
 
     def first_moment(self) -> Floats:

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from thetahat.estimators import predictions
+from thetahat.estimators.bayes import row_draws
 from thetahat.estimators.predictions import Conditions
 from thetahat.families.distribution import Distribution
-from thetahat.families.label_predictive import averaged
-from thetahat.families.predictive import CircularMixture, Predictive
+from thetahat.families.predictive import Predictive
 from thetahat.families.sharing import SharedParameters
 from thetahat.families.traits import Response
 from thetahat.optimize.estimates import Estimates, Status
@@ -140,13 +140,8 @@ class ParameterPosterior(ABC):
     def marginal(self, at: Conditions) -> AnyDistribution:
         """Return the predictive distribution of each entry of `at`, taken by itself."""
         groups, positions = distinct_groups(at)
-        values, weights = self.nodes(groups)
-        mixture = _Mixture(self.problem, self.estimates_at(values, groups), np.log(weights), positions, at)
-        shape = np.broadcast_shapes(positions.shape, *map(np.shape, at.known.values()))
-        if self.problem.spec.family.levels is not None:
-            return averaged(mixture.components, len(weights), shape, mixture.log_weights_of)
-        kind = CircularMixture if self.problem.spec.family.support.circular else Predictive
-        return kind(mixture.components, len(weights), shape, mixture.log_weights_of)
+        of_excess = row_draws.mixture(self.problem, *self.nodes(groups), positions, at.of_excess)
+        return predictions.in_data_units(of_excess, at.known)
 
     def predictive(self, at: Conditions) -> AnyDistribution:
         """Return `marginal`, made so that its `sample` draws the entries together, from shared parameters."""
@@ -168,28 +163,6 @@ class ParameterPosterior(ABC):
         places = draws * len(groups) + np.broadcast_to(positions, shape)
         drawn = self.as_estimates(count, groups, rng)
         return predictions.distribution(self.problem, drawn, replace(at, groups=places, is_checked=True))
-
-
-@dataclass(eq=False)
-class _Mixture:
-    """The components of a predictive and their weights. Its methods take an array of the nodes' numbers."""
-
-    problem: Problem
-    nodes: Estimates  # as `estimates_at` orders them
-    log_weights: Floats  # (nodes, distinct groups)
-    positions: Ints  # of each entry's group among the distinct ones
-    at: Conditions
-
-    def components(self, numbers: Ints) -> Distribution:
-        places = numbers * self.log_weights.shape[1] + self.positions
-        components = predictions.distribution(
-            self.problem, self.nodes, replace(self.at, groups=places, is_checked=True)
-        )
-        assert isinstance(components, Distribution)
-        return components
-
-    def log_weights_of(self, numbers: Ints) -> Floats:
-        return self.log_weights[numbers, self.positions]
 
 
 def distinct_groups(at: Conditions) -> tuple[Ints, Ints]:
