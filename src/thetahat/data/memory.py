@@ -83,6 +83,8 @@ class Columns:
 
     def is_logical(self, name: Hashable) -> bool:
         column = self._column(name)
+        if isinstance(column, np.ndarray) and column.dtype.kind != "O":
+            return column.dtype.kind == "b"
         if str(column.dtype) not in ("object", "Object"):
             return str(column.dtype) in ("bool", "Boolean")
         cells = _first_cells(column)

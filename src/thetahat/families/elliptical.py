@@ -172,6 +172,8 @@ class Elliptical(Multivariate):
     @public_call
     def logpdf(self, x: Data) -> Numbers:
         squared, cells, log_size = self.mahalanobis(x)
+        if np.isinf(self.df).all():
+            return -squared / 2 - cells * m.LOG_SQRT_2PI - log_size + np.zeros(self.df.shape)
         names = ("d", "v", "p")  # the distance, the df and the width
         density = kernel_of((radial(*map(symbol, names)),), names, ())
         return density(squared, np.minimum(self.df, NORMAL_DF), floats(cells))[0] - log_size

@@ -69,7 +69,7 @@ class Basis:
 
         glimpse = self._centred(rows[:: 1 + len(rows) // GLIMPSE].astype(np.intp))
         if design.unity or design.is_level_free:  # only a formula with a level can absorb a shift
-            self._centres = np.nan_to_num(np.median(glimpse[self._numeric], axis=1), posinf=0, neginf=0)
+            self._centres = _medians(glimpse[self._numeric])
             glimpse[self._numeric] -= self._centres[:, None]
         sizes = _typical_sizes(glimpse)
         scaled = glimpse / sizes[:, None]
@@ -89,8 +89,8 @@ class Basis:
             self.shift = np.bincount(self.places, shift, self.size).astype(float)
         self.has_many_levels = self.size - len(self.places) >= MANY_LEVELS and not self.is_penalised
         matrix = scipy.sparse.eye_array(self.size, format="lil") if self.has_many_levels else np.eye(self.size)
-        matrix[np.ix_(self.places, self.places)] = mixing
-        matrix[np.ix_(np.array(design.unity, int), self.places)] -= shift[None].repeat(len(design.unity), axis=0)
+        matrix[self.places[:, None], self.places] = mixing
+        matrix[np.array(design.unity, int)[:, None], self.places] -= shift[None].repeat(len(design.unity), axis=0)
         self._sparse_frames = [self._frame_sparse(piece, rows, matrix) for piece in design.sparse]
         if self.has_many_levels:
             self._sparse_transform = scipy.sparse.csr_array(matrix)
@@ -234,10 +234,21 @@ class Basis:
         return Frame(centre, scale)
 
 
+def _medians(columns: Floats) -> Floats:
+    """Return each column's median, or 0 if that is not finite. A sort is quicker than NumPy's own median."""
+    ordered, count = np.sort(columns, axis=1), columns.shape[1]
+    return finite_or_zero((ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2)
+
+
+def finite_or_zero(values: Floats) -> Floats:
+    """Return the values with 0 for each that is not finite."""
+    return np.where(np.isfinite(values), values, 0.0)
+
+
 def _typical_sizes(columns: Floats) -> Floats:
     """Return each column's largest entry, or ten times its bulk if that is less: one wild value must not set it."""
-    largest = abs(columns).max(axis=1, initial=0)
-    bulk = 10 * np.quantile(abs(columns), 0.9, axis=1, method="lower")
+    ordered = np.sort(abs(columns), axis=1)
+    largest, bulk = ordered[:, -1], 10 * ordered[:, int(0.9 * (ordered.shape[1] - 1))]
     return np.where((bulk > 0) & (bulk < largest) & (largest < np.inf), bulk, largest)
 
 

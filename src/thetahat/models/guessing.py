@@ -12,6 +12,7 @@ import numpy as np
 
 from thetahat.data.sample import Sample
 from thetahat.kernels.kernel import Kernel
+from thetahat.models.basis import finite_or_zero
 from thetahat.models.curve_starts import KEPT, MOST_ROWS, CurveSearch
 from thetahat.models.layout import Block, Layout, each_block
 from thetahat.models.objective import gradient_of, information
@@ -171,7 +172,7 @@ class Guess:
     def _one(self, basis: Basis) -> np.ndarray:
         """Return the coordinates whose linear predictor is nearest to 1: one row for all groups, or one for each."""
         if basis.design.unity:
-            return basis.coordinates_of(np.isin(np.arange(basis.size), basis.design.unity).astype(float))[None]
+            return basis.coordinates_of(np.bincount(basis.design.unity, minlength=basis.size).astype(float))[None]
         return _least_squares(self._rows, basis, np.ones(len(self._rows)))
 
     def _points(self, plain: Floats, groups: Ints, factors: Floats) -> Floats:
@@ -185,7 +186,7 @@ class Guess:
             is_coefficient = name in self._coefficients and bool(model.curves)
             values = {name: model.start[name] * factors[:, a, None]} if is_coefficient else natural
             eta = model.coordinates.coordinate(name, values, frames) + np.zeros(shape)
-            eta = np.nan_to_num(eta, posinf=0, neginf=0)[..., None]
+            eta = finite_or_zero(eta)[..., None]
             points[..., model.layout.span(a)] = self._linear(name, eta, groups) if name in model.bases else eta
         return points
 
@@ -236,4 +237,4 @@ def _least_squares(rows: Rows, basis: Basis, target: Floats) -> Floats:
     gram += (1e-13 * gram.diagonal(axis1=1, axis2=2) + 1e-300)[..., None] * np.eye(k)  # for collinear columns
     gram[~np.isfinite(gram).all(axis=(1, 2))] = np.eye(k)  # the fit will meet the bad value, and name it
     solution = np.linalg.solve(gram, gradient_of(sums, k)[..., None])[..., 0]
-    return np.nan_to_num(solution, posinf=0, neginf=0)
+    return finite_or_zero(solution)

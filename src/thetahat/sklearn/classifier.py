@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
 import scipy
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from thetahat.typing import Data, Floats
 
 FOREIGN_ARGUMENTS = {"softmax": ("structure",), "gaussian": ("formula", "prior")}  # by model
+FEW_CLASSES = 10  # of which scikit-learn never warns that they may be a regression's values
 
 
 class Classifier(ClassifierMixin, TableEstimator):
@@ -66,19 +66,16 @@ class Classifier(ClassifierMixin, TableEstimator):
         """Fit the rows. A weight of 2 means that the row occurred twice."""
         self._check_arguments()
         require_target(self, y)
-        labels = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
-        check_classification_targets(labels)
-        rows = self._training(X, labels, sample_weight)
+        rows = self._training(X, _labels(y), sample_weight)
         self.classes_, codes = np.unique(rows.y, return_inverse=True)
         if len(self.classes_) < 2:
             raise DataError("A classifier needs two classes or more, and y has one class.")
-        classes = pd.Categorical.from_codes(codes, self.classes_)
 
         if self.model == "softmax":
             self._densities = None
-            self.fit_ = regression(rows._replace(y=classes), "categorical", self.formula, None, self.prior)
+            self.fit_ = regression(rows, "categorical", self.formula, None, self.prior)
         else:
-            self._densities = Densities.of(rows, classes, "multivariate_normal", self.structure)
+            self._densities = Densities.of(rows, codes, "multivariate_normal", self.structure)
             self._log_counts = np.log(np.bincount(codes, rows.weights))
             self.fit_ = self._densities.fit
         return self
@@ -113,3 +110,13 @@ class Classifier(ClassifierMixin, TableEstimator):
         for name in FOREIGN_ARGUMENTS[self.model]:
             if getattr(self, name) is not None:
                 raise DataError(f'{name} has no meaning with model="{self.model}".')
+
+
+def _labels(y: ArrayLike) -> np.ndarray:
+    """Return y as one column of classes. A few small integers need none of scikit-learn's slow checks."""
+    is_integers = type(y) is np.ndarray and y.dtype.kind in "iu" and y.ndim == 1 and y.size > 0
+    if is_integers and int(np.max(y)) - int(np.min(y)) < FEW_CLASSES:
+        return np.asarray(y)
+    labels = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+    check_classification_targets(labels)
+    return np.asarray(labels)

@@ -43,13 +43,11 @@ class Densities:
     log_shares: dict[str, Floats]
 
     @classmethod
-    def of(
-        cls, rows: Training, classes: pd.Categorical | None, family: str | Family, structure: str | None
-    ) -> Densities:
-        """Fit the rows, in each class if there are any."""
+    def of(cls, rows: Training, codes: Ints | None, family: str | Family, structure: str | None) -> Densities:
+        """Fit the rows, in each class of y if there are `codes` that number those."""
         labels = labelled(rows.table)
         numbers = {name: each for name, each in varying(rows.table).items() if name not in labels}
-        codes = np.zeros(len(rows.y), int) if classes is None else classes.codes
+        classes, codes = (None, np.zeros(len(rows.y), int)) if codes is None else (rows.y, codes)
         shares = {name: _log_shares(each, codes, rows.weights) for name, each in labels.items()}
         fitted = (
             first_usable(_attempts(numbers, classes, rows.weights, resolve(family), structure)) if numbers else None
@@ -71,7 +69,7 @@ class Densities:
 
 
 def _attempts(
-    numbers: Table, classes: pd.Categorical | None, weights: Floats | None, family: Family, structure: str | None
+    numbers: Table, classes: np.ndarray | None, weights: Floats | None, family: Family, structure: str | None
 ) -> Iterator[Callable[[], Fit | Fits]]:
     """Yield the fit that was asked for, and for a Gaussian with no structure given those that may step in for it."""
     attempt = partial(fit, numbers, family, y=[*numbers], by=classes, weights=weights)

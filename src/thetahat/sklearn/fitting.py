@@ -30,7 +30,7 @@ def first_usable(attempts: Iterable[Callable[[], Result]]) -> Result:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)
             result = attempt()
-        if np.isin(result.status, USABLE).all():
+        if set(np.ravel(result.status).tolist()) <= set(USABLE):
             return result
     raise DataError(result.message)
 

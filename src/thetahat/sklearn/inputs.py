@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 import narwhals as nw
 import numpy as np
@@ -46,7 +46,8 @@ class TableEstimator(BaseEstimator):
         count = len(next(iter(table.values())))
         y = np.zeros(count) if y is None else y.copy()
         weights = None if sample_weight is None else _weights(sample_weight, count)
-        check_consistent_length(range(count), y)
+        if len(y) != count:
+            check_consistent_length(range(count), y)
         if weights is not None and not weights.all():
             is_kept = weights > 0
             table, y, weights = {name: each[is_kept] for name, each in table.items()}, y[is_kept], weights[is_kept]
@@ -56,7 +57,8 @@ class TableEstimator(BaseEstimator):
 
     def _new_rows(self, X: Data) -> Table:
         """Return rows to predict, with the levels that were fitted. A label that was not among them is NaN."""
-        check_is_fitted(self, "fit_")
+        if not hasattr(self, "fit_"):
+            check_is_fitted(self, "fit_")
         table = self._table(X, is_new=True)
         if changed := labelled(table).keys() ^ self._levels.keys():
             raise DataError(f"Column {min(changed)!r} must hold what it held in fit: numbers, or labels.")
@@ -81,9 +83,12 @@ class TableEstimator(BaseEstimator):
         return table
 
     def _table(self, X: Data, is_new: bool) -> Table:
+        least_rows = 1 if is_new else 2
+        if is_plain(X, 2) and len(X) >= least_rows and self._takes_unnamed(X.shape[1], is_new):
+            self.n_features_in_ = X.shape[1]
+            return dict(zip(self._names, _columns_of(X), strict=True))
         frame = _frame_with_labels(X)
         if frame is None:
-            least_rows = 1 if is_new else 2
             X = validate_data(
                 self, X, reset=not is_new, accept_sparse="csc", dtype=float, ensure_min_samples=least_rows
             )
@@ -91,9 +96,20 @@ class TableEstimator(BaseEstimator):
         validate_data(self, X, reset=not is_new, skip_check_array=True)
         return {name: _column(name, each) for name, each in zip(self._names, frame.iter_columns(), strict=True)}
 
+    def _takes_unnamed(self, width: int, is_new: bool) -> bool:
+        """Return whether scikit-learn would have nothing to say of so many columns without names, nor to forget."""
+        return not hasattr(self, "feature_names_in_") and (not is_new or width == self.n_features_in_)
+
     @property
     def _names(self) -> list[str]:
         return [*getattr(self, "feature_names_in_", (f"x{at}" for at in range(self.n_features_in_)))]
+
+
+def is_plain(values: object, ndim: int) -> TypeGuard[np.ndarray]:
+    """Return whether this is an array of finite floats, which scikit-learn's slow checks would leave as it is."""
+    if type(values) is not np.ndarray or values.dtype != np.float64 or values.ndim != ndim or not values.size:
+        return False
+    return bool(np.isfinite(values).all())
 
 
 def labelled(table: Table) -> dict[str, pd.Categorical]:

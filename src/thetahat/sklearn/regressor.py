@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, column_or_1d
 
 from thetahat.sklearn.fitting import regression
-from thetahat.sklearn.inputs import TableEstimator, require_target
+from thetahat.sklearn.inputs import TableEstimator, is_plain, require_target
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -55,8 +55,9 @@ class Regressor(RegressorMixin, TableEstimator):
     def fit(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the rows. A weight of 2 means that the row occurred twice."""
         require_target(self, y)
-        values = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
-        rows = self._training(X, values, sample_weight)
+        if not is_plain(y, 1):
+            y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
+        rows = self._training(X, np.asarray(y), sample_weight)
         self.fit_ = regression(rows, self.family, self.formula, self.link, self.prior)
         return self
 

@@ -76,7 +76,7 @@ def fit_least_squares(gaussian: RegressionModel, debias: bool) -> Estimates:
 
     rank = estimates.degrees_of_freedom  # of the mean alone, as this model holds the sd
     leaves_nothing = (squares <= n * (2 * ROUNDING * _largest_value(gaussian)) ** 2) | (rows.sizes <= rank)
-    is_exact = leaves_nothing & np.isin(estimates.status, (Status.CONVERGED, Status.NOT_IDENTIFIED))
+    is_exact = leaves_nothing & ((estimates.status == Status.CONVERGED) | (estimates.status == Status.NOT_IDENTIFIED))
     divisor = n - rank if debias else n
     estimates.mark((divisor <= 0) & ~is_exact, Status.NO_MAXIMUM, TOO_FEW)
     estimates.mark(is_exact & (estimates.status == Status.CONVERGED), Status.NO_MAXIMUM, EXACT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -166,13 +167,19 @@ def _add_product(built: Design, factors: list[_Numbers | _Contrasts], scale: flo
     The categories merge into one. Each choice of numeric columns then gives one term.
     """
     shape = [len(factor.names) for factor in factors]
-    if len(built.names) + np.prod(shape, dtype=float) > MOST_COLUMNS:
+    if len(built.names) + math.prod(shape) > MOST_COLUMNS:
         raise DataError(f"The formula has more than {MOST_COLUMNS:,} columns.")
     if 0 in shape:
         return
 
+    if len(factors) == 1 and isinstance(factors[0], _Numbers):  # the usual term, which needs no table of places
+        for name, column in zip(*factors[0], strict=True):
+            built.numeric[len(built.names)] = _product([column], scale, len(column))
+            built.names.append(name)
+        return
+
     # As in R, the first factor's columns vary fastest.
-    places = len(built.names) + np.arange(np.prod(shape)).reshape(shape, order="F")
+    places = len(built.names) + np.arange(math.prod(shape)).reshape(shape, order="F")
     backwards = itertools.product(*(factor.names for factor in reversed(factors)))
     built.names += [":".join(reversed(names)) for names in backwards]
 

@@ -27,6 +27,8 @@ def titles_among(factors: Mapping[str, Expression]) -> list[str]:
     """Return the titles of the factors that are offsets. One inside another expression is refused."""
     titles = []
     for title, expression in factors.items():
+        if "offset" not in expression.text:
+            continue
         nodes = ast.walk(expression.tree)
         calls = [node for node in nodes if isinstance(node, ast.Call) and name_of(node.func) == "offset"]
         if calls == [expression.tree]:
