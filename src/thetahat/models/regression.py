@@ -316,13 +316,14 @@ class RegressionModel(Likelihood):
 
     def thinned(self) -> RegressionModel | None:
         if self.reads_blocks:
-            return self._with_parts(self.sample.subsample, self.sample.subsample.parts)
+            return self.with_parts(self.sample.subsample, self.sample.subsample.parts)
         largest = max((int(part.rows.sizes.max()) for part in self.parts if part.rows.is_large), default=0)
         if not largest or max(largest // THINNING, THINNEST) < ROWS_A_COORDINATE * self.size:
             return None
-        return self._with_parts(self.sample, [part._replace(rows=part.rows.thinned()) for part in self.parts])
+        return self.with_parts(self.sample, [part._replace(rows=part.rows.thinned()) for part in self.parts])
 
-    def _with_parts(self, sample: Sample, parts: list[Part]) -> RegressionModel:
+    def with_parts(self, sample: Sample, parts: list[Part]) -> RegressionModel:
+        """Return the model of some of the rows, in the same coordinates."""
         twin = copy.copy(self)
         twin.guess = self.guess  # so that both have the same starts and frames
         twin.sample, twin.parts = sample, parts

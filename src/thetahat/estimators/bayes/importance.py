@@ -31,7 +31,7 @@ PROGRESS = 1.3  # the factor by which a round must beat the best efficiency so f
 MOST_COMPONENTS = 18
 FEW_DIMENSIONS = 8  # beyond them, more components do not help
 BATCH_DRAWS = 2**17  # of all the groups that take a round together, whose arrays should stay in the cache
-CHECKED, HARMLESS = 22, 0.005  # draws, and an error in their log weights: a third of what 4,000 draws leave in doubt
+CHECKED = 22  # draws, at which a rough density is compared with the exact one
 
 LogDensity: TypeAlias = Callable[[Floats], Floats]  # from points (…, draws, k) to (…, draws), up to a constant
 Targets: TypeAlias = Callable[[Ints], LogDensity]  # gives the log density of some groups, by their places
@@ -257,11 +257,11 @@ def sample(
     return drawn.pick(0)
 
 
-def densities_agree(rough: LogDensity, exact: LogDensity, drawn: Weighted) -> bool:
-    """Return whether two log densities agree, at draws spread evenly over the weight from its middle to its fringe."""
+def error_of_density(rough: LogDensity, exact: LogDensity, drawn: Weighted) -> float:
+    """Return the typical gap between two log densities, at draws spread over the weight from middle to fringe."""
     whitened = np.linalg.qr(drawn.points - drawn.weights @ drawn.points).Q
     from_the_middle = np.argsort(np.vecdot(whitened, whitened))
     levels = np.append((np.arange(CHECKED) + 0.5) / CHECKED, [0.995, 0.999])
     picked = from_the_middle[np.searchsorted(np.cumsum(drawn.weights[from_the_middle]), levels)]
     errors = rough(drawn.points[picked]) - exact(drawn.points[picked])
-    return bool(np.sqrt(np.mean(errors**2)) < HARMLESS)
+    return float(np.sqrt(np.mean(errors**2)))

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.data.progress import tracked
-from thetahat.estimators.bayes import ensemble, far_tails, importance, mixture_draws, near_normal, nuts
+from thetahat.estimators.bayes import ensemble, far_tails, importance, many_rows, mixture_draws, nuts
 from thetahat.estimators.bayes.importance import Sampler, Weighted
 from thetahat.estimators.bayes.mode import rounded
 from thetahat.estimators.bayes.penalised import Penalised
@@ -33,7 +33,7 @@ from thetahat.kernels import threads
 from thetahat.optimize.diagnosis import listed
 from thetahat.optimize.edges import moved_inside
 from thetahat.optimize.search import search
-from thetahat.optimize.surrogate import MANY_ROWS, Surrogate
+from thetahat.optimize.surrogate import MANY_ROWS
 from thetahat.typing import Bools, Floats, GroupIndex, Ints
 
 if TYPE_CHECKING:
@@ -175,9 +175,10 @@ class _Job:
 
     def _sample_many_rows(self, posterior: GroupPosterior, modes: Modes) -> bool:
         """Record one group's draws, if its many rows allow a quicker way to them. Return whether they did."""
-        drawn = _from_subsample(posterior, modes, self.seed)
-        if drawn is None and self.only_predicts:
-            drawn = _from_normal(posterior, modes, self.seed)
+        target = self.target
+        needs_tails = target.size <= FEW_PARAMETERS or _has_few_rows(target.model, posterior.group)
+        few_will_do = self.only_predicts and target.mixture is None and not needs_tails
+        drawn = many_rows.sample(posterior, modes, self.seed, few_will_do)
         if drawn is not None:
             self._record(posterior.pick(None), drawn.pick(None))
         return drawn is not None
@@ -260,34 +261,6 @@ def _has_few_rows(model: Likelihood, groups: int | Ints) -> Bools:
     parts = [part for part in model.sample.parts if part.sign > 0 and part.kind in ("exact", "between")]
     spare_rows = sum((part.rows.n[groups] for part in parts), np.zeros(np.shape(groups))) - model.size
     return spare_rows <= FEW_ROWS * len(model.coordinates.free)
-
-
-def _from_subsample(posterior: GroupPosterior, modes: Modes, seed: int) -> Weighted | None:
-    """Return draws for many rows at the cost of a few, if they pass a check on all the rows.
-
-    Their density is a subsample's, plus a quadratic that makes it exact at the mode.
-    """
-    if len(modes.centres) > 1:
-        return None
-    surrogate = Surrogate.at(posterior.target, posterior.whole(modes.centres).copy(), np.array([posterior.group]))
-    if surrogate is None:
-        return None
-
-    def rough(free: Floats) -> Floats:
-        points = posterior.whole(free)
-        return surrogate.thin.log_densities(points, posterior.group) + surrogate.gap(points, 0)[0]
-
-    drawn = importance.sample(rough, *modes, seed, least_efficiency=0.05)  # far out, the quadratic runs away
-    return drawn if drawn.is_reliable and importance.densities_agree(rough, posterior.log_density, drawn) else None
-
-
-def _from_normal(posterior: GroupPosterior, modes: Modes, seed: int) -> Weighted | None:
-    """Return just the draws of a predictive, if rows are many and its far tails need no draws of their own."""
-    target, group = posterior.target, posterior.group
-    has_many_rows = target.sample.rows.sizes[group] > MANY_ROWS and not _has_few_rows(target.model, group)
-    if not has_many_rows or target.size <= FEW_PARAMETERS or target.mixture is not None:
-        return None
-    return near_normal.sample(posterior.log_density, modes, seed)
 
 
 def _unverified(target: Penalised, fault: str) -> str:
