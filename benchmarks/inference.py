@@ -43,7 +43,7 @@ def small_samples():
     )
 
 
-def against_pymc(work, ours, build):
+def against_pymc(work, ours, build, goal=10):
     """Times are for 4,000 effective draws of the worst parameter. The peer's compiling is not counted."""
     import arviz
     import nutpie
@@ -54,7 +54,7 @@ def against_pymc(work, ours, build):
     compiled = nutpie.compile_pymc_model(model)
     sample = lambda: nutpie.sample(compiled, draws=4000, chains=2, seed=1, progress_bar=False)  # noqa: E731
     ess = float(arviz.ess(sample()).to_array().min())
-    return Race(work, "PyMC with nutpie", 10, ours, sample, peer_scale=4000 / ess, ours_scale=4000 / ours().ess)
+    return Race(work, "PyMC with nutpie", goal, ours, sample, peer_scale=4000 / ess, ours_scale=4000 / ours().ess)
 
 
 def bayes():
@@ -84,6 +84,26 @@ def bayes():
         lambda: th.posterior(table, "bernoulli", formula="y ~ .", prior=normals),
         logistic,
     )
+
+
+def by_nuts():
+    """Five rows a coefficient, under a prior with a sharp peak and heavy tails, defeat importance sampling."""
+    rng = np.random.default_rng(7)
+    z = rng.normal(size=(300, 60))
+    table = {f"z{i}": column for i, column in enumerate(z.T)}
+    table["y"] = rng.random(300) < special.expit(z[:, :5] @ rng.normal(0, 1, 5))
+    prior = {"p:Intercept": "normal(0, 2.5)", "p:*": "student_t(3, 0, 0.1)"}
+
+    def ours():
+        found = th.posterior(table, "bernoulli", formula="y ~ .", prior=prior)
+        assert found.method == "NUTS"
+        return found
+
+    def logistic(pm):
+        slopes = pm.StudentT("b", 3, mu=0, sigma=0.1, shape=60)
+        pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 2.5) + z @ slopes, observed=table["y"])
+
+    yield against_pymc("Sparse logistic posterior by NUTS, 300 × 60", ours, logistic, goal=1)
 
 
 def pooling():

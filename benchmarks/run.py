@@ -33,6 +33,7 @@ TABLES = {
     "Intervals, posteriors and comparing": {
         "small": inference.small_samples,
         "bayes": inference.bayes,
+        "nuts": inference.by_nuts,
         "pooling": inference.pooling,
         "comparing": comparing.races,
         "following": following.races,

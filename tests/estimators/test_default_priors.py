@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import thetahat as th
 from thetahat import math as m
-from thetahat.estimators.bayes import defaults, importance, nuts, penalised
+from thetahat.estimators.bayes import defaults, importance, nuts, nuts_densities
 from thetahat.estimators.posteriors import prior_of
 from thetahat.families.units import unit_powers
 
@@ -188,19 +188,15 @@ def test_ridge_counts_the_trace_of_its_hat_matrix_and_the_lasso_what_is_not_zero
 
 
 def test_ctrl_c_ends_nuts(monkeypatch):
-    prepare, calls = penalised.Penalised.gradient, iter(range(10**6))
+    real, calls = nuts_densities.value_and_gradient, iter(range(10**6))
 
     def interrupting(*arguments):
-        def gradient(point):
-            if next(calls) == 50:
-                os.kill(os.getpid(), signal.SIGINT)
-            return real(point)
-
-        real = prepare(*arguments)
-        return gradient
+        if next(calls) == 50:
+            os.kill(os.getpid(), signal.SIGINT)
+        return real(*arguments)
 
     monkeypatch.setattr(importance, "LARGEST_SHAPE", -np.inf)
-    monkeypatch.setattr(penalised.Penalised, "gradient", interrupting)
+    monkeypatch.setattr(nuts_densities, "value_and_gradient", interrupting)
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import thetahat as th
+from thetahat.kernels.pieces import value_and_gradient
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import gradient_of, hessian_entries, information, packed, packed_width, value_of
 from thetahat.optimize.covariance import DenseCovariance, LazyCovariance
@@ -44,7 +45,7 @@ def test_the_shortcuts_for_samplers_agree_with_the_sums(model):
     assert isinstance(model, Likelihood)
     point = model.starts(GROUPS)[0]
     sums = model.sums(point, GROUPS)
-    value, gradient = model.gradient(0)(point)
+    value, gradient = value_and_gradient(model.pieces(0, point[0, model.size :]), point[0, : model.size])
     assert_allclose([value, *model.log_densities(point, 0)], value_of(sums)[0], rtol=1e-12)
     assert_allclose(gradient, gradient_of(sums, model.size)[0], atol=1e-9)
 

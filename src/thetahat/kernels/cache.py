@@ -57,6 +57,12 @@ def compiled(source: str, entry: str, arguments: str) -> Compiled:
         return _build(source, entry, arguments, folder.name, None)
 
 
+def address_of(function: Compiled) -> int:
+    """Return where C can call a compiled function. Its arguments must all be integers, as addresses are."""
+    (result,) = vars(function)["overloads"].values()
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
 @cache
 def _versions() -> str:
     """Return what machine code depends on besides its source: Python, Numba, the processor and our helpers."""
@@ -96,7 +102,8 @@ def _build(source: str, entry: str, arguments: str, key: str, folder: Path | Non
     for name, helper in list(vars(module).items()):
         if isinstance(helper, types.FunctionType) and helper.__module__ == module.__name__:
             setattr(module, name, numba.njit(inline="always", **options)(helper))
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    is_for_c = set(arguments.split()) == {"i0"}
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=not is_for_c, **options)(function)
     if folder is not None and os.access(folder, os.W_OK):  # Numba reads only a cache that it could write
         # NUMBA_CACHE_DIR would put the machine code outside our folder, where the checksum does not guard it.
         elsewhere, numba.config.CACHE_DIR = numba.config.CACHE_DIR, ""

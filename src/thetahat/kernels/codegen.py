@@ -26,6 +26,7 @@ MOST_STORED, TILE = 6, 136  # results that a loop stores directly; rows, which a
 POINTS_A_TILE = 128  # which fill the widest vectors, and fit in a TILE
 CONDITIONS = ("less", "less_equal", "equal", "both", "either")  # the operations that give true or false
 TYPICAL_TERMS = 32  # of a total, for estimating its cost
+HEADING = "from thetahat.kernels.native import *\n\n"  # of a module for Numba
 VARIABLE = re.compile(r"v\d+")
 FIRST_ASSIGNMENT = re.compile(r"^( *)(v\d+) = (?!accumulate)", re.MULTILINE)  # its margin, and its variable
 
@@ -112,9 +113,23 @@ class Statements:
         body = setup + "for t in range(first_tile, last_tile):\n" + _indented(each_tile)
         return self._module(["out", "points", "begins", "ends", "first_tile", "last_tile"], body)
 
+    def on_a_tile(self) -> str:
+        """Return the source of `kernel(tile_at, constants_at, count)`, as a module. The first two are addresses.
+
+        The tile has room for `TILE` rows of each column and then of each result, of which `count` are used.
+        """
+        slots = [f"tile[unsigned({TILE * at}) + r]" for at in range(len(self.columns) + len(self.results))]
+        each_row = _lines(map("{} = {}".format, self.columns, slots)) + self.for_one_row()
+        each_row += _lines(map("{} = {}".format, slots[len(self.columns) :], self.results))
+        body = f"tile = array_at(tile_at, {TILE * len(slots)}, np.float64)\n"
+        body += f"constants = array_at(constants_at, {len(self.constants)}, np.float64)\n"
+        body += _lines(f"{name} = constants[{at}]" for at, name in enumerate(self.constants)) + self.hoisted
+        body += "for r in range(unsigned(count)):\n" + _indented(each_row) + "return 0\n"
+        return HEADING + "def kernel(tile_at, constants_at, count):\n" + _indented(body)
+
     def _module(self, first_arguments: list[str], body: str) -> str:
         arguments = [*first_arguments, *(f"{name}_all" for name in self.columns)]
-        return f"from thetahat.kernels.native import *\n\ndef kernel({', '.join(arguments)}):\n" + _indented(body)
+        return HEADING + f"def kernel({', '.join(arguments)}):\n" + _indented(body)
 
     def _by_tiles(self, each_row: str) -> str:
         """Return a loop over a segment that gathers the results of `TILE` rows at a time, and then copies them out.

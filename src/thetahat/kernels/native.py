@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
+from llvmlite.ir import FunctionType
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import arctan, cos, floor, inf, nan, sin, sqrt  # noqa: F401
 
@@ -84,6 +86,44 @@ def _reinterpret(source: types.Type, target: types.Type) -> Callable:
 
 
 _bits, _from_bits = _reinterpret(types.float64, types.int64), _reinterpret(types.int64, types.float64)
+
+
+@intrinsic
+def _pointer(typing: object, address: types.Type) -> tuple[Signature, Callable[..., Value]]:
+    return types.voidptr(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], cgutils.voidptr_t)
+
+
+@inline
+def array_at(address: int, shape: int | tuple[int, ...], dtype: np.dtype | type) -> np.ndarray:
+    """Return the contiguous array that lies at an address."""
+    return numba.carray(_pointer(address), shape, dtype)
+
+
+@intrinsic
+def count_at(typing: object, address: types.Type) -> tuple[Signature, Callable[..., Value]]:
+    """Add 1 to the integer at an address, whatever other threads do, and return what it was."""
+
+    def add(context: BaseContext, builder: IRBuilder, signature: Signature, args: list[Value]) -> Value:
+        return builder.atomic_rmw(
+            "add", builder.inttoptr(args[0], args[0].type.as_pointer()), args[0].type(1), "monotonic"
+        )
+
+    return types.int64(types.int64), add
+
+
+@intrinsic
+def call_at(
+    typing: object, address: types.Type, first: types.Type, second: types.Type, count: types.Type
+) -> tuple[Signature, Callable[..., Value]]:
+    """Call the C function at an address, with the addresses of two arrays and a count."""
+
+    def call(context: BaseContext, builder: IRBuilder, signature: Signature, args: list[Value]) -> Value:
+        integer = args[0].type
+        arrays = [context.make_array(signature.args[at])(context, builder, args[at]) for at in (1, 2)]
+        function = builder.inttoptr(args[0], FunctionType(integer, [integer] * 3).as_pointer())
+        return builder.call(function, [*(builder.ptrtoint(array.data, integer) for array in arrays), args[3]])
+
+    return types.int64(types.int64, first, second, types.int64), call
 
 
 @inline

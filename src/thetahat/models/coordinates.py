@@ -230,30 +230,30 @@ class Coordinates:
         return self.family.make(self.family.for_row(params, columns) | known)
 
     @cached_property
-    def _reported(self) -> tuple[Expr, ...]:
+    def reported(self) -> tuple[Expr, ...]:
         """The family's own parameters, or in a regression those of `domains`."""
         return tuple(self.natural.values() if self.is_regression else self.params)
 
     @cached_property
     def _report(self) -> Kernel:
-        slopes = [derivative(param, eta) for param in self._reported for eta in self.etas]
-        return Kernel([*self._reported, *slopes], self.columns, ())
+        slopes = [derivative(param, eta) for param in self.reported for eta in self.etas]
+        return Kernel([*self.reported, *slopes], self.columns, ())
 
     def values(self, points: Floats) -> Floats:
         """Return the reported parameters, as (points, reported)."""
-        return kernel_of(self._reported, self.columns, ()).at(points)
+        return kernel_of(self.reported, self.columns, ()).at(points)
 
     def report(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the reported parameters and their Jacobian, as (points, reported, free)."""
-        out, count = self._report.at(points), len(self._reported)
+        out, count = self._report.at(points), len(self.reported)
         return out[:, :count], out[:, count:].reshape(len(points), count, len(self.free))
 
     def hessians(self, points: Floats) -> Floats:
         """Return the Hessians of the reported parameters, as (points, reported, free, free)."""
-        shape = (len(points), len(self._reported), len(self.free), len(self.free))
-        if not self.free or all(param.op == "symbol" for param in self._reported):
+        shape = (len(points), len(self.reported), len(self.free), len(self.free))
+        if not self.free or all(param.op == "symbol" for param in self.reported):
             return np.zeros(shape)
-        seconds = [derivative(derivative(p, a), b) for p in self._reported for a in self.etas for b in self.etas]
+        seconds = [derivative(derivative(p, a), b) for p in self.reported for a in self.etas for b in self.etas]
         return kernel_of(tuple(seconds), self.columns, ()).at(points).reshape(shape)
 
 

@@ -6,13 +6,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
 from thetahat.models import terms
 from thetahat.models.label_counts import lacking_labels
-from thetahat.models.objective import Objective, Packed, gradient_of
+from thetahat.models.objective import Objective, Packed
 from thetahat.typing import Bools, Floats, Ints, Numbers
 
 if TYPE_CHECKING:
@@ -23,14 +23,13 @@ if TYPE_CHECKING:
     from thetahat.families.family import Family
     from thetahat.families.limits import Limit
     from thetahat.kernels.expr import Expr
+    from thetahat.kernels.pieces import Piece
     from thetahat.models.basis import Basis
     from thetahat.models.coordinates import Coordinates
     from thetahat.models.layout import Block
     from thetahat.models.problem import Problem
 
 T = TypeVar("T")
-
-ValueAndGradient: TypeAlias = Callable[[Floats], tuple[float, Floats]]  # at one point, of shape (1, columns)
 
 
 class Recipe(Protocol):
@@ -118,15 +117,9 @@ class Likelihood(Objective):
     def log_densities(self, points: Floats, groups: int | Ints) -> Floats:
         """Return the log-likelihood alone, at many points of one group, or at equally many of each group in turn."""
 
-    def gradient(self, group: int) -> ValueAndGradient:
-        """Return a function that gives one group's log-likelihood and its gradient, at one point at a time."""
-        groups = np.array([group])
-
-        def value_and_gradient(point: Floats) -> tuple[float, Floats]:
-            sums = self.sums(point, groups)[0]
-            return sums[0], gradient_of(sums, self.size)
-
-        return value_and_gradient
+    @abstractmethod
+    def pieces(self, group: int, constants: Floats) -> list[Piece]:
+        """Return one group's log-likelihood at points that have these constants. The model must not read blocks."""
 
     # Related models.
 

@@ -19,6 +19,7 @@ from thetahat.kernels.calculus import derivative, jet
 from thetahat.kernels.kernel import Kernel, kernel_of
 from thetahat.kernels.lazy import cached_property
 from thetahat.kernels.many_points import sums_at_points
+from thetahat.kernels.pieces import Piece
 from thetahat.models import terms
 from thetahat.models.blockwise import additive
 from thetahat.models.coordinates import SIDES, Coordinates, coordinates_of
@@ -148,6 +149,16 @@ class PlainModel(Likelihood):
         for kernel, (_, rows, _) in self.summands:
             total += sums_at_points(kernel, [*rows.columns.values()], points, rows.starts[groups], rows.ends[groups])
         return total
+
+    def pieces(self, group: int, constants: Floats) -> list[Piece]:
+        pieces = []
+        for kernel, (_, rows, _) in self.summands:
+            columns = np.array(
+                [column[rows.starts[group] : rows.ends[group]] for column in rows.columns.values()], float
+            )
+            with_gradient = kernel_of(kernel.outputs[: 1 + self.size], *kernel.signature)
+            pieces.append(Piece(with_gradient, columns, (), self.offsets, constants))
+        return pieces
 
     def column_names(self, rows: Rows) -> tuple[str, ...]:
         return tuple(rows.columns)

@@ -24,7 +24,7 @@ from thetahat.models.formulas import offsets
 from thetahat.models.guessing import Guess
 from thetahat.models.label_counts import gaps_that_can_close
 from thetahat.models.layout import Block, RowJets
-from thetahat.models.likelihood import Likelihood, ValueAndGradient
+from thetahat.models.likelihood import Likelihood
 from thetahat.models.limits import regression_limits
 from thetahat.models.objective import Packed, packed_width
 from thetahat.models.plain import FEW_ROWS
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from thetahat.families.family import Family
     from thetahat.families.limits import Limit
     from thetahat.kernels.expr import Expr
+    from thetahat.kernels.pieces import Piece
     from thetahat.models.formulas.predictors import Covariates
     from thetahat.models.problem import Problem
 
@@ -145,8 +146,8 @@ class RegressionModel(Likelihood):
         each_group = zip(np.split(points, np.size(groups)), np.ravel(groups).tolist(), strict=True)
         return np.hstack([regression_densities.at_many_points(self, own, group) for own, group in each_group])
 
-    def gradient(self, group: int) -> ValueAndGradient:
-        return super().gradient(group) if self.reads_blocks else regression_densities.WrittenOut(self, group)
+    def pieces(self, group: int, constants: Floats) -> list[Piece]:
+        return [*regression_densities.pieces(self, group, constants)]
 
     # Row by row.
 

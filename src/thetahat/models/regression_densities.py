@@ -5,11 +5,13 @@ For that it pays to write the design out, which `RegressionModel.sums` never doe
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.kernels import threads
+from thetahat.kernels.pieces import Linear, Piece
 from thetahat.models.layout import Block, each_block
 from thetahat.typing import Floats
 
@@ -37,47 +39,34 @@ def _add_block(total: Floats, model: RegressionModel, kernel: Kernel, rows: Rows
     length = block.length
     points_a_call = max(1, MOST_TERMS // length)
     constants = model.at_level(points).take(model.steady, axis=1)
-    jacobian = model.jacobian(block)
-    spans = [model.layout.span(a) for a in model.varying]
-    designs = [jacobian[:, a, span].T.copy() for a, span in zip(model.varying, spans, strict=True)]
+    linear = linear_parts(model, block)
     repeated = [np.tile(column.astype(float), points_a_call) for column in model.columns_at(rows, block)]
     job = length * len(points)
 
     def work(some: slice) -> None:
-        etas = [(points[some, span] @ design).ravel() for span, design in zip(spans, designs, strict=True)]
+        etas = [(points[some, span] @ design).ravel() for span, design in linear]
         begins = length * np.arange(some.stop - some.start)
         total[some] += kernel.sums([*etas, *repeated], constants[some], begins, begins + length, job=job)[:, 0]
 
     threads.share(work, len(points), 5e-9 * job, most=points_a_call)
 
 
-class _WrittenBlock(NamedTuple):
-    """All that a block of rows needs, apart from the point."""
+def pieces(model: RegressionModel, group: int, constants: Floats) -> Iterator[Piece]:
+    """Yield a piece for each block of one group's rows."""
+    steady = [a for a in model.steady if a < len(model.offsets)]
+    for part in model.parts:
+        value, *slopes = model.row_jet(part)
+        kernel = model.row_kernel(part.rows, (value, *(slopes[a] for a in [*model.varying, *steady])))
+        for block in each_block(part.rows, np.array([group]), ROWS_FOR_ONE_POINT):
+            columns = np.vstack([np.zeros((len(model.varying), block.length)), *model.columns_at(part.rows, block)])
+            yield Piece(kernel, columns, linear_parts(model, block), model.offsets[steady], constants)
 
-    kernel: Kernel  # of each row's value and gradient in its q row coordinates
-    design: Floats  # (q·rows, size): from a point's coordinates to all the row coordinates
-    columns: list[np.ndarray]
 
-
-class WrittenOut:
-    """One group's log-likelihood and gradient at one point at a time, with the design prepared beforehand."""
-
-    def __init__(self, model: RegressionModel, group: int) -> None:
-        self._model = model
-        self._blocks = []
-        for part in model.parts:
-            kernel = model.row_kernel(part.rows, model.row_jet(part)[: 1 + len(model.offsets)])
-            for block in each_block(part.rows, np.array([group]), ROWS_FOR_ONE_POINT):
-                design = model.jacobian(block).swapaxes(0, 1).reshape(-1, model.size)
-                self._blocks.append(_WrittenBlock(kernel, design, model.columns_at(part.rows, block)))
-
-    def __call__(self, point: Floats) -> tuple[float, Floats]:
-        model = self._model
-        constants = model.at_level(point)[0, model.steady]
-        value, gradient = 0.0, np.zeros(model.size)
-        for kernel, design, columns in self._blocks:
-            etas = (design @ point[0, : model.size]).reshape(len(model.offsets), -1)
-            jets = kernel.values([*etas[model.varying], *columns], constants)
-            value += jets[0].sum()
-            gradient += jets[1:].ravel() @ design
-        return value, gradient
+def linear_parts(model: RegressionModel, block: Block) -> list[Linear]:
+    """Return how each linear predictor follows from the coordinates. Equal designs, as of labels, are one array."""
+    parts: list[Linear] = []
+    for a in model.varying:
+        design = model.bases[model.coordinates.free[a]].expanded(np.r_[block.table_rows]).T
+        is_repeat = parts and np.array_equal(design, parts[-1].design)
+        parts.append(Linear(model.layout.span(a), parts[-1].design if is_repeat else np.ascontiguousarray(design)))
+    return parts

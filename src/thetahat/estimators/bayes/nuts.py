@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.estimators.bayes.nuts_densities import NAME, WhitenedDensity
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
@@ -50,45 +51,14 @@ def as_inference_data(draws: dict[str, Floats]) -> object:
     return arviz.from_dict({"posterior": chain})
 
 
-class _WhitenedDensity:
-    """One group's log density and its gradient, in coordinates where its normal approximation is standard."""
-
-    def __init__(self, target: Penalised, start: Floats, cov: Floats, group: int) -> None:
-        k = len(cov)
-        self.centre, self.constants = start[:k], start[k:]
-        self.root = np.linalg.cholesky(cov)
-        self.calls = 0
-        self._value_and_gradient = target.gradient(group, start)
-
-    def __call__(self, whitened: Floats) -> tuple[float, Floats]:
-        self.calls += 1
-        if self.calls <= MOST_GRADIENTS:
-            point = np.append(self.centre + self.root @ whitened, self.constants)
-            with np.errstate(all="ignore"):
-                log_density, gradient = self._value_and_gradient(point[None])
-            if np.isfinite(log_density + gradient.sum()):
-                return log_density, gradient @ self.root
-        return -np.inf, np.zeros(len(whitened))  # which ends the trajectory at once
-
-
-def _run(nutpie: ModuleType, density: _WhitenedDensity, seed: int, acceptance_rate: float) -> Any:
+def _run(nutpie: ModuleType, density: WhitenedDensity, seed: int, acceptance_rate: float) -> Any:
     """Run the chains, and return nutpie's trace."""
-    k = len(density.centre)
-    compiled = nutpie.compiled_pyfunc.from_pyfunc(
-        k,
-        lambda: density,
-        lambda *_: lambda whitened: {"whitened": whitened.copy()},
-        [np.dtype(float)],
-        [(k,)],
-        ["whitened"],
-        make_initial_point_fn=lambda seed: 0.3 * np.random.default_rng(seed).normal(size=k),
-    )
     sampler = nutpie.sample(
-        compiled,
+        density.for_nutpie(nutpie),
         draws=DRAWS,
         tune=WARM_UP,
         chains=CHAINS,
-        cores=1,
+        cores=min(density.cores, CHAINS),
         seed=seed,
         progress_bar=False,
         save_warmup=False,
@@ -106,7 +76,7 @@ def sample(target: Penalised, start: Floats, cov: Floats, group: int, seed: int)
     """Sample one group's posterior from near the point `start`, and check the chains. `cov` is a rough covariance."""
     purpose = "Importance sampling could not be verified for this posterior, so it"
     nutpie, arviz = _library("nutpie", purpose), _library("arviz", purpose)
-    density = _WhitenedDensity(target, start, cov, group)
+    density = WhitenedDensity(target, start, cov, group, MOST_GRADIENTS)
     no_points = np.empty((0, len(cov)))
     for acceptance_rate in ACCEPTANCE_RATES:
         with warnings.catch_warnings(action="ignore"):
@@ -114,8 +84,8 @@ def sample(target: Penalised, start: Floats, cov: Floats, group: int, seed: int)
                 trace = _run(nutpie, density, seed, acceptance_rate)
             except RuntimeError as error:
                 return Outcome(no_points, 0.0, str(error).split("\n")[0])
-            r_hat = float(arviz.rhat(trace)["whitened"].max())
-            ess = float(arviz.ess(trace)["whitened"].min())
+            r_hat = float(arviz.rhat(trace)[NAME].max())
+            ess = float(arviz.ess(trace)[NAME].min())
         if density.calls > MOST_GRADIENTS:
             return Outcome(no_points, 0.0, f"NUTS had not finished after {MOST_GRADIENTS:,} steps")
         divergent = float(trace.sample_stats["diverging"].mean())
@@ -123,6 +93,6 @@ def sample(target: Penalised, start: Floats, cov: Floats, group: int, seed: int)
         is_worth_retrying = r_hat < NEARLY_MIXED and density.calls < MOST_GRADIENTS / 3
         if passes or not is_worth_retrying:
             break
-    whitened = np.asarray(trace.posterior["whitened"]).reshape(-1, len(cov))
+    whitened = np.asarray(trace.posterior[NAME]).reshape(-1, len(cov))
     diagnostics = f"R̂ is {r_hat:.3f}, the effective size {ess:.0f}, and {divergent:.1%} of the steps diverged"
     return Outcome(density.centre + whitened @ density.root.T, ess, "" if passes else diagnostics)

@@ -15,10 +15,10 @@ from thetahat.families.domains import wrapped
 from thetahat.families.parametric import Parametric
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import derivative, determinant, jet
-from thetahat.kernels.expr import ZERO
+from thetahat.kernels.expr import ZERO, Expr
 from thetahat.kernels.kernel import Kernel
 from thetahat.models.coordinates import Coordinates
-from thetahat.models.likelihood import Likelihood, ValueAndGradient
+from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Objective, Packed, gradient_of, information, packed, value_of
 from thetahat.optimize.newton import maximize
 from thetahat.typing import Bools, Floats, Ints
@@ -55,7 +55,7 @@ class Penalised(Objective):
         self.single_peak = model.single_peak and prior.joint is None
         self.peaks: dict[int, Floats] = {}  # by group, the parameters there: see `set_peaks`
         self._prior_groups = groups
-        self._angles = [place for place, allowed in enumerate(model.ranges) if allowed.circular]
+        self.angles = [place for place, allowed in enumerate(model.ranges) if allowed.circular]
 
         # What a prior does not change.
         self.names = model.names
@@ -103,10 +103,10 @@ class Penalised(Objective):
             hessian[:, predictor.span, predictor.span] -= predictor.precision[prior_groups]
         if self.of_coordinates:
             q = len(model.offsets)
-            log_jacobian = _log_jacobian(model.coordinates, with_derivatives=True).at(model.at_level(points))
-            value += value_of(log_jacobian) + model.log_stretch(points)
-            gradient[:, model.offsets] += gradient_of(log_jacobian, q)
-            hessian[at_offsets] -= information(log_jacobian, q)
+            of_jacobian = _log_jacobian(model.coordinates, with_derivatives=True).at(model.at_level(points))
+            value += value_of(of_jacobian) + model.log_stretch(points)
+            gradient[:, model.offsets] += gradient_of(of_jacobian, q)
+            hessian[at_offsets] -= information(of_jacobian, q)
         return packed(value, gradient, hessian)
 
     def log_densities(self, points: Floats, groups: int | Ints) -> Floats:
@@ -123,7 +123,7 @@ class Penalised(Objective):
         by_group += np.reshape(model.log_stretch(points[::each]), (-1, 1))
         for predictor in self.prior.predictors:
             total += predictor.log_density(points, numbers)
-        for place in self._angles:
+        for place in self.angles:
             total[abs(values[:, place] - self._peak_values(numbers, place).repeat(each)) > np.pi] = -np.inf
 
         is_possible = np.isfinite(total)
@@ -138,57 +138,17 @@ class Penalised(Objective):
         total[~np.isfinite(total)] = -np.inf
         return total
 
-    def gradient(self, group: int, example: Floats) -> ValueAndGradient:
-        """Return a function for `log_densities` and its gradient at one point, as NUTS calls it many times.
-
-        The coefficients of a linear formula are linear in the coordinates, so they are extrapolated from the `example`
-        point. Only the curved parameters are worked out at each call.
-        """
-        model, k, groups = self.model, self.size, np.array([group])
-        coordinates, q = model.coordinates, len(model.offsets)
-        likelihood = model.gradient(group)
-        low, high = self.prior.bounds(len(model.names))
-        (example_values,), (example_jacobian,) = model.report(example[None])
-        log_jacobian_kernel = _log_jacobian(coordinates, with_derivatives=True)
-        linear = (*coordinates.predictors, *model.shifted)
-        curved_domains = [at for at, name in enumerate(coordinates.domains) if name not in linear]
-        curved_block = (np.arange(len(model.names))[model.curved, None], model.offsets)
-
-        def value_and_gradient(point: Floats) -> tuple[float, Floats]:
-            level = model.at_level(point)
-            natural, natural_jacobian = coordinates.report(level)
-            values = example_values + example_jacobian @ (point[0, :k] - example[:k])
-            values[model.curved] = natural[0, curved_domains]
-            values = self._with_angles_wrapped(values)
-            jacobian = example_jacobian.copy()
-            jacobian[curved_block] = natural_jacobian[0, curved_domains]
-
-            value, gradient = likelihood(point)
-            log_prior, prior_slope, _ = self.prior.jet(values[None], groups, True)
-            gradient += prior_slope[0] @ jacobian
-            for predictor in self.prior.predictors:
-                log_density, pull = predictor.value_and_gradient(point, groups)
-                value += log_density[0]
-                gradient[predictor.span] += pull[0]
-            log_jacobian = log_jacobian_kernel.at(level)[0]
-            gradient[model.offsets] += gradient_of(log_jacobian, q)
-            if not np.all((values >= low) & (values <= high)):
-                return -np.inf, gradient
-            return value + log_prior[0] + log_jacobian[0], gradient
-
-        return value_and_gradient
-
     # Angles.
 
     def set_peaks(self, groups: Ints, points: Floats) -> None:
         """Note for each of these groups the point about which each angle makes its one turn."""
-        if self._angles:
+        if self.angles:
             self.peaks.update(zip(groups.tolist(), self.model.values(points), strict=True))
 
     def drawn_values(self, groups: int | Ints, points: Floats) -> Floats:
         """Return the reported parameters of draws. An angle's draws stay together, about a peak between −π and π."""
         values = self.model.values(points)
-        for place in self._angles:
+        for place in self.angles:
             peaks = self._peak_values(np.atleast_1d(groups), place)
             values[:, place] += (wrapped(peaks) - peaks).repeat(len(points) // len(peaks))
         return values
@@ -198,9 +158,9 @@ class Penalised(Objective):
 
     def _with_angles_wrapped(self, values: Floats) -> Floats:
         """Return the values with each angle between −π and π, where its prior is."""
-        if self._angles:
+        if self.angles:
             values = values.copy()
-            values[..., self._angles] = wrapped(values[..., self._angles])
+            values[..., self.angles] = wrapped(values[..., self.angles])
         return values
 
     # Where to start.
@@ -337,7 +297,11 @@ def _call_with_prior(
 
 @cache
 def _log_jacobian(coordinates: Coordinates, with_derivatives: bool) -> Kernel:
-    """Return the kernel of log |det ∂parameters/∂coordinates|, leaving out the parameters that have linear formulas."""
+    return Kernel(jet(log_jacobian(coordinates), coordinates.etas if with_derivatives else []), coordinates.columns, ())
+
+
+def log_jacobian(coordinates: Coordinates) -> Expr:
+    """Return log |det ∂parameters/∂coordinates|, leaving out the parameters that have linear formulas."""
     if coordinates.family.components is not None:
         total = mixture_priors.log_jacobian(coordinates)
     elif coordinates.form and not coordinates.is_regression:
@@ -350,4 +314,4 @@ def _log_jacobian(coordinates: Coordinates, with_derivatives: bool) -> Kernel:
         for name, eta in zip(coordinates.free, coordinates.etas, strict=True):
             if name not in coordinates.predictors:
                 total += m.log(abs(derivative(coordinates.natural[name], eta)))
-    return Kernel(jet(total, coordinates.etas if with_derivatives else []), coordinates.columns, ())
+    return total

@@ -7,7 +7,7 @@ gives each point's group, since a default prior is scaled to each group's data.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,7 +23,7 @@ from thetahat.families.text import distribution_from
 from thetahat.families.traits import Gaussian
 from thetahat.kernels import math as m
 from thetahat.kernels.calculus import jet
-from thetahat.kernels.expr import lift, symbol
+from thetahat.kernels.expr import Expr, lift, symbol
 from thetahat.kernels.kernel import Kernel
 from thetahat.models import penalties
 from thetahat.typing import Floats, Ints, Numbers
@@ -101,6 +101,11 @@ class Term:
             derivatives[0] -= self.distribution.log_mass
         return derivatives
 
+    def formula(self, v: Expr, arguments: Sequence[Expr]) -> Expr:
+        """Return the log density of v up to a constant and within its `ends`, given formulas for the `arguments`."""
+        family = self.base.family if self.base else None
+        return _log_density(family, self.exponent, self.power, self.side, True, v, arguments)
+
     def arguments(self, groups: Ints) -> Floats:
         """Return the origin and then the distribution's parameters, as (groups, arguments)."""
         arguments = [self.origin, *(self.base.arguments.values() if self.base else ())]
@@ -115,13 +120,26 @@ def _kernel(
     family: Family | None, exponent: float, power: float, side: float, order: int, with_jacobian: bool
 ) -> Kernel:
     """Return the kernel of `Term.at`. Its column is v, and its constants are the term's `arguments`."""
-    v, origin = symbol("v"), symbol("origin")
-    params = [f"parameter {name}" for name in family.params] if family else []
+    v, names = symbol("v"), ["origin", *(f"parameter {name}" for name in (family.params if family else ()))]
+    log_density = _log_density(family, exponent, power, side, with_jacobian, v, [*map(symbol, names)])
+    return Kernel(jet(log_density, [v] if order else []), ["v"], names)
+
+
+def _log_density(
+    family: Family | None,
+    exponent: float,
+    power: float,
+    side: float,
+    with_jacobian: bool,
+    v: Expr,
+    arguments: Sequence[Expr],
+) -> Expr:
+    origin, *params = arguments
     u = (side * (v - origin)) ** power
-    log_density = lift(family.logpdf(u, *map(symbol, params)) if family else -exponent * m.log(u))
+    log_density = lift(family.logpdf(u, *params) if family else -exponent * m.log(u))
     if with_jacobian and power != 1:
         log_density += m.log(power * v ** (power - 1))
-    return Kernel(jet(log_density, [v] if order else []), ["v"], ["origin", *params])
+    return log_density
 
 
 @dataclass
