@@ -72,7 +72,7 @@ def compare(
     if levels and has_formula:
         raise DataError("quantiles has no meaning with a formula: each row has its own.")
 
-    with threads.one_blas_thread(when=has_formula), sharing_limits():
+    with threads.one_blas_thread(when=has_formula):
         found = candidates(data, families, shared)
         if criterion == "kfold":  # whose folds are dealt in memory
             found.everything = found.everything.whole
@@ -80,7 +80,8 @@ def compare(
         rows = found.everything.sample.rows
         if levels and "trials" in rows.columns and np.less(*rows.range_of("trials")).any():
             raise DataError("quantiles has no meaning where trials vary: each row has its own.")
-        fits = {name: _fitted(problem, rows) for name, problem in found.problems.items()}
+        with sharing_limits():
+            fits = {name: _fitted(problem, rows) for name, problem in found.problems.items()}
         if families is None and (mixtures := better_mixtures(fits, found.everything, partial(_fitted_like, found))):
             fits |= mixtures
             found.notes.append(TRIED)

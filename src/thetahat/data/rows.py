@@ -257,8 +257,10 @@ class Rows:
 
     def thinned(self) -> Rows:
         """Return a weighted, stratified subsample of each group, with its extremes, which decide what is possible."""
-        if not self.is_large:
-            return self
+        return self._subsample if self.is_large else self
+
+    @cached_property
+    def _subsample(self) -> Rows:
         kept = np.minimum(self.sizes, np.maximum(self.sizes // THINNING, THINNEST))
         starts = np.append(0, np.cumsum(kept))
         step = self.sizes / np.maximum(kept, 1)

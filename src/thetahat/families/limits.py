@@ -20,7 +20,7 @@ class Extent(NamedTuple):
 
     low: Floats
     high: Floats
-    count: Floats  # the total weight, in units of the lightest row if that is below 1
+    size: Floats  # the total weight, in units of the lightest row if that is below 1
 
     def end(self, side: int) -> Floats:
         """Return the lower end for a side of −1, and the upper for 1."""
@@ -32,7 +32,7 @@ class Extent(NamedTuple):
 
         Rounding gains only if it passes an observation, so no peak has it much narrower than the gap between two.
         """
-        return 0.1 * self.count
+        return 0.1 * self.size
 
 
 class Approach(NamedTuple):

@@ -53,6 +53,7 @@ class Objective(ABC):
     edges: Sequence[str] = ()  # the parameters that can be at an end of their range in some rows and not in others
     nonsmooth: Sequence[int] = ()  # the places in `names` of non-smooth parameters, which are the first constants
     probes: Sequence[float] = ()  # for each of those, how many `nonsmooth_units` away an equal value means a flat one
+    is_stretched: Bools | None = None  # which coordinates are linear, and can follow a ridge to infinity
     approachable: Sequence[Limit] = ()  # the limits that `distances_to_limits` and `near_limit` know
 
     # How to explain a failure.

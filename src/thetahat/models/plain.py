@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.data.absent import Absent
+from thetahat.data.censoring import Part
 from thetahat.data.peaks import with_zeros_merged
 from thetahat.families.domains import Domain, wrapped
 from thetahat.families.limits import Extent, Limit
@@ -22,7 +23,7 @@ from thetahat.kernels.many_points import sums_at_points
 from thetahat.kernels.pieces import Piece
 from thetahat.models import terms
 from thetahat.models.blockwise import additive
-from thetahat.models.coordinates import SIDES, Coordinates, coordinates_of
+from thetahat.models.coordinates import LINEAR_REACH, SIDES, Coordinates, coordinates_of
 from thetahat.models.label_counts import gaps_that_can_close
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.limits import limits_of
@@ -31,7 +32,6 @@ from thetahat.models.summaries import summarised, summary_of
 from thetahat.typing import Bools, Floats, Ints, Numbers
 
 if TYPE_CHECKING:
-    from thetahat.data.censoring import Part
     from thetahat.data.rows import Rows
     from thetahat.data.sample import Sample
     from thetahat.families.family import Family
@@ -97,6 +97,8 @@ class PlainModel(Likelihood):
         self.can_spike = not (family.single_peak or self.is_bounded)
 
         self.approachable = [limit for limit in family.limits if limit.approach]
+        if not self.single_peak:
+            self.is_stretched = self.reach == LINEAR_REACH
         self.edges = gaps_that_can_close(self)
         self.summands = [self._summand(part) for part in sample.parts] if with_terms else []
         self.is_summarised = family.support.whole or any("anchor" in part.rows.columns for _, part in self.summands)
@@ -124,6 +126,8 @@ class PlainModel(Likelihood):
         return self._row_by_row(part) if sums is None else Summand(summary.kernel, part._replace(rows=sums))
 
     def _row_by_row(self, part: Part) -> Summand:
+        if part.sign < 0 and "w" in part.rows.columns and not isinstance(part.rows, Absent):
+            part = Part(part.kind, part.rows.replacing(w=-part.rows.weights))  # shares the kernel of censored rows
         return Summand(_row_kernel(self.coordinates, part.kind, tuple(part.rows.columns), part.sign), part)
 
     @cached_property

@@ -19,6 +19,7 @@ from thetahat.optimize.step import State
 from thetahat.typing import Bools, Floats, Ints
 
 NEAR = 0.03  # the distance within which a limit that is a local maximum leaves no room for another
+RIVAL = 5.0  # the distance within which a limit with a corner may be higher than a peak that every start finds
 PROBES = (1e-5, 1e-4)  # the distances at which its slope is measured
 IN_PROPORTION = (5, 30)  # the ratio of the two falls, which is 10 for a slope and 100 for a parabola
 
@@ -54,6 +55,18 @@ class Basins:
             return self._endings(points, trials, values, groups, has_all_rows)
 
         return Watch(COSTLY_INTERVAL if is_costly else INTERVAL, endings)
+
+    def draws_in(self, limit: Limit, groups: Ints) -> Bools:
+        """Return the groups in which a run has come near this limit, and it has proved a local maximum."""
+        return ~np.isnan(self._tests[limit].value[groups]) if limit in self._tests else np.zeros(len(groups), bool)
+
+    def is_beside_a_corner(self, points: Floats, groups: Ints) -> Bools:
+        """Return whether each point is so near a limit with a corner that the limit must be fitted too."""
+        model, is_beside = self._model, np.zeros(len(points), bool)
+        if any(limit.has_corner for limit in model.approachable):
+            for limit, distance in zip(model.approachable, model.distances_to_limits(points, groups), strict=True):
+                is_beside |= limit.has_corner & (distance < RIVAL)
+        return is_beside
 
     def _endings(self, points: Floats, trials: Floats, values: Floats, groups: Ints, has_all_rows: bool) -> Endings:
         model, count = self._model, len(points)

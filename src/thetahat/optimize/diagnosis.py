@@ -11,7 +11,8 @@ import numpy as np
 
 from thetahat.models.objective import Objective, hessian_entries, information
 from thetahat.optimize.estimates import Status
-from thetahat.optimize.newton import Runs
+from thetahat.optimize.newton import SLIGHT, Runs
+from thetahat.optimize.stretching import Stretch
 from thetahat.typing import Bools, Floats, Ints, Objects
 
 FAR = 6.0  # in working coordinates: a factor of 400, or that many spreads
@@ -111,7 +112,9 @@ class _Terrain(NamedTuple):
 
 def diagnose(model: Objective, groups: Ints, runs: Runs, values: Floats, jacobian: Floats) -> Diagnosis:
     """Explain one failed run of each group. `values` and `jacobian` are `model.report` at the runs' ends."""
-    terrain = _survey(model, groups, runs)
+    runs, factors = _stretched(model, runs)
+    jacobian = jacobian * factors[:, None]
+    terrain = _survey(model, groups, runs, np.where((factors > 1).any(axis=1), SLIGHT, WEAK))
     failure = _classify(model, groups, runs, terrain)
     causes = model.causes(groups)
 
@@ -144,10 +147,23 @@ def diagnose(model: Objective, groups: Ints, runs: Runs, values: Floats, jacobia
         messages=np.where(is_lost, rounding, _messages(model, failure, moves, causes)),
         values=np.select([rests[:, None], is_unknown], [ends, limits], values),
         known=~is_unknown,
-        cov=terrain.cov,
+        cov=terrain.cov * factors[:, None] * factors[..., None],
         loglik=np.select([has_value, failure == Failure.UNBOUNDED], [runs.value, np.inf], np.nan),
         undetermined=_count_undetermined(model, groups, runs, terrain, failure),
     )
+
+
+def _stretched(model: Objective, runs: Runs) -> tuple[Runs, Floats]:
+    """Return the runs in coordinates of which none dwarfs the others, and the slopes of the model's own in those."""
+    if model.is_stretched is None:
+        return runs, np.ones(runs.steps.shape)
+    stretch, every = Stretch(runs.origins, model.is_stretched), slice(None)
+    excess = stretch.own_excess(runs.points)
+    factors = np.exp(abs(excess))
+    points = runs.points.copy()
+    points[:, : model.size] -= stretch.gap(excess, every)
+    sums = stretch.solvers_sums(runs.sums, excess, every)
+    return runs._replace(points=points, sums=sums, steps=runs.steps / factors), factors
 
 
 def _along(matrices: Floats, vectors: Floats) -> Floats:
@@ -155,15 +171,15 @@ def _along(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-def _survey(model: Objective, groups: Ints, runs: Runs) -> _Terrain:
-    """Find the directions without curvature at the end of each run, and how far it travelled in them."""
+def _survey(model: Objective, groups: Ints, runs: Runs, weak: Floats) -> _Terrain:
+    """Find the directions with `weak` curvature per row at the end of each run, and how far it travelled in them."""
     k, n, is_flat = model.size, model.n[groups], runs.is_flat
     is_flat_nonsmooth = (runs.flat_nonsmooth[:, None] >> np.arange(len(model.nonsmooth))) & 1 == 1
     curvature, axes = np.linalg.eigh(np.where(is_flat[:, None, None], information(runs.sums, k), np.eye(k)))
 
     # A flat run has at least one weak direction, unless it is flat in a non-smooth parameter.
     like_the_weakest = np.where(is_flat_nonsmooth.any(axis=1, keepdims=True), 0, 10 * abs(curvature[:, :1]))
-    is_slight = curvature <= np.maximum(WEAK * n[:, None], like_the_weakest)
+    is_slight = curvature <= np.maximum((weak * n)[:, None], like_the_weakest)
     is_certain = is_flat & model.is_bounded & (runs.value > -WEAK * n)  # the data has been given probability 1
     is_weak = is_flat[:, None] & (is_slight | is_certain[:, None])
     onto_weak = (axes * is_weak[:, None]) @ axes.mT

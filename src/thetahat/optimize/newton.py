@@ -10,12 +10,15 @@ import numpy as np
 from thetahat.kernels import jit, threads
 from thetahat.models.objective import Evaluate, Objective, Packed, hessian_entries, packed_width, value_of
 from thetahat.optimize import step
+from thetahat.optimize.stretching import Stretch
 from thetahat.typing import Bools, Floats, Ints
 
 FINE, COARSE = 2e-7, 2e-5  # precisions: a last Newton step this short leaves an error of about its square
 FRAIL = 1e-8  # the least firmness of a peak that needs no second look
 NEEDLE = 1e13  # curvature per row that can only be rounding
 RECENT_STEPS = 12
+STRETCH_AFTER = 12  # steps, by when most runs have found their peak
+SLIGHT = 1e-7  # a gain per row that is not worth a step farther out, where rounding would soon hide it
 
 _advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0 f0")
 
@@ -124,6 +127,7 @@ def maximize(
     precision: float = FINE,
     radius: float | None = None,
     watch: Watch | None = None,
+    is_stretched: Bools | None = None,
 ) -> Runs:
     """Maximize `sums(points, groups)` from every start, with one call of it for each step of all unfinished runs.
 
@@ -137,6 +141,7 @@ def maximize(
         precision: The length of a Newton step at which a run has converged.
         radius: The longest first step.
         watch: What may end a run early.
+        is_stretched: Which coordinates move by factors once they are far out. See `stretching`.
     """
     shape, k = starts.shape[:2], len(reach)
     count = shape[0] * shape[1]
@@ -161,19 +166,36 @@ def maximize(
     def move(s: slice) -> None:
         advance(active[s], new[s], state, trials, points, best, steps, memory, origins, reach, most_steps, precision)
 
+    def own(each: Floats) -> Floats:
+        """Return the model's own points for the active runs' `points` or `trials`."""
+        chosen = each.take(active, axis=0)
+        return stretch.own(chosen, stretch.excess(chosen, active), active) if stretch else chosen
+
     at_limit = np.zeros(count, bool)
-    taken = 0
+    stretch, taken = None, 0
     while len(active):
-        new = sums(trials, groups) if len(active) == count else sums(trials.take(active, axis=0), groups.take(active))
+        if taken == STRETCH_AFTER and is_stretched is not None and is_stretched.any():
+            stretch = Stretch(origins, is_stretched, np.maximum(abs(points - origins), abs(trials - origins))[:, :k])
+        tried, theirs = (trials, groups) if len(active) == count else (trials.take(active, axis=0), groups.take(active))
+        is_far = stretch and np.count_nonzero(excess := stretch.excess(tried, active))
+        if stretch and is_far:
+            new = stretch.solvers_sums(sums(stretch.own(tried, excess, active), theirs), excess, active)
+        else:
+            new = sums(tried, theirs)
         advance = _advance(100 * len(active), 300 * seconds * len(active))
         threads.share(move, len(active), seconds * len(active))
+        if stretch and is_far:
+            _end_far_runs(stretch, state, points, steps, memory, reach)
         active = (state == step.RUNNING).nonzero()[0]
         taken += 1
         if watch and len(active) and taken > watch.interval and taken % watch.interval == 0:
-            endings = watch.endings(points[active], trials[active], value_of(best)[active], groups[active])
+            endings = watch.endings(own(points), own(trials), value_of(best)[active], groups[active])
             state[active], value_of(best)[active], at_limit[active] = endings
             active = active[endings.state == step.RUNNING]
 
+    if stretch and np.count_nonzero(excess := stretch.excess(points, slice(None))):
+        points, best = stretch.own(points, excess, slice(None)), stretch.own_sums(best, excess)
+        steps *= np.exp(abs(excess))
     walled = memory[:, step.STEPS] - memory[:, step.WALL] < RECENT_STEPS
     if np.count_nonzero(walled):  # within rounding of an end of the support, the gradient is noise
         is_needle = abs(hessian_entries(best, k)).max(axis=1, initial=0) > NEEDLE * n[groups]
@@ -191,6 +213,16 @@ def maximize(
         on_edge=np.zeros(shape, bool),
         at_limit=at_limit.reshape(shape),
     )
+
+
+def _end_far_runs(stretch: Stretch, state: Ints, points: Floats, steps: Floats, memory: Floats, reach: Floats) -> None:
+    """End the runs that have levelled off far out, or that are beyond their reach in the model's own coordinates."""
+    runs = (state == step.RUNNING).nonzero()[0]
+    excess = stretch.excess(points[runs], runs)
+    is_level = memory[runs, step.PREDICTED] < SLIGHT * memory[runs, step.N]
+    if np.count_nonzero(is_level):
+        state[runs[is_level & stretch.is_leaving(excess, steps[runs], runs)]] = step.FLAT
+    state[runs[(stretch.travel(excess, runs) > reach).any(axis=1)]] = step.ESCAPED
 
 
 def tolerance(n: Floats, value: Floats) -> Floats:

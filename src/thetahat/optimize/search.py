@@ -10,12 +10,13 @@ import numpy as np
 from thetahat.models.objective import Objective, information
 from thetahat.optimize import edges, ridges
 from thetahat.optimize.basins import Basins
-from thetahat.optimize.newton import COARSE, FINE, Runs, Watch, maximize, tolerance
+from thetahat.optimize.newton import COARSE, FINE, SLIGHT, Runs, Watch, maximize, tolerance
 from thetahat.optimize.nonsmooth import pattern_search
 from thetahat.optimize.step import State
 from thetahat.typing import Bools, Floats, Ints
 
 SAME_PEAK = 100  # tolerances, within which two runs have reached the same value
+SAME_PLATEAU = 4 * SLIGHT  # per row
 NUDGE = 0.1  # in working coordinates
 TRACELESS = 1e-10  # a last step this short leaves the Hessian as it is at the peak
 NEAR_THE_START = 0.9  # as a share of each coefficient's start
@@ -37,7 +38,7 @@ class Haste(NamedTuple):
     skips_ridges: bool = False  # whether to take those of `ridges`, which `verdict` may have to undo
 
     def watch(self, model: Objective, is_costly: bool = False) -> Watch | None:
-        return self.basins and self.basins.watch(model, is_costly)
+        return self.basins.watch(model, is_costly) if self.basins else None
 
 
 THOROUGH = Haste()
@@ -117,8 +118,9 @@ def _is_doubtful(model: Objective, runs: Runs, groups: Ints, haste: Haste) -> Bo
     """Return the groups in which the first runs may have missed the maximum."""
     if model.single_peak:
         return np.logical_and.reduce(runs.is_stuck | runs.is_infeasible, axis=0)
-    best = runs.value.max(axis=0)
-    agrees = runs.is_stationary & (runs.value >= best - SAME_PEAK * tolerance(model.n[groups], best))
+    best, n = runs.value.max(axis=0), model.n[groups]
+    slack = np.maximum(SAME_PEAK * tolerance(n, best), runs.is_flat * SAME_PLATEAU * n)
+    agrees = runs.is_stationary & (runs.value >= best - slack)
     is_doubtful = ~agrees.all(axis=0)
     if haste.skips_ridges and len(runs.state) > 1 and np.count_nonzero(is_doubtful):
         is_doubtful &= ~ridges.towards_a_limit(model, runs, groups)
@@ -185,7 +187,8 @@ def _run_from(
     model: Objective, starts: Floats, groups: Ints, precision: float = FINE, watch: Watch | None = None
 ) -> Runs:
     """Maximize from these starts, check any frail peaks, and then search the non-smooth parameters."""
-    runs = maximize(model.sums, starts, groups, model.n, model.reach, model.most_steps, precision, watch=watch)
+    n, reach, most_steps = model.n, model.reach, model.most_steps
+    runs = maximize(model.sums, starts, groups, n, reach, most_steps, precision, None, watch, model.is_stretched)
     is_suspect = runs.frail & runs.is_peak
     if np.count_nonzero(is_suspect):
         _, places = is_suspect.nonzero()

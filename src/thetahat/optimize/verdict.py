@@ -18,7 +18,7 @@ from thetahat.optimize.estimates import Estimates, ReachedLimit, Status
 from thetahat.optimize.newton import Runs, tolerance
 from thetahat.optimize.recorder import Recorder
 from thetahat.optimize.recording import record_failures, record_peaks
-from thetahat.optimize.search import Haste, search
+from thetahat.optimize.search import SAME_PLATEAU, Haste, search
 from thetahat.typing import Bools, Floats, Ints
 
 FARTHEST = 1e300  # how far a run has gone that was ended at a limit
@@ -35,12 +35,15 @@ def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
         model: What to maximize.
         groups: The numbers of the groups to search, by default all that have rows. The others' entries are NaN.
     """
+    fitter, shared = _Fitter(model), _limit_fitters.get(None)
+    if groups is None and shared is not None and (key := model.identity()) is not None:
+        return Recorder(model, shared.setdefault(key, fitter).fit(model.n.nonzero()[0])).result  # a copy
     with sharing_limits():
-        return _Fitter(model).fit(model.n.nonzero()[0] if groups is None else groups)
+        return fitter.fit(model.n.nonzero()[0] if groups is None else groups)
 
 
 class sharing_limits:
-    """A context in which each limit of the same rows is fitted once, however many families tend to it."""
+    """A context in which each family is fitted to the same rows once, however many others have it as a limit."""
 
     def __enter__(self) -> None:
         self._token = _limit_fitters.set({}) if _limit_fitters.get(None) is None else None
@@ -60,6 +63,10 @@ class _Fitter:
     @cached_property
     def recorder(self) -> Recorder:
         return Recorder(self.model)
+
+    @cached_property
+    def basins(self) -> Basins:
+        return Basins(self.model, self._fit_limit)
 
     @cached_property
     def limits(self) -> dict[Limit, _Fitter]:
@@ -85,7 +92,7 @@ class _Fitter:
 
         groups = groups[~self._is_fitted[groups]]
         self._is_fitted[groups] = True
-        basins = Basins(model, self._fit_limit) if model.approachable else None
+        basins = self.basins if model.approachable else None
         for batch, runs in search(model, groups, haste=Haste(basins, skips_ridges=True)):
             doubted = _judge(self, batch, runs, is_hasty=True)
             if len(doubted):
@@ -110,14 +117,16 @@ def _judge(fitter: _Fitter, groups: Ints, runs: Runs, is_hasty: bool) -> Ints:
     """Record the verdict on these groups. Returns, unrecorded, those that a hasty search sent to a limit in vain."""
     model, recorder = fitter.model, fitter.recorder
     best = runs.highest(runs.peak_value)
-    is_far = abs(best.travel) > FAR  # such a peak may be rounding on a plateau, so it must beat the limits
+    must_beat_limits = abs(best.travel) > FAR  # such a peak may be rounding on a plateau
+    if model.approachable:
+        must_beat_limits |= fitter.basins.is_beside_a_corner(best.points, groups)[:, None]
     is_open = ~(runs.is_peak | (runs.is_infeasible & best.is_peak))
-    if not (np.count_nonzero(is_open) or np.count_nonzero(is_far)):
+    if not (np.count_nonzero(is_open) or np.count_nonzero(must_beat_limits)):
         record_peaks(recorder, groups, best)
         return groups[:0]
 
     standing = _standing(model, groups, runs)
-    is_unsettled = np.any(is_open, axis=0) | np.any(is_far, axis=1)
+    is_unsettled = np.any(is_open, axis=0) | np.any(must_beat_limits, axis=1)
     is_at_limit = _record_limits(fitter, groups, runs, is_unsettled, standing)
 
     is_converged = standing.is_converged & ~is_at_limit
@@ -152,7 +161,9 @@ def _standing(model: Objective, groups: Ints, runs: Runs) -> _Standing:
 
     # A limit wins a tie, unless a run levelled off near its start. That is a ridge, and its end is no better.
     is_on_ridge = ~is_converged & (is_on_top & (distance < FAR / 2)).any(axis=0)
-    to_beat = highest + np.where(is_on_ridge, LIMIT_MARGIN, -LIMIT_MARGIN) * slack
+    margin = LIMIT_MARGIN * slack
+    tie = np.where(is_converged, margin, np.maximum(margin, SAME_PLATEAU * model.n[groups]))
+    to_beat = highest + np.where(is_on_ridge, margin, -tie)
     return _Standing(has_peak, is_converged, to_beat, telling)
 
 
@@ -162,14 +173,16 @@ def _record_limits(fitter: _Fitter, groups: Ints, runs: Runs, is_unsettled: Bool
     to_beat = standing.to_beat.copy()
     winner = np.full(len(groups), -1)  # a place in `fitted`
     fitted = []
+    is_agreed = (runs.at_limit | runs.is_infeasible).all(axis=0) & runs.at_limit.any(axis=0)  # as good as on a peak
     for place, (limit, limiting) in enumerate(fitter.limits.items()):
-        theirs = limiting.fit(groups[is_unsettled])
+        is_asked = np.where(is_agreed, fitter.basins.draws_in(limit, groups), is_unsettled)
+        theirs = limiting.fit(groups[is_asked])
         fitted.append((limit, theirs))
-        value = np.where(is_unsettled & (theirs.status[groups] <= Status.BOUNDARY), theirs.loglik[groups], np.nan)
+        value = np.where(is_asked & (theirs.status[groups] <= Status.BOUNDARY), theirs.loglik[groups], np.nan)
         slack = tolerance(n, value)
 
         # Without a peak, a limit from which the likelihood rises into a spike is no maximum.
-        is_below = runs.value <= value + LIMIT_MARGIN * slack
+        is_below = runs.value <= value + np.maximum(LIMIT_MARGIN * slack, runs.is_flat * SAME_PLATEAU * n)
         approaches = is_below & (runs.value > value - NEAR_A_LIMIT * n) & ~runs.is_infeasible
         is_maximum = standing.has_peak | is_below.all(axis=0) | approaches.any(axis=0)
 
