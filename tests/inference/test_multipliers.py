@@ -1,4 +1,4 @@
-"""The large-sample law of a test of fit, against tables and against refits."""
+"""The large-sample law of a test of fit, against tables and against refits, and refits that start near."""
 
 import numpy as np
 import pytest
@@ -28,21 +28,25 @@ def test_the_law_has_stephens_percentage_points(family, fixed, points):
     assert np.quantile(simulated, [0.9, 0.95]) == pytest.approx(points, rel=0.07)
 
 
-def regression(family, rng, n=1200):
+def fit_of(family, rng, n=1200):
     a = rng.normal(size=n)
     if family == "categorical":
         y = (np.outer(a, range(3)) + rng.gumbel(size=(n, 3))).argmax(axis=1)
         return th.fit({"a": a, "y": y}, family, formula="y ~ a")
+    if family == "multivariate_normal":
+        x = a[:, None] + rng.normal(size=(n, 3))
+        x[rng.random(n) < 0.4, 0] = np.nan
+        return th.fit(x, family, missing="use")
     if family == "poisson":
         return th.fit({"a": a, "y": rng.poisson(np.exp(1 + a / 2))}, family, formula="y ~ a")
     y, stop = np.exp(a / 2) * rng.weibull(2, n), rng.uniform(0, 3, n)
     return th.fit({"a": a, "y": np.minimum(y, stop)}, family, formula="y ~ a", event=y <= stop)
 
 
-@pytest.mark.parametrize("family", ["poisson", "weibull", "categorical"])
+@pytest.mark.parametrize("family", ["poisson", "weibull", "categorical", "multivariate_normal"])
 def test_the_law_is_that_of_refits(family):
     rng = np.random.default_rng(1)
-    case = case_of(regression(family, rng))
+    case = case_of(fit_of(family, rng))
     with np.errstate(all="ignore"):
         by_law, by_refits = goodness._by_multipliers(case, 9999, rng), goodness._by_refits(case, 200, 5000, rng)
     assert by_law.mean() == pytest.approx(by_refits.mean(), rel=0.12)
@@ -62,3 +66,27 @@ def test_each_large_group_is_judged_by_its_own_fit():
     pvalues = th.fit(x, "weibull", by=np.repeat([0, 1, 2], 2000)).goodness_of_fit(999).pvalue
     assert pvalues[1] == 0.001
     assert pvalues[[0, 2]].min() > 0.02
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("multivariate_normal", {"missing": "use"}),
+        ("multivariate_normal", {"missing": "use", "structure": "factor(1)"}),
+        ("multivariate_t", {}),
+        (th.mixture("multivariate_normal", 2), {}),
+        (th.mixture("multivariate_t", 2, shared=["df"]), {"structure": "pca(1)"}),
+    ],
+)
+def test_refits_that_climb_from_the_truth_give_the_full_searchs_statistics(family, options, monkeypatch):
+    rng = np.random.default_rng(4)
+    x = 50 + 1e3 * (rng.standard_t(5, (120, 4)) + rng.normal(size=(120, 1)))
+    if "missing" in options:
+        x[:, 1:][rng.random((120, 3)) < 0.2] = np.nan
+    if not isinstance(family, str):
+        x[:50, 0] += 1.5e4
+    case = case_of(th.fit(x, family, **options))
+    with np.errstate(all="ignore"):
+        found = goodness._by_refits(case, 4, 5000, np.random.default_rng(5))
+        monkeypatch.setattr(goodness, "near_their_truth", lambda batch, *_: batch)
+        assert found == pytest.approx(goodness._by_refits(case, 4, 5000, np.random.default_rng(5)), rel=0.02)

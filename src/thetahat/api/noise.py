@@ -15,6 +15,7 @@ from thetahat.families.calls import generator, public_call
 from thetahat.families.distribution import Distribution
 from thetahat.families.traits import Response
 from thetahat.inference import divergences, goodness
+from thetahat.inference.estimation import estimate
 from thetahat.optimize.estimates import Status
 from thetahat.results.fit import Fit
 
@@ -91,7 +92,8 @@ def _simulated_kls(source: Fit, designs: list[Rows], rng: np.random.Generator) -
     problem, truth, values = source.problem, source.intervals.fitted, list[float]()
     known = predictions.place(problem, source.group_index, None).known
     for count in goodness.batch_sizes(REFITS // 2, *designs):
-        pair = [goodness.refit(problem, rows, truth, source.group_index, count, rng) for rows in designs]
+        batches = [goodness.drawn_like(problem, rows, truth, source.group_index, count, rng) for rows in designs]
+        pair = [(batch, estimate(batch)) for batch in batches]
         at = predictions.Conditions(
             np.flatnonzero(np.maximum(pair[0][1].status, pair[1][1].status) <= Status.BOUNDARY), known
         )

@@ -62,7 +62,7 @@ class StructuredNormal(StructuredEstimator):
 
         from thetahat.estimators.direct.structured_gaps import fit_structured_with_gaps
 
-        return fit_structured_with_gaps(sample.rows, structure, spec.fixed, sample.labels)
+        return fit_structured_with_gaps(sample.rows, structure, spec.fixed, sample.labels, problem.drawn_from)
 
 
 class StructuredT(StructuredEstimator):

@@ -56,11 +56,11 @@ class MultivariateNormal(GaussianEstimator):
         summary = moments(sample.rows)
         if np.isfinite(summary.scatter[sample.rows.n > 0]).all():  # bad values and gaps show in the sums
             return fit_multivariate_normal(summary, spec.fixed, spec.debias, sample.labels)
-        return self._fit_without_moments(spec, sample)
+        return self._fit_without_moments(problem, sample)
 
-    def _fit_without_moments(self, spec: Specification, sample: Sample) -> Estimates:
+    def _fit_without_moments(self, problem: Problem, sample: Sample) -> Estimates:
         """Raise the reason why the moments of complete rows are not finite."""
-        sample.check_for(spec.family, gaps=False)
+        sample.check_for(problem.spec.family, gaps=False)
         raise DataError(TOO_LARGE)
 
 
@@ -72,13 +72,14 @@ class NormalWithGaps(MultivariateNormal):
     def supports(self, spec: Specification) -> bool:
         return _is_of_vectors(spec) and spec.is_normal and spec.selection.missing == "use"
 
-    def _fit_without_moments(self, spec: Specification, sample: Sample) -> Estimates:
+    def _fit_without_moments(self, problem: Problem, sample: Sample) -> Estimates:
         from thetahat.estimators.direct.gaps import fit_normal_with_gaps
 
+        spec = problem.spec
         sample.check_for(spec.family, gaps=True)
         if spec.debias:
             raise DataError(NO_DEBIAS_WITH_GAPS)
-        return fit_normal_with_gaps(sample.rows, spec.fixed, sample.labels)
+        return fit_normal_with_gaps(sample.rows, spec.fixed, sample.labels, problem.drawn_from)
 
 
 class MultivariateT(Estimator):
@@ -94,7 +95,7 @@ class MultivariateT(Estimator):
 
         require_fixed_shapes(problem)
         problem.sample.check_for(problem.spec.family)
-        return fit_multivariate_t(problem.sample, problem.spec.fixed)
+        return fit_multivariate_t(problem.sample, problem.spec.fixed, problem.drawn_from)
 
     def bias_of_one_row(self, params: Mapping[str, Floats], fixed: Mapping[str, Numbers]) -> dict[str, Numbers]:
         from thetahat.estimators.direct.student_bias import multivariate_t_bias

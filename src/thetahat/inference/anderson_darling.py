@@ -82,7 +82,9 @@ def _fitted_odds(
     problem: Problem, estimates: Estimates, rows: Rows, grid: Grid | None, group: int | None
 ) -> tuple[Floats, Floats]:
     distribution = fitted_at(problem, estimates, rows, group)
-    assert isinstance(distribution, Distribution)
+    if not isinstance(distribution, Distribution):
+        (odds,) = _vector_odds(distribution, values_of(problem.sample, rows))
+        return odds, odds
     distribution = distribution.of_positions()
     if problem.sample.support.circular:  # the circle is cut opposite the mode
         mode = sum(distribution.support_ends()) / 2

@@ -116,7 +116,8 @@ def _statistics(
     rng: np.random.Generator,
 ) -> Floats:
     """Return the statistics of `count` samples like the template, without those in which a model has no estimate."""
-    batch, lower = goodness.refit(smaller, template, fitted, group, count, rng)
+    batch = goodness.drawn_like(smaller, template, fitted, group, count, rng)
+    lower = estimate(batch)
     rows = batch.sample.rows
     if larger.covariates and not smaller.covariates:
         rows = rows.replacing(row=np.tile(np.repeat(template["row"], template.weights.astype(np.intp)), count))

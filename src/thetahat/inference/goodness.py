@@ -25,7 +25,7 @@ from thetahat.inference import anderson_darling, cumulative_residuals, multiplie
 from thetahat.inference.divergences import Measure, measure
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import is_saturated
-from thetahat.inference.resampling import MOST_ROWS, replicas
+from thetahat.inference.resampling import MOST_ROWS, near_their_truth, replicas
 from thetahat.inference.scoring import fitted_at, regrouped
 from thetahat.kernels import threads
 from thetahat.optimize.estimates import Estimates, Status
@@ -201,7 +201,8 @@ def _by_refits(case: _Case, repeats: int, enough_rows: int, rng: np.random.Gener
     template = at_most(problem, rows, fitted, enough_rows, rng)
     by_batch = []
     for count in batch_sizes(repeats, template):
-        batch, refits = refit(problem, template, fitted, group, count, rng, grid)
+        batch = drawn_like(problem, template, fitted, group, count, rng, grid)
+        refits = estimate(near_their_truth(batch, fitted, group))
         statistics = _statistics(batch, refits, batch.sample.rows, grid, group=None)
         # The data had an estimate, so it is set against samples that have one.
         by_batch.append(statistics[(refits.status <= Status.BOUNDARY) & ~np.isnan(statistics)])
@@ -216,7 +217,7 @@ def _by_multipliers(case: _Case, repeats: int, rng: np.random.Generator) -> Floa
     size = ENOUGH_ROWS
     while size <= MOST_ROWS // 8:
         law = _law_from_a_sample(case, size, rng)
-        if law is None or not law.holds_for(rows.n[0], fitted.free):
+        if law is None or law.carriers * rows.n[0] / law.rows < multipliers.carriers_needed(problem, fitted):
             return None
         if law.carriers >= multipliers.SURE_CARRIERS:
             return law.sample(repeats, rng)
@@ -230,7 +231,7 @@ def _law_from_a_sample(case: _Case, size: int, rng: np.random.Generator) -> mult
     template = at_most(problem, rows, fitted, size, rng)
     if template.n[0] > MOST_ROWS:
         return None
-    copies = _like(problem, template, fitted, group, int(np.ceil(size / template.n[0])), rng, grid).sample.rows
+    copies = drawn_like(problem, template, fitted, group, int(np.ceil(size / template.n[0])), rng, grid).sample.rows
     drawn = regrouped(problem, Rows.single(copies.columns, len(copies)))
     scores = multipliers.scores_of(drawn, fitted, group)
     if scores is None:
@@ -264,7 +265,7 @@ def batch_sizes(repeats: int, *templates: Rows) -> list[int]:
     return [min(size, repeats - done) for done in range(0, repeats, size)]
 
 
-def refit(
+def drawn_like(
     problem: Problem,
     template: Rows,
     fitted: Estimates,
@@ -272,21 +273,8 @@ def refit(
     count: int,
     rng: np.random.Generator,
     grid: Grid | None = None,
-) -> tuple[Problem, Estimates]:
-    """Return a batch of `count` samples like the `template`, drawn from one group's fit, with their estimates."""
-    batch = _like(problem, template, fitted, group, count, rng, grid)
-    return batch, estimate(batch)
-
-
-def _like(
-    problem: Problem,
-    template: Rows,
-    fitted: Estimates,
-    group: int,
-    count: int,
-    rng: np.random.Generator,
-    grid: Grid | None,
 ) -> Problem:
+    """Return a batch of `count` samples like the `template`, drawn from one group's fit."""
     starts = np.where(np.arange(len(fitted.status) + 1) > group, len(template), 0)  # the other groups are empty
     alone = regrouped(problem, Rows(template.columns, starts))
     (batch,) = replicas(alone, fitted, group, count, rng, "Simulating the fit")

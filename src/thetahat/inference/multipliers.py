@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from thetahat.families.elliptical import Elliptical
+from thetahat.families.structures.kinds import FULL
 from thetahat.families.traits import Response
 from thetahat.inference.bias import end_powers
+from thetahat.inference.scoring import fitted_at, values_of
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import kernel_of
 from thetahat.models.layout import each_block
@@ -43,10 +46,6 @@ class Law(NamedTuple):
     rows: int  # of the sample that showed it
     carriers: float  # how many of those rows carry the statistic, in effect: few, if it rests on rare events
 
-    def holds_for(self, n: float, parameters: int) -> bool:
-        """Return whether a sample of `n` rows is large enough to follow this law."""
-        return self.carriers * n / self.rows >= max(FEWEST_CARRIERS, CARRIERS_FOR_SQUARE * parameters**2)
-
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         """Return `count` statistics."""
         weights = np.linalg.eigvalsh(self.cov)
@@ -56,11 +55,21 @@ class Law(NamedTuple):
 def applies(problem: Problem, fitted: Estimates, n: float) -> bool:
     """Return whether the fit is by the likelihood alone, and a group of `n` rows may be linear in them."""
     spec = problem.spec
-    if n < max(FEWEST_ROWS, CARRIERS_FOR_SQUARE * fitted.free**2):
+    if n < max(FEWEST_ROWS, carriers_needed(problem, fitted)):
         return False
     if spec.prior is not None or spec.has_penalties or spec.has_grouped_terms:
         return False
-    return spec.family.response is Response.NUMBER
+    if spec.family.response is Response.NUMBER:
+        return True
+    is_elliptical = not (spec.has_clusters or spec.family.on_simplex)
+    return is_elliptical and not spec.fixed and (spec.structure or FULL).is_maximum_likelihood
+
+
+def carriers_needed(problem: Problem, fitted: Estimates) -> int:
+    """Return how many of the data's rows must carry the statistic. A vector's column counts as two parameters."""
+    is_of_vectors = problem.spec.family.response is Response.VECTOR
+    parameters = 2 * len(problem.sample.responses) if is_of_vectors else fitted.free
+    return max(FEWEST_CARRIERS, CARRIERS_FOR_SQUARE * parameters**2)
 
 
 def scores_of(drawn: Problem, fitted: Estimates, group: int) -> Floats | None:
@@ -68,6 +77,8 @@ def scores_of(drawn: Problem, fitted: Estimates, group: int) -> Floats | None:
 
     A fit that ended at a limit gives those of the limiting family.
     """
+    if drawn.spec.family.response is Response.VECTOR:
+        return _radial_scores(drawn, fitted, group)
     for _, has_reached, of_limit in fitted.limits:
         if has_reached[group]:
             return scores_of(drawn, of_limit, group) if of_limit.points is not None else None
@@ -84,6 +95,18 @@ def scores_of(drawn: Problem, fitted: Estimates, group: int) -> Floats | None:
         return None
     scores = _row_scores(model, point)
     return scores if np.isfinite(scores).all() else None
+
+
+def _radial_scores(drawn: Problem, fitted: Estimates, group: int) -> Floats:
+    """Return what spans the scores of a normal's or t's overall scale and df. No others tell of a row's distance."""
+    rows = drawn.sample.rows
+    distribution = fitted_at(drawn, fitted, rows, group)
+    assert isinstance(distribution, Elliptical)
+    squared, cells, _ = distribution.mahalanobis(values_of(drawn.sample, rows))
+    df = distribution.df
+    if np.isinf(df).all():
+        return (squared - cells)[:, None]
+    return np.column_stack([squared / (df + squared), np.log1p(squared / df)])
 
 
 def _row_scores(model: Likelihood, point: Floats) -> Floats:

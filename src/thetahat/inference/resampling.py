@@ -73,6 +73,11 @@ def _of_what_is_seen(
     return distribution.given(first, last + 1 if is_whole else last)
 
 
+def near_their_truth(batch: Problem, fitted: Estimates, group: int) -> Problem:
+    """Return a batch of `replicas` whose refits may climb from the fit that they were drawn from."""
+    return replace(batch, drawn_from={name: values[group] for name, values in fitted.params.items()})
+
+
 def require_repeatable(problem: Problem, group: int, purpose: str) -> None:
     """Refuse weights that do not say how often each of a group's rows occurred."""
     if problem.spec.selection.weighting == "sampling":

@@ -237,4 +237,4 @@ def _least_squares(rows: Rows, basis: Basis, target: Floats) -> Floats:
     gram += (1e-13 * gram.diagonal(axis1=1, axis2=2) + 1e-300)[..., None] * np.eye(k)  # for collinear columns
     gram[~np.isfinite(gram).all(axis=(1, 2))] = np.eye(k)  # the fit will meet the bad value, and name it
     solution = np.linalg.solve(gram, gradient_of(sums, k)[..., None])[..., 0]
-    return finite_or_zero(solution)
+    return finite_or_zero(np.asarray(solution, float))

@@ -48,6 +48,7 @@ class Problem:
     spec: Specification
     sample: Sample
     covariates: Covariates | None = None  # a regression's
+    drawn_from: Mapping[str, Floats] | None = None  # a bootstrap's truth, from which EM may climb, and only roughly
 
     def __post_init__(self) -> None:
         if self.spec.labels or (self.spec.prior is not None and self.spec.family.response is Response.VECTOR):

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from thetahat.estimators.clusters import starts
-from thetahat.estimators.clusters.ascent import Peak
+from thetahat.estimators.clusters.ascent import Peak, converge
 from thetahat.estimators.clusters.constrained import best_constrained
 from thetahat.estimators.clusters.errors import KNOWN_MEMBERS, MixtureCovariance, MixtureErrors, has_joint_errors
 from thetahat.estimators.clusters.expectation import Points
 from thetahat.estimators.clusters.model import Model
-from thetahat.estimators.clusters.solution import Solution, in_order
+from thetahat.estimators.clusters.runs import Runs
+from thetahat.estimators.clusters.search import with_loose_df
+from thetahat.estimators.clusters.selection import is_sound
+from thetahat.estimators.clusters.solution import POWERS, Solution, in_order
 from thetahat.estimators.clusters.sources import Group
-from thetahat.estimators.direct.elliptical import ONTO_TIES, UNVERIFIED, groups_to_solve
+from thetahat.estimators.direct.elliptical import ONTO_TIES, ROUGH, UNVERIFIED, groups_to_solve
 from thetahat.estimators.direct.gaps import unseen_columns
 from thetahat.estimators.direct.gaussian import TRY_A_STRUCTURE, singularity
 from thetahat.estimators.direct.student import NORMAL_DF
@@ -46,7 +49,7 @@ def fit_clusters(problem: Problem) -> Estimates:
     slots = slots_of(spec.family.components, spec.structure, len(sample.labels))
     has_gaps = spec.selection.missing == "use"
     solutions = [
-        _solve(Group.of(sample, number, has_gaps), spec, slots, sample.labels)
+        _solve(Group.of(sample, number, has_gaps), spec, slots, sample.labels, problem.drawn_from)
         for number in groups_to_solve(sample.rows)
     ]
 
@@ -87,13 +90,20 @@ def _model(group: Group, spec: Specification, slots: list[Slot]) -> Model:
     return Model(group.spreads, "df" in components.families[0].params, spec.structure or FULL, shared, fixed)
 
 
-def _solve(group: Group, spec: Specification, slots: list[Slot], names: Sequence[Label]) -> Solution:
+def _solve(
+    group: Group,
+    spec: Specification,
+    slots: list[Slot],
+    names: Sequence[Label],
+    drawn_from: Mapping[str, Floats] | None,
+) -> Solution:
     components, model = spec.family.components, _model(group, spec, slots)
     assert components is not None
     failed = Solution(model, group.frame, group.everything, Status.NO_MAXIMUM)
     if cause := _unseen(group, model, names):
         return replace(failed, status=Status.NOT_IDENTIFIED, message=cause)
-    peak = best_constrained(group, model, len(components))
+    peak = None if drawn_from is None else _climbed_from(drawn_from, group, model, slots)
+    peak = peak or best_constrained(group, model, len(components))
     if (peak is None or not peak.is_settled) and (cause := _too_few_complete_rows(group, model, names)):
         return replace(failed, message=cause, loglik=np.inf)
     if peak is None:
@@ -116,6 +126,22 @@ def _solve(group: Group, spec: Specification, slots: list[Slot], names: Sequence
         limits = [*(limits or ["The estimates have settled."]), KNOWN_MEMBERS]
     solution.message = " ".join(limits)
     return solution
+
+
+def _climbed_from(params: Mapping[str, Floats], group: Group, model: Model, slots: list[Slot]) -> Peak | None:
+    """Return the maximum near these parameters, or None if they have a spare component or lead to no sound one."""
+    frame, size = group.frame, sum(slot.role == "weights" for slot in slots)
+    values: dict[str, Floats] = {"df": np.full((1, size), np.inf)}
+    for role in {slot.role for slot in slots}:
+        own = np.array([params[slot.title] for slot in slots if slot.role == role])
+        own = own - frame.origin if role == "means" else own
+        values[role] = own.repeat(size // len(own), axis=0)[None] / np.float64(frame.unit) ** POWERS.get(role, 0)
+    if not values["weights"].all():
+        return None
+    weights, means, covs, df = (values.pop(role) for role in ("weights", "means", "covs", "df"))
+    run = with_loose_df(model, Runs.of(weights, means, covs, df, values))
+    peak = converge(group.everything, model, run, ROUGH / np.sqrt(group.n))
+    return peak if is_sound(group.everything, model, peak) else None
 
 
 def loglik_of(group: Group, peak: Peak) -> float:

@@ -148,8 +148,7 @@ class Search:
 
 def settled(source: Source, model: Model, run: Runs, tolerance: float) -> Peak | None:
     """Climb from a lone run to a sound maximum, dropping each component that fails. None if even one is singular."""
-    if model.has_df:  # one that has reached its limit on other rows could not leave it
-        run = replace(run, df=np.where(model.is_held("df", run.size), run.df, np.minimum(run.df, 100.0)))
+    run = with_loose_df(model, run)
     while run.is_alive[0]:
         peak = converge(source, model, run, tolerance)
         has_failed = spurious(source, model, peak)
@@ -166,6 +165,13 @@ def settled(source: Source, model: Model, run: Runs, tolerance: float) -> Peak |
             run = peak.run.components(np.argsort(-distinct)[: run.size - 1])
             _, run = em_step(source, model, run, model.needed)
     return None
+
+
+def with_loose_df(model: Model, run: Runs) -> Runs:
+    """Return the run with each free df kept finite: one that has reached its limit on other rows could not leave it."""
+    if not model.has_df:
+        return run
+    return replace(run, df=np.where(model.is_held("df", run.size), run.df, np.minimum(run.df, 100.0)))
 
 
 def first_rows(model: Model, size: int) -> int:

@@ -14,6 +14,7 @@ from thetahat.typing import Bools, Floats, Ints, Label, Numbers
 
 MOST_ROUNDS = 5000
 SETTLED = 1e-11  # the distance still to go, in standard deviations
+ROUGH = 0.05  # the same in standard errors, for a bootstrap's refit
 ROUNDING = 1e-7  # a change below this that has stopped shrinking is rounding
 COLLAPSED = 1e-24  # a variance, as a share of its starting value
 ONTO_TIES = "The likelihood grows without bound as the scatter shrinks onto tied rows."
@@ -36,7 +37,11 @@ class Solution:
 
 
 def iterate_em(
-    update: Callable[[Floats, Floats], tuple[Floats, Floats]], loc: Floats, scatter: Floats, names: Sequence[Label]
+    update: Callable[[Floats, Floats], tuple[Floats, Floats]],
+    loc: Floats,
+    scatter: Floats,
+    names: Sequence[Label],
+    tolerance: float = SETTLED,
 ) -> Solution:
     """Repeat an EM update of the location (p,) and the scatter (p, p) until it settles."""
     unknown = [np.full(loc.shape, np.nan), np.full(scatter.shape, np.nan)]
@@ -51,7 +56,7 @@ def iterate_em(
         scatter_change = abs(whitening @ (new_scatter - scatter) @ whitening.T).max()
         change = max(loc_change, scatter_change)
         loc, scatter = new_loc, (new_scatter + new_scatter.T) / 2
-        if has_settled(change, last_change):
+        if has_settled(change, last_change, tolerance):
             return Solution([loc, scatter])
         last_change = change
     return Solution(unknown, status=Status.NOT_CONVERGED, message=UNVERIFIED)

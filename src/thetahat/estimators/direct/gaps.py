@@ -9,7 +9,14 @@ from functools import partial
 import numpy as np
 
 from thetahat.data.rows import Rows
-from thetahat.estimators.direct.elliptical import Solution, each_group, estimates_from, gaussian_information, iterate_em
+from thetahat.estimators.direct.elliptical import (
+    ROUGH,
+    Solution,
+    each_group,
+    estimates_from,
+    gaussian_information,
+    iterate_em,
+)
 from thetahat.families.elliptical import restricted
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.moments import Moments, by_pattern
@@ -17,14 +24,22 @@ from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Bools, Floats, Label, Numbers
 
 
-def fit_normal_with_gaps(rows: Rows, fixed: Mapping[str, Numbers], names: Sequence[Label]) -> Estimates:
-    """Return each group's mean and covariance. `names` are the columns'."""
+def fit_normal_with_gaps(
+    rows: Rows, fixed: Mapping[str, Numbers], names: Sequence[Label], drawn_from: Mapping[str, Floats] | None
+) -> Estimates:
+    """Return each group's mean and covariance. `names` are the columns', and `drawn_from` is as in a `Problem`."""
     held = {name: np.asarray(value) for name, value in fixed.items()}
-    solutions = [_solve(*by_pattern(group), held, names) for group in each_group(rows)]
+    solutions = [_solve(*by_pattern(group), held, names, drawn_from) for group in each_group(rows)]
     return estimates_from(solutions, ["mean", "cov"], fixed)
 
 
-def _solve(is_seen: Bools, patterns: Moments, fixed: Mapping[str, Floats], names: Sequence[Label]) -> Solution:
+def _solve(
+    is_seen: Bools,
+    patterns: Moments,
+    fixed: Mapping[str, Floats],
+    names: Sequence[Label],
+    drawn_from: Mapping[str, Floats] | None,
+) -> Solution:
     """Return one group's solution, from which columns each pattern has, as (patterns, p), and its moments."""
     n = patterns.n
     rows_with_both = (is_seen.T * n) @ is_seen
@@ -52,9 +67,12 @@ def _solve(is_seen: Bools, patterns: Moments, fixed: Mapping[str, Floats], names
         growth = cov @ excess @ cov / n.sum() - np.outer(shift, shift)
         return mean + shift, cov + growth
 
-    mean = fixed.get("mean", origin) - origin
-    variances = (patterns.about(mean) * is_pair_seen).sum(axis=0).diagonal() / rows_with_both.diagonal()
-    solution = iterate_em(update, mean, fixed.get("cov", np.diag(variances)), names)
+    if drawn_from is None:
+        mean = fixed.get("mean", origin) - origin
+        variances = (patterns.about(mean) * is_pair_seen).sum(axis=0).diagonal() / rows_with_both.diagonal()
+        solution = iterate_em(update, mean, fixed.get("cov", np.diag(variances)), names)
+    else:
+        solution = iterate_em(update, drawn_from["mean"] - origin, drawn_from["cov"], names, ROUGH / np.sqrt(n.sum()))
     mean, cov = solution.params
     if solution.status == Status.CONVERGED:
         precision, first, second = residual_sums(mean, cov)

@@ -9,10 +9,10 @@ import numpy as np
 import scipy
 
 from thetahat.data.rows import Rows
-from thetahat.estimators.direct.elliptical import Solution, each_group, iterate_em
+from thetahat.estimators.direct.elliptical import ROUGH, Solution, each_group, iterate_em
 from thetahat.estimators.direct.structured import MaximizationStep, estimates_of_em
 from thetahat.families.completion import CELLS, completed
-from thetahat.families.structures.base import Structure, standardized
+from thetahat.families.structures.base import Structure, Structured, standardized
 from thetahat.families.structures.gap_errors import Gaps
 from thetahat.kernels.math import LOG_SQRT_2PI
 from thetahat.models.moments import by_pattern, responses
@@ -97,13 +97,17 @@ def _roots(scatters: Floats) -> tuple[Floats, np.ndarray]:
 
 
 def fit_structured_with_gaps(
-    rows: Rows, structure: Structure, fixed: Mapping[str, Numbers], names: Sequence[Label]
+    rows: Rows,
+    structure: Structure,
+    fixed: Mapping[str, Numbers],
+    names: Sequence[Label],
+    drawn_from: Mapping[str, Floats] | None,
 ) -> Estimates:
-    """Return each group's mean, covariance and the structure's own parameters. `names` are the columns'."""
+    """Return each group's mean, covariance and the structure's own parameters, as `fit_normal_with_gaps` does."""
     solved, gaps = [], []
     for group in each_group(rows):
         partial = PartialRows(group)
-        solved.append(_solve(partial, structure, fixed, names))
+        solved.append(_solve(partial, structure, fixed, names, drawn_from))
         gaps.append(Gaps(partial.patterns, partial.pattern_weights / partial.n, partial.pair_shares))
     estimates = estimates_of_em(solved, ["mean", "cov"], rows.n, fixed, names, gaps)
     if len(names) > 1:
@@ -113,7 +117,11 @@ def fit_structured_with_gaps(
 
 
 def _solve(
-    rows: PartialRows, structure: Structure, fixed: Mapping[str, Numbers], names: Sequence[Label]
+    rows: PartialRows,
+    structure: Structure,
+    fixed: Mapping[str, Numbers],
+    names: Sequence[Label],
+    drawn_from: Mapping[str, Floats] | None,
 ) -> tuple[Solution, MaximizationStep]:
     is_mean_free, seen_shares = "mean" not in fixed, rows.pair_shares.diagonal()
     # Filled cells bring no chance error, so completed moments are as steady as those of more rows.
@@ -131,12 +139,18 @@ def _solve(
         fitted = step((products - np.outer(shift, first)) / divisor + rows.uncertainty(cov) / rows.n)
         return mean + shift, fitted if structure.is_maximum_likelihood else damped(cov, fitted)
 
-    mean = np.zeros(len(names)) if is_mean_free else fixed["mean"] - rows.origin
-    variances = rows.variances(mean)
-    cov = np.diag(np.full(len(names), variances.mean()) if structure.shares_noise else variances)
-    solution = iterate_em(update, mean, cov, names)
-    while solution.status == Status.CONVERGED and step.has_found_better():
-        solution = iterate_em(update, solution.params[0], step(step.mean_square[0]), names)
+    if drawn_from is None:
+        mean = np.zeros(len(names)) if is_mean_free else fixed["mean"] - rows.origin
+        variances = rows.variances(mean)
+        cov = np.diag(np.full(len(names), variances.mean()) if structure.shares_noise else variances)
+        solution = iterate_em(update, mean, cov, names)
+        while solution.status == Status.CONVERGED and step.has_found_better():
+            solution = iterate_em(update, solution.params[0], step(step.mean_square[0]), names)
+    else:
+        mean, cov = drawn_from["mean"] - rows.origin, drawn_from["cov"]
+        if structure.factors:
+            step.fitted = Structured(cov[None], 0, {name: drawn_from[name][None] for name in structure.extras})
+        solution = iterate_em(update, mean, cov, names, ROUGH / np.sqrt(rows.n))
     mean, cov = solution.params
     if solution.status == Status.CONVERGED:
         solution.loglik = rows.loglik(mean, cov)

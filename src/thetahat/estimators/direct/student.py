@@ -16,6 +16,7 @@ from thetahat.data.rows import CHUNK, Rows
 from thetahat.data.sample import Sample
 from thetahat.data.source import Passes
 from thetahat.estimators.direct.elliptical import (
+    ROUGH,
     Solution,
     estimates_from,
     gaussian_information,
@@ -187,26 +188,38 @@ class _Update:
         return best["df"], best["scatter"]
 
 
-def fit_multivariate_t(sample: Sample, fixed: Mapping[str, Numbers]) -> Estimates:
-    """Return each group's df, location and scatter."""
+def fit_multivariate_t(
+    sample: Sample, fixed: Mapping[str, Numbers], drawn_from: Mapping[str, Floats] | None
+) -> Estimates:
+    """Return each group's df, location and scatter. `drawn_from` is as in a `Problem`."""
     held = {name: np.asarray(value) for name, value in fixed.items()}
-    solutions = [solve_group(sample, group, held, sample.labels) for group in groups_to_solve(sample.rows)]
+    groups = groups_to_solve(sample.rows)
+    solutions = [solve_group(sample, group, held, sample.labels, drawn_from=drawn_from) for group in groups]
     return estimates_from(solutions, ["df", "loc", "scatter"], fixed)
 
 
 def solve_group(
-    sample: Sample, number: int, fixed: Mapping[str, Floats], names: Sequence[Label], constrain: Constraint = np.asarray
+    sample: Sample,
+    number: int,
+    fixed: Mapping[str, Floats],
+    names: Sequence[Label],
+    constrain: Constraint = np.asarray,
+    drawn_from: Mapping[str, Floats] | None = None,
 ) -> Solution:
-    """Return one group's solution, starting from the medians and the mean squares about them."""
+    """Return one group's solution, from the medians and the mean squares about them unless it was `drawn_from`."""
     rows = sample.subsample.rows.only(number)
     every = 1 + len(rows) // 1000
     origin = np.array([np.median(column[::every]) for column in responses(rows)], float)
     centred = CentredRows(rows, origin)
     group = _Group(sample.source.passes(), number, origin, centred)
-    mean_square = constrain((centred.x * centred.weights) @ centred.x.T / centred.weights.sum())
 
     update = _Update(group, rows.n, fixed, constrain)
-    solution = iterate_em(update, fixed.get("loc", origin) - origin, fixed.get("scatter", mean_square), names)
+    if drawn_from is None:
+        mean_square = constrain((centred.x * centred.weights) @ centred.x.T / centred.weights.sum())
+        solution = iterate_em(update, fixed.get("loc", origin) - origin, fixed.get("scatter", mean_square), names)
+    else:
+        tolerance = ROUGH / np.sqrt(rows.n[0])
+        solution = iterate_em(update, drawn_from["loc"] - origin, drawn_from["scatter"], names, tolerance)
     loc, scatter = solution.params
     if solution.status != Status.CONVERGED:
         solution.params = [np.asarray(fixed.get("df", np.nan)), loc + origin, scatter]

@@ -12,7 +12,7 @@ import scipy
 from thetahat.data.rows import Rows
 from thetahat.families.calls import generator
 from thetahat.inference.estimation import estimate
-from thetahat.inference.resampling import replicas
+from thetahat.inference.resampling import near_their_truth, replicas
 from thetahat.optimize.estimates import Estimates, Status
 from thetahat.typing import Floats
 
@@ -53,7 +53,7 @@ def refitted(
 ) -> Iterator[tuple[Problem, Estimates]]:
     """Yield batches of samples like the group's, with their fits. Each sample is a group of its batch."""
     for batch in replicas(problem, fitted, group, REPEATS, rng, "A bootstrap"):
-        yield batch, estimate(batch)
+        yield batch, estimate(near_their_truth(batch, fitted, group))
 
 
 def percentiles(values: Floats, p: Floats) -> Floats:
