@@ -8,6 +8,7 @@ from scipy import stats
 
 import thetahat as th
 from thetahat.families import cubature
+from thetahat.models.effects.distributions import Averaged, AveragedFromFew
 
 NEW = {"x": np.array([-3.0, -0.5, 0.0, 1.0, 4.0]), "years": np.array([1.0, 0.1, 1e5, 30.0, 1.0])}
 
@@ -88,3 +89,20 @@ def test_a_rule_averages_a_polynomial_exactly_and_doubts_a_step():
     a, b = rules.nodes(grid)
     assert rules.average(grid, a * b**3)[0] == pytest.approx((weights * first * second**3).sum(axis=1), rel=1e-11)
     assert np.all(rules.average(grid, 1.0 * (b > 10))[1] > 1)
+
+
+@pytest.mark.parametrize("family", ["gamma", "negative_binomial"])
+def test_known_and_new_levels_have_the_predictives_of_all_the_nodes(family):
+    rng = np.random.default_rng(2)
+    lot = np.arange(240) % 12
+    means = np.exp(1 + rng.normal(0, 0.5, 12))[lot]
+    y = rng.gamma(3, means / 3)
+    rows = {"lot": lot, "y": y if family == "gamma" else rng.poisson(y)}
+    predictive = th.fit(rows, family, formula="y ~ (1 | lot)").predict({"lot": [0, 5, 99]})
+    assert isinstance(predictive, AveragedFromFew)
+    at_all_nodes = Averaged(predictive.spreading, predictive._rule)
+    x = predictive.quantile([1e-4, 0.05, 0.5, 0.95, 1 - 1e-4]).T
+    for name in ("logcdf", "logsf", "logpdf"):
+        assert getattr(predictive, name)(x) == pytest.approx(getattr(at_all_nodes, name)(x), abs=4e-3)
+    assert predictive.mean() == pytest.approx(at_all_nodes.mean(), rel=1e-4)
+    assert predictive[1].cdf(x[:, 1]) == pytest.approx(predictive.cdf(x)[:, 1], rel=1e-10)

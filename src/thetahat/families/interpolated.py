@@ -205,7 +205,11 @@ class Interpolated(Predictive):
     def quantile_guesses(self, p: Floats) -> Iterator[Floats]:
         entries = self._entries.ravel()
         centres = np.broadcast_to(self._tables[0].of(entries).frames[..., 0], (len(entries), self._draws.dimension))
-        yield self._draws.at(self._entries, [each.reshape(self.shape) for each in centres.T]).inverse_cdf(p)
+        central = self._draws.at(self._entries, [each.reshape(self.shape) for each in centres.T]).inverse_cdf(p)
+        yield central
+        if self.discrete:  # where Newton's steps often fail, and the next count is most likely
+            yield central + 1
+            yield 2 * central + 2
         yield from super().quantile_guesses(p)
 
 

@@ -109,7 +109,7 @@ class _Search:
         """Return the first that lies in the bracket of: Newton's step, a guess or the secant step, and the middle."""
         low, high = self.low, self.high
         x = np.where(self.is_slow, np.inf, self.newton)
-        is_ready = self._is_inside(x) | (low >= high)
+        is_ready = self._is_inside(x) | (low + self.discrete >= high)
         if not is_ready.all():
             if (fallback := next(self.guesses, None)) is None:
                 share = self.error_at_low / (self.error_at_low + self.error_at_high)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import scipy
 
-from thetahat.families import label_predictive
+from thetahat.families import cubature, label_predictive
+from thetahat.families.interpolated import Interpolated
 from thetahat.families.parametric import Parametric
 from thetahat.families.predictive import CircularMixture, Predictive
-from thetahat.typing import Floats, Ints, Numbers
+from thetahat.typing import Bools, Floats, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.families.distribution import Distribution, Index
@@ -89,10 +90,28 @@ class Spreading:
 
     def at_scores(self, scores: Floats) -> Parametric:
         """Return the distributions at normal scores, which are (…, q)."""
-        if np.any(self.log_stretch):  # to first order in 1/df, that logarithm is proportional to 1 + z²
-            shares = np.minimum((1 + scores**2) / (1 + scipy.special.ndtri(EDGE) ** 2), 1)
-            scores = scores * np.exp(shares * self.log_stretch)
-        return self.rows.at(self.centres + np.einsum("...ab,...b->...a", self.roots, scores))
+        stretches = np.moveaxis(np.broadcast_to(self.log_stretch, self.centres.shape), -1, 0)
+        return self.at_stretched(dict(enumerate(map(_stretched, np.moveaxis(scores, -1, 0), stretches))))
+
+    def at_stretched(self, scores: Mapping[int, Floats]) -> Parametric:
+        """Return the distributions at scores that have their heavier tails, by place. Any others are 0."""
+        shape = np.broadcast_shapes(self.centres.shape[:-1], *map(np.shape, scores.values()))
+        etas = np.empty((self.centres.shape[-1], *shape))
+        for a in range(len(etas)):
+            etas[a] = self.centres[..., a]
+            for b in (b for b in scores if b <= a):
+                etas[a] += self.roots[..., a, b] * scores[b]
+        return self.rows.at(np.moveaxis(etas, 0, -1))
+
+    @property
+    def is_uncertain(self) -> Bools:
+        """For each score, whether any entry depends on it."""
+        return np.asarray(np.nan_to_num(self.roots).reshape(-1, self.centres.shape[-1]).any(axis=0))
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether its rule is a lattice, or follows Student's tails."""
+        return bool(self.is_uncertain.sum() > 1 or np.any(self.log_stretch))
 
     def picked(self, index: Index) -> Spreading:
         """Return the same for some entries."""
@@ -102,6 +121,14 @@ class Spreading:
         roots = np.broadcast_to(self.roots, (*shape, q, q)).reshape(-1, q, q)[entries]
         log_stretch = np.broadcast_to(self.log_stretch, (*shape, q)).reshape(-1, q)[entries]
         return Spreading(self.rows.picked(tuple(shape), index), centres, roots, log_stretch)
+
+
+def _stretched(scores: Floats, log_stretch: Floats) -> Floats:
+    """Return normal scores with Student's tails. To first order in 1/df, the stretch's logarithm goes as 1 + z²."""
+    if not np.any(log_stretch):
+        return scores
+    shares = np.minimum((1 + scores**2) / (1 + scipy.special.ndtri(EDGE) ** 2), 1)
+    return scores * np.exp(shares * log_stretch)
 
 
 def log_stretch_of(df: Floats) -> Floats:
@@ -116,8 +143,21 @@ class Rule(NamedTuple):
     log_weights: Floats
 
 
-class Averaged(Predictive):
+class _OverSpreading(Predictive):
     """The average of a family over a `Spreading`. Its `params` are those at the centre: of a typical level."""
+
+    spreading: Spreading
+    _rule: Rule
+
+    def __getitem__(self, index: Index) -> Distribution:
+        return _with_rule(self.spreading.picked(index), self._rule)
+
+    def __repr__(self) -> str:
+        return f"{self.spreading.rows.coordinates.family.name}, averaged over its uncertain linear predictors"
+
+
+class Averaged(_OverSpreading):
+    """Such an average at all the nodes of a rule."""
 
     def __init__(self, spreading: Spreading, rule: Rule) -> None:
         self.spreading, self._rule = spreading, rule
@@ -130,15 +170,47 @@ class Averaged(Predictive):
     def _log_weights_at(self, numbers: Ints) -> Floats:
         return self._rule.log_weights[numbers]
 
-    def __getitem__(self, index: Index) -> Distribution:
-        return type(self)(self.spreading.picked(index), self._rule)
-
-    def __repr__(self) -> str:
-        return f"{self.spreading.rows.coordinates.family.name}, averaged over its uncertain linear predictors"
-
 
 class AveragedAngle(Averaged, CircularMixture):
     """The same for an angle."""
+
+
+class AveragedFromFew(_OverSpreading, Interpolated):
+    """The same from a few points, wherever they do as well as the rule's many nodes."""
+
+    def __init__(self, spreading: Spreading, rule: Rule) -> None:
+        self.spreading, self._rule = spreading, rule
+        shape = spreading.centres.shape[:-1]
+        entries = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        super().__init__(_Nodes(spreading.picked(np.ones(shape, bool)), rule), entries)
+        self.params = spreading.rows.at(spreading.centres).params
+
+
+class _Nodes:
+    """A rule's nodes as the `Draws` of a flat spreading. The coordinates are the stretched scores that matter."""
+
+    def __init__(self, spreading: Spreading, rule: Rule) -> None:
+        self._spreading, self._rule = spreading, rule
+        self._places = np.flatnonzero(rule.scores.any(axis=0)).tolist()
+        self.count, self.dimension = len(rule.scores), len(self._places)
+
+    def components(self, entries: Ints, numbers: Ints) -> Parametric:
+        return self._spreading.picked(entries).at_scores(self._rule.scores[numbers])
+
+    def log_weights(self, entries: Ints, numbers: Ints) -> Floats:
+        return self._rule.log_weights[numbers]
+
+    def sets_of(self, entries: Ints) -> Ints:
+        return entries
+
+    def coordinates(self, sets: Ints) -> tuple[list[Floats], Floats]:
+        stretches, scores = np.asarray(self._spreading.log_stretch)[sets], self._rule.scores.T
+        shape = (len(sets), self.count)
+        stretched = [np.broadcast_to(_stretched(scores[b], stretches[:, [b]]), shape) for b in self._places]
+        return stretched, np.exp(self._rule.log_weights)[None]
+
+    def at(self, entries: Ints, coordinates: Sequence[Floats]) -> Parametric:
+        return self._spreading.picked(entries).at_stretched(dict(zip(self._places, coordinates, strict=True)))
 
 
 def averaged(spreading: Spreading) -> Distribution:
@@ -149,20 +221,28 @@ def averaged(spreading: Spreading) -> Distribution:
         return label_predictive.averaged(
             lambda at: spreading.at_scores(scores[at]), len(scores), shape, log_weights.take
         )
-    kind = AveragedAngle if family.support.circular else Averaged
-    return kind(spreading, _sufficient_rule(spreading))
+    return _with_rule(spreading, _sufficient_rule(spreading))
+
+
+def _with_rule(spreading: Spreading, rule: Rule) -> Distribution:
+    if spreading.rows.coordinates.family.support.circular:
+        return AveragedAngle(spreading, rule)
+    has_grids = cubature.degrees_for(int(rule.scores.any(axis=0).sum()))
+    if has_grids and spreading.is_rough:
+        return AveragedFromFew(spreading, rule)
+    return Averaged(spreading, rule)
 
 
 def _sufficient_rule(spreading: Spreading) -> Rule:
     """Return the first rule that the next agrees with, at the most testing rows. A narrow family needs a fine one."""
     coordinates, q = spreading.rows.coordinates, spreading.centres.shape[-1]
-    is_uncertain = np.nan_to_num(spreading.roots).reshape(-1, q).any(axis=0)
+    is_uncertain = spreading.is_uncertain
     leading = int(np.argmax(is_uncertain * (1 + np.isin(coordinates.free, coordinates.predictors))))
     rules = (_rule(half, tuple(np.ravel(is_uncertain).tolist()), leading) for half in HALVES)
     rule = next(rules)
     if not spreading.centres.size:
         return rule
-    allowed = ROUGH if is_uncertain.sum() > 1 or np.any(spreading.log_stretch) else FINE
+    allowed = ROUGH if spreading.is_rough else FINE
     most = len(HALVES) - 2 * (is_uncertain.sum() > 1)  # a lattice gains too slowly to be worth the finest rules
 
     some = spreading.picked(_testing_entries(spreading, leading))
