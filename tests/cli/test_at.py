@@ -50,6 +50,21 @@ def test_each_group_is_asked_about_each_row_of_a_file(run):
         assert got.estimate[got.site == site].tolist() == pytest.approx(np.polyval(np.polyfit(own.x, own.y, 1), [1, 9]))
 
 
+def test_many_groups_get_the_answers_that_each_gets_alone(run):
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({"x": rng.normal(size=600), "site": rng.integers(0, 40, 600).astype(str)})
+    rows["y"] = rng.gamma(3, np.exp(rows.x / 2))
+    rows.loc[0, "site"] = "lone"  # which has no estimate
+    rows.to_csv("many.csv", index=False)
+    run("fit many.csv --formula y~x --family gamma --by site --at x=0 --at x=1 --quantile 0.9 --output out.csv")
+    got = pd.read_csv("out.csv")
+    assert len(got) == 80
+    for site in (0, 17, 39):
+        alone = th.fit(rows[rows.site == str(site)], "gamma", formula="y ~ x")
+        expected = np.array(alone.interval(lambda d: d.quantile(0.9), rows={"x": [0, 1]}))
+        assert got[got.site == site][["low", "high"]].to_numpy().T == pytest.approx(expected, rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

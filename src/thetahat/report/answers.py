@@ -52,6 +52,12 @@ class Answer(NamedTuple):
     method: str
 
 
+class _Solved(NamedTuple):
+    asked: Asked
+    values: np.ndarray  # (3, conditions)
+    method: str
+
+
 def any_member(result: Result | Ranking) -> Result:
     """Return the result itself, or one of a comparison's fits, which share their rows and groups."""
     return result[next(iter(result))] if isinstance(result, Ranking) else result
@@ -84,15 +90,46 @@ def answers(
         if len(quantiles):
             raise DataError("Under a formula each row has its own quantiles. Say where they are wanted, with at.")
         return []
+    chosen = [*islice(members(result), most_groups)]
+    solutions = _together(result, chosen, quantiles, options, at) or [
+        _solve_all(member, _questions(member, quantiles, bool(at)), options, at) for _, member in chosen
+    ]
     found = []
-    for group, member in islice(members(result), most_groups):
-        questions = _questions(member, quantiles, bool(at))
-        solved = [_solve(member, asked, options, at) for asked in questions]
+    for (group, member), solved in zip(chosen, solutions, strict=True):
         for place in range(conditions.count(at)):
-            for asked, (values, method) in zip(questions, solved, strict=True):
+            for asked, values, method in solved:
                 estimate, low, high = values[:, place].tolist()
                 found.append(Answer(member, group, conditions.row(at, place), asked, estimate, low, high, method))
     return found
+
+
+def _together(
+    result: Result | Ranking,
+    chosen: list[tuple[Condition, Result]],
+    quantiles: Sequence[float],
+    options: IntervalOptions,
+    at: Condition,
+) -> list[list[_Solved]] | None:
+    """Return each chosen group's solutions from one search for all, or None if the groups must be asked in turn."""
+    if isinstance(result, Ranking) or len(chosen) <= fits.MOST_GROUPS or not (at and is_fit(result)):
+        return None
+    spec, keys, count = result.problem.spec, chosen[0][0], conditions.count(at)
+    if spec.family.response is not Response.NUMBER or spec.selection.threshold is not None or keys.keys() & at.keys():
+        return None
+    rows = {name: np.concatenate([group[name] for group, _ in chosen]).repeat(count) for name in keys}
+    rows |= {name: np.resize(values, count * len(chosen)) for name, values in at.items()}
+    try:
+        solved = _solve_all(result, _questions(result, quantiles, True), options, rows)
+    except DataError:  # which may be one group's alone
+        return None
+    if any(np.isnan(each.values[1:]).all() for each in solved):
+        return None
+    spans = (slice(first, first + count) for first in range(0, count * len(chosen), count))
+    return [[each._replace(values=each.values[:, span]) for each in solved] for span in spans]
+
+
+def _solve_all(result: Result, questions: list[Asked], options: IntervalOptions, at: Condition) -> list[_Solved]:
+    return [_Solved(asked, *_solve(result, asked, options, at)) for asked in questions]
 
 
 def _questions(result: Result, quantiles: Sequence[float], has_conditions: bool) -> list[Asked]:
