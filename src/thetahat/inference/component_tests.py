@@ -29,10 +29,12 @@ if TYPE_CHECKING:
     from thetahat.optimize.estimates import Estimates
     from thetahat.typing import Floats
 
-BATCHES = (49, 50, 100, 300, 500)  # of samples, which come to 999
+BATCHES = (19, 30, 50, 100, 300, 500)  # of samples, which come to 999
+FEWEST_SAMPLES = 49  # with estimates, for a p-value that is not glaring
 ENOUGH_BEYOND = 20  # simulated statistics that are as large as the data's, at which drawing stops
 FEWEST_BEYOND = 5  # with fewer, the p-value is extrapolated
 GLARING = 3  # times the largest statistic of at least 99 samples, beyond which more would tell nothing
+VANISHING = 1e-8  # an extrapolated p-value at which that holds of fewer samples too
 ENOUGH_ROWS = 1000  # the statistic's law grows only as log log n
 TIED = 1e-6
 
@@ -93,14 +95,18 @@ def simulated_pvalue(smaller: Problem, fitted: Estimates, group: int, larger: Pr
         beyond = np.flatnonzero(statistics >= w - TIED)
         if len(beyond) >= ENOUGH_BEYOND:
             return ENOUGH_BEYOND / (1 + int(beyond[ENOUGH_BEYOND - 1]))
-        if len(statistics) >= 99 and w > GLARING * max(statistics.max(), df):
-            break
-    if len(statistics) < BATCHES[0]:
+        is_glaring = len(statistics) >= BATCHES[0] and w > GLARING * max(statistics.max(), df)
+        if is_glaring and (len(statistics) >= 99 or _extrapolated(statistics, w, df) < VANISHING):
+            return _extrapolated(statistics, w, df)
+    if len(statistics) < FEWEST_SAMPLES:
         return np.nan
     if len(beyond) >= FEWEST_BEYOND:
         return (1 + len(beyond)) / (1 + len(statistics))
+    return _extrapolated(statistics, w, df)
 
-    # Wolfe (1971) found the law near χ² with twice the degrees of freedom, whose tail is if anything too heavy.
+
+def _extrapolated(statistics: Floats, w: float, df: int) -> float:
+    """Wolfe (1971) found the law near χ² with twice the degrees of freedom, whose tail is if anything too heavy."""
     last_reliable = np.sort(statistics)[-FEWEST_BEYOND]
     tail, reliable_tail = scipy.special.chdtrc(2 * df, [w, last_reliable])
     return float(FEWEST_BEYOND / (1 + len(statistics)) * tail / reliable_tail)
