@@ -17,6 +17,7 @@ from thetahat.models.objective import Packed, packed_width
 from thetahat.typing import Floats, Ints
 
 BLOCK_CELLS = 600_000  # large, since threads wait for each other between compiled calls
+LONG_SEGMENT = 100  # rows, from which one product of matrices is quicker than one for each row
 
 _COLUMNS = "i1 f2 i1 i1 i1 f1 i2 f2 i1"  # the types of `_Columns`
 _predict = jit.loop(contraction.predict, f"wf2 f2 {_COLUMNS}")
@@ -49,9 +50,10 @@ class Block(NamedTuple):
 
     def products(self, left: Floats, right: Floats) -> Floats:
         """Return for each segment Σ leftᵀ·right over its rows, each of which has one matrix in both."""
-        if len(self.ends) > 1:
+        if len(self.ends) > 1 + self.length // LONG_SEGMENT:
             return self.sum(left.mT @ right)
-        return (left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1]))[None]
+        pairs = zip(np.split(left, self.ends[:-1]), np.split(right, self.ends[:-1]), strict=True)
+        return np.array([a.reshape(-1, left.shape[-1]).T @ b.reshape(-1, right.shape[-1]) for a, b in pairs])
 
     def times(self, rows: Floats, matrices: Floats) -> Floats:
         """Return each row's matrix times its problem's."""

@@ -24,7 +24,7 @@ from thetahat.inference.bias import end_powers
 from thetahat.inference.censoring_times import likely_stops
 from thetahat.kernels.calculus import derivative
 from thetahat.kernels.kernel import Kernel, kernel_of
-from thetahat.models.layout import Block, each_block
+from thetahat.models.layout import LONG_SEGMENT, Block, each_block
 from thetahat.models.likelihood import Likelihood
 from thetahat.typing import Floats, Ints
 
@@ -102,17 +102,24 @@ class Scores:
         kernel = kernel_of(outputs, (*coordinates.columns, *names), (), coordinates.absorbing)
 
         sums = np.zeros((len(groups), k, 2 * k + 1))
-        for block in each_block(rows, groups, each * max(256, 2**20 // (k * k + 16 * each))):
+        has_long_segments = rows.sizes[groups].min(initial=len(rows)) >= each * LONG_SEGMENT
+        cells = 8 * k * len(coordinates.etas) if has_long_segments else k * k  # of a row, in `Block.products`
+        for block in each_block(rows, groups, each * max(256, 2**20 // (cells + 16 * each))):
             at_maximum, weights = self._row_scores(kernel, outcomes, block, self._maxima[groups])
             at_point, _ = self._row_scores(kernel, outcomes, block, points)
-            products = _row_covariances(at_maximum, at_point, weights)
 
             # From here on a row is one of the data's, and the chain rule takes its coordinates to the model's.
             data_rows = block._replace(ends=block.ends // each, table_rows=np.r_[block.table_rows][::each])
             jacobian = model.jacobian(data_rows)
             if jacobian is None:
-                sums[block.problems] += data_rows.sum(products)
+                sums[block.problems] += data_rows.sum(_row_covariances(at_maximum, at_point, weights))
+            elif each == 1:  # a row's covariances are then products of its own scores
+                scores = np.concatenate([at_maximum[..., 1:], at_point[..., 1:]], axis=1) @ jacobian
+                fall = at_maximum[..., :1] - at_point[..., :1]
+                partners = np.concatenate([scores.reshape(-1, 1, 2 * k), fall], axis=-1)
+                sums[block.problems] += data_rows.products(weights * scores[:, :1], partners)
             else:
+                products = _row_covariances(at_maximum, at_point, weights)
                 information, crossed, fall = np.split(products, [len(coordinates.etas), -1], axis=-1)
                 right = np.concatenate([information @ jacobian, crossed @ jacobian, fall], axis=-1)
                 sums[block.problems] += data_rows.products(jacobian, right)
