@@ -62,7 +62,7 @@ def test_many_groups_get_the_answers_that_each_gets_alone(run):
     for site in (0, 17, 39):
         alone = th.fit(rows[rows.site == str(site)], "gamma", formula="y ~ x")
         expected = np.array(alone.interval(lambda d: d.quantile(0.9), rows={"x": [0, 1]}))
-        assert got[got.site == site][["low", "high"]].to_numpy().T == pytest.approx(expected, rel=1e-3)
+        assert pytest.approx(expected, rel=1e-3) == got[got.site == site][["low", "high"]].to_numpy().T
 
 
 @pytest.mark.parametrize(
