@@ -59,6 +59,26 @@ def of_many_counts(rng, n=68_000):
         )
 
 
+def predictions(rng, n=50_000):
+    rows = {"x": rng.normal(size=n), "lot": rng.integers(0, 1000, n)}
+    rows["count"] = rng.poisson(np.exp(0.5 * rows["x"] + rng.normal(0, 0.4, 1000)[rows["lot"]]))
+    rows["amount"] = rng.gamma(3, np.exp(np.sin(2 * rows["x"])))
+    sizes = rng.normal(4 * rng.integers(0, 2, n))
+    for name, fit, new in (
+        ("Poisson random intercepts", lambda: th.fit(rows, "poisson", formula="count ~ x + (1 | lot)"), rows),
+        ("A gamma smooth", lambda: th.fit(rows, "gamma", formula="amount ~ s(x)"), rows),
+        ("Three normals where two would do", lambda: th.fit(sizes, th.mixture("normal", 3)), None),
+    ):
+        yield Race(
+            f"{name}, 50,000 rows, and a predictive quantile{' of each' if new else ''}",
+            "our fit alone",
+            0.1,
+            lambda fit=fit, new=new: fit().predict(new).quantile(0.9),
+            fit,
+            warm_ups=1,
+        )
+
+
 def of_many_groups(rng, groups=100_000):
     by = np.repeat(np.arange(groups), 5)
     for family, x in {"poisson": rng.poisson(3, len(by)), "normal": rng.normal(size=len(by))}.items():
@@ -74,5 +94,5 @@ def of_many_groups(rng, groups=100_000):
 
 def races():
     yield from distribution_functions()
-    for rows in (predictive_quantiles, of_many_counts, of_many_groups):
+    for rows in (predictive_quantiles, of_many_counts, predictions, of_many_groups):
         yield from rows(np.random.default_rng(0))

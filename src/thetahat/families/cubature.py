@@ -169,7 +169,7 @@ def _moments(whitened: Sequence[Floats], weights: Floats, grid: Grid, count: int
     """
     q, degree = len(whitened), len(next(reversed(grid.places)))
     shared_count = sum(len(each) == 1 for each in whitened)
-    shared = {(): np.ones(weights.shape[1])}
+    shared: dict[Monomial, Floats] = {(): np.ones(weights.shape[1])}
     for monomial in _monomials(range(shared_count), degree)[1:]:
         shared[monomial] = shared[monomial[:-1]] * whitened[monomial[-1]][0]
     shared_rows = np.array([*shared.values()])

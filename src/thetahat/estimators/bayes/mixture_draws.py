@@ -19,19 +19,25 @@ from thetahat.estimators.bayes.proposals import Proposal
 from thetahat.estimators.bayes.sampler_starts import GroupPosterior, Modes
 from thetahat.estimators.bayes.weighted_draws import Nodes, WeightedDraws
 from thetahat.estimators.supported import Supported, supported_mixtures
+from thetahat.models.component_terms import log_total
 from thetahat.optimize.mixtures.collapse import has_collapsed
 from thetahat.optimize.mixtures.places import Places
+from thetahat.optimize.mixtures.pool import Cells, has_noisy_pool, pool_of
 from thetahat.optimize.mixtures.search import search_mixture
 
 if TYPE_CHECKING:
     from thetahat.estimators.bayes.penalised import Penalised
     from thetahat.estimators.bayes.posterior import ParameterPosterior
+    from thetahat.models.likelihood import Likelihood
     from thetahat.models.problem import Problem
     from thetahat.optimize.estimates import Estimates
     from thetahat.optimize.newton import Runs
     from thetahat.typing import Bools, Floats, Ints
 
 MOST_PERMUTATIONS = 24  # beyond them only swaps of two components are counted, as the others overlap far less
+POOL_CELLS = (32, 128, 512)  # of the pools that are tried
+CHECKED, HARMLESS = 24, 0.02  # draws, and an error in their log weights: what 2,048 draws leave in doubt
+BLOCK = 1024  # points at a time, each with all its permutations
 SPARE_WEIGHT = 1e-100  # stands for 0, which has no coordinate
 
 
@@ -49,6 +55,34 @@ def searches(target: Penalised, groups: Ints) -> Iterator[tuple[Ints, Runs]]:
             is_sound = own.scores > -np.inf
             runs = own.runs.pick(is_sound) if is_sound.any() else own.runs
             yield np.array([group]), runs.pick(slice(None), None)
+
+
+def pools(model: Likelihood, groups: Ints) -> Iterator[Likelihood]:
+    """Yield ever finer models of a few weighted rows that may stand for these groups' many."""
+    if has_noisy_pool(model) or not len(groups):
+        return
+    for cells in POOL_CELLS:
+        pool = pool_of(model, groups, cells=Cells(cells, in_pairs=not model.family.support.whole)).model
+        if 2 * pool.sample.rows.sizes[groups].sum() <= model.sample.rows.sizes[groups].sum():
+            yield pool
+
+
+def close_to(modes: Modes, seed: int) -> Floats:
+    """Return a few points about the heaviest mode, near enough for its normal approximation to hold."""
+    rng = np.random.default_rng([seed, 2])
+    return rng.multivariate_normal(modes.centres[0], modes.covs[0] / 4, CHECKED // 3, method="cholesky")
+
+
+def spread_over(points: Floats, weights: Floats) -> Floats:
+    """Return a few of the weighted points, which stand for equal shares of the weight."""
+    return points[np.searchsorted(np.cumsum(weights), (np.arange(CHECKED) + 0.5) / CHECKED)]
+
+
+def pool_agrees(posterior: GroupPosterior, exact: Penalised, points: Floats) -> bool:
+    """Return whether one group's log density falls alike on a pool and on all rows, from the peak to these points."""
+    checked = np.vstack([posterior.peak, posterior.whole(points)])
+    gaps = exact.log_densities(checked, posterior.group) - posterior.target.log_densities(checked, posterior.group)
+    return bool(np.sqrt(np.mean((gaps[1:] - gaps[0]) ** 2)) < HARMLESS)
 
 
 class MixturePosterior(GroupPosterior):
@@ -70,11 +104,17 @@ class MixturePosterior(GroupPosterior):
 
     def log_density(self, free: Floats) -> Floats:
         k, points = free.shape[-1], self.whole(free)
-        total = own = self._near.log_density(points[:, :k])
-        for order in self._orders:
-            moved = self._places.permuted(points, np.broadcast_to(order, (len(points), len(order))))
-            total = np.logaddexp(total, self._near.log_density(moved[:, :k]))
-        return super().log_density(free) + np.nan_to_num(own - total).reshape(free.shape[:-1])
+        shares = np.hstack([self._log_shares(some, k) for some in np.array_split(points, len(points) // BLOCK + 1)])
+        return super().log_density(free) + shares.reshape(free.shape[:-1])
+
+    def _log_shares(self, points: Floats, k: int) -> Floats:
+        """Return each point's log share of the normal approximation, among all its permutations."""
+        if not self._orders:
+            return np.zeros(len(points))
+        orders = np.repeat(self._orders, len(points), axis=0)
+        moved = self._places.permuted(np.tile(points, (len(self._orders), 1)), orders)
+        near = self._near.log_density(np.vstack([points, moved])[:, :k]).reshape(-1, len(points))
+        return np.nan_to_num(near[0] - log_total(near))
 
     def has_collapsed(self, free: Floats) -> Bools:
         """Return which points have a component on a few close or tied rows."""

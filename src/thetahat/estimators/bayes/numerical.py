@@ -7,8 +7,8 @@ checks, gets a fault and no draws.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
@@ -47,7 +47,9 @@ GROUPS_A_PART, SECONDS_A_GROUP = 64, 1e-3  # that one thread samples together, a
 FEW_ROWS = 40  # spare rows for each of the family's parameters: see `_has_few_rows`
 MOST_EXTENDED = 20  # coordinates, up to which draws can be extended into the far tails
 MOST_IN_VAIN = 5  # groups in a row; a run of NUTS that fails takes a minute
-UNSAMPLED = "importance sampling failed its checks"
+IMPORTANCE = "importance sampling"
+UNSAMPLED = f"{IMPORTANCE} failed its checks"
+COARSE = "A pool of the rows differs too much from all of them."  # until the next try, with more
 IMPOSSIBLE = "No parameter values were found that both the prior and the data allow."
 
 
@@ -89,20 +91,17 @@ def weighted_draws(
     wanted = np.intersect1d(np.arange(len(model.n))[groups], np.flatnonzero(model.n))
     most_kept = draws_to_keep(len(wanted), len(model.names), only_predicts)
     job = _Job(target, found, int(rng.integers(2**31)), only_predicts, most_kept)
-    for batch, runs in _searches(model, prior, wanted):
-        job.sample_in_parts(batch, runs)
-    methods = ["importance sampling"] if np.any(found.faults == "") else []
-
-    left_for_nuts = sorted(job.left_for_nuts, key=lambda start: start.posterior.group)
-    if allow_nuts or job.is_quick:
-        job.sample_by_nuts(left_for_nuts)
-    else:
-        found.needs_nuts = bool(left_for_nuts)
-        for start in left_for_nuts:
-            found.faults[start.posterior.group] = _unverified(target, UNSAMPLED)
-    if any(not found.faults[start.posterior.group] for start in left_for_nuts):
-        methods.append("NUTS" if model.mixture is None else ensemble.METHOD)
-    found.method = ", ".join(methods)
+    searches: Iterable[tuple[Ints, Runs]] = _searches(model, prior, wanted)
+    methods: set[str] = set()
+    for pool in mixture_draws.pools(model, wanted) if job.is_quick else ():
+        searches = list(searches)  # each of one group, and made on all the rows, lest a narrow component be missed
+        on_pool = replace(job, target=target.with_likelihood(pool), exact=target, left_for_nuts=[])
+        methods |= on_pool.sample(searches, allow_nuts)
+        searches = [(batch, runs) for batch, runs in searches if np.any(found.faults[batch] != "")]
+        if not searches:
+            break
+    methods |= job.sample(searches, allow_nuts)
+    found.method = ", ".join(sorted(methods, key=lambda method: method != IMPORTANCE))
     return found
 
 
@@ -126,11 +125,32 @@ class _Job:
     only_predicts: bool
     most_kept: int | None  # of each group's draws
     left_for_nuts: list[_NutsStart] = field(default_factory=list)
+    exact: Penalised | None = None  # if the target has only a pool of the rows: that of all, which checks the draws
 
     @property
     def is_quick(self) -> bool:
         """Whether a mixture may take a few short chains, once importance sampling proves inefficient."""
         return self.only_predicts and self.target.mixture is not None
+
+    def sample(self, searches: Iterable[tuple[Ints, Runs]], allow_nuts: bool) -> set[str]:
+        """Sample the groups that were searched, and return the methods that gave any draws."""
+        target, found = self.target, self.found
+        methods = set()
+        for batch, runs in searches:
+            self.sample_in_parts(batch, runs)
+            if np.any(found.faults[batch] == ""):
+                methods.add(IMPORTANCE)
+
+        left_for_nuts = sorted(self.left_for_nuts, key=lambda start: start.posterior.group)
+        if allow_nuts or self.is_quick:
+            self.sample_by_nuts(left_for_nuts)
+        else:
+            found.needs_nuts = bool(left_for_nuts)
+            for start in left_for_nuts:
+                found.faults[start.posterior.group] = _unverified(target, UNSAMPLED)
+        if any(not found.faults[start.posterior.group] for start in left_for_nuts):
+            methods.add("NUTS" if target.mixture is None else ensemble.METHOD)
+        return methods
 
     def sample_in_parts(self, groups: Ints, runs: Runs) -> None:
         """Sample a batch by importance, a part at a time, on all cores.
@@ -162,6 +182,11 @@ class _Job:
         modes = within_bounds(posterior, distinct_modes(runs, target.size))
         if target.mixture is not None:
             posterior = mixture_draws.MixturePosterior(target, groups, peaks, *modes)
+        if self.exact is not None:  # most pools that will fail show it close to the mode already
+            nearby = mixture_draws.close_to(modes[0], self.seed)
+            if not mixture_draws.pool_agrees(posterior.pick(0), self.exact, nearby):
+                self.found.faults[groups] = COARSE
+                return
 
         is_improper = improper_parameters(posterior, runs, modes)
         is_left = np.asarray(~is_improper.any(axis=1))
@@ -225,6 +250,10 @@ class _Job:
         groups, is_proper = np.asarray(posterior.groups), not self.target.prior.improper
         self.found.record(groups, drawn, posterior.values(drawn.points), is_proper, self.most_kept)
         self.found.log_evidence[groups] += posterior.log_evidence_offset
+        if self.exact is not None:
+            checked = mixture_draws.spread_over(drawn.points[0], drawn.weights[0])
+            if not mixture_draws.pool_agrees(posterior.pick(0), self.exact, checked):
+                self.found.faults[groups] = COARSE
 
     def sample_by_nuts(self, starts: list[_NutsStart]) -> None:
         """Record each group's draws or its fault. After several failures in a row, the other groups are not tried."""

@@ -41,25 +41,42 @@ class Pool(NamedTuple):
     noise: float  # the most by which it may misjudge two fits, in log-likelihood per row; 0 if it is exact
 
 
-def pool_of(model: Likelihood, groups: Ints, fitted: Floats | None = None) -> Pool:
+class Cells(NamedTuple):
+    """How a group's rows are condensed."""
+
+    size: int  # the number of cells of equal weight
+    in_pairs: bool = False  # whether continuous values become two new ones, with their cell's first three moments
+
+    @property
+    def finer(self) -> Cells:
+        """Those of a part that is yet to be merged with others."""
+        return self._replace(size=FINER * self.size)
+
+
+def has_noisy_pool(model: Likelihood) -> bool:
+    """Return whether rows differ in more than their value, so that a cell's middle row is no better than any."""
+    return isinstance(model, RegressionModel) or bool(model.sample.subsample.rows.known)
+
+
+def pool_of(model: Likelihood, groups: Ints, fitted: Floats | None = None, cells: Cells | None = None) -> Pool:
     """Return the pool of these groups' rows.
 
     `fitted` has a point for every group. With it the rows are sorted by how well it fits them, and not by value, so
     that the pool keeps the rows that lie far from every component of a regression.
     """
     sample, covariates = model.sample, model.covariates if isinstance(model, RegressionModel) else None
-    is_noisy = covariates is not None or bool(sample.subsample.rows.known)
-    cells = max(NOISY_CELLS, CELLS_A_COORDINATE * model.size) if is_noisy else CELLS
-    is_small = not sample.is_absent and sample.rows.sizes[groups].max() <= 2 * cells
+    is_noisy = has_noisy_pool(model)
+    cells = cells or Cells(max(NOISY_CELLS, CELLS_A_COORDINATE * model.size) if is_noisy else CELLS)
+    is_small = not sample.is_absent and sample.rows.sizes[groups].max() <= 2 * cells.size
     if is_small and (covariates is not None or not sample.support.whole):
         return Pool(model, 0.0)
 
     is_wanted = np.isin(np.arange(len(model.n)), groups)
     if sample.is_absent:
-        of_block = partial(_of_block, model.recipe(), is_wanted, fitted, FINER * cells)
-        rows = model.stream.fold(of_block, partial(_merged, FINER * cells))
+        of_block = partial(_of_block, model.recipe(), is_wanted, fitted, cells.finer)
+        rows = model.stream.fold(of_block, partial(_merged, cells.finer))
     else:
-        rows = _of_sample(model, is_wanted, fitted, FINER * cells)
+        rows = _of_sample(model, is_wanted, fitted, cells.finer)
     rows = _condensed(rows, cells).replacing(key=None)
     if covariates is not None and sample.is_absent:
         table = Excerpt(rows)
@@ -86,12 +103,12 @@ def row_logliks(model: Likelihood, rows: Rows, points: Floats, groups: Ints) -> 
     return np.nan_to_num(np.concatenate([np.zeros(0), *each]), neginf=-1e300)
 
 
-def _of_block(recipe: Recipe, is_wanted: Bools, fitted: Floats | None, cells: int, block: Problem) -> Rows:
+def _of_block(recipe: Recipe, is_wanted: Bools, fitted: Floats | None, cells: Cells, block: Problem) -> Rows:
     rows = _of_sample(recipe(block), is_wanted, fitted, cells)
     return Carried(block.sample, block.covariates.predictors).onto(rows) if block.covariates else rows
 
 
-def _of_sample(model: Likelihood, is_wanted: Bools, fitted: Floats | None, cells: int) -> Rows:
+def _of_sample(model: Likelihood, is_wanted: Bools, fitted: Floats | None, cells: Cells) -> Rows:
     """Return the wanted groups of rows in memory, condensed a chunk at a time, with the column "key"."""
     rows, parts = model.sample.rows, []
     for first in range(0, len(rows), CHUNK):
@@ -105,12 +122,12 @@ def _of_sample(model: Likelihood, is_wanted: Bools, fitted: Floats | None, cells
     return _merged(cells, parts)
 
 
-def _merged(cells: int, parts: list[Rows]) -> Rows:
+def _merged(cells: Cells, parts: list[Rows]) -> Rows:
     count = len(parts[0].sizes)
     return parts[0] if len(parts) == 1 else _condensed(stacked(parts, [np.arange(count)] * len(parts), count), cells)
 
 
-def _condensed(rows: Rows, cells: int) -> Rows:
+def _condensed(rows: Rows, cells: Cells) -> Rows:
     """Return the rows sorted, with equal ones merged, and in a group that still has many, one for each cell."""
     if not len(rows):
         return rows
@@ -135,8 +152,9 @@ def _condensed(rows: Rows, cells: int) -> Rows:
     passed = np.cumsum(weights / n) - weights / n
     below = passed - passed[firsts][stretch] + weights / n / 2
     above = np.add.reduceat(weights / n, firsts)[stretch] - below
-    cell = np.floor(cells * below + CELLS_A_LOGIT * np.log(below / np.maximum(above, 1e-300)))
-    return _one_of_each(rows, begins | _changes(cell) | np.repeat(rows.sizes <= 2 * cells, rows.sizes))
+    cell = np.floor(cells.size * below + CELLS_A_LOGIT * np.log(below / np.maximum(above, 1e-300)))
+    begins |= _changes(cell) | np.repeat(rows.sizes <= 2 * cells.size, rows.sizes)
+    return _two_of_each(rows, begins) if cells.in_pairs and "upper" not in rows.columns else _one_of_each(rows, begins)
 
 
 def _censoring_codes(rows: Rows) -> Ints | int:
@@ -157,3 +175,20 @@ def _one_of_each(rows: Rows, begins_cell: Bools) -> Rows:
     middles = (firsts + np.append(firsts[1:], len(rows)) - (np.arange(len(firsts)) % 2)) // 2  # no bias to one side
     kept = rows.take(middles, np.searchsorted(firsts, rows.starts))
     return kept.replacing(w=np.add.reduceat(rows["w"], firsts))
+
+
+def _two_of_each(rows: Rows, begins_cell: Bools) -> Rows:
+    """Return the two-point Gauss rule of each cell's values, or one row if they are all the same."""
+    kept, firsts, cell = _one_of_each(rows, begins_cell), np.flatnonzero(begins_cell), np.cumsum(begins_cell) - 1
+    offsets, shares = rows["x"] - kept["x"][cell], rows["w"] / kept["w"][cell]
+    shift = np.add.reduceat(shares * offsets, firsts)
+    variance, third = (np.add.reduceat(shares * (offsets - shift[cell]) ** power, firsts) for power in (2, 3))
+    has_spread = variance > 0
+    lean = np.where(has_spread, third / (2 * variance), 0)
+    reach = np.sqrt(lean**2 + variance)
+    upper_share = np.where(has_spread, (1 - lean / reach) / 2, 0)
+
+    values = (kept["x"] + shift + lean + np.array([-reach, reach])).T.ravel()
+    weights = (kept["w"] * np.array([1 - upper_share, upper_share])).T.ravel()
+    pairs = kept.take(np.arange(len(kept)).repeat(2), 2 * kept.starts)
+    return pairs.replacing(x=values, key=values, w=weights).where(weights > 0)
