@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from harness import Race
+from harness import Limit, Race, timed
 from scipy import stats
 
 import thetahat as th
@@ -96,3 +96,26 @@ def races():
     yield from distribution_functions()
     for rows in (predictive_quantiles, of_many_counts, predictions, of_many_groups):
         yield from rows(np.random.default_rng(0))
+
+
+def limits():
+    """What follows a quick fit may take half a second."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50_000, 2)) @ rng.normal(size=(2, 10)) + rng.normal(size=(50_000, 10))
+    gappy = np.where(rng.random(x.shape) < 0.08, np.nan, x)
+    clusters = x[:150, :4] + 12 * rng.integers(0, 3, (150, 1))
+    lines = {"x": x[:150, 0], "y": x[:150, 0] + rng.normal(size=150) + 5 * (rng.random(150) < 0.3)}
+    factors = th.fit(x[:1000], "multivariate_normal", structure="factor(2)")
+    works = {
+        "a function's interval, for two factors of 1,000 × 10": partial(
+            factors.interval, lambda d: d.given({1: 1.0}).marginal(0).quantile(0.9)
+        )
+    }
+    for name, fit in {
+        "a Gaussian of 50,000 × 10 with gaps": th.fit(gappy, "multivariate_normal", missing="use"),
+        "three Gaussians of 150 × 4": th.fit(clusters, "mixture(multivariate_normal, 3)"),
+        "a mixture of two lines of 150 rows": th.fit(lines, "mixture(normal, 2)", formula="y ~ x"),
+    }.items():
+        works[f"`goodness_of_fit(99)` of {name}"] = partial(fit.goodness_of_fit, 99)
+    for name, work in works.items():
+        yield Limit(f"Time of {name}", 0.5, " s", lambda work=work: timed(work, 1)[0])

@@ -38,6 +38,7 @@ TABLES = {
         "comparing": comparing.races,
         "following": following.races,
     },
+    "What follows a quick fit": {"prompt": following.limits},
     "Estimators for scikit-learn": {"sklearn": estimators.races},
     "Whole processes": {"processes": processes.races},
     "Memory and growth": {"growth": growth.limits, "lasso": smooths.limits, "cluster-growth": clusters.limits},

@@ -90,3 +90,14 @@ def test_refits_that_climb_from_the_truth_give_the_full_searchs_statistics(famil
         found = goodness._by_refits(case, 4, 5000, np.random.default_rng(5))
         monkeypatch.setattr(goodness, "near_their_truth", lambda batch, *_: batch)
         assert found == pytest.approx(goodness._by_refits(case, 4, 5000, np.random.default_rng(5)), rel=0.02)
+
+
+@pytest.mark.parametrize("formula", [None, "y ~ x"])
+def test_a_mixture_of_one_number_climbs_to_the_full_searchs_statistics(formula, monkeypatch):
+    rng = np.random.default_rng(6)
+    rows = {"x": rng.normal(size=100), "y": 1e3 * (rng.normal(size=100) + 7 * (rng.random(100) < 0.4))}
+    case = case_of(th.fit(rows, "mixture(normal, 2)", y="y", formula=formula))
+    with np.errstate(all="ignore"):
+        found = goodness._by_refits(case, 4, 5000, np.random.default_rng(7))
+        monkeypatch.setattr(goodness, "climbed_from_truth", lambda *_: None)
+        assert found == pytest.approx(goodness._by_refits(case, 4, 5000, np.random.default_rng(7)), rel=1e-3)

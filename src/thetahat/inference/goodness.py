@@ -25,11 +25,11 @@ from thetahat.inference import anderson_darling, cumulative_residuals, multiplie
 from thetahat.inference.divergences import Measure, measure
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import is_saturated
-from thetahat.inference.resampling import MOST_ROWS, near_their_truth, replicas
+from thetahat.inference.resampling import MOST_ROWS, climbed_from_truth, near_their_truth, replicas
 from thetahat.inference.scoring import fitted_at, regrouped
 from thetahat.kernels import threads
 from thetahat.optimize.estimates import Estimates, Status
-from thetahat.typing import Floats, GroupIndex, Ints, Numbers
+from thetahat.typing import Bools, Floats, GroupIndex, Ints, Numbers
 
 if TYPE_CHECKING:
     from thetahat.models.problem import Problem
@@ -202,11 +202,24 @@ def _by_refits(case: _Case, repeats: int, enough_rows: int, rng: np.random.Gener
     by_batch = []
     for count in batch_sizes(repeats, template):
         batch = drawn_like(problem, template, fitted, group, count, rng, grid)
-        refits = estimate(near_their_truth(batch, fitted, group))
-        statistics = _statistics(batch, refits, batch.sample.rows, grid, group=None)
-        # The data had an estimate, so it is set against samples that have one.
-        by_batch.append(statistics[(refits.status <= Status.BOUNDARY) & ~np.isnan(statistics)])
+        if (climbed := climbed_from_truth(batch, fitted, group)) is not None:
+            by_batch.append(_of_usable(batch, climbed, grid))
+            batch = _some_groups(batch, climbed.status != Status.CONVERGED)
+        if len(batch.sample.rows):
+            by_batch.append(_of_usable(batch, estimate(near_their_truth(batch, fitted, group)), grid))
     return np.concatenate(by_batch)
+
+
+def _of_usable(batch: Problem, refits: Estimates, grid: Grid | None) -> Floats:
+    """The data had an estimate, so it is set against the statistics of samples that have one."""
+    statistics = _statistics(batch, refits, batch.sample.rows, grid, group=None)
+    return statistics[(refits.status <= Status.BOUNDARY) & ~np.isnan(statistics)]
+
+
+def _some_groups(batch: Problem, is_kept: Bools) -> Problem:
+    rows = batch.sample.rows
+    starts = np.append(0, np.cumsum(rows.sizes[is_kept]))
+    return regrouped(batch, rows.take(np.flatnonzero(is_kept[rows.owners]), starts))
 
 
 def _by_multipliers(case: _Case, repeats: int, rng: np.random.Generator) -> Floats | None:

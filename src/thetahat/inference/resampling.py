@@ -19,7 +19,9 @@ from thetahat.families.multivariate import AnyDistribution
 from thetahat.families.traits import Response
 from thetahat.inference.censoring_times import likely_stops, right_censored
 from thetahat.models.problem import Problem
-from thetahat.optimize.estimates import Estimates
+from thetahat.optimize.estimates import Estimates, Status
+from thetahat.optimize.newton import COARSE, maximize
+from thetahat.optimize.recorder import Recorder
 
 MOST_ROWS = 2**21  # at a time
 
@@ -76,6 +78,27 @@ def _of_what_is_seen(
 def near_their_truth(batch: Problem, fitted: Estimates, group: int) -> Problem:
     """Return a batch of `replicas` whose refits may climb from the fit that they were drawn from."""
     return replace(batch, drawn_from={name: values[group] for name, values in fitted.params.items()})
+
+
+def climbed_from_truth(batch: Problem, fitted: Estimates, group: int) -> Estimates | None:
+    """Return the peaks of a mixture of one number that lie uphill of its truth, or None if that is no regular one.
+
+    A sample in which the climb finds no peak is left `NOT_CONVERGED`, for the whole search.
+    """
+    spec = batch.spec
+    is_plain = spec.prior is None and not (spec.has_penalties or spec.has_grouped_terms)
+    if spec.family.components is None or not is_plain or fitted.points is None:
+        return None
+    if fitted.status[group] != Status.CONVERGED or not fitted.likelihood.is_smooth:
+        return None
+    groups = np.arange(len(batch.sample.rows.n))
+    model = fitted.likelihood.recipe()(batch, np.full(len(groups), group))
+    starts = fitted.points[np.full((1, len(groups)), group)]
+    runs = maximize(model.sums, starts, groups, model.n, model.reach, precision=COARSE).pick(0)
+    recorder, peaks = Recorder(model), np.flatnonzero(runs.is_peak & ~runs.frail)
+    recorder.values[peaks], _ = model.report(runs.points[peaks])
+    recorder.result.status[peaks] = Status.CONVERGED
+    return recorder.result
 
 
 def require_repeatable(problem: Problem, group: int, purpose: str) -> None:
