@@ -299,3 +299,18 @@ def test_the_command_line_takes_a_learnt_prior_by_pattern(tmp_path):
     ran = subprocess.run([sys.executable, "-m", "thetahat", "fit", path, *flags], capture_output=True, check=True)
     fit = th.fit(curved(), formula="y ~ s(x) + z + g", prior="ridge")
     assert json.loads(ran.stdout)["edf"] == pytest.approx(fit.edf, abs=1e-4)
+
+
+@pytest.mark.parametrize("fixed", [{"df": 1}, {"df": 4}, {}])
+@pytest.mark.parametrize(("seed", "rows", "columns", "noise"), [(0, 60, 2, 0.5), (4, 100, 8, 0.1)])
+def test_a_lasso_under_heavy_tails_keeps_strong_columns_and_the_tails(fixed, seed, rows, columns, noise):
+    """Without the columns the values have light tails, and the t's curvature in them is small."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.uniform(-2, 2, (rows, columns))).add_prefix("x")
+    table["y"] = table.x0 + table.x1 / 2 + noise * rng.standard_t(4, rows)
+    fit = th.fit(table, "student_t", formula="y ~ .", prior="lasso", fixed=fixed)
+    oracle = th.fit(table, "student_t", formula="y ~ x0 + x1", fixed=fixed)
+    assert fit.status == oracle.status
+    assert fit.loglik > oracle.loglik - 2
+    for name in ("loc:x0", "loc:x1"):
+        assert fit.params[name] == pytest.approx(oracle.params[name], abs=2 * oracle.se[name])

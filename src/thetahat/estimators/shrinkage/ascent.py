@@ -137,18 +137,20 @@ class Ascent:
         for count in range(MOST_STEPS):
             if self.roles.modelled and self.integrates and count:
                 tilt = self._tilt(at.quadratic.tilted(tilt), shrinker)
-            quadratic = at.quadratic.tilted(tilt)
+            plain = at.quadratic.tilted(tilt)
+            quadratic = shrinker.for_step(plain)
             mode = shrinker.solve(quadratic)
             step, pull, length = self._step(at._replace(quadratic=quadratic), mode, shrinker, secant)
-            if length < tolerance + 1e-15 * quadratic.n:
-                return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=True)
+            if is_settled := length < tolerance + 1e-15 * quadratic.n:
+                break
             extrapolated = anderson.next_point(quadratic, mode, step, length) if count >= PLAIN_STEPS else None
             ahead = None if extrapolated is None else self._expansion(extrapolated)
-            ahead = ahead or self._along(quadratic, step, mode, pull, tilt)
+            ahead = ahead or self._along(quadratic, step, mode, shrinker, pull, tilt)
             if ahead is None or np.any(abs(ahead.quadratic.point[: len(step)]) > self.objective.reach):
                 break
             at = ahead
-        return Peak(quadratic.point, quadratic.value, quadratic, mode, step, is_settled=length < NEARLY)
+        mode = mode if quadratic is plain else shrinker.solve(plain)
+        return Peak(plain.point, plain.value, plain, mode, step, is_settled or length < NEARLY)
 
     def _step(self, at: _Expansion, mode: Mode, shrinker: Shrinker, secant: _Secant) -> tuple[Floats, Floats, float]:
         """Return Newton's step, the pull on the nuisances, and the step's squared length in standard errors."""
@@ -208,7 +210,9 @@ class Ascent:
             pulls[place] = -trace / 2
         return pulls
 
-    def _along(self, quadratic: Quadratic, step: Floats, mode: Mode, pull: Floats, tilt: Floats) -> _Expansion | None:
+    def _along(
+        self, quadratic: Quadratic, step: Floats, mode: Mode, shrinker: Shrinker, pull: Floats, tilt: Floats
+    ) -> _Expansion | None:
         """Return the expansion at the longest share of a step that gains about what the quadratic promises."""
         rounding = 1e-12 * (quadratic.n + abs(quadratic.value))
         for share in 0.5 ** np.arange(MOST_HALVINGS):
@@ -218,7 +222,7 @@ class Ascent:
                 continue
             others = pull @ move + mode.penalty(quadratic.origin) - mode.penalty(ahead.quadratic.origin)
             promised = others + move @ (quadratic.gradient - quadratic.information @ move / 2)
-            gained = others + tilt @ move + ahead.quadratic.value - quadratic.value
+            gained = others + shrinker.worth(tilt @ move + ahead.quadratic.value - quadratic.value)
             if gained >= min(0.01 * promised, max(2 * promised, -1)) - rounding:
                 return ahead
         return None

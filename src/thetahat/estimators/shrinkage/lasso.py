@@ -25,6 +25,7 @@ PATIENCE = 30.0  # how far the criterion may rise above its least before the pat
 COST = 1.4  # of a degree of freedom, since at 1 the criterion now and then fits far too closely (Kim and Gu, 2004)
 MOST_SHARE = 0.95  # of the rows, that the degrees of freedom may cost
 NEAR = 0.01  # a move's squared length in standard errors, for each row, up to which a quadratic still serves
+LEVEL = 0.05  # the information in a nuisance, below which it has run off
 ROUGH, FINE = 1e-5, 1e-22  # the gains at which coordinate descent stops: along the path, and at its end
 
 
@@ -32,12 +33,14 @@ class Lasso(Shrinker):
     """The lasso at one strength, for all its terms. `threshold` is that strength in units of each term's information.
 
     Where the rows' spread is estimated, the unit moves with it. Otherwise the likelihood would gain from shrinking
-    less, fitting closer, and so shrinking less again.
+    less, fitting closer, and so shrinking less again. So the penalty is set against (m/2)·exp(−2ℓ/m) for m `measured`
+    rows, which is half a Gaussian's squared errors. Being one fixed objective, it lets a search settle in any family.
+    With m infinite it is −ℓ itself.
     """
 
-    def __init__(self, first: Quadratic) -> None:
+    def __init__(self, first: Quadratic, measured: float = np.inf) -> None:
+        self._first, self._measured = first, measured
         self._first_units = self._term_units(first)
-        self._first_size = self._size(first)
         self._quadratic: Quadratic | None = None
         self.coefficients = np.zeros(len(first.origin))
         self.tolerance = ROUGH
@@ -49,17 +52,28 @@ class Lasso(Shrinker):
         sizes = [np.full(len(diagonal[block]), diagonal[block].max() or 1) for block in quadratic.roles.blocks]
         return np.sqrt(np.concatenate(sizes))
 
-    @staticmethod
-    def _size(quadratic: Quadratic) -> float:
-        """Return how much the rows say of the coefficients, where that depends on a nuisance."""
-        total = abs(quadratic.information.diagonal()[quadratic.roles.penalised]).sum()
-        return float(total or 1) if len(quadratic.roles.nuisance) else 1.0
+    def _sharpening(self, quadratic: Quadratic) -> float:
+        """Return the rows' precision, as a multiple of that in the first quadratic."""
+        if quadratic.is_gaussian:
+            log_sd = quadratic.roles.nuisance[0]
+            return float(np.exp(2 * (self._first.point[log_sd] - quadratic.point[log_sd])))
+        return float(np.exp(2 * (quadratic.value - self._first.value) / self._measured))
+
+    def for_step(self, quadratic: Quadratic) -> Quadratic:
+        if self._measured == np.inf:
+            return quadratic
+        return quadratic.stiffened(2 * np.outer(quadratic.gradient, quadratic.gradient) / self._measured)
+
+    def worth(self, gain: float) -> float:
+        if self._measured == np.inf:
+            return gain
+        return float(-self._measured / 2 * np.expm1(-2 * gain / self._measured))
 
     def solve(self, quadratic: Quadratic) -> Mode:
         if quadratic is not self._quadratic:
             self._quadratic, self._curvature = quadratic, _solvable(quadratic)
         curvature, count = self._curvature, len(self.coefficients)
-        strength = self.threshold * self._first_units * self._size(quadratic) / self._first_size
+        strength = self.threshold * self._first_units * self._sharpening(quadratic)
         constraints = np.array([np.zeros(count), strength, np.full(count, -np.inf), np.full(count, np.inf)])
         best = self.coefficients.copy()
         slope = quadratic.slope - curvature @ (best - quadratic.origin)
@@ -124,6 +138,7 @@ def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
 
     The rows are read again only when the path has left the last quadratic behind, which a Gaussian's never does.
     """
+    start = quadratic.point
     ascent.integrates = False  # the criterion counts the degrees of freedom itself
     if not ascent.is_gaussian:  # the path begins at the best fit without the penalised coefficients
         empty = Lasso(quadratic)
@@ -132,15 +147,15 @@ def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
         assert peak is not None
         quadratic = peak.quadratic
 
-    lasso, n = Lasso(quadratic), quadratic.n
+    lasso, n = Lasso(quadratic, _measured_rows(ascent)), quadratic.n
     others = len(ascent.roles.flat) + len(ascent.roles.nuisance)
     penalty = 0.0
-    least, best = np.inf, (lasso.threshold, lasso.coefficients, quadratic.point)
+    least, best = np.inf, (lasso.threshold, lasso.coefficients, quadratic)
     for threshold in 1.0001 * lasso.threshold * RATIO ** np.arange(MOST_STRENGTHS):
         lasso.threshold = threshold
         step = quadratic.step(lasso.solve(quadratic).coefficients)
         if not ascent.is_gaussian and step @ quadratic.information @ step > NEAR * n:
-            peak = ascent.climb(quadratic.point, lasso, tolerance=min(NEAR * n, 0.1))
+            peak = ascent.climb(_called_back(quadratic, start), lasso, tolerance=min(NEAR * n, 0.1))
             if peak is None or not peak.is_settled:
                 break
             quadratic = peak.quadratic
@@ -154,14 +169,33 @@ def tuned(ascent: Ascent, quadratic: Quadratic) -> tuple[Lasso, Floats]:
         criterion = _deviance(quadratic, lasso.coefficients) - 2 * n * np.log1p(-min(df / n, MOST_SHARE))
         if criterion < least:
             has_stalled = criterion > least - 1e-3
-            least, best = criterion, (threshold, lasso.coefficients, quadratic.point)
+            least, best = criterion, (threshold, lasso.coefficients, quadratic)
             if has_stalled:
                 break
         elif criterion > least + PATIENCE + 0.2 * len(lasso.coefficients):
             break
-    lasso.threshold, lasso.coefficients, point = best
+    lasso.threshold, lasso.coefficients, quadratic = best
     lasso.tolerance, ascent.integrates = FINE, True
-    return lasso, point
+    return lasso, _called_back(quadratic, start)
+
+
+def _called_back(quadratic: Quadratic, start: Floats) -> Floats:
+    """Return the quadratic's point, with each nuisance that has run off put back at its start.
+
+    Noise may look normal only until the coefficients have fitted the rest. No step leads a t's df back from so far.
+    """
+    nuisance, point = quadratic.roles.nuisance, quadratic.point.copy()
+    gone = nuisance[abs(quadratic.information.diagonal()[nuisance]) < LEVEL]
+    point[gone] = start[gone]
+    return point
+
+
+def _measured_rows(ascent: Ascent) -> float:
+    """Return the weight of the rows whose likelihood grows as the spread shrinks, or infinity if none is estimated."""
+    if ascent.is_gaussian or not len(ascent.roles.nuisance):
+        return np.inf
+    parts = [part for part in ascent.model.parts if part.sign > 0 and part.kind in ("exact", "between")]
+    return float(sum(part.rows.n[ascent.group] for part in parts)) or np.inf
 
 
 def _deviance(quadratic: Quadratic, coefficients: Floats) -> float:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from thetahat.kernels.lazy import cached_property
-from thetahat.models.objective import Packed, definite, gradient_of, information
+from thetahat.models.objective import Packed, definite, gradient_of, information, packed
 from thetahat.typing import Floats
 
 if TYPE_CHECKING:
@@ -73,6 +73,11 @@ class Quadratic:
             return self
         sums = self._sums.copy()
         gradient_of(sums, len(tilt))[:] += tilt
+        return Quadratic(self.roles, self.point, sums, self.n, self.rows, self.is_gaussian)
+
+    def stiffened(self, added: Floats) -> Quadratic:
+        """Return the same with this matrix added to its information."""
+        sums = self._sums - packed(np.zeros(()), np.zeros(len(added)), added)
         return Quadratic(self.roles, self.point, sums, self.n, self.rows, self.is_gaussian)
 
     @property
@@ -146,6 +151,14 @@ class Shrinker(ABC):
     @abstractmethod
     def solve(self, quadratic: Quadratic) -> Mode:
         """Return the mode on this quadratic, with any strengths that are learnt on it."""
+
+    def for_step(self, quadratic: Quadratic) -> Quadratic:
+        """Return the quadratic of the `worth` of the log-likelihood, which is what a step climbs."""
+        return quadratic
+
+    def worth(self, gain: float) -> float:
+        """Return how much penalty a gain in log-likelihood pays for."""
+        return gain
 
     @abstractmethod
     def covariance(self) -> Floats:
