@@ -42,7 +42,7 @@ def precise(formula):
             elif not args:
                 value = mpmath.mpf(inputs[node.tag] if node.op == "symbol" else node.tag)
             elif node.op == "polynomial":
-                value = mpmath.polyval(node.tag[::-1], args[0])
+                value = mpmath.fsum(coefficient * args[0] ** power for power, coefficient in enumerate(node.tag))
             else:
                 value = (OPERATIONS.get(node.op) or getattr(mpmath, node.op))(*args)
             values[node] = mpmath.nan if isinstance(value, mpmath.mpc) else value
