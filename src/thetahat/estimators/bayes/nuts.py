@@ -68,7 +68,11 @@ def _run(nutpie: ModuleType, density: WhitenedDensity, seed: int, acceptance_rat
     try:
         return sampler.wait()
     except KeyboardInterrupt:
+        density.stop()
         sampler.cancel()
+        raise
+    except RuntimeError:  # of one chain. The others run on, and would crash a process that ended meanwhile
+        density.stop()
         raise
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from thetahat.estimators.bayes.penalised import Penalised
 
 NAME = "whitened"  # of the draws in nutpie's trace
+SILENCE = 0.1  # seconds without a call, after which the chains have ended
 
 
 class WhitenedDensity:
@@ -47,6 +49,16 @@ class WhitenedDensity:
     def cores(self) -> int:
         """On how many threads the chains may run."""
         return threads.count if self.compiled else 1
+
+    def stop(self) -> None:
+        """Make every point impossible, and wait until no chain asks for any more."""
+        self._most_calls = 0
+        if self.compiled:
+            self.compiled.header["most_calls"] = 0
+        earlier = -1
+        while self.calls != earlier:
+            earlier = self.calls
+            time.sleep(SILENCE)
 
     def __call__(self, whitened: Floats) -> tuple[float, Floats]:
         """Return the log density and its gradient, from Python."""
