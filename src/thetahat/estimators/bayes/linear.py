@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -251,13 +252,12 @@ class LinearPosterior(ParameterPosterior):
         return self._from_standard(groups, chi_square, rng.standard_normal((len(groups), self._noises, count)))
 
     def even_draws(self, count: int, groups: Ints) -> ByParameter:
-        uniform = scipy.stats.qmc.Sobol(1 + self._noises, rng=0).random(count).clip(1e-12, 1 - 1e-12)
         distinct_df, positions = np.unique(self.df[groups], return_inverse=True)
         if self._is_sd_known:
             chi_square = np.tile(distinct_df, (count, 1))
         else:
-            chi_square = scipy.special.chdtri(np.minimum(distinct_df, 1e12), uniform[:, :1])
-        return self._from_standard(groups, chi_square[:, positions], scipy.special.ndtri(uniform[:, 1:].T))
+            chi_square = np.column_stack([_even_chi_squares(self._noises, count, df) for df in distinct_df.tolist()])
+        return self._from_standard(groups, chi_square.take(positions, axis=1), _even_points(self._noises, count)[1])
 
     def _from_standard(self, groups: Ints, chi_square: Floats, normal: Floats) -> ByParameter:
         """Return draws, given χ² draws as (count, groups) and standard normal ones as (…, k, count)."""
@@ -312,3 +312,15 @@ class LinearPosterior(ParameterPosterior):
             return member(family.name, mean, scale)
         student = member("student_t", self.df[at.groups], mean, scale)
         return LogStudent(student) if family.gaussian is Gaussian.LOGS else student
+
+
+@lru_cache(maxsize=2)
+def _even_points(noises: int, count: int) -> tuple[Floats, Floats]:
+    """Return Sobol points as uniforms for the sd, and as standard normals that are (noises, count)."""
+    uniform = scipy.stats.qmc.Sobol(1 + noises, rng=0).random(count).clip(1e-12, 1 - 1e-12)
+    return uniform[:, 0].copy(), scipy.special.ndtri(uniform[:, 1:].T)
+
+
+@lru_cache(maxsize=128)
+def _even_chi_squares(noises: int, count: int, df: float) -> Floats:
+    return scipy.special.chdtri(np.minimum(df, 1e12), _even_points(noises, count)[0])

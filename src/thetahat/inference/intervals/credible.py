@@ -121,7 +121,12 @@ def _on_a_grid(posterior: ParameterPosterior, question: Question, p: Floats) -> 
 def _from_draws(posterior: ParameterPosterior, question: Question, p: Floats) -> Floats:
     draws = posterior.even_draws(posterior.interval_draws, np.unique(question.groups))
     values = _at_parameters(posterior, question, draws)
-    return np.quantile(values.T.copy(), p, axis=1, method="inverted_cdf", overwrite_input=True)
+    by_entry = np.array(values.T, float, order="C")
+    ends = np.empty((len(p), len(by_entry)))
+    for end, rank in zip(ends, np.ceil(p * len(values)).astype(int).clip(1, len(values)) - 1, strict=True):
+        by_entry.partition(rank)  # NumPy has vector code for one rank at a time, which its `quantile` misses
+        end[:] = by_entry[:, rank]
+    return np.where(np.isnan(by_entry).any(axis=1), np.nan, ends)
 
 
 def _parameter_quantiles(posterior: ParameterPosterior, question: Question, levels: Floats) -> Floats:
