@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.kernels import codegen, threads
+from thetahat.kernels.cache import Compiled
 from thetahat.kernels.jit import Compilable
 from thetahat.kernels.kernel import COMPILED_OPERATION, NUMPY_OPERATION, NUMPY_STATEMENT, Kernel
 
@@ -23,26 +25,41 @@ def sums_at_points(
     one segment after another, and covers the rows begins[s]:ends[s].
     """
     each, sizes = len(points) // len(begins), ends - begins
-    statements, program = _across_points(kernel)
-    terms = each * int(sizes.sum())
-    operations = terms * (statements.operations + 1)
-    seconds = NUMPY_STATEMENT * statements.lines + NUMPY_OPERATION * operations
-    compiled = program.choose(terms, seconds) if sizes.max() <= MOST_ROWS else None
+    compiled = compiled_for(kernel, each * int(sizes.sum())) if sizes.max() <= MOST_ROWS else None
     if compiled is None:
         return kernel.first.sums(columns, points, begins.repeat(each), ends.repeat(each))[:, 0]
 
     own_ends = np.cumsum(sizes)  # in a copy of just these rows, as float64
-    own_begins = own_ends - sizes
-    rows = np.arange(own_ends[-1]) + np.repeat(begins - own_begins, sizes)
-    own_columns = [column[rows].astype(float, copy=False) for column in columns]
-    by_columns = np.ascontiguousarray(points.T)
-    out = np.empty((len(begins), each))
+    rows = np.arange(own_ends[-1]) + np.repeat(ends - own_ends, sizes)
+    return compiled([column[rows] for column in columns], np.ascontiguousarray(points.T), own_ends)
 
-    def fill(tiles: slice) -> None:
-        compiled(out, by_columns, own_begins, own_ends, tiles.start, tiles.stop, *own_columns)
 
-    threads.share(fill, len(begins) * -(-each // codegen.POINTS_A_TILE), COMPILED_OPERATION * operations)
-    return out.ravel()
+def compiled_for(kernel: Kernel, terms: int) -> AcrossPoints | None:
+    """Return the compiled loop across points, if it is due for so many rows times points."""
+    statements, program = _across_points(kernel)
+    operations = terms * (statements.operations + 1)
+    compiled = program.choose(terms, NUMPY_STATEMENT * statements.lines + NUMPY_OPERATION * operations)
+    return None if compiled is None else AcrossPoints(compiled, statements.operations + 1)
+
+
+class AcrossPoints(NamedTuple):
+    """A kernel's compiled loop, and the operations of one row at one point."""
+
+    loop: Compiled
+    operations: int
+
+    def __call__(self, columns: Sequence[np.ndarray], constants: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Return the sums for segments that lie end to end. `constants` is contiguous, as (constants, points)."""
+        each, begins = constants.shape[1] // len(ends), np.append(0, ends[:-1])
+        floats = [np.ascontiguousarray(column, float) for column in columns]
+        out = np.empty((len(ends), each))
+
+        def fill(tiles: slice) -> None:
+            self.loop(out, constants, begins, ends, tiles.start, tiles.stop, *floats)
+
+        tiles = len(ends) * -(-each // codegen.POINTS_A_TILE)
+        threads.share(fill, tiles, COMPILED_OPERATION * self.operations * each * ends[-1])
+        return out.ravel()
 
 
 @cache

@@ -139,8 +139,8 @@ class Layout:
         self._owners = np.array([a for a, basis in enumerate(bases) if basis for _ in basis.design.sparse], int)
 
         # Columns that the row coordinate before has too are written out once.
-        self._is_repeat = [a > 0 and _have_same_columns(bases[a - 1], bases[a]) for a in range(len(bases))]
-        repeats = np.diff(self._first) * self._is_repeat
+        self.is_repeat = [a > 0 and _have_same_columns(bases[a - 1], bases[a]) for a in range(len(bases))]
+        repeats = np.diff(self._first) * self.is_repeat
         self._skipped = np.cumsum(repeats, dtype=int)
         self._written = len(self.dense_places) - int(repeats.sum())
 
@@ -210,7 +210,7 @@ class Layout:
             if basis is None:
                 own[:] = 1
                 continue
-            if not self._is_repeat[a]:
+            if not self.is_repeat[a]:
                 basis.fill(block.table_rows, own)
             for places, entries in basis.cells(block.table_rows):  # a row without a column adds 0 to the first
                 cells.append(np.maximum(places, 0) + self.offsets[a])

@@ -143,8 +143,7 @@ class RegressionModel(Likelihood):
 
     @additive
     def log_densities(self, points: Floats, groups: int | Ints) -> Floats:
-        each_group = zip(np.split(points, np.size(groups)), np.ravel(groups).tolist(), strict=True)
-        return np.hstack([regression_densities.at_many_points(self, own, group) for own, group in each_group])
+        return regression_densities.at_many_points(self, points, np.atleast_1d(groups))
 
     def pieces(self, group: int, constants: Floats) -> list[Piece]:
         return [*regression_densities.pieces(self, group, constants)]
