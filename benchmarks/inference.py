@@ -1,5 +1,7 @@
 """Intervals, studies and posteriors."""
 
+from functools import partial
+
 import numpy as np
 import surpyval
 from harness import Race
@@ -104,6 +106,45 @@ def by_nuts():
         pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 2.5) + z @ slopes, observed=table["y"])
 
     yield against_pymc("Sparse logistic posterior by NUTS, 300 × 60", ours, logistic, goal=1)
+
+
+def sampled():
+    def of_groups(truth, count, rows):
+        return truth.sample(count * rows, seed=0), np.repeat(np.arange(count), rows)
+
+    for truth, count, rows in [(th.weibull(1.7, 40), 1000, 20), (th.gamma(2, 3), 250, 3)]:
+        family, (x, by) = truth.family.name, of_groups(truth, count, rows)
+        some = x.reshape(count, rows)[:50]
+        works = {
+            "Posteriors": (lambda x, family=family, **by: th.posterior(x, family, **by), 2),
+            "Predictive quantiles": (
+                lambda x, family=family, **by: th.fit(x, family, **by).predict().quantile(0.95),
+                4,
+            ),
+        }
+        for name, (work, goal) in works.items():
+            yield Race(
+                f"{name} of {count:,} `{family}` groups of {rows}",
+                "a loop of our own",
+                goal,
+                partial(work, x, by=by),
+                lambda work=work, some=some: [work(own) for own in some],
+                peer_scale=count / len(some),
+                warm_ups=1,
+            )
+
+    rng = np.random.default_rng(8)
+    z = rng.normal(size=(3000, 4))
+    table = {f"z{i}": column for i, column in enumerate(z.T)}
+    table["y"] = (z @ rng.normal(0, 0.5, (4, 20)) + rng.gumbel(size=(3000, 20))).argmax(axis=1).astype(str)
+    yield Race(
+        "Softmax posterior of 20 labels, 3,000 × 4",
+        "our fit",
+        0.1,
+        lambda: th.posterior(table, "categorical", formula="y ~ ."),
+        lambda: th.fit(table, "categorical", formula="y ~ ."),
+        warm_ups=1,
+    )
 
 
 def pooling():

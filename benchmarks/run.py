@@ -34,6 +34,7 @@ TABLES = {
         "small": inference.small_samples,
         "bayes": inference.bayes,
         "nuts": inference.by_nuts,
+        "sampled": inference.sampled,
         "pooling": inference.pooling,
         "comparing": comparing.races,
         "following": following.races,

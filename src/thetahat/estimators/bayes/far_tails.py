@@ -47,9 +47,8 @@ def extended(drawn: Weighted, log_density: LogDensity, seed: int) -> Weighted:
         ess[is_checked_anew] = worst_ess(pool.points.mT[is_checked_anew], weights[is_checked_anew])
         pareto_k[is_checked_anew] = pareto_shape(weights[is_checked_anew])
     log_mass = np.where(is_checked_anew, log_mass, drawn.log_mass)
-    return Weighted(
-        pool.points, weights, log_mass, ess, pareto_k, pool.log_densities, drawn.log_proposal, drawn.proposal, is_sound
-    )
+    extended = drawn._replace(points=pool.points, weights=weights, log_densities=pool.log_densities)
+    return extended._replace(log_mass=log_mass, ess=ess, pareto_k=pareto_k, has_far_tails=is_sound)
 
 
 def _fitted(
@@ -94,7 +93,8 @@ class _Pool:
 
         of_earlier = [proposal.log_density(new_points) + np.log(count) for proposal, count in self._sources]
         at_new_points = of_earlier[0] if len(of_earlier) == 1 else _log_add(*of_earlier)
-        added = Proposal(*(np.stack(parts, axis=1) for parts in zip(*components, strict=True)))
+        centres, roots = (np.stack(parts, axis=1) for parts in zip(*components, strict=True))
+        added = Proposal(centres, roots)
         count = each * len(components)
         self._sources.append((added, count))
         of_added = added.log_density(self.points) + np.log(count)

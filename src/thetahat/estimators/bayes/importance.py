@@ -18,18 +18,22 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from thetahat.estimators.bayes.proposals import CURVE_COMPONENTS, Proposal, log_sum
+from thetahat.estimators.bayes.proposals import CURVE_COMPONENTS, DF, Proposal, log_sum
 from thetahat.estimators.bayes.weights import pareto_shape, worst_ess
-from thetahat.typing import Bools, Floats, Ints
+from thetahat.typing import Bools, Floats, Ints, Numbers
 
 ENOUGH, HOPELESS = 4000, 400  # effective draws
 LARGEST_SHAPE = 0.7  # Pareto k̂, above which weights cannot be trusted
-PILOT_DRAWS, FEWEST_FINAL_DRAWS, MOST_DRAWS = 2**11, 2**13, 2**18
+LIGHT_SHAPE = 0.5  # and above which a proposal may not have lighter tails than at first
+PILOT_DRAWS, MOST_DRAWS = 2**11, 2**18
 ROUNDS = 16
 GOOD, EXCELLENT = 0.3, 0.6  # efficiencies, or shares of draws that are effective: enough to finish, and to not adapt
+PROMISING = 0.1  # and for a first round in many dimensions to be followed by a final one
 PROGRESS = 1.3  # the factor by which a round must beat the best efficiency so far, or else it has stalled
+DF_OF_FEW_ROWS = {3: 2.5, 8: 4.0}  # of the proposal, up to so many spare rows
 MOST_COMPONENTS = 18
 FEW_DIMENSIONS = 8  # beyond them, more components do not help
+MANY_DIMENSIONS = 16  # from which the noise in adapting tells
 BATCH_DRAWS = 2**17  # of all the groups that take a round together, whose arrays should stay in the cache
 CHECKED = 22  # draws, at which a rough density is compared with the exact one
 
@@ -50,11 +54,13 @@ class Weighted(NamedTuple):
     log_proposal: Floats
     proposal: Proposal
     has_far_tails: Bools  # whether `far_tails.extended` has added to them
+    enough: float = ENOUGH  # effective draws
 
     @property
     def is_reliable(self) -> Bools:
         """Whether there are enough effective draws, and the weights' tail is light enough to believe that."""
-        return (self.ess >= ENOUGH) & (self.pareto_k < LARGEST_SHAPE)
+        largest_shape = LARGEST_SHAPE if self.proposal.df <= DF else min(LARGEST_SHAPE, LIGHT_SHAPE)
+        return (self.ess >= self.enough) & (self.pareto_k < largest_shape)
 
     def pick(self, groups: int | Ints | Bools | None) -> Weighted:
         """Return the draws at an index of the leading axis. None adds that axis."""
@@ -70,6 +76,7 @@ class Weighted(NamedTuple):
             self.log_proposal[groups],
             self.proposal.pick(groups),
             self.has_far_tails[groups],
+            self.enough,
         )
 
 
@@ -102,21 +109,23 @@ class _Schedule:
     needs_tails: bool
     seed: int
     draws: float
+    enough: float
     round_number: int = 0
     is_final: bool = False  # whether the round is large enough to be the answer, or only a pilot
     best_efficiency: float = 0.0
     stalls: int = 0  # rounds without progress
+    has_heavy_tails: bool = False  # whether lighter ones than at first have been tried, and failed
 
     @cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """The next round's components, the draws of each, and its seed. Groups that agree in them can share it."""
+    def shape(self) -> tuple[int, int, int, float]:
+        """The next round's components, the draws of each, its seed and its df. Groups that agree can share it."""
         components = self.proposal.components
         each = 2 ** int(np.ceil(np.log2(self.draws / components)))
-        return components, each, self.seed + self.round_number % 2
+        return components, each, self.seed + self.round_number % 2, self.proposal.df
 
     @property
     def rounds_left(self) -> int:
@@ -126,6 +135,11 @@ class _Schedule:
     def may_add_components(self) -> bool:
         components, k = self.proposal.centres.shape
         return k <= FEW_DIMENSIONS and components < MOST_COMPONENTS and self.rounds_left >= 3
+
+    def judge_tails(self, pareto_k: float, efficiency: float) -> None:
+        """Note if a round shows that the proposal's tails were made too light for those of some coordinate."""
+        if self.proposal.df > DF:
+            self.has_heavy_tails = pareto_k >= LIGHT_SHAPE or efficiency < self.best_efficiency / PROGRESS
 
     def ends_with(self, is_reliable: bool) -> bool:
         """Return whether a round will do, or nothing better can be had."""
@@ -138,11 +152,13 @@ class _Schedule:
 
     def plan(self, drawn: Weighted, efficiency: float) -> bool:
         """Choose the round after this one, from which the proposal has learnt. Return False if none would help."""
+        self.is_final &= self.round_number > 0  # a first round that will not do was only a pilot
         if efficiency < PROGRESS * self.best_efficiency:
             self.stalls += 1
         self.best_efficiency = max(self.best_efficiency, efficiency)
 
         components, k = self.proposal.centres.shape
+        is_wide = _is_wide(self.proposal)
         misses_a_region = self.is_final and (drawn.pareto_k >= LARGEST_SHAPE or self.draws >= MOST_DRAWS)
         seems_curved = efficiency < GOOD and (self.stalls != 0 or self.round_number > 2)
         is_done_adapting = efficiency > GOOD or self.stalls > 1 or self.rounds_left <= 3
@@ -152,8 +168,14 @@ class _Schedule:
         elif seems_curved and components < CURVE_COMPONENTS and k <= FEW_DIMENSIONS:
             self.proposal = self.proposal.along_curve(drawn.points, drawn.log_densities - drawn.log_proposal, self.rng)
             self._return_to_pilots(forgiven_stalls=2)
-        elif self.is_final and efficiency * MOST_DRAWS < HOPELESS:
+        elif self.has_heavy_tails and drawn.proposal.df > DF and self.rounds_left >= 3:
+            self._return_to_pilots(forgiven_stalls=0)
+        elif self.is_final and efficiency * MOST_DRAWS < (self.enough if is_wide else HOPELESS):
             return False
+        elif is_wide and not self.round_number and efficiency > PROMISING:  # the first t's tails cost most of the rest
+            self._plan_final(1.0)
+        elif is_wide and not (self.is_final or is_done_adapting):  # a covariance that is far off takes more to learn
+            self.draws = max(self.draws, 100 * k)
         elif self.is_final or is_done_adapting:
             self._plan_final(efficiency)
         return True  # if none of those applied, it is another pilot like this one
@@ -167,8 +189,8 @@ class _Schedule:
     def _plan_final(self, efficiency: float) -> None:
         """Take as many draws as this efficiency calls for, and after a final round that failed, at least double."""
         margin = 0.75 if self.needs_tails and not self.is_final else 1.3  # draws in the tails add to the effective size
-        fewest = max(FEWEST_FINAL_DRAWS, 2 * self.draws) if self.is_final else FEWEST_FINAL_DRAWS
-        self.draws = min(MOST_DRAWS, max(fewest, ENOUGH * margin / efficiency))
+        fewest = 2 * (max(self.enough, self.draws) if self.is_final else self.enough)
+        self.draws = min(MOST_DRAWS, max(fewest, self.enough * margin / efficiency))
         self.is_final = True
 
 
@@ -179,9 +201,10 @@ class Sampler(NamedTuple):
     seed: int  # which fixes all draws
     least_efficiency: float = 0.0  # a share of effective draws below which to give up at once
     extend: Extension | None = None  # for a final round, which may then have all that it lacked to be reliable
+    enough: float = ENOUGH  # effective draws
 
     def last_rounds(
-        self, modes: Sequence[tuple[Floats, Floats]], needs_tails: Bools | bool = False
+        self, modes: Sequence[tuple[Floats, Floats]], needs_tails: Bools | bool = False, spare_rows: Numbers = np.inf
     ) -> Iterator[tuple[Ints, Weighted]]:
         """Yield the places of a few groups at a time, with their last round of draws, whether reliable or not.
 
@@ -189,32 +212,40 @@ class Sampler(NamedTuple):
             modes: For each group, the centres of its normal approximations, as (modes, k) with the heaviest first,
                 and their covariances.
             needs_tails: For each group, whether to `extend` its final round.
+            spare_rows: For each group, its rows less its coordinates. The fewer, the heavier are its tails.
         """
         unfinished = []
-        for place, ((centres, covs), tails) in enumerate(zip(modes, np.resize(needs_tails, len(modes)), strict=True)):
-            proposal = Proposal(centres, np.linalg.cholesky(covs).astype(float))
-            unfinished.append(_Schedule(place, proposal, tails, self.seed, max(PILOT_DRAWS, 100 * centres.shape[1])))
+        dfs = np.select([np.less_equal(spare_rows, most) for most in DF_OF_FEW_ROWS], [*DF_OF_FEW_ROWS.values()], DF)
+        each_group = zip(modes, np.resize(needs_tails, len(modes)), np.resize(dfs, len(modes)).tolist(), strict=True)
+        for place, ((centres, covs), tails, df) in enumerate(each_group):
+            k = centres.shape[1]
+            proposal = Proposal(centres, np.linalg.cholesky(covs).astype(float), df if k <= FEW_DIMENSIONS else DF)
+            draws = max(PILOT_DRAWS, (40 if _is_wide(proposal) else 100) * k)
+            is_final = df == DF and draws >= 2 * self.enough
+            unfinished.append(_Schedule(place, proposal, tails, self.seed, draws, self.enough, is_final=is_final))
         while unfinished:
             by_shape = defaultdict(list)
             for schedule in unfinished:
                 by_shape[schedule.shape].append(schedule)
             unfinished = []
-            for (components, each, _), alike in by_shape.items():
+            for (components, each, *_), alike in by_shape.items():
                 most = max(1, BATCH_DRAWS // (components * each))
                 for first in range(0, len(alike), most):
                     yield from self._round(alike[first : first + most], unfinished)
 
     def _round(self, schedules: list[_Schedule], unfinished: list[_Schedule]) -> Iterator[tuple[Ints, Weighted]]:
         """Take one round in groups of one shape. Yield those that it ends, and add the others to `unfinished`."""
-        components, each, seed = schedules[0].shape
+        components, each, seed, df = schedules[0].shape
         places = np.array([schedule.place for schedule in schedules])
-        proposal = Proposal(*map(np.array, zip(*(schedule.proposal for schedule in schedules), strict=True)))
+        centres = np.array([schedule.proposal.centres for schedule in schedules])
+        proposal = Proposal(centres, np.array([schedule.proposal.roots for schedule in schedules]), df)
         points, of_components = proposal.points(each, seed)
         log_total = log_sum(of_components)
         drawn = weighed(self.targets(places), proposal, points, log_total - np.log(components))
+        drawn = drawn._replace(enough=self.enough)
 
         is_extended = np.array([schedule.is_final and schedule.needs_tails for schedule in schedules])
-        is_extended &= drawn.ess > ENOUGH / 2
+        is_extended &= drawn.ess > self.enough / 2
         if self.extend is not None and is_extended.any():
             extended = self.extend(drawn.pick(is_extended), self.targets(places[is_extended]))
             is_extended[is_extended] = extended.is_reliable
@@ -227,18 +258,21 @@ class Sampler(NamedTuple):
         is_last |= (efficiency < self.least_efficiency) & ~is_outside
         goes_on = ~(is_last | is_extended)
 
-        adapts = goes_on & ~is_outside & (efficiency < EXCELLENT)
-        centres, roots = proposal.centres.copy(), proposal.roots.copy()
+        for schedule, pareto_k, own_efficiency in zip(schedules, drawn.pareto_k, efficiency, strict=True):
+            schedule.judge_tails(pareto_k, own_efficiency)
+        has_heavy_tails = np.array([schedule.has_heavy_tails for schedule in schedules])
+        adapts = goes_on & ~is_outside & ((efficiency < EXCELLENT) | (has_heavy_tails & (df > DF)))
+        following = [proposal.pick(at) for at in range(len(schedules))]
         if adapts.any():
-            own, log_shares = drawn.pick(adapts), of_components[adapts] - log_total[adapts, None]
-            moved = own.proposal.adapted(own.points, own.log_densities - own.log_proposal, log_shares)
-            centres[adapts], roots[adapts] = moved
-        roots[is_outside] /= 10
-        goes_on &= np.isfinite(roots).all(axis=(1, 2, 3))
+            keeps_df = has_heavy_tails | (drawn.pareto_k >= LIGHT_SHAPE)
+            moved = _adapted(drawn.pick(adapts), of_components[adapts] - log_total[adapts, None], keeps_df[adapts])
+            for at, own in zip(np.flatnonzero(adapts).tolist(), moved, strict=True):
+                following[at] = own
+        goes_on &= [np.isfinite(own.roots).all() for own in following]
 
         for at in np.flatnonzero(goes_on).tolist():
-            schedule = schedules[at]
-            schedule.proposal = Proposal(centres[at], roots[at])
+            schedule, own = schedules[at], following[at]
+            schedule.proposal = own._replace(roots=own.roots / 10) if is_outside[at] else own
             goes_on[at] = is_outside[at] or schedule.plan(drawn.pick(at), efficiency[at])
             schedule.round_number += 1
             if goes_on[at]:
@@ -246,6 +280,21 @@ class Sampler(NamedTuple):
         is_last = ~(goes_on | is_extended)
         if is_last.any():
             yield places[is_last], drawn.pick(is_last)
+
+
+def _adapted(drawn: Weighted, log_shares: Floats, keeps_df: Bools) -> list[Proposal]:
+    """Return each group's proposal, having learnt from its draws. `log_shares` are those of the components."""
+    proposal, log_weights = drawn.proposal, drawn.log_densities - drawn.log_proposal
+    groups = range(len(log_weights))
+    if _is_wide(proposal):
+        own_proposals = map(proposal.pick, groups)
+        return [*map(Proposal.fitted_in_many_dimensions, own_proposals, drawn.points, log_weights, keeps_df)]
+    moved = proposal.adapted(drawn.points, log_weights, log_shares)
+    return [moved.pick(at) for at in groups]
+
+
+def _is_wide(proposal: Proposal) -> bool:
+    return proposal.components == 1 and proposal.centres.shape[-1] >= MANY_DIMENSIONS
 
 
 def sample(

@@ -28,7 +28,13 @@ from thetahat.estimators.bayes.sampler_starts import (
     improper_parameters,
     within_bounds,
 )
-from thetahat.estimators.bayes.weighted_draws import FEW_PARAMETERS, SamplerOutput, WeightedDraws, draws_to_keep
+from thetahat.estimators.bayes.weighted_draws import (
+    FEW_PARAMETERS,
+    SamplerOutput,
+    WeightedDraws,
+    count_of_nodes,
+    draws_to_keep,
+)
 from thetahat.kernels import threads
 from thetahat.optimize.diagnosis import listed
 from thetahat.optimize.edges import moved_inside
@@ -213,10 +219,15 @@ class _Job:
         may_extend = self.target.size <= MOST_EXTENDED
         extend = partial(far_tails.extended, seed=self.seed)
         least_efficiency = ensemble.LEAST_EFFICIENCY if self.is_quick else 0.0
-        sampler = Sampler(lambda places: posterior.pick(places).log_density, self.seed, least_efficiency, extend)
+        is_thinned = self.only_predicts and self.most_kept is not None  # to the nodes of a predictive
+        enough = count_of_nodes(self.target.size) if is_thinned else importance.ENOUGH
+        sampler = Sampler(
+            lambda places: posterior.pick(places).log_density, self.seed, least_efficiency, extend, enough
+        )
         needs_tails = _has_few_rows(self.target.model, posterior.groups) & may_extend
+        spare_rows = _spare_rows(self.target.model, posterior.groups) if self.target.mixture is None else np.inf
 
-        for places, drawn in sampler.last_rounds(modes, needs_tails):
+        for places, drawn in sampler.last_rounds(modes, needs_tails, spare_rows):
             is_reliable = drawn.is_reliable
             if is_reliable.any():
                 self._record_with_moments(posterior.pick(places[is_reliable]), drawn.pick(is_reliable), may_extend)
@@ -283,13 +294,17 @@ class _Job:
 
 
 def _has_few_rows(model: Likelihood, groups: int | Ints) -> Bools:
-    """Return whether a new value's far tails depend on parameters that ordinary draws do not reach.
+    """Return whether a new value's far tails depend on parameters that ordinary draws do not reach."""
+    return _spare_rows(model, groups) <= FEW_ROWS * len(model.coordinates.free)
+
+
+def _spare_rows(model: Likelihood, groups: int | Ints) -> Floats:
+    """Return how many more rows there are than coordinates.
 
     Rows that are censored on one side are not counted, since a thousand survivors say little of a Weibull's shape.
     """
     parts = [part for part in model.sample.parts if part.sign > 0 and part.kind in ("exact", "between")]
-    spare_rows = sum((part.rows.n[groups] for part in parts), np.zeros(np.shape(groups))) - model.size
-    return spare_rows <= FEW_ROWS * len(model.coordinates.free)
+    return sum((part.rows.n[groups] for part in parts), np.zeros(np.shape(groups))) - model.size
 
 
 def _unverified(target: Penalised, fault: str) -> str:

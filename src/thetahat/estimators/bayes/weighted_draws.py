@@ -213,9 +213,13 @@ class WeightedDraws(ParameterPosterior):
         return np.stack(each_group, axis=1)
 
 
+def count_of_nodes(dimensions: int) -> int:
+    """Return how many draws of so many coordinates a predictive averages over."""
+    return COMPONENTS if dimensions > 2 else COMPONENTS // 2
+
+
 def _choice_of_nodes(dimensions: int, has_far_tails: bool | np.bool_) -> Choice:
-    count = COMPONENTS if dimensions > 2 else COMPONENTS // 2
-    return Choice(count, bool(has_far_tails) or dimensions <= FEW_PARAMETERS)
+    return Choice(count_of_nodes(dimensions), bool(has_far_tails) or dimensions <= FEW_PARAMETERS)
 
 
 def _resampled(values: Floats, weights: Floats, count: int, rng: np.random.Generator) -> Floats:

@@ -9,7 +9,7 @@ from thetahat.typing import Bools, Floats
 
 FINE, ROUGH = 0.03, 0.25  # relative errors of a moment; between them its tail decides whether it is reported
 TAIL_PROBES = (1e-2, 1e-4, 1e-7)  # tail probabilities: a power is measured between two, and moments end at the last
-TAIL_MARGIN = 0.25  # by which that power must exceed a moment's order
+TAIL_MARGIN = 1.25  # the factor by which that power must exceed a moment's order, since it errs by a tenth or so
 LIGHT = 100.0  # a kurtosis below which the last probe's tail has at most 0.3% of the variance, by Cauchy-Schwarz
 HEAVY = 0.8  # Pareto k̂ of a moment's terms: from 1 the moment does not exist, and k̂ errs low
 VERY_TOP = 20  # the largest weights, which tell whether the tail is bounded
@@ -105,7 +105,7 @@ class _Moments:
         """Return where the moment of this order can be trusted. `tail_power` is NaN where it was not measured."""
         errors = self.errors[order]
         is_rough = (errors > FINE) & (errors <= ROUGH)
-        exists = tail_power > order + TAIL_MARGIN
+        exists = tail_power > order * TAIL_MARGIN
         is_unknown = is_rough & np.isnan(tail_power)
         if is_unknown.any():
             exists[is_unknown] = pareto_shape(self.terms[order][is_unknown]) < HEAVY
