@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import thetahat as th
-from thetahat.families import cubature
+from thetahat.families import cubature, interpolated
 from thetahat.models.effects.distributions import Averaged, AveragedFromFew
 
 NEW = {"x": np.array([-3.0, -0.5, 0.0, 1.0, 4.0]), "years": np.array([1.0, 0.1, 1e5, 30.0, 1.0])}
@@ -106,3 +106,11 @@ def test_known_and_new_levels_have_the_predictives_of_all_the_nodes(family):
         assert getattr(predictive, name)(x) == pytest.approx(getattr(at_all_nodes, name)(x), abs=4e-3)
     assert predictive.mean() == pytest.approx(at_all_nodes.mean(), rel=1e-4)
     assert predictive[1].cdf(x[:, 1]) == pytest.approx(predictive.cdf(x)[:, 1], rel=1e-10)
+
+
+def test_rows_that_are_searched_in_parts_have_the_same_quantiles(monkeypatch):
+    fit = fitted("gamma", 60)
+    together = fit.predict(NEW).quantile([0.01, 0.9])
+    for most in (3, 6):  # fewer than the rows, whose rules are then not kept, and fewer than the quantiles
+        monkeypatch.setattr(interpolated, "MOST_KEPT", most)
+        assert fit.predict(NEW).quantile([0.01, 0.9]) == pytest.approx(together, rel=1e-10)

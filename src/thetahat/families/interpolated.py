@@ -130,8 +130,13 @@ class Interpolated(Predictive):
 
     def picked(self, mask: Bools) -> Interpolated:
         """Return a flat array of the predictives where `mask` is true. Their shape must broadcast to it."""
-        some = Interpolated(self._draws, np.broadcast_to(self._entries, mask.shape)[mask])
-        some._tables = self._tables
+        return self._of(np.broadcast_to(self._entries, mask.shape)[mask])
+
+    def _of(self, entries: Ints) -> Interpolated:
+        """Return the predictive of some of the entries. It shares the rules, if they are few enough to be kept."""
+        some = Interpolated(self._draws, entries)
+        if len(self._sets) <= MOST_KEPT:
+            some._tables = self._tables
         return some
 
     def _all_draws(self, entries: Ints) -> Predictive:
@@ -192,14 +197,15 @@ class Interpolated(Predictive):
         return self._averaged(by_rule, lambda draws, mean: [draws.variance_about(mean)], 1, self._mean)[0, ...]
 
     def inverse_log_tail(self, log_tail: Floats, is_upper: Bools) -> Floats:
-        if len(self._sets) <= MOST_KEPT:
-            return super().inverse_log_tail(log_tail, is_upper)
-        # A search asks for the same rules again and again, so it takes as many entries at a time as can keep theirs.
+        # A search asks for the same nodes again and again, so it takes as many entries at a time as can keep theirs.
+        most = min(MOST_KEPT, CELLS // self._tables[0].size)
         arrays = np.broadcast_arrays(self._entries, log_tail, is_upper)
+        if not self.shape or arrays[0].size <= most:
+            return super().inverse_log_tail(log_tail, is_upper)
         entries, log_tail, is_upper = (each.ravel() for each in arrays)
         found = np.empty(len(entries))
-        for part in _parts(np.argsort(entries, kind="stable"), MOST_KEPT):
-            found[part] = Interpolated(self._draws, entries[part]).inverse_log_tail(log_tail[part], is_upper[part])
+        for part in _parts(np.argsort(entries, kind="stable"), most):
+            found[part] = self._of(entries[part]).inverse_log_tail(log_tail[part], is_upper[part])
         return found.reshape(arrays[0].shape)
 
     def quantile_guesses(self, p: Floats) -> Iterator[Floats]:

@@ -252,7 +252,7 @@ class RegressionModel(Likelihood):
             self._coefficients(name, points) if name in self.bases else natural[:, i, None]
             for i, name in enumerate(self.coordinates.domains)
         ]
-        values = np.hstack(columns)
+        values = np.vstack([each.T for each in columns]).T  # by columns, which is how priors and moments read them
         if self._shift is not None:
             values[:, -len(self.shifted) :] += points[:, self.layout.span(0)] @ self._shift[:, None]
         return values
@@ -261,7 +261,8 @@ class RegressionModel(Likelihood):
         """Return the coefficients of a parameter's linear formula, as (points, terms)."""
         basis = self.bases[name]
         origin, unit = self._frame(name, points)
-        coefficients = unit * (points[:, self._span(name)] @ basis.transform.T)
+        coefficients = (basis.transform @ points[:, self._span(name)].T).T
+        coefficients *= unit
         coefficients[:, basis.design.unity] += origin
         return coefficients
 
