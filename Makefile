@@ -14,7 +14,9 @@ wheel: .venv/.build
 	$(BIN)/uv build --quiet --wheel --clear
 
 # `lowest` and `newest` install the wheel afresh, without the constraints, and run these tests on it.
-SLICE ?= tests/test_examples.py
+SLICE ?= tests/test_examples.py tests/api/test_grid_fits.py tests/api/test_sklearn_estimators.py tests/cli/test_at.py \
+	tests/data/test_column_types.py tests/data/test_files.py tests/families/test_distributions.py \
+	tests/models/test_formula_meaning.py tests/models/test_problem.py tests/report tests/results/test_saving.py
 TOOLS := hypothesis joblib mpmath openpyxl pint polars pytest pytest-xdist statsmodels xarray
 NEWEST_PYTHON ?= python3.15
 UV_INSTALL = $(BIN)/uv pip install --quiet --python build/$@
@@ -24,9 +26,9 @@ lowest: wheel
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/$@
 	$(UV_INSTALL) --resolution lowest-direct --all-extras --requirements pyproject.toml
 	$(UV_INSTALL) dist/*.whl $(TOOLS)
-	$(TEST_SLICE) -W ignore::pyparsing.warnings.PyparsingDeprecationWarning
+	$(TEST_SLICE) tests/estimators/test_nuts_densities.py -W ignore::pyparsing.warnings.PyparsingDeprecationWarning
 
-# nutpie has no wheel for this Python, so the tests of NUTS are not in the slice.
+# nutpie has no wheel for this Python, so only `lowest` tests NUTS.
 newest: wheel
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) build/$@
 	$(UV_INSTALL) "$$(echo dist/*.whl)[dask,sklearn]" arviz $(TOOLS)
