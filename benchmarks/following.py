@@ -90,6 +90,14 @@ def of_many_groups(rng, groups=100_000):
             lambda posteriors=posteriors: posteriors().interval(lambda d: d.sf(2)),
             posteriors,
         )
+    yield Race(
+        "`normal` posteriors of 100,000 groups, and the interval of the chance of a range",
+        "our posteriors alone",
+        0.1,
+        lambda: posteriors().interval(lambda d: d.cdf(1) - d.cdf(-1)),
+        posteriors,
+        warm_ups=1,
+    )
 
 
 def races():

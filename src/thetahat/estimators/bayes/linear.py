@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
 
 from thetahat.estimators.bayes.conjugate import member
+from thetahat.estimators.bayes.gaussian_table import tabulated
 from thetahat.estimators.bayes.posterior import (
     IMPROPER,
     ByParameter,
@@ -22,6 +23,7 @@ from thetahat.estimators.bayes.posterior import (
     PosteriorMoments,
     improper_unless,
     nan_where_faulty,
+    ranked,
 )
 from thetahat.families import catalog, exact
 from thetahat.families.log_student import LogStudent
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from thetahat.models.problem import Problem
     from thetahat.models.specification import Specification
 
+FEWEST_OF_A_SIZE, NODES_A_CALL = 100, 8  # groups for a table, and its nodes whose draws stay in the cache
 KNOWN_SD_DF = 1e30  # a known sd is the limit of infinitely many degrees of freedom
 
 
@@ -303,6 +306,40 @@ class LinearPosterior(ParameterPosterior):
         summary = mean, scale, scale * np.sqrt(leverage), self.df[at.groups], p[:, None]
         bounds = exact.gaussian_function_bound(of_mean_and_sd, *summary)
         return gaussian_tail_bound(of_mean_and_sd, *summary) if bounds is None else bounds
+
+    def interpolated_quantiles(self, function: Callable[[Distribution], Numbers], at: Conditions, p: Floats) -> Floats:
+        ends = super().interpolated_quantiles(function, at, p)
+        if self.problem.spec.fixed or at.known or self._noises != 1:
+            return ends
+        centres, leverages = self.mean_at(at)
+        kinds = self.df[at.groups] + 1j * leverages.astype(np.float32)  # which rounding does not tell apart
+        distinct, counts = np.unique(kinds, return_counts=True)
+        for kind in distinct[(counts >= FEWEST_OF_A_SIZE) & np.isfinite(distinct)].tolist():
+            own, df, leverage = kinds == kind, kind.real, kind.imag
+            drawn = partial(self._drawn_quantiles, function, p, leverage, df)
+            ends[:, own] = tabulated(drawn, centres[own], self.scale[at.groups][own], leverage, df)
+        return ends
+
+    def _drawn_quantiles(
+        self,
+        function: Callable[[Distribution], Numbers],
+        p: Floats,
+        leverage: float,
+        df: float,
+        centres: Floats,
+        scales: Floats,
+    ) -> Floats:
+        """Return a function's quantiles over the `even_draws` of groups that had these centres and scales."""
+        family, count = self.problem.spec.family, self.interval_draws
+        ratios = np.sqrt(df / _even_chi_squares(1, count, df))
+        errors = np.sqrt(leverage) * ratios * _even_points(1, count)[1][0]
+        ends = np.empty((len(p), len(centres)))
+        for first in range(0, len(centres), NODES_A_CALL):
+            some = slice(first, first + NODES_A_CALL)
+            means, sds = centres[some, None] + scales[some, None] * errors, scales[some, None] * ratios
+            values = function(Parametric(family, dict(zip(family.params, (means.ravel(), sds.ravel()), strict=True))))
+            ends[:, some] = ranked(np.array(values, float).reshape(-1, count), p)
+        return ends
 
     def marginal(self, at: Conditions) -> Distribution:
         family = self.problem.spec.family

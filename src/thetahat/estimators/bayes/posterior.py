@@ -117,6 +117,10 @@ class ParameterPosterior(ABC):
         """
         return None
 
+    def interpolated_quantiles(self, function: Callable[[Distribution], Numbers], at: Conditions, p: Floats) -> Floats:
+        """Return the like of `function_quantiles` for entries that lie close to many others, and NaN for the rest."""
+        return np.full((len(p), np.size(at.groups)), np.nan)
+
     def as_estimates(self, count: int, groups: Ints, rng: np.random.Generator) -> Estimates:
         """Return `count` fresh draws in the form of `estimates_at`."""
         return self.estimates_at(self.draws(count, groups, rng), groups)
@@ -169,6 +173,15 @@ def distinct_groups(at: Conditions) -> tuple[Ints, Ints]:
     """Return the groups that occur in `at`, and for each of its entries the position of its own among them."""
     groups, positions = np.unique(at.groups, return_inverse=True)
     return groups, positions.reshape(np.shape(at.groups))
+
+
+def ranked(values: Floats, p: Floats) -> Floats:
+    """Return the quantiles of each row's draws, as (probabilities, rows). The draws are reordered."""
+    count, ends = values.shape[1], np.empty((len(p), len(values)))
+    for end, rank in zip(ends, np.ceil(p * count).astype(int).clip(1, count) - 1, strict=True):
+        values.partition(rank)  # NumPy has vector code for one rank at a time, which its `quantile` misses
+        end[:] = values[:, rank]
+    return np.where(np.isnan(values).any(axis=1), np.nan, ends)
 
 
 def improper_unless(is_proper: np.ndarray, name: str) -> Objects:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from thetahat.estimators import predictions
-from thetahat.estimators.bayes.posterior import distinct_groups
+from thetahat.estimators.bayes.posterior import distinct_groups, ranked
 from thetahat.families.traits import Response
 from thetahat.inference import targets
 from thetahat.inference.intervals import vectors
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     Quantiles = Callable[[ParameterPosterior, Question, Floats], Floats]  # of a function, as (2, entries)
 
 CELLS = 2**21  # draws × entries at a time
+MANY_ENTRIES = 2000  # from which it pays to interpolate among them
 ROW_DRAWS = 4000  # for a function of a vector's distribution, which takes them one at a time
 PROBES = 9  # between an interval's ends, at which a function of one parameter must be monotone
 SCORES = np.linspace(-5, 5, 1025)  # normal scores of one parameter, at which any other function is read
@@ -92,12 +93,18 @@ def _of_function(posterior: ParameterPosterior, question: Question, p: Floats) -
             others = entries[~is_monotone]
             ends[:, others] = _in_parts(_on_a_grid, len(SCORES), posterior, question, p, others)
         return ends
+    ends = np.full((len(p), len(entries)), np.nan)
     if not question.joined_rows:
         at = _part_of(question, entries).conditions
         exact = posterior.function_quantiles(lambda d: np.asarray(function(d)), at, p)
         if exact is not None:
             return exact
-    return _in_parts(_from_draws, posterior.interval_draws, posterior, question, p, entries)
+        if len(entries) >= MANY_ENTRIES and _is_separable(posterior, question, entries[:2]):
+            ends = posterior.interpolated_quantiles(lambda d: np.asarray(function(d)), at, p)
+    others = entries[np.isnan(ends).any(axis=0)]
+    if len(others):
+        ends[:, others] = _in_parts(_from_draws, posterior.interval_draws, posterior, question, p, others)
+    return ends
 
 
 def _at_parameter_quantiles(posterior: ParameterPosterior, question: Question, p: Floats) -> tuple[Floats, Bools]:
@@ -121,12 +128,7 @@ def _on_a_grid(posterior: ParameterPosterior, question: Question, p: Floats) -> 
 def _from_draws(posterior: ParameterPosterior, question: Question, p: Floats) -> Floats:
     draws = posterior.even_draws(posterior.interval_draws, np.unique(question.groups))
     values = _at_parameters(posterior, question, draws)
-    by_entry = np.array(values.T, float, order="C")
-    ends = np.empty((len(p), len(by_entry)))
-    for end, rank in zip(ends, np.ceil(p * len(values)).astype(int).clip(1, len(values)) - 1, strict=True):
-        by_entry.partition(rank)  # NumPy has vector code for one rank at a time, which its `quantile` misses
-        end[:] = by_entry[:, rank]
-    return np.where(np.isnan(by_entry).any(axis=1), np.nan, ends)
+    return ranked(np.array(values.T, float, order="C"), p)
 
 
 def _parameter_quantiles(posterior: ParameterPosterior, question: Question, levels: Floats) -> Floats:
