@@ -154,11 +154,15 @@ class Kernel:
         if len(begins) == 1 or rows > stride // 4 * len(begins):
             for total, own_constants, begin, end in zip(out, constants, begins, ends, strict=True):
                 for first in range(begin, end, stride):
-                    total += self._stacked(columns, slice(first, min(first + stride, end)), own_constants).sum(axis=1)
+                    values = self._stacked(columns, slice(first, min(first + stride, end)), own_constants)
+                    total += np.add.reduceat(values, [0], axis=1)[:, 0]  # which rounds as it does among others
             return out
 
-        for first in range(0, rows, stride):
-            positions = np.arange(first, min(first + stride, rows))
+        first = 0
+        while first < rows:  # whole segments at a time, so that a sum does not depend on its neighbours
+            whole = limits[max(int(np.searchsorted(limits, first + stride, side="right")) - 1, 0)]
+            last = whole if first < whole <= first + stride else first + stride
+            positions, first = np.arange(first, last), last
             segment_of_row = np.searchsorted(limits, positions, side="right")
             segments, first_rows, local_segment = np.unique(segment_of_row, return_index=True, return_inverse=True)
             column_rows = positions + (ends - limits)[segment_of_row]
