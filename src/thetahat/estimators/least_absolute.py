@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -102,9 +103,8 @@ def _followed(
         live = np.flatnonzero(stage <= stages)
         width = FIRST_WIDTH * SHRINKAGE**stage
         model = objective(width)
-        runs = maximize(
-            model.sums, starts[None, live], groups[live], model.n, model.reach, precision=width / 30, radius=width
-        )
+        run = partial(maximize, precision=width / 3, radius=width / SHRINKAGE)  # it may move by the last width
+        runs = run(model.sums, starts[None, live], groups[live], model.n, model.reach)
         found = runs.pick(0)
         starts[live] = found.points + SHRINKAGE * (found.points - points[live])
         points[live] = found.points
