@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from thetahat.estimators.clusters.sources import Source
 
 FEW_COORDINATES = 30  # up to which a step of Newton's method costs little more than one of EM
+COORDINATES_A_PASS = 60  # for each so many, a step of Newton's method costs at least one of EM
 MOST_COORDINATES = 1200  # for Newton's method
 MOST_CHART_CELLS = 2**24
 QUICK_RATE = 0.15  # at which EM's steps must shrink for it to finish by itself
@@ -133,7 +134,9 @@ def converge(source: Source, model: Model, run: Runs, tolerance: float) -> Peak:
         change = distance(run, new)
         if has_settled(change, last_change, tolerance):
             return Peak(new if is_maximum else run, sums)  # away from a maximum, even a short step changes the sums
-        if change > QUICK_RATE * last_change:
+        rate = min(change / last_change, 1)
+        is_nearly_there = not is_slow and change * rate ** (coordinates / COORDINATES_A_PASS) < tolerance * (1 - rate)
+        if rate > QUICK_RATE and not is_nearly_there:
             if has_newton and number >= patience:
                 return _by_newton(source, model, new, tolerance)
             is_slow = is_maximum
