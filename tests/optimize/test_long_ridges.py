@@ -98,3 +98,24 @@ def test_a_peak_far_along_a_curved_ridge_has_its_own_hessian():
     assert run.is_peak
     assert_allclose(run.points, [[np.exp(12), 12]], rtol=1e-7)
     assert_allclose(information(run.sums, 2), information(sums(run.points, group), 2), rtol=1e-4)
+
+
+def test_runs_that_meet_go_on_as_one_and_end_alike(monkeypatch):
+    x, by = np.random.default_rng(2).standard_t(3, 6000), np.repeat(np.arange(100), 60)
+    joined = th.fit(x, "student_t", by=by)
+    monkeypatch.setattr(PlainModel, "has_plain_peaks", False)
+    apart = th.fit(x, "student_t", by=by)
+    assert_allclose(joined.loglik, apart.loglik, rtol=1e-11)
+    assert_allclose(joined.se["scale"], apart.se["scale"], rtol=1e-7)
+
+
+def test_a_surrogate_leads_to_the_peak_of_all_the_rows():
+    x = np.random.default_rng(3).gumbel(size=200_000)
+    assert tuple(th.fit(x, "gumbel").params.values()) == pytest.approx(stats.gumbel_r.fit(x), abs=1e-9)
+
+
+def test_a_subsample_of_the_wrong_skew_does_not_end_the_search_at_shape_0():
+    x = np.random.default_rng(4).normal(size=(12, 5000))
+    fits = th.fit(x.ravel(), "skew_normal", by=np.repeat(np.arange(12), 5000))
+    assert np.all(np.sign(fits.params["shape"]) == np.sign(stats.skew(x, axis=1)))
+    assert abs(fits.params["shape"]).min() > 0.01

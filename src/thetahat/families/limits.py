@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from thetahat.kernels.lazy import cached_property
+
 if TYPE_CHECKING:
     from thetahat.families.family import Family
     from thetahat.typing import Floats, Numbers
@@ -77,7 +79,7 @@ class Limit:
         self.approach = Approach(distance, path)
         return self
 
-    @property
+    @cached_property
     def has_corner(self) -> bool:
         """Whether the limiting family has a parameter in which its likelihood is not smooth."""
         return any(domain.corner for domain in self.family.params.values())

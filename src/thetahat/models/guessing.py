@@ -16,7 +16,8 @@ from thetahat.models.basis import finite_or_zero
 from thetahat.models.curve_starts import KEPT, MOST_ROWS, CurveSearch
 from thetahat.models.layout import Block, Layout, each_block
 from thetahat.models.objective import gradient_of, information
-from thetahat.models.plain import RESTARTS, PlainModel, scattered
+from thetahat.models.plain import PlainModel
+from thetahat.models.restarts import RESTARTS, scattered
 from thetahat.typing import Floats, Ints
 
 if TYPE_CHECKING:

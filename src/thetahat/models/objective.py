@@ -48,6 +48,7 @@ class Objective(ABC):
     is_quadratic: bool = False  # whether one Newton step is exact
     is_summarised: bool = False  # whether a few statistics can stand for the rows, as in a saved model
     single_peak: bool = True  # whether a local maximum is sure to be the global one
+    has_plain_peaks: bool = False  # whether two peaks of like height are sure to lie well apart
     has_many_levels: bool = False  # whether it is a regression whose factors' levels are better eliminated
     has_wide_starts: bool = False  # whether `wide_starts` finds any
     edges: Sequence[str] = ()  # the parameters that can be at an end of their range in some rows and not in others

@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.data.absent import Absent
 from thetahat.data.censoring import Part
 from thetahat.data.peaks import with_zeros_merged
-from thetahat.families.domains import Domain, wrapped
+from thetahat.families.domains import wrapped
 from thetahat.families.limits import Extent, Limit
 from thetahat.families.transforms import guesses
 from thetahat.kernels.calculus import derivative, jet
@@ -28,6 +28,7 @@ from thetahat.models.label_counts import gaps_that_can_close
 from thetahat.models.likelihood import Likelihood
 from thetahat.models.limits import limits_of
 from thetahat.models.objective import Packed, packed_width
+from thetahat.models.restarts import RESTARTS, scattered, shifts_of
 from thetahat.models.summaries import summarised, summary_of
 from thetahat.typing import Bools, Floats, Ints, Numbers
 
@@ -40,9 +41,7 @@ if TYPE_CHECKING:
     from thetahat.models.layout import Block
     from thetahat.models.problem import Problem
 
-RESTARTS = 12
 FEW_ROWS = 50  # up to here a likelihood that can have several peaks often does
-PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
 
 
 class Summand(NamedTuple):
@@ -65,6 +64,8 @@ class PlainModel(Likelihood):
         hints: The user's starting values for some parameters.
         with_terms: False for a model that is only asked for starts, which spares a pass over the rows.
     """
+
+    has_plain_peaks = True
 
     def __init__(
         self,
@@ -277,7 +278,7 @@ class PlainModel(Likelihood):
                 origin, unit = (values[groups] for values in self.frames[name])
                 starts[..., column] = [(self._sketch.quantile(p)[groups] - origin) / unit for p in shares]
             else:
-                starts[..., column] += _shifts(domain, shares)[:, None]
+                starts[..., column] += shifts_of(domain, shares)[:, None]
         return starts
 
     # Non-smooth parameters.
@@ -378,24 +379,6 @@ def held_by(family: Family, fixed: Mapping[str, Numbers]) -> Coordinates:
 def _nonsmooth(family: Family, fixed: Mapping[str, Numbers]) -> dict[str, str]:
     """Return for each free, non-smooth parameter the statistic at which the likelihood of complete data peaks."""
     return {name: domain.corner for name, domain in family.params.items() if domain.corner and name not in fixed}
-
-
-def scattered(column: int) -> Floats:
-    """Return for each restart a share between 0 and 1, spread evenly, and unrelated from column to column.
-
-    These are the multiples of a prime's square root, modulo 1: Richtmyer's low-discrepancy sequence.
-    """
-    return (0.5 + np.arange(1, RESTARTS + 1) * np.sqrt(PRIMES[column % len(PRIMES)])) % 1
-
-
-def _shifts(domain: Domain, shares: Floats) -> Floats:
-    """Return how far each restart moves a coordinate that is not a location."""
-    if domain.role == "shape" and domain.link == "identity":
-        return np.sinh(5 * shares - 2.5)
-    shifts = 4.5 * shares - 3
-    if domain.role == "scale":
-        shifts[-2:] = 3, 10  # wide enough to hold any data
-    return shifts
 
 
 @cache

@@ -63,9 +63,8 @@ class Basins:
     def is_beside_a_corner(self, points: Floats, groups: Ints) -> Bools:
         """Return whether each point is so near a limit with a corner that the limit must be fitted too."""
         model, is_beside = self._model, np.zeros(len(points), bool)
-        if any(limit.has_corner for limit in model.approachable):
-            for limit, distance in zip(model.approachable, model.distances_to_limits(points, groups), strict=True):
-                is_beside |= limit.has_corner & (distance < RIVAL)
+        for limit, distance in zip(model.approachable, model.distances_to_limits(points, groups), strict=True):
+            is_beside |= limit.has_corner & (distance < RIVAL)
         return is_beside
 
     def _endings(self, points: Floats, trials: Floats, values: Floats, groups: Ints, has_all_rows: bool) -> Endings:

@@ -18,9 +18,11 @@ FRAIL = 1e-8  # the least firmness of a peak that needs no second look
 NEEDLE = 1e13  # curvature per row that can only be rounding
 RECENT_STEPS = 12
 STRETCH_AFTER = 12  # steps, by when most runs have found their peak
+FEWEST_TO_JOIN = 8  # runs, below which looking for twins costs more than it saves
 SLIGHT = 1e-7  # a gain per row that is not worth a step farther out, where rounding would soon hide it
 
 _advance = jit.loop(step.advance, "i1 f2 wi1 wf2 wf2 wf2 wf2 wf2 f2 f1 i0 f0")
+_join = jit.loop(step.join_twins, "wi1 wi1 f2 f2 f2 i0 i0")
 
 
 class Runs(NamedTuple):
@@ -32,7 +34,7 @@ class Runs(NamedTuple):
     sums: Packed
     steps: Floats  # the last one tried
     walled: Bools  # whether a recent step left the region where the data is possible
-    frail: Bools  # whether the Hessian is so near singular that a peak may be rounding on a ridge
+    firmness: Floats  # how far a peak's Hessian is from singular
     spent: Bools  # whether it ran out of steps
     flat_nonsmooth: Ints  # bit i says that the objective is flat in the non-smooth parameter i
     on_edge: Bools  # whether it ended against a barrier, whose derivatives its sums then include
@@ -52,6 +54,11 @@ class Runs(NamedTuple):
     def travel(self) -> Floats:
         """The way from each run's start to its end."""
         return self.points - self.origins
+
+    @property
+    def frail(self) -> Bools:
+        """Whether the Hessian is so near singular that a peak may be rounding on a ridge."""
+        return self.firmness < FRAIL
 
     @property
     def is_peak(self) -> Bools:
@@ -84,13 +91,15 @@ class Runs(NamedTuple):
 
     def of_groups(self, places: Ints | Bools) -> Runs:
         """Return all the runs of some groups."""
-        return self.pick(slice(None), places)
+        places = places.nonzero()[0] if places.dtype == bool else places
+        return Runs._make([field.take(places, axis=1) for field in self])  # several times quicker than indexing
 
     def highest(self, scores: Floats) -> Runs:
         """Return for each group the run with the highest of `scores`, which is (starts, groups)."""
         if len(scores) == 1:
             return self.pick(0)
-        return self.pick(scores.argmax(axis=0), np.arange(scores.shape[1]))
+        places = scores.argmax(axis=0) * scores.shape[1] + np.arange(scores.shape[1])
+        return Runs._make([field.reshape(scores.size, *field.shape[2:]).take(places, axis=0) for field in self])
 
     def take_from(self, others: Runs, where: Bools) -> None:
         """Replace some of these runs, in place."""
@@ -128,6 +137,7 @@ def maximize(
     radius: float | None = None,
     watch: Watch | None = None,
     is_stretched: Bools | None = None,
+    joins_twins: bool = False,
 ) -> Runs:
     """Maximize `sums(points, groups)` from every start, with one call of it for each step of all unfinished runs.
 
@@ -142,6 +152,7 @@ def maximize(
         radius: The longest first step.
         watch: What may end a run early.
         is_stretched: Which coordinates move by factors once they are far out. See `stretching`.
+        joins_twins: Whether runs that meet go on as one. The starts of a group must then have the same constants.
     """
     shape, k = starts.shape[:2], len(reach)
     count = shape[0] * shape[1]
@@ -172,6 +183,7 @@ def maximize(
         return stretch.own(chosen, stretch.excess(chosen, active), active) if stretch else chosen
 
     at_limit = np.zeros(count, bool)
+    leaders = np.arange(count) if joins_twins and shape[0] > 1 and count >= FEWEST_TO_JOIN else None
     stretch, taken = None, 0
     while len(active):
         if taken == STRETCH_AFTER and is_stretched is not None and is_stretched.any():
@@ -186,6 +198,8 @@ def maximize(
         threads.share(move, len(active), seconds * len(active))
         if stretch and is_far:
             _end_far_runs(stretch, state, points, steps, memory, reach)
+        if leaders is not None and taken and not stretch:
+            _join(10 * count, 2e-6 * count)(leaders, state, trials, best, memory, shape[1], k)
         active = (state == step.RUNNING).nonzero()[0]
         taken += 1
         if watch and len(active) and taken > watch.interval and taken % watch.interval == 0:
@@ -196,6 +210,9 @@ def maximize(
     if stretch and np.count_nonzero(excess := stretch.excess(points, slice(None))):
         points, best = stretch.own(points, excess, slice(None)), stretch.own_sums(best, excess)
         steps *= np.exp(abs(excess))
+    if leaders is not None:
+        ends = (state, points, best, steps, memory, at_limit)
+        state, points, best, steps, memory, at_limit = (each.take(leaders, axis=0) for each in ends)
     walled = memory[:, step.STEPS] - memory[:, step.WALL] < RECENT_STEPS
     if np.count_nonzero(walled):  # within rounding of an end of the support, the gradient is noise
         is_needle = abs(hessian_entries(best, k)).max(axis=1, initial=0) > NEEDLE * n[groups]
@@ -207,7 +224,7 @@ def maximize(
         sums=best.reshape(*shape, best.shape[1]),
         steps=steps.reshape(*shape, k),
         walled=walled.reshape(shape),
-        frail=(memory[:, step.FIRMNESS] < FRAIL).reshape(shape),
+        firmness=memory[:, step.FIRMNESS].reshape(shape),
         spent=(memory[:, step.STEPS] > most_steps).reshape(shape),
         flat_nonsmooth=np.zeros(shape, int),
         on_edge=np.zeros(shape, bool),

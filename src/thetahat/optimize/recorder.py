@@ -55,9 +55,10 @@ class Recorder:
 
     def record(self, groups: Ints, points: Floats, values: Floats, jacobian: Floats, cov: np.ndarray) -> None:
         """Write these groups' values, and their errors by the delta method. `cov` is of the coordinates."""
-        size = np.maximum.reduce(abs(jacobian), 2, initial=1e-300)  # kept apart, so that an error of 1e-200 survives
+        sizes = np.abs(jacobian.T, order="C")  # a short axis is reduced quickly only if it comes first
+        size = np.maximum.reduce(sizes, initial=1e-300).T  # kept apart, so that an error of 1e-200 survives
         scaled = jacobian / size[..., None]
-        scaled_cov = scaled @ cov @ scaled.mT
+        scaled_cov = scaled @ cov @ scaled.mT.copy()
         self.values[groups] = values
         self.se[groups] = size * np.sqrt(scaled_cov.diagonal(0, 1, 2))
         self.cov[groups] = scaled_cov * size[..., None] * size[:, None]

@@ -7,18 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.models.likelihood import Likelihood
 from thetahat.models.objective import Objective, information
-from thetahat.optimize import edges, ridges
+from thetahat.optimize import edges, ridges, step
 from thetahat.optimize.basins import Basins
 from thetahat.optimize.newton import COARSE, FINE, SLIGHT, Runs, Watch, maximize, tolerance
 from thetahat.optimize.nonsmooth import pattern_search
 from thetahat.optimize.step import State
+from thetahat.optimize.surrogate import Surrogate
 from thetahat.typing import Bools, Floats, Ints
 
 SAME_PEAK = 100  # tolerances, within which two runs have reached the same value
 SAME_PLATEAU = 4 * SLIGHT  # per row
+INFLECTION, ONWARD_STEPS = 1e-5, 25  # the firmness below which a peak may be one, and the patience to get past it
 NUDGE = 0.1  # in working coordinates
 TRACELESS = 1e-10  # a last step this short leaves the Hessian as it is at the peak
+COSTLY = 100_000  # rows, from which a pass costs more than a search of a subsample
+ROUGH, SURROGATE_STEPS = 1e-3, 10  # the precision of a surrogate's peak, and the patience for it
+TRUSTED = 0.3  # how far a surrogate may move a peak
 NEAR_THE_START = 0.9  # as a share of each coefficient's start
 FEW_TO_POLISH = 4096  # rows of a single fit, which are never read in blocks
 PLAUSIBLE = 0.02  # how far, per row, a run on a subsample may trail the best and still be followed up
@@ -36,6 +42,7 @@ class Haste(NamedTuple):
 
     basins: Basins | None = None  # which end the runs that a limit has drawn in
     skips_ridges: bool = False  # whether to take those of `ridges`, which `verdict` may have to undo
+    is_rough: bool = False  # whether the rows are a subsample, whose inflections may be peaks of all the rows
 
     def watch(self, model: Objective, is_costly: bool = False) -> Watch | None:
         return self.basins.watch(model, is_costly) if self.basins else None
@@ -92,14 +99,13 @@ def _subsample_first(model: Objective, groups: Ints, haste: Haste) -> Iterator[B
     if thin is None:
         yield from _multistart(model, groups, haste)
         return
-    for batch, rough in _subsample_first(thin, groups, haste):
-        yield from _follow_up(model, batch, rough, haste)
+    for batch, rough in _subsample_first(thin, groups, haste._replace(is_rough=True)):
+        yield from _follow_up(model, thin, batch, rough, haste)
 
 
 def _multistart(model: Objective, groups: Ints, haste: Haste) -> Iterator[Batch]:
     """Run from the model's starts, and from its restarts too in the groups that those leave in doubt."""
-    watch = haste.watch(model)
-    runs = _run_from(model, model.starts(groups), groups, watch=watch)
+    runs = _run_from(model, model.starts(groups), groups, haste)
     is_doubtful = _is_doubtful(model, runs, groups, haste)
     if not (model.size and np.count_nonzero(is_doubtful)):
         yield Batch(groups, runs)
@@ -108,7 +114,7 @@ def _multistart(model: Objective, groups: Ints, haste: Haste) -> Iterator[Batch]
         yield Batch(groups[~is_doubtful], runs.of_groups(~is_doubtful))
 
     doubtful = groups[is_doubtful]
-    runs = runs.of_groups(is_doubtful).joined(_run_from(model, model.restarts(doubtful), doubtful, watch=watch))
+    runs = runs.of_groups(is_doubtful).joined(_run_from(model, model.restarts(doubtful), doubtful, haste))
     if model.has_wide_starts:
         runs = _with_wide_runs(model, runs, doubtful)
     yield Batch(doubtful, runs)
@@ -117,7 +123,7 @@ def _multistart(model: Objective, groups: Ints, haste: Haste) -> Iterator[Batch]
 def _is_doubtful(model: Objective, runs: Runs, groups: Ints, haste: Haste) -> Bools:
     """Return the groups in which the first runs may have missed the maximum."""
     if model.single_peak:
-        return np.logical_and.reduce(runs.is_stuck | runs.is_infeasible, axis=0)
+        return np.logical_and.reduce(runs.state >= step.STUCK, axis=0)  # or infeasible
     best, n = runs.value.max(axis=0), model.n[groups]
     slack = np.maximum(SAME_PEAK * tolerance(n, best), runs.is_flat * SAME_PLATEAU * n)
     agrees = runs.is_stationary & (runs.value >= best - slack)
@@ -149,7 +155,7 @@ def _with_wide_runs(model: Objective, runs: Runs, groups: Ints) -> Runs:
     return runs.joined(wide)
 
 
-def _follow_up(model: Objective, groups: Ints, rough: Runs, haste: Haste) -> Iterator[Batch]:
+def _follow_up(model: Objective, thin: Objective, groups: Ints, rough: Runs, haste: Haste) -> Iterator[Batch]:
     """Maximize on all the model's rows, from where the `rough` runs on a subsample ended."""
     if haste.skips_ridges and (resumed := ridges.resumed(model, rough, groups)):
         places, runs = resumed
@@ -158,11 +164,29 @@ def _follow_up(model: Objective, groups: Ints, rough: Runs, haste: Haste) -> Ite
         groups, rough = groups[others], rough.of_groups(others)
     if len(groups):
         starts = _worth_following(rough, model.starts(groups), model.n[groups])
+        if model.has_plain_peaks and isinstance(thin, Likelihood) and model.n[groups].sum() > COSTLY:
+            _improve(model, thin, starts, groups, rough.is_peak)
         precision = 1.0 if model.is_quadratic else COARSE
-        runs = _run_from(model, starts, groups, precision, haste.watch(model, is_costly=True))
+        runs = _run_from(model, starts, groups, haste, precision, is_costly=True)
         if np.count_nonzero(rough.at_limit):  # that limit was tested on all rows
             runs.take_from(rough, rough.at_limit)
         yield Batch(groups, runs)
+
+
+def _improve(model: Objective, thin: Likelihood, starts: Floats, groups: Ints, is_peak: Bools) -> None:
+    """Move, in place, the starts that are peaks of a subsample to those of its `Surrogate`.
+
+    That takes one pass over all the rows, as a Newton step does, but it also knows the higher derivatives.
+    """
+    run, place = np.nonzero(is_peak & ~np.isnan(starts[..., 0]))
+    if not len(run):
+        return
+    points, own = starts[run, place], groups[place]
+    surrogate = Surrogate(thin, points, own, model.sums(points, own))
+    problems = np.arange(len(run))
+    found = maximize(surrogate.sums, points[None], problems, model.n[own], model.reach, SURROGATE_STEPS, ROUGH).pick(0)
+    is_trusted = found.is_peak & (_largest(found.travel) < TRUSTED)
+    starts[run, place] = np.where(is_trusted[:, None], found.points, points)
 
 
 def _worth_following(rough: Runs, starts: Floats, n: Floats) -> Floats:
@@ -184,18 +208,46 @@ def _worth_following(rough: Runs, starts: Floats, n: Floats) -> Floats:
 
 
 def _run_from(
-    model: Objective, starts: Floats, groups: Ints, precision: float = FINE, watch: Watch | None = None
+    model: Objective,
+    starts: Floats,
+    groups: Ints,
+    haste: Haste = THOROUGH,
+    precision: float = FINE,
+    is_costly: bool = False,
 ) -> Runs:
     """Maximize from these starts, check any frail peaks, and then search the non-smooth parameters."""
-    n, reach, most_steps = model.n, model.reach, model.most_steps
-    runs = maximize(model.sums, starts, groups, n, reach, most_steps, precision, None, watch, model.is_stretched)
+    bounds = model.n, model.reach, model.most_steps, precision
+    shortcuts = haste.watch(model, is_costly), model.is_stretched, model.has_plain_peaks
+    runs = maximize(model.sums, starts, groups, *bounds, None, *shortcuts)
+    if np.count_nonzero(is_weak := (runs.firmness < INFLECTION) & runs.is_peak):
+        if model.has_plain_peaks and not haste.is_rough:
+            _pass_inflections(model, runs, is_weak, groups)
+        _mark_false_peaks(model, runs, groups)
+    units = model.nonsmooth_units(groups)
+    return runs if units is None else pattern_search(model, runs, groups, units)
+
+
+def _pass_inflections(model: Objective, runs: Runs, is_weak: Bools, groups: Ints) -> None:
+    """Push weak peaks on in the direction of their last step, and replace those that then find a higher peak.
+
+    Newton's method closes in on a level inflection, such as the skew normal's at shape 0, as it does on a peak.
+    """
+    run, place = is_weak.nonzero()
+    weak, own = runs.pick(run, place), groups[place]
+    starts = weak.points.copy()
+    starts[:, : model.size] += NUDGE * weak.steps / _largest(weak.steps)[:, None]
+    again = maximize(model.sums, starts[None], own, model.n, model.reach, ONWARD_STEPS).pick(0)
+    is_higher = again.is_peak & (again.value > weak.value + SAME_PEAK * tolerance(model.n[own], weak.value))
+    for field, higher in zip(runs, again._replace(origins=weak.origins), strict=True):
+        field[run[is_higher], place[is_higher]] = higher[is_higher]
+
+
+def _mark_false_peaks(model: Objective, runs: Runs, groups: Ints) -> None:
     is_suspect = runs.frail & runs.is_peak
     if np.count_nonzero(is_suspect):
         _, places = is_suspect.nonzero()
         is_false = is_false_peak(model, runs.pick(is_suspect), groups[places])
         runs.state[is_suspect] = np.where(is_false, State.FLAT, State.PEAK)
-    units = model.nonsmooth_units(groups)
-    return runs if units is None else pattern_search(model, runs, groups, units)
 
 
 def is_false_peak(model: Objective, peaks: Runs, groups: Ints) -> Bools:
@@ -218,12 +270,17 @@ def _polish(model: Objective, runs: Runs, groups: Ints) -> None:
     """
     peaks = runs.peak_value
     best = runs.highest(peaks)
-    places = np.flatnonzero(best.is_peak & (abs(best.steps).max(axis=1, initial=0) > TRACELESS))
+    places = np.flatnonzero(best.is_peak & (_largest(best.steps) > TRACELESS))
     if not len(places):
         return
-    starts = best.points[None, places]
+    starts = best.points.take(places, axis=0)[None]
     again = maximize(model.sums, starts, groups[places], model.n, model.reach, 2, 10 * TRACELESS).pick(0)
-    is_same = (abs(runs.points[:, places] - again.points).max(axis=2) < COARSE) & (peaks[:, places] > -np.inf)
+    is_same = (_largest(runs.points.take(places, axis=1) - again.points) < COARSE) & (peaks[:, places] > -np.inf)
     run, at = np.nonzero(is_same & again.is_peak)
     runs.points[run, places[at]] = again.points[at]
     runs.sums[run, places[at]] = again.sums[at]
+
+
+def _largest(values: Floats) -> Floats:
+    """Return the largest size along the last axis. NumPy is slow to reduce a short axis unless it comes first."""
+    return np.maximum.reduce(np.abs(values.T, order="C"), initial=0).T

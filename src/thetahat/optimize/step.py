@@ -43,6 +43,11 @@ MEMORY_WIDTH = 9
 # A step is judged by its gain as a share of the predicted gain.
 ACCEPTABLE, POOR, GOOD = 1e-4, 0.25, 0.7
 
+# Two runs are twins if their next steps take them to one place.
+SHORT = 0.3  # a step that is all but sure to be taken
+TOGETHER = 0.02  # the distance between two trial points, in each coordinate,
+SAME_GAIN = 1e-3  # and between the values per row that are expected there
+
 PATIENT_AFTER = 4  # steps, after which detours are tried
 MOST_DETOURS = 3
 MOST_IDLE = 3
@@ -306,3 +311,30 @@ def advance(
             for i in range(k):
                 trial[i] = point[i] + step[i]
                 step[i] = trial[i] - point[i]  # as far as floats can take it
+
+
+def join_twins(
+    leaders: np.ndarray,
+    state: np.ndarray,
+    trials: np.ndarray,
+    sums: np.ndarray,
+    memory: np.ndarray,
+    groups: int,
+    k: int,
+) -> None:
+    """Stop each run that is about to meet the run from its group's first start, and note that one in `leaders`.
+
+    The arrays are those of `advance`, and runs are numbered start by start.
+    """
+    for run in range(groups, len(state)):
+        if state[run] != RUNNING or memory[run, LENGTH] >= SHORT or memory[run, WALL] >= 0:
+            continue
+        first = run % groups
+        if state[first] > PEAK or memory[first, LENGTH] >= SHORT or memory[first, WALL] >= 0:
+            continue
+        gap = sums[run, 0] + memory[run, PREDICTED] - sums[first, 0] - memory[first, PREDICTED]
+        is_twin = abs(gap) < SAME_GAIN * memory[run, N]
+        for i in range(k):
+            is_twin = is_twin and abs(trials[run, i] - trials[first, i]) < TOGETHER
+        if is_twin:
+            state[run], leaders[run] = STUCK, first

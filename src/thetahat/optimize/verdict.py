@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ FARTHEST = 1e300  # how far a run has gone that was ended at a limit
 NEAR_A_LIMIT = 1e-3  # log-likelihood per row
 LIMIT_MARGIN = 50  # tolerances, by which a limit's log-likelihood and a run's may differ and still be equal
 
-_limit_fitters: ContextVar[dict[Hashable, _Fitter]] = ContextVar("limit_fitters")  # by `Objective.identity`
+_fitters: ContextVar[dict[Hashable, _Fitter]] = ContextVar("fitters")  # by `Objective.identity`
 
 
 def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
@@ -35,29 +36,38 @@ def find_maximum(model: Objective, groups: Ints | None = None) -> Estimates:
         model: What to maximize.
         groups: The numbers of the groups to search, by default all that have rows. The others' entries are NaN.
     """
-    fitter, shared = _Fitter(model), _limit_fitters.get(None)
-    if groups is None and shared is not None and (key := model.identity()) is not None:
-        return Recorder(model, shared.setdefault(key, fitter).fit(model.n.nonzero()[0])).result  # a copy
-    with sharing_limits():
-        return fitter.fit(model.n.nonzero()[0] if groups is None else groups)
+    shared = _fitters.get(None)
+    if groups is None and shared is not None and model.identity() is not None:
+        return Recorder(model, _fitter_of(model, shared).fit(model.n.nonzero()[0])).result  # a copy
+    own: dict[Hashable, _Fitter] = {}
+    estimates = _Fitter(model, own).fit(model.n.nonzero()[0] if groups is None else groups)
+    own.clear()  # its fitters refer to it, and would keep the rows until a collection
+    return estimates
 
 
-class sharing_limits:
-    """A context in which each family is fitted to the same rows once, however many others have it as a limit."""
+@contextmanager
+def sharing_limits() -> Iterator[None]:
+    """Within this, each family is fitted to the same rows once, however many others have it as a limit."""
+    token = _fitters.set({})
+    try:
+        yield
+    finally:
+        _fitters.get().clear()
+        _fitters.reset(token)
 
-    def __enter__(self) -> None:
-        self._token = _limit_fitters.set({}) if _limit_fitters.get(None) is None else None
 
-    def __exit__(self, *_: object) -> None:
-        if self._token:
-            _limit_fitters.reset(self._token)
+def _fitter_of(model: Objective, shared: dict[Hashable, _Fitter]) -> _Fitter:
+    """Return the model's fitter, which is among the `shared` ones if the model has an identity."""
+    fitter, key = _Fitter(model, shared), model.identity()
+    return fitter if key is None else shared.setdefault(key, fitter)
 
 
 class _Fitter:
     """Fits the groups of one model as they are asked for, each of them once."""
 
-    def __init__(self, model: Objective) -> None:
+    def __init__(self, model: Objective, shared: dict[Hashable, _Fitter]) -> None:
         self.model = model
+        self._shared = shared
         self._is_fitted = np.zeros(len(model.n), bool)
 
     @cached_property
@@ -65,17 +75,9 @@ class _Fitter:
         return Recorder(self.model)
 
     @cached_property
-    def basins(self) -> Basins:
-        return Basins(self.model, self._fit_limit)
-
-    @cached_property
     def limits(self) -> dict[Limit, _Fitter]:
         """The fitter of each limit that the model can reach."""
-        shared, fitters = _limit_fitters.get(), {}
-        for limit, limiting in self.model.limits():
-            fitter, key = _Fitter(limiting), limiting.identity()
-            fitters[limit] = fitter if key is None else shared.setdefault(key, fitter)
-        return fitters
+        return {limit: _fitter_of(limiting, self._shared) for limit, limiting in self.model.limits()}
 
     def fit(self, groups: Ints) -> Estimates:
         """Return estimates that have these groups, and any that were asked for before."""
@@ -92,12 +94,14 @@ class _Fitter:
 
         groups = groups[~self._is_fitted[groups]]
         self._is_fitted[groups] = True
-        basins = self.basins if model.approachable else None
-        for batch, runs in search(model, groups, haste=Haste(basins, skips_ridges=True)):
-            doubted = _judge(self, batch, runs, is_hasty=True)
+        basins = Basins(model, self._fit_limit)
+        for batch, runs in search(
+            model, groups, haste=Haste(basins if model.approachable else None, skips_ridges=True)
+        ):
+            doubted = _judge(self, basins, batch, runs, is_hasty=True)
             if len(doubted):
                 for some, thorough in search(model, doubted):
-                    _judge(self, some, thorough, is_hasty=False)
+                    _judge(self, basins, some, thorough, is_hasty=False)
         return self.recorder.result
 
     def _fit_limit(self, limit: Limit, groups: Ints) -> Estimates | None:
@@ -113,21 +117,23 @@ class _Standing(NamedTuple):
     telling: Runs  # the run that best shows what is wrong, if the group has not converged
 
 
-def _judge(fitter: _Fitter, groups: Ints, runs: Runs, is_hasty: bool) -> Ints:
+def _judge(fitter: _Fitter, basins: Basins, groups: Ints, runs: Runs, is_hasty: bool) -> Ints:
     """Record the verdict on these groups. Returns, unrecorded, those that a hasty search sent to a limit in vain."""
     model, recorder = fitter.model, fitter.recorder
-    best = runs.highest(runs.peak_value)
+    best = runs.highest(runs.peak_value) if len(runs.state) > 1 else runs.pick(0)
     must_beat_limits = abs(best.travel) > FAR  # such a peak may be rounding on a plateau
-    if model.approachable:
-        must_beat_limits |= fitter.basins.is_beside_a_corner(best.points, groups)[:, None]
-    is_open = ~(runs.is_peak | (runs.is_infeasible & best.is_peak))
+    if any(limit.has_corner for limit in model.approachable):
+        must_beat_limits |= basins.is_beside_a_corner(best.points, groups)[:, None]
+    is_open = ~runs.is_peak
+    if np.count_nonzero(is_open):
+        is_open &= ~(runs.is_infeasible & best.is_peak)
     if not (np.count_nonzero(is_open) or np.count_nonzero(must_beat_limits)):
         record_peaks(recorder, groups, best)
         return groups[:0]
 
     standing = _standing(model, groups, runs)
     is_unsettled = np.any(is_open, axis=0) | np.any(must_beat_limits, axis=1)
-    is_at_limit = _record_limits(fitter, groups, runs, is_unsettled, standing)
+    is_at_limit = _record_limits(fitter, basins, groups, runs, is_unsettled, standing)
 
     is_converged = standing.is_converged & ~is_at_limit
     if is_converged.any():
@@ -167,7 +173,9 @@ def _standing(model: Objective, groups: Ints, runs: Runs) -> _Standing:
     return _Standing(has_peak, is_converged, to_beat, telling)
 
 
-def _record_limits(fitter: _Fitter, groups: Ints, runs: Runs, is_unsettled: Bools, standing: _Standing) -> Bools:
+def _record_limits(
+    fitter: _Fitter, basins: Basins, groups: Ints, runs: Runs, is_unsettled: Bools, standing: _Standing
+) -> Bools:
     """Fit each limiting family to the unsettled groups, and record those in which one wins. Returns which they are."""
     recorder, n = fitter.recorder, fitter.model.n[groups]
     to_beat = standing.to_beat.copy()
@@ -175,7 +183,7 @@ def _record_limits(fitter: _Fitter, groups: Ints, runs: Runs, is_unsettled: Bool
     fitted = []
     is_agreed = (runs.at_limit | runs.is_infeasible).all(axis=0) & runs.at_limit.any(axis=0)  # as good as on a peak
     for place, (limit, limiting) in enumerate(fitter.limits.items()):
-        is_asked = np.where(is_agreed, fitter.basins.draws_in(limit, groups), is_unsettled)
+        is_asked = np.where(is_agreed, basins.draws_in(limit, groups), is_unsettled)
         theirs = limiting.fit(groups[is_asked])
         fitted.append((limit, theirs))
         value = np.where(is_asked & (theirs.status[groups] <= Status.BOUNDARY), theirs.loglik[groups], np.nan)
