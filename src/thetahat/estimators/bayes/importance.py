@@ -172,6 +172,8 @@ class _Schedule:
             self._return_to_pilots(forgiven_stalls=0)
         elif self.is_final and efficiency * MOST_DRAWS < (self.enough if is_wide else HOPELESS):
             return False
+        elif is_wide and is_done_adapting and self.best_efficiency * MOST_DRAWS < self.enough:
+            return False  # a pilot's efficiency errs high, and the largest round takes longer than NUTS
         elif is_wide and not self.round_number and efficiency > PROMISING:  # the first t's tails cost most of the rest
             self._plan_final(1.0)
         elif is_wide and not (self.is_final or is_done_adapting):  # a covariance that is far off takes more to learn
