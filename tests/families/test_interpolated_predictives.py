@@ -114,3 +114,16 @@ def test_rows_that_are_searched_in_parts_have_the_same_quantiles(monkeypatch):
     for most in (3, 6):  # fewer than the rows, whose rules are then not kept, and fewer than the quantiles
         monkeypatch.setattr(interpolated, "MOST_KEPT", most)
         assert fit.predict(NEW).quantile([0.01, 0.9]) == pytest.approx(together, rel=1e-10)
+
+
+@pytest.mark.parametrize("size", [1e150, 1e155, 1e160, 1e300])
+def test_a_rule_doubts_a_spike_whose_square_overflows(size):
+    draws = np.random.default_rng(0).normal(size=(1, 2048))
+    grid = cubature.grid_of(1, 4)
+    rules = cubature.rules_for([draws], np.full((1, 2048), 1 / 2048), grid)
+    (nodes,) = rules.nodes(grid)
+    for place in range(1, len(grid.places)):
+        values = np.ones(nodes.shape)
+        values[place] = size
+        with np.errstate(all="ignore"):
+            assert rules.average(grid, values)[1] > 1

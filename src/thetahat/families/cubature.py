@@ -117,7 +117,8 @@ class Rules(NamedTuple):
         roughness = np.sqrt(grid.roughness[1:] ** 2 @ squares) * self.abnormality
         from_one_draw = (self.sentinel_weights.T * abs(changes[points:] - mean_change)).max(axis=0)
         allowed = TOLERANCE * np.sqrt(squares.sum(axis=0)) + ROUNDING * abs(values[0]) + np.finfo(float).tiny
-        return values[0] + mean_change, np.maximum(roughness, from_one_draw) / allowed
+        doubt = np.maximum(roughness, from_one_draw) / allowed
+        return values[0] + mean_change, np.where(np.isfinite(allowed), doubt, np.inf)  # the squares can overflow
 
 
 def rules_for(coordinates: Sequence[Floats], weights: Floats, grid: Grid) -> Rules:
