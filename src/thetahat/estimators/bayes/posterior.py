@@ -141,10 +141,15 @@ class ParameterPosterior(ABC):
         drawn = self.draws(COMPONENTS, groups, np.random.default_rng(0))
         return drawn, np.full((COMPONENTS, len(groups)), 1 / COMPONENTS)
 
+    @property
+    def tries_rules(self) -> bool:
+        """Whether a predictive may put a small rule in the place of the `nodes`."""
+        return True
+
     def marginal(self, at: Conditions) -> AnyDistribution:
         """Return the predictive distribution of each entry of `at`, taken by itself."""
         groups, positions = distinct_groups(at)
-        of_excess = row_draws.mixture(self.problem, *self.nodes(groups), positions, at.of_excess)
+        of_excess = row_draws.mixture(self.problem, *self.nodes(groups), positions, at.of_excess, self.tries_rules)
         return predictions.in_data_units(of_excess, at.known)
 
     def predictive(self, at: Conditions) -> AnyDistribution:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def mixture(
-    problem: Problem, values: Mapping[str, Floats], weights: Floats, positions: Ints, at: Conditions
+    problem: Problem, values: Mapping[str, Floats], weights: Floats, positions: Ints, at: Conditions, tries_rules: bool
 ) -> Distribution:
     """Return each entry's predictive.
 
@@ -49,7 +49,9 @@ def mixture(
         )
     if family.support.circular:
         return all_draws(draws, entries, CircularMixture)
-    return Interpolated(draws, entries) if cubature.degrees_for(draws.dimension) else all_draws(draws, entries)
+    if tries_rules and cubature.degrees_for(draws.dimension):
+        return Interpolated(draws, entries)
+    return all_draws(draws, entries)
 
 
 class _EntryDraws(ABC):

@@ -182,6 +182,11 @@ class WeightedDraws(ParameterPosterior):
     def ess(self) -> Floats:
         return self.sizes
 
+    @property
+    def tries_rules(self) -> bool:
+        """A file of the first format has no nodes, and keeps its predictions to the digit."""
+        return self.node_sets is not None
+
     def nodes(self, groups: Ints) -> tuple[ByParameter, Floats]:
         if self.node_sets is None:
             return super().nodes(groups)
