@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import thetahat as th
 from thetahat.families import parametric
-from thetahat.kernels import jit, shortcuts
+from thetahat.kernels import direct, jit, shortcuts
 from thetahat.kernels.expr import symbol
 from thetahat.kernels.kernel import Kernel
 from thetahat.kernels.tails import gamma_tails
@@ -57,7 +57,8 @@ def test_shortcuts_agree_with_the_quadrature(distribution):
     x[::2] *= np.exp(3 * rng.normal(size=COUNT // 2)).clip(max=1e3)
     x[:8] = [np.nan, np.inf, -np.inf, 0, 1, -1, 1e300, 1e-300]
     *quick, full = by_each_route(distribution, x)
-    assert np.isnan(quick[-1][0, 1::2]).mean() < 0.05  # of the ordinary values
+    if direct.HAS_BOOST_DISTRIBUTIONS:  # or SciPy is not trusted with them all
+        assert np.isnan(quick[-1][0, 1::2]).mean() < 0.05  # of the ordinary values
     for tails in (*quick, np.array([distribution.logcdf(x), distribution.logsf(x)])):
         assert_allclose(np.where(np.isnan(tails), full, tails), full, rtol=2e-10, atol=1e-15)
     assert np.isnan(distribution.logcdf(x)).sum() == 1
