@@ -25,7 +25,7 @@ from thetahat.inference import anderson_darling, cumulative_residuals, multiplie
 from thetahat.inference.divergences import Measure, measure
 from thetahat.inference.estimation import estimate
 from thetahat.inference.exactness import is_saturated
-from thetahat.inference.resampling import MOST_ROWS, climbed_from_truth, near_their_truth, replicas
+from thetahat.inference.resampling import MOST_ROWS, climbed_from_truth, in_batches, near_their_truth, replicas
 from thetahat.inference.scoring import fitted_at, regrouped
 from thetahat.kernels import threads
 from thetahat.optimize.estimates import Estimates, Status
@@ -274,8 +274,7 @@ def at_most(problem: Problem, rows: Rows, fitted: Estimates, enough_rows: int, r
 def batch_sizes(repeats: int, *templates: Rows) -> list[int]:
     """Return how many samples like the templates to draw at a time: all, unless they would crowd the memory."""
     cells = max(int(rows.n[0] + 1) * len(rows.columns) for rows in templates)
-    size = max(1, MOST_ROWS // cells)
-    return [min(size, repeats - done) for done in range(0, repeats, size)]
+    return in_batches(repeats, cells)
 
 
 def drawn_like(

@@ -150,3 +150,9 @@ def _rounded_like(recorded: Rows, drawn: dict[str, np.ndarray], count: int) -> d
     x = np.where(drawn.get("event", True), nearest, drawn["x"])
     intervals = rounding.as_intervals(drawn | {"x": x, "resolution": step})
     return {"x": intervals["x"], "upper": intervals["upper"]}
+
+
+def in_batches(repeats: int, cells: int) -> list[int]:
+    """Return how many samples of so many cells to draw at a time."""
+    size = max(1, MOST_ROWS // cells)
+    return [min(size, repeats - done) for done in range(0, repeats, size)]

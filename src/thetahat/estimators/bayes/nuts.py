@@ -81,17 +81,19 @@ def sample(target: Penalised, start: Floats, cov: Floats, group: int, seed: int)
     purpose = "Importance sampling could not be verified for this posterior, so it"
     nutpie, arviz = _library("nutpie", purpose), _library("arviz", purpose)
     density = WhitenedDensity(target, start, cov, group, MOST_GRADIENTS)
+    unfinished = f"NUTS had not finished after {MOST_GRADIENTS:,} steps"
     no_points = np.empty((0, len(cov)))
     for acceptance_rate in ACCEPTANCE_RATES:
         with warnings.catch_warnings(action="ignore"):
             try:
                 trace = _run(nutpie, density, seed, acceptance_rate)
             except RuntimeError as error:
-                return Outcome(no_points, 0.0, str(error).split("\n")[0])
+                cause = unfinished if density.calls > MOST_GRADIENTS else str(error).split("\n")[0]
+                return Outcome(no_points, 0.0, cause)
             r_hat = float(arviz.rhat(trace)[NAME].max())
             ess = float(arviz.ess(trace)[NAME].min())
         if density.calls > MOST_GRADIENTS:
-            return Outcome(no_points, 0.0, f"NUTS had not finished after {MOST_GRADIENTS:,} steps")
+            return Outcome(no_points, 0.0, unfinished)
         divergent = float(trace.sample_stats["diverging"].mean())
         passes = r_hat < LARGEST_R_HAT and ess >= ENOUGH and divergent <= MOST_DIVERGENT
         is_worth_retrying = r_hat < NEARLY_MIXED and density.calls < MOST_GRADIENTS / 3

@@ -19,7 +19,7 @@ from thetahat.families.structures.kinds import FULL
 from thetahat.families.traits import Response
 from thetahat.inference import targets
 from thetahat.inference.intervals.bootstrap import REPEATS, refitted
-from thetahat.inference.resampling import MOST_ROWS, require_repeatable
+from thetahat.inference.resampling import in_batches, require_repeatable
 from thetahat.models.coefficients import design_of
 from thetahat.optimize.estimates import Estimates, Status
 
@@ -58,17 +58,12 @@ def error_axes(fitted: Estimates, group: int, size: int) -> Floats:
     return targets.uncorrelated_steps(cov(np.array([group]))[:, :size, :size])[0] @ change.T / targets.STEP
 
 
-def _batch_sizes(cells: int) -> list[int]:
-    size = max(1, MOST_ROWS // cells)
-    return [min(size, REPEATS - done) for done in range(0, REPEATS, size)]
-
-
 # From sufficient statistics.
 
 
 def _of_counts(problem: Problem, fitted: Estimates, group: int, rng: np.random.Generator) -> Iterator[Estimates]:
     p, n = fitted.params["p"][group], round(problem.sample.rows.n[group])
-    for count in _batch_sizes(len(p)):
+    for count in in_batches(REPEATS, len(p)):
         yield Estimates.of_values(np.full(count, Status.CONVERGED), {"p": rng.multinomial(n, p, count) / n})
 
 
@@ -77,7 +72,7 @@ def _of_moments(problem: Problem, fitted: Estimates, group: int, rng: np.random.
     structure, is_mean_free = problem.spec.structure or FULL, "mean" not in problem.spec.fixed
     mean, cov = fitted.params["mean"][group], fitted.params["cov"][group]
     n, root = round(problem.sample.rows.n[group]), np.linalg.cholesky(cov).T
-    for count in _batch_sizes(cov.size):
+    for count in in_batches(REPEATS, cov.size):
         means = mean + is_mean_free * rng.standard_normal((count, len(mean))) @ root / np.sqrt(n)
         rows = wishart_roots(len(mean), n - is_mean_free, count, rng) @ root
         extras = {name: fitted.params[name][np.full(count, group)] for name in structure.extras}
