@@ -16,8 +16,8 @@ wheel: .venv/.build
 # `lowest` and `newest` install the wheel afresh, without the constraints, and run these tests on it.
 SLICE ?= tests/test_examples.py tests/api/test_grid_fits.py tests/api/test_sklearn_estimators.py tests/cli/test_at.py \
 	tests/data/test_column_types.py tests/data/test_files.py tests/families/test_distributions.py \
-	tests/models/test_formula_meaning.py tests/models/test_problem.py tests/report tests/results/test_saving.py \
-	tests/estimators/test_structures.py
+	tests/models/test_formula_meaning.py tests/models/test_problem.py tests/report tests/estimators/test_structures.py \
+	tests/results/test_saving.py::test_files_of_the_first_format_open
 TOOLS := hypothesis joblib mpmath openpyxl pint polars pytest pytest-xdist statsmodels xarray
 NEWEST_PYTHON ?= python3.15
 UV_INSTALL = $(BIN)/uv pip install --quiet --python build/$@
