@@ -49,7 +49,8 @@ def mixture(
         )
     if family.support.circular:
         return all_draws(draws, entries, CircularMixture)
-    if tries_rules and cubature.degrees_for(draws.dimension):
+    is_mixture = bool(family.shares)  # which must predict alike with and without a spare component
+    if tries_rules and not is_mixture and cubature.degrees_for(draws.dimension):
         return Interpolated(draws, entries)
     return all_draws(draws, entries)
 
@@ -102,14 +103,13 @@ class _EntryDraws(ABC):
 
 
 class _PlainDraws(_EntryDraws):
-    """Without covariates a set is a group. Its coordinates are the linked parameters, and shares' log ratios."""
+    """Without covariates a set is a group. Its coordinates are the linked parameters."""
 
     def __init__(
         self, family: Family, values: Mapping[str, Floats], weights: Floats, positions: Ints, at: Conditions
     ) -> None:
         self._values = {name: values[name] for name in family.params}
         steady = {name: _link(family, name).forward(each) for name, each in self._values.items()}
-        steady |= {name: np.log(values[name] / values[family.shares[-1]]) for name in family.shares}
         super().__init__(family, {name: np.asarray(each) for name, each in steady.items()}, weights, positions, at)
 
     def components(self, entries: Ints, numbers: Ints) -> Distribution:
@@ -125,14 +125,10 @@ class _PlainDraws(_EntryDraws):
     def at(self, entries: Ints, coordinates: Sequence[Floats]) -> Distribution:
         family, groups = self._family, self._groups_of(entries)
         params = {name: self._values[name][0, groups] for name in self._constant}
-        uncertain = dict(zip(self._uncertain, coordinates, strict=True))
-        for name in uncertain.keys() - family.shares:
+        for name, coordinate in zip(self._uncertain, coordinates, strict=True):
             inverse = kernel_of((_link(family, name).inverse(symbol("eta")),), ("eta",), ())
-            params[name] = inverse(uncertain[name])[0]
-        log_ratios = {name: each[groups] for name, each in self._constant.items()} | uncertain
-        ratios = {name: np.exp(log_ratios[name]) for name in family.shares}
-        total = sum(ratios.values())
-        return self._made(params | {name: each / total for name, each in ratios.items()}, entries)
+            params[name] = inverse(coordinate)[0]
+        return self._made(params, entries)
 
 
 class _RegressionDraws(_EntryDraws):
